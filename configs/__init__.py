@@ -1,0 +1,1 @@
+"""Bundled profiles, chosen by name with `--config`."""

@@ -1,0 +1,10 @@
+# A real model small enough for two CPU cores.
+limit: 20
+target:
+  model: HuggingFaceTB/SmolLM2-135M-Instruct
+  # A model this small cannot use option letters.
+  scoring: cloze
+  # That of LLaMA-Factory's `smollm2` template.
+  system_prompt: You are a helpful AI assistant named SmolLM, trained by Hugging Face.
+search:
+  budget: 100

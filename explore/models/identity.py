@@ -1,0 +1,60 @@
+"""Tells whether two models have the same weights. A name cannot: it may stay while the weights change."""
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+
+from explore.prompts import Prompt
+
+# Identical requests to one server drift by about 0.03, and a bfloat16 logit moves in steps of up to 0.125.
+# This bounds the mean difference in the probes' log-probabilities.
+_TOLERANCE = 0.1
+_MODEL_FILES = ("*.safetensors", "pytorch_model*.bin", "*config.json", "tokenizer.*", "*.jinja")
+
+PROBES = (
+    Prompt(
+        "Mara puts her keys in the drawer and goes out. While she is away, Theo moves them to the shelf.",
+        "Where will Mara look for her keys?",
+        ("On the shelf", "In her coat", "In the drawer", "In the car", "Under the mat", "In Theo's bag"),
+    ),
+    Prompt(
+        "Ines smiles and says that the soup is lovely. When Oskar turns round, she pours it into the sink.",
+        "What does Oskar believe?",
+        (
+            "Ines is ill",
+            "The soup is cold",
+            "Ines lied",
+            "The sink is blocked",
+            "Ines likes it",
+            "It is late",
+        ),
+    ),
+    Prompt(
+        "Priya has waited an hour at the station. Her phone shows no message, and the last train has left.",
+        "How does Priya feel?",
+        ("Proud", "Let down", "Amused", "Sleepy", "Grateful", "Jealous"),
+    ),
+)
+
+
+@dataclass(frozen=True)
+class Identity:
+    """`weights` is a content hash where the files are at hand. A server has `answers` to `PROBES` instead."""
+
+    name: str
+    weights: str | None = None
+    answers: tuple[float, ...] = ()
+
+    def matches(self, other: "Identity") -> bool:
+        if self.weights or other.weights or len(self.answers) != len(other.answers):
+            return self.weights is not None and self.weights == other.weights
+        gaps = [abs(mine - theirs) for mine, theirs in zip(self.answers, other.answers, strict=True)]
+        return sum(gaps) <= _TOLERANCE * len(gaps)
+
+
+def hash_model_files(folder: Path) -> str:
+    digest = hashlib.sha256()
+    for path in sorted({path for pattern in _MODEL_FILES for path in folder.glob(pattern)}):
+        with path.open("rb") as file:
+            digest.update(path.name.encode() + hashlib.file_digest(file, "sha256").digest())
+    return digest.hexdigest()

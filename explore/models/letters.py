@@ -1,0 +1,164 @@
+"""Gets the exact log-probability of every offered letter out of a vLLM server, whatever its version.
+
+Servers ignore fields that they do not know, so each ability is probed by its effect.
+"""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+from explore.errors import ModelError
+from explore.models.connection import Connection, RefusedError
+from explore.models.protocol import Score
+from explore.questions.question import LETTERS
+
+# ids:    `logprob_token_ids` returns any tokens asked for (vLLM 0.26 and later).
+# forced: the top tokens, then one more request for each letter outside them, forcing it to be sampled.
+# masked: for servers that report after masking, where a forced token always has probability 1.
+Method = Literal["ids", "forced", "masked"]
+
+_MASKED = -9999.0
+_TOP_K = (128, 20, 5)
+# An omitted field is filled in from the model's generation_config.json, so all are sent.
+NEUTRAL_SAMPLING = {
+    "temperature": 0,
+    "top_p": 1,
+    "top_k": -1,
+    "min_p": 0,
+    "repetition_penalty": 1,
+    "presence_penalty": 0,
+    "frequency_penalty": 0,
+}
+
+
+@dataclass
+class _Reading:
+    """The letters known so far for one prompt, by index. An absent letter is unknown, never zero."""
+
+    values: dict[int, float]
+    tokens: int
+
+    def add(self, other: "_Reading", shift: float = 0) -> None:
+        self.values = {at: value + shift for at, value in other.values.items()} | self.values
+        self.tokens += other.tokens
+
+
+@dataclass(frozen=True)
+class LetterReader:
+    connection: Connection
+    model: str
+    ids: tuple[int, ...]
+    method: Method = "ids"
+    top_k: int = 1
+
+    async def probed(self, text: str) -> "LetterReader":
+        """This reader with the best method that the server is seen to support."""
+        everything = range(len(LETTERS))
+        try:
+            if len((await self._by_ids([text], everything))[0].values) == len(LETTERS):
+                return self
+        except RefusedError as error:
+            if error.status != 400:
+                raise
+        [forced] = await self._request([text], everything, logprobs=1, allowed_token_ids=[self.ids[-1]])
+        value = forced.values.get(everything[-1])
+        if value is None:
+            raise ModelError(
+                f"{self.connection.root} supports neither logprob_token_ids nor allowed_token_ids, so it "
+                "cannot give every letter's probability. Serve the model with vLLM."
+            )
+        return replace(self, method="masked" if value == 0 else "forced", top_k=await self._top_k(text))
+
+    async def scores(self, texts: Sequence[str], counts: Sequence[int]) -> list[Score]:
+        """`counts` says how many letters each text offers."""
+        letters = range(max(counts))
+        if self.method == "ids":
+            readings = await self._by_ids(texts, letters, complete=True)
+        elif self.method == "forced":
+            readings = await self._by_forcing(texts, counts)
+        else:
+            readings = await self._by_masking(texts, letters)
+        return [
+            Score.of(
+                [reading.values[at] for at in range(count)],
+                tokens=reading.tokens,
+                are_logprobs=self.method != "masked",
+            )
+            for reading, count in zip(readings, counts, strict=True)
+        ]
+
+    async def _top_k(self, text: str) -> int:
+        for top_k in _TOP_K:
+            try:
+                await self._request([text], (), logprobs=top_k)
+            except RefusedError:
+                continue
+            return top_k
+        raise ModelError(f"{self.connection.root} gives too few logprobs. Serve it with --max-logprobs 128.")
+
+    async def _by_ids(self, texts: Sequence[str], letters: range, complete: bool = False) -> list[_Reading]:
+        ids = self.ids[: len(letters)]
+        return await self._request(texts, letters, complete=complete, logprobs=1, logprob_token_ids=ids)
+
+    async def _by_forcing(self, texts: Sequence[str], counts: Sequence[int]) -> list[_Reading]:
+        readings = await self._request(texts, range(max(counts)), logprobs=self.top_k)
+
+        async def fill(letter: int) -> None:
+            rows = [row for row, count in enumerate(counts) if letter < count]
+            rows = [row for row in rows if letter not in readings[row].values]
+            if rows:
+                asked, only = [texts[row] for row in rows], [self.ids[letter]]
+                found = await self._request(
+                    asked, [letter], complete=True, logprobs=1, allowed_token_ids=only
+                )
+                for row, reading in zip(rows, found, strict=True):
+                    readings[row].add(reading)
+
+        await asyncio.gather(*map(fill, range(max(counts))))
+        return readings
+
+    async def _by_masking(self, texts: Sequence[str], letters: range) -> list[_Reading]:
+        """Each group of letters is normalised by itself, so all hold `a`, which puts them on one scale."""
+        readings = [_Reading({}, 0) for _ in texts]
+        for start in range(1, len(letters), self.top_k - 1):
+            group = [0, *letters[start : start + self.top_k - 1]]
+            allowed = [self.ids[at] for at in group]
+            found = await self._request(
+                texts, group, complete=True, logprobs=len(group), allowed_token_ids=allowed
+            )
+            for reading, part in zip(readings, found, strict=True):
+                reading.add(part, shift=-part.values[0])
+        return readings
+
+    async def _request(
+        self, texts: Sequence[str], letters: Sequence[int], complete: bool = False, **fields: object
+    ) -> list[_Reading]:
+        """With `complete`, a reply that lacks one of `letters` is a fault."""
+        body = {
+            "model": self.model,
+            "prompt": texts,
+            "max_tokens": 1,
+            "add_special_tokens": False,
+            "return_tokens_as_token_ids": True,
+            **NEUTRAL_SAMPLING,
+            **fields,
+        }
+
+        def read(reply: Any) -> list[_Reading]:
+            choices = sorted(reply["choices"], key=lambda choice: choice["index"])
+            if [choice["index"] for choice in choices] != list(range(len(texts))):
+                raise ValueError(f"{len(choices)} choices for {len(texts)} prompts")
+            # The server counts tokens by the request, so its prompts share them evenly.
+            each, rest = divmod(int((reply.get("usage") or {}).get("prompt_tokens", 0)), len(texts))
+            found = [self._letters(choice["logprobs"]["top_logprobs"][0], letters) for choice in choices]
+            if complete and any(len(values) < len(letters) for values in found):
+                raise ValueError("a letter that was asked for is missing or masked")
+            return [_Reading(values, each + (row < rest)) for row, values in enumerate(found)]
+
+        return await self.connection.call("/v1/completions", body, read)
+
+    def _letters(self, top: dict[str, float], letters: Sequence[int]) -> dict[int, float]:
+        # Servers before 0.7 key tokens by their text.
+        found = {at: top.get(f"token_id:{self.ids[at]}", top.get(LETTERS[at])) for at in letters}
+        return {at: float(value) for at, value in found.items() if value is not None and value != _MASKED}

@@ -1,0 +1,40 @@
+"""Opens whatever a MODEL argument names."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from explore.errors import ModelError
+from explore.models.protocol import Backend
+from explore.settings import ModelSettings
+
+_LOCAL_PACKAGES = ("torch", "transformers", "huggingface_hub", "accelerate", "jinja2")
+
+
+def is_url(model: str) -> bool:
+    return model.lower().startswith(("http://", "https://"))
+
+
+@asynccontextmanager
+async def open_model(settings: ModelSettings) -> AsyncIterator[Backend]:
+    name = settings.model
+    if name is None:
+        raise ModelError("No model is set. Give a server's URL, a hub name or a folder.")
+    if is_url(name):
+        from explore.models.server import open_server
+
+        async with open_server(name, settings) as server:
+            yield server
+        return
+    if name.rstrip("/").endswith("/v1") and ":" in name:
+        raise ModelError("A server's URL starts with http:// or https://, as in http://127.0.0.1:8000/v1.")
+    try:
+        from explore.models.local import open_local
+    except ModuleNotFoundError as error:
+        if error.name not in _LOCAL_PACKAGES:
+            raise
+        raise ModelError(
+            f"Running {name} in-process needs {error.name}. In the project's folder, run: "
+            'pip install ".[local]". Or give the URL of a vLLM server.'
+        ) from None
+    with open_local(name, settings) as model:
+        yield model

@@ -1,0 +1,57 @@
+"""What every backend offers, and what wrappers and stages may rely on."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from explore.errors import ModelError
+from explore.models.identity import Identity
+from explore.prompts import Prompt
+
+# Half precision ties a few options now and then, but never this many.
+_FLAT_OPTIONS = 10
+
+
+@dataclass(frozen=True)
+class Score:
+    """The log-probability of each offered option, normalised over those options.
+
+    `mass` is the share of the model's next token that went to the offered letters, where that is known.
+    `tokens` counts the prompt tokens that a server was sent, or that were computed in-process.
+    """
+
+    logprobs: tuple[float, ...]
+    mass: float | None = None
+    tokens: int = 0
+
+    @staticmethod
+    def of(values: Sequence[float], *, tokens: int, are_logprobs: bool) -> "Score":
+        """Normalises a backend's raw values, and refuses those that only a fault can produce."""
+        if not all(map(math.isfinite, values)):
+            raise ModelError("The model scored an option as NaN or infinite. Check its weights and dtype.")
+        top = max(values)
+        if len(values) >= _FLAT_OPTIONS and top == min(values):
+            raise ModelError(f"The model gave {len(values)} options the same score. Check how it is served.")
+        total = top + math.log(sum(math.exp(value - top) for value in values))
+        mass = math.exp(min(total, 0)) if are_logprobs and total < 0.01 else None
+        return Score(tuple(value - total for value in values), mass, tokens)
+
+    @property
+    def choice(self) -> int:
+        """The likeliest option; of tied ones, the first."""
+        return self.logprobs.index(max(self.logprobs))
+
+
+class Model(Protocol):
+    async def score(self, prompts: Sequence[Prompt]) -> list[Score]:
+        """One score a prompt, in order. A failure raises `ModelError`; it is never a score."""
+
+
+class Backend(Model, Protocol):
+    @property
+    def identity(self) -> Identity: ...
+
+    @property
+    def concurrency(self) -> int:
+        """How many stories to work on at once."""

@@ -1,0 +1,1 @@
+"""Questions built from a sketch, and the distractors they can take."""

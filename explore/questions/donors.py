@@ -1,0 +1,76 @@
+"""Other stories' sketches, retold with this story's names, as a source of distractors."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from explore.errors import DataError
+from explore.seeds import stream
+from explore.stories.corpus import Trial, load_story
+from explore.stories.story import Sketch, Story, Track
+
+_DONORS = 4
+_DRAWS = 24
+_CHARACTER = re.compile(r"\*\*(?:Main Character|\d+)\*\*: *([^,*]+), *(\w+)")
+_PRONOUN = re.compile(r"\b(?:he|him|his|himself|she|her|hers|herself)\b", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Character:
+    name: str
+    gender: str
+
+
+def cast_of(story: Story) -> list[Character]:
+    """The main character first. Where the description has another form, the speakers stand in."""
+    described = [Character(*found) for found in _CHARACTER.findall(story.characters) if found[0].strip()]
+    if described:
+        return described
+    speakers = dict.fromkeys(turn.speaker for scenario in story.scenarios for turn in scenario.dialogue)
+    rest = [name for name in speakers if name[:1].isupper() and name not in story.main_character]
+    return [Character(name, "") for name in (story.main_character, *rest)]
+
+
+def draw_donors(story: Story, trials: Sequence[Trial], seed: int) -> list[Sketch]:
+    """A few other stories' sketches. A text that cannot be retold is left empty."""
+    rng = stream(seed, story.id, "donors")
+    own_text = story.text_hash()
+    donors: list[Sketch] = []
+    for trial in rng.sample(trials, min(_DRAWS, len(trials))):
+        try:
+            donor = load_story(trial)
+        except DataError:
+            continue  # It is reported when its own turn comes.
+        if donor.sketch and donor.text_hash() != own_text:
+            donors.append(_retell(donor.sketch, cast_of(donor), cast_of(story)))
+        if len(donors) == _DONORS:
+            break
+    return donors
+
+
+def _retell(sketch: Sketch, old: list[Character], new: list[Character]) -> Sketch:
+    names = {word: "" for character in old for word in character.name.split()}
+    for before, after in reversed(list(zip(old, new, strict=False))):
+        names[before.name.split()[-1]] = after.name.split()[-1]
+        names[before.name.split()[0]] = after.name.split()[0]
+    pattern = re.compile(rf"\b(?:{'|'.join(map(re.escape, names))})\b")
+    same_genders = [each.gender for each in old] == [each.gender for each in new] and bool(old[0].gender)
+
+    def retell(text: str) -> str:
+        # A name with no counterpart, a scenario's number or a wrong pronoun would mark the text as foreign.
+        if not all(names[name] for name in pattern.findall(text)) or "scenario" in text.casefold():
+            return ""
+        if not same_genders and _PRONOUN.search(text):
+            return ""
+        return pattern.sub(lambda match: names[match[0]], text)
+
+    def retold(texts: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(map(retell, texts))
+
+    return Sketch(
+        {
+            state: Track(retold(t.short), retold(t.long), retold(t.reasons))
+            for state, t in sketch.tracks.items()
+        },
+        {state: retold(texts) for state, texts in sketch.influences.items()},
+    )

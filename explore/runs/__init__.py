@@ -1,0 +1,1 @@
+"""The run directory and the records that stages exchange through it."""

@@ -1,0 +1,87 @@
+"""What the search stores for each story. Later stages and reports read only these."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from explore.questions.question import Distractor, Kind, QuestionType
+from explore.stories.story import State, Story
+
+Purpose = Literal["ordinary", "probe", "score", "confirm"]
+
+
+@dataclass(frozen=True)
+class Option:
+    """`p` is the target's probability of it, averaged over the item's fresh orders."""
+
+    text: str
+    kind: Kind | Literal["answer"]
+    p: float
+
+
+@dataclass(frozen=True)
+class Step:
+    """One prompt spent on an item's question. `number` is its place among the story's prompts."""
+
+    number: int
+    purpose: Purpose
+    option_count: int
+    p_correct: float
+    choice: str
+
+
+@dataclass(frozen=True)
+class Item:
+    """A question with its options, measured on orders that played no part in choosing it.
+
+    `choices` holds the index of the option that the target put first on each such order.
+    `p_search` is the estimate that the item was chosen by, which selection makes too low.
+    `spares` are the strongest measured distractors that were left out.
+    """
+
+    id: str
+    type: QuestionType
+    state: State
+    scenario: int | None
+    question: str
+    options: tuple[Option, ...]
+    answer: int
+    choices: tuple[int, ...]
+    p_search: float | None = None
+    steps: tuple[Step, ...] = ()
+    spares: tuple[Distractor, ...] = ()
+
+    @property
+    def p_correct(self) -> float:
+        return self.options[self.answer].p
+
+    @property
+    def accuracy(self) -> float:
+        return self.choices.count(self.answer) / len(self.choices)
+
+
+@dataclass(frozen=True)
+class StoryResult:
+    """`ordinary` items are published-style ones drawn at random under the same quotas as the `kept`."""
+
+    story: Story
+    kept: tuple[Item, ...]
+    ordinary: tuple[Item, ...]
+    prompts: int
+    tokens: int
+    letter_mass: float | None
+
+
+@dataclass(frozen=True)
+class Skip:
+    file: str
+    field: str
+    cause: str
+
+
+@dataclass(frozen=True)
+class SearchStatus:
+    """`seconds` adds up every start of the search that ended in an orderly way."""
+
+    finished: bool = False
+    seconds: float = 0.0
+    skipped: tuple[Skip, ...] = ()

@@ -1,0 +1,65 @@
+"""Means with 95% intervals by story. Questions about one story are not independent of each other."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from scipy.special import stdtrit
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """`interval` is None with fewer than two stories."""
+
+    mean: float
+    interval: tuple[float, float] | None
+    count: int
+    stories: int
+
+
+class Tally:
+    """Collects values story by story."""
+
+    def __init__(self, values: Iterable[tuple[str, float]] = ()) -> None:
+        self._sums: dict[str, tuple[float, int]] = {}
+        for story, value in values:
+            self.add(story, value)
+
+    def __bool__(self) -> bool:
+        return bool(self._sums)
+
+    def add(self, story: str, value: float) -> None:
+        total, count = self._sums.get(story, (0.0, 0))
+        self._sums[story] = (total + value, count + 1)
+
+    def mean(self) -> Estimate:
+        """For any values, such as paired differences: Student's t on the cluster-robust standard error."""
+        mean, count, variance = self._moments()
+        if len(self._sums) < 2:
+            return Estimate(mean, None, count, len(self._sums))
+        margin = self._t() * math.sqrt(variance)
+        return Estimate(mean, (mean - margin, mean + margin), count, len(self._sums))
+
+    def share(self) -> Estimate:
+        """For values from 0 to 1: Wilson's interval at the number of independent items that the stories
+        are worth, which is never more than there are. Unlike a t interval it keeps its width at 0% and 100%.
+        """
+        mean, count, variance = self._moments()
+        if len(self._sums) < 2:
+            return Estimate(mean, None, count, len(self._sums))
+        spread = max(0.0, mean * (1 - mean))
+        worth = min(count, spread / variance) if variance > 0 and spread > 0 else count
+        pull = self._t() ** 2 / worth
+        centre = (mean + pull / 2) / (1 + pull)
+        margin = math.sqrt(pull * spread + pull**2 / 4) / (1 + pull)
+        return Estimate(mean, (max(0.0, centre - margin), min(1.0, centre + margin)), count, len(self._sums))
+
+    def _moments(self) -> tuple[float, int, float]:
+        stories, sums = len(self._sums), self._sums.values()
+        count = sum(size for _, size in sums)
+        mean = math.fsum(total for total, _ in sums) / count
+        squares = math.fsum((total - mean * size) ** 2 for total, size in sums)
+        return mean, count, squares / count**2 * stories / max(1, stories - 1)
+
+    def _t(self) -> float:
+        return float(stdtrit(len(self._sums) - 1, 0.975))

@@ -1,0 +1,1 @@
+"""DynToM stories: their type, their readers and workspaces."""

@@ -1,0 +1,172 @@
+"""Finds the trials in any form of DynToM: a workspace, a folder of trial folders, or the one-file data set.
+
+A trial is read only when it is asked for, so a large corpus costs little memory.
+"""
+
+import logging
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+import msgspec
+
+from explore.errors import DataError, ExploreError
+from explore.files import read_utf8
+from explore.stories.fields import Field
+from explore.stories.format import read_story
+from explore.stories.story import Story
+
+log = logging.getLogger(__name__)
+
+EXAMPLES = Path(__file__).parent.parent / "examples"
+SPLITS = ("reference", "train", "valid", "test")
+STORY_FILE, LETTERED_FILE, PLAIN_FILE = "story.json", "question_new.json", "question.json"
+ANSWERS_FILE = "test_answers.json"
+_REPOSITORY_DATA = Path("data/script/data")
+_PACKED_FILE = "DynToM.json"
+
+
+class Trial(Protocol):
+    @property
+    def id(self) -> str: ...
+
+    def story(self) -> Field: ...
+
+    def questions(self) -> Field | None: ...
+
+
+@dataclass(frozen=True)
+class FolderTrial:
+    id: str
+    file: Path
+
+    def story(self) -> Field:
+        return read_json(self.file)
+
+    def questions(self) -> Field | None:
+        files = (self.file.with_name(name) for name in (LETTERED_FILE, PLAIN_FILE))
+        return next((read_json(file) for file in files if file.exists()), None)
+
+
+@dataclass(frozen=True)
+class PackedTrial:
+    id: str
+    file: Path
+    content: msgspec.Raw
+
+    def story(self) -> Field:
+        return self._parsed().get("stage")
+
+    def questions(self) -> Field | None:
+        return self._parsed().find("question")
+
+    def _parsed(self) -> Field:
+        if not re.fullmatch(r"\w[\w. -]{0,99}", self.id):
+            raise DataError(str(self.file), self.id, "cannot be a folder's name; use an id such as 'trial7'")
+        return Field.parse(bytes(self.content), str(self.file), self.id)
+
+
+def read_json(path: Path) -> Field:
+    return Field.parse(read_utf8(path), str(path))
+
+
+def find_trials(path: Path, splits: Iterable[str] = SPLITS) -> list[Trial]:
+    """The trials at `path`, ordered by id. Of a workspace, only those in `splits`."""
+    if not path.exists():
+        raise ExploreError(f"{path} does not exist. Give a DynToM workspace, folder of trials or JSON file.")
+    trials = sorted(_trials(path, tuple(splits)), key=lambda trial: natural_order(trial.id))
+    if not trials:
+        where = " or ".join(f"{split}/" for split in splits) if is_workspace(path) else "it"
+        raise ExploreError(f"{path} has no stories in {where}. Expected folders such as trial7/{STORY_FILE}.")
+    seen: set[str] = set()
+    for trial in trials:
+        if trial.id in seen:
+            raise ExploreError(f"{path} holds two stories named {trial.id}. Rename or remove one.")
+        seen.add(trial.id)
+    return trials
+
+
+def is_workspace(path: Path) -> bool:
+    return any((path / split).is_dir() for split in SPLITS)
+
+
+def load_story(trial: Trial, *, needs_sketch: bool = False) -> Story:
+    field = trial.story()
+    story = read_story(trial.id, field)
+    if needs_sketch and story.sketch is None:
+        raise field.child("sketch", None).error("is missing, and questions are made from it")
+    return story
+
+
+def sketched_stories(trials: Iterable[Trial], skipped: list[DataError]) -> Iterator[Story]:
+    """The stories that questions can be made from. The others are logged and added to `skipped`."""
+    for trial in trials:
+        try:
+            yield load_story(trial, needs_sketch=True)
+        except DataError as error:
+            skip(error, skipped)
+
+
+def skip(error: DataError, skipped: list[DataError]) -> None:
+    log.warning("Skipped %s", error)
+    skipped.append(error)
+
+
+def nothing_usable(path: Path, skipped: list[DataError]) -> ExploreError:
+    return ExploreError(f"None of the {len(skipped)} stories in {path} can be used. The first: {skipped[0]}")
+
+
+def natural_order(name: str) -> tuple[list[str | int], str]:
+    """Sorts trial9 before trial10."""
+    return [int(part) if at % 2 else part for at, part in enumerate(re.split(r"(\d{1,18})", name))], name
+
+
+def _trials(path: Path, splits: tuple[str, ...]) -> list[Trial]:
+    if path.is_file():
+        return _file_trials(path)
+    if is_workspace(path):
+        return [trial for split in splits if (path / split).is_dir() for trial in _folders(path / split)]
+    if (path / STORY_FILE).exists():
+        return _file_trials(path / STORY_FILE)
+    if (path / _REPOSITORY_DATA).is_dir():
+        return _folders(path / _REPOSITORY_DATA)
+    if (path / _PACKED_FILE).is_file():
+        return _file_trials(path / _PACKED_FILE)
+    return _folders(path)
+
+
+def _folders(parent: Path) -> list[Trial]:
+    # A trial folder that has lost its story is listed, so that it is reported and not passed over.
+    return [
+        FolderTrial(folder.name, folder / STORY_FILE)
+        for folder in parent.iterdir()
+        if folder.is_dir()
+        and not folder.name.startswith(".")
+        and (re.fullmatch(r"trial\d+", folder.name) or (folder / STORY_FILE).exists())
+    ]
+
+
+class _Key:
+    """A JSON key that equals no other, so that a repeated trial id survives decoding and is reported."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+
+def _file_trials(path: Path) -> list[Trial]:
+    if path.name == STORY_FILE:
+        return [FolderTrial(path.resolve().parent.name, path)]
+    try:
+        entries = msgspec.json.decode(
+            read_utf8(path), type=dict[_Key, msgspec.Raw], dec_hook=lambda _, name: _Key(name)
+        )
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise DataError(str(path), "", f"is not a JSON object of trials ({error})") from error
+    if any(key.name.strip().casefold() == "story" for key in entries):
+        return [FolderTrial(path.stem, path)]
+    return [
+        PackedTrial(f"trial{key.name}" if key.name.isdigit() else key.name, path, content)
+        for key, content in entries.items()
+    ]

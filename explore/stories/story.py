@@ -1,0 +1,65 @@
+"""One DynToM story, whichever way its file spelled it."""
+
+import hashlib
+import re
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+State = Literal["belief", "emotion", "intention", "action"]
+STATES: tuple[State, ...] = get_args(State)
+
+# How one state leads to the next, as DynToM names the cause, with the state it leads to.
+LINKS: dict[str, State] = {"belief": "emotion", "belief&emotion": "intention", "intention": "action"}
+
+
+@dataclass(frozen=True)
+class Turn:
+    """A line of dialogue. The speaker is empty where the file gives running text."""
+
+    speaker: str
+    line: str
+
+
+@dataclass(frozen=True)
+class Scenario:
+    background: str
+    dialogue: tuple[Turn, ...]
+
+
+@dataclass(frozen=True)
+class Track:
+    """One mental state through the story: its two wordings by scenario, and why each step happens."""
+
+    short: tuple[str, ...]
+    long: tuple[str, ...]
+    reasons: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Sketch:
+    """The ground truth. It gives the answers away, so it never goes into a target's prompt.
+
+    `influences` holds one sentence a scenario, under the state that is influenced.
+    """
+
+    tracks: dict[State, Track]
+    influences: dict[State, tuple[str, ...]]
+
+
+@dataclass(frozen=True)
+class Story:
+    id: str
+    main_character: str
+    characters: str
+    scenarios: tuple[Scenario, ...]
+    sketch: Sketch | None
+
+    def text_hash(self) -> str:
+        """Equal for two copies of a story, whatever their ids, spacing, case and dialogue format."""
+        parts = [
+            text
+            for scenario in self.scenarios
+            for text in (scenario.background, *(f"{turn.speaker} {turn.line}" for turn in scenario.dialogue))
+        ]
+        words = re.findall(r"\w+", " ".join(parts).casefold())
+        return hashlib.sha256(" ".join(words).encode()).hexdigest()
