@@ -37,25 +37,25 @@ class Section(BaseModel):
 
 
 class ModelSettings(Section):
-    model: str | None = Field(None, min_length=1)
+    model: str | None = Field(default=None, min_length=1)
     scoring: Scoring = "letter"
-    system_prompt: str = Field(QWEN_SYSTEM_PROMPT, min_length=1)
+    system_prompt: str = Field(default=QWEN_SYSTEM_PROMPT, min_length=1)
     device: str = "auto"
     dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
     served_name: str | None = None
     api_key_env: str = "VLLM_API_KEY"
-    concurrency: Whole = Field(64, ge=1)
-    timeout: Number = Field(600, gt=0)
-    retries: Whole = Field(6, ge=0)
+    concurrency: Whole = Field(default=64, ge=1)
+    timeout: Number = Field(default=600, gt=0)
+    retries: Whole = Field(default=6, ge=0)
 
 
 class SearchSettings(Section):
-    budget: Whole = Field(100, ge=PROMPTS_PER_KEPT_ITEM)
-    keep: Whole | None = Field(None, ge=1)
+    budget: Whole = Field(default=100, ge=PROMPTS_PER_KEPT_ITEM)
+    keep: Whole | None = Field(default=None, ge=1)
     strategy: Strategy = "astar"
     types: dict[QuestionType, Number] = dict.fromkeys(TYPES, 1.0)
     states: dict[State, Number] | None = None
-    options: Whole | None = Field(None, ge=3, le=len(LETTERS))
+    options: Whole | None = Field(default=None, ge=3, le=len(LETTERS))
     kind_limits: dict[Kind, Annotated[Number, Field(le=1)]] = {"other_story": 0.5}
 
     @property
@@ -76,7 +76,7 @@ class SearchSettings(Section):
 
 class Settings(Section):
     seed: Whole = 0
-    limit: Whole | None = Field(None, ge=1)
+    limit: Whole | None = Field(default=None, ge=1)
     target: ModelSettings = ModelSettings()
     search: SearchSettings = SearchSettings()
 

@@ -43,11 +43,12 @@ def load_checkpoint(name: str, settings: ModelSettings) -> Checkpoint:
     folder = _folder(source)
     try:
         tokenizer = AutoTokenizer.from_pretrained(source)
-        network, report = AutoModelForCausalLM.from_pretrained(
+        loaded: Any = AutoModelForCausalLM.from_pretrained(
             source, dtype=getattr(torch, dtype), device_map=device, output_loading_info=True
         )
     except Exception as error:  # Each file format and library has errors of its own.
         raise ModelError(f"Cannot load {name} as a language model: {_first_line(error)}") from error
+    network, report = loaded
     if report["missing_keys"]:
         missing = sorted(report["missing_keys"])
         raise ModelError(f"{name} lacks {len(missing)} of its weights, such as {missing[0]}. Save it again.")

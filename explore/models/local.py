@@ -57,7 +57,7 @@ class LocalModel:
         for context, group in groupby(prompts, key=lambda prompt: prompt.context):
             before = self._engine.computed
             self._turn_to(context)
-            values = self._letters(list(group)) if self._scoring == "letter" else self._cloze(list(group))
+            values = (self._letters if self._scoring == "letter" else self._cloze)(list(group))
             each, rest = divmod(self._engine.computed - before, len(values))
             scores += [
                 Score.of(row, tokens=each + (at < rest), are_logprobs=self._scoring == "letter")

@@ -1,4 +1,4 @@
-"""Packs token sequences into trees, so that a start which they share is computed once and nothing is padded."""
+"""Packs token sequences into trees, so that a shared start is computed once and nothing is padded."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field

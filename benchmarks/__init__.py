@@ -1,0 +1,1 @@
+"""Measurements with targets. Run one as `python -m benchmarks.NAME`."""

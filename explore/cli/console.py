@@ -1,0 +1,84 @@
+"""Results go to standard output. Progress and logs go to standard error, as plain lines off a terminal."""
+
+import logging
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from rich.console import Console, RenderableType
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+
+from explore.progress import Progress
+from explore.reports.text import duration, literal
+
+_PLAIN_SECONDS = 15
+
+out = Console()
+err = Console(stderr=True)
+
+
+def say(text: str) -> None:
+    """One line of a result, never wrapped, so that a path or a command in it can be copied."""
+    out.print(literal(text), soft_wrap=True)
+
+
+def note(text: str, style: str = "") -> None:
+    err.print(literal(text, style), soft_wrap=True)
+
+
+class _Handler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        note(record.getMessage(), "yellow" if record.levelno >= logging.WARNING else "")
+
+
+def show_logs() -> None:
+    logger = logging.getLogger("explore")
+    logger.handlers, logger.propagate = [_Handler()], False
+    logger.setLevel(logging.INFO)
+
+
+class _Meter:
+    def __init__(self, progress: Progress) -> None:
+        self._progress = progress
+
+    def line(self) -> str:
+        progress = self._progress
+        seconds = max(1e-3, time.monotonic() - progress.started)
+        worked = progress.done - progress.resumed
+        left = duration(max(0, progress.total - progress.done) * seconds / worked) if worked > 0 else "?"
+        return (
+            f"{progress.finished}/{progress.total} stories, {progress.prompts / seconds:,.1f} prompts/s, "
+            f"{progress.tokens / seconds:,.0f} tokens/s, {left} left"
+        )
+
+    def __rich__(self) -> RenderableType:
+        grid = Table.grid(padding=(0, 1))
+        if self._progress.total:
+            grid.add_row(ProgressBar(self._progress.total, self._progress.done, width=16), self.line())
+        return grid
+
+
+@contextmanager
+def watching() -> Iterator[Progress]:
+    progress = Progress()
+    meter = _Meter(progress)
+    if err.is_terminal:
+        with Live(meter, console=err, transient=True, redirect_stdout=False):
+            yield progress
+        return
+    stopped = threading.Event()
+
+    def tick() -> None:
+        while not stopped.wait(_PLAIN_SECONDS):
+            if progress.total:
+                note(meter.line())
+
+    threading.Thread(target=tick, daemon=True).start()
+    try:
+        yield progress
+    finally:
+        stopped.set()
+    note(meter.line())

@@ -1,0 +1,54 @@
+"""`explore split` and `explore questions`: the commands that need no model."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from explore.cli.options import Config, Limit, Seed, Stories
+
+
+def split(
+    corpus: Annotated[Path, Argument(metavar="CORPUS", help="DynToM in any of its forms.")],
+    out: Annotated[Path, Option(metavar="WORKSPACE", help="A new folder for the workspace.")],
+    valid: Annotated[int | None, Option(min=0, help="Stories for valid/.", show_default="5%")] = None,
+    test: Annotated[int | None, Option(min=0, help="Stories for test/.", show_default="5%")] = None,
+    reference: Annotated[int | None, Option(min=0, help="Stories for reference/.", show_default="3")] = None,
+    seed: Seed = None,
+    limit: Limit = None,
+) -> None:
+    """Split a corpus by story into reference/, train/, valid/ and test/."""
+    from explore.cli.console import say
+    from explore.reports.text import counted
+    from explore.settings import load_settings
+    from explore.workspace import Sizes, split_corpus
+
+    settings = load_settings(None, {"seed": seed, "limit": limit})
+    written = split_corpus(corpus, out, Sizes(valid, test, reference), settings.seed, settings.limit)
+    sizes = ", ".join(f"{count} {name}" for name, count in written.counts.items())
+    say(f"Wrote {out}: {sizes}. Skipped {counted(len(written.skipped), 'story')}.")
+
+
+def questions(
+    out: Annotated[Path, Option(metavar="DIR", help="A new folder for the trials.")],
+    stories: Stories = None,
+    config: Config = None,
+    seed: Seed = None,
+    limit: Limit = None,
+) -> None:
+    """Write every question in DynToM's published style, as trialN/question_new.json."""
+    from explore.cli.console import note, say
+    from explore.cli.running import stories_or_examples
+    from explore.reports.text import counted
+    from explore.settings import load_settings
+    from explore.workspace import write_questions
+
+    settings = load_settings(config, {"seed": seed, "limit": limit})
+    if settings.limit and limit is None:
+        note(f"Story limit {settings.limit}, from {config}.")
+    written = write_questions(stories_or_examples(stories), out, settings.seed, settings.limit)
+    counts = written.counts
+    say(
+        f"Wrote {counts['questions']:,} questions about {counted(counts['stories'], 'story')} "
+        f"to {out}. Skipped {counted(len(written.skipped), 'story')}."
+    )

@@ -1,0 +1,52 @@
+"""The `explore` command. Every error that a user can act on ends here, as one message."""
+
+import signal
+import sys
+from typing import Annotated
+
+import typer
+
+from explore import __version__
+from explore.cli import data, runs, search
+from explore.errors import ExploreError
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+for command in (search.search, runs.show, runs.export, data.split, data.questions):
+    app.command()(command)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"explore {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _start(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Find the theory-of-mind questions that a language model gets wrong."""
+    from explore.cli.console import show_logs
+
+    show_logs()
+
+
+def main() -> None:
+    # A scheduler's SIGTERM gets the orderly stop that Ctrl-C does.
+    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+    try:
+        app(prog_name="explore")
+    except ExploreError as error:
+        _fail(str(error))
+    except OSError as error:
+        where = f"{error.filename}: " if error.filename else ""
+        _fail(f"{where}{error.strerror or error}. Mend that, then rerun the command.")
+
+
+def _fail(message: str) -> None:
+    from explore.cli.console import note
+
+    note(f"Error: {message}", "red")
+    sys.exit(1)

@@ -1,0 +1,31 @@
+"""What the commands that do long work have in common."""
+
+import asyncio
+from collections.abc import Callable, Coroutine
+from pathlib import Path
+from typing import Any, TypeVar
+
+import typer
+
+from explore.cli import console
+from explore.progress import Progress
+from explore.stories.corpus import EXAMPLES
+
+T = TypeVar("T")
+
+_INTERRUPTED = 130
+
+
+def stories_or_examples(stories: Path | None) -> Path:
+    if stories is None:
+        console.note("Using the bundled stories, which are model-written.")
+    return stories or EXAMPLES
+
+
+def run_stage(stage: Callable[[Progress], Coroutine[Any, Any, T]]) -> T:
+    try:
+        with console.watching() as progress:
+            return asyncio.run(stage(progress))
+    except KeyboardInterrupt:
+        console.note("Stopped. What was finished is saved; rerun the command to resume.", "yellow")
+        raise typer.Exit(_INTERRUPTED) from None

@@ -1,0 +1,64 @@
+"""`explore search`."""
+
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from explore.cli.options import Config, Limit, Seed, Stories
+
+
+def search(
+    stories: Stories = None,
+    budget: Annotated[
+        int | None, Option(metavar="N", help="The most prompts to score for one story.", show_default="100")
+    ] = None,
+    keep: Annotated[
+        int | None, Option(metavar="K", help="Items to keep for each story.", show_default="min(10, N/10)")
+    ] = None,
+    strategy: Annotated[
+        str | None, Option(metavar="NAME", help="astar, greedy, filter or random.", show_default="astar")
+    ] = None,
+    target: Annotated[
+        str | None,
+        Option(
+            metavar="MODEL",
+            help="A vLLM server's URL ending in /v1, a hub name or a folder.",
+            show_default="the laptop profile's model",
+        ),
+    ] = None,
+    scoring: Annotated[
+        str | None, Option(metavar="NAME", help="letter, or cloze for a small model in-process.")
+    ] = None,
+    run: Annotated[
+        Path | None, Option(metavar="DIR", help="The run directory.", show_default="a folder under runs/")
+    ] = None,
+    config: Config = None,
+    seed: Seed = None,
+    limit: Limit = None,
+) -> None:
+    """Search each story for the target's hardest questions. Rerun the command to resume."""
+    from explore.cli import console
+    from explore.cli.running import run_stage, stories_or_examples
+    from explore.reports.summary import summarise
+    from explore.reports.terminal import summary_view
+    from explore.runs.run import Run
+    from explore.search.stage import default_run, search_corpus
+    from explore.settings import load_settings
+
+    flags = {"search.budget": budget, "search.keep": keep, "search.strategy": strategy}
+    flags |= {"target.model": target, "target.scoring": scoring, "seed": seed, "limit": limit}
+    settings = load_settings(config, flags)
+    source = stories_or_examples(stories)
+    directory = Run(run or default_run(source, settings))
+    console.note(
+        f"Searching with {settings.search.strategy} and {settings.target.scoring} scoring: budget "
+        f"{settings.search.budget}, keep {settings.search.kept}, story limit {settings.limit or 'none'}, "
+        f"seed {settings.seed}, run {directory.path}"
+    )
+    run_stage(lambda progress: search_corpus(source, settings, directory, progress))
+    console.out.print(summary_view(summarise(directory.results(), directory.status())))
+    path = shlex.quote(str(directory.path))
+    console.say(f"\nRead the items:  explore show {path} {shlex.quote(directory.story_ids()[0])}")
+    console.say(f"Export them:     explore export {path} --format items --out items.jsonl")

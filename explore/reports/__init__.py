@@ -1,0 +1,1 @@
+"""What people read and take away from a run."""

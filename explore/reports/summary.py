@@ -1,0 +1,76 @@
+"""The figures that close a search: the target's accuracy on ordinary and on kept items, by type."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from itertools import combinations
+
+from explore.questions.question import TYPES
+from explore.runs.records import Item, SearchStatus, StoryResult
+from explore.stats import Tally
+
+ALL = "all"
+_LEAST_SURVIVAL = 1 / 3
+_LEAST_LETTER_MASS = 0.5
+
+
+@dataclass
+class Figures:
+    accuracy: Tally = field(default_factory=Tally)
+    p_correct: Tally = field(default_factory=Tally)
+    chance: Tally = field(default_factory=Tally)
+
+    def add(self, story: str, item: Item) -> None:
+        self.accuracy.add(story, item.accuracy)
+        self.p_correct.add(story, item.p_correct)
+        self.chance.add(story, 1 / len(item.options))
+
+
+@dataclass
+class Summary:
+    """`ordinary` and `kept` are keyed by question type, and by `ALL`."""
+
+    status: SearchStatus
+    stories: int = 0
+    prompts: int = 0
+    tokens: int = 0
+    ordinary: dict[str, Figures] = field(default_factory=lambda: defaultdict(Figures))
+    kept: dict[str, Figures] = field(default_factory=lambda: defaultdict(Figures))
+    survival: Tally = field(default_factory=Tally)
+    letter_mass: Tally = field(default_factory=Tally)
+
+    def rows(self) -> list[str]:
+        return [name for name in (*TYPES, ALL) if name in self.ordinary or name in self.kept]
+
+    def warnings(self) -> list[str]:
+        found = []
+        if self.survival and (survival := self.survival.mean().mean) < _LEAST_SURVIVAL:
+            found.append(
+                f"The target kept its choice under a shuffle only {survival:.0%} of the time, so it answers "
+                "mostly by position and these figures say little. Try a larger model, or --scoring cloze "
+                "in-process."
+            )
+        if self.letter_mass and (mass := self.letter_mass.mean().mean) < _LEAST_LETTER_MASS:
+            found.append(
+                f"The offered letters held only {mass:.0%} of the target's next token, so it was mostly "
+                "about to reply with something else."
+            )
+        return found
+
+
+def summarise(results: Iterable[StoryResult], status: SearchStatus) -> Summary:
+    summary = Summary(status)
+    for result in results:
+        story = result.story.id
+        summary.stories += 1
+        summary.prompts += result.prompts
+        summary.tokens += result.tokens
+        if result.letter_mass is not None:
+            summary.letter_mass.add(story, result.letter_mass)
+        for figures, items in ((summary.ordinary, result.ordinary), (summary.kept, result.kept)):
+            for item in items:
+                figures[item.type].add(story, item)
+                figures[ALL].add(story, item)
+                for first, second in combinations(item.choices, 2):
+                    summary.survival.add(story, first == second)
+    return summary

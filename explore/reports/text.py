@@ -1,0 +1,36 @@
+"""Figures in words, and other people's text made safe for a terminal."""
+
+import re
+
+from rich.text import Text
+
+from explore.stats import Estimate
+
+# Control codes, and the marks that reorder a line.
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def literal(text: str, style: str = "") -> Text:
+    """Text that rich will not read as markup, nor the terminal as commands."""
+    return Text(_CONTROL.sub(lambda match: ascii(match[0])[1:-1], text), style)
+
+
+def percent(estimate: Estimate) -> str:
+    if estimate.interval is None:
+        return f"{estimate.mean:.1%}"
+    low, high = estimate.interval
+    return f"{estimate.mean:.1%} ({100 * low:.0f}-{100 * high:.0f})"
+
+
+def probability(value: float) -> str:
+    return f"{value:.3f}" if value >= 0.001 or value == 0 else f"{value:.0e}"
+
+
+def counted(count: int, noun: str) -> str:
+    plural = f"{noun[:-1]}ies" if noun.endswith("y") else f"{noun}s"
+    return f"{count:,} {noun if count == 1 else plural}"
+
+
+def duration(seconds: float) -> str:
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes // 60}:{minutes % 60:02}:{rest:02}"

@@ -1,0 +1,64 @@
+"""The strategies that A* is measured against. They draw on the same pools, rules, quotas and budget."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from itertools import cycle, islice
+from statistics import fmean
+
+from explore.search.drafts import Draft, Find, Picks
+from explore.search.evidence import Evidence, log_accuracy
+from explore.search.examiner import Examiner
+from explore.search.quotas import Quota, hardest, in_turns
+
+# On the simulated target, two orders an item does as well as one or three.
+_FILTER_ORDERS = 2
+
+
+async def random_search(examiner: Examiner, quotas: Sequence[Quota]) -> list[Find]:
+    """Items with no selection at all."""
+    return [Find(draft, _draw(draft, examiner)) for quota in quotas for draft in quota.drafts[: quota.count]]
+
+
+async def filter_search(examiner: Examiner, quotas: Sequence[Quota]) -> list[Find]:
+    """Scores random items and keeps the hardest."""
+    drafts = islice(cycle(in_turns(quotas)), examiner.left // _FILTER_ORDERS)
+    items = [(draft, _draw(draft, examiner)) for draft in drafts]
+    asks = [examiner.shuffled(draft, picks, "score") for draft, picks in items for _ in range(_FILTER_ORDERS)]
+    replies = await examiner.put(asks)
+    seen: dict[tuple[Draft, Picks], list[float]] = defaultdict(list)
+    for at, reply in enumerate(replies):
+        seen[items[at // _FILTER_ORDERS]].append(reply.p_correct)
+    finds = [Find(draft, picks, fmean(each)) for (draft, picks), each in seen.items()]
+    return Evidence(replies).with_spares(hardest(finds, quotas))
+
+
+async def greedy_search(examiner: Examiner, quotas: Sequence[Quota]) -> list[Find]:
+    """Probes one whole pool after another, round and round, and takes each question's strongest."""
+    probes = (
+        (draft, picks) for draft in cycle(in_turns(quotas)) for picks in _covering_probes(draft, examiner)
+    )
+    asks = [examiner.shuffled(draft, picks, "probe") for draft, picks in islice(probes, examiner.left)]
+    evidence = Evidence(await examiner.put(asks)).recalibrated()
+    finds = []
+    for draft in in_turns(quotas):
+        findings = evidence.of(draft)
+        if picks := draft.fill(findings.strongest()):
+            finds.append(Find(draft, picks, math.exp(log_accuracy(findings.predicted(picks)))))
+    return evidence.with_spares(hardest(finds, quotas))
+
+
+def _covering_probes(draft: Draft, examiner: Examiner) -> Iterable[Picks]:
+    """Probes that between them hold the whole pool. The last is filled up with distractors seen before."""
+    shuffled = examiner.rng.sample(range(len(draft.pool)), len(draft.pool))
+    waiting = shuffled
+    while waiting:
+        picks = draft.probe([*waiting, *shuffled])
+        yield picks
+        waiting = waiting[len(picks) :]
+
+
+def _draw(draft: Draft, examiner: Examiner) -> Picks:
+    everything = range(len(draft.pool))
+    picks = draft.fill(examiner.rng.sample(everything, len(everything))) or draft.first_fill
+    return tuple(sorted(picks))

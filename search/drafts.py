@@ -1,0 +1,96 @@
+"""A question with the distractors it may take, and the rules over which of them go together."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from explore.questions.donors import draw_donors
+from explore.questions.pool import Pools
+from explore.questions.published import published_distractors
+from explore.questions.question import LETTERS, Distractor, Kind, Question, questions_of
+from explore.settings import SearchSettings
+from explore.stories.corpus import Trial
+from explore.stories.story import Story
+
+# Distractors, as indexes into a pool.
+Picks = tuple[int, ...]
+# Whether a distractor may join those already chosen, in an item with this many slots.
+Rule = Callable[[Sequence[Distractor], Distractor, int], bool]
+
+# With fewer options there are too few orders to keep some fresh.
+_FEWEST_OPTIONS = 3
+# Keeps a probe of long options within a context of 4,096 tokens.
+_PROBE_CHARACTERS = 6000
+
+
+@dataclass(frozen=True, eq=False)
+class Draft:
+    """A question that needs `slots` distractors from its `pool`."""
+
+    question: Question
+    published: tuple[Distractor, ...]
+    pool: tuple[Distractor, ...]
+    slots: int
+    rule: Rule
+
+    def fill(self, preferred: Iterable[int], chosen: Picks = ()) -> Picks | None:
+        """Fills the open slots with the first distractors that the rule allows, if there are enough."""
+        picks, members = list(chosen), [self.pool[at] for at in chosen]
+        for at in preferred:
+            if len(picks) == self.slots:
+                break
+            if at not in chosen and self.rule(members, self.pool[at], self.slots):
+                picks.append(at)
+                members.append(self.pool[at])
+        return tuple(picks) if len(picks) == self.slots else None
+
+    @property
+    def first_fill(self) -> Picks:
+        """Empty if the pool cannot fill an item."""
+        return self.fill(range(len(self.pool))) or ()
+
+    def probe(self, preferred: Iterable[int]) -> Picks:
+        """As many distractors as one prompt can measure."""
+        picks: list[int] = []
+        room = _PROBE_CHARACTERS
+        for at in dict.fromkeys(preferred):
+            room -= len(self.pool[at].text)
+            if len(picks) == len(LETTERS) - 1 or (room < 0 and len(picks) >= self.slots):
+                break
+            picks.append(at)
+        return tuple(picks)
+
+
+@dataclass(frozen=True)
+class Find:
+    """What a strategy hands back: a full item, with its estimate of the target's accuracy on it."""
+
+    draft: Draft
+    picks: Picks
+    p_search: float | None = None
+    spares: Picks = ()
+
+
+def kind_rule(limits: Mapping[Kind, float]) -> Rule:
+    """Caps each listed kind at a share of an item's distractors."""
+
+    def allows(chosen: Sequence[Distractor], new: Distractor, slots: int) -> bool:
+        limit = limits.get(new.kind)
+        return limit is None or sum(each.kind == new.kind for each in chosen) + 1 <= limit * slots
+
+    return allows
+
+
+def drafts_of(story: Story, trials: Sequence[Trial], settings: SearchSettings, seed: int) -> list[Draft]:
+    """The story's questions whose pools can fill an item. `trials` lend their distractors."""
+    pools = Pools(story, draw_donors(story, trials, seed), seed)
+    limits, rule = settings.kind_limits, kind_rule(settings.kind_limits)
+    drafts = []
+    for question in questions_of(story):
+        if not settings.types.get(question.type):
+            continue
+        published = published_distractors(story, question, seed)
+        pool = tuple(each for each in pools.of(question) if limits.get(each.kind, 1))
+        draft = Draft(question, published, pool, (settings.options or len(published) + 1) - 1, rule)
+        if min(draft.slots, len(published)) + 1 >= _FEWEST_OPTIONS and draft.first_fill:
+            drafts.append(draft)
+    return drafts

@@ -1,0 +1,82 @@
+"""A simulated target whose true hardness can be computed. For tests and benchmarks only."""
+
+import zlib
+from dataclasses import dataclass, field
+from functools import lru_cache
+
+import numpy as np
+
+from explore.models.identity import Identity
+from explore.models.protocol import Score
+from explore.prompts import Prompt, render_story
+from explore.questions.question import questions_of
+
+
+def generator(*keys):
+    return np.random.default_rng(zlib.crc32("\0".join(map(str, keys)).encode()))
+
+
+@lru_cache(maxsize=100_000)
+def traits(seed, story, question, option):
+    """An option's strength, its family, and the two vectors by which it sways and is swayed by others."""
+    return generator(seed, story, question, option).standard_normal(10)
+
+
+@dataclass
+class SimulatedTarget:
+    """Each option has a fixed strength; the answer's is higher by a margin that varies with the question.
+
+    On top come a bias for each letter and fresh noise for each order. With `interaction`, options of one
+    family crowd each other out, and every option, the answer too, is swayed by the company it is in.
+    """
+
+    seed: int = 0
+    bias: float = 0.7
+    noise: float = 0.5
+    interaction: float = 0.0
+    margin: float = 3.0
+    concurrency: int = 4
+    answers: dict = field(default_factory=dict)
+    asked: list = field(default_factory=list)
+
+    def __post_init__(self):
+        self.letter_bias = self.bias * generator(self.seed, "bias").standard_normal(26)
+        self.identity = Identity("simulated", f"simulated-{self.seed}")
+
+    def learn(self, *stories):
+        for story in stories:
+            context = render_story(story)
+            self.answers |= {(context, question.text): question.answer for question in questions_of(story)}
+        return self
+
+    def strengths(self, prompt):
+        story = zlib.crc32(prompt.context.encode())
+        rows = np.array([traits(self.seed, story, prompt.question, option) for option in prompt.options])
+        answer = self.answers.get((prompt.context, prompt.question))
+        is_answer = np.array([option == answer for option in prompt.options])
+        values = 1.2 * rows[:, 0] + self.margin * is_answer
+        if self.interaction:
+            family = np.where(is_answer, -1, np.digitize(rows[:, 1], [-0.67, 0, 0.67]))
+            crowding = 0.5 * np.log((family[:, None] == family).sum(1))
+            sway = rows[:, 2:6] @ rows[:, 6:].T / 2
+            np.fill_diagonal(sway, 0)
+            values += self.interaction * (0.6 * sway.sum(1) / np.sqrt(len(rows) - 1) - crowding)
+        return values
+
+    def logits(self, prompt):
+        count = len(prompt.options)
+        noise = generator(self.seed, prompt.context, prompt.question, *prompt.options).standard_normal(count)
+        return self.strengths(prompt) + self.letter_bias[:count] + self.noise * noise
+
+    async def score(self, prompts):
+        self.asked += prompts
+        return [Score.of(self.logits(prompt).tolist(), tokens=1, are_logprobs=False) for prompt in prompts]
+
+    def true_p(self, context, question, options, orders=400):
+        """The answer's probability averaged over orders and noise, which no strategy gets to see."""
+        options = tuple(sorted(options))
+        rng = generator("truth")
+        bias = rng.permuted(np.tile(self.letter_bias[: len(options)], (orders, 1)), axis=1)
+        noise = self.noise * rng.standard_normal(bias.shape)
+        weights = np.exp(self.strengths(Prompt(context, question, options)) + bias + noise)
+        return float((weights[:, options.index(self.answers[context, question])] / weights.sum(1)).mean())
