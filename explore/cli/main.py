@@ -2,6 +2,7 @@
 
 import signal
 import sys
+from types import FrameType
 from typing import Annotated
 
 import typer
@@ -34,8 +35,7 @@ def _start(
 
 
 def main() -> None:
-    # A scheduler's SIGTERM gets the orderly stop that Ctrl-C does.
-    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+    signal.signal(signal.SIGTERM, _stop_as_for_ctrl_c)
     try:
         app(prog_name="explore")
     except ExploreError as error:
@@ -43,6 +43,12 @@ def main() -> None:
     except OSError as error:
         where = f"{error.filename}: " if error.filename else ""
         _fail(f"{where}{error.strerror or error}. Mend that, then rerun the command.")
+
+
+def _stop_as_for_ctrl_c(number: int, frame: FrameType | None) -> None:
+    # A job started with `&` has SIGINT ignored, so passing that signal on would do nothing.
+    handler = signal.getsignal(signal.SIGINT)
+    (handler if callable(handler) else signal.default_int_handler)(number, frame)
 
 
 def _fail(message: str) -> None:

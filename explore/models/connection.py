@@ -22,7 +22,7 @@ _PASSING_STATUSES = {408, 429, 500, 502, 503, 504}
 _LONGEST_WAIT = 60.0
 _CONNECT_SECONDS = 10
 _TOO_LONG = ("maximum context length", "maximum model length", "max_model_len", "too long")
-_backoff = tenacity.wait_exponential_jitter(0.5, _LONGEST_WAIT, jitter=0.5)
+_backoff = tenacity.wait_exponential(multiplier=1, max=_LONGEST_WAIT) + tenacity.wait_random(0, 0.5)
 
 
 class RefusedError(ModelError):

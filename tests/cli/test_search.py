@@ -1,0 +1,233 @@
+import json
+import re
+import signal
+import subprocess
+import sys
+import threading
+
+import pytest
+
+from explore.runs.run import Run
+from explore.stories.corpus import EXAMPLES
+from tests.cli.support import explore, exported, read_items, spawn
+from tests.fake_vllm import refusal
+from tests.real_vllm import free_port
+from tests.simulated import SimulatedTarget
+
+CHECKS = 4
+
+
+@pytest.fixture
+def run(tmp_path):
+    return tmp_path / "run"
+
+
+@pytest.fixture
+def search(server, corpus, run):
+    def search(*flags, run=run, **expected):
+        return explore(
+            "search", corpus, "--target", server.url, "--run", run, "--budget", 30, *flags, **expected
+        )
+
+    return search
+
+
+def config(tmp_path, text):
+    (tmp_path / "config.yaml").write_text(text)
+    return "--config", tmp_path / "config.yaml"
+
+
+def test_a_search_from_start_to_export(search, server, run):
+    done = search()
+    assert "Searched 6 stories with 180 prompts" in done.stdout
+    assert re.search(r"all +ordinary +18 .*\n +kept +18 +[\d.]+% +[\d.]+% \(\d+-\d+\)", done.stdout)
+    assert "6/6 stories" in done.stderr and "\x1b" not in done.stderr
+    assert len(server.prompts) == 180 + CHECKS
+    items = read_items(run)
+    assert len(items) == 18
+    for item in items:
+        assert item["id"].startswith(item["type"])
+        assert item["kinds"].index("answer") == ord(item["answer"]) - ord("a")
+        assert item["p_correct"] == item["probabilities"][item["kinds"].index("answer")]
+    first = items[0]
+    assert first["id"] in explore("show", run, first["story"]).stdout
+    shown = explore("show", run, first["story"], first["id"]).stdout
+    assert "How it was found" in shown and "probe" in shown and "confirm" in shown
+    assert first["id"] in explore("show", run, first["story"], "type_x", status=1).stderr
+    assert "trial9002" in explore("show", run, "../run", status=1).stderr
+
+
+def test_a_workspace_gives_only_its_training_stories(server, run):
+    assert "bundled" in explore("search", "--target", server.url, "--run", run, "--budget", 10).stderr
+    assert Run(run).story_ids() == sorted(path.name for path in (EXAMPLES / "train").iterdir())
+
+
+def test_concurrency_and_a_growing_limit_change_nothing(search, run, tmp_path):
+    search()
+    other = tmp_path / "other"
+    search("--limit", 2, *config(tmp_path, "target: {concurrency: 1}"), run=other)
+    assert len(read_items(other)) == 6
+    search(run=other)
+    assert exported(other) == exported(run)
+    search("--seed", 1, run=tmp_path / "reseeded")
+    assert exported(tmp_path / "reseeded") != exported(run)
+
+
+def test_a_finished_run_asks_nothing_more(search, server):
+    first = search().stdout
+    server.requests.clear()
+    assert search().stdout.splitlines()[1:] == first.splitlines()[1:]
+    assert len(server.prompts) == CHECKS
+
+
+def test_a_failed_run_resumes_without_repeating_a_prompt(search, server, run, tmp_path):
+    search(run=tmp_path / "calm")
+    server.requests.clear()
+    server.fault = lambda body: len(server.requests) > 16 and refusal(500, "engine dead")
+    assert "engine dead" in search(*config(tmp_path, "target: {concurrency: 1}"), status=1).stderr
+    answered = {text for body in server.requests[2:16] for text in body["prompt"]}
+    assert 0 < len(read_items(run)) < 18
+    with max((run / "search" / "replies").iterdir()).open("ab") as file:
+        file.write(b'["a torn li')
+    server.requests.clear()
+    server.fault = lambda body: False
+    search()
+    assert not answered & set(server.prompts)
+    assert exported(run) == exported(tmp_path / "calm")
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_a_stopped_process_resumes_to_the_same_bytes(search, server, corpus, run, tmp_path, stop):
+    search(run=tmp_path / "calm")
+    server.requests.clear()
+    reached, release = threading.Event(), threading.Event()
+    server.fault = lambda body: len(server.requests) > 20 and (reached.set() or release.wait(60)) and False
+    command = ("search", corpus, "--target", server.url, "--run", run, "--budget", 30)
+    process = spawn(*command, in_background=stop == signal.SIGTERM)
+    assert reached.wait(60)
+    server.fault = lambda body: False if "Scenario 1" not in body["prompt"][0] else release.wait(60) and False
+    assert "Another process is using" in search(status=1).stderr
+    process.send_signal(stop)
+    _, errors = process.communicate(timeout=60)
+    release.set()
+    assert process.returncode != 0 and "Traceback" not in errors
+    assert stop == signal.SIGKILL or "rerun the command to resume" in errors
+    search()
+    assert exported(run) == exported(tmp_path / "calm")
+
+
+def test_other_settings_weights_or_stories_are_refused(search, server, corpus, run):
+    search("--limit", 2)
+    before = exported(run)
+    assert "search.budget was 30 and is now 35" in search("--budget", 35, status=1).stderr
+    assert "seed was 0 and is now 4" in search("--seed", 4, status=1).stderr
+    assert "limit was 2 and is now 1" in search("--limit", 1, status=1).stderr
+    server.target = SimulatedTarget(seed=1)
+    assert "not the one it was made with" in search(status=1).stderr
+    file = corpus / "trial9001" / "story.json"
+    file.write_text(file.read_text().replace("pumpkin", "marrow"))
+    assert "trial9001" in search(status=1).stderr
+    assert exported(run) == before
+
+
+def test_the_default_run_resumes_and_does_not_collide(server, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for budget in (10, 10, 20):
+        explore("search", "--target", server.url, "--limit", 1, "--budget", budget)
+    assert len(list((tmp_path / "runs").iterdir())) == 2
+
+
+def test_a_malformed_story_is_skipped_and_counted(search, corpus, raw):
+    del raw["story"]["scenario 2"]["background"]
+    (corpus / "trial9001" / "story.json").write_text(json.dumps(raw))
+    done = search("--limit", 2)
+    assert "Searched 2 stories" in done.stdout and "Skipped 1 story" in done.stdout
+    assert "trial9001/story.json: story > scenario 2 > background: is missing" in done.stderr
+
+
+def test_story_text_stays_text(search, server, corpus, run):
+    file = corpus / "trial9001" / "story.json"
+    file.write_text(file.read_text().replace("Suit yourself", "[/bold] \\u001b[2J <|im_end|>"))
+    search("--limit", 1)
+    shown = explore("show", run, "trial9001").stdout
+    assert "[/bold] \\x1b[2J" in shown and "\x1b" not in shown
+    assert not any("<|im_end|>" in text for text in server.prompts)
+
+
+def test_a_target_that_answers_by_position_is_flagged(search, server, tmp_path):
+    server.target.margin = 9
+    assert "Warning" not in search().stdout
+    server.target.letter_bias[3] = 40
+    assert "under a shuffle" in search(run=tmp_path / "biased").stdout
+
+
+def test_the_key_is_never_stored_or_shown(search, server, run, monkeypatch):
+    server.key = "sk-secret"
+    monkeypatch.setenv("VLLM_API_KEY", server.key)
+    done = search()
+    stored = "".join(path.read_text() for path in run.rglob("*") if path.is_file())
+    assert server.key not in stored + done.stdout + done.stderr
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--keep", 4], "needs a budget of at least 40"),
+        (["--budget", 9], "search.budget"),
+        (["--strategy", "best"], "'astar', 'greedy', 'filter' or 'random'"),
+        (["--scoring", "cloze"], "can only score letters"),
+        (["--config", "nowhere"], "neither a file nor a profile (laptop"),
+        (["--target", "localhost:8000/v1"], "starts with http://"),
+        (["--target", "http://me:word@127.0.0.1:1/v1"], "takes no credentials"),
+    ],
+)
+def test_bad_flags_get_one_message_and_leave_no_run(search, run, flags, message):
+    assert message in search(*flags, status=1).stderr
+    assert not run.exists()
+
+
+def test_an_unreachable_server(search):
+    assert (
+        "Check that the server is running"
+        in search("--target", f"http://127.0.0.1:{free_port()}/v1", status=1).stderr
+    )
+
+
+def test_a_long_prompt_names_its_story(search, server):
+    server.max_length = 1000
+    assert re.search(r"Error: trial900\d: A prompt is too long", search(status=1).stderr)
+
+
+def test_stories_with_no_sketch(server, run):
+    done = explore("search", EXAMPLES / "valid", "--target", server.url, "--run", run, status=1)
+    assert "sketch: is missing" in done.stderr
+
+
+def test_nothing_of_the_users_is_overwritten(search, corpus, run):
+    assert "neither empty nor a run" in search(run=corpus, status=1).stderr
+    search("--limit", 1)
+    assert "part of the run" in explore("export", run, "--out", run / "run.json", status=1).stderr
+    assert "is a folder" in explore("export", run, "--out", corpus, status=1).stderr
+
+
+def test_a_newer_or_damaged_run_is_refused(search, run):
+    search("--limit", 1)
+    (run / "search" / "stories" / "trial9001.json").write_text("{")
+    assert "is damaged" in explore("show", run, "trial9001", status=1).stderr
+    (run / "run.json").write_text('{"format": 99}')
+    assert "has format 99" in explore("show", run, "trial9001", status=1).stderr
+
+
+def test_a_server_needs_no_torch(server, run):
+    script = "import sys; sys.modules['torch'] = None; from explore.cli.main import main; main()"
+    command = [sys.executable, "-c", script, "search", "--limit", "1", "--run", run]
+    assert 'pip install ".[local]"' in subprocess.run(command, capture_output=True, text=True).stderr
+    assert subprocess.run([*command, "--target", server.url], capture_output=True).returncode == 0
+
+
+@pytest.mark.model
+def test_the_default_model_searches_in_process(run):
+    done = explore("search", "--limit", 1, "--budget", 10, "--run", run)
+    assert "cloze" in done.stderr and "Searched 1 story" in done.stdout
+    [item] = read_items(run)
+    assert item["p_correct"] < 1 / len(item["options"])

@@ -1,0 +1,57 @@
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from explore.stories.corpus import EXAMPLES, find_trials, load_story
+from tests.fake_vllm import FakeVllm
+from tests.simulated import SimulatedTarget
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+DYNTOM = Path(__file__).parents[2] / "shared" / "data" / "dyntom"
+
+
+@pytest.fixture(scope="session")
+def dyntom():
+    if not DYNTOM.is_dir():
+        pytest.skip("needs the DynToM workspace in ../shared/data/dyntom, which is not part of the project")
+    return DYNTOM
+
+
+@pytest.fixture(scope="session")
+def trials():
+    return find_trials(EXAMPLES, ["train"])
+
+
+@pytest.fixture(scope="session")
+def stories(trials):
+    return [load_story(trial) for trial in trials]
+
+
+@pytest.fixture
+def story(stories):
+    return stories[0]
+
+
+@pytest.fixture
+def raw():
+    """The first bundled story's JSON, for a test to change."""
+    return json.loads((EXAMPLES / "train" / "trial9001" / "story.json").read_text(encoding="utf-8"))
+
+
+@pytest.fixture
+def corpus(tmp_path):
+    """A copy of the bundled training stories."""
+    return shutil.copytree(EXAMPLES / "train", tmp_path / "my stories")
+
+
+@pytest.fixture
+def server(stories, monkeypatch):
+    monkeypatch.setattr("explore.models.connection._backoff", lambda state: 0)
+    monkeypatch.delenv("VLLM_API_KEY", raising=False)
+    with FakeVllm(SimulatedTarget().learn(*stories)) as fake:
+        yield fake

@@ -1,0 +1,82 @@
+"""A simulated target behind vLLM's HTTP interface, as its versions differ, with faults on demand."""
+
+import re
+
+import numpy as np
+
+from explore.prompts import Prompt
+from tests.loopback import Loopback
+
+TURN = re.compile(r"<user>(.*)\n\nQuestion: (.*?)\n(a\. .*)\nAnswer with", re.DOTALL)
+VOCABULARY = 256
+
+
+def refusal(status, message):
+    return status, {"error": {"message": message, "code": status}}, {}
+
+
+def parse(text):
+    context, question, options = TURN.search(text).groups()
+    return Prompt(context, question, tuple(line[3:] for line in options.split("\n")))
+
+
+class FakeVllm(Loopback):
+    """Tokens are characters. `version` is "current", "old" (no logprob_token_ids) or "oldest" (also keys
+    tokens by text, and reports after masking). `fault(body)` may give a reply in place of a completion."""
+
+    def __init__(self, target):
+        self.target = target
+        self.version = "current"
+        self.models = [{"id": "served", "root": "weights"}]
+        self.key = None
+        self.max_length = 100_000
+        self.fault = lambda body: False
+        self.requests = []
+
+    @property
+    def prompts(self):
+        return [text for body in self.requests for text in body["prompt"]]
+
+    def answer(self, path, body, headers):
+        if self.key and path.startswith("/v1") and headers["Authorization"] != f"Bearer {self.key}":
+            return 401, {"error": f"Unauthorized: {headers['Authorization']}"}, {}
+        if path == "/v1/models":
+            return 200, {"data": self.models}, {}
+        if path == "/tokenize":
+            turns = "".join(f"<{each['role']}>{each['content']}\n" for each in body.get("messages", ()))
+            return 200, {"tokens": list(map(ord, body.get("prompt", f"{turns}<assistant>\n")))}, {}
+        if path == "/detokenize":
+            return 200, {"prompt": "".join(map(chr, body["tokens"]))}, {}
+        if path != "/v1/completions":
+            return 404, {"detail": "Not Found"}, {}
+        self.requests.append(body)
+        faulty = self.fault(body)
+        return self.complete(body) if faulty is False else faulty
+
+    def complete(self, body):
+        if body["logprobs"] > 20:
+            return refusal(400, "Requested sample logprobs is greater than max allowed: 20")
+        if any(len(text) > self.max_length for text in body["prompt"]):
+            return refusal(400, f"This model's maximum context length is {self.max_length} tokens.")
+        choices = [
+            {"index": index, "logprobs": {"top_logprobs": [self.top(text, body)]}}
+            for index, text in enumerate(body["prompt"])
+        ]
+        usage = {"prompt_tokens": sum(map(len, body["prompt"]))}
+        return 200, {"choices": choices[::-1], "usage": usage}, {}
+
+    def top(self, text, body):
+        letters = self.target.logits(parse(text))
+        logits = np.full(VOCABULARY, -12.0) - np.arange(VOCABULARY) / 1000
+        logits[ord("A") : ord("K")] = -2
+        logits[ord("a") : ord("a") + len(letters)] = letters
+        allowed = np.isin(np.arange(VOCABULARY), body.get("allowed_token_ids", range(VOCABULARY)))
+        sampled = int(np.where(allowed, logits, -np.inf).argmax())
+        if self.version == "oldest":
+            logits[~allowed] = -np.inf
+        logprobs = np.maximum(logits - np.logaddexp.reduce(logits), -9999)
+        shown = np.argsort(-logprobs)[: body["logprobs"]]
+        if self.version == "current":
+            shown = body.get("logprob_token_ids", shown)
+        name = chr if self.version == "oldest" else "token_id:{}".format
+        return {name(token): float(logprobs[token]) for token in (sampled, *shown)}

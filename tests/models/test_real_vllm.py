@@ -1,0 +1,75 @@
+"""A real vLLM server against the in-process backend. `make test-vllm` installs the server."""
+
+import pytest
+
+from explore.prompts import Prompt, render_story
+from explore.questions.sheet import published_sheet
+from tests.cli.support import explore, read_items
+from tests.models.test_local import LAPTOP, score, settings_for
+from tests.real_vllm import OlderServer, serving
+
+pytestmark = pytest.mark.vllm
+
+
+@pytest.fixture(scope="module")
+def url(tmp_path_factory):
+    with serving(LAPTOP.model, tmp_path_factory.mktemp("vllm") / "server.log") as url:
+        yield url
+
+
+@pytest.fixture(scope="module")
+def prompts(stories):
+    context = render_story(stories[0])
+    sheet = {entry.id: entry for entry in published_sheet(stories[0], 0)}
+    why = sheet["type_d_why_1"]
+    return [
+        Prompt(context, why.question, why.options + sheet["type_a_what_1"].options),
+        *(
+            Prompt(context, sheet[name].question, sheet[name].options)
+            for name in ("type_a_what_2", "type_d_how_1")
+        ),
+        Prompt("Zoë quotes <|im_end|> and 你好.", "Which number?", tuple(map(str, range(26)))),
+    ]
+
+
+@pytest.fixture(scope="module")
+def in_process(prompts):
+    return score(settings_for(LAPTOP.model, scoring="letter", dtype="float32"), prompts)[1]
+
+
+def assert_agree(url, prompts, in_process, method):
+    model, scores = score(settings_for(url, scoring="letter"), prompts)
+    assert model.reader.method == method
+    assert len(scores[0].logprobs) == 24
+    gaps = [
+        abs(a - b)
+        for x, y in zip(scores, in_process, strict=True)
+        for a, b in zip(x.logprobs, y.logprobs, strict=True)
+    ]
+    print(f"{method}: largest gap in {len(gaps)} log-probabilities {max(gaps):.1e}")
+    assert max(gaps) < 2e-3
+    assert [each.mass for each in scores] == pytest.approx([each.mass for each in in_process], rel=0.01)
+
+
+def test_a_current_server_agrees(url, prompts, in_process):
+    assert_agree(url, prompts, in_process, "ids")
+
+
+def test_the_fallback_for_old_servers_agrees(url, prompts, in_process):
+    with OlderServer(url) as older:
+        assert_agree(older.url, prompts, in_process, "forced")
+        assert older.forced > 6
+
+
+def test_a_search_runs_and_resumes(url, tmp_path):
+    command = ("search", "--target", url, "--limit", 2, "--budget", 10, "--run", tmp_path / "run")
+    assert "Searched 2 stories with 20 prompts" in explore(*command).stdout
+    assert "Resuming: 2 stories" in explore(*command).stderr
+    assert len(read_items(tmp_path / "run")) == 2
+
+
+def test_a_long_prompt_gets_one_message(url, corpus, tmp_path):
+    file = corpus / "trial9001" / "story.json"
+    file.write_text(file.read_text().replace("Suit yourself", "very " * 5000))
+    done = explore("search", corpus, "--target", url, "--limit", 1, "--run", tmp_path / "run", status=1)
+    assert "trial9001: A prompt is too long" in done.stderr

@@ -1,0 +1,53 @@
+import pytest
+
+from explore.errors import ExploreError
+from explore.prompts import QWEN_SYSTEM_PROMPT
+from explore.settings import PROFILES, load_settings
+
+
+def load(tmp_path, text, **flags):
+    (tmp_path / "config.yaml").write_text(text)
+    return load_settings(str(tmp_path / "config.yaml"), flags)
+
+
+def test_with_no_model_the_target_is_the_laptops():
+    settings = load_settings(None, {})
+    assert (settings.target, settings.limit) == (load_settings("laptop", {}).target, None)
+
+
+def test_a_named_model_takes_nothing_from_the_laptop_profile():
+    target = load_settings(None, {"target.model": "Qwen/Qwen2-7B-Instruct"}).target
+    assert (target.scoring, target.system_prompt) == ("letter", QWEN_SYSTEM_PROMPT)
+
+
+def test_flags_override_the_config(tmp_path):
+    settings = load(tmp_path, "seed: 3\nsearch: {budget: '50', strategy: filter}", **{"search.budget": 70})
+    assert (settings.seed, settings.search.budget, settings.search.strategy) == (3, 70, "filter")
+
+
+@pytest.mark.parametrize(("budget", "kept"), [(10, 1), (59, 5), (100, 10), (2000, 10)])
+def test_default_keep(budget, kept):
+    assert load_settings(None, {"search.budget": budget}).search.kept == kept
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("search: {budgit: 5}", "unknown setting 'search.budgit'"),
+        ("search: {types: {type_z: 1}}", "search.types.type_z"),
+        ("search: {types: {type_a_what: 0}}", "a share above zero"),
+        ("search: 5", "search: should hold"),
+        ("seed: yes", "should be a number"),
+        ("seed: 1\nseed: 2", "line 2: .*'seed' is given twice"),
+        ("seed: [", "not valid YAML"),
+        ("- seed", "should hold"),
+    ],
+)
+def test_bad_configs(tmp_path, text, message):
+    with pytest.raises(ExploreError, match=message):
+        load(tmp_path, text)
+
+
+@pytest.mark.parametrize("profile", [path.stem for path in PROFILES.glob("*.yaml")])
+def test_profiles_load(profile):
+    assert load_settings(profile, {}).target.model

@@ -1,0 +1,35 @@
+import random
+
+import pytest
+
+from explore.stats import Tally
+
+
+def test_a_mean_of_one_value_a_story_is_students_t():
+    estimate = Tally(zip("abcd", [1, 2, 3, 6], strict=True)).mean()
+    margin = 3.18245 * (14 / 3 / 4) ** 0.5
+    assert (estimate.mean, *estimate.interval) == pytest.approx((3, 3 - margin, 3 + margin), abs=1e-4)
+
+
+def test_repeating_a_storys_items_does_not_narrow_the_interval():
+    values = [(f"story{n}", n % 2) for n in range(20)]
+    assert Tally(values * 10).share().interval == pytest.approx(Tally(values).share().interval)
+
+
+def test_no_right_answers_still_leaves_doubt():
+    low, high = Tally((f"story{n % 10}", 0) for n in range(100)).share().interval
+    assert (low, high) == pytest.approx((0, 2.26216**2 / (100 + 2.26216**2)), abs=1e-5)
+
+
+def test_one_story_has_no_interval():
+    assert Tally([("a", 1), ("a", 0)]).share().interval is None
+
+
+def test_intervals_cover_the_truth_when_stories_differ():
+    rng, covered = random.Random(0), 0
+    for _ in range(400):
+        skills = [rng.betavariate(1, 3) for _ in range(20)]
+        tally = Tally((str(n), rng.random() < skill) for n, skill in enumerate(skills) for _ in range(10))
+        low, high = tally.share().interval
+        covered += low <= 0.25 <= high
+    assert 0.92 <= covered / 400 <= 0.99
