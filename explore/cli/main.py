@@ -1,5 +1,6 @@
 """The `explore` command. Every error that a user can act on ends here, as one message."""
 
+import io
 import signal
 import sys
 from types import FrameType
@@ -36,6 +37,9 @@ def _start(
 
 def main() -> None:
     signal.signal(signal.SIGTERM, _stop_as_for_ctrl_c)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A terminal that cannot show a story's script gets escapes, and no crash.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="explore")
     except ExploreError as error:

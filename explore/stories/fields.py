@@ -74,7 +74,7 @@ class Field:
     def find(self, name: str) -> "Field | None":
         wanted = plain_key(name)
         found = [(key, value) for key, value in self._pairs() if plain_key(key) == wanted]
-        if any(value != found[0][1] for _, value in found):
+        if any(value != found[0][1] for _, value in found[1:]):
             raise self.child(name, None).error("is given twice, with different values; keep one")
         return self.child(*found[0]) if found and found[0][1] is not None else None
 

@@ -26,6 +26,7 @@ def _keyed(field: Field, besides: tuple[str, ...]) -> dict[int, Field]:
         match = _NUMBERED.fullmatch(plain_key(key))
         if match is None:
             raise value.error("is not a scenario's number; write it as 'scenario 1'")
-        if numbered.setdefault(int(match[1]), value).value != value.value:
+        first = numbered.setdefault(int(match[1]), value)
+        if first is not value and first.value != value.value:
             raise value.error("is given twice, with different values; keep one")
     return numbered

@@ -154,6 +154,14 @@ def test_story_text_stays_text(search, server, corpus, run):
     assert not any("<|im_end|>" in text for text in server.prompts)
 
 
+def test_an_ascii_terminal_can_show_any_story(search, corpus, run, monkeypatch):
+    file = corpus / "trial9001" / "story.json"
+    file.write_text(file.read_text().replace("Suit yourself", "Zo\\u00eb"))
+    search("--limit", 1)
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    assert "Zo\\xeb" in spawn("show", run, "trial9001").communicate()[0]
+
+
 def test_a_target_that_answers_by_position_is_flagged(search, server, tmp_path):
     server.target.margin = 9
     assert "Warning" not in search().stdout

@@ -85,6 +85,7 @@ def test_arrows_leave_states(raw):
     ("damage", "field", "cause"),
     [
         (lambda raw: raw.pop("main character"), "main character", "is missing"),
+        (lambda raw: raw.update({"scenario numbers": float("nan")}), "scenario numbers", "says nan"),
         (lambda raw: raw["story"].pop("scenario 2"), "story", "should cover scenarios 1 to 4"),
         (lambda raw: raw["story"].pop("scenario 5"), "scenario numbers", "the story has 4"),
         (
