@@ -14,12 +14,12 @@ import torch
 from lm_eval.models.huggingface import HFLM
 
 from benchmarks.common import check, parser, spread_stories
+from explore.config import load_settings
 from explore.models.checkpoint import load_checkpoint
 from explore.models.local import LocalModel
 from explore.prompts import NEUTRAL_QUESTION, Prompt, render_question, render_story
 from explore.questions.question import LETTERS
 from explore.questions.sheet import published_sheet
-from explore.settings import load_settings
 from tests.reference import plain_logprobs
 
 SPEED_UP = {"letter": 4, "cloze": 25}

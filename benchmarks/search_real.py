@@ -7,10 +7,10 @@ from collections import defaultdict
 from statistics import fmean
 
 from benchmarks.common import interval, paired, parser, spread_stories
+from explore.config import load_settings
 from explore.models.loading import open_model
 from explore.search.drafts import drafts_of
 from explore.search.story import STRATEGIES, search_story
-from explore.settings import load_settings
 from explore.stats import Tally
 
 

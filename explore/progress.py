@@ -2,9 +2,9 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar
 
 T = TypeVar("T")
 
@@ -20,11 +20,22 @@ class Progress:
     prompts: int = 0
     tokens: int = 0
     started: float = 0.0
+    unit: str = "stories"
+    # Stands in for the rates and the time left, where a child process reports its own.
+    detail: str = ""
 
-    def start(self, total: int, resumed: int) -> None:
+    def start(self, total: int, resumed: int, unit: str = "stories") -> None:
         """Called once the model is ready, so that loading it does not count against the rate."""
-        self.started = time.monotonic()
+        self.started, self.unit, self.prompts, self.tokens = time.monotonic(), unit, 0, 0
         self.total, self.resumed, self.finished, self.done = total, resumed, resumed, resumed
+
+    def finish_one(self) -> None:
+        self.finished += 1
+        self.done += 1
+
+    def count(self, prompts: int, tokens: int) -> None:
+        self.prompts += prompts
+        self.tokens += tokens
 
 
 async def work_through(jobs: Iterator[T], work: Callable[[T], Awaitable[None]], workers: int) -> None:
@@ -35,9 +46,14 @@ async def work_through(jobs: Iterator[T], work: Callable[[T], Awaitable[None]], 
             await work(job)
             await asyncio.sleep(0)  # A job that never waits must not shut out Ctrl-C.
 
+    await together(worker() for _ in range(workers))
+
+
+async def together(calls: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
+    """Their results in order. Unlike `asyncio.gather`, it leaves none running after an error."""
     try:
         async with asyncio.TaskGroup() as group:
-            for _ in range(workers):
-                group.create_task(worker())
+            tasks = [group.create_task(call) for call in calls]
     except ExceptionGroup as errors:
         raise errors.exceptions[0] from None
+    return [task.result() for task in tasks]

@@ -14,6 +14,8 @@ Scoring = Literal["letter", "cloze"]
 QWEN_SYSTEM_PROMPT = "You are Qwen, created by Alibaba Cloud. You are a helpful assistant."
 NEUTRAL_QUESTION = "What is true?"
 _LETTER_INSTRUCTION = "Answer with the option's letter only."
+_REASON_INSTRUCTION = 'Reason from the story step by step. Then end with a line "Answer: " and the letter.'
+_ANSWER_LINE = re.compile(r"^\W*answer\W*:[ *(]*([a-z])[ *).]*$", re.IGNORECASE | re.MULTILINE)
 _CONTROL_TOKEN = re.compile(r"<\|(\w+)\|>")
 
 
@@ -24,6 +26,18 @@ class Prompt:
     context: str
     question: str
     options: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Request:
+    """Asks for text about a story. `schema` is a JSON Schema, as text, that a backend enforces if it can."""
+
+    context: str
+    task: str
+    max_tokens: int
+    temperature: float = 0.0
+    seed: int = 0
+    schema: str | None = None
 
 
 def render_story(story: Story) -> str:
@@ -37,11 +51,37 @@ def render_story(story: Story) -> str:
 
 def render_question(prompt: Prompt, scoring: Scoring) -> str:
     """The user's turn. The story comes first, so that its prefix is computed once."""
-    lines = [f"Question: {prompt.question}"]
-    if scoring == "letter":
-        lines += [f"{LETTERS[at]}. {option}" for at, option in enumerate(prompt.options)]
-        lines.append(_LETTER_INSTRUCTION)
-    return as_text("\n\n".join(filter(None, (prompt.context, "\n".join(lines)))))
+    if scoring == "cloze":
+        return render_turn(prompt.context, f"Question: {prompt.question}")
+    return render_turn(prompt.context, f"{with_options(prompt)}\n{_LETTER_INSTRUCTION}")
+
+
+def render_turn(context: str, task: str) -> str:
+    return as_text("\n\n".join(filter(None, (context, task))))
+
+
+def with_options(prompt: Prompt) -> str:
+    options = (f"{LETTERS[at]}. {option}" for at, option in enumerate(prompt.options))
+    return "\n".join((f"Question: {prompt.question}", *options))
+
+
+def reasoning_task(prompt: Prompt) -> str:
+    """Its instruction differs from the direct one, so a model tuned on both can still answer at once."""
+    return f"{with_options(prompt)}\n{_REASON_INSTRUCTION}"
+
+
+def reasoned_reply(rationale: str, answer: int) -> str:
+    return f"{as_text(rationale)}\nAnswer: {LETTERS[answer]}"
+
+
+def read_reasoned_reply(text: str, option_count: int) -> int | None:
+    """The option chosen, if the last line gives an offered letter and no earlier line gives another."""
+    found = list(_ANSWER_LINE.finditer(text := text.strip()))
+    letters = {match[1].lower() for match in found}
+    if len(letters) != 1 or found[-1].end() != len(text):
+        return None
+    choice = LETTERS.find(letters.pop())
+    return choice if 0 <= choice < option_count else None
 
 
 def as_text(text: str) -> str:

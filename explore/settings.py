@@ -1,23 +1,18 @@
-"""Typed, frozen settings. The defaults live here; a YAML config and then flags are laid over them."""
+"""Typed, frozen settings. The defaults live here."""
 
-from collections.abc import Mapping
-from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
-import yaml
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, model_validator
 
-from explore import configs
-from explore.errors import DataError, ExploreError
-from explore.files import decode, read_utf8
 from explore.prompts import QWEN_SYSTEM_PROMPT, Scoring
 from explore.questions.question import LETTERS, TYPES, Kind, QuestionType
 from explore.stories.story import State
 
 Strategy = Literal["astar", "greedy", "filter", "random"]
+Workflow = Literal["direct", "rotate", "reason"]
+Recipe = Literal["full", "lora", "cpu", "cpu-lora"]
 
-PROFILES = Path(configs.__file__).parent
-DEFAULT_PROFILE = "laptop"
+NO_JUDGE = "none"
 PROMPTS_PER_KEPT_ITEM = 10
 
 
@@ -38,6 +33,7 @@ class Section(BaseModel):
 
 class ModelSettings(Section):
     model: str | None = Field(default=None, min_length=1)
+    weights: str | None = Field(default=None, min_length=1)
     scoring: Scoring = "letter"
     system_prompt: str = Field(default=QWEN_SYSTEM_PROMPT, min_length=1)
     device: str = "auto"
@@ -74,75 +70,50 @@ class SearchSettings(Section):
         return self
 
 
+class JudgeSettings(ModelSettings):
+    planted: Whole = Field(default=30, ge=0)
+    attempts: Whole = Field(default=3, ge=1)
+    repairs: Whole = Field(default=2, ge=0)
+    max_tokens: Whole = Field(default=512, ge=16)
+    rationales: bool = True
+    write_distractors: Whole = Field(default=0, ge=0, le=10)
+
+
+class Mix(Section):
+    """Rows of each kind for each accepted hard item."""
+
+    hard: Number = 1
+    published: Number = 1
+    rationale: Number = 1
+    earlier: Number = 1
+
+
+class TrainSettings(Section):
+    model: str | None = Field(default=None, min_length=1)
+    recipe: Recipe | None = None
+    template: str | None = None
+    cutoff: Whole = Field(default=4096, ge=16)
+    mix: Mix = Mix()
+    overlay: str | None = None
+    arguments: dict[str, JsonValue] = {}
+    script: str | None = None
+    executable: str = "llamafactory-cli"
+
+
+class InferSettings(Section):
+    workflow: Workflow = "direct"
+    orders: Whole | None = Field(default=None, ge=2)
+    samples: Whole = Field(default=5, ge=1)
+    temperature: Number = 0.7
+    max_tokens: Whole = Field(default=512, ge=1)
+
+
 class Settings(Section):
     seed: Whole = 0
     limit: Whole | None = Field(default=None, ge=1)
+    held_out: tuple[str, ...] = ()
     target: ModelSettings = ModelSettings()
     search: SearchSettings = SearchSettings()
-
-
-def load_settings(config: str | None, flags: Mapping[str, object]) -> Settings:
-    """`flags` are keyed like `search.budget`, and None means not given.
-
-    With no target from either source, the target is the laptop profile's.
-    """
-    values = _read_config(config) if config else {}
-    for name, value in flags.items():
-        if value is not None:
-            _set(values, name, value)
-    target = values.get("target") or {}
-    if isinstance(target, dict) and "model" not in target:
-        values["target"] = _read_config(DEFAULT_PROFILE)["target"] | target
-    try:
-        return Settings.model_validate(values)
-    except ValidationError as error:
-        where = f" (from {config} and the flags)" if config else ""
-        raise ExploreError(f"Bad settings{where}: " + "; ".join(map(_problem, error.errors()))) from error
-
-
-def _set(values: dict[str, Any], name: str, value: object) -> None:
-    section, _, key = name.rpartition(".")
-    holder = values.setdefault(section, {}) if section else values
-    if isinstance(holder, dict):
-        holder[key] = value
-
-
-def _problem(error: Mapping[str, Any]) -> str:
-    path = [str(part) for part in error["loc"] if part != "[key]"]
-    if error["type"] == "extra_forbidden":
-        section: Any = Settings
-        for part in path[:-1]:
-            section = section.model_fields[part].annotation
-        return f"unknown setting '{'.'.join(path)}' (known there: {', '.join(section.model_fields)})"
-    message = "should hold 'name: value' lines" if error["type"] == "model_type" else error["msg"]
-    return f"{'.'.join(path)}: {message.removeprefix('Value error, ')}"
-
-
-class _StrictLoader(yaml.SafeLoader):
-    """Refuses a repeated key, where PyYAML would silently keep the last."""
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        names = [key.value for key, _ in node.value]
-        for at, (key, _) in enumerate(node.value):
-            if key.value in names[:at]:
-                raise yaml.MarkedYAMLError(
-                    problem=f"'{key.value}' is given twice", problem_mark=key.start_mark
-                )
-        return super().construct_mapping(node, deep)
-
-
-def _read_config(name: str) -> dict[str, Any]:
-    profiles = {path.stem: path for path in sorted(PROFILES.glob("*.yaml"))}
-    path = Path(name) if Path(name).is_file() else profiles.get(name)
-    if path is None:
-        raise ExploreError(f"--config {name} is neither a file nor a profile ({', '.join(profiles)}).")
-    try:
-        values = yaml.load(decode(read_utf8(path), str(path)), _StrictLoader)
-    except yaml.MarkedYAMLError as error:
-        line = f"line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise DataError(str(path), line, f"is not valid YAML ({error.problem})") from error
-    except (yaml.YAMLError, ValueError, RecursionError) as error:
-        raise DataError(str(path), "", f"is not valid YAML ({error})") from error
-    if not isinstance(values, dict | None):
-        raise DataError(str(path), "", "should hold 'name: value' lines, such as 'seed: 0'")
-    return {key: value for key, value in (values or {}).items() if value is not None}
+    judge: JudgeSettings = JudgeSettings()
+    train: TrainSettings = TrainSettings()
+    infer: InferSettings = InferSettings()

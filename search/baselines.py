@@ -7,7 +7,7 @@ from itertools import cycle, islice
 from statistics import fmean
 
 from explore.search.drafts import Draft, Find, Picks
-from explore.search.evidence import Evidence, log_accuracy
+from explore.search.evidence import SPARES, Evidence, log_accuracy
 from explore.search.examiner import Examiner
 from explore.search.quotas import Quota, hardest, in_turns
 
@@ -17,7 +17,11 @@ _FILTER_ORDERS = 2
 
 async def random_search(examiner: Examiner, quotas: Sequence[Quota]) -> list[Find]:
     """Items with no selection at all."""
-    return [Find(draft, _draw(draft, examiner)) for quota in quotas for draft in quota.drafts[: quota.count]]
+    items = [(draft, _draw(draft, examiner)) for quota in quotas for draft in quota.drafts[: quota.count]]
+    return [
+        Find(draft, picks, spares=tuple(at for at in range(len(draft.pool)) if at not in picks)[:SPARES])
+        for draft, picks in items
+    ]
 
 
 async def filter_search(examiner: Examiner, quotas: Sequence[Quota]) -> list[Find]:

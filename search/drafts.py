@@ -1,20 +1,19 @@
-"""A question with the distractors it may take, and the rules over which of them go together."""
+"""A question with the distractors it may take."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from explore.questions.donors import draw_donors
-from explore.questions.pool import Pools
+from explore.questions.pool import NO_LESSONS, Lessons, Pools
 from explore.questions.published import published_distractors
-from explore.questions.question import LETTERS, Distractor, Kind, Question, questions_of
+from explore.questions.question import LETTERS, Distractor, Question, questions_of
+from explore.questions.rules import Rule, kind_rule
 from explore.settings import SearchSettings
 from explore.stories.corpus import Trial
 from explore.stories.story import Story
 
 # Distractors, as indexes into a pool.
 Picks = tuple[int, ...]
-# Whether a distractor may join those already chosen, in an item with this many slots.
-Rule = Callable[[Sequence[Distractor], Distractor, int], bool]
 
 # With fewer options there are too few orders to keep some fresh.
 _FEWEST_OPTIONS = 3
@@ -70,23 +69,15 @@ class Find:
     spares: Picks = ()
 
 
-def kind_rule(limits: Mapping[Kind, float]) -> Rule:
-    """Caps each listed kind at a share of an item's distractors."""
-
-    def allows(chosen: Sequence[Distractor], new: Distractor, slots: int) -> bool:
-        limit = limits.get(new.kind)
-        return limit is None or sum(each.kind == new.kind for each in chosen) + 1 <= limit * slots
-
-    return allows
-
-
-def drafts_of(story: Story, trials: Sequence[Trial], settings: SearchSettings, seed: int) -> list[Draft]:
+def drafts_of(
+    story: Story, trials: Sequence[Trial], settings: SearchSettings, seed: int, lessons: Lessons = NO_LESSONS
+) -> list[Draft]:
     """The story's questions whose pools can fill an item. `trials` lend their distractors."""
-    pools = Pools(story, draw_donors(story, trials, seed), seed)
+    pools = Pools(story, draw_donors(story, trials, seed), seed, lessons)
     limits, rule = settings.kind_limits, kind_rule(settings.kind_limits)
     drafts = []
     for question in questions_of(story):
-        if not settings.types.get(question.type):
+        if not settings.types.get(question.type) or question.id in lessons.unsupported:
             continue
         published = published_distractors(story, question, seed)
         pool = tuple(each for each in pools.of(question) if limits.get(each.kind, 1))

@@ -16,7 +16,7 @@ from explore.search.examiner import ANSWER, Reply
 
 # Stands in for infinite odds, so that costs can still be subtracted.
 _LARGEST_LOG_ODDS = 1e4
-_SPARES = 10
+SPARES = 10
 _FITTING_TURNS = 4
 # A variance this small is rounding.
 _NONE = 1e-9
@@ -138,7 +138,7 @@ class Evidence:
 
     def with_spares(self, finds: Sequence[Find]) -> list[Find]:
         def spares(find: Find) -> Picks:
-            return tuple(at for at in self.of(find.draft).strongest() if at not in find.picks)[:_SPARES]
+            return tuple(at for at in self.of(find.draft).strongest() if at not in find.picks)[:SPARES]
 
         return [replace(find, spares=spares(find)) for find in finds]
 

@@ -10,6 +10,7 @@ from itertools import combinations
 from explore.models.protocol import Model, Score
 from explore.prompts import Prompt
 from explore.questions.question import Distractor
+from explore.questions.rules import spread_places
 from explore.runs.records import Purpose
 from explore.search.drafts import Draft, Picks
 
@@ -93,10 +94,3 @@ class Examiner:
                 order[0], order[1] = order[1], order[0]
         order.insert(answer_at, ANSWER)
         return Ask(draft, tuple(order), purpose)
-
-
-def spread_places(option_counts: Sequence[int], rng: random.Random) -> list[int]:
-    """A place in each list of options. Each is uniform by itself, and together they are spread evenly."""
-    offset, count = rng.random(), len(option_counts)
-    turns = rng.sample(range(count), count)
-    return [int((turn + offset) / count * size) for turn, size in zip(turns, option_counts, strict=True)]

@@ -3,24 +3,24 @@
 import hashlib
 import json
 import logging
-import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from explore.errors import DataError, PromptTooLongError
+from explore.errors import DataError, ExploreError, PromptTooLongError
 from explore.models.loading import open_model
 from explore.models.protocol import Backend
 from explore.models.wrappers import Cached, Counted
 from explore.progress import Progress, work_through
-from explore.runs.records import SearchStatus, Skip
+from explore.runs.lineage import earlier_runs, lessons_for, link
 from explore.runs.run import Run
 from explore.search.drafts import Draft, drafts_of
 from explore.search.story import search_story
 from explore.settings import Settings
 from explore.stories import corpus
+from explore.stories.heldout import HeldOut, folders_beside
 from explore.stories.story import Story
 
 log = logging.getLogger(__name__)
@@ -29,24 +29,35 @@ STAGE = "search"
 Job = tuple[Story, list[Draft]]
 
 
-def default_run(stories: Path, settings: Settings) -> Path:
+@dataclass(frozen=True)
+class Source:
+    """The stories to search, and the earlier run whose judge's findings apply to them."""
+
+    stories: Path
+    after: Run | None = None
+
+
+def default_run(source: Source, settings: Settings) -> Path:
     """The same command gets the same directory, and so resumes; any other gets its own."""
-    target = settings.target
-    key = [str(stories.resolve()), target.model, target.served_name, settings.limit, _fixed(settings)]
-    digest = hashlib.sha256(json.dumps(key, sort_keys=True).encode()).hexdigest()
+    target, after = settings.target, source.after and str(source.after.path.resolve())
+    key = [str(source.stories.resolve()), after, target.model, target.served_name, settings.limit]
+    digest = hashlib.sha256(json.dumps([*key, _fixed(settings)], sort_keys=True).encode()).hexdigest()
     return Path("runs") / f"{settings.search.strategy}-{digest[:8]}"
 
 
-async def search_corpus(stories: Path, settings: Settings, run: Run, progress: Progress) -> None:
+async def search_corpus(source: Source, settings: Settings, run: Run, progress: Progress) -> None:
     """Of a workspace, only `train/` is read."""
+    stories = source.stories
     trials = corpus.find_trials(stories, ["train"])
-    _check_resumable(run, settings, trials)
-    _check_any_usable(stories, trials)
+    earlier = _earlier(source.after)
+    fixed = _fixed(settings) | {"after": source.after and link(run, source.after)}
+    _check_resumable(run, fixed, settings.limit, trials)
+    _check_stories(stories, trials, settings)
     async with open_model(settings.target) as model:
         with run.locked():
-            resolved = {"stories": str(stories.resolve()), **settings.model_dump(mode="json")}
-            run.begin(STAGE, resolved, _fixed(settings), model.identity)
-            search = _Search(trials, settings, run, model, progress)
+            resolved = {"stories": str(stories.resolve()), "after": fixed["after"]}
+            run.begin(STAGE, resolved | settings.model_dump(mode="json"), fixed, model.identity)
+            search = _Search(trials, settings, run, earlier, model, progress)
             await search.run_all()
     if not run.story_ids():
         raise corpus.nothing_usable(stories, search.skipped)
@@ -62,35 +73,48 @@ def _fixed(settings: Settings) -> dict[str, Any]:
     }
 
 
-def _check_resumable(run: Run, settings: Settings, trials: Sequence[corpus.Trial]) -> None:
+def _earlier(after: Run | None) -> list[Run]:
+    if after is None:
+        return []
+    if not after.status("judge").finished:
+        raise ExploreError(f"--after needs a judged run. Finish `explore judge` on {after.path} first.")
+    return [after, *earlier_runs(after)]
+
+
+def _check_resumable(
+    run: Run, fixed: dict[str, Any], limit: int | None, trials: Sequence[corpus.Trial]
+) -> None:
     """The limit may grow, and stories may be added or mended, but what was searched must be unchanged."""
-    before = run.check(STAGE, _fixed(settings))
+    before = run.check(STAGE, fixed)
     if before is None:
         return
-    limit = before.settings["limit"]
-    if settings.limit is not None and (limit is None or settings.limit < limit):
-        raise run.mismatch(f"limit was {limit or 'not set'} and is now {settings.limit}; it can only grow")
+    earlier = before.settings["limit"]
+    if limit is not None and (earlier is None or limit < earlier):
+        raise run.mismatch(STAGE, f"limit was {earlier or 'not set'} and is now {limit}; it can only grow")
     by_id = {trial.id: trial for trial in trials}
     for result in run.results():
         trial = by_id.get(result.story.id)
         if trial is None or corpus.load_story(trial) != result.story:
             change = "is not among these stories" if trial is None else "has changed since"
             raise run.mismatch(
-                f"it searched {result.story.id} of {before.settings['stories']}, which {change}"
+                STAGE, f"it searched {result.story.id} of {before.settings['stories']}, which {change}"
             )
 
 
-def _check_any_usable(stories: Path, trials: Sequence[corpus.Trial]) -> None:
-    """Fails before a model is loaded, and with one message, on a folder such as valid/."""
-    errors = []
-    for trial in trials:
-        try:
-            corpus.load_story(trial, needs_sketch=True)
-        except DataError as error:
-            errors.append(error)
-        else:
-            return
-    raise corpus.nothing_usable(stories, errors)
+def _check_stories(stories: Path, trials: Sequence[corpus.Trial], settings: Settings) -> None:
+    """Fails before a model is loaded: on a held-out story, or if no story is usable, as in valid/."""
+    errors: list[DataError] = []
+
+    def usable() -> Iterator[Story]:
+        for trial in trials:
+            try:
+                yield corpus.load_story(trial, needs_sketch=True)
+            except DataError as error:
+                errors.append(error)
+
+    HeldOut([*folders_beside(stories), *map(Path, settings.held_out)]).refuse(usable())
+    if len(errors) == len(trials):
+        raise corpus.nothing_usable(stories, errors)
 
 
 @dataclass
@@ -98,20 +122,14 @@ class _Search:
     trials: Sequence[corpus.Trial]
     settings: Settings
     run: Run
+    earlier: Sequence[Run]
     model: Backend
     progress: Progress
     skipped: list[DataError] = field(default_factory=list)
 
     async def run_all(self) -> None:
-        status, start = replace(self.run.status(), finished=False), time.monotonic()
-        self.run.save_status(status)
-        finished = False
-        try:
+        with self.run.working(STAGE, self.skipped):
             await work_through(self._jobs(), self._search, self.model.concurrency)
-            finished = True
-        finally:
-            skips = tuple(Skip(error.file, error.field, error.cause) for error in self.skipped)
-            self.run.save_status(SearchStatus(finished, status.seconds + time.monotonic() - start, skips))
 
     def _jobs(self) -> Iterator[Job]:
         searched = set(self.run.story_ids())
@@ -125,7 +143,8 @@ class _Search:
 
     def _usable(self, trials: Iterator[corpus.Trial]) -> Iterator[Job]:
         for story in corpus.sketched_stories(trials, self.skipped):
-            if drafts := drafts_of(story, self.trials, self.settings.search, self.settings.seed):
+            lessons = lessons_for(story, self.earlier)
+            if drafts := drafts_of(story, self.trials, self.settings.search, self.settings.seed, lessons):
                 yield story, drafts
             else:
                 cause = "has too few distractors for any question; lower search.options or add stories"
@@ -141,8 +160,7 @@ class _Search:
         settings, progress = self.settings, self.progress
 
         def count(prompts: int, tokens: int) -> None:
-            progress.prompts += prompts
-            progress.tokens += tokens
+            progress.count(prompts, tokens)
             progress.done += prompts / settings.search.budget
 
         with self.run.replies(STAGE, story.id) as replies:

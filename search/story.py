@@ -8,10 +8,11 @@ from statistics import fmean
 
 from explore.models.protocol import Model
 from explore.prompts import render_story
+from explore.questions.rules import spread_places
 from explore.runs.records import Item, Option, Step, StoryResult
 from explore.search.baselines import filter_search, greedy_search, random_search
 from explore.search.drafts import Draft, Find
-from explore.search.examiner import ANSWER, Ask, Examiner, Reply, spread_places
+from explore.search.examiner import ANSWER, Ask, Examiner, Reply
 from explore.search.passes import astar_search
 from explore.search.quotas import Quota, allot
 from explore.seeds import stream

@@ -1,8 +1,8 @@
 import pytest
 
+from explore.config import PROFILES, load_settings
 from explore.errors import ExploreError
 from explore.prompts import QWEN_SYSTEM_PROMPT
-from explore.settings import PROFILES, load_settings
 
 
 def load(tmp_path, text, **flags):

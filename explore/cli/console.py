@@ -46,11 +46,14 @@ class _Meter:
 
     def line(self) -> str:
         progress = self._progress
+        count = f"{progress.finished}/{progress.total} {progress.unit}"
+        if progress.detail:
+            return f"{count}, {progress.detail}"
         seconds = max(1e-3, time.monotonic() - progress.started)
         worked = progress.done - progress.resumed
         left = duration(max(0, progress.total - progress.done) * seconds / worked) if worked > 0 else "?"
         return (
-            f"{progress.finished}/{progress.total} stories, {progress.prompts / seconds:,.1f} prompts/s, "
+            f"{count}, {progress.prompts / seconds:,.1f} prompts/s, "
             f"{progress.tokens / seconds:,.0f} tokens/s, {left} left"
         )
 
@@ -81,4 +84,5 @@ def watching() -> Iterator[Progress]:
         yield progress
     finally:
         stopped.set()
-    note(meter.line())
+    if progress.total:
+        note(meter.line())

@@ -19,8 +19,8 @@ def split(
 ) -> None:
     """Split a corpus by story into reference/, train/, valid/ and test/."""
     from explore.cli.console import say
+    from explore.config import load_settings
     from explore.reports.text import counted
-    from explore.settings import load_settings
     from explore.workspace import Sizes, split_corpus
 
     settings = load_settings(None, {"seed": seed, "limit": limit})
@@ -39,8 +39,8 @@ def questions(
     """Write every question in DynToM's published style, as trialN/question_new.json."""
     from explore.cli.console import note, say
     from explore.cli.running import stories_or_examples
+    from explore.config import load_settings
     from explore.reports.text import counted
-    from explore.settings import load_settings
     from explore.workspace import write_questions
 
     settings = load_settings(config, {"seed": seed, "limit": limit})

@@ -19,3 +19,9 @@ Config = Annotated[
 ]
 Seed = Annotated[int | None, Option(help="Seed of every random choice.", show_default="0")]
 Limit = Annotated[int | None, Option(metavar="STORIES", help="Use only the first so many stories.")]
+Afresh = Annotated[
+    bool, Option("--afresh", help="Start this stage again. Its earlier files are moved aside, not deleted.")
+]
+ScoringName = Annotated[
+    str | None, Option("--scoring", metavar="NAME", help="letter, or cloze for a small model in-process.")
+]

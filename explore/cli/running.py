@@ -8,7 +8,9 @@ from typing import Any, TypeVar
 import typer
 
 from explore.cli import console
+from explore.models.loading import settled
 from explore.progress import Progress
+from explore.settings import Settings
 from explore.stories.corpus import EXAMPLES
 
 T = TypeVar("T")
@@ -20,6 +22,10 @@ def stories_or_examples(stories: Path | None) -> Path:
     if stories is None:
         console.note("Using the bundled stories, which are model-written.")
     return stories or EXAMPLES
+
+
+def settle_target(settings: Settings, keep_scoring: bool) -> Settings:
+    return settings.model_copy(update={"target": run_stage(lambda _: settled(settings.target, keep_scoring))})
 
 
 def run_stage(stage: Callable[[Progress], Coroutine[Any, Any, T]]) -> T:

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Option
 
-from explore.cli.options import Config, Limit, Seed, Stories
+from explore.cli.options import Config, Limit, ScoringName, Seed, Stories
 
 
 def search(
@@ -28,11 +28,13 @@ def search(
             show_default="the laptop profile's model",
         ),
     ] = None,
-    scoring: Annotated[
-        str | None, Option(metavar="NAME", help="letter, or cloze for a small model in-process.")
-    ] = None,
+    scoring: ScoringName = None,
     run: Annotated[
         Path | None, Option(metavar="DIR", help="The run directory.", show_default="a folder under runs/")
+    ] = None,
+    after: Annotated[
+        Path | None,
+        Option(metavar="RUN", help="A judged run. Its written distractors and its rulings carry over."),
     ] = None,
     config: Config = None,
     seed: Seed = None,
@@ -40,17 +42,18 @@ def search(
 ) -> None:
     """Search each story for the target's hardest questions. Rerun the command to resume."""
     from explore.cli import console
-    from explore.cli.running import run_stage, stories_or_examples
+    from explore.cli.running import run_stage, settle_target, stories_or_examples
+    from explore.config import load_settings
     from explore.reports.summary import summarise
     from explore.reports.terminal import summary_view
     from explore.runs.run import Run
-    from explore.search.stage import default_run, search_corpus
-    from explore.settings import load_settings
+    from explore.search.stage import Source, default_run, search_corpus
 
     flags = {"search.budget": budget, "search.keep": keep, "search.strategy": strategy}
     flags |= {"target.model": target, "target.scoring": scoring, "seed": seed, "limit": limit}
     settings = load_settings(config, flags)
-    source = stories_or_examples(stories)
+    source = Source(stories_or_examples(stories), Run.open(after) if after else None)
+    settings = settle_target(settings, keep_scoring=scoring is not None)
     directory = Run(run or default_run(source, settings))
     console.note(
         f"Searching with {settings.search.strategy} and {settings.target.scoring} scoring: budget "
@@ -62,3 +65,4 @@ def search(
     path = shlex.quote(str(directory.path))
     console.say(f"\nRead the items:  explore show {path} {shlex.quote(directory.story_ids()[0])}")
     console.say(f"Export them:     explore export {path} --format items --out items.jsonl")
+    console.say(f"Judge them:      explore judge {path} --judge MODEL")

@@ -31,6 +31,16 @@ class Checkpoint:
         limits = (getattr(config, name, None) for name in ("max_position_embeddings", "sliding_window"))
         return min(filter(None, limits), default=sys.maxsize)
 
+    @property
+    def vocabulary_size(self) -> int:
+        """The output layer is often padded beyond the tokenizer's last token."""
+        return max(int(self.network.config.get_text_config().vocab_size), len(self.tokenizer))
+
+    @property
+    def ends_of_text(self) -> list[int]:
+        ends = self.network.generation_config.eos_token_id
+        return [ends] if isinstance(ends, int) else list(ends or ())
+
 
 def load_checkpoint(name: str, settings: ModelSettings) -> Checkpoint:
     device = _device(settings.device)

@@ -1,15 +1,18 @@
-"""Reads log-probabilities from a transformers model, computing as little as it can.
+"""Reads log-probabilities and text from a transformers model, computing as little as it can.
 
 A story's keys and values are computed once. What follows the story is packed into trees that attend to
 that one copy, and the output layer runs only at the places that are read.
 """
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from transformers import DynamicCache
 
 from explore.errors import ModelError
@@ -17,6 +20,11 @@ from explore.models.packing import Pack, Tokens, pack_all, shared_length
 
 # Attention within a pack grows with the square of its size, and a GPU needs larger packs to stay busy.
 _PACK_TOKENS = {"cpu": 512, "cuda": 2048}
+# Replies are written side by side, so their prompts must share one pack.
+_WRITING_PACK_TOKENS = 4096
+
+# Given the logits after a text, picks the next token, or None to end it.
+Picker = Callable[[torch.Tensor], int | None]
 
 
 @dataclass(frozen=True)
@@ -42,21 +50,18 @@ class Engine:
     @torch.inference_mode()
     def read(self, prefix: Tokens, readings: Sequence[Reading]) -> list[list[float]]:
         """`prefix` is worth keeping for the next call. Only as much as all the readings share is used."""
-        for reading in readings:
-            usable = min(len(prefix), min(reading.after))
-            if reading.tokens[:usable] != prefix[:usable]:
-                usable = shared_length(reading.tokens, prefix)
-            prefix = prefix[:usable]
-        try:
-            self._keep(prefix)
-            found: dict[int, list[float]] = {}
+        found: dict[int, list[float]] = {}
+        with self._behind(prefix, [reading.tokens[: min(reading.after)] for reading in readings]) as prefix:
             for pack in pack_all([reading.tokens[len(prefix) :] for reading in readings], self._pack_tokens):
                 found |= self._read_pack(pack, readings)
-        except BaseException:
-            # A pass that stops half-way leaves some layers longer than others.
-            self._prefix, self._cache = (), DynamicCache()
-            raise
         return [found[index] for index in range(len(readings))]
+
+    @torch.inference_mode()
+    def write(self, prefix: Tokens, prompts: Sequence[Tokens], pickers: Sequence[Picker]) -> None:
+        """Continues each prompt until its picker ends it."""
+        with self._behind(prefix, [prompt[:-1] for prompt in prompts]) as prefix:
+            for pack in pack_all([prompt[len(prefix) :] for prompt in prompts], _WRITING_PACK_TOKENS):
+                self._write_pack(pack, pickers)
 
     @torch.inference_mode()
     def check(self, name: str) -> None:
@@ -72,6 +77,20 @@ class Engine:
             raise ModelError(f"{name} cannot score packed prompts ({error}). Serve it with vLLM.") from error
         if not gap <= (1e-3 if self.network.dtype == torch.float32 else 0.3):
             raise ModelError(f"{name} scores packed and plain prompts {gap:.3f} apart. Serve it with vLLM.")
+
+    @contextmanager
+    def _behind(self, prefix: Tokens, starts: Sequence[Tokens]) -> Iterator[Tokens]:
+        """Holds in the cache as much of `prefix` as all the `starts` begin with."""
+        for start in starts:
+            if start[: len(prefix)] != prefix:
+                prefix = prefix[: shared_length(start, prefix)]
+        try:
+            self._keep(prefix)
+            yield prefix
+        except BaseException:
+            # A pass that stops half-way leaves some layers longer than others.
+            self._prefix, self._cache = (), DynamicCache()
+            raise
 
     def _keep(self, prefix: Tokens) -> None:
         shared = shared_length(self._prefix, prefix)
@@ -90,26 +109,49 @@ class Engine:
             for index, path in pack.paths.items()
         }
         rows = {place: row for row, place in enumerate(sorted({p for each in places.values() for p in each}))}
-        logits = self._forward(
-            input_ids=self._tensor([pack.tokens]),
-            position_ids=self._tensor([pack.depths]) + start,
-            attention_mask=self._mask(pack),
-            logits_to_keep=self._tensor(list(rows)),
-        )
+        logits = self._extend(pack.tokens, pack.depths, pack.visibility(), list(rows))
         self._cache.crop(-len(pack.tokens))
-        self.computed += len(pack.tokens)
         at = self._tensor([rows[place] for each in places.values() for place in each])
         wanted = self._tensor([token for index in places for token in readings[index].wanted])
         values = iter(logits.float().log_softmax(-1)[at, wanted].tolist())
         return {index: [next(values) for _ in each] for index, each in places.items()}
 
+    def _write_pack(self, pack: Pack, pickers: Sequence[Picker]) -> None:
+        """Each step adds one leaf to the tree for every text that goes on."""
+        writing, ends = list(pack.paths), [path[-1] for path in pack.paths.values()]
+        visible = pack.visibility()
+        logits = self._extend(pack.tokens, pack.depths, visible, ends)
+        visible = visible[ends]
+        while True:
+            picked = [pickers[index](row) for index, row in zip(writing, logits.float().cpu(), strict=True)]
+            rows = [row for row, token in enumerate(picked) if token is not None]
+            if not rows:
+                break
+            writing, depths = [writing[row] for row in rows], visible[rows].sum(1).tolist()
+            visible = np.hstack([visible[rows], np.eye(len(rows), dtype=np.bool_)])
+            tokens = [token for token in picked if token is not None]
+            logits = self._extend(tokens, depths, visible, list(range(len(rows))))
+        self._cache.crop(-visible.shape[1])
+
+    def _extend(
+        self, tokens: list[int], depths: list[int], visible: NDArray[np.bool_], kept: list[int]
+    ) -> Any:
+        """The logits at the `kept` places. `visible` says what each token sees of all behind the prefix."""
+        self.computed += len(tokens)
+        return self._forward(
+            input_ids=self._tensor([tokens]),
+            position_ids=self._tensor([depths]) + len(self._prefix),
+            attention_mask=self._mask(visible),
+            logits_to_keep=self._tensor(kept),
+        )
+
     def _forward(self, **inputs: object) -> Any:
         return self.network(**inputs, **{self._cache_argument: self._cache}, use_cache=True).logits[0]
 
-    def _mask(self, pack: Pack) -> torch.Tensor:
-        start, size, dtype = len(self._prefix), len(pack.tokens), self.network.dtype
-        mask = torch.zeros((size, start + size), dtype=dtype, device=self.network.device)
-        hidden = torch.from_numpy(~pack.visibility()).to(mask.device)
+    def _mask(self, visible: NDArray[np.bool_]) -> torch.Tensor:
+        start, (rows, columns), dtype = len(self._prefix), visible.shape, self.network.dtype
+        mask = torch.zeros((rows, start + columns), dtype=dtype, device=self.network.device)
+        hidden = torch.from_numpy(~visible).to(mask.device)
         mask[:, start:].masked_fill_(hidden, torch.finfo(dtype).min)
         return mask[None, None]
 

@@ -3,7 +3,6 @@
 Servers ignore fields that they do not know, so each ability is probed by its effect.
 """
 
-import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
@@ -11,6 +10,7 @@ from typing import Any, Literal
 from explore.errors import ModelError
 from explore.models.connection import Connection, RefusedError
 from explore.models.protocol import Score
+from explore.progress import together
 from explore.questions.question import LETTERS
 
 # ids:    `logprob_token_ids` returns any tokens asked for (vLLM 0.26 and later).
@@ -115,7 +115,7 @@ class LetterReader:
                 for row, reading in zip(rows, found, strict=True):
                     readings[row].add(reading)
 
-        await asyncio.gather(*map(fill, range(max(counts))))
+        await together(map(fill, range(max(counts))))
         return readings
 
     async def _by_masking(self, texts: Sequence[str], letters: range) -> list[_Reading]:

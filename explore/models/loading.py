@@ -4,14 +4,28 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from explore.errors import ModelError
+from explore.models.origin import as_trained, read_origin
 from explore.models.protocol import Backend
 from explore.settings import ModelSettings
 
-_LOCAL_PACKAGES = ("torch", "transformers", "huggingface_hub", "accelerate", "jinja2")
+_LOCAL_PACKAGES = ("torch", "transformers", "huggingface_hub", "accelerate", "jinja2", "llguidance")
 
 
 def is_url(model: str) -> bool:
     return model.lower().startswith(("http://", "https://"))
+
+
+async def settled(settings: ModelSettings, keep_scoring: bool = False) -> ModelSettings:
+    """Adds what the model itself can tell: where a server's weights are, and how a fine-tune is prompted."""
+    if settings.model is None or not is_url(settings.model):
+        return as_trained(settings, read_origin(settings.model), keep_scoring)
+    from explore.models.connection import connect
+    from explore.models.server import served_model
+
+    async with connect(settings.model, settings) as connection:
+        _, root = await served_model(connection, settings.served_name)
+    settings = settings.model_copy(update={"weights": root or settings.weights})
+    return as_trained(settings, read_origin(root), keep_scoring=True)
 
 
 @asynccontextmanager

@@ -1,4 +1,4 @@
-"""A transformers model in this process, scored by letter or by cloze."""
+"""A transformers model in this process, scored by letter or by cloze, or writing text."""
 
 import asyncio
 from collections.abc import Iterator, Sequence
@@ -6,20 +6,24 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import groupby
+from threading import Event
 
 import jinja2
 import torch
 
 from explore.errors import ModelError, PromptTooLongError
+from explore.models.batching import Batcher
 from explore.models.checkpoint import Checkpoint, load_checkpoint
 from explore.models.engine import Engine, Reading
 from explore.models.packing import Tokens
-from explore.models.protocol import Score
-from explore.prompts import NEUTRAL_QUESTION, Frame, Prompt, as_text, render_question
+from explore.models.protocol import Completion, Score
+from explore.models.sampling import Sampler, Vocabulary
+from explore.prompts import NEUTRAL_QUESTION, Frame, Prompt, Request, as_text, render_question, render_turn
 from explore.questions.question import LETTERS
 from explore.settings import ModelSettings
 
 _REPLY_SLOT = "EXPLORE0REPLY"
+_REPLIES_AT_ONCE = 24
 
 
 class LocalModel:
@@ -40,11 +44,19 @@ class LocalModel:
         self._context: str | None = None
         self._prefix: Tokens = ()
         self._likelihoods: dict[tuple[str, str], float] = {}
+        ends = (*self.end_of_turn, *checkpoint.ends_of_text)
+        self._vocabulary = Vocabulary(checkpoint.tokenizer, checkpoint.vocabulary_size, ends)
+        self._batcher = Batcher(self._write_in_thread, _REPLIES_AT_ONCE)
+        self._closing = Event()
 
     async def score(self, prompts: Sequence[Prompt]) -> list[Score]:
         return await asyncio.get_running_loop().run_in_executor(self._thread, self._score, prompts)
 
+    async def generate(self, requests: Sequence[Request]) -> list[Completion]:
+        return await self._batcher.generate(requests)
+
     def close(self) -> None:
+        self._closing.set()
         self._thread.shutdown(cancel_futures=True)
 
     def encode(self, texts: Sequence[str]) -> list[Tokens]:
@@ -64,6 +76,26 @@ class LocalModel:
                 for at, row in enumerate(values)
             ]
         return scores
+
+    async def _write_in_thread(self, requests: list[Request]) -> list[Completion]:
+        return await asyncio.get_running_loop().run_in_executor(self._thread, self._write, requests)
+
+    def _write(self, requests: list[Request]) -> list[Completion]:
+        before, limit = self._engine.computed, self._checkpoint.longest_prompt
+        self._turn_to(requests[0].context)
+        prompts = self.encode([self.frame.wrap(render_turn(each.context, each.task)) for each in requests])
+        samplers = [
+            Sampler(request, self._vocabulary, limit - len(prompt), self._closing)
+            for request, prompt in zip(requests, prompts, strict=True)
+        ]
+        with self._computing(prompts):
+            self._engine.write(self._prefix, prompts, samplers)
+        each, rest = divmod(self._engine.computed - before, len(requests))
+        decode = self._checkpoint.tokenizer.decode
+        return [
+            Completion(decode(sampler.tokens, skip_special_tokens=True), sampler.complete, each + (at < rest))
+            for at, sampler in enumerate(samplers)
+        ]
 
     def _turn_to(self, context: str) -> None:
         if context != self._context:
@@ -106,14 +138,19 @@ class LocalModel:
         return self.encode([self.frame.wrap(render_question(prompt, self._scoring)) for prompt in prompts])
 
     def _read(self, readings: list[Reading]) -> list[list[float]]:
-        longest, limit = max(len(reading.tokens) for reading in readings), self._checkpoint.longest_prompt
+        with self._computing([reading.tokens for reading in readings]):
+            return self._engine.read(self._prefix, readings)
+
+    @contextmanager
+    def _computing(self, prompts: Sequence[Tokens]) -> Iterator[None]:
+        longest, limit = max(map(len, prompts)), self._checkpoint.longest_prompt
         if longest > limit:
             raise PromptTooLongError(
                 f"A prompt has {longest} tokens, but {self.identity.name} reads at most {limit}. "
                 "Use a model with a longer context, or leave the story out."
             )
         try:
-            return self._engine.read(self._prefix, readings)
+            yield
         except torch.OutOfMemoryError as error:
             raise ModelError("The GPU ran out of memory. Free it, or serve the model with vLLM.") from error
 

@@ -7,7 +7,7 @@ from typing import Protocol
 
 from explore.errors import ModelError
 from explore.models.identity import Identity
-from explore.prompts import Prompt
+from explore.prompts import Prompt, Request
 
 # Half precision ties a few options now and then, but never this many.
 _FLAT_OPTIONS = 10
@@ -43,9 +43,21 @@ class Score:
         return self.logprobs.index(max(self.logprobs))
 
 
+@dataclass(frozen=True)
+class Completion:
+    """`complete` is false for text that was cut off. `tokens` counts the prompt's and the reply's."""
+
+    text: str
+    complete: bool
+    tokens: int = 0
+
+
 class Model(Protocol):
     async def score(self, prompts: Sequence[Prompt]) -> list[Score]:
         """One score a prompt, in order. A failure raises `ModelError`; it is never a score."""
+
+    async def generate(self, requests: Sequence[Request]) -> list[Completion]:
+        """One completion a request, in order. Calls that overlap in time may share a batch."""
 
 
 class Backend(Model, Protocol):

@@ -7,11 +7,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from explore.errors import ModelError
+from explore.models.completions import TextWriter
 from explore.models.connection import Connection, RefusedError, connect
 from explore.models.identity import PROBES, Identity
 from explore.models.letters import LetterReader
-from explore.models.protocol import Score
-from explore.prompts import Frame, Prompt, render_question
+from explore.models.protocol import Completion, Score
+from explore.progress import together
+from explore.prompts import Frame, Prompt, Request, render_question
 from explore.questions.question import LETTERS
 from explore.settings import ModelSettings
 
@@ -23,6 +25,7 @@ _PROMPTS_PER_REQUEST = 64
 @dataclass(frozen=True)
 class ServerModel:
     reader: LetterReader
+    writer: TextWriter
     frame: Frame
     identity: Identity
     concurrency: int
@@ -33,14 +36,17 @@ class ServerModel:
             scores += await _score(self.reader, self.frame, prompts[start : start + _PROMPTS_PER_REQUEST])
         return scores
 
+    async def generate(self, requests: Sequence[Request]) -> list[Completion]:
+        return await together(map(self.writer.write, requests))
+
 
 @asynccontextmanager
 async def open_server(url: str, settings: ModelSettings) -> AsyncIterator[ServerModel]:
     if settings.scoring != "letter":
         raise ModelError("A server can only score letters. Pass --scoring letter, or a model to load here.")
     async with connect(url, settings) as connection:
-        name = await _served_name(connection, settings.served_name)
-        frame, ids = await _Tokenizer(connection, name).frame_and_letters(settings.system_prompt)
+        name, _ = await served_model(connection, settings.served_name)
+        frame, ids = await ServedTokenizer(connection, name).frame_and_letters(settings.system_prompt)
         reader = await LetterReader(connection, name, ids).probed(_text(frame, PROBES[0]))
         if reader.method != "ids":
             log.warning(
@@ -52,7 +58,8 @@ async def open_server(url: str, settings: ModelSettings) -> AsyncIterator[Server
         if all(max(score.logprobs) == min(score.logprobs) for score in scores):
             raise ModelError(f"{url} gives every option the same score. Check how the model is served.")
         answers = tuple(value for score in scores for value in score.logprobs)
-        yield ServerModel(reader, frame, Identity(name, answers=answers), settings.concurrency)
+        writer = TextWriter(connection, name, frame)
+        yield ServerModel(reader, writer, frame, Identity(name, answers=answers), settings.concurrency)
 
 
 def _text(frame: Frame, prompt: Prompt) -> str:
@@ -63,7 +70,8 @@ async def _score(reader: LetterReader, frame: Frame, prompts: Sequence[Prompt]) 
     return await reader.scores([_text(frame, each) for each in prompts], [len(p.options) for p in prompts])
 
 
-async def _served_name(connection: Connection, wanted: str | None) -> str:
+async def served_model(connection: Connection, wanted: str | None) -> tuple[str, str | None]:
+    """The name to ask for, and the hub name or folder that the server loaded it from."""
     try:
         served = await connection.call(
             "/v1/models", None, lambda reply: {str(each["id"]): each.get("root") for each in reply["data"]}
@@ -71,27 +79,27 @@ async def _served_name(connection: Connection, wanted: str | None) -> str:
     except RefusedError as error:
         raise ModelError(f"{error}. Is this the URL of a vLLM server, ending in /v1?") from None
     if wanted in served:
-        return str(wanted)
+        return str(wanted), served[str(wanted)]
     # One model may be served under several names, but an adapter beside its base model is a real choice.
     if wanted is None and len({root or name for name, root in served.items()}) == 1:
-        return next(iter(served))
+        return next(iter(served.items()))
     problem = f"has no model named '{wanted}'" if wanted else f"serves {len(served)} models"
-    raise ModelError(f"{connection.root} {problem}. Set target.served_name to one of: {', '.join(served)}.")
+    raise ModelError(f"{connection.root} {problem}. Set served_name to one of: {', '.join(served)}.")
 
 
 @dataclass(frozen=True)
-class _Tokenizer:
+class ServedTokenizer:
     connection: Connection
     model: str
 
     async def frame_and_letters(self, system_prompt: str) -> tuple[Frame, tuple[int, ...]]:
         """The served chat template, and each letter's token at the start of a reply."""
         try:
-            chat = await self._encode(messages=Frame.messages(system_prompt), add_generation_prompt=True)
+            chat = await self.encode(messages=Frame.messages(system_prompt), add_generation_prompt=True)
             text = await self.connection.call(
                 "/detokenize", {"model": self.model, "tokens": chat}, lambda reply: str(reply["prompt"])
             )
-            answered = [await self._encode(prompt=text + letter) for letter in LETTERS]
+            answered = [await self.encode(prompt=text + letter) for letter in LETTERS]
         except RefusedError as error:
             raise ModelError(f"Cannot read the served chat template, which vLLM gives out: {error}") from None
         if any(tokens[:-1] != chat for tokens in answered):
@@ -100,6 +108,6 @@ class _Tokenizer:
             )
         return Frame.around(text), tuple(tokens[-1] for tokens in answered)
 
-    async def _encode(self, **fields: Any) -> list[int]:
+    async def encode(self, **fields: Any) -> list[int]:
         body = {"model": self.model, "add_special_tokens": False, **fields}
         return await self.connection.call("/tokenize", body, lambda reply: list(map(int, reply["tokens"])))

@@ -1,35 +1,49 @@
 """Caching and counting, wrapped around the protocol so that every backend has them."""
 
 import hashlib
-from collections.abc import Callable, Sequence
-from typing import Protocol
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import astuple
+from typing import Protocol, TypeVar
 
-from explore.models.protocol import Model, Score
-from explore.prompts import Prompt
+from explore.models.protocol import Completion, Model, Score
+from explore.prompts import Prompt, Request
+
+Asked = TypeVar("Asked", Prompt, Request)
+Reply = TypeVar("Reply", Score, Completion)
 
 
 class Replies(Protocol):
     """The stored replies of one set of weights under one way of scoring."""
 
-    def get(self, key: str) -> Score | None: ...
+    def get(self, key: str, kind: type[Reply]) -> Reply | None: ...
 
-    def put(self, scores: dict[str, Score]) -> None: ...
+    def put(self, replies: Mapping[str, Score | Completion]) -> None: ...
 
 
 class Cached:
-    """Scores each prompt once. Servers drift between identical requests, so the first reply stands."""
+    """Asks everything once. Servers drift between identical requests, so the first reply stands."""
 
     def __init__(self, model: Model, replies: Replies) -> None:
         self._model, self._replies = model, replies
 
     async def score(self, prompts: Sequence[Prompt]) -> list[Score]:
-        keys = [_key(prompt) for prompt in prompts]
-        known = {key: score for key in keys if (score := self._replies.get(key))}
-        missing = {key: prompt for key, prompt in zip(keys, prompts, strict=True) if key not in known}
+        return await self._ask(prompts, self._model.score, Score)
+
+    async def generate(self, requests: Sequence[Request]) -> list[Completion]:
+        return await self._ask(requests, self._model.generate, Completion)
+
+    async def _ask(
+        self, asked: Sequence[Asked], call: Callable[[list[Asked]], Awaitable[list[Reply]]], kind: type[Reply]
+    ) -> list[Reply]:
+        keys = [_key(each) for each in asked]
+        known = {key: reply for key in keys if (reply := self._replies.get(key, kind))}
+        missing = {key: each for key, each in zip(keys, asked, strict=True) if key not in known}
         if missing:
-            fresh = dict(zip(missing, await self._model.score(list(missing.values())), strict=True))
-            self._replies.put(fresh)
-            known |= fresh
+            fresh = dict(zip(missing, await call(list(missing.values())), strict=True))
+            # A call that overlapped with this one may have stored the same key meanwhile.
+            known |= {key: reply for key in fresh if (reply := self._replies.get(key, kind))}
+            self._replies.put({key: reply for key, reply in fresh.items() if key not in known})
+            known = fresh | known
         return [known[key] for key in keys]
 
 
@@ -40,11 +54,19 @@ class Counted:
         self._model, self._count = model, count
 
     async def score(self, prompts: Sequence[Prompt]) -> list[Score]:
-        scores = await self._model.score(prompts)
-        self._count(len(scores), sum(score.tokens for score in scores))
-        return scores
+        return self._counted(await self._model.score(prompts))
+
+    async def generate(self, requests: Sequence[Request]) -> list[Completion]:
+        return self._counted(await self._model.generate(requests))
+
+    def _counted(self, replies: list[Reply]) -> list[Reply]:
+        self._count(len(replies), sum(reply.tokens for reply in replies))
+        return replies
 
 
-def _key(prompt: Prompt) -> str:
-    text = "\0".join((prompt.context, prompt.question, *prompt.options))
-    return hashlib.sha256(text.encode()).hexdigest()[:32]
+def _key(asked: Prompt | Request) -> str:
+    if isinstance(asked, Request):
+        parts = ("request", *map(str, astuple(asked)))
+    else:
+        parts = (asked.context, asked.question, *asked.options)
+    return hashlib.sha256("\0".join(parts).encode()).hexdigest()[:32]

@@ -1,7 +1,8 @@
 """The wide pool of distractors that the search chooses from. None is the answer in other words."""
 
 import random
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from itertools import chain, combinations, pairwise, permutations
 
 from explore.questions.donors import cast_of
@@ -16,54 +17,62 @@ POOL_SIZE = 50
 _SHUFFLES = 8
 
 
+@dataclass(frozen=True)
+class Lessons:
+    """What judges have said about one story, by question id. `barred` holds options in their `plain` form."""
+
+    written: Mapping[str, Sequence[Parts]] = field(default_factory=dict)
+    barred: Mapping[str, set[str]] = field(default_factory=dict)
+    unsupported: frozenset[str] = frozenset()
+
+    def bars(self, question_id: str, option: str) -> bool:
+        return plain(option) in self.barred.get(question_id, ())
+
+
+NO_LESSONS = Lessons()
+
+
 class Pools:
     """Builds the pools of one story's questions, sharing the comparisons between its texts."""
 
-    def __init__(self, story: Story, donors: Sequence[Sketch], seed: int) -> None:
-        self._story, self._donors, self._seed = story, donors, seed
+    def __init__(
+        self, story: Story, donors: Sequence[Sketch], seed: int, lessons: Lessons = NO_LESSONS
+    ) -> None:
+        self._story, self._donors, self._seed, self._lessons = story, donors, seed, lessons
         self._sketch = sketch_of(story)
         self._similarity = Similarity(" ".join(character.name for character in cast_of(story)))
 
     def of(self, question: Question) -> tuple[Distractor, ...]:
         """The story's own texts come first, as they are the likeliest to fool a capable model."""
         rng = stream(self._seed, self._story.id, question.id, "pool")
+        written: Candidates = ((parts, "written") for parts in self._lessons.written.get(question.id, ()))
         candidates = chain(
             published_candidates(self._sketch, question),
+            written,
             _own(self._sketch, question, rng),
             *(_foreign(donor, question) for donor in self._donors),
         )
-        long_forms = self._long_forms(question)
+        long = long_forms(self._sketch, question)
         pool: dict[str, Distractor] = {}
         for parts, kind in candidates:
             text = question.word(parts)
             key = plain(text)
-            if key not in pool and all(parts) and not self._also_right(question, parts, long_forms):
+            if key in pool or not all(parts) or self._lessons.bars(question.id, text):
+                continue
+            if not self._also_right(question, parts, long):
                 pool[key] = Distractor(text, kind)
                 if len(pool) == POOL_SIZE:
                     break
         return tuple(pool.values())
 
-    def _long_forms(self, question: Question) -> Parts:
-        """The sketch's other wording of each state that the question is about."""
-        long, at = self._sketch.tracks[question.state].long, question.at
-        match question.type:
-            case "type_a_what":
-                return (long[at],)
-            case "type_d_whether":
-                return long[at - 1 : at + 1]
-            case "type_d_how":
-                return long
-            case _:
-                return question.parts
-
-    def _also_right(self, question: Question, parts: Parts, long_forms: Parts) -> bool:
+    def _also_right(self, question: Question, parts: Parts, long: Parts) -> bool:
         truth = question.parts
         if question.type == "type_d_whether":
             truth = self._sketch.tracks[question.state].short[question.at - 1 : question.at + 1]
             if not parts:
                 return self._similarity.alike(*truth)
         if len(parts) == len(truth):
-            return all(map(self._fits, parts, truth, long_forms))
+            return all(map(self._fits, parts, truth, long))
         # A sequence that drops one of two like states in a row still tells the same course of events.
         return any(
             parts == replaced(truth, at) and self._similarity.alike(truth[at], truth[neighbour])
@@ -73,6 +82,20 @@ class Pools:
 
     def _fits(self, text: str, short: str, long: str) -> bool:
         return self._similarity.alike(text, short) or self._similarity.says(long, text)
+
+
+def long_forms(sketch: Sketch, question: Question) -> Parts:
+    """The sketch's other wording of each state that the question is about."""
+    long, at = sketch.tracks[question.state].long, question.at
+    match question.type:
+        case "type_a_what":
+            return (long[at],)
+        case "type_d_whether":
+            return long[at - 1 : at + 1]
+        case "type_d_how":
+            return long
+        case _:
+            return question.parts
 
 
 def _own(sketch: Sketch, question: Question, rng: random.Random) -> Candidates:

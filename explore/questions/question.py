@@ -14,7 +14,14 @@ QuestionType = Literal["type_a_what", "type_c_how", "type_d_why", "type_d_whethe
 TYPES: tuple[QuestionType, ...] = get_args(QuestionType)
 
 Kind = Literal[
-    "other_scenario", "other_state", "no_change", "reversed", "reordered", "shortened", "other_story"
+    "other_scenario",
+    "other_state",
+    "no_change",
+    "reversed",
+    "reordered",
+    "shortened",
+    "other_story",
+    "written",
 ]
 
 # An option before it is worded: one state, reason or influence; two states for a change, and none for

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from itertools import combinations
 
 from explore.questions.question import TYPES
-from explore.runs.records import Item, SearchStatus, StoryResult
+from explore.runs.records import Item, StageStatus, StoryResult
 from explore.stats import Tally
 
 ALL = "all"
@@ -30,7 +30,7 @@ class Figures:
 class Summary:
     """`ordinary` and `kept` are keyed by question type, and by `ALL`."""
 
-    status: SearchStatus
+    status: StageStatus
     stories: int = 0
     prompts: int = 0
     tokens: int = 0
@@ -58,7 +58,7 @@ class Summary:
         return found
 
 
-def summarise(results: Iterable[StoryResult], status: SearchStatus) -> Summary:
+def summarise(results: Iterable[StoryResult], status: StageStatus) -> Summary:
     summary = Summary(status)
     for result in results:
         story = result.story.id

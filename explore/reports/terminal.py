@@ -82,8 +82,8 @@ def _summary_parts(summary: Summary) -> Iterator[RenderableType]:
     table = table_of("Type", "Items", ">Count", ">Chance", ">Accuracy (95%)", ">p_correct")
     for name in summary.rows():
         style = "bold" if name == ALL else ""
-        table.add_row(name, "ordinary", *_cells(summary.ordinary.get(name)), style=style)
-        table.add_row("", "kept", *_cells(summary.kept.get(name)), style=style)
+        table.add_row(name, "ordinary", *figure_cells(summary.ordinary.get(name)), style=style)
+        table.add_row("", "kept", *figure_cells(summary.kept.get(name)), style=style)
     yield table
     intervals = "Intervals are by story." if summary.stories > 1 else "An interval needs two stories."
     yield literal(
@@ -97,7 +97,7 @@ def _summary_parts(summary: Summary) -> Iterator[RenderableType]:
         yield literal(f"Warning: {warning}", "yellow")
 
 
-def _cells(figures: Figures | None) -> tuple[str, ...]:
+def figure_cells(figures: Figures | None) -> tuple[str, ...]:
     if figures is None:
         return ("0", "-", "-", "-")
     accuracy = figures.accuracy.share()

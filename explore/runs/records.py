@@ -35,7 +35,7 @@ class Item:
 
     `choices` holds the index of the option that the target put first on each such order.
     `p_search` is the estimate that the item was chosen by, which selection makes too low.
-    `spares` are the strongest measured distractors that were left out.
+    `spares` are distractors that were left out, the strongest first where they were measured.
     """
 
     id: str
@@ -53,6 +53,10 @@ class Item:
     @property
     def p_correct(self) -> float:
         return self.options[self.answer].p
+
+    @property
+    def texts(self) -> tuple[str, ...]:
+        return tuple(option.text for option in self.options)
 
     @property
     def accuracy(self) -> float:
@@ -79,8 +83,8 @@ class Skip:
 
 
 @dataclass(frozen=True)
-class SearchStatus:
-    """`seconds` adds up every start of the search that ended in an orderly way."""
+class StageStatus:
+    """`seconds` adds up every start of the stage that ended in an orderly way."""
 
     finished: bool = False
     seconds: float = 0.0

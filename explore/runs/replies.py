@@ -4,41 +4,49 @@ Plain files are safe on NFS, where SQLite's locking is not, and memory holds onl
 """
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
 import msgspec
 
-from explore.models.protocol import Score
+from explore.models.protocol import Completion, Score
+from explore.models.wrappers import Reply
 
 log = logging.getLogger(__name__)
 
-_LINE = msgspec.json.Decoder(tuple[str, Score])
+_LINE = msgspec.json.Decoder(tuple[str, dict[str, object]])
 
 
 class ReplyLog:
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
-        self._scores: dict[str, Score] = {}
+        self._replies: dict[str, Score | Completion] = {}
         file.seek(0)
         *lines, torn = file.read().split(b"\n")
         if torn:
             file.truncate(file.tell() - len(torn))
         for number, line in enumerate(lines, 1):
             try:
-                self._scores.setdefault(*_LINE.decode(line))
+                key, fields = _LINE.decode(line)
+                reply = (
+                    msgspec.convert(fields, Completion)
+                    if "text" in fields
+                    else msgspec.convert(fields, Score)
+                )
+                self._replies.setdefault(key, reply)
             except (msgspec.DecodeError, UnicodeDecodeError):
-                log.warning("%s: line %d is damaged, so its prompt will be scored again.", file.name, number)
+                log.warning("%s: line %d is damaged, so its prompt will be asked again.", file.name, number)
 
-    def get(self, key: str) -> Score | None:
-        return self._scores.get(key)
+    def get(self, key: str, kind: type[Reply]) -> Reply | None:
+        reply = self._replies.get(key)
+        return reply if isinstance(reply, kind) else None
 
-    def put(self, scores: dict[str, Score]) -> None:
-        self._file.write(b"".join(msgspec.json.encode(entry) + b"\n" for entry in scores.items()))
+    def put(self, replies: Mapping[str, Score | Completion]) -> None:
+        self._file.write(b"".join(msgspec.json.encode(entry) + b"\n" for entry in replies.items()))
         self._file.flush()
-        self._scores |= scores
+        self._replies |= replies
 
 
 @contextmanager

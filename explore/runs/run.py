@@ -1,10 +1,13 @@
 """The run directory: settings, versions, model identities, replies and results, under a format version."""
 
+import logging
 import platform
-from collections.abc import Iterator, Mapping
+import time
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from importlib import metadata
+from itertools import count
 from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import quote, unquote
@@ -16,14 +19,17 @@ from explore import __version__
 from explore.errors import DataError, ExploreError
 from explore.files import read_utf8, replacing
 from explore.models.identity import Identity
-from explore.runs.records import SearchStatus, StoryResult
+from explore.runs.records import Skip, StageStatus, StoryResult
 from explore.runs.replies import ReplyLog, open_replies
+from explore.runs.verdicts import Gate, Judgement
 from explore.stories.corpus import natural_order
 
+log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 FORMAT = 1
 _MANIFEST, _LOCK = "run.json", ".lock"
+_FOLLOWING = ("judge", "train")
 
 
 @dataclass(frozen=True)
@@ -102,7 +108,7 @@ class Run:
                 if name in before.fixed and before.fixed[name] != value
             ]
             if changes:
-                raise self.mismatch("; ".join(changes))
+                raise self.mismatch(stage, "; ".join(changes))
         return before
 
     def begin(self, stage: str, settings: dict[str, Any], fixed: dict[str, Any], model: Identity) -> None:
@@ -110,52 +116,98 @@ class Run:
         before = self.check(stage, fixed)
         if before and not before.model.matches(model):
             raise self.mismatch(
+                stage,
                 f"the model is not the one it was made with (then {before.model.name}, now {model.name}): "
-                "its weights, precision or backend differ"
+                "its weights, precision or backend differ",
             )
         # The first identity is kept, so that small drifts cannot add up to another model.
         record = Stage(settings, fixed, before.model if before else model, _versions())
         manifest = self.manifest()
         write_record(self.path / _MANIFEST, replace(manifest, stages=manifest.stages | {stage: record}))
 
-    def mismatch(self, difference: str) -> ExploreError:
-        return ExploreError(
-            f"Cannot resume {self.path}: {difference}. Change that back, or give a new --run."
-        )
+    def mismatch(self, stage: str, difference: str) -> ExploreError:
+        remedy = "pass --afresh to start this stage again" if stage in _FOLLOWING else "give a new --run"
+        return ExploreError(f"Cannot resume {self.path}: {difference}. Change that back, or {remedy}.")
+
+    def set_aside(self, stage: str) -> None:
+        """Clears the way for a stage to start again. Its files and its settings are kept."""
+        manifest, folder = self.manifest(), self.path / stage
+        if folder.exists():
+            if stage in manifest.stages:
+                write_record(folder / "stage.json", manifest.stages[stage])
+            names = (self.path / f"{stage}.old{number}" for number in count(1))
+            old = folder.rename(next(name for name in names if not name.exists()))
+            log.info("Moved the earlier %s stage to %s.", stage, old)
+        stages = {name: record for name, record in manifest.stages.items() if name != stage}
+        write_record(self.path / _MANIFEST, replace(manifest, stages=stages))
+
+    def search_settings(self) -> dict[str, Any]:
+        """What the later stages start from."""
+        search = self.manifest().stages.get("search")
+        if search is None or not self.story_ids():
+            raise ExploreError(f"{self.path} has no searched story yet. Run `explore search` on it first.")
+        return search.settings
 
     def refuse_to_overwrite(self, out: Path) -> None:
         """Exports may go in the run directory, but never in place of its own files."""
         root, target = self.path.resolve(), out.resolve()
-        own = [root / name for name in (_MANIFEST, _LOCK, *self.manifest().stages)]
+        own = [root / name for name in (_MANIFEST, _LOCK, *_FOLLOWING, *self.manifest().stages)]
         if any(target.is_relative_to(path) for path in own):
             raise ExploreError(f"{out} is part of the run itself. Choose another --out.")
 
     def replies(self, stage: str, story_id: str) -> AbstractContextManager[ReplyLog]:
         return open_replies(self.path / stage / "replies" / f"{_file_name(story_id)}.jsonl")
 
-    def story_ids(self) -> list[str]:
-        """The stories whose search has finished, in order."""
-        files = (self.path / "search" / "stories").glob("[!.]*.json")
+    def story_ids(self, stage: str = "search") -> list[str]:
+        """The stories that the stage has finished, in order."""
+        files = (self.path / stage / "stories").glob("[!.]*.json")
         return sorted((unquote(file.stem) for file in files), key=natural_order)
 
     def results(self) -> Iterator[StoryResult]:
         return map(self.result, self.story_ids())
 
     def result(self, story_id: str) -> StoryResult:
-        return read_record(self._result_path(story_id), StoryResult)
+        return read_record(self._story_path("search", story_id), StoryResult)
 
     def save_result(self, result: StoryResult) -> None:
-        write_record(self._result_path(result.story.id), result)
+        write_record(self._story_path("search", result.story.id), result)
 
-    def status(self) -> SearchStatus:
-        path = self.path / "search" / "status.json"
-        return read_record(path, SearchStatus) if path.exists() else SearchStatus()
+    def judgement(self, story_id: str) -> Judgement | None:
+        path = self._story_path("judge", story_id)
+        return read_record(path, Judgement) if path.exists() else None
 
-    def save_status(self, status: SearchStatus) -> None:
-        write_record(self.path / "search" / "status.json", status)
+    def judgements(self) -> Iterator[Judgement]:
+        return filter(None, map(self.judgement, self.story_ids("judge")))
 
-    def _result_path(self, story_id: str) -> Path:
-        return self.path / "search" / "stories" / f"{_file_name(story_id)}.json"
+    def save_judgement(self, judgement: Judgement) -> None:
+        write_record(self._story_path("judge", judgement.story), judgement)
+
+    def gate(self) -> Gate | None:
+        path = self.path / "judge" / "gate.json"
+        return read_record(path, Gate) if path.exists() else None
+
+    def save_gate(self, gate: Gate) -> None:
+        write_record(self.path / "judge" / "gate.json", gate)
+
+    def status(self, stage: str = "search") -> StageStatus:
+        path = self.path / stage / "status.json"
+        return read_record(path, StageStatus) if path.exists() else StageStatus()
+
+    @contextmanager
+    def working(self, stage: str, skipped: Sequence[DataError] = ()) -> Iterator[None]:
+        """Keeps the stage's status. It is finished only once the block has ended without an error."""
+        path, start, before = self.path / stage / "status.json", time.monotonic(), self.status(stage)
+        write_record(path, replace(before, finished=False))
+        finished = False
+        try:
+            yield
+            finished = True
+        finally:
+            skips = tuple(Skip(error.file, error.field, error.cause) for error in skipped)
+            write_record(path, StageStatus(finished, before.seconds + time.monotonic() - start, skips))
+
+    def _story_path(self, stage: str, story_id: str) -> Path:
+        return self.path / stage / "stories" / f"{_file_name(story_id)}.json"
 
 
 def read_record(path: Path, kind: type[T]) -> T:

@@ -25,6 +25,11 @@ class Scenario:
     background: str
     dialogue: tuple[Turn, ...]
 
+    def words(self) -> str:
+        """Its text without case, spacing and punctuation."""
+        parts = (self.background, *(f"{turn.speaker} {turn.line}" for turn in self.dialogue))
+        return " ".join(re.findall(r"\w+", " ".join(parts).casefold()))
+
 
 @dataclass(frozen=True)
 class Track:
@@ -56,10 +61,4 @@ class Story:
 
     def text_hash(self) -> str:
         """Equal for two copies of a story, whatever their ids, spacing, case and dialogue format."""
-        parts = [
-            text
-            for scenario in self.scenarios
-            for text in (scenario.background, *(f"{turn.speaker} {turn.line}" for turn in scenario.dialogue))
-        ]
-        words = re.findall(r"\w+", " ".join(parts).casefold())
-        return hashlib.sha256(" ".join(words).encode()).hexdigest()
+        return hashlib.sha256(" ".join(each.words() for each in self.scenarios).encode()).hexdigest()

@@ -3,10 +3,10 @@ import shutil
 
 import pytest
 
+from explore.config import load_settings
 from explore.errors import ModelError, PromptTooLongError
 from explore.models.loading import open_model
 from explore.prompts import Prompt
-from explore.settings import load_settings
 
 pytestmark = pytest.mark.model
 

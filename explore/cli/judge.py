@@ -1,0 +1,58 @@
+"""`explore judge`."""
+
+import shlex
+from typing import Annotated
+
+from typer import Option
+
+from explore.cli.options import Afresh, Config, Limit, RunPath, Seed
+
+
+def judge(
+    run: RunPath,
+    model: Annotated[
+        str | None,
+        Option("--judge", metavar="MODEL", help="A vLLM server's URL, a hub name, a folder, or none."),
+    ] = None,
+    target: Annotated[
+        str | None, Option(metavar="MODEL", help="Where the searched model is now, if it has moved.")
+    ] = None,
+    planted: Annotated[
+        int | None, Option(metavar="N", help="Planted items of each of the three kinds.", show_default="30")
+    ] = None,
+    override_gate: Annotated[
+        bool, Option("--override-gate", help="Go on with a judge that fails; its items are unverified.")
+    ] = False,
+    write_distractors: Annotated[
+        int | None, Option(metavar="N", help="New distractors to write for each kept question.")
+    ] = None,
+    afresh: Afresh = False,
+    config: Config = None,
+    seed: Seed = None,
+    limit: Limit = None,
+) -> None:
+    """Verify a run's kept items, repair them and write rationales. Rerun the command to resume."""
+    from explore.cli import console
+    from explore.cli.running import run_stage
+    from explore.config import continued_settings
+    from explore.judge.stage import GateError, Start, judge_run
+    from explore.reports.judging import gate_view, judging_view
+    from explore.runs.run import Run
+    from explore.settings import NO_JUDGE
+
+    directory = Run.open(run)
+    flags: dict[str, object] = {"judge.model": model, "target.model": target, "seed": seed, "limit": limit}
+    flags |= {"judge.planted": planted, "judge.write_distractors": write_distractors}
+    settings = continued_settings(directory.search_settings(), config, flags)
+    if settings.judge.model in (None, NO_JUDGE):
+        console.note(
+            "There is no judge, so the sketch's answers stand. Name one with --judge MODEL.", "yellow"
+        )
+    try:
+        run_stage(lambda progress: judge_run(directory, settings, Start(override_gate, afresh), progress))
+    except GateError:
+        if gate := directory.gate():
+            console.out.print(gate_view(gate))
+        raise
+    console.out.print(judging_view(directory))
+    console.say(f"\nTrain on them:  explore train {shlex.quote(str(run))}")

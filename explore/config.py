@@ -1,0 +1,136 @@
+"""Makes settings: a YAML config and then flags, laid over the defaults or over a run's own settings."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import yaml
+from pydantic import ValidationError
+
+from explore import configs
+from explore.errors import DataError, ExploreError
+from explore.files import decode, read_utf8
+from explore.settings import Settings
+
+PROFILES = Path(configs.__file__).parent
+DEFAULT_PROFILE = "laptop"
+
+_PATHS = {
+    "target": ("model", "weights"),
+    "judge": ("model", "weights"),
+    "train": ("model", "overlay", "script", "executable"),
+}
+_SEARCHED_WITH = ("model", "scoring", "system_prompt", "dtype")
+
+
+def load_settings(config: str | None, flags: Mapping[str, object]) -> Settings:
+    """`flags` are keyed like `search.budget`, and None means not given.
+
+    With no target from either source, the target is the laptop profile's.
+    """
+    values = _with_flags(_read_config(config) if config else {}, flags)
+    target = values.get("target", {})
+    if isinstance(target, dict) and target.get("model") is None:
+        given = {name: value for name, value in target.items() if name != "model"}
+        values["target"] = _read_config(DEFAULT_PROFILE)["target"] | given
+    return _validated(values, config)
+
+
+def continued_settings(
+    before: Mapping[str, Any], config: str | None, flags: Mapping[str, object]
+) -> Settings:
+    """For a stage that follows one run with `before`. No config can change what was searched, or how."""
+    recorded = {name: before[name] for name in Settings.model_fields if name in before and name != "limit"}
+    values = _merged(recorded, _read_config(config) if config else {})
+    searched = {"target": {name: recorded["target"][name] for name in _SEARCHED_WITH}}
+    values = _merged(values, searched) | {"search": recorded["search"], "limit": None}
+    return _validated(_with_flags(values, flags), config)
+
+
+def _merged(under: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
+    both = [name for name in over if isinstance(over[name], dict) and isinstance(under.get(name), dict)]
+    return {**under, **over, **{name: _merged(under[name], over[name]) for name in both}}
+
+
+def _with_flags(values: dict[str, Any], flags: Mapping[str, object]) -> dict[str, Any]:
+    for name, value in flags.items():
+        if value is not None:
+            _set(values, name, value)
+    return values
+
+
+def _validated(values: dict[str, Any], config: str | None) -> Settings:
+    for section, names in _PATHS.items():
+        if isinstance(holder := values.get(section), dict):
+            holder |= {name: _anchored(holder[name]) for name in names if isinstance(holder.get(name), str)}
+    if isinstance(values.get("held_out"), list):
+        values["held_out"] = [
+            _anchored(each) if isinstance(each, str) else each for each in values["held_out"]
+        ]
+    try:
+        return Settings.model_validate(values)
+    except ValidationError as error:
+        where = f" (from {config} and the flags)" if config else ""
+        raise ExploreError(f"Bad settings{where}: " + "; ".join(map(_problem, error.errors()))) from error
+
+
+def _anchored(name: str) -> str:
+    """A local path in a form that a later command can use from any folder. A hub name or a URL stays."""
+    path = os.path.expanduser(name)  # noqa: PTH111 (pathlib raises on an unknown user)
+    return str(Path(path).absolute()) if os.path.exists(path) else name  # noqa: PTH110 (or a long name)
+
+
+def _set(values: dict[str, Any], name: str, value: object) -> None:
+    section, _, key = name.rpartition(".")
+    holder = values.setdefault(section, {}) if section else values
+    if isinstance(holder, dict):
+        holder[key] = value
+
+
+def _problem(error: Mapping[str, Any]) -> str:
+    path = [str(part) for part in error["loc"] if part != "[key]"]
+    if error["type"] == "extra_forbidden":
+        section: Any = Settings
+        for part in path[:-1]:
+            section = section.model_fields[part].annotation
+        return f"unknown setting '{'.'.join(path)}' (known there: {', '.join(section.model_fields)})"
+    message = "should hold 'name: value' lines" if error["type"] == "model_type" else error["msg"]
+    return f"{'.'.join(path)}: {message.removeprefix('Value error, ')}"
+
+
+class _StrictLoader(yaml.SafeLoader):
+    """Refuses a repeated key, where PyYAML would silently keep the last."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        names = [key.value for key, _ in node.value]
+        for at, (key, _) in enumerate(node.value):
+            if key.value in names[:at]:
+                raise yaml.MarkedYAMLError(
+                    problem=f"'{key.value}' is given twice", problem_mark=key.start_mark
+                )
+        return super().construct_mapping(node, deep)
+
+
+def _read_config(name: str) -> dict[str, Any]:
+    profiles = {path.stem: path for path in sorted(PROFILES.glob("*.yaml"))}
+    path = Path(name) if Path(name).is_file() else profiles.get(name)
+    if path is None:
+        raise ExploreError(f"--config {name} is neither a file nor a profile ({', '.join(profiles)}).")
+    values = read_yaml(path)
+    if isinstance(values.get("judge"), str):
+        values["judge"] = {"model": values["judge"]}
+    return {key: value for key, value in values.items() if value is not None}
+
+
+def read_yaml(path: Path) -> dict[str, Any]:
+    try:
+        values = yaml.load(decode(read_utf8(path), str(path)), _StrictLoader)
+    except yaml.MarkedYAMLError as error:
+        line = f"line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise DataError(str(path), line, f"is not valid YAML ({error.problem})") from error
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
+        raise DataError(str(path), "", f"is not valid YAML ({error})") from error
+    if not isinstance(values, dict | None):
+        raise DataError(str(path), "", "should hold 'name: value' lines, such as 'seed: 0'")
+    return values or {}

@@ -1,0 +1,53 @@
+"""The note in a fine-tune's folder: what it was tuned from, on which stories, and for which prompts."""
+
+import logging
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from explore.errors import DataError
+from explore.files import read_utf8, write_json
+from explore.prompts import Scoring
+from explore.settings import ModelSettings
+
+log = logging.getLogger(__name__)
+
+NOTE_FILE = "explore.json"
+
+
+@dataclass(frozen=True)
+class Origin:
+    """`stories` maps the text hash of every story trained on, in any round, to its id."""
+
+    base: str
+    scoring: Scoring
+    system_prompt: str
+    stories: dict[str, str]
+    format: int = 1
+
+    def save(self, folder: Path) -> None:
+        write_json(folder / NOTE_FILE, msgspec.to_builtins(self))
+
+
+def read_origin(model: str | None) -> Origin | None:
+    """None for anything but the folder of one of our fine-tunes."""
+    if not model or not os.path.isfile(path := Path(model) / NOTE_FILE):  # noqa: PTH113 (never raises)
+        return None
+    try:
+        return msgspec.json.decode(read_utf8(path), type=Origin)
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise DataError(str(path), "", f"is damaged ({error}); restore it from a copy") from error
+
+
+def as_trained(settings: ModelSettings, origin: Origin | None, keep_scoring: bool) -> ModelSettings:
+    """Prompts a fine-tune the way it was trained. Otherwise its tuning would seem lost."""
+    if origin is None:
+        return settings
+    scoring = settings.scoring if keep_scoring else origin.scoring
+    if scoring != origin.scoring:
+        log.warning("This model was tuned for %s scoring, but is used with %s.", origin.scoring, scoring)
+    elif (scoring, origin.system_prompt) != (settings.scoring, settings.system_prompt):
+        log.info("Using %s scoring and the system prompt that this model was tuned with.", scoring)
+    return settings.model_copy(update={"scoring": scoring, "system_prompt": origin.system_prompt})

@@ -1,0 +1,1 @@
+"""Answers question sheets with one model, and scores the answers."""

@@ -1,0 +1,1 @@
+"""Verifies kept items, repairs them and writes rationales."""

@@ -1,0 +1,54 @@
+"""Replaces distractors that were ruled right, and measures the target on the new item."""
+
+import math
+import random
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from statistics import fmean
+
+from explore.models.protocol import Model
+from explore.prompts import Prompt
+from explore.questions.question import Distractor
+from explore.questions.rules import Rule, spread_places
+from explore.runs.records import Item, Option
+
+
+@dataclass(frozen=True)
+class Repairer:
+    target: Model
+    context: str
+    rule: Rule
+
+    async def repaired(self, item: Item, right: Collection[int], rng: random.Random) -> Item | None:
+        """None if the spares have run out."""
+        options, spares = list(item.options), list(item.spares)
+        chosen = [
+            Distractor(option.text, option.kind)
+            for at, option in enumerate(options)
+            if option.kind != "answer" and at not in right
+        ]
+        for at in sorted(right):
+            spare = next((each for each in spares if self.rule(chosen, each, len(options) - 1)), None)
+            if spare is None:
+                return None
+            spares.remove(spare)
+            chosen.append(spare)
+            options[at] = Option(spare.text, spare.kind, 0.0)
+        return await self._measured(replace(item, options=tuple(options), spares=tuple(spares)), rng)
+
+    async def _measured(self, item: Item, rng: random.Random) -> Item:
+        wrong = [at for at in range(len(item.options)) if at != item.answer]
+        orders = []
+        for place in spread_places([len(item.options)] * len(item.choices), rng):
+            orders.append(order := rng.sample(wrong, len(wrong)))
+            order.insert(place, item.answer)
+        prompts = [
+            Prompt(self.context, item.question, tuple(item.texts[at] for at in each)) for each in orders
+        ]
+        seen = list(zip(orders, await self.target.score(prompts), strict=True))
+        options = tuple(
+            replace(option, p=fmean(math.exp(score.logprobs[order.index(at)]) for order, score in seen))
+            for at, option in enumerate(item.options)
+        )
+        choices = tuple(order[score.choice] for order, score in seen)
+        return replace(item, options=options, choices=choices, p_search=None)

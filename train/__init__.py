@@ -1,0 +1,1 @@
+"""Training data, and LLaMA-Factory as a child process."""
