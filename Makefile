@@ -1,12 +1,15 @@
 PYTHON ?= python3
 VENV := .venv
 VLLM_VENV := .venv-vllm
+TRAIN_VENV := .venv-train
 BIN := $(VENV)/bin
 PIP := -m pip install --quiet --disable-pip-version-check --no-compile
 
-.PHONY: setup demo test test-quick test-vllm lint bench-setup
+.PHONY: setup setup-train demo test test-quick test-train test-vllm lint bench-setup
 
 setup: $(VENV)/.ready
+
+setup-train: setup $(TRAIN_VENV)/.ready
 
 demo: setup
 	$(BIN)/explore search --limit 2 --budget 30
@@ -15,9 +18,12 @@ test: setup
 	$(BIN)/pytest
 
 test-quick: setup
-	$(BIN)/pytest -m 'not model and not vllm'
+	$(BIN)/pytest -m 'not model and not vllm and not train'
 
-test-vllm: setup $(VLLM_VENV)/.ready
+test-train: setup-train
+	$(BIN)/pytest -m 'train and not vllm'
+
+test-vllm: setup-train $(VLLM_VENV)/.ready
 	$(BIN)/pytest -m vllm
 
 lint: setup
@@ -33,6 +39,12 @@ $(VENV)/.ready: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.version_info < (3, 11) and sys.exit("Needs Python 3.11+: make PYTHON=python3.11")'
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python $(PIP) -c constraints.txt -e '.[local,dev]'
+	touch $@
+
+# LLaMA-Factory needs an older transformers than the one in constraints.txt.
+$(TRAIN_VENV)/.ready:
+	$(PYTHON) -m venv $(TRAIN_VENV)
+	$(TRAIN_VENV)/bin/python $(PIP) torch==2.14.1 torchvision==0.29.1 transformers==5.5.4 llamafactory==0.9.5
 	touch $@
 
 # vLLM has no official CPU package, so the tests use a third party's build. It fails to import beside

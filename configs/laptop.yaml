@@ -8,3 +8,6 @@ target:
   system_prompt: You are a helpful AI assistant named SmolLM, trained by Hugging Face.
 search:
   budget: 100
+judge: none
+train:
+  cutoff: 2048

@@ -32,13 +32,21 @@ def decode(data: bytes, file: str, encoding: str = "utf-8") -> str:
         raise DataError(file, "", cause) from error
 
 
+def check_writable(path: Path) -> None:
+    """Makes the file's folder if need be."""
+    if path.exists() and not path.is_file():
+        raise ExploreError(f"{path} is a folder or a device. Give the name of a file to write.")
+    folder = path.resolve().parent
+    folder.mkdir(parents=True, exist_ok=True)
+    if not os.access(folder, os.W_OK):
+        raise ExploreError(f"Cannot write in {folder}. Change its permissions, or choose another place.")
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` only once the block has ended without an error."""
-    if path.exists() and not path.is_file():
-        raise ExploreError(f"{path} is a folder or a device. Give the name of a file to write.")
+    check_writable(path)
     path = path.resolve()
-    path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
         with draft.open("wb") as file:

@@ -60,7 +60,7 @@ class _Planter:
         return Plant(self._story, "control", _case(question, wrong, self._sketch, rng)) if wrong else None
 
     def _wrong_key(self, question: Question, rng: random.Random) -> Plant | None:
-        """The sketch backs the wrong key, as it does when a story departs from it. Only the story can tell."""
+        """The sketch backs the wrong key, as it does when a story departs from it. Only the story tells."""
         sketch = _shifted(self._sketch, rng.randrange(1, len(self._story.scenarios)))
         false = next(
             (q for q in questions_of(replace(self._story, sketch=sketch)) if q.id == question.id), None

@@ -13,8 +13,8 @@ from explore.seeds import stream
 _TASK = """Question: {question}
 Answer: {answer}
 
-Work this answer out from the story, as a reader would who had not been told it. Write at most four sentences. \
-Name the scenarios that you rely on, and what is said or done in them."""
+Work this answer out from the story, as a reader would who had not been told it. \
+Write at most four sentences. Name the scenarios that you rely on, and what is said or done in them."""
 
 _TOLD = re.compile(
     r"\bsketch\w*|\bground[ -]truth\b|\banswer key\b|\b(?:given|provided|stated|supplied) answer\b"

@@ -8,9 +8,9 @@ from explore.questions.question import Parts, Question
 _TASK = """Question: {question}
 Right answer: {answer}
 
-Write {count} wrong answers that would tempt a careless reader of this story. The story must rule each one out, \
-and none may mean the same as the right answer. Match its length and style. Reply with one JSON object whose \
-field "options" is a list of wrong answers. Each is itself a list: {shape}."""
+Write {count} wrong answers that would tempt a careless reader of this story. The story must rule each one \
+out, and none may mean the same as the right answer. Match its length and style. Reply with one JSON object \
+whose field "options" is a list of wrong answers. Each is itself a list: {shape}."""
 _FIELDS: dict[str, object] = {
     "options": {"type": "array", "items": {"type": "array", "items": {"type": "string"}}}
 }

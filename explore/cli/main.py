@@ -9,11 +9,21 @@ from typing import Annotated
 import typer
 
 from explore import __version__
-from explore.cli import data, judge, runs, search
+from explore.cli import data, infer, judge, runs, search, train
 from explore.errors import ExploreError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for command in (search.search, judge.judge, runs.show, runs.export, data.split, data.questions):
+for command in (
+    search.search,
+    judge.judge,
+    train.train,
+    infer.infer,
+    infer.score,
+    runs.show,
+    runs.export,
+    data.split,
+    data.questions,
+):
     app.command()(command)
 
 

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from explore.cli.options import RunPath
+from explore.cli.options import Config, RunPath, Seed
 from explore.errors import ExploreError
 
 _NAMES_SHOWN = 10
@@ -14,6 +14,7 @@ _NAMES_SHOWN = 10
 
 class Format(StrEnum):
     items = "items"
+    training = "training"
 
 
 def show(
@@ -38,15 +39,54 @@ def show(
     items = {item.id: item for item in result.kept}
     if question is not None and question not in items:
         raise ExploreError(f"'{question}' was not kept for {story}. These were: {', '.join(items)}.")
-    out.print(story_view(result) if question is None else item_view(result, items[question]))
+    judgement = directory.judgement(story)
+    verdicts = {verdict.item.id: verdict for verdict in judgement.verdicts} if judgement else {}
+    if question is None:
+        out.print(story_view(result, list(verdicts.values())))
+    else:
+        out.print(item_view(result, items[question], verdicts.get(question)))
 
 
 def export(
     run: RunPath,
-    out: Annotated[Path, Option(metavar="PATH", help="The file to write.")],
-    form: Annotated[Format, Option("--format", help="items: JSON Lines of the kept items.")] = Format.items,
+    out: Annotated[
+        Path, Option(metavar="PATH", help="The file to write; for training, a folder or a .jsonl file.")
+    ],
+    form: Annotated[
+        Format, Option("--format", help="items: the kept items. training: data for LLaMA-Factory.")
+    ] = Format.items,
+    config: Config = None,
+    seed: Seed = None,
 ) -> None:
-    """Write out a run's results. The run need not be finished."""
+    """Write out a run's items, finished or not, or a judged run's training data."""
+    if form == Format.training:
+        _export_training(run, out, config, seed)
+    else:
+        _export_items(run, out)
+
+
+def _export_training(run: Path, out: Path, config: str | None, seed: int | None) -> None:
+    from explore.cli import console
+    from explore.cli.running import run_stage
+    from explore.config import continued_settings
+    from explore.reports.training import data_view
+    from explore.runs.run import Run
+    from explore.train.dataset import INFO_FILE
+    from explore.train.stage import export_training
+
+    directory = Run.open(run)
+    trained = directory.manifest().stages.get("train")
+    before = trained.settings if trained else directory.search_settings()
+    settings = continued_settings(before, config, {"seed": seed, "limit": trained and before["limit"]})
+    file, report = run_stage(lambda _: export_training(directory, settings, out))
+    console.out.print(data_view(report))
+    console.say(f"Wrote {file} and {file.with_name(INFO_FILE)}. In your LLaMA-Factory YAML, set:")
+    console.say(
+        f"  dataset_dir: {file.parent.resolve()}\n  dataset: {file.stem}\n  cutoff_len: {report.cutoff}"
+    )
+
+
+def _export_items(run: Path, out: Path) -> None:
     from explore.cli.console import note, say
     from explore.reports.export import export_items
     from explore.reports.text import counted
@@ -56,4 +96,6 @@ def export(
     count = export_items(directory, out)
     if not directory.status().finished:
         note("The search has not finished, so this holds only the stories that have.", "yellow")
+    if 0 < len(directory.story_ids("judge")) < len(directory.story_ids()):
+        note("Some stories are not judged yet. Their items have the status unverified.", "yellow")
     say(f"Wrote {counted(count, 'item')} to {out}.")

@@ -39,17 +39,21 @@ PROBES = (
 
 @dataclass(frozen=True)
 class Identity:
-    """`weights` is a content hash where the files are at hand. A server has `answers` to `PROBES` instead."""
+    """`weights` is a content hash where the files are at hand. A server has `answers` to `PROBES` instead.
+
+    Light tuning may not move those, so a served fine-tune of ours also has the hash from its note, `tuning`.
+    """
 
     name: str
     weights: str | None = None
     answers: tuple[float, ...] = ()
+    tuning: str | None = None
 
     def matches(self, other: "Identity") -> bool:
         if self.weights or other.weights or len(self.answers) != len(other.answers):
             return self.weights is not None and self.weights == other.weights
         gaps = [abs(mine - theirs) for mine, theirs in zip(self.answers, other.answers, strict=True)]
-        return sum(gaps) <= _TOLERANCE * len(gaps)
+        return self.tuning == other.tuning and sum(gaps) <= _TOLERANCE * len(gaps)
 
 
 def hash_model_files(folder: Path) -> str:

@@ -22,6 +22,7 @@ class Origin:
     """`stories` maps the text hash of every story trained on, in any round, to its id."""
 
     base: str
+    weights: str
     scoring: Scoring
     system_prompt: str
     stories: dict[str, str]

@@ -11,6 +11,7 @@ from explore.models.completions import TextWriter
 from explore.models.connection import Connection, RefusedError, connect
 from explore.models.identity import PROBES, Identity
 from explore.models.letters import LetterReader
+from explore.models.origin import read_origin
 from explore.models.protocol import Completion, Score
 from explore.progress import together
 from explore.prompts import Frame, Prompt, Request, render_question
@@ -45,7 +46,7 @@ async def open_server(url: str, settings: ModelSettings) -> AsyncIterator[Server
     if settings.scoring != "letter":
         raise ModelError("A server can only score letters. Pass --scoring letter, or a model to load here.")
     async with connect(url, settings) as connection:
-        name, _ = await served_model(connection, settings.served_name)
+        name, root = await served_model(connection, settings.served_name)
         frame, ids = await ServedTokenizer(connection, name).frame_and_letters(settings.system_prompt)
         reader = await LetterReader(connection, name, ids).probed(_text(frame, PROBES[0]))
         if reader.method != "ids":
@@ -59,7 +60,9 @@ async def open_server(url: str, settings: ModelSettings) -> AsyncIterator[Server
             raise ModelError(f"{url} gives every option the same score. Check how the model is served.")
         answers = tuple(value for score in scores for value in score.logprobs)
         writer = TextWriter(connection, name, frame)
-        yield ServerModel(reader, writer, frame, Identity(name, answers=answers), settings.concurrency)
+        origin = read_origin(root)
+        identity = Identity(name, answers=answers, tuning=origin.weights if origin else None)
+        yield ServerModel(reader, writer, frame, identity, settings.concurrency)
 
 
 def _text(frame: Frame, prompt: Prompt) -> str:

@@ -21,6 +21,7 @@ class Entry:
     question: str
     options: tuple[str, ...]
     answer: int | None
+    lettered: bool = True
 
     def reordered(self, order: list[int]) -> "Entry":
         answer = None if self.answer is None else order.index(self.answer)
@@ -44,8 +45,8 @@ def published_sheet(story: Story, seed: int) -> list[Entry]:
     return sheet
 
 
-def read_sheet(field: Field, rng: random.Random, key: Field | None = None) -> list[Entry]:
-    """Lettered options keep their order. Unlettered ones have the answer first, so they are shuffled.
+def read_sheet(field: Field, rng: random.Random | None, key: Field | None = None) -> list[Entry]:
+    """Lettered options keep their order. Unlettered ones have the answer first, so `rng` shuffles them.
 
     `key` maps ids to letters, for a sheet that has no answers of its own.
     """
@@ -88,7 +89,7 @@ def _written(entry: Entry, options: list[str]) -> dict[str, object]:
     }
 
 
-def _entry(name: str, field: Field, rng: random.Random, key: Field | None) -> Entry:
+def _entry(name: str, field: Field, rng: random.Random | None, key: Field | None) -> Entry:
     listed = field.get("options")
     options = [option.line() for option in listed.elements()]
     if not 2 <= len(options) <= len(LETTERS):
@@ -98,7 +99,7 @@ def _entry(name: str, field: Field, rng: random.Random, key: Field | None) -> En
     entry = Entry(name, field.get("question").line(), tuple(options), answer)
     matches = [match for match in map(_LETTERED.fullmatch, options) if match]
     if len(matches) < len(options):
-        return entry.shuffled(rng)
+        return entry.shuffled(rng) if rng else replace(entry, lettered=False)
     if "".join(match[1] for match in matches).lower() != LETTERS[: len(options)]:
         raise listed.error("should be lettered a, b, c and so on, in that order")
     return replace(entry, options=tuple(match[2] for match in matches))

@@ -1,13 +1,15 @@
 """Writes a run's items out for use elsewhere."""
 
 import json
+from collections.abc import Iterator
 from pathlib import Path
 
 from explore.errors import ExploreError
 from explore.files import replacing
 from explore.questions.question import LETTERS
-from explore.runs.records import Item
+from explore.runs.records import Item, StoryResult
 from explore.runs.run import Run
+from explore.runs.verdicts import Judgement, Verdict
 
 
 def export_items(run: Run, out: Path) -> int:
@@ -18,10 +20,21 @@ def export_items(run: Run, out: Path) -> int:
     count = 0
     with replacing(out) as file:
         for result in run.results():
-            for item in result.kept:
-                file.write(json.dumps(_row(result.story.id, item)).encode() + b"\n")
-            count += len(result.kept)
+            for row in _rows(result, run.judgement(result.story.id)):
+                file.write(json.dumps(row).encode() + b"\n")
+                count += 1
     return count
+
+
+def _rows(result: StoryResult, judgement: Judgement | None) -> Iterator[dict[str, object]]:
+    """Once a story is judged, rejected items are left out and repaired ones replace the originals."""
+    verdicts = judgement.verdicts if judgement else [Verdict(item, "unverified") for item in result.kept]
+    for verdict in verdicts:
+        if verdict.accepted:
+            yield _row(result.story.id, verdict.item) | {
+                "status": verdict.status,
+                "rationale": verdict.rationale,
+            }
 
 
 def _row(story: str, item: Item) -> dict[str, object]:

@@ -11,6 +11,7 @@ from explore.questions.question import LETTERS
 from explore.reports.summary import ALL, Figures, Summary
 from explore.reports.text import counted, duration, literal, percent, probability
 from explore.runs.records import Item, Skip, StoryResult
+from explore.runs.verdicts import Verdict
 
 _SKIPS_SHOWN = 5
 
@@ -19,17 +20,30 @@ def summary_view(summary: Summary) -> Group:
     return Group(*_summary_parts(summary))
 
 
-def story_view(result: StoryResult) -> Group:
-    table = table_of("Question", "State", ">Scenario", ">Options", ">Right", ">p_correct")
-    for item in sorted(result.kept, key=lambda item: item.p_correct):
+def story_view(result: StoryResult, verdicts: Sequence[Verdict]) -> Group:
+    table = table_of(
+        "Question",
+        "State",
+        ">Scenario",
+        ">Options",
+        ">Right",
+        ">p_correct",
+        *(["Verdict"] if verdicts else []),
+    )
+    rulings = {verdict.item.id: [verdict.status] for verdict in verdicts}
+    for item in sorted(
+        [verdict.item for verdict in verdicts] or result.kept, key=lambda item: item.p_correct
+    ):
         right = f"{item.choices.count(item.answer)} of {len(item.choices)}"
         where = str(item.scenario or "all")
-        table.add_row(item.id, item.state, where, str(len(item.options)), right, probability(item.p_correct))
+        figures = (where, str(len(item.options)), right, probability(item.p_correct))
+        table.add_row(item.id, item.state, *figures, *rulings.get(item.id, ()))
     heading = f"{counted(len(result.kept), 'item')} kept, hardest first, from {result.prompts} prompts"
     return Group(*_story(result), literal(heading, "bold"), table)
 
 
-def item_view(result: StoryResult, item: Item) -> Group:
+def item_view(result: StoryResult, item: Item, verdict: Verdict | None) -> Group:
+    item = verdict.item if verdict else item
     options = table_of("", "Option", "Kind", ">p")
     for at, option in enumerate(item.options):
         style = "bold green" if at == item.answer else ""
@@ -48,6 +62,7 @@ def item_view(result: StoryResult, item: Item) -> Group:
             f"right {counted(item.choices.count(item.answer), 'time')}, with p_correct "
             f"{probability(item.p_correct)}.{estimate}\n"
         ),
+        *(map(literal, _verdict_lines(verdict)) if verdict else ()),
         literal(f"How it was found: {len(item.steps)} of the story's {result.prompts} prompts", "bold"),
         steps,
     )
@@ -68,6 +83,17 @@ def table_of(*headings: str) -> Table:
         is_figure = heading.startswith(">")
         table.add_column(heading.lstrip(">"), justify="right" if is_figure else "left", overflow="fold")
     return table
+
+
+def _verdict_lines(verdict: Verdict) -> Iterator[str]:
+    cause = f" ({verdict.cause.replace('_', ' ')})" if verdict.cause else ""
+    yield f"Verdict: {verdict.status}{cause}. {verdict.reasons}"
+    yield from (f"Ruled right too: {text}" for text in verdict.barred)
+    if verdict.repairs:
+        yield "The options and figures above are those after the repair."
+    if verdict.rationale or verdict.rationale_fault:
+        yield f"Rationale: {verdict.rationale or f'dropped ({verdict.rationale_fault})'}"
+    yield ""
 
 
 def _story(result: StoryResult) -> list[RenderableType]:

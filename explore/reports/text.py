@@ -22,6 +22,14 @@ def percent(estimate: Estimate) -> str:
     return f"{estimate.mean:.1%} ({100 * low:.0f}-{100 * high:.0f})"
 
 
+def points(estimate: Estimate) -> str:
+    """A difference between two shares."""
+    if estimate.interval is None:
+        return f"{100 * estimate.mean:+.1f}"
+    low, high = estimate.interval
+    return f"{100 * estimate.mean:+.1f} ({100 * low:+.1f} to {100 * high:+.1f})"
+
+
 def probability(value: float) -> str:
     return f"{value:.3f}" if value >= 0.001 or value == 0 else f"{value:.0e}"
 

@@ -101,14 +101,8 @@ class Run:
             if occupied:
                 raise ExploreError(f"{self.path} is neither empty nor a run directory. Choose another --run.")
         before = self.manifest().stages.get(stage)
-        if before is not None:
-            changes = [
-                f"{name} was {before.fixed[name]!r} and is now {value!r}"
-                for name, value in fixed.items()
-                if name in before.fixed and before.fixed[name] != value
-            ]
-            if changes:
-                raise self.mismatch(stage, "; ".join(changes))
+        if before is not None and (changes := list(_changes(before.fixed, fixed))):
+            raise self.mismatch(stage, "; ".join(changes))
         return before
 
     def begin(self, stage: str, settings: dict[str, Any], fixed: dict[str, Any], model: Identity) -> None:
@@ -223,6 +217,19 @@ def read_record(path: Path, kind: type[T]) -> T:
 def write_record(path: Path, record: object) -> None:
     with replacing(path) as file:
         file.write(msgspec.json.format(msgspec.json.encode(record), indent=1) + b"\n")
+
+
+def _changes(before: Mapping[str, Any], now: Mapping[str, Any]) -> Iterator[str]:
+    """A setting that a later version adds is no change. An entry added to a mapping is one."""
+    for name, value in now.items():
+        old = before.get(name, value)
+        if isinstance(old, dict) and isinstance(value, dict):
+            differing = (key for key in old | value if old.get(key) != value.get(key))
+            yield from (
+                f"{name}.{key} was {old.get(key)!r} and is now {value.get(key)!r}" for key in differing
+            )
+        elif old != value:
+            yield f"{name} was {old!r} and is now {value!r}"
 
 
 def _file_name(story_id: str) -> str:

@@ -1,0 +1,110 @@
+"""`explore infer` and `explore score`."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from explore.cli.options import Config, Limit, ScoringName, Seed
+from explore.errors import ExploreError
+
+
+def infer(
+    test: Annotated[
+        Path | None,
+        Argument(
+            metavar="[TEST]",
+            help="A workspace (its test/ is used), or any folder of trials with questions.",
+            show_default="the bundled stories",
+        ),
+    ] = None,
+    model: Annotated[
+        str | None,
+        Option(
+            "--model",
+            metavar="MODEL",
+            help="A vLLM server's URL ending in /v1, a hub name or a folder.",
+            show_default="the config's target",
+        ),
+    ] = None,
+    out: Annotated[Path, Option(metavar="FILE", help="The predictions to write.")] = Path("test.json"),
+    workflow: Annotated[
+        str | None, Option(metavar="NAME", help="direct, rotate or reason.", show_default="direct")
+    ] = None,
+    scoring: ScoringName = None,
+    run: Annotated[
+        Path | None, Option(metavar="DIR", help="Where to keep replies.", show_default="a folder under runs/")
+    ] = None,
+    config: Config = None,
+    seed: Seed = None,
+    limit: Limit = None,
+) -> None:
+    """Answer every question of a test set with one model. Rerun the command to resume."""
+    from explore.cli import console
+    from explore.cli.running import run_stage, settle_target, stories_or_examples
+    from explore.config import load_settings
+    from explore.infer.stage import Exam, answer_exam
+    from explore.reports.scores import answers_view
+    from explore.reports.text import counted
+    from explore.runs.run import Run
+
+    flags: dict[str, object] = {"target.model": model, "target.scoring": scoring, "infer.workflow": workflow}
+    # A config's limit is meant for the search. A submission must cover every story.
+    settings = load_settings(config, flags | {"seed": seed, "limit": limit}).model_copy(
+        update={"limit": limit}
+    )
+    exam = Exam(stories_or_examples(test), out, Run(run) if run else None)
+    settings = settle_target(settings, keep_scoring=scoring is not None)
+    console.note(
+        f"Answering with {settings.target.model}: {settings.infer.workflow}, {settings.target.scoring} scoring."
+    )
+    answers = run_stage(lambda progress: answer_exam(exam, settings, progress))
+    console.out.print(answers_view(answers))
+    console.say(f"Wrote {out}")
+    if answers.skipped:
+        raise ExploreError(
+            f"{out} lacks {counted(len(answers.skipped), 'story')} that could not be read. Mend and rerun; "
+            f"stored replies are reused. The first: {answers.skipped[0]}"
+        )
+
+
+def score(
+    predictions: Annotated[Path, Argument(metavar="PREDICTIONS", help="A file that infer wrote.")],
+    answers: Annotated[
+        Path | None,
+        Option(
+            metavar="FOLDER_OR_FILE",
+            help="A workspace, a folder of trials with answers, or test_answers.json.",
+            show_default="the bundled stories",
+        ),
+    ] = None,
+    compare: Annotated[
+        Path | None, Option(metavar="PREDICTIONS", help="A second file, for paired differences.")
+    ] = None,
+    as_json: Annotated[bool, Option("--json", help="Print the figures as JSON.")] = False,
+) -> None:
+    """Give the accuracy of predictions: overall, by type and by mental state."""
+    from explore.cli import console
+    from explore.cli.running import stories_or_examples
+    from explore.infer import scoring
+    from explore.infer.key import read_key, read_predictions
+    from explore.reports.scores import comparison_view, scorecard_view
+
+    files = [predictions, *([compare] if compare else [])]
+    given = [read_predictions(file) for file in files]
+    key = read_key(stories_or_examples(answers), {story for each in given for story, _ in each})
+    cards = [scoring.score(each, key) for each in given]
+    differences = scoring.compare(given[0], given[1], key) if compare else {}
+    if as_json:
+        rows = {name: asdict(row) for name, row in differences.items()}
+        compared = {"other": asdict(cards[1]), "differences": rows} if compare else {}
+        print(json.dumps(asdict(cards[0]) | compared, indent=2))
+        return
+    for file, card in zip(files, cards, strict=True):
+        console.out.print(scorecard_view(str(file), card))
+        if compare:
+            console.say("")
+    if compare:
+        console.out.print(comparison_view(str(predictions), str(compare), differences))

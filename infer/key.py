@@ -1,0 +1,109 @@
+"""Reads the right answers, and prediction files."""
+
+import re
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from explore.errors import ExploreError
+from explore.questions.question import LETTERS, TYPES
+from explore.questions.sheet import Entry, read_letter, read_sheet
+from explore.stories import corpus
+from explore.stories.fields import Field
+from explore.stories.story import STATES
+
+# A story's id and a question's id.
+Place = tuple[str, str]
+
+OTHER = "other"
+_STATE = re.compile(rf"\bthe ({'|'.join(STATES)})s? of\b", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Truth:
+    """A bare file of letters gives neither the number of options nor the mental state."""
+
+    answer: int
+    type: str
+    option_count: int | None = None
+    state: str | None = None
+
+
+def read_predictions(path: Path) -> dict[Place, str]:
+    """A value that is not a letter is kept, and will be counted as wrong."""
+    return {
+        place: str(field.value).strip().casefold().rstrip(".)")
+        for place, field in _letters(corpus.read_json(path))
+    }
+
+
+def read_key(path: Path, stories: Collection[str]) -> dict[Place, Truth]:
+    """Of a workspace, the splits that any of `stories` belongs to."""
+    if path.is_file() and _is_letter_file(file := corpus.read_json(path)):
+        return _from_letters(file, path.with_name("test"))
+    if not corpus.is_workspace(path):
+        return _from_folder(path)
+    splits = [
+        path / name for name in corpus.SPLITS if any((path / name / story).is_dir() for story in stories)
+    ]
+    return {
+        place: truth for split in splits or [path / "test"] for place, truth in _from_folder(split).items()
+    }
+
+
+def _from_folder(path: Path) -> dict[Place, Truth]:
+    sheets = _sheets(path)
+    key = {
+        place: _truth(place, each.answer, each) for place, each in sheets.items() if each.answer is not None
+    }
+    if sheets and len(key) == len(sheets):
+        return key
+    if (
+        not key
+        and (beside := path.resolve().with_name(corpus.ANSWERS_FILE)).is_file()
+        and path.resolve().name == "test"
+    ):
+        return _from_letters(corpus.read_json(beside), path)
+    first = next((" ".join(place) for place in sheets if place not in key), "any question")
+    raise ExploreError(
+        f"{path} has no 'true answer' for {first}. Give a folder with answers, or a file like {corpus.ANSWERS_FILE}."
+    )
+
+
+def _from_letters(file: Field, questions: Path) -> dict[Place, Truth]:
+    sheets = _sheets(questions) if any(questions.glob(f"*/{corpus.STORY_FILE}")) else {}
+    key = {}
+    for place, field in _letters(file):
+        entry = sheets.get(place)
+        key[place] = _truth(place, read_letter(field, len(entry.options if entry else LETTERS)), entry)
+    return key
+
+
+def _sheets(path: Path) -> dict[Place, Entry]:
+    fields = ((trial.id, trial.questions()) for trial in corpus.find_trials(path))
+    return {(story, entry.id): entry for story, field in fields if field for entry in read_sheet(field, None)}
+
+
+def _truth(place: Place, answer: int, entry: Entry | None) -> Truth:
+    kind = next((name for name in TYPES if place[1].startswith(f"{name}_")), OTHER)
+    if entry is None:
+        return Truth(answer, kind)
+    # In a question about influence, the last state named is the one that is influenced.
+    states = _STATE.findall(entry.question)
+    return Truth(answer, kind, len(entry.options), states[-1].lower() if states else OTHER)
+
+
+def _is_letter_file(file: Field) -> bool:
+    return not any(isinstance(story.value, dict) and story.find("stage") for _, story in file.entries())
+
+
+def _letters(file: Field) -> Iterator[tuple[Place, Field]]:
+    seen: set[Place] = set()
+    for story, questions in file.entries():
+        for question, field in questions.entries():
+            if (story, question) in seen:
+                raise field.error("is given twice; keep one")
+            if isinstance(field.value, dict | list):
+                raise field.error('should be a letter, as in {"trial1": {"type_a_what_1": "c"}}')
+            seen.add((story, question))
+            yield (story, question), field
