@@ -27,13 +27,14 @@ _SEARCHED_WITH = ("model", "scoring", "system_prompt", "dtype")
 def load_settings(config: str | None, flags: Mapping[str, object]) -> Settings:
     """`flags` are keyed like `search.budget`, and None means not given.
 
-    With no target from either source, the target is the laptop profile's.
+    With no target from either source, or the laptop profile's model, that profile's `target` applies.
     """
     values = _with_flags(_read_config(config) if config else {}, flags)
     target = values.get("target", {})
-    if isinstance(target, dict) and target.get("model") is None:
+    laptop = _read_config(DEFAULT_PROFILE)["target"]
+    if isinstance(target, dict) and target.get("model") in (None, laptop["model"]):
         given = {name: value for name, value in target.items() if name != "model"}
-        values["target"] = _read_config(DEFAULT_PROFILE)["target"] | given
+        values["target"] = laptop | given
     return _validated(values, config)
 
 

@@ -34,7 +34,9 @@ def decode(data: bytes, file: str, encoding: str = "utf-8") -> str:
 
 def check_writable(path: Path) -> None:
     """Makes the file's folder if need be."""
-    if path.exists() and not path.is_file():
+    # /dev/stdout can lead to a plain file, which a rename would take away from under the shell.
+    is_stream = str(path.absolute()).startswith(("/dev/std", "/dev/fd/", "/proc/"))
+    if is_stream or (path.exists() and not path.is_file()):
         raise ExploreError(f"{path} is a folder or a device. Give the name of a file to write.")
     folder = path.resolve().parent
     folder.mkdir(parents=True, exist_ok=True)

@@ -84,6 +84,12 @@ def read_reasoned_reply(text: str, option_count: int) -> int | None:
     return choice if 0 <= choice < option_count else None
 
 
+def prompt_style(scoring: Scoring) -> str:
+    """Stored scores are keyed by a prompt's parts, so a run must also record how those were put together."""
+    neutral = NEUTRAL_QUESTION if scoring == "cloze" else "QUESTION"
+    return render_question(Prompt("STORY", neutral, ("OPTION",)), scoring)
+
+
 def as_text(text: str) -> str:
     """Keeps a story that quotes `<|im_end|>` from ending the turn."""
     return _CONTROL_TOKEN.sub(r"<| \1 |>", text)

@@ -66,7 +66,8 @@ def _from_folder(path: Path) -> dict[Place, Truth]:
         return _from_letters(corpus.read_json(beside), path)
     first = next((" ".join(place) for place in sheets if place not in key), "any question")
     raise ExploreError(
-        f"{path} has no 'true answer' for {first}. Give a folder with answers, or a file like {corpus.ANSWERS_FILE}."
+        f"{path} has no 'true answer' for {first}. Give a folder with answers, or a file like "
+        f"{corpus.ANSWERS_FILE}."
     )
 
 

@@ -51,8 +51,8 @@ def score(predictions: Mapping[Place, str], key: Key) -> Scorecard:
     if not right:
         given, wanted = (" ".join(next(iter(each), ("nothing",))) for each in (predictions, key))
         raise ExploreError(
-            f"No prediction is for a question that has an answer. The predictions start with {given}, and the "
-            f"answers with {wanted}. Check that --answers is for the same split."
+            f"No prediction is for a question that has an answer. The predictions start with {given}, and "
+            f"the answers with {wanted}. Check that --answers is for the same split."
         )
     groups = {}
     for name, places in _grouped(right, key):

@@ -16,7 +16,7 @@ from explore.models.origin import read_origin
 from explore.models.protocol import Backend
 from explore.models.wrappers import Cached, Counted
 from explore.progress import Progress, work_through
-from explore.prompts import Prompt, render_story
+from explore.prompts import Prompt, prompt_style, render_story
 from explore.questions.question import LETTERS
 from explore.questions.sheet import Entry, read_sheet
 from explore.runs.run import Run
@@ -63,6 +63,7 @@ async def answer_exam(exam: Exam, settings: Settings, progress: Progress) -> Ans
     _check_out(exam)
     _warn_if_trained_on(papers, settings)
     fixed = {"target.scoring": settings.target.scoring, "target.system_prompt": settings.target.system_prompt}
+    fixed["the prompt's wording"] = prompt_style(settings.target.scoring)
     async with open_model(settings.target) as model:
         run = exam.run or _default_run(exam.stories, settings, model)
         run.check(STAGE, fixed)
@@ -91,9 +92,9 @@ def _papers(path: Path, skipped: list[DataError]) -> Iterator[Paper]:
 
 def _check_out(exam: Exam) -> None:
     """Now, and not after hours of answering."""
-    names = (corpus.ANSWERS_FILE, corpus.STORY_FILE, corpus.LETTERED_FILE, corpus.PLAIN_FILE)
-    if exam.out.exists() and (exam.out.resolve().name in names or exam.out.samefile(exam.stories)):
-        raise ExploreError(f"{exam.out} is part of the data set. Choose another --out.")
+    corpus.refuse_to_overwrite_data(exam.out)
+    if exam.out.exists() and exam.out.samefile(exam.stories):
+        raise ExploreError(f"{exam.out} is the test set itself. Choose another --out.")
     check_writable(exam.out)
 
 

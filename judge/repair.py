@@ -51,4 +51,5 @@ class Repairer:
             for at, option in enumerate(item.options)
         )
         choices = tuple(order[score.choice] for order, score in seen)
-        return replace(item, options=options, choices=choices, p_search=None)
+        letters = tuple(score.choice for _, score in seen)
+        return replace(item, options=options, choices=choices, letters=letters, p_search=None)

@@ -2,8 +2,8 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from itertools import cycle, islice
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import cycle, islice, zip_longest
 from statistics import fmean
 
 from explore.search.drafts import Draft, Find, Picks
@@ -38,10 +38,8 @@ async def filter_search(examiner: Examiner, quotas: Sequence[Quota]) -> list[Fin
 
 
 async def greedy_search(examiner: Examiner, quotas: Sequence[Quota]) -> list[Find]:
-    """Probes one whole pool after another, round and round, and takes each question's strongest."""
-    probes = (
-        (draft, picks) for draft in cycle(in_turns(quotas)) for picks in _covering_probes(draft, examiner)
-    )
+    """Probes every pool, round and round, and takes each question's strongest."""
+    probes = _sweeps(in_turns(quotas), examiner)
     asks = [examiner.shuffled(draft, picks, "probe") for draft, picks in islice(probes, examiner.left)]
     evidence = Evidence(await examiner.put(asks)).recalibrated()
     finds = []
@@ -52,12 +50,20 @@ async def greedy_search(examiner: Examiner, quotas: Sequence[Quota]) -> list[Fin
     return evidence.with_spares(hardest(finds, quotas))
 
 
-def _covering_probes(draft: Draft, examiner: Examiner) -> Iterable[Picks]:
+def _sweeps(drafts: Sequence[Draft], examiner: Examiner) -> Iterator[tuple[Draft, Picks]]:
+    """Every question gets a probe before any gets a second, and starts with the same one as under A*."""
+    orders = [list(dict.fromkeys((*draft.first_fill, *range(len(draft.pool))))) for draft in drafts]
+    while drafts:
+        for turn in zip_longest(*map(_covering_probes, drafts, orders)):
+            yield from ((draft, picks) for draft, picks in zip(drafts, turn, strict=True) if picks)
+        orders = [examiner.rng.sample(order, len(order)) for order in orders]
+
+
+def _covering_probes(draft: Draft, order: list[int]) -> Iterable[Picks]:
     """Probes that between them hold the whole pool. The last is filled up with distractors seen before."""
-    shuffled = examiner.rng.sample(range(len(draft.pool)), len(draft.pool))
-    waiting = shuffled
+    waiting = order
     while waiting:
-        picks = draft.probe([*waiting, *shuffled])
+        picks = draft.probe([*waiting, *order])
         yield picks
         waiting = waiting[len(picks) :]
 

@@ -14,6 +14,7 @@ from explore.models.loading import open_model
 from explore.models.protocol import Backend
 from explore.models.wrappers import Cached, Counted
 from explore.progress import Progress, work_through
+from explore.prompts import prompt_style
 from explore.runs.lineage import earlier_runs, lessons_for, link
 from explore.runs.run import Run
 from explore.search.drafts import Draft, drafts_of
@@ -69,6 +70,7 @@ def _fixed(settings: Settings) -> dict[str, Any]:
         "seed": settings.seed,
         "target.scoring": settings.target.scoring,
         "target.system_prompt": settings.target.system_prompt,
+        "the prompt's wording": prompt_style(settings.target.scoring),
         **{f"search.{name}": value for name, value in search.items()},
     }
 
@@ -139,6 +141,10 @@ class _Search:
         waiting = (trial for trial in self.trials if trial.id not in searched)
         room = None if self.settings.limit is None else max(0, self.settings.limit - len(searched))
         yield from islice(self._usable(waiting), room)
+        if room == 0:
+            # Nothing is left to search, but the stories that were passed over must still be reported.
+            last = max(at for at, trial in enumerate(self.trials) if trial.id in searched)
+            list(self._usable(trial for trial in self.trials[:last] if trial.id not in searched))
         self.progress.total = self._total()
 
     def _usable(self, trials: Iterator[corpus.Trial]) -> Iterator[Job]:

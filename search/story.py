@@ -98,6 +98,7 @@ def _item(shown: Ask, replies: Sequence[Reply]) -> Item:
         options=tuple(map(option, shown.order, shown.options())),
         answer=shown.order.index(ANSWER),
         choices=tuple(shown.order.index(reply.ask.order[reply.score.choice]) for reply in replies),
+        letters=tuple(reply.score.choice for reply in replies),
     )
 
 

@@ -52,6 +52,8 @@ class _Meter:
         seconds = max(1e-3, time.monotonic() - progress.started)
         worked = progress.done - progress.resumed
         left = duration(max(0, progress.total - progress.done) * seconds / worked) if worked > 0 else "?"
+        if progress.finished == progress.total:
+            left = duration(0)
         return (
             f"{count}, {progress.prompts / seconds:,.1f} prompts/s, "
             f"{progress.tokens / seconds:,.0f} tokens/s, {left} left"

@@ -58,7 +58,7 @@ def infer(
     exam = Exam(stories_or_examples(test), out, Run(run) if run else None)
     settings = settle_target(settings, keep_scoring=scoring is not None)
     console.note(
-        f"Answering with {settings.target.model}: {settings.infer.workflow}, {settings.target.scoring} scoring."
+        f"Asking {settings.target.model}: {settings.infer.workflow}, {settings.target.scoring} scoring."
     )
     answers = run_stage(lambda progress: answer_exam(exam, settings, progress))
     console.out.print(answers_view(answers))

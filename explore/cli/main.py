@@ -3,7 +3,6 @@
 import io
 import signal
 import sys
-from types import FrameType
 from typing import Annotated
 
 import typer
@@ -46,7 +45,7 @@ def _start(
 
 
 def main() -> None:
-    signal.signal(signal.SIGTERM, _stop_as_for_ctrl_c)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A terminal that cannot show a story's script gets escapes, and no crash.
         sys.stdout.reconfigure(errors="backslashreplace")
@@ -57,12 +56,6 @@ def main() -> None:
     except OSError as error:
         where = f"{error.filename}: " if error.filename else ""
         _fail(f"{where}{error.strerror or error}. Mend that, then rerun the command.")
-
-
-def _stop_as_for_ctrl_c(number: int, frame: FrameType | None) -> None:
-    # A job started with `&` has SIGINT ignored, so passing that signal on would do nothing.
-    handler = signal.getsignal(signal.SIGINT)
-    (handler if callable(handler) else signal.default_int_handler)(number, frame)
 
 
 def _fail(message: str) -> None:

@@ -1,6 +1,7 @@
 """What the commands that do long work have in common."""
 
 import asyncio
+import signal
 from collections.abc import Callable, Coroutine
 from pathlib import Path
 from typing import Any, TypeVar
@@ -31,7 +32,22 @@ def settle_target(settings: Settings, keep_scoring: bool) -> Settings:
 def run_stage(stage: Callable[[Progress], Coroutine[Any, Any, T]]) -> T:
     try:
         with console.watching() as progress:
-            return asyncio.run(stage(progress))
-    except KeyboardInterrupt:
+            return asyncio.run(_stoppable(stage(progress)))
+    except (KeyboardInterrupt, asyncio.CancelledError):
         console.note("Stopped. What was finished is saved; rerun the command to resume.", "yellow")
         raise typer.Exit(_INTERRUPTED) from None
+
+
+async def _stoppable(work: Coroutine[Any, Any, T]) -> T:
+    """SIGTERM cancels the work, as Ctrl-C does. An exception raised at a random place would skip clean-up."""
+    loop, task, before = (
+        asyncio.get_running_loop(),
+        asyncio.ensure_future(work),
+        signal.getsignal(signal.SIGTERM),
+    )
+    loop.add_signal_handler(signal.SIGTERM, task.cancel)
+    try:
+        return await task
+    finally:
+        loop.remove_signal_handler(signal.SIGTERM)
+        signal.signal(signal.SIGTERM, before)

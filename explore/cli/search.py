@@ -60,8 +60,11 @@ def search(
         f"{settings.search.budget}, keep {settings.search.kept}, story limit {settings.limit or 'none'}, "
         f"seed {settings.seed}, run {directory.path}"
     )
+    console.note(f"System prompt: {settings.target.system_prompt}")
     run_stage(lambda progress: search_corpus(source, settings, directory, progress))
-    console.out.print(summary_view(summarise(directory.results(), directory.status())))
+    model, how = settings.target, settings.search
+    console.say(f"Target {model.model}, {model.scoring} scoring, {how.strategy}, budget {how.budget}.")
+    console.out.print(summary_view(summarise(directory.results(), directory.status(), settings.search.kept)))
     path = shlex.quote(str(directory.path))
     console.say(f"\nRead the items:  explore show {path} {shlex.quote(directory.story_ids()[0])}")
     console.say(f"Export them:     explore export {path} --format items --out items.jsonl")

@@ -67,6 +67,11 @@ class Pools:
 
     def _also_right(self, question: Question, parts: Parts, long: Parts) -> bool:
         truth = question.parts
+        # One event moves all four states, so their reasons for one step tend to be the same in other words.
+        if question.type == "type_d_why" and any(
+            parts == (track.reasons[question.at - 1],) for track in self._sketch.tracks.values()
+        ):
+            return True
         if question.type == "type_d_whether":
             truth = self._sketch.tracks[question.state].short[question.at - 1 : question.at + 1]
             if not parts:
@@ -144,7 +149,8 @@ def _foreign(donor: Sketch, question: Question) -> Candidates:
         case "type_c_how":
             found = [(text,) for text in donor.influences[question.state]]
         case "type_d_why":
-            found = [(text,) for text in track.reasons]
+            tracks = (track, donor.tracks[others(question)[0]])
+            found = [(text,) for each in tracks for text in each.reasons]
         case "type_d_whether":
             found = list(pairwise(track.short))[:2]
         case "type_d_how":

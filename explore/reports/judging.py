@@ -101,7 +101,7 @@ def _notes(summary: JudgeSummary) -> Iterator[str]:
         count, chance, accuracy, p_correct = figure_cells(summary.accepted)
         yield f"The target on the {count} kept: accuracy {accuracy}, chance {chance}, p_correct {p_correct}."
     if summary.repaired:
-        yield f"Repaired {counted(summary.repaired.total(), 'item')}, of which {summary.repaired[True]:,} kept."
+        yield f"Repaired {counted(summary.repaired.total(), 'item')}; kept {summary.repaired[True]:,}."
     if summary.rationales or summary.rationale_faults:
         faults = ", ".join(
             f"{n:,} {fault.replace('_', ' ')}" for fault, n in summary.rationale_faults.most_common()

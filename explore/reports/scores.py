@@ -53,8 +53,9 @@ def answers_view(answers: Answers) -> Group:
     ]
     if votes.samples:
         lines.append(
-            f"Of {counted(votes.samples, 'sample')}, {votes.unreadable:,} were cut off or gave no clear letter. "
-            f"{counted(votes.fallbacks, 'question')} fell back to direct, which also broke {counted(votes.ties, 'tie')}."
+            f"Of {counted(votes.samples, 'sample')}, {votes.unreadable:,} were cut off or named no letter. "
+            f"{counted(votes.fallbacks, 'question')} fell back to direct, which also broke "
+            f"{counted(votes.ties, 'tie')}."
         )
     return Group(*map(literal, lines))
 

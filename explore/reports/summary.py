@@ -11,6 +11,7 @@ from explore.stats import Tally
 
 ALL = "all"
 _LEAST_SURVIVAL = 1 / 3
+_CLEAR_LEAD = 1.5
 _LEAST_LETTER_MASS = 0.5
 
 
@@ -37,6 +38,8 @@ class Summary:
     ordinary: dict[str, Figures] = field(default_factory=lambda: defaultdict(Figures))
     kept: dict[str, Figures] = field(default_factory=lambda: defaultdict(Figures))
     survival: Tally = field(default_factory=Tally)
+    same_letter: Tally = field(default_factory=Tally)
+    short_stories: int = 0
     letter_mass: Tally = field(default_factory=Tally)
 
     def rows(self) -> list[str]:
@@ -44,11 +47,16 @@ class Summary:
 
     def warnings(self) -> list[str]:
         found = []
-        if self.survival and (survival := self.survival.mean().mean) < _LEAST_SURVIVAL:
+        if self._ignores_options():
             found.append(
-                f"The target kept its choice under a shuffle only {survival:.0%} of the time, so it answers "
-                "mostly by position and these figures say little. Try a larger model, or --scoring cloze "
-                "in-process."
+                f"The target kept its choice under a shuffle only {self.survival.mean().mean:.0%} of the "
+                f"time, and its letter {self.same_letter.mean().mean:.0%}, so it answers mostly by position "
+                "or by chance and these figures say little. Try a larger model, or --scoring cloze here."
+            )
+        if self.short_stories:
+            found.append(
+                f"{self.short_stories} of the stories kept fewer items than asked for, because too few of "
+                "their questions have enough distractors. Lower --keep or search.options, or add stories."
             )
         if self.letter_mass and (mass := self.letter_mass.mean().mean) < _LEAST_LETTER_MASS:
             found.append(
@@ -57,12 +65,21 @@ class Summary:
             )
         return found
 
+    def _ignores_options(self) -> bool:
+        """Low survival alone proves nothing: the search fills items with distractors of equal strength."""
+        if not self.same_letter:
+            return False
+        survival, chance = self.survival.mean().mean, self.kept[ALL].chance.mean().mean
+        by_position = self.same_letter.mean().mean > _CLEAR_LEAD * survival
+        return survival < _LEAST_SURVIVAL and (by_position or survival < _CLEAR_LEAD * chance)
 
-def summarise(results: Iterable[StoryResult], status: StageStatus) -> Summary:
+
+def summarise(results: Iterable[StoryResult], status: StageStatus, keep: int) -> Summary:
     summary = Summary(status)
     for result in results:
         story = result.story.id
         summary.stories += 1
+        summary.short_stories += len(result.kept) < keep
         summary.prompts += result.prompts
         summary.tokens += result.tokens
         if result.letter_mass is not None:
@@ -73,4 +90,6 @@ def summarise(results: Iterable[StoryResult], status: StageStatus) -> Summary:
                 figures[ALL].add(story, item)
                 for first, second in combinations(item.choices, 2):
                     summary.survival.add(story, first == second)
+                for first, second in combinations(item.letters, 2):
+                    summary.same_letter.add(story, first == second)
     return summary

@@ -114,7 +114,8 @@ def _summary_parts(summary: Summary) -> Iterator[RenderableType]:
     intervals = "Intervals are by story." if summary.stories > 1 else "An interval needs two stories."
     yield literal(
         "\nAccuracy is the share of right top choices, and p_correct the mean probability of the right "
-        f"answer, both on option orders that played no part in the search. {intervals}",
+        f"answer, both on option orders that played no part in the search. {intervals} "
+        "Until it is judged, a kept item may be hard only because a distractor is right too.",
         "dim",
     )
     if summary.status.skipped:

@@ -1,5 +1,6 @@
 """Figures in words, and other people's text made safe for a terminal."""
 
+import math
 import re
 
 from rich.text import Text
@@ -19,7 +20,14 @@ def percent(estimate: Estimate) -> str:
     if estimate.interval is None:
         return f"{estimate.mean:.1%}"
     low, high = estimate.interval
-    return f"{estimate.mean:.1%} ({100 * low:.0f}-{100 * high:.0f})"
+    # Rounding outwards keeps the estimate inside its interval. The first rounding drops float error.
+    digits = 1 if high - low < 0.1 else 0
+    steps = 10**digits
+    low, high = (
+        math.floor(round(100 * steps * low, 6)) / steps,
+        math.ceil(round(100 * steps * high, 6)) / steps,
+    )
+    return f"{estimate.mean:.1%} ({low:.{digits}f}-{high:.{digits}f})"
 
 
 def points(estimate: Estimate) -> str:

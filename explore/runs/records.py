@@ -33,7 +33,8 @@ class Step:
 class Item:
     """A question with its options, measured on orders that played no part in choosing it.
 
-    `choices` holds the index of the option that the target put first on each such order.
+    `choices` holds the index of the option that the target put first on each such order, and
+    `letters` the place where that option stood.
     `p_search` is the estimate that the item was chosen by, which selection makes too low.
     `spares` are distractors that were left out, the strongest first where they were measured.
     """
@@ -49,6 +50,7 @@ class Item:
     p_search: float | None = None
     steps: tuple[Step, ...] = ()
     spares: tuple[Distractor, ...] = ()
+    letters: tuple[int, ...] = ()
 
     @property
     def p_correct(self) -> float:

@@ -22,7 +22,7 @@ from explore.models.identity import Identity
 from explore.runs.records import Skip, StageStatus, StoryResult
 from explore.runs.replies import ReplyLog, open_replies
 from explore.runs.verdicts import Gate, Judgement
-from explore.stories.corpus import natural_order
+from explore.stories.corpus import natural_order, refuse_to_overwrite_data
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -40,6 +40,7 @@ class Stage:
     fixed: dict[str, Any]
     model: Identity
     versions: dict[str, str]
+    earlier_versions: tuple[dict[str, str], ...] = ()
 
 
 @dataclass(frozen=True)
@@ -111,11 +112,14 @@ class Run:
         if before and not before.model.matches(model):
             raise self.mismatch(
                 stage,
-                f"the model is not the one it was made with (then {before.model.name}, now {model.name}): "
-                "its weights, precision or backend differ",
+                f"the model is not the one it was made with ({before.model.name}): its weights, precision or "
+                "backend differ",
             )
         # The first identity is kept, so that small drifts cannot add up to another model.
         record = Stage(settings, fixed, before.model if before else model, _versions())
+        if before:
+            changed = (before.versions,) if before.versions != record.versions else ()
+            record = replace(record, earlier_versions=before.earlier_versions + changed)
         manifest = self.manifest()
         write_record(self.path / _MANIFEST, replace(manifest, stages=manifest.stages | {stage: record}))
 
@@ -144,6 +148,7 @@ class Run:
 
     def refuse_to_overwrite(self, out: Path) -> None:
         """Exports may go in the run directory, but never in place of its own files."""
+        refuse_to_overwrite_data(out)
         root, target = self.path.resolve(), out.resolve()
         own = [root / name for name in (_MANIFEST, _LOCK, *_FOLLOWING, *self.manifest().stages)]
         if any(target.is_relative_to(path) for path in own):

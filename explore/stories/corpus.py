@@ -88,6 +88,17 @@ def find_trials(path: Path, splits: Iterable[str] = SPLITS) -> list[Trial]:
     return trials
 
 
+def refuse_to_overwrite_data(out: Path) -> None:
+    if out.exists() and out.resolve().name in (
+        STORY_FILE,
+        LETTERED_FILE,
+        PLAIN_FILE,
+        ANSWERS_FILE,
+        _PACKED_FILE,
+    ):
+        raise ExploreError(f"{out} is part of a data set. Choose another --out.")
+
+
 def is_workspace(path: Path) -> bool:
     return any((path / split).is_dir() for split in SPLITS)
 
@@ -115,7 +126,7 @@ def skip(error: DataError, skipped: list[DataError]) -> None:
 
 
 def nothing_usable(path: Path, skipped: list[DataError]) -> ExploreError:
-    return ExploreError(f"None of the {len(skipped)} stories in {path} can be used. The first: {skipped[0]}")
+    return ExploreError(f"No story in {path} can be used. The first of {len(skipped)}: {skipped[0]}")
 
 
 def natural_order(name: str) -> tuple[list[str | int], str]:
