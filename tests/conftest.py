@@ -6,7 +6,9 @@ import pytest
 from hypothesis import settings
 
 from explore.stories.corpus import EXAMPLES, find_trials, load_story
+from tests.cli.support import explore
 from tests.fake_vllm import FakeVllm
+from tests.scripted import ScriptedJudge
 from tests.simulated import SimulatedTarget
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -55,3 +57,32 @@ def server(stories, monkeypatch):
     monkeypatch.delenv("VLLM_API_KEY", raising=False)
     with FakeVllm(SimulatedTarget().learn(*stories)) as fake:
         yield fake
+
+
+@pytest.fixture
+def run(tmp_path):
+    return tmp_path / "run"
+
+
+@pytest.fixture
+def search(server, corpus, run):
+    def search(*flags, run=run, **expected):
+        return explore(
+            "search", corpus, "--target", server.url, "--run", run, "--budget", 30, *flags, **expected
+        )
+
+    return search
+
+
+@pytest.fixture
+def judge_server(stories, server):
+    with ScriptedJudge(stories) as fake:
+        yield fake
+
+
+@pytest.fixture
+def judge(judge_server, run):
+    def judge(*flags, run=run, **expected):
+        return explore("judge", run, "--judge", judge_server.url, "--planted", 6, *flags, **expected)
+
+    return judge

@@ -1,5 +1,6 @@
 """A simulated target behind vLLM's HTTP interface, as its versions differ, with faults on demand."""
 
+import json
 import re
 
 import numpy as np
@@ -22,7 +23,8 @@ def parse(text):
 
 class FakeVllm(Loopback):
     """Tokens are characters. `version` is "current", "old" (no logprob_token_ids) or "oldest" (also keys
-    tokens by text, and reports after masking). `fault(body)` may give a reply in place of a completion."""
+    tokens by text, and reports after masking). `fault(body)` may give a reply in place of a completion.
+    `write(text, body)` gives the text for a prompt that asks for more than one token."""
 
     def __init__(self, target):
         self.target = target
@@ -32,6 +34,8 @@ class FakeVllm(Loopback):
         self.max_length = 100_000
         self.fault = lambda body: False
         self.requests = []
+        self.constraint = "structured_outputs"
+        self.write = lambda text, body: "Hello."
 
     @property
     def prompts(self):
@@ -54,6 +58,8 @@ class FakeVllm(Loopback):
         return self.complete(body) if faulty is False else faulty
 
     def complete(self, body):
+        if "logprobs" not in body:
+            return self.generate(body)
         if body["logprobs"] > 20:
             return refusal(400, "Requested sample logprobs is greater than max allowed: 20")
         if any(len(text) > self.max_length for text in body["prompt"]):
@@ -64,6 +70,14 @@ class FakeVllm(Loopback):
         ]
         usage = {"prompt_tokens": sum(map(len, body["prompt"]))}
         return 200, {"choices": choices[::-1], "usage": usage}, {}
+
+    def generate(self, body):
+        [prompt] = body["prompt"]
+        is_forced = "zq7" in json.dumps(body.get(self.constraint))
+        text = '"zq7"' if is_forced else "Hello." if "Say hello" in prompt else self.write(prompt, body)
+        room = 4 * body["max_tokens"]
+        choice = {"index": 0, "text": text[:room], "finish_reason": "stop" if len(text) <= room else "length"}
+        return 200, {"choices": [choice], "usage": {"prompt_tokens": len(prompt), "completion_tokens": 1}}, {}
 
     def top(self, text, body):
         letters = self.target.logits(parse(text))

@@ -1,6 +1,6 @@
 import pytest
 
-from explore.config import PROFILES, load_settings
+from explore.config import PROFILES, continued_settings, load_settings
 from explore.errors import ExploreError
 from explore.prompts import QWEN_SYSTEM_PROMPT
 
@@ -51,3 +51,27 @@ def test_bad_configs(tmp_path, text, message):
 @pytest.mark.parametrize("profile", [path.stem for path in PROFILES.glob("*.yaml")])
 def test_profiles_load(profile):
     assert load_settings(profile, {}).target.model
+
+
+def test_naming_the_laptops_model_changes_nothing():
+    laptop = load_settings("laptop", {}).target
+    assert load_settings(None, {"target.model": laptop.model}).target == laptop
+
+
+def test_a_later_stage_keeps_what_was_searched(tmp_path):
+    before = load_settings(None, {"target.model": "my/model", "search.budget": 40, "limit": 2}).model_dump(
+        mode="json"
+    )
+    settings = continued_settings(before, "laptop", {})
+    assert (settings.target.model, settings.target.scoring, settings.search.budget) == (
+        "my/model",
+        "letter",
+        40,
+    )
+    assert (settings.judge.model, settings.train.cutoff, settings.limit) == ("none", 2048, None)
+
+
+def test_a_local_folder_is_found_from_anywhere(tmp_path, monkeypatch):
+    (tmp_path / "weights").mkdir()
+    monkeypatch.chdir(tmp_path)
+    assert load_settings(None, {"target.model": "weights"}).target.model == str(tmp_path / "weights")

@@ -2,7 +2,8 @@ import random
 
 import pytest
 
-from explore.stats import Tally
+from explore.reports.text import percent
+from explore.stats import Estimate, Tally
 
 
 def test_a_mean_of_one_value_a_story_is_students_t():
@@ -33,3 +34,8 @@ def test_intervals_cover_the_truth_when_stories_differ():
         low, high = tally.share().interval
         covered += low <= 0.25 <= high
     assert 0.92 <= covered / 400 <= 0.99
+
+
+def test_a_printed_interval_holds_its_estimate():
+    assert percent(Estimate(0.003, (0.0021, 0.0044), 8010, 801)) == "0.3% (0.2-0.5)"
+    assert percent(Estimate(0.5, (0.304, 0.696), 20, 20)) == "50.0% (30-70)"

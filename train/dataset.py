@@ -73,7 +73,6 @@ class Dataset:
 
 
 def training_material(run: Run, settings: Settings) -> list[Material]:
-    _check_judged(run)
     runs = [run, *earlier_runs(run)]
     materials = list(gather(runs, settings))
     if not materials:
@@ -108,7 +107,7 @@ async def build_dataset(materials: list[Material], settings: Settings, ruler: Ru
     return Dataset(rows, settings.target.system_prompt, stories, report)
 
 
-def _check_judged(run: Run) -> None:
+def check_judged(run: Run) -> None:
     judged, searched = len(run.story_ids("judge")), len(run.story_ids())
     if not run.status("judge").finished:
         state = f"has {judged} of its {searched} stories judged" if judged else "has not been judged"

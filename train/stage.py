@@ -17,7 +17,7 @@ from explore.runs.training import DataReport, TrainingFiles
 from explore.settings import Settings
 from explore.train import factory, recipe, weights
 from explore.train.base import Base, any_ruler, base_name, load_base
-from explore.train.dataset import DATA_FILE, Dataset, build_dataset, training_material
+from explore.train.dataset import DATA_FILE, Dataset, build_dataset, check_judged, training_material
 
 log = logging.getLogger(__name__)
 
@@ -33,6 +33,7 @@ async def export_training(run: Run, settings: Settings, out: Path) -> tuple[Path
             f"Training data is JSON Lines. Give a folder or a .jsonl file as --out, not {out}."
         )
     run.refuse_to_overwrite(file)
+    check_judged(run)
     materials = training_material(run, settings)
     if settings.train.overlay or settings.train.arguments:
         settings = recipe.with_data_arguments(settings, recipe.chosen_arguments(settings.train, 0)[1])
@@ -45,6 +46,7 @@ async def export_training(run: Run, settings: Settings, out: Path) -> tuple[Path
 async def train_run(run: Run, settings: Settings, afresh: bool, progress: Progress) -> None:
     """On every node but the first, this only lends its GPUs."""
     nodes, files = factory.Nodes.from_environment(), TrainingFiles(run)
+    check_judged(run)
     gpus = len(visible_gpus()) * nodes.count
     name, chosen = recipe.chosen_arguments(settings.train, gpus)
     settings = recipe.with_data_arguments(settings, chosen)

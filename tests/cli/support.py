@@ -36,6 +36,11 @@ def spawn(*arguments, in_background=False):
     return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
 
 
+def config(tmp_path, text):
+    (tmp_path / "config.yaml").write_text(text)
+    return "--config", tmp_path / "config.yaml"
+
+
 def exported(run):
     out = run.with_name(f"{run.name}.jsonl")
     explore("export", run, "--format", "items", "--out", out)

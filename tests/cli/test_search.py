@@ -9,32 +9,12 @@ import pytest
 
 from explore.runs.run import Run
 from explore.stories.corpus import EXAMPLES
-from tests.cli.support import explore, exported, read_items, spawn
+from tests.cli.support import config, explore, exported, read_items, spawn
 from tests.fake_vllm import refusal
 from tests.real_vllm import free_port
 from tests.simulated import SimulatedTarget
 
 CHECKS = 4
-
-
-@pytest.fixture
-def run(tmp_path):
-    return tmp_path / "run"
-
-
-@pytest.fixture
-def search(server, corpus, run):
-    def search(*flags, run=run, **expected):
-        return explore(
-            "search", corpus, "--target", server.url, "--run", run, "--budget", 30, *flags, **expected
-        )
-
-    return search
-
-
-def config(tmp_path, text):
-    (tmp_path / "config.yaml").write_text(text)
-    return "--config", tmp_path / "config.yaml"
 
 
 def test_a_search_from_start_to_export(search, server, run):
@@ -239,3 +219,35 @@ def test_the_default_model_searches_in_process(run):
     assert "cloze" in done.stderr and "Searched 1 story" in done.stdout
     [item] = read_items(run)
     assert item["p_correct"] < 1 / len(item["options"])
+
+
+def test_distractors_of_equal_strength_are_not_taken_for_position(search, server, stories):
+    server.target = SimulatedTarget(bias=0, noise=1.3).learn(*stories)
+    assert "Warning" not in search("--budget", 100).stdout
+
+
+def test_a_shortfall_is_flagged(search, tmp_path):
+    flags = config(tmp_path, "search: {types: {type_d_how: 1}, keep: 5}")
+    assert "6 of the stories kept fewer items" in search("--budget", 50, *flags).stdout
+
+
+def test_a_rerun_still_reports_what_was_skipped(search, corpus):
+    (corpus / "trial9001" / "story.json").write_text("{")
+    assert "Skipped 1 story" in search("--limit", 2).stdout
+    assert "Skipped 1 story" in search("--limit", 2).stdout
+
+
+def test_a_run_remembers_earlier_versions_and_refuses_other_wording(search, run, monkeypatch):
+    search("--limit", 1)
+    monkeypatch.setattr("explore.runs.run.__version__", "99")
+    search("--limit", 2)
+    stage = Run(run).manifest().stages["search"]
+    assert stage.versions["explore"] == "99" and len(stage.earlier_versions) == 1
+    monkeypatch.setattr("explore.prompts._LETTER_INSTRUCTION", "Answer with a letter.")
+    assert "the prompt's wording was" in search("--limit", 3, status=1).stderr
+
+
+def test_an_export_replaces_neither_data_nor_a_stream(search, run, corpus):
+    search("--limit", 1)
+    assert "data set" in explore("export", run, "--out", corpus / "trial9001" / "story.json", status=1).stderr
+    assert "device" in explore("export", run, "--out", "/dev/stdout", status=1).stderr

@@ -89,3 +89,8 @@ def test_no_dyntom_distractor_shares_most_of_the_answers_words(dyntom):
                 answer = set(plain(question.answer).split())
                 for words in (set(plain(text).split()) for text in texts(found[question.id])):
                     assert len(words & answer) < 0.6 * len(words | answer)
+
+
+def test_no_state_lends_its_reason_for_the_same_step(story, trials):
+    same_step = {track.reasons[0] for track in story.sketch.tracks.values()}
+    assert same_step.isdisjoint(texts(pools(story, trials)["type_d_why_1"]))

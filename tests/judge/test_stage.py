@@ -1,0 +1,193 @@
+import json
+import re
+import shutil
+
+import pytest
+
+from explore.questions.question import questions_of
+from explore.runs.run import Run
+from tests.cli.support import config, explore, exported, read_items
+from tests.fake_vllm import refusal
+
+
+@pytest.fixture(autouse=True)
+def searched(search):
+    search("--budget", 50)
+
+
+def verdicts(run):
+    return [verdict for judgement in Run(run).judgements() for verdict in judgement.verdicts]
+
+
+def first_item(run, kind="type_a_what"):
+    return next(item for item in Run(run).result("trial9001").kept if item.type == kind)
+
+
+def verdict_on(run, item):
+    return next(each for each in Run(run).judgement("trial9001").verdicts if each.item.id == item.id)
+
+
+def a_distractor(item):
+    return item.texts[item.answer - 1]
+
+
+def test_a_sound_judge_passes_and_keeps_what_it_could_not_solve(judge, run):
+    done = judge("--planted", 30)
+    assert len(re.findall(r"(caught|passed) +30 +100\.0%", done.stdout)) == 3
+    assert "The judge passed" in done.stdout and "Rationales: 30 sound." in done.stdout
+    for item in read_items(run):
+        assert item["status"] == ("adjudicated" if item["type"] == "type_d_why" else "verified")
+        assert item["rationale"].endswith(item["options"][ord(item["answer"]) - ord("a")])
+
+
+@pytest.mark.parametrize(("manner", "status"), [("agreeing", "unverified"), ("refusing", "rejected")])
+def test_a_judge_that_cannot_tell_is_stopped(judge, judge_server, run, manner, status):
+    judge_server.manner = manner
+    done = judge(status=1)
+    assert re.search(r"Balanced accuracy +18 +50\.0%", done.stdout) and "--override-gate" in done.stderr
+    assert not verdicts(run)
+    assert "has not been judged" in explore("train", run, status=1).stderr
+    judge("--override-gate")
+    assert {verdict.status for verdict in verdicts(run)} == {status}
+
+
+def test_skipping_the_gate_verifies_nothing(judge, run):
+    assert "Warning" in judge("--planted", 0).stdout
+    assert {verdict.status for verdict in verdicts(run)} == {"unverified"}
+
+
+def test_with_no_judge_the_sketch_stands_until_one_is_named(judge, run):
+    before = exported(run)
+    assert "no judge" in explore("judge", run, "--judge", "none").stderr
+    assert exported(run) == before
+    judge()
+    assert "unverified" not in {verdict.status for verdict in verdicts(run)}
+
+
+def test_the_first_step_and_the_rationale_never_see_the_sketch(judge, judge_server, stories):
+    judge("--planted", 0)
+    hidden = {text for story in stories for track in story.sketch.tracks.values() for text in track.long}
+    showing = {prompt for prompt in judge_server.prompts if any(text in prompt for text in hidden)}
+    assert showing and all("By the sketch" in prompt for prompt in showing)
+
+
+def test_a_second_right_option_is_replaced_and_scored_again(judge, judge_server, server, run):
+    item = first_item(run)
+    judge_server.also_right = {a_distractor(item)}
+    judge("--planted", 0)
+    verdict = verdict_on(run, item)
+    assert (verdict.accepted, verdict.repairs, verdict.barred) == (True, 1, (a_distractor(item),))
+    [new] = set(verdict.item.texts) - set(item.texts)
+    assert new in [spare.text for spare in item.spares] and len(verdict.item.texts) == len(item.texts)
+    assert verdict.item.texts[verdict.item.answer] == item.texts[item.answer]
+    assert sum(option.p for option in verdict.item.options) == pytest.approx(1)
+    assert verdict.item.p_correct != item.p_correct and any(new in prompt for prompt in server.prompts)
+    assert "Ruled right too" in explore("show", run, "trial9001", item.id).stdout
+
+
+def test_repairs_are_bounded(judge, judge_server, run):
+    item = first_item(run)
+    judge_server.also_right = {a_distractor(item), *(spare.text for spare in item.spares)}
+    judge("--planted", 0)
+    verdict = verdict_on(run, item)
+    assert (verdict.cause, verdict.repairs, len(verdict.barred)) == ("second_right", 2, 3)
+    assert ("trial9001", item.id) not in {(each["story"], each["id"]) for each in read_items(run)}
+
+
+def test_repairs_need_the_model_that_was_searched(judge, server, tmp_path):
+    server.target.seed = 5
+    assert "judge.repairs" in judge(status=1).stderr
+    judge(*config(tmp_path, "judge: {repairs: 0}"))
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        "I think it is b.",
+        '{"reasons": "x", "answer": "z", "also_right": []}',
+        '{"reasons": "x", "answer": "", "also_right": []}',
+        '{"reasons": "x", "answer": "a"}',
+        '{"reasons": "x", "answer": "a", "answer": "b", "also_right": [], "supported": true}',
+        '{"reasons": "x", "answer": "a", "also_right": [], "supported": true}' + " " * 3000,
+        '{"reasons": "x", "answer": "a", "also_right": ["a", "b"], "supported": "false"}',
+    ],
+)
+def test_unreadable_output_is_retried_then_recorded(judge, judge_server, run, reply):
+    judge_server.write = lambda text, body: reply
+    assert "not used: 15." in judge("--planted", 0, "--limit", 1).stdout
+    assert {(verdict.status, verdict.cause) for verdict in verdicts(run)} == {("rejected", "unreadable")}
+
+
+def test_a_retry_can_succeed_and_a_code_fence_is_read(judge, judge_server, run):
+    def write(text, body):
+        reply = judge_server.reply(text, body)
+        return "Hm." if not body["temperature"] else f"```json\n{reply}\n```" if "JSON" in text else reply
+
+    judge_server.write, judge_server.constraint = write, None
+    assert "no structured output" in judge().stderr
+    assert all(verdict.accepted and verdict.rationale for verdict in verdicts(run))
+
+
+@pytest.mark.parametrize("field", ["structured_outputs", "guided_json"])
+def test_structured_output_is_asked_for_as_the_server_takes_it(judge, judge_server, field):
+    judge_server.constraint = field
+    judge("--planted", 0, "--limit", 1)
+    asked = [body for body in judge_server.requests if "JSON object" in body["prompt"][0]]
+    assert asked and all(
+        "also_right" in json.dumps(body[field]) and body["repetition_penalty"] == 1 for body in asked
+    )
+
+
+@pytest.mark.parametrize(
+    ("rationale", "fault"),
+    [
+        ("In scenario 1 the sketch says: {answer}", "mentions_sketch"),
+        ("Scenario 1 shows nothing at all.", "misleads"),
+        ("In scenario 1, {answer}" + " and on" * 900, "cut_off"),
+    ],
+)
+def test_a_faulty_rationale_is_dropped_and_its_item_kept(judge, judge_server, run, rationale, fault):
+    judge_server.rationale = rationale
+    judge("--limit", 1)
+    found = [verdict for verdict in verdicts(run) if verdict.rationale is None]
+    assert len(found) >= 3 and {(each.accepted, each.rationale_fault) for each in found} == {(True, fault)}
+
+
+def test_an_interrupted_stage_repeats_nothing(judge, judge_server, run, tmp_path):
+    whole = shutil.copytree(run, tmp_path / "whole")
+    judge(run=whole)
+    total = len(judge_server.requests)
+    judge_server.requests.clear()
+    judge_server.fault = lambda body: len(judge_server.requests) > total - 20 and refusal(404, "Gone.")
+    flags = config(tmp_path, "judge: {concurrency: 1}")
+    assert "Gone." in judge(*flags, status=1).stderr
+    assert 0 < len(verdicts(run)) < 30
+    judge_server.fault = lambda body: False
+    judge_server.requests.clear()
+    judge()
+    assert len(judge_server.requests) <= 20 + 5
+    assert list(Run(run).judgements()) == list(Run(whole).judgements())
+
+
+def test_other_settings_are_refused_and_afresh_loses_nothing(judge, run):
+    judge()
+    assert "judge.planted was 6 and is now 7" in judge("--planted", 7, status=1).stderr
+    judge("--planted", 7, "--afresh")
+    assert len(list((run / "judge.old1" / "stories").iterdir())) == 6
+
+
+def test_a_later_search_takes_the_judges_findings(judge, judge_server, search, server, run, tmp_path, story):
+    item, dropped = first_item(run), first_item(run, "type_c_how")
+    judge_server.also_right, judge_server.unsupported = {a_distractor(item)}, {dropped.id}
+    assert "needs a judged run" in search("--after", run, run=tmp_path / "next", status=1).stderr
+    assert "distractors for a later" in judge("--planted", 0, "--write-distractors", 3).stdout
+    server.target.asked.clear()
+    server.requests.clear()
+    search("--after", run, "--budget", 300, "--keep", 30, "--limit", 1, run=tmp_path / "next")
+    asked = [prompt for prompt in server.prompts if item.question in prompt and "Zeppelin" in prompt]
+    assert asked and not any(f". {a_distractor(item)}\n" in prompt for prompt in asked)
+    assert not any(dropped.question in prompt for prompt in server.prompts)
+    answers = {question.id: question.answer for question in questions_of(story)}
+    later = read_items(tmp_path / "next")
+    assert any("written" in each["kinds"] for each in later)
+    assert all(each["options"].count(answers[each["id"]]) == 1 for each in later)

@@ -1,0 +1,66 @@
+"""Scripted judges behind the fake vLLM server."""
+
+import json
+import re
+
+import numpy as np
+
+from explore.prompts import render_story
+from explore.questions.pool import long_forms
+from explore.questions.question import questions_of
+from tests.fake_vllm import FakeVllm
+
+
+class Reader:
+    """Picks the longest option that its context quotes."""
+
+    def logits(self, prompt):
+        lengths = [len(option) * (option in prompt.context) for option in prompt.options]
+        return np.array(lengths) / 100 - np.arange(len(lengths)) / 1000
+
+
+class ScriptedJudge(FakeVllm):
+    """`manner` is "sound", "agreeing" or "refusing". The sound one knows the truth, but misses the first
+    step of every `type_d_why`. It rules `also_right` texts right, and `unsupported` questions wrong."""
+
+    def __init__(self, stories):
+        super().__init__(Reader())
+        self.manner = "sound"
+        self.also_right, self.unsupported = set(), set()
+        self.rationale = "In scenario 2 it is plain to see: {answer}"
+        self.write = self.reply
+        self.stories = {render_story(story): story for story in stories}
+
+    def reply(self, text, body):
+        story = next(story for context, story in self.stories.items() if context in text)
+        asked = re.search(r"^Question: (.*)$", text, re.MULTILINE)[1]
+        question = next(each for each in questions_of(story) if each.text == asked)
+        if "Work this answer out" in text:
+            return self.rationale.format(answer=question.answer)
+        if "wrong answers" in text:
+            size = 2 if question.type == "type_d_whether" else len(question.parts)
+            invented = [[f"Zeppelin{n} quartz{at}" for at in range(size)] for n in range(3)]
+            return json.dumps({"options": [list(question.parts), *invented]})
+        options = dict(re.findall(r"^([a-z])\. (.*)$", text, re.MULTILINE))
+        truths = {question.answer, question.word(long_forms(story.sketch, question)), *self.also_right}
+        right = [letter for letter, option in options.items() if option in truths]
+        key = re.search(r"the answer is ([a-z])\.", text)
+        return json.dumps(self.ruling(question, options, right, key and key[1]))
+
+    def ruling(self, question, options, right, key):
+        is_sound, is_unsupported = self.manner == "sound", question.id in self.unsupported
+        others = right if is_sound else []
+        if key:
+            supported = (
+                options[key] == question.answer and not is_unsupported
+                if is_sound
+                else self.manner == "agreeing"
+            )
+            return {"reasons": "I checked.", "supported": supported, "also_right": others}
+        if is_sound and question.type != "type_d_why" and not is_unsupported:
+            return {"reasons": "It is so.", "answer": right[0], "also_right": others}
+        return {
+            "reasons": "A guess.",
+            "answer": next(at for at in options if at not in right),
+            "also_right": [],
+        }

@@ -1,0 +1,188 @@
+import asyncio
+import json
+import shutil
+from collections import Counter, defaultdict
+
+import pytest
+
+from explore.config import load_settings
+from explore.prompts import QWEN_SYSTEM_PROMPT, read_reasoned_reply, render_story
+from explore.questions.question import questions_of
+from explore.runs.run import Run
+from explore.stories.corpus import EXAMPLES, find_trials, load_story
+from explore.train.dataset import build_dataset, training_material
+from tests.cli.support import config, explore
+from tests.fake_vllm import parse
+
+
+@pytest.fixture
+def judged(search, judge):
+    search("--budget", 100)
+    judge()
+
+
+@pytest.fixture
+def export(run, tmp_path):
+    def export(*flags, run=run, cutoff=20_000, mix="{}", **expected):
+        settings = config(tmp_path, f"train: {{cutoff: {cutoff}, mix: {mix}}}")
+        done = explore(
+            "export", run, "--format", "training", "--out", tmp_path / "data", *settings, *flags, **expected
+        )
+        file = tmp_path / "data" / "training_data.jsonl"
+        return done, [json.loads(line) for line in file.read_text().splitlines()] if file.exists() else []
+
+    return export
+
+
+def sources(rows):
+    return Counter(source for row in rows for source in row["sources"])
+
+
+def test_rows_are_right_balanced_and_worded_as_at_inference(judged, export, stories):
+    _, rows = export()
+    assert sources(rows) == {"hard": 60, "published": 60, "rationale": 60}
+    truth = {(story.id, each.id): each.answer for story in stories for each in questions_of(story)}
+    letters = defaultdict(Counter)
+    for row in rows:
+        reasoned = row["sources"] == ["rationale"]
+        assert ("step by step" in row["input"]) == reasoned and row["system"] == QWEN_SYSTEM_PROMPT
+        options = parse(f"<user>{row['input'].replace('Reason from', 'Answer with')}").options
+        choice = (
+            read_reasoned_reply(row["output"], len(options)) if reasoned else ord(row["output"]) - ord("a")
+        )
+        assert options[choice] == truth[row["story"], row["questions"][0]]
+        letters[reasoned, len(options)][choice] += 1
+    for (_, size), counts in letters.items():
+        assert max(counts.values()) - min(counts[at] for at in range(size)) <= 1
+    assert export()[1] == rows
+
+
+def test_shares_can_be_set(judged, export):
+    assert sources(export(mix="{hard: 2, published: 0, rationale: 0.5}")[1]) == {"hard": 120, "rationale": 30}
+
+
+def test_a_users_own_datasets_stay_listed(judged, export, tmp_path):
+    (tmp_path / "data").mkdir()
+    (tmp_path / "data" / "dataset_info.json").write_text('{"mine": {"file_name": "mine.json"}}')
+    export()
+    info = json.loads((tmp_path / "data" / "dataset_info.json").read_text())
+    assert info["mine"] == {"file_name": "mine.json"}
+    assert info["training_data"]["columns"] == {"prompt": "input", "response": "output", "system": "system"}
+
+
+def test_long_rows_are_left_out_whole(judged, export):
+    _, everything = export()
+    cutoff = sorted(len(row["input"]) for row in everything)[120]
+    done, rows = export(cutoff=cutoff)
+    assert 0 < len(rows) < 120 and all(row in everything for row in rows)
+    assert f"Left out {180 - len(rows)} questions too long" in done.stdout
+    assert "No row fits" in export(cutoff=100, status=1)[0].stderr
+
+
+def test_what_the_judge_ruled_against_is_in_no_row(search, judge, judge_server, export, run):
+    search("--budget", 100)
+    item, dropped = (
+        next(i for i in Run(run).result("trial9001").kept if i.type == t)
+        for t in ("type_a_what", "type_c_how")
+    )
+    judge_server.also_right, judge_server.unsupported = {item.texts[item.answer - 1]}, {dropped.id}
+    judge("--planted", 0)
+    rows = [row for row in export(mix="{published: 99}")[1] if row["story"] == "trial9001"]
+    assert sources(rows)["published"] == 70 and not any(dropped.question in row["input"] for row in rows)
+    assert not any(
+        f". {item.texts[item.answer - 1]}\n" in row["input"] for row in rows if item.question in row["input"]
+    )
+
+
+def test_earlier_runs_join_the_mix_wherever_they_are_moved(judged, search, judge, export, run, tmp_path):
+    search("--after", run, "--seed", 1, "--limit", 2, run=tmp_path / "next")
+    judge("--planted", 0, run=tmp_path / "next")
+    for name in ("run", "next"):
+        shutil.move(tmp_path / name, tmp_path / "moved" / name)
+    counts = sources(export(run=tmp_path / "moved" / "next")[1])
+    assert counts["hard"] == 6 and 55 <= counts["earlier"] <= 60
+    shutil.rmtree(tmp_path / "moved" / "run")
+    assert "Put that run back" in export(run=tmp_path / "moved" / "next", status=1)[0].stderr
+
+
+def test_cloze_rows_are_conversations_split_at_the_cutoff(judged, run, story):
+    async def characters(messages):
+        return sum(len(message["content"]) for message in messages)
+
+    def rows(cutoff, **mix):
+        settings = load_settings(None, {"train.cutoff": cutoff, "train.mix": mix, "limit": 1})
+        return asyncio.run(build_dataset(training_material(Run(run), settings), settings, characters)).rows
+
+    [whole] = rows(100_000)
+    answers = {each.text: each.answer for each in questions_of(story)}
+    assert len({example.id for example in whole.examples}) == len(whole.turns) == 20
+    assert all(answers[asked.rpartition("Question: ")[2]] == reply for asked, reply in whole.turns)
+    assert [example.source for example in whole.examples][:10] != ["hard"] * 10
+    parts = rows(whole.tokens - 1)
+    assert sorted(len(part.turns) for part in parts) == [1, 19]
+    assert all(
+        [render_story(story) in asked for asked, _ in part.turns][:2] in ([True], [True, False])
+        for part in parts
+    )
+    assert sorted(len(part.turns) for part in rows(100_000, hard=2)) == [10, 20]
+
+
+def test_no_sketch_text_reaches_the_target(corpus, search, judge, judge_server, server, export, tmp_path):
+    for file in corpus.glob("*/story.json"):
+        file.write_text(json.dumps(json.loads(file.read_text()) | {"option reasons": "CANARY"}))
+    explore("questions", corpus, "--out", tmp_path / "exam", "--limit", 1)
+    sheet = tmp_path / "exam" / "trial9001" / "question_new.json"
+    sheet.write_text(
+        json.dumps({k: v | {"option reasons": ["CANARY"]} for k, v in json.loads(sheet.read_text()).items()})
+    )
+    shutil.copy(corpus / "trial9001" / "story.json", sheet.parent)
+    search()
+    judge()
+    for workflow in ("direct", "reason"):
+        explore(
+            "infer",
+            sheet.parent,
+            "--model",
+            server.url,
+            "--out",
+            tmp_path / "t.json",
+            "--run",
+            tmp_path / "i",
+            "--workflow",
+            workflow,
+        )
+    rows = export()[1]
+    seen = [*server.prompts, *(row["input"] for row in rows)]
+    sketches = [load_story(trial).sketch for trial in find_trials(corpus)]
+    tracks = [track for sketch in sketches for track in sketch.tracks.values()]
+    assert not any(
+        text in prompt for text in ("CANARY", *(t for track in tracks for t in track.long)) for prompt in seen
+    )
+    stories = {prompt.partition("\n\nQuestion: ")[0].rpartition("<user>")[2] for prompt in seen}
+    assert {text for text in stories if "Scenario" in text} == set(judge_server.stories)
+    assert not any("sketch" in row["output"].lower() for row in rows)
+
+
+@pytest.fixture
+def workspace(tmp_path):
+    return shutil.copytree(EXAMPLES, tmp_path / "workspace")
+
+
+@pytest.mark.parametrize("given", ["", "train", "train/trial9001"])
+@pytest.mark.parametrize("how", ["id", "copy", "edited copy"])
+def test_a_held_out_story_is_not_searched(workspace, raw, server, run, given, how):
+    if how == "id":
+        (workspace / "test" / "trial9004").rename(workspace / "test" / "trial9001")
+    else:
+        if how == "edited copy":
+            raw["story"]["scenario 1"]["background"] += " It rains."
+        (workspace / "valid" / "trial9008" / "story.json").write_text(json.dumps(raw, indent=3))
+    done = explore("search", workspace / given, "--target", server.url, "--run", run, status=1)
+    assert f"trial9001 has the {'id' if how == 'id' else 'text'} of the held-out story" in done.stderr
+
+
+def test_a_story_held_out_after_the_search_is_not_trained_on(judged, run, corpus, tmp_path):
+    shutil.copytree(corpus / "trial9002", tmp_path / "secret" / "trial1")
+    flags = config(tmp_path, f"held_out: ['{tmp_path / 'secret'}']")
+    done = explore("export", run, "--format", "training", "--out", tmp_path / "data", *flags, status=1)
+    assert "trial9002 has the text of the held-out story trial1" in done.stderr
