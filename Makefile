@@ -4,6 +4,8 @@ VLLM_VENV := .venv-vllm
 TRAIN_VENV := .venv-train
 BIN := $(VENV)/bin
 PIP := -m pip install --quiet --disable-pip-version-check --no-compile
+# Packages are compiled as they are first imported. Without that, every start of torch takes seconds longer.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: setup setup-train demo test test-quick test-train test-vllm lint bench-setup
 

@@ -1,11 +1,16 @@
 """A real vLLM server against the in-process backend. `make test-vllm` installs the server."""
 
+import asyncio
+import json
+
 import pytest
 
-from explore.prompts import Prompt, render_story
+from explore.models.loading import open_model
+from explore.prompts import Prompt, Request, render_story
 from explore.questions.sheet import published_sheet
-from tests.cli.support import explore, read_items
-from tests.models.test_local import LAPTOP, score, settings_for
+from tests.cli.support import config, explore, read_items
+from tests.models.test_local import LAPTOP, STORY, score, settings_for
+from tests.models.test_writing import SCHEMA, using_model
 from tests.real_vllm import OlderServer, serving
 
 pytestmark = pytest.mark.vllm
@@ -73,3 +78,32 @@ def test_a_long_prompt_gets_one_message(url, corpus, tmp_path):
     file.write_text(file.read_text().replace("Suit yourself", "very " * 5000))
     done = explore("search", corpus, "--target", url, "--limit", 1, "--run", tmp_path / "run", status=1)
     assert "trial9001: A prompt is too long" in done.stderr
+
+
+def test_text_agrees_and_a_schema_is_enforced(url):
+    requests = [Request(STORY, "Who left? One word.", 24), Request(STORY, "Retell the story at length.", 9)]
+    held = Request(STORY, "Write a poem.", 60, schema=json.dumps(SCHEMA))
+
+    async def served():
+        async with open_model(settings_for(url, scoring="letter")) as model:
+            return await model.generate([*requests, held])
+
+    *written, filled = asyncio.run(served())
+    here = using_model(lambda model: model.generate(requests))
+    assert [(each.text, each.complete) for each in written] == [(each.text, each.complete) for each in here]
+    assert filled.complete and json.loads(filled.text)["who"] in ("Ana", "Ben")
+
+
+def test_a_served_model_judges_and_measures_rows(url, tmp_path):
+    run = tmp_path / "run"
+    explore("search", "--target", url, "--limit", 1, "--budget", 10, "--run", run)
+    flags = config(tmp_path, "judge: {attempts: 1, max_tokens: 24, planted: 1}")
+    done = explore("judge", run, "--judge", url, "--override-gate", *flags)
+    assert "did not pass" in done.stdout and "no structured output" not in done.stderr
+    explore("judge", run, "--judge", "none", "--afresh")
+    served = explore("export", run, "--format", "training", "--out", tmp_path / "data")
+    flags = config(tmp_path, f"train: {{model: {LAPTOP.model}}}")
+    assert (
+        explore("export", run, "--format", "training", "--out", tmp_path / "data", *flags).stdout
+        == served.stdout
+    )

@@ -1,0 +1,214 @@
+"""Real LLaMA-Factory on the CPU. `make test-train` installs it."""
+
+import asyncio
+import json
+import os
+import shutil
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+
+from explore.config import load_settings
+from explore.models.loading import open_model
+from explore.processes import find_executable
+from explore.prompts import Prompt, render_question, render_story
+from explore.runs.run import Run
+from explore.runs.training import TrainingFiles
+from explore.train import recipe
+from explore.train.factory import write_config
+from tests.cli.support import config, explore, spawn
+from tests.fake_vllm import parse
+from tests.models.test_local import LAPTOP, PROMPTS, save_random_qwen2, score, settings_for
+
+pytestmark = pytest.mark.train
+
+
+def through_llamafactory(task, folder, *configs):
+    files = [folder / f"{number}.yaml" for number in range(len(configs))]
+    for file, arguments in zip(files, configs, strict=True):
+        write_config(file, arguments)
+    python = find_executable("llamafactory-cli", "train").with_name("python")
+    command = [python, "-P", Path(__file__).with_name("pipeline.py"), task, *files]
+    environment = os.environ | {"HF_DATASETS_CACHE": str(folder / "cache"), "CUDA_VISIBLE_DEVICES": ""}
+    done = subprocess.run(command, capture_output=True, text=True, env=environment)
+    assert done.returncode == 0, done.stderr[-3000:]
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+@pytest.fixture(scope="module")
+def tiny(tmp_path_factory):
+    """Qwen2's architecture with random weights, and SmolLM2's real tokenizer."""
+    return save_random_qwen2(tmp_path_factory.mktemp("tiny"))
+
+
+def searched(run, model, scoring):
+    settings = config(run.parent, f"target: {{system_prompt: '{LAPTOP.system_prompt}'}}")
+    explore(
+        "search",
+        "--target",
+        model,
+        "--scoring",
+        scoring,
+        "--limit",
+        1,
+        "--budget",
+        20,
+        "--run",
+        run,
+        *settings,
+    )
+    explore("judge", run, "--judge", "none")
+    return run
+
+
+def sent_at_inference(model, scoring, prompts):
+    """The tokens that the in-process backend really gives its engine, up to where the reply starts."""
+
+    async def spy():
+        async with open_model(settings_for(model, scoring=scoring)) as backend:
+            sent = []
+            backend._engine.read = lambda _, readings: (
+                sent.append(readings[0]) or [list(range(-len(each.wanted), 0)) for each in readings]
+            )
+            for prompt in prompts:
+                await backend.score([prompt])
+            return backend, [list(reading.tokens[: reading.after[0] + 1]) for reading in sent]
+
+    return asyncio.run(spy())
+
+
+@pytest.mark.parametrize("scoring", ["letter", "cloze"])
+def test_training_sees_the_tokens_that_inference_sends(tiny, run, tmp_path, story, scoring):
+    searched(run, tiny, scoring)
+    real_tokenizer = config(tmp_path, f"train: {{model: {LAPTOP.model}}}")
+    done = explore("export", run, "--format", "training", "--out", tmp_path / "data", *real_tokenizer)
+    rows = list(map(json.loads, (tmp_path / "data" / "training_data.jsonl").read_text().splitlines()))
+    common = {
+        "model_name_or_path": LAPTOP.model,
+        "stage": "sft",
+        "do_train": True,
+        "use_cpu": True,
+        "cutoff_len": 4096,
+    }
+    common |= {
+        "dataset": "training_data",
+        "dataset_dir": str(tmp_path / "data"),
+        "output_dir": str(tmp_path / "out"),
+    }
+    smollm2, qwen = through_llamafactory(
+        "tokens", tmp_path, common | {"template": "smollm2"}, common | {"template": "qwen"}
+    )
+
+    turns = [[*row.get("history", []), [row["input"], row["output"]]] for row in rows]
+    prompts = [
+        parse(f"<user>{asked}")
+        if scoring == "letter"
+        else Prompt(render_story(story), asked.rpartition("Question: ")[2], (reply,))
+        for (asked, reply), *_ in turns
+    ]
+    model, sent = sent_at_inference(LAPTOP.model, scoring, prompts)
+    decode = model._checkpoint.tokenizer.decode
+    assert len(sent) == (4 if scoring == "letter" else 1)
+    for prompt, tokens, row, other, said in zip(prompts, sent, smollm2, qwen, turns, strict=True):
+        start = next(at for at, label in enumerate(row["labels"]) if label != -100)
+        assert row["ids"][:start] == tokens
+        assert decode(other["ids"]).startswith(
+            model.frame.wrap(render_question(prompt, scoring)) + said[0][1]
+        )
+        assert decode([at for at in row["labels"] if at != -100]) == "".join(
+            f"{reply}<|im_end|>\n" for _, reply in said
+        )
+    assert f"{sum(len(row['ids']) for row in smollm2):,} tokens" in done.stdout
+
+
+def test_the_gpu_recipes_pass_llamafactorys_parser(run, tmp_path):
+    configs = []
+    for name in ("full", "lora"):
+        settings = load_settings("qwen2-8gpu", {"train.recipe": name})
+        _, chosen = recipe.chosen_arguments(settings.train, 8)
+        paths = recipe.path_arguments(settings.target.weights, TrainingFiles(Run(run)))
+        configs.append(recipe.training_arguments(chosen, settings, settings.train.template) | paths)
+    assert json.loads(Path(configs[0]["deepspeed"]).read_text())["zero_optimization"]["stage"] == 3
+    assert through_llamafactory("parsed", tmp_path, *configs) == [
+        ["full", "qwen", 1e-5, True],
+        ["lora", "qwen", 1e-4, True],
+    ]
+
+
+def short_run(run, corpus, scoring="cloze"):
+    """A judged run on the real small model, with the story cut down so that a step is quick."""
+    shutil.copytree(corpus / "trial9001", run.with_name("short") / "trial9001")
+    file = run.with_name("short") / "trial9001" / "story.json"
+    raw = json.loads(file.read_text())
+    raw["story"] = {
+        name: {"background": each["background"][:40], "dialogue": []} for name, each in raw["story"].items()
+    }
+    file.write_text(json.dumps(raw | {"characters information": ""}))
+    flags = config(run.parent, "search: {types: {type_a_what: 1}, strategy: random}")
+    explore("search", file.parent, "--budget", 10, "--scoring", scoring, "--run", run, *flags)
+    explore("judge", run, "--judge", "none")
+    return run
+
+
+@pytest.mark.parametrize("name", ["cpu", "cpu-lora"])
+def test_a_few_steps_change_the_real_models_scores(corpus, tmp_path, name):
+    run = short_run(tmp_path / "a run, with spaces", corpus)
+    (tmp_path / "mine.yaml").write_text("max_steps: 3\nlearning_rate: 3e-4\ndataset: alpaca_en\n")
+    done = explore("train", run, "--recipe", name, "--overlay", tmp_path / "mine.yaml")
+    assert "yours are ignored: dataset" in done.stderr and "3/3 steps, loss" in done.stderr
+    model = run / "train" / "model"
+    assert json.loads((model / "config.json").read_text())["rope_theta"] == 100000
+    assert not list((run / "train" / "output").glob("checkpoint-*"))
+    before, after = (score(settings_for(each), PROMPTS)[1] for each in (LAPTOP.model, model))
+    gaps = [
+        abs(x - y)
+        for b, a in zip(before, after, strict=True)
+        for x, y in zip(b.logprobs, a.logprobs, strict=True)
+    ]
+    assert 0.01 < max(gaps) < 20
+    done = explore(
+        "search",
+        tmp_path / "short",
+        "--target",
+        model,
+        "--budget",
+        10,
+        "--run",
+        tmp_path / "next",
+        *config(tmp_path, "search: {types: {type_a_what: 1}, strategy: random}"),
+    )
+    assert "cloze scoring" in done.stdout
+
+
+def test_killed_training_resumes_to_the_same_weights(tiny, run, tmp_path):
+    from safetensors.torch import load_file
+
+    whole = shutil.copytree(searched(run, tiny, "letter"), tmp_path / "whole")
+    flags = config(tmp_path, "train: {arguments: {max_steps: 12, save_steps: 2, save_total_limit: 9}}")
+    process = spawn("train", run, *flags)
+    output = run / "train" / "output"
+    while not (output / "checkpoint-4" / "trainer_state.json").exists():
+        assert process.poll() is None, process.communicate()
+        time.sleep(0.02)
+    process.send_signal(signal.SIGKILL)
+    process.communicate()
+    (output / "checkpoint-11").mkdir()
+    assert "learning_rate was" in explore("train", run, "--recipe", "cpu-lora", status=1).stderr
+    done = explore("train", run, *flags)
+    assert "Resuming from" in done.stderr and "Removing checkpoint-11" in done.stderr
+    steps = [
+        json.loads(line)["current_steps"] for line in (output / "trainer_log.jsonl").read_text().splitlines()
+    ]
+    assert steps.count(1) == 1
+    explore("train", whole, *flags)
+    resumed, straight = (load_file(each / "train" / "model" / "model.safetensors") for each in (run, whole))
+    assert max(float((resumed[name] - straight[name]).abs().max()) for name in straight) < 1e-5
+
+
+def test_llamafactorys_own_error_is_shown(tiny, run, tmp_path):
+    flags = config(tmp_path, "train: {arguments: {lerning_rate: 1}}")
+    done = explore("train", searched(run, tiny, "cloze"), *flags, status=1)
+    assert "ValueError" in done.stderr and "lerning_rate" in done.stderr
