@@ -47,7 +47,8 @@ def chosen_arguments(settings: TrainSettings, gpus: int) -> tuple[Recipe, dict[s
         if theirs.get(name):
             log.warning("Your `%s: %s` %s.", name, theirs[name], risk)
     recipe = settings.recipe or _default_recipe(theirs.get("finetuning_type"), gpus)
-    return recipe, _read(RECIPES / f"{recipe}.yaml") | theirs
+    arguments = _read(RECIPES / f"{recipe}.yaml") | theirs
+    return recipe, {name: value for name, value in arguments.items() if value is not None}
 
 
 def with_data_arguments(settings: Settings, arguments: dict[str, Any]) -> Settings:
