@@ -11,3 +11,7 @@ search:
 judge: none
 train:
   cutoff: 2048
+  # Under cloze a further question costs a few tokens, and the story is read once.
+  mix: {published: 4}
+play:
+  valid_stories: 15

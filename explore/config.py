@@ -20,8 +20,9 @@ _PATHS = {
     "target": ("model", "weights"),
     "judge": ("model", "weights"),
     "train": ("model", "overlay", "script", "executable"),
+    "play": ("forgetting",),
 }
-_SEARCHED_WITH = ("model", "scoring", "system_prompt", "dtype")
+_SEARCHED_WITH = ("model", "weights", "scoring", "system_prompt", "dtype")
 
 
 def load_settings(config: str | None, flags: Mapping[str, object]) -> Settings:
@@ -44,7 +45,7 @@ def continued_settings(
     """For a stage that follows one run with `before`. No config can change what was searched, or how."""
     recorded = {name: before[name] for name in Settings.model_fields if name in before and name != "limit"}
     values = _merged(recorded, _read_config(config) if config else {})
-    searched = {"target": {name: recorded["target"][name] for name in _SEARCHED_WITH}}
+    searched = {"target": {name: value for name in _SEARCHED_WITH if (value := recorded["target"][name])}}
     values = _merged(values, searched) | {"search": recorded["search"], "limit": None}
     return _validated(_with_flags(values, flags), config)
 

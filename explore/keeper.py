@@ -12,8 +12,8 @@ import threading
 import time
 from contextlib import suppress
 
-# torchrun and vLLM need time to stop the workers that they put in groups of their own.
-_GRACE_SECONDS = 30
+# torchrun and vLLM need up to 30 seconds to stop the workers that they put in groups of their own.
+_GRACE_SECONDS = 45
 
 
 def _end_group(child: "subprocess.Popen[bytes]") -> None:

@@ -39,6 +39,11 @@ class Child:
         """None while it runs."""
         return self._keeper.poll()
 
+    def ask_to_stop(self) -> None:
+        """Does not wait, so that several can stop side by side."""
+        if self._keeper.stdin:
+            self._keeper.stdin.close()
+
     def last_words(self) -> str:
         """Launchers bury the cause under errors of their own, so the first errors are shown too."""
         with self._log.open("rb") as file:

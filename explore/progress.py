@@ -27,6 +27,7 @@ class Progress:
     def start(self, total: int, resumed: int, unit: str = "stories") -> None:
         """Called once the model is ready, so that loading it does not count against the rate."""
         self.started, self.unit, self.prompts, self.tokens = time.monotonic(), unit, 0, 0
+        self.detail = ""
         self.total, self.resumed, self.finished, self.done = total, resumed, resumed, resumed
 
     def finish_one(self) -> None:

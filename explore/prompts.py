@@ -1,11 +1,13 @@
 """The one place where a question becomes the text that a model reads."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 from explore.errors import ModelError
 from explore.questions.question import LETTERS
+from explore.questions.similarity import plain
 from explore.stories.story import Story
 
 Scoring = Literal["letter", "cloze"]
@@ -15,7 +17,9 @@ QWEN_SYSTEM_PROMPT = "You are Qwen, created by Alibaba Cloud. You are a helpful 
 NEUTRAL_QUESTION = "What is true?"
 _LETTER_INSTRUCTION = "Answer with the option's letter only."
 _REASON_INSTRUCTION = 'Reason from the story step by step. Then end with a line "Answer: " and the letter.'
-_ANSWER_LINE = re.compile(r"^\W*answer\W*:[ *(]*([a-z])[ *).]*$", re.IGNORECASE | re.MULTILINE)
+_ANSWER_LINE = re.compile(
+    r"^\W*answer\W*:[ *(]*([a-z])(?:[ *).]*|[*).]+ (.+))$", re.IGNORECASE | re.MULTILINE
+)
 _CONTROL_TOKEN = re.compile(r"<\|(\w+)\|>")
 
 
@@ -74,14 +78,16 @@ def reasoned_reply(rationale: str, answer: int) -> str:
     return f"{as_text(rationale)}\nAnswer: {LETTERS[answer]}"
 
 
-def read_reasoned_reply(text: str, option_count: int) -> int | None:
-    """The option chosen, if the last line gives an offered letter and no earlier line gives another."""
+def read_reasoned_reply(text: str, options: Sequence[str]) -> int | None:
+    """The last line must give an offered letter, bare or with its own text, and no earlier line another."""
     found = list(_ANSWER_LINE.finditer(text := text.strip()))
     letters = {match[1].lower() for match in found}
     if len(letters) != 1 or found[-1].end() != len(text):
         return None
     choice = LETTERS.find(letters.pop())
-    return choice if 0 <= choice < option_count else None
+    if not 0 <= choice < len(options) or (found[-1][2] and plain(found[-1][2]) != plain(options[choice])):
+        return None
+    return choice
 
 
 def prompt_style(scoring: Scoring) -> str:

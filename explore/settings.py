@@ -25,6 +25,7 @@ def _not_yes_or_no(value: object) -> object:
 
 Whole = Annotated[int, BeforeValidator(_not_yes_or_no)]
 Number = Annotated[float, BeforeValidator(_not_yes_or_no), Field(ge=0, allow_inf_nan=False)]
+Word = Annotated[str, BeforeValidator(lambda value: str(value) if type(value) in (int, float) else value)]
 
 
 class Section(BaseModel):
@@ -43,6 +44,8 @@ class ModelSettings(Section):
     concurrency: Whole = Field(default=64, ge=1)
     timeout: Number = Field(default=600, gt=0)
     retries: Whole = Field(default=6, ge=0)
+    gpus: Whole = Field(default=1, ge=1)
+    serve_arguments: tuple[Word, ...] = ()
 
 
 class SearchSettings(Section):
@@ -108,6 +111,29 @@ class InferSettings(Section):
     max_tokens: Whole = Field(default=512, ge=1)
 
 
+class ServeSettings(Section):
+    manage: bool = False
+    command: tuple[Word, ...] = Field(default=("vllm", "serve"), min_length=1)
+    environment: dict[str, Word] = {}
+    host: str = "127.0.0.1"
+    max_model_len: Whole = Field(default=8192, ge=1)
+    start_seconds: Number = 3600
+
+
+class PlaySettings(Section):
+    rounds: Whole = Field(default=3, ge=0)
+    patience: Whole = Field(default=1, ge=1)
+    hours: Number | None = None
+    train_from: Literal["last", "base"] = "last"
+    valid_stories: Whole | None = Field(default=None, ge=1)
+    workflows: tuple[Workflow, ...] = Field(default=("direct",), min_length=1)
+    control: bool = False
+    forgetting: str | None = None
+    forgetting_questions: Whole = Field(default=2000, ge=1)
+    prune: bool = False
+    override_gate: bool = False
+
+
 class Settings(Section):
     seed: Whole = 0
     limit: Whole | None = Field(default=None, ge=1)
@@ -117,3 +143,10 @@ class Settings(Section):
     judge: JudgeSettings = JudgeSettings()
     train: TrainSettings = TrainSettings()
     infer: InferSettings = InferSettings()
+    serve: ServeSettings = ServeSettings()
+    play: PlaySettings = PlaySettings()
+
+
+def changed(settings: Settings, section: str, **values: object) -> Settings:
+    """A copy with other values in one section. They are not validated."""
+    return settings.model_copy(update={section: getattr(settings, section).model_copy(update=values)})

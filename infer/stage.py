@@ -7,13 +7,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import count, islice
 from pathlib import Path
+from statistics import fmean
 
 from explore.errors import DataError, ExploreError, PromptTooLongError
 from explore.files import check_writable, write_json
 from explore.infer.workflows import Answerer, Votes
 from explore.models.loading import is_url, open_model
 from explore.models.origin import read_origin
-from explore.models.protocol import Backend
+from explore.models.protocol import Backend, low_mass_warning
 from explore.models.wrappers import Cached, Counted
 from explore.progress import Progress, work_through
 from explore.prompts import Prompt, prompt_style, render_story
@@ -46,6 +47,7 @@ class Answers:
     predictions: Predictions = field(default_factory=dict)
     skipped: list[DataError] = field(default_factory=list)
     votes: Votes = field(default_factory=Votes)
+    letter_masses: list[float] = field(default_factory=list)
     prompts: int = 0
     tokens: int = 0
 
@@ -57,7 +59,7 @@ class Answers:
 async def answer_exam(exam: Exam, settings: Settings, progress: Progress) -> Answers:
     """Of a workspace, only `test/` is read."""
     answers = Answers()
-    papers = list(islice(_papers(exam.stories, answers.skipped), settings.limit))
+    papers = list(islice(papers_in(exam.stories, answers.skipped), settings.limit))
     if not papers:
         raise corpus.nothing_usable(exam.stories, answers.skipped)
     _check_out(exam)
@@ -75,11 +77,13 @@ async def answer_exam(exam: Exam, settings: Settings, progress: Progress) -> Ans
             sitting = _Sitting(run, model, settings, answers, progress)
             await work_through(iter(papers), sitting.answer, model.concurrency)
     answers.predictions = {story.id: answers.predictions[story.id] for story, _ in papers}
+    if answers.letter_masses and (warning := low_mass_warning(fmean(answers.letter_masses))):
+        log.warning("%s", warning)
     write_json(exam.out, answers.predictions)
     return answers
 
 
-def _papers(path: Path, skipped: list[DataError]) -> Iterator[Paper]:
+def papers_in(path: Path, skipped: list[DataError]) -> Iterator[Paper]:
     for trial in corpus.find_trials(path, ["test"]):
         try:
             story, sheet = corpus.load_story(trial), trial.questions()
@@ -146,7 +150,9 @@ class _Sitting:
         ]
         with self.run.replies(STAGE, story.id) as replies:
             model = Counted(Cached(Counted(self.model, self.progress.count), replies), self.answers.count)
-            answerer = Answerer(model, self.settings.infer, self.settings.seed, self.answers.votes)
+            answerer = Answerer(
+                model, self.settings.infer, self.settings.seed, self.answers.votes, self.answers.letter_masses
+            )
             try:
                 choices = await answerer.answer(prompts)
             except PromptTooLongError as error:

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from explore.models.protocol import Model
+from explore.models.protocol import Model, Score
 from explore.progress import together
 from explore.prompts import Prompt, Request, read_reasoned_reply, reasoning_task
 from explore.seeds import stream
@@ -28,15 +28,21 @@ class Answerer:
     settings: InferSettings
     seed: int
     votes: Votes = field(default_factory=Votes)
+    letter_masses: list[float] = field(default_factory=list)
 
     async def answer(self, prompts: Sequence[Prompt]) -> list[int]:
         match self.settings.workflow:
             case "direct":
-                return [score.choice for score in await self.model.score(prompts)]
+                return [score.choice for score in await self._score(prompts)]
             case "rotate":
                 return await self._rotated(prompts)
             case "reason":
                 return await together(map(self._reasoned, prompts))
+
+    async def _score(self, prompts: Sequence[Prompt]) -> list[Score]:
+        scores = await self.model.score(prompts)
+        self.letter_masses.extend(score.mass for score in scores if score.mass is not None)
+        return scores
 
     async def _rotated(self, prompts: Sequence[Prompt]) -> list[int]:
         """With every rotation, each option stands at each letter once, so letter bias evens out."""
@@ -46,7 +52,7 @@ class Answerer:
             for prompt, each in zip(prompts, shifts, strict=True)
             for by in each
         ]
-        scores, choices = iter(await self.model.score(asked)), []
+        scores, choices = iter(await self._score(asked)), []
         for prompt, each in zip(prompts, shifts, strict=True):
             totals = [0.0] * len(prompt.options)
             for by in each:
@@ -63,7 +69,7 @@ class Answerer:
             for _ in range(settings.samples)
         ]
         replies = [each.text for each in await self.model.generate(requests) if each.complete]
-        read = (read_reasoned_reply(text, len(prompt.options)) for text in replies)
+        read = (read_reasoned_reply(text, prompt.options) for text in replies)
         ballots = Counter(choice for choice in read if choice is not None)
         votes.samples += len(requests)
         votes.unreadable += len(requests) - ballots.total()
@@ -73,7 +79,7 @@ class Answerer:
             return leaders[0]
         votes.ties += bool(ballots)
         votes.fallbacks += not ballots
-        [direct] = await self.model.score([prompt])
+        [direct] = await self._score([prompt])
         return max(leaders, key=direct.logprobs.__getitem__)
 
 

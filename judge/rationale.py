@@ -18,13 +18,14 @@ Write at most four sentences. Name the scenarios that you rely on, and what is s
 
 _TOLD = re.compile(
     r"\bsketch\w*|\bground[ -]truth\b|\banswer key\b|\b(?:given|provided|stated|supplied) answer\b"
-    r"|\banswer (?:given|provided|stated|supplied)\b",
+    r"|\banswer (?:given|provided|stated|supplied|states|says)\b|\b(?:we are|I am|I was) told\b",
     re.IGNORECASE,
 )
 _OPTION = re.compile(
     r"\b(?:option|choice|answer(?: is)?):? \(?[a-z](?=[).,:]|$| is\b)|^\W*answer\W*:",
     re.IGNORECASE | re.MULTILINE,
 )
+_DISOWNED = re.compile(r"\b(?:not|n't) (?:\w+ )?support (?:this|the) answer\b", re.IGNORECASE)
 _SCENARIO = re.compile(r"\bscenarios? (\d{1,9})\b", re.IGNORECASE)
 _QUOTE = re.compile('["\u201c]([^"\u201c\u201d]*)["\u201d]')
 _CITED_WORDS = 5
@@ -52,6 +53,8 @@ def fault_in(completion: Completion, story: str, scenarios: int, asked: str) -> 
     # A story may itself be about a sketch, so that word is let through only amid the story's own.
     if any(not _in_story(match, told) for match in _TOLD.finditer(text)):
         return "mentions_sketch"
+    if _DISOWNED.search(text):
+        return "misleads"
     if _OPTION.search(text):
         return "names_option"
     numbers = [int(number) for number in _SCENARIO.findall(text)]

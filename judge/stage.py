@@ -4,10 +4,10 @@ import logging
 from collections import defaultdict
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
-from explore.errors import ExploreError, ModelError, PromptTooLongError
+from explore.errors import DataError, ExploreError, ModelError, PromptTooLongError
 from explore.judge.asking import Judge
 from explore.judge.plants import Plant, draw_plants
 from explore.judge.repair import Repairer
@@ -19,10 +19,11 @@ from explore.models.protocol import Backend
 from explore.models.wrappers import Cached, Counted
 from explore.progress import Progress, together, work_through
 from explore.questions.rules import kind_rule
-from explore.runs.run import Run
+from explore.runs.run import Run, Stage
 from explore.runs.verdicts import Gate, PlantResult, Usage
 from explore.seeds import stream
 from explore.settings import NO_JUDGE, Settings
+from explore.stories.corpus import nothing_usable, skip
 from explore.stories.story import Story
 
 log = logging.getLogger(__name__)
@@ -52,8 +53,8 @@ async def judge_run(run: Run, settings: Settings, start: Start, progress: Progre
                 run.save_judgement(unjudged(run.result(story_id)))
         return
     async with open_model(settings.judge) as model, _target(run, settings) as target:
-        with _begun(run, settings, model.identity, start), run.working(STAGE):
-            judging = _Judging(run, settings, model, target, progress)
+        judging = _Judging(run, settings, model, target, progress)
+        with _begun(run, settings, model.identity, start), run.working(STAGE, judging.skipped):
             gate = run.gate() or await judging.try_judge()
             if gate.plants and not gate.passed and not start.override_gate:
                 raise GateError(
@@ -74,9 +75,15 @@ def _begun(run: Run, settings: Settings, judge: Identity, start: Start) -> Itera
         # Trying another judge needs no flag while there is no verdict to lose.
         has_verdicts = before is not None and before.model != _NOBODY and bool(run.story_ids(STAGE))
         if start.afresh or (differs and not has_verdicts):
-            run.set_aside(STAGE)
+            run.set_aside(STAGE, keep_replies=before is not None and _is_same_judge(before, fixed, judge))
         run.begin(STAGE, settings.model_dump(mode="json"), fixed, judge)
         yield
+
+
+def _is_same_judge(before: Stage, fixed: dict[str, Any], judge: Identity) -> bool:
+    """A reply's key covers everything else that decides it."""
+    names = ("judge.scoring", "judge.system_prompt")
+    return before.model.matches(judge) and all(before.fixed[name] == fixed[name] for name in names)
 
 
 @asynccontextmanager
@@ -108,6 +115,7 @@ class _Judging:
     model: Backend
     target: Backend | None
     progress: Progress
+    skipped: list[DataError] = field(default_factory=list)
 
     async def try_judge(self) -> Gate:
         count, seed, ids = self.settings.judge.planted, self.settings.seed, self.run.story_ids()
@@ -134,7 +142,17 @@ class _Judging:
         if judged:
             log.info("Resuming: %d stories are already judged.", len(judged))
         self.progress.start(len(story_ids), len(story_ids) - len(waiting))
-        await work_through(iter(waiting), lambda each: self._judge(each, trusted), self.model.concurrency)
+
+        async def judge(story_id: str) -> None:
+            try:
+                await self._judge(story_id, trusted)
+            except PromptTooLongError as error:
+                skip(DataError("", "", str(error)), self.skipped)
+            self.progress.finish_one()
+
+        await work_through(iter(waiting), judge, self.model.concurrency)
+        if not self.run.story_ids(STAGE):
+            raise nothing_usable(self.run.path, self.skipped)
 
     async def _try_on(self, plants: Sequence[Plant]) -> Gate:
         async def hear(plant: Plant) -> PlantResult:
@@ -150,7 +168,6 @@ class _Judging:
         with self._judge_of(result.story) as judge, self.run.replies(f"{STAGE}/repairs", story_id) as replies:
             repairer = Repairer(Cached(self.target, replies), judge.context, allows) if self.target else None
             self.run.save_judgement(await Hearing(judge, repairer, trusted).of(result))
-        self.progress.finish_one()
 
     @contextmanager
     def _judge_of(self, story: Story) -> Iterator[Judge]:

@@ -32,10 +32,14 @@ Job = tuple[Story, list[Draft]]
 
 @dataclass(frozen=True)
 class Source:
-    """The stories to search, and the earlier run whose judge's findings apply to them."""
+    """The stories to search, and the earlier run whose judge's findings apply to them.
+
+    The search starts at the story with the index `start`, and goes round, so that a limit can take new ones.
+    """
 
     stories: Path
     after: Run | None = None
+    start: int = 0
 
 
 def default_run(source: Source, settings: Settings) -> Path:
@@ -50,6 +54,8 @@ async def search_corpus(source: Source, settings: Settings, run: Run, progress: 
     """Of a workspace, only `train/` is read."""
     stories = source.stories
     trials = corpus.find_trials(stories, ["train"])
+    start = source.start % len(trials)
+    trials = trials[start:] + trials[:start]
     earlier = _earlier(source.after)
     fixed = _fixed(settings) | {"after": source.after and link(run, source.after)}
     _check_resumable(run, fixed, settings.limit, trials)

@@ -8,7 +8,7 @@ import numpy as np
 from explore.prompts import Prompt
 from tests.loopback import Loopback
 
-TURN = re.compile(r"<user>(.*)\n\nQuestion: (.*?)\n(a\. .*)\nAnswer with", re.DOTALL)
+TURN = re.compile(r"<user>(.*?)(?:\n\n)?Question: (.*?)\n(a\. .*)\nAnswer with", re.DOTALL)
 VOCABULARY = 256
 
 
@@ -44,6 +44,8 @@ class FakeVllm(Loopback):
     def answer(self, path, body, headers):
         if self.key and path.startswith("/v1") and headers["Authorization"] != f"Bearer {self.key}":
             return 401, {"error": f"Unauthorized: {headers['Authorization']}"}, {}
+        if path == "/health":
+            return 200, b"", {}
         if path == "/v1/models":
             return 200, {"data": self.models}, {}
         if path == "/tokenize":

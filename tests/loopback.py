@@ -10,6 +10,8 @@ class Loopback:
     """Subclasses define `answer(path, body, headers)`, which gives a status, a body and headers, or None
     to drop the connection."""
 
+    port = 0
+
     def __enter__(self):
         answer = self.answer
 
@@ -43,7 +45,7 @@ class Loopback:
         class Server(ThreadingHTTPServer):
             request_queue_size = 256
 
-        self._server = Server(("127.0.0.1", 0), Handler)
+        self._server = Server(("127.0.0.1", self.port), Handler)
         self.url = f"http://127.0.0.1:{self._server.server_port}/v1"
         threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
         return self

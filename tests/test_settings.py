@@ -75,3 +75,9 @@ def test_a_local_folder_is_found_from_anywhere(tmp_path, monkeypatch):
     (tmp_path / "weights").mkdir()
     monkeypatch.chdir(tmp_path)
     assert load_settings(None, {"target.model": "weights"}).target.model == str(tmp_path / "weights")
+
+
+def test_a_config_cannot_swap_the_weights_that_were_searched():
+    flags = {"target.model": "http://127.0.0.1:1/v1", "target.weights": "my/round1"}
+    before = load_settings(None, flags).model_dump(mode="json")
+    assert continued_settings(before, "qwen2-8gpu", {}).target.weights == "my/round1"

@@ -12,9 +12,10 @@ from typing import Any
 from explore.errors import ExploreError, ModelError, PromptTooLongError
 from explore.models.connection import connect
 from explore.models.identity import Identity, hash_model_files
-from explore.models.loading import is_url
+from explore.models.loading import is_url, urls_of
 from explore.models.server import ServedTokenizer, served_model
 from explore.settings import ModelSettings, Settings
+from explore.stories.corpus import read_json
 from explore.train.rows import Messages, Ruler
 
 log = logging.getLogger(__name__)
@@ -40,6 +41,33 @@ class Base:
         return Identity(
             self.name, hash_model_files(self.folder) if is_local else f"revision:{self.folder.name}"
         )
+
+    def parameters(self) -> int:
+        """Roughly, for a dense decoder such as Qwen2."""
+        config, (heads, shared) = self._config(), self.heads()
+        width = config["hidden_size"]
+        layer = width * (2 * width * (1 + shared / heads) + 3 * config["intermediate_size"])
+        embeddings = config["vocab_size"] * width * (1 if config.get("tie_word_embeddings") else 2)
+        return int(config["num_hidden_layers"] * layer + embeddings)
+
+    def heads(self) -> tuple[int, int]:
+        """The attention heads, and those for keys and values."""
+        config = self._config()
+        return config["num_attention_heads"], config.get("num_key_value_heads") or config[
+            "num_attention_heads"
+        ]
+
+    def _config(self) -> dict[str, Any]:
+        config = read_json(self.folder / "config.json")
+        for name in (
+            "hidden_size",
+            "intermediate_size",
+            "num_hidden_layers",
+            "num_attention_heads",
+            "vocab_size",
+        ):
+            config.get(name)
+        return dict(config.value)
 
     def template(self, wanted: str | None) -> str:
         is_chatml = self._render(_TURNS) == _CHATML
@@ -106,7 +134,7 @@ async def any_ruler(settings: Settings) -> AsyncIterator[Ruler]:
 
 
 async def _served_ruler(target: ModelSettings, stack: AsyncExitStack) -> Ruler:
-    connection = await stack.enter_async_context(connect(str(target.model), target))
+    connection = await stack.enter_async_context(connect(urls_of(target.model)[0], target))
     name, root = await served_model(connection, target.served_name)
     if root and target.weights and root != target.weights:
         raise ModelError("Another model is served there now.")

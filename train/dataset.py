@@ -79,7 +79,10 @@ def training_material(run: Run, settings: Settings) -> list[Material]:
         raise ExploreError(
             f"{run.path} has nothing to train on: no item was accepted, or train.mix takes none."
         )
-    folders = [folder for each in runs for folder in folders_beside(Path(each.search_settings()["stories"]))]
+    sources = dict.fromkeys(Path(each.search_settings()["stories"]) for each in runs)
+    for gone in (source for source in sources if not source.exists()):
+        log.warning("%s is gone, so only the search has checked for held-out stories. See `held_out`.", gone)
+    folders = [folder for source in sources for folder in folders_beside(source)]
     held_out = HeldOut(dict.fromkeys([*folders, *map(Path, settings.held_out)]))
     held_out.refuse(material.story for material in materials)
     return materials

@@ -25,6 +25,8 @@ _RISKS = {
     "max_samples": "trains on only that many rows",
     "packing": "lets a question see other rows' answers, and lowers the cutoff by 1",
     "neat_packing": "lowers the cutoff by 1",
+    "val_size": "keeps some rows out of training",
+    "train_on_prompt": "trains on the stories' text too",
     "save_only_model": "leaves the optimizer out of checkpoints, so a resumed run differs",
 }
 # These change neither the data nor the weights, so a resumed run may have others.
@@ -47,7 +49,10 @@ def chosen_arguments(settings: TrainSettings, gpus: int) -> tuple[Recipe, dict[s
         if theirs.get(name):
             log.warning("Your `%s: %s` %s.", name, theirs[name], risk)
     recipe = settings.recipe or _default_recipe(theirs.get("finetuning_type"), gpus)
-    arguments = _read(RECIPES / f"{recipe}.yaml") | theirs
+    ours = _read(RECIPES / f"{recipe}.yaml")
+    if theirs.get("finetuning_type") not in (None, ours["finetuning_type"]):
+        log.warning("The recipe '%s' is set up for another finetuning_type. Check its learning rate.", recipe)
+    arguments = ours | theirs
     return recipe, {name: value for name, value in arguments.items() if value is not None}
 
 

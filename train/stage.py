@@ -14,15 +14,26 @@ from explore.processes import wait_for_earlier
 from explore.progress import Progress
 from explore.runs.run import Run, write_record
 from explore.runs.training import DataReport, TrainingFiles
-from explore.settings import Settings
+from explore.settings import Settings, changed
 from explore.train import factory, recipe, weights
 from explore.train.base import Base, any_ruler, base_name, load_base
 from explore.train.dataset import DATA_FILE, Dataset, build_dataset, check_judged, training_material
+from explore.train.mix import Material
 
 log = logging.getLogger(__name__)
 
 STAGE = "train"
 _TRAINED = "trained"
+_MOST_FOR_A_CPU = 2_000_000_000
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """With `like`, each story gives as many questions as in that run. Published-style ones fill up."""
+
+    run: Run
+    afresh: bool = False
+    like: Run | None = None
 
 
 async def export_training(run: Run, settings: Settings, out: Path) -> tuple[Path, DataReport]:
@@ -43,14 +54,19 @@ async def export_training(run: Run, settings: Settings, out: Path) -> tuple[Path
     return file, dataset.report
 
 
-async def train_run(run: Run, settings: Settings, afresh: bool, progress: Progress) -> None:
+async def train_run(lesson: Lesson, settings: Settings, progress: Progress) -> None:
     """On every node but the first, this only lends its GPUs."""
+    run, afresh = lesson.run, lesson.afresh
     nodes, files = factory.Nodes.from_environment(), TrainingFiles(run)
     check_judged(run)
     gpus = len(visible_gpus()) * nodes.count
     name, chosen = recipe.chosen_arguments(settings.train, gpus)
     settings = recipe.with_data_arguments(settings, chosen)
     base = load_base(base_name(settings))
+    if not (gpus or settings.train.recipe or settings.train.script) and base.parameters() > _MOST_FOR_A_CPU:
+        raise ExploreError(
+            f"nvidia-smi shows no GPU to train {base.name} on. To use the CPU, pass --recipe cpu."
+        )
     arguments = recipe.training_arguments(chosen, settings, base.template(settings.train.template))
     training = _Training(files, settings, base, arguments | recipe.path_arguments(base.name, files), nodes)
     log.info(
@@ -61,13 +77,28 @@ async def train_run(run: Run, settings: Settings, afresh: bool, progress: Progre
             await training.launch(run.path / f"train-node{nodes.rank}.log", progress)
         return
     with run.locked():
-        dataset = await build_dataset(training_material(run, settings), settings, base.measure)
+        dataset = await build_dataset(_material(lesson, settings), settings, base.measure)
         await wait_for_earlier(files / factory.LOG)
         training.begin(_fixed(arguments, settings, dataset, gpus), afresh)
         with run.working(STAGE):
-            if not files.model.exists():
-                await training.train(dataset, progress)
-                await training.finish(dataset)
+            if files.model.exists():
+                log.info("This run is already trained, so nothing is run. --afresh trains it again.")
+                return
+            await training.train(dataset, progress)
+            await training.finish(dataset)
+
+
+def _material(lesson: Lesson, settings: Settings) -> list[Material]:
+    if lesson.like is None:
+        return training_material(lesson.run, settings)
+    counts = {each.story.id: len(each.examples) for each in training_material(lesson.like, settings)}
+    plenty = settings.train.mix.model_copy(update={"published": float(max(counts.values()))})
+    found = training_material(lesson.run, changed(settings, "train", mix=plenty))
+    return [
+        Material(each.story, each.examples[: counts[each.story.id]])
+        for each in found
+        if each.story.id in counts
+    ]
 
 
 def _fixed(arguments: dict[str, Any], settings: Settings, dataset: Dataset, gpus: int) -> dict[str, Any]:
@@ -115,7 +146,8 @@ class _Training:
             log.warning(
                 "%d examples are too long for the cutoff and are left out.", len(dataset.report.too_long)
             )
-        weights.clear_unfinished(files.output)
+        if not script:
+            weights.clear_unfinished(files.output)
         if weights.checkpoints(files.output):
             log.info("Resuming from the last checkpoint.")
         log.info(

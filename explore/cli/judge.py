@@ -43,7 +43,8 @@ def judge(
     directory = Run.open(run)
     flags: dict[str, object] = {"judge.model": model, "target.model": target, "seed": seed, "limit": limit}
     flags |= {"judge.planted": planted, "judge.write_distractors": write_distractors}
-    settings = continued_settings(directory.search_settings(), config, flags)
+    judged = directory.manifest().stages.get("judge")
+    settings = continued_settings(judged.settings if judged else directory.search_settings(), config, flags)
     if settings.judge.model in (None, NO_JUDGE):
         console.note(
             "There is no judge, so the sketch's answers stand. Name one with --judge MODEL.", "yellow"

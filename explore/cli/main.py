@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from explore import __version__
-from explore.cli import data, infer, judge, runs, search, train
+from explore.cli import data, infer, judge, play, runs, search, serve, train
 from explore.errors import ExploreError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -18,6 +18,10 @@ for command in (
     train.train,
     infer.infer,
     infer.score,
+    play.play,
+    serve.serve,
+    serve.doctor,
+    runs.report,
     runs.show,
     runs.export,
     data.split,

@@ -25,3 +25,33 @@ Afresh = Annotated[
 ScoringName = Annotated[
     str | None, Option("--scoring", metavar="NAME", help="letter, or cloze for a small model in-process.")
 ]
+Target = Annotated[
+    str | None,
+    Option(
+        metavar="MODEL",
+        help="A vLLM server's URL ending in /v1 (commas separate replicas), a hub name or a folder.",
+        show_default="the laptop profile's model",
+    ),
+]
+Workspace = Annotated[
+    Path | None,
+    Argument(
+        metavar="[WORKSPACE]",
+        help="A folder with train/, valid/ and test/.",
+        show_default="the bundled stories",
+    ),
+]
+RunDir = Annotated[
+    Path | None,
+    Option("--run", metavar="DIR", help="The run directory.", show_default="a folder under runs/"),
+]
+Rounds = Annotated[int | None, Option(metavar="R", help="The most rounds to play.", show_default="3")]
+Manage = Annotated[
+    bool | None,
+    Option(
+        "--manage-servers/--own-servers",
+        help="Whether play starts and stops vLLM, or you do.",
+        show_default=False,
+    ),
+]
+Prune = Annotated[bool, Option("--prune", help="Delete models that are neither the best nor the last.")]

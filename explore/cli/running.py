@@ -17,6 +17,7 @@ from explore.stories.corpus import EXAMPLES
 T = TypeVar("T")
 
 _INTERRUPTED = 130
+_STOPPED = "Stopped. What was finished is saved; rerun the command to resume."
 
 
 def stories_or_examples(stories: Path | None) -> Path:
@@ -29,12 +30,12 @@ def settle_target(settings: Settings, keep_scoring: bool) -> Settings:
     return settings.model_copy(update={"target": run_stage(lambda _: settled(settings.target, keep_scoring))})
 
 
-def run_stage(stage: Callable[[Progress], Coroutine[Any, Any, T]]) -> T:
+def run_stage(stage: Callable[[Progress], Coroutine[Any, Any, T]], when_stopped: str = _STOPPED) -> T:
     try:
         with console.watching() as progress:
             return asyncio.run(_stoppable(stage(progress)))
     except (KeyboardInterrupt, asyncio.CancelledError):
-        console.note("Stopped. What was finished is saved; rerun the command to resume.", "yellow")
+        console.note(when_stopped, "yellow")
         raise typer.Exit(_INTERRUPTED) from None
 
 

@@ -1,5 +1,6 @@
-"""`explore show` and `explore export`: the commands that read a run."""
+"""`explore report`, `explore show` and `explore export`: the commands that read a run."""
 
+import json
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -15,6 +16,34 @@ _NAMES_SHOWN = 10
 class Format(StrEnum):
     items = "items"
     training = "training"
+
+
+def report(
+    run: RunPath, as_json: Annotated[bool, Option("--json", help="Print a game's figures as JSON.")] = False
+) -> None:
+    """Print the figures of a game's rounds, or of one run's search and judge, finished or not."""
+    from explore.cli import console
+    from explore.reports.judging import judging_view
+    from explore.reports.rounds import game_json, game_view
+    from explore.reports.summary import summarise
+    from explore.reports.terminal import summary_view
+    from explore.rounds.record import STAGE, Game
+    from explore.runs.run import Run
+    from explore.settings import SearchSettings
+
+    directory = Run.open(run)
+    is_game = STAGE in directory.manifest().stages
+    if as_json and not is_game:
+        raise ExploreError(f"--json needs a run that play made. For the items of {run}, use export.")
+    if as_json:
+        print(json.dumps(game_json(Game(directory)), indent=2))
+    elif is_game:
+        console.out.print(game_view(Game(directory)))
+    else:
+        kept = SearchSettings.model_validate(directory.search_settings()["search"]).kept
+        console.out.print(summary_view(summarise(directory.results(), directory.status(), kept)))
+        if directory.story_ids("judge"):
+            console.out.print("", judging_view(directory))
 
 
 def show(
@@ -84,6 +113,7 @@ def _export_training(run: Path, out: Path, config: str | None, seed: int | None)
     console.say(
         f"  dataset_dir: {file.parent.resolve()}\n  dataset: {file.stem}\n  cutoff_len: {report.cutoff}"
     )
+    console.say(f"  template: {settings.train.template or 'qwen  # for Qwen2; smollm2 for SmolLM2'}")
 
 
 def _export_items(run: Path, out: Path) -> None:

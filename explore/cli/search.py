@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Option
 
-from explore.cli.options import Config, Limit, ScoringName, Seed, Stories
+from explore.cli.options import Config, Limit, RunDir, ScoringName, Seed, Stories, Target
 
 
 def search(
@@ -20,18 +20,9 @@ def search(
     strategy: Annotated[
         str | None, Option(metavar="NAME", help="astar, greedy, filter or random.", show_default="astar")
     ] = None,
-    target: Annotated[
-        str | None,
-        Option(
-            metavar="MODEL",
-            help="A vLLM server's URL ending in /v1, a hub name or a folder.",
-            show_default="the laptop profile's model",
-        ),
-    ] = None,
+    target: Target = None,
     scoring: ScoringName = None,
-    run: Annotated[
-        Path | None, Option(metavar="DIR", help="The run directory.", show_default="a folder under runs/")
-    ] = None,
+    run: RunDir = None,
     after: Annotated[
         Path | None,
         Option(metavar="RUN", help="A judged run. Its written distractors and its rulings carry over."),

@@ -43,13 +43,13 @@ def train(
     from explore.runs.run import Run, read_record
     from explore.runs.training import DataReport, TrainingFiles
     from explore.train.factory import Nodes
-    from explore.train.stage import train_run
+    from explore.train.stage import Lesson, train_run
 
     directory = Run.open(run)
     flags: dict[str, object] = {"train.model": model, "train.recipe": recipe, "train.overlay": overlay}
     flags |= {"train.script": script, "train.executable": executable, "seed": seed, "limit": limit}
     settings = continued_settings(directory.search_settings(), config, flags)
-    run_stage(lambda progress: train_run(directory, settings, afresh, progress))
+    run_stage(lambda progress: train_run(Lesson(directory, afresh), settings, progress))
     if Nodes.from_environment().rank:
         return
     files = TrainingFiles(directory)

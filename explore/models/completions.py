@@ -27,9 +27,9 @@ class TextWriter:
         self._probing = asyncio.Lock()
 
     async def write(self, request: Request) -> Completion:
-        return await self._send(request, await self._probed() if request.schema else "none")
+        return await self._send(request, await self.constraint() if request.schema else "none")
 
-    async def _probed(self) -> Constraint:
+    async def constraint(self) -> Constraint:
         async with self._probing:
             if self._constraint is None:
                 self._constraint = await self._probe()

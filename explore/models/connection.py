@@ -135,8 +135,6 @@ def _root_of(url: str, settings: ModelSettings) -> str:
         raise ModelError(
             f"A server's URL takes no credentials or query. Put a key in {settings.api_key_env}."
         )
-    if "," in url:
-        raise ModelError("Give one server's URL; several replicas are not supported.")
     try:
         parts = urlsplit(url)
         if not parts.hostname or parts.port == 0:

@@ -52,8 +52,12 @@ class Identity:
     def matches(self, other: "Identity") -> bool:
         if self.weights or other.weights or len(self.answers) != len(other.answers):
             return self.weights is not None and self.weights == other.weights
+        return self.tuning == other.tuning and self.distance(other) <= _TOLERANCE
+
+    def distance(self, other: "Identity") -> float:
+        """The mean difference between two servers' answers to the probes."""
         gaps = [abs(mine - theirs) for mine, theirs in zip(self.answers, other.answers, strict=True)]
-        return self.tuning == other.tuning and sum(gaps) <= _TOLERANCE * len(gaps)
+        return sum(gaps) / max(1, len(gaps))
 
 
 def hash_model_files(folder: Path) -> str:

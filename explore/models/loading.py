@@ -15,6 +15,11 @@ def is_url(model: str) -> bool:
     return model.lower().startswith(("http://", "https://"))
 
 
+def urls_of(model: str | None) -> list[str]:
+    """Its replicas, or none if it is not a server."""
+    return [url.strip() for url in model.split(",") if url.strip()] if model and is_url(model) else []
+
+
 async def settled(settings: ModelSettings, keep_scoring: bool = False) -> ModelSettings:
     """Adds what the model itself can tell: where a server's weights are, and how a fine-tune is prompted."""
     if settings.model is None or not is_url(settings.model):
@@ -22,7 +27,7 @@ async def settled(settings: ModelSettings, keep_scoring: bool = False) -> ModelS
     from explore.models.connection import connect
     from explore.models.server import served_model
 
-    async with connect(settings.model, settings) as connection:
+    async with connect(urls_of(settings.model)[0], settings) as connection:
         _, root = await served_model(connection, settings.served_name)
     settings = settings.model_copy(update={"weights": root or settings.weights})
     return as_trained(settings, read_origin(root), keep_scoring=True)
@@ -34,9 +39,9 @@ async def open_model(settings: ModelSettings) -> AsyncIterator[Backend]:
     if name is None:
         raise ModelError("No model is set. Give a server's URL, a hub name or a folder.")
     if is_url(name):
-        from explore.models.server import open_server
+        from explore.models.replicas import open_replicas
 
-        async with open_server(name, settings) as server:
+        async with open_replicas(urls_of(name), settings) as server:
             yield server
         return
     if name.rstrip("/").endswith("/v1") and ":" in name:

@@ -11,6 +11,7 @@ from explore.prompts import Prompt, Request
 
 # Half precision ties a few options now and then, but never this many.
 _FLAT_OPTIONS = 10
+_LEAST_LETTER_MASS = 0.5
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,15 @@ class Score:
     def choice(self) -> int:
         """The likeliest option; of tied ones, the first."""
         return self.logprobs.index(max(self.logprobs))
+
+
+def low_mass_warning(mass: float) -> str | None:
+    if mass >= _LEAST_LETTER_MASS:
+        return None
+    return (
+        f"The offered letters held only {mass:.0%} of the model's next token, so it was mostly about to "
+        "reply with something else."
+    )
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,10 @@ from rich.console import Group, RenderableType
 
 from explore.questions.question import TYPES
 from explore.reports.summary import ALL, Figures
-from explore.reports.terminal import figure_cells, table_of
+from explore.reports.terminal import figure_cells, skips_view, table_of
 from explore.reports.text import counted, duration, literal, percent
 from explore.runs.run import Run
-from explore.runs.verdicts import Gate, Judgement, PlantKind, Usage
+from explore.runs.verdicts import FAULTS, Gate, Judgement, PlantKind, Usage
 from explore.stats import Tally
 
 _PLANTS: dict[PlantKind, str] = {
@@ -65,21 +65,31 @@ def gate_view(gate: Gate) -> Group:
     line = (
         f"The judge {outcome}: the balanced interval must lie above chance, 50%. Intervals are by {unit}.\n"
     )
-    return Group(table, literal(line, "" if gate.passed else "yellow"))
+    warnings = [
+        literal(f"Warning: on '{_PLANTS[fault]}' alone it is not clearly above chance.\n", "yellow")
+        for fault in FAULTS
+        if gate.passed and not gate.can_tell(fault)
+    ]
+    return Group(table, literal(line, "" if gate.passed else "yellow"), *warnings)
 
 
 def judging_view(run: Run) -> Group:
     summary = JudgeSummary()
     for judgement in run.judgements():
         summary.add(judgement)
-    gate = run.gate() or Gate()
+    gate, skipped = run.gate() or Gate(), run.status("judge").skipped
     summary.usage += gate.usage
     heading = literal(
         f"Judged {summary.stories:,} of {counted(len(run.story_ids()), 'story')} with "
         f"{counted(summary.usage.calls, 'call')} and {summary.usage.tokens:,} tokens in "
         f"{duration(run.status('judge').seconds)}.\n"
     )
-    return Group(heading, *([gate_view(gate)] if gate.plants else []), *_parts(summary))
+    return Group(
+        heading,
+        *([gate_view(gate)] if gate.plants else []),
+        *_parts(summary),
+        *([skips_view(skipped)] if skipped else []),
+    )
 
 
 def _parts(summary: JudgeSummary) -> Iterator[RenderableType]:
@@ -106,7 +116,7 @@ def _notes(summary: JudgeSummary) -> Iterator[str]:
         faults = ", ".join(
             f"{n:,} {fault.replace('_', ' ')}" for fault, n in summary.rationale_faults.most_common()
         )
-        yield f"Rationales: {summary.rationales:,} sound" + (f"; dropped: {faults}." if faults else ".")
+        yield f"Rationales: {summary.rationales:,} kept" + (f"; dropped: {faults}." if faults else ".")
     if summary.usage.unreadable:
         yield f"Replies that were cut off or malformed, and not used: {summary.usage.unreadable:,}."
     if summary.written:

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import combinations
 
+from explore.models.protocol import low_mass_warning
 from explore.questions.question import TYPES
 from explore.runs.records import Item, StageStatus, StoryResult
 from explore.stats import Tally
@@ -12,7 +13,6 @@ from explore.stats import Tally
 ALL = "all"
 _LEAST_SURVIVAL = 1 / 3
 _CLEAR_LEAD = 1.5
-_LEAST_LETTER_MASS = 0.5
 
 
 @dataclass
@@ -58,11 +58,8 @@ class Summary:
                 f"{self.short_stories} of the stories kept fewer items than asked for, because too few of "
                 "their questions have enough distractors. Lower --keep or search.options, or add stories."
             )
-        if self.letter_mass and (mass := self.letter_mass.mean().mean) < _LEAST_LETTER_MASS:
-            found.append(
-                f"The offered letters held only {mass:.0%} of the target's next token, so it was mostly "
-                "about to reply with something else."
-            )
+        if self.letter_mass and (warning := low_mass_warning(self.letter_mass.mean().mean)):
+            found.append(warning)
         return found
 
     def _ignores_options(self) -> bool:

@@ -2,6 +2,7 @@
 
 import logging
 import platform
+import shutil
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -127,7 +128,7 @@ class Run:
         remedy = "pass --afresh to start this stage again" if stage in _FOLLOWING else "give a new --run"
         return ExploreError(f"Cannot resume {self.path}: {difference}. Change that back, or {remedy}.")
 
-    def set_aside(self, stage: str) -> None:
+    def set_aside(self, stage: str, keep_replies: bool = False) -> None:
         """Clears the way for a stage to start again. Its files and its settings are kept."""
         manifest, folder = self.manifest(), self.path / stage
         if folder.exists():
@@ -135,6 +136,8 @@ class Run:
                 write_record(folder / "stage.json", manifest.stages[stage])
             names = (self.path / f"{stage}.old{number}" for number in count(1))
             old = folder.rename(next(name for name in names if not name.exists()))
+            if keep_replies and (old / "replies").is_dir():
+                shutil.copytree(old / "replies", folder / "replies")
             log.info("Moved the earlier %s stage to %s.", stage, old)
         stages = {name: record for name, record in manifest.stages.items() if name != stage}
         write_record(self.path / _MANIFEST, replace(manifest, stages=stages))
@@ -151,7 +154,7 @@ class Run:
         refuse_to_overwrite_data(out)
         root, target = self.path.resolve(), out.resolve()
         own = [root / name for name in (_MANIFEST, _LOCK, *_FOLLOWING, *self.manifest().stages)]
-        if any(target.is_relative_to(path) for path in own):
+        if any(target.is_relative_to(path) for path in own) or (target.name == _MANIFEST and target.exists()):
             raise ExploreError(f"{out} is part of the run itself. Choose another --out.")
 
     def replies(self, stage: str, story_id: str) -> AbstractContextManager[ReplyLog]:

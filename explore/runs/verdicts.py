@@ -14,6 +14,7 @@ RationaleFault = Literal[
     "cut_off", "no_citation", "false_quote", "mentions_sketch", "names_option", "misleads"
 ]
 PlantKind = Literal["wrong_key", "second_right", "control"]
+FAULTS: tuple[PlantKind, ...] = ("wrong_key", "second_right")
 
 # With fewer stories an interval by story is too wide for any judge to pass.
 FEWEST_GATE_STORIES = 5
@@ -82,7 +83,10 @@ class Gate:
 
     @property
     def passed(self) -> bool:
-        balanced = self.balanced_accuracy()
+        return self.can_tell(*FAULTS)
+
+    def can_tell(self, *faults: PlantKind) -> bool:
+        balanced = self.balanced_accuracy(*faults)
         return balanced is not None and balanced.interval is not None and balanced.interval[0] > 0.5
 
     def share(self, *kinds: PlantKind) -> Estimate | None:
@@ -94,9 +98,9 @@ class Gate:
         )
         return tally.share() if tally else None
 
-    def balanced_accuracy(self) -> Estimate | None:
+    def balanced_accuracy(self, *faults: PlantKind) -> Estimate | None:
         """The mean of two shares, with Newcombe's way of combining their intervals."""
-        caught, passed = self.share("wrong_key", "second_right"), self.share("control")
+        caught, passed = self.share(*faults or FAULTS), self.share("control")
         if caught is None or passed is None:
             return None
         mean, interval = (caught.mean + passed.mean) / 2, None

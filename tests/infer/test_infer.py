@@ -76,13 +76,15 @@ def test_an_unlettered_sheet_gives_nothing_away(infer, exam, server, stories):
         ("Answer: c\nOr perhaps not.", None),
         ("Answer: a friend", None),
         ("Answer: a or b", None),
+        ("Answer: b. two", 1),
+        ("Answer: b. Three", None),
         ("Answer: e", None),
         ("The answer is c", None),
         ("", None),
     ],
 )
 def test_reasoned_replies_are_read_strictly(text, choice):
-    assert read_reasoned_reply(text, 4) == choice
+    assert read_reasoned_reply(text, ("One", "Two", "Three", "Four")) == choice
 
 
 def test_reasoning_votes(infer, exam, server, tmp_path):
@@ -143,3 +145,9 @@ def test_a_served_fine_tune_is_prompted_as_it_was_trained(infer, server, story, 
         server.requests.clear()
         assert "trained on 1 of these stories" in infer("--limit", 1).stderr
         assert sum(f"You are tuned.\n<user>{render_story(story)}" in text for text in server.prompts) == 71
+
+
+def test_a_model_that_would_not_reply_with_a_letter_is_flagged(infer, server):
+    assert "offered letters" not in infer("--limit", 1).stderr
+    server.target.letter_bias -= 20
+    assert "offered letters held only 0%" in infer("--limit", 1, "--run", "other").stderr

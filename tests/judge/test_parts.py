@@ -20,6 +20,8 @@ STORY = "Scenario 1\nAna shows her new sketch to Ben.\nBen: I have never liked d
         ("In scenario 1 she shows her new sketch, a choice a friend might regret.", None),
         ("According to the sketch, she is hurt in scenario 1.", "mentions_sketch"),
         ("The given answer fits scenario 1.", "mentions_sketch"),
+        ("We are told so in scenario 1.", "mentions_sketch"),
+        ("Scenario 1 does not support this answer.", "misleads"),
         ("Scenario 1 points to option c.", "names_option"),
         ("See scenario 1.\nAnswer: hurt", "names_option"),
         ('In scenario 1 Ben says "I adore all your work".', "false_quote"),

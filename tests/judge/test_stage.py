@@ -34,7 +34,9 @@ def a_distractor(item):
 def test_a_sound_judge_passes_and_keeps_what_it_could_not_solve(judge, run):
     done = judge("--planted", 30)
     assert len(re.findall(r"(caught|passed) +30 +100\.0%", done.stdout)) == 3
-    assert "The judge passed" in done.stdout and "Rationales: 30 sound." in done.stdout
+    assert "The judge passed" in done.stdout and "Rationales: 30 kept." in done.stdout
+    report = explore("report", run).stdout
+    assert "Searched 6 stories" in report and "The judge passed" in report
     for item in read_items(run):
         assert item["status"] == ("adjudicated" if item["type"] == "type_d_why" else "verified")
         assert item["rationale"].endswith(item["options"][ord(item["answer"]) - ord("a")])
@@ -47,7 +49,7 @@ def test_a_judge_that_cannot_tell_is_stopped(judge, judge_server, run, manner, s
     assert re.search(r"Balanced accuracy +18 +50\.0%", done.stdout) and "--override-gate" in done.stderr
     assert not verdicts(run)
     assert "has not been judged" in explore("train", run, status=1).stderr
-    judge("--override-gate")
+    explore("judge", run, "--override-gate")
     assert {verdict.status for verdict in verdicts(run)} == {status}
 
 
@@ -169,10 +171,12 @@ def test_an_interrupted_stage_repeats_nothing(judge, judge_server, run, tmp_path
     assert list(Run(run).judgements()) == list(Run(whole).judgements())
 
 
-def test_other_settings_are_refused_and_afresh_loses_nothing(judge, run):
+def test_other_settings_are_refused_and_afresh_loses_nothing(judge, judge_server, run):
     judge()
     assert "judge.planted was 6 and is now 7" in judge("--planted", 7, status=1).stderr
+    judge_server.requests.clear()
     judge("--planted", 7, "--afresh")
+    assert len(judge_server.requests) < 15
     assert len(list((run / "judge.old1" / "stories").iterdir())) == 6
 
 
@@ -191,3 +195,19 @@ def test_a_later_search_takes_the_judges_findings(judge, judge_server, search, s
     later = read_items(tmp_path / "next")
     assert any("written" in each["kinds"] for each in later)
     assert all(each["options"].count(answers[each["id"]]) == 1 for each in later)
+
+
+def test_a_judge_that_defers_to_the_key_is_flagged(judge, judge_server):
+    judge_server.write = lambda text, body: judge_server.reply(text, body).replace(
+        '"supported": false', '"supported": true'
+    )
+    assert "Warning: on 'Wrong keys caught'" in judge("--planted", 30, "--limit", 1).stdout
+
+
+def test_a_story_too_long_for_the_judge_does_not_hold_up_the_rest(judge, judge_server, story):
+    too_long = refusal(400, "This model's maximum context length is 9 tokens.")
+    judge_server.fault = lambda body: story.scenarios[0].background in body["prompt"][0] and too_long
+    done = judge("--planted", 0)
+    assert "Judged 5 of 6" in done.stdout and "trial9001: A prompt is too long" in done.stdout
+    judge_server.fault = lambda body: False
+    assert "Judged 6 of 6" in judge("--planted", 0).stdout

@@ -8,7 +8,7 @@ from explore.errors import ModelError, PromptTooLongError
 from explore.models.loading import open_model
 from explore.prompts import Prompt
 from explore.settings import ModelSettings
-from tests.fake_vllm import refusal
+from tests.fake_vllm import FakeVllm, parse, refusal
 from tests.simulated import SimulatedTarget
 
 PROMPTS = [Prompt("A story.", "Why?", tuple(f"option {n}" for n in range(size))) for size in (2, 8, 24, 26)]
@@ -149,3 +149,19 @@ def test_identity_follows_the_weights_and_allows_for_drift(server):
     assert first.matches(score(server)[0].identity)
     server.models, server.target = [{"id": "served"}], SimulatedTarget(seed=1)
     assert not first.matches(score(server)[0].identity)
+
+
+def test_replicas_share_out_stories_and_must_be_alike(server):
+    prompts = [Prompt(f"Story {n // 2}.", f"Why {n}?", ("x", "y")) for n in range(16)]
+    alone = [each.logprobs for each in score(server, prompts)[1]]
+    with FakeVllm(server.target) as other:
+        server.url += f", {other.url}"
+        server.requests.clear()
+        assert [each.logprobs for each in score(server, prompts)[1]] == alone
+        first, second = (
+            {parse(text).context for text in each.prompts if "Story" in text} for each in (server, other)
+        )
+        assert first and second and first.isdisjoint(second)
+        other.target = SimulatedTarget(seed=9)
+        with pytest.raises(ModelError, match="must serve the same weights"):
+            score(server, prompts)

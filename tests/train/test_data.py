@@ -47,9 +47,7 @@ def test_rows_are_right_balanced_and_worded_as_at_inference(judged, export, stor
         reasoned = row["sources"] == ["rationale"]
         assert ("step by step" in row["input"]) == reasoned and row["system"] == QWEN_SYSTEM_PROMPT
         options = parse(f"<user>{row['input'].replace('Reason from', 'Answer with')}").options
-        choice = (
-            read_reasoned_reply(row["output"], len(options)) if reasoned else ord(row["output"]) - ord("a")
-        )
+        choice = read_reasoned_reply(row["output"], options) if reasoned else ord(row["output"]) - ord("a")
         assert options[choice] == truth[row["story"], row["questions"][0]]
         letters[reasoned, len(options)][choice] += 1
     for (_, size), counts in letters.items():

@@ -138,17 +138,21 @@ def test_the_gpu_recipes_pass_llamafactorys_parser(run, tmp_path):
     ]
 
 
-def short_run(run, corpus, scoring="cloze"):
-    """A judged run on the real small model, with the story cut down so that a step is quick."""
-    shutil.copytree(corpus / "trial9001", run.with_name("short") / "trial9001")
-    file = run.with_name("short") / "trial9001" / "story.json"
+def cut_down(file):
+    """Shortens a story, so that a step is quick."""
     raw = json.loads(file.read_text())
-    raw["story"] = {
+    story = {
         name: {"background": each["background"][:40], "dialogue": []} for name, each in raw["story"].items()
     }
-    file.write_text(json.dumps(raw | {"characters information": ""}))
+    file.write_text(json.dumps(raw | {"story": story, "characters information": ""}))
+
+
+def short_run(run, corpus):
+    """A judged run on the real small model."""
+    file = shutil.copytree(corpus / "trial9001", run.with_name("short") / "trial9001") / "story.json"
+    cut_down(file)
     flags = config(run.parent, "search: {types: {type_a_what: 1}, strategy: random}")
-    explore("search", file.parent, "--budget", 10, "--scoring", scoring, "--run", run, *flags)
+    explore("search", file.parent, "--budget", 10, "--run", run, *flags)
     explore("judge", run, "--judge", "none")
     return run
 
@@ -209,6 +213,6 @@ def test_killed_training_resumes_to_the_same_weights(tiny, run, tmp_path):
 
 
 def test_llamafactorys_own_error_is_shown(tiny, run, tmp_path):
-    flags = config(tmp_path, "train: {arguments: {lerning_rate: 1}}")
-    done = explore("train", searched(run, tiny, "cloze"), *flags, status=1)
+    searched(run, tiny, "cloze")
+    done = explore("train", run, *config(tmp_path, "train: {arguments: {lerning_rate: 1}}"), status=1)
     assert "ValueError" in done.stderr and "lerning_rate" in done.stderr

@@ -119,3 +119,10 @@ def test_visible_gpus(tmp_path, monkeypatch, visible, ids):
     if visible is not None:
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
     assert [(gpu.id, gpu.gib) for gpu in visible_gpus()] == [(each, 80) for each in ids]
+
+
+@pytest.mark.model
+def test_a_rerun_deletes_nothing_that_a_script_saved(command, run):
+    explore(*command(f"{SAVING}; mkdir checkpoint-5; exit 3"), status=1)
+    explore(*command("true"))
+    assert (run / "train" / "output" / "checkpoint-5").is_dir()

@@ -1,0 +1,91 @@
+"""`explore play`."""
+
+import re
+from typing import Annotated
+
+from typer import BadParameter, Exit, Option
+
+from explore.cli.options import Config, Manage, Prune, Rounds, RunDir, Seed, Target, Workspace
+
+SERVE_NEXT = 3
+_HOURS = {"": 1, "h": 1, "m": 1 / 60, "s": 1 / 3600}
+
+
+def play(
+    workspace: Workspace = None,
+    rounds: Rounds = None,
+    run: RunDir = None,
+    target: Target = None,
+    judge: Annotated[str | None, Option("--judge", metavar="MODEL", help="The judge, or none.")] = None,
+    budget: Annotated[int | None, Option(metavar="N", help="The search's budget for each story.")] = None,
+    manage: Manage = None,
+    time_limit: Annotated[
+        str | None,
+        Option(metavar="TIME", help="For this command, final inference included, as in 47h or 90m."),
+    ] = None,
+    patience: Annotated[
+        int | None, Option(metavar="N", help="Stop after so many rounds with no new best.", show_default="1")
+    ] = None,
+    control: Annotated[bool, Option("--control", help="Also train round 1 on unsearched items.")] = False,
+    forgetting: Annotated[
+        str | None, Option(metavar="FILE", help="Multiple-choice questions to score in each round.")
+    ] = None,
+    prune: Prune = False,
+    override_gate: Annotated[bool, Option("--override-gate", help="Go on with a judge that fails.")] = False,
+    dry_run: Annotated[bool, Option("--dry-run", help="Print the plan and start nothing.")] = False,
+    config: Config = None,
+    seed: Seed = None,
+    limit: Annotated[int | None, Option(metavar="STORIES", help="Stories to search in each round.")] = None,
+) -> None:
+    """Search, judge, train and validate, round after round, then answer the test set. Rerun to resume."""
+    from explore.cli import console
+    from explore.cli.running import run_stage, stories_or_examples
+    from explore.config import load_settings
+    from explore.judge.stage import GateError
+    from explore.reports.judging import gate_view
+    from explore.reports.rounds import game_view, plan_view
+    from explore.rounds import play as rounds_of_play
+    from explore.rounds.hosting import ServeNextError
+    from explore.rounds.plan import make_plan
+    from explore.rounds.record import Game
+    from explore.runs.run import Run
+
+    flags: dict[str, object] = {
+        "target.model": target,
+        "judge.model": judge,
+        "search.budget": budget,
+        "seed": seed,
+    }
+    flags |= {"limit": limit, "serve.manage": manage, "play.rounds": rounds, "play.hours": _hours(time_limit)}
+    flags |= {"play.patience": patience, "play.forgetting": forgetting, "play.control": control or None}
+    flags |= {"play.prune": prune or None, "play.override_gate": override_gate or None}
+    settings, source = load_settings(config, flags), stories_or_examples(workspace)
+    game = Game(Run(run or rounds_of_play.default_game(source, settings)))
+    console.note(
+        f"Rounds {settings.play.rounds}, budget {settings.search.budget}, story limit "
+        f"{settings.limit or 'none'}, judge {settings.judge.model or 'none'}, run {game.run.path}"
+    )
+    if dry_run:
+        plan = make_plan(source, settings, game.run)
+        console.say("\n".join((*plan.commands, "")))
+        console.out.print(plan_view(plan))
+        return
+    try:
+        run_stage(lambda progress: rounds_of_play.play(source, settings, game.run, progress))
+    except ServeNextError as waiting:
+        console.say(str(waiting))
+        raise Exit(SERVE_NEXT) from None
+    except GateError:
+        if gate := game.folder(len(game.rounds())).gate():
+            console.out.print(gate_view(gate))
+        raise
+    console.out.print(game_view(game))
+    console.say(f"Wrote {game.run.path / 'test.json'}")
+
+
+def _hours(text: str | None) -> float | None:
+    if text is None:
+        return None
+    if match := re.fullmatch(r"(\d+\.?\d*) *([hms]?)", text.strip().lower()):
+        return float(match[1]) * _HOURS[match[2]]
+    raise BadParameter("give hours or minutes, as in 47h or 90m", param_hint="--time-limit")

@@ -1,0 +1,98 @@
+"""`explore serve` and `explore doctor`."""
+
+import asyncio
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+from explore.cli.options import Config, Manage, Prune, Rounds, RunDir, Target, Workspace
+
+_STYLES = {"ok": "green", "warning": "yellow", "failed": "red"}
+
+
+class Which(StrEnum):
+    target = "target"
+    judge = "judge"
+
+
+def serve(
+    which: Annotated[Which, Argument(metavar="target|judge", help="Whose servers to start.")],
+    model: Annotated[
+        str | None,
+        Option(
+            "--model", metavar="MODEL", help="The hub name or folder to serve.", show_default="its weights"
+        ),
+    ] = None,
+    name: Annotated[str | None, Option("--name", metavar="NAME", help="The name to serve it under.")] = None,
+    host: Annotated[str | None, Option(help="The address to listen on.", show_default="127.0.0.1")] = None,
+    logs: Annotated[Path, Option(metavar="DIR", help="Where the servers' logs go.")] = Path("runs/servers"),
+    dry_run: Annotated[bool, Option("--dry-run", help="Print the commands and start nothing.")] = False,
+    config: Config = None,
+) -> None:
+    """Run vLLM at each of the role's URLs in the config, until Ctrl-C."""
+    from explore.cli import console
+    from explore.cli.running import run_stage
+    from explore.config import load_settings
+    from explore.gpus import visible_gpus
+    from explore.rounds import vllm
+
+    role: vllm.Role = "target" if which == Which.target else "judge"
+    settings = vllm.with_address(load_settings(config, {f"{role}.weights": model, "serve.host": host}), role)
+    weights = vllm.weights_of(settings, role)
+    served_name = name or vllm.section(settings, role).served_name or weights
+    servers = vllm.plan_servers(settings, role, weights, served_name, visible_gpus())
+    if dry_run:
+        console.say("\n".join(server.shell_line() for server in servers))
+        return
+
+    async def keep_serving(_: object) -> None:
+        async with vllm.serving(servers, settings, logs) as running:
+            await running.healthy(settings.serve.start_seconds)
+            console.say(f"Ready: {','.join(server.url for server in servers)}")
+            while True:
+                running.raise_if_dead()
+                await asyncio.sleep(1)
+
+    run_stage(keep_serving, "Stopped the servers.")
+
+
+def doctor(
+    workspace: Workspace = None,
+    rounds: Rounds = None,
+    run: RunDir = None,
+    target: Target = None,
+    manage: Manage = None,
+    prune: Prune = False,
+    config: Config = None,
+) -> None:
+    """Check the data, GPUs, disk, programs, servers and template that `play` would use."""
+    from explore.cli import console
+    from explore.cli.running import run_stage, stories_or_examples
+    from explore.config import load_settings
+    from explore.reports.text import literal
+    from explore.rounds.doctor import examine
+    from explore.rounds.play import default_game
+    from explore.runs.run import Run
+
+    flags = {
+        "target.model": target,
+        "serve.manage": manage,
+        "play.rounds": rounds,
+        "play.prune": prune or None,
+    }
+    settings, source = load_settings(config, flags), stories_or_examples(workspace)
+
+    async def print_checks(_: object) -> bool:
+        failed = False
+        async for check in examine(source, settings, Run(run or default_game(source, settings))):
+            line = literal(f"{check.level:<8}", _STYLES[check.level]) + literal(
+                f"{check.name}: {check.detail}"
+            )
+            console.out.print(line, soft_wrap=True)
+            failed |= check.level == "failed"
+        return failed
+
+    if run_stage(print_checks, "Stopped."):
+        raise Exit(1)

@@ -1,0 +1,132 @@
+"""Makes the right weights answer: in this process, on servers that we start, or on the user's own."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from explore.errors import ExploreError, ModelError
+from explore.gpus import visible_gpus
+from explore.models.identity import Identity
+from explore.models.loading import is_url, open_model, settled
+from explore.models.origin import read_origin
+from explore.rounds.vllm import Role, Running, plan_servers, section, serving, weights_of
+from explore.settings import ModelSettings, Settings
+
+log = logging.getLogger(__name__)
+
+# Identical weights in float32 repeat to about 1e-5.
+_LEAST_CHANGE = 1e-3
+_DYING_SECONDS = 2
+
+
+class ServeNextError(ExploreError):
+    """The user's own server has to be given other weights."""
+
+
+@dataclass(frozen=True)
+class Weights:
+    """`name` is new for every set of weights, so that no server or cache can mistake one for another.
+
+    `parent` is how the served weights that these were tuned from answered.
+    """
+
+    source: str
+    name: str
+    parent: Identity | None = None
+
+
+class Hosts:
+    def __init__(self, settings: Settings, logs: Path) -> None:
+        self._settings, self._logs = settings, logs
+        self._running: dict[Role, tuple[Weights, Running, AsyncExitStack]] = {}
+
+    async def target(self, weights: Weights, with_judge: bool = False) -> ModelSettings:
+        """The target's settings once `weights` are proved to answer. A judge loads side by side with it."""
+        settings, target = self._settings, self._settings.target
+        if with_judge and self._manages("judge"):
+            await self._start(
+                "judge", Weights(weights_of(settings, "judge"), settings.judge.served_name or "judge")
+            )
+        if self._manages("target"):
+            await self._start("target", weights)
+        for _, running, _ in self._running.values():
+            await running.healthy(settings.serve.start_seconds)
+        if not is_url(target.model or ""):
+            return target.model_copy(update={"model": weights.source})
+        if self._manages("target") or read_origin(weights.source):
+            target = target.model_copy(
+                update={"served_name": weights.name if self._manages("target") else None}
+            )
+        await self._prove(target, weights)
+        return target.model_copy(update={"weights": weights.source})
+
+    async def stop(self, *roles: Role) -> None:
+        """All of them, if none is named."""
+        async with AsyncExitStack() as closing:
+            for role in roles or tuple(self._running):
+                if role in self._running:
+                    closing.push_async_callback(self._running.pop(role)[2].aclose)
+
+    async def raise_if_dying(self) -> None:
+        if self._running:
+            await asyncio.sleep(_DYING_SECONDS)
+        for _, running, _ in self._running.values():
+            running.raise_if_dead()
+
+    def _manages(self, role: Role) -> bool:
+        return self._settings.serve.manage and is_url(section(self._settings, role).model or "")
+
+    async def _start(self, role: Role, weights: Weights) -> None:
+        if role in self._running and self._running[role][0].name == weights.name:
+            return
+        await self.stop(role)
+        servers = plan_servers(self._settings, role, weights.source, weights.name, visible_gpus())
+        stack = AsyncExitStack()
+        running = await stack.enter_async_context(serving(servers, self._settings, self._logs))
+        self._running[role] = (weights, running, stack)
+
+    async def _prove(self, target: ModelSettings, weights: Weights) -> None:
+        """The server must have loaded these files, and must not answer as their parent did."""
+        origin = read_origin(weights.source)
+        try:
+            root = (await settled(target.model_copy(update={"weights": None}))).weights
+            async with open_model(target) as model:
+                identity = model.identity
+        except ModelError as error:
+            raise self._wrong_weights(weights, str(error)) from None
+        # A server on another machine may know the folder by another path, and then its name must tell.
+        is_named = identity.tuning is None and identity.name == weights.name
+        if not (is_named or (identity.tuning == origin.weights if origin else root == weights.source)):
+            raise self._wrong_weights(weights, f"{target.model} serves {root or identity.name}.")
+        if weights.parent and weights.parent.answers:
+            if (change := identity.distance(weights.parent)) < _LEAST_CHANGE:
+                raise self._wrong_weights(
+                    weights, f"{target.model} answers just as it did before the tuning."
+                )
+            log.info("%s is answering: its fixed probes moved by %.3f.", weights.name, change)
+
+    def _wrong_weights(self, weights: Weights, problem: str) -> ExploreError:
+        if self._manages("target"):
+            return ModelError(f"Cannot show that {weights.source} is answering. {problem}")
+        lines = [
+            each.shell_line()
+            for each in plan_servers(self._settings, "target", weights.source, weights.name, ())
+        ]
+        return ServeNextError(
+            "\n".join((f"{problem} Serve {weights.source} next, then rerun this command:", *lines))
+        )
+
+
+@asynccontextmanager
+async def hosting(settings: Settings, logs: Path) -> AsyncIterator[Hosts]:
+    hosts = Hosts(settings, logs)
+    try:
+        yield hosts
+    except ModelError:
+        await hosts.raise_if_dying()  # Its log says more than a failed request does.
+        raise
+    finally:
+        await hosts.stop()

@@ -1,0 +1,183 @@
+"""Plays rounds until a rule stops them, then answers the test set with the best."""
+
+import asyncio
+import hashlib
+import logging
+import shutil
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from explore.errors import ExploreError
+from explore.files import replacing
+from explore.models.loading import is_url, settled
+from explore.models.origin import as_trained, read_origin
+from explore.progress import Progress
+from explore.rounds.estimate import workflow_cost
+from explore.rounds.hosting import hosting
+from explore.rounds.inputs import Inputs, read_inputs
+from explore.rounds.quiz import Problem
+from explore.rounds.record import CONTROL, STAGE, Game, Outcome
+from explore.rounds.round import Name, Table
+from explore.rounds.vllm import vllm_executable
+from explore.runs.run import Run
+from explore.runs.training import TrainingFiles
+from explore.settings import Settings, changed
+from explore.train.base import base_name, load_base
+from explore.train.factory import Nodes, find_llamafactory
+
+log = logging.getLogger(__name__)
+
+# Estimates of time are raised by this much.
+_MARGIN = 1.25
+
+
+def default_game(workspace: Path, settings: Settings) -> Path:
+    key = (workspace.resolve(), settings.target.model, settings.target.weights, _fixed(settings))
+    return Path("runs") / f"{STAGE}-{hashlib.sha256(repr(key).encode()).hexdigest()[:8]}"
+
+
+async def with_base(settings: Settings, run: Run) -> Settings:
+    """Settles which model is the untouched one. On a rerun, the user's server may hold a later one."""
+    if is_url(settings.target.model or "") and not (settings.train.model or settings.target.weights):
+        if before := run.manifest().stages.get(STAGE):
+            settings = changed(settings, "target", weights=before.model.name)
+        elif not settings.serve.manage:
+            settings = settings.model_copy(update={"target": await settled(settings.target)})
+    return settings.model_copy(
+        update={"target": as_trained(settings.target, read_origin(base_name(settings)), False)}
+    )
+
+
+async def play(workspace: Path, settings: Settings, run: Run, progress: Progress) -> None:
+    start = time.monotonic()
+    inputs = read_inputs(workspace, settings)
+    _check_programs(settings)
+    settings = await with_base(settings, run)
+    base, fixed = load_base(base_name(settings)), _fixed(settings) | _fixed_inputs(inputs)
+    run.check(STAGE, fixed)
+    with run.locked():
+        run.begin(
+            STAGE,
+            {"stories": str(workspace.resolve()), **settings.model_dump(mode="json")},
+            fixed,
+            base.identity(),
+        )
+        async with hosting(settings, run.path / STAGE / "servers") as hosts:
+            table = Table(Game(run), workspace, base.name, settings, inputs.forgetting, hosts, progress)
+            with run.working(STAGE):
+                stopped = await _Rounds(table, inputs, start).play_all()
+                await _submit(table, stopped)
+
+
+def _check_programs(settings: Settings) -> None:
+    if Nodes.from_environment().count > 1:
+        raise ExploreError("play runs on one node. Unset NNODES, or run the stages one by one.")
+    if not settings.train.script:
+        find_llamafactory(settings.train)
+    if settings.serve.manage and any(is_url(each.model or "") for each in (settings.target, settings.judge)):
+        vllm_executable(settings)
+
+
+def _fixed(settings: Settings) -> dict[str, Any]:
+    """Rounds must compare with each other. The trainer's arguments may change, to mend a failure."""
+    values = settings.model_dump(mode="json")
+    names = {
+        "target": ("scoring", "system_prompt"),
+        "search": tuple(values["search"]),
+        "train": ("mix",),
+        "play": ("train_from", "valid_stories"),
+    }
+    fixed = {f"{part}.{name}": values[part][name] for part, each in names.items() for name in each}
+    return {"seed": settings.seed, "limit": settings.limit, **fixed}
+
+
+def _fixed_inputs(inputs: Inputs) -> dict[str, Any]:
+    def digest(problems: Sequence[Problem]) -> str:
+        rows = [(each.prompt.question, each.prompt.options, each.answer) for each in problems]
+        return hashlib.sha256(repr(rows).encode()).hexdigest()[:16]
+
+    return {
+        "the valid questions' hash": inputs.valid_hash,
+        "the forgetting file's hash": digest(inputs.forgetting),
+    }
+
+
+@dataclass(frozen=True)
+class _Rounds:
+    table: Table
+    inputs: Inputs
+    start: float
+
+    async def play_all(self) -> str:
+        """Returns why no more were played."""
+        game, play = self.table.game, self.table.settings.play
+        if not game.round(0):
+            await self.table.play(0)
+        while True:
+            played = len(game.rounds()) - 1
+            self._prune()
+            name: Name = CONTROL if play.control and played and not game.round(CONTROL) else played + 1
+            if name != CONTROL and played >= play.rounds:
+                return "The rounds that were asked for are played."
+            if name != CONTROL and played - game.best() >= play.patience:
+                return "Valid accuracy stopped rising. A higher --patience goes on."
+            if not await self._play_in_time(name, played):
+                return "The time limit left no room for another round. A rerun goes on from here."
+
+    async def _play_in_time(self, name: Name, played: int) -> bool:
+        """A round that overruns its estimate is stopped, with its work saved, to make room for the end."""
+        game, hours = self.table.game, self.table.settings.play.hours
+        if hours is None:
+            await self.table.play(name)
+            return True
+        room = 3600 * hours - (time.monotonic() - self.start) - self._final_seconds()
+        expected = game.seconds(played) - game.seconds(name) if played else 0
+        if room <= max(0, _MARGIN * expected):
+            return False
+        try:
+            async with asyncio.timeout(room) as deadline:
+                await self.table.play(name)
+        except TimeoutError:
+            if not deadline.expired():
+                raise
+        return not deadline.expired()
+
+    def _final_seconds(self) -> float:
+        """From the slowest validation so far, which includes starting a server."""
+        settings, inputs = self.table.settings, self.inputs
+        each = max(record.valid_seconds for record in self.table.game.rounds()) / inputs.valid_questions
+        passes = sum(workflow_cost(workflow, settings) for workflow in settings.play.workflows)
+        return _MARGIN * each * passes * (inputs.valid_questions + inputs.test_questions)
+
+    def _prune(self) -> None:
+        game = self.table.game
+        if self.table.settings.play.prune:
+            last = len(game.rounds()) - 1
+            for number in set(range(1, last)) - {game.best()}:
+                if (model := TrainingFiles(game.folder(number)).model).exists():
+                    log.info(
+                        "Deleting the model of round %d, which is neither the best nor the last.", number
+                    )
+                    shutil.rmtree(model)
+
+
+async def _submit(table: Table, stopped: str) -> None:
+    """Each workflow's file is written as soon as it can be, and `test.json` is always the best so far."""
+    game, best = table.game, table.game.best()
+    log.info("%s The best is round %d.", stopped, best)
+    await table.hosts.stop("judge")
+    scores = {}
+    workflows = sorted(set(table.settings.play.workflows), key=["direct", "rotate", "reason"].index)
+    for workflow in workflows:
+        log.info("Answering valid and test with the workflow '%s'.", workflow)
+        scores[workflow] = await table.score_valid(best, workflow)
+        await table.answer(best, "test", workflow, game.run.path / f"test-{workflow}.json")
+        leader = max(scores, key=lambda name: scores[name].accuracy.mean)
+        with replacing(game.run.path / "test.json") as file:
+            file.write((game.run.path / f"test-{leader}.json").read_bytes())
+        game.save_outcome(
+            Outcome(len(game.rounds()), best, leader, {str(k): v for k, v in scores.items()}, stopped)
+        )

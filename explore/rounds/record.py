@@ -1,0 +1,86 @@
+"""What `play` stores: a run directory for each round, with the round's figures in it."""
+
+from dataclasses import dataclass
+from itertools import count, takewhile
+from pathlib import Path
+
+from explore.infer.scoring import Accuracy
+from explore.runs.run import Run, read_record, write_record
+from explore.stats import Estimate
+
+STAGE, CONTROL = "play", "control"
+
+
+@dataclass(frozen=True)
+class Round:
+    """`gain` and `forgetting_change` are paired differences from round 0.
+
+    The control's `gain_over` is round 1 less the control. `solved` is the new model's accuracy on the round's
+    own items, which it was tuned on, and `solved_before` that of the model that was searched.
+    `forgetting_marks` has a 1 or a 0 for each question.
+    """
+
+    model: str
+    valid: Accuracy
+    valid_seconds: float
+    gain: Estimate | None = None
+    gain_over: Estimate | None = None
+    rows: int = 0
+    questions: int = 0
+    solved: Accuracy | None = None
+    solved_before: Estimate | None = None
+    forgetting: Accuracy | None = None
+    forgetting_change: Estimate | None = None
+    forgetting_marks: str = ""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """`workflows` holds each one's accuracy on valid, with the best round's model."""
+
+    rounds: int
+    best_round: int
+    best_workflow: str
+    workflows: dict[str, Accuracy]
+    stopped: str
+
+
+@dataclass(frozen=True)
+class Game:
+    run: Run
+
+    def folder(self, name: int | str) -> Run:
+        return Run(self.run.path / (f"round{name}" if isinstance(name, int) else name))
+
+    def round(self, name: int | str) -> Round | None:
+        path = self.folder(name).path / "round.json"
+        return read_record(path, Round) if path.exists() else None
+
+    def save_round(self, name: int | str, record: Round) -> None:
+        write_record(self.folder(name).path / "round.json", record)
+
+    def rounds(self) -> list[Round]:
+        """The finished ones, from round 0."""
+        return [each for each in takewhile(bool, map(self.round, count())) if each]
+
+    def best(self) -> int:
+        """Of rounds that tie, the earliest."""
+        accuracies = [each.valid.accuracy.mean for each in self.rounds()]
+        return accuracies.index(max(accuracies))
+
+    def seconds(self, name: int | str) -> float:
+        folder = self.folder(name)
+        validating = self.run.status(f"{STAGE}/{folder.path.name}").seconds
+        return validating + sum(folder.status(stage).seconds for stage in ("search", "judge", "train"))
+
+    def predictions(self, name: int | str, workflow: str = "direct") -> Path:
+        return self.folder(name).path / f"valid-{workflow}.json"
+
+    def outcome(self) -> Outcome | None:
+        """None if a round has been played since."""
+        path = self.run.path / STAGE / "outcome.json"
+        outcome = read_record(path, Outcome) if path.exists() else None
+        return outcome if outcome and outcome.rounds == len(self.rounds()) else None
+
+    def save_outcome(self, outcome: Outcome) -> None:
+        write_record(self.run.path / STAGE / "outcome.json", outcome)

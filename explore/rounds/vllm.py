@@ -1,0 +1,203 @@
+"""vLLM servers as child processes: where they go, their command lines, and waiting for them."""
+
+import asyncio
+import logging
+import os
+import shlex
+import socket
+import time
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+from urllib.parse import urlsplit
+
+import aiohttp
+
+from explore.errors import ExploreError, ModelError
+from explore.gpus import Gpu
+from explore.models.loading import is_url, urls_of
+from explore.processes import Child, Command, beside, find_executable, started, wait_for_earlier
+from explore.settings import NO_JUDGE, ModelSettings, Settings, changed
+
+log = logging.getLogger(__name__)
+
+Role = Literal["target", "judge"]
+
+_LOOPBACK = ("127.0.0.1", "localhost", "::1")
+_PORTS = {"target": 8000, "judge": 8100}
+_POLL_SECONDS = 0.5
+
+
+@dataclass(frozen=True)
+class Server:
+    role: Role
+    url: str
+    name: str
+    gpus: tuple[Gpu, ...]
+    command: Command
+
+    @property
+    def port(self) -> int:
+        return urlsplit(self.url).port or 80
+
+    def shell_line(self) -> str:
+        devices = [f"CUDA_VISIBLE_DEVICES={','.join(gpu.id for gpu in self.gpus)}"] if self.gpus else []
+        return shlex.join([*devices, *self.command.arguments])
+
+
+def section(settings: Settings, role: Role) -> ModelSettings:
+    return settings.target if role == "target" else settings.judge
+
+
+def weights_of(settings: Settings, role: Role) -> str:
+    model = section(settings, role)
+    if model.weights is None:
+        raise ExploreError(f"Set {role}.weights to the hub name or folder to serve.")
+    return model.weights
+
+
+def with_address(settings: Settings, role: Role) -> Settings:
+    """A model that the config would run in-process is served at the role's usual port."""
+    model = section(settings, role)
+    if is_url(model.model or ""):
+        return settings
+    weights = model.weights or (None if model.model == NO_JUDGE else model.model)
+    return changed(settings, role, model=f"http://127.0.0.1:{_PORTS[role]}/v1", weights=weights)
+
+
+def gpus_needed(settings: Settings, role: Role) -> int:
+    model = section(settings, role)
+    return len(urls_of(model.model)) * model.gpus
+
+
+def plan_servers(
+    settings: Settings, role: Role, weights: str, name: str, gpus: Sequence[Gpu]
+) -> list[Server]:
+    """One for each of the role's URLs. The judge takes the first GPUs, and the target those after them."""
+    model = section(settings, role)
+    first = gpus_needed(settings, "judge") if role == "target" else 0
+    if gpus and first + gpus_needed(settings, role) > len(gpus):
+        raise ExploreError(
+            f"The judge takes {gpus_needed(settings, 'judge')} GPUs and the target "
+            f"{gpus_needed(settings, 'target')}, but {len(gpus)} are visible. List fewer "
+            "URLs in target.model, or lower judge.gpus."
+        )
+    servers = []
+    for at, url in enumerate(urls_of(model.model)):
+        own = tuple(gpus[first + at * model.gpus :][: model.gpus])
+        servers.append(Server(role, url, name, own, _command(settings, model, url, (weights, name), own)))
+    return servers
+
+
+def vllm_executable(settings: Settings) -> Path:
+    found = find_executable(settings.serve.command[0], "vllm")
+    if found is None:
+        raise ExploreError(
+            f"Cannot find {settings.serve.command[0]}. Install vLLM in an environment of its own, and give "
+            "its path in serve.command, as in [/opt/vllm/bin/vllm, serve]."
+        )
+    return found
+
+
+def check_startable(server: Server, settings: Settings) -> None:
+    """A server that is already there would answer our health check in place of ours."""
+    host = settings.serve.host
+    if urlsplit(server.url).hostname not in _LOOPBACK and host in _LOOPBACK:
+        raise ExploreError(
+            f"A server on {host} cannot be reached at {server.url}. Change that URL, or serve.host."
+        )
+    try:
+        socket.create_server(
+            (host, server.port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
+        ).close()
+    except OSError as error:
+        raise ExploreError(
+            f"Cannot listen on {host}, port {server.port} ({os.strerror(error.errno or 0)}). Stop what is "
+            f"there, or change {server.role}.model. To play with your own servers, pass --own-servers."
+        ) from None
+
+
+@dataclass(frozen=True)
+class Running:
+    servers: Sequence[Server]
+    children: Sequence[Child]
+
+    def raise_if_dead(self) -> None:
+        for server, child in zip(self.servers, self.children, strict=True):
+            if (status := child.status()) is not None:
+                raise ModelError(
+                    f"The {server.role} at {server.url} ended with status {status}.\n{child.last_words()}"
+                )
+
+    async def healthy(self, seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=10)) as session:
+            for server, child in zip(self.servers, self.children, strict=True):
+                while not await _is_healthy(session, server.url):
+                    self.raise_if_dead()
+                    if time.monotonic() > deadline:
+                        raise ModelError(
+                            f"The {server.role} at {server.url} was not ready in {seconds:.0f} seconds. "
+                            f"If it is only slow, raise serve.start_seconds.\n{child.last_words()}"
+                        )
+                    await asyncio.sleep(_POLL_SECONDS)
+        self.raise_if_dead()
+
+
+@asynccontextmanager
+async def serving(servers: Sequence[Server], settings: Settings, logs: Path) -> AsyncIterator[Running]:
+    """Starts them all without waiting for their health, so that others can load meanwhile."""
+    executable = vllm_executable(settings)
+    async with AsyncExitStack() as stack:
+        children = []
+        for server in servers:
+            file, command = logs / f"{server.role}-{server.port}.log", server.command
+            await wait_for_earlier(file)
+            check_startable(server, settings)
+            log.info("Starting %s at %s. The log is %s", server.name, server.url, file)
+            found = Command(
+                (str(executable), *command.arguments[1:]), {**beside(executable), **command.environment}
+            )
+            children.append(await stack.enter_async_context(started(found, file)))
+        try:
+            yield Running(servers, children)
+        finally:
+            for child in children:
+                child.ask_to_stop()
+
+
+def _command(
+    settings: Settings, model: ModelSettings, url: str, served: tuple[str, str], gpus: Sequence[Gpu]
+) -> Command:
+    serve, (weights, name) = settings.serve, served
+    flags = {
+        "--host": serve.host,
+        "--port": urlsplit(url).port or 80,
+        "--served-model-name": name,
+        "--tensor-parallel-size": model.gpus,
+        "--max-model-len": serve.max_model_len,
+        # Otherwise Qwen2's own sampling defaults apply. Servers before 0.26 need many logprobs to be quick.
+        "--generation-config": "vllm",
+        "--max-logprobs": 128,
+        **({} if model.dtype == "auto" else {"--dtype": model.dtype}),
+    }
+    arguments = (*serve.command, weights, *(str(each) for pair in flags.items() for each in pair))
+    # vLLM's own workers talk over sockets too, and would bind them to the machine's address.
+    environment = {"VLLM_HOST_IP": "127.0.0.1", "VLLM_API_KEY": os.environ.get(model.api_key_env, "").strip()}
+    if gpus:
+        environment["CUDA_VISIBLE_DEVICES"] = ",".join(gpu.id for gpu in gpus)
+    return Command(
+        (*arguments, "--enable-prefix-caching", *model.serve_arguments), environment | serve.environment
+    )
+
+
+async def _is_healthy(session: aiohttp.ClientSession, url: str) -> bool:
+    try:
+        async with session.get(
+            url.rstrip("/").removesuffix("/v1") + "/health", allow_redirects=False
+        ) as response:
+            return response.status == 200
+    except (aiohttp.ClientError, TimeoutError):
+        return False

@@ -1,0 +1,80 @@
+"""Stand-ins for `vllm serve` and for a trainer, as programs. A model folder's skill is its simulated margin.
+
+Both add a line to `$GAME/events` for each thing that they do, and wait while `$GAME/hold` names that thing.
+"""
+
+import json
+import os
+import shutil
+import sys
+import time
+from pathlib import Path
+
+
+def event(text):
+    folder = Path(os.environ["GAME"])
+    with (folder / "events").open("a") as file:
+        file.write(f"{text}\n")
+    hold = folder / "hold"
+    while hold.exists() and text.startswith(hold.read_text()):
+        time.sleep(0.05)
+
+
+def skill(folder):
+    return float((Path(folder) / "model.safetensors").read_text())
+
+
+def simulated(weights, name, port=0):
+    from explore.stories.corpus import EXAMPLES, find_trials, load_story
+    from tests.fake_vllm import FakeVllm
+    from tests.scripted import ScriptedJudge
+    from tests.simulated import SimulatedTarget
+
+    stories = [load_story(trial) for trial in find_trials(EXAMPLES, ["train"])]
+    server = ScriptedJudge(stories) if name == "judge" else FakeVllm(SimulatedTarget().learn(*stories))
+    if name != "judge":
+        server.target.margin = skill(weights)
+        server.target.letter_bias[0] += skill(weights) / 10
+    server.models, server.port = [{"id": name, "root": weights}], port
+    return server
+
+
+def serve(weights, *flags):
+    name, port = (flags[flags.index(flag) + 1] for flag in ("--served-model-name", "--port"))
+    event(f"serve {name} {os.getpid()}")
+    if "--crash" in flags:
+        sys.exit("RuntimeError: CUDA is on fire")
+    server = simulated(
+        weights if "--stale" not in flags else Path(os.environ["GAME"]) / "base", name, int(port)
+    )
+    server.models[0]["root"] = weights
+    names = {
+        story.scenarios[0].background: story.id for story in simulated(weights, "judge").stories.values()
+    }
+
+    def note(body):
+        story = next((story for text, story in names.items() if text in body["prompt"][0]), None)
+        if story:
+            event(f"ask {name} {story}")
+        if story and "--die" in flags:
+            print("ValueError: the engine is dead", flush=True)
+            os._exit(1)
+        return False
+
+    server.fault = note
+    with server:
+        time.sleep(600)
+
+
+def train(_):
+    output, base = Path(os.environ["EXPLORE_OUTPUT_DIR"]), Path(os.environ["EXPLORE_MODEL"])
+    name = output.parent.parent.name
+    event(f"train {name} {os.getpid()}")
+    shutil.copytree(base, output, dirs_exist_ok=True)
+    (output / "model.safetensors").write_text(
+        str(skill(base) + json.loads(os.environ["GAINS"]).get(name, 1.5))
+    )
+
+
+if __name__ == "__main__":
+    {"serve": serve, "train": train}[sys.argv[1]](*sys.argv[2:])

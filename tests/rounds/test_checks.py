@@ -1,0 +1,125 @@
+import json
+import os
+
+import pytest
+
+from explore.errors import DataError
+from explore.rounds.forgetting import read_problems
+from tests.cli.support import explore
+from tests.rounds.conftest import save_base
+
+QWEN2_72B = {"hidden_size": 8192, "intermediate_size": 29568, "num_hidden_layers": 80}
+QWEN2_72B |= {"num_attention_heads": 64, "num_key_value_heads": 8}
+
+
+@pytest.fixture
+def node(arena, tmp_path, monkeypatch):
+    """Eight pretended GPUs, and configs of the two Qwen2 models' sizes."""
+    (tmp_path / "nvidia-smi").write_text(
+        "#!/bin/sh\nfor n in 0 1 2 3 4 5 6 7; do echo $n, GPU-$n, 81920; done"
+    )
+    (tmp_path / "nvidia-smi").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
+    arena.config["judge"] |= {
+        "model": arena.url(),
+        "weights": save_base(tmp_path / "72B", **QWEN2_72B),
+        "gpus": 4,
+    }
+    arena.config["target"]["model"] = ",".join(arena.url() for _ in range(4))
+    return arena
+
+
+def findings(arena):
+    lines = explore(*arena.command("doctor", "--rounds", 100_000), status=1).stdout.splitlines()
+    return {line[8:].partition(":")[0]: line for line in lines}
+
+
+def test_the_judge_takes_four_gpus_and_replicas_the_rest(node):
+    judge, *replicas = (
+        line
+        for role in ("judge", "target")
+        for line in explore("serve", role, *node.flags(), "--dry-run").stdout.splitlines()
+    )
+    assert judge.startswith("CUDA_VISIBLE_DEVICES=0,1,2,3 ") and "--tensor-parallel-size 4" in judge
+    assert [line.split()[0][-2:] for line in replicas] == ["=4", "=5", "=6", "=7"]
+    assert all(
+        "--host 127.0.0.1" in line and "--generation-config vllm" in line for line in (judge, *replicas)
+    )
+
+
+def test_doctor_on_a_full_node(node):
+    found = findings(node)
+    assert "7.62 billion" in found["weights"] and "3 train, 2 valid, 1 test" in found["data"]
+    assert found["judge"].startswith("ok") and "about 34 of" in found["judge"]
+    assert [name for name, line in found.items() if line.startswith("failed")] == ["disk"]
+
+
+@pytest.mark.parametrize(
+    ("part", "change", "check", "message"),
+    [
+        ("judge", {"gpus": 1}, "judge", "about 135 of"),
+        ("judge", {"gpus": 3}, "judge", "cannot share"),
+        ("judge", {"gpus": 8}, "target", "but 8 are visible"),
+        ("serve", {"command": ["no-such-vllm"]}, "vLLM", "Cannot find"),
+        ("serve", {"manage": False}, "target", "No usable answer"),
+        ("train", {"script": None, "executable": "no-such-factory"}, "LLaMA-Factory", "Cannot find"),
+        ("train", {"arguments": {"deepspeed": None}}, "training GPUs", "about 113 of"),
+        ("play", {"forgetting": "no-such.csv"}, "data", "cannot be read"),
+    ],
+)
+def test_doctor_finds(node, part, change, check, message):
+    node.config[part] |= change
+    line = findings(node)[check]
+    assert line.startswith("failed") and message in line
+
+
+def test_doctor_reports_a_servers_abilities(arena, server):
+    server.version, server.constraint = "old", "guided_json"
+    arena.config["target"]["model"], arena.config["serve"]["manage"] = server.url, False
+    assert "serves served (forced, guided_json)" in findings(arena)["target"]
+
+
+def test_a_dry_run_starts_and_writes_nothing(node):
+    text = node.play("--dry-run", "--rounds", 2, "--control").stdout
+    assert "CUDA_VISIBLE_DEVICES=7" in text and "never measured" in " ".join(text.split())
+    assert next(line.split()[2] for line in text.splitlines() if line.startswith("round2 search")) == "40"
+    assert "control train" in text and not node.run.exists() and not node.events()
+
+
+ROW = {"question": "Which?", "choices": ["x, y", 2, "z"], "answer": 1}
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.csv", 'Which?,"x, y",2,z,B\r\n\r\n'),
+        ("a.csv", '\ufeffquestion,A,B,C,D,Answer\nWhich?,"x, y",2,z,b,\n'),
+        ("a.tsv", "Which?\tx, y\t2\tz\tB"),
+        ("a.jsonl", json.dumps(ROW) + "\n"),
+        ("a.json", json.dumps([ROW | {"answer": "B"}], indent=2)),
+    ],
+)
+def test_forms_of_the_forgetting_file(tmp_path, name, text):
+    (tmp_path / name).write_text(text, encoding="utf-8")
+    [problem] = read_problems(tmp_path / name)
+    assert (problem.prompt.question, problem.prompt.options, problem.answer) == (
+        "Which?",
+        ("x, y", "2", "z"),
+        1,
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("a.csv", "Which?;x;y;A", "line 1: should be a question"),
+        ("a.csv", "Which?,x,y,C", "line 1 > answer"),
+        ("a.jsonl", (json.dumps(ROW) + "\n") * 20, "count from 1"),
+        ("a.jsonl", "", "no questions"),
+    ],
+)
+def test_bad_forgetting_files(tmp_path, name, text, message):
+    (tmp_path / name).write_text(text)
+    with pytest.raises(DataError, match=message):
+        read_problems(tmp_path / name)
