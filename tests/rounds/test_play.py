@@ -2,6 +2,7 @@ import asyncio
 import json
 import signal
 import time
+from types import SimpleNamespace
 from urllib.parse import urlsplit
 
 import pytest
@@ -58,13 +59,13 @@ def test_stopping_early_going_on_and_pruning(arena, monkeypatch):
 
 
 def test_a_round_that_overruns_is_stopped_in_time_for_a_submission(arena, monkeypatch):
-    deadlines, timeout = {}, asyncio.timeout
-    monkeypatch.setattr(
-        asyncio,
-        "timeout",
-        lambda room: deadlines.setdefault(room, timeout(room)) if room > 3000 else timeout(room),
-    )
-    monkeypatch.setattr(factory.StepWatch, "look", lambda _: deadlines[max(deadlines)].reschedule(0))
+    def timeout(room):
+        assert 3000 < room < 3600
+        deadline = asyncio.timeout(room)
+        monkeypatch.setattr(factory.StepWatch, "look", lambda _: deadline.reschedule(0))
+        return deadline
+
+    monkeypatch.setattr("explore.rounds.play.asyncio", SimpleNamespace(timeout=timeout))
     (arena.folder / "hold").write_text("train")
     assert "time limit" in arena.play("--time-limit", "1h").stdout
     assert arena.report()["outcome"]["best_round"] == 0 and (arena.run / "test.json").exists()
