@@ -21,6 +21,12 @@ def parse(text):
     return Prompt(context, question, tuple(line[3:] for line in options.split("\n")))
 
 
+def add_drift(server, size, seed=0):
+    """Identical requests then get slightly different answers, as on a GPU."""
+    exact, rng = server.target.logits, np.random.default_rng(seed)
+    server.target.logits = lambda prompt: exact(prompt) + size * rng.standard_normal(len(prompt.options))
+
+
 class FakeVllm(Loopback):
     """Tokens are characters. `version` is "current", "old" (no logprob_token_ids) or "oldest" (also keys
     tokens by text, and reports after masking). `fault(body)` may give a reply in place of a completion.

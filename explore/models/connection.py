@@ -33,6 +33,10 @@ class RefusedError(ModelError):
         self.status = status
 
 
+class NotServedError(ModelError):
+    """Nothing answers at the URL, or not the model that is wanted."""
+
+
 class _PassingError(Exception):
     def __init__(self, message: str, retry_after: float = 0) -> None:
         super().__init__(message)
@@ -69,7 +73,7 @@ class Connection:
         try:
             return await retrying(self._attempt, path, body, read)
         except _PassingError as error:
-            raise ModelError(
+            raise NotServedError(
                 f"No usable answer from {self.root}{path} in {attempts} attempts: {error}. "
                 "Check that the server is running and the URL is right, then rerun the command."
             ) from None

@@ -9,6 +9,10 @@ from explore.prompts import Prompt
 # Identical requests to one server drift by about 0.03, and a bfloat16 logit moves in steps of up to 0.125.
 # This bounds the mean difference in the probes' log-probabilities.
 _TOLERANCE = 0.1
+# A server that shows more drift is allowed three times its own, up to this.
+_WIDEST_TOLERANCE = 0.5
+# Identical weights in float32 repeat to about 1e-5.
+_LEAST_CHANGE = 1e-3
 _MODEL_FILES = ("*.safetensors", "pytorch_model*.bin", "*config.json", "tokenizer.*", "*.jinja")
 
 PROBES = (
@@ -42,17 +46,24 @@ class Identity:
     """`weights` is a content hash where the files are at hand. A server has `answers` to `PROBES` instead.
 
     Light tuning may not move those, so a served fine-tune of ours also has the hash from its note, `tuning`.
+    `drift` is how far its answers moved when it was asked again.
     """
 
     name: str
     weights: str | None = None
     answers: tuple[float, ...] = ()
     tuning: str | None = None
+    drift: float = 0.0
 
     def matches(self, other: "Identity") -> bool:
         if self.weights or other.weights or len(self.answers) != len(other.answers):
             return self.weights is not None and self.weights == other.weights
-        return self.tuning == other.tuning and self.distance(other) <= _TOLERANCE
+        tolerance = min(_WIDEST_TOLERANCE, max(_TOLERANCE, 3 * self.drift, 3 * other.drift))
+        return self.tuning == other.tuning and self.distance(other) <= tolerance
+
+    def has_moved_from(self, other: "Identity") -> bool:
+        """Whether two servers' answers differ by clearly more than either's drift."""
+        return self.distance(other) > max(_LEAST_CHANGE, 2 * self.drift, 2 * other.drift)
 
     def distance(self, other: "Identity") -> float:
         """The mean difference between two servers' answers to the probes."""

@@ -3,12 +3,12 @@
 import logging
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from explore.errors import ModelError
 from explore.models.completions import TextWriter
-from explore.models.connection import Connection, RefusedError, connect
+from explore.models.connection import Connection, NotServedError, RefusedError, connect
 from explore.models.identity import PROBES, Identity
 from explore.models.letters import LetterReader
 from explore.models.origin import read_origin
@@ -41,10 +41,14 @@ class ServerModel:
         return await together(map(self.writer.write, requests))
 
 
+def check_scoring(settings: ModelSettings) -> None:
+    if settings.scoring != "letter":
+        raise ModelError("A server can only score letters. Set the scoring to letter, or load a model here.")
+
+
 @asynccontextmanager
 async def open_server(url: str, settings: ModelSettings) -> AsyncIterator[ServerModel]:
-    if settings.scoring != "letter":
-        raise ModelError("A server can only score letters. Pass --scoring letter, or a model to load here.")
+    check_scoring(settings)
     async with connect(url, settings) as connection:
         name, root = await served_model(connection, settings.served_name)
         frame, ids = await ServedTokenizer(connection, name).frame_and_letters(settings.system_prompt)
@@ -56,13 +60,18 @@ async def open_server(url: str, settings: ModelSettings) -> AsyncIterator[Server
                 reader.top_k,
             )
         scores = await _score(reader, frame, PROBES)
+        # One at a time, because the makeup of a batch is what makes a server drift.
+        again = [score for probe in PROBES for score in await _score(reader, frame, [probe])]
         if all(max(score.logprobs) == min(score.logprobs) for score in scores):
             raise ModelError(f"{url} gives every option the same score. Check how the model is served.")
-        answers = tuple(value for score in scores for value in score.logprobs)
-        writer = TextWriter(connection, name, frame)
-        origin = read_origin(root)
-        identity = Identity(name, answers=answers, tuning=origin.weights if origin else None)
-        yield ServerModel(reader, writer, frame, identity, settings.concurrency)
+        identity = _identity(name, root, scores)
+        identity = replace(identity, drift=identity.distance(_identity(name, root, again)))
+        yield ServerModel(reader, TextWriter(connection, name, frame), frame, identity, settings.concurrency)
+
+
+def _identity(name: str, root: str | None, scores: Sequence[Score]) -> Identity:
+    origin, answers = read_origin(root), tuple(value for score in scores for value in score.logprobs)
+    return Identity(name, answers=answers, tuning=origin.weights if origin else None)
 
 
 def _text(frame: Frame, prompt: Prompt) -> str:
@@ -87,7 +96,7 @@ async def served_model(connection: Connection, wanted: str | None) -> tuple[str,
     if wanted is None and len({root or name for name, root in served.items()}) == 1:
         return next(iter(served.items()))
     problem = f"has no model named '{wanted}'" if wanted else f"serves {len(served)} models"
-    raise ModelError(f"{connection.root} {problem}. Set served_name to one of: {', '.join(served)}.")
+    raise NotServedError(f"{connection.root} {problem}. Set served_name to one of: {', '.join(served)}.")
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from tests.fake_vllm import refusal
 from tests.real_vllm import free_port
 from tests.simulated import SimulatedTarget
 
-CHECKS = 4
+CHECKS = 7
 
 
 def test_a_search_from_start_to_export(search, server, run):
@@ -63,9 +63,9 @@ def test_a_finished_run_asks_nothing_more(search, server):
 def test_a_failed_run_resumes_without_repeating_a_prompt(search, server, run, tmp_path):
     search(run=tmp_path / "calm")
     server.requests.clear()
-    server.fault = lambda body: len(server.requests) > 16 and refusal(500, "engine dead")
+    server.fault = lambda body: len(server.requests) > 19 and refusal(500, "engine dead")
     assert "engine dead" in search(*config(tmp_path, "target: {concurrency: 1}"), status=1).stderr
-    answered = {text for body in server.requests[2:16] for text in body["prompt"]}
+    answered = {text for body in server.requests[5:19] for text in body["prompt"]}
     assert 0 < len(read_items(run)) < 18
     with max((run / "search" / "replies").iterdir()).open("ab") as file:
         file.write(b'["a torn li')

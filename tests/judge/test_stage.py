@@ -167,7 +167,7 @@ def test_an_interrupted_stage_repeats_nothing(judge, judge_server, run, tmp_path
     judge_server.fault = lambda body: False
     judge_server.requests.clear()
     judge()
-    assert len(judge_server.requests) <= 20 + 5
+    assert len(judge_server.requests) <= 20 + 8
     assert list(Run(run).judgements()) == list(Run(whole).judgements())
 
 

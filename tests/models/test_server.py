@@ -8,7 +8,7 @@ from explore.errors import ModelError, PromptTooLongError
 from explore.models.loading import open_model
 from explore.prompts import Prompt
 from explore.settings import ModelSettings
-from tests.fake_vllm import FakeVllm, parse, refusal
+from tests.fake_vllm import FakeVllm, add_drift, parse, refusal
 from tests.simulated import SimulatedTarget
 
 PROMPTS = [Prompt("A story.", "Why?", tuple(f"option {n}" for n in range(size))) for size in (2, 8, 24, 26)]
@@ -140,6 +140,14 @@ def test_choosing_among_served_models(server):
         score(server, served_name="other")
     score(server, served_name="adapter")
     assert server.requests[-1]["model"] == "adapter"
+
+
+def test_a_noisy_server_is_still_itself(server):
+    add_drift(server, 0.15)
+    first, second = (score(server)[0].identity for _ in range(2))
+    assert first.distance(second) > 0.1 and first.matches(second) and not first.has_moved_from(second)
+    server.target.seed += 1
+    assert not first.matches(score(server)[0].identity)
 
 
 def test_identity_follows_the_weights_and_allows_for_drift(server):
