@@ -2,7 +2,9 @@
 
 import csv
 import io
+import re
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from explore.errors import DataError
@@ -11,6 +13,8 @@ from explore.prompts import Prompt
 from explore.questions.question import LETTERS
 from explore.rounds.quiz import Problem
 from explore.stories.fields import Field
+
+_OPTION_COLUMN = re.compile(r"[a-z]|(?:option|choice)(?!s$)[ _]?(?:[a-z]|\d+)")
 
 
 def read_problems(path: Path) -> list[Problem]:
@@ -21,12 +25,27 @@ def read_problems(path: Path) -> list[Problem]:
     )
     if not records:
         raise DataError(str(path), "", "holds no questions")
-    answers = {str(record.get("answer").value).strip() for record in records}
-    if len(records) >= 20 and "0" not in answers and all(each.isdecimal() for each in answers):
+    problems = [_problem(record, str(at)) for at, record in enumerate(records)]
+    _refuse_misread(path, [record.get("answer").value for record in records], problems)
+    return problems
+
+
+def _refuse_misread(path: Path, answers: list[object], problems: list[Problem]) -> None:
+    """With a wrong key every round would score near chance, which reads as no forgetting."""
+    given = [str(answer).strip() for answer in answers]
+    if all(problem.prompt.question.isdecimal() for problem in problems):
+        raise DataError(str(path), "question", "is always a number. Remove the index column, or add a header")
+    if not all(each.isdecimal() for each in given):
+        return
+    if len(given) >= 20 and "0" not in given:
         raise DataError(
             str(path), "answer", "is never 0, so it may count from 1. Count from 0, or use letters"
         )
-    return [_problem(record, str(at)) for at, record in enumerate(records)]
+    pairs = list(zip(answers, problems, strict=True))
+    if all(answer in each.prompt.options for answer, each in pairs) and any(
+        answer != each.prompt.options[each.answer] for answer, each in pairs
+    ):
+        raise DataError(str(path), "answer", "could be an option's text or its index. Use letters")
 
 
 def _json_records(text: str, path: Path) -> Iterator[Field]:
@@ -40,24 +59,40 @@ def _json_records(text: str, path: Path) -> Iterator[Field]:
 
 def _csv_records(text: str, path: Path) -> Iterator[Field]:
     rows = csv.reader(io.StringIO(text, newline=""), delimiter="\t" if path.suffix.lower() == ".tsv" else ",")
+    header: list[str] = []
     try:
         for row in rows:
-            while row and not row[-1].strip():
-                row.pop()
-            if not row or (rows.line_num == 1 and row[-1].strip().casefold() == "answer"):
-                continue
-            record = Field(
-                {"question": row[0], "choices": row[1:-1], "answer": row[-1]},
-                str(path),
-                f"line {rows.line_num}",
-            )
-            if len(row) < 4:
-                raise record.error(
-                    "should be a question, its options and the answer's letter, with commas between"
-                )
-            yield record
+            where = Field(None, str(path), f"line {rows.line_num}")
+            names = [cell.strip().casefold() for cell in row]
+            if rows.line_num == 1 and {"question", "answer"} <= set(names):
+                header = names
+            elif any(names):
+                yield _by_name(row, header, where) if header else _by_place(row, where)
     except csv.Error as error:
         raise DataError(str(path), f"line {rows.line_num}", f"is not valid CSV ({error})") from error
+
+
+def _by_name(row: list[str], header: list[str], where: Field) -> Field:
+    """Other columns, such as an index or a subject, are passed over."""
+    if len(row) < len(header) or any(cell.strip() for cell in row[len(header) :]):
+        raise where.error(f"has {len(row)} cells, but the header has {len(header)}")
+    choices = [cell for name, cell in zip(header, row, strict=False) if _OPTION_COLUMN.fullmatch(name)]
+    if not choices:
+        raise where.error("has no options. Name their columns A, B, C and so on")
+    question, answer = (row[header.index(name)] for name in ("question", "answer"))
+    return replace(where, value={"question": question, "choices": _trimmed(choices), "answer": answer})
+
+
+def _by_place(row: list[str], where: Field) -> Field:
+    row = _trimmed(row)
+    if len(row) < 4:
+        raise where.error("should be a question, its options and the answer's letter, with commas between")
+    return replace(where, value={"question": row[0], "choices": _trimmed(row[1:-1]), "answer": row[-1]})
+
+
+def _trimmed(cells: list[str]) -> list[str]:
+    filled = [at for at, cell in enumerate(cells, 1) if cell.strip()]
+    return cells[: max(filled, default=0)]
 
 
 def _problem(record: Field, name: str) -> Problem:
