@@ -5,6 +5,8 @@ import subprocess
 from dataclasses import dataclass
 from itertools import takewhile
 
+from explore.errors import ExploreError
+
 _QUERY = ("nvidia-smi", "--query-gpu=index,uuid,memory.total", "--format=csv,noheader,nounits")
 
 
@@ -19,7 +21,9 @@ class Gpu:
 def visible_gpus() -> list[Gpu]:
     try:
         listing = subprocess.run(_QUERY, capture_output=True, text=True, check=True, timeout=60).stdout
-    except (OSError, subprocess.SubprocessError):
+    except subprocess.TimeoutExpired:
+        raise ExploreError("nvidia-smi does not answer, so the GPUs are unknown. Check the driver.") from None
+    except (OSError, subprocess.CalledProcessError):
         return []
     rows = [
         [cell.strip() for cell in line.split(",")] for line in listing.splitlines() if line.count(",") == 2

@@ -53,9 +53,8 @@ class Base:
     def heads(self) -> tuple[int, int]:
         """The attention heads, and those for keys and values."""
         config = self._config()
-        return config["num_attention_heads"], config.get("num_key_value_heads") or config[
-            "num_attention_heads"
-        ]
+        heads = config["num_attention_heads"]
+        return heads, config.get("num_key_value_heads") or heads
 
     def _config(self) -> dict[str, Any]:
         config = read_json(self.folder / "config.json")
@@ -97,7 +96,8 @@ def base_name(settings: Settings) -> str:
     name = settings.train.model or (target.weights if is_url(target.model or "") else target.model)
     if name is None or is_url(name):
         raise ExploreError(
-            "Training needs weights, not a server. Give their folder or hub name with --model."
+            "Training needs weights, not a server. Give their folder or hub name as target.weights, or to "
+            "`train --model`."
         )
     return name
 
@@ -115,8 +115,8 @@ def load_base(name: str) -> Base:
         return Base(name, folder, AutoTokenizer.from_pretrained(name))
     except Exception as error:  # Each file format and library has errors of its own.
         raise ModelError(
-            f"Cannot read the config and tokenizer of '{name}', the model to train, as a folder or from the "
-            "Hugging Face hub. Say where its weights are with --model."
+            f"Cannot read the config and tokenizer of '{name}', as a folder or from the Hugging Face hub. "
+            "Say where its weights are in the config, or with `train --model`."
         ) from error
 
 

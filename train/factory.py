@@ -42,7 +42,7 @@ def find_llamafactory(settings: TrainSettings) -> Path:
     if found is None:
         raise ExploreError(
             f"Cannot find LLaMA-Factory's {settings.executable}. In the project's folder run "
-            '`make setup-train` or `pip install ".[train]"`, or give its path with --executable.'
+            '`make setup-train` or `pip install ".[train]"`, or set train.executable to its path.'
         )
     return found
 

@@ -13,7 +13,7 @@ from explore.models.origin import Origin, read_origin
 from explore.processes import wait_for_earlier
 from explore.progress import Progress
 from explore.runs.run import Run, write_record
-from explore.runs.training import DataReport, TrainingFiles
+from explore.runs.training import DATA_HASH, DataReport, TrainingFiles
 from explore.settings import Settings, changed
 from explore.train import factory, recipe, weights
 from explore.train.base import Base, any_ruler, base_name, load_base
@@ -65,7 +65,7 @@ async def train_run(lesson: Lesson, settings: Settings, progress: Progress) -> N
     base = load_base(base_name(settings))
     if not (gpus or settings.train.recipe or settings.train.script) and base.parameters() > _MOST_FOR_A_CPU:
         raise ExploreError(
-            f"nvidia-smi shows no GPU to train {base.name} on. To use the CPU, pass --recipe cpu."
+            f"nvidia-smi shows no GPU to train {base.name} on. To use the CPU, choose the recipe 'cpu'."
         )
     arguments = recipe.training_arguments(chosen, settings, base.template(settings.train.template))
     training = _Training(files, settings, base, arguments | recipe.path_arguments(base.name, files), nodes)
@@ -106,7 +106,7 @@ def _fixed(arguments: dict[str, Any], settings: Settings, dataset: Dataset, gpus
     if isinstance(deciding.get("deepspeed"), str):
         deciding["deepspeed"] = Path(deciding["deepspeed"]).name
     return {
-        "the training data's hash": dataset.digest(),
+        DATA_HASH: dataset.digest(),
         "the number of GPUs": gpus,
         "train.script": settings.train.script,
         "arguments": deciding,

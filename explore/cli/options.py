@@ -54,4 +54,9 @@ Manage = Annotated[
         show_default=False,
     ),
 ]
+JudgeName = Annotated[str | None, Option("--judge", metavar="MODEL", help="The judge, or none.")]
+Control = Annotated[bool, Option("--control", help="Also train round 1 on unsearched items.")]
+Forgetting = Annotated[
+    str | None, Option(metavar="FILE", help="Multiple-choice questions to score in each round.")
+]
 Prune = Annotated[bool, Option("--prune", help="Delete models that are neither the best nor the last.")]

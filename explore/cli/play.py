@@ -5,7 +5,19 @@ from typing import Annotated
 
 from typer import BadParameter, Exit, Option
 
-from explore.cli.options import Config, Manage, Prune, Rounds, RunDir, Seed, Target, Workspace
+from explore.cli.options import (
+    Config,
+    Control,
+    Forgetting,
+    JudgeName,
+    Manage,
+    Prune,
+    Rounds,
+    RunDir,
+    Seed,
+    Target,
+    Workspace,
+)
 
 SERVE_NEXT = 3
 _HOURS = {"": 1, "h": 1, "m": 1 / 60, "s": 1 / 3600}
@@ -16,7 +28,7 @@ def play(
     rounds: Rounds = None,
     run: RunDir = None,
     target: Target = None,
-    judge: Annotated[str | None, Option("--judge", metavar="MODEL", help="The judge, or none.")] = None,
+    judge: JudgeName = None,
     budget: Annotated[int | None, Option(metavar="N", help="The search's budget for each story.")] = None,
     manage: Manage = None,
     time_limit: Annotated[
@@ -26,12 +38,13 @@ def play(
     patience: Annotated[
         int | None, Option(metavar="N", help="Stop after so many rounds with no new best.", show_default="1")
     ] = None,
-    control: Annotated[bool, Option("--control", help="Also train round 1 on unsearched items.")] = False,
-    forgetting: Annotated[
-        str | None, Option(metavar="FILE", help="Multiple-choice questions to score in each round.")
-    ] = None,
+    control: Control = False,
+    forgetting: Forgetting = None,
     prune: Prune = False,
     override_gate: Annotated[bool, Option("--override-gate", help="Go on with a judge that fails.")] = False,
+    afresh: Annotated[
+        bool, Option("--afresh", help="Start the unfinished round's judging or training again.")
+    ] = False,
     dry_run: Annotated[bool, Option("--dry-run", help="Print the plan and start nothing.")] = False,
     config: Config = None,
     seed: Seed = None,
@@ -47,7 +60,7 @@ def play(
     from explore.rounds import play as rounds_of_play
     from explore.rounds.hosting import ServeNextError
     from explore.rounds.plan import make_plan
-    from explore.rounds.record import Game
+    from explore.rounds.record import CONTROL, Game
     from explore.runs.run import Run
 
     flags: dict[str, object] = {
@@ -71,13 +84,14 @@ def play(
         console.out.print(plan_view(plan))
         return
     try:
-        run_stage(lambda progress: rounds_of_play.play(source, settings, game.run, progress))
+        run_stage(lambda progress: rounds_of_play.play(source, settings, game.run, progress, afresh))
     except ServeNextError as waiting:
         console.say(str(waiting))
         raise Exit(SERVE_NEXT) from None
     except GateError:
-        if gate := game.folder(len(game.rounds())).gate():
-            console.out.print(gate_view(gate))
+        for name in (CONTROL, len(game.rounds())):
+            if (gate := game.folder(name).gate()) and not gate.passed and not game.round(name):
+                console.out.print(gate_view(gate))
         raise
     console.out.print(game_view(game))
     console.say(f"Wrote {game.run.path / 'test.json'}")

@@ -7,7 +7,18 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from explore.cli.options import Config, Manage, Prune, Rounds, RunDir, Target, Workspace
+from explore.cli.options import (
+    Config,
+    Control,
+    Forgetting,
+    JudgeName,
+    Manage,
+    Prune,
+    Rounds,
+    RunDir,
+    Target,
+    Workspace,
+)
 
 _STYLES = {"ok": "green", "warning": "yellow", "failed": "red"}
 
@@ -63,7 +74,10 @@ def doctor(
     rounds: Rounds = None,
     run: RunDir = None,
     target: Target = None,
+    judge: JudgeName = None,
     manage: Manage = None,
+    control: Control = False,
+    forgetting: Forgetting = None,
     prune: Prune = False,
     config: Config = None,
 ) -> None:
@@ -78,7 +92,10 @@ def doctor(
 
     flags = {
         "target.model": target,
+        "judge.model": judge,
         "serve.manage": manage,
+        "play.control": control or None,
+        "play.forgetting": forgetting,
         "play.rounds": rounds,
         "play.prune": prune or None,
     }

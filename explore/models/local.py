@@ -172,7 +172,7 @@ class LocalModel:
         text = self.frame.wrap(Frame.SLOT)
         plain, *answered = self.encode([text, *(text + letter for letter in LETTERS)])
         if any(tokens[:-1] != plain for tokens in answered):
-            raise ModelError(f"To {self.identity.name} a letter is not one token. Pass --scoring cloze.")
+            raise ModelError(f"To {self.identity.name} a letter is not one token. Set the scoring to cloze.")
         return [tokens[-1] for tokens in answered]
 
 

@@ -9,7 +9,7 @@ from rich.console import Group, RenderableType
 from explore.reports.terminal import table_of
 from explore.reports.text import counted, duration, literal, percent, points
 from explore.rounds.plan import Plan
-from explore.rounds.record import CONTROL, Game, Outcome, Round
+from explore.rounds.record import CONTROL, STAGE, Game, Outcome, Round
 
 
 def game_json(game: Game) -> dict[str, Any]:
@@ -26,6 +26,7 @@ def game_json(game: Game) -> dict[str, Any]:
     return {
         "rounds": [row(number, record) for number, record in enumerate(game.rounds())],
         "control": control and row(CONTROL, control),
+        "caveats": list(_caveats(game)),
         "outcome": outcome and asdict(outcome),
     }
 
@@ -39,6 +40,7 @@ def game_view(game: Game) -> Group:
     outcome = game.outcome()
     return Group(
         *_valid(game, records),
+        *(literal(f"\n{line}", "yellow") for line in _caveats(game)),
         *_solved(records),
         *_forgetting(records),
         *(_outcome(outcome) if outcome else ()),
@@ -49,12 +51,29 @@ def plan_view(plan: Plan) -> Group:
     table = table_of("Step", ">Prompts", ">Tokens", ">Hours")
     for work in plan.work:
         table.add_row(work.name, f"{work.prompts:,}", f"{work.tokens:,}", f"{work.hours:.2f}")
+    hours = sum(each.hours for each in plan.work)
     prompts, tokens = sum(each.prompts for each in plan.work), sum(each.tokens for each in plan.work)
-    table.add_row(
-        "all", f"{prompts:,}", f"{tokens:,}", f"{sum(each.hours for each in plan.work):.2f}", style="bold"
-    )
+    table.add_row("all", f"{prompts:,}", f"{tokens:,}", f"{hours:.2f}", style="bold")
     disk = f"\nDisk for models and checkpoints: {plan.disk_bytes / 2**30:,.1f} GiB. The estimate assumes:"
-    return Group(table, literal(disk), *(literal(f"- {line}") for line in plan.assumptions))
+    lines = [literal(disk), *(literal(f"- {line}") for line in plan.assumptions)]
+    if plan.hours_allowed is not None and hours > plan.hours_allowed:
+        late = (
+            f"\nThis is more than the time limit of {plan.hours_allowed:g} hours, so not every round would "
+            "finish. Lower --limit or --budget."
+        )
+        lines.append(literal(late, "yellow"))
+    return Group(table, *lines)
+
+
+def _caveats(game: Game) -> Iterator[str]:
+    if unverified := sum(record.unverified for record in game.rounds()):
+        yield f"The rounds trained on {counted(unverified, 'searched item')} that no trusted judge verified."
+    if not game.round(CONTROL):
+        return
+    if game.run.manifest().stages[STAGE].fixed["target.scoring"] == "cloze":
+        yield "Under cloze no distractor is trained on, so the control tests only the choice of questions."
+    if differences := game.control_differences():
+        yield f"The control differs from round 1 in more than the search: {'; '.join(differences)}."
 
 
 def _valid(game: Game, records: dict[int | str, Round]) -> Iterator[RenderableType]:

@@ -12,7 +12,7 @@ from typing import Any, Literal
 from explore.errors import ExploreError
 from explore.gpus import Gpu, visible_gpus
 from explore.models.loading import is_url, urls_of
-from explore.models.server import open_server
+from explore.models.server import check_scoring, open_server
 from explore.rounds.estimate import disk_bytes
 from explore.rounds.inputs import read_inputs
 from explore.rounds.play import with_base
@@ -22,6 +22,7 @@ from explore.settings import NO_JUDGE, Settings
 from explore.train import recipe
 from explore.train.base import Base, base_name, load_base
 from explore.train.factory import find_llamafactory
+from explore.train.weights import weight_files
 
 Level = Literal["ok", "warning", "failed"]
 Finding = tuple[Level, str]
@@ -82,6 +83,10 @@ class _Doctor:
     async def data(self) -> Finding:
         inputs = read_inputs(self.workspace, self.settings)
         found = f"{inputs.train_stories} train, {inputs.valid_stories} valid, {inputs.test_stories} test."
+        if inputs.forgetting:
+            prompt, answer = inputs.forgetting[0].prompt, inputs.forgetting[0].answer
+            key = prompt.options[answer]
+            found += f" One forgetting question is {prompt.question[:80]!r}, keyed {key[:80]!r}."
         if inputs.skipped:
             return (
                 "warning",
@@ -92,7 +97,8 @@ class _Doctor:
     async def weights(self) -> Finding:
         self.settings = await with_base(self.settings, self.run)
         self.base = load_base(base_name(self.settings))
-        return "ok", f"{self.base.name}, about {self.base.parameters() / 1e9:.2f} billion parameters."
+        size = f"{self.base.name}, about {self.base.parameters() / 1e9:.2f} billion parameters."
+        return _lacks_weights(self.base) or ("ok", size)
 
     async def model(self, role: Role) -> Finding:
         model = section(self.settings, role)
@@ -101,7 +107,8 @@ class _Doctor:
         if not is_url(str(model.model)):
             if find_spec("torch") is None:
                 return "failed", 'It runs in-process, which needs `pip install ".[local]"`.'
-            return "ok", f"{load_base(str(model.model)).name} runs in-process."
+            return _lacks_weights(load_base(str(model.model))) or ("ok", f"{model.model} runs in-process.")
+        check_scoring(model)
         return self._managed(role) if self.settings.serve.manage else await self._users_own(role)
 
     async def vllm(self) -> Finding:
@@ -147,10 +154,10 @@ class _Doctor:
         )
 
     async def llamafactory(self) -> Finding:
-        if self.settings.train.script:
-            return "ok" if Path(
-                self.settings.train.script
-            ).is_file() else "failed", f"Script {self.settings.train.script}"
+        if script := self.settings.train.script:
+            return (
+                ("ok", f"The script {script}") if Path(script).is_file() else ("failed", f"No file {script}")
+            )
         executable, arguments = find_llamafactory(self.settings.train), self._recipe()[1]
         versions = _ask(executable, _VERSIONS) or {}
         if "llamafactory" not in versions:
@@ -195,7 +202,8 @@ class _Doctor:
             return "failed" if size > 1 else "warning", f"No GPU is visible for {model.name}."
         where = "; ".join(",".join(gpu.id for gpu in server.gpus) for server in servers)
         own = [gpu for server in servers for gpu in server.gpus]
-        return _fits(f"{model.name} on GPUs {where}", 2 * model.parameters() / size / _GIB, own)
+        found = _fits(f"{model.name} on GPUs {where}", 2 * model.parameters() / size / _GIB, own)
+        return found if found[0] == "failed" else _lacks_weights(model) or found
 
     async def _users_own(self, role: Role) -> Finding:
         model, found = section(self.settings, role), []
@@ -212,6 +220,15 @@ class _Doctor:
 
     def _recipe(self) -> tuple[str, dict[str, Any]]:
         return recipe.chosen_arguments(self.settings.train, len(self.gpus))
+
+
+def _lacks_weights(model: Base) -> Finding | None:
+    if weight_files(model.folder):
+        return None
+    if Path(model.name).is_dir():
+        return "failed", f"{model.name} has a config but no weights."
+    gib = 2 * model.parameters() / _GIB
+    return "warning", f"About {gib:.1f} GiB are still to download. Do that first: hf download {model.name}"
 
 
 def _fits(what: str, gib: float, gpus: list[Gpu]) -> Finding:

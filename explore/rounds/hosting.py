@@ -2,24 +2,27 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 from explore.errors import ExploreError, ModelError
 from explore.gpus import visible_gpus
+from explore.models.connection import NotServedError
 from explore.models.identity import Identity
 from explore.models.loading import is_url, open_model, settled
 from explore.models.origin import read_origin
-from explore.rounds.vllm import Role, Running, plan_servers, section, serving, weights_of
+from explore.rounds.vllm import Role, Running, plan_servers, section, serving, shell_lines, weights_of
 from explore.settings import ModelSettings, Settings
 
 log = logging.getLogger(__name__)
+T = TypeVar("T")
 
-# Identical weights in float32 repeat to about 1e-5.
-_LEAST_CHANGE = 1e-3
 _DYING_SECONDS = 2
+_RESTARTS = 2
 
 
 class ServeNextError(ExploreError):
@@ -39,13 +42,18 @@ class Weights:
 
 
 class Hosts:
+    """`start_seconds` is how long the last start of servers took."""
+
     def __init__(self, settings: Settings, logs: Path) -> None:
-        self._settings, self._logs = settings, logs
+        self.start_seconds = 0.0
+        self._settings, self._logs, self._gpus = settings, logs, visible_gpus()
+        self._were_healthy = False
+        self._proved: Weights | None = None
         self._running: dict[Role, tuple[Weights, Running, AsyncExitStack]] = {}
 
     async def target(self, weights: Weights, with_judge: bool = False) -> ModelSettings:
         """The target's settings once `weights` are proved to answer. A judge loads side by side with it."""
-        settings, target = self._settings, self._settings.target
+        settings, target, start = self._settings, self._settings.target, time.monotonic()
         if with_judge and self._manages("judge"):
             await self._start(
                 "judge", Weights(weights_of(settings, "judge"), settings.judge.served_name or "judge")
@@ -54,13 +62,17 @@ class Hosts:
             await self._start("target", weights)
         for _, running, _ in self._running.values():
             await running.healthy(settings.serve.start_seconds)
+        if not self._were_healthy:
+            self._were_healthy, self.start_seconds = True, time.monotonic() - start
         if not is_url(target.model or ""):
             return target.model_copy(update={"model": weights.source})
         if self._manages("target") or read_origin(weights.source):
             target = target.model_copy(
                 update={"served_name": weights.name if self._manages("target") else None}
             )
-        await self._prove(target, weights)
+        if self._proved != weights or not self._manages("target"):
+            await self._prove(target, weights)
+            self._proved = weights
         return target.model_copy(update={"weights": weights.source})
 
     async def stop(self, *roles: Role) -> None:
@@ -70,11 +82,30 @@ class Hosts:
                 if role in self._running:
                     closing.push_async_callback(self._running.pop(role)[2].aclose)
 
-    async def raise_if_dying(self) -> None:
+    async def restarting(self, work: Callable[[], Awaitable[T]]) -> T:
+        """Does `work`, which must be able to resume, again if a server of ours dies after a good start."""
+        restarts = 0
+        while True:
+            try:
+                return await work()
+            except ModelError:
+                if (death := await self._death()) is None:
+                    raise
+                if restarts == _RESTARTS or not self._were_healthy:
+                    raise death from None  # Its log says more than a failed request does.
+            restarts += 1
+            log.warning("%s\nStarting the servers again (%d of %d).", death, restarts, _RESTARTS)
+            await self.stop()
+
+    async def _death(self) -> ModelError | None:
         if self._running:
             await asyncio.sleep(_DYING_SECONDS)
-        for _, running, _ in self._running.values():
-            running.raise_if_dead()
+        try:
+            for _, running, _ in self._running.values():
+                running.raise_if_dead()
+        except ModelError as error:
+            return error
+        return None
 
     def _manages(self, role: Role) -> bool:
         return self._settings.serve.manage and is_url(section(self._settings, role).model or "")
@@ -83,7 +114,8 @@ class Hosts:
         if role in self._running and self._running[role][0].name == weights.name:
             return
         await self.stop(role)
-        servers = plan_servers(self._settings, role, weights.source, weights.name, visible_gpus())
+        servers = plan_servers(self._settings, role, weights.source, weights.name, self._gpus)
+        self._were_healthy, self._proved = False, None
         stack = AsyncExitStack()
         running = await stack.enter_async_context(serving(servers, self._settings, self._logs))
         self._running[role] = (weights, running, stack)
@@ -95,26 +127,27 @@ class Hosts:
             root = (await settled(target.model_copy(update={"weights": None}))).weights
             async with open_model(target) as model:
                 identity = model.identity
-        except ModelError as error:
+        except NotServedError as error:
             raise self._wrong_weights(weights, str(error)) from None
         # A server on another machine may know the folder by another path, and then its name must tell.
         is_named = identity.tuning is None and identity.name == weights.name
         if not (is_named or (identity.tuning == origin.weights if origin else root == weights.source)):
             raise self._wrong_weights(weights, f"{target.model} serves {root or identity.name}.")
         if weights.parent and weights.parent.answers:
-            if (change := identity.distance(weights.parent)) < _LEAST_CHANGE:
+            change = identity.distance(weights.parent)
+            if not identity.has_moved_from(weights.parent):
                 raise self._wrong_weights(
-                    weights, f"{target.model} answers just as it did before the tuning."
+                    weights,
+                    f"{target.model} answers just as it did before the tuning: it moved by {change:.3f} and "
+                    f"drifts by {identity.drift:.3f}. If training changed too little, mend train.arguments "
+                    "and pass --afresh.",
                 )
             log.info("%s is answering: its fixed probes moved by %.3f.", weights.name, change)
 
     def _wrong_weights(self, weights: Weights, problem: str) -> ExploreError:
         if self._manages("target"):
             return ModelError(f"Cannot show that {weights.source} is answering. {problem}")
-        lines = [
-            each.shell_line()
-            for each in plan_servers(self._settings, "target", weights.source, weights.name, ())
-        ]
+        lines = shell_lines(self._settings, "target", weights.source, weights.name, self._gpus)
         return ServeNextError(
             "\n".join((f"{problem} Serve {weights.source} next, then rerun this command:", *lines))
         )
@@ -125,8 +158,5 @@ async def hosting(settings: Settings, logs: Path) -> AsyncIterator[Hosts]:
     hosts = Hosts(settings, logs)
     try:
         yield hosts
-    except ModelError:
-        await hosts.raise_if_dying()  # Its log says more than a failed request does.
-        raise
     finally:
         await hosts.stop()

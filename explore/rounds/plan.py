@@ -10,7 +10,7 @@ from explore.models.loading import is_url
 from explore.rounds.estimate import Estimator, Work, disk_bytes
 from explore.rounds.inputs import read_inputs
 from explore.rounds.record import Game
-from explore.rounds.vllm import Role, gpus_needed, plan_servers, section
+from explore.rounds.vllm import ROLES, Role, gpus_needed, section, shell_lines
 from explore.runs.run import Run
 from explore.runs.training import TrainingFiles
 from explore.settings import Settings
@@ -18,7 +18,6 @@ from explore.train import recipe
 from explore.train.base import base_name, load_base
 from explore.train.factory import CONFIG
 
-_ROLES: tuple[Role, ...] = ("judge", "target")
 _ASSUMED_PARAMETERS = 7_600_000_000
 
 
@@ -28,13 +27,14 @@ class Plan:
     work: list[Work]
     disk_bytes: int
     assumptions: list[str]
+    hours_allowed: float | None
 
 
 def make_plan(workspace: Path, settings: Settings, run: Run) -> Plan:
     gpus, notes = visible_gpus(), []
     name, arguments = recipe.chosen_arguments(settings.train, len(gpus))
     if not gpus and not arguments.get("use_cpu"):
-        count = max(1, sum(gpus_needed(settings, role) for role in _ROLES))
+        count = max(1, sum(gpus_needed(settings, role) for role in ROLES))
         gpus = [Gpu(str(number), 80) for number in range(count)]
         notes.append(f"No GPU is visible here, so {count} are assumed.")
     try:
@@ -51,6 +51,7 @@ def make_plan(workspace: Path, settings: Settings, run: Run) -> Plan:
         estimator.all_work(),
         disk,
         [*estimator.assumptions(), *notes],
+        settings.play.hours,
     )
 
 
@@ -60,10 +61,7 @@ def _commands(settings: Settings, game: Game, gpus: list[Gpu], recipe_name: str)
     def servers(role: Role, weights: str | None, name: str) -> list[str]:
         if not is_url(section(settings, role).model or ""):
             return []
-        planned = plan_servers(
-            settings, role, weights or "WEIGHTS", name, gpus if settings.serve.manage else ()
-        )
-        return [server.shell_line() for server in planned]
+        return shell_lines(settings, role, weights or "WEIGHTS", name, gpus)
 
     first, train = game.folder(1), settings.train
     before = servers("judge", settings.judge.weights, "judge") + servers(

@@ -8,25 +8,28 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import median_high
 from typing import Any
 
 from explore.errors import ExploreError
-from explore.files import replacing
 from explore.models.loading import is_url, settled
 from explore.models.origin import as_trained, read_origin
+from explore.models.server import check_scoring
 from explore.progress import Progress
 from explore.rounds.estimate import workflow_cost
-from explore.rounds.hosting import hosting
+from explore.rounds.hosting import ServeNextError, hosting
 from explore.rounds.inputs import Inputs, read_inputs
 from explore.rounds.quiz import Problem
-from explore.rounds.record import CONTROL, STAGE, Game, Outcome
+from explore.rounds.record import CONTROL, STAGE, Game
 from explore.rounds.round import Name, Table
+from explore.rounds.submission import submit
 from explore.rounds.vllm import vllm_executable
 from explore.runs.run import Run
 from explore.runs.training import TrainingFiles
-from explore.settings import Settings, changed
+from explore.settings import NO_JUDGE, Settings, changed
 from explore.train.base import base_name, load_base
 from explore.train.factory import Nodes, find_llamafactory
+from explore.train.weights import drop_leftovers
 
 log = logging.getLogger(__name__)
 
@@ -51,7 +54,9 @@ async def with_base(settings: Settings, run: Run) -> Settings:
     )
 
 
-async def play(workspace: Path, settings: Settings, run: Run, progress: Progress) -> None:
+async def play(
+    workspace: Path, settings: Settings, run: Run, progress: Progress, afresh: bool = False
+) -> None:
     start = time.monotonic()
     inputs = read_inputs(workspace, settings)
     _check_programs(settings)
@@ -68,13 +73,37 @@ async def play(workspace: Path, settings: Settings, run: Run, progress: Progress
         async with hosting(settings, run.path / STAGE / "servers") as hosts:
             table = Table(Game(run), workspace, base.name, settings, inputs.forgetting, hosts, progress)
             with run.working(STAGE):
-                stopped = await _Rounds(table, inputs, start).play_all()
-                await _submit(table, stopped)
+                await _play_and_submit(_Rounds(table, inputs, start), afresh)
+
+
+async def _play_and_submit(rounds: "_Rounds", afresh: bool) -> None:
+    """Nobody may be watching, so a round that fails does not cost the submission."""
+    table = rounds.table
+    if not table.game.round(0):
+        await rounds.play(0)
+    try:
+        stopped = await rounds.play_all(afresh)
+    except ServeNextError:
+        raise
+    except (ExploreError, OSError) as error:
+        log.warning("%s\nAnswering the test set with the best round so far. Ctrl-C skips that.", error)
+        try:
+            await table.hosts.stop()
+            await submit(table, f"A round failed: {str(error).strip().splitlines()[0]}")
+        except (ExploreError, OSError) as second:
+            log.warning("The test set could not be answered either. %s", second)
+        raise
+    await submit(table, stopped)
 
 
 def _check_programs(settings: Settings) -> None:
     if Nodes.from_environment().count > 1:
         raise ExploreError("play runs on one node. Unset NNODES, or run the stages one by one.")
+    for model in (settings.target, settings.judge):
+        if is_url(model.model or ""):
+            check_scoring(model)
+    if settings.judge.model not in (None, NO_JUDGE) and not is_url(str(settings.judge.model)):
+        load_base(str(settings.judge.model))
     if not settings.train.script:
         find_llamafactory(settings.train)
     if settings.serve.manage and any(is_url(each.model or "") for each in (settings.target, settings.judge)):
@@ -111,11 +140,12 @@ class _Rounds:
     inputs: Inputs
     start: float
 
-    async def play_all(self) -> str:
+    async def play(self, name: Name) -> None:
+        await self.table.hosts.restarting(lambda: self.table.play(name))
+
+    async def play_all(self, afresh: bool) -> str:
         """Returns why no more were played."""
         game, play = self.table.game, self.table.settings.play
-        if not game.round(0):
-            await self.table.play(0)
         while True:
             played = len(game.rounds()) - 1
             self._prune()
@@ -124,60 +154,52 @@ class _Rounds:
                 return "The rounds that were asked for are played."
             if name != CONTROL and played - game.best() >= play.patience:
                 return "Valid accuracy stopped rising. A higher --patience goes on."
+            if afresh:
+                self.table.set_aside(name)
+                afresh = False
             if not await self._play_in_time(name, played):
+                if not played:
+                    log.warning("No round finished in time, so the untouched model answers the test set.")
                 return "The time limit left no room for another round. A rerun goes on from here."
 
     async def _play_in_time(self, name: Name, played: int) -> bool:
         """A round that overruns its estimate is stopped, with its work saved, to make room for the end."""
         game, hours = self.table.game, self.table.settings.play.hours
         if hours is None:
-            await self.table.play(name)
+            await self.play(name)
             return True
-        room = 3600 * hours - (time.monotonic() - self.start) - self._final_seconds()
+        left, reserve = 3600 * hours - (time.monotonic() - self.start), self._final_seconds()
+        log.info("%.1f hours are left, and %.1f of them are kept for the end.", left / 3600, reserve / 3600)
+        room = left - reserve
         expected = game.seconds(played) - game.seconds(name) if played else 0
         if room <= max(0, _MARGIN * expected):
             return False
         try:
             async with asyncio.timeout(room) as deadline:
-                await self.table.play(name)
+                await self.play(name)
         except TimeoutError:
             if not deadline.expired():
                 raise
         return not deadline.expired()
 
     def _final_seconds(self) -> float:
-        """From the slowest validation so far, which includes starting a server."""
+        """From the usual validation, since one that was interrupted may seem too slow or too quick."""
         settings, inputs = self.table.settings, self.inputs
-        each = max(record.valid_seconds for record in self.table.game.rounds()) / inputs.valid_questions
+        each = (
+            median_high(record.valid_seconds for record in self.table.game.rounds()) / inputs.valid_questions
+        )
         passes = sum(workflow_cost(workflow, settings) for workflow in settings.play.workflows)
-        return _MARGIN * each * passes * (inputs.valid_questions + inputs.test_questions)
+        answering = each * passes * (inputs.valid_questions + inputs.test_questions)
+        return _MARGIN * (self.table.hosts.start_seconds + answering)
 
     def _prune(self) -> None:
         game = self.table.game
         if self.table.settings.play.prune:
             last = len(game.rounds()) - 1
             for number in set(range(1, last)) - {game.best()}:
-                if (model := TrainingFiles(game.folder(number)).model).exists():
+                if (files := TrainingFiles(game.folder(number))).model.exists():
                     log.info(
                         "Deleting the model of round %d, which is neither the best nor the last.", number
                     )
-                    shutil.rmtree(model)
-
-
-async def _submit(table: Table, stopped: str) -> None:
-    """Each workflow's file is written as soon as it can be, and `test.json` is always the best so far."""
-    game, best = table.game, table.game.best()
-    log.info("%s The best is round %d.", stopped, best)
-    await table.hosts.stop("judge")
-    scores = {}
-    workflows = sorted(set(table.settings.play.workflows), key=["direct", "rotate", "reason"].index)
-    for workflow in workflows:
-        log.info("Answering valid and test with the workflow '%s'.", workflow)
-        scores[workflow] = await table.score_valid(best, workflow)
-        await table.answer(best, "test", workflow, game.run.path / f"test-{workflow}.json")
-        leader = max(scores, key=lambda name: scores[name].accuracy.mean)
-        with replacing(game.run.path / "test.json") as file:
-            file.write((game.run.path / f"test-{leader}.json").read_bytes())
-        game.save_outcome(
-            Outcome(len(game.rounds()), best, leader, {str(k): v for k, v in scores.items()}, stopped)
-        )
+                    drop_leftovers(files.output)
+                    shutil.rmtree(files.model)

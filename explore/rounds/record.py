@@ -5,7 +5,8 @@ from itertools import count, takewhile
 from pathlib import Path
 
 from explore.infer.scoring import Accuracy
-from explore.runs.run import Run, read_record, write_record
+from explore.runs.run import Run, changed_settings, read_record, write_record
+from explore.runs.training import DATA_HASH
 from explore.stats import Estimate
 
 STAGE, CONTROL = "play", "control"
@@ -17,7 +18,7 @@ class Round:
 
     The control's `gain_over` is round 1 less the control. `solved` is the new model's accuracy on the round's
     own items, which it was tuned on, and `solved_before` that of the model that was searched.
-    `forgetting_marks` has a 1 or a 0 for each question.
+    `forgetting_marks` has a 1 or a 0 for each question. `valid_seconds` leaves out starting servers.
     """
 
     model: str
@@ -27,6 +28,7 @@ class Round:
     gain_over: Estimate | None = None
     rows: int = 0
     questions: int = 0
+    unverified: int = 0
     solved: Accuracy | None = None
     solved_before: Estimate | None = None
     forgetting: Accuracy | None = None
@@ -76,10 +78,24 @@ class Game:
     def predictions(self, name: int | str, workflow: str = "direct") -> Path:
         return self.folder(name).path / f"valid-{workflow}.json"
 
+    def control_differences(self) -> list[str]:
+        """How else than in its search the finished control differs from round 1. Settings may be mended."""
+        first, control = (self.folder(name).manifest().stages for name in (1, CONTROL))
+        found = []
+        if not first["judge"].model.matches(control["judge"].model):
+            found.append("the judge was another")
+        for stage in ("judge", "train"):
+            now = {name: value for name, value in control[stage].fixed.items() if name != DATA_HASH}
+            found += changed_settings(first[stage].fixed, now)
+        return found
+
+    def last_outcome(self) -> Outcome | None:
+        path = self.run.path / STAGE / "outcome.json"
+        return read_record(path, Outcome) if path.exists() else None
+
     def outcome(self) -> Outcome | None:
         """None if a round has been played since."""
-        path = self.run.path / STAGE / "outcome.json"
-        outcome = read_record(path, Outcome) if path.exists() else None
+        outcome = self.last_outcome()
         return outcome if outcome and outcome.rounds == len(self.rounds()) else None
 
     def save_outcome(self, outcome: Outcome) -> None:

@@ -1,7 +1,6 @@
 """One round: search, judge, train, validate. Each step is skipped if it has been finished before."""
 
 import logging
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -56,6 +55,17 @@ class Table:
             record = await self._validate(name, run)
         self.game.save_round(name, record)
 
+    def set_aside(self, name: Name) -> None:
+        """Clears an unfinished round's judging or training, whichever began last."""
+        run = self.game.folder(name)
+        begun = run.manifest().stages
+        if "train" in begun:
+            # The stored answers to valid are those of the weights that go.
+            run.set_aside("infer")
+            run.set_aside("train")
+        elif "judge" in begun:
+            run.set_aside("judge")
+
     async def answer(self, name: Name, split: str, workflow: Workflow, out: Path) -> Answers:
         target, limit = await self.hosts.target(self.weights(name)), self.settings.play.valid_stories
         settings = changed(self.settings, "infer", workflow=workflow)
@@ -92,6 +102,9 @@ class Table:
         target = await self.hosts.target(self.weights(earlier), with_judge=True)
         settings = self._settings_of(name).model_copy(update={"target": target})
         if not run.status().finished:
+            if is_url(settings.judge.model or ""):
+                async with open_model(settings.judge):
+                    log.info("The judge is ready.")
             log.info("%s: searching.", run.path.name)
             after = self.game.folder(earlier) if earlier else None
             await search_corpus(
@@ -115,10 +128,11 @@ class Table:
         )
 
     async def _validate(self, name: Name, run: Run) -> Round:
-        weights, earlier_seconds = self.weights(name), self.game.run.status(f"play/{run.path.name}").seconds
-        start = time.monotonic()
-        valid = await self.score_valid(name, "direct")
-        record = Round(weights.source, valid, earlier_seconds + time.monotonic() - start)
+        weights, clock = self.weights(name), f"play/{run.path.name}/valid"
+        await self.hosts.target(weights)
+        with self.game.run.working(clock):
+            valid = await self.score_valid(name, "direct")
+        record = Round(weights.source, valid, self.game.run.status(clock).seconds)
         hard = hard_problems(run)
         if hard or self.forgetting:
             async with open_model(await self.hosts.target(weights)) as model:
@@ -138,15 +152,15 @@ class Table:
 
     def _with_training(self, name: Name, run: Run, record: Round) -> Round:
         data = read_record(TrainingFiles(run).report, DataReport)
-        before = Tally(
-            (each.story, v.item.accuracy) for each in run.judgements() for v in each.verdicts if v.accepted
-        )
+        accepted = [(each.story, v) for each in run.judgements() for v in each.verdicts if v.accepted]
+        before = Tally((story, verdict.item.accuracy) for story, verdict in accepted)
         return replace(
             record,
             gain=self._difference(name, 0),
             gain_over=self._difference(1, name) if name == CONTROL else None,
             rows=data.rows,
             questions=sum(data.examples.values()),
+            unverified=sum(verdict.status == "unverified" for _, verdict in accepted),
             solved_before=before.share() if before else None,
         )
 

@@ -24,6 +24,7 @@ from explore.settings import NO_JUDGE, ModelSettings, Settings, changed
 log = logging.getLogger(__name__)
 
 Role = Literal["target", "judge"]
+ROLES: tuple[Role, ...] = ("judge", "target")
 
 _LOOPBACK = ("127.0.0.1", "localhost", "::1")
 _PORTS = {"target": 8000, "judge": 8100}
@@ -89,6 +90,12 @@ def plan_servers(
         own = tuple(gpus[first + at * model.gpus :][: model.gpus])
         servers.append(Server(role, url, name, own, _command(settings, model, url, (weights, name), own)))
     return servers
+
+
+def shell_lines(settings: Settings, role: Role, weights: str, name: str, gpus: Sequence[Gpu]) -> list[str]:
+    """For a user to run. With too few GPUs here, their servers must be elsewhere, so none is named."""
+    fit = settings.serve.manage or len(gpus) >= sum(gpus_needed(settings, each) for each in ROLES)
+    return [each.shell_line() for each in plan_servers(settings, role, weights, name, gpus if fit else ())]
 
 
 def vllm_executable(settings: Settings) -> Path:

@@ -103,7 +103,7 @@ class Run:
             if occupied:
                 raise ExploreError(f"{self.path} is neither empty nor a run directory. Choose another --run.")
         before = self.manifest().stages.get(stage)
-        if before is not None and (changes := list(_changes(before.fixed, fixed))):
+        if before is not None and (changes := list(changed_settings(before.fixed, fixed))):
             raise self.mismatch(stage, "; ".join(changes))
         return before
 
@@ -227,7 +227,7 @@ def write_record(path: Path, record: object) -> None:
         file.write(msgspec.json.format(msgspec.json.encode(record), indent=1) + b"\n")
 
 
-def _changes(before: Mapping[str, Any], now: Mapping[str, Any]) -> Iterator[str]:
+def changed_settings(before: Mapping[str, Any], now: Mapping[str, Any]) -> Iterator[str]:
     """A setting that a later version adds is no change. An entry added to a mapping is one."""
     for name, value in now.items():
         old = before.get(name, value)

@@ -5,6 +5,8 @@ from pathlib import Path
 
 from explore.runs.run import Run
 
+DATA_HASH = "the training data's hash"
+
 
 @dataclass(frozen=True)
 class TooLong:

@@ -20,6 +20,11 @@ def event(text):
         time.sleep(0.05)
 
 
+def events(start=""):
+    lines = (Path(os.environ["GAME"]) / "events").read_text().splitlines()
+    return [line for line in lines if line.startswith(start)]
+
+
 def skill(folder):
     return float((Path(folder) / "model.safetensors").read_text())
 
@@ -41,13 +46,19 @@ def simulated(weights, name, port=0):
 
 def serve(weights, *flags):
     name, port = (flags[flags.index(flag) + 1] for flag in ("--served-model-name", "--port"))
+    from tests.fake_vllm import add_drift
+
     event(f"serve {name} {os.getpid()}")
     if "--crash" in flags:
         sys.exit("RuntimeError: CUDA is on fire")
+    if "--slow" in flags:
+        time.sleep(3)
     server = simulated(
         weights if "--stale" not in flags else Path(os.environ["GAME"]) / "base", name, int(port)
     )
     server.models[0]["root"] = weights
+    if "--noisy" in flags:
+        add_drift(server, 0.05, len(events("serve")))
     names = {
         story.scenarios[0].background: story.id for story in simulated(weights, "judge").stories.values()
     }
@@ -56,7 +67,7 @@ def serve(weights, *flags):
         story = next((story for text, story in names.items() if text in body["prompt"][0]), None)
         if story:
             event(f"ask {name} {story}")
-        if story and "--die" in flags:
+        if story and ("--die" in flags or ("--die-once" in flags and len(events("ask")) == 2)):
             print("ValueError: the engine is dead", flush=True)
             os._exit(1)
         return False
@@ -70,6 +81,9 @@ def train(_):
     output, base = Path(os.environ["EXPLORE_OUTPUT_DIR"]), Path(os.environ["EXPLORE_MODEL"])
     name = output.parent.parent.name
     event(f"train {name} {os.getpid()}")
+    if os.environ.get("FAILING") == name:
+        (output / "checkpoint-1").mkdir(parents=True, exist_ok=True)
+        sys.exit("RuntimeError: out of memory")
     shutil.copytree(base, output, dirs_exist_ok=True)
     (output / "model.safetensors").write_text(
         str(skill(base) + json.loads(os.environ["GAINS"]).get(name, 1.5))

@@ -30,8 +30,8 @@ def node(arena, tmp_path, monkeypatch):
     return arena
 
 
-def findings(arena):
-    lines = explore(*arena.command("doctor", "--rounds", 100_000), status=1).stdout.splitlines()
+def findings(arena, *flags):
+    lines = explore(*arena.command("doctor", "--rounds", 100_000, *flags), status=1).stdout.splitlines()
     return {line[8:].partition(":")[0]: line for line in lines}
 
 
@@ -61,6 +61,7 @@ def test_doctor_on_a_full_node(node):
         ("judge", {"gpus": 1}, "judge", "about 135 of"),
         ("judge", {"gpus": 3}, "judge", "cannot share"),
         ("judge", {"gpus": 8}, "target", "but 8 are visible"),
+        ("target", {"scoring": "cloze"}, "target", "only score letters"),
         ("serve", {"command": ["no-such-vllm"]}, "vLLM", "Cannot find"),
         ("serve", {"manage": False}, "target", "No usable answer"),
         ("train", {"script": None, "executable": "no-such-factory"}, "LLaMA-Factory", "Cannot find"),
@@ -74,6 +75,20 @@ def test_doctor_finds(node, part, change, check, message):
     assert line.startswith("failed") and message in line
 
 
+def test_doctor_finds_a_folder_without_weights(node):
+    (node.folder / "72B" / "model.safetensors").unlink()
+    assert "no weights" in findings(node)["judge"]
+
+
+def test_doctor_shows_how_the_forgetting_file_is_read(arena):
+    (arena.folder / "a.csv").write_text("Which?,x,y,B")
+    assert "'Which?', keyed 'y'" in findings(arena, "--forgetting", arena.folder / "a.csv")["data"]
+
+
+def test_commands_for_the_users_own_replicas_name_their_gpus(node):
+    assert "CUDA_VISIBLE_DEVICES=7" in node.play("--own-servers", status=3).stdout
+
+
 def test_doctor_reports_a_servers_abilities(arena, server):
     server.version, server.constraint = "old", "guided_json"
     arena.config["target"]["model"], arena.config["serve"]["manage"] = server.url, False
@@ -84,6 +99,7 @@ def test_a_dry_run_starts_and_writes_nothing(node):
     text = node.play("--dry-run", "--rounds", 2, "--control").stdout
     assert "CUDA_VISIBLE_DEVICES=7" in text and "never measured" in " ".join(text.split())
     assert next(line.split()[2] for line in text.splitlines() if line.startswith("round2 search")) == "40"
+    assert "time limit" not in text and "time limit" in node.play("--dry-run", "--time-limit", "1s").stdout
     assert "control train" in text and not node.run.exists() and not node.events()
 
 
@@ -94,7 +110,9 @@ ROW = {"question": "Which?", "choices": ["x, y", 2, "z"], "answer": 1}
     ("name", "text"),
     [
         ("a.csv", 'Which?,"x, y",2,z,B\r\n\r\n'),
-        ("a.csv", '\ufeffquestion,A,B,C,D,Answer\nWhich?,"x, y",2,z,b,\n'),
+        ("a.csv", '\ufeffquestion,A,B,C,D,Answer\nWhich?,"x, y",2,z,,b\n'),
+        ("a.csv", ',question,subject,A,B,C,answer\n0,Which?,maths,"x, y",2,z,B'),
+        ("a.csv", 'answer,question,option_1,option_2,option_3\n1,Which?,"x, y",2,z'),
         ("a.tsv", "Which?\tx, y\t2\tz\tB"),
         ("a.jsonl", json.dumps(ROW) + "\n"),
         ("a.json", json.dumps([ROW | {"answer": "B"}], indent=2)),
@@ -116,6 +134,10 @@ def test_forms_of_the_forgetting_file(tmp_path, name, text):
         ("a.csv", "Which?;x;y;A", "line 1: should be a question"),
         ("a.csv", "Which?,x,y,C", "line 1 > answer"),
         ("a.jsonl", (json.dumps(ROW) + "\n") * 20, "count from 1"),
+        ("a.csv", "0,Which?,x,y,B", "index column"),
+        ("a.csv", "question,A,B,answer\nOne, or two?,x,y,B", "line 2: has 5 cells"),
+        ("a.csv", "question,choices,answer\nWhich?,[x y],B", "Name their columns"),
+        ("a.jsonl", json.dumps(ROW | {"choices": ["2", "1", "0"], "answer": "2"}), "text or its index"),
         ("a.jsonl", "", "no questions"),
     ],
 )

@@ -25,6 +25,7 @@ def test_rounds_from_start_to_submissions(arena, tmp_path):
     assert report["rounds"][2]["forgetting"]["accuracy"]["count"] == 9
     assert report["rounds"][1]["solved"]["accuracy"]["count"] == 4
     assert report["control"]["rows"] == report["rounds"][1]["rows"] == 12
+    assert report["caveats"] == []
     assert "Round 1 less the control" in done.stdout and "round2 is answering" in done.stderr
     assert arena.names("train") == ["round1", "control", "round2"] and not arena.survivors()
 
@@ -54,6 +55,7 @@ def test_stopping_early_going_on_and_pruning(arena, monkeypatch):
     arena.play("--rounds", 3, "--patience", 5, "--prune")
     assert arena.names("train") == ["round1", "round2", "round3"]
     assert sorted(path.parts[-3] for path in arena.run.glob("round*/train/model")) == ["round1", "round3"]
+    assert not list(arena.run.glob("round2/**/*.safetensors"))
     assert (arena.run / "test.json").read_bytes() == submission
     assert "search.budget was 20" in arena.play("--budget", 30, status=1).stderr
 
@@ -132,13 +134,82 @@ def test_ctrl_c_leaves_no_process(arena):
 
 
 @pytest.mark.parametrize(
-    ("flag", "message"),
-    [("--crash", "CUDA is on fire"), ("--die", "the engine is dead"), ("--stale", "just as it did before")],
+    ("flags", "message", "starts"),
+    [
+        ("--crash", "CUDA is on fire", 1),
+        ("--die", "the engine is dead", 3),
+        ("--stale", "just as it did before", 3),
+        ("--stale --noisy", "just as it did before", 3),
+    ],
 )
-def test_a_bad_server_is_explained(arena, flag, message):
-    arena.config["target"]["serve_arguments"] = [flag]
-    assert message in arena.play(status=1).stderr
-    assert not arena.survivors()
+def test_a_bad_server_is_explained(arena, flags, message, starts):
+    arena.config["target"]["serve_arguments"] = flags.split()
+    assert (
+        message
+        in arena.play(status=1).stderr.rpartition("Error: The" if "--stale" not in flags else "Error:")[2]
+    )
+    assert len(arena.events("serve")) == starts and not arena.survivors()
+
+
+@pytest.mark.parametrize("flag", ["--die-once", "--noisy"])
+def test_a_server_may_die_once_or_drift(arena, flag, monkeypatch):
+    monkeypatch.setenv("GAINS", '{"round1": 10}')
+    arena.config["target"] |= {"serve_arguments": [flag], "concurrency": 1}
+    done = arena.play("--rounds", 1)
+    assert ("Starting the servers again" in done.stderr) == (flag == "--die-once")
+    assert arena.report()["outcome"]["best_round"] == 1
+
+
+def test_a_slow_start_is_not_taken_for_slow_answers(arena):
+    arena.config["target"]["serve_arguments"] = ["--slow"]
+    arena.play("--rounds", 0)
+    [first] = arena.report()["rounds"]
+    assert first["seconds"] - first["valid_seconds"] >= 3
+
+
+def test_a_failed_round_leaves_a_submission_and_can_start_afresh(arena, monkeypatch):
+    monkeypatch.setenv("FAILING", "round2")
+    arena.config["play"]["workflows"] = ["direct", "rotate"]
+    assert "out of memory" in arena.play("--rounds", 2, status=1).stderr
+    outcome = arena.report()["outcome"]
+    assert outcome["best_round"] == 1 and "failed" in outcome["stopped"] and not arena.survivors()
+    rotated = (arena.run / "test-rotate.json").read_bytes()
+
+    monkeypatch.delenv("FAILING")
+    arena.config["train"]["arguments"], arena.config["play"]["workflows"] = (
+        {"learning_rate": 3e-4},
+        ["direct"],
+    )
+    assert "--afresh" in arena.play("--rounds", 2, status=1).stderr
+    arena.play("--rounds", 2, "--afresh")
+    assert arena.report()["outcome"]["best_round"] == 2
+    assert [file.name for file in arena.run.glob("test-*")] == ["test-direct.json"]
+    assert (arena.run / "play" / "round1-test-rotate.json").read_bytes() == rotated
+
+
+def test_weights_that_did_not_move_can_be_trained_again(arena, monkeypatch):
+    monkeypatch.setenv("GAINS", '{"round1": 0}')
+    assert "--afresh" in arena.play("--rounds", 1, status=1).stderr
+    monkeypatch.setenv("GAINS", "{}")
+    arena.play("--rounds", 1, "--afresh")
+    assert arena.report()["outcome"]["best_round"] == 1
+
+
+def test_a_control_with_other_settings_is_flagged(arena):
+    arena.play("--rounds", 1)
+    arena.add_judge()
+    arena.config["train"]["arguments"] = {"learning_rate": 9e-4}
+    assert "more than the search" in " ".join(arena.play("--rounds", 1, "--control").stdout.split())
+    unverified, control = arena.report()["caveats"]
+    assert "4 searched items" in unverified and "the judge" in control and "learning_rate" in control
+
+
+def test_the_users_own_judge_is_tried_before_the_search(arena):
+    arena.add_judge()
+    port, base = urlsplit(arena.config["target"]["model"]).port, arena.config["target"]["weights"]
+    with simulated(base, "mine", port):
+        assert "No usable answer" in arena.play("--own-servers", status=1).stderr
+    assert not (arena.run / "round1" / "search").exists()
 
 
 def test_a_port_in_use_is_left_alone(arena, server):
