@@ -12,6 +12,7 @@ from explore.files import decode, read_utf8
 from explore.prompts import Prompt
 from explore.questions.question import LETTERS
 from explore.rounds.quiz import Problem
+from explore.stories.corpus import natural_order
 from explore.stories.fields import Field
 
 _OPTION_COLUMN = re.compile(r"[a-z]|(?:option|choice)(?!s$)[ _]?(?:[a-z]|\d+)")
@@ -52,13 +53,13 @@ def _json_records(text: str, path: Path) -> Iterator[Field]:
     if text.lstrip().startswith("["):
         yield from Field.parse(text.encode(), str(path)).elements()
         return
-    for number, line in enumerate(text.split("\n"), 1):
+    for number, line in enumerate(re.split(r"\r\n?|\n", text), 1):
         if line.strip():
             yield Field.parse(line.encode(), str(path), f"line {number}")
 
 
 def _csv_records(text: str, path: Path) -> Iterator[Field]:
-    rows = csv.reader(io.StringIO(text, newline=""), delimiter="\t" if path.suffix.lower() == ".tsv" else ",")
+    rows = csv.reader(io.StringIO(text, newline=""), delimiter=_delimiter(text))
     header: list[str] = []
     try:
         for row in rows:
@@ -72,11 +73,21 @@ def _csv_records(text: str, path: Path) -> Iterator[Field]:
         raise DataError(str(path), f"line {rows.line_num}", f"is not valid CSV ({error})") from error
 
 
+def _delimiter(text: str) -> str:
+    """The one that splits the most rows into at least a question, two options and an answer."""
+
+    def fitting(mark: str) -> int:
+        return sum(line.count(mark) >= 3 for line in text.split("\n", 20)[:20])
+
+    return max("\t,;" if fitting("\t") else ",;", key=fitting)
+
+
 def _by_name(row: list[str], header: list[str], where: Field) -> Field:
     """Other columns, such as an index or a subject, are passed over."""
     if len(row) < len(header) or any(cell.strip() for cell in row[len(header) :]):
         raise where.error(f"has {len(row)} cells, but the header has {len(header)}")
-    choices = [cell for name, cell in zip(header, row, strict=False) if _OPTION_COLUMN.fullmatch(name)]
+    names = sorted(filter(_OPTION_COLUMN.fullmatch, header), key=natural_order)
+    choices = [row[header.index(name)] for name in names]
     if not choices:
         raise where.error("has no options. Name their columns A, B, C and so on")
     question, answer = (row[header.index(name)] for name in ("question", "answer"))
@@ -103,7 +114,7 @@ def _problem(record: Field, name: str) -> Problem:
     if not 2 <= len(options) <= len(LETTERS):
         raise listed.error(f"should have 2 to {len(LETTERS)} options, but has {len(options)}")
     answer = record.get("answer")
-    given = str(answer.value).strip().casefold().rstrip(".)")
+    given = str(answer.value).strip().casefold().removesuffix(".0").rstrip(".)")
     names = {each: at for at in range(len(options)) for each in (str(at), LETTERS[at])}
     if given not in names:
         raise answer.error(f"should be an option's letter or its index from 0, but is {given[:40]!r}")

@@ -113,6 +113,7 @@ ROW = {"question": "Which?", "choices": ["x, y", 2, "z"], "answer": 1}
         ("a.csv", '\ufeffquestion,A,B,C,D,Answer\nWhich?,"x, y",2,z,,b\n'),
         ("a.csv", ',question,subject,A,B,C,answer\n0,Which?,maths,"x, y",2,z,B'),
         ("a.csv", 'answer,question,option_1,option_2,option_3\n1,Which?,"x, y",2,z'),
+        ("a.csv", "C;answer;A;B;question\nz;1.0;x, y;2;Which?"),
         ("a.tsv", "Which?\tx, y\t2\tz\tB"),
         ("a.jsonl", json.dumps(ROW) + "\n"),
         ("a.json", json.dumps([ROW | {"answer": "B"}], indent=2)),
@@ -131,7 +132,7 @@ def test_forms_of_the_forgetting_file(tmp_path, name, text):
 @pytest.mark.parametrize(
     ("name", "text", "message"),
     [
-        ("a.csv", "Which?;x;y;A", "line 1: should be a question"),
+        ("a.csv", "Which?|x|y|A", "line 1: should be a question"),
         ("a.csv", "Which?,x,y,C", "line 1 > answer"),
         ("a.jsonl", (json.dumps(ROW) + "\n") * 20, "count from 1"),
         ("a.csv", "0,Which?,x,y,B", "index column"),
