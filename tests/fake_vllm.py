@@ -10,6 +10,8 @@ from tests.loopback import Loopback
 
 TURN = re.compile(r"<user>(.*?)(?:\n\n)?Question: (.*?)\n(a\. .*)\nAnswer with", re.DOTALL)
 VOCABULARY = 256
+# The prompts that opening a current server takes.
+CHECKS = 7
 
 
 def refusal(status, message):

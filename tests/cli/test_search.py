@@ -10,11 +10,9 @@ import pytest
 from explore.runs.run import Run
 from explore.stories.corpus import EXAMPLES
 from tests.cli.support import config, explore, exported, read_items, spawn
-from tests.fake_vllm import refusal
+from tests.fake_vllm import CHECKS, refusal
 from tests.real_vllm import free_port
 from tests.simulated import SimulatedTarget
-
-CHECKS = 7
 
 
 def test_a_search_from_start_to_export(search, server, run):

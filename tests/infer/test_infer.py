@@ -7,7 +7,7 @@ from explore.models.origin import Origin
 from explore.prompts import read_reasoned_reply, render_story
 from explore.questions.sheet import published_sheet, write_plain_sheet
 from tests.cli.support import config, explore
-from tests.fake_vllm import refusal
+from tests.fake_vllm import CHECKS, refusal
 
 
 @pytest.fixture
@@ -117,7 +117,7 @@ def test_a_failure_leaves_the_old_file_and_a_rerun_resumes(infer, exam, server, 
     server.fault = lambda body: False
     server.requests.clear()
     infer()
-    assert len(server.prompts) == 71 + 4 and len(predictions(exam)) == 3
+    assert len(server.prompts) == 71 + CHECKS and len(predictions(exam)) == 3
 
 
 def test_a_configs_story_limit_does_not_cut_a_submission(infer, exam, tmp_path):
