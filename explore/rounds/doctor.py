@@ -16,7 +16,16 @@ from explore.models.server import check_scoring, open_server
 from explore.rounds.estimate import disk_bytes
 from explore.rounds.inputs import read_inputs
 from explore.rounds.play import with_base
-from explore.rounds.vllm import Role, check_startable, plan_servers, section, vllm_executable, weights_of
+from explore.rounds.vllm import (
+    ROLES,
+    Role,
+    check_startable,
+    manages,
+    plan_servers,
+    section,
+    vllm_executable,
+    weights_of,
+)
 from explore.runs.run import Run
 from explore.settings import NO_JUDGE, Settings
 from explore.train import recipe
@@ -113,10 +122,7 @@ class _Doctor:
 
     async def vllm(self) -> Finding:
         settings = self.settings
-        if not (
-            settings.serve.manage
-            and any(is_url(each.model or "") for each in (settings.target, settings.judge))
-        ):
+        if not manages(settings, *ROLES):
             return "ok", "Not needed: play starts no server."
         executable = vllm_executable(settings)
         versions = _ask(executable, _VERSIONS) or {}

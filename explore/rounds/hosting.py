@@ -15,7 +15,15 @@ from explore.models.connection import NotServedError
 from explore.models.identity import Identity
 from explore.models.loading import is_url, open_model, settled
 from explore.models.origin import read_origin
-from explore.rounds.vllm import Role, Running, plan_servers, section, serving, shell_lines, weights_of
+from explore.rounds.vllm import (
+    Role,
+    Running,
+    manages,
+    plan_servers,
+    serving,
+    shell_lines,
+    weights_of,
+)
 from explore.settings import ModelSettings, Settings
 
 log = logging.getLogger(__name__)
@@ -108,7 +116,7 @@ class Hosts:
         return None
 
     def _manages(self, role: Role) -> bool:
-        return self._settings.serve.manage and is_url(section(self._settings, role).model or "")
+        return manages(self._settings, role)
 
     async def _start(self, role: Role, weights: Weights) -> None:
         if role in self._running and self._running[role][0].name == weights.name:

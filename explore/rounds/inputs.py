@@ -63,12 +63,16 @@ def read_inputs(workspace: Path, settings: Settings) -> Inputs:
         test_stories=len(test),
         valid_questions=len(entries),
         test_questions=sum(len(sheet) for _, sheet in test),
-        valid_hash=hashlib.sha256(repr(rows).encode()).hexdigest()[:16],
+        valid_hash=digest(rows),
         story_length=fmean(len(render_story(story)) for story in stories),
         question_length=fmean(len(entry.question) + sum(map(len, entry.options)) for entry in entries),
         forgetting=_forgetting(settings),
         skipped=skipped,
     )
+
+
+def digest(rows: object) -> str:
+    return hashlib.sha256(repr(rows).encode()).hexdigest()[:16]
 
 
 def _forgetting(settings: Settings) -> list[Problem]:

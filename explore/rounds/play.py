@@ -5,7 +5,6 @@ import hashlib
 import logging
 import shutil
 import time
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median_high
@@ -18,12 +17,11 @@ from explore.models.server import check_scoring
 from explore.progress import Progress
 from explore.rounds.estimate import workflow_cost
 from explore.rounds.hosting import ServeNextError, hosting
-from explore.rounds.inputs import Inputs, read_inputs
-from explore.rounds.quiz import Problem
+from explore.rounds.inputs import Inputs, digest, read_inputs
 from explore.rounds.record import CONTROL, STAGE, Game
 from explore.rounds.round import Name, Table
 from explore.rounds.submission import submit
-from explore.rounds.vllm import vllm_executable
+from explore.rounds.vllm import ROLES, manages, vllm_executable
 from explore.runs.run import Run
 from explore.runs.training import TrainingFiles
 from explore.settings import NO_JUDGE, Settings, changed
@@ -106,7 +104,7 @@ def _check_programs(settings: Settings) -> None:
         load_base(str(settings.judge.model))
     if not settings.train.script:
         find_llamafactory(settings.train)
-    if settings.serve.manage and any(is_url(each.model or "") for each in (settings.target, settings.judge)):
+    if manages(settings, *ROLES):
         vllm_executable(settings)
 
 
@@ -124,14 +122,8 @@ def _fixed(settings: Settings) -> dict[str, Any]:
 
 
 def _fixed_inputs(inputs: Inputs) -> dict[str, Any]:
-    def digest(problems: Sequence[Problem]) -> str:
-        rows = [(each.prompt.question, each.prompt.options, each.answer) for each in problems]
-        return hashlib.sha256(repr(rows).encode()).hexdigest()[:16]
-
-    return {
-        "the valid questions' hash": inputs.valid_hash,
-        "the forgetting file's hash": digest(inputs.forgetting),
-    }
+    rows = [(each.prompt.question, each.prompt.options, each.answer) for each in inputs.forgetting]
+    return {"the valid questions' hash": inputs.valid_hash, "the forgetting file's hash": digest(rows)}
 
 
 @dataclass(frozen=True)

@@ -52,6 +52,11 @@ def section(settings: Settings, role: Role) -> ModelSettings:
     return settings.target if role == "target" else settings.judge
 
 
+def manages(settings: Settings, *roles: Role) -> bool:
+    """Whether `play` starts the servers of any of these roles."""
+    return settings.serve.manage and any(is_url(section(settings, role).model or "") for role in roles)
+
+
 def weights_of(settings: Settings, role: Role) -> str:
     model = section(settings, role)
     if model.weights is None:
