@@ -1,5 +1,5 @@
 # A real model small enough for two CPU cores.
-limit: 20
+limit: 28
 target:
   model: HuggingFaceTB/SmolLM2-135M-Instruct
   # A model this small cannot use option letters.
@@ -7,11 +7,13 @@ target:
   # That of LLaMA-Factory's `smollm2` template.
   system_prompt: You are a helpful AI assistant named SmolLM, trained by Hugging Face.
 search:
-  budget: 100
+  budget: 20
 judge: none
 train:
   cutoff: 2048
   # Under cloze a further question costs a few tokens, and the story is read once.
-  mix: {published: 4}
+  mix: {published: 12}
+  # A round has only some thirty steps.
+  arguments: {learning_rate: 3.0e-4, warmup_steps: 2}
 play:
   valid_stories: 15
