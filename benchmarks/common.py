@@ -3,6 +3,7 @@
 import argparse
 from pathlib import Path
 
+from explore.questions.library import Library
 from explore.stats import Tally
 from explore.stories.corpus import EXAMPLES, find_trials, load_story
 
@@ -16,9 +17,9 @@ def parser(description, stories):
 
 
 def spread_stories(corpus, count):
-    """Training stories taken evenly from the whole corpus, and the corpus's trials."""
+    """Training stories taken evenly from the whole corpus, and the corpus as a library."""
     trials = find_trials(corpus, ["train"])
-    return [load_story(trial) for trial in trials[:: max(1, len(trials) // count)][:count]], trials
+    return [load_story(trial) for trial in trials[:: max(1, len(trials) // count)][:count]], Library(trials)
 
 
 def interval(estimate, digits=3):

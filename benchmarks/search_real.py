@@ -14,12 +14,12 @@ from explore.search.story import STRATEGIES, search_story
 from explore.stats import Tally
 
 
-async def measure(stories, trials, settings):
+async def measure(stories, library, settings):
     """Strategies take turns on each story, so that they share the model's work on it."""
     items = defaultdict(dict)
     async with open_model(settings.target) as model:
         for story in stories:
-            drafts = drafts_of(story, trials, settings.search, settings.seed)
+            drafts = drafts_of(story, library, settings.search, settings.seed)
             for strategy in STRATEGIES:
                 search = settings.search.model_copy(update={"strategy": strategy})
                 result = await search_story(story, drafts, model, search, settings.seed)
@@ -61,9 +61,9 @@ def main():
     flags = {"search.budget": arguments.budget, "target.model": arguments.target, "seed": arguments.seed}
     settings = load_settings(None, flags)
     target = settings.target
-    stories, trials = spread_stories(arguments.corpus, arguments.stories)
+    stories, library = spread_stories(arguments.corpus, arguments.stories)
     print(f"{target.model}, {target.scoring}, {len(stories)} stories, budget {arguments.budget}")
-    report(asyncio.run(measure(stories, trials, settings)))
+    report(asyncio.run(measure(stories, library, settings)))
 
 
 if __name__ == "__main__":

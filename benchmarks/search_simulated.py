@@ -56,8 +56,8 @@ def compare(jobs, name, interaction, seed):
 
 def main():
     arguments = parser(__doc__, stories=60).parse_args()
-    stories, trials = spread_stories(arguments.corpus, arguments.stories)
-    jobs = [(story, drafts_of(story, trials, SearchSettings(), arguments.seed)) for story in stories]
+    stories, library = spread_stories(arguments.corpus, arguments.stories)
+    jobs = [(story, drafts_of(story, library, SearchSettings(), arguments.seed)) for story in stories]
     results = [met for name, size in TARGETS.items() for met in compare(jobs, name, size, arguments.seed)]
     sys.exit(not all(results))
 

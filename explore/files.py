@@ -3,6 +3,7 @@
 import codecs
 import json
 import os
+import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -63,3 +64,17 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
 def write_json(path: Path, value: object) -> None:
     with replacing(path) as file:
         file.write(json.dumps(value, indent=2, ensure_ascii=False).encode() + b"\n")
+
+
+@contextmanager
+def new_folder(out: Path) -> Iterator[Path]:
+    """A folder that appears as `out` only when it is complete. It never replaces anything."""
+    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+        raise ExploreError(f"{out} already exists and is not an empty folder. Choose another --out.")
+    draft = out.resolve().with_name(f".{uuid.uuid4().hex}.tmp")
+    draft.mkdir(parents=True)
+    try:
+        yield draft
+        draft.replace(out.resolve())
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)

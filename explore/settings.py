@@ -55,7 +55,14 @@ class SearchSettings(Section):
     types: dict[QuestionType, Number] = dict.fromkeys(TYPES, 1.0)
     states: dict[State, Number] | None = None
     options: Whole | None = Field(default=None, ge=3, le=len(LETTERS))
-    kind_limits: dict[Kind, Annotated[Number, Field(le=1)]] = {"other_story": 0.5}
+    shortcut_proof: bool = True
+    kind_limits: dict[Kind, Annotated[Number, Field(le=1)]] | None = None
+
+    @property
+    def limits(self) -> dict[Kind, float]:
+        if self.kind_limits is not None:
+            return self.kind_limits
+        return {} if self.shortcut_proof else {"other_story": 0.5}
 
     @property
     def kept(self) -> int:

@@ -1,7 +1,8 @@
 """Means with 95% intervals by story. Questions about one story are not independent of each other."""
 
 import math
-from collections.abc import Iterable
+import statistics
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from scipy.special import stdtrit
@@ -16,6 +17,12 @@ class Estimate:
     count: int
     stories: int
 
+    def is_above(self, value: float) -> bool:
+        return self.interval is not None and self.interval[0] > value
+
+    def is_below(self, value: float) -> bool:
+        return self.interval is not None and self.interval[1] < value
+
 
 class Tally:
     """Collects values story by story."""
@@ -28,9 +35,29 @@ class Tally:
     def __bool__(self) -> bool:
         return bool(self._sums)
 
-    def add(self, story: str, value: float) -> None:
+    def add(self, story: str, value: float, values: int = 1) -> None:
+        """One value, or the sum of several."""
         total, count = self._sums.get(story, (0.0, 0))
-        self._sums[story] = (total + value, count + 1)
+        self._sums[story] = (total + value, count + values)
+
+    @staticmethod
+    def jointly(figure: Callable[..., float], *tallies: "Tally") -> Estimate:
+        """A figure made of several means over the same stories, by the jackknife. The first is counted."""
+        sums = [(math.fsum(t for t, _ in each._sums.values()), each._moments()[1]) for each in tallies]
+        value = figure(*(total / count for total, count in sums))
+        stories = sorted(set().union(*(each._sums for each in tallies)))
+        if min(len(each._sums) for each in tallies) < 2:
+            return Estimate(value, None, sums[0][1], len(stories))
+
+        def without(story: str) -> float:
+            own = (each._sums.get(story, (0.0, 0)) for each in tallies)
+            return figure(
+                *((total - t) / (count - c) for (total, count), (t, c) in zip(sums, own, strict=True))
+            )
+
+        spread = statistics.pstdev(list(map(without, stories))) * math.sqrt(len(stories) - 1)
+        margin = float(stdtrit(len(stories) - 1, 0.975)) * spread
+        return Estimate(value, (value - margin, value + margin), sums[0][1], len(stories))
 
     def mean(self) -> Estimate:
         """For any values, such as paired differences: Student's t on the cluster-robust standard error."""

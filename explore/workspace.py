@@ -1,19 +1,18 @@
-"""Makes a workspace from a corpus, and folders of published-style questions from stories."""
+"""Makes a workspace from a corpus, and folders of questions from stories."""
 
-import shutil
-import uuid
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 
 from explore.errors import DataError, ExploreError
-from explore.files import write_json
-from explore.questions.question import LETTERS
+from explore.files import new_folder, write_json
+from explore.questions.library import Library
+from explore.questions.question import LETTERS, questions_of
 from explore.questions.sheet import (
     Entry,
+    fair_sheet,
     published_sheet,
     read_sheet,
     write_plain_sheet,
@@ -55,16 +54,24 @@ class _Loaded:
         return all(entry.answer is not None for entry in self.sheet)
 
 
-def write_questions(stories: Path, out: Path, seed: int, limit: int | None) -> Written:
-    """Writes each story, less its sketch, with all its questions. Of a workspace, takes `train/`."""
+def write_questions(
+    stories: Path, out: Path, seed: int, limit: int | None, shortcut_proof: bool = False
+) -> Written:
+    """Writes each story, less its sketch, with its questions. Of a workspace, takes `train/`."""
     skipped: list[DataError] = []
     counts = Counter[str]()
-    with _new_folder(out) as folder:
+    with new_folder(out) as folder:
         trials = {trial.id: trial for trial in corpus.find_trials(stories, ["train"])}
+        library = Library(list(trials.values()))
         for story in islice(corpus.sketched_stories(trials.values(), skipped), limit):
-            sheet = published_sheet(story, seed)
+            sheet = fair_sheet(story, library, seed) if shortcut_proof else published_sheet(story, seed)
+            if not sheet:
+                corpus.skip(
+                    DataError(story.id, "sketch", "gives no question with enough distractors"), skipped
+                )
+                continue
             _write_trial(folder / story.id, trials[story.id].story(), sheet)
-            counts.update(stories=1, questions=len(sheet))
+            counts.update(stories=1, questions=len(sheet), possible=len(questions_of(story)))
         if not counts:
             raise corpus.nothing_usable(stories, skipped)
     return Written(dict(counts), skipped)
@@ -78,7 +85,7 @@ def _write_trial(folder: Path, content: Field, sheet: list[Entry]) -> None:
 def split_corpus(source: Path, out: Path, sizes: Sizes, seed: int, limit: int | None) -> Written:
     """Splits by story. Valid and test stories lose their sketch, and test answers go in a file apart."""
     skipped: list[DataError] = []
-    with _new_folder(out) as folder:
+    with new_folder(out) as folder:
         loaded = list(islice(_load(source, seed, skipped), limit))
         if not loaded:
             raise corpus.nothing_usable(source, skipped)
@@ -168,17 +175,3 @@ def _answer_key(members: list[_Loaded]) -> dict[str, dict[str, str]]:
         for member in sorted(members, key=lambda member: corpus.natural_order(member.story.id))
         if member.answered
     }
-
-
-@contextmanager
-def _new_folder(out: Path) -> Iterator[Path]:
-    """A folder that appears as `out` only when it is complete. It never replaces anything."""
-    if out.exists() and (not out.is_dir() or any(out.iterdir())):
-        raise ExploreError(f"{out} already exists and is not an empty folder. Choose another --out.")
-    draft = out.resolve().with_name(f".{uuid.uuid4().hex}.tmp")
-    draft.mkdir(parents=True)
-    try:
-        yield draft
-        draft.replace(out.resolve())
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)

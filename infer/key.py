@@ -85,8 +85,12 @@ def _sheets(path: Path) -> dict[Place, Entry]:
     return {(story, entry.id): entry for story, field in fields if field for entry in read_sheet(field, None)}
 
 
+def type_of(question_id: str) -> str:
+    return next((name for name in TYPES if question_id.startswith(f"{name}_")), OTHER)
+
+
 def _truth(place: Place, answer: int, entry: Entry | None) -> Truth:
-    kind = next((name for name in TYPES if place[1].startswith(f"{name}_")), OTHER)
+    kind = type_of(place[1])
     if entry is None:
         return Truth(answer, kind)
     # In a question about influence, the last state named is the one that is influenced.

@@ -5,7 +5,7 @@ import json
 import logging
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from itertools import count, islice
+from itertools import islice
 from pathlib import Path
 from statistics import fmean
 
@@ -20,7 +20,7 @@ from explore.progress import Progress, work_through
 from explore.prompts import Prompt, prompt_style, render_story
 from explore.questions.question import LETTERS
 from explore.questions.sheet import Entry, read_sheet
-from explore.runs.run import Run
+from explore.runs.run import Run, first_free
 from explore.seeds import stream
 from explore.settings import Settings
 from explore.stories import corpus
@@ -125,12 +125,7 @@ def _default_run(stories: Path, settings: Settings, model: Backend) -> Run:
         target.system_prompt,
     ]
     digest = hashlib.sha256(json.dumps(key).encode()).hexdigest()[:8]
-    runs = (Run(Path("runs") / f"{STAGE}-{digest}-{number}") for number in count(1))
-    return next(
-        run
-        for run in runs
-        if (before := run.manifest().stages.get(STAGE)) is None or before.model.matches(model.identity)
-    )
+    return first_free(Path("runs") / f"{STAGE}-{digest}", STAGE, model.identity)
 
 
 @dataclass(frozen=True)

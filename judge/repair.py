@@ -28,12 +28,13 @@ class Repairer:
             if option.kind != "answer" and at not in right
         ]
         for at in sorted(right):
-            spare = next((each for each in spares if self.rule(chosen, each, len(options) - 1)), None)
-            if spare is None:
+            allowed = [each for each in spares if self.rule(chosen, each, len(options) - 1)]
+            if not allowed:
                 return None
+            spare = next((each for each in allowed if each.bracket == options[at].bracket), allowed[0])
             spares.remove(spare)
             chosen.append(spare)
-            options[at] = Option(spare.text, spare.kind, 0.0)
+            options[at] = Option(spare.text, spare.kind, 0.0, spare.bracket)
         return await self._measured(replace(item, options=tuple(options), spares=tuple(spares)), rng)
 
     async def _measured(self, item: Item, rng: random.Random) -> Item:

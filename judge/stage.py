@@ -12,7 +12,7 @@ from explore.judge.asking import Judge
 from explore.judge.plants import Plant, draw_plants
 from explore.judge.repair import Repairer
 from explore.judge.ruling import rule
-from explore.judge.story import Hearing, unjudged
+from explore.judge.story import Hearing
 from explore.models.identity import Identity
 from explore.models.loading import open_model
 from explore.models.protocol import Backend
@@ -20,7 +20,7 @@ from explore.models.wrappers import Cached, Counted
 from explore.progress import Progress, together, work_through
 from explore.questions.rules import kind_rule
 from explore.runs.run import Run, Stage
-from explore.runs.verdicts import Gate, PlantResult, Usage
+from explore.runs.verdicts import Gate, PlantResult, Usage, unjudged
 from explore.seeds import stream
 from explore.settings import NO_JUDGE, Settings
 from explore.stories.corpus import nothing_usable, skip
@@ -164,7 +164,7 @@ class _Judging:
             return Gate(tuple(await together(map(hear, plants))), judge.usage)
 
     async def _judge(self, story_id: str, trusted: bool) -> None:
-        result, allows = self.run.result(story_id), kind_rule(self.settings.search.kind_limits)
+        result, allows = self.run.result(story_id), kind_rule(self.settings.search.limits)
         with self._judge_of(result.story) as judge, self.run.replies(f"{STAGE}/repairs", story_id) as replies:
             repairer = Repairer(Cached(self.target, replies), judge.context, allows) if self.target else None
             self.run.save_judgement(await Hearing(judge, repairer, trusted).of(result))

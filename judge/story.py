@@ -14,11 +14,6 @@ from explore.runs.verdicts import Judgement, Verdict
 from explore.seeds import stream
 
 
-def unjudged(result: StoryResult) -> Judgement:
-    """With no judge, the sketch's answers stand."""
-    return Judgement(result.story.id, tuple(Verdict(item, "unverified") for item in result.kept))
-
-
 @dataclass(frozen=True)
 class Hearing:
     """`trusted` says that the judge passed the gate. If it did not, what it accepts is unverified."""

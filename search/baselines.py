@@ -1,13 +1,12 @@
 """The strategies that A* is measured against. They draw on the same pools, rules, quotas and budget."""
 
-import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import cycle, islice, zip_longest
 from statistics import fmean
 
 from explore.search.drafts import Draft, Find, Picks
-from explore.search.evidence import SPARES, Evidence, log_accuracy
+from explore.search.evidence import SPARES, Evidence
 from explore.search.examiner import Examiner
 from explore.search.quotas import Quota, hardest, in_turns
 
@@ -42,12 +41,16 @@ async def greedy_search(examiner: Examiner, quotas: Sequence[Quota]) -> list[Fin
     probes = _sweeps(in_turns(quotas), examiner)
     asks = [examiner.shuffled(draft, picks, "probe") for draft, picks in islice(probes, examiner.left)]
     evidence = Evidence(await examiner.put(asks)).recalibrated()
+    return evidence.with_spares(strongest_finds(evidence, quotas))
+
+
+def strongest_finds(evidence: Evidence, quotas: Sequence[Quota]) -> list[Find]:
+    """The hardest items, if the measurements are taken as they stand."""
     finds = []
     for draft in in_turns(quotas):
-        findings = evidence.of(draft)
-        if picks := draft.fill(findings.strongest()):
-            finds.append(Find(draft, picks, math.exp(log_accuracy(findings.predicted(picks)))))
-    return evidence.with_spares(hardest(finds, quotas))
+        if picks := draft.fill(evidence.of(draft).strongest()):
+            finds.append(Find(draft, picks, evidence.p_correct(draft, picks)))
+    return hardest(finds, quotas)
 
 
 def _sweeps(drafts: Sequence[Draft], examiner: Examiner) -> Iterator[tuple[Draft, Picks]]:

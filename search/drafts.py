@@ -1,15 +1,16 @@
 """A question with the distractors it may take."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 
-from explore.questions.donors import draw_donors
+from explore.questions.fair import FairPools
+from explore.questions.library import Library
 from explore.questions.pool import NO_LESSONS, Lessons, Pools
 from explore.questions.published import published_distractors
 from explore.questions.question import LETTERS, Distractor, Question, questions_of
-from explore.questions.rules import Rule, kind_rule
+from explore.questions.rules import Rule, both, bracket_rule, kind_rule
 from explore.settings import SearchSettings
-from explore.stories.corpus import Trial
 from explore.stories.story import Story
 
 # Distractors, as indexes into a pool.
@@ -42,7 +43,7 @@ class Draft:
                 members.append(self.pool[at])
         return tuple(picks) if len(picks) == self.slots else None
 
-    @property
+    @cached_property
     def first_fill(self) -> Picks:
         """Empty if the pool cannot fill an item."""
         return self.fill(range(len(self.pool))) or ()
@@ -70,18 +71,24 @@ class Find:
 
 
 def drafts_of(
-    story: Story, trials: Sequence[Trial], settings: SearchSettings, seed: int, lessons: Lessons = NO_LESSONS
+    story: Story, library: Library, settings: SearchSettings, seed: int, lessons: Lessons = NO_LESSONS
 ) -> list[Draft]:
-    """The story's questions whose pools can fill an item. `trials` lend their distractors."""
-    pools = Pools(story, draw_donors(story, trials, seed), seed, lessons)
-    limits, rule = settings.kind_limits, kind_rule(settings.kind_limits)
-    drafts = []
+    """The story's questions. Those that can make no item are listed too, since ordinary items use them."""
+    pools: FairPools | Pools = (
+        FairPools(story, library, seed, lessons)
+        if settings.shortcut_proof
+        else Pools(story, library.any_donors(story, seed), seed, lessons)
+    )
+    limits, drafts = settings.limits, []
     for question in questions_of(story):
         if not settings.types.get(question.type) or question.id in lessons.unsupported:
             continue
         published = published_distractors(story, question, seed)
-        pool = tuple(each for each in pools.of(question) if limits.get(each.kind, 1))
-        draft = Draft(question, published, pool, (settings.options or len(published) + 1) - 1, rule)
-        if min(draft.slots, len(published)) + 1 >= _FEWEST_OPTIONS and draft.first_fill:
-            drafts.append(draft)
+        if len(published) + 1 < _FEWEST_OPTIONS:
+            continue
+        slots = (settings.options or len(published) + 1) - 1
+        whole = pools.of(question, slots) if isinstance(pools, FairPools) else pools.of(question)
+        pool = tuple(each for each in whole if limits.get(each.kind, 1))
+        rule = both(bracket_rule(pool[:slots]), kind_rule(limits))
+        drafts.append(Draft(question, published, pool, slots, rule))
     return drafts

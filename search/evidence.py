@@ -136,6 +136,9 @@ class Evidence:
                 findings.scored.setdefault(picks, []).append(log_sum(values) - answer)
         self._replies += replies
 
+    def p_correct(self, draft: Draft, picks: Picks) -> float:
+        return math.exp(log_accuracy(self.of(draft).predicted(picks)))
+
     def with_spares(self, finds: Sequence[Find]) -> list[Find]:
         def spares(find: Find) -> Picks:
             return tuple(at for at in self.of(find.draft).strongest() if at not in find.picks)[:SPARES]
@@ -146,10 +149,10 @@ class Evidence:
         """The same replies with the target's letter bias taken out, unless it shows none."""
         if self.is_exact:
             return self
-        return Evidence(self._replies, _letter_bias(self._replies))
+        return Evidence(self._replies, letter_bias(self._replies))
 
 
-def _letter_bias(replies: Sequence[Reply]) -> list[float]:
+def letter_bias(replies: Sequence[Reply]) -> list[float]:
     """Options are shuffled, so a letter's mean lead within its prompts is bias, plus sampling error."""
     values, offered = np.zeros((2, len(replies), len(LETTERS)))
     for row, reply in enumerate(replies):

@@ -15,6 +15,7 @@ from explore.models.protocol import Backend
 from explore.models.wrappers import Cached, Counted
 from explore.progress import Progress, work_through
 from explore.prompts import prompt_style
+from explore.questions.library import Library
 from explore.runs.lineage import earlier_runs, lessons_for, link
 from explore.runs.run import Run
 from explore.search.drafts import Draft, drafts_of
@@ -64,7 +65,7 @@ async def search_corpus(source: Source, settings: Settings, run: Run, progress: 
         with run.locked():
             resolved = {"stories": str(stories.resolve()), "after": fixed["after"]}
             run.begin(STAGE, resolved | settings.model_dump(mode="json"), fixed, model.identity)
-            search = _Search(trials, settings, run, earlier, model, progress)
+            search = _Search(Library(trials), settings, run, earlier, model, progress)
             await search.run_all()
     if not run.story_ids():
         raise corpus.nothing_usable(stories, search.skipped)
@@ -127,13 +128,17 @@ def _check_stories(stories: Path, trials: Sequence[corpus.Trial], settings: Sett
 
 @dataclass
 class _Search:
-    trials: Sequence[corpus.Trial]
+    library: Library
     settings: Settings
     run: Run
     earlier: Sequence[Run]
     model: Backend
     progress: Progress
     skipped: list[DataError] = field(default_factory=list)
+
+    @property
+    def trials(self) -> Sequence[corpus.Trial]:
+        return self.library.trials
 
     async def run_all(self) -> None:
         with self.run.working(STAGE, self.skipped):
@@ -156,7 +161,8 @@ class _Search:
     def _usable(self, trials: Iterator[corpus.Trial]) -> Iterator[Job]:
         for story in corpus.sketched_stories(trials, self.skipped):
             lessons = lessons_for(story, self.earlier)
-            if drafts := drafts_of(story, self.trials, self.settings.search, self.settings.seed, lessons):
+            drafts = drafts_of(story, self.library, self.settings.search, self.settings.seed, lessons)
+            if any(draft.first_fill for draft in drafts):
                 yield story, drafts
             else:
                 cause = "has too few distractors for any question; lower search.options or add stories"

@@ -13,6 +13,7 @@ from explore.runs.records import Item, Option, Step, StoryResult
 from explore.search.baselines import filter_search, greedy_search, random_search
 from explore.search.drafts import Draft, Find
 from explore.search.examiner import ANSWER, Ask, Examiner, Reply
+from explore.search.milestones import milestones_of
 from explore.search.passes import astar_search
 from explore.search.quotas import Quota, allot
 from explore.seeds import stream
@@ -36,12 +37,14 @@ async def search_story(
     story: Story, drafts: Sequence[Draft], model: Model, settings: SearchSettings, seed: int
 ) -> StoryResult:
     examiner = Examiner(model, render_story(story), settings.budget, stream(seed, story.id, "orders"))
-    quotas = allot(drafts, settings.kept, settings, stream(seed, story.id, "quotas"))
+    usable = [draft for draft in drafts if draft.first_fill]
+    quotas = allot(usable, settings.kept, settings, stream(seed, story.id, "quotas"))
     ordinary = await _ordinary(examiner, drafts, settings, stream(seed, story.id, "ordinary"))
 
     orders = min(_MOST_ORDERS, max(_FEWEST_ORDERS, int(_CONFIRMING_SHARE * settings.budget / settings.kept)))
     with examiner.reserving(orders * settings.kept):
         finds = await STRATEGIES[settings.strategy](examiner, quotas)
+    milestones = milestones_of(examiner.replies, quotas, len(finds))
     finds.sort(key=lambda find: natural_order(find.draft.question.id))
     await examiner.put([ask for find in finds for ask in examiner.fresh(find.draft, find.picks, orders)])
 
@@ -50,7 +53,8 @@ async def search_story(
     scores = [reply.score for reply in examiner.replies]
     masses = [score.mass for score in scores if score.mass is not None]
     tokens = sum(score.tokens for score in scores)
-    return StoryResult(story, tuple(kept), ordinary, len(scores), tokens, fmean(masses) if masses else None)
+    mass = fmean(masses) if masses else None
+    return StoryResult(story, tuple(kept), ordinary, len(scores), tokens, mass, milestones)
 
 
 async def _ordinary(
@@ -86,7 +90,9 @@ def _item(shown: Ask, replies: Sequence[Reply]) -> Item:
 
     def option(at: int, text: str) -> Option:
         p = fmean(math.exp(reply.score.logprobs[reply.ask.order.index(at)]) for reply in replies)
-        return Option(text, "answer" if at == ANSWER else shown.source[at].kind, p)
+        if at == ANSWER:
+            return Option(text, "answer", p)
+        return Option(text, shown.source[at].kind, p, shown.source[at].bracket)
 
     question = shown.draft.question
     return Item(

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from explore.questions.library import Library
 from explore.stories.corpus import EXAMPLES, find_trials, load_story
 from tests.cli.support import explore
 from tests.fake_vllm import FakeVllm
@@ -27,6 +28,11 @@ def dyntom():
 @pytest.fixture(scope="session")
 def trials():
     return find_trials(EXAMPLES, ["train"])
+
+
+@pytest.fixture(scope="session")
+def library(trials):
+    return Library(trials)
 
 
 @pytest.fixture(scope="session")

@@ -1,5 +1,6 @@
 """A simulated target whose true hardness can be computed. For tests and benchmarks only."""
 
+import re
 import zlib
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -28,6 +29,7 @@ class SimulatedTarget:
 
     On top come a bias for each letter and fresh noise for each order. With `interaction`, options of one
     family crowd each other out, and every option, the answer too, is swayed by the company it is in.
+    With `taste`, it leans to long options, to the story's own texts and to near misses, as a real one may.
     """
 
     seed: int = 0
@@ -35,9 +37,11 @@ class SimulatedTarget:
     noise: float = 0.5
     interaction: float = 0.0
     margin: float = 3.0
+    taste: float = 0.0
     concurrency: int = 4
     answers: dict = field(default_factory=dict)
     asked: list = field(default_factory=list)
+    sketches: dict = field(default_factory=dict)
 
     def __post_init__(self):
         self.letter_bias = self.bias * generator(self.seed, "bias").standard_normal(26)
@@ -46,6 +50,7 @@ class SimulatedTarget:
     def learn(self, *stories):
         for story in stories:
             context = render_story(story)
+            self.sketches[context] = str(story.sketch)
             self.answers |= {(context, question.text): question.answer for question in questions_of(story)}
         return self
 
@@ -55,6 +60,8 @@ class SimulatedTarget:
         answer = self.answers.get((prompt.context, prompt.question))
         is_answer = np.array([option == answer for option in prompt.options])
         values = 1.2 * rows[:, 0] + self.margin * is_answer
+        if self.taste and answer:
+            values += self.taste * np.array([self.appeal(prompt, each, answer) for each in prompt.options])
         if self.interaction:
             family = np.where(is_answer, -1, np.digitize(rows[:, 1], [-0.67, 0, 0.67]))
             crowding = 0.5 * np.log((family[:, None] == family).sum(1))
@@ -62,6 +69,11 @@ class SimulatedTarget:
             np.fill_diagonal(sway, 0)
             values += self.interaction * (0.6 * sway.sum(1) / np.sqrt(len(rows) - 1) - crowding)
         return values
+
+    def appeal(self, prompt, option, answer):
+        mine, right = (re.split(" -> | to (?=[A-Z])", text) for text in (option, answer))
+        near = sum(map(str.__eq__, mine, right)) / len(right) if option != answer else 0.5
+        return np.log(len(option)) + 2 * near + 2 * (option in self.sketches[prompt.context])
 
     def logits(self, prompt):
         count = len(prompt.options)

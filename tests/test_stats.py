@@ -39,3 +39,12 @@ def test_intervals_cover_the_truth_when_stories_differ():
 def test_a_printed_interval_holds_its_estimate():
     assert percent(Estimate(0.003, (0.0021, 0.0044), 8010, 801)) == "0.3% (0.2-0.5)"
     assert percent(Estimate(0.5, (0.304, 0.696), 20, 20)) == "50.0% (30-70)"
+
+
+def test_a_joint_figure_of_paired_values_has_their_paired_interval():
+    values = [("a", 1, 0), ("a", 1, 1), ("b", 0, 0), ("b", 1, 0), ("c", 0, 1), ("c", 1, 1)]
+    first, second = (Tally((row[0], row[at]) for row in values) for at in (1, 2))
+    joint = Tally.jointly(lambda one, other: one - other, first, second)
+    paired = Tally((story, one - other) for story, one, other in values).mean()
+    assert (joint.mean, *joint.interval) == pytest.approx((paired.mean, *paired.interval))
+    assert Tally.jointly(max, first, Tally([("a", 1)])).interval is None

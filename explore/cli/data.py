@@ -32,11 +32,14 @@ def split(
 def questions(
     out: Annotated[Path, Option(metavar="DIR", help="A new folder for the trials.")],
     stories: Stories = None,
+    shortcut_proof: Annotated[
+        bool, Option("--shortcut-proof", help="Write options that do not give the answer away.")
+    ] = False,
     config: Config = None,
     seed: Seed = None,
     limit: Limit = None,
 ) -> None:
-    """Write every question in DynToM's published style, as trialN/question_new.json."""
+    """Write each story's questions as trialN/question_new.json, by default in DynToM's published style."""
     from explore.cli.console import note, say
     from explore.cli.running import stories_or_examples
     from explore.config import load_settings
@@ -46,9 +49,14 @@ def questions(
     settings = load_settings(config, {"seed": seed, "limit": limit})
     if settings.limit and limit is None:
         note(f"Story limit {settings.limit}, from {config}.")
-    written = write_questions(stories_or_examples(stories), out, settings.seed, settings.limit)
+    written = write_questions(
+        stories_or_examples(stories), out, settings.seed, settings.limit, shortcut_proof
+    )
     counts = written.counts
     say(
         f"Wrote {counts['questions']:,} questions about {counted(counts['stories'], 'story')} "
         f"to {out}. Skipped {counted(len(written.skipped), 'story')}."
     )
+    if shortcut_proof:
+        left_out = counts["possible"] - counts["questions"]
+        say(f"Left out {counted(left_out, 'question')} that could not be made fair.")

@@ -7,7 +7,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from explore.cli.options import Config, Limit, ScoringName, Seed
+from explore.cli.options import AsJson, Config, Limit, ScoringName, Seed
 from explore.errors import ExploreError
 
 
@@ -83,7 +83,7 @@ def score(
     compare: Annotated[
         Path | None, Option(metavar="PREDICTIONS", help="A second file, for paired differences.")
     ] = None,
-    as_json: Annotated[bool, Option("--json", help="Print the figures as JSON.")] = False,
+    as_json: AsJson = False,
 ) -> None:
     """Give the accuracy of predictions: overall, by type and by mental state."""
     from explore.cli import console

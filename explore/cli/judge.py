@@ -36,7 +36,8 @@ def judge(
     from explore.cli.running import run_stage
     from explore.config import continued_settings
     from explore.judge.stage import GateError, Start, judge_run
-    from explore.reports.judging import gate_view, judging_view
+    from explore.reports.judging import gate_blocks, judging_blocks, summarise_judging
+    from explore.reports.terminal import view
     from explore.runs.run import Run
     from explore.settings import NO_JUDGE
 
@@ -53,7 +54,7 @@ def judge(
         run_stage(lambda progress: judge_run(directory, settings, Start(override_gate, afresh), progress))
     except GateError:
         if gate := directory.gate():
-            console.out.print(gate_view(gate))
+            console.out.print(view(gate_blocks(gate)))
         raise
-    console.out.print(judging_view(directory))
+    console.out.print(view(judging_blocks(summarise_judging(directory))))
     console.say(f"\nTrain on them:  explore train {shlex.quote(str(run))}")

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from explore import __version__
-from explore.cli import data, infer, judge, play, runs, search, serve, train
+from explore.cli import audit, data, infer, judge, play, runs, search, serve, train
 from explore.errors import ExploreError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -22,6 +22,7 @@ for command in (
     serve.serve,
     serve.doctor,
     runs.report,
+    audit.audit,
     runs.show,
     runs.export,
     data.split,

@@ -59,4 +59,5 @@ Control = Annotated[bool, Option("--control", help="Also train round 1 on unsear
 Forgetting = Annotated[
     str | None, Option(metavar="FILE", help="Multiple-choice questions to score in each round.")
 ]
+AsJson = Annotated[bool, Option("--json", help="Print the figures as JSON.")]
 Prune = Annotated[bool, Option("--prune", help="Delete models that are neither the best nor the last.")]

@@ -55,8 +55,10 @@ def play(
     from explore.cli.running import run_stage, stories_or_examples
     from explore.config import load_settings
     from explore.judge.stage import GateError
-    from explore.reports.judging import gate_view
-    from explore.reports.rounds import game_view, plan_view
+    from explore.reports.judging import gate_blocks
+    from explore.reports.plan import plan_view
+    from explore.reports.rounds import game_blocks
+    from explore.reports.terminal import view
     from explore.rounds import play as rounds_of_play
     from explore.rounds.hosting import ServeNextError
     from explore.rounds.plan import make_plan
@@ -91,9 +93,9 @@ def play(
     except GateError:
         for name in (CONTROL, len(game.rounds())):
             if (gate := game.folder(name).gate()) and not gate.passed and not game.round(name):
-                console.out.print(gate_view(gate))
+                console.out.print(view(gate_blocks(gate)))
         raise
-    console.out.print(game_view(game))
+    console.out.print(view(game_blocks(game)))
     console.say(f"Wrote {game.run.path / 'test.json'}")
 
 

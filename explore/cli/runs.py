@@ -7,7 +7,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from explore.cli.options import Config, RunPath, Seed
+from explore.cli.options import AsJson, Config, RunPath, Seed
 from explore.errors import ExploreError
 
 _NAMES_SHOWN = 10
@@ -16,34 +16,40 @@ _NAMES_SHOWN = 10
 class Format(StrEnum):
     items = "items"
     training = "training"
+    dyntom = "dyntom"
+    hf = "hf"
 
 
 def report(
-    run: RunPath, as_json: Annotated[bool, Option("--json", help="Print a game's figures as JSON.")] = False
+    run: RunPath,
+    html: Annotated[
+        Path | None, Option(metavar="FILE", help="Write one page, with an item browser, that works offline.")
+    ] = None,
+    as_json: AsJson = False,
 ) -> None:
-    """Print the figures of a game's rounds, or of one run's search and judge, finished or not."""
+    """Report where the model is weak, whether the items can be trusted, and whether rounds helped."""
     from explore.cli import console
-    from explore.reports.judging import judging_view
-    from explore.reports.rounds import game_json, game_view
-    from explore.reports.summary import summarise
-    from explore.reports.terminal import summary_view
-    from explore.rounds.record import STAGE, Game
+    from explore.files import check_writable
+    from explore.reports.page import Catalogue, write_page
+    from explore.reports.report import build_report
+    from explore.reports.terminal import sections_view
     from explore.runs.run import Run
-    from explore.settings import SearchSettings
 
-    directory = Run.open(run)
-    is_game = STAGE in directory.manifest().stages
-    if as_json and not is_game:
-        raise ExploreError(f"--json needs a run that play made. For the items of {run}, use export.")
+    directory, catalogue = Run.open(run), Catalogue()
+    if html:
+        directory.refuse_to_overwrite(html)
+        check_writable(html)
+    result = build_report(directory, catalogue.add if html else None)
+    if html:
+        write_page(result, catalogue, html)
     if as_json:
-        print(json.dumps(game_json(Game(directory)), indent=2))
-    elif is_game:
-        console.out.print(game_view(Game(directory)))
+        print(json.dumps(result.as_json(), indent=2))
     else:
-        kept = SearchSettings.model_validate(directory.search_settings()["search"]).kept
-        console.out.print(summary_view(summarise(directory.results(), directory.status(), kept)))
-        if directory.story_ids("judge"):
-            console.out.print("", judging_view(directory))
+        shown = result.findings if html else (*result.findings, *result.sections)
+        console.say(f"{result.subject}\n")
+        console.out.print(sections_view(shown))
+    if html:
+        console.note(f"Wrote {html}")
 
 
 def show(
@@ -55,7 +61,7 @@ def show(
 ) -> None:
     """Show a story's kept items, or one item and how it was found."""
     from explore.cli.console import out
-    from explore.reports.terminal import item_view, story_view
+    from explore.reports.items import item_view, story_view
     from explore.runs.run import Run
 
     directory = Run.open(run)
@@ -79,10 +85,17 @@ def show(
 def export(
     run: RunPath,
     out: Annotated[
-        Path, Option(metavar="PATH", help="The file to write; for training, a folder or a .jsonl file.")
+        Path,
+        Option(
+            metavar="PATH", help="A file for items, a folder or .jsonl file for training, else a new folder."
+        ),
     ],
     form: Annotated[
-        Format, Option("--format", help="items: the kept items. training: data for LLaMA-Factory.")
+        Format,
+        Option(
+            "--format",
+            help="items: JSON Lines. training: for LLaMA-Factory. dyntom: trial folders. hf: for datasets.",
+        ),
     ] = Format.items,
     config: Config = None,
     seed: Seed = None,
@@ -91,7 +104,7 @@ def export(
     if form == Format.training:
         _export_training(run, out, config, seed)
     else:
-        _export_items(run, out)
+        _export_items(run, out, form)
 
 
 def _export_training(run: Path, out: Path, config: str | None, seed: int | None) -> None:
@@ -116,14 +129,17 @@ def _export_training(run: Path, out: Path, config: str | None, seed: int | None)
     console.say(f"  template: {settings.train.template or 'qwen  # for Qwen2; smollm2 for SmolLM2'}")
 
 
-def _export_items(run: Path, out: Path) -> None:
+def _export_items(run: Path, out: Path, form: Format) -> None:
     from explore.cli.console import note, say
-    from explore.reports.export import export_items
+    from explore.reports.export import export_dyntom, export_hf, export_items
     from explore.reports.text import counted
+    from explore.rounds.record import searched_run
     from explore.runs.run import Run
 
-    directory = Run.open(run)
-    count = export_items(directory, out)
+    game = Run.open(run)
+    game.refuse_to_overwrite(out)
+    directory = searched_run(game)
+    count = {Format.dyntom: export_dyntom, Format.hf: export_hf}.get(form, export_items)(directory, out)
     if not directory.status().finished:
         note("The search has not finished, so this holds only the stories that have.", "yellow")
     if 0 < len(directory.story_ids("judge")) < len(directory.story_ids()):

@@ -20,6 +20,14 @@ def search(
     strategy: Annotated[
         str | None, Option(metavar="NAME", help="astar, greedy, filter or random.", show_default="astar")
     ] = None,
+    shortcut_proof: Annotated[
+        bool | None,
+        Option(
+            "--shortcut-proof/--allow-shortcuts",
+            help="Whether to keep options from giving the answer away.",
+            show_default="shortcut-proof",
+        ),
+    ] = None,
     target: Target = None,
     scoring: ScoringName = None,
     run: RunDir = None,
@@ -35,14 +43,15 @@ def search(
     from explore.cli import console
     from explore.cli.running import run_stage, settle_target, stories_or_examples
     from explore.config import load_settings
+    from explore.reports.hardness import search_blocks
     from explore.reports.summary import summarise
-    from explore.reports.terminal import summary_view
+    from explore.reports.terminal import view
     from explore.runs.run import Run
     from explore.search.stage import Source, default_run, search_corpus
 
     flags = {"search.budget": budget, "search.keep": keep, "search.strategy": strategy}
     flags |= {"target.model": target, "target.scoring": scoring, "seed": seed, "limit": limit}
-    settings = load_settings(config, flags)
+    settings = load_settings(config, flags | {"search.shortcut_proof": shortcut_proof})
     source = Source(stories_or_examples(stories), Run.open(after) if after else None)
     settings = settle_target(settings, keep_scoring=scoring is not None)
     directory = Run(run or default_run(source, settings))
@@ -55,8 +64,9 @@ def search(
     run_stage(lambda progress: search_corpus(source, settings, directory, progress))
     model, how = settings.target, settings.search
     console.say(f"Target {model.model}, {model.scoring} scoring, {how.strategy}, budget {how.budget}.")
-    console.out.print(summary_view(summarise(directory.results(), directory.status(), settings.search.kept)))
+    console.out.print(view(search_blocks(summarise(directory))))
     path = shlex.quote(str(directory.path))
     console.say(f"\nRead the items:  explore show {path} {shlex.quote(directory.story_ids()[0])}")
+    console.say(f"Browse them:     explore report {path} --html report.html")
     console.say(f"Export them:     explore export {path} --format items --out items.jsonl")
     console.say(f"Judge them:      explore judge {path} --judge MODEL")

@@ -1,11 +1,11 @@
-"""The wide pool of distractors that the search chooses from. None is the answer in other words."""
+"""The wide pool of distractors, with no guard against shortcuts. None is the answer in other words."""
 
 import random
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, combinations, pairwise, permutations
 
-from explore.questions.donors import cast_of
+from explore.questions.cast import cast_of
 from explore.questions.published import Candidates, others, published_candidates, replaced, swapped
 from explore.questions.question import Distractor, Parts, Question, sketch_of
 from explore.questions.similarity import Similarity, plain
@@ -40,7 +40,7 @@ class Pools:
     ) -> None:
         self._story, self._donors, self._seed, self._lessons = story, donors, seed, lessons
         self._sketch = sketch_of(story)
-        self._similarity = Similarity(" ".join(character.name for character in cast_of(story)))
+        self._meanings = Meanings(story)
 
     def of(self, question: Question) -> tuple[Distractor, ...]:
         """The story's own texts come first, as they are the likeliest to fool a capable model."""
@@ -52,20 +52,31 @@ class Pools:
             _own(self._sketch, question, rng),
             *(_foreign(donor, question) for donor in self._donors),
         )
-        long = long_forms(self._sketch, question)
         pool: dict[str, Distractor] = {}
         for parts, kind in candidates:
             text = question.word(parts)
             key = plain(text)
             if key in pool or not all(parts) or self._lessons.bars(question.id, text):
                 continue
-            if not self._also_right(question, parts, long):
+            if not self._meanings.also_right(question, parts):
                 pool[key] = Distractor(text, kind)
                 if len(pool) == POOL_SIZE:
                     break
         return tuple(pool.values())
 
-    def _also_right(self, question: Question, parts: Parts, long: Parts) -> bool:
+
+class Meanings:
+    """Tells which of one story's options may say the same."""
+
+    def __init__(self, story: Story) -> None:
+        self._sketch = sketch_of(story)
+        self._similarity = Similarity(" ".join(character.name for character in cast_of(story)))
+
+    def has_like(self, parts: Parts, others: Iterable[Parts]) -> bool:
+        """Of options that have as many parts."""
+        return any(all(map(self._similarity.alike, parts, other)) for other in others)
+
+    def also_right(self, question: Question, parts: Parts) -> bool:
         truth = question.parts
         # One event moves all four states, so their reasons for one step tend to be the same in other words.
         if question.type == "type_d_why" and any(
@@ -77,7 +88,7 @@ class Pools:
             if not parts:
                 return self._similarity.alike(*truth)
         if len(parts) == len(truth):
-            return all(map(self._fits, parts, truth, long))
+            return all(map(self._fits, parts, truth, long_forms(self._sketch, question)))
         # A sequence that drops one of two like states in a row still tells the same course of events.
         return any(
             parts == replaced(truth, at) and self._similarity.alike(truth[at], truth[neighbour])

@@ -57,8 +57,11 @@ class Question:
 
 @dataclass(frozen=True)
 class Distractor:
+    """Distractors of one `bracket` compare alike with the answer, so they can stand in for each other."""
+
     text: str
     kind: Kind
+    bracket: int = 0
 
 
 def sketch_of(story: Story) -> Sketch:

@@ -1,6 +1,7 @@
 """Rules over an item's options: which may go together, and where the answer stands."""
 
 import random
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 
 from explore.questions.question import Distractor, Kind
@@ -17,6 +18,20 @@ def kind_rule(limits: Mapping[Kind, float]) -> Rule:
         return limit is None or sum(each.kind == new.kind for each in chosen) + 1 <= limit * slots
 
     return allows
+
+
+def bracket_rule(example: Sequence[Distractor]) -> Rule:
+    """Allows only as many distractors from each bracket as the example has."""
+    room = Counter(each.bracket for each in example)
+
+    def allows(chosen: Sequence[Distractor], new: Distractor, slots: int) -> bool:
+        return [each.bracket for each in chosen].count(new.bracket) < room[new.bracket]
+
+    return allows
+
+
+def both(first: Rule, second: Rule) -> Rule:
+    return lambda chosen, new, slots: first(chosen, new, slots) and second(chosen, new, slots)
 
 
 def spread_places(option_counts: Sequence[int], rng: random.Random) -> list[int]:

@@ -4,8 +4,11 @@ import random
 import re
 from dataclasses import dataclass, replace
 
+from explore.questions.fair import FairPools
+from explore.questions.library import Library
 from explore.questions.published import published_distractors
 from explore.questions.question import LETTERS, questions_of
+from explore.questions.rules import spread_places
 from explore.seeds import stream
 from explore.stories.fields import Field
 from explore.stories.story import Story
@@ -43,6 +46,21 @@ def published_sheet(story: Story, seed: int) -> list[Entry]:
         if wrong:
             sheet.append(Entry(question.id, question.text, (question.answer, *wrong), 0).shuffled(rng))
     return sheet
+
+
+def fair_sheet(story: Story, library: Library, seed: int) -> list[Entry]:
+    """The questions that can be made shortcut-proof, with as many options as their published forms."""
+    rng, pools = stream(seed, story.id, "sheet"), FairPools(story, library, seed)
+    items = []
+    for question in questions_of(story):
+        slots = len(published_distractors(story, question, seed))
+        if slots and len(pool := pools.of(question, slots)) >= slots:
+            items.append((question, [each.text for each in rng.sample(pool[:slots], slots)]))
+    places = spread_places([len(wrong) + 1 for _, wrong in items], rng)
+    return [
+        Entry(question.id, question.text, (*wrong[:place], question.answer, *wrong[place:]), place)
+        for (question, wrong), place in zip(items, places, strict=True)
+    ]
 
 
 def read_sheet(field: Field, rng: random.Random | None, key: Field | None = None) -> list[Entry]:

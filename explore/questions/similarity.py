@@ -55,6 +55,16 @@ def _root(word: str) -> str:
     return _FAMILY.get(word) or str(_STEMMER.stemWord(word))
 
 
+def share_most_words(one: frozenset[str], other: frozenset[str]) -> bool:
+    shared = len(one & other)
+    return shared >= _SHARE * (len(one) + len(other) - shared)
+
+
+def roots(text: str) -> list[str]:
+    """Its words, stemmed, with common synonyms for emotions merged."""
+    return list(map(_root, _WORD.findall(text.casefold())))
+
+
 @dataclass(frozen=True)
 class _Words:
     every: frozenset[str]
@@ -71,8 +81,7 @@ class Similarity:
     def alike(self, first: str, second: str) -> bool:
         """They share 60% of all their words, or half the meaningful words of the shorter."""
         one, other = self._words(first), self._words(second)
-        shared = len(one.every & other.every)
-        if shared >= _SHARE * (len(one.every) + len(other.every) - shared):
+        if share_most_words(one.every, other.every):
             return True
         shorter = min(len(one.meaning), len(other.meaning))
         return 2 * len(one.meaning & other.meaning) >= shorter

@@ -1,43 +1,88 @@
 """Writes a run's items out for use elsewhere."""
 
 import json
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
 from explore.errors import ExploreError
-from explore.files import replacing
+from explore.files import new_folder, replacing, write_json
+from explore.prompts import render_story
 from explore.questions.question import LETTERS
-from explore.runs.records import Item, StoryResult
+from explore.questions.sheet import Entry, write_sheet
+from explore.reports.card import DATA_FILE, dataset_card
+from explore.reports.summary import Summary
+from explore.runs.records import StoryResult
 from explore.runs.run import Run
-from explore.runs.verdicts import Judgement, Verdict
+from explore.runs.verdicts import Verdict
+from explore.stories.corpus import LETTERED_FILE, STORY_FILE
+from explore.stories.format import write_story
 
 
 def export_items(run: Run, out: Path) -> int:
     """JSON Lines by story and question id: the same bytes for the same result. Returns the count."""
-    if not run.story_ids():
-        raise ExploreError(f"{run.path} has no finished story yet. Rerun its search command to go on.")
-    run.refuse_to_overwrite(out)
+    _check(run, out)
     count = 0
     with replacing(out) as file:
-        for result in run.results():
-            for row in _rows(result, run.judgement(result.story.id)):
-                file.write(json.dumps(row).encode() + b"\n")
-                count += 1
+        for result, verdicts in _accepted(run):
+            file.writelines(json.dumps(_row(result.story.id, each)).encode() + b"\n" for each in verdicts)
+            count += len(verdicts)
     return count
 
 
-def _rows(result: StoryResult, judgement: Judgement | None) -> Iterator[dict[str, object]]:
+def export_dyntom(run: Run, out: Path) -> int:
+    """Trial folders with answers and no sketch."""
+    _check(run, out)
+    count = 0
+    with new_folder(out) as folder:
+        for result, verdicts in _accepted(run):
+            sheet = [Entry(v.item.id, v.item.question, v.item.texts, v.item.answer) for v in verdicts]
+            if sheet:
+                write_json(folder / result.story.id / STORY_FILE, write_story(result.story))
+                write_json(folder / result.story.id / LETTERED_FILE, write_sheet(sheet))
+            count += len(sheet)
+        _need_items(run, count)
+    return count
+
+
+def export_hf(run: Run, out: Path) -> int:
+    """A folder for `datasets.load_dataset`, with its card."""
+    _check(run, out)
+    summary, statuses = Summary.empty(run), Counter[str]()
+    with new_folder(out) as folder:
+        with replacing(folder / DATA_FILE) as file:
+            for result, verdicts in _accepted(run):
+                summary.add(result, [each.item for each in verdicts])
+                statuses.update(each.status for each in verdicts)
+                context = {"context": render_story(result.story)}
+                rows = (
+                    _row(result.story.id, each) | context | {"label": each.item.answer} for each in verdicts
+                )
+                file.writelines(json.dumps(row).encode() + b"\n" for row in rows)
+        _need_items(run, statuses.total())
+        (folder / "README.md").write_text(dataset_card(run, summary, statuses), encoding="utf-8")
+    return statuses.total()
+
+
+def _check(run: Run, out: Path) -> None:
+    if not run.story_ids():
+        raise ExploreError(f"{run.path} has no finished story yet. Rerun its search command to go on.")
+    run.refuse_to_overwrite(out)
+
+
+def _need_items(run: Run, count: int) -> None:
+    if not count:
+        raise ExploreError(f"The judge rejected every item of {run.path}. `explore report` shows why.")
+
+
+def _accepted(run: Run) -> Iterator[tuple[StoryResult, list[Verdict]]]:
     """Once a story is judged, rejected items are left out and repaired ones replace the originals."""
-    verdicts = judgement.verdicts if judgement else [Verdict(item, "unverified") for item in result.kept]
-    for verdict in verdicts:
-        if verdict.accepted:
-            yield _row(result.story.id, verdict.item) | {
-                "status": verdict.status,
-                "rationale": verdict.rationale,
-            }
+    for result in run.results():
+        yield result, [verdict for verdict in run.verdicts(result) if verdict.accepted]
 
 
-def _row(story: str, item: Item) -> dict[str, object]:
+def _row(story: str, verdict: Verdict) -> dict[str, object]:
+    item = verdict.item
     return {
         "story": story,
         "id": item.id,
@@ -52,4 +97,6 @@ def _row(story: str, item: Item) -> dict[str, object]:
         "orders": len(item.choices),
         "kinds": [option.kind for option in item.options],
         "probabilities": [option.p for option in item.options],
+        "status": verdict.status,
+        "rationale": verdict.rationale,
     }

@@ -4,12 +4,11 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from rich.console import Group, RenderableType
-
 from explore.questions.question import TYPES
+from explore.reports.blocks import COUNT, TYPE, Block, Column, Grid, Note, skip_notes
 from explore.reports.summary import ALL, Figures
-from explore.reports.terminal import figure_cells, skips_view, table_of
-from explore.reports.text import counted, duration, literal, percent
+from explore.reports.text import counted, duration, percent, probability_range
+from explore.runs.records import StageStatus
 from explore.runs.run import Run
 from explore.runs.verdicts import FAULTS, Gate, Judgement, PlantKind, Usage
 from explore.stats import Tally
@@ -26,6 +25,9 @@ _OUTCOMES = ("verified", "adjudicated", "unverified", "unsupported", "second_rig
 class JudgeSummary:
     """`kept` and `outcomes` are keyed by question type, and by `ALL`."""
 
+    searched: int
+    gate: Gate
+    status: StageStatus
     stories: int = 0
     usage: Usage = field(default_factory=Usage)
     kept: dict[str, Tally] = field(default_factory=lambda: defaultdict(Tally))
@@ -53,63 +55,91 @@ class JudgeSummary:
             self.rationales += verdict.rationale is not None
 
 
-def gate_view(gate: Gate) -> Group:
-    table = table_of("Planted items", ">Count", ">Share (95%)")
-    for kind, name in _PLANTS.items():
-        if share := gate.share(kind):
-            table.add_row(name, str(share.count), percent(share))
-    if balanced := gate.balanced_accuracy():
-        table.add_row("Balanced accuracy", str(balanced.count), percent(balanced), style="bold")
-    unit = "story" if gate.by_story else "item, as there are too few stories"
-    outcome = "passed" if gate.passed else "did not pass"
-    line = (
-        f"The judge {outcome}: the balanced interval must lie above chance, 50%. Intervals are by {unit}.\n"
-    )
-    warnings = [
-        literal(f"Warning: on '{_PLANTS[fault]}' alone it is not clearly above chance.\n", "yellow")
-        for fault in FAULTS
-        if gate.passed and not gate.can_tell(fault)
-    ]
-    return Group(table, literal(line, "" if gate.passed else "yellow"), *warnings)
-
-
-def judging_view(run: Run) -> Group:
-    summary = JudgeSummary()
+def summarise_judging(run: Run) -> JudgeSummary:
+    gate = run.gate() or Gate()
+    summary = JudgeSummary(len(run.story_ids()), gate, run.status("judge"), usage=gate.usage)
     for judgement in run.judgements():
         summary.add(judgement)
-    gate, skipped = run.gate() or Gate(), run.status("judge").skipped
-    summary.usage += gate.usage
-    heading = literal(
-        f"Judged {summary.stories:,} of {counted(len(run.story_ids()), 'story')} with "
+    return summary
+
+
+def gate_blocks(gate: Gate) -> Iterator[Block]:
+    grid = Grid("gate", (Column("planted", "Planted items"), COUNT, Column("share", "Share (95%)", "share")))
+    for kind, name in _PLANTS.items():
+        if share := gate.share(kind):
+            grid.add(name, share.count, share)
+    if balanced := gate.balanced_accuracy():
+        grid.add("Balanced accuracy", balanced.count, balanced, strong=True)
+    yield grid
+    unit = "story" if gate.by_story else "item, as there are too few stories"
+    outcome = "passed" if gate.passed else "did not pass"
+    line = f"The judge {outcome}: the balanced interval must lie above chance, 50%. Intervals are by {unit}."
+    yield Note(line, "plain" if gate.passed else "warning")
+    for fault in FAULTS:
+        if gate.passed and not gate.can_tell(fault):
+            yield Note(f"Warning: on '{_PLANTS[fault]}' alone it is not clearly above chance.", "warning")
+
+
+def judging_blocks(summary: JudgeSummary) -> Iterator[Block]:
+    yield Note(
+        f"Judged {summary.stories:,} of {counted(summary.searched, 'story')} with "
         f"{counted(summary.usage.calls, 'call')} and {summary.usage.tokens:,} tokens in "
-        f"{duration(run.status('judge').seconds)}.\n"
+        f"{duration(summary.status.seconds)}."
     )
-    return Group(
-        heading,
-        *([gate_view(gate)] if gate.plants else []),
-        *_parts(summary),
-        *([skips_view(skipped)] if skipped else []),
-    )
-
-
-def _parts(summary: JudgeSummary) -> Iterator[RenderableType]:
-    seen = [outcome for outcome in _OUTCOMES if summary.outcomes[ALL][outcome]]
-    table = table_of("Type", ">Items", ">Kept (95%)", *(f">{outcome.replace('_', ' ')}" for outcome in seen))
-    for name in (name for name in (*TYPES, ALL) if name in summary.kept):
-        share, counts = summary.kept[name].share(), (f"{summary.outcomes[name][each]:,}" for each in seen)
-        table.add_row(name, f"{share.count:,}", percent(share), *counts, style="bold" if name == ALL else "")
-    yield table
-    yield literal("\n".join(("", *_notes(summary))))
+    if summary.gate.plants:
+        yield from gate_blocks(summary.gate)
+    if summary.stories:
+        yield _verdicts(summary)
+    if notes := list(_notes(summary)):
+        yield Note("\n".join(notes))
     if unverified := summary.outcomes[ALL]["unverified"]:
-        yield literal(
-            f"Warning: no judge that passed the gate has checked {counted(unverified, 'item')}.", "yellow"
+        yield Note(
+            f"Warning: no judge that passed the gate has checked {counted(unverified, 'item')}.", "warning"
         )
+    yield from skip_notes(summary.status.skipped)
+
+
+def judging_findings(summary: JudgeSummary) -> Iterator[Note]:
+    outcomes, balanced = summary.outcomes[ALL], summary.gate.balanced_accuracy()
+    if not summary.usage.calls:
+        yield Note(
+            "No judge has checked the items. Some may be hard only because a distractor is right too.",
+            "warning",
+        )
+    elif balanced is None:
+        yield Note("The judge was not tested on planted faults, so the items count as unverified.", "warning")
+    else:
+        passed = summary.gate.passed
+        yield Note(
+            f"The judge {'passed' if passed else 'failed'} its test, with a balanced accuracy of "
+            f"{percent(balanced)} on {counted(balanced.count, 'planted item')}, where chance is 50%.",
+            "plain" if passed else "warning",
+        )
+    if summary.usage.calls and summary.stories:
+        yield Note(f"It kept {percent(summary.kept[ALL].share())} of {counted(outcomes.total(), 'item')}.")
+    if summary.usage.calls and (waiting := summary.searched - summary.stories):
+        yield Note(f"Not judged yet: {counted(waiting, 'story')}.", "warning")
+
+
+def _verdicts(summary: JudgeSummary) -> Grid:
+    seen = [outcome for outcome in _OUTCOMES if summary.outcomes[ALL][outcome]]
+    counts = (Column(outcome, outcome.replace("_", " "), "count") for outcome in seen)
+    grid = Grid("verdicts", (TYPE, COUNT, Column("kept", "Kept (95%)", "share"), *counts))
+    for name in (name for name in (*TYPES, ALL) if name in summary.kept):
+        share = summary.kept[name].share()
+        grid.add(
+            name, share.count, share, *(summary.outcomes[name][each] for each in seen), strong=name == ALL
+        )
+    return grid
 
 
 def _notes(summary: JudgeSummary) -> Iterator[str]:
     if summary.accepted.accuracy:
-        count, chance, accuracy, p_correct = figure_cells(summary.accepted)
-        yield f"The target on the {count} kept: accuracy {accuracy}, chance {chance}, p_correct {p_correct}."
+        count, chance, accuracy, p_correct = summary.accepted.cells()
+        yield (
+            f"The target on the {count:,} kept: accuracy {percent(accuracy)}, chance {chance:.1%}, "
+            f"p_correct {probability_range(p_correct)}."
+        )
     if summary.repaired:
         yield f"Repaired {counted(summary.repaired.total(), 'item')}; kept {summary.repaired[True]:,}."
     if summary.rationales or summary.rationale_faults:

@@ -1,15 +1,15 @@
-"""A game's rounds as a table and as JSON, and the plan for one."""
+"""A game's rounds as tables, findings and JSON."""
 
 from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
 
-from rich.console import Group, RenderableType
-
-from explore.reports.terminal import table_of
-from explore.reports.text import counted, duration, literal, percent, points
-from explore.rounds.plan import Plan
+from explore.reports.blocks import ACCURACY, CHANCE, COUNT, Block, Column, Grid, Note
+from explore.reports.text import counted, percent, points
 from explore.rounds.record import CONTROL, STAGE, Game, Outcome, Round
+from explore.stats import Estimate
+
+_ROUND, _GAIN = Column("round", "Round"), Column("gain", "Points over round 0", "points")
 
 
 def game_json(game: Game) -> dict[str, Any]:
@@ -31,38 +31,46 @@ def game_json(game: Game) -> dict[str, Any]:
     }
 
 
-def game_view(game: Game) -> Group:
+def game_blocks(game: Game) -> Iterator[Block]:
     records: dict[int | str, Round] = dict(enumerate(game.rounds()))
     if not records:
-        return Group(literal("No round has finished yet."))
+        yield Note("No round has finished yet.")
+        return
     if control := game.round(CONTROL):
         records[CONTROL] = control
-    outcome = game.outcome()
-    return Group(
-        *_valid(game, records),
-        *(literal(f"\n{line}", "yellow") for line in _caveats(game)),
-        *_solved(records),
-        *_forgetting(records),
-        *(_outcome(outcome) if outcome else ()),
-    )
+    yield from _valid(game, records)
+    yield from (Note(line, "warning") for line in _caveats(game))
+    yield from _solved(records)
+    yield from _forgetting(records)
+    if outcome := game.outcome():
+        yield from _outcome(outcome)
 
 
-def plan_view(plan: Plan) -> Group:
-    table = table_of("Step", ">Prompts", ">Tokens", ">Hours")
-    for work in plan.work:
-        table.add_row(work.name, f"{work.prompts:,}", f"{work.tokens:,}", f"{work.hours:.2f}")
-    hours = sum(each.hours for each in plan.work)
-    prompts, tokens = sum(each.prompts for each in plan.work), sum(each.tokens for each in plan.work)
-    table.add_row("all", f"{prompts:,}", f"{tokens:,}", f"{hours:.2f}", style="bold")
-    disk = f"\nDisk for models and checkpoints: {plan.disk_bytes / 2**30:,.1f} GiB. The estimate assumes:"
-    lines = [literal(disk), *(literal(f"- {line}") for line in plan.assumptions)]
-    if plan.hours_allowed is not None and hours > plan.hours_allowed:
-        late = (
-            f"\nThis is more than the time limit of {plan.hours_allowed:g} hours, so not every round would "
-            "finish. Lower --limit or --budget."
+def game_findings(game: Game) -> Iterator[Note]:
+    rounds, control = game.rounds(), game.round(CONTROL)
+    if len(rounds) < 2:
+        yield Note("No tuned model has been scored yet.")
+    for number, record in enumerate(rounds):
+        if record.gain:
+            accuracy = record.valid.accuracy
+            yield Note(
+                f"After round {number}, accuracy on {counted(accuracy.count, 'valid question')} is "
+                f"{percent(accuracy)}. That is {points(record.gain)} points on the untouched model: "
+                f"{_verdict(record.gain, 'a clear gain', 'a clear loss', 'no clear change')}."
+            )
+    if control and (lead := control.gain_over):
+        verdict = _verdict(lead, "the search helped", "the search did harm", "no clear effect of the search")
+        yield Note(
+            f"Round 1 is {points(lead)} points on the control, which trained on unsearched items: {verdict}."
         )
-        lines.append(literal(late, "yellow"))
-    return Group(table, *lines)
+    elif len(rounds) > 1:
+        yield Note(
+            "There is no control arm, so no gain can be credited to the search. Pass --control to play."
+        )
+
+
+def _verdict(difference: Estimate, above: str, below: str, unclear: str) -> str:
+    return above if difference.is_above(0) else below if difference.is_below(0) else unclear
 
 
 def _caveats(game: Game) -> Iterator[str]:
@@ -76,67 +84,54 @@ def _caveats(game: Game) -> Iterator[str]:
         yield f"The control differs from round 1 in more than the search: {'; '.join(differences)}."
 
 
-def _valid(game: Game, records: dict[int | str, Round]) -> Iterator[RenderableType]:
+def _valid(game: Game, records: dict[int | str, Round]) -> Iterator[Block]:
     valid = records[0].valid
-    yield literal(
+    yield Note(
         f"Valid: {counted(valid.accuracy.count, 'question')}, {counted(valid.accuracy.stories, 'story')}, "
-        f"chance {valid.chance or 0:.1%}. Intervals are by story.\n"
+        f"chance {valid.chance or 0:.1%}. Intervals are by story."
     )
-    table = table_of("Round", ">Trained on", ">Accuracy (95%)", ">Points over round 0", ">Time")
+    trained, time = Column("questions", "Trained on", "count"), Column("seconds", "Time", "seconds")
+    grid = Grid("valid", (_ROUND, trained, ACCURACY, _GAIN, time), chance=valid.chance)
     for name, record in records.items():
-        cells = (
-            f"{record.questions:,}",
-            percent(record.valid.accuracy),
-            points(record.gain) if record.gain else "",
-        )
-        table.add_row(
-            str(name), *cells, duration(game.seconds(name)), style="bold" if name == game.best() else ""
-        )
-    yield table
+        cells = (record.questions, record.valid.accuracy, record.gain, game.seconds(name))
+        grid.add(str(name), *cells, strong=name == game.best())
+    yield grid
     if CONTROL in records and (lead := records[CONTROL].gain_over):
-        yield literal(
-            f"\nRound 1 less the control, which trained on unsearched items: {points(lead)} points."
-        )
+        yield Note(f"Round 1 less the control, which trained on unsearched items: {points(lead)} points.")
 
 
-def _solved(records: dict[int | str, Round]) -> Iterator[RenderableType]:
-    table = table_of("Round", ">Items", ">Chance", ">Before (95%)", ">Solved after (95%)")
+def _solved(records: dict[int | str, Round]) -> Iterator[Block]:
+    before, after = Column("before", "Before (95%)", "share"), Column("after", "Solved after (95%)", "share")
+    grid = Grid("solved", (_ROUND, COUNT, CHANCE, before, after))
     for name, record in records.items():
-        if record.solved and record.solved_before:
-            after = record.solved.accuracy
-            table.add_row(
-                str(name),
-                f"{after.count:,}",
-                f"{record.solved.chance or 0:.1%}",
-                percent(record.solved_before),
-                percent(after),
-            )
-    if table.rows:
-        yield literal("\nEach round's own items. It was tuned on them, so this shows fit, not skill.\n")
-        yield table
+        if solved := record.solved:
+            grid.add(str(name), solved.accuracy.count, solved.chance, record.solved_before, solved.accuracy)
+    if grid.rows:
+        yield Note("Each round's own items. It was tuned on them, so this shows fit, not skill.")
+        yield grid
 
 
-def _forgetting(records: dict[int | str, Round]) -> Iterator[RenderableType]:
+def _forgetting(records: dict[int | str, Round]) -> Iterator[Block]:
     if first := records[0].forgetting:
-        yield literal(
-            f"\nForgetting: {counted(first.accuracy.count, 'question')}, chance {first.chance or 0:.1%}. "
-            "Intervals are by question.\n"
+        yield Note(
+            f"Forgetting: {counted(first.accuracy.count, 'question')}, chance {first.chance or 0:.1%}. "
+            "Intervals are by question."
         )
-        table = table_of("Round", ">Accuracy (95%)", ">Points over round 0")
+        grid = Grid("forgetting", (_ROUND, ACCURACY, _GAIN), chance=first.chance)
         for name, record in records.items():
             if record.forgetting:
-                change = points(record.forgetting_change) if record.forgetting_change else ""
-                table.add_row(str(name), percent(record.forgetting.accuracy), change)
-        yield table
+                grid.add(str(name), record.forgetting.accuracy, record.forgetting_change)
+        yield grid
 
 
-def _outcome(outcome: Outcome) -> Iterator[RenderableType]:
-    yield literal(f"\n{outcome.stopped}\n")
-    table = table_of("Submission", ">Valid accuracy (95%)")
+def _outcome(outcome: Outcome) -> Iterator[Block]:
+    yield Note(outcome.stopped)
+    columns = (Column("file", "Submission"), Column("accuracy", "Valid accuracy (95%)", "share"))
+    grid = Grid("submissions", columns)
     for workflow, row in outcome.workflows.items():
-        table.add_row(f"test-{workflow}.json", percent(row.accuracy))
-    yield table
-    yield literal(
-        f"\ntest.json is round {outcome.best_round} with {outcome.best_workflow}. Both were chosen on "
+        grid.add(f"test-{workflow}.json", row.accuracy)
+    yield grid
+    yield Note(
+        f"test.json is round {outcome.best_round} with {outcome.best_workflow}. Both were chosen on "
         "valid, so its valid accuracy runs high; publish the test score."
     )

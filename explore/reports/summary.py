@@ -1,16 +1,17 @@
-"""The figures that close a search: the target's accuracy on ordinary and on kept items, by type."""
+"""Adds up a run's items: the target's accuracy on ordinary and on kept ones, and what it chose instead."""
 
-from collections import defaultdict
-from collections.abc import Iterable
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import combinations
 
 from explore.models.protocol import low_mass_warning
-from explore.questions.question import TYPES
 from explore.runs.records import Item, StageStatus, StoryResult
-from explore.stats import Tally
+from explore.runs.run import Run
+from explore.settings import SearchSettings
+from explore.stats import Estimate, Tally
 
-ALL = "all"
+ALL, WHOLE_STORY = "all", "whole story"
 _LEAST_SURVIVAL = 1 / 3
 _CLEAR_LEAD = 1.5
 
@@ -26,24 +27,85 @@ class Figures:
         self.p_correct.add(story, item.p_correct)
         self.chance.add(story, 1 / len(item.options))
 
+    def cells(self) -> tuple[int, float, Estimate, Estimate]:
+        """The count, chance, accuracy and p_correct."""
+        accuracy, p_correct = self.accuracy.share(), self.p_correct.mean()
+        return accuracy.count, self.chance.mean().mean, accuracy, p_correct
+
+
+@dataclass
+class Draw:
+    """How often an option of some sort is the target's choice, when one is offered."""
+
+    chosen: Tally = field(default_factory=Tally)
+    expected: float = 0.0
+
+    def add(self, story: str, chosen: float, offered: int, among: int) -> None:
+        self.chosen.add(story, chosen, offered)
+        self.expected += offered / among
+
+    def cells(self) -> tuple[int, float, Estimate]:
+        """The count, chance and the share."""
+        share = self.chosen.share()
+        return share.count, self.expected / share.count, share
+
 
 @dataclass
 class Summary:
-    """`ordinary` and `kept` are keyed by question type, and by `ALL`."""
+    """`ordinary` and `kept` are keyed by question type, mental state and scenario, and by `ALL`."""
 
     status: StageStatus
+    settings: SearchSettings
     stories: int = 0
     prompts: int = 0
     tokens: int = 0
     ordinary: dict[str, Figures] = field(default_factory=lambda: defaultdict(Figures))
     kept: dict[str, Figures] = field(default_factory=lambda: defaultdict(Figures))
+    kinds: dict[str, Draw] = field(default_factory=lambda: defaultdict(Draw))
+    letters: dict[int, Draw] = field(default_factory=lambda: defaultdict(Draw))
+    milestones: dict[float, Tally] = field(default_factory=lambda: defaultdict(Tally))
+    milestone_prompts: dict[float, Tally] = field(default_factory=lambda: defaultdict(Tally))
     survival: Tally = field(default_factory=Tally)
     same_letter: Tally = field(default_factory=Tally)
     short_stories: int = 0
     letter_mass: Tally = field(default_factory=Tally)
 
-    def rows(self) -> list[str]:
-        return [name for name in (*TYPES, ALL) if name in self.ordinary or name in self.kept]
+    @classmethod
+    def empty(cls, run: Run) -> "Summary":
+        settings = run.manifest().stages["search"].settings["search"]
+        return cls(run.status(), SearchSettings.model_validate(settings))
+
+    def add(self, result: StoryResult, kept: Sequence[Item]) -> None:
+        """`kept` are the story's items as they stand, which a judge may have changed."""
+        story = result.story.id
+        self.stories += 1
+        self.short_stories += len(result.kept) < self.settings.kept
+        self.prompts += result.prompts
+        self.tokens += result.tokens
+        if result.letter_mass is not None:
+            self.letter_mass.add(story, result.letter_mass)
+        for each in result.milestones:
+            self.milestones[each.share].add(story, each.p_correct * each.items, each.items)
+            self.milestone_prompts[each.share].add(story, each.prompts)
+        for figures, items in ((self.ordinary, result.ordinary), (self.kept, kept)):
+            for item in items:
+                when = f"scenario {item.scenario}" if item.scenario else WHOLE_STORY
+                for name in (item.type, item.state, when, ALL):
+                    figures[name].add(story, item)
+        self._add_choices(story, kept)
+
+    def _add_choices(self, story: str, items: Iterable[Item]) -> None:
+        for item in items:
+            size, orders = len(item.options), len(item.choices)
+            for first, second in combinations(item.choices, 2):
+                self.survival.add(story, first == second)
+            for first, second in combinations(item.letters, 2):
+                self.same_letter.add(story, first == second)
+            chosen = [item.options[at].kind for at in item.choices]
+            for kind, offered in Counter(option.kind for option in item.options).items():
+                self.kinds[kind].add(story, chosen.count(kind) / orders, offered, size)
+            for place in range(size if item.letters else 0):
+                self.letters[place].add(story, item.letters.count(place), orders, size)
 
     def warnings(self) -> list[str]:
         found = []
@@ -71,22 +133,9 @@ class Summary:
         return survival < _LEAST_SURVIVAL and (by_position or survival < _CLEAR_LEAD * chance)
 
 
-def summarise(results: Iterable[StoryResult], status: StageStatus, keep: int) -> Summary:
-    summary = Summary(status)
-    for result in results:
-        story = result.story.id
-        summary.stories += 1
-        summary.short_stories += len(result.kept) < keep
-        summary.prompts += result.prompts
-        summary.tokens += result.tokens
-        if result.letter_mass is not None:
-            summary.letter_mass.add(story, result.letter_mass)
-        for figures, items in ((summary.ordinary, result.ordinary), (summary.kept, result.kept)):
-            for item in items:
-                figures[item.type].add(story, item)
-                figures[ALL].add(story, item)
-                for first, second in combinations(item.choices, 2):
-                    summary.survival.add(story, first == second)
-                for first, second in combinations(item.letters, 2):
-                    summary.same_letter.add(story, first == second)
+def summarise(run: Run) -> Summary:
+    """Of the items as the search kept them."""
+    summary = Summary.empty(run)
+    for result in run.results():
+        summary.add(result, result.kept)
     return summary

@@ -42,6 +42,13 @@ def probability(value: float) -> str:
     return f"{value:.3f}" if value >= 0.001 or value == 0 else f"{value:.0e}"
 
 
+def probability_range(estimate: Estimate) -> str:
+    if estimate.interval is None:
+        return probability(estimate.mean)
+    low, high = max(0.0, estimate.interval[0]), min(1.0, estimate.interval[1])
+    return f"{probability(estimate.mean)} ({probability(low) if low else 0}-{probability(high)})"
+
+
 def counted(count: int, noun: str) -> str:
     plural = f"{noun[:-1]}ies" if noun.endswith("y") else f"{noun}s"
     return f"{count:,} {noun if count == 1 else plural}"

@@ -1,5 +1,6 @@
 """What `play` stores: a run directory for each round, with the round's figures in it."""
 
+import logging
 from dataclasses import dataclass
 from itertools import count, takewhile
 from pathlib import Path
@@ -8,6 +9,8 @@ from explore.infer.scoring import Accuracy
 from explore.runs.run import Run, changed_settings, read_record, write_record
 from explore.runs.training import DATA_HASH
 from explore.stats import Estimate
+
+log = logging.getLogger(__name__)
 
 STAGE, CONTROL = "play", "control"
 
@@ -65,6 +68,11 @@ class Game:
         """The finished ones, from round 0."""
         return [each for each in takewhile(bool, map(self.round, count())) if each]
 
+    def latest_search(self) -> Run | None:
+        """The last round that has a searched story, finished or not."""
+        searched = list(takewhile(Run.story_ids, map(self.folder, count(1))))
+        return searched[-1] if searched else None
+
     def best(self) -> int:
         """Of rounds that tie, the earliest."""
         accuracies = [each.valid.accuracy.mean for each in self.rounds()]
@@ -100,3 +108,16 @@ class Game:
 
     def save_outcome(self, outcome: Outcome) -> None:
         write_record(self.run.path / STAGE / "outcome.json", outcome)
+
+
+def game_in(run: Run) -> Game | None:
+    return Game(run) if STAGE in run.manifest().stages else None
+
+
+def searched_run(run: Run) -> Run:
+    """Where a command finds its items: in a game, those of the latest round."""
+    game = game_in(run)
+    if game and (latest := game.latest_search()):
+        log.info("Using the latest round, %s.", latest.path)
+        return latest
+    return run

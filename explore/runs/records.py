@@ -16,6 +16,7 @@ class Option:
     text: str
     kind: Kind | Literal["answer"]
     p: float
+    bracket: int = 0
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,16 @@ class Item:
 
 
 @dataclass(frozen=True)
+class Milestone:
+    """The estimated `p_correct` of the best `items` after a `share` of the strategy's prompts."""
+
+    share: float
+    prompts: int
+    items: int
+    p_correct: float
+
+
+@dataclass(frozen=True)
 class StoryResult:
     """`ordinary` items are published-style ones drawn at random under the same quotas as the `kept`."""
 
@@ -75,6 +86,7 @@ class StoryResult:
     prompts: int
     tokens: int
     letter_mass: float | None
+    milestones: tuple[Milestone, ...] = ()
 
 
 @dataclass(frozen=True)

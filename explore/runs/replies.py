@@ -5,7 +5,7 @@ Plain files are safe on NFS, where SQLite's locking is not, and memory holds onl
 
 import logging
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -17,6 +17,13 @@ from explore.models.wrappers import Reply
 log = logging.getLogger(__name__)
 
 _LINE = msgspec.json.Decoder(tuple[str, dict[str, object]])
+
+
+class _Spent(msgspec.Struct):
+    tokens: int = 0
+
+
+_SPENT = msgspec.json.Decoder(tuple[str, _Spent])
 
 
 class ReplyLog:
@@ -47,6 +54,17 @@ class ReplyLog:
         self._file.write(b"".join(msgspec.json.encode(entry) + b"\n" for entry in replies.items()))
         self._file.flush()
         self._replies |= replies
+
+
+def usage_in(folder: Path) -> tuple[int, int]:
+    """The number of stored replies under a folder, and their tokens. It only reads."""
+    replies = tokens = 0
+    for path in folder.glob("**/*.jsonl"):
+        for line in path.read_bytes().splitlines():
+            with suppress(msgspec.DecodeError, UnicodeDecodeError):
+                tokens += _SPENT.decode(line)[1].tokens
+                replies += 1
+    return replies, tokens
 
 
 @contextmanager

@@ -22,13 +22,14 @@ from explore.files import read_utf8, replacing
 from explore.models.identity import Identity
 from explore.runs.records import Skip, StageStatus, StoryResult
 from explore.runs.replies import ReplyLog, open_replies
-from explore.runs.verdicts import Gate, Judgement
+from explore.runs.verdicts import Gate, Judgement, Verdict, unjudged
 from explore.stories.corpus import natural_order, refuse_to_overwrite_data
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 FORMAT = 1
+AUDIT = "audit"
 _MANIFEST, _LOCK = "run.json", ".lock"
 _FOLLOWING = ("judge", "train")
 
@@ -62,11 +63,14 @@ class Run:
     @classmethod
     def open(cls, path: Path) -> "Run":
         """An existing run, finished or not."""
-        if not (path / _MANIFEST).is_file():
-            raise ExploreError(f"{path} is not a run directory: it has no {_MANIFEST}. Make one with search.")
         run = cls(path)
+        if not run.exists():
+            raise ExploreError(f"{path} is not a run directory: it has no {_MANIFEST}. Make one with search.")
         run.manifest()
         return run
+
+    def exists(self) -> bool:
+        return (self.path / _MANIFEST).is_file()
 
     def manifest(self) -> Manifest:
         path = self.path / _MANIFEST
@@ -153,9 +157,10 @@ class Run:
         """Exports may go in the run directory, but never in place of its own files."""
         refuse_to_overwrite_data(out)
         root, target = self.path.resolve(), out.resolve()
-        own = [root / name for name in (_MANIFEST, _LOCK, *_FOLLOWING, *self.manifest().stages)]
+        own = [root / name for name in (_MANIFEST, _LOCK, AUDIT, *_FOLLOWING, *self.manifest().stages)]
+        own += [each.parent for each in root.glob(f"*/{_MANIFEST}")]
         if any(target.is_relative_to(path) for path in own) or (target.name == _MANIFEST and target.exists()):
-            raise ExploreError(f"{out} is part of the run itself. Choose another --out.")
+            raise ExploreError(f"{out} is part of the run itself. Write somewhere else.")
 
     def replies(self, stage: str, story_id: str) -> AbstractContextManager[ReplyLog]:
         return open_replies(self.path / stage / "replies" / f"{_file_name(story_id)}.jsonl")
@@ -177,6 +182,10 @@ class Run:
     def judgement(self, story_id: str) -> Judgement | None:
         path = self._story_path("judge", story_id)
         return read_record(path, Judgement) if path.exists() else None
+
+    def verdicts(self, result: StoryResult) -> tuple[Verdict, ...]:
+        """The story's kept items as they stand now. Until it is judged, they are unverified."""
+        return (self.judgement(result.story.id) or unjudged(result)).verdicts
 
     def judgements(self) -> Iterator[Judgement]:
         return filter(None, map(self.judgement, self.story_ids("judge")))
@@ -210,6 +219,16 @@ class Run:
 
     def _story_path(self, stage: str, story_id: str) -> Path:
         return self.path / stage / "stories" / f"{_file_name(story_id)}.json"
+
+
+def first_free(prefix: Path, stage: str, model: Identity) -> Run:
+    """Of the runs PREFIX-1, PREFIX-2 and so on, the first that holds no other weights' replies."""
+    runs = (Run(prefix.with_name(f"{prefix.name}-{number}")) for number in count(1))
+    return next(
+        run
+        for run in runs
+        if (before := run.manifest().stages.get(stage)) is None or before.model.matches(model)
+    )
 
 
 def read_record(path: Path, kind: type[T]) -> T:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from explore.questions.question import Parts
-from explore.runs.records import Item
+from explore.runs.records import Item, StoryResult
 from explore.stats import Estimate, Tally
 
 Status = Literal["verified", "adjudicated", "unverified", "rejected"]
@@ -58,6 +58,11 @@ class Judgement:
     verdicts: tuple[Verdict, ...]
     written: dict[str, tuple[Parts, ...]] = field(default_factory=dict)
     usage: Usage = Usage()
+
+
+def unjudged(result: StoryResult) -> Judgement:
+    """With no judge, the sketch's answers stand."""
+    return Judgement(result.story.id, tuple(Verdict(item, "unverified") for item in result.kept))
 
 
 @dataclass(frozen=True)

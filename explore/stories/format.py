@@ -31,6 +31,22 @@ def without_sketch(field: Field) -> dict[str, object]:
     return {key: value.value for key, value in field.entries() if plain_key(key) != "sketch"}
 
 
+def write_story(story: Story) -> dict[str, object]:
+    """The content of a `story.json` that reads back as this story, less its sketch."""
+    return {
+        "main character": story.main_character,
+        "characters information": story.characters,
+        "scenario numbers": len(story.scenarios),
+        "story": {
+            f"scenario {number}": {
+                "background": scenario.background,
+                "dialogue": [{turn.speaker: turn.line} for turn in scenario.dialogue],
+            }
+            for number, scenario in enumerate(story.scenarios, 1)
+        },
+    }
+
+
 def _check_count(stated: Field | None, count: int) -> None:
     if stated and str(stated.value).strip().removesuffix(".0").lstrip("0") != str(count):
         raise stated.error(f"says {stated.value!r}, but the story has {count} scenarios")

@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from explore.questions.donors import draw_donors
+from explore.questions.library import Library
 from explore.questions.pool import Pools
 from explore.questions.question import questions_of
 from explore.questions.similarity import Similarity, plain
@@ -11,7 +11,7 @@ from tests.questions.test_published import with_short
 
 
 def pools(story, trials=()):
-    builder = Pools(story, draw_donors(story, trials, 0), 0)
+    builder = Pools(story, Library(trials).any_donors(story, 0), 0)
     return {question.id: builder.of(question) for question in questions_of(story)}
 
 

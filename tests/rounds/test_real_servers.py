@@ -36,7 +36,12 @@ def test_round_2_is_answered_by_round_1s_weights(workspace, run, tmp_path):
     command = [str(PYTHON), "-m", "vllm.entrypoints.openai.api_server", "--model"]
     settings = {
         "target": target,
-        "search": {"budget": 10, "types": {"type_a_what": 1}, "kind_limits": {"other_story": 0}},
+        "search": {
+            "budget": 10,
+            "types": {"type_a_what": 1},
+            "kind_limits": {"other_story": 0},
+            "shortcut_proof": False,
+        },
         "train": {"recipe": "cpu", "arguments": {"max_steps": 3}},
         "serve": {"manage": True, "command": command, "environment": ENVIRONMENT, "max_model_len": 2048},
     }

@@ -1,16 +1,10 @@
-"""Other stories' sketches, retold with this story's names, as a source of distractors."""
+"""A story's characters, and retelling one story's sketch with another's."""
 
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass
 
-from explore.errors import DataError
-from explore.seeds import stream
-from explore.stories.corpus import Trial, load_story
 from explore.stories.story import Sketch, Story, Track
 
-_DONORS = 4
-_DRAWS = 24
 _CHARACTER = re.compile(r"\*\*(?:Main Character|\d+)\*\*: *([^,*]+), *(\w+)")
 _PRONOUN = re.compile(r"\b(?:he|him|his|himself|she|her|hers|herself)\b", re.IGNORECASE)
 
@@ -31,30 +25,18 @@ def cast_of(story: Story) -> list[Character]:
     return [Character(name, "") for name in (story.main_character, *rest)]
 
 
-def draw_donors(story: Story, trials: Sequence[Trial], seed: int) -> list[Sketch]:
-    """A few other stories' sketches. A text that cannot be retold is left empty."""
-    rng = stream(seed, story.id, "donors")
-    own_text = story.text_hash()
-    donors: list[Sketch] = []
-    for trial in rng.sample(trials, min(_DRAWS, len(trials))):
-        try:
-            donor = load_story(trial)
-        except DataError:
-            continue  # It is reported when its own turn comes.
-        if donor.sketch and donor.text_hash() != own_text:
-            donors.append(_retell(donor.sketch, cast_of(donor), cast_of(story)))
-        if len(donors) == _DONORS:
-            break
-    return donors
+def genders(cast: list[Character]) -> tuple[str, ...]:
+    return tuple(each.gender for each in cast)
 
 
-def _retell(sketch: Sketch, old: list[Character], new: list[Character]) -> Sketch:
+def retold_sketch(sketch: Sketch, old: list[Character], new: list[Character]) -> Sketch:
+    """A text that cannot be retold is left empty."""
     names = {word: "" for character in old for word in character.name.split()}
     for before, after in reversed(list(zip(old, new, strict=False))):
         names[before.name.split()[-1]] = after.name.split()[-1]
         names[before.name.split()[0]] = after.name.split()[0]
     pattern = re.compile(rf"\b(?:{'|'.join(map(re.escape, names))})\b")
-    same_genders = [each.gender for each in old] == [each.gender for each in new] and bool(old[0].gender)
+    same_genders = genders(old) == genders(new) and bool(old[0].gender)
 
     def retell(text: str) -> str:
         # A name with no counterpart, a scenario's number or a wrong pronoun would mark the text as foreign.

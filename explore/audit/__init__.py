@@ -1,0 +1,1 @@
+"""Checks whether items can be answered without their story."""

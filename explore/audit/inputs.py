@@ -1,0 +1,74 @@
+"""Works out what an audit is of, and which models it asks."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from explore.audit.exhibits import exhibits_in
+from explore.audit.models import Sitter
+from explore.audit.stage import Request, Subject, subject_of
+from explore.config import continued_settings, load_settings
+from explore.errors import DataError, ExploreError
+from explore.rounds.record import searched_run
+from explore.runs.records import Skip
+from explore.runs.run import AUDIT, Run
+from explore.stories.corpus import is_workspace
+
+_NOBODY = "none"
+
+
+@dataclass(frozen=True)
+class Flags:
+    target: str | None
+    second: str | None
+    scoring: str | None
+    sample: int
+    config: str | None
+    seed: int | None
+
+
+@dataclass(frozen=True)
+class Inputs:
+    path: Path
+    subject: Subject
+    request: Request
+    run: Run | None = None
+    skipped: tuple[Skip, ...] = ()
+
+
+def read_inputs(path: Path, flags: Flags) -> Inputs:
+    return _of_run(searched_run(Run.open(path)), flags) if Run(path).exists() else _of_folder(path, flags)
+
+
+def _of_run(run: Run, flags: Flags) -> Inputs:
+    """The target is scored as it was searched, whatever the flags say."""
+    named = None if flags.target == _NOBODY else flags.target
+    settings = continued_settings(
+        run.search_settings(), flags.config, {"target.model": named, "seed": flags.seed}
+    )
+    folder = run.path / AUDIT
+    target = Sitter(settings.target, folder, run.manifest().stages["search"].model)
+    asked = None if flags.target == _NOBODY else target
+    request = Request(flags.sample, settings.seed, asked, _second(flags, folder), optional=named is None)
+    return Inputs(run.path, subject_of(run), request, run)
+
+
+def _of_folder(path: Path, flags: Flags) -> Inputs:
+    """Of a workspace, `valid/`, so that nobody tunes on the test split by accident."""
+    trials, folder = path / "valid" if is_workspace(path) else path, Path("runs")
+    has_target = flags.target != _NOBODY and bool(flags.target or flags.config)
+    if flags.second and not has_target:
+        raise ExploreError("--second needs a first model to compare with. Give --target too.")
+    named = {"target.model": flags.target, "target.scoring": flags.scoring} if has_target else {}
+    settings = load_settings(flags.config, {**named, "seed": flags.seed})
+    target = Sitter(settings.target, folder, keep_scoring=bool(flags.scoring)) if has_target else None
+    errors: list[DataError] = []
+    subject = Subject(exhibits_in(trials, errors))
+    request = Request(flags.sample, settings.seed, target, _second(flags, folder))
+    return Inputs(trials, subject, request, skipped=tuple(Skip(e.file, e.field, e.cause) for e in errors))
+
+
+def _second(flags: Flags, folder: Path) -> Sitter | None:
+    if flags.second is None:
+        return None
+    settings = load_settings(None, {"target.model": flags.second, "target.scoring": flags.scoring})
+    return Sitter(settings.target, folder, keep_scoring=bool(flags.scoring))

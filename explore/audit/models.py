@@ -1,0 +1,101 @@
+"""The parts of an audit that need a model: the target without the story, and a second model with it."""
+
+import hashlib
+import json
+import operator
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from explore.audit.exhibits import Exhibit, by_type
+from explore.audit.solvers import Attempt, attempt
+from explore.errors import ModelError
+from explore.models.identity import Identity
+from explore.models.loading import open_model, settled
+from explore.progress import Progress
+from explore.prompts import prompt_style
+from explore.rounds.quiz import Problem, mark
+from explore.runs.run import AUDIT, first_free
+from explore.settings import ModelSettings
+from explore.stats import Estimate, Tally
+
+WITHHELD = "target, story withheld"
+
+Marked = Sequence[tuple[Exhibit, float]]
+
+
+@dataclass(frozen=True)
+class Sitter:
+    """A model, and the folder for its replies. With `must_be`, other weights are refused."""
+
+    settings: ModelSettings
+    folder: Path
+    must_be: Identity | None = None
+    keep_scoring: bool = False
+
+    async def marks(self, exhibits: Sequence[Exhibit], progress: Progress) -> tuple[str, list[bool]]:
+        """The model's name, and whether it is right on each."""
+        settings = self.settings if self.must_be else await settled(self.settings, self.keep_scoring)
+        fixed = {"system_prompt": settings.system_prompt, "wording": prompt_style(settings.scoring)}
+        digest = hashlib.sha256(json.dumps([settings.model, fixed]).encode()).hexdigest()[:8]
+        problems = [Problem(each.story, each.prompt, each.answer) for each in exhibits]
+        async with open_model(settings) as model:
+            if self.must_be and not self.must_be.matches(model.identity):
+                raise ModelError(
+                    f"{settings.model} has other weights, precision or backend than the search had."
+                )
+            run = first_free(self.folder / f"{AUDIT}-{digest}", AUDIT, model.identity)
+            with run.locked():
+                run.begin(AUDIT, settings.model_dump(mode="json"), fixed, model.identity)
+                return model.identity.name, await mark(problems, model, run, progress)
+
+
+@dataclass(frozen=True)
+class Gap:
+    """One model on ordinary and on hard items. `change` is the second accuracy less the first."""
+
+    model: str
+    ordinary: Estimate
+    hard: Estimate
+    change: Estimate
+
+
+@dataclass(frozen=True)
+class Transfer:
+    """`carried` is the second model's drop as a share of the target's, where the target has a clear one."""
+
+    target: Gap
+    second: Gap
+    carried: Estimate | None
+    chances: tuple[float, float]
+
+
+async def without_story(exhibits: Sequence[Exhibit], target: Sitter, progress: Progress) -> list[Attempt]:
+    blind = [replace(each, prompt=replace(each.prompt, context="")) for each in exhibits]
+    _, marks = await target.marks(blind, progress)
+    right = dict(zip(exhibits, marks, strict=True))
+    return [
+        attempt(kind, WITHHELD, group, [right[each] for each in group])
+        for kind, group in by_type(exhibits).items()
+    ]
+
+
+async def carried_over(ordinary: Marked, hard: Marked, second: Sitter, progress: Progress) -> Transfer:
+    """`ordinary` and `hard` come with the target's marks."""
+    exhibits = sorted({each: None for each, _ in (*ordinary, *hard)}, key=lambda each: each.story)
+    other, marks = await second.marks(exhibits, progress)
+    right = dict(zip(exhibits, marks, strict=True))
+    first = [Tally((each.story, value) for each, value in group) for group in (hard, ordinary)]
+    then = [Tally((each.story, right[each]) for each, _ in group) for group in (hard, ordinary)]
+    gap = _gap("the target", *first)
+    carried = Tally.jointly(_carried, *first, *then) if gap.change.is_below(0) else None
+    easy, tough = (sum(1 / len(each.options) for each, _ in group) / len(group) for group in (ordinary, hard))
+    return Transfer(gap, _gap(other, *then), carried, (easy, tough))
+
+
+def _gap(name: str, hard: Tally, ordinary: Tally) -> Gap:
+    return Gap(name, ordinary.share(), hard.share(), Tally.jointly(operator.sub, hard, ordinary))
+
+
+def _carried(hard: float, ordinary: float, second_hard: float, second_ordinary: float) -> float:
+    return (second_ordinary - second_hard) / max(1e-9, ordinary - hard)

@@ -1,0 +1,52 @@
+"""Runs every story-blind solver, and says which of them beat chance."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+from explore.audit.exhibits import Exhibit, by_type
+from explore.audit.learned import learned_scores
+from explore.audit.rules import RULES, Blind, credit
+from explore.stats import Estimate, Tally
+
+# With so many solvers and types, one or another is often a little above chance by luck.
+ALLOWANCE = 0.05
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """How one solver did on one type of question. `lead` is its accuracy less chance."""
+
+    type: str
+    solver: str
+    accuracy: Estimate
+    chance: float
+    lead: Estimate
+
+    @property
+    def is_shortcut(self) -> bool:
+        return self.accuracy.is_above(self.chance + ALLOWANCE)
+
+
+def attempt(kind: str, solver: str, exhibits: Sequence[Exhibit], credits: Sequence[float]) -> Attempt:
+    marked = [
+        (each.story, value, 1 / len(each.options)) for each, value in zip(exhibits, credits, strict=True)
+    ]
+    return Attempt(
+        kind,
+        solver,
+        Tally((story, value) for story, value, _ in marked).share(),
+        fmean(chance for _, _, chance in marked),
+        Tally((story, value - chance) for story, value, chance in marked).mean(),
+    )
+
+
+def attempts(exhibits: Sequence[Exhibit]) -> list[Attempt]:
+    found = []
+    for kind, group in by_type(exhibits).items():
+        items = list(map(Blind, group))
+        scores = {name: list(map(rule, items)) for name, rule in RULES.items()} | learned_scores(group, items)
+        for name, rows in scores.items():
+            credits = [credit(row, each.answer) for row, each in zip(rows, group, strict=True)]
+            found.append(attempt(kind, name, group, credits))
+    return found

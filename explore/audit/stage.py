@@ -1,0 +1,128 @@
+"""Audits a run or a folder of trials. A run keeps the result, for its report."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from explore.audit.exhibits import Exhibit, exhibits_of, fingerprint, sampled
+from explore.audit.models import Sitter, Transfer, carried_over, without_story
+from explore.audit.options import Twins, letter_balance, twins
+from explore.audit.solvers import Attempt, attempts
+from explore.errors import ExploreError, ModelError
+from explore.progress import Progress
+from explore.runs.run import AUDIT, Run, read_record, write_record
+
+log = logging.getLogger(__name__)
+
+Marks = dict[Exhibit, float]
+
+
+@dataclass(frozen=True)
+class Audit:
+    """Of `examined` among `items`. `fingerprint` covers them all, and shows when it is outdated."""
+
+    items: int
+    examined: int
+    stories: int
+    fingerprint: str
+    attempts: tuple[Attempt, ...]
+    letters: tuple[Attempt, ...]
+    twins: tuple[Twins, ...]
+    withheld: tuple[Attempt, ...] = ()
+    transfer: Transfer | None = None
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A run also knows the target's accuracy on its items, and on its ordinary ones."""
+
+    exhibits: Sequence[Exhibit]
+    marks: Marks | None = None
+    ordinary: Marks | None = None
+
+
+@dataclass(frozen=True)
+class Request:
+    """An `optional` target that cannot be reached is passed over with a warning."""
+
+    sample: int
+    seed: int = 0
+    target: Sitter | None = None
+    second: Sitter | None = None
+    optional: bool = False
+
+
+def subject_of(run: Run) -> Subject:
+    marks: Marks = {}
+    ordinary: Marks = {}
+    for result in run.results():
+        kept = [verdict.item for verdict in run.verdicts(result) if verdict.accepted]
+        for found, items in ((marks, kept), (ordinary, result.ordinary)):
+            found.update(
+                zip(exhibits_of(result.story, items), (each.accuracy for each in items), strict=True)
+            )
+    if not marks:
+        raise ExploreError(f"{run.path} has no kept item to audit. Rerun its search command to go on.")
+    return Subject(list(marks), marks, ordinary)
+
+
+def audit_options(exhibits: Sequence[Exhibit], sample: int, seed: int = 0) -> Audit:
+    """The part that needs no model, on at most `sample` items of each type."""
+    drawn = sampled(exhibits, sample, seed)
+    sizes = (len(exhibits), len(drawn), len({each.story for each in drawn}))
+    checks = (tuple(attempts(drawn)), tuple(letter_balance(drawn)), tuple(twins(drawn)))
+    return Audit(*sizes, fingerprint(exhibits), *checks)
+
+
+async def audit_models(audit: Audit, subject: Subject, request: Request, progress: Progress) -> Audit:
+    drawn = sampled(subject.exhibits, request.sample, request.seed)
+    if request.target:
+        try:
+            audit = replace(audit, withheld=tuple(await without_story(drawn, request.target, progress)))
+        except ModelError as error:
+            if not request.optional:
+                raise
+            log.warning("The target was not asked. %s Say where it is with --target.", error)
+    return replace(audit, transfer=await _transfer(drawn, subject, request, progress))
+
+
+def stored_audit(run: Run, exhibits: Sequence[Exhibit]) -> Audit | None:
+    """None if the items have changed since."""
+    audit = read_record(audit_file(run), Audit) if audit_file(run).exists() else None
+    return audit if audit and audit.fingerprint == fingerprint(exhibits) else None
+
+
+def store_audit(run: Run, audit: Audit, exhibits: Sequence[Exhibit]) -> None:
+    """What a model showed about the same items earlier is kept, unless it was asked again."""
+    if before := stored_audit(run, exhibits):
+        audit = replace(
+            audit, withheld=audit.withheld or before.withheld, transfer=audit.transfer or before.transfer
+        )
+    write_record(audit_file(run), audit)
+
+
+def audit_file(run: Run) -> Path:
+    return run.path / AUDIT / "audit.json"
+
+
+async def _transfer(
+    drawn: Sequence[Exhibit], subject: Subject, request: Request, progress: Progress
+) -> Transfer | None:
+    """In a folder, every item is an ordinary one, and those that the target gets wrong are hard too."""
+    if request.second is None:
+        return None
+    if subject.marks and subject.ordinary:
+        some = sampled(list(subject.ordinary), request.sample, request.seed)
+        ordinary = [(each, subject.ordinary[each]) for each in some]
+        hard = [(each, subject.marks[each]) for each in drawn]
+    elif request.target:
+        _, right = await request.target.marks(drawn, progress)
+        ordinary = list(zip(drawn, map(float, right), strict=True))
+        hard = [pair for pair in ordinary if not pair[1]]
+    else:
+        return None
+    if not hard:
+        log.warning("The target got every item right, so there is no hardness to carry over.")
+        return None
+    return await carried_over(ordinary, hard, request.second, progress)

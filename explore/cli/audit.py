@@ -1,0 +1,58 @@
+"""`explore audit`."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from explore.cli.options import AsJson, Config, ScoringName, Seed
+
+
+def audit(
+    path: Annotated[
+        Path,
+        Argument(
+            metavar="RUN_OR_FOLDER",
+            help="A run, a folder of trials with questions, or a workspace (its valid/ is used).",
+        ),
+    ],
+    target: Annotated[
+        str | None,
+        Option(
+            metavar="MODEL",
+            help="The model to ask without the story, or none.",
+            show_default="a run's own target",
+        ),
+    ] = None,
+    second: Annotated[
+        str | None, Option(metavar="MODEL", help="Another model, to see how much hardness carries over.")
+    ] = None,
+    scoring: ScoringName = None,
+    sample: Annotated[int, Option(min=1, metavar="N", help="The most items to examine of each type.")] = 2000,
+    as_json: AsJson = False,
+    config: Config = None,
+    seed: Seed = None,
+) -> None:
+    """Check whether items can be answered without their story."""
+    from explore.audit.inputs import Flags, read_inputs
+    from explore.audit.stage import audit_models, audit_options, store_audit
+    from explore.cli import console
+    from explore.cli.running import run_stage
+    from explore.reports.audit import audit_blocks, audit_findings
+    from explore.reports.blocks import skip_notes
+    from explore.reports.terminal import view
+
+    inputs = read_inputs(path, Flags(target, second, scoring, sample, config, seed))
+    subject, request = inputs.subject, inputs.request
+    console.note(f"Auditing {inputs.path}, up to {sample:,} items of each type.")
+    blind = audit_options(subject.exhibits, sample, request.seed)
+    result = run_stage(lambda progress: audit_models(blind, subject, request, progress))
+    if inputs.run:
+        store_audit(inputs.run, result, subject.exhibits)
+    if as_json:
+        findings = [note.text for note in audit_findings(result)]
+        print(json.dumps({"findings": findings} | asdict(result), indent=2))
+    else:
+        console.out.print(view([*audit_findings(result), *audit_blocks(result), *skip_notes(inputs.skipped)]))

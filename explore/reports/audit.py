@@ -1,0 +1,131 @@
+"""An audit as findings and tables."""
+
+from collections.abc import Iterable, Iterator
+from itertools import groupby
+
+from explore.audit.learned import FEWEST_STORIES
+from explore.audit.models import Transfer
+from explore.audit.solvers import ALLOWANCE, Attempt
+from explore.audit.stage import Audit
+from explore.reports.blocks import ACCURACY, CHANCE, COUNT, TYPE, Block, Column, Grid, Note
+from explore.reports.text import counted, percent, points
+
+_SOLVER = Column("solver", "Solver")
+_MARGIN = f"{100 * ALLOWANCE:.0f} points"
+# Where a solver could still be this far above chance, finding nothing shows little.
+_WIDEST_DOUBT = 0.15
+
+
+def audit_findings(audit: Audit) -> Iterator[Note]:
+    tried = [*audit.attempts, *audit.withheld]
+    shortcuts = _best(each for each in tried if each.is_shortcut)
+    for each in shortcuts:
+        yield Note(
+            f"{each.type} has a shortcut. Without the story, the solver '{each.solver}' gets "
+            f"{percent(each.accuracy)} of {each.accuracy.count:,} right, where chance is {each.chance:.1%}.",
+            "warning",
+        )
+    if rest := [each for each in _best(tried) if each.type not in {found.type for found in shortcuts}]:
+        yield _no_shortcut(rest, "the other types" if shortcuts else "any type")
+    for each in (each for each in audit.letters if each.is_shortcut):
+        yield Note(
+            f"The answer is {each.solver} in {percent(each.accuracy)} of the {each.accuracy.count:,} items "
+            f"that offer it, where chance is {each.chance:.1%}.",
+            "warning",
+        )
+    if twins := round(sum(each.of_answer.mean * each.of_answer.count for each in audit.twins)):
+        yield Note(
+            f"In {twins:,} of {audit.examined:,} items, a distractor shares most of the answer's words.",
+            "warning",
+        )
+    if audit.transfer:
+        yield Note(_carried(audit.transfer))
+
+
+def audit_blocks(audit: Audit) -> Iterator[Block]:
+    part = "all" if audit.examined == audit.items else f"a random {audit.examined:,} of the"
+    yield Note(
+        f"Examined {part} {counted(audit.items, 'item')}, from {counted(audit.stories, 'story')}. For each "
+        "type, the table has the best rule and each learned solver. They see the question and the options, "
+        f"and learn only from other stories' items, given {FEWEST_STORIES} stories. A solver in bold is a "
+        f"shortcut: its whole interval is more than {_MARGIN} above chance.",
+        "quiet",
+    )
+    learned = [each for each in audit.attempts if each.solver.startswith("learned")]
+    shown = [*_best(each for each in audit.attempts if each not in learned), *learned, *audit.withheld]
+    grid = Grid("solvers", (TYPE, _SOLVER, COUNT, CHANCE, ACCURACY))
+    for kind in dict.fromkeys(each.type for each in shown):
+        for each in (each for each in shown if each.type == kind):
+            grid.add(
+                kind, each.solver, each.accuracy.count, each.chance, each.accuracy, strong=each.is_shortcut
+            )
+    yield grid
+    if not audit.withheld:
+        yield Note(
+            "The target has not been asked without the story. `explore audit --target MODEL` does that.",
+            "quiet",
+        )
+    yield from _letters(audit)
+    yield from _twins(audit)
+    if audit.transfer:
+        yield _transfer(audit.transfer)
+
+
+def _best(attempts: Iterable[Attempt]) -> list[Attempt]:
+    listed = list(attempts)
+    order = list(dict.fromkeys(each.type for each in listed))
+    by_type = groupby(sorted(listed, key=lambda each: order.index(each.type)), key=lambda each: each.type)
+    return [max(group, key=lambda each: each.lead.mean) for _, group in by_type]
+
+
+def _no_shortcut(best: list[Attempt], where: str) -> Note:
+    doubt = max((each.accuracy.interval or (0, 1))[1] - each.chance for each in best)
+    count = counted(sum(each.accuracy.count for each in best), "item")
+    found = f"No story-blind solver is clearly more than {_MARGIN} above chance on {where}"
+    if doubt > _WIDEST_DOUBT:
+        return Note(f"{found}, but {count} cannot rule out a lead of {100 * doubt:.0f} points.", "warning")
+    return Note(f"{found}, over {count}.")
+
+
+def _carried(transfer: Transfer) -> str:
+    second, carried = transfer.second, transfer.carried
+    drops = (
+        f"From ordinary to hard items, the target's accuracy moves by {points(transfer.target.change)} "
+        f"points, and that of {second.model} by {points(second.change)}, on {second.hard.count:,} items."
+    )
+    if carried is None or carried.interval is None:
+        return f"{drops} The target's loss is too uncertain to say what share carries over."
+    low, high = (f"{100 * each:.0f}" for each in carried.interval)
+    return f"{drops} So {carried.mean:.0%} ({low} to {high}) of the hardness carries over."
+
+
+def _letters(audit: Audit) -> Iterator[Block]:
+    if audit.letters:
+        grid = Grid(
+            "answer_letters",
+            (Column("letter", "Letter"), COUNT, CHANCE, Column("share", "Is the answer (95%)", "share")),
+        )
+        for each in audit.letters:
+            grid.add(each.solver, each.accuracy.count, each.chance, each.accuracy, strong=each.is_shortcut)
+        yield grid
+
+
+def _twins(audit: Audit) -> Iterator[Block]:
+    yield Note("Items with two options that are the same, or that share 60% of their words:", "quiet")
+    shares = (("duplicate", "The same"), ("near", "Nearly"), ("of_answer", "One is the answer"))
+    grid = Grid("duplicates", (TYPE, COUNT, *(Column(key, heading, "share") for key, heading in shares)))
+    for each in audit.twins:
+        grid.add(each.type, each.duplicate.count, each.duplicate, each.near, each.of_answer)
+    yield grid
+    if examples := [example for each in audit.twins for example in each.examples]:
+        yield Note(f"Answers with a twin include {', '.join(examples)}.", "quiet")
+
+
+def _transfer(transfer: Transfer) -> Grid:
+    grid = Grid("transfer", (Column("model", "Model"), Column("items", "Items"), COUNT, CHANCE, ACCURACY))
+    for gap in (transfer.target, transfer.second):
+        for name, chance, accuracy in zip(
+            ("ordinary", "hard"), transfer.chances, (gap.ordinary, gap.hard), strict=True
+        ):
+            grid.add(gap.model, name, accuracy.count, chance, accuracy)
+    return grid

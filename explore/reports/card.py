@@ -1,0 +1,117 @@
+"""The dataset card of an `hf` export: how the items were made, and whose labels they carry."""
+
+from collections import Counter
+from pathlib import PurePath
+
+import yaml
+
+from explore import __version__
+from explore.models.identity import Identity
+from explore.reports.hardness import hardness_findings
+from explore.reports.judging import judging_findings, summarise_judging
+from explore.reports.summary import Summary
+from explore.reports.text import counted, literal
+from explore.runs.run import Run
+
+DATA_FILE = "data/train.jsonl"
+
+# Declared, because a column that starts with nulls would otherwise be given no type.
+_FIELDS = {
+    "story": ("string", "The story's id"),
+    "id": ("string", "The question's id, as in DynToM"),
+    "type": ("string", "The question's type"),
+    "state": ("string", "The mental state that is asked about"),
+    "scenario": ("int64", "From 1; null for a whole sequence"),
+    "question": ("string", "The question"),
+    "options": ("[string]", "The options, without letters"),
+    "answer": ("string", "The right option's letter"),
+    "p_correct": ("float64", "The target's mean probability of the answer"),
+    "accuracy": ("float64", "The share of orders in which the target was right"),
+    "orders": ("int64", "The number of those orders"),
+    "kinds": ("[string]", "Where each option came from"),
+    "probabilities": ("[float64]", "The target's mean probability of each option"),
+    "status": ("string", "`verified`, `adjudicated` or `unverified`"),
+    "rationale": ("string", "Written by the judge, or null"),
+    "context": ("string", "The story, as the target read it"),
+    "label": ("int64", "The right option's index"),
+}
+
+_BODY = """# Hard theory-of-mind questions
+
+{questions} about {stories}, in DynToM's format.
+
+**The labels are model-made.** Each answer comes from the model-written sketch that its story was generated
+from. This export adds no check by a person.
+
+## How it was made
+
+`explore` {version} searched each story's questions and distractors for those that the target finds
+hardest. The target was {target}, with `{scoring}` scoring. The strategy was `{how.strategy}`, with
+{how.budget} prompts a story and seed {seed}.
+{proofing}{unfinished}
+
+The judge was {judge}. Items that it rejected are left out. By status: {statuses}.
+
+{findings}
+
+Brackets hold 95% intervals by story. The items were chosen against that one model, so they understate its
+general skill and are no fair comparison between it and others.
+
+## Fields
+
+| Field | Content |
+|---|---|
+{fields}
+
+## Credit and licence
+
+The format and the question types are DynToM's (Xiao et al., ACL 2025). The rows hold the full text of the
+stories that were searched, and parts of the sketches of others in the same corpus. DynToM's repository states
+no licence, so check your right to share its stories before you publish them.
+"""
+
+
+def dataset_card(run: Run, summary: Summary, statuses: Counter[str]) -> str:
+    stages, how = run.manifest().stages, summary.settings
+    judging = summarise_judging(run)
+    notes = (*list(hardness_findings(summary))[:1], *judging_findings(judging))
+    body = _BODY.format(
+        questions=counted(statuses.total(), "multiple-choice question"),
+        stories=counted(summary.stories, "story"),
+        version=__version__,
+        target=_named(stages["search"].model),
+        how=how,
+        scoring=stages["search"].fixed["target.scoring"],
+        seed=stages["search"].fixed["seed"],
+        proofing="Options were drawn so as not to give the answer away."
+        if how.shortcut_proof
+        else "**Shortcuts were allowed, so some items can be answered without the story.**",
+        unfinished="" if summary.status.finished else " The search had not finished.",
+        judge=_named(stages["judge"].model) if judging.usage.calls else "none",
+        statuses=", ".join(f"{count:,} {status}" for status, count in statuses.most_common()),
+        findings="\n".join(f"- {text}" for text in (*(note.text for note in notes), *summary.warnings())),
+        fields="\n".join(f"| `{name}` | {content} |" for name, (_, content) in _FIELDS.items()),
+    )
+    return f"---\n{yaml.safe_dump(_metadata(), sort_keys=False)}---\n\n{body}"
+
+
+def _metadata() -> dict[str, object]:
+    features = [
+        {"name": name, "sequence" if kind.startswith("[") else "dtype": kind.strip("[]")}
+        for name, (kind, _) in _FIELDS.items()
+    ]
+    return {
+        "task_categories": ["multiple-choice"],
+        "annotations_creators": ["machine-generated"],
+        "tags": ["theory-of-mind", "synthetic"],
+        "configs": [{"config_name": "default", "data_files": [{"split": "train", "path": DATA_FILE}]}],
+        "dataset_info": {"features": features},
+    }
+
+
+def _named(model: Identity) -> str:
+    """A card gets published, so a folder loses all but the end of its path."""
+    path = PurePath(model.name)
+    name = "/".join(path.parts[-3:] if path.parts[-2:] == ("train", "model") else path.parts[-1:])
+    shown = literal(name if path.is_absolute() else model.name).plain
+    return f"`{' '.join(shown.replace('`', '').split())}`"

@@ -1,0 +1,54 @@
+"""Prompts, tokens and time, stage by stage."""
+
+from collections.abc import Iterator
+from itertools import count, takewhile
+
+from explore.reports.blocks import Block, Column, Grid, Note
+from explore.rounds.record import CONTROL, STAGE, game_in
+from explore.runs.replies import usage_in
+from explore.runs.run import AUDIT, Run, read_record
+from explore.runs.training import DataReport, TrainingFiles
+
+_COLUMNS = (
+    Column("stage", "Stage"),
+    Column("prompts", "Prompts", "count"),
+    Column("tokens", "Tokens", "count"),
+    Column("seconds", "Time", "seconds"),
+)
+
+Cost = tuple[str, int, int, float | None]
+
+
+def cost_blocks(run: Run) -> Iterator[Block]:
+    costs = list(_game_costs(run) if game_in(run) else _costs(run, None))
+    grid = Grid("costs", _COLUMNS)
+    for cost in costs:
+        grid.add(*cost)
+    prompts, tokens = sum(cost[1] for cost in costs), sum(cost[2] for cost in costs)
+    grid.add("all", prompts, tokens, sum(cost[3] or 0 for cost in costs), strong=True)
+    yield grid
+    yield Note(
+        "A prompt counts once, however often it was replayed. For training, prompts are the rows of one "
+        "epoch. Times leave out the final answers, and any start that is still running or was killed.",
+        "quiet",
+    )
+
+
+def _game_costs(run: Run) -> Iterator[Cost]:
+    rounds = takewhile(Run.exists, (Run(run.path / f"round{number}") for number in count()))
+    for folder in (*rounds, Run(run.path / CONTROL)):
+        validating = run.status(f"{STAGE}/{folder.path.name}").seconds
+        for stage, prompts, tokens, seconds in _costs(folder, validating):
+            yield f"{folder.path.name} {stage}", prompts, tokens, seconds
+
+
+def _costs(run: Run, answering: float | None) -> Iterator[Cost]:
+    for stage in ("search", "judge"):
+        if (usage := usage_in(run.path / stage))[0]:
+            yield stage, *usage, run.status(stage).seconds
+    if (file := TrainingFiles(run).report).exists():
+        data = read_record(file, DataReport)
+        yield "train", data.rows, data.tokens, run.status("train").seconds
+    for stage, seconds in (("infer", answering), (AUDIT, None)):
+        if (usage := usage_in(run.path / stage))[0]:
+            yield stage, *usage, seconds

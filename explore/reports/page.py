@@ -1,0 +1,97 @@
+"""A report as one HTML file that needs no network.
+
+Items go in as compressed JSON in base64, which no text can break out of. The list of items is unpacked
+when the page opens, and the rest, some stories at a time, when it is first needed.
+"""
+
+import base64
+import gzip
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import jinja2
+import msgspec
+
+from explore import __version__
+from explore.files import replacing
+from explore.prompts import render_story
+from explore.reports.blocks import Grid
+from explore.reports.report import Report
+from explore.runs.records import StoryResult
+from explore.runs.verdicts import Verdict
+from explore.stats import Estimate
+
+_TEMPLATES = Path(__file__).with_name("templates")
+_STORIES_IN_CHUNK = 100
+
+
+@dataclass
+class Catalogue:
+    """Collects the items. `templates/browser.js` reads these shapes."""
+
+    listing: list[object] = field(default_factory=list)
+    _packed: list[str] = field(default_factory=list)
+    _waiting: list[object] = field(default_factory=list)
+
+    def add(self, result: StoryResult, verdicts: Sequence[Verdict]) -> None:
+        self.listing.append([result.story.id, list(map(_listed, verdicts))])
+        self._waiting.append({"text": render_story(result.story), "items": list(map(_detail, verdicts))})
+        if len(self._waiting) == _STORIES_IN_CHUNK:
+            self._packed.append(_packed(self._waiting))
+            self._waiting = []
+
+    def chunks(self) -> list[str]:
+        return [*self._packed, _packed(self._waiting)]
+
+
+def write_page(report: Report, catalogue: Catalogue, out: Path) -> None:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(_TEMPLATES),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.tests |= {
+        "grid": lambda it: isinstance(it, Grid),
+        "estimate": lambda it: isinstance(it, Estimate),
+    }
+    script = (_TEMPLATES / "browser.js").read_text(encoding="utf-8")
+    page = environment.get_template("report.html").generate(
+        report=report,
+        version=__version__,
+        listing=_packed(catalogue.listing) if catalogue.listing else None,
+        chunks=catalogue.chunks(),
+        chunk_size=_STORIES_IN_CHUNK,
+        script=script,
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+    )
+    with replacing(out) as file:
+        file.writelines(part.encode(errors="replace") for part in page)
+
+
+def _listed(verdict: Verdict) -> list[object]:
+    item = verdict.item
+    figures = (_rounded(item.p_correct), item.choices.count(item.answer), len(item.choices))
+    return [item.id, item.type, item.state, item.scenario, item.question, verdict.status, *figures]
+
+
+def _detail(verdict: Verdict) -> dict[str, object]:
+    item = verdict.item
+    return {
+        "options": [(option.text, option.kind, _rounded(option.p)) for option in item.options],
+        "cause": verdict.cause,
+        "reasons": verdict.reasons,
+        "barred": verdict.barred,
+        "rationale": verdict.rationale,
+    }
+
+
+def _rounded(probability: float) -> float:
+    return float(f"{probability:.4g}")
+
+
+def _packed(value: object) -> str:
+    return base64.b64encode(gzip.compress(msgspec.json.encode(value), compresslevel=4, mtime=0)).decode()

@@ -1,0 +1,120 @@
+"""Gathers a run's report: the findings, then the figures behind them."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from explore.audit.exhibits import Exhibit, exhibits_of
+from explore.audit.stage import audit_file, audit_options, stored_audit
+from explore.errors import ExploreError
+from explore.reports import hardness
+from explore.reports.audit import audit_blocks, audit_findings
+from explore.reports.blocks import Block, Grid, Note, Section
+from explore.reports.costs import cost_blocks
+from explore.reports.judging import judging_blocks, judging_findings, summarise_judging
+from explore.reports.rounds import game_blocks, game_findings, game_json
+from explore.reports.summary import Summary
+from explore.reports.text import counted
+from explore.rounds.record import game_in
+from explore.runs.records import StoryResult
+from explore.runs.run import Run
+from explore.runs.verdicts import Verdict
+
+# Sees each story as it is read.
+Reader = Callable[[StoryResult, Sequence[Verdict]], None]
+
+# Items of each type, where no audit is stored.
+_QUICK_AUDIT = 500
+_NO_GAME: dict[str, Any] = {"rounds": [], "control": None, "caveats": [], "outcome": None}
+
+
+@dataclass
+class Report:
+    name: str
+    subject: str = ""
+    finished: bool = False
+    findings: list[Section] = field(default_factory=list)
+    sections: list[Section] = field(default_factory=list)
+    game: dict[str, Any] = field(default_factory=_NO_GAME.copy)
+
+    def find(self, key: str, question: str, notes: Iterable[Note]) -> None:
+        self.findings.append(Section(key, question, list(notes)))
+
+    def show(self, key: str, title: str, blocks: Iterable[Block]) -> None:
+        if listed := list(blocks):
+            self.sections.append(Section(key, title, listed))
+
+    def as_json(self) -> dict[str, Any]:
+        blocks = [block for section in self.sections for block in section.blocks]
+        return {
+            "subject": self.subject,
+            "finished": self.finished,
+            "findings": {
+                each.key: [note.text for note in each.blocks if isinstance(note, Note)]
+                for each in self.findings
+            },
+            "tables": {block.key: block.as_json() for block in blocks if isinstance(block, Grid)},
+            **self.game,
+        }
+
+
+def build_report(run: Run, reader: Reader | None = None) -> Report:
+    """Of a game, the items are those of the latest round."""
+    report, game = Report(run.path.resolve().name), game_in(run)
+    searched = game.latest_search() if game else run
+    if searched and "search" not in searched.manifest().stages:
+        raise ExploreError(f"{run.path} holds no search to report on. For predictions, use `explore score`.")
+    if searched and searched.story_ids():
+        _add_items(report, searched, reader)
+    else:
+        report.subject = "No story has been searched yet."
+    if game:
+        report.game, report.finished = game_json(game), game.outcome() is not None
+        report.find("rounds", "Did the rounds help?", game_findings(game))
+        report.show("rounds", "Rounds", game_blocks(game))
+        if searched:
+            report.subject += f" The items are those of {searched.path.name}, the latest."
+    report.show("costs", "Cost by stage", cost_blocks(run))
+    return report
+
+
+def _add_items(report: Report, run: Run, reader: Reader | None) -> None:
+    summary, exhibits = _read(run, reader)
+    search, judging = run.manifest().stages["search"], summarise_judging(run)
+    scoring, how = search.fixed["target.scoring"], summary.settings
+    report.finished = summary.status.finished
+    report.subject = (
+        f"Target {search.model.name}, {scoring} scoring, {how.strategy}, budget {how.budget}, "
+        f"{counted(summary.stories, 'story')}."
+    ) + ("" if report.finished else " The search has not finished.")
+    report.find("weak", "Where is the model weak?", hardness.hardness_findings(summary))
+    report.show("hardness", "Ordinary against kept items", hardness.hardness_blocks(summary))
+    report.show("distractors", "What fools the target", hardness.distractor_blocks(summary))
+    report.show("budget", "Hardness against budget", hardness.budget_blocks(summary))
+    report.show("position", "Position bias", hardness.position_blocks(summary, scoring))
+    if judging.stories or judging.gate.plants:
+        report.show("judge", "The judge", judging_blocks(judging))
+    trust = [*(Note(warning, "warning") for warning in summary.warnings()), *judging_findings(judging)]
+    if exhibits:
+        stored = stored_audit(run, exhibits)
+        audit = stored or audit_options(exhibits, _QUICK_AUDIT)
+        trust += audit_findings(audit)
+        report.show("audit", "Audit", (*audit_blocks(audit), *(() if stored else _outdated(run))))
+    report.find("trust", "Can the items be trusted?", trust)
+
+
+def _read(run: Run, reader: Reader | None) -> tuple[Summary, list[Exhibit]]:
+    summary, exhibits = Summary.empty(run), []
+    for result in run.results():
+        verdicts = run.verdicts(result)
+        kept = [verdict.item for verdict in verdicts if verdict.accepted]
+        summary.add(result, kept)
+        exhibits += exhibits_of(result.story, kept)
+        if reader:
+            reader(result, verdicts)
+    return summary, exhibits
+
+
+def _outdated(run: Run) -> Iterator[Note]:
+    if audit_file(run).exists():
+        yield Note("The items have changed since `explore audit` ran, so its result is not used.", "warning")

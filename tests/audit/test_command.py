@@ -1,0 +1,92 @@
+import json
+
+import pytest
+
+from explore.questions.question import TYPES
+from explore.stories.corpus import EXAMPLES
+from tests.cli.support import explore
+from tests.fake_vllm import FakeVllm
+from tests.simulated import SimulatedTarget
+
+
+def audit(*arguments):
+    return json.loads(explore("audit", *arguments, "--json").stdout)
+
+
+def test_it_finds_the_two_published_shortcuts(dyntom):
+    result = audit(dyntom / "valid", "--sample", 250)
+    accuracy = {(row["type"], row["solver"]): row["accuracy"]["mean"] for row in result["attempts"]}
+    assert accuracy["type_d_whether", "chain position"] > 0.99
+    assert accuracy["type_d_how", "next to the agreed order"] > 0.9
+    assert {"type_d_whether", "type_d_how"} <= {line.split()[0] for line in result["findings"]}
+
+
+def test_the_target_is_asked_without_the_story_and_only_once(search, run, server):
+    search()
+    asked, logits = [], server.target.logits
+    server.target.logits = lambda prompt: asked.append(prompt) or logits(prompt)
+    result = audit(run)
+    assert audit(run) == result
+    blind = [prompt for prompt in asked if "Scenario" not in prompt.context and "scenario" in prompt.question]
+    assert len(blind) == sum(row["accuracy"]["count"] for row in result["withheld"]) == 18
+
+
+def test_a_target_that_needs_no_story_is_a_shortcut(search, run, server):
+    search("--budget", 100)
+    answers = server.target.answers
+    right = {(question, answer) for (_, question), answer in answers.items()}
+    logits = server.target.logits
+    server.target.logits = lambda prompt: (
+        logits(prompt)
+        + [50 * (not prompt.context and (prompt.question, option) in right) for option in prompt.options]
+    )
+    findings = audit(run)["findings"]
+    assert [line.split()[0] for line in findings if "story withheld" in line] == list(TYPES)
+
+
+@pytest.mark.parametrize(("seed", "least", "most"), [(0, 0.7, 1.3), (1, -0.4, 0.4)])
+def test_hardness_carries_over_to_the_same_model_only(search, run, stories, seed, least, most):
+    search("--budget", 200)
+    with FakeVllm(SimulatedTarget(seed).learn(*stories)) as second:
+        transfer = audit(run, "--second", second.url)["transfer"]
+    assert least < transfer["carried"]["mean"] < most
+    assert transfer["second"]["hard"]["count"] == 60
+
+
+def test_in_a_folder_the_hard_items_are_those_that_the_target_misses(corpus, server, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    explore("questions", corpus, "--out", "set")
+    assert "Give --target too" in explore("audit", "set", "--second", server.url, status=1).stderr
+    transfer = audit("set", "--target", server.url, "--second", server.url, "--sample", 20)["transfer"]
+    assert transfer["target"]["hard"]["mean"] == 0 and transfer["carried"]["mean"] == pytest.approx(1)
+
+
+def test_other_weights_are_never_reported_as_the_target(search, run, stories, server):
+    search()
+    server.target = SimulatedTarget(seed=9).learn(*stories)
+    done = explore("audit", run)
+    assert "The target was not asked" in done.stderr and "story withheld" not in done.stdout
+    assert "other weights" in explore("audit", run, "--target", server.url, status=1).stderr
+
+
+def test_the_report_uses_a_stored_audit_until_the_items_change(search, run):
+    def report():
+        return " ".join(explore("report", run).stdout.split())
+
+    search("--limit", 3)
+    audit(run)
+    audit(run, "--target", "none")
+    assert "target, story withheld" in report()
+    search()
+    assert "target, story withheld" not in report() and "items have changed" in report()
+
+
+def test_every_split_with_questions_can_be_audited():
+    for split in ("valid", "test", "reference"):
+        result = audit(EXAMPLES / split)
+        chain = next(
+            r for r in result["attempts"] if (r["type"], r["solver"]) == ("type_d_whether", "chain position")
+        )
+        assert chain["accuracy"]["mean"] == 1 and bool(result["letters"]) == (split != "reference")
+    assert audit(EXAMPLES) == audit(EXAMPLES / "valid")
+    assert "explore questions" in explore("audit", EXAMPLES / "train", status=1).stderr

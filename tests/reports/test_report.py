@@ -1,0 +1,103 @@
+import json
+from collections import Counter
+from statistics import fmean
+
+import pytest
+
+from explore.runs.run import Run
+from tests.cli.support import explore, read_items
+
+
+def report(run):
+    return json.loads(explore("report", run, "--json").stdout)
+
+
+def said(result, topic):
+    return " ".join(result["findings"][topic])
+
+
+def test_every_table_agrees_with_the_exported_items(search, judge, judge_server, run):
+    search("--budget", 100)
+    judge_server.unsupported = {item["id"] for item in read_items(run)[:3]}
+    judge()
+    items, tables = read_items(run), report(run)["tables"]
+    assert len(items) < 60 == tables["verdicts"][-1]["count"]
+    for key in ("type", "state", "scenario"):
+        kept = {row[key]: row for row in tables[f"by_{key}"] if row["items"] == "kept" and row[key] != "all"}
+        assert sum(row["count"] for row in kept.values()) == len(items)
+        for name, row in kept.items():
+            own = [
+                i for i in items if name in (i[key], f"scenario {i[key]}", "whole story" * (i[key] is None))
+            ]
+            assert row["accuracy"]["mean"] == pytest.approx(fmean(item["accuracy"] for item in own))
+            assert row["p_correct"]["mean"] == pytest.approx(fmean(item["p_correct"] for item in own))
+    offered = Counter(kind for item in items for kind in item["kinds"] if kind != "answer")
+    assert {row["kind"]: row["count"] for row in tables["distractors"]} == offered
+    fooled = sum(row["count"] * row["chosen"]["mean"] for row in tables["distractors"])
+    assert fooled == pytest.approx(sum(1 - item["accuracy"] for item in items))
+
+
+def test_findings_say_what_is_known_and_what_is_not(search, judge, run):
+    search("--budget", 200)
+    result = report(run)
+    assert "are clearly harder" in said(result, "weak") and "No judge has checked" in said(result, "trust")
+    assert "cannot rule out" in said(result, "trust")
+    assert (result["rounds"], result["finished"]) == ([], True)
+    judge()
+    assert "The judge passed its test" in said(report(run), "trust")
+
+
+def test_unsearched_items_are_not_called_harder(search, run):
+    search("--budget", 100, "--strategy", "random")
+    result = report(run)
+    assert "not clearly harder" in said(result, "weak") and "budget" not in result["tables"]
+
+
+def test_a_weak_type_and_a_favourite_letter_are_found(search, run, server):
+    strengths = server.target.strengths
+    server.target.margin = 9
+    server.target.strengths = lambda prompt: strengths(prompt) * (not prompt.question.startswith("Whether"))
+    server.target.letter_bias[1] = 4
+    search("--budget", 200)
+    result = report(run)
+    assert "weakest question type is type_d_whether" in said(result, "weak")
+    assert max(result["tables"]["letters"], key=lambda row: row["chosen"]["mean"])["letter"] == "b"
+
+
+def test_costs_match_what_was_spent(search, judge, run):
+    search()
+    judge()
+    costs = {row["stage"]: row for row in report(run)["tables"]["costs"]}
+    results = list(Run(run).results())
+    assert 0.9 * sum(each.prompts for each in results) < costs["search"]["prompts"] <= 6 * 30
+    assert (
+        costs["all"]["tokens"]
+        == costs["search"]["tokens"] + costs["judge"]["tokens"]
+        > costs["search"]["tokens"]
+    )
+
+
+def test_a_run_can_be_read_while_it_is_being_written(search, run, tmp_path):
+    search("--limit", 1)
+    directory = Run(run)
+    with directory.locked(), directory.working("search"):
+        assert "has not finished" in report(run)["subject"]
+        explore("audit", run)
+        for file in (run / "search" / "stories").iterdir():
+            file.unlink()
+        assert "No story has been searched" in explore("report", run, "--html", tmp_path / "a.html").stdout
+
+
+def test_the_page_never_replaces_the_runs_own_files(search, run):
+    search("--limit", 1)
+    for name in ("run.json", "search/status.json", "audit/audit.json"):
+        assert "part of the run itself" in explore("report", run, "--html", run / name, status=1).stderr
+
+
+def test_a_models_name_stays_text(search, run, tmp_path):
+    search("--limit", 2)
+    manifest = json.loads((run / "run.json").read_text())
+    manifest["stages"]["search"]["model"]["name"] = "[red]<i>\x1b[2J"
+    (run / "run.json").write_text(json.dumps(manifest))
+    assert "[red]<i>\\x1b[2J" in explore("report", run, "--html", tmp_path / "a.html").stdout
+    assert "[red]&lt;i&gt;" in (tmp_path / "a.html").read_text()
