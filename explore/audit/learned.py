@@ -17,16 +17,13 @@ from explore.audit.rules import MEASURES, Blind, Scores
 from explore.questions.similarity import roots
 from explore.stories.story import STATES
 
-FEWEST_STORIES = 5
 _FOLDS = 5
 _STATE = re.compile("|".join(STATES), re.IGNORECASE)
 _NUMBER = re.compile(r"\d{1,3}")
 
 
 def learned_scores(exhibits: Sequence[Exhibit], items: Sequence[Blind]) -> dict[str, list[Scores]]:
-    """Each item is scored by a model that saw no item of its story. Empty if the stories are too few."""
-    if len({each.story for each in exhibits}) < FEWEST_STORIES:
-        return {}
+    """Each item is scored by a model that saw no item of its story."""
     form = np.vstack([_form(item) for item in items])
     words = FeatureHasher(2**16, input_type="string").transform(
         tokens for item in items for tokens in _words(item)
@@ -40,7 +37,7 @@ def learned_scores(exhibits: Sequence[Exhibit], items: Sequence[Blind]) -> dict[
 
 
 def _trees() -> Any:
-    return HistGradientBoostingClassifier(max_iter=40, max_depth=4, early_stopping=False, random_state=0)
+    return HistGradientBoostingClassifier(max_iter=40, max_depth=4, max_bins=63, early_stopping=False, random_state=0)
 
 
 def _held_out(exhibits: Sequence[Exhibit], rows: Any, learner: Callable[[], Any]) -> list[Scores]:

@@ -5,12 +5,13 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from explore.audit.exhibits import Exhibit, by_type
-from explore.audit.learned import learned_scores
 from explore.audit.rules import RULES, Blind, credit
 from explore.stats import Estimate, Tally
 
 # With so many solvers and types, one or another is often a little above chance by luck.
 ALLOWANCE = 0.05
+# Of one type, to learn from.
+FEWEST_ITEMS, FEWEST_STORIES = 50, 5
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,11 @@ def attempts(exhibits: Sequence[Exhibit]) -> list[Attempt]:
     found = []
     for kind, group in by_type(exhibits).items():
         items = list(map(Blind, group))
-        scores = {name: list(map(rule, items)) for name, rule in RULES.items()} | learned_scores(group, items)
+        scores = {name: list(map(rule, items)) for name, rule in RULES.items()}
+        if len(group) >= FEWEST_ITEMS and len({each.story for each in group}) >= FEWEST_STORIES:
+            from explore.audit.learned import learned_scores  # scikit-learn takes seconds to load.
+
+            scores |= learned_scores(group, items)
         for name, rows in scores.items():
             credits = [credit(row, each.answer) for row, each in zip(rows, group, strict=True)]
             found.append(attempt(kind, name, group, credits))

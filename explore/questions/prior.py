@@ -24,9 +24,10 @@ Floats = NDArray[np.float64]
 Table = Literal["short", "influences", "reasons"]
 
 _FOLDS, _PLACES = 10, 5
-# The words of one text are not independent, so their evidence is discounted. Both constants were fitted on
-# DynToM's training stories.
-_DISCOUNT, _SMOOTHING = 0.65, 4.0
+# The words of one text are not independent, so their evidence is discounted. These were fitted on
+# DynToM's training stories, so that an answer's mean rank in its pool is the middle.
+_DISCOUNTS: dict[Table, float] = {"short": 0.65, "influences": 0.53, "reasons": 0.78}
+_STATE_DISCOUNT, _SMOOTHING = 0.85, 4.0
 _MOST_ORDERS = 5040
 
 
@@ -87,9 +88,8 @@ class Prior:
             fits = np.array([self._by_place[ids, fold, STATES.index(state)].sum(axis=0) for ids in known])
             kinds = np.array([self._by_state[ids, fold].sum(axis=0) for ids in known])
             orders = _orders(len(texts))
-            guesses[state] = Guess(
-                orders, _chances(fits[orders, _places(len(texts))].sum(axis=1)), _chances(kinds)
-            )
+            scores = _DISCOUNTS[self._table] * fits[orders, _places(len(texts))].sum(axis=1)
+            guesses[state] = Guess(orders, _chances(scores), _chances(_STATE_DISCOUNT * kinds))
         return guesses
 
     def _features(self, story: Story) -> Iterator[tuple[State, list[list[str]]]]:
@@ -110,7 +110,7 @@ def _lift(counts: Floats, usual: Floats | float) -> Floats:
 
 
 def _chances(scores: Floats) -> Floats:
-    weights: Floats = np.exp(_DISCOUNT * (scores - scores.max(axis=-1, keepdims=True)))
+    weights: Floats = np.exp(scores - scores.max(axis=-1, keepdims=True))
     total: Floats = weights.sum(axis=-1, keepdims=True)
     return weights / total
 

@@ -3,9 +3,8 @@
 from collections.abc import Iterable, Iterator
 from itertools import groupby
 
-from explore.audit.learned import FEWEST_STORIES
 from explore.audit.models import Transfer
-from explore.audit.solvers import ALLOWANCE, Attempt
+from explore.audit.solvers import ALLOWANCE, FEWEST_ITEMS, FEWEST_STORIES, Attempt
 from explore.audit.stage import Audit
 from explore.reports.blocks import ACCURACY, CHANCE, COUNT, TYPE, Block, Column, Grid, Note
 from explore.reports.text import counted, percent, points
@@ -47,8 +46,8 @@ def audit_blocks(audit: Audit) -> Iterator[Block]:
     yield Note(
         f"Examined {part} {counted(audit.items, 'item')}, from {counted(audit.stories, 'story')}. For each "
         "type, the table has the best rule and each learned solver. They see the question and the options, "
-        f"and learn only from other stories' items, given {FEWEST_STORIES} stories. A solver in bold is a "
-        f"shortcut: its whole interval is more than {_MARGIN} above chance.",
+        f"and learn only from other stories' items, given {FEWEST_ITEMS} from {FEWEST_STORIES} stories. "
+        f"A solver in bold is a shortcut: its whole interval is more than {_MARGIN} above chance.",
         "quiet",
     )
     learned = [each for each in audit.attempts if each.solver.startswith("learned")]
