@@ -1,7 +1,7 @@
 """Story-blind solvers on searched items, against a SIMULATED target.
 
 The search chooses among options, so the target's own leanings could mark the answer. The second target
-therefore leans to long options, to the story's own texts and to near misses.
+therefore leans to long options, the story's own texts, near misses and certain words.
 """
 
 import asyncio

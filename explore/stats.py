@@ -67,7 +67,7 @@ class Tally:
         margin = self._t() * math.sqrt(variance)
         return Estimate(mean, (mean - margin, mean + margin), count, len(self._sums))
 
-    def share(self) -> Estimate:
+    def share(self, confidence: float = 0.95) -> Estimate:
         """For values from 0 to 1: Wilson's interval at the number of independent items that the stories
         are worth, which is never more than there are. Unlike a t interval it keeps its width at 0% and 100%.
         """
@@ -76,7 +76,7 @@ class Tally:
             return Estimate(mean, None, count, len(self._sums))
         spread = max(0.0, mean * (1 - mean))
         worth = min(count, spread / variance) if variance > 0 and spread > 0 else count
-        pull = self._t() ** 2 / worth
+        pull = self._t(confidence) ** 2 / worth
         centre = (mean + pull / 2) / (1 + pull)
         margin = math.sqrt(pull * spread + pull**2 / 4) / (1 + pull)
         return Estimate(mean, (max(0.0, centre - margin), min(1.0, centre + margin)), count, len(self._sums))
@@ -88,5 +88,5 @@ class Tally:
         squares = math.fsum((total - mean * size) ** 2 for total, size in sums)
         return mean, count, squares / count**2 * stories / max(1, stories - 1)
 
-    def _t(self) -> float:
-        return float(stdtrit(len(self._sums) - 1, 0.975))
+    def _t(self, confidence: float = 0.95) -> float:
+        return float(stdtrit(len(self._sums) - 1, (1 + confidence) / 2))

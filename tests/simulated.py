@@ -1,5 +1,6 @@
 """A simulated target whose true hardness can be computed. For tests and benchmarks only."""
 
+import hashlib
 import re
 import zlib
 from dataclasses import dataclass, field
@@ -29,7 +30,7 @@ class SimulatedTarget:
 
     On top come a bias for each letter and fresh noise for each order. With `interaction`, options of one
     family crowd each other out, and every option, the answer too, is swayed by the company it is in.
-    With `taste`, it leans to long options, to the story's own texts and to near misses, as a real one may.
+    With `taste`, it leans to long options, the story's own texts, near misses and certain words.
     """
 
     seed: int = 0
@@ -73,7 +74,9 @@ class SimulatedTarget:
     def appeal(self, prompt, option, answer):
         mine, right = (re.split(" -> | to (?=[A-Z])", text) for text in (option, answer))
         near = sum(map(str.__eq__, mine, right)) / len(right) if option != answer else 0.5
-        return np.log(len(option)) + 2 * near + 2 * (option in self.sketches[prompt.context])
+        words = [f"{self.seed} {at} {word}" for at, part in enumerate(mine) for word in part.split()]
+        liking = sum(hashlib.md5(word.encode()).digest()[0] / 74 - 1.72 for word in words) / len(words) ** 0.5
+        return np.log(len(option)) + 2 * near + 2 * (option in self.sketches[prompt.context]) + 1.5 * liking
 
     def logits(self, prompt):
         count = len(prompt.options)

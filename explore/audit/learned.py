@@ -37,7 +37,9 @@ def learned_scores(exhibits: Sequence[Exhibit], items: Sequence[Blind]) -> dict[
 
 
 def _trees() -> Any:
-    return HistGradientBoostingClassifier(max_iter=40, max_depth=4, max_bins=63, early_stopping=False, random_state=0)
+    return HistGradientBoostingClassifier(
+        max_iter=40, max_depth=4, max_bins=63, early_stopping=False, random_state=0
+    )
 
 
 def _held_out(exhibits: Sequence[Exhibit], rows: Any, learner: Callable[[], Any]) -> list[Scores]:

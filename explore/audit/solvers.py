@@ -8,8 +8,9 @@ from explore.audit.exhibits import Exhibit, by_type
 from explore.audit.rules import RULES, Blind, credit
 from explore.stats import Estimate, Tally
 
-# With so many solvers and types, one or another is often a little above chance by luck.
 ALLOWANCE = 0.05
+# Some seventy attempts are made, so at 95% a few would beat chance by luck.
+_BEYOND_LUCK = 0.999
 # Of one type, to learn from.
 FEWEST_ITEMS, FEWEST_STORIES = 50, 5
 
@@ -23,23 +24,17 @@ class Attempt:
     accuracy: Estimate
     chance: float
     lead: Estimate
-
-    @property
-    def is_shortcut(self) -> bool:
-        return self.accuracy.is_above(self.chance + ALLOWANCE)
+    is_shortcut: bool
 
 
 def attempt(kind: str, solver: str, exhibits: Sequence[Exhibit], credits: Sequence[float]) -> Attempt:
-    marked = [
-        (each.story, value, 1 / len(each.options)) for each, value in zip(exhibits, credits, strict=True)
-    ]
-    return Attempt(
-        kind,
-        solver,
-        Tally((story, value) for story, value, _ in marked).share(),
-        fmean(chance for _, _, chance in marked),
-        Tally((story, value - chance) for story, value, chance in marked).mean(),
-    )
+    right, lead = Tally(), Tally()
+    for each, value in zip(exhibits, credits, strict=True):
+        right.add(each.story, value)
+        lead.add(each.story, value - 1 / len(each.options))
+    accuracy, chance = right.share(), fmean(1 / len(each.options) for each in exhibits)
+    is_shortcut = accuracy.is_above(chance + ALLOWANCE) and right.share(_BEYOND_LUCK).is_above(chance)
+    return Attempt(kind, solver, accuracy, chance, lead.mean(), is_shortcut)
 
 
 def attempts(exhibits: Sequence[Exhibit]) -> list[Attempt]:

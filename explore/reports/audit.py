@@ -47,7 +47,7 @@ def audit_blocks(audit: Audit) -> Iterator[Block]:
         f"Examined {part} {counted(audit.items, 'item')}, from {counted(audit.stories, 'story')}. For each "
         "type, the table has the best rule and each learned solver. They see the question and the options, "
         f"and learn only from other stories' items, given {FEWEST_ITEMS} from {FEWEST_STORIES} stories. "
-        f"A solver in bold is a shortcut: its whole interval is more than {_MARGIN} above chance.",
+        f"A solver in bold is a shortcut: more than {_MARGIN} above chance, beyond luck.",
         "quiet",
     )
     learned = [each for each in audit.attempts if each.solver.startswith("learned")]
@@ -61,7 +61,7 @@ def audit_blocks(audit: Audit) -> Iterator[Block]:
     yield grid
     if not audit.withheld:
         yield Note(
-            "The target has not been asked without the story. `explore audit --target MODEL` does that.",
+            "The target has not been asked without the story. The audit command does that, given a target.",
             "quiet",
         )
     yield from _letters(audit)
@@ -100,6 +100,7 @@ def _carried(transfer: Transfer) -> str:
 
 def _letters(audit: Audit) -> Iterator[Block]:
     if audit.letters:
+        yield Note("How often each letter is the answer, among the items that offer it:", "quiet")
         grid = Grid(
             "answer_letters",
             (Column("letter", "Letter"), COUNT, CHANCE, Column("share", "Is the answer (95%)", "share")),

@@ -45,10 +45,10 @@ def _game_costs(run: Run) -> Iterator[Cost]:
 def _costs(run: Run, answering: float | None) -> Iterator[Cost]:
     for stage in ("search", "judge"):
         if (usage := usage_in(run.path / stage))[0]:
-            yield stage, *usage, run.status(stage).seconds
+            yield stage, *usage, run.status(stage).seconds or None
     if (file := TrainingFiles(run).report).exists():
         data = read_record(file, DataReport)
-        yield "train", data.rows, data.tokens, run.status("train").seconds
+        yield "train", data.rows, data.tokens, run.status("train").seconds or None
     for stage, seconds in (("infer", answering), (AUDIT, None)):
         if (usage := usage_in(run.path / stage))[0]:
-            yield stage, *usage, seconds
+            yield stage, *usage, seconds or None

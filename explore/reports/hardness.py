@@ -88,7 +88,7 @@ def distractor_blocks(summary: Summary) -> Iterator[Block]:
 
 def budget_blocks(summary: Summary) -> Iterator[Block]:
     if not summary.milestones:
-        yield Note("This run holds no record of how hardness grew. The random strategy searches nothing.")
+        yield Note("This run holds no record of how hardness grew.")
         return
     yield Note(
         "The hardest items that the replies so far pointed to, as a story's search prompts were spent. "
@@ -147,8 +147,8 @@ def _headline(ordinary: Figures, kept: Figures) -> str:
     )
     return (
         f"The target gets {percent(accuracy)} of {counted(count, 'kept item')} right, where chance is "
-        f"{chance:.1%}, and {percent(usual)} of {others:,} ordinary ones. The kept items are {verdict}: "
-        f"{points(change)} points."
+        f"{chance:.1%}, and {percent(usual)} of {others:,} ordinary ones. The difference is {points(change)} "
+        f"points, so the kept items are {verdict}."
     )
 
 

@@ -45,8 +45,8 @@ def probability(value: float) -> str:
 def probability_range(estimate: Estimate) -> str:
     if estimate.interval is None:
         return probability(estimate.mean)
-    low, high = max(0.0, estimate.interval[0]), min(1.0, estimate.interval[1])
-    return f"{probability(estimate.mean)} ({probability(low) if low else 0}-{probability(high)})"
+    low, high = (min(1000, max(0, 1000 * each)) for each in estimate.interval)
+    return f"{probability(estimate.mean)} ({math.floor(low) / 1000:.3f}-{math.ceil(high) / 1000:.3f})"
 
 
 def counted(count: int, noun: str) -> str:
