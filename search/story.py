@@ -2,6 +2,7 @@
 
 import math
 import random
+from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 from statistics import fmean
@@ -39,7 +40,13 @@ async def search_story(
     examiner = Examiner(model, render_story(story), settings.budget, stream(seed, story.id, "orders"))
     usable = [draft for draft in drafts if draft.first_fill]
     quotas = allot(usable, settings.kept, settings, stream(seed, story.id, "quotas"))
-    ordinary = await _ordinary(examiner, drafts, settings, stream(seed, story.id, "ordinary"))
+    mix = Counter(draft.question.type for quota in quotas for draft in quota.drafts[: quota.count])
+    alike = (
+        settings.model_copy(update={"types": {name: mix[name] for name in settings.types}})
+        if mix
+        else settings
+    )
+    ordinary = await _ordinary(examiner, drafts, alike, stream(seed, story.id, "ordinary"))
 
     orders = min(_MOST_ORDERS, max(_FEWEST_ORDERS, int(_CONFIRMING_SHARE * settings.budget / settings.kept)))
     with examiner.reserving(orders * settings.kept):

@@ -6,6 +6,7 @@ import operator
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from statistics import fmean
 
 from explore.audit.exhibits import Exhibit, by_type
 from explore.audit.solvers import Attempt, attempt
@@ -62,7 +63,11 @@ class Gap:
 
 @dataclass(frozen=True)
 class Transfer:
-    """`carried` is the second model's drop as a share of the target's, where the target has a clear one."""
+    """`carried` is the second model's loss as a share of the target's.
+
+    It is None unless the target has a clear loss, and the second model some skill to lose. `chances` are
+    those of the ordinary and the hard items.
+    """
 
     target: Gap
     second: Gap
@@ -87,10 +92,11 @@ async def carried_over(ordinary: Marked, hard: Marked, second: Sitter, progress:
     right = dict(zip(exhibits, marks, strict=True))
     first = [Tally((each.story, value) for each, value in group) for group in (hard, ordinary)]
     then = [Tally((each.story, right[each]) for each, _ in group) for group in (hard, ordinary)]
-    gap = _gap("the target", *first)
-    carried = Tally.jointly(_carried, *first, *then) if gap.change.is_below(0) else None
-    easy, tough = (sum(1 / len(each.options) for each, _ in group) / len(group) for group in (ordinary, hard))
-    return Transfer(gap, _gap(other, *then), carried, (easy, tough))
+    easy, tough = (fmean(1 / len(each.options) for each, _ in group) for group in (ordinary, hard))
+    target, second_gap = _gap("the target", *first), _gap(other, *then)
+    is_telling = target.change.is_below(0) and second_gap.ordinary.is_above(easy)
+    carried = Tally.jointly(_carried, *first, *then) if is_telling else None
+    return Transfer(target, second_gap, carried, (easy, tough))
 
 
 def _gap(name: str, hard: Tally, ordinary: Tally) -> Gap:

@@ -17,6 +17,8 @@ log = logging.getLogger(__name__)
 
 Marks = dict[Exhibit, float]
 
+_QUICK_SAMPLE = 500
+
 
 @dataclass(frozen=True)
 class Audit:
@@ -63,7 +65,7 @@ def subject_of(run: Run) -> Subject:
                 zip(exhibits_of(result.story, items), (each.accuracy for each in items), strict=True)
             )
     if not marks:
-        raise ExploreError(f"{run.path} has no kept item to audit. Rerun its search command to go on.")
+        raise ExploreError(f"No kept item of {run.path} is left to audit. `explore report` shows why.")
     return Subject(list(marks), marks, ordinary)
 
 
@@ -94,12 +96,27 @@ def stored_audit(run: Run, exhibits: Sequence[Exhibit]) -> Audit | None:
 
 
 def store_audit(run: Run, audit: Audit, exhibits: Sequence[Exhibit]) -> None:
-    """What a model showed about the same items earlier is kept, unless it was asked again."""
-    if before := stored_audit(run, exhibits):
-        audit = replace(
-            audit, withheld=audit.withheld or before.withheld, transfer=audit.transfer or before.transfer
-        )
-    write_record(audit_file(run), audit)
+    write_record(audit_file(run), fullest(audit, stored_audit(run, exhibits) or audit))
+
+
+def fullest(new: Audit, old: Audit) -> Audit:
+    """Of two audits of the same items, each part from the one that examined more."""
+    withheld = max(new.withheld, old.withheld, key=lambda tried: sum(each.accuracy.count for each in tried))
+    larger = max(new, old, key=lambda audit: audit.examined)
+    return replace(larger, withheld=withheld, transfer=new.transfer or old.transfer)
+
+
+def audit_for_report(run: Run, exhibits: Sequence[Exhibit]) -> Audit:
+    """The stored audit, made up to a quick one's size if it is smaller, outdated or absent."""
+    stored = stored_audit(run, exhibits)
+    if stored and stored.examined >= len(sampled(exhibits, _QUICK_SAMPLE, 0)):
+        return stored
+    quick = audit_options(exhibits, _QUICK_SAMPLE)
+    return fullest(quick, stored or quick)
+
+
+def is_outdated(run: Run, audit: Audit) -> bool:
+    return audit_file(run).exists() and read_record(audit_file(run), Audit).fingerprint != audit.fingerprint
 
 
 def audit_file(run: Run) -> Path:

@@ -53,6 +53,7 @@ def audit(
         store_audit(inputs.run, result, subject.exhibits)
     if as_json:
         findings = [note.text for note in audit_findings(result)]
-        print(json.dumps({"findings": findings} | asdict(result), indent=2))
+        skipped = list(map(asdict, inputs.skipped))
+        print(json.dumps({"findings": findings, **asdict(result), "skipped": skipped}, indent=2))
     else:
         console.out.print(view([*audit_findings(result), *audit_blocks(result), *skip_notes(inputs.skipped)]))

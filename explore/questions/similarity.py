@@ -4,14 +4,13 @@ A search for hard items runs straight to distractors that are also right, so the
 "the same": a good distractor lost is cheap, and a second right answer is a wrong label.
 """
 
-import re
+import unicodedata
 from dataclasses import dataclass
 from functools import lru_cache
 
 import snowballstemmer
 
 _SHARE = 0.6
-_WORD = re.compile(r"[^\W_]+")
 _STEMMER = snowballstemmer.stemmer("english")
 
 _FILLER = """a an the and or but of to in on at by for from with about as into that this these those it its
@@ -45,9 +44,24 @@ _FILLER_WORDS = frozenset(_FILLER.split())
 _FAMILY = {word: line.split()[0] for line in _SYNONYMS.splitlines() for word in line.split()}
 
 
+class _Spacing(dict[int, int]):
+    """Maps all but letters, digits and marks to a space. `\\w` would cut a word at its marks."""
+
+    def __missing__(self, code: int) -> int:
+        self[code] = code if unicodedata.category(chr(code))[0] in "LNM" else ord(" ")
+        return self[code]
+
+
+_SPACING = _Spacing()
+
+
+def _words_of(text: str) -> list[str]:
+    return text.casefold().translate(_SPACING).split()
+
+
 def plain(text: str) -> str:
     """Equal for texts that differ only in case, spacing and punctuation."""
-    return " ".join(_WORD.findall(text.casefold())) or text
+    return " ".join(_words_of(text)) or text
 
 
 @lru_cache(maxsize=50_000)
@@ -62,7 +76,7 @@ def share_most_words(one: frozenset[str], other: frozenset[str]) -> bool:
 
 def roots(text: str) -> list[str]:
     """Its words, stemmed, with common synonyms for emotions merged."""
-    return list(map(_root, _WORD.findall(text.casefold())))
+    return list(map(_root, _words_of(text)))
 
 
 @dataclass(frozen=True)

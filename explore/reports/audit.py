@@ -18,14 +18,12 @@ _WIDEST_DOUBT = 0.15
 def audit_findings(audit: Audit) -> Iterator[Note]:
     tried = [*audit.attempts, *audit.withheld]
     shortcuts = _best(each for each in tried if each.is_shortcut)
-    for each in shortcuts:
-        yield Note(
-            f"{each.type} has a shortcut. Without the story, the solver '{each.solver}' gets "
-            f"{percent(each.accuracy)} of {each.accuracy.count:,} right, where chance is {each.chance:.1%}.",
-            "warning",
-        )
-    if rest := [each for each in _best(tried) if each.type not in {found.type for found in shortcuts}]:
-        yield _no_shortcut(rest, "the other types" if shortcuts else "any type")
+    yield from (_lead(each, "has") for each in shortcuts)
+    rest = [each for each in tried if each.type not in {found.type for found in shortcuts}]
+    suspects = _best(each for each in rest if each.accuracy.is_above(each.chance + ALLOWANCE))
+    yield from (_lead(each, "may have", " Among so many solvers, that could be luck.") for each in suspects)
+    if clear := [each for each in rest if each.type not in {found.type for found in suspects}]:
+        yield _no_shortcut(clear, "the other types" if shortcuts or suspects else "any type")
     for each in (each for each in audit.letters if each.is_shortcut):
         yield Note(
             f"The answer is {each.solver} in {percent(each.accuracy)} of the {each.accuracy.count:,} items "
@@ -77,13 +75,27 @@ def _best(attempts: Iterable[Attempt]) -> list[Attempt]:
     return [max(group, key=lambda each: each.lead.mean) for _, group in by_type]
 
 
-def _no_shortcut(best: list[Attempt], where: str) -> Note:
+def _lead(attempt: Attempt, verb: str, more: str = "") -> Note:
+    return Note(
+        f"{attempt.type} {verb} a shortcut. Without the story, the solver '{attempt.solver}' gets "
+        f"{percent(attempt.accuracy)} of {attempt.accuracy.count:,} right, where chance is "
+        f"{attempt.chance:.1%}.{more}",
+        "warning",
+    )
+
+
+def _no_shortcut(tried: list[Attempt], where: str) -> Note:
+    best = _best(tried)
     doubt = max((each.accuracy.interval or (0, 1))[1] - each.chance for each in best)
     count = counted(sum(each.accuracy.count for each in best), "item")
     found = f"No story-blind solver is clearly more than {_MARGIN} above chance on {where}"
+    taught = {each.type for each in tried if each.solver.startswith("learned")}
+    untaught = "" if len(taught) == len(best) else " Some types have too few for the learned solvers."
     if doubt > _WIDEST_DOUBT:
-        return Note(f"{found}, but {count} cannot rule out a lead of {100 * doubt:.0f} points.", "warning")
-    return Note(f"{found}, over {count}.")
+        return Note(
+            f"{found}, but {count} cannot rule out a lead of {100 * doubt:.0f} points.{untaught}", "warning"
+        )
+    return Note(f"{found}, over {count}.{untaught}")
 
 
 def _carried(transfer: Transfer) -> str:
@@ -92,6 +104,8 @@ def _carried(transfer: Transfer) -> str:
         f"From ordinary to hard items, the target's accuracy moves by {points(transfer.target.change)} "
         f"points, and that of {second.model} by {points(second.change)}, on {second.hard.count:,} items."
     )
+    if not second.ordinary.is_above(transfer.chances[0]):
+        return f"{drops} That model is not clearly above chance on ordinary items, so it has little to lose."
     if carried is None or carried.interval is None:
         return f"{drops} The target's loss is too uncertain to say what share carries over."
     low, high = (f"{100 * each:.0f}" for each in carried.interval)

@@ -63,7 +63,8 @@ class Grid:
         return [column.text(cell) for column, cell in zip(self.columns, row.cells, strict=True)]
 
     def chance_of(self, row: Row) -> Cell:
-        return row.cells[self.columns.index(CHANCE)] if CHANCE in self.columns else self.chance
+        cells = zip(self.columns, row.cells, strict=True)
+        return next((cell for column, cell in cells if column.form == "chance"), self.chance)
 
     def as_json(self) -> list[dict[str, object]]:
         return [

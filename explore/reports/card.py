@@ -1,15 +1,18 @@
 """The dataset card of an `hf` export: how the items were made, and whose labels they carry."""
 
 from collections import Counter
+from dataclasses import replace
 from pathlib import PurePath
 
 import yaml
 
 from explore import __version__
+from explore.audit.stage import Audit
 from explore.models.identity import Identity
-from explore.reports.hardness import hardness_findings
+from explore.reports.audit import audit_findings
+from explore.reports.hardness import headline
 from explore.reports.judging import judging_findings, summarise_judging
-from explore.reports.summary import Summary
+from explore.reports.summary import ALL, Summary
 from explore.reports.text import counted, literal
 from explore.runs.run import Run
 
@@ -50,7 +53,7 @@ hardest. The target was {target}, with `{scoring}` scoring. The strategy was `{h
 {how.budget} prompts a story and seed {seed}.
 {proofing}{unfinished}
 
-The judge was {judge}. Items that it rejected are left out. By status: {statuses}.
+{judge} By status: {statuses}.
 
 {findings}
 
@@ -71,13 +74,13 @@ no licence, so check your right to share its stories before you publish them.
 """
 
 
-def dataset_card(run: Run, summary: Summary, statuses: Counter[str]) -> str:
+def dataset_card(run: Run, summary: Summary, statuses: Counter[str], audit: Audit) -> str:
     stages, how = run.manifest().stages, summary.settings
     judging = summarise_judging(run)
-    notes = (*list(hardness_findings(summary))[:1], *judging_findings(judging))
+    notes = (*headline(summary), *judging_findings(judging), *audit_findings(replace(audit, transfer=None)))
     body = _BODY.format(
         questions=counted(statuses.total(), "multiple-choice question"),
-        stories=counted(summary.stories, "story"),
+        stories=counted(summary.kept[ALL].accuracy.mean().stories, "story"),
         version=__version__,
         target=_named(stages["search"].model),
         how=how,
@@ -87,7 +90,9 @@ def dataset_card(run: Run, summary: Summary, statuses: Counter[str]) -> str:
         if how.shortcut_proof
         else "**Shortcuts were allowed, so some items can be answered without the story.**",
         unfinished="" if summary.status.finished else " The search had not finished.",
-        judge=_named(stages["judge"].model) if judging.usage.calls else "none",
+        judge=f"The judge was {_named(stages['judge'].model)}. Items that it rejected are left out."
+        if judging.usage.calls
+        else "There was no judge.",
         statuses=", ".join(f"{count:,} {status}" for status, count in statuses.most_common()),
         findings="\n".join(f"- {text}" for text in (*(note.text for note in notes), *summary.warnings())),
         fields="\n".join(f"| `{name}` | {content} |" for name, (_, content) in _FIELDS.items()),

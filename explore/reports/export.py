@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
+from explore.audit.stage import audit_for_report, subject_of
 from explore.errors import ExploreError
 from explore.files import new_folder, replacing, write_json
 from explore.prompts import render_story
@@ -60,7 +61,8 @@ def export_hf(run: Run, out: Path) -> int:
                 )
                 file.writelines(json.dumps(row).encode() + b"\n" for row in rows)
         _need_items(run, statuses.total())
-        (folder / "README.md").write_text(dataset_card(run, summary, statuses), encoding="utf-8")
+        audit = audit_for_report(run, subject_of(run).exhibits)
+        (folder / "README.md").write_text(dataset_card(run, summary, statuses, audit), encoding="utf-8")
     return statuses.total()
 
 

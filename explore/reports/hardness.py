@@ -1,7 +1,9 @@
 """Where the target is weak: its accuracy on ordinary and kept items, and what it falls for."""
 
 import operator
+from collections import Counter
 from collections.abc import Iterable, Iterator
+from statistics import fmean
 
 from explore.questions.question import LETTERS, TYPES
 from explore.reports.blocks import (
@@ -16,13 +18,14 @@ from explore.reports.blocks import (
     Note,
     skip_notes,
 )
-from explore.reports.summary import ALL, WHOLE_STORY, Figures, Summary
+from explore.reports.summary import ALL, WHOLE_STORY, Summary
 from explore.reports.text import counted, duration, percent, points
 from explore.stats import Tally
 from explore.stories.corpus import natural_order
 from explore.stories.story import STATES
 
 _CHOSEN = Column("chosen", "Chosen (95%)", "share")
+_MOST = 0.8
 _TOPICS = {
     "type_a_what": "one state in one scenario",
     "type_c_how": "how one state influences the next",
@@ -76,35 +79,41 @@ def hardness_blocks(summary: Summary) -> Iterator[Block]:
 
 
 def distractor_blocks(summary: Summary) -> Iterator[Block]:
-    grid = Grid("distractors", (Column("kind", "Kind"), Column("meaning", "Meaning"), COUNT, CHANCE, _CHOSEN))
+    names = (Column("kind", "Kind"), Column("meaning", "Meaning"))
+    grid = Grid("distractors", (*names, COUNT, Column("expected", "Expected", "chance"), _CHOSEN))
     for kind in _strongest_kinds(summary):
         grid.add(kind, _KINDS[kind], *summary.kinds[kind].cells())
     if grid.rows:
         yield Note(
-            "How often a distractor of each kind, in a kept item, is the target's top choice.", "quiet"
+            "How often a distractor of each kind, in a kept item, is the target's top choice. Expected is "
+            "the share if its mistakes fell evenly on each item's distractors.",
+            "quiet",
         )
         yield grid
 
 
 def budget_blocks(summary: Summary) -> Iterator[Block]:
-    if not summary.milestones:
+    """Every row has the same stories. A point that many stories had not reached is left out."""
+    reached = Counter(share for course in summary.courses for share in course.milestones)
+    shares = sorted(share for share, count in reached.items() if count >= _MOST * len(summary.courses))
+    courses = [course for course in summary.courses if course.milestones.keys() >= set(shares)]
+    if not courses or not shares:
         yield Note("This run holds no record of how hardness grew.")
         return
     yield Note(
-        "The hardest items that the replies so far pointed to, as a story's search prompts were spent. "
-        "Lower is harder. These are the search's own estimates, and the last runs lowest, so the final row "
-        "gives the kept items on fresh orders.",
+        "The hardest items that the replies so far pointed to, from the point where they fill the quotas. "
+        "Lower is harder. These are the search's own estimates, which run low, so the last row measures "
+        "the kept items on fresh orders. No judge plays a part.",
         "quiet",
     )
-    grid = Grid(
-        "budget", (Column("spent", "Spent"), Column("prompts", "Prompts a story", "count"), COUNT, P_CORRECT)
-    )
-    for share, tally in sorted(summary.milestones.items()):
-        estimate = tally.mean()
-        grid.add(f"{share:.0%}", summary.milestone_prompts[share].mean().mean, estimate.count, estimate)
-    if ALL in summary.kept:
-        count, _, _, p_correct = summary.kept[ALL].cells()
-        grid.add("confirmed", summary.prompts / summary.stories, count, p_correct, strong=True)
+    spent = (Column("spent", "Search done"), Column("prompts", "Prompts a story", "count"))
+    grid = Grid("budget", (*spent, COUNT, P_CORRECT))
+    for share in shares:
+        met = [(course.story, course.milestones[share]) for course in courses]
+        estimate = Tally((story, each.p_correct) for story, each in met for _ in range(each.items)).mean()
+        grid.add(f"{share:.0%}", fmean(each.prompts for _, each in met), estimate.count, estimate)
+    confirmed = Tally((course.story, p) for course in courses for p in course.confirmed).mean()
+    grid.add("confirmed", None, confirmed.count, confirmed, strong=True)
     yield grid
 
 
@@ -126,29 +135,36 @@ def position_blocks(summary: Summary, scoring: str) -> Iterator[Block]:
 
 
 def hardness_findings(summary: Summary) -> Iterator[Note]:
-    if ALL in summary.kept and ALL in summary.ordinary:
-        yield Note(_headline(summary.ordinary[ALL], summary.kept[ALL]))
+    yield from headline(summary)
+    if summary.stories < 2:
+        return
     yield from _weakest(summary, "question type", TYPES)
     yield from _weakest(summary, "mental state", STATES)
     for kind in _strongest_kinds(summary)[:1]:
-        count, chance, chosen = summary.kinds[kind].cells()
-        if chosen.is_above(chance):
+        count, expected, chosen = summary.kinds[kind].cells()
+        if chosen.is_above(expected):
             yield Note(
-                f"Against chance, it falls most for {kind} distractors ({_KINDS[kind]}). It chooses "
-                f"{percent(chosen)} of the {count:,} on offer, where chance is {chance:.1%}."
+                f"It falls most for {kind} distractors ({_KINDS[kind]}). It chooses {percent(chosen)} of the "
+                f"{count:,} on offer, where even mistakes would give {expected:.1%}."
             )
 
 
-def _headline(ordinary: Figures, kept: Figures) -> str:
+def headline(summary: Summary) -> Iterator[Note]:
+    if ALL not in summary.kept or ALL not in summary.ordinary:
+        return
+    kept, ordinary = summary.kept[ALL], summary.ordinary[ALL]
     (count, chance, accuracy, _), (others, _, usual, _) = kept.cells(), ordinary.cells()
     change = Tally.jointly(operator.sub, kept.accuracy, ordinary.accuracy)
+    is_harder = change.is_below(0) and accuracy.is_below(usual.mean)
     verdict = (
-        "clearly harder" if change.is_below(0) and accuracy.is_below(usual.mean) else "not clearly harder"
+        f"The difference is {points(change)} points, so the kept items are "
+        f"{'clearly' if is_harder else 'not clearly'} harder."
     )
-    return (
+    style = " They also lack the ordinary ones' shortcuts." if summary.settings.shortcut_proof else ""
+    yield Note(
         f"The target gets {percent(accuracy)} of {counted(count, 'kept item')} right, where chance is "
-        f"{chance:.1%}, and {percent(usual)} of {others:,} ordinary ones. The difference is {points(change)} "
-        f"points, so the kept items are {verdict}."
+        f"{chance:.1%}, and {percent(usual)} of {others:,} ordinary ones. "
+        + (verdict + style if change.interval else "An interval needs two stories.")
     )
 
 
@@ -173,7 +189,10 @@ def _weakest(summary: Summary, what: str, names: Iterable[str]) -> Iterator[Note
         topic = f" ({_TOPICS[name]})" if name in _TOPICS else ""
         return f"{name}{topic}, at {percent(accuracy)} of {count:,} with chance {chance:.1%}"
 
-    yield Note(f"On ordinary items, its weakest {what} is {told(worst)}. Its strongest is {told(best)}.")
+    yield Note(
+        f"On ordinary items, the {what} that it does worst on is {told(worst)}. It does clearly better on "
+        f"{told(best)}."
+    )
 
 
 def _strongest_kinds(summary: Summary) -> list[str]:
@@ -181,7 +200,7 @@ def _strongest_kinds(summary: Summary) -> list[str]:
 
     def pull(kind: str) -> float:
         _, chance, chosen = summary.kinds[kind].cells()
-        return (chosen.interval[0] if chosen.interval else chosen.mean) / chance
+        return (chosen.interval[0] if chosen.interval else chosen.mean) / (chance or 1)
 
     return sorted((kind for kind in summary.kinds if kind != "answer"), key=pull, reverse=True)
 

@@ -1,11 +1,11 @@
 """Gathers a run's report: the findings, then the figures behind them."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from explore.audit.exhibits import Exhibit, exhibits_of
-from explore.audit.stage import audit_file, audit_options, stored_audit
+from explore.audit.stage import audit_for_report, is_outdated
 from explore.errors import ExploreError
 from explore.reports import hardness
 from explore.reports.audit import audit_blocks, audit_findings
@@ -23,8 +23,7 @@ from explore.runs.verdicts import Verdict
 # Sees each story as it is read.
 Reader = Callable[[StoryResult, Sequence[Verdict]], None]
 
-# Items of each type, where no audit is stored.
-_QUICK_AUDIT = 500
+_OUTDATED = Note("The items have changed since they were audited, so that result is not used.", "warning")
 _NO_GAME: dict[str, Any] = {"rounds": [], "control": None, "caveats": [], "outcome": None}
 
 
@@ -82,24 +81,26 @@ def _add_items(report: Report, run: Run, reader: Reader | None) -> None:
     summary, exhibits = _read(run, reader)
     search, judging = run.manifest().stages["search"], summarise_judging(run)
     scoring, how = search.fixed["target.scoring"], summary.settings
+    proofing = "shortcut-proof" if how.shortcut_proof else "shortcuts allowed"
     report.finished = summary.status.finished
     report.subject = (
         f"Target {search.model.name}, {scoring} scoring, {how.strategy}, budget {how.budget}, "
-        f"{counted(summary.stories, 'story')}."
+        f"{proofing}, {counted(summary.stories, 'story')}."
     ) + ("" if report.finished else " The search has not finished.")
     report.find("weak", "Where is the model weak?", hardness.hardness_findings(summary))
     report.show("hardness", "Ordinary against kept items", hardness.hardness_blocks(summary))
     report.show("distractors", "What fools the target", hardness.distractor_blocks(summary))
     report.show("budget", "Hardness against budget", hardness.budget_blocks(summary))
     report.show("position", "Position bias", hardness.position_blocks(summary, scoring))
-    if judging.stories or judging.gate.plants:
+    if judging.usage.calls:
         report.show("judge", "The judge", judging_blocks(judging))
     trust = [*(Note(warning, "warning") for warning in summary.warnings()), *judging_findings(judging)]
     if exhibits:
-        stored = stored_audit(run, exhibits)
-        audit = stored or audit_options(exhibits, _QUICK_AUDIT)
+        audit = audit_for_report(run, exhibits)
         trust += audit_findings(audit)
-        report.show("audit", "Audit", (*audit_blocks(audit), *(() if stored else _outdated(run))))
+        report.show(
+            "audit", "Audit", (*audit_blocks(audit), *([_OUTDATED] if is_outdated(run, audit) else []))
+        )
     report.find("trust", "Can the items be trusted?", trust)
 
 
@@ -113,8 +114,3 @@ def _read(run: Run, reader: Reader | None) -> tuple[Summary, list[Exhibit]]:
         if reader:
             reader(result, verdicts)
     return summary, exhibits
-
-
-def _outdated(run: Run) -> Iterator[Note]:
-    if audit_file(run).exists():
-        yield Note("The items have changed since `explore audit` ran, so its result is not used.", "warning")

@@ -63,10 +63,11 @@ def game_findings(game: Game) -> Iterator[Note]:
         yield Note(
             f"Round 1 is {points(lead)} points on the control, which trained on unsearched items: {verdict}."
         )
+    elif game.folder(CONTROL).exists():
+        yield Note("The control arm has not finished, so no gain can be credited to the search yet.")
     elif len(rounds) > 1:
-        yield Note(
-            "There is no control arm, so no gain can be credited to the search. Pass --control to play."
-        )
+        yield Note("No control arm has been played, so no gain can be credited to the search.")
+    yield from (Note(line, "warning") for line in _caveats(game))
 
 
 def _verdict(difference: Estimate, above: str, below: str, unclear: str) -> str:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from itertools import combinations
 
 from explore.models.protocol import low_mass_warning
-from explore.runs.records import Item, StageStatus, StoryResult
+from explore.runs.records import Item, Milestone, StageStatus, StoryResult
 from explore.runs.run import Run
 from explore.settings import SearchSettings
 from explore.stats import Estimate, Tally
@@ -40,14 +40,23 @@ class Draw:
     chosen: Tally = field(default_factory=Tally)
     expected: float = 0.0
 
-    def add(self, story: str, chosen: float, offered: int, among: int) -> None:
+    def add(self, story: str, chosen: float, offered: int, expected: float) -> None:
         self.chosen.add(story, chosen, offered)
-        self.expected += offered / among
+        self.expected += expected
 
     def cells(self) -> tuple[int, float, Estimate]:
-        """The count, chance and the share."""
+        """The count, the share expected of a target with no preference, and the real one."""
         share = self.chosen.share()
         return share.count, self.expected / share.count, share
+
+
+@dataclass(frozen=True)
+class Course:
+    """How one story's search went. `confirmed` has each kept item's p_correct, before any judge."""
+
+    story: str
+    milestones: dict[float, Milestone]
+    confirmed: list[float]
 
 
 @dataclass
@@ -63,8 +72,7 @@ class Summary:
     kept: dict[str, Figures] = field(default_factory=lambda: defaultdict(Figures))
     kinds: dict[str, Draw] = field(default_factory=lambda: defaultdict(Draw))
     letters: dict[int, Draw] = field(default_factory=lambda: defaultdict(Draw))
-    milestones: dict[float, Tally] = field(default_factory=lambda: defaultdict(Tally))
-    milestone_prompts: dict[float, Tally] = field(default_factory=lambda: defaultdict(Tally))
+    courses: list[Course] = field(default_factory=list)
     survival: Tally = field(default_factory=Tally)
     same_letter: Tally = field(default_factory=Tally)
     short_stories: int = 0
@@ -73,7 +81,8 @@ class Summary:
     @classmethod
     def empty(cls, run: Run) -> "Summary":
         settings = run.manifest().stages["search"].settings["search"]
-        return cls(run.status(), SearchSettings.model_validate(settings))
+        # A run that does not record the setting must not pass for shortcut-proof.
+        return cls(run.status(), SearchSettings.model_validate({"shortcut_proof": False} | settings))
 
     def add(self, result: StoryResult, kept: Sequence[Item]) -> None:
         """`kept` are the story's items as they stand, which a judge may have changed."""
@@ -84,9 +93,9 @@ class Summary:
         self.tokens += result.tokens
         if result.letter_mass is not None:
             self.letter_mass.add(story, result.letter_mass)
-        for each in result.milestones:
-            self.milestones[each.share].add(story, each.p_correct * each.items, each.items)
-            self.milestone_prompts[each.share].add(story, each.prompts)
+        if result.milestones:
+            milestones = {each.share: each for each in result.milestones}
+            self.courses.append(Course(story, milestones, [item.p_correct for item in result.kept]))
         for figures, items in ((self.ordinary, result.ordinary), (self.kept, kept)):
             for item in items:
                 when = f"scenario {item.scenario}" if item.scenario else WHOLE_STORY
@@ -103,9 +112,11 @@ class Summary:
                 self.same_letter.add(story, first == second)
             chosen = [item.options[at].kind for at in item.choices]
             for kind, offered in Counter(option.kind for option in item.options).items():
-                self.kinds[kind].add(story, chosen.count(kind) / orders, offered, size)
+                # Kept items are mostly missed, so every distractor is chosen more often than one in `size`.
+                by_luck = (1 - item.accuracy) * offered / (size - 1)
+                self.kinds[kind].add(story, chosen.count(kind) / orders, offered, by_luck)
             for place in range(size if item.letters else 0):
-                self.letters[place].add(story, item.letters.count(place), orders, size)
+                self.letters[place].add(story, item.letters.count(place), orders, orders / size)
 
     def warnings(self) -> list[str]:
         found = []
@@ -120,9 +131,20 @@ class Summary:
                 f"{self.short_stories} of the stories kept fewer items than asked for, because too few of "
                 "their questions have enough distractors. Lower --keep or search.options, or add stories."
             )
+        if missing := self._missing_types():
+            found.append(
+                f"No item of {', '.join(missing)} was kept, for want of distractors. Give a larger corpus, "
+                "or pass --allow-shortcuts."
+            )
         if self.letter_mass and (warning := low_mass_warning(self.letter_mass.mean().mean)):
             found.append(warning)
         return found
+
+    def _missing_types(self) -> list[str]:
+        """Owed an item in every story, and with none. Ordinary ones tell, since no judge rejects them."""
+        shares = self.settings.types
+        owed = (name for name, share in shares.items() if self.settings.kept * share >= sum(shares.values()))
+        return [name for name in owed if name not in self.ordinary and name not in self.kept]
 
     def _ignores_options(self) -> bool:
         """Low survival alone proves nothing: the search fills items with distractors of equal strength."""

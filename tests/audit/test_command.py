@@ -53,6 +53,13 @@ def test_hardness_carries_over_to_the_same_model_only(search, run, stories, seed
     assert transfer["second"]["hard"]["count"] == 60
 
 
+def test_a_second_model_that_guesses_shows_nothing(search, run):
+    search("--budget", 200)
+    with FakeVllm(SimulatedTarget(seed=1)) as guesser:
+        result = audit(run, "--second", guesser.url)
+    assert result["transfer"]["carried"] is None and "little to lose" in result["findings"][-1]
+
+
 def test_in_a_folder_the_hard_items_are_those_that_the_target_misses(corpus, server, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     explore("questions", corpus, "--out", "set")

@@ -28,6 +28,7 @@ def texts(pool):
         ("Ann feels joyful", "Happiness", True),
         ("Ann thanks Bo", "Ann distrusts Bo", False),
         ("Anxious", "Relieved", False),
+        ("काम", "कोम", False),
         ("担心", "高兴", False),
     ],
 )

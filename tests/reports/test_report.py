@@ -35,6 +35,8 @@ def test_every_table_agrees_with_the_exported_items(search, judge, judge_server,
     assert {row["kind"]: row["count"] for row in tables["distractors"]} == offered
     fooled = sum(row["count"] * row["chosen"]["mean"] for row in tables["distractors"])
     assert fooled == pytest.approx(sum(1 - item["accuracy"] for item in items))
+    assert fooled == pytest.approx(sum(row["count"] * row["expected"] for row in tables["distractors"]))
+    assert len({row["count"] for row in tables["budget"]}) == 1
 
 
 def test_findings_say_what_is_known_and_what_is_not(search, judge, run):
@@ -60,8 +62,25 @@ def test_a_weak_type_and_a_favourite_letter_are_found(search, run, server):
     server.target.letter_bias[1] = 4
     search("--budget", 200)
     result = report(run)
-    assert "weakest question type is type_d_whether" in said(result, "weak")
+    assert "does worst on is type_d_whether" in said(result, "weak")
     assert max(result["tables"]["letters"], key=lambda row: row["chosen"]["mean"])["letter"] == "b"
+
+
+def test_one_story_supports_no_claim_and_lacks_three_types(server, corpus, run):
+    explore("search", corpus / "trial9001", "--target", server.url, "--run", run)
+    explore("judge", run, "--judge", "none")
+    result = report(run)
+    assert "needs two stories" in said(result, "weak") and "clearly" not in said(result, "weak")
+    assert "No item of type_a_what, type_c_how, type_d_why was kept" in said(result, "trust")
+    assert "verdicts" not in result["tables"]
+
+
+def test_a_small_audit_hides_no_shortcut(search, run):
+    search("--budget", 100, "--allow-shortcuts")
+    before = report(run)
+    assert "shortcuts allowed" in before["subject"] and "type_d_how has a shortcut" in said(before, "trust")
+    explore("audit", run, "--target", "none", "--sample", 1)
+    assert report(run)["findings"] == before["findings"]
 
 
 def test_costs_match_what_was_spent(search, judge, run):

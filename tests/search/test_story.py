@@ -173,13 +173,13 @@ def test_only_the_story_reaches_the_target(story, library):
     assert {prompt.context for prompt in target.asked} == {render_story(replace(story, sketch=None))}
 
 
-def test_ordinary_items_use_questions_that_cannot_be_kept(story, library):
+def test_ordinary_items_follow_the_kept_types_but_use_every_question(story, library):
     settings = SearchSettings()
     drafts = drafts_of(story, library, settings, 0)
-    drafts = [draft if draft.question.type == "type_d_why" else replace(draft, pool=()) for draft in drafts]
+    usable = [draft for draft in drafts if draft.first_fill and draft.question.type == "type_d_why"][:2]
+    drafts = [draft if draft in usable else replace(draft, pool=()) for draft in drafts]
     result = asyncio.run(search_story(story, drafts, SimulatedTarget().learn(story), settings, 0))
-    assert {item.type for item in result.kept} == {"type_d_why"}
-    assert len({item.type for item in result.ordinary}) == 5
+    assert [item.type for item in (*result.kept, *result.ordinary)] == ["type_d_why"] * 12
 
 
 def test_milestones_fall_to_the_kept_items_hardness(story, library):
