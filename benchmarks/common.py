@@ -16,6 +16,12 @@ def parser(description, stories):
     return arguments
 
 
+def search_parser(description, stories):
+    arguments = parser(description, stories)
+    arguments.add_argument("--allow-shortcuts", dest="shortcut_proof", action="store_false")
+    return arguments
+
+
 def spread_stories(corpus, count):
     """Training stories taken evenly from the whole corpus, and the corpus as a library."""
     trials = find_trials(corpus, ["train"])

@@ -6,7 +6,7 @@ import sys
 from collections import defaultdict
 from statistics import fmean
 
-from benchmarks.common import interval, paired, parser, spread_stories
+from benchmarks.common import interval, paired, search_parser, spread_stories
 from explore.config import load_settings
 from explore.models.loading import open_model
 from explore.search.drafts import drafts_of
@@ -54,12 +54,12 @@ def report(items):
 
 
 def main():
-    options = parser(__doc__, stories=20)
+    options = search_parser(__doc__, stories=20)
     options.add_argument("--budget", type=int, default=50)
     options.add_argument("--target")
     arguments = options.parse_args()
     flags = {"search.budget": arguments.budget, "target.model": arguments.target, "seed": arguments.seed}
-    settings = load_settings(None, flags)
+    settings = load_settings(None, flags | {"search.shortcut_proof": arguments.shortcut_proof})
     target = settings.target
     stories, library = spread_stories(arguments.corpus, arguments.stories)
     print(f"{target.model}, {target.scoring}, {len(stories)} stories, budget {arguments.budget}")

@@ -7,7 +7,7 @@ import asyncio
 import sys
 from statistics import fmean
 
-from benchmarks.common import check, interval, paired, parser, spread_stories
+from benchmarks.common import check, interval, paired, search_parser, spread_stories
 from explore.prompts import render_story
 from explore.search.drafts import drafts_of
 from explore.search.story import search_story
@@ -55,9 +55,10 @@ def compare(jobs, name, interaction, seed):
 
 
 def main():
-    arguments = parser(__doc__, stories=60).parse_args()
+    arguments = search_parser(__doc__, stories=60).parse_args()
     stories, library = spread_stories(arguments.corpus, arguments.stories)
-    jobs = [(story, drafts_of(story, library, SearchSettings(), arguments.seed)) for story in stories]
+    settings = SearchSettings(shortcut_proof=arguments.shortcut_proof)
+    jobs = [(story, drafts_of(story, library, settings, arguments.seed)) for story in stories]
     results = [met for name, size in TARGETS.items() for met in compare(jobs, name, size, arguments.seed)]
     sys.exit(not all(results))
 

@@ -9,7 +9,7 @@ import sys
 
 from scipy.special import stdtrit
 
-from benchmarks.common import check, parser, spread_stories
+from benchmarks.common import check, search_parser, spread_stories
 from explore.audit.exhibits import exhibits_of
 from explore.audit.solvers import ALLOWANCE, attempts
 from explore.questions.question import TYPES
@@ -57,10 +57,8 @@ def audit(name, exhibits):
 
 
 def main():
-    reader = parser(__doc__, stories=280)
-    reader.add_argument("--allow-shortcuts", action="store_true")
-    arguments = reader.parse_args()
-    settings, seed = SearchSettings(shortcut_proof=not arguments.allow_shortcuts), arguments.seed
+    arguments = search_parser(__doc__, stories=280).parse_args()
+    settings, seed = SearchSettings(shortcut_proof=arguments.shortcut_proof), arguments.seed
     stories, library = spread_stories(arguments.corpus, arguments.stories)
     jobs = [(story, drafts_of(story, library, settings, seed)) for story in stories]
     results = [
