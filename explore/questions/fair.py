@@ -8,7 +8,7 @@ with probability `1 / (reach * p)`. Then p cancels out: a likely option is no mo
 import math
 import random
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, islice, permutations
 
 import numpy as np
@@ -84,10 +84,17 @@ class FairPools:
         """This story's options and those that others lend, drawn alike and in random order."""
         wanted = math.ceil(slots / _SLOTS_FOR_EACH_STORY) - 1 if question.type in _TABLES else 0
         donors = rng.sample(self._donors, min(wanted, len(self._donors)))
-        lent = (_drawn(_candidates(donor, question), _REACH[question.type], rng) for donor in donors)
+        offers = (_candidates(donor, self._as_asked_of(donor, question)) for donor in donors)
+        lent = (_drawn(candidates, _REACH[question.type], rng) for candidates in offers)
         foreign: list[_Group] = [dict.fromkeys(group, "other_story") for group in lent]
         groups = rng.sample([home, *foreign], len(foreign) + 1)
         return [dict(rng.sample(list(group.items()), len(group))) for group in groups]
+
+    def _as_asked_of(self, donor: Told, question: Question) -> Question:
+        """About the same point in a story that may be of another length."""
+        first = 2 if question.type == "type_d_why" else 1
+        mine, theirs = (len(told.sketch.tracks[question.state].short) - first for told in (self._own, donor))
+        return replace(question, scenario=first + round((question.at + 1 - first) * theirs / max(1, mine)))
 
     def _unlike(self, question: Question, groups: Iterable[_Group]) -> Iterator[_Group]:
         """Drops each option that is like an earlier one, and each story that is left with only one.

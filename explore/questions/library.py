@@ -58,9 +58,9 @@ class Library:
     def matched_donors(self, story: Story, seed: int) -> Iterator[Told]:
         """Other stories at random. Those with a like cast come first, as they can be retold whole."""
         own = _Shelved.of(story)
-        usable = [each for each in self._shelf if each.size == own.size and each.text != own.text]
+        usable = [each for each in self._shelf if each.text != own.text]
         shuffled = stream(seed, story.id, "donors").sample(usable, len(usable))
-        for donor in sorted(shuffled, key=lambda each: each.genders != own.genders):
+        for donor in sorted(shuffled, key=lambda each: (each.genders != own.genders, each.size != own.size)):
             if donor.text not in self._guesses:
                 self._guesses[donor.text] = self.guesses(donor.story)
             yield Told(retold_sketch(sketch_of(donor.story), donor.cast, own.cast), self._guesses[donor.text])

@@ -40,8 +40,9 @@ def test_a_target_that_needs_no_story_is_a_shortcut(search, run, server):
         logits(prompt)
         + [50 * (not prompt.context and (prompt.question, option) in right) for option in prompt.options]
     )
-    findings = audit(run)["findings"]
-    assert [line.split()[0] for line in findings if "story withheld" in line] == list(TYPES)
+    result = audit(run)
+    assert {row["type"]: row["accuracy"]["mean"] for row in result["withheld"]} == dict.fromkeys(TYPES, 1)
+    assert any("has a shortcut" in line and "story withheld" in line for line in result["findings"])
 
 
 @pytest.mark.parametrize(("seed", "least", "most"), [(0, 0.7, 1.3), (1, -0.4, 0.4)])

@@ -36,7 +36,7 @@ def test_a_sound_judge_passes_and_keeps_what_it_could_not_solve(judge, run):
     assert len(re.findall(r"(caught|passed) +30 +100\.0%", done.stdout)) == 3
     assert "The judge passed" in done.stdout and "Rationales: 30 kept." in done.stdout
     report = explore("report", run).stdout
-    assert "Searched 6 stories" in report and "The judge passed" in report
+    assert "6 stories." in report and "The judge passed" in report
     for item in read_items(run):
         assert item["status"] == ("adjudicated" if item["type"] == "type_d_why" else "verified")
         assert item["rationale"].endswith(item["options"][ord(item["answer"]) - ord("a")])

@@ -112,3 +112,8 @@ def test_no_solver_beats_a_fair_set_of_real_stories(dyntom, tmp_path):
     explore("questions", dyntom, "--out", tmp_path / "fair", "--shortcut-proof", "--limit", 60)
     findings = json.loads(explore("audit", tmp_path / "fair", "--json").stdout)["findings"]
     assert "above chance on any type" in findings[0]
+
+
+def test_stories_of_another_length_lend_too(stories, library):
+    [longer] = [story for story in stories if len(story.scenarios) == 6]
+    assert len({question.type for question, pool in pools(longer, library).items() if len(pool) >= 7}) == 5

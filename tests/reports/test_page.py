@@ -49,9 +49,11 @@ def test_filters_sorting_search_and_pages(search, judge, run, browse):
         assert listed(page, len(wanted)) == ids(wanted)
         page.fill("[name=text]", "no item says this")
         assert listed(page, 0) == []
-        page.fill("[name=text]", wanted[-1]["rationale"].upper())
-        assert listed(page, 1) == ids(wanted[-1:])
-        page.click(".item summary")
+        line = wanted[-1]["rationale"].splitlines()[0]
+        page.fill("[name=text]", line.upper())
+        wanted = [item for item in wanted if line in item["rationale"]]
+        assert listed(page, len(wanted)) == ids(wanted)
+        page.locator(".item summary").last.click()
         page.wait_for_selector(".option")
         assert page.locator(".option .typed").all_inner_texts() == wanted[-1]["options"]
         assert f"{wanted[-1]['p_correct']:.3f}" in page.inner_text(".option.answer")
