@@ -30,7 +30,8 @@ class SimulatedTarget:
 
     On top come a bias for each letter and fresh noise for each order. With `interaction`, options of one
     family crowd each other out, and every option, the answer too, is swayed by the company it is in.
-    With `taste`, it leans to long options, the story's own texts, near misses and certain words.
+    With `taste`, it leans to long options, the story's own texts, near misses and certain words,
+    which are the same for every seed.
     """
 
     seed: int = 0
@@ -74,9 +75,9 @@ class SimulatedTarget:
     def appeal(self, prompt, option, answer):
         mine, right = (re.split(" -> | to (?=[A-Z])", text) for text in (option, answer))
         near = sum(map(str.__eq__, mine, right)) / len(right) if option != answer else 0.5
-        words = [f"{self.seed} {at} {word}" for at, part in enumerate(mine) for word in part.split()]
+        words = [f"{at} {word}" for at, part in enumerate(mine) for word in part.split()]
         liking = sum(hashlib.md5(word.encode()).digest()[0] / 74 - 1.72 for word in words) / len(words) ** 0.5
-        return np.log(len(option)) + 2 * near + 2 * (option in self.sketches[prompt.context]) + 1.5 * liking
+        return np.log(len(option)) + 2 * near + 2 * (option in self.sketches[prompt.context]) + liking
 
     def logits(self, prompt):
         count = len(prompt.options)
