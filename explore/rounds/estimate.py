@@ -26,7 +26,7 @@ class Speeds:
 
 
 GPU_SPEEDS = Speeds(15_000, 5_000, 2_500, "guesses for Qwen2-7B and 72B on 80 GB GPUs, never measured")
-CPU_SPEEDS = Speeds(400, 40, 80, "SmolLM2-135M and 1.7B on two CPU cores")
+CPU_SPEEDS = Speeds(200, 30, 50, "SmolLM2-135M and 1.7B on two 2 GHz cores")
 
 
 @dataclass(frozen=True)
