@@ -165,7 +165,7 @@ class _Search:
             if any(draft.first_fill for draft in drafts):
                 yield story, drafts
             else:
-                cause = "has too few distractors for any question; lower search.options or add stories"
+                cause = "has too few distractors; lower search.options, add stories or --allow-shortcuts"
                 corpus.skip(DataError(story.id, "sketch", cause), self.skipped)
             self.progress.total = self._total()
 

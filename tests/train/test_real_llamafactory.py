@@ -151,7 +151,7 @@ def short_run(run, corpus):
     """A judged run on the real small model."""
     file = shutil.copytree(corpus / "trial9001", run.with_name("short") / "trial9001") / "story.json"
     cut_down(file)
-    flags = config(run.parent, "search: {types: {type_a_what: 1}, strategy: random}")
+    flags = config(run.parent, "search: {types: {type_a_what: 1}, strategy: random, shortcut_proof: no}")
     explore("search", file.parent, "--budget", 10, "--run", run, *flags)
     explore("judge", run, "--judge", "none")
     return run
@@ -182,7 +182,7 @@ def test_a_few_steps_change_the_real_models_scores(corpus, tmp_path, name):
         10,
         "--run",
         tmp_path / "next",
-        *config(tmp_path, "search: {types: {type_a_what: 1}, strategy: random}"),
+        *config(tmp_path, "search: {types: {type_a_what: 1}, strategy: random, shortcut_proof: no}"),
     )
     assert "cloze scoring" in done.stdout
 
