@@ -18,7 +18,8 @@ def milestones_of(replies: Sequence[Reply], quotas: Sequence[Quota], items: int)
     searching = [reply for reply in replies if reply.ask.purpose != "ordinary"]
     if not searching:
         return ()
-    evidence, seen, found = Evidence(bias=letter_bias(searching)), 0, []
+    evidence = Evidence() if Evidence(searching).is_exact else Evidence(bias=letter_bias(searching))
+    seen, found = 0, []
     for share in _SHARES:
         prompts = round(share * len(searching))
         evidence.add(searching[seen:prompts])

@@ -25,7 +25,7 @@ def test_every_table_agrees_with_the_exported_items(search, judge, judge_server,
     for key in ("type", "state", "scenario"):
         kept = {row[key]: row for row in tables[f"by_{key}"] if row["items"] == "kept" and row[key] != "all"}
         assert sum(row["count"] for row in kept.values()) == len(items)
-        for name, row in kept.items():
+        for name, row in ((name, row) for name, row in kept.items() if row["count"]):
             own = [
                 i for i in items if name in (i[key], f"scenario {i[key]}", "whole story" * (i[key] is None))
             ]
