@@ -83,9 +83,9 @@ class Tally:
 
     def _moments(self) -> tuple[float, int, float]:
         stories, sums = len(self._sums), self._sums.values()
-        count = sum(size for _, size in sums)
-        mean = math.fsum(total for total, _ in sums) / count
-        squares = math.fsum((total - mean * size) ** 2 for total, size in sums)
+        count = sum([size for _, size in sums])
+        mean = math.fsum([total for total, _ in sums]) / count
+        squares = math.fsum([(total - mean * size) ** 2 for total, size in sums])
         return mean, count, squares / count**2 * stories / max(1, stories - 1)
 
     def _t(self, confidence: float = 0.95) -> float:

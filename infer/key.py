@@ -89,13 +89,17 @@ def type_of(question_id: str) -> str:
     return next((name for name in TYPES if question_id.startswith(f"{name}_")), OTHER)
 
 
+def state_in(question: str) -> str:
+    """In a question about influence, the last state named is the one that is influenced."""
+    states: list[str] = _STATE.findall(question)
+    return states[-1].lower() if states else OTHER
+
+
 def _truth(place: Place, answer: int, entry: Entry | None) -> Truth:
     kind = type_of(place[1])
     if entry is None:
         return Truth(answer, kind)
-    # In a question about influence, the last state named is the one that is influenced.
-    states = _STATE.findall(entry.question)
-    return Truth(answer, kind, len(entry.options), states[-1].lower() if states else OTHER)
+    return Truth(answer, kind, len(entry.options), state_in(entry.question))
 
 
 def _is_letter_file(file: Field) -> bool:

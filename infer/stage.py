@@ -84,6 +84,7 @@ async def answer_exam(exam: Exam, settings: Settings, progress: Progress) -> Ans
 
 
 def papers_in(path: Path, skipped: list[DataError]) -> Iterator[Paper]:
+    """Of a workspace, only `test/`."""
     for trial in corpus.find_trials(path, ["test"]):
         try:
             story, sheet = corpus.load_story(trial), trial.questions()

@@ -6,6 +6,8 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 from statistics import fmean
 
+import msgspec
+
 from explore.models.protocol import Model
 from explore.prompts import Prompt
 from explore.questions.question import Distractor
@@ -48,7 +50,9 @@ class Repairer:
         ]
         seen = list(zip(orders, await self.target.score(prompts), strict=True))
         options = tuple(
-            replace(option, p=fmean(math.exp(score.logprobs[order.index(at)]) for order, score in seen))
+            msgspec.structs.replace(
+                option, p=fmean(math.exp(score.logprobs[order.index(at)]) for order, score in seen)
+            )
             for at, option in enumerate(item.options)
         )
         choices = tuple(order[score.choice] for order, score in seen)

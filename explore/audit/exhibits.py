@@ -8,10 +8,11 @@ from pathlib import Path
 
 from explore.errors import DataError, ExploreError
 from explore.infer.key import read_key, type_of
+from explore.infer.stage import papers_in
 from explore.prompts import Prompt, render_story
 from explore.questions.cast import cast_of
 from explore.questions.question import TYPES
-from explore.questions.sheet import read_sheet
+from explore.questions.sheet import Entry
 from explore.questions.similarity import roots
 from explore.runs.records import Item
 from explore.seeds import stream
@@ -45,19 +46,10 @@ def exhibits_of(story: Story, items: Iterable[Item]) -> list[Exhibit]:
 
 
 def exhibits_in(folder: Path, skipped: list[DataError]) -> list[Exhibit]:
-    exhibits: list[Exhibit] = []
-    unanswered = False
-    for trial in corpus.find_trials(folder):
-        try:
-            found = list(_in_trial(trial))
-        except DataError as error:
-            corpus.skip(error, skipped)
-            continue
-        exhibits += found
-        unanswered |= any(each.answer < 0 for each in found)
+    exhibits = [each for story, sheet in papers_in(folder, skipped) for each in _in_sheet(story, sheet)]
     if not exhibits:
         raise corpus.nothing_usable(folder, skipped)
-    return _answered(exhibits, folder) if unanswered else exhibits
+    return _answered(exhibits, folder) if any(each.answer < 0 for each in exhibits) else exhibits
 
 
 def by_type(exhibits: Iterable[Exhibit]) -> dict[str, list[Exhibit]]:
@@ -84,13 +76,10 @@ def fingerprint(exhibits: Iterable[Exhibit]) -> str:
     return digest.hexdigest()
 
 
-def _in_trial(trial: corpus.Trial) -> Iterator[Exhibit]:
+def _in_sheet(story: Story, sheet: Iterable[Entry]) -> Iterator[Exhibit]:
     """An answer that the sheet lacks is -1."""
-    story, sheet = corpus.load_story(trial), trial.questions()
-    if sheet is None:
-        raise trial.story().error(f"has no {corpus.LETTERED_FILE}; `explore questions` can write one")
     context, names, rng = render_story(story), _names(story), stream(0, story.id, "audit")
-    for read in read_sheet(sheet, None):
+    for read in sheet:
         entry = read if read.lettered else read.shuffled(rng)
         prompt, answer = Prompt(context, entry.question, entry.options), entry.answer
         yield Exhibit(

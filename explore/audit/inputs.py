@@ -64,7 +64,7 @@ def _of_folder(path: Path, flags: Flags) -> Inputs:
     errors: list[DataError] = []
     subject = Subject(exhibits_in(trials, errors))
     request = Request(flags.sample, settings.seed, target, _second(flags, folder))
-    return Inputs(trials, subject, request, skipped=tuple(Skip(e.file, e.field, e.cause) for e in errors))
+    return Inputs(trials, subject, request, skipped=tuple(map(Skip.of, errors)))
 
 
 def _second(flags: Flags, folder: Path) -> Sitter | None:

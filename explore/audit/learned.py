@@ -1,6 +1,5 @@
 """Story-blind solvers that learn from the items of other stories."""
 
-import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -14,12 +13,10 @@ from threadpoolctl import threadpool_limits
 
 from explore.audit.exhibits import Exhibit
 from explore.audit.rules import MEASURES, Blind, Scores
+from explore.infer.key import state_in
 from explore.questions.similarity import roots
-from explore.stories.story import STATES
 
 _FOLDS = 5
-_STATE = re.compile("|".join(STATES), re.IGNORECASE)
-_NUMBER = re.compile(r"\d{1,3}")
 
 
 def learned_scores(exhibits: Sequence[Exhibit], items: Sequence[Blind]) -> dict[str, list[Scores]]:
@@ -60,14 +57,13 @@ def _form(item: Blind) -> NDArray[np.float64]:
     values = np.array([*(measure(item) for measure in MEASURES), *extra], dtype=float).T
     ranks = np.sign(values[:, None] - values[None]).mean(axis=1)
     return np.hstack(
-        [values, values - values.mean(axis=0), ranks, np.full((len(values), 1), _scenario(item))]
+        [values, values - values.mean(axis=0), ranks, np.full((len(values), 1), item.scenario or 1)]
     )
 
 
 def _words(item: Blind) -> Iterator[list[str]]:
     """Each word by itself, with the state that is asked about, and with the time that it is claimed for."""
-    states = _STATE.findall(item.question)
-    state, first = states[-1].lower() if states else "", _scenario(item)
+    state, first = state_in(item.question), item.scenario or 1
     for parts in item.parts:
         yield sorted(
             {
@@ -77,7 +73,3 @@ def _words(item: Blind) -> Iterator[list[str]]:
                 for token in (word, f"{word} {state}", f"{word} {first + at}", f"{word} {state} {first + at}")
             }
         )
-
-
-def _scenario(item: Blind) -> int:
-    return int(match[0]) if (match := _NUMBER.search(item.question)) else 1

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from itertools import pairwise
+from itertools import combinations, pairwise
 
 from explore.audit.exhibits import Exhibit
 from explore.questions.similarity import roots
@@ -21,6 +21,8 @@ class Blind:
     def __init__(self, exhibit: Exhibit) -> None:
         self.question, self.options, self.names = exhibit.prompt.question, exhibit.options, exhibit.names
         self.words = [roots(option) for option in self.options]
+        # The first that the question names.
+        self.scenario = int(match[0]) if (match := _NUMBER.search(self.question)) else None
 
     @cached_property
     def parts(self) -> list[tuple[str, ...]]:
@@ -35,7 +37,11 @@ class Blind:
     def overlap(self) -> list[list[float]]:
         """The share of words and of word pairs that each two options have in common."""
         grams = [{*words, *pairwise(words)} for words in self.words]
-        return [[len(one & other) / max(1, len(one | other)) for other in grams] for one in grams]
+        shares = [[1.0] * len(grams) for _ in grams]
+        for (row, one), (column, other) in combinations(enumerate(grams), 2):
+            shared = len(one & other)
+            shares[row][column] = shares[column][row] = shared / max(1, len(one) + len(other) - shared)
+        return shares
 
     @cached_property
     def agreement(self) -> list[list[int]]:
@@ -81,7 +87,6 @@ def beside_the_centre(item: Blind) -> Scores:
 
 def chain(item: Blind) -> Scores:
     """Links "from X to Y" options end to end, and counts along the chain to the step that is asked about."""
-    numbers = _NUMBER.findall(item.question)
     changes = [parts for parts in item.parts if len(parts) == 2]
     sources = {after: before for before, after in changes}
 
@@ -91,7 +96,7 @@ def chain(item: Blind) -> Scores:
             seen.add(state)
         return len(seen) - 1
 
-    step = int(numbers[0]) - 1 if numbers else -1
+    step = (item.scenario or 0) - 1
     return [(steps_before(parts[0]) == step) if len(parts) == 2 else -1 for parts in item.parts]
 
 

@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 
 Marks = dict[Exhibit, float]
 
-_QUICK_SAMPLE = 500
+_QUICK_SAMPLE = 400
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """The `explore` command. Every error that a user can act on ends here, as one message."""
 
+import gc
 import io
 import signal
 import sys
@@ -50,6 +51,8 @@ def _start(
 
 
 def main() -> None:
+    # Records are many and hold no cycles. At the default of 700, collecting takes a quarter of the time.
+    gc.set_threshold(100_000)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A terminal that cannot show a story's script gets escapes, and no crash.

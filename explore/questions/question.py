@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal, get_args
 
+import msgspec
+
 from explore.questions.similarity import plain
 from explore.stories.story import LINKS, STATES, Sketch, State, Story
 
@@ -55,8 +57,7 @@ class Question:
         return " -> ".join(parts)
 
 
-@dataclass(frozen=True)
-class Distractor:
+class Distractor(msgspec.Struct, frozen=True):
     """Distractors of one `bracket` compare alike with the answer, so they can stand in for each other."""
 
     text: str

@@ -59,6 +59,7 @@ def _words_of(text: str) -> list[str]:
     return text.casefold().translate(_SPACING).split()
 
 
+@lru_cache(maxsize=4096)
 def plain(text: str) -> str:
     """Equal for texts that differ only in case, spacing and punctuation."""
     return " ".join(_words_of(text)) or text
@@ -74,9 +75,10 @@ def share_most_words(one: frozenset[str], other: frozenset[str]) -> bool:
     return shared >= _SHARE * (len(one) + len(other) - shared)
 
 
-def roots(text: str) -> list[str]:
+@lru_cache(maxsize=4096)
+def roots(text: str) -> tuple[str, ...]:
     """Its words, stemmed, with common synonyms for emotions merged."""
-    return list(map(_root, _words_of(text)))
+    return tuple(map(_root, _words_of(text)))
 
 
 @dataclass(frozen=True)

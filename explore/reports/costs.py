@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import count, takewhile
 
 from explore.reports.blocks import Block, Column, Grid, Note
-from explore.rounds.record import CONTROL, STAGE, game_in
+from explore.rounds.record import CONTROL, STAGE, Game, game_in
 from explore.runs.replies import usage_in
 from explore.runs.run import AUDIT, Run, read_record
 from explore.runs.training import DataReport, TrainingFiles
@@ -20,7 +20,7 @@ Cost = tuple[str, int, int, float | None]
 
 
 def cost_blocks(run: Run) -> Iterator[Block]:
-    costs = list(_game_costs(run) if game_in(run) else _costs(run, None))
+    costs = list(_game_costs(game) if (game := game_in(run)) else _costs(run, None))
     grid = Grid("costs", _COLUMNS)
     for cost in costs:
         grid.add(*cost)
@@ -34,10 +34,9 @@ def cost_blocks(run: Run) -> Iterator[Block]:
     )
 
 
-def _game_costs(run: Run) -> Iterator[Cost]:
-    rounds = takewhile(Run.exists, (Run(run.path / f"round{number}") for number in count()))
-    for folder in (*rounds, Run(run.path / CONTROL)):
-        validating = run.status(f"{STAGE}/{folder.path.name}").seconds
+def _game_costs(game: Game) -> Iterator[Cost]:
+    for folder in (*takewhile(Run.exists, map(game.folder, count())), game.folder(CONTROL)):
+        validating = game.run.status(f"{STAGE}/{folder.path.name}").seconds
         for stage, prompts, tokens, seconds in _costs(folder, validating):
             yield f"{folder.path.name} {stage}", prompts, tokens, seconds
 

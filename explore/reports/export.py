@@ -5,7 +5,8 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
-from explore.audit.stage import audit_for_report, subject_of
+from explore.audit.exhibits import exhibits_of
+from explore.audit.stage import audit_for_report
 from explore.errors import ExploreError
 from explore.files import new_folder, replacing, write_json
 from explore.prompts import render_story
@@ -49,11 +50,12 @@ def export_dyntom(run: Run, out: Path) -> int:
 def export_hf(run: Run, out: Path) -> int:
     """A folder for `datasets.load_dataset`, with its card."""
     _check(run, out)
-    summary, statuses = Summary.empty(run), Counter[str]()
+    summary, statuses, exhibits = Summary.empty(run), Counter[str](), []
     with new_folder(out) as folder:
         with replacing(folder / DATA_FILE) as file:
             for result, verdicts in _accepted(run):
-                summary.add(result, [each.item for each in verdicts])
+                summary.add(result, items := [each.item for each in verdicts])
+                exhibits += exhibits_of(result.story, items)
                 statuses.update(each.status for each in verdicts)
                 context = {"context": render_story(result.story)}
                 rows = (
@@ -61,7 +63,7 @@ def export_hf(run: Run, out: Path) -> int:
                 )
                 file.writelines(json.dumps(row).encode() + b"\n" for row in rows)
         _need_items(run, statuses.total())
-        audit = audit_for_report(run, subject_of(run).exhibits)
+        audit = audit_for_report(run, exhibits)
         (folder / "README.md").write_text(dataset_card(run, summary, statuses, audit), encoding="utf-8")
     return statuses.total()
 

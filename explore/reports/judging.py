@@ -38,16 +38,20 @@ class JudgeSummary:
     rationale_faults: Counter[str] = field(default_factory=Counter)
     written: int = 0
 
+    @classmethod
+    def empty(cls, run: Run) -> "JudgeSummary":
+        gate = run.gate() or Gate()
+        return cls(len(run.story_ids()), gate, run.status("judge"), usage=gate.usage)
+
     def add(self, judgement: Judgement) -> None:
         self.stories += 1
         self.usage += judgement.usage
         self.written += sum(map(len, judgement.written.values()))
+        self.accepted.add(judgement.story, [each.item for each in judgement.verdicts if each.accepted])
         for verdict in judgement.verdicts:
             for name in (verdict.item.type, ALL):
                 self.kept[name].add(judgement.story, verdict.accepted)
                 self.outcomes[name][verdict.cause or verdict.status] += 1
-            if verdict.accepted:
-                self.accepted.add(judgement.story, verdict.item)
             if verdict.repairs:
                 self.repaired[verdict.accepted] += 1
             if verdict.rationale_fault:
@@ -56,8 +60,7 @@ class JudgeSummary:
 
 
 def summarise_judging(run: Run) -> JudgeSummary:
-    gate = run.gate() or Gate()
-    summary = JudgeSummary(len(run.story_ids()), gate, run.status("judge"), usage=gate.usage)
+    summary = JudgeSummary.empty(run)
     for judgement in run.judgements():
         summary.add(judgement)
     return summary

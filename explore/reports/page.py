@@ -8,6 +8,7 @@ import base64
 import gzip
 import hashlib
 from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -29,21 +30,22 @@ _STORIES_IN_CHUNK = 100
 
 @dataclass
 class Catalogue:
-    """Collects the items. `templates/browser.js` reads these shapes."""
+    """Collects the items. `templates/browser.js` reads these shapes. Chunks are packed on a thread."""
 
     listing: list[object] = field(default_factory=list)
-    _packed: list[str] = field(default_factory=list)
+    _packer: ThreadPoolExecutor = field(default_factory=lambda: ThreadPoolExecutor(1))
+    _packed: list[Future[str]] = field(default_factory=list)
     _waiting: list[object] = field(default_factory=list)
 
     def add(self, result: StoryResult, verdicts: Sequence[Verdict]) -> None:
         self.listing.append([result.story.id, list(map(_listed, verdicts))])
         self._waiting.append({"text": render_story(result.story), "items": list(map(_detail, verdicts))})
         if len(self._waiting) == _STORIES_IN_CHUNK:
-            self._packed.append(_packed(self._waiting))
+            self._packed.append(self._packer.submit(_packed, self._waiting))
             self._waiting = []
 
     def chunks(self) -> list[str]:
-        return [*self._packed, _packed(self._waiting)]
+        return [*(each.result() for each in self._packed), _packed(self._waiting)]
 
 
 def write_page(report: Report, catalogue: Catalogue, out: Path) -> None:
@@ -90,7 +92,7 @@ def _detail(verdict: Verdict) -> dict[str, object]:
 
 
 def _rounded(probability: float) -> float:
-    return float(f"{probability:.4g}")
+    return probability if probability < 1e-4 else int(probability * 1e7 + 0.5) / 1e7
 
 
 def _packed(value: object) -> str:

@@ -11,14 +11,14 @@ from explore.reports import hardness
 from explore.reports.audit import audit_blocks, audit_findings
 from explore.reports.blocks import Block, Grid, Note, Section
 from explore.reports.costs import cost_blocks
-from explore.reports.judging import judging_blocks, judging_findings, summarise_judging
+from explore.reports.judging import JudgeSummary, judging_blocks, judging_findings
 from explore.reports.rounds import game_blocks, game_findings, game_json
 from explore.reports.summary import Summary
 from explore.reports.text import counted
 from explore.rounds.record import game_in
 from explore.runs.records import StoryResult
 from explore.runs.run import Run
-from explore.runs.verdicts import Verdict
+from explore.runs.verdicts import Verdict, unjudged
 
 # Sees each story as it is read.
 Reader = Callable[[StoryResult, Sequence[Verdict]], None]
@@ -78,8 +78,8 @@ def build_report(run: Run, reader: Reader | None = None) -> Report:
 
 
 def _add_items(report: Report, run: Run, reader: Reader | None) -> None:
-    summary, exhibits = _read(run, reader)
-    search, judging = run.manifest().stages["search"], summarise_judging(run)
+    summary, judging, exhibits = _read(run, reader)
+    search = run.manifest().stages["search"]
     scoring, how = search.fixed["target.scoring"], summary.settings
     proofing = "shortcut-proof" if how.shortcut_proof else "shortcuts allowed"
     report.finished = summary.status.finished
@@ -104,13 +104,15 @@ def _add_items(report: Report, run: Run, reader: Reader | None) -> None:
     report.find("trust", "Can the items be trusted?", trust)
 
 
-def _read(run: Run, reader: Reader | None) -> tuple[Summary, list[Exhibit]]:
-    summary, exhibits = Summary.empty(run), []
+def _read(run: Run, reader: Reader | None) -> tuple[Summary, JudgeSummary, list[Exhibit]]:
+    summary, judging, exhibits = Summary.empty(run), JudgeSummary.empty(run), []
     for result in run.results():
-        verdicts = run.verdicts(result)
+        if judgement := run.judgement(result.story.id):
+            judging.add(judgement)
+        verdicts = (judgement or unjudged(result)).verdicts
         kept = [verdict.item for verdict in verdicts if verdict.accepted]
         summary.add(result, kept)
         exhibits += exhibits_of(result.story, kept)
         if reader:
             reader(result, verdicts)
-    return summary, exhibits
+    return summary, judging, exhibits

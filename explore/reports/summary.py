@@ -22,10 +22,11 @@ class Figures:
     p_correct: Tally = field(default_factory=Tally)
     chance: Tally = field(default_factory=Tally)
 
-    def add(self, story: str, item: Item) -> None:
-        self.accuracy.add(story, item.accuracy)
-        self.p_correct.add(story, item.p_correct)
-        self.chance.add(story, 1 / len(item.options))
+    def add(self, story: str, items: Sequence[Item]) -> None:
+        if items:
+            self.accuracy.add(story, sum([item.accuracy for item in items]), len(items))
+            self.p_correct.add(story, sum([item.p_correct for item in items]), len(items))
+            self.chance.add(story, sum([1 / len(item.options) for item in items]), len(items))
 
     def cells(self) -> tuple[int, float, Estimate, Estimate]:
         """The count, chance, accuracy and p_correct."""
@@ -97,26 +98,38 @@ class Summary:
             milestones = {each.share: each for each in result.milestones}
             self.courses.append(Course(story, milestones, [item.p_correct for item in result.kept]))
         for figures, items in ((self.ordinary, result.ordinary), (self.kept, kept)):
-            for item in items:
-                when = f"scenario {item.scenario}" if item.scenario else WHOLE_STORY
-                for name in (item.type, item.state, when, ALL):
-                    figures[name].add(story, item)
-        self._add_choices(story, kept)
+            for name, group in _grouped(items).items():
+                figures[name].add(story, group)
+        self._add_repeats(story, kept)
+        self._add_kinds(story, kept)
+        self._add_letters(story, [item for item in kept if item.letters])
 
-    def _add_choices(self, story: str, items: Iterable[Item]) -> None:
+    def _add_repeats(self, story: str, items: Sequence[Item]) -> None:
+        for tally, rows in (
+            (self.survival, [item.choices for item in items]),
+            (self.same_letter, [item.letters for item in items]),
+        ):
+            if same := [first == second for row in rows for first, second in combinations(row, 2)]:
+                tally.add(story, sum(same), len(same))
+
+    def _add_kinds(self, story: str, items: Sequence[Item]) -> None:
         for item in items:
-            size, orders = len(item.options), len(item.choices)
-            for first, second in combinations(item.choices, 2):
-                self.survival.add(story, first == second)
-            for first, second in combinations(item.letters, 2):
-                self.same_letter.add(story, first == second)
-            chosen = [item.options[at].kind for at in item.choices]
-            for kind, offered in Counter(option.kind for option in item.options).items():
-                # Kept items are mostly missed, so every distractor is chosen more often than one in `size`.
-                by_luck = (1 - item.accuracy) * offered / (size - 1)
-                self.kinds[kind].add(story, chosen.count(kind) / orders, offered, by_luck)
-            for place in range(size if item.letters else 0):
-                self.letters[place].add(story, item.letters.count(place), orders, orders / size)
+            kinds = [option.kind for option in item.options]
+            chosen = [kinds[at] for at in item.choices]
+            # Kept items are mostly missed, so every distractor is chosen more often than by chance.
+            by_luck = (1 - item.accuracy) / (len(kinds) - 1)
+            for kind in dict.fromkeys(kinds):
+                offered = kinds.count(kind)
+                self.kinds[kind].add(story, chosen.count(kind) / len(chosen), offered, by_luck * offered)
+
+    def _add_letters(self, story: str, items: Sequence[Item]) -> None:
+        chosen = Counter(place for item in items for place in item.letters)
+        sizes = Counter(len(item.options) for item in items for _ in item.letters)
+        offered, expected = 0, 0.0
+        for place in reversed(range(max(sizes, default=0))):
+            offered += sizes[place + 1]
+            expected += sizes[place + 1] / (place + 1)
+            self.letters[place].add(story, chosen[place], offered, expected)
 
     def warnings(self) -> list[str]:
         found = []
@@ -132,9 +145,10 @@ class Summary:
                 "their questions have enough distractors. Lower --keep or search.options, or add stories."
             )
         if missing := self._missing_types():
+            remedy = "pass --allow-shortcuts" if self.settings.shortcut_proof else "lower search.options"
             found.append(
                 f"No item of {', '.join(missing)} was kept, for want of distractors. Give a larger corpus, "
-                "or pass --allow-shortcuts."
+                f"or {remedy}."
             )
         if self.letter_mass and (warning := low_mass_warning(self.letter_mass.mean().mean)):
             found.append(warning)
@@ -153,6 +167,15 @@ class Summary:
         survival, chance = self.survival.mean().mean, self.kept[ALL].chance.mean().mean
         by_position = self.same_letter.mean().mean > _CLEAR_LEAD * survival
         return survival < _LEAST_SURVIVAL and (by_position or survival < _CLEAR_LEAD * chance)
+
+
+def _grouped(items: Iterable[Item]) -> dict[str, list[Item]]:
+    groups: dict[str, list[Item]] = defaultdict(list)
+    for item in items:
+        when = f"scenario {item.scenario}" if item.scenario else WHOLE_STORY
+        for name in (item.type, item.state, when, ALL):
+            groups[name].append(item)
+    return groups
 
 
 def summarise(run: Run) -> Summary:

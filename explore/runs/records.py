@@ -1,16 +1,21 @@
-"""What the search stores for each story. Later stages and reports read only these."""
+"""What the search stores for each story. Later stages and reports read only these.
+
+The most numerous records are msgspec structs, which are several times quicker to make than dataclasses.
+"""
 
 from dataclasses import dataclass
 from typing import Literal
 
+import msgspec
+
+from explore.errors import DataError
 from explore.questions.question import Distractor, Kind, QuestionType
 from explore.stories.story import State, Story
 
 Purpose = Literal["ordinary", "probe", "score", "confirm"]
 
 
-@dataclass(frozen=True)
-class Option:
+class Option(msgspec.Struct, frozen=True):
     """`p` is the target's probability of it, averaged over the item's fresh orders."""
 
     text: str
@@ -19,8 +24,7 @@ class Option:
     bracket: int = 0
 
 
-@dataclass(frozen=True)
-class Step:
+class Step(msgspec.Struct, frozen=True):
     """One prompt spent on an item's question. `number` is its place among the story's prompts."""
 
     number: int
@@ -94,6 +98,10 @@ class Skip:
     file: str
     field: str
     cause: str
+
+    @classmethod
+    def of(cls, error: DataError) -> "Skip":
+        return cls(error.file, error.field, error.cause)
 
 
 @dataclass(frozen=True)

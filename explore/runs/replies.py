@@ -5,7 +5,7 @@ Plain files are safe on NFS, where SQLite's locking is not, and memory holds onl
 
 import logging
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
@@ -60,11 +60,19 @@ def usage_in(folder: Path) -> tuple[int, int]:
     """The number of stored replies under a folder, and their tokens. It only reads."""
     replies = tokens = 0
     for path in folder.glob("**/*.jsonl"):
-        for line in path.read_bytes().splitlines():
-            with suppress(msgspec.DecodeError, UnicodeDecodeError):
-                tokens += _SPENT.decode(line)[1].tokens
-                replies += 1
+        spent = _spent(path.read_bytes())
+        replies += len(spent)
+        tokens += sum(each.tokens for _, each in spent)
     return replies, tokens
+
+
+def _spent(lines: bytes) -> list[tuple[str, _Spent]]:
+    """Damaged lines are passed over."""
+    try:
+        return _SPENT.decode_lines(lines)
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        each = lines.splitlines()
+        return [entry for line in each for entry in _spent(line)] if len(each) > 1 else []
 
 
 @contextmanager

@@ -214,7 +214,7 @@ class Run:
             yield
             finished = True
         finally:
-            skips = tuple(Skip(error.file, error.field, error.cause) for error in skipped)
+            skips = tuple(map(Skip.of, skipped))
             write_record(path, StageStatus(finished, before.seconds + time.monotonic() - start, skips))
 
     def _story_path(self, stage: str, story_id: str) -> Path:

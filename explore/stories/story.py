@@ -5,6 +5,8 @@ import re
 from dataclasses import dataclass
 from typing import Literal, get_args
 
+import msgspec
+
 State = Literal["belief", "emotion", "intention", "action"]
 STATES: tuple[State, ...] = get_args(State)
 
@@ -12,8 +14,7 @@ STATES: tuple[State, ...] = get_args(State)
 LINKS: dict[str, State] = {"belief": "emotion", "belief&emotion": "intention", "intention": "action"}
 
 
-@dataclass(frozen=True)
-class Turn:
+class Turn(msgspec.Struct, frozen=True):
     """A line of dialogue. The speaker is empty where the file gives running text."""
 
     speaker: str
