@@ -65,8 +65,8 @@ def render_turn(context: str, task: str) -> str:
 
 
 def with_options(prompt: Prompt) -> str:
-    options = (f"{LETTERS[at]}. {option}" for at, option in enumerate(prompt.options))
-    return "\n".join((f"Question: {prompt.question}", *options))
+    options = [f"\n{LETTERS[at]}. {option}" for at, option in enumerate(prompt.options)]
+    return f"Question: {prompt.question}{''.join(options)}"
 
 
 def reasoning_task(prompt: Prompt) -> str:
@@ -98,7 +98,7 @@ def prompt_style(scoring: Scoring) -> str:
 
 def as_text(text: str) -> str:
     """Keeps a story that quotes `<|im_end|>` from ending the turn."""
-    return _CONTROL_TOKEN.sub(r"<| \1 |>", text)
+    return _CONTROL_TOKEN.sub(r"<| \1 |>", text) if "|" in text else text
 
 
 @dataclass(frozen=True)

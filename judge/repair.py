@@ -2,7 +2,8 @@
 
 import math
 import random
-from collections.abc import Collection
+from collections import Counter
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from statistics import fmean
 
@@ -10,8 +11,8 @@ import msgspec
 
 from explore.models.protocol import Model
 from explore.prompts import Prompt
-from explore.questions.question import Distractor
-from explore.questions.rules import Rule, spread_places
+from explore.questions.question import Kind
+from explore.questions.rules import kind_room, spread_places
 from explore.runs.records import Item, Option
 
 
@@ -19,23 +20,20 @@ from explore.runs.records import Item, Option
 class Repairer:
     target: Model
     context: str
-    rule: Rule
+    limits: Mapping[Kind, float]
 
     async def repaired(self, item: Item, right: Collection[int], rng: random.Random) -> Item | None:
         """None if the spares have run out."""
         options, spares = list(item.options), list(item.spares)
-        chosen = [
-            Distractor(option.text, option.kind)
-            for at, option in enumerate(options)
-            if option.kind != "answer" and at not in right
-        ]
+        room = kind_room(self.limits, len(options) - 1)
+        taken = Counter(option.kind for at, option in enumerate(options) if at not in right)
         for at in sorted(right):
-            allowed = [each for each in spares if self.rule(chosen, each, len(options) - 1)]
+            allowed = [each for each in spares if taken[each.kind] < room[each.kind]]
             if not allowed:
                 return None
             spare = next((each for each in allowed if each.bracket == options[at].bracket), allowed[0])
             spares.remove(spare)
-            chosen.append(spare)
+            taken[spare.kind] += 1
             options[at] = Option(spare.text, spare.kind, 0.0, spare.bracket)
         return await self._measured(replace(item, options=tuple(options), spares=tuple(spares)), rng)
 

@@ -18,7 +18,6 @@ from explore.models.loading import open_model
 from explore.models.protocol import Backend
 from explore.models.wrappers import Cached, Counted
 from explore.progress import Progress, together, work_through
-from explore.questions.rules import kind_rule
 from explore.runs.run import Run, Stage
 from explore.runs.verdicts import Gate, PlantResult, Usage, unjudged
 from explore.seeds import stream
@@ -164,9 +163,9 @@ class _Judging:
             return Gate(tuple(await together(map(hear, plants))), judge.usage)
 
     async def _judge(self, story_id: str, trusted: bool) -> None:
-        result, allows = self.run.result(story_id), kind_rule(self.settings.search.limits)
+        result, limits = self.run.result(story_id), self.settings.search.limits
         with self._judge_of(result.story) as judge, self.run.replies(f"{STAGE}/repairs", story_id) as replies:
-            repairer = Repairer(Cached(self.target, replies), judge.context, allows) if self.target else None
+            repairer = Repairer(Cached(self.target, replies), judge.context, limits) if self.target else None
             self.run.save_judgement(await Hearing(judge, repairer, trusted).of(result))
 
     @contextmanager

@@ -5,6 +5,7 @@ most never are. A measurement may raise other states' estimates, so each is chec
 And goals may be wanted from several lanes, whose measurements then go out together as one batch.
 """
 
+from collections import defaultdict
 from collections.abc import AsyncIterator, Iterable, Sequence
 from itertools import count
 from typing import Generic, Protocol, TypeVar
@@ -27,13 +28,16 @@ class Space(Protocol[S]):
 
     def lane(self, state: S) -> int: ...
 
+    def is_open(self, lane: int) -> bool:
+        """False ends the lane."""
+
     def is_wanted(self, state: S) -> bool:
         """False drops the state and everything below it."""
 
     def needs_measuring(self, state: S) -> bool: ...
 
-    async def measure(self, states: Sequence[S]) -> bool:
-        """False ends the search, because no more can be measured."""
+    async def measure(self, states: Sequence[S]) -> Sequence[S]:
+        """Returns the states to open in their place, or none once no more can be measured."""
 
     def is_goal(self, state: S) -> bool: ...
 
@@ -41,57 +45,65 @@ class Space(Protocol[S]):
 
 
 class Frontier(Generic[S]):
-    """Open states by lane, then estimate. Of equals the newest is first, which reaches goals soonest."""
+    """Each lane's open states, by estimate. Of equals the newest is first, which reaches goals soonest."""
 
     def __init__(self, space: Space[S]) -> None:
         self._space = space
-        self._entries: SortedList[tuple[int, float, int]] = SortedList()
+        self._lanes: dict[int, SortedList[tuple[float, int]]] = defaultdict(SortedList)
         self._states: dict[int, S] = {}
         self._tickets = count(0, -1)
 
     def push(self, state: S) -> None:
-        ticket = next(self._tickets)
-        self._states[ticket] = state
-        self._entries.add((self._space.lane(state), self._estimate(state), ticket))
+        self._add(state, self._estimate(state))
 
     def pop(self, lane: int) -> S | None:
         """The lane's most promising state that is still wanted."""
-        while True:
-            at = self._entries.bisect_left((lane, -float("inf"), 0))
-            if at == len(self._entries) or self._entries[at][0] != lane:
-                return None
-            _, estimate, ticket = self._entries.pop(at)
+        entries = self._lanes[lane]
+        while entries:
+            before, ticket = entries.pop(0)
             state = self._states.pop(ticket)
-            if not self._space.is_wanted(state):
-                continue
-            if self._estimate(state) <= estimate + _ROUNDING * abs(estimate):
-                return state
-            self.push(state)
+            if self._space.is_wanted(state):
+                if (now := self._estimate(state)) <= before + _ROUNDING * abs(before):
+                    return state
+                self._add(state, now)
+        return None
+
+    def _add(self, state: S, estimate: float) -> None:
+        ticket = next(self._tickets)
+        self._states[ticket] = state
+        self._lanes[self._space.lane(state)].add((estimate, ticket))
 
     def _estimate(self, state: S) -> float:
         return self._space.cost(state) + self._space.heuristic(state)
 
 
-async def astar(space: Space[S], starts: Sequence[S]) -> AsyncIterator[S]:
-    """Yields goals until no wanted state is left or nothing more can be measured."""
+async def astar(space: Space[S], starts: Sequence[S], width: int = 1) -> AsyncIterator[S]:
+    """Yields goals until no wanted state is left or nothing more can be measured.
+
+    Up to `width` of a lane's best states are measured in one batch.
+    """
     frontier = Frontier(space)
     for state in starts:
         frontier.push(state)
     lanes = sorted({space.lane(state) for state in starts})
     while lanes:
-        waiting: list[S] = []
-        for lane in lanes:
-            while (best := frontier.pop(lane)) is not None:
+        fronts: dict[int, list[S]] = {lane: [] for lane in lanes}
+        for lane, front in fronts.items():
+            while len(front) < width and space.is_open(lane) and (best := frontier.pop(lane)) is not None:
                 if space.needs_measuring(best):
-                    waiting.append(best)
+                    front.append(best)
+                elif not space.is_goal(best):
+                    for child in space.children(best):
+                        frontier.push(child)
+                elif front:
+                    frontier.push(best)  # Those ahead of it may yet prove better.
                     break
-                if space.is_goal(best):
+                else:
                     yield best
-                    continue
-                for child in space.children(best):
-                    frontier.push(child)
-        if waiting and not await space.measure(waiting):
+        # By rank, so that a space which can afford only some takes each lane's best.
+        waiting = [front[rank] for rank in range(width) for front in fronts.values() if rank < len(front)]
+        if not waiting or not (reopened := await space.measure(waiting)):
             return
-        for state in waiting:
+        for state in reopened:
             frontier.push(state)
-        lanes = [space.lane(state) for state in waiting]
+        lanes = [lane for lane, front in fronts.items() if front]

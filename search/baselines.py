@@ -9,6 +9,7 @@ from explore.search.drafts import Draft, Find, Picks
 from explore.search.evidence import SPARES, Evidence
 from explore.search.examiner import Examiner
 from explore.search.quotas import Quota, hardest, in_turns
+from explore.seeds import shuffled
 
 # On the simulated target, two orders an item does as well as one or three.
 _FILTER_ORDERS = 2
@@ -48,7 +49,7 @@ def strongest_finds(evidence: Evidence, quotas: Sequence[Quota]) -> list[Find]:
     """The hardest items, if the measurements are taken as they stand."""
     finds = []
     for draft in in_turns(quotas):
-        if picks := draft.fill(evidence.of(draft).strongest()):
+        if picks := draft.rule.fill(evidence.of(draft).strongest()):
             finds.append(Find(draft, picks, evidence.p_correct(draft, picks)))
     return hardest(finds, quotas)
 
@@ -59,7 +60,7 @@ def _sweeps(drafts: Sequence[Draft], examiner: Examiner) -> Iterator[tuple[Draft
     while drafts:
         for turn in zip_longest(*map(_covering_probes, drafts, orders)):
             yield from ((draft, picks) for draft, picks in zip(drafts, turn, strict=True) if picks)
-        orders = [examiner.rng.sample(order, len(order)) for order in orders]
+        orders = [shuffled(order, examiner.rng) for order in orders]
 
 
 def _covering_probes(draft: Draft, order: list[int]) -> Iterable[Picks]:
@@ -72,6 +73,5 @@ def _covering_probes(draft: Draft, order: list[int]) -> Iterable[Picks]:
 
 
 def _draw(draft: Draft, examiner: Examiner) -> Picks:
-    everything = range(len(draft.pool))
-    picks = draft.fill(examiner.rng.sample(everything, len(everything))) or draft.first_fill
+    picks = draft.rule.fill(shuffled(range(len(draft.pool)), examiner.rng)) or draft.first_fill
     return tuple(sorted(picks))

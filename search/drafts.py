@@ -1,15 +1,17 @@
 """A question with the distractors it may take."""
 
-from collections.abc import Iterable
+from bisect import bisect
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import accumulate
 
 from explore.questions.fair import FairPools
 from explore.questions.library import Library
 from explore.questions.pool import NO_LESSONS, Lessons, Pools
 from explore.questions.published import published_distractors
-from explore.questions.question import LETTERS, Distractor, Question, questions_of
-from explore.questions.rules import Rule, both, bracket_rule, kind_rule
+from explore.questions.question import LETTERS, Distractor, Kind, Question, questions_of
+from explore.questions.rules import Rule
 from explore.settings import SearchSettings
 from explore.stories.story import Story
 
@@ -30,34 +32,22 @@ class Draft:
     published: tuple[Distractor, ...]
     pool: tuple[Distractor, ...]
     slots: int
-    rule: Rule
+    limits: Mapping[Kind, float]
 
-    def fill(self, preferred: Iterable[int], chosen: Picks = ()) -> Picks | None:
-        """Fills the open slots with the first distractors that the rule allows, if there are enough."""
-        picks, members = list(chosen), [self.pool[at] for at in chosen]
-        for at in preferred:
-            if len(picks) == self.slots:
-                break
-            if at not in chosen and self.rule(members, self.pool[at], self.slots):
-                picks.append(at)
-                members.append(self.pool[at])
-        return tuple(picks) if len(picks) == self.slots else None
+    @cached_property
+    def rule(self) -> Rule:
+        return Rule(self.pool, self.slots, self.limits)
 
     @cached_property
     def first_fill(self) -> Picks:
         """Empty if the pool cannot fill an item."""
-        return self.fill(range(len(self.pool))) or ()
+        return self.rule.fill(range(len(self.pool))) if len(self.pool) >= self.slots else ()
 
     def probe(self, preferred: Iterable[int]) -> Picks:
         """As many distractors as one prompt can measure."""
-        picks: list[int] = []
-        room = _PROBE_CHARACTERS
-        for at in dict.fromkeys(preferred):
-            room -= len(self.pool[at].text)
-            if len(picks) == len(LETTERS) - 1 or (room < 0 and len(picks) >= self.slots):
-                break
-            picks.append(at)
-        return tuple(picks)
+        picks = tuple(dict.fromkeys(preferred))[: len(LETTERS) - 1]
+        sizes = list(accumulate([len(self.pool[at].text) for at in picks]))
+        return picks[: max(self.slots, bisect(sizes, _PROBE_CHARACTERS))]
 
 
 @dataclass(frozen=True)
@@ -87,8 +77,6 @@ def drafts_of(
         if len(published) + 1 < _FEWEST_OPTIONS:
             continue
         slots = (settings.options or len(published) + 1) - 1
-        whole = pools.of(question, slots) if isinstance(pools, FairPools) else pools.of(question)
-        pool = tuple(each for each in whole if limits.get(each.kind, 1))
-        rule = both(bracket_rule(pool[:slots]), kind_rule(limits))
-        drafts.append(Draft(question, published, pool, slots, rule))
+        pool = tuple(each for each in pools.of(question, slots) if limits.get(each.kind, 1))
+        drafts.append(Draft(question, published, pool, slots, limits))
     return drafts

@@ -4,9 +4,11 @@ If options were independent, each would have a fixed strength, and an item's 1/p
 its distractors' odds. Every prompt measures all of its options' strengths, up to noise and letter bias.
 """
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import chain, compress
+from math import exp, isinf, log, log1p, sqrt
+from operator import sub
 
 import numpy as np
 
@@ -16,7 +18,10 @@ from explore.search.examiner import ANSWER, Reply
 
 # Stands in for infinite odds, so that costs can still be subtracted.
 _LARGEST_LOG_ODDS = 1e4
+_SAFE_EXPONENT = 500
 SPARES = 10
+# Standard errors of a variance that are put down to luck.
+_LUCK = 1.0
 _FITTING_TURNS = 4
 # A variance this small is rounding.
 _NONE = 1e-9
@@ -24,13 +29,16 @@ _NONE = 1e-9
 
 def log_accuracy(log_odds: float) -> float:
     """The log of the answer's probability, from the log of its distractors' summed odds."""
-    log_odds = min(log_odds, _LARGEST_LOG_ODDS)
-    return -max(log_odds, 0) - math.log1p(math.exp(-abs(log_odds)))
+    if log_odds < 0:
+        return -log1p(exp(log_odds))
+    return -min(log_odds, _LARGEST_LOG_ODDS) - log1p(exp(-log_odds))
 
 
 def log_sum(values: Sequence[float]) -> float:
-    top = max(values, default=-math.inf)
-    return top if math.isinf(top) else top + math.log(sum([math.exp(value - top) for value in values]))
+    top = max(values)
+    if -_SAFE_EXPONENT < top < _SAFE_EXPONENT:
+        return log(sum(map(exp, values)))
+    return top if isinf(top) else top + log_sum([value - top for value in values])
 
 
 class Findings:
@@ -41,39 +49,50 @@ class Findings:
         self.counts = [0] * (len(draft.pool) + 1)
         # The log-odds seen each time that a full item was scored, by its sorted picks.
         self.scored: dict[Picks, list[float]] = {}
+        self._surprises: dict[Picks, tuple[float, int]] | None = None
 
     @property
     def prompts(self) -> int:
         return self.counts[ANSWER]
 
-    def log_odds(self, at: int) -> float:
-        return self.strengths[at] - self.strengths[ANSWER]
-
     def predicted(self, picks: Picks) -> float:
-        return log_sum([self.strengths[at] for at in picks]) - self.strengths[ANSWER]
+        strengths = self.strengths
+        return log_sum([strengths[at] for at in picks]) - strengths[ANSWER]
+
+    def surprises(self) -> dict[Picks, tuple[float, int]]:
+        """How far each scored item's log-odds lay above what its options add up to: a sum, and a count."""
+        if self._surprises is None:
+            self._surprises = {
+                picks: (sum(seen) - len(seen) * self.predicted(picks), len(seen))
+                for picks, seen in self.scored.items()
+            }
+        return self._surprises
 
     def strongest(self) -> list[int]:
         """The measured distractors, strongest first."""
-        measured = [at for at, count in enumerate(self.counts[:ANSWER]) if count]
+        measured = compress(range(len(self.counts) - 1), self.counts)
         return sorted(measured, key=self.strengths.__getitem__, reverse=True)
 
     def unmeasured(self) -> list[int]:
-        return [at for at, count in enumerate(self.counts[:ANSWER]) if not count]
+        return [at for at, count in enumerate(self.counts[:ANSWER]) if not count] if 0 in self.counts else []
 
     def add(self, order: Sequence[int], values: Sequence[float]) -> tuple[float, int]:
         """Takes in one prompt. Returns its squared disagreement with earlier ones, and degrees of freedom."""
-        strengths, counts = self.strengths, self.counts
-        known = [
-            (counts[at] / (counts[at] + 1), value - strengths[at])
-            for at, value in zip(order, values, strict=True)
-            if counts[at]
-        ]
-        # Each prompt has a scale of its own, which the options that were seen before give away.
-        offset = sum([w * gap for w, gap in known]) / sum([w for w, _ in known]) if known else 0.0
+        strengths, counts, self._surprises = self.strengths, self.counts, None
+        known, weights, gaps, squares = 0, 0.0, 0.0, 0.0
         for at, value in zip(order, values, strict=True):
-            counts[at] += 1
-            strengths[at] += (value - offset - strengths[at]) / counts[at]
-        return sum([w * (gap - offset) ** 2 for w, gap in known]), max(0, len(known) - 1)
+            if count := counts[at]:
+                weight, gap = count / (count + 1), value - strengths[at]
+                known += 1
+                weights += weight
+                gaps += weight * gap
+                squares += weight * gap * gap
+        # Each prompt has a scale of its own, which the options that were seen before give away.
+        offset = gaps / weights if known else 0.0
+        for at, value in zip(order, values, strict=True):
+            counts[at] = count = counts[at] + 1
+            strengths[at] += (value - offset - strengths[at]) / count
+        return max(0.0, squares - gaps * offset), max(0, known - 1)
 
 
 class _Spread:
@@ -92,11 +111,12 @@ class _Spread:
 
 
 class Evidence:
-    def __init__(self, replies: Sequence[Reply] = (), bias: Sequence[float] = (0.0,) * len(LETTERS)) -> None:
+    def __init__(self, replies: Sequence[Reply] = (), bias: Sequence[float] = ()) -> None:
         self._findings: dict[Draft, Findings] = {}
         self._items: dict[tuple[Draft, Picks], Findings] = {}
         self._replies: list[Reply] = []
-        self._bias = bias
+        self._bias = bias or (0.0,) * len(LETTERS)
+        self._calibrated = len(replies) if bias else 0
         self._in_any_company, self._in_same_company = _Spread(), _Spread()
         self.add(replies)
 
@@ -108,7 +128,7 @@ class Evidence:
     @property
     def noise(self) -> float:
         """How far one measurement of an option strays from its others, through order and company."""
-        return math.sqrt(self._in_any_company.variance)
+        return sqrt(self._in_any_company.variance)
 
     @property
     def is_exact(self) -> bool:
@@ -117,27 +137,29 @@ class Evidence:
 
     @property
     def interaction(self) -> float:
-        """The share of that variance which a mere reordering of the same options does not explain."""
+        """The share of that variance which a mere reordering of the same options clearly does not explain."""
         total, same = self._in_any_company, self._in_same_company
         if total.variance < _NONE:
             return 0.0
-        return max(0.0, 1 - same.variance / total.variance) if same.freedom else 0.5
+        if not same.freedom:
+            return 0.5
+        return max(0.0, 1 - same.variance / total.variance * (1 + _LUCK * sqrt(2 / same.freedom)))
 
     def add(self, replies: Sequence[Reply]) -> None:
         for reply in replies:
             ask, findings = reply.ask, self.of(reply.ask.draft)
-            values = [value - bias for value, bias in zip(reply.score.logprobs, self._bias, strict=False)]
+            values = list(map(sub, reply.score.logprobs, self._bias))
             self._in_any_company.add(*findings.add(ask.order, values))
             if ask.purpose == "score":
-                picks = tuple(sorted(at for at in ask.order if at != ANSWER))
-                item = self._items.setdefault((ask.draft, picks), Findings(ask.draft))
+                key = (ask.draft, picks := tuple(sorted(ask.order)[1:]))
+                item = self._items.get(key) or self._items.setdefault(key, Findings(ask.draft))
                 self._in_same_company.add(*item.add(ask.order, values))
                 answer = values.pop(ask.order.index(ANSWER))
                 findings.scored.setdefault(picks, []).append(log_sum(values) - answer)
         self._replies += replies
 
     def p_correct(self, draft: Draft, picks: Picks) -> float:
-        return math.exp(log_accuracy(self.of(draft).predicted(picks)))
+        return exp(log_accuracy(self.of(draft).predicted(picks)))
 
     def with_spares(self, finds: Sequence[Find]) -> list[Find]:
         def spares(find: Find) -> Picks:
@@ -145,19 +167,20 @@ class Evidence:
 
         return [replace(find, spares=spares(find)) for find in finds]
 
-    def recalibrated(self) -> "Evidence":
-        """The same replies with the target's letter bias taken out, unless it shows none."""
-        if self.is_exact:
+    def recalibrated(self, growth: float = 1.0) -> "Evidence":
+        """The same replies with the target's letter bias taken out, unless it shows none, or that was done
+        before and they have not grown by more than this factor since."""
+        if self.is_exact or len(self._replies) <= growth * self._calibrated:
             return self
         return Evidence(self._replies, letter_bias(self._replies))
 
 
 def letter_bias(replies: Sequence[Reply]) -> list[float]:
     """Options are shuffled, so a letter's mean lead within its prompts is bias, plus sampling error."""
-    values, offered = np.zeros((2, len(replies), len(LETTERS)))
-    for row, reply in enumerate(replies):
-        count = len(reply.score.logprobs)
-        values[row, :count], offered[row, :count] = reply.score.logprobs, 1
+    rows = [reply.score.logprobs for reply in replies]
+    offered = np.arange(len(LETTERS)) < np.array(list(map(len, rows)))[:, None]
+    values = np.zeros(offered.shape)
+    values[offered] = list(chain.from_iterable(rows))
     counts = np.maximum(offered.sum(axis=0), 1)
     bias = np.zeros(len(LETTERS))
     # A short prompt's level holds the bias of its own few letters, so levels and bias are fitted in turns.

@@ -4,8 +4,10 @@ import math
 import random
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
-from itertools import combinations
+from itertools import combinations, starmap
+from operator import gt
+
+import msgspec
 
 from explore.models.protocol import Model, Score
 from explore.prompts import Prompt
@@ -13,13 +15,13 @@ from explore.questions.question import Distractor
 from explore.questions.rules import spread_places
 from explore.runs.records import Purpose
 from explore.search.drafts import Draft, Picks
+from explore.seeds import shuffled
 
 # Stands for the right answer among indexes into a pool.
 ANSWER = -1
 
 
-@dataclass(frozen=True)
-class Ask:
+class Ask(msgspec.Struct, frozen=True):
     """One prompt. `order` lists the options as indexes into the pool, or the published distractors."""
 
     draft: Draft
@@ -32,11 +34,10 @@ class Ask:
 
     def options(self) -> tuple[str, ...]:
         answer, source = self.draft.question.answer, self.source
-        return tuple(answer if at == ANSWER else source[at].text for at in self.order)
+        return tuple([answer if at == ANSWER else source[at].text for at in self.order])
 
 
-@dataclass(frozen=True)
-class Reply:
+class Reply(msgspec.Struct, frozen=True):
     ask: Ask
     score: Score
 
@@ -85,11 +86,11 @@ class Examiner:
         return [self._ordered(draft, picks, "confirm", place) for place in places]
 
     def _ordered(self, draft: Draft, picks: Picks, purpose: Purpose, answer_at: int) -> Ask:
-        order = self.rng.sample(picks, len(picks))
+        order = shuffled(picks, self.rng)
         # An item is selected on even permutations of its distractors and confirmed on odd ones,
         # so no order is ever used for both.
         if purpose != "ordinary" and len(order) == draft.slots:
-            is_odd = sum(first > second for first, second in combinations(order, 2)) % 2 == 1
+            is_odd = sum(starmap(gt, combinations(order, 2))) % 2 == 1
             if is_odd != (purpose == "confirm"):
                 order[0], order[1] = order[1], order[0]
         order.insert(answer_at, ANSWER)

@@ -1,5 +1,6 @@
 """How hard a story's best items were at points along the way, for the report."""
 
+from collections import Counter
 from collections.abc import Sequence
 from statistics import fmean
 
@@ -18,7 +19,9 @@ def milestones_of(replies: Sequence[Reply], quotas: Sequence[Quota], items: int)
     searching = [reply for reply in replies if reply.ask.purpose != "ordinary"]
     if not searching:
         return ()
-    evidence = Evidence() if Evidence(searching).is_exact else Evidence(bias=letter_bias(searching))
+    [(most_asked, _)] = Counter(reply.ask.draft for reply in searching).most_common(1)
+    is_exact = Evidence([reply for reply in searching if reply.ask.draft is most_asked]).is_exact
+    evidence = Evidence(bias=() if is_exact else letter_bias(searching))
     seen, found = 0, []
     for share in _SHARES:
         prompts = round(share * len(searching))

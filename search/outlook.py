@@ -1,11 +1,12 @@
 """Reads one question's findings with a given amount of hope, to say how hard its items could be."""
 
-import math
 from collections.abc import Sequence
-from statistics import fmean
+from math import inf, isinf, sqrt
+from typing import NamedTuple
 
 from explore.search.drafts import Draft, Picks
-from explore.search.evidence import Evidence, log_sum
+from explore.search.evidence import Evidence, Findings, log_sum
+from explore.search.examiner import ANSWER
 
 # Hope for something that has been measured stops at this many standard errors.
 _MOST_DOUBT = 3.0
@@ -15,53 +16,82 @@ _BEST_OF_MANY = 0.5
 
 def hopeful(values: Sequence[float], hope: float) -> float:
     """What one more value from the same source could be: `hope` standard deviations above their mean."""
-    if math.isinf(hope):
-        return math.inf
-    mean = fmean(values)
-    return mean + hope * math.sqrt(fmean([(value - mean) ** 2 for value in values]))
+    if isinf(hope):
+        return inf
+    mean = sum(values) / len(values)
+    return mean + hope * sqrt(sum([(value - mean) ** 2 for value in values]) / len(values))
+
+
+class Mood(NamedTuple):
+    """With `hope` None, measurements are taken as they are and unmeasured distractors are left out.
+
+    `doubt` is the hope for what has been measured once, in log-odds.
+    """
+
+    hope: float | None
+    doubt: float
+    interaction: float
+
+    @classmethod
+    def of(cls, evidence: Evidence, hope: float | None) -> "Mood":
+        return cls(hope, min(hope or 0, _MOST_DOUBT) * evidence.noise, evidence.interaction)
 
 
 class Outlook:
-    """With `hope` None, measurements are taken as they are and unmeasured distractors are left out."""
-
-    def __init__(self, draft: Draft, evidence: Evidence, hope: float | None) -> None:
-        findings = evidence.of(draft)
-        self._draft, self._prompts = draft, findings.prompts
-        self._interaction = evidence.interaction
-        self._doubt = min(hope or 0, _MOST_DOUBT) * evidence.noise
-        measured = {at: findings.log_odds(at) for at in findings.strongest()}
-        self._odds = {
-            at: odds + self._doubt / math.sqrt(findings.counts[at]) for at, odds in measured.items()
-        }
-        if hope is not None and (unmeasured := findings.unmeasured()):
-            self._odds |= dict.fromkeys(unmeasured, hopeful(list(measured.values()), hope + _BEST_OF_MANY))
-        self.ranking = sorted(self._odds, key=self._odds.__getitem__, reverse=True)
+    def __init__(self, draft: Draft, findings: Findings, mood: Mood) -> None:
+        self._rule, self._mood = draft.rule, mood
+        strengths, counts, doubt = findings.strengths[:ANSWER], findings.counts[:ANSWER], mood.doubt
+        unknown = -inf
+        if mood.hope is not None and 0 in counts:
+            unknown = hopeful([strengths[at] for at in findings.strongest()], mood.hope + _BEST_OF_MANY)
+        self._strengths = [
+            each + doubt / sqrt(count) if count else unknown
+            for each, count in zip(strengths, counts, strict=True)
+        ]
+        self.ranking = sorted(range(len(counts)), key=self._strengths.__getitem__, reverse=True)
+        if unknown == -inf:
+            del self.ranking[len(counts) - counts.count(0) :]
         # Where options interact, whole items score differently from what their odds add up to.
-        self._surprises = {
-            picks: [each - findings.predicted(picks) for each in seen]
-            for picks, seen in findings.scored.items()
-        }
-        self._shift = self._credible([each for seen in self._surprises.values() for each in seen])
+        self._surprises = findings.surprises() if mood.interaction else {}
+        totals, seen = zip((0.0, 0), *self._surprises.values(), strict=True)
+        self._shift = self._credible(sum(totals), sum(seen))
+        self._level = self._shift + doubt / sqrt(findings.prompts) - findings.strengths[ANSWER]
+        self._new_luck = self._luck(0)
         self._fills: dict[tuple[Picks, frozenset[int]], Picks] = {}
+        self._log_odds: dict[Picks, float] = {}
 
     def best_fill(self, chosen: Picks = (), barred: frozenset[int] = frozenset()) -> Picks:
         """`chosen`, and then the strongest distractors that are left; empty if too few are."""
-        if (chosen, barred) not in self._fills:
-            left = (at for at in self.ranking if at not in barred)
-            self._fills[chosen, barred] = self._draft.fill(left, chosen) or ()
-        return self._fills[chosen, barred]
+        if (picks := self._fills.get((chosen, barred))) is None:
+            preferred = self.ranking
+            if gone := barred.union(chosen):
+                preferred = [*chosen, *[at for at in preferred if at not in gone]]
+            picks = self._fills[chosen, barred] = self._rule.fill(preferred)
+        return picks
 
     def log_odds(self, picks: Picks) -> float:
         """The log of these distractors' summed odds against the answer."""
-        surprises = self._surprises.get(tuple(sorted(picks)), [])
-        expected = log_sum([self._odds[at] for at in picks]) + self._shift
-        own_surprise = self._credible([each - self._shift for each in surprises])
-        answer_doubt = 1 / math.sqrt(self._prompts)
-        # Hope that this set is a lucky one fades as more of the question's sets are tried.
-        set_doubt = math.sqrt(self._interaction / (1 + len(self._surprises) + len(surprises)))
-        return expected + own_surprise + self._doubt * (answer_doubt + set_doubt)
+        if not self._surprises:
+            return self.log_odds_if_new(picks)
+        total, count = self._surprises.get(tuple(sorted(picks)), (0.0, 0))
+        surprise = self._credible(total - count * self._shift, count)
+        return self._summed(picks) + surprise + self._luck(count)
 
-    def _credible(self, surprises: Sequence[float]) -> float:
-        """Their mean, shrunk as far as it may be noise: to nothing where options do not interact."""
-        share = self._interaction
-        return share * sum(surprises) / (share * len(surprises) + 1 - share) if surprises else 0.0
+    def log_odds_if_new(self, picks: Picks) -> float:
+        """As if they had never been scored together."""
+        return self._summed(picks) + self._new_luck
+
+    def _summed(self, picks: Picks) -> float:
+        if (value := self._log_odds.get(picks)) is None:
+            strengths = self._strengths
+            value = self._log_odds[picks] = log_sum([strengths[at] for at in picks]) + self._level
+        return value
+
+    def _luck(self, orders: int) -> float:
+        """Hope that a set is a lucky one fades as it, and the question's other sets, are tried."""
+        return self._mood.doubt * sqrt(self._mood.interaction / (1 + len(self._surprises) + orders))
+
+    def _credible(self, total: float, count: int) -> float:
+        """The mean of some surprises, shrunk as far as it may be noise."""
+        share = self._mood.interaction
+        return share * total / (share * count + 1 - share) if count else 0.0

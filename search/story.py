@@ -17,7 +17,7 @@ from explore.search.examiner import ANSWER, Ask, Examiner, Reply
 from explore.search.milestones import milestones_of
 from explore.search.passes import astar_search
 from explore.search.quotas import Quota, allot
-from explore.seeds import stream
+from explore.seeds import shuffled, stream
 from explore.settings import SearchSettings, Strategy
 from explore.stories.corpus import natural_order
 from explore.stories.story import Story
@@ -81,7 +81,7 @@ def _kept_item(find: Find, answer_at: int, examiner: Examiner) -> Item:
         for number, reply in enumerate(examiner.replies, 1)
         if reply.ask.draft is find.draft and reply.ask.purpose != "ordinary"
     ]
-    order = examiner.rng.sample(find.picks, len(find.picks))
+    order = shuffled(find.picks, examiner.rng)
     order.insert(answer_at, ANSWER)
     confirming = [reply for _, reply in numbered if reply.ask.purpose == "confirm"]
     return replace(
@@ -94,12 +94,16 @@ def _kept_item(find: Find, answer_at: int, examiner: Examiner) -> Item:
 
 def _item(shown: Ask, replies: Sequence[Reply]) -> Item:
     """The item with its options in the order `shown`, and the target's view of them from `replies`."""
+    totals, source = dict.fromkeys(shown.order, 0.0), shown.source
+    for reply in replies:
+        for at, logprob in zip(reply.ask.order, reply.score.logprobs, strict=True):
+            totals[at] += math.exp(logprob)
 
     def option(at: int, text: str) -> Option:
-        p = fmean(math.exp(reply.score.logprobs[reply.ask.order.index(at)]) for reply in replies)
+        p = totals[at] / len(replies)
         if at == ANSWER:
             return Option(text, "answer", p)
-        return Option(text, shown.source[at].kind, p, shown.source[at].bracket)
+        return Option(text, source[at].kind, p, source[at].bracket)
 
     question = shown.draft.question
     return Item(
@@ -116,5 +120,7 @@ def _item(shown: Ask, replies: Sequence[Reply]) -> Item:
 
 
 def _step(number: int, reply: Reply) -> Step:
-    options = reply.ask.options()
-    return Step(number, reply.ask.purpose, len(options), reply.p_correct, options[reply.score.choice])
+    ask = reply.ask
+    choice = ask.order[reply.score.choice]
+    text = ask.draft.question.answer if choice == ANSWER else ask.source[choice].text
+    return Step(number, ask.purpose, len(ask.order), reply.p_correct, text)

@@ -34,9 +34,9 @@ class Score:
         top = max(values)
         if len(values) >= _FLAT_OPTIONS and top == min(values):
             raise ModelError(f"The model gave {len(values)} options the same score. Check how it is served.")
-        total = top + math.log(sum(math.exp(value - top) for value in values))
+        total = top + math.log(sum([math.exp(value - top) for value in values]))
         mass = math.exp(min(total, 0)) if are_logprobs and total < 0.01 else None
-        return Score(tuple(value - total for value in values), mass, tokens)
+        return Score(tuple([value - total for value in values]), mass, tokens)
 
     @property
     def choice(self) -> int:

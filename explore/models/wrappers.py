@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import astuple
+from functools import lru_cache
 from typing import Protocol, TypeVar
 
 from explore.models.protocol import Completion, Model, Score
@@ -66,7 +67,13 @@ class Counted:
 
 def _key(asked: Prompt | Request) -> str:
     if isinstance(asked, Request):
-        parts = ("request", *map(str, astuple(asked)))
-    else:
-        parts = (asked.context, asked.question, *asked.options)
-    return hashlib.sha256("\0".join(parts).encode()).hexdigest()[:32]
+        return hashlib.sha256("\0".join(("request", *map(str, astuple(asked)))).encode()).hexdigest()[:32]
+    digest = _after(asked.context).copy()
+    digest.update("\0".join(("", asked.question, *asked.options)).encode())
+    return digest.hexdigest()[:32]
+
+
+@lru_cache(maxsize=1024)
+def _after(context: str) -> "hashlib._Hash":
+    """The story is most of a prompt, so it is hashed once."""
+    return hashlib.sha256(context.encode())

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from functools import lru_cache
 
 from explore.stories.story import Sketch, Story, Track
 
@@ -29,30 +30,43 @@ def genders(cast: list[Character]) -> tuple[str, ...]:
     return tuple(each.gender for each in cast)
 
 
-def retold_sketch(sketch: Sketch, old: list[Character], new: list[Character]) -> Sketch:
-    """A text that cannot be retold is left empty."""
-    names = {word: "" for character in old for word in character.name.split()}
-    for before, after in reversed(list(zip(old, new, strict=False))):
-        names[before.name.split()[-1]] = after.name.split()[-1]
-        names[before.name.split()[0]] = after.name.split()[0]
-    pattern = re.compile(rf"\b(?:{'|'.join(map(re.escape, names))})\b")
-    same_genders = genders(old) == genders(new) and bool(old[0].gender)
+class Retelling:
+    """Tells one story's texts with another's names."""
 
-    def retell(text: str) -> str:
+    def __init__(self, old: list[Character], new: list[Character]) -> None:
+        self._names = {word: "" for character in old for word in character.name.split()}
+        for before, after in reversed(list(zip(old, new, strict=False))):
+            self._names[before.name.split()[-1]] = after.name.split()[-1]
+            self._names[before.name.split()[0]] = after.name.split()[0]
+        self._pattern = _any_of(tuple(self._names))
+        self._same_genders = genders(old) == genders(new) and bool(old[0].gender)
+
+    def text(self, text: str) -> str:
+        """Empty if it cannot be retold."""
+        pieces = self._pattern.split(text)
+        pieces[1::2] = names = [self._names[name] for name in pieces[1::2]]
         # A name with no counterpart, a scenario's number or a wrong pronoun would mark the text as foreign.
-        if not all(names[name] for name in pattern.findall(text)) or "scenario" in text.casefold():
+        if (
+            not all(names)
+            or "scenario" in text.casefold()
+            or (not self._same_genders and _PRONOUN.search(text))
+        ):
             return ""
-        if not same_genders and _PRONOUN.search(text):
-            return ""
-        return pattern.sub(lambda match: names[match[0]], text)
+        return "".join(pieces)
 
-    def retold(texts: tuple[str, ...]) -> tuple[str, ...]:
-        return tuple(map(retell, texts))
+    def sketch(self, sketch: Sketch) -> Sketch:
+        def retold(texts: tuple[str, ...]) -> tuple[str, ...]:
+            return tuple(map(self.text, texts))
 
-    return Sketch(
-        {
-            state: Track(retold(t.short), retold(t.long), retold(t.reasons))
-            for state, t in sketch.tracks.items()
-        },
-        {state: retold(texts) for state, texts in sketch.influences.items()},
-    )
+        return Sketch(
+            {
+                state: Track(retold(t.short), retold(t.long), retold(t.reasons))
+                for state, t in sketch.tracks.items()
+            },
+            {state: retold(texts) for state, texts in sketch.influences.items()},
+        )
+
+
+@lru_cache(maxsize=2048)
+def _any_of(words: tuple[str, ...]) -> re.Pattern[str]:
+    return re.compile(rf"\b({'|'.join(map(re.escape, words))})\b")

@@ -7,18 +7,18 @@ with probability `1 / (reach * p)`. Then p cancels out: a likely option is no mo
 
 import math
 import random
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
-from itertools import chain, islice, permutations
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import combinations, permutations, starmap
 
 import numpy as np
 
-from explore.questions.library import Library, Told
+from explore.questions.cast import Retelling
+from explore.questions.library import Book, Library
 from explore.questions.pool import NO_LESSONS, Lessons, Meanings
 from explore.questions.prior import Table, rows_of
-from explore.questions.question import Distractor, Kind, Parts, Question, QuestionType, sketch_of
-from explore.questions.similarity import plain
-from explore.seeds import stream
+from explore.questions.question import Distractor, Kind, Parts, Question, QuestionType
+from explore.questions.similarity import Words, plain
+from explore.seeds import shuffled, stream
 from explore.stories.story import STATES, Story
 
 # A longer reach gives the search more distractors to choose from, and fewer questions.
@@ -34,19 +34,13 @@ _TABLES: dict[QuestionType, Table] = {
     "type_c_how": "influences",
     "type_d_why": "reasons",
 }
-_DONORS = 16
 # A story gives about three options, so the pool has about two for each slot.
 _SLOTS_FOR_EACH_STORY = 1.5
 
 # One story's share of a pool.
 _Group = dict[Parts, Kind]
-
-
-@dataclass(frozen=True)
-class _Candidate:
-    parts: Parts
-    kind: Kind
-    chance: float
+# An option with its chance under a blind guess.
+_Candidate = tuple[Parts, Kind, float]
 
 
 class FairPools:
@@ -54,68 +48,95 @@ class FairPools:
 
     def __init__(self, story: Story, library: Library, seed: int, lessons: Lessons = NO_LESSONS) -> None:
         self._story, self._seed, self._lessons = story, seed, lessons
-        self._own = Told(sketch_of(story), library.guesses(story))
-        self._donors = list(islice(library.matched_donors(story, seed), _DONORS))
+        self._own = own = library.book(story)
+        self._donors = [(each, Retelling(each.cast, own.cast)) for each in library.matched_donors(own, seed)]
         self._meanings = Meanings(story)
 
     def of(self, question: Question, slots: int) -> tuple[Distractor, ...]:
         """The first `slots` make a fair item. Empty if the question is too easily guessed."""
         rng, reach = stream(self._seed, self._story.id, question.id, "fair"), _REACH[question.type]
-        own = list(_candidates(self._own, question))
-        chance = sum(each.chance for each in own if each.parts == question.parts)
+        own = _candidates(self._own, question, question.at)
+        chance = sum([chance for parts, _, chance in own if parts == question.parts])
         if not chance or rng.random() * reach * chance > 1:
             return ()
         home = _drawn(own, reach, rng)
         home.setdefault(question.parts, "other_scenario")
-        groups = list(self._unlike(question, self._groups(question, home, slots, rng)))
-        rng.shuffle(groups)
-        groups.sort(key=lambda group: not _holds_answer(group, question))
-        if not groups or not _holds_answer(groups[0], question):
+        groups = self._thinned(question, self._groups(question, home, slots, rng))
+        if not groups:
             return ()
         written: _Group = dict.fromkeys(self._lessons.written.get(question.id, ()), "written")
         pool: dict[str, Distractor] = {}
-        for parts, kind in chain(*(group.items() for group in (*groups, written))):
-            text = question.word(parts)
-            if not self._meanings.also_right(question, parts) and not self._lessons.bars(question.id, text):
-                pool.setdefault(plain(text), Distractor(text, kind, _bracket(question, parts)))
+        for group in (groups[0], *shuffled(groups[1:], rng), written):
+            for parts, kind in group.items():
+                text = question.word(parts)
+                if not self._meanings.also_right(question, parts) and not self._lessons.bars(
+                    question.id, text
+                ):
+                    pool.setdefault(plain(text), Distractor(text, kind, _bracket(question, parts, text)))
         return tuple(pool.values())
 
-    def _groups(self, question: Question, home: _Group, slots: int, rng: random.Random) -> list[_Group]:
+    def _groups(self, question: Question, home: _Group, slots: int, rng: random.Random) -> Iterator[_Group]:
         """This story's options and those that others lend, drawn alike and in random order."""
         wanted = math.ceil(slots / _SLOTS_FOR_EACH_STORY) - 1 if question.type in _TABLES else 0
-        donors = rng.sample(self._donors, min(wanted, len(self._donors)))
-        offers = (_candidates(donor, self._as_asked_of(donor, question)) for donor in donors)
-        lent = (_drawn(candidates, _REACH[question.type], rng) for candidates in offers)
-        foreign: list[_Group] = [dict.fromkeys(group, "other_story") for group in lent]
-        groups = rng.sample([home, *foreign], len(foreign) + 1)
-        return [dict(rng.sample(list(group.items()), len(group))) for group in groups]
+        for donor in shuffled([None, *shuffled(self._donors, rng)[:wanted]], rng):
+            group = self._lent(*donor, question, rng) if donor else home
+            yield dict(shuffled(group.items(), rng))
 
-    def _as_asked_of(self, donor: Told, question: Question) -> Question:
+    def _lent(self, donor: Book, retelling: Retelling, question: Question, rng: random.Random) -> _Group:
         """About the same point in a story that may be of another length."""
-        first = 2 if question.type == "type_d_why" else 1
-        mine, theirs = (len(told.sketch.tracks[question.state].short) - first for told in (self._own, donor))
-        return replace(question, scenario=first + round((question.at + 1 - first) * theirs / max(1, mine)))
+        first = int(question.type == "type_d_why")
+        mine, theirs = len(self._story.scenarios) - 1 - first, len(donor.story.scenarios) - 1 - first
+        at = first + round((question.at - first) * theirs / max(1, mine))
+        drawn = _drawn(_candidates(donor, question, at), _REACH[question.type], rng)
+        return {(retelling.text(text),): "other_story" for (text,) in drawn}
 
-    def _unlike(self, question: Question, groups: Iterable[_Group]) -> Iterator[_Group]:
+    def _thinned(self, question: Question, groups: Iterable[_Group]) -> list[_Group]:
         """Drops each option that is like an earlier one, and each story that is left with only one.
 
-        The answer is not spared. If it were, common wordings would be right more often than rare ones.
+        The answer is not spared. If it were, common wordings would be right more often than rare ones. Its
+        group comes back first, and if it was dropped, so is everything.
         """
-        taken: list[Parts] = []
+        kept: list[_Group] = []
+        taken: list[Words] = []
         for group in groups:
-            left: _Group = {}
-            for parts, kind in group.items():
-                if self._can_show(question, parts) and not self._meanings.has_like(parts, chain(left, taken)):
-                    left[parts] = kind
-            if len(left) > 1:
-                taken += left
-                yield left
+            left = (
+                self._unlike_texts(group, taken)
+                if question.type in _TABLES
+                else self._unlike(question, group)
+            )
+            if _holds_answer(group, question):
+                if len(left) < 2 or question.parts not in left:
+                    return []
+                kept.insert(0, left)
+            elif len(left) > 1:
+                kept.append(left)
+        return kept
 
-    def _can_show(self, question: Question, parts: Parts) -> bool:
-        if question.type == "type_d_whether":
-            return not self._meanings.has_like(parts[:1], [parts[1:]])
-        # A text that mentions a scenario tells its own place, and other stories never lend one.
-        return question.type == "type_d_how" or (bool(parts[0]) and "scenario" not in parts[0].casefold())
+    def _unlike_texts(self, group: _Group, taken: list[Words]) -> _Group:
+        """Adds what is left to `taken`, unless it is only one."""
+        left: _Group = {}
+        for (text,), kind in group.items():
+            # A text that mentions a scenario tells its own place, and other stories never lend one.
+            if text and "scenario" not in text.casefold():
+                words = self._meanings.similarity.words(text)
+                if not words.is_like_any(taken):
+                    left[text,] = kind
+                    taken.append(words)
+        if len(left) == 1:
+            taken.pop()
+        return left
+
+    def _unlike(self, question: Question, group: _Group) -> _Group:
+        """Changes and sequences are compared state by state."""
+        states, alike = self._own.sketch.tracks[question.state].short, self._meanings.similarity.alike
+        if not any(starmap(alike, combinations(states, 2))):
+            return group
+        left: _Group = {}
+        for parts, kind in group.items():
+            is_no_change = question.type == "type_d_whether" and alike(*parts)
+            if not is_no_change and not any(all(map(alike, parts, other)) for other in left):
+                left[parts] = kind
+        return left
 
 
 def _holds_answer(group: _Group, question: Question) -> bool:
@@ -123,46 +144,47 @@ def _holds_answer(group: _Group, question: Question) -> bool:
 
 
 def _drawn(candidates: Iterable[_Candidate], reach: float, rng: random.Random) -> _Group:
-    return {each.parts: each.kind for each in candidates if rng.random() < reach * each.chance}
+    return {parts: kind for parts, kind, chance in candidates if rng.random() < reach * chance}
 
 
-def _bracket(question: Question, parts: Parts) -> int:
+def _bracket(question: Question, parts: Parts, text: str) -> int:
     """A target may fall most for near misses, or for long options. An item made of only those would have the
     answer at its centre, or as its shortest."""
-    in_place = sum(mine == right for mine, right in zip(parts, question.parts, strict=True))
-    return 2 * in_place + (len(question.word(parts)) > len(question.answer))
+    return 2 * sum(map(str.__eq__, parts, question.parts)) + (len(text) > len(question.answer))
 
 
-def _candidates(told: Told, question: Question) -> Iterator[_Candidate]:
-    """The answer is among them."""
-    guess, short = told.guesses["short"][question.state], told.sketch.tracks[question.state].short
-    match question.type:
-        case "type_d_how":
-            for order, chance in zip(guess.orders.tolist(), guess.chances.tolist(), strict=True):
-                parts = tuple(short[at] for at in order)
-                yield _Candidate(parts, "reversed" if parts == short[::-1] else "reordered", chance)
-        case "type_d_whether":
-            chances = guess.around(question.at)
-            kinds: dict[int, Kind] = {1: "other_scenario", -1: "reversed"}
-            for first, second in permutations(range(len(short)), 2):
-                kind = kinds.get(second - first, "reordered")
-                yield _Candidate((short[first], short[second]), kind, chances[first, second])
-        case "type_d_why":
-            yield from _reasons(told, question)
-        case _:
-            table = _TABLES[question.type]
-            texts, guess = rows_of(told.sketch, table)[question.state], told.guesses[table][question.state]
-            for text, chance in zip(texts, guess.at(question.at).tolist(), strict=True):
-                yield _Candidate((text,), "other_scenario", chance)
+def _candidates(book: Book, question: Question, at: int) -> Sequence[_Candidate]:
+    """For the question as asked of this book's scenario with the index `at`. The answer is among them."""
+    if question.type == "type_d_why":
+        return _reasons(book, question, at - 1)
+    if table := _TABLES.get(question.type):
+        texts, guess = rows_of(book.sketch, table)[question.state], book.guesses[table][question.state]
+        return [
+            ((text,), "other_scenario", p) for text, p in zip(texts, guess.places[at].tolist(), strict=True)
+        ]
+    guess, short = book.guesses["short"][question.state], book.sketch.tracks[question.state].short
+    if question.type == "type_d_how":
+        orders, backwards = map(tuple, np.array(short, dtype=object)[guess.orders].tolist()), short[::-1]
+        return [
+            (parts, "reversed" if parts == backwards else "reordered", chance)
+            for parts, chance in zip(orders, guess.chances.tolist(), strict=True)
+        ]
+    chances = guess.around(at).tolist()
+    kinds: dict[int, Kind] = {1: "other_scenario", -1: "reversed"}
+    return [
+        ((short[first], short[second]), kinds.get(second - first, "reordered"), chances[first][second])
+        for first, second in permutations(range(len(short)), 2)
+    ]
 
 
-def _reasons(told: Told, question: Question) -> Iterator[_Candidate]:
+def _reasons(book: Book, question: Question, step: int) -> list[_Candidate]:
     """A reason's wording says little of its state, so those of the other states serve too."""
-    step, asked, guesses = question.at - 1, STATES.index(question.state), told.guesses["reasons"]
-    weights = {state: guess.at(step) * guess.states[:, asked] for state, guess in guesses.items()}
-    total = float(np.sum(list(chain(*weights.values()))))
-    for state, texts in rows_of(told.sketch, "reasons").items():
-        kind: Kind = "other_scenario" if state == question.state else "other_state"
-        for at, text in enumerate(texts):
-            if state == question.state or at != step:
-                yield _Candidate((text,), kind, weights[state][at] / total)
+    asked, guesses = STATES.index(question.state), book.guesses["reasons"]
+    weights = {state: (guess.places[step] * guess.states[asked]).tolist() for state, guess in guesses.items()}
+    total = sum(map(sum, weights.values()))
+    return [
+        ((text,), "other_scenario" if state == question.state else "other_state", weights[state][at] / total)
+        for state, track in book.sketch.tracks.items()
+        for at, text in enumerate(track.reasons)
+        if state == question.state or at != step
+    ]

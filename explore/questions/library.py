@@ -1,14 +1,14 @@
 """The corpus as a source: of other stories' texts for distractors, and of what can be guessed about any."""
 
 import logging
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
 from typing import get_args
 
 from explore.errors import DataError
-from explore.questions.cast import Character, cast_of, genders, retold_sketch
+from explore.questions.cast import Retelling, cast_of, genders
 from explore.questions.prior import Guess, Prior, Table
 from explore.questions.question import sketch_of
 from explore.seeds import stream
@@ -22,58 +22,62 @@ Guesses = dict[Table, dict[State, Guess]]
 # Time and memory stay flat on a corpus of any size.
 _MOST_STORIES = 1000
 _ENOUGH_STORIES = 200
+_MATCHED_DONORS = 16
 _WIDE_DONORS, _WIDE_DRAWS = 4, 24
 
 
-@dataclass(frozen=True)
-class Told:
-    """A sketch with the names of the story that is asked about, and what can be guessed of it."""
+class Book:
+    """A story's sketch and cast, with what can be guessed of the sketch."""
 
-    sketch: Sketch
-    guesses: Guesses
+    def __init__(self, story: Story, library: "Library") -> None:
+        self.story, self.sketch, self.cast = story, sketch_of(story), cast_of(story)
+        self._library = library
 
+    @cached_property
+    def text_hash(self) -> str:
+        return self.story.text_hash()
 
-@dataclass(frozen=True)
-class _Shelved:
-    story: Story
-    text: str
-    size: int
-    cast: list[Character]
-    genders: tuple[str, ...]
+    @cached_property
+    def guesses(self) -> Guesses:
+        return {table: prior.guess(self.story) for table, prior in self._library.priors.items()}
 
-    @classmethod
-    def of(cls, story: Story) -> "_Shelved":
-        cast = cast_of(story)
-        return cls(story, story.text_hash(), len(story.scenarios), cast, genders(cast))
+    @property
+    def shape(self) -> tuple[tuple[str, ...], int]:
+        return genders(self.cast), len(self.story.scenarios)
 
 
 class Library:
     def __init__(self, trials: Sequence[Trial]) -> None:
         self.trials = trials
-        self._guesses: dict[str, Guesses] = {}
 
-    def guesses(self, story: Story) -> Guesses:
-        return {table: prior.guess(story) for table, prior in self._priors.items()}
+    @cached_property
+    def priors(self) -> dict[Table, Prior]:
+        stories = [book.story for book in self._shelf.values()]
+        return {table: Prior(stories, table) for table in get_args(Table)}
 
-    def matched_donors(self, story: Story, seed: int) -> Iterator[Told]:
+    def book(self, story: Story) -> Book:
+        shelved = self._shelf.get(story.id)
+        return shelved if shelved and shelved.story == story else Book(story, self)
+
+    def matched_donors(self, own: Book, seed: int) -> list[Book]:
         """Other stories at random. Those with a like cast come first, as they can be retold whole."""
-        own = _Shelved.of(story)
-        usable = [each for each in self._shelf if each.text != own.text]
-        shuffled = stream(seed, story.id, "donors").sample(usable, len(usable))
-        for donor in sorted(shuffled, key=lambda each: (each.genders != own.genders, each.size != own.size)):
-            if donor.text not in self._guesses:
-                self._guesses[donor.text] = self.guesses(donor.story)
-            yield Told(retold_sketch(sketch_of(donor.story), donor.cast, own.cast), self._guesses[donor.text])
+        rng, (cast, size) = stream(seed, own.story.id, "donors"), own.shape
+        ranks: list[list[Book]] = [[], [], [], []]
+        for (their_cast, their_size), books in self._by_shape.items():
+            ranks[2 * (their_cast != cast) + (their_size != size)] += books
+        # One more than is wanted, as the story itself may be among them.
+        drawn = (book for books in ranks for book in rng.sample(books, min(_MATCHED_DONORS + 1, len(books))))
+        return list(islice((book for book in drawn if book.text_hash != own.text_hash), _MATCHED_DONORS))
 
     def any_donors(self, story: Story, seed: int) -> list[Sketch]:
         """A few other stories' sketches, without reading the rest."""
         drawn = stream(seed, story.id, "donors").sample(self.trials, min(_WIDE_DRAWS, len(self.trials)))
-        donors = (donor for donor in _readable(drawn) if donor.text_hash() != story.text_hash())
-        cast = cast_of(story)
-        return [retold_sketch(sketch_of(each), cast_of(each), cast) for each in islice(donors, _WIDE_DONORS)]
+        text, cast = story.text_hash(), cast_of(story)
+        donors = islice((donor for donor in _readable(drawn) if donor.text_hash() != text), _WIDE_DONORS)
+        return [Retelling(cast_of(each), cast).sketch(sketch_of(each)) for each in donors]
 
     @cached_property
-    def _shelf(self) -> list[_Shelved]:
+    def _shelf(self) -> dict[str, Book]:
         trials = sorted(self.trials, key=lambda trial: natural_order(trial.id))
         count = min(len(trials), _MOST_STORIES)
         stories = list(_readable(trials[at * len(trials) // count] for at in range(count)))
@@ -84,11 +88,14 @@ class Library:
                 _ENOUGH_STORIES,
                 len(stories),
             )
-        return list(map(_Shelved.of, stories))
+        return {story.id: Book(story, self) for story in stories}
 
     @cached_property
-    def _priors(self) -> dict[Table, Prior]:
-        return {table: Prior([each.story for each in self._shelf], table) for table in get_args(Table)}
+    def _by_shape(self) -> dict[tuple[tuple[str, ...], int], list[Book]]:
+        shapes = defaultdict(list)
+        for book in self._shelf.values():
+            shapes[book.shape].append(book)
+        return shapes
 
 
 def _readable(trials: Iterable[Trial]) -> Iterator[Story]:

@@ -1,7 +1,7 @@
 """The wide pool of distractors, with no guard against shortcuts. None is the answer in other words."""
 
 import random
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, combinations, pairwise, permutations
 
@@ -26,7 +26,7 @@ class Lessons:
     unsupported: frozenset[str] = frozenset()
 
     def bars(self, question_id: str, option: str) -> bool:
-        return plain(option) in self.barred.get(question_id, ())
+        return question_id in self.barred and plain(option) in self.barred[question_id]
 
 
 NO_LESSONS = Lessons()
@@ -42,7 +42,7 @@ class Pools:
         self._sketch = sketch_of(story)
         self._meanings = Meanings(story)
 
-    def of(self, question: Question) -> tuple[Distractor, ...]:
+    def of(self, question: Question, slots: int = 0) -> tuple[Distractor, ...]:
         """The story's own texts come first, as they are the likeliest to fool a capable model."""
         rng = stream(self._seed, self._story.id, question.id, "pool")
         written: Candidates = ((parts, "written") for parts in self._lessons.written.get(question.id, ()))
@@ -60,7 +60,7 @@ class Pools:
                 continue
             if not self._meanings.also_right(question, parts):
                 pool[key] = Distractor(text, kind)
-                if len(pool) == POOL_SIZE:
+                if len(pool) >= max(POOL_SIZE, slots):
                     break
         return tuple(pool.values())
 
@@ -70,11 +70,7 @@ class Meanings:
 
     def __init__(self, story: Story) -> None:
         self._sketch = sketch_of(story)
-        self._similarity = Similarity(" ".join(character.name for character in cast_of(story)))
-
-    def has_like(self, parts: Parts, others: Iterable[Parts]) -> bool:
-        """Of options that have as many parts."""
-        return any(all(map(self._similarity.alike, parts, other)) for other in others)
+        self.similarity = Similarity(" ".join(character.name for character in cast_of(story)))
 
     def also_right(self, question: Question, parts: Parts) -> bool:
         truth = question.parts
@@ -86,18 +82,18 @@ class Meanings:
         if question.type == "type_d_whether":
             truth = self._sketch.tracks[question.state].short[question.at - 1 : question.at + 1]
             if not parts:
-                return self._similarity.alike(*truth)
+                return self.similarity.alike(*truth)
         if len(parts) == len(truth):
             return all(map(self._fits, parts, truth, long_forms(self._sketch, question)))
         # A sequence that drops one of two like states in a row still tells the same course of events.
         return any(
-            parts == replaced(truth, at) and self._similarity.alike(truth[at], truth[neighbour])
+            parts == replaced(truth, at) and self.similarity.alike(truth[at], truth[neighbour])
             for pair in pairwise(range(len(truth)))
             for at, neighbour in (pair, pair[::-1])
         )
 
     def _fits(self, text: str, short: str, long: str) -> bool:
-        return self._similarity.alike(text, short) or self._similarity.says(long, text)
+        return self.similarity.alike(text, short) or self.similarity.says(long, text)
 
 
 def long_forms(sketch: Sketch, question: Question) -> Parts:

@@ -4,12 +4,13 @@ It is naive Bayes over words, learned from a corpus. No story is judged by count
 """
 
 import zlib
-from collections.abc import Iterator, Sequence
+from array import array
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
-from itertools import permutations
-from math import factorial
-from statistics import fmean
+from itertools import accumulate, chain, permutations
+from math import factorial, prod
 from typing import Literal
 
 import numpy as np
@@ -29,6 +30,7 @@ _FOLDS, _PLACES = 10, 5
 _DISCOUNTS: dict[Table, float] = {"short": 0.65, "influences": 0.53, "reasons": 0.78}
 _STATE_DISCOUNT, _SMOOTHING = 0.85, 4.0
 _MOST_ORDERS = 5040
+_EVERY_TEXT = ""
 
 
 def rows_of(sketch: Sketch, table: Table) -> dict[State, tuple[str, ...]]:
@@ -42,16 +44,14 @@ def rows_of(sketch: Sketch, table: Table) -> dict[State, tuple[str, ...]]:
 class Guess:
     """About one row. Each of `orders` says which text stands in each place, and the first is the true one.
 
-    `chances` has the probability of each order, and `states` that of each text to be about each state.
+    `chances` has the probability of each order. `places[place][text]` is a text's probability of standing
+    there, and `states[state][text]` that of its being about that state.
     """
 
     orders: NDArray[np.intp]
     chances: Floats
+    places: Floats
     states: Floats
-
-    def at(self, place: int) -> Floats:
-        """Each text's probability of standing there."""
-        return np.bincount(self.orders[:, place], self.chances, self.orders.shape[1]).astype(float)
 
     def around(self, place: int) -> Floats:
         """Each two texts' probability of standing just before there, and there."""
@@ -65,41 +65,50 @@ class Prior:
 
     def __init__(self, stories: Sequence[Story], table: Table) -> None:
         self._table = table
-        self._words: dict[str, int] = {"": 0}
-        cells = [
-            (self._words.setdefault(word, len(self._words)), fold, STATES.index(state), place)
-            for story in stories
-            for fold in [_fold(story)]
-            for state, texts in self._features(story)
-            for words, place in zip(texts, _places(len(texts)), strict=True)
-            for word in ("", *words)
-        ]
-        counts = np.zeros((len(self._words), _FOLDS, len(STATES), _PLACES))
-        np.add.at(counts, tuple(np.array(cells, dtype=np.intp).reshape(-1, 4).T), 1)
+        self._words: dict[str, int] = defaultdict(lambda: len(self._words), {_EVERY_TEXT: 0})
+        words, cells = array("i"), array("i")
+        for story in stories:
+            for state, texts in self._features(story).items():
+                row = (_fold(story) * len(STATES) + STATES.index(state)) * _PLACES
+                for text, place in zip(texts, _places(len(texts)), strict=True):
+                    words.extend(map(self._words.__getitem__, text))
+                    cells.extend([row + place] * len(text))
+        shape = (len(self._words), _FOLDS, len(STATES), _PLACES)
+        flat = np.array(words, np.intp) * prod(shape[1:]) + np.array(cells, np.intp)
+        counts = np.bincount(flat, minlength=prod(shape)).reshape(shape).astype(float)
         elsewhere = counts.sum(axis=1, keepdims=True) - counts
         in_any_state = _lift(elsewhere.sum(axis=2, keepdims=True), 1.0)
         self._by_place = np.log(_lift(elsewhere, in_any_state))
         self._by_state = np.log(_lift(elsewhere.sum(axis=3), 1.0))
 
     def guess(self, story: Story) -> dict[State, Guess]:
-        fold, guesses = _fold(story), {}
-        for state, texts in self._features(story):
-            known = [[self._words[word] for word in words if word in self._words] for words in texts]
-            fits = np.array([self._by_place[ids, fold, STATES.index(state)].sum(axis=0) for ids in known])
-            kinds = np.array([self._by_state[ids, fold].sum(axis=0) for ids in known])
-            orders = _orders(len(texts))
-            scores = _DISCOUNTS[self._table] * fits[orders, _places(len(texts))].sum(axis=1)
-            guesses[state] = Guess(orders, _chances(scores), _chances(_STATE_DISCOUNT * kinds))
-        return guesses
+        rows, fold = self._features(story), _fold(story)
+        size = len(rows["action"])
+        # Word 0 says nothing, so it stands in for unknown words.
+        texts = [[self._words.get(word, 0) for word in text] for row in rows.values() for text in row]
+        sizes, words = list(map(len, texts)), np.array(list(chain.from_iterable(texts)))
+        starts = [0, *accumulate(sizes[:-1])]
+        about = np.repeat([STATES.index(state) for state in rows for _ in range(size)], sizes)
+        fits = np.add.reduceat(self._by_place[words, fold, about], starts).reshape(len(rows), size, _PLACES)
+        kinds = np.add.reduceat(self._by_state[words, fold], starts).reshape(len(rows), size, len(STATES))
+        orders = _orders(size)
+        chances = _chances(_DISCOUNTS[self._table] * fits[:, orders, _places(size)].sum(axis=2))
+        places = np.einsum("ro,opt->rpt", chances, _standing(size))
+        kinds = _chances(_STATE_DISCOUNT * kinds)
+        return {state: Guess(orders, chances[at], places[at], kinds[at].T) for at, state in enumerate(rows)}
 
-    def _features(self, story: Story) -> Iterator[tuple[State, list[list[str]]]]:
-        cast = cast_of(story)
-        roles = {word: f"#{min(at, 1)}" for at, each in enumerate(cast) for word in roots(each.name)}
+    def _features(self, story: Story) -> dict[State, list[list[str]]]:
+        """The words of each text of each row."""
+        roles = {
+            word: f"#{min(at, 1)}" for at, each in enumerate(cast_of(story)) for word in roots(each.name)
+        }
+        features = {}
         for state, texts in rows_of(sketch_of(story), self._table).items():
-            usual = fmean(map(len, texts))
-            words = ({roles.get(word, word) for word in roots(text)} for text in texts)
+            usual = sum(map(len, texts)) / len(texts)
+            words = (dict.fromkeys(map(roles.get, each, each)) for each in map(roots, texts))
             sizes = (f"#size{min(8, round(5 * len(text) / usual))}" for text in texts)
-            yield state, [[*sorted(each), size] for each, size in zip(words, sizes, strict=True)]
+            features[state] = [[_EVERY_TEXT, *each, size] for each, size in zip(words, sizes, strict=True)]
+        return features
 
 
 def _lift(counts: Floats, usual: Floats | float) -> Floats:
@@ -132,3 +141,9 @@ def _orders(count: int) -> NDArray[np.intp]:
     orders = np.tile(np.arange(count), (_MOST_ORDERS, 1))
     orders[1:] = np.random.RandomState(0).rand(_MOST_ORDERS - 1, count).argsort(axis=1)
     return orders
+
+
+@cache
+def _standing(count: int) -> Floats:
+    """Whether each order has, in each place, each text."""
+    return np.eye(count)[_orders(count)]

@@ -3,6 +3,7 @@
 import string
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal, get_args
 
 import msgspec
@@ -42,7 +43,7 @@ class Question:
     text: str
     parts: Parts
 
-    @property
+    @cached_property
     def answer(self) -> str:
         return self.word(self.parts)
 

@@ -2,36 +2,41 @@
 
 import random
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import get_args
 
 from explore.questions.question import Distractor, Kind
 
-# Whether a distractor may join those already chosen, in an item with this many slots.
-Rule = Callable[[Sequence[Distractor], Distractor, int], bool]
+_KINDS: tuple[Kind, ...] = get_args(Kind)
 
 
-def kind_rule(limits: Mapping[Kind, float]) -> Rule:
-    """Caps each listed kind at a share of an item's distractors."""
-
-    def allows(chosen: Sequence[Distractor], new: Distractor, slots: int) -> bool:
-        limit = limits.get(new.kind)
-        return limit is None or sum(each.kind == new.kind for each in chosen) + 1 <= limit * slots
-
-    return allows
+def kind_room(limits: Mapping[Kind, float], slots: int) -> dict[Kind, int]:
+    """The most distractors of each kind in an item. `limits` are shares."""
+    return dict.fromkeys(_KINDS, slots) | {kind: int(share * slots) for kind, share in limits.items()}
 
 
-def bracket_rule(example: Sequence[Distractor]) -> Rule:
-    """Allows only as many distractors from each bracket as the example has."""
-    room = Counter(each.bracket for each in example)
+class Rule:
+    """An item takes as many distractors from each bracket as the start of its pool has, and keeps to the
+    limits on kinds."""
 
-    def allows(chosen: Sequence[Distractor], new: Distractor, slots: int) -> bool:
-        return [each.bracket for each in chosen].count(new.bracket) < room[new.bracket]
+    def __init__(self, pool: Sequence[Distractor], slots: int, limits: Mapping[Kind, float]) -> None:
+        self._pool, self._slots = pool, slots
+        self._room: dict[int | Kind, int] = {each.bracket: 0 for each in pool}
+        self._room.update(Counter(each.bracket for each in pool[:slots]).items())
+        self._room.update(kind_room(limits, slots).items())
 
-    return allows
-
-
-def both(first: Rule, second: Rule) -> Rule:
-    return lambda chosen, new, slots: first(chosen, new, slots) and second(chosen, new, slots)
+    def fill(self, preferred: Iterable[int]) -> tuple[int, ...]:
+        """The first that may go together, as indexes into the pool. Empty if they are too few."""
+        room, pool, picks = self._room.copy(), self._pool, []
+        for at in preferred:
+            each = pool[at]
+            if room[each.bracket] and room[each.kind]:
+                picks.append(at)
+                if len(picks) == self._slots:
+                    return tuple(picks)
+                room[each.bracket] -= 1
+                room[each.kind] -= 1
+        return ()
 
 
 def spread_places(option_counts: Sequence[int], rng: random.Random) -> list[int]:

@@ -5,8 +5,9 @@ A search for hard items runs straight to distractors that are also right, so the
 """
 
 import unicodedata
-from dataclasses import dataclass
+from collections.abc import Iterable
 from functools import lru_cache
+from typing import NamedTuple
 
 import snowballstemmer
 
@@ -55,7 +56,12 @@ class _Spacing(dict[int, int]):
 _SPACING = _Spacing()
 
 
+_ASCII_SPACING = bytes(_SPACING[code] for code in range(128)).lower().ljust(256)
+
+
 def _words_of(text: str) -> list[str]:
+    if text.isascii():
+        return text.encode().translate(_ASCII_SPACING).decode().split()
     return text.casefold().translate(_SPACING).split()
 
 
@@ -81,10 +87,33 @@ def roots(text: str) -> tuple[str, ...]:
     return tuple(map(_root, _words_of(text)))
 
 
-@dataclass(frozen=True)
-class _Words:
-    every: frozenset[str]
-    meaning: frozenset[str]
+class _Bits(dict[str, int]):
+    """Gives each word a bit. Sets of words are compared several times quicker as numbers."""
+
+    def __missing__(self, word: str) -> int:
+        self[word] = bit = 1 << len(self)
+        return bit
+
+
+class Words(NamedTuple):
+    """A text's words and the roots of its meaningful ones, as bits and counts."""
+
+    every: int
+    size: int
+    meaning: int
+    weight: int
+
+    def is_like_any(self, others: Iterable["Words"]) -> bool:
+        """Two texts are alike if they share 60% of all their words, or half the shorter's meaningful ones."""
+        every, size, meaning, weight = self
+        for their_every, their_size, their_meaning, their_weight in others:
+            shared = 2 * (meaning & their_meaning).bit_count()
+            if shared >= weight or shared >= their_weight:
+                return True
+            shared = (every & their_every).bit_count()
+            if shared >= _SHARE * (size + their_size - shared):
+                return True
+        return False
 
 
 class Similarity:
@@ -92,23 +121,21 @@ class Similarity:
 
     def __init__(self, names: str) -> None:
         self._ignored = _FILLER_WORDS | set(plain(names).split())
-        self._known: dict[str, _Words] = {}
+        self._known: dict[str, Words] = {}
+        self._bit = _Bits().__getitem__
 
     def alike(self, first: str, second: str) -> bool:
-        """They share 60% of all their words, or half the meaningful words of the shorter."""
-        one, other = self._words(first), self._words(second)
-        if share_most_words(one.every, other.every):
-            return True
-        shorter = min(len(one.meaning), len(other.meaning))
-        return 2 * len(one.meaning & other.meaning) >= shorter
+        return self.words(first).is_like_any((self.words(second),))
 
     def says(self, whole: str, part: str) -> bool:
         """Most of what `part` means is in `whole`."""
-        words = self._words(part).meaning
-        return len(words & self._words(whole).meaning) >= _SHARE * len(words)
+        words = self.words(part)
+        return (words.meaning & self.words(whole).meaning).bit_count() >= _SHARE * words.weight
 
-    def _words(self, text: str) -> _Words:
-        if text not in self._known:
-            every = frozenset(plain(text).split())
-            self._known[text] = _Words(every, frozenset(map(_root, every - self._ignored or every)))
-        return self._known[text]
+    def words(self, text: str) -> Words:
+        if (words := self._known.get(text)) is None:
+            every, bit = set(plain(text).split()), self._bit
+            meaning = set(map(_root, every - self._ignored or every))
+            words = Words(sum(map(bit, every)), len(every), sum(map(bit, meaning)), len(meaning))
+            self._known[text] = words
+        return words

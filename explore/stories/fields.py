@@ -3,8 +3,10 @@
 import json
 import re
 import unicodedata
-from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
+
+import msgspec
 
 from explore.errors import DataError
 from explore.files import decode
@@ -30,13 +32,13 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return plain if len(plain) == len(pairs) else _Repeating(pairs)
 
 
+@lru_cache(maxsize=1024)
 def plain_key(key: str) -> str:
     """`Main Character`, `main_character` and `mainCharacter` are one key."""
     return _SEPARATORS.sub("", key).casefold()
 
 
-@dataclass(frozen=True)
-class Field:
+class Field(msgspec.Struct, frozen=True):
     value: Any
     file: str
     path: str = ""
@@ -74,7 +76,7 @@ class Field:
     def find(self, name: str) -> "Field | None":
         wanted = plain_key(name)
         found = [(key, value) for key, value in self._pairs() if plain_key(key) == wanted]
-        if any(value != found[0][1] for _, value in found[1:]):
+        if len(found) > 1 and any(value != found[0][1] for _, value in found[1:]):
             raise self.child(name, None).error("is given twice, with different values; keep one")
         return self.child(*found[0]) if found and found[0][1] is not None else None
 

@@ -34,7 +34,7 @@ class Shelf(Library):
             )
             for number in range(count)
         ]
-        self._priors = {"short": Prior(self.stories, "short")}
+        self.priors = {"short": Prior(self.stories, "short")}
 
 
 def pools(story, library, seed=0, **more):
@@ -46,9 +46,9 @@ def test_the_prior_learns_an_arc_but_never_from_the_story_itself(story):
     shelf = Shelf(story, 100)
     usual = with_short(story, "emotion", *ARC)
     guess = Prior(shelf.stories, "short").guess(usual)["emotion"]
-    assert guess.chances.argmax() == 0 and guess.at(0)[0] > 0.5
+    assert guess.chances.argmax() == 0 and guess.places[0, 0] > 0.5
     assert guess.around(1).sum() == pytest.approx(1) and guess.around(1).argmax() == 1
-    assert Prior([usual], "short").guess(usual)["emotion"].at(0) == pytest.approx([0.2] * 5)
+    assert Prior([usual], "short").guess(usual)["emotion"].places[0] == pytest.approx([0.2] * 5)
 
 
 def test_a_guessable_answer_is_left_out_more_often(story):
@@ -69,7 +69,7 @@ def test_options_have_one_form_and_no_two_are_alike(story, library):
         if question.type == "type_d_how":
             assert {tuple(sorted(text.split(" -> "))) for text in options} == {tuple(sorted(question.parts))}
         elif question.type != "type_d_whether":
-            assert not any(meanings.has_like((one,), [(other,)]) for one, other in combinations(options, 2))
+            assert not any(meanings.similarity.alike(one, other) for one, other in combinations(options, 2))
 
 
 def test_no_change_is_never_asked_since_it_would_be_right_whenever_offered(story, library):

@@ -38,6 +38,9 @@ class Tree:
     def lane(self, path):
         return path[0] % 2
 
+    def is_open(self, lane):
+        return True
+
     def is_wanted(self, path):
         return True
 
@@ -47,7 +50,7 @@ class Tree:
     async def measure(self, paths):
         self.batches.append(paths)
         self.measured.update(paths)
-        return len(self.measured) <= self.allowance
+        return paths if len(self.measured) <= self.allowance else []
 
     def is_goal(self, path):
         return (*path, 0) not in self.costs
@@ -56,20 +59,21 @@ class Tree:
         return [(*path, step) for step in range(3) if (*path, step) in self.costs]
 
 
-def search(seed, **settings):
+def search(seed, width=1, **settings):
     tree, roots = Tree(random.Random(seed), **settings), [(root,) for root in range(4)]
     for root in roots:
         tree.grow(root, 3)
 
     async def collect():
-        return [goal async for goal in astar(tree, roots)]
+        return [goal async for goal in astar(tree, roots, width)]
 
     return tree, asyncio.run(collect())
 
 
+@pytest.mark.parametrize("width", [1, 3])
 @pytest.mark.parametrize("seed", range(50))
-def test_goals_come_out_as_exhaustive_enumeration_sorts_them(seed):
-    tree, goals = search(seed)
+def test_goals_come_out_as_exhaustive_enumeration_sorts_them(seed, width):
+    tree, goals = search(seed, width)
     for lane in (0, 1):
         expected = sorted((goal for goal in tree.goals(()) if tree.lane(goal) == lane), key=tree.cost)
         assert [goal for goal in goals if tree.lane(goal) == lane] == expected
@@ -78,6 +82,7 @@ def test_goals_come_out_as_exhaustive_enumeration_sorts_them(seed):
 def test_lanes_are_measured_together():
     tree, _ = search(0)
     assert sorted(map(tree.lane, tree.batches[0])) == [0, 1]
+    assert list(map(search(0, width=2)[0].lane, search(0, width=2)[0].batches[0])) == [0, 1, 0, 1]
 
 
 def test_it_stops_when_nothing_more_can_be_measured():

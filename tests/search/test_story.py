@@ -47,9 +47,14 @@ def test_astar_equals_exhaustive_enumeration(story, library, seed, shortcut_proo
 
     def best(draft):
         return min(
-            target.true_p(context, draft.question.text, [draft.question.answer, *(d.text for d in picks)], 1)
-            for picks in combinations(draft.pool, draft.slots)
-            if all(draft.rule(picks[:at], each, draft.slots) for at, each in enumerate(picks))
+            target.true_p(
+                context,
+                draft.question.text,
+                [draft.question.answer, *(draft.pool[at].text for at in picks)],
+                1,
+            )
+            for picks in combinations(range(len(draft.pool)), draft.slots)
+            if draft.rule.fill(picks)
         )
 
     result = asyncio.run(search_story(story, drafts, target, settings, seed))
