@@ -4,7 +4,6 @@ import csv
 import io
 import re
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 
 from explore.errors import DataError
@@ -91,14 +90,17 @@ def _by_name(row: list[str], header: list[str], where: Field) -> Field:
     if not choices:
         raise where.error("has no options. Name their columns A, B, C and so on")
     question, answer = (row[header.index(name)] for name in ("question", "answer"))
-    return replace(where, value={"question": question, "choices": _trimmed(choices), "answer": answer})
+    return Field(
+        {"question": question, "choices": _trimmed(choices), "answer": answer}, where.file, where.path
+    )
 
 
 def _by_place(row: list[str], where: Field) -> Field:
     row = _trimmed(row)
     if len(row) < 4:
         raise where.error("should be a question, its options and the answer's letter, with commas between")
-    return replace(where, value={"question": row[0], "choices": _trimmed(row[1:-1]), "answer": row[-1]})
+    fields = {"question": row[0], "choices": _trimmed(row[1:-1]), "answer": row[-1]}
+    return Field(fields, where.file, where.path)
 
 
 def _trimmed(cells: list[str]) -> list[str]:
