@@ -3,15 +3,16 @@
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from types import UnionType
+from typing import Any, Literal, Union, get_args, get_origin
 
-import yaml
 from pydantic import ValidationError
 
 from explore import configs
 from explore.errors import DataError, ExploreError
-from explore.files import decode, read_utf8
-from explore.settings import Settings
+from explore.settings import Section, Settings
+from explore.stories.fields import plain_key
+from explore.yamlfile import read_yaml
 
 PROFILES = Path(configs.__file__).parent
 DEFAULT_PROFILE = "laptop"
@@ -22,6 +23,8 @@ _PATHS = {
     "train": ("model", "overlay", "script", "executable"),
     "play": ("forgetting",),
 }
+# Each command has its own.
+_OWN = ("limit", "executor", "ray")
 _SEARCHED_WITH = ("model", "weights", "scoring", "system_prompt", "dtype")
 
 
@@ -43,7 +46,7 @@ def continued_settings(
     before: Mapping[str, Any], config: str | None, flags: Mapping[str, object]
 ) -> Settings:
     """For a stage that follows one run with `before`. No config can change what was searched, or how."""
-    recorded = {name: before[name] for name in Settings.model_fields if name in before and name != "limit"}
+    recorded = {name: before[name] for name in Settings.model_fields if name in before and name not in _OWN}
     values = _merged(recorded, _read_config(config) if config else {})
     searched = {"target": {name: value for name in _SEARCHED_WITH if (value := recorded["target"][name])}}
     values = _merged(values, searched) | {"search": recorded["search"], "limit": None}
@@ -101,38 +104,32 @@ def _problem(error: Mapping[str, Any]) -> str:
     return f"{'.'.join(path)}: {message.removeprefix('Value error, ')}"
 
 
-class _StrictLoader(yaml.SafeLoader):
-    """Refuses a repeated key, where PyYAML would silently keep the last."""
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        names = [key.value for key, _ in node.value]
-        for at, (key, _) in enumerate(node.value):
-            if key.value in names[:at]:
-                raise yaml.MarkedYAMLError(
-                    problem=f"'{key.value}' is given twice", problem_mark=key.start_mark
-                )
-        return super().construct_mapping(node, deep)
-
-
 def _read_config(name: str) -> dict[str, Any]:
     profiles = {path.stem: path for path in sorted(PROFILES.glob("*.yaml"))}
     path = Path(name) if Path(name).is_file() else profiles.get(name)
     if path is None:
         raise ExploreError(f"--config {name} is neither a file nor a profile ({', '.join(profiles)}).")
-    values = read_yaml(path)
+    values = _respelled(read_yaml(path), Settings, str(path))
     if isinstance(values.get("judge"), str):
         values["judge"] = {"model": values["judge"]}
     return {key: value for key, value in values.items() if value is not None}
 
 
-def read_yaml(path: Path) -> dict[str, Any]:
-    try:
-        values = yaml.load(decode(read_utf8(path), str(path)), _StrictLoader)
-    except yaml.MarkedYAMLError as error:
-        line = f"line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise DataError(str(path), line, f"is not valid YAML ({error.problem})") from error
-    except (yaml.YAMLError, ValueError, RecursionError) as error:
-        raise DataError(str(path), "", f"is not valid YAML ({error})") from error
-    if not isinstance(values, dict | None):
-        raise DataError(str(path), "", "should hold 'name: value' lines, such as 'seed: 0'")
-    return values or {}
+def _respelled(value: Any, kind: Any, file: str) -> Any:
+    """Names and choices as `kind` spells them, whatever their case and spacing. Free text is left alone."""
+    if get_origin(kind) in (Union, UnionType):
+        return _respelled(value, get_args(kind)[0], file)
+    if get_origin(kind) is Literal and isinstance(value, str):
+        return next((each for each in get_args(kind) if plain_key(each) == plain_key(value)), value)
+    if get_origin(kind) is tuple and isinstance(value, list):
+        return [_respelled(each, get_args(kind)[0], file) for each in value]
+    is_section = isinstance(kind, type) and issubclass(kind, Section)
+    if not isinstance(value, dict) or not (is_section or get_origin(kind) is dict):
+        return value
+    kinds = {name: field.annotation for name, field in kind.model_fields.items()} if is_section else {}
+    names, respelled = Literal[tuple(kinds)] if is_section else get_args(kind)[0], {}
+    for written, inner in value.items():
+        if (name := _respelled(written, names, file)) in respelled:
+            raise DataError(file, str(written), "is given twice; keep one")
+        respelled[name] = _respelled(inner, kinds.get(name), file)
+    return respelled

@@ -5,24 +5,56 @@ import json
 import os
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, TypeVar
 
 from explore.errors import DataError, ExploreError
 
+T = TypeVar("T")
 
-def read_utf8(path: Path) -> bytes:
+MEGABYTE = 2**20
+_LARGEST_FILE = 2048 * MEGABYTE
+_DEEPEST = 50
+
+
+def read_utf8(path: Path, most: int = _LARGEST_FILE) -> bytes:
     """A text file's content as UTF-8 with no byte-order mark; UTF-16 and UTF-32 are converted."""
     try:
-        data = path.read_bytes()
+        with path.open("rb") as file:
+            check_size(size := os.fstat(file.fileno()).st_size, most, str(path))
+            # A pipe has no size until it has been read.
+            check_size(len(data := file.read() if size else file.read(most + 1)), most, str(path))
     except OSError as error:
         raise DataError(str(path), "", f"cannot be read ({error.strerror})") from error
     encoding = json.detect_encoding(data)
     if encoding.startswith("utf-8"):
         return data.removeprefix(codecs.BOM_UTF8)
     return decode(data, str(path), encoding).encode()
+
+
+def check_size(size: int, most: int, file: str, field: str = "") -> None:
+    if size > most:
+        cause = (
+            f"is larger than {most // MEGABYTE:,} MB, the limit for its kind; check that it is the right file"
+        )
+        raise DataError(file, field, cause)
+
+
+def too_deep(file: str, field: str = "") -> DataError:
+    return DataError(
+        file, field, f"is nested more than {_DEEPEST} levels deep; check that it is the right file"
+    )
+
+
+def is_too_deep(top: T, children: Callable[[list[T]], list[T]]) -> bool:
+    """`children` gives the level below a level."""
+    level = [top]
+    depth = 0
+    while depth <= _DEEPEST and (level := children(level)):
+        depth += 1
+    return depth > _DEEPEST
 
 
 def decode(data: bytes, file: str, encoding: str = "utf-8") -> str:

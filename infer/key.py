@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from explore.errors import ExploreError
-from explore.questions.question import LETTERS, TYPES
+from explore.questions.question import LETTERS, TYPES, question_id
 from explore.questions.sheet import Entry, read_letter, read_sheet
 from explore.stories import corpus
 from explore.stories.fields import Field
@@ -44,7 +44,9 @@ def read_key(path: Path, stories: Collection[str]) -> dict[Place, Truth]:
     if not corpus.is_workspace(path):
         return _from_folder(path)
     splits = [
-        path / name for name in corpus.SPLITS if any((path / name / story).is_dir() for story in stories)
+        split
+        for split in (path / name for name in corpus.SPLITS)
+        if any(corpus.story_id(folder.name) in stories for folder in split.glob("*/"))
     ]
     return {
         place: truth for split in splits or [path / "test"] for place, truth in _from_folder(split).items()
@@ -81,7 +83,7 @@ def _from_letters(file: Field, questions: Path) -> dict[Place, Truth]:
 
 
 def _sheets(path: Path) -> dict[Place, Entry]:
-    fields = ((trial.id, trial.questions()) for trial in corpus.find_trials(path))
+    fields = ((corpus.story_id(trial.id), trial.questions()) for trial in corpus.find_trials(path))
     return {(story, entry.id): entry for story, field in fields if field for entry in read_sheet(field, None)}
 
 
@@ -110,9 +112,9 @@ def _letters(file: Field) -> Iterator[tuple[Place, Field]]:
     seen: set[Place] = set()
     for story, questions in file.entries():
         for question, field in questions.entries():
-            if (story, question) in seen:
+            if (place := (corpus.story_id(story), question_id(question))) in seen:
                 raise field.error("is given twice; keep one")
             if isinstance(field.value, dict | list):
                 raise field.error('should be a letter, as in {"trial1": {"type_a_what_1": "c"}}')
-            seen.add((story, question))
-            yield (story, question), field
+            seen.add(place)
+            yield place, field

@@ -4,11 +4,12 @@ import logging
 from pathlib import Path
 from typing import Any
 
-from explore.config import PROFILES, read_yaml
+from explore.config import PROFILES
 from explore.errors import ExploreError
 from explore.runs.training import TrainingFiles
 from explore.settings import Recipe, Settings, TrainSettings
 from explore.train.dataset import DATA_FILE
+from explore.yamlfile import read_yaml
 
 log = logging.getLogger(__name__)
 

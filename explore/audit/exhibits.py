@@ -97,11 +97,11 @@ def _answered(exhibits: Sequence[Exhibit], folder: Path) -> list[Exhibit]:
     """From the key that lies beside a test/ folder."""
     key = read_key(folder, ())
     for each in exhibits:
-        if (each.story, each.id) not in key or not each.lettered:
+        if (corpus.story_id(each.story), each.id) not in key or not each.lettered:
             raise ExploreError(
                 f"{folder} has no lettered answer for {each.story} {each.id}. Add its 'true answer'."
             )
-    return [replace(each, answer=key[each.story, each.id].answer) for each in exhibits]
+    return [replace(each, answer=key[corpus.story_id(each.story), each.id].answer) for each in exhibits]
 
 
 def _names(story: Story) -> frozenset[str]:

@@ -1,5 +1,6 @@
 """The five types of DynToM question, with their published ids and wording."""
 
+import re
 import string
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -9,12 +10,15 @@ from typing import Literal, get_args
 import msgspec
 
 from explore.questions.similarity import plain
+from explore.stories.fields import plain_key
 from explore.stories.story import LINKS, STATES, Sketch, State, Story
 
 LETTERS = string.ascii_lowercase
 
 QuestionType = Literal["type_a_what", "type_c_how", "type_d_why", "type_d_whether", "type_d_how"]
 TYPES: tuple[QuestionType, ...] = get_args(QuestionType)
+
+_ID = re.compile(r"type([a-z])(what|how|why|whether)(\d+)")
 
 Kind = Literal[
     "other_scenario",
@@ -64,6 +68,12 @@ class Distractor(msgspec.Struct, frozen=True):
     text: str
     kind: Kind
     bracket: int = 0
+
+
+def question_id(name: str) -> str:
+    """`Type A What 1` is `type_a_what_1`."""
+    match = _ID.fullmatch(plain_key(name))
+    return f"type_{match[1]}_{match[2]}_{match[3]}" if match else name.strip()
 
 
 def sketch_of(story: Story) -> Sketch:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from explore.questions.fair import FairPools
 from explore.questions.library import Library
 from explore.questions.published import published_distractors
-from explore.questions.question import LETTERS, questions_of
+from explore.questions.question import LETTERS, question_id, questions_of
 from explore.questions.rules import spread_places
 from explore.seeds import stream
 from explore.stories.fields import Field
@@ -69,8 +69,8 @@ def read_sheet(field: Field, rng: random.Random | None, key: Field | None = None
     `key` maps ids to letters, for a sheet that has no answers of its own.
     """
     sheet: dict[str, Entry] = {}
-    for name, value in field.entries():
-        if name in sheet:
+    for written, value in field.entries():
+        if (name := question_id(written)) in sheet:
             raise value.error("is given twice; keep one")
         sheet[name] = _entry(name, value, rng, key)
     if not sheet:

@@ -13,8 +13,8 @@ from typing import Protocol
 import msgspec
 
 from explore.errors import DataError, ExploreError
-from explore.files import read_utf8
-from explore.stories.fields import Field
+from explore.files import MEGABYTE, check_size, read_utf8, too_deep
+from explore.stories.fields import Field, plain_key
 from explore.stories.format import read_story
 from explore.stories.story import Story
 
@@ -24,8 +24,11 @@ EXAMPLES = Path(__file__).parent.parent / "examples"
 SPLITS = ("reference", "train", "valid", "test")
 STORY_FILE, LETTERED_FILE, PLAIN_FILE = "story.json", "question_new.json", "question.json"
 ANSWERS_FILE = "test_answers.json"
+_TRIAL = re.compile(r"(?:trial)?(\d+)")
 _REPOSITORY_DATA = Path("data/script/data")
 _PACKED_FILE = "DynToM.json"
+# A real story is about 15 kB, and its questions 70 kB.
+_LARGEST_TRIAL = 16 * MEGABYTE
 
 
 class Trial(Protocol):
@@ -43,11 +46,11 @@ class FolderTrial:
     file: Path
 
     def story(self) -> Field:
-        return read_json(self.file)
+        return _read_trial_file(self.file)
 
     def questions(self) -> Field | None:
         files = (self.file.with_name(name) for name in (LETTERED_FILE, PLAIN_FILE))
-        return next((read_json(file) for file in files if file.exists()), None)
+        return next((_read_trial_file(file) for file in files if file.exists()), None)
 
 
 @dataclass(frozen=True)
@@ -65,11 +68,16 @@ class PackedTrial:
     def _parsed(self) -> Field:
         if not re.fullmatch(r"\w[\w. -]{0,99}", self.id):
             raise DataError(str(self.file), self.id, "cannot be a folder's name; use an id such as 'trial7'")
+        check_size(len(self.content), _LARGEST_TRIAL, str(self.file), self.id)
         return Field.parse(bytes(self.content), str(self.file), self.id)
 
 
 def read_json(path: Path) -> Field:
     return Field.parse(read_utf8(path), str(path))
+
+
+def _read_trial_file(path: Path) -> Field:
+    return Field.parse(read_utf8(path, _LARGEST_TRIAL), str(path))
 
 
 def find_trials(path: Path, splits: Iterable[str] = SPLITS) -> list[Trial]:
@@ -129,6 +137,12 @@ def nothing_usable(path: Path, skipped: list[DataError]) -> ExploreError:
     return ExploreError(f"No story in {path} can be used. The first of {len(skipped)}: {skipped[0]}")
 
 
+def story_id(name: str) -> str:
+    """`7`, `Trial 7` and `trial_7` are `trial7`."""
+    match = _TRIAL.fullmatch(plain_key(name))
+    return f"trial{match[1]}" if match else name.strip()
+
+
 def natural_order(name: str) -> tuple[list[str | int], str]:
     """Sorts trial9 before trial10."""
     return [int(part) if at % 2 else part for at, part in enumerate(re.split(r"(\d{1,18})", name))], name
@@ -173,11 +187,10 @@ def _file_trials(path: Path) -> list[Trial]:
         entries = msgspec.json.decode(
             read_utf8(path), type=dict[_Key, msgspec.Raw], dec_hook=lambda _, name: _Key(name)
         )
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+    except RecursionError as error:
+        raise too_deep(str(path)) from error
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise DataError(str(path), "", f"is not a JSON object of trials ({error})") from error
-    if any(key.name.strip().casefold() == "story" for key in entries):
+    if any(plain_key(key.name) == "story" for key in entries):
         return [FolderTrial(path.stem, path)]
-    return [
-        PackedTrial(f"trial{key.name}" if key.name.isdigit() else key.name, path, content)
-        for key, content in entries.items()
-    ]
+    return [PackedTrial(story_id(key.name), path, content) for key, content in entries.items()]

@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from explore.errors import DataError
-from explore.files import decode
+from explore.files import decode, is_too_deep, too_deep
 
 _SEPARATORS = re.compile(r"[\s_]+|-(?!>)")
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
@@ -30,6 +30,16 @@ class _Repeating(dict[str, Any]):
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     plain = dict(pairs)
     return plain if len(plain) == len(pairs) else _Repeating(pairs)
+
+
+def _below(level: list[Any]) -> list[Any]:
+    below: list[Any] = []
+    for each in level:
+        if isinstance(each, dict):
+            below += [value for _, value in each.items()]
+        elif isinstance(each, list):
+            below += each
+    return below
 
 
 @lru_cache(maxsize=1024)
@@ -53,9 +63,11 @@ class Field(msgspec.Struct, frozen=True):
         except UnicodeEncodeError as error:
             raise DataError(file, path, "holds half of a \\u surrogate pair; remove it") from error
         except RecursionError as error:
-            raise DataError(file, path, "is nested too deeply to be DynToM data") from error
+            raise too_deep(file, path) from error
         except ValueError as error:
             raise DataError(file, path, f"is not valid JSON ({error})") from error
+        if is_too_deep(value, _below):
+            raise too_deep(file, path)
         return Field(value, file, path)
 
     def error(self, cause: str) -> DataError:

@@ -5,6 +5,8 @@ from explore.stories.numbering import by_scenario
 from explore.stories.sketch import read_sketch
 from explore.stories.story import Scenario, Story, Turn
 
+# DynToM has 5 to 7. The orders of a sequence that are weighed take memory by the square of this.
+_MOST_SCENARIOS = 40
 _SPEAKER_KEYS = {"speaker", "character", "name", "role"}
 _LINE_KEYS = {"line", "text", "utterance", "dialogue", "content"}
 
@@ -12,8 +14,8 @@ _LINE_KEYS = {"line", "text", "utterance", "dialogue", "content"}
 def read_story(story_id: str, field: Field) -> Story:
     body = field.get("story")
     scenarios = tuple(_scenario(scenario) for scenario in by_scenario(body))
-    if len(scenarios) < 2:
-        raise body.error(f"needs at least 2 scenarios, but has {len(scenarios)}")
+    if not 2 <= len(scenarios) <= _MOST_SCENARIOS:
+        raise body.error(f"needs 2 to {_MOST_SCENARIOS} scenarios, but has {len(scenarios)}")
     _check_count(field.find("scenario numbers"), len(scenarios))
     characters = field.find("characters information")
     sketch = field.find("sketch")
