@@ -20,7 +20,7 @@ test: setup
 	$(BIN)/pytest
 
 test-quick: setup
-	$(BIN)/pytest -m 'not model and not vllm and not train and not browser'
+	$(BIN)/pytest -m 'not model and not ray and not vllm and not train and not browser'
 
 # Needs Chromium or Chrome on PATH, or its path in CHROMIUM.
 test-browser: setup
@@ -44,7 +44,7 @@ bench-setup: setup
 $(VENV)/.ready: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.version_info < (3, 11) and sys.exit("Needs Python 3.11+: make PYTHON=python3.11")'
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python $(PIP) -c constraints.txt -e '.[local,dev]'
+	$(BIN)/python $(PIP) -c constraints.txt -e '.[local,ray,dev]'
 	touch $@
 
 # LLaMA-Factory needs an older transformers than the one in constraints.txt.

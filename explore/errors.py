@@ -22,3 +22,7 @@ class ModelError(ExploreError):
 
 class PromptTooLongError(ModelError):
     """A prompt does not fit in the model's context."""
+
+
+class WeightsChangedError(ModelError):
+    """A server no longer answers as it did, so its latest replies may be another model's."""

@@ -1,8 +1,8 @@
-"""How far a stage has come, and working through stories several at a time."""
+"""How far a stage has come, and waiting for several calls at once."""
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator
+from collections.abc import Coroutine, Iterable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -37,17 +37,6 @@ class Progress:
     def count(self, prompts: int, tokens: int) -> None:
         self.prompts += prompts
         self.tokens += tokens
-
-
-async def work_through(jobs: Iterator[T], work: Callable[[T], Awaitable[None]], workers: int) -> None:
-    """Draws a job only when a worker is free. The first error stops them all and is raised as it is."""
-
-    async def worker() -> None:
-        for job in jobs:
-            await work(job)
-            await asyncio.sleep(0)  # A job that never waits must not shut out Ctrl-C.
-
-    await together(worker() for _ in range(workers))
 
 
 async def together(calls: Iterable[Coroutine[Any, Any, T]]) -> list[T]:

@@ -141,10 +141,18 @@ class PlaySettings(Section):
     override_gate: bool = False
 
 
+class RaySettings(Section):
+    address: str | None = Field(default=None, min_length=1)
+    workers: Whole | None = Field(default=None, ge=1)
+    gpus: Number = 0
+
+
 class Settings(Section):
     seed: Whole = 0
     limit: Whole | None = Field(default=None, ge=1)
     held_out: tuple[str, ...] = ()
+    executor: Literal["local", "ray"] = "local"
+    ray: RaySettings = RaySettings()
     target: ModelSettings = ModelSettings()
     search: SearchSettings = SearchSettings()
     judge: JudgeSettings = JudgeSettings()

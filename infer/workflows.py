@@ -3,7 +3,8 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import astuple, dataclass, field
+from operator import add
 
 from explore.models.protocol import Model, Score
 from explore.progress import together
@@ -20,6 +21,9 @@ class Votes:
     unreadable: int = 0
     fallbacks: int = 0
     ties: int = 0
+
+    def __add__(self, other: "Votes") -> "Votes":
+        return Votes(*map(add, astuple(self), astuple(other)))
 
 
 @dataclass(frozen=True)

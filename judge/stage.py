@@ -2,32 +2,26 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import AsyncIterator, Iterator, Sequence
-from contextlib import asynccontextmanager, contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
-from explore.errors import DataError, ExploreError, ModelError, PromptTooLongError
-from explore.judge.asking import Judge
+from explore.crews.crew import Crew, open_crew
+from explore.errors import DataError, ExploreError
 from explore.judge.plants import Plant, draw_plants
-from explore.judge.repair import Repairer
-from explore.judge.ruling import rule
-from explore.judge.story import Hearing
+from explore.judge.worker import STAGE, Bench, open_bench
 from explore.models.identity import Identity
-from explore.models.loading import open_model
-from explore.models.protocol import Backend
-from explore.models.wrappers import Cached, Counted
-from explore.progress import Progress, together, work_through
+from explore.progress import Progress
 from explore.runs.run import Run, Stage
-from explore.runs.verdicts import Gate, PlantResult, Usage, unjudged
+from explore.runs.verdicts import Gate, Usage, unjudged
 from explore.seeds import stream
 from explore.settings import NO_JUDGE, Settings
 from explore.stories.corpus import nothing_usable, skip
-from explore.stories.story import Story
 
 log = logging.getLogger(__name__)
 
-STAGE = "judge"
 _NOBODY = Identity(NO_JUDGE, NO_JUDGE)
 _FIXED = ("scoring", "system_prompt", "planted", "attempts", "repairs", "max_tokens", "rationales")
 
@@ -51,9 +45,9 @@ async def judge_run(run: Run, settings: Settings, start: Start, progress: Progre
             for story_id in story_ids:
                 run.save_judgement(unjudged(run.result(story_id)))
         return
-    async with open_model(settings.judge) as model, _target(run, settings) as target:
-        judging = _Judging(run, settings, model, target, progress)
-        with _begun(run, settings, model.identity, start), run.working(STAGE, judging.skipped):
+    async with open_crew(partial(open_bench, run.for_workers()), settings, progress) as crew:
+        judging = _Judging(run, settings, crew, progress)
+        with _begun(run, settings, crew.identity, start), run.working(STAGE, judging.skipped):
             gate = run.gate() or await judging.try_judge()
             if gate.plants and not gate.passed and not start.override_gate:
                 raise GateError(
@@ -85,34 +79,11 @@ def _is_same_judge(before: Stage, fixed: dict[str, Any], judge: Identity) -> boo
     return before.model.matches(judge) and all(before.fixed[name] == fixed[name] for name in names)
 
 
-@asynccontextmanager
-async def _target(run: Run, settings: Settings) -> AsyncIterator[Backend | None]:
-    """Opened at the start, so that a missing target stops the stage now and not at the first repair."""
-    if not settings.judge.repairs:
-        yield None
-        return
-    remedy = "Say where it is with --target, or set judge.repairs to 0 to reject such items instead."
-    opened = False
-    try:
-        async with open_model(settings.target) as target:
-            if not run.manifest().stages["search"].model.matches(target.identity):
-                raise ModelError(f"{settings.target.model} has other weights, precision or backend.")
-            opened = True
-            yield target
-    except ModelError as error:
-        if opened:
-            raise
-        raise ModelError(
-            f"Repaired items are scored by the model that was searched. {error} {remedy}"
-        ) from None
-
-
 @dataclass
 class _Judging:
     run: Run
     settings: Settings
-    model: Backend
-    target: Backend | None
+    crew: Crew[Bench]
     progress: Progress
     skipped: list[DataError] = field(default_factory=list)
 
@@ -125,11 +96,12 @@ class _Judging:
             by_story[plant.story.id].append(plant)
         found: dict[str, Gate] = {}
 
-        async def hear(story_id: str) -> None:
-            found[story_id] = await self._try_on(by_story[story_id])
+        def take(story_id: str, part: Gate) -> None:
+            found[story_id] = part
+            self.progress.finish_one()
 
-        self.progress.start(len(plants), 0, "planted items")
-        await work_through(iter(by_story), hear, self.model.concurrency)
+        self.progress.start(len(by_story), 0, "stories with planted items")
+        await self.crew.work(by_story, partial(Bench.try_on, plants=by_story), take, self._doubt)
         results = tuple(result for story_id in by_story for result in found[story_id].plants)
         gate = Gate(results, sum((part.usage for part in found.values()), Usage()))
         self.run.save_gate(gate)
@@ -142,37 +114,14 @@ class _Judging:
             log.info("Resuming: %d stories are already judged.", len(judged))
         self.progress.start(len(story_ids), len(story_ids) - len(waiting))
 
-        async def judge(story_id: str) -> None:
-            try:
-                await self._judge(story_id, trusted)
-            except PromptTooLongError as error:
-                skip(DataError("", "", str(error)), self.skipped)
+        def take(_: str, error: DataError | None) -> None:
+            if error:
+                skip(error, self.skipped)
             self.progress.finish_one()
 
-        await work_through(iter(waiting), judge, self.model.concurrency)
+        await self.crew.work(waiting, partial(Bench.judge, trusted=trusted), take, self._doubt)
         if not self.run.story_ids(STAGE):
             raise nothing_usable(self.run.path, self.skipped)
 
-    async def _try_on(self, plants: Sequence[Plant]) -> Gate:
-        async def hear(plant: Plant) -> PlantResult:
-            right = plant.is_met_by(await rule(judge, plant.case))
-            self.progress.finish_one()
-            return PlantResult(plant.story.id, plant.case.question.id, plant.kind, right)
-
-        with self._judge_of(plants[0].story) as judge:
-            return Gate(tuple(await together(map(hear, plants))), judge.usage)
-
-    async def _judge(self, story_id: str, trusted: bool) -> None:
-        result, limits = self.run.result(story_id), self.settings.search.limits
-        with self._judge_of(result.story) as judge, self.run.replies(f"{STAGE}/repairs", story_id) as replies:
-            repairer = Repairer(Cached(self.target, replies), judge.context, limits) if self.target else None
-            self.run.save_judgement(await Hearing(judge, repairer, trusted).of(result))
-
-    @contextmanager
-    def _judge_of(self, story: Story) -> Iterator[Judge]:
-        with self.run.replies(STAGE, story.id) as replies:
-            model = Cached(Counted(self.model, self.progress.count), replies)
-            try:
-                yield Judge(model, story, self.settings.judge, self.settings.seed)
-            except PromptTooLongError as error:
-                raise PromptTooLongError(f"{story.id}: {error}") from None
+    def _doubt(self, story_ids: set[str]) -> None:
+        self.run.set_stories_aside(STAGE, story_ids)

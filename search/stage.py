@@ -5,30 +5,24 @@ import json
 import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from explore.errors import DataError, ExploreError, PromptTooLongError
-from explore.models.loading import open_model
-from explore.models.protocol import Backend
-from explore.models.wrappers import Cached, Counted
-from explore.progress import Progress, work_through
+from explore.crews.crew import Crew, open_crew
+from explore.errors import DataError, ExploreError
+from explore.progress import Progress
 from explore.prompts import prompt_style
-from explore.questions.library import Library
-from explore.runs.lineage import earlier_runs, lessons_for, link
+from explore.runs.lineage import earlier_runs, link
 from explore.runs.run import Run
-from explore.search.drafts import Draft, drafts_of
-from explore.search.story import search_story
+from explore.search.worker import STAGE, Brief, Searcher
 from explore.settings import Settings
 from explore.stories import corpus
 from explore.stories.heldout import HeldOut, folders_beside
 from explore.stories.story import Story
 
 log = logging.getLogger(__name__)
-
-STAGE = "search"
-Job = tuple[Story, list[Draft]]
 
 
 @dataclass(frozen=True)
@@ -61,12 +55,14 @@ async def search_corpus(source: Source, settings: Settings, run: Run, progress: 
     fixed = _fixed(settings) | {"after": source.after and link(run, source.after)}
     _check_resumable(run, fixed, settings.limit, trials)
     _check_stories(stories, trials, settings)
-    async with open_model(settings.target) as model:
+    brief = Brief(stories.absolute(), run.for_workers(), [each.for_workers() for each in earlier])
+    search = _Search([trial.id for trial in trials], settings.limit, run, progress)
+    async with open_crew(brief.open, settings, progress) as crew:
         with run.locked():
             resolved = {"stories": str(stories.resolve()), "after": fixed["after"]}
-            run.begin(STAGE, resolved | settings.model_dump(mode="json"), fixed, model.identity)
-            search = _Search(Library(trials), settings, run, earlier, model, progress)
-            await search.run_all()
+            run.begin(STAGE, resolved | settings.model_dump(mode="json"), fixed, crew.identity)
+            with run.working(STAGE, search.skipped):
+                await search.run_all(crew)
     if not run.story_ids():
         raise corpus.nothing_usable(stories, search.skipped)
 
@@ -128,65 +124,37 @@ def _check_stories(stories: Path, trials: Sequence[corpus.Trial], settings: Sett
 
 @dataclass
 class _Search:
-    library: Library
-    settings: Settings
+    story_ids: list[str]
+    limit: int | None
     run: Run
-    earlier: Sequence[Run]
-    model: Backend
     progress: Progress
     skipped: list[DataError] = field(default_factory=list)
 
-    @property
-    def trials(self) -> Sequence[corpus.Trial]:
-        return self.library.trials
-
-    async def run_all(self) -> None:
-        with self.run.working(STAGE, self.skipped):
-            await work_through(self._jobs(), self._search, self.model.concurrency)
-
-    def _jobs(self) -> Iterator[Job]:
-        searched = set(self.run.story_ids())
+    async def run_all(self, crew: Crew[Searcher]) -> None:
+        """The limit counts usable stories, so for each that is skipped another is taken."""
+        searched, doubt = set(self.run.story_ids()), partial(self.run.set_stories_aside, STAGE)
         if searched:
             log.info("Resuming: %d stories are already searched.", len(searched))
         self.progress.start(self._total(), len(searched))
-        waiting = (trial for trial in self.trials if trial.id not in searched)
-        room = None if self.settings.limit is None else max(0, self.settings.limit - len(searched))
-        yield from islice(self._usable(waiting), room)
-        if room == 0:
-            # Nothing is left to search, but the stories that were passed over must still be reported.
-            last = max(at for at, trial in enumerate(self.trials) if trial.id in searched)
-            list(self._usable(trial for trial in self.trials[:last] if trial.id not in searched))
-        self.progress.total = self._total()
+        waiting = (each for each in self.story_ids if each not in searched)
+        while batch := list(islice(waiting, max(0, self._total() - self.progress.finished))):
+            await crew.work(batch, Searcher.search, self._take, doubt)
+        # No more are to be searched, but those that an earlier start passed over must still be reported.
+        place = {each: at for at, each in enumerate(self.story_ids)}
+        last = max(map(place.__getitem__, searched), default=0)
+        passed_over = [each for each in waiting if place[each] < last]
+        await crew.work(passed_over, Searcher.vet, lambda _, error: self._skip(error), doubt)
 
-    def _usable(self, trials: Iterator[corpus.Trial]) -> Iterator[Job]:
-        for story in corpus.sketched_stories(trials, self.skipped):
-            lessons = lessons_for(story, self.earlier)
-            drafts = drafts_of(story, self.library, self.settings.search, self.settings.seed, lessons)
-            if any(draft.first_fill for draft in drafts):
-                yield story, drafts
-            else:
-                cause = "has too few distractors; lower search.options, add stories or --allow-shortcuts"
-                corpus.skip(DataError(story.id, "sketch", cause), self.skipped)
+    def _take(self, _: str, error: DataError | None) -> None:
+        if error is None:
+            self.progress.finish_one()
+        self._skip(error)
+
+    def _skip(self, error: DataError | None) -> None:
+        if error:
+            corpus.skip(error, self.skipped)
             self.progress.total = self._total()
 
     def _total(self) -> int:
-        usable = len(self.trials) - len(self.skipped)
-        return min(usable, self.settings.limit or usable)
-
-    async def _search(self, job: Job) -> None:
-        story, drafts = job
-        settings, progress = self.settings, self.progress
-
-        def count(prompts: int, tokens: int) -> None:
-            progress.count(prompts, tokens)
-            progress.done += prompts / settings.search.budget
-
-        with self.run.replies(STAGE, story.id) as replies:
-            model = Counted(Cached(self.model, replies), count)
-            try:
-                result = await search_story(story, drafts, model, settings.search, settings.seed)
-            except PromptTooLongError as error:
-                raise PromptTooLongError(f"{story.id}: {error}") from None
-        self.run.save_result(result)
-        progress.finished += 1
-        progress.done += 1 - result.prompts / settings.search.budget
+        usable = len(self.story_ids) - len(self.skipped)
+        return min(usable, self.limit or usable)

@@ -10,8 +10,8 @@ from tests.loopback import Loopback
 
 TURN = re.compile(r"<user>(.*?)(?:\n\n)?Question: (.*?)\n(a\. .*)\nAnswer with", re.DOTALL)
 VOCABULARY = 256
-# The prompts that opening a current server takes.
-CHECKS = 7
+# The prompts that opening a current server takes, and checking its weights at the end.
+OPENING, CHECKS = 7, 10
 
 
 def refusal(status, message):
@@ -48,6 +48,11 @@ class FakeVllm(Loopback):
     @property
     def prompts(self):
         return [text for body in self.requests for text in body["prompt"]]
+
+    @property
+    def about_stories(self):
+        """The prompts that are not checks of the server."""
+        return [text for text in self.prompts if "Scenario 1" in text]
 
     def answer(self, path, body, headers):
         if self.key and path.startswith("/v1") and headers["Authorization"] != f"Bearer {self.key}":

@@ -8,7 +8,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 class Loopback:
     """Subclasses define `answer(path, body, headers)`, which gives a status, a body and headers, or None
-    to drop the connection."""
+    to drop the connection. One that has been stopped can be entered again, at the same port."""
 
     port = 0
 
@@ -21,8 +21,10 @@ class Loopback:
 
             def do_POST(self):
                 data = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-                reply = answer(self.path, json.loads(data) if data else None, self.headers)
-                if reply is None:
+                reply = self.server.is_up and answer(
+                    self.path, json.loads(data) if data else None, self.headers
+                )
+                if not reply:
                     self.close_connection = True
                     return
                 status, body, headers = reply
@@ -44,12 +46,15 @@ class Loopback:
 
         class Server(ThreadingHTTPServer):
             request_queue_size = 256
+            is_up = True
 
         self._server = Server(("127.0.0.1", self.port), Handler)
-        self.url = f"http://127.0.0.1:{self._server.server_port}/v1"
+        self.port = self._server.server_port
+        self.url = f"http://127.0.0.1:{self.port}/v1"
         threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
         return self
 
     def __exit__(self, *_):
+        self._server.is_up = False
         self._server.shutdown()
         self._server.server_close()

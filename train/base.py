@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from explore.errors import ExploreError, ModelError, PromptTooLongError
-from explore.models.connection import connect
 from explore.models.identity import Identity, hash_model_files
 from explore.models.loading import is_url, urls_of
-from explore.models.server import ServedTokenizer, served_model
+from explore.models.replicas import first_answering
+from explore.models.server import ServedTokenizer
 from explore.settings import ModelSettings, Settings
 from explore.stories.corpus import read_json
 from explore.train.rows import Messages, Ruler
@@ -134,8 +134,7 @@ async def any_ruler(settings: Settings) -> AsyncIterator[Ruler]:
 
 
 async def _served_ruler(target: ModelSettings, stack: AsyncExitStack) -> Ruler:
-    connection = await stack.enter_async_context(connect(urls_of(target.model)[0], target))
-    name, root = await served_model(connection, target.served_name)
+    connection, name, root = await stack.enter_async_context(first_answering(urls_of(target.model), target))
     if root and target.weights and root != target.weights:
         raise ModelError("Another model is served there now.")
     tokenizer = ServedTokenizer(connection, name)

@@ -7,7 +7,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from explore.cli.options import AsJson, Config, Limit, ScoringName, Seed
+from explore.cli.options import AsJson, Config, Executor, Limit, ScoringName, Seed, Workers
 from explore.errors import ExploreError
 
 
@@ -37,6 +37,8 @@ def infer(
     run: Annotated[
         Path | None, Option(metavar="DIR", help="Where to keep replies.", show_default="a folder under runs/")
     ] = None,
+    executor: Executor = None,
+    workers: Workers = None,
     config: Config = None,
     seed: Seed = None,
     limit: Limit = None,
@@ -51,6 +53,7 @@ def infer(
     from explore.runs.run import Run
 
     flags: dict[str, object] = {"target.model": model, "target.scoring": scoring, "infer.workflow": workflow}
+    flags |= {"executor": executor, "ray.workers": workers}
     # A config's limit is meant for the search. A submission must cover every story.
     settings = load_settings(config, flags | {"seed": seed, "limit": limit}).model_copy(
         update={"limit": limit}

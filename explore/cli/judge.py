@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Option
 
-from explore.cli.options import Afresh, Config, Limit, RunPath, Seed
+from explore.cli.options import Afresh, Config, Executor, Limit, RunPath, Seed, Workers
 
 
 def judge(
@@ -27,6 +27,8 @@ def judge(
         int | None, Option(metavar="N", help="New distractors to write for each kept question.")
     ] = None,
     afresh: Afresh = False,
+    executor: Executor = None,
+    workers: Workers = None,
     config: Config = None,
     seed: Seed = None,
     limit: Limit = None,
@@ -44,6 +46,7 @@ def judge(
     directory = Run.open(run)
     flags: dict[str, object] = {"judge.model": model, "target.model": target, "seed": seed, "limit": limit}
     flags |= {"judge.planted": planted, "judge.write_distractors": write_distractors}
+    flags |= {"executor": executor, "ray.workers": workers}
     judged = directory.manifest().stages.get("judge")
     settings = continued_settings(judged.settings if judged else directory.search_settings(), config, flags)
     if settings.judge.model in (None, NO_JUDGE):

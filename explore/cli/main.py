@@ -60,14 +60,14 @@ def main() -> None:
     try:
         app(prog_name="explore")
     except ExploreError as error:
-        _fail(str(error))
+        _fail(str(error), error)
     except OSError as error:
         where = f"{error.filename}: " if error.filename else ""
-        _fail(f"{where}{error.strerror or error}. Mend that, then rerun the command.")
+        _fail(f"{where}{error.strerror or error}. Mend that first.", error)
 
 
-def _fail(message: str) -> None:
+def _fail(message: str, error: Exception) -> None:
     from explore.cli.console import note
 
-    note(f"Error: {message}", "red")
+    note("\n".join((f"Error: {message}", *getattr(error, "__notes__", ()))), "red")
     sys.exit(1)

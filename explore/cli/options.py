@@ -61,3 +61,8 @@ Forgetting = Annotated[
 ]
 AsJson = Annotated[bool, Option("--json", help="Print the figures as JSON.")]
 Prune = Annotated[bool, Option("--prune", help="Delete models that are neither the best nor the last.")]
+Executor = Annotated[
+    str | None,
+    Option(metavar="NAME", help="local, or ray to spread stories over a Ray cluster.", show_default="local"),
+]
+Workers = Annotated[int | None, Option(metavar="N", help="Ray workers.", show_default="2 for each node")]

@@ -8,6 +8,7 @@ from typer import BadParameter, Exit, Option
 from explore.cli.options import (
     Config,
     Control,
+    Executor,
     Forgetting,
     JudgeName,
     Manage,
@@ -16,6 +17,7 @@ from explore.cli.options import (
     RunDir,
     Seed,
     Target,
+    Workers,
     Workspace,
 )
 
@@ -46,6 +48,8 @@ def play(
         bool, Option("--afresh", help="Start the unfinished round's judging or training again.")
     ] = False,
     dry_run: Annotated[bool, Option("--dry-run", help="Print the plan and start nothing.")] = False,
+    executor: Executor = None,
+    workers: Workers = None,
     config: Config = None,
     seed: Seed = None,
     limit: Annotated[int | None, Option(metavar="STORIES", help="Stories to search in each round.")] = None,
@@ -74,6 +78,7 @@ def play(
     flags |= {"limit": limit, "serve.manage": manage, "play.rounds": rounds, "play.hours": _hours(time_limit)}
     flags |= {"play.patience": patience, "play.forgetting": forgetting, "play.control": control or None}
     flags |= {"play.prune": prune or None, "play.override_gate": override_gate or None}
+    flags |= {"executor": executor, "ray.workers": workers}
     settings, source = load_settings(config, flags), stories_or_examples(workspace)
     game = Game(Run(run or rounds_of_play.default_game(source, settings)))
     console.note(

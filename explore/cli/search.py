@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Option
 
-from explore.cli.options import Config, Limit, RunDir, ScoringName, Seed, Stories, Target
+from explore.cli.options import Config, Executor, Limit, RunDir, ScoringName, Seed, Stories, Target, Workers
 
 
 def search(
@@ -35,6 +35,8 @@ def search(
         Path | None,
         Option(metavar="RUN", help="A judged run. Its written distractors and its rulings carry over."),
     ] = None,
+    executor: Executor = None,
+    workers: Workers = None,
     config: Config = None,
     seed: Seed = None,
     limit: Limit = None,
@@ -51,6 +53,7 @@ def search(
 
     flags = {"search.budget": budget, "search.keep": keep, "search.strategy": strategy}
     flags |= {"target.model": target, "target.scoring": scoring, "seed": seed, "limit": limit}
+    flags |= {"executor": executor, "ray.workers": workers}
     settings = load_settings(config, flags | {"search.shortcut_proof": shortcut_proof})
     source = Source(stories_or_examples(stories), Run.open(after) if after else None)
     settings = settle_target(settings, keep_scoring=scoring is not None)

@@ -5,11 +5,12 @@ Servers ignore fields that they do not know, so each ability is probed by its ef
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Literal
 
 from explore.errors import ModelError
-from explore.models.connection import Connection, RefusedError
-from explore.models.protocol import Score
+from explore.models.connection import Connection, PassingError, RefusedError
+from explore.models.protocol import FLAT_OPTIONS, Score, fault_in
 from explore.progress import together
 from explore.questions.question import LETTERS
 
@@ -74,7 +75,7 @@ class LetterReader:
         """`counts` says how many letters each text offers."""
         letters = range(max(counts))
         if self.method == "ids":
-            readings = await self._by_ids(texts, letters, complete=True)
+            readings = await self._by_ids(texts, letters, counts, complete=True)
         elif self.method == "forced":
             readings = await self._by_forcing(texts, counts)
         else:
@@ -97,12 +98,14 @@ class LetterReader:
             return top_k
         raise ModelError(f"{self.connection.root} gives too few logprobs. Serve it with --max-logprobs 128.")
 
-    async def _by_ids(self, texts: Sequence[str], letters: range, complete: bool = False) -> list[_Reading]:
-        ids = self.ids[: len(letters)]
-        return await self._request(texts, letters, complete=complete, logprobs=1, logprob_token_ids=ids)
+    async def _by_ids(
+        self, texts: Sequence[str], letters: range, counts: Sequence[int] = (), complete: bool = False
+    ) -> list[_Reading]:
+        ids = self.ids[: max(FLAT_OPTIONS, len(letters))]
+        return await self._request(texts, letters, counts, complete, logprobs=1, logprob_token_ids=ids)
 
     async def _by_forcing(self, texts: Sequence[str], counts: Sequence[int]) -> list[_Reading]:
-        readings = await self._request(texts, range(max(counts)), logprobs=self.top_k)
+        readings = await self._request(texts, range(max(counts)), counts, logprobs=self.top_k)
 
         async def fill(letter: int) -> None:
             rows = [row for row, count in enumerate(counts) if letter < count]
@@ -132,7 +135,12 @@ class LetterReader:
         return readings
 
     async def _request(
-        self, texts: Sequence[str], letters: Sequence[int], complete: bool = False, **fields: object
+        self,
+        texts: Sequence[str],
+        letters: Sequence[int],
+        counts: Sequence[int] = (),
+        complete: bool = False,
+        **fields: object,
     ) -> list[_Reading]:
         """With `complete`, a reply that lacks one of `letters` is a fault."""
         body = {
@@ -151,14 +159,37 @@ class LetterReader:
                 raise ValueError(f"{len(choices)} choices for {len(texts)} prompts")
             # The server counts tokens by the request, so its prompts share them evenly.
             each, rest = divmod(int((reply.get("usage") or {}).get("prompt_tokens", 0)), len(texts))
-            found = [self._letters(choice["logprobs"]["top_logprobs"][0], letters) for choice in choices]
+            tops = [choice["logprobs"]["top_logprobs"][0] for choice in choices]
+            found = [self._letters(top, letters) for top in tops]
             if complete and any(len(values) < len(letters) for values in found):
                 raise ValueError("a letter that was asked for is missing or masked")
+            _refuse_faulty(tops, found, counts)
             return [_Reading(values, each + (row < rest)) for row, values in enumerate(found)]
 
         return await self.connection.call("/v1/completions", body, read)
 
+    @cached_property
+    def _names(self) -> list[str]:
+        return [f"token_id:{each}" for each in self.ids]
+
     def _letters(self, top: dict[str, float], letters: Sequence[int]) -> dict[int, float]:
         # Servers before 0.7 key tokens by their text.
-        found = {at: top.get(f"token_id:{self.ids[at]}", top.get(LETTERS[at])) for at in letters}
-        return {at: float(value) for at, value in found.items() if value is not None and value != _MASKED}
+        names = self._names if next(iter(top), "").startswith("token_id:") else LETTERS
+        return {at: value for at in letters if (value := top.get(names[at], _MASKED)) != _MASKED}
+
+
+def _refuse_faulty(
+    tops: Sequence[dict[str, float]], found: Sequence[dict[int, float]], counts: Sequence[int]
+) -> None:
+    """A few options may tie by chance, so the other tokens and prompts of the reply are looked at too."""
+    offered = [list(values.values())[:count] for values, count in zip(found, counts, strict=False) if values]
+    shown = ([value for value in top.values() if value != _MASKED] for top in tops)
+    fault = next(filter(None, map(fault_in, (*shown, *offered))), None)
+    if not fault and sum(map(len, offered)) >= FLAT_OPTIONS and all(_is_flat(each) for each in offered):
+        fault = "gave every option the same score"
+    if fault:
+        raise PassingError(f"the model {fault}")
+
+
+def _is_flat(values: Sequence[float]) -> bool:
+    return len(values) > 1 and values.count(values[0]) == len(values)

@@ -17,19 +17,19 @@ def is_url(model: str) -> bool:
 
 def urls_of(model: str | None) -> list[str]:
     """Its replicas, or none if it is not a server."""
-    return [url.strip() for url in model.split(",") if url.strip()] if model and is_url(model) else []
+    return (
+        list(dict.fromkeys(filter(None, map(str.strip, model.split(","))))) if model and is_url(model) else []
+    )
 
 
 async def settled(settings: ModelSettings, keep_scoring: bool = False) -> ModelSettings:
     """Adds what the model itself can tell: where a server's weights are, and how a fine-tune is prompted."""
     if settings.model is None or not is_url(settings.model):
         return as_trained(settings, read_origin(settings.model), keep_scoring)
-    from explore.models.connection import connect
-    from explore.models.server import served_model
+    from explore.models.replicas import first_answering
 
-    async with connect(urls_of(settings.model)[0], settings) as connection:
-        _, root = await served_model(connection, settings.served_name)
-    settings = settings.model_copy(update={"weights": root or settings.weights})
+    async with first_answering(urls_of(settings.model), settings) as (_, _, root):
+        settings = settings.model_copy(update={"weights": root or settings.weights})
     return as_trained(settings, read_origin(root), keep_scoring=True)
 
 

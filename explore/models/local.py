@@ -29,6 +29,7 @@ _REPLIES_AT_ONCE = 24
 class LocalModel:
     # One story's keys and values are kept, so stories take turns.
     concurrency = 1
+    check_cost = 0
 
     def __init__(self, checkpoint: Checkpoint, settings: ModelSettings) -> None:
         self.identity = checkpoint.identity
@@ -54,6 +55,9 @@ class LocalModel:
 
     async def generate(self, requests: Sequence[Request]) -> list[Completion]:
         return await self._batcher.generate(requests)
+
+    async def check(self) -> None:
+        """Weights in this process cannot change."""
 
     def close(self) -> None:
         self._closing.set()

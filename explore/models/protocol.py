@@ -10,7 +10,7 @@ from explore.models.identity import Identity
 from explore.prompts import Prompt, Request
 
 # Half precision ties a few options now and then, but never this many.
-_FLAT_OPTIONS = 10
+FLAT_OPTIONS = 10
 _LEAST_LETTER_MASS = 0.5
 
 
@@ -29,11 +29,9 @@ class Score:
     @staticmethod
     def of(values: Sequence[float], *, tokens: int, are_logprobs: bool) -> "Score":
         """Normalises a backend's raw values, and refuses those that only a fault can produce."""
-        if not all(map(math.isfinite, values)):
-            raise ModelError("The model scored an option as NaN or infinite. Check its weights and dtype.")
+        if fault := fault_in(values):
+            raise ModelError(f"The model {fault}. Check its weights and dtype.")
         top = max(values)
-        if len(values) >= _FLAT_OPTIONS and top == min(values):
-            raise ModelError(f"The model gave {len(values)} options the same score. Check how it is served.")
         total = top + math.log(sum([math.exp(value - top) for value in values]))
         mass = math.exp(min(total, 0)) if are_logprobs and total < 0.01 else None
         return Score(tuple([value - total for value in values]), mass, tokens)
@@ -42,6 +40,14 @@ class Score:
     def choice(self) -> int:
         """The likeliest option; of tied ones, the first."""
         return self.logprobs.index(max(self.logprobs))
+
+
+def fault_in(values: Sequence[float]) -> str | None:
+    if not math.isfinite(sum(values)):
+        return "scored an option as NaN or infinite"
+    if len(values) >= FLAT_OPTIONS and values.count(values[0]) == len(values):
+        return f"gave {len(values)} options the same score"
+    return None
 
 
 def low_mass_warning(mass: float) -> str | None:
@@ -77,3 +83,10 @@ class Backend(Model, Protocol):
     @property
     def concurrency(self) -> int:
         """How many stories to work on at once."""
+
+    @property
+    def check_cost(self) -> int:
+        """The prompts that `check` takes."""
+
+    async def check(self) -> None:
+        """Raises `WeightsChangedError` unless the weights are still those of `identity`."""

@@ -1,50 +1,193 @@
-"""Several servers with the same weights, used as one model."""
+"""One or more servers with the same weights, used as one model."""
 
-import zlib
-from collections.abc import AsyncIterator, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager
+import asyncio
+import logging
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from itertools import groupby
+from typing import TypeVar
 
-from explore.errors import ModelError
-from explore.models.identity import Identity
-from explore.models.protocol import Backend, Completion, Score
-from explore.models.server import open_server
+from explore.errors import ModelError, WeightsChangedError
+from explore.models.connection import Connection, NotServedError, RefusedError, UnreachableError, connect
+from explore.models.identity import PROBES, Identity
+from explore.models.protocol import Completion, Score
+from explore.models.server import ServerModel, check_scoring, meet, served_model
+from explore.progress import together
 from explore.prompts import Prompt, Request
 from explore.settings import ModelSettings
 
+log = logging.getLogger(__name__)
+T = TypeVar("T")
 
-@dataclass(frozen=True)
+_STORIES_REMEMBERED = 20_000
+# How often a dead replica is tried, and for how long.
+_REVIVE_AFTER_SECONDS, _REVIVE_WITHIN_SECONDS = 30, 20
+
+
+@dataclass(eq=False)
+class _Replica:
+    """`server` is None while it is down. `load` counts its calls in flight."""
+
+    connection: Connection
+    server: ServerModel | None = None
+    load: int = 0
+    stories: int = 0
+    tried: float = 0.0
+
+
 class Replicas:
-    """A story always goes to the same server, whose prefix cache then holds it."""
+    """A new story goes to the least busy server and stays there, so that its prefix stays cached."""
 
-    servers: Sequence[Backend]
-
-    @property
-    def identity(self) -> Identity:
-        return self.servers[0].identity
-
-    @property
-    def concurrency(self) -> int:
-        return sum(server.concurrency for server in self.servers)
+    def __init__(self, replicas: Sequence[_Replica], settings: ModelSettings) -> None:
+        self._replicas, self._settings = replicas, settings
+        self._homes: dict[int, _Replica] = {}
+        self._reviving = asyncio.Lock()
+        self.identity: Identity = next(each.server.identity for each in replicas if each.server)
+        self.concurrency = settings.concurrency * len(replicas)
+        self.check_cost = len(PROBES) * len(replicas)
+        for replica in replicas:
+            replica.connection.has_spare = partial(self._has_spare, replica)
 
     async def score(self, prompts: Sequence[Prompt]) -> list[Score]:
-        groups = groupby(prompts, key=lambda prompt: prompt.context)
-        return [score for context, group in groups for score in await self._for(context).score(list(group))]
+        scores = []
+        for context, group in groupby(prompts, key=lambda prompt: prompt.context):
+            scores += await self._ask(context, partial(ServerModel.score, prompts=list(group)))
+        return scores
 
     async def generate(self, requests: Sequence[Request]) -> list[Completion]:
-        groups = groupby(requests, key=lambda request: request.context)
-        return [text for context, group in groups for text in await self._for(context).generate(list(group))]
+        completions = []
+        for context, group in groupby(requests, key=lambda request: request.context):
+            completions += await self._ask(context, partial(ServerModel.generate, requests=list(group)))
+        return completions
 
-    def _for(self, context: str) -> Backend:
-        return self.servers[zlib.crc32(context.encode()) % len(self.servers)]
+    async def check(self) -> None:
+        await together(map(self._check, self._replicas))
+        await self._revive(_REVIVE_AFTER_SECONDS)
+
+    async def _ask(self, context: str, call: Callable[[ServerModel], Awaitable[T]]) -> T:
+        """Bounded, since a server may pass every check and still fail one request each time."""
+        moves = 0
+        while True:
+            replica, server = self._home(context)
+            replica.load += 1
+            try:
+                return await call(server)
+            except UnreachableError as error:
+                moves += 1
+                if moves > len(self._replicas) or not await self._replace(replica, error):
+                    raise
+            finally:
+                replica.load -= 1
+
+    def _home(self, context: str) -> tuple[_Replica, ServerModel]:
+        home = self._homes.get(key := hash(context))
+        if home and home.server:
+            return home, home.server
+        live = ((each, each.server) for each in self._replicas if each.server)
+        home, server = min(live, key=lambda pair: (pair[0].load, pair[0].stories))
+        home.stories += 1
+        if context:  # Questions with no story have no prefix to keep.
+            self._homes[key] = home
+        if len(self._homes) > _STORIES_REMEMBERED:
+            del self._homes[next(iter(self._homes))]
+        return home, server
+
+    def _has_spare(self, replica: _Replica) -> bool:
+        return any(each.server for each in self._replicas if each is not replica)
+
+    async def _replace(self, replica: _Replica, error: ModelError) -> bool:
+        """Takes it out of use, unless it is the last."""
+        if not self._has_spare(replica):
+            await self._revive(0)
+        if replica.server and self._has_spare(replica):
+            replica.server, replica.tried = None, time.monotonic()
+            log.warning("%s Its stories move to the other replicas.", error)
+        return self._has_spare(replica)
+
+    async def _check(self, replica: _Replica) -> None:
+        try:
+            is_same = replica.server is None or await replica.server.still_is(self.identity)
+        except UnreachableError as error:
+            if await self._replace(replica, error):
+                return
+            raise
+        except NotServedError:
+            is_same = False
+        if not is_same:
+            raise self._changed(replica)
+
+    async def _revive(self, seconds_since_last_try: float) -> None:
+        async def revive(replica: _Replica) -> None:
+            with suppress(NotServedError, RefusedError, TimeoutError):
+                async with asyncio.timeout(_REVIVE_WITHIN_SECONDS):
+                    server = await meet(replica.connection, self._settings)
+                if not server.identity.matches(self.identity):
+                    raise _unlike(replica.connection.root, "the other replicas")
+                log.info("%s is answering again.", replica.connection.root)
+                replica.server = server
+                replica.stories = max(each.stories for each in self._replicas)
+            replica.tried = time.monotonic()
+
+        before = time.monotonic() - seconds_since_last_try
+        async with self._reviving:
+            await together(
+                revive(each) for each in self._replicas if not each.server and each.tried <= before
+            )
+
+    def _changed(self, replica: _Replica) -> WeightsChangedError:
+        return WeightsChangedError(
+            f"The weights at {replica.connection.root} changed during the run. Serve {self.identity.name} "
+            "there again, as it was."
+        )
 
 
 @asynccontextmanager
-async def open_replicas(urls: Sequence[str], settings: ModelSettings) -> AsyncIterator[Backend]:
+async def open_replicas(urls: Sequence[str], settings: ModelSettings) -> AsyncIterator[Replicas]:
+    """One that does not answer is left out until it does."""
+    check_scoring(settings)
     async with AsyncExitStack() as stack:
-        servers = [await stack.enter_async_context(open_server(url, settings)) for url in urls]
-        for url, server in zip(urls, servers, strict=True):
-            if not server.identity.matches(servers[0].identity):
-                raise ModelError(f"{url} answers unlike {urls[0]}. Replicas must serve the same weights.")
-        yield servers[0] if len(servers) == 1 else Replicas(servers)
+        replicas = [_Replica(await stack.enter_async_context(connect(url, settings))) for url in urls]
+        errors = list(filter(None, await together(_open(each, settings) for each in replicas)))
+        if len(errors) == len(replicas):
+            raise errors[0]
+        for error in errors:
+            log.warning("%s Going on with the other replicas.", error)
+        model = Replicas(replicas, settings)
+        first = next(each.connection.root for each in replicas if each.server)
+        for replica in replicas:
+            if replica.server and not replica.server.identity.matches(model.identity):
+                raise _unlike(replica.connection.root, first)
+        yield model
+
+
+@asynccontextmanager
+async def first_answering(
+    urls: Sequence[str], settings: ModelSettings
+) -> AsyncIterator[tuple[Connection, str, str | None]]:
+    """A connection to any replica, with its `served_model`."""
+    for url in urls:
+        async with connect(url, settings) as connection:
+            try:
+                name, root = await served_model(connection, settings.served_name)
+            except UnreachableError:
+                if url == urls[-1]:
+                    raise
+            else:
+                yield connection, name, root
+                return
+
+
+async def _open(replica: _Replica, settings: ModelSettings) -> UnreachableError | None:
+    try:
+        replica.server = await meet(replica.connection, settings)
+    except UnreachableError as error:
+        replica.tried = time.monotonic()
+        return error
+    return None
+
+
+def _unlike(url: str, others: str) -> ModelError:
+    return ModelError(f"{url} answers unlike {others}. Replicas must serve the same weights.")

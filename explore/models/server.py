@@ -1,14 +1,13 @@
 """A model behind a resident vLLM server. The URL is all it needs: no weights, tokenizer or torch."""
 
 import logging
-from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from explore.errors import ModelError
 from explore.models.completions import TextWriter
-from explore.models.connection import Connection, NotServedError, RefusedError, connect
+from explore.models.connection import Connection, NotServedError, RefusedError
 from explore.models.identity import PROBES, Identity
 from explore.models.letters import LetterReader
 from explore.models.origin import read_origin
@@ -20,7 +19,8 @@ from explore.settings import ModelSettings
 
 log = logging.getLogger(__name__)
 
-_PROMPTS_PER_REQUEST = 64
+# A busy server may stray once. Other weights stray every time.
+_TRIES_TO_MATCH = 3
 
 
 @dataclass(frozen=True)
@@ -29,16 +29,20 @@ class ServerModel:
     writer: TextWriter
     frame: Frame
     identity: Identity
-    concurrency: int
 
     async def score(self, prompts: Sequence[Prompt]) -> list[Score]:
-        scores: list[Score] = []
-        for start in range(0, len(prompts), _PROMPTS_PER_REQUEST):
-            scores += await _score(self.reader, self.frame, prompts[start : start + _PROMPTS_PER_REQUEST])
-        return scores
+        return await _score(self.reader, self.frame, prompts)
 
     async def generate(self, requests: Sequence[Request]) -> list[Completion]:
         return await together(map(self.writer.write, requests))
+
+    async def still_is(self, identity: Identity) -> bool:
+        for _ in range(_TRIES_TO_MATCH):
+            name, root = await served_model(self.reader.connection, self.identity.name)
+            now = _identity(name, root, await self.score(PROBES))
+            if identity.matches(replace(now, drift=self.identity.drift)):
+                return True
+        return False
 
 
 def check_scoring(settings: ModelSettings) -> None:
@@ -46,27 +50,22 @@ def check_scoring(settings: ModelSettings) -> None:
         raise ModelError("A server can only score letters. Set the scoring to letter, or load a model here.")
 
 
-@asynccontextmanager
-async def open_server(url: str, settings: ModelSettings) -> AsyncIterator[ServerModel]:
-    check_scoring(settings)
-    async with connect(url, settings) as connection:
-        name, root = await served_model(connection, settings.served_name)
-        frame, ids = await ServedTokenizer(connection, name).frame_and_letters(settings.system_prompt)
-        reader = await LetterReader(connection, name, ids).probed(_text(frame, PROBES[0]))
-        if reader.method != "ids":
-            log.warning(
-                "This server lacks logprob_token_ids, so letters outside its top %d take extra requests. "
-                "The scores are exact; vLLM 0.26 or later is faster.",
-                reader.top_k,
-            )
-        scores = await _score(reader, frame, PROBES)
-        # One at a time, because the makeup of a batch is what makes a server drift.
-        again = [score for probe in PROBES for score in await _score(reader, frame, [probe])]
-        if all(max(score.logprobs) == min(score.logprobs) for score in scores):
-            raise ModelError(f"{url} gives every option the same score. Check how the model is served.")
-        identity = _identity(name, root, scores)
-        identity = replace(identity, drift=identity.distance(_identity(name, root, again)))
-        yield ServerModel(reader, TextWriter(connection, name, frame), frame, identity, settings.concurrency)
+async def meet(connection: Connection, settings: ModelSettings) -> ServerModel:
+    """Finds out what a server serves, and how to ask it."""
+    name, root = await served_model(connection, settings.served_name)
+    frame, ids = await ServedTokenizer(connection, name).frame_and_letters(settings.system_prompt)
+    reader = await LetterReader(connection, name, ids).probed(_text(frame, PROBES[0]))
+    if reader.method != "ids":
+        log.warning(
+            "This server lacks logprob_token_ids, so letters outside its top %d take extra requests. "
+            "The scores are exact; vLLM 0.26 or later is faster.",
+            reader.top_k,
+        )
+    identity = _identity(name, root, await _score(reader, frame, PROBES))
+    # One at a time, because the makeup of a batch is what makes a server drift.
+    again = [score for probe in PROBES for score in await _score(reader, frame, [probe])]
+    identity = replace(identity, drift=identity.distance(_identity(name, root, again)))
+    return ServerModel(reader, TextWriter(connection, name, frame), frame, identity)
 
 
 def _identity(name: str, root: str | None, scores: Sequence[Score]) -> Identity:

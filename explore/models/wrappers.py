@@ -7,10 +7,14 @@ from functools import lru_cache
 from typing import Protocol, TypeVar
 
 from explore.models.protocol import Completion, Model, Score
+from explore.progress import together
 from explore.prompts import Prompt, Request
 
 Asked = TypeVar("Asked", Prompt, Request)
 Reply = TypeVar("Reply", Score, Completion)
+
+# The prompts of one request. Each request's replies are stored as they come, so a stop loses no others.
+_BATCH = 64
 
 
 class Replies(Protocol):
@@ -28,10 +32,14 @@ class Cached:
         self._model, self._replies = model, replies
 
     async def score(self, prompts: Sequence[Prompt]) -> list[Score]:
-        return await self._ask(prompts, self._model.score, Score)
+        scores = []
+        for start in range(0, len(prompts), _BATCH):
+            scores += await self._ask(prompts[start : start + _BATCH], self._model.score, Score)
+        return scores
 
     async def generate(self, requests: Sequence[Request]) -> list[Completion]:
-        return await self._ask(requests, self._model.generate, Completion)
+        each = await together(self._ask([request], self._model.generate, Completion) for request in requests)
+        return [completion for [completion] in each]
 
     async def _ask(
         self, asked: Sequence[Asked], call: Callable[[list[Asked]], Awaitable[list[Reply]]], kind: type[Reply]

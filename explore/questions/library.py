@@ -48,12 +48,17 @@ class Book:
 
 class Library:
     def __init__(self, trials: Sequence[Trial]) -> None:
-        self.trials = trials
+        self.trials = sorted(trials, key=lambda trial: natural_order(trial.id))
+        self._by_id = {trial.id: trial for trial in trials}
+        self._read: dict[str, Story] = {}
 
     @cached_property
     def priors(self) -> dict[Table, Prior]:
         stories = [book.story for book in self._shelf.values()]
         return {table: Prior(stories, table) for table in get_args(Table)}
+
+    def story(self, story_id: str) -> Story:
+        return self._read.get(story_id) or load_story(self._by_id[story_id], needs_sketch=True)
 
     def book(self, story: Story) -> Book:
         shelved = self._shelf.get(story.id)
@@ -78,7 +83,7 @@ class Library:
 
     @cached_property
     def _shelf(self) -> dict[str, Book]:
-        trials = sorted(self.trials, key=lambda trial: natural_order(trial.id))
+        trials = self.trials
         count = min(len(trials), _MOST_STORIES)
         stories = list(_readable(trials[at * len(trials) // count] for at in range(count)))
         if len(stories) < _ENOUGH_STORIES:
@@ -88,6 +93,7 @@ class Library:
                 _ENOUGH_STORIES,
                 len(stories),
             )
+        self._read = {story.id: story for story in stories}
         return {story.id: Book(story, self) for story in stories}
 
     @cached_property

@@ -160,7 +160,7 @@ def headline(summary: Summary) -> Iterator[Note]:
         f"The difference is {points(change)} points, so the kept items are "
         f"{'clearly' if is_harder else 'not clearly'} harder."
     )
-    style = " They also lack the ordinary ones' shortcuts." if summary.settings.shortcut_proof else ""
+    style = " Only they are shortcut-proofed." if summary.settings.shortcut_proof else ""
     yield Note(
         f"The target gets {percent(accuracy)} of {counted(count, 'kept item')} right, where chance is "
         f"{chance:.1%}, and {percent(usual)} of {others:,} ordinary ones. "

@@ -1,7 +1,7 @@
 """Adds up a run's items: the target's accuracy on ordinary and on kept ones, and what it chose instead."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import combinations
 
@@ -14,6 +14,8 @@ from explore.stats import Estimate, Tally
 ALL, WHOLE_STORY = "all", "whole story"
 _LEAST_SURVIVAL = 1 / 3
 _CLEAR_LEAD = 1.5
+
+Names = Callable[[Item], Iterable[str]]
 
 
 @dataclass
@@ -87,6 +89,16 @@ class Summary:
 
     def add(self, result: StoryResult, kept: Sequence[Item]) -> None:
         """`kept` are the story's items as they stand, which a judge may have changed."""
+        self.add_briefly(result, kept, _all_names)
+        story = result.story.id
+        if result.milestones:
+            milestones = {each.share: each for each in result.milestones}
+            self.courses.append(Course(story, milestones, [item.p_correct for item in result.kept]))
+        self._add_kinds(story, kept)
+        self._add_letters(story, [item for item in kept if item.letters])
+
+    def add_briefly(self, result: StoryResult, kept: Sequence[Item], names: Names) -> None:
+        """Enough for the warnings, and for the accuracy under each of an item's `names`."""
         story = result.story.id
         self.stories += 1
         self.short_stories += len(result.kept) < self.settings.kept
@@ -94,15 +106,10 @@ class Summary:
         self.tokens += result.tokens
         if result.letter_mass is not None:
             self.letter_mass.add(story, result.letter_mass)
-        if result.milestones:
-            milestones = {each.share: each for each in result.milestones}
-            self.courses.append(Course(story, milestones, [item.p_correct for item in result.kept]))
         for figures, items in ((self.ordinary, result.ordinary), (self.kept, kept)):
-            for name, group in _grouped(items).items():
+            for name, group in _grouped(items, names).items():
                 figures[name].add(story, group)
         self._add_repeats(story, kept)
-        self._add_kinds(story, kept)
-        self._add_letters(story, [item for item in kept if item.letters])
 
     def _add_repeats(self, story: str, items: Sequence[Item]) -> None:
         for tally, rows in (
@@ -169,18 +176,21 @@ class Summary:
         return survival < _LEAST_SURVIVAL and (by_position or survival < _CLEAR_LEAD * chance)
 
 
-def _grouped(items: Iterable[Item]) -> dict[str, list[Item]]:
+def _all_names(item: Item) -> tuple[str, ...]:
+    return item.type, item.state, f"scenario {item.scenario}" if item.scenario else WHOLE_STORY, ALL
+
+
+def _grouped(items: Iterable[Item], names: Names) -> dict[str, list[Item]]:
     groups: dict[str, list[Item]] = defaultdict(list)
     for item in items:
-        when = f"scenario {item.scenario}" if item.scenario else WHOLE_STORY
-        for name in (item.type, item.state, when, ALL):
+        for name in names(item):
             groups[name].append(item)
     return groups
 
 
 def summarise(run: Run) -> Summary:
-    """Of the items as the search kept them."""
+    """By type, of the items as the search kept them."""
     summary = Summary.empty(run)
     for result in run.results():
-        summary.add(result, result.kept)
+        summary.add_briefly(result, result.kept, lambda item: (item.type, ALL))
     return summary

@@ -11,8 +11,9 @@ from typing import Any, Literal
 
 from explore.errors import ExploreError
 from explore.gpus import Gpu, visible_gpus
+from explore.models.connection import connect
 from explore.models.loading import is_url, urls_of
-from explore.models.server import check_scoring, open_server
+from explore.models.server import check_scoring, meet
 from explore.rounds.estimate import disk_bytes
 from explore.rounds.inputs import read_inputs
 from explore.rounds.play import with_base
@@ -214,7 +215,8 @@ class _Doctor:
     async def _users_own(self, role: Role) -> Finding:
         model, found = section(self.settings, role), []
         for url in urls_of(model.model):
-            async with open_server(url, model) as server:
+            async with connect(url, model) as connection:
+                server = await meet(connection, model)
                 structured = await server.writer.constraint()
                 found.append(f"{url} serves {server.identity.name} ({server.reader.method}, {structured})")
         return "ok", "; ".join(found)

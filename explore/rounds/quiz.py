@@ -5,15 +5,22 @@ from dataclasses import dataclass
 from itertools import groupby
 from statistics import fmean
 
+from explore.crews.crew import local_crew
 from explore.infer.scoring import Accuracy
-from explore.models.protocol import Backend
+from explore.models.protocol import Backend, Score
 from explore.models.wrappers import Cached, Counted
-from explore.progress import Progress, work_through
+from explore.progress import Progress
 from explore.prompts import Prompt, render_story
 from explore.runs.run import Run
 from explore.stats import Tally
 
 _BATCH = 32
+_STAGE, _REPLIES = "infer/quiz", "replies"
+
+
+@dataclass(frozen=True)
+class _Sitter:
+    models: Sequence[Backend]
 
 
 @dataclass(frozen=True)
@@ -38,18 +45,23 @@ def hard_problems(run: Run) -> list[Problem]:
 async def mark(problems: Sequence[Problem], model: Backend, run: Run, progress: Progress) -> list[bool]:
     """The caller has checked that `run`'s stored replies are this model's."""
     right: dict[Problem, bool] = {}
-    with run.replies("infer/quiz", "replies") as replies:
+    batches = {str(number): batch for number, batch in enumerate(_batches(problems))}
+
+    def take(name: str, scores: list[Score]) -> None:
+        for problem, score in zip(batches[name], scores, strict=True):
+            right[problem] = score.choice == problem.answer
+            progress.finish_one()
+
+    progress.start(len(problems), 0, "questions")
+    crew = await local_crew(_Sitter([model]), progress)
+    with run.replies(_STAGE, _REPLIES) as replies:
         cached = Cached(Counted(model, progress.count), replies)
-
-        async def ask(batch: list[Problem]) -> None:
-            for problem, score in zip(
-                batch, await cached.score([each.prompt for each in batch]), strict=True
-            ):
-                right[problem] = score.choice == problem.answer
-                progress.finish_one()
-
-        progress.start(len(problems), 0, "questions")
-        await work_through(_batches(problems), ask, model.concurrency)
+        await crew.work(
+            batches,
+            lambda _, name: cached.score([each.prompt for each in batches[name]]),
+            take,
+            lambda _: run.set_stories_aside(_STAGE, [_REPLIES]),
+        )
     return [right[problem] for problem in problems]
 
 

@@ -4,7 +4,7 @@ import logging
 import platform
 import shutil
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from importlib import metadata
@@ -17,7 +17,7 @@ import filelock
 import msgspec
 
 from explore import __version__
-from explore.errors import DataError, ExploreError
+from explore.errors import DataError, ExploreError, ModelError
 from explore.files import read_utf8, replacing
 from explore.models.identity import Identity
 from explore.runs.records import Skip, StageStatus, StoryResult
@@ -31,6 +31,7 @@ T = TypeVar("T")
 FORMAT = 1
 AUDIT = "audit"
 _MANIFEST, _LOCK = "run.json", ".lock"
+_RESUME = "Rerun the command to resume."
 _FOLLOWING = ("judge", "train")
 
 
@@ -72,6 +73,10 @@ class Run:
     def exists(self) -> bool:
         return (self.path / _MANIFEST).is_file()
 
+    def for_workers(self) -> "Run":
+        """Workers have another current folder."""
+        return Run(self.path.absolute())
+
     def manifest(self) -> Manifest:
         path = self.path / _MANIFEST
         if not path.exists():
@@ -95,6 +100,10 @@ class Run:
             ) from None
         try:
             yield
+        except (ModelError, OSError) as error:
+            if not hasattr(error, "__notes__") or not error.__notes__[-1].endswith(_RESUME):
+                error.add_note(f"What was finished is saved in {self.path}. {_RESUME}")
+            raise
         finally:
             lock.release()
 
@@ -138,8 +147,7 @@ class Run:
         if folder.exists():
             if stage in manifest.stages:
                 write_record(folder / "stage.json", manifest.stages[stage])
-            names = (self.path / f"{stage}.old{number}" for number in count(1))
-            old = folder.rename(next(name for name in names if not name.exists()))
+            old = folder.rename(_unused(self.path / f"{stage}.old"))
             if keep_replies and (old / "replies").is_dir():
                 shutil.copytree(old / "replies", folder / "replies")
             log.info("Moved the earlier %s stage to %s.", stage, old)
@@ -163,6 +171,11 @@ class Run:
             raise ExploreError(f"{out} is part of the run itself. Write somewhere else.")
 
     def replies(self, stage: str, story_id: str) -> AbstractContextManager[ReplyLog]:
+        if not self.exists():
+            raise ExploreError(
+                f"{platform.node()} cannot see the run at {self.path}. It must be there throughout, and with "
+                "Ray on a file system that every node mounts at the same path."
+            )
         return open_replies(self.path / stage / "replies" / f"{_file_name(story_id)}.jsonl")
 
     def story_ids(self, stage: str = "search") -> list[str]:
@@ -208,14 +221,28 @@ class Run:
     def working(self, stage: str, skipped: Sequence[DataError] = ()) -> Iterator[None]:
         """Keeps the stage's status. It is finished only once the block has ended without an error."""
         path, start, before = self.path / stage / "status.json", time.monotonic(), self.status(stage)
+
+        def save(finished: bool) -> None:
+            skips = sorted(map(Skip.of, skipped), key=lambda skip: natural_order(skip.file + skip.field))
+            write_record(path, StageStatus(finished, before.seconds + time.monotonic() - start, tuple(skips)))
+
         write_record(path, replace(before, finished=False))
-        finished = False
         try:
             yield
-            finished = True
-        finally:
-            skips = tuple(map(Skip.of, skipped))
-            write_record(path, StageStatus(finished, before.seconds + time.monotonic() - start, skips))
+        except BaseException:
+            with suppress(OSError):  # On a full disk, this must not hide the first error.
+                save(False)
+            raise
+        save(True)
+
+    def set_stories_aside(self, stage: str, story_ids: Iterable[str]) -> None:
+        """Moves their results and replies out of the stage, so that a rerun does them afresh."""
+        folder, aside = self.path / stage, _unused(self.path / "doubted") / stage
+        for name in map(_file_name, story_ids):
+            for file in (f"stories/{name}.json", f"replies/{name}.jsonl", f"repairs/replies/{name}.jsonl"):
+                if (folder / file).exists():
+                    (aside / file).parent.mkdir(parents=True, exist_ok=True)
+                    (folder / file).rename(aside / file)
 
     def _story_path(self, stage: str, story_id: str) -> Path:
         return self.path / stage / "stories" / f"{_file_name(story_id)}.json"
@@ -257,6 +284,11 @@ def changed_settings(before: Mapping[str, Any], now: Mapping[str, Any]) -> Itera
             )
         elif old != value:
             yield f"{name} was {old!r} and is now {value!r}"
+
+
+def _unused(prefix: Path) -> Path:
+    names = (prefix.with_name(f"{prefix.name}{number}") for number in count(1))
+    return next(name for name in names if not name.exists())
 
 
 def _file_name(story_id: str) -> str:

@@ -10,7 +10,7 @@ import pytest
 from explore.runs.run import Run
 from explore.stories.corpus import EXAMPLES
 from tests.cli.support import config, explore, exported, read_items, spawn
-from tests.fake_vllm import CHECKS, refusal
+from tests.fake_vllm import CHECKS, OPENING, refusal
 from tests.real_vllm import free_port
 from tests.simulated import SimulatedTarget
 
@@ -55,7 +55,7 @@ def test_a_finished_run_asks_nothing_more(search, server):
     first = search().stdout
     server.requests.clear()
     assert search().stdout.splitlines()[1:] == first.splitlines()[1:]
-    assert len(server.prompts) == CHECKS
+    assert len(server.prompts) == OPENING
 
 
 def test_a_failed_run_resumes_without_repeating_a_prompt(search, server, run, tmp_path):

@@ -44,7 +44,7 @@ def in_process(prompts):
 
 def assert_agree(url, prompts, in_process, method):
     model, scores = score(settings_for(url, scoring="letter"), prompts)
-    assert model.reader.method == method
+    assert model._replicas[0].server.reader.method == method
     assert len(scores[0].logprobs) == 24
     gaps = [
         abs(a - b)

@@ -1,14 +1,18 @@
 import asyncio
 import itertools
 import time
+from email.utils import formatdate
 
 import pytest
 
 from explore.errors import ModelError, PromptTooLongError
 from explore.models.loading import open_model
+from explore.models.protocol import Score
+from explore.models.wrappers import Cached
 from explore.prompts import Prompt
+from explore.runs.replies import open_replies
 from explore.settings import ModelSettings
-from tests.fake_vllm import FakeVllm, add_drift, parse, refusal
+from tests.fake_vllm import add_drift, refusal
 from tests.simulated import SimulatedTarget
 
 PROMPTS = [Prompt("A story.", "Why?", tuple(f"option {n}" for n in range(size))) for size in (2, 8, 24, 26)]
@@ -43,7 +47,7 @@ def test_every_letter_is_exact_on_every_version(server, version, method):
     server.version = version
     checks = []
     model, scores = score(server, before=lambda: checks.extend(server.prompts))
-    assert model.reader.method == method
+    assert model._replicas[0].server.reader.method == method
     assert len(checks) <= 40
     for found, expected in zip(scores, asyncio.run(server.target.score(PROMPTS)), strict=True):
         assert found.logprobs == pytest.approx(expected.logprobs)
@@ -69,8 +73,17 @@ def test_a_request_is_one_batch_with_the_story_first_and_no_sampling_left_to_the
 
 @pytest.mark.parametrize(
     "reply",
-    [None, refusal(500, "dead"), refusal(429, "busy"), (200, b'{"choi', {}), (200, {"choices": []}, {})],
-    ids=["reset", "500", "429", "cut short", "wrong shape"],
+    [
+        None,
+        refusal(500, "dead"),
+        (520, b"<html>Gateway</html>", {}),
+        refusal(429, "busy"),
+        (200, b'{"choi', {}),
+        (200, b'{"choi', {"Content-Length": 900, "Connection": "close"}),
+        (200, {"choices": []}, {}),
+        (200, [None], {}),
+    ],
+    ids=["reset", "500", "520", "429", "cut short", "cut off", "no choices", "wrong shape"],
 )
 def test_passing_faults_are_retried_and_lasting_ones_are_bounded(server, reply):
     expected = score(server)[1]
@@ -92,18 +105,21 @@ def test_a_slow_server_times_out(server):
     [
         (lambda top: top.pop("token_id:98"), "missing or masked"),
         (lambda top: top.update({"token_id:98": -9999.0}), "missing or masked"),
-        (lambda top: top.update({"token_id:98": float("nan")}), "not what vLLM sends"),
+        (lambda top: top.update({"token_id:98": float("nan")}), "NaN"),
+        (lambda top: top.update({"token_id:98": None}), "not what vLLM sends"),
         (lambda top: top.update(dict.fromkeys(top, -4.0)), "the same score"),
     ],
 )
 def test_a_bad_reply_is_never_a_score(server, change, message):
+    expected, faults = score(server)[1], iter([altering(server, change)])
+    assert failing(server, lambda body: next(faults, lambda body: False)(body)) == expected
     with pytest.raises(ModelError, match=message):
         failing(server, altering(server, change))
 
 
 def test_a_server_that_scores_flat_is_refused_at_the_start(server):
     server.fault = altering(server, lambda top: top.update(dict.fromkeys(top, -4.0)))
-    with pytest.raises(ModelError, match="every option the same score"):
+    with pytest.raises(ModelError, match="the same score"):
         score(server, PROMPTS[:1])
 
 
@@ -159,17 +175,49 @@ def test_identity_follows_the_weights_and_allows_for_drift(server):
     assert not first.matches(score(server)[0].identity)
 
 
-def test_replicas_share_out_stories_and_must_be_alike(server):
-    prompts = [Prompt(f"Story {n // 2}.", f"Why {n}?", ("x", "y")) for n in range(16)]
-    alone = [each.logprobs for each in score(server, prompts)[1]]
-    with FakeVllm(server.target) as other:
-        server.url += f", {other.url}"
-        server.requests.clear()
-        assert [each.logprobs for each in score(server, prompts)[1]] == alone
-        first, second = (
-            {parse(text).context for text in each.prompts if "Story" in text} for each in (server, other)
-        )
-        assert first and second and first.isdisjoint(second)
-        other.target = SimulatedTarget(seed=9)
-        with pytest.raises(ModelError, match="must serve the same weights"):
-            score(server, prompts)
+@pytest.mark.parametrize("form", ["seconds", "date"])
+def test_retry_after_is_honoured(server, form):
+    times = []
+
+    def busy(body):
+        times.append(time.time())
+        after = "1" if form == "seconds" else formatdate(time.time() + 2, usegmt=True)
+        return len(times) == 1 and (429, {"error": "busy"}, {"Retry-After": after})
+
+    failing(server, busy)
+    assert times[1] - times[0] >= 1
+
+
+def test_a_restarting_server_is_waited_for(server, monkeypatch):
+    def restart(state):
+        if state.attempt_number == 4:
+            server.__enter__()
+        return 0
+
+    monkeypatch.setattr("explore.models.connection._backoff", restart)
+    expected = score(server)[1]
+    assert score(server, before=server.__exit__)[1] == expected
+
+
+def test_flat_scores_are_seen_among_few_options_too(server):
+    few = [Prompt("A story.", f"Why {n}?", ("x", "y", "z")) for n in range(4)]
+    offered = altering(server, lambda top: top.update({f"token_id:{ord(each)}": -2.0 for each in "abc"}))
+    with pytest.raises(ModelError, match="the same score"):
+        score(server, few, before=lambda: setattr(server, "fault", offered))
+    server.fault = lambda body: False
+    everything = altering(server, lambda top: top.update(dict.fromkeys(top, -4.0)))
+    with pytest.raises(ModelError, match="the same score"):
+        score(server, few[:1], before=lambda: setattr(server, "fault", everything))
+
+
+def test_a_drifting_score_is_stored_once_and_a_tie_goes_to_the_first(server, tmp_path):
+    async def ask():
+        async with open_model(ModelSettings(model=server.url)) as model:
+            with open_replies(tmp_path / "replies.jsonl") as replies:
+                cached = Cached(model, replies)
+                return await asyncio.gather(cached.score(PROMPTS), cached.score(PROMPTS))
+
+    add_drift(server, 0.03)
+    first, overlapping = asyncio.run(ask())
+    assert first == overlapping == asyncio.run(ask())[0]
+    assert Score((-2.0, -1.0, -1.0)).choice == 1

@@ -5,9 +5,12 @@ import os
 import signal
 import subprocess
 import time
+import tomllib
+from pathlib import Path
 
 import pytest
 import yaml
+from packaging.requirements import Requirement
 
 from explore.gpus import visible_gpus
 from explore.settings import TrainSettings
@@ -126,3 +129,13 @@ def test_a_rerun_deletes_nothing_that_a_script_saved(command, run):
     explore(*command(f"{SAVING}; mkdir checkpoint-5; exit 3"), status=1)
     explore(*command("true"))
     assert (run / "train" / "output" / "checkpoint-5").is_dir()
+
+
+def test_the_train_extra_excludes_the_transformers_that_crashes_flash_attention():
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
+    [wanted] = (
+        each
+        for each in map(Requirement, project["optional-dependencies"]["train"])
+        if each.name == "transformers"
+    )
+    assert "5.6.0" not in wanted.specifier and "5.5.4" in wanted.specifier

@@ -1,0 +1,131 @@
+"""What `explore search` itself costs, against a SIMULATED server on loopback that answers at once.
+
+Processor time is that of the whole command: start-up, pools, A*, HTTP, the store and the closing summary.
+"""
+
+import multiprocessing
+import os
+import random
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+import zlib
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from benchmarks.common import check, parser
+from explore.runs.replies import usage_in
+from explore.stories.corpus import STORY_FILE, find_trials
+from tests.fake_vllm import FakeVllm
+
+EXPLORE = (sys.executable, "-m", "explore")
+
+
+class Instant(FakeVllm):
+    """Each option has a strength, and each prompt noise of its own."""
+
+    def answer(self, path, body, headers):
+        self.requests.clear()
+        return super().answer(path, body, headers)
+
+    def top(self, text, body):
+        rng, options = (
+            random.Random(zlib.crc32(text.encode())),
+            text.rpartition("\nQuestion: ")[2].split("\n"),
+        )
+        values = [zlib.crc32(line[3:].encode()) / 2**30 - 8 + rng.random() for line in options[1:-3]]
+        tokens = body["logprob_token_ids"]
+        return {
+            f"token_id:{token}": value for token, value in zip(tokens, values + [-20.0] * 26, strict=False)
+        }
+
+
+def serve(urls):
+    with Instant(None) as server:
+        urls.put(server.url)
+        while True:
+            time.sleep(60)
+
+
+@contextmanager
+def instant_server():
+    urls = multiprocessing.Queue()
+    process = multiprocessing.Process(target=serve, args=(urls,), daemon=True)
+    process.start()
+    try:
+        yield urls.get()
+    finally:
+        process.kill()
+
+
+@dataclass
+class Cost:
+    stories: int
+    prompts: int
+    seconds: float
+    megabytes: float
+
+
+def search(corpus, stories, url, budget):
+    """The corpus is copied as often as it takes, under new ids."""
+    trials = find_trials(corpus, ["train"])
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        for number in range(stories):
+            (trial := folder / "stories" / f"trial{number}").mkdir(parents=True)
+            shutil.copy(trials[number % len(trials)].file, trial / STORY_FILE)
+        flags = ("--target", url, "--budget", str(budget), "--run", folder / "run")
+        process = subprocess.Popen(
+            [*EXPLORE, "search", folder / "stories", *flags], stdout=subprocess.DEVNULL
+        )
+        _, status, usage = os.wait4(process.pid, 0)
+        if status:
+            sys.exit("The search failed.")
+        cost = Cost(
+            stories, usage_in(folder / "run")[0], usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
+        )
+    print(
+        f"{stories:,} stories, budget {budget}: {cost.prompts / cost.seconds:,.0f} prompts a processor "
+        f"second, {1000 * cost.seconds / stories:.0f} ms a story, {cost.megabytes:.0f} MB",
+        flush=True,
+    )
+    return cost
+
+
+def help_seconds():
+    def once():
+        start = time.monotonic()
+        subprocess.run([*EXPLORE, "--help"], check=True, stdout=subprocess.DEVNULL)
+        return time.monotonic() - start
+
+    return sorted(once() for _ in range(9))[4]
+
+
+def main():
+    arguments = parser(__doc__, stories=800)
+    arguments.add_argument("--budget", type=int, default=200)
+    arguments.add_argument("--scale", type=int, default=10, help="how much larger the second corpus is")
+    given = arguments.parse_args()
+    seconds = help_seconds()
+    results = [check(seconds < 0.5, f"--help takes under half a second: {seconds:.2f}")]
+    with instant_server() as url:
+        small = search(given.corpus, given.stories, url, given.budget)
+        results += [
+            check(small.prompts / small.seconds >= 2000, "2,000 prompts a processor second"),
+            check(small.megabytes < 500, "under 500 MB"),
+        ]
+        if given.scale > 1:
+            large = search(given.corpus, given.scale * given.stories, url, given.budget)
+            slower, larger = large.seconds / given.scale / small.seconds, large.megabytes / small.megabytes
+            results += [
+                check(slower <= 1.2, f"time for a story grows by at most 20%: {slower - 1:+.0%}"),
+                check(larger <= 1.2, f"memory grows by at most 20%: {larger - 1:+.0%}"),
+            ]
+    sys.exit(not all(results))
+
+
+if __name__ == "__main__":
+    main()

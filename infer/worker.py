@@ -1,0 +1,84 @@
+"""Answers single stories' questions, in whichever process it finds itself."""
+
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from explore.infer.workflows import Answerer, Votes
+from explore.models.loading import open_model
+from explore.models.protocol import Backend
+from explore.models.wrappers import Cached, Counted
+from explore.progress import Progress
+from explore.prompts import Prompt, render_story
+from explore.questions.question import LETTERS
+from explore.questions.sheet import Entry, read_sheet
+from explore.runs.run import Run
+from explore.seeds import stream
+from explore.settings import Settings
+from explore.stories import corpus
+from explore.stories.story import Story
+
+STAGE = "infer"
+Paper = tuple[Story, list[Entry]]
+
+
+@dataclass
+class Script:
+    """One story's answers, and what they took."""
+
+    letters: dict[str, str] = field(default_factory=dict)
+    votes: Votes = field(default_factory=Votes)
+    letter_masses: list[float] = field(default_factory=list)
+    prompts: int = 0
+    tokens: int = 0
+
+    def count(self, prompts: int, tokens: int) -> None:
+        self.prompts += prompts
+        self.tokens += tokens
+
+
+def read_paper(trial: corpus.Trial) -> Paper:
+    story, sheet = corpus.load_story(trial), trial.questions()
+    if sheet is None:
+        raise trial.story().error(f"has no {corpus.LETTERED_FILE}; `explore questions` can write one")
+    return story, read_sheet(sheet, None)
+
+
+@dataclass(frozen=True)
+class Sitting:
+    trials: Mapping[str, corpus.Trial]
+    models: Sequence[Backend]
+    settings: Settings
+    progress: Progress
+
+    async def answer(self, story_id: str, run: Run) -> Script:
+        (story, sheet), script, settings = read_paper(self.trials[story_id]), Script(), self.settings
+        context, orders = render_story(story), [self._order(story, entry) for entry in sheet]
+        prompts = [
+            Prompt(context, entry.question, entry.reordered(order).options)
+            for entry, order in zip(sheet, orders, strict=True)
+        ]
+        with run.replies(STAGE, story.id) as replies:
+            model = Counted(Cached(Counted(self.models[0], self.progress.count), replies), script.count)
+            answerer = Answerer(model, settings.infer, settings.seed, script.votes, script.letter_masses)
+            choices = await answerer.answer(prompts)
+        script.letters = {
+            entry.id: LETTERS[order[choice]]
+            for entry, order, choice in zip(sheet, orders, choices, strict=True)
+        }
+        return script
+
+    def _order(self, story: Story, entry: Entry) -> list[int]:
+        """An unlettered sheet lists the answer first, which a model that likes `a` would profit from."""
+        order = list(range(len(entry.options)))
+        if not entry.lettered:
+            stream(self.settings.seed, story.id, entry.id, "exam").shuffle(order)
+        return order
+
+
+@asynccontextmanager
+async def open_sitting(stories: Path, settings: Settings, progress: Progress) -> AsyncIterator[Sitting]:
+    async with open_model(settings.target) as model:
+        trials = {trial.id: trial for trial in corpus.find_trials(stories, ["test"])}
+        yield Sitting(trials, [model], settings, progress)

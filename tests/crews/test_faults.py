@@ -1,0 +1,142 @@
+"""Whole commands that meet a fault, and are rerun."""
+
+import json
+import random
+import resource
+import subprocess
+import sys
+import threading
+from collections import Counter
+
+import pytest
+
+from explore.runs.run import Run
+from explore.stories.corpus import EXAMPLES
+from tests.cli.support import config, explore, exported, spawn
+from tests.fake_vllm import FakeVllm, refusal
+from tests.simulated import SimulatedTarget
+
+FAULTS = (None, refusal(500, "dead"), refusal(429, "busy"), (200, b'{"choi', {}))
+
+
+def after(server, prompts, action):
+    """Acts once, when so many prompts about stories have come."""
+
+    def fault(body):
+        if len(server.about_stories) >= prompts:
+            server.fault = lambda body: False
+            action()
+        return False
+
+    server.requests.clear()
+    server.fault = fault
+
+
+def test_three_kills_and_a_failing_server_cost_only_the_prompts_in_flight(
+    search, server, corpus, run, tmp_path
+):
+    search(run=tmp_path / "calm")
+    rng, lock, answered = random.Random(0), threading.Lock(), []
+    flags = (
+        "--target",
+        server.url,
+        "--run",
+        run,
+        "--budget",
+        30,
+        *config(tmp_path, "target: {concurrency: 2}"),
+    )
+
+    def fault(body):
+        with lock:
+            if rng.random() < 0.1:
+                return rng.choice(FAULTS)
+            if "Scenario 1" in body["prompt"][0]:
+                answered.append(body["prompt"])
+                if len(answered) in (7, 14, 21):
+                    process.kill()
+            return False
+
+    server.fault = fault
+    for expected in (-9, -9, -9, 0):
+        with lock:
+            process = spawn("search", corpus, *flags)
+        errors = process.communicate(timeout=200)[1]
+        assert process.returncode == expected, errors
+    assert exported(run) == exported(tmp_path / "calm")
+    repeated = Counter(map(tuple, answered)) - Counter(set(map(tuple, answered)))
+    assert 3 <= repeated.total() <= 3 * 2
+    assert sum(map(len, set(map(tuple, answered)))) == 180
+
+
+def test_a_large_batch_is_stored_request_by_request(search, server, run):
+    flags = ("--strategy", "greedy", "--budget", 400, "--limit", 1)
+    server.fault = lambda body: len(server.about_stories) > 200 and refusal(400, "no more")
+    search(*flags, status=1)
+    answered = set(server.about_stories[: -len(server.requests[-1]["prompt"])])
+    server.requests, server.fault = [], lambda body: False
+    search(*flags)
+    assert len(answered) > 128 and answered.isdisjoint(server.prompts)
+
+
+@pytest.mark.parametrize("prompts", [30, 450, 580], ids=["early", "after a good check", "at the end"])
+def test_no_reply_of_other_weights_outlives_their_discovery(search, server, run, tmp_path, prompts):
+    flags, first = ("--budget", 100, *config(tmp_path, "target: {concurrency: 1}")), server.target
+    search(*flags, run=tmp_path / "calm")
+    after(server, prompts, lambda: setattr(server, "target", SimulatedTarget(seed=1)))
+    errors = search(*flags, status=1).stderr
+    assert "changed during the run" in errors and "Rerun the command to resume" in errors
+    assert len(Run(run).story_ids()) == (0 if prompts < 400 else 4)
+    assert list(run.glob("doubted1/search/replies/*"))
+    assert "not the one it was made with" in search(*flags, status=1).stderr
+    server.target = first
+    search(*flags)
+    assert exported(run) == exported(tmp_path / "calm")
+
+
+def test_infer_writes_nothing_from_changed_weights(server, run, tmp_path):
+    command, first = ("infer", EXAMPLES, "--model", server.url, "--out"), server.target
+    explore(*command, tmp_path / "calm.json", "--run", tmp_path / "calm")
+    after(server, 1, lambda: setattr(server, "target", SimulatedTarget(seed=1)))
+    assert "changed during" in explore(*command, tmp_path / "out.json", "--run", run, status=1).stderr
+    assert not (tmp_path / "out.json").exists()
+    server.target = first
+    explore(*command, tmp_path / "out.json", "--run", run)
+    assert (tmp_path / "out.json").read_bytes() == (tmp_path / "calm.json").read_bytes()
+
+
+def test_judging_keeps_no_verdict_if_either_model_changed(search, judge, server, judge_server, run):
+    search()
+    after(judge_server, 45, lambda: setattr(server, "target", SimulatedTarget(seed=1)))
+    assert "changed during" in judge(status=1).stderr
+    assert Run(run).gate() and not Run(run).story_ids("judge")
+
+
+def test_checks_of_the_weights_stay_within_one_percent(search, server, tmp_path):
+    search("--budget", 300, *config(tmp_path, "target: {concurrency: 1}"))
+    assert 13 <= len(server.prompts) - len(server.about_stories) <= 10 + 0.01 * len(server.about_stories)
+
+
+def test_a_replica_that_dies_changes_nothing(search, server, run, tmp_path):
+    search(run=tmp_path / "calm")
+    with FakeVllm(server.target) as other:
+        after(other, 20, lambda: threading.Thread(target=other.__exit__).start())
+        assert "move to the other replicas" in search("--target", f"{server.url},{other.url}").stderr
+    assert exported(run) == exported(tmp_path / "calm")
+
+
+@pytest.mark.parametrize("room", [6000, 20_000], ids=["in a reply log", "in a result"])
+def test_a_full_disk_stops_the_run_with_the_way_on(search, server, corpus, run, tmp_path, room):
+    search(run=tmp_path / "calm")
+    command = [sys.executable, "-B", "-m", "explore", "search", corpus, "--target", server.url, "--run", run]
+    done = subprocess.run(
+        [*command, "--budget", "30"],
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (room, room)),
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 1 and "Traceback" not in done.stderr
+    assert "File too large" in done.stderr and f"saved in {run}. Rerun the command" in done.stderr
+    assert json.loads((run / "run.json").read_text()) and not list(run.rglob("*.tmp"))
+    search()
+    assert exported(run) == exported(tmp_path / "calm")
