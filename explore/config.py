@@ -10,7 +10,7 @@ from pydantic import ValidationError
 
 from explore import configs
 from explore.errors import DataError, ExploreError
-from explore.settings import Section, Settings
+from explore.settings import NO_JUDGE, Section, Settings
 from explore.stories.fields import plain_key
 from explore.yamlfile import read_yaml
 
@@ -62,6 +62,8 @@ def _with_flags(values: dict[str, Any], flags: Mapping[str, object]) -> dict[str
     for name, value in flags.items():
         if value is not None:
             _set(values, name, value)
+    if flags.get("ray.workers") and values.get("executor") != "ray":
+        raise ExploreError("--workers needs --executor ray.")
     return values
 
 
@@ -111,7 +113,7 @@ def _read_config(name: str) -> dict[str, Any]:
         raise ExploreError(f"--config {name} is neither a file nor a profile ({', '.join(profiles)}).")
     values = _respelled(read_yaml(path), Settings, str(path))
     if isinstance(values.get("judge"), str):
-        values["judge"] = {"model": values["judge"]}
+        values["judge"] = {"model": NO_JUDGE if plain_key(values["judge"]) == NO_JUDGE else values["judge"]}
     return {key: value for key, value in values.items() if value is not None}
 
 

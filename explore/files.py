@@ -7,6 +7,7 @@ import shutil
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import count
 from pathlib import Path
 from typing import BinaryIO, TypeVar
 
@@ -110,3 +111,9 @@ def new_folder(out: Path) -> Iterator[Path]:
         draft.replace(out.resolve())
     finally:
         shutil.rmtree(draft, ignore_errors=True)
+
+
+def unused(prefix: Path) -> Path:
+    """The first of PREFIX1, PREFIX2 and so on that does not exist."""
+    names = (prefix.with_name(f"{prefix.name}{number}") for number in count(1))
+    return next(name for name in names if not name.exists())

@@ -29,6 +29,14 @@ class _StrictLoader(yaml.SafeLoader):
         return super().construct_document(node)
 
 
+def _whole_number(loader: yaml.SafeLoader, node: yaml.ScalarNode) -> int:
+    """YAML 1.1 reads 010 as 8."""
+    return int(node.value) if node.value.isdecimal() else loader.construct_yaml_int(node)
+
+
+_StrictLoader.add_constructor("tag:yaml.org,2002:int", _whole_number)
+
+
 def _below(level: list[yaml.Node]) -> list[yaml.Node]:
     below: list[yaml.Node] = []
     for node in level:
@@ -49,7 +57,7 @@ def read_yaml(path: Path) -> dict[str, Any]:
         raise DataError(str(path), line, f"is not valid YAML ({error.problem})") from error
     except RecursionError as error:
         raise too_deep(str(path)) from error
-    except (yaml.YAMLError, ValueError) as error:
+    except (yaml.YAMLError, ValueError, KeyError, AttributeError, TypeError) as error:
         raise DataError(str(path), "", f"is not valid YAML ({error})") from error
     if not isinstance(values, dict | None):
         raise DataError(str(path), "", "should hold 'name: value' lines, such as 'seed: 0'")

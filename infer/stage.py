@@ -92,7 +92,7 @@ async def _sit(
             log.info("Replies are kept in %s", run.path)
             progress.start(len(stories), 0)
             task = partial(Sitting.answer, run=run.for_workers())
-            await crew.work(stories, task, take, partial(run.set_stories_aside, STAGE))
+            await crew.work(stories, task, take, run.unchecked(STAGE))
 
 
 def papers_in(path: Path, skipped: list[DataError]) -> Iterator[Paper]:

@@ -101,7 +101,9 @@ class _Judging:
             self.progress.finish_one()
 
         self.progress.start(len(by_story), 0, "stories with planted items")
-        await self.crew.work(by_story, partial(Bench.try_on, plants=by_story), take, self._doubt)
+        await self.crew.work(
+            list(by_story), partial(Bench.try_on, plants=by_story), take, self.run.unchecked(STAGE)
+        )
         results = tuple(result for story_id in by_story for result in found[story_id].plants)
         gate = Gate(results, sum((part.usage for part in found.values()), Usage()))
         self.run.save_gate(gate)
@@ -119,9 +121,6 @@ class _Judging:
                 skip(error, self.skipped)
             self.progress.finish_one()
 
-        await self.crew.work(waiting, partial(Bench.judge, trusted=trusted), take, self._doubt)
+        await self.crew.work(waiting, partial(Bench.judge, trusted=trusted), take, self.run.unchecked(STAGE))
         if not self.run.story_ids(STAGE):
             raise nothing_usable(self.run.path, self.skipped)
-
-    def _doubt(self, story_ids: set[str]) -> None:
-        self.run.set_stories_aside(STAGE, story_ids)

@@ -5,7 +5,6 @@ import json
 import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -109,17 +108,24 @@ def _check_resumable(
 def _check_stories(stories: Path, trials: Sequence[corpus.Trial], settings: Settings) -> None:
     """Fails before a model is loaded: on a held-out story, or if no story is usable, as in valid/."""
     errors: list[DataError] = []
+    firsts: dict[int, str] = {}
+    copies: list[str] = []
 
     def usable() -> Iterator[Story]:
         for trial in trials:
             try:
-                yield corpus.load_story(trial, needs_sketch=True)
+                yield (story := corpus.load_story(trial, needs_sketch=True))
             except DataError as error:
                 errors.append(error)
+            else:
+                if (first := firsts.setdefault(hash(story.scenarios), story.id)) != story.id:
+                    copies.append(f"{story.id} of {first}")
 
     HeldOut([*folders_beside(stories), *map(Path, settings.held_out)]).refuse(usable())
     if len(errors) == len(trials):
         raise corpus.nothing_usable(stories, errors)
+    if copies:
+        log.warning("Copies count as stories of their own. There are %d, such as %s.", len(copies), copies[0])
 
 
 @dataclass
@@ -132,18 +138,18 @@ class _Search:
 
     async def run_all(self, crew: Crew[Searcher]) -> None:
         """The limit counts usable stories, so for each that is skipped another is taken."""
-        searched, doubt = set(self.run.story_ids()), partial(self.run.set_stories_aside, STAGE)
+        searched, unchecked = set(self.run.story_ids()), self.run.unchecked(STAGE)
         if searched:
             log.info("Resuming: %d stories are already searched.", len(searched))
         self.progress.start(self._total(), len(searched))
         waiting = (each for each in self.story_ids if each not in searched)
         while batch := list(islice(waiting, max(0, self._total() - self.progress.finished))):
-            await crew.work(batch, Searcher.search, self._take, doubt)
+            await crew.work(batch, Searcher.search, self._take, unchecked)
         # No more are to be searched, but those that an earlier start passed over must still be reported.
         place = {each: at for at, each in enumerate(self.story_ids)}
         last = max(map(place.__getitem__, searched), default=0)
         passed_over = [each for each in waiting if place[each] < last]
-        await crew.work(passed_over, Searcher.vet, lambda _, error: self._skip(error), doubt)
+        await crew.work(passed_over, Searcher.vet, lambda _, error: self._skip(error), unchecked)
 
     def _take(self, _: str, error: DataError | None) -> None:
         if error is None:

@@ -13,9 +13,12 @@ from dataclasses import dataclass
 from typing import Any, Generic, cast
 from unittest import mock
 
+import tenacity
+
 from explore import __version__
 from explore.crews.crew import Opener, Profile, R, Task, W, profile_of
 from explore.errors import ExploreError, ModelError, WeightsChangedError
+from explore.models.connection import UnreachableError
 from explore.models.identity import Identity
 from explore.progress import Progress, together
 from explore.settings import RaySettings, Settings, changed
@@ -24,6 +27,7 @@ log = logging.getLogger(__name__)
 
 _WORKERS_ON_EACH_NODE = 2
 _DEATHS_FOR_ONE_STORY = 3
+_HALT_SECONDS = 5
 _LOOPBACK_ONLY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
 
 
@@ -69,6 +73,8 @@ class _Actor(Generic[W]):
             value = await running
         except (ExploreError, OSError) as error:
             failure = error
+        except asyncio.CancelledError:
+            failure = ExploreError("The worker was halted.")
         finally:
             self._tasks.discard(running)
         progress, notebook = self._progress, self._notebook
@@ -91,12 +97,23 @@ class _Actor(Generic[W]):
             )
         async with self._opening:
             if self._worker is None:
-                self._worker = await self._stack.enter_async_context(
-                    self._opener(self._settings, self._progress)
-                )
+                self._worker = await self._open(is_restart=identity is not None)
         if identity and not identity.matches(self._worker.models[0].identity):
             raise WeightsChangedError(f"A restarted worker found other weights. Serve {identity.name} again.")
         return await task(self._worker, story)
+
+    async def _open(self, is_restart: bool) -> W:
+        """What killed a worker may have taken a server along, which is then worth waiting for."""
+        retries = max(self._settings.target.retries, self._settings.judge.retries) if is_restart else 0
+        return await tenacity.AsyncRetrying(
+            retry=tenacity.retry_if_exception_type(UnreachableError),
+            stop=tenacity.stop_after_attempt(1 + retries),
+            wait=tenacity.wait_exponential(max=60),
+            reraise=True,
+        )(self._enter)
+
+    async def _enter(self) -> W:
+        return await self._stack.enter_async_context(self._opener(self._settings, self._progress))
 
 
 @dataclass
@@ -147,6 +164,8 @@ async def ray_hands(
             log.info("Working with %d Ray workers.", count)
             yield hands, first
         finally:
+            # Ray reports each call that a kill cuts short, so they are ended first.
+            ray.wait([actor.halt.remote() for actor in actors], num_returns=count, timeout=_HALT_SECONDS)
             for actor in actors:
                 ray.kill(actor)
 

@@ -1,8 +1,8 @@
 """Works through stories several at a time, and keeps nothing that other weights may have answered."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from dataclasses import dataclass
 from typing import Generic, Protocol, TypeVar
 
@@ -10,10 +10,12 @@ from explore.errors import PromptTooLongError, WeightsChangedError
 from explore.models.identity import Identity
 from explore.models.protocol import Backend
 from explore.progress import Progress, together
+from explore.runs.unchecked import Unchecked
 from explore.settings import Settings
 
 # Checks of the weights stay under 1% of a run.
 _PROMPTS_FOR_EACH_CHECKED = 128
+_WATCH_SECONDS = 0.25
 
 
 class Worker(Protocol):
@@ -73,59 +75,57 @@ class Crew(Generic[W]):
     def __init__(self, hands: Sequence[Hand[W]], profile: Profile, progress: Progress) -> None:
         self.identity = profile.identity
         self._hands, self._profile, self._progress = hands, profile, progress
-        self._active: set[str] = set()
-        # The stories that have been worked on since the last good check began.
-        self._unchecked: set[str] = set()
         self._checked_at = 0
         self._checking = asyncio.Lock()
 
     async def work(
-        self,
-        stories: Iterable[str],
-        task: Task[W, R],
-        take: Callable[[str, R], None],
-        doubt: Callable[[set[str]], None],
+        self, stories: Sequence[str], task: Task[W, R], take: Callable[[str, R], None], unchecked: Unchecked
     ) -> None:
-        """`take` gets each story's result. If the weights turn out to have changed, `doubt` gets the stories
-        whose stored replies may be the new ones', before the error is raised."""
-        waiting, self._checked_at = iter(stories), self._progress.prompts
+        """`take` gets each story's result."""
+        if not stories:
+            return
+        waiting, self._checked_at, ended = iter(stories), self._progress.prompts, asyncio.Event()
 
         async def keep_busy(hand: Hand[W]) -> None:
             for story in waiting:
-                take(story, await self._do(hand, task, story))
-                if self._is_due() and not self._checking.locked():
-                    await self._check()
+                try:
+                    take(story, await hand.do(task, story))
+                except PromptTooLongError as error:
+                    raise PromptTooLongError(f"{story}: {error}") from None
+                await self._check_if_due(unchecked)
                 await asyncio.sleep(0)  # A story that never waits must not shut out Ctrl-C.
 
-        try:
+        async def do_all() -> None:
             await together(keep_busy(hand) for _ in range(self._profile.concurrency) for hand in self._hands)
-            if self._unchecked:
-                await self._check()
-        except WeightsChangedError as error:
-            error.add_note(f"The {len(self._unchecked)} stories since the last good check are set aside.")
-            await together(hand.halt() for hand in self._hands)
-            doubt(self._unchecked)
-            raise
+            ended.set()
 
-    async def _do(self, hand: Hand[W], task: Task[W, R], story: str) -> R:
-        self._active.add(story)
-        self._unchecked.add(story)
+        unchecked.begin()
         try:
-            return await hand.do(task, story)
-        except PromptTooLongError as error:
-            raise PromptTooLongError(f"{story}: {error}") from None
-        finally:
-            self._active.discard(story)
+            await together([do_all(), self._watch(unchecked, ended)])
+            await self._check(unchecked)
+        except WeightsChangedError:
+            await together(hand.halt() for hand in self._hands)
+            unchecked.set_aside()
+            raise
+        unchecked.end()
 
-    def _is_due(self) -> bool:
-        cost = self._profile.check_cost * len(self._hands)
-        return self._progress.prompts - self._checked_at >= _PROMPTS_FOR_EACH_CHECKED * cost
+    async def _watch(self, unchecked: Unchecked, ended: asyncio.Event) -> None:
+        """With a large budget, it can be long until any story finishes."""
+        while not ended.is_set():
+            await self._check_if_due(unchecked)
+            with suppress(TimeoutError):
+                await asyncio.wait_for(ended.wait(), _WATCH_SECONDS)
 
-    async def _check(self) -> None:
+    async def _check_if_due(self, unchecked: Unchecked) -> None:
+        allowance = _PROMPTS_FOR_EACH_CHECKED * self._profile.check_cost * len(self._hands)
+        if 0 < allowance <= self._progress.prompts - self._checked_at and not self._checking.locked():
+            await self._check(unchecked)
+
+    async def _check(self, unchecked: Unchecked) -> None:
         async with self._checking:
-            self._checked_at, finished = self._progress.prompts, self._unchecked - self._active
-            await together(hand.do(_check, "") for hand in self._hands)
-            self._unchecked -= finished
+            self._checked_at = self._progress.prompts
+            with unchecked.checking():
+                await together(hand.do(_check, "") for hand in self._hands)
 
 
 async def local_crew(worker: W, progress: Progress) -> Crew[W]:

@@ -4,14 +4,14 @@ import asyncio
 import logging
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
 from itertools import groupby
 from typing import TypeVar
 
 from explore.errors import ModelError, WeightsChangedError
-from explore.models.connection import Connection, NotServedError, RefusedError, UnreachableError, connect
+from explore.models.connection import Connection, NotServedError, UnreachableError, connect
 from explore.models.identity import PROBES, Identity
 from explore.models.protocol import Completion, Score
 from explore.models.server import ServerModel, check_scoring, meet, served_model
@@ -23,8 +23,9 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _STORIES_REMEMBERED = 20_000
-# How often a dead replica is tried, and for how long.
-_REVIVE_AFTER_SECONDS, _REVIVE_WITHIN_SECONDS = 30, 20
+_REVIVE_AFTER_SECONDS = 30
+# A replica that hangs must not hold up the others. It has this long to name its model, and to be met.
+_GREETING_SECONDS, _MEETING_SECONDS = 15, 120
 
 
 @dataclass(eq=False)
@@ -121,9 +122,11 @@ class Replicas:
 
     async def _revive(self, seconds_since_last_try: float) -> None:
         async def revive(replica: _Replica) -> None:
-            with suppress(NotServedError, RefusedError, TimeoutError):
-                async with asyncio.timeout(_REVIVE_WITHIN_SECONDS):
-                    server = await meet(replica.connection, self._settings)
+            try:
+                server = await _meet_soon(replica.connection, self._settings)
+            except ModelError as error:
+                log.debug("%s", error)
+            else:
                 if not server.identity.matches(self.identity):
                     raise _unlike(replica.connection.root, "the other replicas")
                 log.info("%s is answering again.", replica.connection.root)
@@ -150,7 +153,7 @@ async def open_replicas(urls: Sequence[str], settings: ModelSettings) -> AsyncIt
     check_scoring(settings)
     async with AsyncExitStack() as stack:
         replicas = [_Replica(await stack.enter_async_context(connect(url, settings))) for url in urls]
-        errors = list(filter(None, await together(_open(each, settings) for each in replicas)))
+        errors = list(filter(None, await together(_open(each, settings, len(urls) > 1) for each in replicas)))
         if len(errors) == len(replicas):
             raise errors[0]
         for error in errors:
@@ -171,7 +174,8 @@ async def first_answering(
     for url in urls:
         async with connect(url, settings) as connection:
             try:
-                name, root = await served_model(connection, settings.served_name)
+                async with _within(None if url == urls[-1] else _GREETING_SECONDS, connection):
+                    name, root = await served_model(connection, settings.served_name)
             except UnreachableError:
                 if url == urls[-1]:
                     raise
@@ -180,14 +184,30 @@ async def first_answering(
                 return
 
 
-async def _open(replica: _Replica, settings: ModelSettings) -> UnreachableError | None:
+@asynccontextmanager
+async def _within(seconds: float | None, connection: Connection) -> AsyncIterator[None]:
     try:
-        replica.server = await meet(replica.connection, settings)
+        async with asyncio.timeout(seconds):
+            yield
+    except TimeoutError:
+        raise UnreachableError(f"{connection.root} gave no answer in {seconds} seconds.") from None
+
+
+async def _meet_soon(connection: Connection, settings: ModelSettings) -> ServerModel:
+    async with _within(_GREETING_SECONDS, connection):
+        await served_model(connection, settings.served_name)
+    async with _within(_MEETING_SECONDS, connection):
+        return await meet(connection, settings)
+
+
+async def _open(replica: _Replica, settings: ModelSettings, has_others: bool) -> UnreachableError | None:
+    try:
+        replica.server = await (_meet_soon if has_others else meet)(replica.connection, settings)
     except UnreachableError as error:
         replica.tried = time.monotonic()
         return error
     return None
 
 
-def _unlike(url: str, others: str) -> ModelError:
-    return ModelError(f"{url} answers unlike {others}. Replicas must serve the same weights.")
+def _unlike(url: str, others: str) -> WeightsChangedError:
+    return WeightsChangedError(f"{url} answers unlike {others}. Replicas must serve the same weights.")

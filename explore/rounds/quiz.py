@@ -57,10 +57,10 @@ async def mark(problems: Sequence[Problem], model: Backend, run: Run, progress: 
     with run.replies(_STAGE, _REPLIES) as replies:
         cached = Cached(Counted(model, progress.count), replies)
         await crew.work(
-            batches,
+            list(batches),
             lambda _, name: cached.score([each.prompt for each in batches[name]]),
             take,
-            lambda _: run.set_stories_aside(_STAGE, [_REPLIES]),
+            run.unchecked(_STAGE),
         )
     return [right[problem] for problem in problems]
 

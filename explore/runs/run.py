@@ -4,7 +4,7 @@ import logging
 import platform
 import shutil
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from importlib import metadata
@@ -18,10 +18,11 @@ import msgspec
 
 from explore import __version__
 from explore.errors import DataError, ExploreError, ModelError
-from explore.files import read_utf8, replacing
+from explore.files import read_utf8, replacing, unused
 from explore.models.identity import Identity
 from explore.runs.records import Skip, StageStatus, StoryResult
 from explore.runs.replies import ReplyLog, open_replies
+from explore.runs.unchecked import Unchecked
 from explore.runs.verdicts import Gate, Judgement, Verdict, unjudged
 from explore.stories.corpus import natural_order, refuse_to_overwrite_data
 
@@ -124,6 +125,8 @@ class Run:
         """Records how the stage is run, or refuses to resume it with other settings or weights."""
         before = self.check(stage, fixed)
         if before and not before.model.matches(model):
+            if before.model.answers:  # The server may have changed before the last start ended.
+                self.unchecked(stage).set_aside()
             raise self.mismatch(
                 stage,
                 f"the model is not the one it was made with ({before.model.name}): its weights, precision or "
@@ -147,7 +150,7 @@ class Run:
         if folder.exists():
             if stage in manifest.stages:
                 write_record(folder / "stage.json", manifest.stages[stage])
-            old = folder.rename(_unused(self.path / f"{stage}.old"))
+            old = folder.rename(unused(self.path / f"{stage}.old"))
             if keep_replies and (old / "replies").is_dir():
                 shutil.copytree(old / "replies", folder / "replies")
             log.info("Moved the earlier %s stage to %s.", stage, old)
@@ -235,14 +238,8 @@ class Run:
             raise
         save(True)
 
-    def set_stories_aside(self, stage: str, story_ids: Iterable[str]) -> None:
-        """Moves their results and replies out of the stage, so that a rerun does them afresh."""
-        folder, aside = self.path / stage, _unused(self.path / "doubted") / stage
-        for name in map(_file_name, story_ids):
-            for file in (f"stories/{name}.json", f"replies/{name}.jsonl", f"repairs/replies/{name}.jsonl"):
-                if (folder / file).exists():
-                    (aside / file).parent.mkdir(parents=True, exist_ok=True)
-                    (folder / file).rename(aside / file)
+    def unchecked(self, stage: str) -> Unchecked:
+        return Unchecked(self.path, stage)
 
     def _story_path(self, stage: str, story_id: str) -> Path:
         return self.path / stage / "stories" / f"{_file_name(story_id)}.json"
@@ -250,12 +247,13 @@ class Run:
 
 def first_free(prefix: Path, stage: str, model: Identity) -> Run:
     """Of the runs PREFIX-1, PREFIX-2 and so on, the first that holds no other weights' replies."""
-    runs = (Run(prefix.with_name(f"{prefix.name}-{number}")) for number in count(1))
-    return next(
-        run
-        for run in runs
-        if (before := run.manifest().stages.get(stage)) is None or before.model.matches(model)
-    )
+    for number in count(1):
+        run = Run(prefix.with_name(f"{prefix.name}-{number}"))
+        if (before := run.manifest().stages.get(stage)) is None or before.model.matches(model):
+            break
+        with suppress(ExploreError), run.locked():
+            run.unchecked(stage).set_aside()
+    return run
 
 
 def read_record(path: Path, kind: type[T]) -> T:
@@ -284,11 +282,6 @@ def changed_settings(before: Mapping[str, Any], now: Mapping[str, Any]) -> Itera
             )
         elif old != value:
             yield f"{name} was {old!r} and is now {value!r}"
-
-
-def _unused(prefix: Path) -> Path:
-    names = (prefix.with_name(f"{prefix.name}{number}") for number in count(1))
-    return next(name for name in names if not name.exists())
 
 
 def _file_name(story_id: str) -> str:

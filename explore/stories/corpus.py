@@ -49,7 +49,7 @@ class FolderTrial:
         return _read_trial_file(self.file)
 
     def questions(self) -> Field | None:
-        files = (self.file.with_name(name) for name in (LETTERED_FILE, PLAIN_FILE))
+        files = (_in_any_case(self.file.with_name(name)) for name in (LETTERED_FILE, PLAIN_FILE))
         return next((_read_trial_file(file) for file in files if file.exists()), None)
 
 
@@ -165,12 +165,18 @@ def _trials(path: Path, splits: tuple[str, ...]) -> list[Trial]:
 def _folders(parent: Path) -> list[Trial]:
     # A trial folder that has lost its story is listed, so that it is reported and not passed over.
     return [
-        FolderTrial(folder.name, folder / STORY_FILE)
+        FolderTrial(folder.name, _in_any_case(folder / STORY_FILE))
         for folder in parent.iterdir()
         if folder.is_dir()
         and not folder.name.startswith(".")
-        and (re.fullmatch(r"trial\d+", folder.name) or (folder / STORY_FILE).exists())
+        and (re.fullmatch(r"trial\d+", plain_key(folder.name)) or _in_any_case(folder / STORY_FILE).exists())
     ]
+
+
+def _in_any_case(file: Path) -> Path:
+    if file.exists():
+        return file
+    return next((each for each in file.parent.glob("*") if each.name.casefold() == file.name), file)
 
 
 class _Key:

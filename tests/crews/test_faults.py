@@ -86,12 +86,44 @@ def test_no_reply_of_other_weights_outlives_their_discovery(search, server, run,
     after(server, prompts, lambda: setattr(server, "target", SimulatedTarget(seed=1)))
     errors = search(*flags, status=1).stderr
     assert "changed during the run" in errors and "Rerun the command to resume" in errors
-    assert len(Run(run).story_ids()) == (0 if prompts < 400 else 4)
+    assert len(Run(run).story_ids()) in ((0,) if prompts < 400 else (3, 4))
     assert list(run.glob("doubted1/search/replies/*"))
     assert "not the one it was made with" in search(*flags, status=1).stderr
     server.target = first
     search(*flags)
     assert exported(run) == exported(tmp_path / "calm")
+
+
+def test_a_swap_that_only_the_rerun_sees_is_set_aside_too(search, server, run, tmp_path):
+    search(run=tmp_path / "calm")
+    first = server.target
+
+    def swap_and_fail(body):
+        if len(server.about_stories) > 50:
+            server.target = SimulatedTarget(seed=1)
+        return len(server.about_stories) > 150 and refusal(400, "stopping")
+
+    server.requests, server.fault = [], swap_and_fail
+    search(status=1)
+    server.fault = lambda body: False
+    assert "doubted1" in search(status=1).stderr
+    server.target = first
+    search()
+    assert exported(run) == exported(tmp_path / "calm")
+
+
+def test_a_finished_run_loses_nothing_to_a_wrong_server(search, server, run):
+    search("--limit", 2)
+    after(server, 1, lambda: setattr(server, "target", SimulatedTarget(seed=1)))
+    search(status=1)
+    search(status=1)
+    assert Run(run).story_ids() == ["trial9001", "trial9002"]
+
+
+def test_a_swap_is_seen_before_any_long_story_ends(search, server, run):
+    after(server, 10, lambda: setattr(server, "target", SimulatedTarget(seed=1)))
+    search("--budget", 2000, status=1)
+    assert not list(run.glob("doubted1/search/stories/*"))
 
 
 def test_infer_writes_nothing_from_changed_weights(server, run, tmp_path):

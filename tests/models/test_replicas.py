@@ -1,4 +1,5 @@
 import asyncio
+import socket
 import time
 from contextlib import ExitStack
 
@@ -101,6 +102,13 @@ def test_one_that_is_down_at_the_start_is_left_out_but_may_not_return_with_other
     with pytest.raises(ModelError, match="must serve the same weights"):
         using(servers, steps)
     assert not stories_at(servers[0])
+
+
+def test_one_that_hangs_at_the_start_does_not_hold_up_the_rest(servers, monkeypatch):
+    monkeypatch.setattr("explore.models.replicas._GREETING_SECONDS", 1)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        servers[0].url = f"http://127.0.0.1:{silent.getsockname()[1]}/v1"
+        assert len(using(servers, ask)) == 36
 
 
 def test_with_all_dead_the_cause_is_given(servers):

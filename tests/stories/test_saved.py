@@ -61,6 +61,13 @@ def test_resaved_questions_and_predictions_score_alike(server, tmp_path, spell):
     assert explore("score", out, "--answers", EXAMPLES, "--json").stdout == expected
 
 
+def test_a_renamed_trial_is_read_and_a_copy_is_named(search, corpus):
+    (corpus / "trial9001" / "story.json").rename(corpus / "trial9001" / "Story.JSON")
+    shutil.copytree(corpus / "trial9001", corpus / "trial9001 copy")
+    done = search()
+    assert "Searched 7 stories" in done.stdout and "trial9001 copy of trial9001" in done.stderr
+
+
 def test_two_spellings_of_one_prediction_are_refused(tmp_path):
     (tmp_path / "p.json").write_text('{"trial9008": {"type_a_what_1": "a"}, "9008": {"Type A What 1": "b"}}')
     assert "given twice" in explore("score", tmp_path / "p.json", status=1).stderr
@@ -77,6 +84,9 @@ def test_a_resaved_config_means_the_same(tmp_path):
     )
     messy = "Search:\n  BUDGET : '50'\n  Shortcut-Proof: no\n  strategy: Greedy\n  types: {Type D Why: '1'}"
     assert read(free + messy, "utf-16") == clean and clean.serve.environment == {"My_Key": "Ünï"}
+    assert (read("seed: 010").seed, read("judge: None").judge.model) == (10, "none")
+    with pytest.raises(DataError, match="not valid YAML"):
+        read("seed: !!bool x")
     with pytest.raises(DataError, match="Seed: is given twice"):
         read("seed: 1\nSeed: 2")
 
