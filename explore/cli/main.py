@@ -4,6 +4,7 @@ import gc
 import io
 import signal
 import sys
+from collections.abc import Callable, Iterable
 from typing import Annotated
 
 import typer
@@ -12,24 +13,37 @@ from explore import __version__
 from explore.cli import audit, data, infer, judge, play, runs, search, serve, train
 from explore.errors import ExploreError
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for command in (
-    search.search,
-    judge.judge,
-    train.train,
-    infer.infer,
-    infer.score,
-    play.play,
-    serve.serve,
-    serve.doctor,
-    runs.report,
-    audit.audit,
-    runs.show,
-    runs.export,
-    data.split,
-    data.questions,
-):
-    app.command()(command)
+
+def _group(commands: Iterable[Callable[..., None]]) -> typer.Typer:
+    # Help that rich draws takes half as long again to appear.
+    group = typer.Typer(
+        no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False
+    )
+    for command in commands:
+        group.command(short_help=" ".join((command.__doc__ or "").split()).split(". ")[0].rstrip(".") + ".")(
+            command
+        )
+    return group
+
+
+app = _group(
+    (
+        search.search,
+        judge.judge,
+        train.train,
+        infer.infer,
+        infer.score,
+        play.play,
+        serve.serve,
+        serve.doctor,
+        runs.report,
+        audit.audit,
+        runs.show,
+        runs.export,
+        data.split,
+        data.questions,
+    )
+)
 
 
 def _print_version(wanted: bool) -> None:
