@@ -49,7 +49,8 @@ def render_story(story: Story) -> str:
     blocks = [f"Characters: {story.characters}"] if story.characters else []
     for number, scenario in enumerate(story.scenarios, 1):
         turns = (f"{turn.speaker}: {turn.line}" if turn.speaker else turn.line for turn in scenario.dialogue)
-        blocks.append("\n".join(filter(None, (f"Scenario {number}", scenario.background, *turns))))
+        heading = f"Scenario {number}" if len(story.scenarios) > 1 else ""
+        blocks.append("\n".join(filter(None, (heading, scenario.background, *turns))))
     return "\n\n".join(blocks)
 
 

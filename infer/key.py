@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from explore.errors import ExploreError
-from explore.questions.question import LETTERS, TYPES, question_id
+from explore.questions.question import ALL_TYPES, LETTERS, question_id
 from explore.questions.sheet import Entry, read_letter, read_sheet
 from explore.stories import corpus
 from explore.stories.fields import Field
@@ -39,7 +39,8 @@ def read_predictions(path: Path) -> dict[Place, str]:
 
 def read_key(path: Path, stories: Collection[str]) -> dict[Place, Truth]:
     """Of a workspace, the splits that any of `stories` belongs to."""
-    if path.is_file() and _is_letter_file(file := corpus.read_json(path)):
+    is_json = path.is_file() and path.suffix.lower() not in (".txt", ".csv")
+    if is_json and _is_letter_file(file := corpus.read_json(path)):
         return _from_letters(file, path.with_name("test"))
     if not corpus.is_workspace(path):
         return _from_folder(path)
@@ -88,7 +89,9 @@ def _sheets(path: Path) -> dict[Place, Entry]:
 
 
 def type_of(question_id: str) -> str:
-    return next((name for name in TYPES if question_id.startswith(f"{name}_")), OTHER)
+    if question_id.startswith(("tomi_", "hitom_", "bigtom_")):
+        return question_id.rpartition("_")[0]
+    return next((name for name in ALL_TYPES if question_id.startswith(f"{name}_")), OTHER)
 
 
 def state_in(question: str) -> str:
@@ -105,7 +108,9 @@ def _truth(place: Place, answer: int, entry: Entry | None) -> Truth:
 
 
 def _is_letter_file(file: Field) -> bool:
-    return not any(isinstance(story.value, dict) and story.find("stage") for _, story in file.entries())
+    return not file.find("data") and not any(
+        isinstance(story.value, dict) and story.find("stage") for _, story in file.entries()
+    )
 
 
 def _letters(file: Field) -> Iterator[tuple[Place, Field]]:

@@ -7,7 +7,7 @@ from statistics import fmean
 
 from explore.errors import ExploreError
 from explore.infer.key import OTHER, Place, Truth
-from explore.questions.question import LETTERS, TYPES
+from explore.questions.question import ALL_TYPES, LETTERS
 from explore.stats import Estimate, Tally
 from explore.stories.story import STATES
 
@@ -100,4 +100,6 @@ def _grouped(places: Mapping[Place, bool], key: Key) -> Iterator[tuple[str, list
         for name in (ALL, truth.type, "other state" if truth.state == OTHER else truth.state):
             if name:
                 groups[name].append(place)
-    return ((name, groups[name]) for name in (ALL, *TYPES, OTHER, *STATES, "other state") if name in groups)
+    states = (*STATES, "other state") if groups.keys() & set(STATES) else ()
+    peers = sorted({key[place].type for place in places} - {*ALL_TYPES, OTHER})
+    return ((name, groups[name]) for name in (ALL, *ALL_TYPES, *peers, OTHER, *states) if name in groups)

@@ -17,6 +17,9 @@ LETTERS = string.ascii_lowercase
 
 QuestionType = Literal["type_a_what", "type_c_how", "type_d_why", "type_d_whether", "type_d_how"]
 TYPES: tuple[QuestionType, ...] = get_args(QuestionType)
+# Those about stories that `explore worlds` builds.
+WorldType = Literal["container", "room", "object_state", "topic", "fact", "memory"]
+ALL_TYPES: tuple[str, ...] = (*TYPES, *get_args(WorldType))
 
 _ID = re.compile(r"type([a-z])(what|how|why|whether)(\d+)")
 

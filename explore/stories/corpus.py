@@ -13,7 +13,8 @@ from typing import Protocol
 import msgspec
 
 from explore.errors import DataError, ExploreError
-from explore.files import MEGABYTE, check_size, read_utf8, too_deep
+from explore.files import MEGABYTE, check_size, decode, read_utf8, too_deep
+from explore.stories import peers
 from explore.stories.fields import Field, plain_key
 from explore.stories.format import read_story
 from explore.stories.story import Story
@@ -186,17 +187,32 @@ class _Key:
         self.name = name
 
 
+def read_peers(path: Path) -> list[peers.PeerQuestion] | None:
+    """None unless it is a file of ToMi's, BigToM's or Hi-ToM's."""
+    if reader := {".txt": peers.read_tomi, ".csv": peers.read_bigtom}.get(path.suffix.lower()):
+        return list(reader(decode(read_utf8(path), str(path)), str(path)))
+    is_hitom = any(plain_key(key.name) == "data" for key in _entries(path))
+    return peers.read_hitom(read_json(path)) if is_hitom else None
+
+
 def _file_trials(path: Path) -> list[Trial]:
     if path.name == STORY_FILE:
         return [FolderTrial(path.resolve().parent.name, path)]
+    entries = {} if path.suffix.lower() in (".txt", ".csv") else _entries(path)
+    names = {plain_key(key.name) for key in entries}
+    if "story" in names:
+        return [FolderTrial(path.stem, path)]
+    if (not entries or "data" in names) and (records := read_peers(path)):
+        return list(peers.as_trials(peers.in_one_style(records)))
+    return [PackedTrial(story_id(key.name), path, content) for key, content in entries.items()]
+
+
+def _entries(path: Path) -> dict[_Key, msgspec.Raw]:
     try:
-        entries = msgspec.json.decode(
+        return msgspec.json.decode(
             read_utf8(path), type=dict[_Key, msgspec.Raw], dec_hook=lambda _, name: _Key(name)
         )
     except RecursionError as error:
         raise too_deep(str(path)) from error
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise DataError(str(path), "", f"is not a JSON object of trials ({error})") from error
-    if any(plain_key(key.name) == "story" for key in entries):
-        return [FolderTrial(path.stem, path)]
-    return [PackedTrial(story_id(key.name), path, content) for key, content in entries.items()]

@@ -14,11 +14,13 @@ _LINE_KEYS = {"line", "text", "utterance", "dialogue", "content"}
 def read_story(story_id: str, field: Field) -> Story:
     body = field.get("story")
     scenarios = tuple(_scenario(scenario) for scenario in by_scenario(body))
-    if not 2 <= len(scenarios) <= _MOST_SCENARIOS:
-        raise body.error(f"needs 2 to {_MOST_SCENARIOS} scenarios, but has {len(scenarios)}")
+    sketch = field.find("sketch")
+    # Questions about change are made from a sketch.
+    fewest = 2 if sketch and sketch.value else 1
+    if not fewest <= len(scenarios) <= _MOST_SCENARIOS:
+        raise body.error(f"needs {fewest} to {_MOST_SCENARIOS} scenarios, but has {len(scenarios)}")
     _check_count(field.find("scenario numbers"), len(scenarios))
     characters = field.find("characters information")
-    sketch = field.find("sketch")
     return Story(
         id=story_id,
         main_character=field.get("main character").line(),

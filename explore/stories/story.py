@@ -60,6 +60,10 @@ class Story:
     scenarios: tuple[Scenario, ...]
     sketch: Sketch | None
 
+    @classmethod
+    def of_text(cls, story_id: str, text: str) -> "Story":
+        return cls(story_id, "unknown", "", (Scenario(text, ()),), None)
+
     def text_hash(self) -> str:
         """Equal for two copies of a story, whatever their ids, spacing, case and dialogue format."""
         return hashlib.sha256(" ".join(each.words() for each in self.scenarios).encode()).hexdigest()

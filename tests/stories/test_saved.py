@@ -163,7 +163,7 @@ def test_any_bytes_give_stories_or_a_clear_error(tmp_path_factory, name, data):
     except ExploreError as error:
         assert name in str(error)
     else:
-        assert all("Scenario 2" in render_story(story) for story in stories)
+        assert all(map(render_story, stories))
 
 
 @given(
