@@ -22,6 +22,7 @@ _PATHS = {
     "judge": ("model", "weights"),
     "train": ("model", "overlay", "script", "executable"),
     "play": ("forgetting",),
+    "worlds": ("settings",),
 }
 # Each command has its own.
 _OWN = ("limit", "executor", "ray")
@@ -71,10 +72,9 @@ def _validated(values: dict[str, Any], config: str | None) -> Settings:
     for section, names in _PATHS.items():
         if isinstance(holder := values.get(section), dict):
             holder |= {name: _anchored(holder[name]) for name in names if isinstance(holder.get(name), str)}
-    if isinstance(values.get("held_out"), list):
-        values["held_out"] = [
-            _anchored(each) if isinstance(each, str) else each for each in values["held_out"]
-        ]
+    for holder, name in ((values, "held_out"), (values.get("train"), "worlds")):
+        if isinstance(holder, dict) and isinstance(holder.get(name), list):
+            holder[name] = [_anchored(each) if isinstance(each, str) else each for each in holder[name]]
     try:
         return Settings.model_validate(values)
     except ValidationError as error:

@@ -80,6 +80,23 @@ class SearchSettings(Section):
         return self
 
 
+class WorldSettings(Section):
+    stories: Whole = Field(default=10, ge=1)
+    budget: Whole = Field(default=300, ge=1)
+    strategy: Literal["astar", "filter", "random"] = "astar"
+    settings: str | None = Field(default=None, min_length=1)
+    people: Whole = Field(default=3, ge=2)
+    rooms: Whole = Field(default=1, ge=1)
+    objects: Whole = Field(default=1, ge=1)
+    actions: Whole = Field(default=3, ge=1, le=30)
+    kinds: tuple[str, ...] = Field(default=("put", "carry", "change", "topic", "report", "lie"), min_length=1)
+    require: tuple[str, ...] = ()
+    twists: Whole = Field(default=1, ge=0)
+    steps: Whole = Field(default=20, ge=1)
+    order: Whole = Field(default=2, ge=1, le=12)
+    questions: Whole = Field(default=6, ge=2)
+
+
 class JudgeSettings(ModelSettings):
     planted: Whole = Field(default=30, ge=0)
     attempts: Whole = Field(default=3, ge=1)
@@ -90,12 +107,14 @@ class JudgeSettings(ModelSettings):
 
 
 class Mix(Section):
-    """Rows of each kind for each accepted hard item."""
+    """Rows of each kind for each accepted item. `tom` is the share of `worlds` that need theory of mind."""
 
     hard: Number = 1
     published: Number = 1
     rationale: Number = 1
     earlier: Number = 1
+    worlds: Number = 1
+    tom: Number = Field(default=0.5, le=1)
 
 
 class TrainSettings(Section):
@@ -104,6 +123,7 @@ class TrainSettings(Section):
     template: str | None = None
     cutoff: Whole = Field(default=4096, ge=16)
     mix: Mix = Mix()
+    worlds: tuple[str, ...] = ()
     overlay: str | None = None
     arguments: dict[str, JsonValue] = {}
     script: str | None = None
@@ -135,6 +155,7 @@ class PlaySettings(Section):
     valid_stories: Whole | None = Field(default=None, ge=1)
     workflows: tuple[Workflow, ...] = Field(default=("direct",), min_length=1)
     control: bool = False
+    worlds: bool = False
     forgetting: str | None = None
     forgetting_questions: Whole = Field(default=2000, ge=1)
     prune: bool = False
@@ -155,6 +176,7 @@ class Settings(Section):
     ray: RaySettings = RaySettings()
     target: ModelSettings = ModelSettings()
     search: SearchSettings = SearchSettings()
+    worlds: WorldSettings = WorldSettings()
     judge: JudgeSettings = JudgeSettings()
     train: TrainSettings = TrainSettings()
     infer: InferSettings = InferSettings()

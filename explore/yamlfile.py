@@ -49,9 +49,16 @@ def _below(level: list[yaml.Node]) -> list[yaml.Node]:
     return below
 
 
-def read_yaml(path: Path) -> dict[str, Any]:
+class _TextLoader(_StrictLoader):
+    yaml_implicit_resolvers: dict[Any, Any] = {}  # noqa: RUF012 (PyYAML's own class variable)
+
+
+def read_yaml(path: Path, as_text: bool = False) -> dict[str, Any]:
+    """With `as_text`, a room named 101 and a person named No stay as they are written."""
     try:
-        values = yaml.load(decode(read_utf8(path, MEGABYTE), str(path)), _StrictLoader)
+        values = yaml.load(
+            decode(read_utf8(path, MEGABYTE), str(path)), _TextLoader if as_text else _StrictLoader
+        )
     except yaml.MarkedYAMLError as error:
         line = f"line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise DataError(str(path), line, f"is not valid YAML ({error.problem})") from error

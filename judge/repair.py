@@ -1,13 +1,9 @@
 """Replaces distractors that were ruled right, and measures the target on the new item."""
 
-import math
 import random
 from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
-from statistics import fmean
-
-import msgspec
 
 from explore.models.protocol import Model
 from explore.prompts import Prompt
@@ -46,13 +42,4 @@ class Repairer:
         prompts = [
             Prompt(self.context, item.question, tuple(item.texts[at] for at in each)) for each in orders
         ]
-        seen = list(zip(orders, await self.target.score(prompts), strict=True))
-        options = tuple(
-            msgspec.structs.replace(
-                option, p=fmean(math.exp(score.logprobs[order.index(at)]) for order, score in seen)
-            )
-            for at, option in enumerate(item.options)
-        )
-        choices = tuple(order[score.choice] for order, score in seen)
-        letters = tuple(score.choice for _, score in seen)
-        return replace(item, options=options, choices=choices, letters=letters, p_search=None)
+        return item.measured(list(zip(orders, await self.target.score(prompts), strict=True)))

@@ -37,6 +37,10 @@ class Start:
 
 
 async def judge_run(run: Run, settings: Settings, start: Start, progress: Progress) -> None:
+    if run.is_of_worlds():
+        raise ExploreError(
+            f"The tracker has proved the answers of {run.path}. It is ready for `explore train`."
+        )
     if not run.status().finished:
         log.warning("The search has not finished. Judge again once it has, to cover the other stories.")
     story_ids = run.story_ids()[: settings.limit]

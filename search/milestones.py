@@ -10,7 +10,7 @@ from explore.search.evidence import Evidence, letter_bias
 from explore.search.examiner import Reply
 from explore.search.quotas import Quota
 
-_SHARES = (0.25, 0.5, 0.75, 1.0)
+SHARES = (0.25, 0.5, 0.75, 1.0)
 
 
 def milestones_of(replies: Sequence[Reply], quotas: Sequence[Quota], items: int) -> tuple[Milestone, ...]:
@@ -23,7 +23,7 @@ def milestones_of(replies: Sequence[Reply], quotas: Sequence[Quota], items: int)
     is_exact = Evidence([reply for reply in searching if reply.ask.draft is most_asked]).is_exact
     evidence = Evidence(bias=() if is_exact else letter_bias(searching))
     seen, found = 0, []
-    for share in _SHARES:
+    for share in SHARES:
         prompts = round(share * len(searching))
         evidence.add(searching[seen:prompts])
         seen = prompts

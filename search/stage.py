@@ -80,6 +80,10 @@ def _fixed(settings: Settings) -> dict[str, Any]:
 def _earlier(after: Run | None) -> list[Run]:
     if after is None:
         return []
+    if after.is_of_worlds():
+        raise ExploreError(
+            f"{after.path} has no judge's findings. To train on it too, list it in train.worlds."
+        )
     if not after.status("judge").finished:
         raise ExploreError(f"--after needs a judged run. Finish `explore judge` on {after.path} first.")
     return [after, *earlier_runs(after)]
@@ -92,6 +96,8 @@ def _check_resumable(
     before = run.check(STAGE, fixed)
     if before is None:
         return
+    if run.is_of_worlds():
+        raise run.mismatch(STAGE, "it was made by `explore worlds search`")
     earlier = before.settings["limit"]
     if limit is not None and (earlier is None or limit < earlier):
         raise run.mismatch(STAGE, f"limit was {earlier or 'not set'} and is now {limit}; it can only grow")

@@ -19,6 +19,7 @@ from explore.stories import corpus
 from explore.stories.heldout import HeldOut, folders_beside
 from explore.train.mix import Material, gather
 from explore.train.rows import Row, RowMaker, Ruler
+from explore.train.worlds import world_material, world_runs
 
 log = logging.getLogger(__name__)
 
@@ -74,12 +75,16 @@ class Dataset:
 
 def training_material(run: Run, settings: Settings) -> list[Material]:
     runs = [run, *earlier_runs(run)]
-    materials = list(gather(runs, settings))
+    is_of_worlds = run.is_of_worlds()
+    materials = [] if is_of_worlds else list(gather(runs, settings))
+    materials += world_material(
+        world_runs(runs, settings), settings, settings.limit if is_of_worlds else None
+    )
     if not materials:
         raise ExploreError(
             f"{run.path} has nothing to train on: no item was accepted, or train.mix takes none."
         )
-    sources = dict.fromkeys(Path(each.search_settings()["stories"]) for each in runs)
+    sources = dict.fromkeys(Path(each.search_settings()["stories"]) for each in runs if not is_of_worlds)
     for gone in (source for source in sources if not source.exists()):
         log.warning("%s is gone, so only the search has checked for held-out stories. See `held_out`.", gone)
     folders = [folder for source in sources for folder in folders_beside(source)]

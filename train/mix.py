@@ -16,7 +16,7 @@ from explore.stories.corpus import natural_order
 from explore.stories.story import Story
 
 T = TypeVar("T")
-Source = Literal["hard", "published", "rationale", "earlier"]
+Source = Literal["hard", "published", "rationale", "earlier", "worlds"]
 
 
 @dataclass(frozen=True)
@@ -67,13 +67,13 @@ class _Mixer:
             for each in self._accepted(earlier, "earlier")
             if seen.setdefault(self._key(each), each) is each
         ]
-        old = _times(old, mix.earlier, rng)
+        old = times(old, mix.earlier, rng)
         # A cloze prompt shows no options, so there is no letter for a rationale to end in.
         reasoned = [] if self._is_cloze else [each for each in (*hard, *old) if each.rationale]
         return (
-            *_times(hard, mix.hard, rng),
+            *times(hard, mix.hard, rng),
             *old,
-            *(replace(each, source="rationale") for each in _times(reasoned, mix.rationale, rng)),
+            *(replace(each, source="rationale") for each in times(reasoned, mix.rationale, rng)),
             *self._published((*own, *earlier), _rounded(mix.published * len(seen), rng)),
         )
 
@@ -115,8 +115,8 @@ class _Mixer:
         return Example(name, question, options[answer], tuple(wrong), "published")
 
 
-def _times(examples: Sequence[T], times: float, rng: random.Random) -> list[T]:
-    return [*examples] * int(times) + rng.sample(examples, _rounded(times % 1 * len(examples), rng))
+def times(examples: Sequence[T], factor: float, rng: random.Random) -> list[T]:
+    return [*examples] * int(factor) + rng.sample(examples, _rounded(factor % 1 * len(examples), rng))
 
 
 def _rounded(count: float, rng: random.Random) -> int:

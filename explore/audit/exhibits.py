@@ -11,7 +11,7 @@ from explore.infer.key import read_key, type_of
 from explore.infer.stage import papers_in
 from explore.prompts import Prompt, render_story
 from explore.questions.cast import cast_of
-from explore.questions.question import TYPES
+from explore.questions.question import ALL_TYPES
 from explore.questions.sheet import Entry
 from explore.questions.similarity import roots
 from explore.runs.records import Item
@@ -56,7 +56,7 @@ def by_type(exhibits: Iterable[Exhibit]) -> dict[str, list[Exhibit]]:
     groups: dict[str, list[Exhibit]] = defaultdict(list)
     for exhibit in exhibits:
         groups[exhibit.type].append(exhibit)
-    known = [name for name in TYPES if name in groups]
+    known = [name for name in ALL_TYPES if name in groups]
     return {name: groups[name] for name in (*known, *groups)}
 
 

@@ -60,10 +60,9 @@ def subject_of(run: Run) -> Subject:
     ordinary: Marks = {}
     for result in run.results():
         kept = [verdict.item for verdict in run.verdicts(result) if verdict.accepted]
-        for found, items in ((marks, kept), (ordinary, result.ordinary)):
-            found.update(
-                zip(exhibits_of(result.story, items), (each.accuracy for each in items), strict=True)
-            )
+        usual = result.ordinary_story or result.story
+        for found, story, items in ((marks, result.story, kept), (ordinary, usual, result.ordinary)):
+            found.update(zip(exhibits_of(story, items), (each.accuracy for each in items), strict=True))
     if not marks:
         raise ExploreError(f"No kept item of {run.path} is left to audit. `explore report` shows why.")
     return Subject(list(marks), marks, ordinary)

@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from explore import __version__
-from explore.cli import audit, data, infer, judge, play, runs, search, serve, train
+from explore.cli import audit, data, infer, judge, play, runs, search, serve, train, worlds
 from explore.errors import ExploreError
 
 
@@ -43,6 +43,11 @@ app = _group(
         data.split,
         data.questions,
     )
+)
+app.add_typer(
+    _group((worlds.search, worlds.prose, worlds.settings, worlds.solve)),
+    name="worlds",
+    help="Search for whole stories whose answers a program proves.",
 )
 
 

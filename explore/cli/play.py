@@ -41,6 +41,7 @@ def play(
         int | None, Option(metavar="N", help="Stop after so many rounds with no new best.", show_default="1")
     ] = None,
     control: Control = False,
+    worlds: Annotated[bool, Option("--worlds", help="Also search for whole stories in each round.")] = False,
     forgetting: Forgetting = None,
     prune: Prune = False,
     override_gate: Annotated[bool, Option("--override-gate", help="Go on with a judge that fails.")] = False,
@@ -78,7 +79,7 @@ def play(
     flags |= {"limit": limit, "serve.manage": manage, "play.rounds": rounds, "play.hours": _hours(time_limit)}
     flags |= {"play.patience": patience, "play.forgetting": forgetting, "play.control": control or None}
     flags |= {"play.prune": prune or None, "play.override_gate": override_gate or None}
-    flags |= {"executor": executor, "ray.workers": workers}
+    flags |= {"executor": executor, "ray.workers": workers, "play.worlds": worlds or None}
     settings, source = load_settings(config, flags), stories_or_examples(workspace)
     game = Game(Run(run or rounds_of_play.default_game(source, settings)))
     console.note(

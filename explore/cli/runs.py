@@ -60,7 +60,7 @@ def show(
     ] = None,
 ) -> None:
     """Show a story's kept items, or one item and how it was found."""
-    from explore.cli.console import out
+    from explore.cli.console import out, say
     from explore.reports.items import item_view, story_view
     from explore.runs.run import Run
 
@@ -80,6 +80,8 @@ def show(
         out.print(story_view(result, list(verdicts.values())))
     else:
         out.print(item_view(result, items[question], verdicts.get(question)))
+    if prose := directory.prose(story):
+        say(f"\nAs prose, with {sum(prose.retold)} of {len(prose.steps)} steps retold:\n{prose.text}")
 
 
 def export(

@@ -29,6 +29,10 @@ def train(
         str | None, Option(metavar="FILE", help="Your training script, to run in place of LLaMA-Factory.")
     ] = None,
     executable: Annotated[str | None, Option(metavar="FILE", help="Where llamafactory-cli is.")] = None,
+    worlds: Annotated[
+        list[str] | None,
+        Option(metavar="RUN", help="A run of `explore worlds` to train on too. Can be repeated."),
+    ] = None,
     afresh: Afresh = False,
     config: Config = None,
     seed: Seed = None,
@@ -48,6 +52,7 @@ def train(
     directory = Run.open(run)
     flags: dict[str, object] = {"train.model": model, "train.recipe": recipe, "train.overlay": overlay}
     flags |= {"train.script": script, "train.executable": executable, "seed": seed, "limit": limit}
+    flags |= {"train.worlds": worlds or None}
     settings = continued_settings(directory.search_settings(), config, flags)
     run_stage(lambda progress: train_run(Lesson(directory, afresh), settings, progress))
     if Nodes.from_environment().rank:

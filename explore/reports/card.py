@@ -21,7 +21,7 @@ DATA_FILE = "data/train.jsonl"
 # Declared, because a column that starts with nulls would otherwise be given no type.
 _FIELDS = {
     "story": ("string", "The story's id"),
-    "id": ("string", "The question's id, as in DynToM"),
+    "id": ("string", "The question's id"),
     "type": ("string", "The question's type"),
     "state": ("string", "The mental state that is asked about"),
     "scenario": ("int64", "From 1; null for a whole sequence"),
@@ -33,8 +33,10 @@ _FIELDS = {
     "orders": ("int64", "The number of those orders"),
     "kinds": ("[string]", "Where each option came from"),
     "probabilities": ("[float64]", "The target's mean probability of each option"),
-    "status": ("string", "`verified`, `adjudicated` or `unverified`"),
-    "rationale": ("string", "Written by the judge, or null"),
+    "status": ("string", "`verified`, `adjudicated`, `unverified`, or `proved` by the tracker"),
+    "rationale": ("string", "Written by the judge or the tracker, or null"),
+    "order": ("int64", "For a built story, the order of the belief; 0 for a fact"),
+    "needs_tom": ("bool", "For a built story, whether going by the facts gives a wrong answer"),
     "context": ("string", "The story, as the target read it"),
     "label": ("int64", "The right option's index"),
 }
@@ -73,12 +75,41 @@ stories that were searched, and parts of the sketches of others in the same corp
 no licence, so check your right to share its stories before you publish them.
 """
 
+_WORLDS_BODY = """# Hard theory-of-mind stories
+
+{questions} about {stories}, built from actions by a program.
+
+**The labels are program-made.** Each answer comes from a tracker of who saw and heard what. This export
+adds no check by a person.
+
+## How it was made
+
+`explore` {version} searched for the stories that the target finds hardest. The target was {target}, with
+`{scoring}` scoring. The strategy was `{how.strategy}`, with {how.budget} prompts a story and seed {seed}.
+{unfinished}
+
+{findings}
+
+Brackets hold 95% intervals by story. The stories were chosen against that one model, so they understate its
+general skill and are no fair comparison between it and others.
+
+## Fields
+
+| Field | Content |
+|---|---|
+{fields}
+
+## Credit
+
+The method follows ExploreToM (arXiv 2412.12175). None of its code or data is used.
+"""
+
 
 def dataset_card(run: Run, summary: Summary, statuses: Counter[str], audit: Audit) -> str:
-    stages, how = run.manifest().stages, summary.settings
+    stages, how = run.manifest().stages, summary.worlds or summary.settings
     judging = summarise_judging(run)
     notes = (*headline(summary), *judging_findings(judging), *audit_findings(replace(audit, transfer=None)))
-    body = _BODY.format(
+    body = (_WORLDS_BODY if summary.worlds else _BODY).format(
         questions=counted(statuses.total(), "multiple-choice question"),
         stories=counted(summary.kept[ALL].accuracy.mean().stories, "story"),
         version=__version__,
@@ -87,7 +118,7 @@ def dataset_card(run: Run, summary: Summary, statuses: Counter[str], audit: Audi
         scoring=stages["search"].fixed["target.scoring"],
         seed=stages["search"].fixed["seed"],
         proofing="Options were drawn so as not to give the answer away."
-        if how.shortcut_proof
+        if summary.settings.shortcut_proof
         else "**Shortcuts were allowed, so some items can be answered without the story.**",
         unfinished="" if summary.status.finished else " The search had not finished.",
         judge=f"The judge was {_named(stages['judge'].model)}. Items that it rejected are left out."

@@ -6,7 +6,7 @@ from itertools import count, takewhile
 from explore.reports.blocks import Block, Column, Grid, Note
 from explore.rounds.record import CONTROL, STAGE, Game, game_in
 from explore.runs.replies import usage_in
-from explore.runs.run import AUDIT, Run, read_record
+from explore.runs.run import AUDIT, PROSE, WORLDS, Run, read_record
 from explore.runs.training import DataReport, TrainingFiles
 
 _COLUMNS = (
@@ -42,7 +42,7 @@ def _game_costs(game: Game) -> Iterator[Cost]:
 
 
 def _costs(run: Run, answering: float | None) -> Iterator[Cost]:
-    for stage in ("search", "judge"):
+    for stage in ("search", f"{WORLDS}/search", "judge", PROSE):
         if (usage := usage_in(run.path / stage))[0]:
             yield stage, *usage, run.status(stage).seconds or None
     if (file := TrainingFiles(run).report).exists():

@@ -103,4 +103,6 @@ def _row(story: str, verdict: Verdict) -> dict[str, object]:
         "probabilities": [option.p for option in item.options],
         "status": verdict.status,
         "rationale": verdict.rationale,
+        "order": item.order,
+        "needs_tom": item.needs_tom,
     }

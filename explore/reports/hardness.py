@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from statistics import fmean
 
-from explore.questions.question import LETTERS, TYPES
+from explore.questions.question import ALL_TYPES, LETTERS
 from explore.reports.blocks import (
     ACCURACY,
     CHANCE,
@@ -18,7 +18,7 @@ from explore.reports.blocks import (
     Note,
     skip_notes,
 )
-from explore.reports.summary import ALL, WHOLE_STORY, Summary
+from explore.reports.summary import ALL, NEEDS_TOM, WHOLE_STORY, Summary
 from explore.reports.text import counted, duration, percent, points
 from explore.stats import Tally
 from explore.stories.corpus import natural_order
@@ -49,28 +49,45 @@ _FIGURES = (
 )
 
 
+_OF_WORLDS = (
+    "Kept items are about the hardest story of each search, and ordinary ones about a random story from "
+    "the same setting. Accuracy is the share of right choices, and p_correct the mean probability of the "
+    "right answer, over both orders of the two options. Stories were chosen on these very questions."
+)
+
+
 def search_blocks(summary: Summary) -> Iterator[Block]:
     """What closes a search."""
     yield Note(
         f"Searched {counted(summary.stories, 'story')} with {summary.prompts:,} prompts and "
         f"{summary.tokens:,} tokens in {duration(summary.status.seconds)}."
     )
-    yield _pairs(summary, TYPE, (*TYPES, ALL))
+    yield _pairs(summary, TYPE, (*ALL_TYPES, ALL))
     intervals = "Intervals are by story." if summary.stories > 1 else "An interval needs two stories."
     unjudged = "Until it is judged, a kept item may be hard only because a distractor is right too."
-    yield Note(f"{_FIGURES} {intervals} {unjudged}", "quiet")
+    yield Note(
+        f"{_OF_WORLDS} {intervals}" if summary.worlds else f"{_FIGURES} {intervals} {unjudged}", "quiet"
+    )
     yield from skip_notes(summary.status.skipped)
     yield from (Note(f"Warning: {warning}", "warning") for warning in summary.warnings())
 
 
 def hardness_blocks(summary: Summary) -> Iterator[Block]:
+    if summary.worlds:
+        yield Note(f"{_OF_WORLDS} Brackets hold 95% intervals by story.", "quiet")
+        yield _pairs(summary, TYPE, (*ALL_TYPES, ALL))
+        yield _pairs(
+            summary, Column("order", "Belief"), (f"order {at}" for at in range(summary.worlds.order + 1))
+        )
+        yield _pairs(summary, Column("tom", "Theory of mind"), NEEDS_TOM.values())
+        return
     yield Note(
         "Ordinary items are published-style ones, drawn at random. Kept items are the search's, less any "
         f"that the judge rejected. {_FIGURES} Brackets hold 95% intervals by story.",
         "quiet",
     )
     scenarios = {name for name in (*summary.ordinary, *summary.kept) if name.startswith("scenario")}
-    yield _pairs(summary, TYPE, (*TYPES, ALL))
+    yield _pairs(summary, TYPE, (*ALL_TYPES, ALL))
     yield _pairs(summary, Column("state", "Mental state"), STATES)
     yield _pairs(
         summary, Column("scenario", "Scenario"), (*sorted(scenarios, key=natural_order), WHOLE_STORY)
@@ -100,12 +117,12 @@ def budget_blocks(summary: Summary) -> Iterator[Block]:
     if not courses or not shares:
         yield Note("This run holds no record of how hardness grew.")
         return
-    yield Note(
+    estimates = (
         "The hardest items that the replies so far pointed to, from the point where they fill the quotas. "
         "Lower is harder. These are the search's own estimates, which run low, so the last row measures "
-        "the kept items on fresh orders. No judge plays a part.",
-        "quiet",
+        "the kept items on fresh orders. No judge plays a part."
     )
+    yield Note("The hardest whole story so far. Lower is harder." if summary.worlds else estimates, "quiet")
     spent = (Column("spent", "Search done"), Column("prompts", "Prompts a story", "count"))
     grid = Grid("budget", (*spent, COUNT, P_CORRECT))
     for share in shares:
@@ -113,7 +130,8 @@ def budget_blocks(summary: Summary) -> Iterator[Block]:
         estimate = Tally((story, each.p_correct) for story, each in met for _ in range(each.items)).mean()
         grid.add(f"{share:.0%}", fmean(each.prompts for _, each in met), estimate.count, estimate)
     confirmed = Tally((course.story, p) for course in courses for p in course.confirmed).mean()
-    grid.add("confirmed", None, confirmed.count, confirmed, strong=True)
+    if not summary.worlds:
+        grid.add("confirmed", None, confirmed.count, confirmed, strong=True)
     yield grid
 
 
@@ -138,8 +156,9 @@ def hardness_findings(summary: Summary) -> Iterator[Note]:
     yield from headline(summary)
     if summary.stories < 2:
         return
-    yield from _weakest(summary, "question type", TYPES)
+    yield from _weakest(summary, "question type", ALL_TYPES)
     yield from _weakest(summary, "mental state", STATES)
+    yield from _cost_of_tom(summary)
     for kind in _strongest_kinds(summary)[:1]:
         count, expected, chosen = summary.kinds[kind].cells()
         if chosen.is_above(expected):
@@ -160,12 +179,23 @@ def headline(summary: Summary) -> Iterator[Note]:
         f"The difference is {points(change)} points, so the kept items are "
         f"{'clearly' if is_harder else 'not clearly'} harder."
     )
-    style = " Only they are shortcut-proofed." if summary.settings.shortcut_proof else ""
+    style = (
+        " Only they are shortcut-proofed." if summary.settings.shortcut_proof and not summary.worlds else ""
+    )
     yield Note(
         f"The target gets {percent(accuracy)} of {counted(count, 'kept item')} right, where chance is "
         f"{chance:.1%}, and {percent(usual)} of {others:,} ordinary ones. "
         + (verdict + style if change.interval else "An interval needs two stories.")
     )
+
+
+def _cost_of_tom(summary: Summary) -> Iterator[Note]:
+    if all(name in summary.ordinary for name in NEEDS_TOM.values()):
+        needed, rest = (summary.ordinary[name].accuracy.share() for name in NEEDS_TOM.values())
+        yield Note(
+            f"On ordinary stories, it gets {percent(needed)} of the {needed.count:,} questions that need "
+            f"theory of mind, and {percent(rest)} of the other {rest.count:,}. Chance is 50%."
+        )
 
 
 def _weakest(summary: Summary, what: str, names: Iterable[str]) -> Iterator[Note]:
@@ -202,7 +232,7 @@ def _strongest_kinds(summary: Summary) -> list[str]:
         _, chance, chosen = summary.kinds[kind].cells()
         return (chosen.interval[0] if chosen.interval else chosen.mean) / (chance or 1)
 
-    return sorted((kind for kind in summary.kinds if kind != "answer"), key=pull, reverse=True)
+    return sorted((kind for kind in summary.kinds if kind in _KINDS), key=pull, reverse=True)
 
 
 def _pairs(summary: Summary, column: Column, names: Iterable[str]) -> Grid:

@@ -45,18 +45,19 @@ def item_view(result: StoryResult, item: Item, verdict: Verdict | None) -> Group
         figures = (str(step.number), step.purpose, str(step.option_count), probability(step.p_correct))
         steps.add_row(*figures, literal(step.choice))
     estimate = "" if item.p_search is None else f" The search had estimated {probability(item.p_search)}."
+    orders = f"{len(item.choices)} fresh orders" if item.steps else "both orders"
+    finding = literal(f"How it was found: {len(item.steps)} of the story's {result.prompts} prompts", "bold")
     return Group(
         *_story(result),
         literal(f"{item.id}: {item.question}", "bold"),
         options,
         literal(
-            f"\nThe answer is {LETTERS[item.answer]}. On {len(item.choices)} fresh orders the target was "
+            f"\nThe answer is {LETTERS[item.answer]}. On {orders} the target was "
             f"right {counted(item.choices.count(item.answer), 'time')}, with p_correct "
             f"{probability(item.p_correct)}.{estimate}\n"
         ),
         *(map(literal, _verdict_lines(verdict)) if verdict else ()),
-        literal(f"How it was found: {len(item.steps)} of the story's {result.prompts} prompts", "bold"),
-        steps,
+        *((finding, steps) if item.steps else ()),
     )
 
 

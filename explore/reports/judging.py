@@ -104,7 +104,9 @@ def judging_blocks(summary: JudgeSummary) -> Iterator[Block]:
 
 def judging_findings(summary: JudgeSummary) -> Iterator[Note]:
     outcomes, balanced = summary.outcomes[ALL], summary.gate.balanced_accuracy()
-    if not summary.usage.calls:
+    if outcomes["proved"]:
+        yield Note("Every answer comes from the tracker, which follows who saw and heard what.")
+    elif not summary.usage.calls:
         yield Note(
             "No judge has checked the items. Some may be hard only because a distractor is right too.",
             "warning",

@@ -12,6 +12,7 @@ from explore.reports.audit import audit_blocks, audit_findings
 from explore.reports.blocks import Block, Grid, Note, Section
 from explore.reports.costs import cost_blocks
 from explore.reports.judging import JudgeSummary, judging_blocks, judging_findings
+from explore.reports.prose import prose_blocks
 from explore.reports.rounds import game_blocks, game_findings, game_json
 from explore.reports.summary import Summary
 from explore.reports.text import counted
@@ -80,8 +81,14 @@ def build_report(run: Run, reader: Reader | None = None) -> Report:
 def _add_items(report: Report, run: Run, reader: Reader | None) -> None:
     summary, judging, exhibits = _read(run, reader)
     search = run.manifest().stages["search"]
-    scoring, how = search.fixed["target.scoring"], summary.settings
-    proofing = "shortcut-proof" if how.shortcut_proof else "shortcuts allowed"
+    scoring, how = search.fixed["target.scoring"], summary.worlds or summary.settings
+    proofing = (
+        "whole stories"
+        if summary.worlds
+        else "shortcut-proof"
+        if summary.settings.shortcut_proof
+        else "shortcuts allowed"
+    )
     report.finished = summary.status.finished
     report.subject = (
         f"Target {search.model.name}, {scoring} scoring, {how.strategy}, budget {how.budget}, "
@@ -94,6 +101,7 @@ def _add_items(report: Report, run: Run, reader: Reader | None) -> None:
     report.show("position", "Position bias", hardness.position_blocks(summary, scoring))
     if judging.usage.calls:
         report.show("judge", "The judge", judging_blocks(judging))
+    report.show("prose", "Prose", prose_blocks(run))
     trust = [*(Note(warning, "warning") for warning in summary.warnings()), *judging_findings(judging)]
     if exhibits:
         audit = audit_for_report(run, exhibits)

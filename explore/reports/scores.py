@@ -9,6 +9,7 @@ from explore.infer.scoring import ALL, Difference, Scorecard
 from explore.infer.stage import Answers
 from explore.reports.terminal import table_of
 from explore.reports.text import counted, literal, percent, points
+from explore.stories.peers import PeerQuestion
 from explore.stories.story import STATES
 
 _IDS_SHOWN = 3
@@ -43,6 +44,18 @@ def comparison_view(first: str, second: str, differences: Mapping[str, Differenc
         )
         table.add_row(group, *figures, style="bold" if group == ALL else "")
     return Group(literal(f"{first} less {second}, paired on the questions that both answer:\n"), table)
+
+
+def agreement_view(solved: Sequence[tuple[PeerQuestion, str | None]]) -> Group:
+    """Counts, since the tracker is no sample of anything."""
+    marks = [(each, answer == each.answer) for each, answer in solved if each.answer is not None]
+    table = table_of("Questions", ">Count", ">As published")
+    for name in (*sorted({each.type for each, _ in marks}), ALL):
+        group = [is_same for each, is_same in marks if name in (each.type, ALL)]
+        table.add_row(name, f"{len(group):,}", f"{sum(group):,}", style="bold" if name == ALL else "")
+    blank = sum(answer is None for _, answer in solved)
+    line = f"Answered {counted(len(solved), 'question')}, {blank:,} with null, as the rules give no belief."
+    return Group(literal(line), *([table] if marks else []))
 
 
 def answers_view(answers: Answers) -> Group:

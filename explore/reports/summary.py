@@ -8,10 +8,11 @@ from itertools import combinations
 from explore.models.protocol import low_mass_warning
 from explore.runs.records import Item, Milestone, StageStatus, StoryResult
 from explore.runs.run import Run
-from explore.settings import SearchSettings
+from explore.settings import SearchSettings, WorldSettings
 from explore.stats import Estimate, Tally
 
 ALL, WHOLE_STORY = "all", "whole story"
+NEEDS_TOM = {True: "needed", False: "not needed"}
 _LEAST_SURVIVAL = 1 / 3
 _CLEAR_LEAD = 1.5
 
@@ -68,6 +69,7 @@ class Summary:
 
     status: StageStatus
     settings: SearchSettings
+    worlds: WorldSettings | None = None
     stories: int = 0
     prompts: int = 0
     tokens: int = 0
@@ -83,9 +85,14 @@ class Summary:
 
     @classmethod
     def empty(cls, run: Run) -> "Summary":
-        settings = run.manifest().stages["search"].settings["search"]
+        settings = run.manifest().stages["search"].settings
+        worlds = WorldSettings.model_validate(settings["worlds"]) if run.is_of_worlds() else None
         # A run that does not record the setting must not pass for shortcut-proof.
-        return cls(run.status(), SearchSettings.model_validate({"shortcut_proof": False} | settings))
+        return cls(
+            run.status(),
+            SearchSettings.model_validate({"shortcut_proof": False} | settings["search"]),
+            worlds,
+        )
 
     def add(self, result: StoryResult, kept: Sequence[Item]) -> None:
         """`kept` are the story's items as they stand, which a judge may have changed."""
@@ -101,7 +108,7 @@ class Summary:
         """Enough for the warnings, and for the accuracy under each of an item's `names`."""
         story = result.story.id
         self.stories += 1
-        self.short_stories += len(result.kept) < self.settings.kept
+        self.short_stories += not self.worlds and len(result.kept) < self.settings.kept
         self.prompts += result.prompts
         self.tokens += result.tokens
         if result.letter_mass is not None:
@@ -151,7 +158,7 @@ class Summary:
                 f"{self.short_stories} of the stories kept fewer items than asked for, because too few of "
                 "their questions have enough distractors. Lower --keep or search.options, or add stories."
             )
-        if missing := self._missing_types():
+        if not self.worlds and (missing := self._missing_types()):
             remedy = "pass --allow-shortcuts" if self.settings.shortcut_proof else "lower search.options"
             found.append(
                 f"No item of {', '.join(missing)} was kept, for want of distractors. Give a larger corpus, "
@@ -171,12 +178,16 @@ class Summary:
         """Low survival alone proves nothing: the search fills items with distractors of equal strength."""
         if not self.same_letter:
             return False
+        if self.worlds:  # Of two orders, it keeps either its choice or its letter.
+            return self.survival.mean().mean < _LEAST_SURVIVAL
         survival, chance = self.survival.mean().mean, self.kept[ALL].chance.mean().mean
         by_position = self.same_letter.mean().mean > _CLEAR_LEAD * survival
         return survival < _LEAST_SURVIVAL and (by_position or survival < _CLEAR_LEAD * chance)
 
 
 def _all_names(item: Item) -> tuple[str, ...]:
+    if item.order is not None:
+        return item.type, f"order {item.order}", NEEDS_TOM[bool(item.needs_tom)], ALL
     return item.type, item.state, f"scenario {item.scenario}" if item.scenario else WHOLE_STORY, ALL
 
 

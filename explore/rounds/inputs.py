@@ -16,6 +16,8 @@ from explore.seeds import stream
 from explore.settings import Settings
 from explore.stories import corpus
 from explore.stories.heldout import HeldOut, folders_beside
+from explore.train.worlds import world_runs
+from explore.worlds.stage import usable_settings
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,9 @@ def read_inputs(workspace: Path, settings: Settings) -> Inputs:
         raise ExploreError(
             f"{workspace} has no {' or '.join(missing)}. Make a workspace with `explore split`."
         )
+    if settings.play.worlds:
+        usable_settings(settings.worlds)
+    world_runs((), settings)
     skipped: list[DataError] = []
     stories = list(corpus.sketched_stories(corpus.find_trials(workspace, ["train"]), skipped))
     if not stories:

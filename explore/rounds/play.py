@@ -114,8 +114,9 @@ def _fixed(settings: Settings) -> dict[str, Any]:
     names = {
         "target": ("scoring", "system_prompt"),
         "search": tuple(values["search"]),
-        "train": ("mix",),
-        "play": ("train_from", "valid_stories"),
+        "train": ("mix", "worlds"),
+        "play": ("train_from", "valid_stories", "worlds"),
+        "worlds": tuple(values["worlds"]) if settings.play.worlds else (),
     }
     fixed = {f"{part}.{name}": values[part][name] for part, each in names.items() for name in each}
     return {"seed": settings.seed, "limit": settings.limit, **fixed}

@@ -14,12 +14,13 @@ from explore.progress import Progress
 from explore.rounds.hosting import Hosts, Weights
 from explore.rounds.quiz import Problem, accuracy_of, hard_problems, mark
 from explore.rounds.record import CONTROL, Game, Round
-from explore.runs.run import Run, read_record
+from explore.runs.run import WORLDS, Run, read_record
 from explore.runs.training import DataReport, TrainingFiles
 from explore.search.stage import Source, search_corpus
 from explore.settings import PROMPTS_PER_KEPT_ITEM, Settings, Workflow, changed
 from explore.stats import Estimate, Tally
 from explore.train.stage import Lesson, train_run
+from explore.worlds.stage import search_worlds
 
 log = logging.getLogger(__name__)
 
@@ -91,9 +92,8 @@ class Table:
         if isinstance(name, int):
             return self.settings.model_copy(update={"seed": self.settings.seed + name - 1})
         kept = self.settings.search.kept
-        return changed(
-            self.settings, "search", strategy="random", keep=kept, budget=PROMPTS_PER_KEPT_ITEM * kept
-        )
+        settings = changed(self.settings, "worlds", strategy="random")
+        return changed(settings, "search", strategy="random", keep=kept, budget=PROMPTS_PER_KEPT_ITEM * kept)
 
     async def _find_items(self, name: Name, run: Run) -> None:
         if run.status("judge").finished:
@@ -110,6 +110,9 @@ class Table:
             await search_corpus(
                 Source(self.workspace, after, earlier * (settings.limit or 0)), settings, run, self.progress
             )
+        if settings.play.worlds:
+            log.info("%s: searching for whole stories.", run.path.name)
+            await search_worlds(settings, Run(run.path / WORLDS), self.progress)
         log.info("%s: judging.", run.path.name)
         await judge_run(run, settings, Start(settings.play.override_gate), self.progress)
 

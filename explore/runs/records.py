@@ -3,13 +3,17 @@
 The most numerous records are msgspec structs, which are several times quicker to make than dataclasses.
 """
 
-from dataclasses import dataclass
-from typing import Literal
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from statistics import fmean
+from typing import Any, Literal
 
 import msgspec
 
 from explore.errors import DataError
-from explore.questions.question import Distractor, Kind, QuestionType
+from explore.models.protocol import Score
+from explore.questions.question import Distractor, Kind, QuestionType, WorldType
 from explore.stories.story import State, Story
 
 Purpose = Literal["ordinary", "probe", "score", "confirm"]
@@ -19,7 +23,7 @@ class Option(msgspec.Struct, frozen=True):
     """`p` is the target's probability of it, averaged over the item's fresh orders."""
 
     text: str
-    kind: Kind | Literal["answer"]
+    kind: Kind | Literal["answer", "alternative"]
     p: float
     bracket: int = 0
 
@@ -42,11 +46,12 @@ class Item:
     `letters` the place where that option stood.
     `p_search` is the estimate that the item was chosen by, which selection makes too low.
     `spares` are distractors that were left out, the strongest first where they were measured.
+    An item of `explore worlds` has the `order` of its belief, and whether it needs theory of mind.
     """
 
     id: str
-    type: QuestionType
-    state: State
+    type: QuestionType | WorldType
+    state: State | Literal["knowledge", "fact"]
     scenario: int | None
     question: str
     options: tuple[Option, ...]
@@ -56,6 +61,20 @@ class Item:
     steps: tuple[Step, ...] = ()
     spares: tuple[Distractor, ...] = ()
     letters: tuple[int, ...] = ()
+    order: int | None = None
+    needs_tom: bool | None = None
+
+    def measured(self, seen: Sequence[tuple[Sequence[int], Score]]) -> "Item":
+        """With the target's view of it from these scores. Each comes with the order that its options had."""
+        options = tuple(
+            msgspec.structs.replace(
+                option, p=fmean(math.exp(score.logprobs[order.index(at)]) for order, score in seen)
+            )
+            for at, option in enumerate(self.options)
+        )
+        choices = tuple(order[score.choice] for order, score in seen)
+        letters = tuple(score.choice for _, score in seen)
+        return replace(self, options=options, choices=choices, letters=letters, p_search=None)
 
     @property
     def p_correct(self) -> float:
@@ -82,7 +101,10 @@ class Milestone:
 
 @dataclass(frozen=True)
 class StoryResult:
-    """`ordinary` items are published-style ones drawn at random under the same quotas as the `kept`."""
+    """`ordinary` items are published-style ones drawn at random under the same quotas as the `kept`.
+
+    In `explore worlds` they are about an `ordinary_story`, and `script` has the setting and the actions.
+    """
 
     story: Story
     kept: tuple[Item, ...]
@@ -91,6 +113,22 @@ class StoryResult:
     tokens: int
     letter_mass: float | None
     milestones: tuple[Milestone, ...] = ()
+    ordinary_story: Story | None = None
+    script: dict[str, Any] | None = None
+
+
+@dataclass(frozen=True)
+class Prose:
+    """A story step by step. `retold` marks the judge's steps, and `items` are measured on this text."""
+
+    story: str
+    steps: tuple[str, ...]
+    retold: tuple[bool, ...]
+    items: tuple[Item, ...]
+
+    @property
+    def text(self) -> str:
+        return " ".join(self.steps)
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ from explore import __version__
 from explore.errors import DataError, ExploreError, ModelError
 from explore.files import read_utf8, replacing, unused
 from explore.models.identity import Identity
-from explore.runs.records import Skip, StageStatus, StoryResult
+from explore.runs.records import Prose, Skip, StageStatus, StoryResult
 from explore.runs.replies import ReplyLog, open_replies
 from explore.runs.unchecked import Unchecked
 from explore.runs.verdicts import Gate, Judgement, Verdict, unjudged
@@ -30,10 +30,10 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 FORMAT = 1
-AUDIT = "audit"
+AUDIT, PROSE, WORLDS = "audit", "prose", "worlds"
 _MANIFEST, _LOCK = "run.json", ".lock"
 _RESUME = "Rerun the command to resume."
-_FOLLOWING = ("judge", "train")
+_FOLLOWING = ("judge", PROSE, "train")
 
 
 @dataclass(frozen=True)
@@ -208,6 +208,17 @@ class Run:
 
     def save_judgement(self, judgement: Judgement) -> None:
         write_record(self._story_path("judge", judgement.story), judgement)
+
+    def is_of_worlds(self) -> bool:
+        search = self.manifest().stages.get("search")
+        return search is not None and "worlds.strategy" in search.fixed
+
+    def prose(self, story_id: str) -> Prose | None:
+        path = self._story_path(PROSE, story_id)
+        return read_record(path, Prose) if path.exists() else None
+
+    def save_prose(self, prose: Prose) -> None:
+        write_record(self._story_path(PROSE, prose.story), prose)
 
     def gate(self) -> Gate | None:
         path = self.path / "judge" / "gate.json"

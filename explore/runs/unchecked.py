@@ -14,7 +14,7 @@ from explore.files import unused
 
 log = logging.getLogger(__name__)
 
-_REPLIES = ("replies", "repairs/replies")
+_REPLIES = ("replies", "repairs/replies", "target/replies")
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class Unchecked:
         logs = (file for folder in _REPLIES for file in (self.run / self.stage / folder).glob("*.jsonl"))
         names = {file.stem for file in logs if file.stat().st_mtime_ns >= since and file.stat().st_size}
         # Results go first. If this is cut short, the replies that are left still mark their stories.
-        for stage in ("judge", "search") if self.stage == "search" else (self.stage,):
+        for stage in ("prose", "judge", "search") if self.stage == "search" else (self.stage,):
             for pattern in ("stories/{}.json", *(f"{folder}/{{}}.jsonl" for folder in _REPLIES)):
                 for file in (Path(stage, pattern.format(name)) for name in names):
                     if (self.run / file).exists():

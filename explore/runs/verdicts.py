@@ -8,7 +8,7 @@ from explore.questions.question import Parts
 from explore.runs.records import Item, StoryResult
 from explore.stats import Estimate, Tally
 
-Status = Literal["verified", "adjudicated", "unverified", "rejected"]
+Status = Literal["verified", "adjudicated", "unverified", "rejected", "proved"]
 Cause = Literal["unsupported", "second_right", "unreadable"]
 RationaleFault = Literal[
     "cut_off", "no_citation", "false_quote", "mentions_sketch", "names_option", "misleads"

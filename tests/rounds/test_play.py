@@ -237,3 +237,12 @@ def test_serve_runs_until_it_is_stopped(arena):
     process.terminate()
     process.communicate()
     assert len(arena.events("serve")) == 1 and not arena.survivors()
+
+
+def test_whole_stories_join_each_rounds_mix(arena):
+    arena.config["worlds"] = {"stories": 3, "budget": 48}
+    arena.play("--rounds", 1, "--worlds", "--control")
+    for name in ("round1", "control"):
+        assert json.loads((arena.run / name / "train" / "data.json").read_text())["examples"]["worlds"] > 6
+    assert "round1 worlds/search" in [row["stage"] for row in arena.report()["tables"]["costs"]]
+    assert "play.worlds was True" in arena.play("--rounds", 1, status=1).stderr

@@ -1,0 +1,1 @@
+"""Stories that are built from actions, so that a program knows what everyone believes."""

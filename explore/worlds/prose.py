@@ -1,0 +1,136 @@
+"""Has the judge retell a run's stories step by step, checks each step, and measures the target again."""
+
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from functools import partial
+
+from explore.crews.crew import open_crew
+from explore.errors import ExploreError, ModelError
+from explore.judge.asking import Judge, clean
+from explore.models.loading import open_model
+from explore.models.protocol import Backend, Model
+from explore.models.wrappers import Cached, Counted
+from explore.progress import Progress
+from explore.prompts import Prompt
+from explore.runs.records import Prose
+from explore.runs.run import PROSE, Run
+from explore.seeds import stream
+from explore.settings import NO_JUDGE, Settings
+from explore.stories.story import Story
+from explore.worlds.checks import checks_for
+from explore.worlds.examiner import Examiner
+from explore.worlds.plots import Plot, replay
+from explore.worlds.questions import NO, YES, YES_OR_NO
+from explore.worlds.stage import plot_of
+
+_RETELL = """The next thing that happens is this: {sentence}
+
+Retell just that in one to three sentences of natural prose, to follow on from any story above. Keep every \
+name, and keep clear who does and does not see or hear it. Add no event, and do not say what anyone \
+believes. Reply with the sentences only."""
+_MOST_GROWTH = 4
+_ROOM_TO_GROW = 200
+
+
+async def retell_run(run: Run, settings: Settings, afresh: bool, progress: Progress) -> None:
+    if not run.is_of_worlds():
+        raise ExploreError(f"{run.path} was not made by `explore worlds search`, so it has no tracker.")
+    if settings.judge.model in (None, NO_JUDGE):
+        raise ExploreError("Prose needs a model to write it. Name one with --judge MODEL.")
+    names = ("scoring", "system_prompt", "attempts", "max_tokens")
+    fixed = {"seed": settings.seed, **{f"judge.{name}": getattr(settings.judge, name) for name in names}}
+    async with open_crew(partial(_open, run.for_workers()), settings, progress) as crew:
+        with run.locked():
+            if afresh:
+                run.set_aside(PROSE)
+            run.begin(PROSE, settings.model_dump(mode="json"), fixed, crew.identity)
+            wanted, done = run.story_ids()[: settings.limit], set(run.story_ids(PROSE))
+            waiting = [each for each in wanted if each not in done]
+            progress.start(len(wanted), len(wanted) - len(waiting))
+            with run.working(PROSE):
+                await crew.work(
+                    waiting, _Writer.write, lambda *_: progress.finish_one(), run.unchecked(PROSE)
+                )
+
+
+async def retell(name: str, plot: Plot, model: Model, settings: Settings) -> tuple[list[str], list[bool]]:
+    """Each step's text, and whether it is the judge's. A step that fails keeps its plain sentence."""
+    texts: list[str] = []
+    retold, before = [], replay(plot.world.setting, ())
+    for action in plot.actions:
+        after = replay(plot.world.setting, (*before.actions, action))
+        judge = Judge(model, Story.of_text(name, " ".join(texts)), settings.judge, settings.seed)
+        text = await _retold(judge, before, after)
+        texts.append(text or action.sentence())
+        retold.append(text is not None)
+        before = after
+    return texts, retold
+
+
+async def says_yes(judge: Judge, context: str, question: str) -> bool | None:
+    """None if the order of the options decides its answer."""
+    orders = (YES_OR_NO, YES_OR_NO[::-1])
+    answers = {order[await judge.choose(Prompt(context, question, order))] for order in orders}
+    return True if answers == {YES} else False if answers == {NO} else None
+
+
+async def _retold(judge: Judge, before: Plot, after: Plot) -> str | None:
+    sentence = after.actions[-1].sentence()
+    checks = checks_for(before, after, stream(judge.seed, after.text()))
+    for request in judge.attempts(_RETELL.format(sentence=sentence)):
+        completion = await judge.write(request)
+        text = clean(completion.text)
+        if completion.complete and _keeps_names(text, sentence, after) and await _passes(judge, text, checks):
+            return text
+    return None
+
+
+def _keeps_names(text: str, sentence: str, plot: Plot) -> bool:
+    """It names what the step names, and brings in no other container, which a question might offer."""
+    setting, told = plot.world.setting, text.casefold()
+    names = (*setting.people, *setting.room_of, *setting.objects)
+    if text == sentence or len(text) > _MOST_GROWTH * len(sentence) + _ROOM_TO_GROW:
+        return False
+    others = (each for containers in setting.rooms.values() for each in containers if each not in sentence)
+    return all(name.casefold() in told for name in names if name in sentence) and not any(
+        each.casefold() in told for each in others
+    )
+
+
+async def _passes(judge: Judge, text: str, checks: Sequence[tuple[str, bool]]) -> bool:
+    context = f"{judge.context} {text}".strip()
+    for question, answer in checks:
+        if await says_yes(judge, context, question) is not answer:
+            return False
+    return True
+
+
+@dataclass(frozen=True)
+class _Writer:
+    run: Run
+    settings: Settings
+    models: Sequence[Backend]
+    progress: Progress
+
+    async def write(self, name: str) -> None:
+        result, (judge, target) = self.run.result(name), self.models
+        with self.run.replies(PROSE, name) as replies:
+            model = Cached(Counted(judge, self.progress.count), replies)
+            texts, retold = await retell(name, plot_of(result), model, self.settings)
+        items = result.kept
+        if any(retold):
+            with self.run.replies(f"{PROSE}/target", name) as replies:
+                items = await Examiner(Cached(target, replies)).measured(" ".join(texts), items)
+        self.run.save_prose(Prose(name, tuple(texts), tuple(retold), items))
+
+
+@asynccontextmanager
+async def _open(run: Run, settings: Settings, progress: Progress) -> AsyncIterator[_Writer]:
+    async with open_model(settings.judge) as judge, open_model(settings.target) as target:
+        if not Run.open(run.path).manifest().stages["search"].model.matches(target.identity):
+            raise ModelError(
+                f"{settings.target.model} is not the model that was searched. Say where that is with "
+                "--target."
+            )
+        yield _Writer(run, settings, [judge, target], progress)

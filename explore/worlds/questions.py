@@ -1,0 +1,196 @@
+"""Questions about a story, with the tracker's answers."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from itertools import zip_longest
+
+from msgspec import Struct
+
+from explore.questions.question import WorldType
+from explore.worlds.actions.handling import Put
+from explore.worlds.plots import Plot
+from explore.worlds.tracker import Chain, Fact, Value, World
+
+YES, NO = "Yes", "No"
+YES_OR_NO = (YES, NO)
+
+
+class Question(Struct, frozen=True):
+    """The order is the length of `chain`. It `needs_tom` if going by the facts gives another answer.
+
+    `rivals` are the wrong answers to offer: the fact, if that is one. `step` is the action that the answer
+    comes from, if any does.
+    """
+
+    type: WorldType
+    text: str
+    answer: str
+    rivals: tuple[str, ...]
+    fact: Fact
+    chain: Chain = ()
+    needs_tom: bool = False
+    step: int | None = None
+
+
+def belief_questions(world: World, order: int) -> list[Question]:
+    """Of every order from 1 to `order`."""
+    questions: list[Question] = []
+    chains = _chains(world.setting.people, order)
+    for fact in world.beliefs.updates:
+        questions += _places(world, fact, chains) if len(fact) == 1 else _yes_or_no(world, fact, chains)
+    return questions
+
+
+def fact_questions(plot: Plot) -> Iterator[Question]:
+    """How things are and were."""
+    world = plot.world
+    for thing, place in world.places.items():
+        fact, containers, rooms = (thing,), _containers(world, thing), _rooms(world, thing)
+        source = world.beliefs.source(fact)
+        step = source.step if source else None
+        if place in containers:
+            yield Question(
+                "fact",
+                f"In which container is the {thing} now?",
+                place,
+                _others(containers, place),
+                fact,
+                step=step,
+            )
+        if rooms:
+            room = world.setting.room_of[place]
+            yield Question(
+                "fact", f"In which room is the {thing} now?", room, _others(rooms, room), fact, step=step
+            )
+        for change in world.setting.objects[thing]:
+            first = world.beliefs.updates.get(state := (thing, change.state), (None,))[0]
+            text = f"Is the {thing} {change.state} now?"
+            answer, rival = YES_OR_NO if first else (NO, YES)
+            yield Question("fact", text, answer, (rival,), state, step=first.step if first else None)
+        yield from _memories(plot, thing, containers)
+
+
+def chosen(questions: Sequence[Question], count: int, salt: str) -> list[Question]:
+    """At most `count`, spread over types and orders, and over those that do and do not need theory of mind.
+
+    Yes-or-no questions come only in pairs of one type and order, one with each answer. The `salt` ranks
+    questions by their text, so a story keeps most of them as it grows, and its hardness with them.
+    """
+    groups: dict[tuple[bool, str], tuple[list[Question], list[Question]]] = defaultdict(lambda: ([], []))
+    for each in sorted(questions, key=lambda each: rank(salt, each.text)):
+        is_yes_or_no = each.answer in YES_OR_NO
+        is_first = each.answer == NO if is_yes_or_no else each.needs_tom
+        groups[is_yes_or_no, f"{each.type} {len(each.chain)}"][0 if is_first else 1].append(each)
+    queues = [
+        list(zip(*groups[key], strict=False) if key[0] else zip_longest(*groups[key]))
+        for key in sorted(groups, key=lambda key: rank(salt, key[1]))
+    ]
+    queues.sort(key=lambda pairs: not (pairs and any(each and each.needs_tom for each in pairs[0])))
+    picked: list[Question] = []
+    for pair in (pair for turn in zip_longest(*queues) for pair in turn if pair):
+        members = [each for each in pair if each]
+        if len(picked) + len(members) <= count:
+            picked += members
+    return picked
+
+
+def rank(salt: str, text: str) -> bytes:
+    return hashlib.sha256(f"{salt} {text}".encode()).digest()
+
+
+@lru_cache(maxsize=256)
+def _chains(people: tuple[str, ...], order: int) -> list[tuple[Chain, str]]:
+    """Each with the words that lead up to its last member: "does Ann think that Bo thinks that"."""
+    found: list[tuple[Chain, str]] = []
+    level: list[Chain] = [()]
+    for _ in range(order):
+        level = [(*chain, person) for chain in level for person in people if chain[-1:] != (person,)]
+        for chain in level:
+            thinks = [f"{person} {'thinks' if at else 'think'} that " for at, person in enumerate(chain[:-1])]
+            found.append((chain, "".join(thinks)))
+    return found
+
+
+def _places(world: World, fact: Fact, chains: Sequence[tuple[Chain, str]]) -> list[Question]:
+    """Nobody is asked about who has no idea where it is."""
+    (thing,), room_of, source_of = fact, world.setting.room_of, world.beliefs.source
+    truth, containers, rooms, found = world.places[thing], _containers(world, thing), _rooms(world, thing), []
+    for chain, lead in chains:
+        source = source_of(fact, chain)
+        if source is None or not isinstance(place := source.value, str):
+            continue
+        rest = f"does {lead}{chain[-1]} will" if lead else f"will {chain[0]}"
+        if place in containers:
+            text = f"In which container {rest} look for the {thing}?"
+            rivals = (truth,) if place != truth and truth in containers else _others(containers, place)
+            found.append(Question("container", text, place, rivals, fact, chain, place != truth, source.step))
+        if rooms:
+            text, room = f"In which room {rest} look for the {thing}?", room_of[place]
+            is_false = room != room_of[truth]
+            rivals = (room_of[truth],) if is_false else _others(rooms, room)
+            found.append(Question("room", text, room, rivals, fact, chain, is_false, source.step))
+    return found
+
+
+def _yes_or_no(world: World, fact: Fact, chains: Sequence[tuple[Chain, str]]) -> list[Question]:
+    """What someone thinks of another's knowledge is asked only where they have that knowledge themselves."""
+    (thing, what), source_of, found = fact, world.beliefs.source, []
+    kind: WorldType = "object_state" if thing else "topic"
+    verb, rest = ("believe", f"that the {thing} is {what}") if thing else ("know", f"about {what}")
+    knowing: set[Chain] = {()}
+    for chain, lead in chains:
+        if chain[:-1] in knowing:
+            text = f"Does {lead}{chain[-1]} {verb}{'s' if lead else ''} {rest}?"
+            if source := source_of(fact, chain):
+                knowing.add(chain)
+                found.append(Question(kind, text, YES, (NO,), fact, chain, False, source.step))
+            else:
+                found.append(Question(kind, text, NO, (YES,), fact, chain, True))
+    return found
+
+
+def _memories(plot: Plot, thing: str, containers: tuple[str, ...]) -> Iterator[Question]:
+    puts = [
+        (at, each) for at, each in enumerate(plot.actions) if isinstance(each, Put) and each.thing == thing
+    ]
+    (step, first), moves = puts[0], [(each.actor, each.container) for _, each in puts]
+    text = f"In which container was the {thing} at first?"
+    yield Question("memory", text, first.container, _others(containers, first.container), (thing,), step=step)
+    for step, put in puts[2:]:
+        # The question names where it went, so that cannot be offered.
+        rivals = _others(_others(containers, put.container), put.source or "")
+        if put.source and rivals and moves.count((put.actor, put.container)) == 1:
+            text = (
+                f"In which container was the {thing} just before {put.actor} moved it to the {put.container}?"
+            )
+            yield Question("memory", text, put.source, rivals, (thing,), step=step)
+
+
+def _containers(world: World, thing: str) -> tuple[str, ...]:
+    """Those that the story connects with the object. If that is only one, also another of its room."""
+    room_of = world.setting.room_of
+    named = [each for each in _values(world, thing) if isinstance(each, str) and room_of[each] != each]
+    if len(named) == 1:
+        others = world.setting.rooms[room_of[named[0]]]
+        named.append(others[others.index(named[0]) - 1])
+    return tuple(named)
+
+
+def _rooms(world: World, thing: str) -> tuple[str, ...]:
+    """None, if the object has only ever been in one."""
+    if len(world.present) == 1:
+        return ()
+    rooms = dict.fromkeys(
+        world.setting.room_of[each] for each in _values(world, thing) if isinstance(each, str)
+    )
+    return tuple(rooms) if len(rooms) > 1 else ()
+
+
+def _others(places: tuple[str, ...], place: str) -> tuple[str, ...]:
+    return tuple([each for each in places if each != place])
+
+
+def _values(world: World, thing: str) -> dict[Value, None]:
+    return dict.fromkeys([update.value for update in world.beliefs.updates[thing,]])

@@ -1,0 +1,124 @@
+"""Answers Hi-ToM and ToMi with the tracker alone, each under its own rules of who learns what."""
+
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from msgspec import Struct
+
+from explore.errors import DataError
+from explore.stories.corpus import read_peers
+from explore.stories.peers import PeerQuestion
+from explore.worlds.tracker import Beliefs, Chain, Seen, Update
+
+_SENTENCES = {
+    "enter": r"(?P<who>.+) entered the (?P<room>\w+)",
+    "leave": r"(?P<who>\w+) exited the (?P<room>\w+)",
+    "lies": r"The (?P<thing>\w+) is in the (?P<container>\w+)",
+    "move": r"(?P<who>\w+) moved the (?P<thing>\w+) to the (?P<container>\w+)",
+    "claim": r"(?P<who>\w+) (?:publicly claimed|privately told (?P<listener>\w+)) that "
+    r"(?:the )?(?P<thing>\w+) is in the (?P<container>\w+)(?: now)?",
+    "nothing": r"\w+ (?:made no movements|saw|lost|likes|dislikes|loves|hates) .*",
+}
+_PATTERNS = {kind: re.compile(rf"{pattern}\.?") for kind, pattern in _SENTENCES.items()}
+_NAME, _THING = re.compile(r"(?<!^)\b[A-Z]\w*"), re.compile(r"\bthe (\w+)")
+_WAITING_ROOM = "waiting_room"
+
+
+class _Claimed(Struct, frozen=True):
+    """Hi-ToM's talk. The speaker thinks that every listener believes it, and it goes no deeper than that."""
+
+    speaker: str
+    listeners: frozenset[str]
+    trusting: frozenset[str]
+
+    def reaches(self, chain: Chain) -> bool:
+        if len(chain) == 2 and chain[0] == self.speaker:
+            return chain[1] in self.listeners
+        return bool(chain) and chain[0] in self.trusting and chain[1:] in ((), (self.speaker,))
+
+
+class _Reader:
+    """With `entering_shows`, those who enter a room see into its containers."""
+
+    def __init__(self, entering_shows: bool) -> None:
+        self.beliefs, self._entering_shows = Beliefs(), entering_shows
+        self._where: dict[str, str | None] = {}
+        self._rooms: dict[str, str] = {}
+        self._room = ""
+        self._exits: list[str] = []
+
+    def read(self, kind: str, parts: dict[str, str], later: Iterable[tuple[str, dict[str, str]]]) -> None:
+        match kind:
+            case "enter":
+                self._enter(re.split(r", (?:and )?| and ", parts["who"]), parts["room"])
+            case "leave":
+                self._where[parts["who"]] = None
+                self._exits.append(parts["who"])
+            case "lies":
+                self._show(parts["thing"], parts["container"], self._room_for(parts["thing"], later))
+            case "move":
+                self._show(parts["thing"], parts["container"], self._where.get(parts["who"]) or self._room)
+            case "claim":
+                self._claim(parts)
+
+    def _enter(self, people: list[str], room: str) -> None:
+        self._where |= dict.fromkeys(people, room)
+        if room != _WAITING_ROOM:
+            self._room, self._exits = room, []
+        for thing, its_room in self._rooms.items():
+            if self._entering_shows and its_room == room:
+                self._show(thing, str(self.beliefs.value((thing,))), room)
+
+    def _room_for(self, thing: str, later: Iterable[tuple[str, dict[str, str]]]) -> str:
+        """ToMi does not say where an object is, so it is taken to be where the one who moves it is."""
+        if not self._entering_shows:
+            for kind, parts in later:
+                if kind == "move" and parts["thing"] == thing:
+                    return self._where.get(parts["who"]) or self._room
+        return self._room
+
+    def _show(self, thing: str, container: str, room: str) -> None:
+        self._rooms[thing] = room
+        people = frozenset(person for person, where in self._where.items() if where == room)
+        self.beliefs = self.beliefs.after((thing,), Update(container, Seen(people, people), 0))
+
+    def _claim(self, parts: dict[str, str]) -> None:
+        """A listener trusts whoever left the last room later, or was in it when the listener was not."""
+        speaker, left = parts["who"], {person: at for at, person in enumerate(self._exits)}
+        listeners = frozenset([parts["listener"]] if parts["listener"] else self._where) - {speaker}
+        trusting = frozenset(each for each in listeners if left.get(speaker, -1) > left.get(each, -1))
+        update = Update(parts["container"], _Claimed(speaker, listeners, trusting), 0)
+        self.beliefs = self.beliefs.after((parts["thing"],), update)
+
+
+def solve_file(path: Path) -> list[tuple[PeerQuestion, str | None]]:
+    records = read_peers(path)
+    if records is None or any(each.type.startswith("bigtom") for each in records):
+        raise DataError(
+            str(path), "", "is neither Hi-ToM's JSON, with a list under 'data', nor a .txt of ToMi's"
+        )
+    return [(each, solve(each, entering_shows=each.type.startswith("hitom"))) for each in records]
+
+
+def solve(record: PeerQuestion, entering_shows: bool) -> str | None:
+    """None where, by the rules, the one who is asked about has no belief."""
+    events, reader = [_event(line, record) for line in record.lines], _Reader(entering_shows)
+    for at, (kind, parts) in enumerate(events):
+        reader.read(kind, parts, events[at:])
+    with suppress(LookupError):
+        fact = (_THING.findall(record.question)[0],)
+        first = reader.beliefs.updates[fact][0]
+        if "at the beginning" in record.question:
+            return str(first.value)
+        value = reader.beliefs.value(fact, tuple(_NAME.findall(record.question)))
+        return None if value is None else str(value)
+    raise DataError(record.file, record.id, f"asks about no object of its story: {record.question[:80]!r}")
+
+
+def _event(line: str, record: PeerQuestion) -> tuple[str, dict[str, str]]:
+    for kind, pattern in _PATTERNS.items():
+        if match := pattern.fullmatch(line):
+            return kind, match.groupdict()
+    raise DataError(record.file, record.id, f"has a sentence of no known kind: {line[:80]!r}")

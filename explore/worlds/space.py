@@ -1,0 +1,170 @@
+"""Story prefixes as a space for A*, and the baselines that it is measured against."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, field, replace
+from statistics import fmean
+
+from explore.errors import ExploreError
+from explore.runs.records import Item
+from explore.search.astar import astar
+from explore.settings import WorldSettings
+from explore.worlds.examiner import ORDERS, Examiner, Paper, paper_for
+from explore.worlds.plots import Plot, Plotter
+
+_DRAWS = 5000
+_ENOUGH_QUESTIONS = 6
+_BRANCHES, _COMPLETIONS = 3, 12
+# In units of accuracy: what a certain miss of the request counts for, and each key action still to come; how
+# much harder than its parent an unmeasured story may be; and how much less is hoped of a prefix each time
+# that it is extended again.
+_MISS, _DISTANCE, _HOPE, _FATIGUE = 0.1, 0.08, 0.1, 0.05
+# So that a request with very few stories cannot keep the search going for ever.
+_EXPANSIONS_FOR_EACH_STORY = 20
+
+
+@dataclass(frozen=True)
+class Find:
+    """A whole story, and the prompts that had been spent once it was measured."""
+
+    paper: Paper
+    items: tuple[Item, ...]
+    spent: int
+
+    @property
+    def p_correct(self) -> float:
+        return fmean(item.p_correct for item in self.items)
+
+
+@dataclass
+class Hunt:
+    """One search. `measured` has the target's mean probability of the right answer, by a story's text."""
+
+    plotter: Plotter
+    request: WorldSettings
+    salt: str
+    measured: dict[str, float] = field(default_factory=dict)
+    found: list[Find] = field(default_factory=list)
+
+    def paper(self, plot: Plot) -> Paper:
+        return paper_for(plot, self.request, self.salt)
+
+    def is_goal(self, paper: Paper) -> bool:
+        """A story with only a question or two could look hard by luck."""
+        has_enough = len(paper.questions) >= min(self.request.questions, _ENOUGH_QUESTIONS)
+        return has_enough and paper.needs_tom and self.plotter.meets_request(paper.plot)
+
+    def random_paper(self) -> Paper:
+        for _ in range(_DRAWS):
+            if (plot := self.plotter.completed(self.plotter.start)) and self.is_goal(
+                paper := self.paper(plot)
+            ):
+                return paper
+        raise ExploreError(
+            f"None of {_DRAWS:,} random stories had the people, rooms and actions that are asked for, with "
+            "enough questions and one that needs theory of mind. Allow more --actions, --kinds or "
+            "worlds.steps, or ask for less."
+        )
+
+    def stories_left(self, examiner: Examiner) -> int:
+        return (self.request.budget - len(examiner.scores)) // (len(ORDERS) * self.request.questions)
+
+    async def measure(self, paper: Paper, examiner: Examiner) -> None:
+        find = Find(paper, await examiner.measured(paper.text, paper.items), len(examiner.scores))
+        self.measured[paper.text] = find.p_correct
+        if self.is_goal(paper):
+            self.found.append(find)
+
+
+@dataclass(frozen=True)
+class Node:
+    """`expected` stands for its accuracy until that is measured. `turns` counts its expansions."""
+
+    paper: Paper
+    miss: float
+    expected: float | None = None
+    turns: int = 0
+
+
+class PlotSpace:
+    """A node is a story up to a key action. Its cost is the target's accuracy on the story so far, and its
+    heuristic grows with the share of random endings that miss the request, and with the key actions still to
+    come. Cost does not add up along a path, so no goal is proved best, and the search spends its budget."""
+
+    def __init__(self, hunt: Hunt, examiner: Examiner) -> None:
+        self._hunt, self._examiner, self._seen = hunt, examiner, set[str]()
+        self._expansions = _EXPANSIONS_FOR_EACH_STORY * hunt.stories_left(examiner)
+
+    def node(self, plot: Plot, expected: float | None = None) -> Node:
+        plotter = self._hunt.plotter
+        misses = sum(plotter.completed(plot) is None for _ in range(_COMPLETIONS))
+        return Node(self._hunt.paper(plot), misses / _COMPLETIONS, expected)
+
+    def cost(self, node: Node) -> float:
+        measured = self._hunt.measured
+        known = measured.get(node.paper.text, node.expected)
+        return known if known is not None else fmean(measured.values()) if measured else 1.0
+
+    def heuristic(self, node: Node) -> float:
+        to_go = self._hunt.request.actions - node.paper.plot.keys
+        return (
+            _MISS * node.miss + _DISTANCE * to_go + _FATIGUE * node.turns - _HOPE * self.needs_measuring(node)
+        )
+
+    def lane(self, node: Node) -> int:
+        return 0
+
+    def is_open(self, lane: int) -> bool:
+        return self._expansions > 0
+
+    def is_wanted(self, node: Node) -> bool:
+        return True
+
+    def needs_measuring(self, node: Node) -> bool:
+        """Until some belief is false or missing, there is nothing worth asking."""
+        return node.paper.needs_tom and node.paper.text not in self._hunt.measured
+
+    async def measure(self, nodes: Sequence[Node]) -> Sequence[Node]:
+        # Enough for one whole story is kept back, until one has been reached.
+        affordable = nodes[: max(0, self._hunt.stories_left(self._examiner) - (not self._hunt.found))]
+        for node in affordable:
+            await self._hunt.measure(node.paper, self._examiner)
+        return affordable
+
+    def is_goal(self, node: Node) -> bool:
+        return self._hunt.is_goal(node.paper)
+
+    def children(self, node: Node) -> list[Node]:
+        """Some random next steps, and the node itself for more of them."""
+        self._expansions -= 1
+        hunt, children = self._hunt, [replace(node, turns=node.turns + 1)]
+        expected = hunt.measured.get(node.paper.text, node.expected)
+        for plot in filter(None, (hunt.plotter.extended(node.paper.plot) for _ in range(_BRANCHES))):
+            if (text := plot.text()) not in self._seen:
+                self._seen.add(text)
+                child = self.node(plot, expected)
+                if self.is_goal(child) or plot.keys < hunt.request.actions:
+                    children.append(child)
+        return children
+
+
+async def astar_hunt(hunt: Hunt, examiner: Examiner) -> None:
+    space = PlotSpace(hunt, examiner)
+    async for _ in astar(space, [space.node(hunt.plotter.start)]):
+        pass  # The first goal is seldom the hardest, and the hunt has them all.
+    await filter_hunt(hunt, examiner)
+
+
+async def filter_hunt(hunt: Hunt, examiner: Examiner) -> None:
+    while hunt.stories_left(examiner) > 0:
+        await random_hunt(hunt, examiner)
+
+
+async def random_hunt(hunt: Hunt, examiner: Examiner) -> None:
+    await hunt.measure(hunt.random_paper(), examiner)
+
+
+STRATEGIES: dict[str, Callable[[Hunt, Examiner], Awaitable[None]]] = {
+    "astar": astar_hunt,
+    "filter": filter_hunt,
+    "random": random_hunt,
+}

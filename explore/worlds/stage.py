@@ -1,0 +1,162 @@
+"""Searches for whole stories into a run directory, resuming whatever is there."""
+
+import hashlib
+import json
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import msgspec
+
+from explore.crews.crew import open_crew
+from explore.models.loading import open_model
+from explore.models.protocol import Backend, Model
+from explore.models.wrappers import Cached, Counted
+from explore.progress import Progress
+from explore.prompts import prompt_style
+from explore.runs.records import Milestone, StoryResult
+from explore.runs.run import WORLDS, Run
+from explore.runs.verdicts import Judgement, Verdict
+from explore.search.milestones import SHARES
+from explore.search.worker import STAGE
+from explore.seeds import stream
+from explore.settings import Settings, WorldSettings
+from explore.stories.story import Story
+from explore.worlds.actions import AnyAction
+from explore.worlds.examiner import Examiner
+from explore.worlds.plots import Plot, Plotter, cut_to_size, replay
+from explore.worlds.reasons import rationale
+from explore.worlds.request import fitting_settings
+from explore.worlds.setting import Setting
+from explore.worlds.space import STRATEGIES, Find, Hunt
+
+
+@dataclass(frozen=True)
+class _Script:
+    setting: Setting
+    actions: tuple[AnyAction, ...]
+
+
+def plot_of(result: StoryResult) -> Plot:
+    script = msgspec.convert(result.script, _Script)
+    return replay(script.setting, script.actions)
+
+
+def usable_settings(request: WorldSettings) -> list[Setting]:
+    """Refuses a request that no story can meet, before any model is loaded."""
+    settings = fitting_settings(request)
+    _hunt("trial", settings, request, 0).random_paper()
+    return settings
+
+
+def default_run(settings: Settings) -> Path:
+    key = [
+        settings.target.model,
+        settings.target.served_name,
+        _fixed(settings, usable_settings(settings.worlds)),
+    ]
+    return (
+        Path("runs") / f"{WORLDS}-{hashlib.sha256(json.dumps(key, sort_keys=True).encode()).hexdigest()[:8]}"
+    )
+
+
+async def search_worlds(settings: Settings, run: Run, progress: Progress) -> None:
+    """The tracker stands in for the judge, so the run is ready for training."""
+    places = usable_settings(settings.worlds)
+    fixed, wanted = _fixed(settings, places), [f"world{at + 1}" for at in range(settings.worlds.stories)]
+    if (before := run.check(STAGE, fixed)) and not run.is_of_worlds():
+        raise run.mismatch(STAGE, f"it is a search of {before.settings['stories']}")
+    async with open_crew(partial(_open, run.for_workers(), places), settings, progress) as crew:
+        with run.locked():
+            run.begin(STAGE, {"stories": None, **settings.model_dump(mode="json")}, fixed, crew.identity)
+            done = set(run.story_ids())
+            waiting = [each for each in wanted if each not in done]
+            progress.start(len(wanted), len(wanted) - len(waiting))
+
+            with run.working(STAGE), run.working("judge"):
+                await crew.work(
+                    waiting, _Author.write, lambda *_: progress.finish_one(), run.unchecked(STAGE)
+                )
+
+
+async def search_world(
+    name: str, places: Sequence[Setting], model: Model, settings: Settings
+) -> tuple[StoryResult, Judgement]:
+    """The hardest story found. Its ordinary items are those of a random story from the same setting."""
+    hunt, examiner = _hunt(name, places, settings.worlds, settings.seed), Examiner(model)
+    usual = hunt.random_paper()
+    ordinary = await examiner.measured(usual.text, usual.items)
+    await STRATEGIES[settings.worlds.strategy](hunt, examiner)
+    best, scores = min(hunt.found, key=lambda find: find.p_correct), examiner.scores
+    plot, masses = best.paper.plot, [score.mass for score in scores if score.mass is not None]
+    result = StoryResult(
+        Story.of_text(name, best.paper.text),
+        best.items,
+        ordinary,
+        len(scores),
+        sum(score.tokens for score in scores),
+        fmean(masses) if masses else None,
+        tuple(_milestones(hunt.found, len(scores))),
+        ordinary_story=Story.of_text(name, usual.text),
+        script=msgspec.to_builtins({"setting": plot.world.setting.as_json(), "actions": plot.actions}),
+    )
+    verdicts = (
+        Verdict(item, "proved", rationale=rationale(plot, question))
+        for item, question in zip(best.items, best.paper.questions, strict=True)
+    )
+    return result, Judgement(name, tuple(verdicts))
+
+
+def _milestones(found: Sequence[Find], spent: int) -> Iterator[Milestone]:
+    for share in SHARES:
+        if so_far := [find for find in found if find.spent <= share * spent]:
+            best = min(so_far, key=lambda find: find.p_correct)
+            yield Milestone(share, round(share * spent), len(best.items), best.p_correct)
+
+
+@dataclass(frozen=True)
+class _Author:
+    run: Run
+    places: Sequence[Setting]
+    settings: Settings
+    models: Sequence[Backend]
+    progress: Progress
+
+    async def write(self, name: str) -> None:
+        with self.run.replies(STAGE, name) as replies:
+            model = Counted(Cached(self.models[0], replies), self.progress.count)
+            result, judgement = await search_world(name, self.places, model, self.settings)
+        self.run.save_judgement(judgement)
+        self.run.save_result(result)  # Last, since it marks the story as done.
+
+
+@asynccontextmanager
+async def _open(
+    run: Run, places: Sequence[Setting], settings: Settings, progress: Progress
+) -> AsyncIterator[_Author]:
+    async with open_model(settings.target) as model:
+        yield _Author(run, places, settings, [model], progress)
+
+
+def _hunt(name: str, places: Sequence[Setting], request: WorldSettings, seed: int) -> Hunt:
+    rng = stream(seed, name, "plots")
+    return Hunt(
+        Plotter(cut_to_size(rng.choice(places), request, rng), request, rng), request, f"{seed} {name}"
+    )
+
+
+def _fixed(settings: Settings, places: Sequence[Setting]) -> dict[str, Any]:
+    request = settings.worlds.model_dump(mode="json", exclude={"stories", "settings"})
+    content = json.dumps([each.as_json() for each in places]).encode()
+    return {
+        "seed": settings.seed,
+        "target.scoring": settings.target.scoring,
+        "target.system_prompt": settings.target.system_prompt,
+        "the prompt's wording": prompt_style(settings.target.scoring),
+        "the settings' hash": hashlib.sha256(content).hexdigest()[:16],
+        **{f"worlds.{name}": value for name, value in request.items()},
+    }

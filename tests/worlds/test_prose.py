@@ -1,0 +1,109 @@
+import json
+import random
+import re
+from itertools import pairwise
+
+import numpy as np
+import pytest
+
+from explore.runs.run import Run
+from explore.worlds.checks import _statements, checks_for
+from explore.worlds.plots import replay
+from explore.worlds.setting import read_settings
+from explore.worlds.stage import plot_of
+from tests.cli.support import explore
+from tests.fake_vllm import FakeVllm
+from tests.worlds.test_search import training_rows
+from tests.worlds.test_tracker import random_plots
+
+OPENING = "And then "
+
+
+class Novelist(FakeVllm):
+    """A scripted judge that retells a step by putting two words before it. `says_yes` is its verdict."""
+
+    def __init__(self, says_yes):
+        super().__init__(self)
+        self.says_yes, self.retell = says_yes, lambda sentence: OPENING + sentence
+        self.write = lambda text, body: self.retell(re.search(r"is this: (.*)", text)[1])
+
+    def logits(self, prompt):
+        if "Yes" not in prompt.options:
+            return -np.arange(len(prompt.options), dtype=float)
+        wanted = "Yes" if self.says_yes(prompt) else "No"
+        return np.array([3.0 * (each == wanted) for each in prompt.options])
+
+
+def reader_of(run):
+    """Knows the truth of every prefix of the run's stories, and answers no about any other text."""
+    truths = {}
+    for plot in map(plot_of, Run(run).results()):
+        for size in range(1, len(plot.actions) + 1):
+            prefix = replay(plot.world.setting, plot.actions[:size])
+            truths |= {(prefix.text(), text): is_true for text, is_true, _ in _statements(prefix)}
+    return lambda prompt: truths.get((prompt.context.replace(OPENING, ""), prompt.question))
+
+
+def steps_of(run):
+    proses = map(Run(run).prose, Run(run).story_ids())
+    return [pair for prose in proses for pair in zip(prose.steps, prose.retold, strict=True)]
+
+
+def test_every_step_is_checked_with_both_answers():
+    for plot, _ in random_plots(30):
+        prefixes = [replay(plot.world.setting, plot.actions[:size]) for size in range(len(plot.actions) + 1)]
+        for before, after in pairwise(prefixes):
+            assert {answer for _, answer in checks_for(before, after, random.Random(0))} == {True, False}
+
+
+def test_faithful_steps_are_kept_measured_and_trained_on(worlds, server, run, tmp_path):
+    worlds("--stories", 2)
+    with Novelist(reader_of(run)) as judge:
+        done = explore("worlds", "prose", run, "--judge", judge.url)
+        judge.requests.clear()
+        assert explore("worlds", "prose", run).stdout == done.stdout
+        assert not any("is this:" in text for text in judge.prompts)
+    assert all(retold and text.startswith(OPENING) for text, retold in steps_of(run))
+    assert sum(OPENING in text for text in server.prompts) == 2 * 12
+    rows = json.loads(explore("report", run, "--json").stdout)["tables"]["prose"]
+    assert [row["count"] for row in rows] == [12, 12] and rows[0]["p_correct"] != rows[1]["p_correct"]
+    assert OPENING in explore("show", run, "world1").stdout
+    assert all(OPENING in row["input"] for row in training_rows(run, tmp_path, "seed: 0"))
+
+
+def test_a_step_that_changes_the_meaning_keeps_its_plain_sentence(worlds, run):
+    worlds("--stories", 2)
+    with Novelist(reader_of(run)) as judge:
+        judge.retell = lambda sentence: OPENING + sentence.replace(" put ", " never put ")
+        explore("worlds", "prose", run, "--judge", judge.url)
+    steps = steps_of(run)
+    assert {retold for _, retold in steps} == {True, False}
+    assert all(retold == (" put " not in text) and "never" not in text for text, retold in steps)
+
+
+@pytest.mark.parametrize("manner", ["yes", "no", "first letter"])
+def test_a_judge_that_does_not_read_passes_nothing(worlds, run, manner):
+    worlds("--stories", 1)
+    with Novelist(lambda prompt: manner == "yes" or (manner != "no" and prompt.options[0] == "Yes")) as judge:
+        explore("worlds", "prose", run, "--judge", judge.url)
+    assert not any(retold for _, retold in steps_of(run))
+
+
+def test_sampled_settings_are_checked_and_can_be_searched(worlds, tmp_path):
+    def invent(text, body):
+        number = int(re.search(r"number (\d+)", text)[1])
+        containers = ["glass jar" if number == 1 else "box", "bag", "bag" if number == 2 else f"tin {number}"]
+        changes = [{"verb": "peeled", "state": "peeled", "visible": True}]
+        rooms = [{"name": "the shed", "containers": containers}]
+        return json.dumps(
+            {"people": ["Al", "Bo", "Cy"], "rooms": rooms, "object": "pear", "changes": changes, "topics": []}
+        )
+
+    command = ("worlds", "settings", "--count", 2, "--out", tmp_path / "s.json", "--judge")
+    with Novelist(lambda prompt: True) as judge:
+        judge.write = invent
+        assert "None of the judge's 8" in explore(*command, judge.url, status=1).stderr
+        judge.says_yes = lambda prompt: "see-through" not in prompt.question or "glass" in prompt.question
+        explore(*command, judge.url)
+    assert [each.rooms["shed"][2] for each in read_settings(tmp_path / "s.json")] == ["tin 3", "tin 4"]
+    worlds("--settings", tmp_path / "s.json")

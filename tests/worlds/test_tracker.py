@@ -1,0 +1,207 @@
+import random
+from collections import Counter
+
+import pytest
+
+from explore.errors import ExploreError
+from explore.settings import WorldSettings
+from explore.worlds.actions import KEY_ACTIONS
+from explore.worlds.actions.handling import Alter, Carry, Put
+from explore.worlds.actions.moving import Enter, Leave
+from explore.worlds.actions.talk import Distrust, Lie, Mention, Report
+from explore.worlds.examiner import paper_for
+from explore.worlds.plots import Plotter, cut_to_size, replay
+from explore.worlds.questions import YES_OR_NO, belief_questions, fact_questions
+from explore.worlds.reasons import rationale
+from explore.worlds.setting import BUNDLED, Change, Setting, read_settings
+from tests.worlds import naive
+
+HOUSE = Setting(
+    ("Ann", "Anna", "Nan"),
+    {"kitchen": ("box", "bag", "tin"), "hall": ("chest", "urn")},
+    {"apple": (Change("peeled", "peeled", True), Change("salted", "salted", False))},
+    ("the fair",),
+)
+A, B, C = HOUSE.people
+BOTH_SEE_THE_BOX = (Enter(A, "kitchen"), Enter(B, "kitchen"), Put(A, "apple", "box"))
+SETTINGS = read_settings(BUNDLED)
+
+
+def place(actions, *chain):
+    return replay(HOUSE, actions).world.beliefs.value(("apple",), chain)
+
+
+def answers(actions, order=2):
+    plot = replay(HOUSE, actions)
+    return {each.text: each for each in (*belief_questions(plot.world, order), *fact_questions(plot))}
+
+
+def random_plots(count, **request):
+    rng = random.Random(0)
+    while count:
+        sizes = {"people": rng.randint(2, 4), "rooms": rng.randint(1, 3), "objects": rng.randint(1, 2)}
+        wanted = WorldSettings(**sizes | {"actions": rng.randint(3, 7), "twists": 3, "steps": 40} | request)
+        plotter = Plotter(cut_to_size(rng.choice(SETTINGS), wanted, rng), wanted, rng)
+        if plot := plotter.completed(plotter.start):
+            count -= 1
+            yield plot, wanted
+
+
+def test_a_naive_tracker_agrees_on_10_000_random_stories():
+    rng, seen = random.Random(1), Counter()
+    for plot, _ in random_plots(10_000):
+        setting, beliefs = plot.world.setting, plot.world.beliefs
+        events = naive.events_of(setting, plot.actions)
+        seen.update(type(action) for action in plot.actions)
+        assert {fact for event in events for fact in event.facts} == beliefs.updates.keys()
+        chain = ()
+        for order in range(6):
+            for fact in beliefs.updates:
+                value = beliefs.value(fact, chain)
+                assert value == naive.belief(events, fact, chain), (plot.text(), fact, chain)
+                seen[order] += value not in (None, beliefs.value(fact))
+            chain = (*chain, rng.choice([each for each in setting.people if chain[-1:] != (each,)]))
+    assert min(seen[each] for each in (*KEY_ACTIONS.values(), Distrust, 1, 2, 3, 4, 5)) > 200
+
+
+def test_every_question_has_the_naive_trackers_answer():
+    for plot, _ in random_plots(300):
+        events, room_of = naive.events_of(plot.world.setting, plot.actions), plot.world.setting.room_of
+        for each in (*belief_questions(plot.world, 3), *fact_questions(plot)):
+            assert each.rivals and each.answer not in each.rivals
+            if each.type != "memory":
+                value, truth = (naive.belief(events, each.fact, chain) for chain in (each.chain, ()))
+                if each.answer in YES_OR_NO:
+                    value, truth = ("Yes" if it else "No" for it in (value, truth))
+                elif "which room" in each.text:
+                    value, truth = room_of[value], room_of[truth]
+                assert (each.answer, each.needs_tom) == (value, value != truth)
+
+
+def test_beliefs_of_the_fourth_order():
+    story = (*BOTH_SEE_THE_BOX[:2], Enter(C, "kitchen"), Put(A, "apple", "box"), Leave(C, "kitchen"))
+    story += (Put(A, "apple", "bag", "box"), Leave(B, "kitchen"), Put(A, "apple", "tin", "bag", watcher=C))
+    assert [place(story, *chain) for chain in ((A,), (C,), (C, A), (A, C), (C, A, B), (C, A, B, A))] == [
+        *("tin", "tin", "tin", "box", "box", "box")
+    ]
+    text = (
+        f"In which container does {A} think that {B} thinks that {A} thinks that {B} will look for the apple?"
+    )
+    assert answers(story, 4)[text].answer == "bag"
+
+
+def test_a_lie_sways_only_those_who_trust():
+    before, lie = (*BOTH_SEE_THE_BOX, Leave(B, "kitchen")), Lie(A, B, None, "apple", "bag")
+    chains = ((), (A,), (B,), (A, B), (B, A), (A, B, A))
+    assert [place((*before, lie), *each) for each in chains] == ["box", "box", "bag", "bag", "bag", "bag"]
+    assert {place((*before, Distrust(B, A), lie), *each) for each in chains} == {"box"}
+
+
+def test_a_branch_leaves_its_parent_alone():
+    parent = replay(HOUSE, BOTH_SEE_THE_BOX)
+    before = repr(parent)
+    assert parent.then(Put(B, "apple", "bag", "box")) and parent.then(Carry(A, "apple", "kitchen", "hall"))
+    assert repr(parent) == before
+
+
+def test_someone_distracted_expects_nothing_new_of_others():
+    story = (*BOTH_SEE_THE_BOX, Put(A, "apple", "bag", "box", distracted=B))
+    assert [place(story, *chain) for chain in ((B,), (B, A), (A, B))] == ["box", "box", "bag"]
+
+
+def test_an_object_out_of_its_container_is_seen():
+    story = (
+        Enter(A, "kitchen"),
+        Put(A, "apple", "box"),
+        Carry(A, "apple", "kitchen", "hall"),
+        Enter(B, "hall"),
+    )
+    assert place(story, B) == place(story, B, A) == "hall"
+    hidden = (*story, Leave(B, "hall"), Put(A, "apple", "urn"))
+    assert (place(hidden, B), place((*hidden, Enter(B, "hall")), B)) == ("hall", None)
+
+
+def test_those_who_missed_a_change_are_asked_too():
+    story = (*BOTH_SEE_THE_BOX, Leave(B, "kitchen"), Alter(A, "apple", "salted", "salted", "box"))
+    story += (
+        Alter(A, "apple", "peeled", "peeled", "box"),
+        Enter(B, "hall"),
+        Carry(A, "apple", "kitchen", "hall"),
+    )
+    found = answers(story)
+    asked = ((A, "salted"), (B, "salted"), (B, "peeled"))
+    assert [found[f"Does {who} believe that the apple is {state}?"].answer for who, state in asked] == [
+        *("Yes", "No", "Yes")
+    ]
+
+
+def test_a_story_that_ends_in_carrying_has_first_order_questions():
+    story = (*BOTH_SEE_THE_BOX, Leave(B, "kitchen"), Carry(A, "apple", "kitchen", "hall"))
+    found = [answers(story)[f"In which room will {who} look for the apple?"] for who in (A, B)]
+    assert [(each.answer, each.needs_tom) for each in found] == [("hall", False), ("kitchen", True)]
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [
+        (
+            Leave(B, "kitchen"),
+            Put(A, "apple", "bag", "box"),
+            Leave(A, "kitchen"),
+            Report(B, A, None, "apple", "box"),
+        ),
+        (Lie(A, B, None, "apple", "bag"),),
+        (Enter(A, "hall"),),
+        (Enter(C, "kitchen"), Put(C, "apple", "bag", "box")),
+        (Put(A, "apple", "bag", "box", watcher=B),),
+        (Put(A, "apple", "bag", "box", distracted=C),),
+        (Mention(A, B, None, "the fair"), Mention(C, B, None, "the fair")),
+    ],
+    ids=[
+        "stale report",
+        "lie to an eyewitness",
+        "two rooms",
+        "unknown place",
+        "open spy",
+        "absent",
+        "no source",
+    ],
+)
+def test_what_cannot_happen_is_refused(ending):
+    replay(HOUSE, (*BOTH_SEE_THE_BOX, *ending[:-1]))
+    with pytest.raises(ExploreError, match="cannot happen"):
+        replay(HOUSE, (*BOTH_SEE_THE_BOX, *ending))
+
+
+def test_a_memory_question_names_the_move_and_not_its_twist():
+    story = (*BOTH_SEE_THE_BOX, Put(A, "apple", "bag", "box"), Put(B, "apple", "tin", "bag", distracted=A))
+    question = answers(story)[f"In which container was the apple just before {B} moved it to the tin?"]
+    assert (question.answer, question.rivals) == ("bag", ("box",))
+
+
+def test_names_that_share_letters_can_watch_and_be_distracted_at_once():
+    story = (*BOTH_SEE_THE_BOX, Put(A, "apple", "bag", "box", watcher=C, distracted=B))
+    assert [place(story, *chain) for chain in ((B,), (C,), (C, B), (A, C))] == ["box", "bag", "bag", None]
+
+
+def test_answers_are_balanced():
+    letters, words = Counter(), Counter()
+    for number, (plot, request) in enumerate(random_plots(300)):
+        paper = paper_for(plot, request, str(number))
+        letters.update(item.answer for item in paper.items)
+        for each in (each for each in paper.questions if each.answer in YES_OR_NO):
+            words[each.type, len(each.chain), each.answer] += 1
+    assert letters[0] == pytest.approx(letters[1], rel=0.05)
+    assert len(words) == 10 and all(
+        words[kind, order, "Yes"] == words[kind, order, "No"] for kind, order, _ in words
+    )
+
+
+def test_a_rationale_follows_the_chain():
+    story = (*BOTH_SEE_THE_BOX, Leave(B, "kitchen"), Put(A, "apple", "bag", "box"))
+    question = answers(story)[f"In which container does {A} think that {B} will look for the apple?"]
+    assert rationale(replay(HOUSE, story), question) == (
+        "Ann put the apple in the box. As far as Ann knows, Anna saw the apple then. Ann moved the apple "
+        "from the box to the bag. As far as Ann knows, Anna took nothing new from that. So the answer is "
+        "the box."
+    )
