@@ -16,6 +16,7 @@ from explore.stories.story import STATES
 Place = tuple[str, str]
 
 OTHER = "other"
+_EXAMPLE = '{"trial1": {"type_a_what_1": "c"}}'
 _STATE = re.compile(rf"\bthe ({'|'.join(STATES)})s? of\b", re.IGNORECASE)
 
 
@@ -116,10 +117,12 @@ def _is_letter_file(file: Field) -> bool:
 def _letters(file: Field) -> Iterator[tuple[Place, Field]]:
     seen: set[Place] = set()
     for story, questions in file.entries():
+        if not isinstance(questions.value, dict):
+            raise questions.error(f"should hold letters by question, as in {_EXAMPLE}")
         for question, field in questions.entries():
             if (place := (corpus.story_id(story), question_id(question))) in seen:
                 raise field.error("is given twice; keep one")
             if isinstance(field.value, dict | list):
-                raise field.error('should be a letter, as in {"trial1": {"type_a_what_1": "c"}}')
+                raise field.error(f"should be a letter, as in {_EXAMPLE}")
             seen.add(place)
             yield place, field

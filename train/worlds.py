@@ -1,16 +1,21 @@
 """Chooses what to train on from stories whose answers a tracker proved."""
 
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from explore.errors import ExploreError
+from explore.runs.records import Item
 from explore.runs.run import WORLDS, Run
 from explore.runs.verdicts import Verdict
 from explore.seeds import shuffled, stream
 from explore.settings import Settings
 from explore.stories.story import Story
 from explore.train.mix import Example, Material, times
+
+# A run's place, and a story's id.
+Key = tuple[int, str]
 
 
 def world_runs(runs: Sequence[Run], settings: Settings) -> list[Run]:
@@ -32,7 +37,7 @@ def world_material(runs: Sequence[Run], settings: Settings, limit: int | None) -
         for result in map(run.result, run.story_ids()[: limit if at == 0 else None])
     }
     mix, rng = settings.train.mix, stream(settings.seed, "worlds")
-    wanted = _in_proportion([(key, each) for key, (_, found) in stories.items() for each in found], settings)
+    wanted = _in_proportion({key: verdicts for key, (_, verdicts) in stories.items()}, settings)
     for key, (story, verdicts) in stories.items():
         examples = times(
             [_example(each) for each in verdicts if (key, each.item.id) in wanted], mix.worlds, rng
@@ -43,15 +48,33 @@ def world_material(runs: Sequence[Run], settings: Settings, limit: int | None) -
             yield Material(story, (*examples, *(replace(each, source="rationale") for each in reasoned)))
 
 
-def _in_proportion(verdicts: Sequence[tuple[object, Verdict]], settings: Settings) -> set[tuple[object, str]]:
-    """As many as can be had with the set share needing theory of mind."""
-    share, rng = settings.train.mix.tom, stream(settings.seed, "share")
-    sides = [
-        (part, shuffled([(key, each.item.id) for key, each in verdicts if each.item.needs_tom == needs], rng))
-        for needs, part in ((True, share), (False, 1 - share))
-    ]
-    total = min(len(items) / part for part, items in sides if part)
-    return {item for part, items in sides for item in items[: round(part * total)]}
+def _in_proportion(stories: Mapping[Key, Sequence[Verdict]], settings: Settings) -> set[tuple[Key, str]]:
+    """As many as can be had with the set share needing theory of mind. The least fitting go first."""
+    share = settings.train.mix.tom
+    units = [(key, unit) for key, verdicts in stories.items() for unit in _units(verdicts)]
+    units = shuffled(units, stream(settings.seed, "share"))
+
+    def excess(unit: Sequence[Item]) -> float:
+        return sum(bool(item.needs_tom) for item in unit) - share * len(unit)
+
+    left = sum(excess(unit) for _, unit in units)
+    sign = 1 if left > 0 else -1
+    units.sort(key=lambda each: sign * excess(each[1]) / len(each[1]))
+    while units and abs(left - excess(units[-1][1])) < abs(left):
+        left -= excess(units.pop()[1])
+    return {(key, item.id) for key, unit in units for item in unit}
+
+
+def _units(verdicts: Sequence[Verdict]) -> Iterator[Sequence[Item]]:
+    """A yes and a no stay together. Only a no needs theory of mind, so thinning by that would teach no."""
+    pairs: dict[object, tuple[list[Item], list[Item]]] = defaultdict(lambda: ([], []))
+    for item in (each.item for each in verdicts):
+        if sorted(item.texts) == ["No", "Yes"]:
+            pairs[item.type, item.order][item.texts[item.answer] == "Yes"].append(item)
+        else:
+            yield [item]
+    for sides in pairs.values():
+        yield from zip(*sides, strict=False)
 
 
 def _text(run: Run, story: Story, place: int) -> Story:

@@ -69,7 +69,8 @@ def fact_questions(plot: Plot) -> Iterator[Question]:
             text = f"Is the {thing} {change.state} now?"
             answer, rival = YES_OR_NO if first else (NO, YES)
             yield Question("fact", text, answer, (rival,), state, step=first.step if first else None)
-        yield from _memories(plot, thing, containers)
+        if containers:
+            yield from _memories(plot, thing, containers)
 
 
 def chosen(questions: Sequence[Question], count: int, salt: str) -> list[Question]:
@@ -169,13 +170,11 @@ def _memories(plot: Plot, thing: str, containers: tuple[str, ...]) -> Iterator[Q
 
 
 def _containers(world: World, thing: str) -> tuple[str, ...]:
-    """Those that the story connects with the object. If that is only one, also another of its room."""
-    room_of = world.setting.room_of
-    named = [each for each in _values(world, thing) if isinstance(each, str) and room_of[each] != each]
-    if len(named) == 1:
-        others = world.setting.rooms[room_of[named[0]]]
-        named.append(others[others.index(named[0]) - 1])
-    return tuple(named)
+    """Those that the story connects with the object. None if that is one, as no other would tempt."""
+    named = tuple(
+        [each for each in _values(world, thing) if isinstance(each, str) and each not in world.present]
+    )
+    return named if len(named) > 1 else ()
 
 
 def _rooms(world: World, thing: str) -> tuple[str, ...]:

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from explore.worlds.actions.base import KeyAction
+from explore.worlds.actions.base import Action, KeyAction
 from explore.worlds.actions.talk import Talk
 from explore.worlds.plots import Plot
 from explore.worlds.questions import YES_OR_NO, Question
-from explore.worlds.tracker import Heard
+from explore.worlds.tracker import Chain, Heard, Update
 
 
 def rationale(plot: Plot, question: Question) -> str:
@@ -19,22 +19,44 @@ def rationale(plot: Plot, question: Question) -> str:
 
 
 def _who_learned(plot: Plot, question: Question) -> Iterator[str]:
-    (*outer, person), step = question.chain, question.step
-    subject = f"As far as {' thinks '.join(outer)} knows, {person}" if outer else person
-    if step is not None:
-        yield f"{subject} {_took_in(plot, question, step)}."
-    steps = dict.fromkeys(update.step for update in plot.world.beliefs.updates[question.fact])
-    for at in steps:
-        if (step is None or at > step) and isinstance(plot.actions[at], KeyAction):
-            yield f"{plot.actions[at].sentence()} {subject} took nothing new from that."
+    chain, beliefs = question.chain, plot.world.beliefs
+    source = beliefs.source(question.fact, chain)
+    if source:
+        yield f"{_subject(chain)} {_took_in(plot.actions[source.step], source, question)}."
+    last_of_each_step = {
+        update.step: update for update in beliefs.updates[question.fact] if not update.only_from
+    }
+    for step, update in last_of_each_step.items():
+        is_news = source is None or (step > source.step and update.value != source.value)
+        if is_news and isinstance(action := plot.actions[step], KeyAction):
+            yield f"{action.sentence()} {_why_missed(action, update, chain)}"
 
 
-def _took_in(plot: Plot, question: Question, step: int) -> str:
-    action, source = plot.actions[step], plot.world.beliefs.source(question.fact, question.chain)
+def _subject(chain: Chain) -> str:
+    return f"As far as {' thinks '.join(chain[:-1])} knows, {chain[-1]}" if chain[:-1] else chain[0]
+
+
+def _took_in(action: Action, source: Update, question: Question) -> str:
     is_actor = action.actor == question.chain[-1]
-    if source and isinstance(source.audience, Heard):
+    if isinstance(source.audience, Heard):
         return "meant that" if is_actor else "heard that and believed it"
     if isinstance(action, Talk):
         return "said that" if is_actor else "heard that"
     thing, *state = question.fact
     return f"saw then that the {thing} is {state[0]}" if state else f"saw the {thing} then"
+
+
+def _why_missed(action: KeyAction, update: Update, chain: Chain) -> str:
+    """By the first of the chain that it did not get through to."""
+    audience = update.audience
+    seen = audience.hearers if isinstance(audience, Heard) else audience
+    for size, person in enumerate(chain, 1):
+        if not seen.reaches(chain[:size]):
+            if size == 1 and person == action.distracted:
+                return f"So {person} does not know of that."
+            missed = "did not hear that" if isinstance(action, Talk) else "was not there for that"
+            return f"{_subject(chain[:size])} {missed}."
+    if chain == (action.actor,):
+        return f"Saying so does not change what {action.actor} believes."
+    doubter = chain[-2] if chain[-1] == action.actor else chain[-1]
+    return f"But {doubter} does not trust {action.actor}."

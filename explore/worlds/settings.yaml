@@ -24,7 +24,7 @@ settings:
         - {verb: reset, state: reset, visible: false}
       notebook:
         - {verb: tore, state: torn, visible: true}
-        - {verb: perfumed, state: perfumed, visible: false}
+        - {verb: measured, state: measured, visible: false}
     topics: [the cancelled trip, the new teacher]
   - people: [Nadia, Tomas, Wei, Greta, Samir, Ivy]
     rooms:
@@ -37,7 +37,7 @@ settings:
         - {verb: sterilised, state: sterilised, visible: false}
       flask:
         - {verb: dented, state: dented, visible: true}
-        - {verb: emptied, state: empty, visible: false}
+        - {verb: rinsed, state: rinsed, visible: false}
     topics: [the night rota, the surprise inspection]
   - people: [Anders, Leila, Bruno, Mei, Tariq, Sofia]
     rooms:
@@ -60,7 +60,7 @@ settings:
     objects:
       mask:
         - {verb: painted, state: painted, visible: true}
-        - {verb: scented, state: scented, visible: false}
+        - {verb: weighed, state: weighed, visible: false}
       wig:
         - {verb: braided, state: braided, visible: true}
         - {verb: disinfected, state: disinfected, visible: false}
@@ -73,7 +73,7 @@ settings:
     objects:
       pumpkin:
         - {verb: carved, state: carved, visible: true}
-        - {verb: chilled, state: chilled, visible: false}
+        - {verb: weighed, state: weighed, visible: false}
       radio:
         - {verb: broke, state: broken, visible: true}
         - {verb: recharged, state: recharged, visible: false}
@@ -128,7 +128,7 @@ settings:
         - {verb: calibrated, state: calibrated, visible: false}
       vial:
         - {verb: labelled, state: labelled, visible: true}
-        - {verb: heated, state: heated, visible: false}
+        - {verb: shook, state: shaken, visible: false}
     topics: [the lost grant, the power cut]
   - people: [Ada, Felix, Noemi, Omar, Bridget, Jun]
     rooms:
@@ -141,7 +141,7 @@ settings:
         - {verb: sweetened, state: sweetened, visible: false}
       apron:
         - {verb: stained, state: stained, visible: true}
-        - {verb: starched, state: starched, visible: false}
+        - {verb: measured, state: measured, visible: false}
     topics: [the rent increase, the secret recipe]
   - people: [Ines, Malik, Petra, Caleb, Suki, Anton]
     rooms:
@@ -154,5 +154,5 @@ settings:
         - {verb: wound, state: wound, visible: false}
       scarf:
         - {verb: dyed, state: dyed, visible: true}
-        - {verb: perfumed, state: perfumed, visible: false}
+        - {verb: measured, state: measured, visible: false}
     topics: [the famous guest, the missing master key]

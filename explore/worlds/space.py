@@ -2,16 +2,17 @@
 
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import islice
 from statistics import fmean
 
-from explore.errors import ExploreError
 from explore.runs.records import Item
 from explore.search.astar import astar
 from explore.settings import WorldSettings
 from explore.worlds.examiner import ORDERS, Examiner, Paper, paper_for
 from explore.worlds.plots import Plot, Plotter
+from explore.worlds.questions import belief_questions
 
-_DRAWS = 5000
+_TRIAL_DRAWS, _TRIAL_GOALS = 600, 2
 _ENOUGH_QUESTIONS = 6
 _BRANCHES, _COMPLETIONS = 3, 12
 # In units of accuracy: what a certain miss of the request counts for, and each key action still to come; how
@@ -53,17 +54,23 @@ class Hunt:
         has_enough = len(paper.questions) >= min(self.request.questions, _ENOUGH_QUESTIONS)
         return has_enough and paper.needs_tom and self.plotter.meets_request(paper.plot)
 
+    def drawn(self) -> Paper | None:
+        """A random story, if that turns out to be a goal."""
+        plot = self.plotter.completed(self.plotter.start)
+        # Questions of high orders are many, so the low ones are looked at first.
+        if plot and any(each.needs_tom for each in belief_questions(plot.world, min(2, self.request.order))):
+            return paper if self.is_goal(paper := self.paper(plot)) else None
+        return None
+
+    def is_promising(self) -> bool:
+        goals = filter(None, (self.drawn() for _ in range(_TRIAL_DRAWS)))
+        return len(list(islice(goals, _TRIAL_GOALS))) == _TRIAL_GOALS
+
     def random_paper(self) -> Paper:
-        for _ in range(_DRAWS):
-            if (plot := self.plotter.completed(self.plotter.start)) and self.is_goal(
-                paper := self.paper(plot)
-            ):
-                return paper
-        raise ExploreError(
-            f"None of {_DRAWS:,} random stories had the people, rooms and actions that are asked for, with "
-            "enough questions and one that needs theory of mind. Allow more --actions, --kinds or "
-            "worlds.steps, or ask for less."
-        )
+        """Only for a hunt that is promising."""
+        while (paper := self.drawn()) is None:
+            pass
+        return paper
 
     def stories_left(self, examiner: Examiner) -> int:
         return (self.request.budget - len(examiner.scores)) // (len(ORDERS) * self.request.questions)

@@ -13,6 +13,7 @@ from typing import Any
 import msgspec
 
 from explore.crews.crew import open_crew
+from explore.errors import ExploreError
 from explore.models.loading import open_model
 from explore.models.protocol import Backend, Model
 from explore.models.wrappers import Cached, Counted
@@ -34,6 +35,9 @@ from explore.worlds.request import fitting_settings
 from explore.worlds.setting import Setting
 from explore.worlds.space import STRATEGIES, Find, Hunt
 
+# Settings to try. A request that passed at first should not fail later by bad luck.
+_TRIES_AT_FIRST, _TRIES_LATER = 6, 300
+
 
 @dataclass(frozen=True)
 class _Script:
@@ -49,7 +53,7 @@ def plot_of(result: StoryResult) -> Plot:
 def usable_settings(request: WorldSettings) -> list[Setting]:
     """Refuses a request that no story can meet, before any model is loaded."""
     settings = fitting_settings(request)
-    _hunt("trial", settings, request, 0).random_paper()
+    _hunt("trial", settings, request, 0, _TRIES_AT_FIRST)
     return settings
 
 
@@ -87,7 +91,7 @@ async def search_world(
     name: str, places: Sequence[Setting], model: Model, settings: Settings
 ) -> tuple[StoryResult, Judgement]:
     """The hardest story found. Its ordinary items are those of a random story from the same setting."""
-    hunt, examiner = _hunt(name, places, settings.worlds, settings.seed), Examiner(model)
+    hunt, examiner = _hunt(name, places, settings.worlds, settings.seed, _TRIES_LATER), Examiner(model)
     usual = hunt.random_paper()
     ordinary = await examiner.measured(usual.text, usual.items)
     await STRATEGIES[settings.worlds.strategy](hunt, examiner)
@@ -142,10 +146,17 @@ async def _open(
         yield _Author(run, places, settings, [model], progress)
 
 
-def _hunt(name: str, places: Sequence[Setting], request: WorldSettings, seed: int) -> Hunt:
+def _hunt(name: str, places: Sequence[Setting], request: WorldSettings, seed: int, tries: int) -> Hunt:
+    """In the first setting drawn that can give such stories."""
     rng = stream(seed, name, "plots")
-    return Hunt(
-        Plotter(cut_to_size(rng.choice(places), request, rng), request, rng), request, f"{seed} {name}"
+    for _ in range(tries):
+        plotter = Plotter(cut_to_size(rng.choice(places), request, rng), request, rng)
+        if (hunt := Hunt(plotter, request, f"{seed} {name}")).is_promising():
+            return hunt
+    raise ExploreError(
+        "Hardly any random story has the people, rooms and actions that are asked for, with enough "
+        "questions and one that needs theory of mind. Allow more --actions, --kinds or worlds.steps, or "
+        "ask for less."
     )
 
 

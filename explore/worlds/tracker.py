@@ -83,6 +83,7 @@ class World(Struct, frozen=True):
     """`present` has each room's people, and `places` each object's true place.
 
     `distrust` holds (listener, speaker) pairs. `involved` and `used` are key actions' people and rooms.
+    `exits` has each (person, room) that was left, the latest first.
     """
 
     setting: Setting
@@ -93,10 +94,25 @@ class World(Struct, frozen=True):
     involved: People = frozenset()
     used: frozenset[str] = frozenset()
     steps: int = 0
+    exits: tuple[tuple[str, str], ...] = ()
 
     @classmethod
     def empty(cls, setting: Setting) -> "World":
         return cls(setting, dict.fromkeys(setting.rooms, frozenset()))
+
+    def has_left_later(self, person: str, other: str, room: str) -> bool:
+        """Or is still there. Someone who was never there counts as having left first."""
+        if person in self.present[room] or other in self.present[room]:
+            return other not in self.present[room]
+        return (
+            next((who for who, where in self.exits if where == room and who in (person, other)), None)
+            == person
+        )
+
+    def is_free_for(self, thing: str, container: str) -> bool:
+        """Objects never share a container, even in talk, since opening it for one would show the other."""
+        others = (self.beliefs.updates[each,] for each in self.places if each != thing)
+        return not any(update.value == container for updates in others for update in updates)
 
     def room_of(self, person: str) -> str | None:
         for room, people in self.present.items():

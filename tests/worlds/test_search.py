@@ -1,5 +1,6 @@
 import asyncio
 import json
+import re
 from collections import Counter
 from statistics import fmean
 
@@ -160,10 +161,10 @@ def test_a_bad_setting_is_refused_at_once(worlds, server, tmp_path, old, new, me
         ("{rooms: 3, actions: 2}", "3 rooms need more key actions"),
         ("{kinds: [lie]}", "Add 'put'"),
         ("{kinds: [fly]}", "no key action 'fly'"),
-        ("{require: [carry]}", "needs two rooms"),
+        ("{kinds: [put, carry]}", "needs two rooms"),
         ("{people: 6, order: 6}", "Lower --order"),
         ("{questions: 40}", "at least 160"),
-        ("{people: 2, actions: 1, kinds: [put], twists: 0}", "None of 5,000 random stories"),
+        ("{people: 2, actions: 1, kinds: [put], twists: 0}", "Hardly any random story"),
     ],
 )
 def test_an_impossible_request_is_refused_at_once(worlds, server, run, tmp_path, asked, message):
@@ -178,11 +179,15 @@ def training_rows(run, tmp_path, text):
 
 @pytest.mark.parametrize("share", [0, 0.25, 0.5, 1])
 def test_training_takes_the_set_share_that_needs_theory_of_mind(worlds, run, tmp_path, share):
-    worlds("--stories", 12, "--strategy", "random")
+    worlds("--stories", 30, "--kinds", "put,topic", "--strategy", "random")
     needs = {(item["story"], item["id"]): item["needs_tom"] for item in read_items(run)}
     rows = training_rows(run, tmp_path, f"train: {{mix: {{tom: {share}}}}}")
     direct = [needs[row["story"], row["questions"][0]] for row in rows if row["sources"] == ["worlds"]]
-    assert len(direct) > 20 and fmean(direct) == pytest.approx(share, abs=0.02)
+    assert len(direct) > 10 and fmean(direct) == pytest.approx(share, abs=0.02)
+    words = Counter(
+        re.search(rf"\n{row['output']}\. (.*)", row["input"])[1] for row in rows if len(row["output"]) == 1
+    )
+    assert words["Yes"] == words["No"]
     reasoned = [row["output"] for row in rows if row["sources"] == ["rationale"]]
     assert len(reasoned) == len(direct) and all("So the answer is" in each for each in reasoned)
 

@@ -1,4 +1,5 @@
 import random
+import re
 from collections import Counter
 
 import pytest
@@ -19,7 +20,7 @@ from tests.worlds import naive
 HOUSE = Setting(
     ("Ann", "Anna", "Nan"),
     {"kitchen": ("box", "bag", "tin"), "hall": ("chest", "urn")},
-    {"apple": (Change("peeled", "peeled", True), Change("salted", "salted", False))},
+    {"apple": (Change("peeled", "peeled", True), Change("salted", "salted", False)), "key": ()},
     ("the fair",),
 )
 A, B, C = HOUSE.people
@@ -69,6 +70,8 @@ def test_every_question_has_the_naive_trackers_answer():
         events, room_of = naive.events_of(plot.world.setting, plot.actions), plot.world.setting.room_of
         for each in (*belief_questions(plot.world, 3), *fact_questions(plot)):
             assert each.rivals and each.answer not in each.rivals
+            assert all(rival in (*YES_OR_NO, *re.findall(rival, plot.text())) for rival in each.rivals)
+            assert "not trust" not in rationale(plot, each) or "stopped trusting" in plot.text()
             if each.type != "memory":
                 value, truth = (naive.belief(events, each.fact, chain) for chain in (each.chain, ()))
                 if each.answer in YES_OR_NO:
@@ -122,9 +125,9 @@ def test_an_object_out_of_its_container_is_seen():
 
 
 def test_those_who_missed_a_change_are_asked_too():
-    story = (*BOTH_SEE_THE_BOX, Leave(B, "kitchen"), Alter(A, "apple", "salted", "salted", "box"))
+    story = (*BOTH_SEE_THE_BOX, Leave(B, "kitchen"), Alter(A, "apple", "salted", "salted", False, "box"))
     story += (
-        Alter(A, "apple", "peeled", "peeled", "box"),
+        Alter(A, "apple", "peeled", "peeled", True, "box"),
         Enter(B, "hall"),
         Carry(A, "apple", "kitchen", "hall"),
     )
@@ -151,6 +154,8 @@ def test_a_story_that_ends_in_carrying_has_first_order_questions():
             Report(B, A, None, "apple", "box"),
         ),
         (Lie(A, B, None, "apple", "bag"),),
+        (Leave(A, "kitchen"), Leave(B, "kitchen"), Lie(A, B, None, "apple", "bag")),
+        (Put(A, "key", "box"),),
         (Enter(A, "hall"),),
         (Enter(C, "kitchen"), Put(C, "apple", "bag", "box")),
         (Put(A, "apple", "bag", "box", watcher=B),),
@@ -160,6 +165,8 @@ def test_a_story_that_ends_in_carrying_has_first_order_questions():
     ids=[
         "stale report",
         "lie to an eyewitness",
+        "lie to who left later",
+        "shared container",
         "two rooms",
         "unknown place",
         "open spy",
@@ -202,6 +209,11 @@ def test_a_rationale_follows_the_chain():
     question = answers(story)[f"In which container does {A} think that {B} will look for the apple?"]
     assert rationale(replay(HOUSE, story), question) == (
         "Ann put the apple in the box. As far as Ann knows, Anna saw the apple then. Ann moved the apple "
-        "from the box to the bag. As far as Ann knows, Anna took nothing new from that. So the answer is "
-        "the box."
+        "from the box to the bag. As far as Ann knows, Anna was not there for that. So the answer is the "
+        "box."
     )
+    question = answers(story)[f"In which container does {B} think that {A} will look for the apple?"]
+    assert "to the bag. Anna was not there for that." in rationale(replay(HOUSE, story), question)
+    story += (Distrust(B, A), Lie(A, B, None, "apple", "tin"))
+    question = answers(story)[f"In which container will {B} look for the apple?"]
+    assert "a lie. But Anna does not trust Ann." in rationale(replay(HOUSE, story), question)

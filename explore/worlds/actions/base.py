@@ -91,4 +91,5 @@ def done(
         world.involved.union(seen.real, seen.apparent),
         world.used | rooms,
         world.steps + 1,
+        world.exits,
     )

@@ -45,7 +45,9 @@ class Put(Handling, frozen=True):
         (room, seen), place = found, world.places.get(self.thing)
         if self.container == place or self.container not in world.setting.rooms[room]:
             return None
-        if self.source != (None if place == room else place):
+        if self.source != (None if place == room else place) or not world.is_free_for(
+            self.thing, self.container
+        ):
             return None
         beliefs = showing(world, world.beliefs, self.thing, self.container, seen)
         return done(world, beliefs, seen, {room}, {self.thing: self.container})
@@ -84,6 +86,7 @@ class Carry(Handling, frozen=True):
             world,
             present={**world.present, origin: behind.real - {self.actor}, self.room: people},
             places={**world.places, self.thing: self.room},
+            exits=((self.actor, origin), *world.exits),
         )
         everyone = people | behind.real
         return done(
@@ -99,6 +102,7 @@ class Alter(Handling, frozen=True):
     thing: str
     verb: str
     state: str
+    visible: bool
     container: str | None = None
 
     @classmethod
@@ -108,7 +112,9 @@ class Alter(Handling, frozen=True):
         ):
             return None
         change, place = pick(changes, draw), world.places[thing]
-        return cls(actor, thing, change.verb, change.state, None if place in world.present else place)
+        return cls(
+            actor, thing, change.verb, change.state, change.visible, None if place in world.present else place
+        )
 
     def apply(self, world: World) -> World | None:
         fact, place = (self.thing, self.state), world.places.get(self.thing)
@@ -125,7 +131,8 @@ class Alter(Handling, frozen=True):
         return done(world, beliefs.after(fact, Update(True, seen, world.steps)), seen, {room})
 
     def deed(self) -> str:
+        trace = "The change was plain to see." if self.visible else "The change left no sign."
         if self.container:
             taking = f"{self.actor} took the {self.thing} out of the {self.container}"
-            return f"{taking}, {self.verb} it and put it back."
-        return f"{self.actor} {self.verb} the {self.thing}."
+            return f"{taking}, {self.verb} it and put it back. {trace}"
+        return f"{self.actor} {self.verb} the {self.thing}. {trace}"

@@ -28,9 +28,11 @@ class Leave(Action, frozen=True):
     def apply(self, world: World) -> World | None:
         if self.actor not in (people := world.present[self.room]):
             return None
-        return replace(
-            world, present={**world.present, self.room: people - {self.actor}}, steps=world.steps + 1
+        present, exits = (
+            {**world.present, self.room: people - {self.actor}},
+            ((self.actor, self.room), *world.exits),
         )
+        return replace(world, present=present, steps=world.steps + 1, exits=exits)
 
     def sentence(self) -> str:
         return f"{self.actor} left the {self.room}."

@@ -103,19 +103,22 @@ class Report(Talk, frozen=True):
             return None
         if world.beliefs.value(fact, (self.actor,)) != place:
             return None
-        hearers, room_of = (seen.real | seen.apparent) - {self.actor}, world.setting.room_of
-        for each in hearers:
-            # Words never stand against what someone can see, or thinks they can.
-            believed = world.beliefs.value(fact, (each,))
-            if world.room_of(each) in {
-                room_of[place],
-                room_of[self.container],
-                room_of.get(str(believed), ""),
-            }:
-                return None
+        hearers = (seen.real | seen.apparent) - {self.actor}
+        if not world.is_free_for(self.thing, self.container) or not all(
+            self._is_news(world, each) for each in hearers
+        ):
+            return None
         trusting = frozenset(each for each in hearers if (each, self.actor) not in world.distrust)
         update = Update(self.container, Heard(seen, self.actor, trusting), world.steps)
         return done(world, world.beliefs.after(fact, update), seen, {self.room} if self.room else set())
+
+    def _is_news(self, world: World, hearer: str) -> bool:
+        """Words never stand against what someone can see, or has been nearer to than the speaker since."""
+        room_of, believed = world.setting.room_of, world.beliefs.value((self.thing,), (hearer,))
+        rooms = {room_of[self.container], room_of[world.places[self.thing]]}
+        if not isinstance(believed, str):
+            return world.room_of(hearer) not in rooms
+        return all(world.has_left_later(self.actor, hearer, room) for room in {*rooms, room_of[believed]})
 
     def deed(self) -> str:
         return f"{self.telling()} that the {self.thing} is in the {self.container}."
