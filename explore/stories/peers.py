@@ -13,10 +13,10 @@ from explore.errors import DataError
 from explore.seeds import shuffled, stream
 from explore.stories.fields import Field
 
-_NUMBERED = re.compile(r"(\d+) +(.*)")
+_NUMBERED = re.compile(r"(\d+)\s+(.*)")
 _CONTAINER = re.compile(r"(?:is in|to) the (\w+)")
 _CHOICE = re.compile(r"(?:^|, *)[A-Za-z]\. *")
-_BIGTOM_COLUMNS = 17
+_BIGTOM_COLUMNS = 19
 _HITOM_RULES = (
     "People see all that happens in a room until they leave it. Anyone may lie. People believe those who "
     "left the room after they did. Public talk is heard by all, and private talk by one."
@@ -70,7 +70,6 @@ def read_hitom(file: Field) -> list[PeerQuestion]:
         name, style = _whole(each.get("sample_id")), each.find("prompting_type")
         if name in records:
             raise each.get("sample_id").error("is given twice; keep one")
-        lines = (_NUMBERED.fullmatch(line.strip()) for line in each.get("story").text().splitlines())
         prefix = "hitom_vp" if style and style.text().casefold() == "vp" else "hitom"
         options, answer = tuple(filter(None, _CHOICE.split(each.get("choices").line()))), each.find("answer")
         if answer and answer.line() not in options:
@@ -79,12 +78,21 @@ def read_hitom(file: Field) -> list[PeerQuestion]:
             file.file,
             name,
             f"{prefix}_order{_whole(each.get('question_order'))}",
-            tuple(_sentence(line[2]) for line in lines if line),
+            tuple(_hitom_lines(each.get("story"))),
             each.get("question").line(),
             options,
             answer.line() if answer else None,
         )
     return list(records.values())
+
+
+def _hitom_lines(story: Field) -> Iterator[str]:
+    """An instruction may come first, and some stories have a line of asterisks."""
+    for at, line in enumerate(story.text().splitlines()):
+        if match := _NUMBERED.fullmatch(line.strip()):
+            yield _sentence(match[2])
+        elif at and line.strip().strip("*"):
+            raise story.error(f"has a line with no number: {line[:60]!r}")
 
 
 def in_one_style(records: Sequence[PeerQuestion]) -> Sequence[PeerQuestion]:
@@ -117,7 +125,13 @@ def read_tomi(text: str, file: str) -> Iterator[PeerQuestion]:
             )
         kind = _tomi_type(question, answer == containers[-1])
         yield PeerQuestion(
-            file, str(count), kind, tuple(lines), f"{question}?", _mixed(options, count), answer
+            file,
+            str(count),
+            kind,
+            tuple(lines),
+            f"{' '.join(question.split())}?",
+            _mixed(options, count),
+            answer,
         )
         lines = []
     if lines or not count:
@@ -126,11 +140,13 @@ def read_tomi(text: str, file: str) -> Iterator[PeerQuestion]:
 
 def read_bigtom(text: str, file: str) -> Iterator[PeerQuestion]:
     """What differs between a template's conditions opens the question, so that they share their story."""
-    rows = csv.reader(io.StringIO(text, newline=""), delimiter=";")
+    first = text.lstrip().partition("\n")[0]
+    mark = next((each for each in ";\t" if first.count(each) >= _BIGTOM_COLUMNS - 1), ",")
+    rows = csv.reader(io.StringIO(text, newline=""), delimiter=mark)
     try:
         for number, row in enumerate(filter(lambda row: "".join(row).strip(), rows), 1):
             cells = [" ".join(cell.split()) for cell in row]
-            if len(cells) < _BIGTOM_COLUMNS or not all(cells[:14]):
+            if len(_trimmed(cells)) != _BIGTOM_COLUMNS or not all(cells[:14]):
                 raise DataError(
                     file, f"line {rows.line_num}", "should have BigToM's 19 cells, with ; between them"
                 )
@@ -152,6 +168,10 @@ def _conditions(cells: Sequence[str], file: str, number: int) -> Iterator[PeerQu
                 )
 
 
+def _trimmed(cells: Sequence[str]) -> Sequence[str]:
+    return cells if any(cells[_BIGTOM_COLUMNS:]) else cells[:_BIGTOM_COLUMNS]
+
+
 def _tomi_type(question: str, is_true: bool) -> str:
     if "look for" in question or "think" in question:
         return f"tomi_order{2 if 'think' in question else 1}_{'true' if is_true else 'false'}"
@@ -170,7 +190,7 @@ def _mixed(options: Iterable[str], *keys: object) -> tuple[str, ...]:
 
 
 def _sentence(text: str) -> str:
-    return f"{text.strip().rstrip('.')}."
+    return f"{' '.join(text.split()).rstrip('.')}."
 
 
 def _whole(field: Field) -> str:

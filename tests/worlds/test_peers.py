@@ -89,8 +89,9 @@ def test_infer_and_score_read_it(server, run, tmp_path, name, text, types):
     assert card["of_key"]["stories"] == 1 and not any("Scenario" in text for text in server.prompts)
 
 
-def test_bigtoms_conditions_get_their_own_clue_and_answer(tmp_path):
-    [trial] = find_trials(saved(tmp_path, "b.csv", BIGTOM))
+@pytest.mark.parametrize("mark", ";,\t")
+def test_bigtoms_conditions_get_their_own_clue_and_answer(tmp_path, mark):
+    [trial] = find_trials(saved(tmp_path, "b.csv", BIGTOM.replace(";", mark)))
     found = {
         each["question"]: next(text[3:] for text in each["options"] if text[0] == each["true answer"])
         for each in trial.questions().value.values()
@@ -107,7 +108,7 @@ def test_bigtoms_conditions_get_their_own_clue_and_answer(tmp_path):
 
 def test_the_tracker_solves_both_by_their_rules(tmp_path):
     out = tmp_path / "out.json"
-    explore("worlds", "solve", saved(tmp_path, "h.json", hitom()), "--out", out)
+    explore("worlds", "solve", saved(tmp_path, "h.json", hitom(CHAPTER.replace(" ", "\xa0"))), "--out", out)
     assert json.loads(out.read_text()) == {str(at): each for at, each in enumerate(HITOM.values())} | {
         "9": "green_box"
     }
@@ -122,10 +123,11 @@ def test_the_tracker_solves_both_by_their_rules(tmp_path):
         ("t.txt", TOMI + STORY, "should end with a question"),
         ("h.json", hitom(CHAPTER + "9 Cy ate the fig."), "no known kind: 'Cy ate the fig.'"),
         ("h.json", hitom().replace("C. green_box", "C. pot"), "answer: is not among the choices"),
+        ("h.json", hitom(CHAPTER + "Cy left."), "has a line with no number"),
         ("h.json", "{}", "is neither Hi-ToM's"),
-        ("b.csv", BIGTOM.replace(";", ","), "line 1: should have BigToM's 19 cells"),
+        ("b.csv", BIGTOM.replace(";Tea.", "", 1), "line 1: should have BigToM's 19 cells"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_a_fault_is_named(tmp_path, name, text, message):
     done = explore("worlds", "solve", saved(tmp_path, name, text), "--out", tmp_path / "out.json", status=1)
