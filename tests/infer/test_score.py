@@ -87,7 +87,7 @@ def test_a_paired_comparison(tmp_path):
     ("content", "message"),
     [
         ("[]", "should be an object"),
-        ('{"trial9004": "a"}', "trial9004: should be an object"),
+        ('{"trial9004": "a"}', "trial9004: should hold letters by question"),
         ('{"trial9004": {"q": ["a"]}}', "should be a letter"),
         ('{"trial9004": {"q": "a", "q": "b"}}', "given twice"),
         ('{"trial1": {"q": "a"}}', "same split"),
