@@ -55,10 +55,11 @@ def main():
     options = argparse.ArgumentParser(description=__doc__)
     options.add_argument("--stories", type=int, default=20)
     options.add_argument("--budget", type=int, default=200)
+    options.add_argument("--seed", type=int, default=0)
     options.add_argument("--target")
     given = options.parse_args()
     flags = {"worlds.stories": given.stories, "worlds.budget": given.budget, "target.model": given.target}
-    report(asyncio.run(measure(load_settings(None, flags))))
+    report(asyncio.run(measure(load_settings(None, flags | {"seed": given.seed}))))
 
 
 if __name__ == "__main__":

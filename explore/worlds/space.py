@@ -1,7 +1,7 @@
 """Story prefixes as a space for A*, and the baselines that it is measured against."""
 
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import islice
 from statistics import fmean
 
@@ -15,10 +15,10 @@ from explore.worlds.questions import belief_questions
 _TRIAL_DRAWS, _TRIAL_GOALS = 600, 2
 _ENOUGH_QUESTIONS = 6
 _BRANCHES, _COMPLETIONS = 3, 12
-# In units of accuracy: what a certain miss of the request counts for, and each key action still to come; how
-# much harder than its parent an unmeasured story may be; and how much less is hoped of a prefix each time
-# that it is extended again.
-_MISS, _DISTANCE, _HOPE, _FATIGUE = 0.1, 0.08, 0.1, 0.05
+# In units of accuracy: what a certain miss of the request counts for; each key action still to come, for a
+# story that would take prompts; how much harder than expected a story may be that nothing is known of; and
+# how much less is hoped of a prefix each time that it is extended again.
+_MISS, _DISTANCE, _HOPE, _FATIGUE = 0.1, 0.05, 0.1, 0.01
 # So that a request with very few stories cannot keep the search going for ever.
 _EXPANSIONS_FOR_EACH_STORY = 20
 
@@ -49,10 +49,12 @@ class Hunt:
     def paper(self, plot: Plot) -> Paper:
         return paper_for(plot, self.request, self.salt)
 
-    def is_goal(self, paper: Paper) -> bool:
+    def is_worth_asking(self, paper: Paper) -> bool:
         """A story with only a question or two could look hard by luck."""
-        has_enough = len(paper.questions) >= min(self.request.questions, _ENOUGH_QUESTIONS)
-        return has_enough and paper.needs_tom and self.plotter.meets_request(paper.plot)
+        return paper.needs_tom and len(paper.questions) >= min(self.request.questions, _ENOUGH_QUESTIONS)
+
+    def is_goal(self, paper: Paper) -> bool:
+        return self.is_worth_asking(paper) and self.plotter.meets_request(paper.plot)
 
     def drawn(self) -> Paper | None:
         """A random story, if that turns out to be a goal."""
@@ -82,40 +84,44 @@ class Hunt:
             self.found.append(find)
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class Node:
-    """`expected` stands for its accuracy until that is measured. `turns` counts its expansions."""
+    """`turns` counts its expansions. `endings` has what was measured of the stories that go on from it."""
 
     paper: Paper
     miss: float
-    expected: float | None = None
+    parent: "Node | None"
     turns: int = 0
+    endings: list[float] = field(default_factory=list)
+
+    def ancestors(self) -> list["Node"]:
+        return [self.parent, *self.parent.ancestors()] if self.parent else []
 
 
 class PlotSpace:
-    """A node is a story up to a key action. Its cost is the target's accuracy on the story so far, and its
-    heuristic grows with the share of random endings that miss the request, and with the key actions still to
-    come. Cost does not add up along a path, so no goal is proved best, and the search spends its budget."""
+    """A node is a story up to a key action. Its cost is the target's accuracy on it, and its heuristic grows
+    with the share of random endings that miss the request. Cost does not add up along a path, so no goal is
+    proved best, and the search spends its budget."""
 
     def __init__(self, hunt: Hunt, examiner: Examiner) -> None:
         self._hunt, self._examiner, self._seen = hunt, examiner, set[str]()
         self._expansions = _EXPANSIONS_FOR_EACH_STORY * hunt.stories_left(examiner)
 
-    def node(self, plot: Plot, expected: float | None = None) -> Node:
-        plotter = self._hunt.plotter
-        misses = sum(plotter.completed(plot) is None for _ in range(_COMPLETIONS))
-        return Node(self._hunt.paper(plot), misses / _COMPLETIONS, expected)
+    def node(self, plot: Plot, parent: Node | None = None) -> Node:
+        misses = sum(self._hunt.plotter.completed(plot) is None for _ in range(_COMPLETIONS))
+        return Node(self._hunt.paper(plot), misses / _COMPLETIONS, parent)
 
     def cost(self, node: Node) -> float:
-        measured = self._hunt.measured
-        known = measured.get(node.paper.text, node.expected)
-        return known if known is not None else fmean(measured.values()) if measured else 1.0
+        """Until a story is measured, its parent stands in for it. What its endings score counts too."""
+        own = self._hunt.measured.get(node.paper.text)
+        if own is None:
+            own = self.cost(node.parent) if node.parent else 0.5
+        return fmean([own, *node.endings])
 
     def heuristic(self, node: Node) -> float:
-        to_go = self._hunt.request.actions - node.paper.plot.keys
-        return (
-            _MISS * node.miss + _DISTANCE * to_go + _FATIGUE * node.turns - _HOPE * self.needs_measuring(node)
-        )
+        is_unknown = not node.endings and node.paper.text not in self._hunt.measured
+        to_go = (self._hunt.request.actions - node.paper.plot.keys) * self.needs_measuring(node)
+        return _MISS * node.miss + _DISTANCE * to_go + _FATIGUE * node.turns - _HOPE * is_unknown
 
     def lane(self, node: Node) -> int:
         return 0
@@ -127,15 +133,17 @@ class PlotSpace:
         return True
 
     def needs_measuring(self, node: Node) -> bool:
-        """Until some belief is false or missing, there is nothing worth asking."""
-        return node.paper.needs_tom and node.paper.text not in self._hunt.measured
+        return self._hunt.is_worth_asking(node.paper) and node.paper.text not in self._hunt.measured
 
     async def measure(self, nodes: Sequence[Node]) -> Sequence[Node]:
+        """Their ancestors are opened again, since a hard story makes its beginning more promising."""
         # Enough for one whole story is kept back, until one has been reached.
         affordable = nodes[: max(0, self._hunt.stories_left(self._examiner) - (not self._hunt.found))]
         for node in affordable:
             await self._hunt.measure(node.paper, self._examiner)
-        return affordable
+            for ancestor in node.ancestors():
+                ancestor.endings.append(self._hunt.measured[node.paper.text])
+        return [each for node in affordable for each in (node, *node.ancestors())]
 
     def is_goal(self, node: Node) -> bool:
         return self._hunt.is_goal(node.paper)
@@ -143,12 +151,12 @@ class PlotSpace:
     def children(self, node: Node) -> list[Node]:
         """Some random next steps, and the node itself for more of them."""
         self._expansions -= 1
-        hunt, children = self._hunt, [replace(node, turns=node.turns + 1)]
-        expected = hunt.measured.get(node.paper.text, node.expected)
+        node.turns += 1
+        hunt, children = self._hunt, [node]
         for plot in filter(None, (hunt.plotter.extended(node.paper.plot) for _ in range(_BRANCHES))):
             if (text := plot.text()) not in self._seen:
                 self._seen.add(text)
-                child = self.node(plot, expected)
+                child = self.node(plot, node)
                 if self.is_goal(child) or plot.keys < hunt.request.actions:
                     children.append(child)
         return children

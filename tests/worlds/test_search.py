@@ -59,12 +59,12 @@ def test_the_hardest_story_is_kept_and_not_the_first():
     ]
 
 
-def test_astar_and_filter_both_beat_random_stories():
+def test_astar_beats_random_stories_and_keeps_up_with_filter():
     def hardness(strategy):
         results = (found(Stubborn(), f"world{number}", strategy=strategy, budget=150) for number in range(12))
         return fmean(item.p_correct for result in results for item in result.kept)
 
-    assert max(hardness("astar"), hardness("filter")) < hardness("random") - 0.1
+    assert hardness("astar") < min(hardness("filter") + 0.05, hardness("random") - 0.1)
 
 
 def test_a_target_that_always_says_no_or_a_scores_exactly_chance():
