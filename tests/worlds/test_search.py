@@ -80,7 +80,7 @@ def test_a_run_is_shown_reported_audited_and_exported(worlds, server, run, tmp_p
     items = read_items(run)
     assert len(server.prompts) <= 6 * 60 + CHECKS and len(items) == 36
     assert {(item["status"], len(item["options"])) for item in items} == {("proved", 2)}
-    assert "So the answer is" in explore("show", run, "world1", items[0]["id"]).stdout
+    assert "So the answer is" in " ".join(explore("show", run, "world1", items[0]["id"]).stdout.split())
     report = json.loads(explore("report", run, "--json", "--html", tmp_path / "page.html").stdout)
     assert "whole stories" in report["subject"] and "the tracker" in report["findings"]["trust"][-2]
     needed = next(
