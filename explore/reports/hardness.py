@@ -180,7 +180,9 @@ def headline(summary: Summary) -> Iterator[Note]:
         f"{'clearly' if is_harder else 'not clearly'} harder."
     )
     style = (
-        " Only they are shortcut-proofed." if summary.settings.shortcut_proof and not summary.worlds else ""
+        " Ordinary ones are not shortcut-proofed."
+        if summary.settings.shortcut_proof and not summary.worlds
+        else ""
     )
     yield Note(
         f"The target gets {percent(accuracy)} of {counted(count, 'kept item')} right, where chance is "
