@@ -43,7 +43,10 @@ class Pools:
         self._meanings = Meanings(story)
 
     def of(self, question: Question, slots: int = 0) -> tuple[Distractor, ...]:
-        """The story's own texts come first, as they are the likeliest to fool a capable model."""
+        """The story's own texts come first, as they are the likeliest to fool a capable model.
+
+        `slots` is taken only as `FairPools.of` takes it: this pool is large enough for any item.
+        """
         rng = stream(self._seed, self._story.id, question.id, "pool")
         written: Candidates = ((parts, "written") for parts in self._lessons.written.get(question.id, ()))
         candidates = chain(
@@ -60,7 +63,7 @@ class Pools:
                 continue
             if not self._meanings.also_right(question, parts):
                 pool[key] = Distractor(text, kind)
-                if len(pool) >= max(POOL_SIZE, slots):
+                if len(pool) == POOL_SIZE:
                     break
         return tuple(pool.values())
 

@@ -61,7 +61,7 @@ def default_run(settings: Settings) -> Path:
     key = [
         settings.target.model,
         settings.target.served_name,
-        _fixed(settings, usable_settings(settings.worlds)),
+        _fixed(settings, fitting_settings(settings.worlds)),
     ]
     return (
         Path("runs") / f"{WORLDS}-{hashlib.sha256(json.dumps(key, sort_keys=True).encode()).hexdigest()[:8]}"
