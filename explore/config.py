@@ -20,6 +20,7 @@ DEFAULT_PROFILE = "laptop"
 _PATHS = {
     "target": ("model", "weights"),
     "judge": ("model", "weights"),
+    "verifier": ("model", "weights"),
     "train": ("model", "overlay", "script", "executable"),
     "play": ("forgetting",),
     "worlds": ("settings",),

@@ -5,11 +5,13 @@ import json
 import os
 import shutil
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
 from typing import BinaryIO, TypeVar
+
+import msgspec
 
 from explore.errors import DataError, ExploreError
 
@@ -97,6 +99,12 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
 def write_json(path: Path, value: object) -> None:
     with replacing(path) as file:
         file.write(json.dumps(value, indent=2, ensure_ascii=False).encode() + b"\n")
+
+
+def write_lines(path: Path, values: Iterable[object]) -> None:
+    """As JSON Lines."""
+    with replacing(path) as file:
+        file.writelines(msgspec.json.encode(value) + b"\n" for value in values)
 
 
 @contextmanager

@@ -14,6 +14,8 @@ Scoring = Literal["letter", "cloze"]
 
 # That of LLaMA-Factory's `qwen` template, which is not the default of Qwen2's own chat template.
 QWEN_SYSTEM_PROMPT = "You are Qwen, created by Alibaba Cloud. You are a helpful assistant."
+RIGHT, WRONG = MARKS = ("+", "-")
+VERIFIER_SYSTEM_PROMPT = f"Reply {RIGHT} if the step is right, or {WRONG} if it is wrong."
 NEUTRAL_QUESTION = "What is true?"
 _LETTER_INSTRUCTION = "Answer with the option's letter only."
 _REASON_INSTRUCTION = 'Reason from the story step by step. Then end with a line "Answer: " and the letter.'
@@ -44,6 +46,14 @@ class Request:
     schema: str | None = None
 
 
+@dataclass(frozen=True)
+class Review:
+    """Asks for the mark of the last of the user's `turns`. Each earlier one has been marked right."""
+
+    context: str
+    turns: tuple[str, ...]
+
+
 def render_story(story: Story) -> str:
     """What a target is shown of a story. The sketch is never part of it."""
     blocks = [f"Characters: {story.characters}"] if story.characters else []
@@ -63,6 +73,11 @@ def render_question(prompt: Prompt, scoring: Scoring) -> str:
 
 def render_turn(context: str, task: str) -> str:
     return as_text("\n\n".join(filter(None, (context, task))))
+
+
+def render_turns(context: str, turns: Sequence[str]) -> list[str]:
+    """A conversation's user turns. The story opens the first."""
+    return [render_turn("" if at else context, turn) for at, turn in enumerate(turns)]
 
 
 def with_options(prompt: Prompt) -> str:
@@ -108,6 +123,8 @@ class Frame:
 
     before: str
     after: str
+    # From one user's turn to the next, past a reply that marks it right. Only reviews need it.
+    link: str = ""
 
     SLOT = "EXPLORE0USER0TURN"
 
@@ -122,5 +139,21 @@ class Frame:
             raise ModelError("The model's chat template does not pass the user's turn on as it is.")
         return cls(*rendered.split(cls.SLOT))
 
+    @classmethod
+    def marked_messages(cls, system_prompt: str) -> list[dict[str, str]]:
+        """For `Frame.around_marked`."""
+        opening = cls.messages(system_prompt)
+        return [*opening, {"role": "assistant", "content": RIGHT}, opening[-1]]
+
+    @classmethod
+    def around_marked(cls, rendered: str) -> "Frame":
+        if rendered.count(cls.SLOT) != 2:
+            raise ModelError("The model's chat template does not pass a conversation on as it is.")
+        before, link, after = rendered.split(cls.SLOT)
+        return cls(before, after, link)
+
     def wrap(self, turn: str) -> str:
         return f"{self.before}{turn}{self.after}"
+
+    def wrap_review(self, review: Review) -> str:
+        return self.wrap(self.link.join(render_turns(review.context, review.turns)))

@@ -4,12 +4,16 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, model_validator
 
-from explore.prompts import QWEN_SYSTEM_PROMPT, Scoring
+from explore.prompts import QWEN_SYSTEM_PROMPT, VERIFIER_SYSTEM_PROMPT, Scoring
 from explore.questions.question import LETTERS, TYPES, Kind, QuestionType
 from explore.stories.story import State
 
 Strategy = Literal["astar", "greedy", "filter", "random"]
-Workflow = Literal["direct", "rotate", "reason"]
+PlainWorkflow = Literal["direct", "rotate", "reason"]
+Workflow = Literal[PlainWorkflow, "best-of-n"]
+Rule = Literal[
+    "majority", "avg", "last", "min", "prod", "weighted-avg", "weighted-last", "weighted-min", "weighted-prod"
+]
 Recipe = Literal["full", "lora", "cpu", "cpu-lora"]
 
 NO_JUDGE = "none"
@@ -133,9 +137,24 @@ class TrainSettings(Section):
 class InferSettings(Section):
     workflow: Workflow = "direct"
     orders: Whole | None = Field(default=None, ge=2)
-    samples: Whole = Field(default=5, ge=1)
+    samples: Whole | None = Field(default=None, ge=1)
     temperature: Number = 0.7
     max_tokens: Whole = Field(default=512, ge=1)
+    step_tokens: Whole = Field(default=96, ge=1)
+    rule: Rule = "weighted-prod"
+
+    @property
+    def sampled(self) -> int:
+        return self.samples or (16 if self.workflow == "best-of-n" else 5)
+
+
+class VerifierSettings(ModelSettings):
+    system_prompt: str = Field(default=VERIFIER_SYSTEM_PROMPT, min_length=1)
+    stories: Whole = Field(default=1000, ge=3)
+    questions: Whole = Field(default=6, ge=1)
+    samples: Whole = Field(default=4, ge=0)
+    planted: Whole = Field(default=1, ge=0)
+    unseen: Number = Field(default=0.1, gt=0, lt=0.5)
 
 
 class ServeSettings(Section):
@@ -153,7 +172,7 @@ class PlaySettings(Section):
     hours: Number | None = None
     train_from: Literal["last", "base"] = "last"
     valid_stories: Whole | None = Field(default=None, ge=1)
-    workflows: tuple[Workflow, ...] = Field(default=("direct",), min_length=1)
+    workflows: tuple[PlainWorkflow, ...] = Field(default=("direct",), min_length=1)
     control: bool = False
     worlds: bool = False
     forgetting: str | None = None
@@ -180,6 +199,7 @@ class Settings(Section):
     judge: JudgeSettings = JudgeSettings()
     train: TrainSettings = TrainSettings()
     infer: InferSettings = InferSettings()
+    verifier: VerifierSettings = VerifierSettings()
     serve: ServeSettings = ServeSettings()
     play: PlaySettings = PlaySettings()
 

@@ -76,7 +76,7 @@ def _from_folder(path: Path) -> dict[Place, Truth]:
 
 
 def _from_letters(file: Field, questions: Path) -> dict[Place, Truth]:
-    sheets = _sheets(questions) if any(questions.glob(f"*/{corpus.STORY_FILE}")) else {}
+    sheets = _sheets(questions) if corpus.holds_trials(questions) else {}
     key = {}
     for place, field in _letters(file):
         entry = sheets.get(place)

@@ -4,7 +4,7 @@ import hashlib
 import json
 import logging
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -12,7 +12,10 @@ from statistics import fmean
 
 from explore.crews.crew import open_crew
 from explore.errors import DataError, ExploreError
-from explore.files import check_writable, write_json
+from explore.files import check_writable, write_json, write_lines
+from explore.infer.candidates import CANDIDATES_FILE, Candidates, candidates_beside
+from explore.infer.reviewing import Reviewed, review_stories
+from explore.infer.tracing import chosen_letter
 from explore.infer.worker import STAGE, Paper, Script, Sitting, open_sitting, read_paper
 from explore.infer.workflows import Votes
 from explore.models.identity import Identity
@@ -22,7 +25,7 @@ from explore.models.protocol import low_mass_warning
 from explore.progress import Progress
 from explore.prompts import prompt_style
 from explore.runs.run import Run, first_free
-from explore.settings import Settings
+from explore.settings import ModelSettings, Rule, Settings
 from explore.stories import corpus
 
 log = logging.getLogger(__name__)
@@ -45,15 +48,33 @@ class Answers:
     skipped: list[DataError] = field(default_factory=list)
     votes: Votes = field(default_factory=Votes)
     letter_masses: list[float] = field(default_factory=list)
+    candidates: dict[str, list[Candidates]] = field(default_factory=dict)
     prompts: int = 0
     tokens: int = 0
 
     def add(self, story: str, script: Script) -> None:
         self.predictions[story] = script.letters
+        if script.candidates:
+            self.candidates[story] = script.candidates
         self.votes += script.votes
         self.letter_masses += script.letter_masses
         self.prompts += script.prompts
         self.tokens += script.tokens
+
+    def decide(self, story: str, reviewed: Reviewed, rule: Rule) -> None:
+        """Gives the story's candidates their scores, and picks among them."""
+        scores, direct = iter(reviewed.scores), self.predictions[story]
+        pools = [
+            replace(each, step_scores=tuple(islice(scores, len(each.answers))))
+            for each in self.candidates[story]
+        ]
+        self.candidates[story] = pools
+        self.predictions[story] = {
+            str(each.id): chosen_letter(each, rule) or direct[str(each.id)] for each in pools
+        }
+        self.votes += Votes(len(reviewed.scores), reviewed.scores.count(()), len(direct))
+        self.prompts += reviewed.prompts
+        self.tokens += reviewed.tokens
 
 
 async def answer_exam(exam: Exam, settings: Settings, progress: Progress) -> Answers:
@@ -64,8 +85,19 @@ async def answer_exam(exam: Exam, settings: Settings, progress: Progress) -> Ans
     if not hashes:
         raise corpus.nothing_usable(exam.stories, answers.skipped)
     _check_out(exam)
-    _warn_if_trained_on(hashes, settings)
-    await _sit(exam, list(hashes), settings, answers, progress)
+    _warn_if_trained_on(hashes, settings.target, "model")
+    if is_verified := settings.infer.workflow == "best-of-n":
+        _warn_if_trained_on(hashes, settings.verifier, "verifier")
+        check_writable(candidates_beside(exam.out))
+    run = await _sit(exam, list(hashes), settings, answers, progress)
+    if is_verified:
+        with run.locked():
+            log.info("Scoring the traces with %s.", settings.verifier.model)
+            reviewed = await review_stories(run, STAGE, list(hashes), settings, progress)
+            for story in hashes:
+                answers.decide(story, reviewed[story], settings.infer.rule)
+            for file in (run.path / CANDIDATES_FILE, candidates_beside(exam.out)):
+                write_lines(file, (each for story in hashes for each in answers.candidates[story]))
     answers.predictions = {story: answers.predictions[story] for story in hashes}
     if answers.letter_masses and (warning := low_mass_warning(fmean(answers.letter_masses))):
         log.warning("%s", warning)
@@ -75,7 +107,7 @@ async def answer_exam(exam: Exam, settings: Settings, progress: Progress) -> Ans
 
 async def _sit(
     exam: Exam, stories: list[str], settings: Settings, answers: Answers, progress: Progress
-) -> None:
+) -> Run:
     fixed = {"target.scoring": settings.target.scoring, "target.system_prompt": settings.target.system_prompt}
     fixed["the prompt's wording"] = prompt_style(settings.target.scoring)
 
@@ -93,6 +125,7 @@ async def _sit(
             progress.start(len(stories), 0)
             task = partial(Sitting.answer, run=run.for_workers())
             await crew.work(stories, task, take, run.unchecked(STAGE))
+    return run
 
 
 def papers_in(path: Path, skipped: list[DataError]) -> Iterator[Paper]:
@@ -112,12 +145,12 @@ def _check_out(exam: Exam) -> None:
     check_writable(exam.out)
 
 
-def _warn_if_trained_on(hashes: dict[str, str], settings: Settings) -> None:
-    target = settings.target
-    origin = read_origin(target.weights if is_url(target.model or "") else target.model)
+def _warn_if_trained_on(hashes: dict[str, str], model: ModelSettings, role: str) -> None:
+    origin = read_origin(model.weights if is_url(model.model or "") else model.model)
     if origin and (seen := [story for story, text in hashes.items() if text in origin.stories]):
         log.warning(
-            "The model was trained on %d of these stories, such as %s, so its accuracy here is no test.",
+            "The %s was trained on %d of these stories, such as %s, so its accuracy here is no test.",
+            role,
             len(seen),
             seen[0],
         )

@@ -5,11 +5,13 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from explore.infer.candidates import Candidates
+from explore.infer.tracing import sample_traces, submission_of, turns_of
 from explore.infer.workflows import Answerer, Votes
 from explore.models.loading import open_model
-from explore.models.protocol import Backend
+from explore.models.protocol import Backend, Model
 from explore.models.wrappers import Cached, Counted
-from explore.progress import Progress
+from explore.progress import Progress, together
 from explore.prompts import Prompt, render_story
 from explore.questions.question import LETTERS
 from explore.questions.sheet import Entry, read_sheet
@@ -30,6 +32,8 @@ class Script:
     letters: dict[str, str] = field(default_factory=dict)
     votes: Votes = field(default_factory=Votes)
     letter_masses: list[float] = field(default_factory=list)
+    # Under best-of-n. They have no scores yet, and `letters` has only the questions that no trace answers.
+    candidates: list[Candidates] = field(default_factory=list)
     prompts: int = 0
     tokens: int = 0
 
@@ -54,20 +58,36 @@ class Sitting:
 
     async def answer(self, story_id: str, run: Run) -> Script:
         (story, sheet), script, settings = read_paper(self.trials[story_id]), Script(), self.settings
-        context, orders = render_story(story), [self._order(story, entry) for entry in sheet]
-        prompts = [
-            Prompt(context, entry.question, entry.reordered(order).options)
+        orders = [self._order(story, entry) for entry in sheet]
+        shown = [
+            (entry.reordered(order), "".join(LETTERS[at] for at in order))
             for entry, order in zip(sheet, orders, strict=True)
         ]
         with run.replies(STAGE, story.id) as replies:
             model = Counted(Cached(Counted(self.models[0], self.progress.count), replies), script.count)
+            if settings.infer.workflow == "best-of-n":
+                script.candidates = await together(self._pool(model, story, *each) for each in shown)
+                run.save_story_record(STAGE, story.id, submission_of(story, script.candidates))
+                shown = [
+                    each
+                    for each, pool in zip(shown, script.candidates, strict=True)
+                    if not any(turns_of(pool))
+                ]
             answerer = Answerer(model, settings.infer, settings.seed, script.votes, script.letter_masses)
-            choices = await answerer.answer(prompts)
+            context = render_story(story)
+            choices = await answerer.answer(
+                [Prompt(context, entry.question, entry.options) for entry, _ in shown]
+            )
         script.letters = {
-            entry.id: LETTERS[order[choice]]
-            for entry, order, choice in zip(sheet, orders, choices, strict=True)
+            entry.id: letters[choice] for (entry, letters), choice in zip(shown, choices, strict=True)
         }
         return script
+
+    async def _pool(self, model: Model, story: Story, entry: Entry, letters: str) -> Candidates:
+        texts = tuple(await sample_traces(model, story, entry, self.settings))
+        answer = None if entry.answer is None else entry.options[entry.answer]
+        named = (story.id, story.text_hash(), entry.id)
+        return Candidates(entry.question, answer, texts, (), *named, entry.options, letters)
 
     def _order(self, story: Story, entry: Entry) -> list[int]:
         """An unlettered sheet lists the answer first, which a model that likes `a` would profit from."""

@@ -15,7 +15,7 @@ from explore.settings import InferSettings
 
 @dataclass
 class Votes:
-    """What became of the `reason` workflow's samples."""
+    """What became of the samples."""
 
     samples: int = 0
     unreadable: int = 0
@@ -36,7 +36,7 @@ class Answerer:
 
     async def answer(self, prompts: Sequence[Prompt]) -> list[int]:
         match self.settings.workflow:
-            case "direct":
+            case "direct" | "best-of-n":  # The latter comes here with what no trace could answer.
                 return [score.choice for score in await self._score(prompts)]
             case "rotate":
                 return await self._rotated(prompts)
@@ -70,7 +70,7 @@ class Answerer:
         rng = stream(self.seed, prompt.context, task)
         requests = [
             Request(prompt.context, task, settings.max_tokens, settings.temperature, rng.getrandbits(31))
-            for _ in range(settings.samples)
+            for _ in range(settings.sampled)
         ]
         replies = [each.text for each in await self.model.generate(requests) if each.complete]
         read = (read_reasoned_reply(text, prompt.options) for text in replies)

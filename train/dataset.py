@@ -4,7 +4,7 @@ import hashlib
 import json
 import logging
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,7 +18,7 @@ from explore.settings import Settings
 from explore.stories import corpus
 from explore.stories.heldout import HeldOut, folders_beside
 from explore.train.mix import Material, gather
-from explore.train.rows import Row, RowMaker, Ruler
+from explore.train.rows import Conversation, Row, RowMaker, Ruler
 from explore.train.worlds import world_material, world_runs
 
 log = logging.getLogger(__name__)
@@ -67,8 +67,8 @@ class Dataset:
                 "system": self.system_prompt,
                 **({"history": history} if has_history else {}),
                 "story": row.story,
-                "questions": [example.id for example in row.examples],
-                "sources": [example.source for example in row.examples],
+                "questions": row.questions,
+                "sources": row.sources,
             }
             yield json.dumps(line).encode() + b"\n"
 
@@ -94,10 +94,23 @@ def training_material(run: Run, settings: Settings) -> list[Material]:
 
 
 async def build_dataset(materials: list[Material], settings: Settings, ruler: Ruler) -> Dataset:
-    maker, cutoff = RowMaker(settings, ruler), settings.train.cutoff
+    maker = RowMaker(settings, ruler)
     for material in materials:
         await maker.add(material)
-    rows = maker.rows
+    return _dataset(maker, {each.story.text_hash(): each.story.id for each in materials})
+
+
+async def conversation_dataset(
+    conversations: Sequence[Conversation], settings: Settings, ruler: Ruler
+) -> Dataset:
+    maker = RowMaker(settings, ruler)
+    for each in conversations:
+        await maker.keep(each.story, each.turns, [(each.question, each.source)])
+    return _dataset(maker, {each.text_hash: each.story for each in conversations})
+
+
+def _dataset(maker: RowMaker, offered: dict[str, str]) -> Dataset:
+    rows, settings, cutoff = maker.rows, maker.settings, maker.settings.train.cutoff
     if not rows:
         shortest = min(each.tokens for each in maker.too_long)
         raise ExploreError(
@@ -106,8 +119,8 @@ async def build_dataset(materials: list[Material], settings: Settings, ruler: Ru
     # A user's `max_samples` or `val_size` then takes a fair sample.
     stream(settings.seed, "row order").shuffle(rows)
     used = {row.story for row in rows}
-    stories = {each.story.text_hash(): each.story.id for each in materials if each.story.id in used}
-    sources = Counter[str](example.source for row in rows for example in row.examples)
+    stories = {text: story for text, story in offered.items() if story in used}
+    sources = Counter[str](source for row in rows for source in row.sources)
     tokens = sum(row.tokens for row in rows)
     report = DataReport(
         len(stories), len(rows), tokens, cutoff, dict(sorted(sources.items())), tuple(maker.too_long)

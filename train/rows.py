@@ -28,12 +28,24 @@ Ruler = Callable[[Messages], Awaitable[int]]
 
 @dataclass(frozen=True)
 class Row:
-    """One turn for each example."""
+    """`questions` and `sources` have an entry for each example in the row."""
 
     story: str
     turns: tuple[Turn, ...]
-    examples: tuple[Example, ...]
+    questions: tuple[str, ...]
+    sources: tuple[str, ...]
     tokens: int
+
+
+@dataclass(frozen=True)
+class Conversation:
+    """A row that is worded already. `text_hash` is its story's."""
+
+    story: str
+    text_hash: str
+    question: str
+    source: str
+    turns: tuple[Turn, ...]
 
 
 class _Decks:
@@ -101,11 +113,16 @@ class RowMaker:
         await self._keep(story, turns, members)
 
     async def _keep(self, story: str, turns: Sequence[Turn], examples: Sequence[Example]) -> None:
+        await self.keep(story, turns, [(example.id, example.source) for example in examples])
+
+    async def keep(self, story: str, turns: Sequence[Turn], names: Sequence[tuple[str, str]]) -> None:
+        """`names` has the question and the source of each example."""
         tokens = await self._measure(turns)
         if tokens <= self.settings.train.cutoff:
-            self.rows.append(Row(story, tuple(turns), tuple(examples), tokens))
+            questions, sources = zip(*names, strict=True)
+            self.rows.append(Row(story, tuple(turns), questions, sources, tokens))
         else:
-            self.too_long += [TooLong(story, example.id, example.source, tokens) for example in examples]
+            self.too_long += [TooLong(story, question, source, tokens) for question, source in names]
 
     async def _measure(self, turns: Sequence[Turn]) -> int:
         messages = [{"role": "system", "content": self.settings.target.system_prompt}]

@@ -2,6 +2,7 @@
 
 import logging
 import shutil
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,12 +20,16 @@ from explore.train import factory, recipe, weights
 from explore.train.base import Base, any_ruler, base_name, load_base
 from explore.train.dataset import DATA_FILE, Dataset, build_dataset, check_judged, training_material
 from explore.train.mix import Material
+from explore.train.rows import Ruler
 
 log = logging.getLogger(__name__)
 
 STAGE = "train"
 _TRAINED = "trained"
 _MOST_FOR_A_CPU = 2_000_000_000
+
+# It is given the settings with any cutoff that the user's YAML sets.
+Builder = Callable[[Settings, Ruler], Awaitable[Dataset]]
 
 
 @dataclass(frozen=True)
@@ -55,10 +60,16 @@ async def export_training(run: Run, settings: Settings, out: Path) -> tuple[Path
 
 
 async def train_run(lesson: Lesson, settings: Settings, progress: Progress) -> None:
+    async def build(settings: Settings, ruler: Ruler) -> Dataset:
+        return await build_dataset(_material(lesson, settings), settings, ruler)
+
+    check_judged(lesson.run)
+    await fine_tune(lesson.run, build, settings, lesson.afresh, progress)
+
+
+async def fine_tune(run: Run, build: Builder, settings: Settings, afresh: bool, progress: Progress) -> None:
     """On every node but the first, this only lends its GPUs."""
-    run, afresh = lesson.run, lesson.afresh
     nodes, files = factory.Nodes.from_environment(), TrainingFiles(run)
-    check_judged(run)
     gpus = len(visible_gpus()) * nodes.count
     name, chosen = recipe.chosen_arguments(settings.train, gpus)
     settings = recipe.with_data_arguments(settings, chosen)
@@ -77,7 +88,7 @@ async def train_run(lesson: Lesson, settings: Settings, progress: Progress) -> N
             await training.launch(run.path / f"train-node{nodes.rank}.log", progress)
         return
     with run.locked():
-        dataset = await build_dataset(_material(lesson, settings), settings, base.measure)
+        dataset = await build(settings, base.measure)
         await wait_for_earlier(files / factory.LOG)
         training.begin(_fixed(arguments, settings, dataset, gpus), afresh)
         with run.working(STAGE):

@@ -1,6 +1,7 @@
 """`explore infer` and `explore score`."""
 
 import json
+import shlex
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
@@ -31,7 +32,22 @@ def infer(
     ] = None,
     out: Annotated[Path, Option(metavar="FILE", help="The predictions to write.")] = Path("test.json"),
     workflow: Annotated[
-        str | None, Option(metavar="NAME", help="direct, rotate or reason.", show_default="direct")
+        str | None, Option(metavar="NAME", help="direct, rotate, reason or best-of-n.", show_default="direct")
+    ] = None,
+    verifier: Annotated[
+        str | None, Option(metavar="MODEL", help="What `explore verifier train` made, for best-of-n.")
+    ] = None,
+    rule: Annotated[
+        str | None,
+        Option(
+            metavar="NAME",
+            help="majority, avg, last, min, prod, or weighted- and one of the last four.",
+            show_default="weighted-prod",
+        ),
+    ] = None,
+    samples: Annotated[
+        int | None,
+        Option(metavar="N", help="Samples for each question.", show_default="reason 5, best-of-n 16"),
     ] = None,
     scoring: ScoringName = None,
     run: Annotated[
@@ -45,20 +61,26 @@ def infer(
 ) -> None:
     """Answer every question of a test set with one model. Rerun the command to resume."""
     from explore.cli import console
-    from explore.cli.running import run_stage, settle_target, stories_or_examples
+    from explore.cli.running import run_stage, settle_target, settle_verifier, stories_or_examples
     from explore.config import load_settings
+    from explore.infer.candidates import candidates_beside
     from explore.infer.stage import Exam, answer_exam
     from explore.reports.scores import answers_view
     from explore.reports.text import counted
     from explore.runs.run import Run
 
     flags: dict[str, object] = {"target.model": model, "target.scoring": scoring, "infer.workflow": workflow}
+    flags |= {"verifier.model": verifier, "infer.rule": rule, "infer.samples": samples}
     flags |= {"executor": executor, "ray.workers": workers}
     # A config's limit is meant for the search. A submission must cover every story.
     settings = load_settings(config, flags | {"seed": seed, "limit": limit}).model_copy(
         update={"limit": limit}
     )
     exam = Exam(stories_or_examples(test), out, Run(run) if run else None)
+    if settings.infer.workflow == "best-of-n":
+        settings = settle_verifier(settings)
+    elif verifier or rule:
+        raise ExploreError("--verifier and --rule need --workflow best-of-n.")
     settings = settle_target(settings, keep_scoring=scoring is not None)
     console.note(
         f"Asking {settings.target.model}: {settings.infer.workflow}, {settings.target.scoring} scoring."
@@ -66,6 +88,8 @@ def infer(
     answers = run_stage(lambda progress: answer_exam(exam, settings, progress))
     console.out.print(answers_view(answers))
     console.say(f"Wrote {out}")
+    if answers.candidates:
+        console.say(f"Compare the rules:  explore verifier curve {shlex.quote(str(candidates_beside(out)))}")
     if answers.skipped:
         raise ExploreError(
             f"{out} lacks {counted(len(answers.skipped), 'story')} that could not be read. Mend and rerun; "

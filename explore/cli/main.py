@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from explore import __version__
-from explore.cli import audit, data, infer, judge, play, runs, search, serve, train, worlds
+from explore.cli import audit, data, infer, judge, play, runs, search, serve, train, verifier, worlds
 from explore.errors import ExploreError
 
 
@@ -48,6 +48,11 @@ app.add_typer(
     _group((worlds.search, worlds.prose, worlds.settings, worlds.solve)),
     name="worlds",
     help="Search for whole stories whose answers a program proves.",
+)
+app.add_typer(
+    _group((verifier.data, verifier.train, verifier.curve)),
+    name="verifier",
+    help="Train a verifier of belief traces, for infer's best-of-n.",
 )
 
 

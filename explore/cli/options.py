@@ -59,6 +59,29 @@ Control = Annotated[bool, Option("--control", help="Also train round 1 on unsear
 Forgetting = Annotated[
     str | None, Option(metavar="FILE", help="Multiple-choice questions to score in each round.")
 ]
+BaseModel = Annotated[
+    str | None,
+    Option(
+        "--model", metavar="MODEL", help="The folder or hub name to start from.", show_default="the target's"
+    ),
+]
+RecipeName = Annotated[
+    str | None,
+    Option("--recipe", metavar="NAME", help="full, lora, cpu or cpu-lora.", show_default="by the GPUs"),
+]
+Overlay = Annotated[
+    str | None, Option(metavar="YAML", help="Your LLaMA-Factory YAML, to lay over the recipe.")
+]
+Script = Annotated[
+    str | None, Option(metavar="FILE", help="Your training script, to run in place of LLaMA-Factory.")
+]
+Executable = Annotated[str | None, Option(metavar="FILE", help="Where llamafactory-cli is.")]
+AnswerKey = Annotated[
+    Path | None,
+    Option(
+        "--answers", metavar="FOLDER_OR_FILE", help="A workspace, trials with answers, or test_answers.json."
+    ),
+]
 AsJson = Annotated[bool, Option("--json", help="Print the figures as JSON.")]
 Prune = Annotated[bool, Option("--prune", help="Delete models that are neither the best nor the last.")]
 Executor = Annotated[

@@ -9,7 +9,8 @@ from typing import Any, TypeVar
 import typer
 
 from explore.cli import console
-from explore.models.loading import settled
+from explore.errors import ExploreError, ModelError
+from explore.models.loading import is_url, settled
 from explore.progress import Progress
 from explore.settings import Settings
 from explore.stories.corpus import EXAMPLES
@@ -28,6 +29,23 @@ def stories_or_examples(stories: Path | None) -> Path:
 
 def settle_target(settings: Settings, keep_scoring: bool) -> Settings:
     return settings.model_copy(update={"target": run_stage(lambda _: settled(settings.target, keep_scoring))})
+
+
+def settle_verifier(settings: Settings) -> Settings:
+    """It is used only after all the sampling, so a wrong name is looked for now."""
+    from explore.train.base import load_base
+
+    if settings.verifier.model is None:
+        raise ExploreError("best-of-n needs --verifier MODEL. `explore verifier train` makes one.")
+    if not is_url(settings.verifier.model):
+        try:
+            load_base(settings.verifier.model)
+        except ModelError:
+            raise ModelError(
+                f"--verifier {settings.verifier.model} is no model's folder, hub name or URL."
+            ) from None
+    verifier = run_stage(lambda _: settled(settings.verifier, keep_scoring=True))
+    return settings.model_copy(update={"verifier": verifier})
 
 
 def run_stage(stage: Callable[[Progress], Coroutine[Any, Any, T]], when_stopped: str = _STOPPED) -> T:

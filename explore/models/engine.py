@@ -22,6 +22,7 @@ from explore.models.packing import Pack, Tokens, pack_all, shared_length
 _PACK_TOKENS = {"cpu": 512, "cuda": 2048}
 # Replies are written side by side, so their prompts must share one pack.
 _WRITING_PACK_TOKENS = 4096
+_NESTED_READINGS = 4
 
 # Given the logits after a text, picks the next token, or None to end it.
 Picker = Callable[[torch.Tensor], int | None]
@@ -48,11 +49,16 @@ class Engine:
         self._cache = DynamicCache()
 
     @torch.inference_mode()
-    def read(self, prefix: Tokens, readings: Sequence[Reading]) -> list[list[float]]:
-        """`prefix` is worth keeping for the next call. Only as much as all the readings share is used."""
+    def read(self, prefix: Tokens, readings: Sequence[Reading], nested: bool = False) -> list[list[float]]:
+        """`prefix` is worth keeping for the next call. Only as much as all the readings share is used.
+
+        `nested` readings continue one another. They get larger packs, since each new pack starts over.
+        """
         found: dict[int, list[float]] = {}
         with self._behind(prefix, [reading.tokens[: min(reading.after)] for reading in readings]) as prefix:
-            for pack in pack_all([reading.tokens[len(prefix) :] for reading in readings], self._pack_tokens):
+            tails = [reading.tokens[len(prefix) :] for reading in readings]
+            room = _NESTED_READINGS * max(map(len, tails), default=0) if nested else 0
+            for pack in pack_all(tails, max(room, self._pack_tokens)):
                 found |= self._read_pack(pack, readings)
         return [found[index] for index in range(len(readings))]
 
@@ -117,20 +123,23 @@ class Engine:
         return {index: [next(values) for _ in each] for index, each in places.items()}
 
     def _write_pack(self, pack: Pack, pickers: Sequence[Picker]) -> None:
-        """Each step adds one leaf to the tree for every text that goes on."""
-        writing, ends = list(pack.paths), [path[-1] for path in pack.paths.values()]
+        """Each step adds a leaf to the tree for every text that goes on. Equal texts share theirs."""
+        ends = sorted({path[-1] for path in pack.paths.values()})
+        rows = {index: ends.index(path[-1]) for index, path in pack.paths.items()}
         visible = pack.visibility()
         logits = self._extend(pack.tokens, pack.depths, visible, ends)
         visible = visible[ends]
         while True:
-            picked = [pickers[index](row) for index, row in zip(writing, logits.float().cpu(), strict=True)]
-            rows = [row for row, token in enumerate(picked) if token is not None]
-            if not rows:
+            logits, leaves, going_on = logits.float().cpu(), dict[tuple[int, int], int](), {}
+            for index, row in rows.items():
+                if (token := pickers[index](logits[row])) is not None:
+                    going_on[index] = leaves.setdefault((row, token), len(leaves))
+            if not (rows := going_on):
                 break
-            writing, depths = [writing[row] for row in rows], visible[rows].sum(1).tolist()
-            visible = np.hstack([visible[rows], np.eye(len(rows), dtype=np.bool_)])
-            tokens = [token for token in picked if token is not None]
-            logits = self._extend(tokens, depths, visible, list(range(len(rows))))
+            visible = visible[[row for row, _ in leaves]]
+            depths = visible.sum(1).tolist()
+            visible = np.hstack([visible, np.eye(len(leaves), dtype=np.bool_)])
+            logits = self._extend([token for _, token in leaves], depths, visible, list(range(len(leaves))))
         self._cache.crop(-visible.shape[1])
 
     def _extend(

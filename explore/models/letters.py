@@ -52,6 +52,7 @@ class LetterReader:
     ids: tuple[int, ...]
     method: Method = "ids"
     top_k: int = 1
+    spellings: Sequence[str] = LETTERS
 
     async def probed(self, text: str) -> "LetterReader":
         """This reader with the best method that the server is seen to support."""
@@ -174,7 +175,7 @@ class LetterReader:
 
     def _letters(self, top: dict[str, float], letters: Sequence[int]) -> dict[int, float]:
         # Servers before 0.7 key tokens by their text.
-        names = self._names if next(iter(top), "").startswith("token_id:") else LETTERS
+        names = self._names if next(iter(top), "").startswith("token_id:") else self.spellings
         return {at: value for at in letters if (value := top.get(names[at], _MASKED)) != _MASKED}
 
 

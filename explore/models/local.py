@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import cached_property
 from itertools import groupby
 from threading import Event
 
@@ -18,12 +19,22 @@ from explore.models.engine import Engine, Reading
 from explore.models.packing import Tokens
 from explore.models.protocol import Completion, Score
 from explore.models.sampling import Sampler, Vocabulary
-from explore.prompts import NEUTRAL_QUESTION, Frame, Prompt, Request, as_text, render_question, render_turn
+from explore.prompts import (
+    MARKS,
+    NEUTRAL_QUESTION,
+    Frame,
+    Prompt,
+    Request,
+    Review,
+    as_text,
+    render_question,
+    render_turn,
+)
 from explore.questions.question import LETTERS
 from explore.settings import ModelSettings
 
 _REPLY_SLOT = "EXPLORE0REPLY"
-_REPLIES_AT_ONCE = 24
+_REPLIES_AT_ONCE = 48
 
 
 class LocalModel:
@@ -34,6 +45,7 @@ class LocalModel:
     def __init__(self, checkpoint: Checkpoint, settings: ModelSettings) -> None:
         self.identity = checkpoint.identity
         self._checkpoint, self._scoring = checkpoint, settings.scoring
+        self._system_prompt = settings.system_prompt
         self._engine = Engine(checkpoint.network)
         # One thread, because each thread that calls torch starts a pool of its own.
         self._thread = ThreadPoolExecutor(max_workers=1)
@@ -41,7 +53,9 @@ class LocalModel:
         self.frame = Frame.around(self._chat(messages, add_generation_prompt=True))
         replied = self._chat([*messages, {"role": "assistant", "content": _REPLY_SLOT}])
         self.end_of_turn = self.encode([replied.rpartition(_REPLY_SLOT)[2]])[0][:1]
-        self.letter_ids = self._letter_ids() if self._scoring == "letter" else []
+        self.letter_ids = (
+            self._reply_ids(LETTERS, "Set the scoring to cloze.") if self._scoring == "letter" else []
+        )
         self._context: str | None = None
         self._prefix: Tokens = ()
         self._likelihoods: dict[tuple[str, str], float] = {}
@@ -55,6 +69,9 @@ class LocalModel:
 
     async def generate(self, requests: Sequence[Request]) -> list[Completion]:
         return await self._batcher.generate(requests)
+
+    async def review(self, reviews: Sequence[Review]) -> list[Score]:
+        return await asyncio.get_running_loop().run_in_executor(self._thread, self._review, reviews)
 
     async def check(self) -> None:
         """Weights in this process cannot change."""
@@ -74,12 +91,28 @@ class LocalModel:
             before = self._engine.computed
             self._turn_to(context)
             values = (self._letters if self._scoring == "letter" else self._cloze)(list(group))
-            each, rest = divmod(self._engine.computed - before, len(values))
-            scores += [
-                Score.of(row, tokens=each + (at < rest), are_logprobs=self._scoring == "letter")
-                for at, row in enumerate(values)
-            ]
+            scores += self._scores(values, before, are_logprobs=self._scoring == "letter")
         return scores
+
+    def _review(self, reviews: Sequence[Review]) -> list[Score]:
+        before, (frame, marks) = self._engine.computed, self._marking
+        texts = self.encode(list(map(frame.wrap_review, reviews)))
+        readings = [Reading(tokens, [len(tokens) - 1] * len(marks), marks) for tokens in texts]
+        with self._computing(texts):
+            values = self._engine.read(texts[0], readings, nested=True)
+        return self._scores(values, before, are_logprobs=True)
+
+    def _scores(self, values: list[list[float]], computed_before: int, are_logprobs: bool) -> list[Score]:
+        each, rest = divmod(self._engine.computed - computed_before, len(values))
+        return [
+            Score.of(row, tokens=each + (at < rest), are_logprobs=are_logprobs)
+            for at, row in enumerate(values)
+        ]
+
+    @cached_property
+    def _marking(self) -> tuple[Frame, list[int]]:
+        rendered = self._chat(Frame.marked_messages(self._system_prompt), add_generation_prompt=True)
+        return Frame.around_marked(rendered), self._reply_ids(MARKS, "Use another model as the verifier.")
 
     async def _write_in_thread(self, requests: list[Request]) -> list[Completion]:
         return await asyncio.get_running_loop().run_in_executor(self._thread, self._write, requests)
@@ -172,11 +205,13 @@ class LocalModel:
             ) from error
         return str(text)
 
-    def _letter_ids(self) -> list[int]:
+    def _reply_ids(self, replies: Sequence[str], remedy: str) -> list[int]:
         text = self.frame.wrap(Frame.SLOT)
-        plain, *answered = self.encode([text, *(text + letter for letter in LETTERS)])
+        plain, *answered = self.encode([text, *(text + reply for reply in replies)])
         if any(tokens[:-1] != plain for tokens in answered):
-            raise ModelError(f"To {self.identity.name} a letter is not one token. Set the scoring to cloze.")
+            raise ModelError(
+                f"To {self.identity.name} a reply such as '{replies[0]}' is not one token. {remedy}"
+            )
         return [tokens[-1] for tokens in answered]
 
 

@@ -7,7 +7,7 @@ from typing import Protocol
 
 from explore.errors import ModelError
 from explore.models.identity import Identity
-from explore.prompts import Prompt, Request
+from explore.prompts import Prompt, Request, Review
 
 # Half precision ties a few options now and then, but never this many.
 FLAT_OPTIONS = 10
@@ -74,6 +74,9 @@ class Model(Protocol):
 
     async def generate(self, requests: Sequence[Request]) -> list[Completion]:
         """One completion a request, in order. Calls that overlap in time may share a batch."""
+
+    async def review(self, reviews: Sequence[Review]) -> list[Score]:
+        """One score a review, over the marks `+` and `-`."""
 
 
 class Backend(Model, Protocol):

@@ -16,7 +16,7 @@ from explore.models.identity import PROBES, Identity
 from explore.models.protocol import Completion, Score
 from explore.models.server import ServerModel, check_scoring, meet, served_model
 from explore.progress import together
-from explore.prompts import Prompt, Request
+from explore.prompts import Prompt, Request, Review
 from explore.settings import ModelSettings
 
 log = logging.getLogger(__name__)
@@ -63,6 +63,12 @@ class Replicas:
         for context, group in groupby(requests, key=lambda request: request.context):
             completions += await self._ask(context, partial(ServerModel.generate, requests=list(group)))
         return completions
+
+    async def review(self, reviews: Sequence[Review]) -> list[Score]:
+        scores = []
+        for context, group in groupby(reviews, key=lambda review: review.context):
+            scores += await self._ask(context, partial(ServerModel.review, reviews=list(group)))
+        return scores
 
     async def check(self) -> None:
         await together(map(self._check, self._replicas))

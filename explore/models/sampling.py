@@ -1,5 +1,6 @@
 """Chooses the tokens of a reply that is written in-process."""
 
+import random
 from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
@@ -42,7 +43,7 @@ class Sampler:
         self._temperature, self._most = request.temperature, min(request.max_tokens, room)
         self._ends: Collection[int] = vocabulary.ends
         self._matcher = vocabulary.matcher(request.schema) if request.schema else None
-        self._rng = torch.Generator().manual_seed(request.seed)
+        self._rng = random.Random(request.seed)
         self._stopping = stopping
 
     def __call__(self, logits: torch.Tensor) -> int | None:
@@ -67,4 +68,6 @@ class Sampler:
             logits = logits.masked_fill(torch.from_numpy(allowed == 0), -torch.inf)
         if not self._temperature:
             return int(logits.argmax())
-        return int(torch.multinomial((logits / self._temperature).softmax(-1), 1, generator=self._rng))
+        # Several times quicker than `torch.multinomial`, which draws a number for every token.
+        totals = (logits / self._temperature).softmax(-1).cumsum(0, dtype=torch.float64)
+        return int(torch.searchsorted(totals, self._rng.random() * totals[-1], right=True))

@@ -1,5 +1,6 @@
 """A model behind a resident vLLM server. The URL is all it needs: no weights, tokenizer or torch."""
 
+import asyncio
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -13,7 +14,7 @@ from explore.models.letters import LetterReader
 from explore.models.origin import read_origin
 from explore.models.protocol import Completion, Score
 from explore.progress import together
-from explore.prompts import Frame, Prompt, Request, render_question
+from explore.prompts import MARKS, Frame, Prompt, Request, Review, render_question
 from explore.questions.question import LETTERS
 from explore.settings import ModelSettings
 
@@ -23,10 +24,30 @@ log = logging.getLogger(__name__)
 _TRIES_TO_MATCH = 3
 
 
+class _Marker:
+    """Reads marks as the reader does letters. Their tokens are looked up when they are first needed."""
+
+    def __init__(self, reader: LetterReader, system_prompt: str) -> None:
+        self._reader, self._system_prompt = reader, system_prompt
+        self._frame: Frame | None = None
+        self._preparing = asyncio.Lock()
+
+    async def review(self, reviews: Sequence[Review]) -> list[Score]:
+        async with self._preparing:
+            if self._frame is None:
+                tokenizer = ServedTokenizer(self._reader.connection, self._reader.model)
+                text, ids = await tokenizer.reply_tokens(Frame.marked_messages(self._system_prompt), MARKS)
+                self._frame = Frame.around_marked(text)
+                self._reader = replace(self._reader, ids=ids, spellings=MARKS)
+        texts = list(map(self._frame.wrap_review, reviews))
+        return await self._reader.scores(texts, [len(MARKS)] * len(texts))
+
+
 @dataclass(frozen=True)
 class ServerModel:
     reader: LetterReader
     writer: TextWriter
+    marker: _Marker
     frame: Frame
     identity: Identity
 
@@ -35,6 +56,9 @@ class ServerModel:
 
     async def generate(self, requests: Sequence[Request]) -> list[Completion]:
         return await together(map(self.writer.write, requests))
+
+    async def review(self, reviews: Sequence[Review]) -> list[Score]:
+        return await self.marker.review(reviews)
 
     async def still_is(self, identity: Identity) -> bool:
         for _ in range(_TRIES_TO_MATCH):
@@ -53,7 +77,9 @@ def check_scoring(settings: ModelSettings) -> None:
 async def meet(connection: Connection, settings: ModelSettings) -> ServerModel:
     """Finds out what a server serves, and how to ask it."""
     name, root = await served_model(connection, settings.served_name)
-    frame, ids = await ServedTokenizer(connection, name).frame_and_letters(settings.system_prompt)
+    messages = Frame.messages(settings.system_prompt)
+    text, ids = await ServedTokenizer(connection, name).reply_tokens(messages, LETTERS)
+    frame = Frame.around(text)
     reader = await LetterReader(connection, name, ids).probed(_text(frame, PROBES[0]))
     if reader.method != "ids":
         log.warning(
@@ -65,7 +91,8 @@ async def meet(connection: Connection, settings: ModelSettings) -> ServerModel:
     # One at a time, because the makeup of a batch is what makes a server drift.
     again = [score for probe in PROBES for score in await _score(reader, frame, [probe])]
     identity = replace(identity, drift=identity.distance(_identity(name, root, again)))
-    return ServerModel(reader, TextWriter(connection, name, frame), frame, identity)
+    marker = _Marker(reader, settings.system_prompt)
+    return ServerModel(reader, TextWriter(connection, name, frame), marker, frame, identity)
 
 
 def _identity(name: str, root: str | None, scores: Sequence[Score]) -> Identity:
@@ -103,21 +130,23 @@ class ServedTokenizer:
     connection: Connection
     model: str
 
-    async def frame_and_letters(self, system_prompt: str) -> tuple[Frame, tuple[int, ...]]:
-        """The served chat template, and each letter's token at the start of a reply."""
+    async def reply_tokens(
+        self, messages: list[dict[str, str]], replies: Sequence[str]
+    ) -> tuple[str, tuple[int, ...]]:
+        """The messages in the served chat template, and the token of each one-character reply to them."""
         try:
-            chat = await self.encode(messages=Frame.messages(system_prompt), add_generation_prompt=True)
+            chat = await self.encode(messages=messages, add_generation_prompt=True)
             text = await self.connection.call(
                 "/detokenize", {"model": self.model, "tokens": chat}, lambda reply: str(reply["prompt"])
             )
-            answered = [await self.encode(prompt=text + letter) for letter in LETTERS]
+            answered = [await self.encode(prompt=text + reply) for reply in replies]
         except RefusedError as error:
             raise ModelError(f"Cannot read the served chat template, which vLLM gives out: {error}") from None
         if any(tokens[:-1] != chat for tokens in answered):
             raise ModelError(
-                "Under this model's chat template an answer's letter is not one token of its own."
+                "Under this model's chat template an answer's letter or mark is not one token of its own."
             )
-        return Frame.around(text), tuple(tokens[-1] for tokens in answered)
+        return text, tuple(tokens[-1] for tokens in answered)
 
     async def encode(self, **fields: Any) -> list[int]:
         body = {"model": self.model, "add_special_tokens": False, **fields}

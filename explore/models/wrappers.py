@@ -8,9 +8,9 @@ from typing import Protocol, TypeVar
 
 from explore.models.protocol import Completion, Model, Score
 from explore.progress import together
-from explore.prompts import Prompt, Request
+from explore.prompts import Prompt, Request, Review
 
-Asked = TypeVar("Asked", Prompt, Request)
+Asked = TypeVar("Asked", Prompt, Request, Review)
 Reply = TypeVar("Reply", Score, Completion)
 
 # The prompts of one request. Each request's replies are stored as they come, so a stop loses no others.
@@ -32,14 +32,22 @@ class Cached:
         self._model, self._replies = model, replies
 
     async def score(self, prompts: Sequence[Prompt]) -> list[Score]:
-        scores = []
-        for start in range(0, len(prompts), _BATCH):
-            scores += await self._ask(prompts[start : start + _BATCH], self._model.score, Score)
-        return scores
+        return await self._in_batches(prompts, self._model.score)
+
+    async def review(self, reviews: Sequence[Review]) -> list[Score]:
+        return await self._in_batches(reviews, self._model.review)
 
     async def generate(self, requests: Sequence[Request]) -> list[Completion]:
         each = await together(self._ask([request], self._model.generate, Completion) for request in requests)
         return [completion for [completion] in each]
+
+    async def _in_batches(
+        self, asked: Sequence[Asked], call: Callable[[list[Asked]], Awaitable[list[Score]]]
+    ) -> list[Score]:
+        scores = []
+        for start in range(0, len(asked), _BATCH):
+            scores += await self._ask(asked[start : start + _BATCH], call, Score)
+        return scores
 
     async def _ask(
         self, asked: Sequence[Asked], call: Callable[[list[Asked]], Awaitable[list[Reply]]], kind: type[Reply]
@@ -68,16 +76,20 @@ class Counted:
     async def generate(self, requests: Sequence[Request]) -> list[Completion]:
         return self._counted(await self._model.generate(requests))
 
+    async def review(self, reviews: Sequence[Review]) -> list[Score]:
+        return self._counted(await self._model.review(reviews))
+
     def _counted(self, replies: list[Reply]) -> list[Reply]:
         self._count(len(replies), sum(reply.tokens for reply in replies))
         return replies
 
 
-def _key(asked: Prompt | Request) -> str:
+def _key(asked: Prompt | Request | Review) -> str:
     if isinstance(asked, Request):
         return hashlib.sha256("\0".join(("request", *map(str, astuple(asked)))).encode()).hexdigest()[:32]
     digest = _after(asked.context).copy()
-    digest.update("\0".join(("", asked.question, *asked.options)).encode())
+    parts = ("", *asked.turns) if isinstance(asked, Review) else (asked.question, *asked.options)
+    digest.update("\0".join(("", *parts)).encode())
     return digest.hexdigest()[:32]
 
 

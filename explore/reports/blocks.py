@@ -82,7 +82,15 @@ class Note:
     tone: Literal["plain", "quiet", "warning"] = "plain"
 
 
-Block = Grid | Note
+@dataclass(frozen=True)
+class Picture:
+    """Only the page shows it. `source` is a data URL."""
+
+    source: str
+    description: str
+
+
+Block = Grid | Note | Picture
 
 
 @dataclass(frozen=True)

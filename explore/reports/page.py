@@ -18,7 +18,7 @@ import msgspec
 from explore import __version__
 from explore.files import replacing
 from explore.prompts import render_story
-from explore.reports.blocks import Grid
+from explore.reports.blocks import Grid, Picture
 from explore.reports.report import Report
 from explore.runs.records import StoryResult
 from explore.runs.verdicts import Verdict
@@ -58,6 +58,7 @@ def write_page(report: Report, catalogue: Catalogue, out: Path) -> None:
     )
     environment.tests |= {
         "grid": lambda it: isinstance(it, Grid),
+        "picture": lambda it: isinstance(it, Picture),
         "estimate": lambda it: isinstance(it, Estimate),
     }
     script = (_TEMPLATES / "browser.js").read_text(encoding="utf-8")

@@ -7,19 +7,25 @@ from typing import Any
 from explore.audit.exhibits import Exhibit, exhibits_of
 from explore.audit.stage import audit_for_report, is_outdated
 from explore.errors import ExploreError
+from explore.infer.candidates import CANDIDATES_FILE, read_candidates
 from explore.reports import hardness
 from explore.reports.audit import audit_blocks, audit_findings
 from explore.reports.blocks import Block, Grid, Note, Section
 from explore.reports.costs import cost_blocks
+from explore.reports.curve import curve_blocks, curve_findings, curve_picture
 from explore.reports.judging import JudgeSummary, judging_blocks, judging_findings
 from explore.reports.prose import prose_blocks
 from explore.reports.rounds import game_blocks, game_findings, game_json
 from explore.reports.summary import Summary
 from explore.reports.text import counted
+from explore.reports.verifier import quality_blocks, quality_findings
 from explore.rounds.record import game_in
 from explore.runs.records import StoryResult
 from explore.runs.run import Run
 from explore.runs.verdicts import Verdict, unjudged
+from explore.verifier.curve import Curve, make_curve
+from explore.verifier.quality import stored_markings
+from explore.verifier.store import Store
 
 # Sees each story as it is read.
 Reader = Callable[[StoryResult, Sequence[Verdict]], None]
@@ -32,6 +38,7 @@ _NO_GAME: dict[str, Any] = {"rounds": [], "control": None, "caveats": [], "outco
 class Report:
     name: str
     subject: str = ""
+    kind: str = "Hardness report"
     finished: bool = False
     findings: list[Section] = field(default_factory=list)
     sections: list[Section] = field(default_factory=list)
@@ -60,6 +67,15 @@ class Report:
 
 def build_report(run: Run, reader: Reader | None = None) -> Report:
     """Of a game, the items are those of the latest round."""
+    if (store := Store(run)).exists():
+        return _verifier_report(store)
+    if (file := run.path / CANDIDATES_FILE).exists() and "search" not in run.manifest().stages:
+        questions = read_candidates(file)
+        if any(each.answer is None for each in questions):
+            raise ExploreError(
+                f"{file} lacks answers. Use `explore verifier curve` on it, with --answers and --html."
+            )
+        return curve_report(run.path.resolve().name, make_curve(questions, (), 0, str(file)))
     report, game = Report(run.path.resolve().name), game_in(run)
     searched = game.latest_search() if game else run
     if searched and "search" not in searched.manifest().stages:
@@ -75,6 +91,26 @@ def build_report(run: Run, reader: Reader | None = None) -> Report:
         if searched:
             report.subject += f" The items are those of {searched.path.name}, the latest."
     report.show("costs", "Cost by stage", cost_blocks(run))
+    return report
+
+
+def curve_report(name: str, curve: Curve, chosen: str | None = None) -> Report:
+    report = Report(name, "Accuracy against the number of traces sampled.", "Best-of-N report", finished=True)
+    report.find("curve", "Do more samples help?", curve_findings(curve, chosen))
+    report.show("curve", "Accuracy against N", (curve_picture(curve), *curve_blocks(curve)))
+    return report
+
+
+def _verifier_report(store: Store) -> Report:
+    if not (markings := stored_markings(store)):
+        raise ExploreError(
+            f"{store.run.path} has no tested verifier yet. Run `explore verifier train` on it."
+        )
+    report = Report(
+        store.run.path.resolve().name, "A verifier of belief traces.", "Verifier report", finished=True
+    )
+    report.find("verifier", "Can the verifier tell a wrong step?", quality_findings(markings))
+    report.show("steps", "Step accuracy and calibration", quality_blocks(markings))
     return report
 
 

@@ -64,7 +64,12 @@ def answers_view(answers: Answers) -> Group:
         f"Answered {counted(questions, 'question')} about {counted(len(answers.predictions), 'story')} with "
         f"{counted(answers.prompts, 'prompt')} and {answers.tokens:,} tokens."
     ]
-    if votes.samples:
+    if answers.candidates:
+        lines.append(
+            f"Of {counted(votes.samples, 'trace')}, {votes.unreadable:,} were unparsable and had no vote. "
+            f"{counted(votes.fallbacks, 'question')} had no other, and fell back to direct."
+        )
+    elif votes.samples:
         lines.append(
             f"Of {counted(votes.samples, 'sample')}, {votes.unreadable:,} were cut off or named no letter. "
             f"{counted(votes.fallbacks, 'question')} fell back to direct, which also broke "

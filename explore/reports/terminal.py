@@ -6,14 +6,14 @@ from rich import box
 from rich.console import Group, RenderableType
 from rich.table import Table
 
-from explore.reports.blocks import Block, Grid, Note, Section
+from explore.reports.blocks import Block, Grid, Note, Picture, Section
 from explore.reports.text import literal
 
 _STYLES = {"plain": "", "quiet": "dim", "warning": "yellow"}
 
 
 def view(blocks: Iterable[Block]) -> Group:
-    return Group(*_spaced(map(_drawn, blocks)))
+    return Group(*_spaced(_drawn(each) for each in blocks if not isinstance(each, Picture)))
 
 
 def sections_view(sections: Iterable[Section]) -> Group:
@@ -30,7 +30,7 @@ def table_of(*headings: str) -> Table:
     return table
 
 
-def _drawn(block: Block) -> RenderableType:
+def _drawn(block: Grid | Note) -> RenderableType:
     return literal(block.text, _STYLES[block.tone]) if isinstance(block, Note) else _table(block)
 
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from explore.models.loading import is_url, urls_of
 from explore.rounds.inputs import Inputs
-from explore.settings import NO_JUDGE, Settings, Workflow
+from explore.settings import NO_JUDGE, PlainWorkflow, Settings
 
 _CHARACTERS_PER_TOKEN = 4.5
 _MEAN_OPTIONS = 9
@@ -39,10 +39,10 @@ class Work:
     hours: float
 
 
-def workflow_cost(workflow: Workflow, settings: Settings) -> float:
+def workflow_cost(workflow: PlainWorkflow, settings: Settings) -> float:
     """In passes of `direct`."""
     if workflow == "reason":
-        return settings.infer.samples * _WRITING_COST
+        return settings.infer.sampled * _WRITING_COST
     if workflow == "rotate" and settings.target.scoring == "letter":
         return min(_MEAN_OPTIONS, settings.infer.orders or _MEAN_OPTIONS)
     return 1
@@ -78,7 +78,7 @@ class Estimator:
             questions = inputs.test_questions + inputs.valid_questions * (workflow != "direct")
             cost = workflow_cost(workflow, self.settings)
             tokens = inputs.test_stories * self._story + questions * cost * self._question
-            prompts = questions * (self.settings.infer.samples if workflow == "reason" else cost)
+            prompts = questions * (self.settings.infer.sampled if workflow == "reason" else cost)
             work.append(self._on_target(f"final {workflow}", prompts, tokens))
         return work
 

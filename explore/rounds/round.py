@@ -17,7 +17,7 @@ from explore.rounds.record import CONTROL, Game, Round
 from explore.runs.run import WORLDS, Run, read_record
 from explore.runs.training import DataReport, TrainingFiles
 from explore.search.stage import Source, search_corpus
-from explore.settings import PROMPTS_PER_KEPT_ITEM, Settings, Workflow, changed
+from explore.settings import PROMPTS_PER_KEPT_ITEM, PlainWorkflow, Settings, changed
 from explore.stats import Estimate, Tally
 from explore.train.stage import Lesson, train_run
 from explore.worlds.stage import search_worlds
@@ -67,7 +67,7 @@ class Table:
         elif "judge" in begun:
             run.set_aside("judge")
 
-    async def answer(self, name: Name, split: str, workflow: Workflow, out: Path) -> Answers:
+    async def answer(self, name: Name, split: str, workflow: PlainWorkflow, out: Path) -> Answers:
         target, limit = await self.hosts.target(self.weights(name)), self.settings.play.valid_stories
         settings = changed(self.settings, "infer", workflow=workflow)
         settings = settings.model_copy(
@@ -77,7 +77,7 @@ class Table:
             Exam(self.workspace / split, out, self.game.folder(name)), settings, self.progress
         )
 
-    async def score_valid(self, name: Name, workflow: Workflow) -> scoring.Accuracy:
+    async def score_valid(self, name: Name, workflow: PlainWorkflow) -> scoring.Accuracy:
         out = self.game.predictions(name, workflow)
         await self.answer(name, "valid", workflow, out)
         return scoring.score(read_predictions(out), read_key(self.workspace / "valid", ())).groups[

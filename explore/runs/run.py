@@ -141,7 +141,7 @@ class Run:
         write_record(self.path / _MANIFEST, replace(manifest, stages=manifest.stages | {stage: record}))
 
     def mismatch(self, stage: str, difference: str) -> ExploreError:
-        remedy = "pass --afresh to start this stage again" if stage in _FOLLOWING else "give a new --run"
+        remedy = "pass --afresh to start this stage again" if stage in _FOLLOWING else "use a new directory"
         return ExploreError(f"Cannot resume {self.path}: {difference}. Change that back, or {remedy}.")
 
     def set_aside(self, stage: str, keep_replies: bool = False) -> None:
@@ -219,6 +219,15 @@ class Run:
 
     def save_prose(self, prose: Prose) -> None:
         write_record(self._story_path(PROSE, prose.story), prose)
+
+    def has_story(self, stage: str, story_id: str) -> bool:
+        return self._story_path(stage, story_id).exists()
+
+    def story_record(self, stage: str, story_id: str, kind: type[T]) -> T:
+        return read_record(self._story_path(stage, story_id), kind)
+
+    def save_story_record(self, stage: str, story_id: str, record: object) -> None:
+        write_record(self._story_path(stage, story_id), record)
 
     def gate(self) -> Gate | None:
         path = self.path / "judge" / "gate.json"

@@ -77,6 +77,14 @@ def read_json(path: Path) -> Field:
     return Field.parse(read_utf8(path), str(path))
 
 
+def read_lines(path: Path) -> Iterator[Field]:
+    """The values of a JSON Lines file, which must have one."""
+    lines = [(at, line) for at, line in enumerate(read_utf8(path).splitlines(), 1) if line.strip()]
+    if not lines:
+        raise DataError(str(path), "", "is empty")
+    return (Field.parse(line, str(path), f"line {at}") for at, line in lines)
+
+
 def _read_trial_file(path: Path) -> Field:
     return Field.parse(read_utf8(path, _LARGEST_TRIAL), str(path))
 
@@ -106,6 +114,10 @@ def refuse_to_overwrite_data(out: Path) -> None:
         _PACKED_FILE,
     ):
         raise ExploreError(f"{out} is part of a data set. Choose another --out.")
+
+
+def holds_trials(folder: Path) -> bool:
+    return any(file.name.casefold() == STORY_FILE for file in folder.glob("*/*"))
 
 
 def is_workspace(path: Path) -> bool:

@@ -21,7 +21,7 @@ def folders_beside(stories: Path) -> list[Path]:
     path = stories.resolve()
     roots = [path, *(each.parent for each in [path, *path.parents][:_LEVELS] if each.name in corpus.SPLITS)]
     folders = (root / split for root in roots for split in _SPLITS)
-    return [folder for folder in folders if folder.is_dir() and any(folder.glob(f"*/{corpus.STORY_FILE}"))]
+    return [folder for folder in folders if corpus.holds_trials(folder)]
 
 
 class HeldOut:

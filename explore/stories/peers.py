@@ -43,8 +43,11 @@ class PeerTrial:
 
     def story(self) -> Field:
         first = self.records[0]
-        text = " ".join((*first.lines, *([_HITOM_RULES] if first.type.startswith("hitom") else [])))
-        story = {"main character": "unknown", "story": [{"background": text, "dialogue": []}]}
+        rules = [_HITOM_RULES] if first.type.startswith("hitom") else []
+        story = {
+            "main character": "unknown",
+            "story": [{"background": " ".join(first.lines), "dialogue": rules}],
+        }
         return Field(story, first.file, self.id)
 
     def questions(self) -> Field:

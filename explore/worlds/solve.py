@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable
-from contextlib import suppress
 from pathlib import Path
 
 from msgspec import Struct
@@ -104,16 +103,22 @@ def solve_file(path: Path) -> list[tuple[PeerQuestion, str | None]]:
 
 def solve(record: PeerQuestion, entering_shows: bool) -> str | None:
     """None where, by the rules, the one who is asked about has no belief."""
-    events, reader = [_event(line, record) for line in record.lines], _Reader(entering_shows)
+    return beliefs_in_turn(record, entering_shows)[-1]
+
+
+def beliefs_in_turn(record: PeerQuestion, entering_shows: bool) -> list[str | None]:
+    """The answer as it stands after each line."""
+    events, reader, states = [_event(line, record) for line in record.lines], _Reader(entering_shows), []
     for at, (kind, parts) in enumerate(events):
         reader.read(kind, parts, events[at:])
-    with suppress(LookupError):
-        fact = (_THING.findall(record.question)[0],)
-        first = reader.beliefs.updates[fact][0]
+        states.append(reader.beliefs)
+    fact, chain = tuple(_THING.findall(record.question)[:1]), tuple(_NAME.findall(record.question))
+    if fact in reader.beliefs.updates:
         if "at the beginning" in record.question:
-            return str(first.value)
-        value = reader.beliefs.value(fact, tuple(_NAME.findall(record.question)))
-        return None if value is None else str(value)
+            values = [each.updates[fact][0].value if fact in each.updates else None for each in states]
+        else:
+            values = [each.value(fact, chain) for each in states]
+        return [None if value is None else str(value) for value in values]
     raise DataError(record.file, record.id, f"asks about no object of its story: {record.question[:80]!r}")
 
 

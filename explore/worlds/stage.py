@@ -28,7 +28,7 @@ from explore.seeds import stream
 from explore.settings import Settings, WorldSettings
 from explore.stories.story import Story
 from explore.worlds.actions import AnyAction
-from explore.worlds.examiner import Examiner
+from explore.worlds.examiner import Examiner, Paper
 from explore.worlds.plots import Plot, Plotter, cut_to_size, replay
 from explore.worlds.reasons import rationale
 from explore.worlds.request import fitting_settings
@@ -113,6 +113,11 @@ async def search_world(
         for item, question in zip(best.items, best.paper.questions, strict=True)
     )
     return result, Judgement(name, tuple(verdicts))
+
+
+def random_paper(name: str, places: Sequence[Setting], request: WorldSettings, seed: int) -> Paper:
+    """A story and its questions, with no model."""
+    return _hunt(name, places, request, seed, _TRIES_LATER).random_paper()
 
 
 def _milestones(found: Sequence[Find], spent: int) -> Iterator[Milestone]:

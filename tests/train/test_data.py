@@ -113,9 +113,9 @@ def test_cloze_rows_are_conversations_split_at_the_cutoff(judged, run, story):
 
     [whole] = rows(100_000)
     answers = {each.text: each.answer for each in questions_of(story)}
-    assert len({example.id for example in whole.examples}) == len(whole.turns) == 20
+    assert len(set(whole.questions)) == len(whole.turns) == 20
     assert all(answers[asked.rpartition("Question: ")[2]] == reply for asked, reply in whole.turns)
-    assert [example.source for example in whole.examples][:10] != ["hard"] * 10
+    assert list(whole.sources[:10]) != ["hard"] * 10
     parts = rows(whole.tokens - 1)
     assert sorted(len(part.turns) for part in parts) == [1, 19]
     assert all(

@@ -1,0 +1,207 @@
+"""`explore verifier`: make its data, train it, and see what more samples buy."""
+
+import json
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, BadParameter, Option
+
+from explore.cli.options import (
+    Afresh,
+    AnswerKey,
+    AsJson,
+    BaseModel,
+    Config,
+    Executable,
+    Executor,
+    Overlay,
+    RecipeName,
+    Script,
+    Seed,
+    Workers,
+)
+from explore.errors import ExploreError
+
+
+def data(
+    out: Annotated[Path, Option(metavar="DIR", help="The verifier's directory.")],
+    sources: Annotated[
+        list[Path] | None,
+        Argument(
+            metavar="[SOURCE]...",
+            help="A run of `explore worlds`, Hi-ToM's or ToMi's file, or DynToM stories with sketches.",
+            show_default="newly generated stories",
+        ),
+    ] = None,
+    stories: Annotated[
+        int | None, Option(metavar="N", help="The most stories from each source.", show_default="1000")
+    ] = None,
+    target: Annotated[
+        str | None,
+        Option(metavar="MODEL", help="The model to sample traces from.", show_default="the config's"),
+    ] = None,
+    samples: Annotated[
+        int | None,
+        Option(
+            metavar="N", help="Traces to sample for each question.", show_default="4, or 0 with no target"
+        ),
+    ] = None,
+    executor: Executor = None,
+    workers: Workers = None,
+    config: Config = None,
+    seed: Seed = None,
+    limit: Annotated[
+        int | None, Option(metavar="STORIES", help="Sample for only so many train, and valid, stories.")
+    ] = None,
+) -> None:
+    """Write true, planted and sampled traces as marked conversations. Rerun the command to resume."""
+    from explore.cli import console
+    from explore.cli.running import run_stage, settle_target
+    from explore.config import DEFAULT_PROFILE, load_settings
+    from explore.reports.blocks import skip_notes
+    from explore.reports.terminal import view
+    from explore.reports.verifier import data_blocks
+    from explore.runs.run import Run
+    from explore.settings import changed
+    from explore.verifier.data import make_data
+    from explore.verifier.store import TRACES, Store
+
+    flags: dict[str, object] = {
+        "verifier.stories": stories,
+        "verifier.samples": samples,
+        "target.model": target,
+    }
+    flags |= {"executor": executor, "ray.workers": workers, "seed": seed, "limit": limit}
+    settings, store = load_settings(config, flags).model_copy(update={"limit": limit}), Store(Run(out))
+    is_laptop = settings.target.model == load_settings(DEFAULT_PROFILE, {}).target.model
+    if is_laptop and target is None and "samples" not in settings.verifier.model_fields_set:
+        settings = changed(settings, "verifier", samples=0)
+    how = settings.verifier
+    if how.samples:
+        settings = settle_target(settings, keep_scoring=False)
+    sampling = (
+        f"{how.samples} samples from {settings.target.model}" if how.samples else "no samples (see --target)"
+    )
+    console.note(
+        f"Up to {how.stories:,} stories {'from each source' if sources else 'to generate'}, up to "
+        f"{how.questions} questions for each, {sampling}, seed {settings.seed}."
+    )
+    made = run_stage(lambda progress: make_data(sources or [], store, settings, progress))
+    console.out.print(view([*data_blocks(made.counts), *skip_notes(store.run.status(TRACES).skipped)]))
+    console.say(f"\nWrote {out}. Train on it:  explore verifier train {shlex.quote(str(out))}")
+
+
+def train(
+    directory: Annotated[Path, Argument(metavar="DIR", help="What `explore verifier data` wrote.")],
+    writer: Annotated[
+        bool, Option("--writer", help="Train a model to write the true traces, and not the verifier.")
+    ] = False,
+    model: BaseModel = None,
+    recipe: RecipeName = None,
+    overlay: Overlay = None,
+    script: Script = None,
+    executable: Executable = None,
+    afresh: Afresh = False,
+    config: Config = None,
+    seed: Seed = None,
+    limit: Annotated[
+        int | None, Option(metavar="STORIES", help="Train on only so many stories, and test on no more.")
+    ] = None,
+) -> None:
+    """Fine-tune the verifier from the target's base model, and test it on unseen stories."""
+    from explore.cli import console
+    from explore.cli.running import run_stage
+    from explore.cli.train import report_training, training_flags
+    from explore.config import continued_settings
+    from explore.reports.terminal import view
+    from explore.reports.verifier import quality_blocks, quality_findings
+    from explore.settings import changed
+    from explore.verifier.quality import measure_quality
+    from explore.verifier.store import Store
+    from explore.verifier.training import train_verifier, train_writer
+
+    store, flags = Store.open(directory), training_flags(model, recipe, overlay, script, executable)
+    settings = continued_settings(store.settings(), config, flags | {"seed": seed, "limit": limit})
+    run_stage(
+        lambda progress: (train_writer if writer else train_verifier)(store, settings, afresh, progress)
+    )
+    if (folder := report_training(store.writer if writer else store.run)) is None:
+        return
+    trained, questions = shlex.quote(str(folder)), shlex.quote(str(store.questions / "valid"))
+    if writer:
+        console.say(f"\nTo add its traces, rerun `explore verifier data` with:  --target {trained}")
+        return
+    settings = changed(settings, "verifier", model=str(folder))
+    markings = run_stage(lambda progress: measure_quality(store, settings, progress))
+    console.out.print(view([*quality_findings(markings), *quality_blocks(markings)]))
+    console.say(
+        f"\nUse it:  explore infer {questions} --model MODEL --workflow best-of-n --verifier {trained} "
+        "--out valid.json"
+    )
+
+
+def curve(
+    file: Annotated[Path, Argument(metavar="FILE", help="Candidates with step scores, as JSON Lines.")],
+    sizes: Annotated[
+        str | None,
+        Option("--n", metavar="LIST", help="Values of N, as in 1,4,16.", show_default="powers of 2"),
+    ] = None,
+    choose_on: Annotated[
+        Path | None, Option(metavar="FILE", help="Candidates for other stories, to choose the rule on.")
+    ] = None,
+    answers: AnswerKey = None,
+    plot: Annotated[
+        Path | None,
+        Option(
+            metavar="FILE", help="A .png, .svg or .pdf file.", show_default="FILE with .png, unless --json"
+        ),
+    ] = None,
+    html: Annotated[
+        Path | None, Option(metavar="FILE", help="Write the plot and the table as one page.")
+    ] = None,
+    as_json: AsJson = False,
+    seed: Seed = None,
+) -> None:
+    """Give accuracy against N for every rule, with no model calls."""
+    from explore.cli import console
+    from explore.files import check_writable
+    from explore.infer.candidates import read_candidates, with_answers
+    from explore.reports.curve import check_plot, curve_blocks, curve_findings, write_plot
+    from explore.reports.page import Catalogue, write_page
+    from explore.reports.report import curve_report
+    from explore.reports.terminal import view
+    from explore.verifier.curve import make_curve, refuse_overlap
+
+    wanted, chosen = _sizes(sizes), None
+    questions = list(with_answers(read_candidates(file), answers, file))
+    result = make_curve(questions, wanted, seed or 0, str(file))
+    if choose_on:
+        others = list(with_answers(read_candidates(choose_on), answers, choose_on))
+        refuse_overlap(questions, others, str(choose_on))
+        chosen = make_curve(others, result.sizes, seed or 0, str(choose_on)).best_rule()
+    plot = plot or (None if as_json else file.with_suffix(".png"))
+    for out, check in ((plot, check_plot), (html, check_writable)):
+        if out and out.exists() and any(each and out.samefile(each) for each in (file, choose_on, answers)):
+            raise ExploreError(f"{out} is an input. Write somewhere else.")
+        if out:
+            check(out)
+    if as_json:
+        print(json.dumps(result.as_json(), indent=2))
+        if chosen:
+            console.err.print(view(curve_findings(result, chosen)))
+    else:
+        console.out.print(view([*curve_blocks(result), *curve_findings(result, chosen)]))
+    if plot:
+        write_plot(result, plot)
+        console.note(f"Wrote {plot}")
+    if html:
+        write_page(curve_report(file.name, result, chosen), Catalogue(), html)
+        console.note(f"Wrote {html}")
+
+
+def _sizes(text: str | None) -> list[int]:
+    parts = (text or "").replace(",", " ").split()
+    if text is not None and not (parts and all(part.isdecimal() and int(part[:18]) for part in parts)):
+        raise BadParameter("give whole numbers from 1 up, as in 1,4,16", param_hint="--n")
+    return [int(part[:18]) for part in parts]

@@ -1,0 +1,177 @@
+"""Fills a verifier's directory: true traces split by story, sampled ones, and conversations made of both."""
+
+import hashlib
+from collections import Counter
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import islice
+from pathlib import Path
+
+import msgspec
+
+from explore.crews.crew import open_crew
+from explore.errors import DataError, ExploreError
+from explore.files import new_folder, write_json, write_lines
+from explore.infer.tracing import sample_traces
+from explore.models.identity import Identity
+from explore.models.loading import open_model
+from explore.models.protocol import Backend
+from explore.models.wrappers import Cached, Counted
+from explore.progress import Progress, together
+from explore.prompts import WRONG
+from explore.questions.sheet import write_sheet
+from explore.runs.run import Run
+from explore.seeds import shuffled, stream
+from explore.settings import Settings, changed
+from explore.stories import corpus
+from explore.stories.format import write_story
+from explore.traces import read_trace
+from explore.verifier.store import SAMPLES, TRACES, Filed, Split, Store
+from explore.verifier.truth import Case, cases_in, generated_cases
+
+_FEWEST_STORIES = 3
+_NO_MODEL = Identity("the tracker or the sketch", "none")
+
+
+@dataclass
+class Made:
+    """`counts` is by split, and then by what is counted."""
+
+    counts: dict[Split, Counter[str]] = field(default_factory=dict)
+    skipped: list[DataError] = field(default_factory=list)
+
+
+async def make_data(sources: Sequence[Path], store: Store, settings: Settings, progress: Progress) -> Made:
+    """`settings.limit` bounds the stories that are sampled for, in each of train and valid."""
+    made, run = Made(), store.run
+    filed = _split(list(_distinct(_cases(sources, settings, made.skipped), settings)), settings, made)
+    digest = hashlib.sha256(msgspec.json.encode(filed)).hexdigest()[:16]
+    fixed = {"seed": settings.seed, "the hash of the stories, questions and split": digest}
+    if not run.check(TRACES, fixed) and run.manifest().stages:
+        raise ExploreError(f"{run.path} is another kind of run. Choose another --out.")
+    with run.locked():
+        run.begin(TRACES, settings.model_dump(mode="json"), fixed, _NO_MODEL)
+        with run.working(TRACES, made.skipped):
+            for each in filed:
+                if not run.has_story(TRACES, each.case.story.id):
+                    run.save_story_record(TRACES, each.case.story.id, each)
+            _write_questions(store, filed)
+        if settings.verifier.samples:
+            await _sample(store, settings, progress)
+        for split in ("train", "valid", "test"):
+            made.counts[split] = _write_split(store, split, settings)
+    return made
+
+
+def _cases(sources: Sequence[Path], settings: Settings, skipped: list[DataError]) -> Iterator[Case]:
+    if not sources:
+        yield from generated_cases(settings)
+    for source in sources:
+        yield from islice(cases_in(source, settings, skipped), settings.verifier.stories)
+
+
+def _distinct(cases: Iterator[Case], settings: Settings) -> Iterator[Case]:
+    """Copies could land in different splits, and two sources may use one id."""
+    texts, names = set[str](), Counter[str]()
+    for case in cases:
+        if (text := case.story.text_hash()) not in texts:
+            texts.add(text)
+            names[name := case.story.id] += 1
+            story = replace(case.story, id=name if names[name] == 1 else f"{name}.{names[name]}")
+            problems = shuffled(case.problems, stream(settings.seed, text, "problems"))
+            yield Case(story, tuple(problems[: settings.verifier.questions]))
+
+
+def _split(cases: list[Case], settings: Settings, made: Made) -> list[Filed]:
+    if len(cases) < _FEWEST_STORIES:
+        first = f" The first that was skipped: {made.skipped[0]}" if made.skipped else ""
+        raise ExploreError(f"A split needs {_FEWEST_STORIES} different stories, not {len(cases)}.{first}")
+    ranked = sorted(cases, key=lambda case: stream(settings.seed, case.story.text_hash(), "split").random())
+    unseen = max(1, min(round(settings.verifier.unseen * len(cases)), (len(cases) - 1) // 2))
+    return [
+        Filed("test" if at < unseen else "valid" if at < 2 * unseen else "train", case)
+        for at, case in enumerate(ranked)
+    ]
+
+
+def _write_questions(store: Store, filed: Sequence[Filed]) -> None:
+    """The unseen stories as a workspace, for `infer` and `score`."""
+    if store.questions.exists():
+        return
+    with new_folder(store.questions) as folder:
+        for each in (each for each in filed if each.split != "train"):
+            trial = folder / each.split / each.case.story.id
+            write_json(trial / corpus.STORY_FILE, write_story(each.case.story))
+            write_json(trial / corpus.LETTERED_FILE, write_sheet([one.entry for one in each.case.problems]))
+
+
+def _write_split(store: Store, split: Split, settings: Settings) -> Counter[str]:
+    cases, folder = store.cases(split), store.run.path
+    counts = Counter(stories=len(cases), questions=sum(len(case.problems) for case in cases))
+    write_lines(folder / "true" / f"{split}.jsonl", (line for case in cases for line in _true_lines(case)))
+    if split == "test":
+        return counts
+    lines = []
+    for case, marked in store.marked(cases):
+        samples = store.samples(case)
+        for entry in (problem.entry for problem in case.problems):
+            counts["samples"] += len(texts := samples.get(entry.id, []))
+            counts["unparsable"] += sum(read_trace(text, entry.options) is None for text in texts)
+        for each in marked:
+            counts.update({each.source: 1, "steps": len(each.turns), "wrong": each.marks.count(WRONG)})
+            turns = [{"role": "system", "content": settings.verifier.system_prompt}]
+            for asked, mark in each.conversation(case.story):
+                turns += [{"role": "user", "content": asked}, {"role": "assistant", "content": mark}]
+            lines.append(
+                {"story": case.story.id, "id": each.question, "source": each.source, "conversations": turns}
+            )
+    write_lines(folder / "conversations" / f"{split}.jsonl", lines)
+    return counts
+
+
+def _true_lines(case: Case) -> Iterator[dict[str, object]]:
+    for problem in case.problems:
+        entry, trace = problem.entry, problem.trace
+        named = {"story": case.story.id, "id": entry.id, "question": entry.question, "answer": trace.answer}
+        yield {**named, "values": [step.value for step in trace.steps], "trace": trace.text()}
+
+
+async def _sample(store: Store, settings: Settings, progress: Progress) -> None:
+    run, infer = store.run, settings.infer
+    fixed = {
+        "target.system_prompt": settings.target.system_prompt,
+        "infer.temperature": infer.temperature,
+        "infer.step_tokens": infer.step_tokens,
+    }
+    wanted = [case.story.id for split in ("train", "valid") for case in store.cases(split)[: settings.limit]]
+    async with open_crew(partial(_open, run.for_workers()), settings, progress) as crew:
+        run.begin(SAMPLES, settings.model_dump(mode="json"), fixed, crew.identity)
+        progress.start(len(wanted), 0)
+        with run.working(SAMPLES):
+            await crew.work(wanted, _Sampler.sample, lambda *_: progress.finish_one(), run.unchecked(SAMPLES))
+
+
+@dataclass(frozen=True)
+class _Sampler:
+    run: Run
+    settings: Settings
+    models: Sequence[Backend]
+    progress: Progress
+
+    async def sample(self, name: str) -> None:
+        case = self.run.story_record(TRACES, name, Filed).case
+        entries = [problem.entry for problem in case.problems]
+        with self.run.replies(SAMPLES, name) as replies:
+            model = Cached(Counted(self.models[0], self.progress.count), replies)
+            texts = await together(sample_traces(model, case.story, each, self.settings) for each in entries)
+        self.run.save_story_record(
+            SAMPLES, name, dict(zip((each.id for each in entries), texts, strict=True))
+        )
+
+
+@asynccontextmanager
+async def _open(run: Run, settings: Settings, progress: Progress) -> AsyncIterator[_Sampler]:
+    async with open_model(settings.target) as model:
+        yield _Sampler(run, changed(settings, "infer", samples=settings.verifier.samples), [model], progress)

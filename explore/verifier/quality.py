@@ -1,0 +1,101 @@
+"""How well a verifier marks the steps of stories that it was not trained on."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+from explore.infer.reviewing import Submission, review_stories
+from explore.progress import Progress
+from explore.prompts import RIGHT
+from explore.runs.run import read_record, write_record
+from explore.settings import Settings
+from explore.stats import Estimate, Tally
+from explore.traces import render_steps
+from explore.verifier.store import Store
+
+STAGE = "quality"
+_BINS = 10
+
+
+@dataclass(frozen=True)
+class Marking:
+    """One turn. `p_right` is the verifier's probability of `+`."""
+
+    story: str
+    source: str
+    is_final: bool
+    is_right: bool
+    p_right: float
+
+    @property
+    def is_hit(self) -> bool:
+        return (self.p_right >= 0.5) == self.is_right
+
+
+@dataclass(frozen=True)
+class Bin:
+    low: float
+    high: float
+    predicted: float
+    observed: Estimate
+
+
+async def measure_quality(store: Store, settings: Settings, progress: Progress) -> list[Marking]:
+    """On the valid stories. A turn that several traces share counts once, for the first of them."""
+    run, cases = store.run, list(store.marked(store.cases("valid")[: settings.limit]))
+    with run.locked():
+        for case, marked in cases:
+            submission = Submission(render_steps(case.story), tuple(each.turns for each in marked))
+            run.save_story_record(STAGE, case.story.id, submission)
+        reviewed = await review_stories(run, STAGE, [case.story.id for case, _ in cases], settings, progress)
+        markings: dict[object, Marking] = {}
+        for case, marked in cases:
+            name = case.story.id
+            for each, scores in zip(marked, reviewed[name].scores, strict=True):
+                for at, (mark, score) in enumerate(zip(each.marks, scores, strict=True)):
+                    is_final = each.turns[at].startswith("Final Answer")
+                    marking = Marking(name, each.source, is_final, mark == RIGHT, score)
+                    markings.setdefault((name, each.turns[: at + 1]), marking)
+        write_record(run.path / STAGE / "markings.json", found := list(markings.values()))
+    return found
+
+
+def stored_markings(store: Store) -> list[Marking]:
+    path = store.run.path / STAGE / "markings.json"
+    return read_record(path, list[Marking]) if path.exists() else []
+
+
+def accuracy(markings: list[Marking]) -> Estimate:
+    return Tally((each.story, each.is_hit) for each in markings).share()
+
+
+def balanced_accuracy(markings: list[Marking]) -> Estimate | None:
+    sides = [
+        Tally((each.story, each.is_hit) for each in markings if each.is_right == side)
+        for side in (True, False)
+    ]
+    return Tally.jointly(lambda right, wrong: (right + wrong) / 2, *sides) if all(sides) else None
+
+
+def brier_score(markings: list[Marking]) -> Estimate:
+    return Tally((each.story, (each.p_right - each.is_right) ** 2) for each in markings).mean()
+
+
+def calibration(markings: list[Marking]) -> list[Bin]:
+    bins: dict[int, list[Marking]] = defaultdict(list)
+    for each in markings:
+        bins[min(_BINS - 1, int(each.p_right * _BINS))].append(each)
+    return [
+        Bin(
+            at / _BINS,
+            (at + 1) / _BINS,
+            sum(each.p_right for each in members) / len(members),
+            Tally((each.story, each.is_right) for each in members).share(),
+        )
+        for at, members in sorted(bins.items())
+    ]
+
+
+def calibration_error(bins: list[Bin]) -> float:
+    """The mean gap between what was predicted and what was observed."""
+    gaps = sum(abs(each.predicted - each.observed.mean) * each.observed.count for each in bins)
+    return gaps / sum(each.observed.count for each in bins)

@@ -1,0 +1,76 @@
+"""A verifier's directory: its stories with their true traces, and the traces that a model wrote for them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from explore.errors import ExploreError
+from explore.runs.run import Run
+from explore.seeds import stream
+from explore.traces import read_trace
+from explore.verifier.marking import Marked, planted_trace, sampled_trace, true_trace
+from explore.verifier.truth import Case
+
+Split = Literal["train", "valid", "test"]
+TRACES, SAMPLES = "traces", "samples"
+# What a model wrote about one story, by question.
+Samples = dict[str, list[str]]
+
+
+@dataclass(frozen=True)
+class Filed:
+    split: Split
+    case: Case
+
+
+@dataclass(frozen=True)
+class Store:
+    run: Run
+
+    @classmethod
+    def open(cls, path: Path) -> "Store":
+        if not (store := cls(Run(path))).exists() or not store.run.status(TRACES).finished:
+            raise ExploreError(f"{path} holds no traces. Make them with `explore verifier data --out DIR`.")
+        return store
+
+    def exists(self) -> bool:
+        return self.run.exists() and TRACES in self.run.manifest().stages
+
+    def settings(self) -> dict[str, Any]:
+        return self.run.manifest().stages[TRACES].settings
+
+    @property
+    def writer(self) -> Run:
+        return Run(self.run.path / "writer")
+
+    @property
+    def questions(self) -> Path:
+        return self.run.path / "questions"
+
+    def cases(self, split: Split) -> list[Case]:
+        filed = (self.run.story_record(TRACES, name, Filed) for name in self.run.story_ids(TRACES))
+        return [each.case for each in filed if each.split == split]
+
+    def samples(self, case: Case) -> Samples:
+        has_any = self.run.has_story(SAMPLES, case.story.id)
+        return self.run.story_record(SAMPLES, case.story.id, Samples) if has_any else {}
+
+    def marked(self, cases: list[Case]) -> Iterator[tuple[Case, list[Marked]]]:
+        """No conversation comes twice."""
+        settings = self.settings()
+        for case in cases:
+            found: dict[tuple[str, ...], Marked] = {}
+            rng, samples = stream(settings["seed"], case.story.id, "planted"), self.samples(case)
+            for problem in case.problems:
+                traces = (
+                    read_trace(text, problem.entry.options) for text in samples.get(problem.entry.id, ())
+                )
+                for each in (
+                    true_trace(problem),
+                    *(sampled_trace(problem, case.story, trace) for trace in traces if trace),
+                    *(planted_trace(problem, rng) for _ in range(settings["verifier"]["planted"])),
+                ):
+                    if each:
+                        found.setdefault(each.turns, each)
+            yield case, list(found.values())

@@ -1,0 +1,147 @@
+"""True traces: from the tracker for generated, Hi-ToM and ToMi stories, and from the sketch for DynToM's."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from explore.errors import DataError, ExploreError
+from explore.questions.question import questions_of, sketch_of
+from explore.questions.sheet import Entry, published_sheet
+from explore.questions.similarity import Similarity
+from explore.runs.records import Item
+from explore.runs.run import Run
+from explore.seeds import shuffled, stream
+from explore.settings import Settings
+from explore.stories import corpus
+from explore.stories.heldout import HeldOut, folders_beside
+from explore.stories.peers import PeerTrial
+from explore.stories.story import Story, Track
+from explore.traces import UNKNOWN, Step, Trace, sentences
+from explore.worlds.plots import Plot, replay
+from explore.worlds.questions import NO, YES, YES_OR_NO, Question, belief_questions, fact_questions
+from explore.worlds.solve import beliefs_in_turn
+from explore.worlds.stage import plot_of, random_paper, usable_settings
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A question with its true trace. `rivals` has, for each step, wrong ones that could stand there."""
+
+    entry: Entry
+    trace: Trace
+    rivals: tuple[tuple[Step, ...], ...]
+
+
+@dataclass(frozen=True)
+class Case:
+    story: Story
+    problems: tuple[Problem, ...]
+
+
+def generated_cases(settings: Settings) -> Iterator[Case]:
+    places = usable_settings(settings.worlds)
+    for name in (f"world{at + 1}" for at in range(settings.verifier.stories)):
+        paper = random_paper(name, places, settings.worlds, settings.seed)
+        yield _world_case(name, paper.plot, paper.items)
+
+
+def cases_in(source: Path, settings: Settings, skipped: list[DataError]) -> Iterator[Case]:
+    """Of a workspace, only `train/` is read."""
+    if (run := Run(source)).exists():
+        if not run.is_of_worlds():
+            raise ExploreError(f"{source} was not made by `explore worlds search`. Give its stories instead.")
+        yield from (_world_case(each.story.id, plot_of(each), each.kept) for each in run.results())
+        return
+    trials = corpus.find_trials(source, ["train"])
+    if peers := [trial for trial in trials if isinstance(trial, PeerTrial)]:
+        yield from _peer_cases(peers, source)
+        return
+    held_out = HeldOut([*folders_beside(source), *map(Path, settings.held_out)])
+    for story in corpus.sketched_stories(trials, skipped):
+        held_out.refuse([story])
+        yield _sketched_case(story, settings.seed)
+
+
+def _world_case(name: str, plot: Plot, items: Sequence[Item]) -> Case:
+    order = max(item.order or 1 for item in items)
+    questions = {each.text: each for each in (*belief_questions(plot.world, order), *fact_questions(plot))}
+    so_far = [replay(plot.world.setting, plot.actions[:end]) for end in range(1, len(plot.actions) + 1)]
+    problems = (
+        _problem(
+            Entry(item.id, item.question, item.texts, item.answer),
+            [(each.actions[-1].sentence(), _answer_after(each, questions[item.question])) for each in so_far],
+        )
+        for item in items
+    )
+    return Case(Story.of_text(name, plot.text()), tuple(problems))
+
+
+def _answer_after(plot: Plot, question: Question) -> str:
+    if question.type == "memory":
+        return question.answer if len(plot.actions) > (question.step or 0) else UNKNOWN
+    value = plot.world.beliefs.value(question.fact, question.chain)
+    if question.answer in YES_OR_NO:
+        return YES if value else NO
+    if not isinstance(value, str):
+        return UNKNOWN
+    return plot.world.setting.room_of[value] if question.answer in plot.world.setting.rooms else value
+
+
+def _peer_cases(trials: Sequence[PeerTrial], source: Path) -> Iterator[Case]:
+    disputed = 0
+    for trial in trials:
+        problems = []
+        for record in trial.records:
+            if record.type.startswith("bigtom"):
+                raise DataError(str(source), "", "is BigToM's, whose stories no tracker can follow")
+            values = [each or UNKNOWN for each in beliefs_in_turn(record, record.type.startswith("hitom"))]
+            if values[-1] in record.options and record.answer in (None, values[-1]):
+                answer = record.options.index(values[-1])
+                entry = Entry(f"{record.type}_{record.id}", record.question, record.options, answer)
+                problems.append(_problem(entry, list(zip(record.lines, values, strict=True))))
+            else:
+                disputed += 1
+        if problems:
+            yield Case(corpus.load_story(trial), tuple(problems))
+    if disputed:
+        log.warning("%s: left out %d questions on which the tracker and the file differ.", source, disputed)
+
+
+def _problem(entry: Entry, events: Sequence[tuple[str, str]]) -> Problem:
+    """`events` has each event's text and the answer after it, which all its sentences take."""
+    lines = [(sentence, value) for text, value in events for sentence in sentences(text)]
+    steps = tuple(Step(number, *line) for number, line in enumerate(lines, 1))
+    told = " ".join(text for text, _ in events)
+    offered = (each for each in entry.options if each in told or each in YES_OR_NO)
+    values = dict.fromkeys((*(step.value for step in steps), *offered))
+    rivals = tuple(
+        tuple(Step(step.number, step.text, value) for value in values if value != step.value)
+        for step in steps
+    )
+    return Problem(entry, Trace(steps, entry.options[entry.answer or 0]), rivals)
+
+
+def _sketched_case(story: Story, seed: int) -> Case:
+    """A question's steps are the state that it asks about, scenario by scenario."""
+    similarity, states = Similarity(story.main_character), {q.id: q.state for q in questions_of(story)}
+    courses = {state: _course(track, similarity) for state, track in sketch_of(story).tracks.items()}
+    problems = []
+    for entry in shuffled(published_sheet(story, seed), stream(seed, story.id, "traces")):
+        steps, rivals = courses[states[entry.id]]
+        problems.append(Problem(entry, Trace(steps, entry.options[entry.answer or 0]), rivals))
+    return Case(story, tuple(problems))
+
+
+def _course(track: Track, similarity: Similarity) -> tuple[tuple[Step, ...], tuple[tuple[Step, ...], ...]]:
+    steps = tuple(Step(at, *pair) for at, pair in enumerate(zip(track.long, track.short, strict=True), 1))
+
+    def differs(one: Step, other: Step) -> bool:
+        return not (similarity.alike(one.value, other.value) or similarity.alike(one.text, other.text))
+
+    return steps, tuple(
+        tuple(Step(step.number, other.text, other.value) for other in steps if differs(step, other))
+        for step in steps
+    )

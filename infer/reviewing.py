@@ -1,0 +1,108 @@
+"""Has the verifier score stored conversations turn by turn. It runs after the model that wrote them."""
+
+import logging
+import math
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from functools import partial
+from itertools import count
+from statistics import fmean
+
+from explore.crews.crew import open_crew
+from explore.models.identity import Identity
+from explore.models.loading import open_model
+from explore.models.protocol import Backend
+from explore.models.wrappers import Cached, Counted
+from explore.progress import Progress
+from explore.runs.run import Run
+from explore.settings import Settings
+from explore.traces import reviews_of
+
+log = logging.getLogger(__name__)
+
+_LEAST_MASS = 0.5
+
+
+@dataclass(frozen=True)
+class Submission:
+    """One story, and the user's turns of each trace about it."""
+
+    context: str
+    traces: tuple[tuple[str, ...], ...]
+
+
+@dataclass(frozen=True)
+class Reviewed:
+    """`scores` has the probability of `+` after each turn. `mass` is the marks' share of the next token."""
+
+    scores: list[tuple[float, ...]]
+    mass: float | None
+    prompts: int
+    tokens: int
+
+
+async def review_stories(
+    run: Run, stage: str, stories: Sequence[str], settings: Settings, progress: Progress
+) -> dict[str, Reviewed]:
+    """Each story has a `Submission` in the `stage`. Every verifier keeps its replies apart."""
+    reviewed: dict[str, Reviewed] = {}
+
+    def take(story: str, result: Reviewed) -> None:
+        reviewed[story] = result
+        progress.finish_one()
+
+    async with open_crew(partial(_open, run.for_workers(), stage), settings, progress) as crew:
+        fixed = {"verifier.system_prompt": settings.verifier.system_prompt}
+        own = _stage_of(run, stage, crew.identity, fixed)
+        run.begin(own, settings.model_dump(mode="json"), fixed, crew.identity)
+        progress.start(len(stories), 0)
+        await crew.work(stories, partial(_Reviewer.review, own=own), take, run.unchecked(own))
+    masses = [each.mass for each in reviewed.values() if each.mass is not None]
+    if masses and fmean(masses) < _LEAST_MASS:
+        log.warning(
+            "+ and - held only %.0f%% of the verifier's next token. Is it one that `explore verifier "
+            "train` made?",
+            100 * fmean(masses),
+        )
+    return reviewed
+
+
+def _stage_of(run: Run, stage: str, verifier: Identity, fixed: dict[str, str]) -> str:
+    stages = run.manifest().stages
+    for name in (f"{stage}/verifier{number}" for number in count(1)):
+        if name not in stages or (stages[name].model.matches(verifier) and stages[name].fixed == fixed):
+            break
+        if stages[name].model.answers:  # Its server may have changed before the last start ended.
+            run.unchecked(name).set_aside()
+    return name
+
+
+@dataclass(frozen=True)
+class _Reviewer:
+    run: Run
+    stage: str
+    models: Sequence[Backend]
+    progress: Progress
+
+    async def review(self, story: str, own: str) -> Reviewed:
+        submission = self.run.story_record(self.stage, story, Submission)
+        each = [reviews_of(submission.context, turns) for turns in submission.traces]
+        # A beginning that traces share is asked about once, and comes just before what continues it.
+        asked = sorted({review for reviews in each for review in reviews}, key=lambda review: review.turns)
+        with self.run.replies(own, story) as replies:
+            scores = await Cached(Counted(self.models[0], self.progress.count), replies).review(asked)
+        p_right = {review: math.exp(score.logprobs[0]) for review, score in zip(asked, scores, strict=True)}
+        masses = [score.mass for score in scores if score.mass is not None]
+        return Reviewed(
+            [tuple(p_right[review] for review in reviews) for reviews in each],
+            fmean(masses) if masses else None,
+            len(scores),
+            sum(score.tokens for score in scores),
+        )
+
+
+@asynccontextmanager
+async def _open(run: Run, stage: str, settings: Settings, progress: Progress) -> AsyncIterator[_Reviewer]:
+    async with open_model(settings.verifier) as model:
+        yield _Reviewer(run, stage, [model], progress)
