@@ -94,11 +94,15 @@ class FakeVllm(Loopback):
         choice = {"index": 0, "text": text[:room], "finish_reason": "stop" if len(text) <= room else "length"}
         return 200, {"choices": [choice], "usage": {"prompt_tokens": len(prompt), "completion_tokens": 1}}, {}
 
-    def top(self, text, body):
+    def next_logits(self, text):
         letters = self.target.logits(parse(text))
         logits = np.full(VOCABULARY, -12.0) - np.arange(VOCABULARY) / 1000
         logits[ord("A") : ord("K")] = -2
         logits[ord("a") : ord("a") + len(letters)] = letters
+        return logits
+
+    def top(self, text, body):
+        logits = self.next_logits(text)
         allowed = np.isin(np.arange(VOCABULARY), body.get("allowed_token_ids", range(VOCABULARY)))
         sampled = int(np.where(allowed, logits, -np.inf).argmax())
         if self.version == "oldest":

@@ -12,6 +12,7 @@ from tests.cli.support import config, explore, read_items
 from tests.models.test_local import LAPTOP, STORY, score, settings_for
 from tests.models.test_writing import SCHEMA, using_model
 from tests.real_vllm import OlderServer, serving
+from tests.verifier.test_real import reviewed
 
 pytestmark = pytest.mark.vllm
 
@@ -54,6 +55,11 @@ def assert_agree(url, prompts, in_process, method):
     print(f"{method}: largest gap in {len(gaps)} log-probabilities {max(gaps):.1e}")
     assert max(gaps) < 2e-3
     assert [each.mass for each in scores] == pytest.approx([each.mass for each in in_process], rel=0.01)
+
+
+def test_reviews_agree(url):
+    for served, local in zip(reviewed(url), reviewed(LAPTOP.model), strict=True):
+        assert served.logprobs == pytest.approx(local.logprobs, abs=2e-3)
 
 
 def test_a_current_server_agrees(url, prompts, in_process):

@@ -1,0 +1,143 @@
+import asyncio
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from explore.config import load_settings
+from explore.models.origin import Origin
+from explore.progress import Progress
+from explore.settings import changed
+from explore.stories.corpus import EXAMPLES
+from explore.verifier import quality
+from explore.verifier.quality import Marking
+from explore.verifier.training import _base
+from tests.cli.support import explore
+
+
+def lines(path):
+    return list(map(json.loads, Path(path).read_text().splitlines()))
+
+
+def test_data_is_split_by_story_and_gains_sampled_traces(store, writer):
+    done = explore("verifier", "data", "--out", "v", "--stories", 20, "--target", writer.url)
+    train, valid = lines("v/conversations/train.jsonl"), lines("v/conversations/valid.jsonl")
+    stories = [{each["story"] for each in part} for part in (train, valid, lines("v/true/test.jsonl"))]
+    assert list(map(len, stories)) == [16, 2, 2] and len(set().union(*stories)) == 20
+    assert {each.name for each in Path("v/questions/test").iterdir()} == stories[2]
+    assert {each["source"] for each in train} == {"true", "planted", "sampled"}
+    for each in train:
+        marks = "".join(turn["content"] for turn in each["conversations"][2::2])
+        assert marks.lstrip("+") == ("" if each["source"] == "true" else "-")
+    assert "Of 432 samples" in done.stdout
+    explore("verifier", "data", "--out", "v", "--stories", 20)
+    assert lines("v/conversations/train.jsonl") == train
+    assert "Cannot resume" in explore("verifier", "data", "--out", "v", "--stories", 21, status=1).stderr
+
+
+def test_sources_can_be_mixed_and_copies_count_once(server, tmp_path, corpus):
+    explore(
+        "worlds", "search", "--target", server.url, "--run", tmp_path / "w", "--stories", 2, "--budget", 24
+    )
+    explore("verifier", "data", tmp_path / "w", corpus, EXAMPLES, "--out", tmp_path / "v")
+    stories = {each["story"] for file in (tmp_path / "v" / "true").iterdir() for each in lines(file)}
+    assert stories == {"world1", "world2", *(each.name for each in corpus.iterdir())}
+
+
+def test_held_out_stories_are_refused_however_their_file_is_named(tmp_path, corpus):
+    shutil.copytree(corpus, tmp_path / "w" / "train")
+    copy = shutil.copytree(corpus / "trial9001", tmp_path / "w" / "test" / "trial1")
+    (copy / "story.json").rename(copy / "Story.json")
+    assert "held-out" in explore("verifier", "data", tmp_path / "w", "--out", tmp_path / "v", status=1).stderr
+
+
+@pytest.fixture
+def infer(store, writer, verifier):
+    def infer(*flags):
+        models = ("--model", writer.url, "--verifier", verifier.url)
+        done = explore("infer", "v/questions", "--workflow", "best-of-n", *models, "--run", "r", *flags)
+        score = json.loads(explore("score", "test.json", "--answers", "v/questions", "--json").stdout)
+        return done.stdout, score["groups"]["all"]["accuracy"]["mean"]
+
+    return infer
+
+
+@pytest.mark.parametrize("version", ["current", "old", "oldest"])
+def test_a_perfect_verifier_reaches_the_ceiling(infer, verifier, version):
+    verifier.version = version
+    said, accuracy = infer("--samples", 6)
+    curve = json.loads(explore("verifier", "curve", "test.candidates.jsonl", "--json").stdout)
+    assert "Of 72 traces" in said
+    assert curve["prod"] == curve["last"] == curve["weighted-min"] == curve["ceiling"]
+    assert accuracy == pytest.approx(curve["ceiling"]["6"]) and accuracy > curve["majority"]["6"]
+
+
+def test_rules_and_verifiers_are_compared_on_stored_traces(infer, writer, verifier):
+    def asked(server):
+        return [text for text in server.prompts if "Step " in text]
+
+    _, best = infer()
+    written, reviewed = asked(writer), asked(verifier)
+    assert len(written) == 12 * 16 and len(reviewed) == len(set(reviewed))
+    assert infer("--rule", "majority")[1] < best == 1
+    assert (asked(writer), asked(verifier)) == (written, reviewed)
+    verifier.sureness, verifier.target.seed = -9, 1
+    assert infer()[1] < best
+    assert asked(writer) == written
+    explore("report", "r", "--html", "report.html")
+    assert "Accuracy against N" in Path("report.html").read_text()
+
+
+def test_the_verifier_is_asked_what_it_was_trained_on(store, writer, verifier):
+    explore("verifier", "data", "--out", "v", "--stories", 20, "--target", writer.url)
+    settings = load_settings(None, {"verifier.model": verifier.url})
+    markings = asyncio.run(quality.measure_quality(store, settings, Progress()))
+    trained = {
+        "".join(f"<{turn['role']}>{turn['content']}\n" for turn in each["conversations"][:end])
+        + "<assistant>\n"
+        for each in lines("v/conversations/valid.jsonl")
+        for end in range(2, len(each["conversations"]), 2)
+    }
+    assert {text for text in verifier.prompts if "Step " in text} == trained
+    assert len(markings) == len(trained) and quality.accuracy(markings).mean == 1
+    assert any("Final Answer" in text for text in trained)
+    assert "right for 100.0%" in explore("report", "v").stdout
+
+
+def test_with_no_readable_trace_the_answer_is_direct(infer, writer):
+    writer.write = lambda *_: "No."
+    assert "24 were unparsable and had no vote. 12 questions had no other" in " ".join(
+        infer("--samples", 2)[0].split()
+    )
+    assert all(each["step_scores"] == [[], []] for each in lines("test.candidates.jsonl"))
+
+
+def test_dyntom_goes_by_scenario_and_takes_its_key_afterwards(server, verifier, tmp_path):
+    server.write = lambda text, body: "Step 1: So. [calm]\nFinal Answer: [b]"
+    verifier.problem = lambda text: verifier.cases[0].problems[0]
+    flags = ("--workflow", "best-of-n", "--samples", 1)
+    assert "needs --verifier" in explore("infer", "--model", server.url, *flags, status=1).stderr
+    explore("infer", "--model", server.url, "--verifier", verifier.url, *flags)
+    assert "For each scenario" in server.about_stories[0]
+    assert {each["answer"] for each in lines("test.candidates.jsonl")} == {None}
+    curve = explore("verifier", "curve", "test.candidates.jsonl", "--answers", EXAMPLES, "--json").stdout
+    [key] = json.loads((EXAMPLES / "test_answers.json").read_text()).values()
+    assert json.loads(curve)["majority"]["1"] == pytest.approx([*key.values()].count("b") / len(key))
+
+
+def test_calibration_worked_by_hand():
+    rows = [("a", True, 0.9), ("a", False, 0.95), ("b", True, 1.0), ("b", True, 0.2), ("b", False, 0.2)]
+    markings = [Marking(story, "true", False, right, p) for story, right, p in rows]
+    assert quality.accuracy(markings).mean == pytest.approx(3 / 5)
+    assert quality.brier_score(markings).mean == pytest.approx((0.01 + 0.9025 + 0 + 0.64 + 0.04) / 5)
+    assert quality.balanced_accuracy(markings).mean == pytest.approx((2 / 3 + 1 / 2) / 2)
+    assert quality.calibration_error(quality.calibration(markings)) == pytest.approx((0.85 + 0.6) / 5)
+
+
+def test_training_starts_from_the_first_base(tmp_path):
+    for name, base in (("round1", "org/base"), ("round2", str(tmp_path / "round1"))):
+        Origin(base, "", "letter", "", {}).save(tmp_path / name)
+    settings = load_settings(None, {"target.model": str(tmp_path / "round2")})
+    assert _base(settings) == "org/base"
+    assert _base(changed(settings, "train", model=str(tmp_path / "round1"))) == str(tmp_path / "round1")

@@ -1,0 +1,95 @@
+"""The verifier on real models, and through real LLaMA-Factory."""
+
+import asyncio
+import json
+from pathlib import Path
+
+import pytest
+import yaml
+
+from explore.models.loading import open_model
+from explore.prompts import VERIFIER_SYSTEM_PROMPT, Request, render_turns
+from explore.traces import reviews_of
+from tests.cli.support import config, explore
+from tests.models.test_local import LAPTOP, STORY, save_random_qwen2, settings_for
+from tests.models.test_writing import using_model
+from tests.train.test_real_llamafactory import through_llamafactory
+
+REVIEWS = [
+    *reviews_of(STORY, ("Step 1: [mat]", "Step 2: [vase]", "Final Answer: [<|im_end|>]")),
+    *reviews_of(STORY, ("Step 1: [mat]", "Step 2: [mat]"))[1:],
+    *reviews_of("Ana hides a pen.", ("Step 1: [pen]",)),
+]
+
+
+def reviewed(model, reviews=REVIEWS):
+    async def run():
+        settings = settings_for(model, scoring="letter", system_prompt=VERIFIER_SYSTEM_PROMPT)
+        async with open_model(settings) as backend:
+            return await backend.review(reviews)
+
+    return asyncio.run(run())
+
+
+@pytest.mark.model
+def test_reviews_equal_a_plain_forward_pass_and_share_their_beginnings():
+    import torch
+
+    from explore.models.checkpoint import load_checkpoint
+
+    checkpoint, scores, lengths = load_checkpoint(LAPTOP.model, LAPTOP), reviewed(LAPTOP.model), []
+    for review, score in zip(REVIEWS, scores, strict=True):
+        messages = [{"role": "system", "content": VERIFIER_SYSTEM_PROMPT}]
+        for turn in render_turns(review.context, review.turns):
+            messages += [{"role": "user", "content": turn}, {"role": "assistant", "content": "+"}]
+        ids = checkpoint.tokenizer.apply_chat_template(messages[:-1], add_generation_prompt=True)["input_ids"]
+        with torch.inference_mode():
+            logits = checkpoint.network(torch.tensor([ids])).logits[0, -1]
+        marks = checkpoint.tokenizer.convert_tokens_to_ids(["+", "-"])
+        assert score.logprobs == pytest.approx(logits[marks].log_softmax(-1).tolist(), abs=1e-3)
+        lengths.append(len(ids))
+    assert sum(score.tokens for score in scores) < 0.4 * sum(lengths)
+
+
+@pytest.mark.model
+def test_equal_samples_are_computed_once_and_others_as_if_alone():
+    requests = [Request(STORY, "Tell me more.", 10, 0.7, seed) for seed in (1, 1, 1, 2, 3)]
+
+    async def work(model):
+        alone = [each for request in requests[2:] for each in await model.generate([request])]
+        return alone, await model.generate(requests)
+
+    alone, together = using_model(work)
+    assert [each.text for each in together] == [alone[0].text] * 2 + [each.text for each in alone]
+    assert sum(each.tokens for each in together) <= sum(each.tokens for each in alone[1:]) + alone[1].tokens
+
+
+@pytest.mark.train
+def test_llamafactory_trains_on_the_tokens_that_are_scored(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    tiny = save_random_qwen2(tmp_path / "tiny")
+    explore("verifier", "data", "--out", "v", "--stories", 3, *config(tmp_path, "verifier: {questions: 2}"))
+    assert "1 unseen story" in " ".join(explore("verifier", "train", "v", "--model", tiny).stdout.split())
+    [rows] = through_llamafactory(
+        "tokens",
+        tmp_path,
+        yaml.safe_load(Path("v/train/llamafactory.yaml").read_text()) | {"output_dir": "out"},
+    )
+    data = list(map(json.loads, Path("v/train/data/training_data.jsonl").read_text().splitlines()))
+
+    async def sent(turns):
+        settings = settings_for("v/train/model", system_prompt=VERIFIER_SYSTEM_PROMPT)
+        async with open_model(settings) as model:
+            seen = []
+            model._engine.read = lambda _, readings, nested: (
+                seen.extend(readings) or [[-1, -2]] * len(readings)
+            )
+            await model.review(reviews_of("", turns))
+            return seen
+
+    assert len(rows) == 4
+    for row, line in zip(rows, data, strict=True):
+        turns, marks = zip(*line["history"], (line["input"], line["output"]), strict=True)
+        for reading, mark in zip(asyncio.run(sent(turns)), marks, strict=True):
+            assert row["ids"][: len(reading.tokens)] == list(reading.tokens)
+            assert row["labels"][len(reading.tokens)] == reading.wanted["+-".index(mark)]

@@ -1,0 +1,125 @@
+import json
+import random
+from dataclasses import replace
+
+import pytest
+
+from explore.config import load_settings
+from explore.stories.corpus import EXAMPLES
+from explore.traces import Step, Trace, read_trace, render_steps, step_count
+from explore.verifier.marking import planted_trace, sampled_trace
+from explore.verifier.truth import cases_in, generated_cases
+from tests.conftest import DYNTOM
+
+OPTIONS = ("green_box", "red_box", "a")
+SETTINGS = load_settings(None, {})
+HITOM = {
+    "sample_id": 1,
+    "question_order": 1,
+    "story": "1 Ann and Bo entered the hall.\n2 The fig is in the red_box.\n3 Ann exited the hall.\n"
+    "4 Bo moved the fig to the green_box.\n5 Bo exited the hall.\n"
+    "6 Bo privately told Ann that the fig is in the blue_box now.",
+    "question": "Where does Ann really think the fig is?",
+    "choices": "A. red_box, B. green_box, C. blue_box",
+    "answer": "blue_box",
+}
+
+
+@pytest.mark.parametrize(
+    ("text", "values", "answer"),
+    [
+        (
+            "## Step 1 ##\nIt [was] here.\n[Null]\n## Step 2 ##\n[red_box]\nFinal Answer: [red_box]",
+            2,
+            "red_box",
+        ),
+        ("Sure.\n**Step 1:** x [y]\n**Final answer:** The green box.", 1, "green_box"),
+        ("Scenario 1: x [y]\nFinal Answer: [B]", 1, "red_box"),
+        ("Step 1: [y]\nFinal Answer: [b. red box]", 1, "red_box"),
+        ("Step 1: [y]\nFinal Answer: [a]", 1, "a"),
+        ("Step 1: [y]\nFinal Answer: [a. red box]", 0, None),
+        ("Step 1: [y]\nFinal Answer: [d]", 0, None),
+        ("Step 1: [y]\nFinal Answer: [red_box]\nFinal Answer: [green_box]", 0, None),
+        ("Step 1: [y]\nStep 2: no value\nFinal Answer: [red_box]", 0, None),
+        ("Final Answer: [red_box]", 0, None),
+        ("Step 1: [red_box]\nFinal Answer: [re", 0, None),
+    ],
+)
+def test_reading(text, values, answer):
+    trace = read_trace(text, OPTIONS)
+    assert ((len(trace.steps), trace.answer) if trace else (0, None)) == (values, answer)
+
+
+@pytest.fixture
+def hitom(tmp_path):
+    disputed = HITOM | {"sample_id": 2, "question": "Where is the fig really?"}
+    (tmp_path / "hitom.json").write_text(json.dumps({"data": [HITOM, disputed]}))
+    [case] = cases_in(tmp_path / "hitom.json", SETTINGS, [])
+    return case
+
+
+def test_a_true_trace_worked_by_hand(hitom):
+    [problem] = hitom.problems
+    assert [step.value for step in problem.trace.steps] == ["unknown", *["red_box"] * 4, "blue_box"]
+    assert "\n6 Bo privately told Ann that the fig is in the blue_box now.\nPeople see" in render_steps(
+        hitom.story
+    )
+
+
+@pytest.mark.parametrize(
+    ("values", "answer", "marks"),
+    [
+        ("Null red_box red_box red_box red_box blue_box", "blue_box", "+++++++"),
+        ("Null red_box red_box red_box red_box blue_box", "red_box", "++++++-"),
+        ("Null red_box red_box green_box red_box blue_box", "blue_box", "+++-"),
+        ("Null red_box", "blue_box", "++-"),
+        ("Null red_box red_box red_box red_box blue_box blue_box", "blue_box", "++++++-"),
+    ],
+)
+def test_sampled_traces_are_marked_up_to_their_first_fault(hitom, values, answer, marks):
+    trace = Trace(tuple(Step(at, "", each) for at, each in enumerate(values.split(), 1)), answer)
+    assert "".join(sampled_trace(hitom.problems[0], hitom.story, trace).marks) == marks
+
+
+def test_a_skipped_step_is_wrong(hitom):
+    truth = hitom.problems[0].trace
+    skipping = replace(truth, steps=truth.steps[:2] + truth.steps[3:])
+    assert sampled_trace(hitom.problems[0], hitom.story, skipping).marks == ("+", "+", "-")
+
+
+def test_free_text_is_marked_only_where_it_can_be_told():
+    case = next(cases_in(EXAMPLES / "train" / "trial9001", SETTINGS, []))
+    problem = next(each for each in case.problems if each.entry.id == "type_d_how_2")
+
+    def marks(*values):
+        trace = Trace(tuple(Step(at, "", each) for at, each in enumerate(values, 1)), problem.trace.answer)
+        marked = sampled_trace(problem, case.story, trace)
+        return marked and "".join(marked.marks)
+
+    assert [step.value for step in problem.trace.steps][:2] == ["Feels furious", "Feels ashamed"]
+    assert marks("angry", "ashamed", "relieved") == "++-"
+    assert marks("angry", "red in the face") == "+"
+    assert marks("not angry") is None
+
+
+def test_true_traces_end_in_the_answer_and_planted_ones_in_a_fault():
+    worlds = {"worlds.rooms": 2, "worlds.actions": 5, "worlds.questions": 16, "verifier.stories": 15}
+    cases = [*generated_cases(load_settings(None, worlds)), *cases_in(EXAMPLES, SETTINGS, [])]
+    rng, kinds = random.Random(0), set()
+    for case, problem in ((each, problem) for each in cases for problem in each.problems):
+        trace, planted = problem.trace, planted_trace(problem, rng)
+        kinds.add(problem.entry.id.rpartition("_")[0])
+        assert len(trace.steps) == step_count(case.story)
+        assert case.story.sketch or trace.steps[-1].value == trace.answer
+        assert read_trace(trace.text(), problem.entry.options) == trace
+        lines = [turn.rpartition("\n")[2] for turn in planted.turns]
+        assert [line == true for line, true in zip(lines, trace.lines(), strict=False)] == [
+            mark == "+" for mark in planted.marks
+        ]
+    assert len(kinds) == 11
+
+
+def test_the_real_hi_tom_has_a_trace_wherever_the_tracker_agrees(dyntom):
+    cases = list(cases_in(DYNTOM.with_name("hitom") / "Hi-ToM_data.json", SETTINGS, []))
+    assert sum(len(case.problems) for case in cases) == 435
+    assert all(len(each.trace.steps) == step_count(case.story) for case in cases for each in case.problems)
