@@ -44,7 +44,7 @@ bench-setup: setup
 $(VENV)/.ready: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.version_info < (3, 11) and sys.exit("Needs Python 3.11+: make PYTHON=python3.11")'
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python $(PIP) -c constraints.txt -e '.[local,ray,dev]'
+	$(BIN)/python $(PIP) -c constraints.txt -e '.[local,ray,dialogue,dev]'
 	touch $@
 
 # LLaMA-Factory needs an older transformers than the one in constraints.txt.

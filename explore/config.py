@@ -55,6 +55,19 @@ def continued_settings(
     return _validated(_with_flags(values, flags), config)
 
 
+def tuning_settings(before: Mapping[str, Any], config: str | None, flags: Mapping[str, object]) -> Settings:
+    """For training on data that belongs to no target. One that is named now replaces a default."""
+    named = (_read_config(config).get("target") if config else None) is not None
+    if named or (flags.get("train.model") and before["target"]["model"] == default_model()):
+        target = load_settings(config, {"target.model": flags.get("train.model")}).target
+        before = {**before, "target": target.model_dump(mode="json")}
+    return continued_settings(before, config, flags)
+
+
+def default_model() -> str:
+    return str(_read_config(DEFAULT_PROFILE)["target"]["model"])
+
+
 def _merged(under: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
     both = [name for name in over if isinstance(over[name], dict) and isinstance(under.get(name), dict)]
     return {**under, **over, **{name: _merged(under[name], over[name]) for name in both}}

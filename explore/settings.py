@@ -128,6 +128,7 @@ class TrainSettings(Section):
     cutoff: Whole = Field(default=4096, ge=16)
     mix: Mix = Mix()
     worlds: tuple[str, ...] = ()
+    state: Literal["belief", "emotion", "intent"] | None = None
     overlay: str | None = None
     arguments: dict[str, JsonValue] = {}
     script: str | None = None
@@ -155,6 +156,17 @@ class VerifierSettings(ModelSettings):
     samples: Whole = Field(default=4, ge=0)
     planted: Whole = Field(default=1, ge=0)
     unseen: Number = Field(default=0.1, gt=0, lt=0.5)
+
+
+class AnnotateSettings(Section):
+    character: Word | None = None
+    scenarios: Whole = Field(default=5, ge=2, le=40)
+    test_every: Annotated[Whole, Field(ge=2)] | None = 5
+
+
+class ReplySettings(Section):
+    max_tokens: Whole = Field(default=100, ge=1)
+    embedder: str = Field(default="sentence-transformers/all-MiniLM-L6-v2", min_length=1)
 
 
 class ServeSettings(Section):
@@ -200,6 +212,8 @@ class Settings(Section):
     train: TrainSettings = TrainSettings()
     infer: InferSettings = InferSettings()
     verifier: VerifierSettings = VerifierSettings()
+    annotate: AnnotateSettings = AnnotateSettings()
+    reply: ReplySettings = ReplySettings()
     serve: ServeSettings = ServeSettings()
     play: PlaySettings = PlaySettings()
 

@@ -2,10 +2,15 @@
 
 import math
 import statistics
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 from scipy.special import stdtrit
+
+T = TypeVar("T")
+
+_MOST_GROUPS = 40
 
 
 @dataclass(frozen=True)
@@ -55,9 +60,7 @@ class Tally:
                 *((total - t) / (count - c) for (total, count), (t, c) in zip(sums, own, strict=True))
             )
 
-        spread = statistics.pstdev(list(map(without, stories))) * math.sqrt(len(stories) - 1)
-        margin = float(stdtrit(len(stories) - 1, 0.975)) * spread
-        return Estimate(value, (value - margin, value + margin), sums[0][1], len(stories))
+        return Estimate(value, _around(value, list(map(without, stories))), sums[0][1], len(stories))
 
     def mean(self) -> Estimate:
         """For any values, such as paired differences: Student's t on the cluster-robust standard error."""
@@ -90,3 +93,21 @@ class Tally:
 
     def _t(self, confidence: float = 0.95) -> float:
         return float(stdtrit(len(self._sums) - 1, (1 + confidence) / 2))
+
+
+def jackknife(
+    figure: Callable[[Sequence[T]], float], items: Sequence[T], story_of: Callable[[T], str]
+) -> Estimate:
+    """For a figure that is no mean, such as BLEU. Stories are left out in turn, in at most 40 groups."""
+    groups = {story: at % _MOST_GROUPS for at, story in enumerate(dict.fromkeys(map(story_of, items)))}
+    value, numbers = figure(items), sorted(set(groups.values()))
+    if len(numbers) < 2:
+        return Estimate(value, None, len(items), len(groups))
+    left_out = [figure([each for each in items if groups[story_of(each)] != number]) for number in numbers]
+    return Estimate(value, _around(value, left_out), len(items), len(groups))
+
+
+def _around(value: float, left_out: Sequence[float]) -> tuple[float, float]:
+    spread = statistics.pstdev(left_out) * math.sqrt(len(left_out) - 1)
+    margin = float(stdtrit(len(left_out) - 1, 0.975)) * spread
+    return value - margin, value + margin

@@ -6,11 +6,9 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
-from itertools import count
 from statistics import fmean
 
 from explore.crews.crew import open_crew
-from explore.models.identity import Identity
 from explore.models.loading import open_model
 from explore.models.protocol import Backend
 from explore.models.wrappers import Cached, Counted
@@ -54,7 +52,7 @@ async def review_stories(
 
     async with open_crew(partial(_open, run.for_workers(), stage), settings, progress) as crew:
         fixed = {"verifier.system_prompt": settings.verifier.system_prompt}
-        own = _stage_of(run, stage, crew.identity, fixed)
+        own = run.stage_for(f"{stage}/verifier", crew.identity, fixed)
         run.begin(own, settings.model_dump(mode="json"), fixed, crew.identity)
         progress.start(len(stories), 0)
         await crew.work(stories, partial(_Reviewer.review, own=own), take, run.unchecked(own))
@@ -66,16 +64,6 @@ async def review_stories(
             100 * fmean(masses),
         )
     return reviewed
-
-
-def _stage_of(run: Run, stage: str, verifier: Identity, fixed: dict[str, str]) -> str:
-    stages = run.manifest().stages
-    for name in (f"{stage}/verifier{number}" for number in count(1)):
-        if name not in stages or (stages[name].model.matches(verifier) and stages[name].fixed == fixed):
-            break
-        if stages[name].model.answers:  # Its server may have changed before the last start ended.
-            run.unchecked(name).set_aside()
-    return name
 
 
 @dataclass(frozen=True)

@@ -19,13 +19,12 @@ from explore.infer.tracing import chosen_letter
 from explore.infer.worker import STAGE, Paper, Script, Sitting, open_sitting, read_paper
 from explore.infer.workflows import Votes
 from explore.models.identity import Identity
-from explore.models.loading import is_url
-from explore.models.origin import read_origin
+from explore.models.origin import warn_if_trained_on
 from explore.models.protocol import low_mass_warning
 from explore.progress import Progress
 from explore.prompts import prompt_style
 from explore.runs.run import Run, first_free
-from explore.settings import ModelSettings, Rule, Settings
+from explore.settings import Rule, Settings
 from explore.stories import corpus
 
 log = logging.getLogger(__name__)
@@ -85,9 +84,9 @@ async def answer_exam(exam: Exam, settings: Settings, progress: Progress) -> Ans
     if not hashes:
         raise corpus.nothing_usable(exam.stories, answers.skipped)
     _check_out(exam)
-    _warn_if_trained_on(hashes, settings.target, "model")
+    warn_if_trained_on(hashes, settings.target, "model")
     if is_verified := settings.infer.workflow == "best-of-n":
-        _warn_if_trained_on(hashes, settings.verifier, "verifier")
+        warn_if_trained_on(hashes, settings.verifier, "verifier")
         check_writable(candidates_beside(exam.out))
     run = await _sit(exam, list(hashes), settings, answers, progress)
     if is_verified:
@@ -143,17 +142,6 @@ def _check_out(exam: Exam) -> None:
     if exam.out.exists() and exam.out.samefile(exam.stories):
         raise ExploreError(f"{exam.out} is the test set itself. Choose another --out.")
     check_writable(exam.out)
-
-
-def _warn_if_trained_on(hashes: dict[str, str], model: ModelSettings, role: str) -> None:
-    origin = read_origin(model.weights if is_url(model.model or "") else model.model)
-    if origin and (seen := [story for story, text in hashes.items() if text in origin.stories]):
-        log.warning(
-            "The %s was trained on %d of these stories, such as %s, so its accuracy here is no test.",
-            role,
-            len(seen),
-            seen[0],
-        )
 
 
 def _default_run(stories: Path, settings: Settings, model: Identity) -> Run:

@@ -2,8 +2,9 @@
 
 import logging
 import shutil
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,9 +19,16 @@ from explore.runs.training import DATA_HASH, DataReport, TrainingFiles
 from explore.settings import Settings, changed
 from explore.train import factory, recipe, weights
 from explore.train.base import Base, any_ruler, base_name, load_base
-from explore.train.dataset import DATA_FILE, Dataset, build_dataset, check_judged, training_material
+from explore.train.dataset import (
+    DATA_FILE,
+    Dataset,
+    build_dataset,
+    check_judged,
+    conversation_dataset,
+    training_material,
+)
 from explore.train.mix import Material
-from explore.train.rows import Ruler
+from explore.train.rows import Conversation, Ruler
 
 log = logging.getLogger(__name__)
 
@@ -64,10 +72,16 @@ async def train_run(lesson: Lesson, settings: Settings, progress: Progress) -> N
         return await build_dataset(_material(lesson, settings), settings, ruler)
 
     check_judged(lesson.run)
-    await fine_tune(lesson.run, build, settings, lesson.afresh, progress)
+    await _fine_tune(lesson.run, build, settings, lesson.afresh, progress)
 
 
-async def fine_tune(run: Run, build: Builder, settings: Settings, afresh: bool, progress: Progress) -> None:
+async def tune_on(
+    run: Run, conversations: Sequence[Conversation], settings: Settings, afresh: bool, progress: Progress
+) -> None:
+    await _fine_tune(run, partial(conversation_dataset, conversations), settings, afresh, progress)
+
+
+async def _fine_tune(run: Run, build: Builder, settings: Settings, afresh: bool, progress: Progress) -> None:
     """On every node but the first, this only lends its GPUs."""
     nodes, files = factory.Nodes.from_environment(), TrainingFiles(run)
     gpus = len(visible_gpus()) * nodes.count

@@ -8,6 +8,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from explore.cli.dialogue import score_replies
 from explore.cli.options import AsJson, Config, Executor, Limit, ScoringName, Seed, Workers
 from explore.errors import ExploreError
 
@@ -98,7 +99,9 @@ def infer(
 
 
 def score(
-    predictions: Annotated[Path, Argument(metavar="PREDICTIONS", help="A file that infer wrote.")],
+    predictions: Annotated[
+        Path, Argument(metavar="PREDICTIONS", help="A file that infer wrote, or a .jsonl file of reply's.")
+    ],
     answers: Annotated[
         Path | None,
         Option(
@@ -110,16 +113,38 @@ def score(
     compare: Annotated[
         Path | None, Option(metavar="PREDICTIONS", help="A second file, for paired differences.")
     ] = None,
+    judge: Annotated[str | None, Option(metavar="MODEL", help="For replies: a model to rate them.")] = None,
+    embedder: Annotated[
+        str | None,
+        Option(
+            metavar="MODEL",
+            help="For replies: a sentence embedder, or none.",
+            show_default="all-MiniLM-L6-v2",
+        ),
+    ] = None,
     as_json: AsJson = False,
+    config: Config = None,
 ) -> None:
-    """Give the accuracy of predictions: overall, by type and by mental state."""
+    """Give the accuracy of predictions, or the quality of replies."""
+    files = [predictions, *([compare] if compare else [])]
+    if predictions.suffix.lower() == ".jsonl":
+        if answers:
+            raise ExploreError("A file of replies holds its own answers. Leave out --answers.")
+        score_replies(files, config, {"judge.model": judge, "reply.embedder": embedder}, as_json)
+    elif judge or embedder:
+        raise ExploreError("--judge and --embedder are for a .jsonl file that `explore reply` wrote.")
+    else:
+        _score_predictions(files, answers, as_json)
+
+
+def _score_predictions(files: list[Path], answers: Path | None, as_json: bool) -> None:
     from explore.cli import console
     from explore.cli.running import stories_or_examples
     from explore.infer import scoring
     from explore.infer.key import read_key, read_predictions
     from explore.reports.scores import comparison_view, scorecard_view
 
-    files = [predictions, *([compare] if compare else [])]
+    predictions, compare = files[0], next(iter(files[1:]), None)
     given = [read_predictions(file) for file in files]
     key = read_key(stories_or_examples(answers), {story for each in given for story, _ in each})
     cards = [scoring.score(each, key) for each in given]

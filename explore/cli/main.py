@@ -10,7 +10,20 @@ from typing import Annotated
 import typer
 
 from explore import __version__
-from explore.cli import audit, data, infer, judge, play, runs, search, serve, train, verifier, worlds
+from explore.cli import (
+    audit,
+    data,
+    dialogue,
+    infer,
+    judge,
+    play,
+    runs,
+    search,
+    serve,
+    train,
+    verifier,
+    worlds,
+)
 from explore.errors import ExploreError
 
 
@@ -42,6 +55,8 @@ app = _group(
         runs.export,
         data.split,
         data.questions,
+        dialogue.annotate,
+        dialogue.reply,
     )
 )
 app.add_typer(

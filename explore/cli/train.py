@@ -18,6 +18,7 @@ from explore.cli.options import (
     Script,
     Seed,
 )
+from explore.errors import ExploreError
 
 if TYPE_CHECKING:
     from explore.runs.run import Run
@@ -34,20 +35,41 @@ def train(
         list[str] | None,
         Option(metavar="RUN", help="A run of `explore worlds` to train on too. Can be repeated."),
     ] = None,
+    state: Annotated[
+        str | None,
+        Option(
+            metavar="NAME", help="For annotated chats: belief, emotion or intent.", show_default="all three"
+        ),
+    ] = None,
     afresh: Afresh = False,
     config: Config = None,
     seed: Seed = None,
     limit: Limit = None,
 ) -> None:
-    """Fine-tune on a judged run with LLaMA-Factory. Rerun the command to resume."""
+    """Fine-tune on a judged run, or on annotated chats, with LLaMA-Factory. Rerun the command to resume."""
     from explore.cli import console
     from explore.cli.running import run_stage
-    from explore.config import continued_settings
+    from explore.config import continued_settings, tuning_settings
+    from explore.dialogue.annotate import SOURCE, is_annotated
+    from explore.dialogue.training import train_states
     from explore.runs.run import Run
     from explore.train.stage import Lesson, train_run
 
     directory, flags = Run.open(run), training_flags(model, recipe, overlay, script, executable)
     flags |= {"train.worlds": worlds or None, "seed": seed, "limit": limit}
+    if is_annotated(directory):
+        settings = tuning_settings(
+            directory.manifest().stages[SOURCE].settings, config, flags | {"train.state": state}
+        )
+        run_stage(lambda progress: train_states(directory, settings, afresh, progress))
+        if folder := report_training(directory):
+            console.say(
+                f"\nReply with it:  explore reply {shlex.quote(str(run))} --states-from "
+                f"{shlex.quote(str(folder))}"
+            )
+        return
+    if state:
+        raise ExploreError("--state is for chats that `explore annotate` wrote.")
     settings = continued_settings(directory.search_settings(), config, flags)
     run_stage(lambda progress: train_run(Lesson(directory, afresh), settings, progress))
     if folder := report_training(directory):

@@ -58,7 +58,7 @@ def data(
     """Write true, planted and sampled traces as marked conversations. Rerun the command to resume."""
     from explore.cli import console
     from explore.cli.running import run_stage, settle_target
-    from explore.config import DEFAULT_PROFILE, load_settings
+    from explore.config import default_model, load_settings
     from explore.reports.blocks import skip_notes
     from explore.reports.terminal import view
     from explore.reports.verifier import data_blocks
@@ -74,7 +74,7 @@ def data(
     }
     flags |= {"executor": executor, "ray.workers": workers, "seed": seed, "limit": limit}
     settings, store = load_settings(config, flags).model_copy(update={"limit": limit}), Store(Run(out))
-    is_laptop = settings.target.model == load_settings(DEFAULT_PROFILE, {}).target.model
+    is_laptop = settings.target.model == default_model()
     if is_laptop and target is None and "samples" not in settings.verifier.model_fields_set:
         settings = changed(settings, "verifier", samples=0)
     how = settings.verifier
@@ -113,7 +113,7 @@ def train(
     from explore.cli import console
     from explore.cli.running import run_stage
     from explore.cli.train import report_training, training_flags
-    from explore.config import continued_settings
+    from explore.config import tuning_settings
     from explore.reports.terminal import view
     from explore.reports.verifier import quality_blocks, quality_findings
     from explore.settings import changed
@@ -122,7 +122,7 @@ def train(
     from explore.verifier.training import train_verifier, train_writer
 
     store, flags = Store.open(directory), training_flags(model, recipe, overlay, script, executable)
-    settings = continued_settings(store.settings(), config, flags | {"seed": seed, "limit": limit})
+    settings = tuning_settings(store.settings(), config, flags | {"seed": seed, "limit": limit})
     run_stage(
         lambda progress: (train_writer if writer else train_verifier)(store, settings, afresh, progress)
     )

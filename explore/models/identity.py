@@ -71,6 +71,10 @@ class Identity:
         return sum(gaps) / max(1, len(gaps))
 
 
+# For a stage that asks none.
+NO_MODEL = Identity("none", "none")
+
+
 def hash_model_files(folder: Path) -> str:
     digest = hashlib.sha256()
     for path in sorted({path for pattern in _MODEL_FILES for path in folder.glob(pattern)}):

@@ -2,6 +2,7 @@
 
 import logging
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -52,3 +53,15 @@ def as_trained(settings: ModelSettings, origin: Origin | None, keep_scoring: boo
     elif (scoring, origin.system_prompt) != (settings.scoring, settings.system_prompt):
         log.info("Using %s scoring and the system prompt that this model was tuned with.", scoring)
     return settings.model_copy(update={"scoring": scoring, "system_prompt": origin.system_prompt})
+
+
+def warn_if_trained_on(hashes: Mapping[str, str], model: ModelSettings, role: str) -> None:
+    """`hashes` has each story's text hash, by id. A server's note is with its `weights`."""
+    origin = read_origin(model.model) or read_origin(model.weights if "://" in (model.model or "") else None)
+    if origin and (seen := [story for story, text in hashes.items() if text in origin.stories]):
+        log.warning(
+            "The %s was trained on %d of these stories, such as %s, so its accuracy here is no test.",
+            role,
+            len(seen),
+            seen[0],
+        )

@@ -127,6 +127,11 @@ class Similarity:
     def alike(self, first: str, second: str) -> bool:
         return self.words(first).is_like_any((self.words(second),))
 
+    def overlap(self, first: str, second: str) -> float:
+        """The share of their meaningful words that they have in common."""
+        one, other = self.words(first).meaning, self.words(second).meaning
+        return (one & other).bit_count() / (one | other).bit_count()
+
     def says(self, whole: str, part: str) -> bool:
         """Most of what `part` means is in `whole`."""
         words = self.words(part)

@@ -4,12 +4,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Literal
 
-from explore.reports.text import counted, duration, percent, points, probability_range
+from explore.reports.text import counted, duration, number, percent, points, probability_range
 from explore.runs.records import Skip
 from explore.stats import Estimate
 
 Cell = str | float | Estimate | None
-Form = Literal["text", "count", "chance", "seconds", "share", "points", "probability"]
+Form = Literal["text", "count", "chance", "seconds", "share", "points", "probability", "number"]
 
 _SKIPS_SHOWN = 5
 
@@ -25,6 +25,8 @@ class Column:
     def text(self, cell: Cell) -> str:
         if cell is None or isinstance(cell, str):
             return "-" if cell is None else cell
+        if self.form == "number":
+            return number(cell)
         if isinstance(cell, Estimate):
             return {"points": points, "probability": probability_range}.get(self.form, percent)(cell)
         if self.form == "seconds":

@@ -49,6 +49,12 @@ def probability_range(estimate: Estimate) -> str:
     return f"{probability(estimate.mean)} ({math.floor(low) / 1000:.3f}-{math.ceil(high) / 1000:.3f})"
 
 
+def number(value: Estimate | float) -> str:
+    if not isinstance(value, Estimate):
+        return f"{value:.3f}"
+    return number(value.mean) + (" ({:.3f} to {:.3f})".format(*value.interval) if value.interval else "")
+
+
 def counted(count: int, noun: str) -> str:
     plural = f"{noun[:-1]}ies" if noun.endswith("y") else f"{noun}s"
     return f"{count:,} {noun if count == 1 else plural}"

@@ -140,6 +140,21 @@ class Run:
         manifest = self.manifest()
         write_record(self.path / _MANIFEST, replace(manifest, stages=manifest.stages | {stage: record}))
 
+    def stage_for(self, prefix: str, model: Identity, fixed: Mapping[str, Any]) -> str:
+        """Of the stages PREFIX1, PREFIX2 and so on, the first that holds no other model's replies."""
+        stages = self.manifest().stages
+        for name in (f"{prefix}{number}" for number in count(1)):
+            if name not in stages or (stages[name].model.matches(model) and stages[name].fixed == fixed):
+                break
+            if stages[name].model.answers:  # Its server may have changed before the last start ended.
+                self.unchecked(name).set_aside()
+        return name
+
+    def check_kind(self, stage: str, fixed: Mapping[str, Any]) -> None:
+        """For a first stage that needs the directory to itself."""
+        if not self.check(stage, fixed) and self.manifest().stages:
+            raise ExploreError(f"{self.path} is another kind of run. Choose another --out.")
+
     def mismatch(self, stage: str, difference: str) -> ExploreError:
         remedy = "pass --afresh to start this stage again" if stage in _FOLLOWING else "use a new directory"
         return ExploreError(f"Cannot resume {self.path}: {difference}. Change that back, or {remedy}.")

@@ -32,6 +32,33 @@ def read_sketch(field: Field, count: int) -> Sketch:
     )
 
 
+def sketch_json(sketch: Sketch) -> dict[str, object]:
+    """It reads back as this sketch, if each short state and each reason `reads_back`."""
+    scenarios = {
+        f"scenario {at + 1}": {state: track.long[at] for state, track in sketch.tracks.items()}
+        | {
+            "influence": {
+                f"{cause}->{effect}": sketch.influences[effect][at] for cause, effect in LINKS.items()
+            }
+        }
+        for at in range(len(sketch.tracks[STATES[0]].long))
+    }
+    summary = {
+        state.title(): {
+            "Changed": str(len(set(track.short)) > 1),
+            **{str(at): each for at, each in enumerate(track.short, 1)},
+            "Reasons": "; ".join(f"{at}->{at + 1}: {each}" for at, each in enumerate(track.reasons, 1)),
+        }
+        for state, track in sketch.tracks.items()
+    }
+    return {LONG_FORM: scenarios, SHORT_FORM: summary}
+
+
+def reads_back(text: str) -> bool:
+    """Whether it is free of the marks that part a sketch's states and reasons."""
+    return not (_ARROW.search(text) or _STEP.search(text))
+
+
 def _track(state: State, summary: Field, scenarios: list[Field]) -> Track:
     # `Changed` is not read: it is sometimes wrong, and the states themselves say whether they change.
     short: list[str] = []

@@ -15,7 +15,7 @@ from explore.crews.crew import open_crew
 from explore.errors import DataError, ExploreError
 from explore.files import new_folder, write_json, write_lines
 from explore.infer.tracing import sample_traces
-from explore.models.identity import Identity
+from explore.models.identity import NO_MODEL
 from explore.models.loading import open_model
 from explore.models.protocol import Backend
 from explore.models.wrappers import Cached, Counted
@@ -32,7 +32,6 @@ from explore.verifier.store import SAMPLES, TRACES, Filed, Split, Store
 from explore.verifier.truth import Case, cases_in, generated_cases
 
 _FEWEST_STORIES = 3
-_NO_MODEL = Identity("the tracker or the sketch", "none")
 
 
 @dataclass
@@ -49,10 +48,9 @@ async def make_data(sources: Sequence[Path], store: Store, settings: Settings, p
     filed = _split(list(_distinct(_cases(sources, settings, made.skipped), settings)), settings, made)
     digest = hashlib.sha256(msgspec.json.encode(filed)).hexdigest()[:16]
     fixed = {"seed": settings.seed, "the hash of the stories, questions and split": digest}
-    if not run.check(TRACES, fixed) and run.manifest().stages:
-        raise ExploreError(f"{run.path} is another kind of run. Choose another --out.")
+    run.check_kind(TRACES, fixed)
     with run.locked():
-        run.begin(TRACES, settings.model_dump(mode="json"), fixed, _NO_MODEL)
+        run.begin(TRACES, settings.model_dump(mode="json"), fixed, NO_MODEL)
         with run.working(TRACES, made.skipped):
             for each in filed:
                 if not run.has_story(TRACES, each.case.story.id):

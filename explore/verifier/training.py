@@ -7,13 +7,11 @@ from explore.errors import ExploreError
 from explore.models.origin import read_origin
 from explore.progress import Progress
 from explore.prompts import as_text, render_turn
-from explore.runs.run import Run
 from explore.settings import Settings, changed
 from explore.traces import render_steps, trace_task
 from explore.train.base import base_name
-from explore.train.dataset import Dataset, conversation_dataset
-from explore.train.rows import Conversation, Ruler
-from explore.train.stage import fine_tune
+from explore.train.rows import Conversation
+from explore.train.stage import tune_on
 from explore.verifier.store import Store
 from explore.verifier.truth import Case
 
@@ -27,12 +25,16 @@ async def train_verifier(store: Store, settings: Settings, afresh: bool, progres
         for each in marked
     ]
     prompted = changed(settings, "target", scoring="letter", system_prompt=settings.verifier.system_prompt)
-    await _tune(store.run, conversations, prompted, afresh, progress)
+    await tune_on(
+        store.run, conversations, changed(prompted, "train", model=_base(settings)), afresh, progress
+    )
 
 
 async def train_writer(store: Store, settings: Settings, afresh: bool, progress: Progress) -> None:
     conversations = [each for case in store.cases("train")[: settings.limit] for each in _written(case)]
-    await _tune(store.writer, conversations, settings, afresh, progress)
+    await tune_on(
+        store.writer, conversations, changed(settings, "train", model=_base(settings)), afresh, progress
+    )
 
 
 def _written(case: Case) -> Iterator[Conversation]:
@@ -43,15 +45,6 @@ def _written(case: Case) -> Iterator[Conversation]:
         yield Conversation(
             story.id, story.text_hash(), entry.id, "true", ((asked, as_text(problem.trace.text())),)
         )
-
-
-async def _tune(
-    run: Run, conversations: list[Conversation], settings: Settings, afresh: bool, progress: Progress
-) -> None:
-    async def build(settings: Settings, ruler: Ruler) -> Dataset:
-        return await conversation_dataset(conversations, settings, ruler)
-
-    await fine_tune(run, build, changed(settings, "train", model=_base(settings)), afresh, progress)
 
 
 def _base(settings: Settings) -> str:

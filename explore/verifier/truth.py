@@ -50,7 +50,7 @@ def generated_cases(settings: Settings) -> Iterator[Case]:
 
 def cases_in(source: Path, settings: Settings, skipped: list[DataError]) -> Iterator[Case]:
     """Of a workspace, only `train/` is read."""
-    if (run := Run(source)).exists():
+    if (run := Run(source)).exists() and not corpus.holds_trials(source):
         if not run.is_of_worlds():
             raise ExploreError(f"{source} was not made by `explore worlds search`. Give its stories instead.")
         yield from (_world_case(each.story.id, plot_of(each), each.kept) for each in run.results())

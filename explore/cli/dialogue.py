@@ -1,0 +1,182 @@
+"""`explore annotate` and `explore reply`, and the part of `explore score` that scores replies."""
+
+import json
+import shlex
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from explore.cli.options import Config, Seed
+from explore.errors import ExploreError
+
+_RUN = Path("runs/replies")
+_SCORING_PACKAGES = ("sacrebleu", "rouge_score", "nltk", "sentence_transformers")
+
+ChatLimit = Annotated[int | None, Option(metavar="N", help="Use only the first so many stories or chats.")]
+
+
+def annotate(
+    path: Annotated[
+        Path,
+        Argument(
+            metavar="PATH",
+            help="Stories, 'Name: line' transcripts in .txt files, ESConv's JSON, or ToMESC's JSON Lines.",
+        ),
+    ],
+    out: Annotated[Path, Option(metavar="DIR", help="Where the trials or the annotated chats go.")],
+    judge: Annotated[str | None, Option(metavar="MODEL", help="The model that writes the states.")] = None,
+    character: Annotated[
+        str | None,
+        Option(metavar="NAME", help="Whose states, in a transcript.", show_default="whoever says most"),
+    ] = None,
+    config: Config = None,
+    seed: Seed = None,
+    limit: ChatLimit = None,
+) -> None:
+    """Have the judge write mental states for stories, transcripts or support chats. Rerun to resume."""
+    from explore.cli import console
+    from explore.cli.running import run_stage
+    from explore.config import load_settings
+    from explore.dialogue.annotate import ANNOTATIONS_FILE
+    from explore.dialogue.annotate import annotate as annotate_path
+    from explore.dialogue.jobs import Desk
+    from explore.reports.dialogue import annotation_blocks
+    from explore.reports.terminal import view
+    from explore.runs.run import Run
+
+    flags = {"judge.model": judge, "annotate.character": character, "seed": seed, "limit": limit}
+    settings = load_settings(config, flags).model_copy(update={"limit": limit})
+    done = run_stage(lambda progress: annotate_path(path, Desk(Run(out), settings, progress)))
+    console.out.print(view(annotation_blocks(done)))
+    if not (done.written or (done.given and not done.failures)):
+        raise ExploreError("Nothing could be annotated. Use a stronger --judge, or raise judge.attempts.")
+    if done.unit == "story":
+        console.say(f"\nSearch them:  explore search {shlex.quote(str(out))}")
+    else:
+        console.say(f"\nWrote {out / ANNOTATIONS_FILE}. Train on it:  explore train {shlex.quote(str(out))}")
+
+
+def reply(
+    chats: Annotated[
+        Path,
+        Argument(
+            metavar="CHATS",
+            help="What annotate wrote (its test chats are used), ESConv's or ToMESC's file, or a transcript.",
+        ),
+    ],
+    model: Annotated[
+        str | None,
+        Option(
+            "--model", metavar="MODEL", help="The model that replies.", show_default="the config's target"
+        ),
+    ] = None,
+    states_from: Annotated[
+        str | None, Option(metavar="MODEL", help="The model that infers the states.", show_default="the same")
+    ] = None,
+    no_states: Annotated[
+        bool, Option("--no-states", help="Reply from the history alone, as a baseline.")
+    ] = False,
+    out: Annotated[Path, Option(metavar="FILE", help="The replies to write.")] = Path("replies.jsonl"),
+    run: Annotated[Path, Option(metavar="DIR", help="Where to keep the models' output.")] = _RUN,
+    config: Config = None,
+    seed: Seed = None,
+    limit: ChatLimit = None,
+) -> None:
+    """Infer the supporter's states from each history, and reply from them. Rerun to resume."""
+    from explore.cli import console
+    from explore.cli.running import run_stage, settle_target
+    from explore.config import load_settings
+    from explore.dialogue.annotate import ANNOTATIONS_FILE
+    from explore.dialogue.jobs import Desk
+    from explore.dialogue.reply import chats_to_answer, write_replies
+    from explore.files import check_writable, write_lines
+    from explore.reports.text import counted
+    from explore.runs.run import Run
+
+    if states_from and no_states:
+        raise ExploreError("--states-from and --no-states exclude each other.")
+    if (
+        out.suffix.lower() != ".jsonl"
+        or out.name == ANNOTATIONS_FILE
+        or (out.exists() and chats.exists() and out.samefile(chats))
+    ):
+        raise ExploreError(f"--out {out} should be a .jsonl file, and not the chats' own.")
+    check_writable(out)
+    asked = chats_to_answer(chats, limit, [])
+    settings = settle_target(load_settings(config, {"target.model": model, "seed": seed}), keep_scoring=False)
+    reader = settings.target
+    if states_from:
+        reader = settle_target(
+            load_settings(config, {"target.model": states_from}), keep_scoring=False
+        ).target
+    console.note(f"Replies by {settings.target.model}, states by {'nobody' if no_states else reader.model}.")
+    replies = run_stage(
+        lambda progress: write_replies(
+            asked, None if no_states else reader, Desk(Run(run), settings, progress)
+        )
+    )
+    write_lines(out, (each.as_json() for each in replies))
+    written = [each for each in replies if each.text]
+    for each in (each for each in written if each.exchange.reply is None):
+        console.say(f"{each.text}\n")
+    console.say(
+        f"Replied to {len(written):,} of {counted(len(replies), 'turn')} in {counted(len(asked), 'chat')}; "
+        f"{sum(each.cut_off for each in written):,} were cut off. Wrote {out}"
+    )
+    if not written:
+        raise ExploreError(
+            "No reply was written, as the states failed their schema or the model gave no text."
+        )
+
+
+def score_replies(files: Sequence[Path], config: str | None, flags: dict[str, object], as_json: bool) -> None:
+    from explore.cli import console
+    from explore.cli.running import run_stage
+    from explore.config import load_settings
+    from explore.dialogue.jobs import Desk
+    from explore.dialogue.rating import rate_replies
+    from explore.dialogue.reply import read_replies
+    from explore.reports.dialogue import card_blocks, paired_blocks
+    from explore.reports.terminal import view
+    from explore.runs.run import Run
+    from explore.settings import NO_JUDGE
+
+    settings, given = load_settings(config, flags), list(map(read_replies, files))
+    embedder = None if settings.reply.embedder == "none" else settings.reply.embedder
+    _require(_SCORING_PACKAGES if embedder else _SCORING_PACKAGES[:-1])
+    from explore.dialogue import metrics
+
+    pairs, everything = metrics.pair_up(*given) if given[1:] else [], [each for one in given for each in one]
+    ratings = {}
+    if settings.judge.model not in (None, NO_JUDGE):
+        ratings = run_stage(lambda progress: rate_replies(everything, Desk(Run(_RUN), settings, progress)))
+    wanted = metrics.metrics_for(everything, embedder, ratings)
+    cards, differences = [metrics.measure(each, wanted) for each in given], metrics.compare(pairs, wanted)
+    if as_json:
+        rows = {name: asdict(row) for name, row in differences.items()}
+        print(
+            json.dumps(
+                asdict(cards[0]) | ({"other": asdict(cards[1]), "differences": rows} if pairs else {}),
+                indent=2,
+            )
+        )
+        return
+    blocks = [
+        block for file, card in zip(files, cards, strict=True) for block in card_blocks(str(file), card)
+    ]
+    console.out.print(
+        view([*blocks, *(paired_blocks(str(files[0]), str(files[1]), differences) if pairs else ())])
+    )
+
+
+def _require(packages: Sequence[str]) -> None:
+    from importlib.util import find_spec
+
+    if missing := [name for name in packages if find_spec(name) is None]:
+        raise ExploreError(
+            f"Scoring replies needs {', '.join(missing)}. In the project's folder, run: "
+            'pip install ".[dialogue]"'
+        )

@@ -1,0 +1,197 @@
+"""Annotates stories, transcripts or support chats into a directory."""
+
+import logging
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import islice
+from pathlib import Path
+
+import msgspec
+
+from explore.dialogue import transcript
+from explore.dialogue.chats import Chats, Exchange, is_chats, read_chats
+from explore.dialogue.jobs import Desk
+from explore.dialogue.sketching import Agreement, UnwrittenError, agreement, write_sketch
+from explore.dialogue.states import infer_states
+from explore.errors import DataError, ExploreError, PromptTooLongError
+from explore.files import unused, write_json, write_lines
+from explore.judge.asking import Judge
+from explore.models.identity import NO_MODEL
+from explore.models.protocol import Model
+from explore.progress import together
+from explore.runs.run import Run
+from explore.settings import NO_JUDGE, Settings
+from explore.stories import corpus
+from explore.stories.fields import Field
+from explore.stories.format import read_story, write_story
+from explore.stories.heldout import folders_beside
+from explore.stories.sketch import sketch_json
+from explore.stories.story import Sketch, Story
+
+log = logging.getLogger(__name__)
+
+STAGE, SOURCE = "annotate", "source"
+ANNOTATIONS_FILE, FAILURES_FILE = "annotations.jsonl", "failures.jsonl"
+
+
+@dataclass
+class Annotated:
+    """`failures` gives a cause for each story or turn that got no states."""
+
+    unit: str
+    written: int = 0
+    given: int = 0
+    failures: dict[str, str] = field(default_factory=dict)
+    skipped: list[DataError] = field(default_factory=list)
+    agreements: dict[str, list[Agreement]] = field(default_factory=dict)
+    held_out: int = 0
+
+
+async def annotate(path: Path, desk: Desk) -> Annotated:
+    run, settings = desk.run, desk.settings
+    done = Annotated("turn" if is_chats(path) else "story")
+    chats = (
+        dict(islice(read_chats(path, done.skipped).items(), settings.limit)) if done.unit == "turn" else {}
+    )
+    stories = [] if chats else _stories(path, settings, done.skipped)
+    has_gaps = stories or any(_needs_states(each) for chat in chats.values() for each in chat)
+    if has_gaps and settings.judge.model in (None, NO_JUDGE):
+        raise ExploreError("States need a model to write them. Name one with --judge MODEL.")
+    fixed = {"the unit of annotation": done.unit, "seed": settings.seed}
+    run.check_kind(SOURCE, fixed)
+    with run.locked():
+        run.begin(SOURCE, settings.model_dump(mode="json"), fixed, NO_MODEL)
+        await (_annotate_chats(chats, desk, done) if chats else _annotate_stories(stories, desk, done))
+        write_lines(
+            run.path / FAILURES_FILE, ({"id": name, "cause": cause} for name, cause in done.failures.items())
+        )
+    return done
+
+
+def is_annotated(run: Run) -> bool:
+    return run.exists() and SOURCE in run.manifest().stages
+
+
+def _stories(path: Path, settings: Settings, skipped: list[DataError]) -> list[Story]:
+    if any(path.resolve().is_relative_to(folder) for folder in folders_beside(path)):
+        log.warning("%s is held out. A model that is trained on its sketches cannot be tested on it.", path)
+    if not (stories := list(islice(_readable(path, settings, skipped), settings.limit))):
+        raise corpus.nothing_usable(path, skipped)
+    return stories
+
+
+def _readable(path: Path, settings: Settings, skipped: list[DataError]) -> Iterator[Story]:
+    files = [] if corpus.holds_trials(path) or corpus.is_workspace(path) else [path, *path.glob("[!.]*")]
+    texts = [each for each in files if each.is_file() and each.suffix.lower() in transcript.SUFFIXES]
+    how, names = settings.annotate, set[str]()
+    for each in sorted(texts, key=lambda file: corpus.natural_order(file.name)) or corpus.find_trials(
+        path, ["train"]
+    ):
+        try:
+            if isinstance(each, Path):
+                story = transcript.read_transcript(each, how.character, how.scenarios)
+                story = replace(story, id=f"trial-{story.id}")
+            else:
+                story = corpus.load_story(each)
+            _check(story, names)
+            names.add(story.id)
+            yield story
+        except DataError as error:
+            corpus.skip(error, skipped)
+
+
+def _check(story: Story, names: set[str]) -> None:
+    """Now, and not after it has been annotated."""
+    read_story(story.id, Field(write_story(story), story.id))
+    if len(story.scenarios) < 2:
+        raise DataError(story.id, "story", "has one scenario, and a sketch needs two or more")
+    if story.id in names or story.id in (*corpus.SPLITS, STAGE):
+        raise DataError(story.id, "", "cannot be a folder of that name here; rename it")
+
+
+async def _annotate_stories(stories: list[Story], desk: Desk, done: Annotated) -> None:
+    settings = desk.settings
+
+    async def sketch_of(story: Story, model: Model) -> Sketch | str:
+        try:
+            return await write_sketch(Judge(model, story, settings.judge, settings.seed))
+        except UnwrittenError as error:
+            return _failed(str(error), settings)
+        except PromptTooLongError as error:
+            return str(error)
+
+    sketches = await desk.work(
+        STAGE, settings.judge, {each.id: partial(sketch_of, each) for each in stories}, False
+    )
+    for story in stories:
+        if isinstance(sketch := sketches[story.id], str):
+            done.failures[story.id] = sketch
+            continue
+        done.written += 1
+        if story.sketch:
+            done.agreements[story.id] = list(agreement(story, story.sketch, sketch))
+        content = write_story(story) | {"sketch": {"labels": _labels(desk.run), **sketch_json(sketch)}}
+        if not (file := desk.run.path / story.id / corpus.STORY_FILE).exists():
+            write_json(file, content)
+        elif corpus.read_json(file).value != content:
+            log.warning(
+                "%s differs from this annotation, and is kept. Delete it to have it written anew.", file
+            )
+
+
+async def _annotate_chats(chats: Chats, desk: Desk, done: Annotated) -> None:
+    settings, every = desk.settings, desk.settings.annotate.test_every
+
+    async def label(exchange: Exchange, model: Model) -> Exchange | str:
+        try:
+            states = await infer_states(model, exchange, settings, hindsight=True)
+        except PromptTooLongError as error:
+            return str(error)
+        if states.first_missing:
+            return _failed(f"the {states.first_missing}", settings)
+        return replace(exchange, states=states)
+
+    async def label_all(exchanges: list[Exchange], model: Model) -> dict[str, Exchange | str]:
+        found = await together(label(each, model) for each in exchanges)
+        return {each.id: result for each, result in zip(exchanges, found, strict=True)}
+
+    waiting = {name: list(filter(_needs_states, chat)) for name, chat in chats.items()}
+    jobs = {name: partial(label_all, each) for name, each in waiting.items() if each}
+    results = await desk.work(STAGE, settings.judge, jobs, False) if jobs else {}
+    lines, labels = [], _labels(desk.run) if jobs else None
+    for at, (name, chat) in enumerate(chats.items()):
+        split = next(
+            (each.split for each in chat if each.split), "test" if every and at % every == 1 else "train"
+        )
+        for given in chat:
+            if isinstance(result := results.get(name, {}).get(given.id, given), str):
+                done.failures[given.id] = result
+                continue
+            is_given = result is given
+            lines.append(
+                replace(result, split=split, labels=(given.labels or "as given") if is_given else labels)
+            )
+            done.given, done.written = done.given + is_given, done.written + (not is_given)
+    done.held_out = sum(each.split == "test" for each in lines)
+    if lines:
+        _write_keeping(desk.run.path / ANNOTATIONS_FILE, [each.as_json() for each in lines])
+
+
+def _write_keeping(file: Path, lines: list[dict[str, object]]) -> None:
+    """Lines that would be lost, as after an edit or with a lower limit, are moved aside."""
+    if file.exists() and not set(file.read_bytes().splitlines()) <= set(map(msgspec.json.encode, lines)):
+        log.warning("Moved the earlier annotations to %s.", file.rename(unused(file.with_suffix(".old"))))
+    write_lines(file, lines)
+
+
+def _needs_states(exchange: Exchange) -> bool:
+    return exchange.states is None or exchange.states.first_missing is not None
+
+
+def _labels(run: Run) -> str:
+    return f"model-labelled by {run.manifest().stages[STAGE].model.name}"
+
+
+def _failed(what: str, settings: Settings) -> str:
+    return f"{what} failed the schema in {settings.judge.attempts} attempts"

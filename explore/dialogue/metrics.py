@@ -1,0 +1,190 @@
+"""Scores replies and inferred states against the true ones, with intervals by chat."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache, partial
+from statistics import fmean
+
+from nltk.util import ngrams
+from rouge_score.rouge_scorer import RougeScorer
+from sacrebleu.metrics.bleu import BLEU
+from sacrebleu.tokenizers.tokenizer_13a import Tokenizer13a
+from sklearn.metrics import f1_score, mean_absolute_error
+
+from explore.dialogue.chats import States
+from explore.dialogue.emotions import EMOTIONS
+from explore.dialogue.rating import QUALITIES, Ratings
+from explore.dialogue.reply import Reply
+from explore.errors import ExploreError, ModelError
+from explore.stats import Estimate, jackknife
+
+Figure = Callable[[Sequence[Reply]], float]
+
+_MISSING = -1
+_ROUGE, _TOKENIZER = RougeScorer(["rougeL"]), Tokenizer13a()  # type: ignore[no-untyped-call]
+
+
+@dataclass(frozen=True)
+class Metric:
+    """It covers the replies that it `applies` to. `baseline` is the same figure for rating everything 0."""
+
+    name: str
+    figure: Figure
+    applies: Callable[[Reply], object] = lambda reply: reply.text
+    baseline: Figure | None = None
+
+
+@dataclass(frozen=True)
+class Measured:
+    value: Estimate
+    baseline: float | None
+
+
+@dataclass(frozen=True)
+class Card:
+    turns: int
+    missing_replies: int
+    cut_off: int
+    missing_emotions: int
+    metrics: dict[str, Measured]
+
+
+@dataclass(frozen=True)
+class Paired:
+    first: float
+    second: float
+    difference: Estimate
+
+
+def metrics_for(replies: Sequence[Reply], embedder: str | None, ratings: Ratings) -> list[Metric]:
+    found = [
+        Metric("BLEU", bleu),
+        Metric("ROUGE-L", _mean(lambda each: rouge_l(_true(each), str(each.text)))),
+    ]
+    found += [Metric(f"Distinct-{size}", partial(distinct, size)) for size in (1, 2, 3)]
+    if embedder:
+        found.append(Metric("embedding similarity", _mean(_similarity(replies, embedder))))
+    if ratings:
+        found += [Metric(quality, _mean(partial(_rating, ratings, quality))) for quality in QUALITIES]
+    return [*found, *_state_metrics()]
+
+
+def measure(replies: Sequence[Reply], metrics: Sequence[Metric]) -> Card:
+    found = {}
+    for metric in metrics:
+        if covered := list(filter(metric.applies, replies)):
+            value = jackknife(metric.figure, covered, lambda each: each.exchange.chat)
+            found[metric.name] = Measured(value, metric.baseline(covered) if metric.baseline else None)
+    return Card(
+        len(replies),
+        sum(each.text is None for each in replies),
+        sum(each.cut_off for each in replies),
+        sum(each.states is not None and each.states.emotion is None for each in replies),
+        found,
+    )
+
+
+def pair_up(first: Sequence[Reply], second: Sequence[Reply]) -> list[tuple[Reply, Reply]]:
+    others = {each.exchange.id: each for each in second}
+    pairs = [(each, others[each.exchange.id]) for each in first if each.exchange.id in others]
+    if not pairs or any(one.exchange.text_hash() != other.exchange.text_hash() for one, other in pairs):
+        raise ExploreError("The two files are not replies to the same chats, so they cannot be paired.")
+    return pairs
+
+
+def compare(pairs: Sequence[tuple[Reply, Reply]], metrics: Sequence[Metric]) -> dict[str, Paired]:
+    """Each metric on the turns for which both have it."""
+    found = {}
+    for metric in metrics:
+        if covered := [pair for pair in pairs if all(map(metric.applies, pair))]:
+            gap = jackknife(partial(_gap, metric.figure), covered, lambda pair: pair[0].exchange.chat)
+            first, second = map(metric.figure, zip(*covered, strict=True))
+            found[metric.name] = Paired(first, second, gap)
+    return found
+
+
+def bleu(replies: Sequence[Reply]) -> float:
+    """Corpus BLEU-4 with sacreBLEU's defaults, from 0 to 1."""
+    written, true = [str(each.text) for each in replies], list(map(_true, replies))
+    return float(BLEU(force=True).corpus_score(written, [true]).score) / 100
+
+
+@cache
+def rouge_l(true: str, written: str) -> float:
+    return float(_ROUGE.score(true, written)["rougeL"].fmeasure)
+
+
+def distinct(size: int, replies: Sequence[Reply]) -> float:
+    """The share of n-grams that differ, over all the replies. None spans two of them."""
+    grams = [gram for each in replies for gram in ngrams(_TOKENIZER(str(each.text).lower()).split(), size)]
+    return len(set(grams)) / max(1, len(grams))
+
+
+def _state_metrics() -> Iterator[Metric]:
+    def has(name: str, reply: Reply) -> bool:
+        return all(getattr(each or States(), name) for each in (reply.states, reply.exchange.states))
+
+    def overlap(name: str, reply: Reply) -> float:
+        return rouge_l(getattr(reply.exchange.states, name), getattr(reply.states, name))
+
+    def was_asked(reply: Reply) -> object:
+        return reply.states and reply.exchange.states and reply.exchange.states.emotion
+
+    for name in ("belief", "intent"):
+        yield Metric(f"{name} ROUGE-L", _mean(partial(overlap, name)), partial(has, name))
+    for name, figure, applies in (
+        ("emotion error", mean_absolute_error, partial(has, "emotion")),
+        ("emotion macro-F1", _macro_f1, partial(has, "emotion")),
+        ("emotion macro-F1, missing as wrong", _macro_f1, was_asked),
+    ):
+        yield Metric(name, partial(_of_ratings, figure, False), applies, partial(_of_ratings, figure, True))
+
+
+def _of_ratings(
+    figure: Callable[[list[int], list[int]], float], all_zero: bool, replies: Sequence[Reply]
+) -> float:
+    def listed(states: States | None) -> list[int]:
+        return [states.emotion[name] if states and states.emotion else _MISSING for name in EMOTIONS]
+
+    true = [rating for each in replies for rating in listed(each.exchange.states)]
+    return float(
+        figure(true, [0 if all_zero else rating for each in replies for rating in listed(each.states)])
+    )
+
+
+def _macro_f1(true: list[int], inferred: list[int]) -> float:
+    """Over the ratings that either side uses. A missing one is a miss, and no class of its own."""
+    return float(f1_score(true, inferred, labels=sorted({*true, *inferred} - {_MISSING}), average="macro"))
+
+
+def _similarity(replies: Sequence[Reply], embedder: str) -> Callable[[Reply], float]:
+    from sentence_transformers import SentenceTransformer
+
+    texts = list({text: None for each in replies if each.text for text in (each.text, _true(each))})
+    try:
+        model = SentenceTransformer(embedder)
+    except Exception as error:  # Each file format and library has errors of its own.
+        raise ModelError(
+            f"Cannot load the embedder {embedder}. Give another as --embedder, or none."
+        ) from error
+    vectors = dict(
+        zip(texts, model.encode(texts, normalize_embeddings=True, show_progress_bar=False), strict=True)
+    )
+    return lambda reply: float(vectors[str(reply.text)] @ vectors[_true(reply)])
+
+
+def _rating(ratings: Ratings, quality: str, reply: Reply) -> float:
+    return ratings[reply.exchange.id, str(reply.text)][quality]
+
+
+def _gap(figure: Figure, pairs: Sequence[tuple[Reply, Reply]]) -> float:
+    first, second = zip(*pairs, strict=True)
+    return figure(first) - figure(second)
+
+
+def _mean(value: Callable[[Reply], float]) -> Figure:
+    return lambda replies: fmean(map(value, replies))
+
+
+def _true(reply: Reply) -> str:
+    return reply.exchange.turns[-1].text

@@ -1,0 +1,121 @@
+"""Writes the supporter's next reply from inferred states, or without them as a baseline."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import islice
+from pathlib import Path
+
+from explore.dialogue import transcript
+from explore.dialogue.annotate import ANNOTATIONS_FILE
+from explore.dialogue.chats import (
+    SEEKER,
+    SUPPORTER,
+    Chats,
+    Exchange,
+    States,
+    Utterance,
+    merged,
+    read_chats,
+    read_exchange,
+    read_states,
+)
+from explore.dialogue.jobs import Desk
+from explore.dialogue.states import Scene, infer_states
+from explore.errors import DataError, ExploreError
+from explore.models.origin import warn_if_trained_on
+from explore.models.protocol import Model
+from explore.progress import together
+from explore.prompts import Request
+from explore.settings import ModelSettings, Settings
+from explore.stories import corpus
+
+_TASK = "Write the supporter's next reply{basis}, in at most 30 words. Give only its text."
+
+
+@dataclass(frozen=True)
+class Reply:
+    """`states` is None in a baseline. `text` is None if there was none, or no states to write it from."""
+
+    exchange: Exchange
+    states: States | None = None
+    text: str | None = None
+    cut_off: bool = False
+
+    def as_json(self) -> dict[str, object]:
+        inferred = self.states.as_json() if self.states else None
+        return {
+            **self.exchange.as_json(),
+            "inferred_state": inferred,
+            "reply": self.text,
+            "cut_off": self.cut_off,
+        }
+
+
+def read_replies(path: Path) -> list[Reply]:
+    replies: dict[str, Reply] = {}
+    for line in corpus.read_lines(path):
+        exchange, text, cut_off = read_exchange(line), line.find("reply"), line.find("cut_off")
+        if exchange.id in replies:
+            raise line.error(f"repeats the data_idx {exchange.id}; keep one")
+        if exchange.reply is None:
+            raise line.error("has no true reply to score against at the end of its conversation")
+        said = (text.text(may_be_empty=True) or None) if text else None
+        replies[exchange.id] = Reply(
+            exchange, read_states(line.find("inferred_state")), said, bool(cut_off and cut_off.value is True)
+        )
+    return list(replies.values())
+
+
+def chats_to_answer(path: Path, limit: int | None, skipped: list[DataError]) -> Chats:
+    """Of annotations that have a split, only the test chats. A transcript is answered at its end."""
+    if path.suffix.lower() in transcript.SUFFIXES:
+        turns = [turn for part in transcript.transcript_parts(path) for turn in part.dialogue]
+        roles = (SEEKER if turn.speaker == turns[-1].speaker else SUPPORTER for turn in turns)
+        history = merged(Utterance(role, turn.line) for role, turn in zip(roles, turns, strict=True))
+        if not history:
+            raise DataError(str(path), "", "has nothing to reply to")
+        return {path.stem: [Exchange(f"{path.stem}_1", history, None)]}
+    chats = read_chats(path / ANNOTATIONS_FILE if path.is_dir() else path, skipped)
+    unseen = ((name, chat) for name, chat in chats.items() if all(each.split != "train" for each in chat))
+    if not (found := dict(islice(unseen, limit))):
+        raise ExploreError(f"Every chat in {path} is for training. Annotate more, or give other chats.")
+    return found
+
+
+async def write_replies(chats: Chats, reader: ModelSettings | None, desk: Desk) -> list[Reply]:
+    """The `reader` infers the states, and the target then writes."""
+    settings, replies = desk.settings, {name: list(map(Reply, chat)) for name, chat in chats.items()}
+    hashes = {each.id: each.text_hash() for chat in chats.values() for each in chat}
+    for role in {each.model: each for each in (reader, settings.target) if each}.values():
+        warn_if_trained_on(hashes, role, "model")
+    desk.run.check("reply", {})
+    with desk.run.locked():
+        if reader:
+            jobs = {name: partial(_with_states, each, settings) for name, each in replies.items()}
+            replies = await desk.work("states/model", reader, jobs, shared=True)
+        jobs = {name: partial(_with_texts, each, settings) for name, each in replies.items()}
+        replies = await desk.work("reply/model", settings.target, jobs, shared=True)
+    return [each for chat in replies.values() for each in chat]
+
+
+async def _with_states(replies: Sequence[Reply], settings: Settings, model: Model) -> list[Reply]:
+    states = await together(infer_states(model, each.exchange, settings) for each in replies)
+    return [replace(each, states=found) for each, found in zip(replies, states, strict=True)]
+
+
+async def _with_texts(replies: Sequence[Reply], settings: Settings, model: Model) -> list[Reply]:
+    return await together(_with_text(each, settings, model) for each in replies)
+
+
+async def _with_text(reply: Reply, settings: Settings, model: Model) -> Reply:
+    if reply.states and reply.states.first_missing:
+        return reply
+    scene, instruction = (
+        Scene.of(reply.exchange.history),
+        _TASK.format(basis=" from these states" if reply.states else ""),
+    )
+    task = scene.task(reply.states or States(), instruction)
+    [completion] = await model.generate([Request(scene.context, task, settings.reply.max_tokens)])
+    text = " ".join(completion.text.split()).removeprefix("Supporter:").strip()
+    return replace(reply, text=text or None, cut_off=not completion.complete)

@@ -1,0 +1,80 @@
+"""Reads a plain `Name: line` transcript as a story."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass, field
+from itertools import pairwise
+from pathlib import Path
+
+from explore.errors import DataError
+from explore.files import MEGABYTE, decode, read_utf8
+from explore.stories.fields import plain_text
+from explore.stories.story import Scenario, Story, Turn
+
+SUFFIXES = (".txt", ".md")
+
+_LARGEST = 4 * MEGABYTE
+# A name is up to three words, perhaps in bold or after a time. Neither `10:30` nor `http://` ends one.
+_NAME = r"[^\W\d][\w.'\u2019-]*(?: [\w.'\u2019-]+){0,2}"
+_TIME = r"\[[\d:,./ -]+[apmAPM]*\]\s*"
+_TURN = re.compile(rf"(?:{_TIME})?\**({_NAME})\**\s*[:\uff1a](?!//|\d\d\b)\**\s*(.*)")
+_BREAK = re.compile(r"[-=*_]{3,}|[#\s]*(?:scenario|scene)\s*\d+\s*[:.]?", re.IGNORECASE)
+_TURNS_IN_A_SCENARIO = 2
+
+
+@dataclass
+class _Part:
+    background: list[str] = field(default_factory=list)
+    turns: list[Turn] = field(default_factory=list)
+
+
+def read_transcript(path: Path, character: str | None, most_scenarios: int) -> Story:
+    """Without breaks of its own it is cut evenly. The main character is by default whoever says most."""
+    scenarios = transcript_parts(path)
+    if len(scenarios) == 1:
+        scenarios = _cut(scenarios[0], most_scenarios)
+    if len(scenarios) < 2:
+        raise DataError(str(path), "", "is too short for a change of mind; it needs four 'Name: line' turns")
+    words = Counter[str]()
+    for turn in (turn for scenario in scenarios for turn in scenario.dialogue if turn.speaker):
+        words[turn.speaker] += len(turn.line)
+    named = [
+        name for name, _ in words.most_common() if name.casefold() == (character or name).strip().casefold()
+    ]
+    if not named:
+        raise DataError(
+            str(path), "", f"has no speaker {character}. Give one of {', '.join(words)} as --character"
+        )
+    return Story(path.stem, named[0], "", tuple(scenarios), None)
+
+
+def transcript_parts(path: Path) -> list[Scenario]:
+    """A line with no name is background before a part's first turn, and otherwise goes on from the last."""
+    parts, spellings = [_Part()], dict[str, str]()
+    for line in filter(None, map(plain_text, decode(read_utf8(path, _LARGEST), str(path)).splitlines())):
+        turns = parts[-1].turns
+        if _BREAK.fullmatch(line):
+            parts.append(_Part())
+        elif match := _TURN.fullmatch(line):
+            turns.append(Turn(spellings.setdefault(match[1].casefold(), match[1]), match[2]))
+        elif turns:
+            turns.append(Turn(turns[-1].speaker, f"{turns.pop().line} {line}".strip()))
+        else:
+            parts[-1].background.append(line)
+    if not spellings:
+        raise DataError(str(path), "", "has no line of the form 'Name: what they say'")
+    if not parts[0].turns and len(parts) > 1:
+        parts[1].background[:0] = parts[0].background
+        del parts[0]
+    return [
+        Scenario(" ".join(each.background), tuple(each.turns))
+        for each in parts
+        if each.turns or each.background
+    ]
+
+
+def _cut(whole: Scenario, most: int) -> list[Scenario]:
+    turns = whole.dialogue
+    count = max(1, min(most, len(turns) // _TURNS_IN_A_SCENARIO))
+    edges = pairwise(len(turns) * at // count for at in range(count + 1))
+    return [Scenario("" if start else whole.background, turns[start:end]) for start, end in edges]

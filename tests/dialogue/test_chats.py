@@ -1,0 +1,199 @@
+import json
+from pathlib import Path
+
+import pytest
+
+from explore.dialogue.chats import read_chats
+from explore.dialogue.emotions import BASIC, read_emotion
+from tests.cli.support import config, explore
+from tests.dialogue.conftest import chat, lines
+from tests.models.test_local import LAPTOP
+from tests.train.test_script import SAVING
+
+
+def annotate(annotator, *flags, path="chats.json", **expected):
+    return explore("annotate", path, "--judge", annotator.url, "--out", "out", *flags, **expected)
+
+
+def test_every_shared_chat_parses(dyntom):
+    skipped = []
+    chats = read_chats(dyntom.with_name("esconv") / "sample.json", skipped)
+    assert (len(chats), skipped) == (20, [])
+    for exchange in (each for listed in chats.values() for each in listed):
+        speakers = [turn.speaker for turn in exchange.turns]
+        assert speakers[-1] == "supporter" and all(map(str.__ne__, speakers, speakers[1:]))
+
+
+def test_chats_become_tomescs_lines(annotator):
+    assert "Model-labelled 6 turns. 2 are held out" in annotate(annotator).stdout
+    written = lines("out/annotations.jsonl")
+    assert [each["data_idx"] for each in written] == ["0_1", "0_2", "1_1", "1_2", "2_1", "2_2"]
+    line = written[2]
+    assert line["conversation"][0] == {"speaker": "seeker", "text": "Hello. I lost job 1."}
+    assert line["conversation"][3] == {
+        "speaker": "supporter",
+        "text": "That sounds hard, barley. Since when?",
+        "strategy": "Reflection of feelings",
+        "all_strategy": ["Reflection of feelings", "Question"],
+    }
+    assert (line["labels"], line["split"]) == ("model-labelled by served", "test")
+    emotion = line["mental_state"]["Emotion"]
+    assert (
+        emotion.startswith("[Basic] Sadness: 2, Disgust: 0")
+        and "[Mixed] Hopelessness: 3, Remorse: 0" in emotion
+    )
+    assert sum(read_emotion(emotion).values()) == 2 + 2 + 1 + 3
+
+
+def test_each_state_sees_those_before_it_and_a_rerun_asks_nothing(annotator):
+    annotate(annotator, "--limit", 1)
+    states = lines("out/annotations.jsonl")[0]["mental_state"]
+    asked = [text for text in annotator.asked if "Since May" not in text]
+    assert [
+        (states["Belief"] in text, "moderate fear" in text, "strong hopelessness" in text) for text in asked
+    ] == [
+        (False, False, False),
+        (True, False, False),
+        (True, True, False),
+        (True, True, True),
+    ]
+    annotate(annotator)
+    assert len(annotator.asked) == 24 and not list(Path("out").glob("*.old*"))
+    annotate(annotator, "--limit", 1)
+    assert len(annotator.asked) == 24 and len(lines("out/annotations.old1")) == 6
+
+
+@pytest.mark.parametrize(
+    ("change", "state"),
+    [
+        ({"belief": " "}, "belief"),
+        ({"belief": "word " * 41}, "belief"),
+        ({"belief": "x" * 360}, "belief"),
+        ({"joy": 4}, "emotion"),
+        ({"joy": True}, "emotion"),
+        ({"hopelessness": "2"}, "emotion"),
+        ({"intent": ["to help"]}, "intent"),
+    ],
+)
+def test_what_fails_the_schema_is_retried_reported_and_never_filled_in(annotator, change, state):
+    def faulty(text, fields):
+        return fields | change if change.keys() <= fields.keys() and "job 0" in text else fields
+
+    annotator.change = faulty
+    assert "Nothing could be annotated" in annotate(annotator, "--limit", 1, status=1).stderr
+    assert annotator.asked.count(annotator.asked[-1]) == 3 and not Path("out/annotations.jsonl").exists()
+    assert f"0_2: the {state} failed the schema in 3 attempts" in annotate(annotator).stdout
+    assert [each["id"] for each in lines("out/failures.jsonl")] == ["0_1", "0_2"]
+    assert len(lines("out/annotations.jsonl")) == 4
+
+
+def test_tomescs_own_lines_are_read_with_no_model_and_held_to_the_rule(annotator):
+    basic = ", ".join(
+        f"{name.title()} (opposite Joy): {2 if name in ('sadness', 'trust') else 0}" for name in BASIC
+    )
+    emotion = f"[Basic] {basic}\n[Mixed] Sentimental (sadness + trust): 1, Hope (trust + anticipation): 3"
+    turns = [
+        {"speaker": "seeker", "text": "Hi."},
+        {"speaker": "supporter", "text": "Hello.", "strategy": "Other"},
+    ]
+    line = {
+        "data_idx": "7_1",
+        "conversation": turns,
+        "mental_state": {"Belief": "B", "Emotion": emotion, "Intent": "I"},
+    }
+    partial = line | {"data_idx": "8_1", "mental_state": {"Emotion": "[Basic] Joy: 1"}}
+    Path("theirs.jsonl").write_text(f"{json.dumps(line)}\n{json.dumps(partial)}\n")
+    done = explore("annotate", "theirs.jsonl", "--out", "out")
+    assert "1 lines rate a mixed emotion" in done.stderr
+    assert "line 2 > mental_state > Emotion: has no rating for sadness" in done.stderr
+    [written] = lines("out/annotations.jsonl")
+    ratings = read_emotion(written["mental_state"]["Emotion"])
+    assert {name: each for name, each in ratings.items() if each} == {
+        "sadness": 2,
+        "trust": 2,
+        "sentimentality": 1,
+    }
+
+
+def test_bad_chats_and_copies_are_skipped(annotator):
+    Path("chats.json").write_text(json.dumps([chat(0), chat(1, ("cat", "dog")), chat(0), {"dialog": []}]))
+    done = annotate(annotator)
+    assert "Model-labelled 2 turns. Skipped 3" in done.stdout
+    assert "item 2 > dialog > item 1 > speaker: should be seeker" in done.stderr
+
+
+def test_replies_come_from_inferred_states_and_never_see_the_true_one(annotator):
+    annotate(annotator)
+    annotator.requests.clear()
+    explore("reply", "out", "--model", annotator.url, "--limit", 1)
+    explore("reply", "out", "--model", annotator.url, "--no-states", "--out", "plain.jsonl")
+    first, last = lines("replies.jsonl")
+    assert (first["reply"], lines("plain.jsonl")[0]["reply"]) == ("Try a short walk.", "Oh dear.")
+    assert last["inferred_state"]["Intent"] in next(
+        text for text in annotator.asked[::-1] if "May" in text and "these states" in text
+    )
+    for text in annotator.asked:
+        assert (
+            "long walk" not in text
+            and "Reflection" not in text
+            and last["mental_state"]["Belief"] not in text
+        )
+        assert "sounds hard" not in text or "Since May" in text
+    found = json.loads(
+        explore(
+            "score",
+            "replies.jsonl",
+            "--compare",
+            "plain.jsonl",
+            "--embedder",
+            "none",
+            "--judge",
+            annotator.url,
+            "--json",
+        ).stdout
+    )
+    assert found["differences"]["ROUGE-L"]["difference"]["mean"] == pytest.approx(1 / 3)
+    assert found["metrics"]["emotion error"]["value"]["mean"] == 0
+    assert 1 < found["other"]["metrics"]["coherence"]["value"]["mean"] < 3
+
+
+def test_with_no_states_there_is_no_reply(annotator):
+    annotator.change = lambda text, fields: {} if "joy" in fields else fields
+    assert "No reply was written" in explore("reply", "chats.json", "--model", annotator.url, status=1).stderr
+    assert {(each["reply"], each["inferred_state"]["Emotion"]) for each in lines("replies.jsonl")} == {
+        (None, None)
+    }
+    assert "6 replies and 6 emotions" in " ".join(
+        explore("score", "replies.jsonl", "--embedder", "none").stdout.split()
+    )
+
+
+def test_a_transcript_is_answered_at_its_end(annotator):
+    Path("talk.txt").write_text("Ida: I failed.\nOtto: Tell me.\nIda: It was close.")
+    assert explore("reply", "talk.txt", "--model", annotator.url).stdout.startswith("Try a short walk.")
+    assert "Seeker: I failed.\n\nSupporter: Tell me.\n\nSeeker: It was close." in annotator.asked[0]
+
+
+@pytest.mark.model
+@pytest.mark.parametrize(("flags", "rows"), [((), 16), (("--state", "emotion"), 8)])
+def test_training_has_the_prompts_of_inference_and_no_test_chat(annotator, tmp_path, flags, rows):
+    annotator.change = lambda text, fields: {
+        key: "So." if isinstance(each, str) else each for key, each in fields.items()
+    }
+    annotate(annotator)
+    Path("train.sh").write_text(SAVING)
+    explore(
+        "train",
+        "out",
+        "--script",
+        "train.sh",
+        *flags,
+        *config(tmp_path, f"target: {{model: {LAPTOP.model}}}"),
+    )
+    annotator.requests.clear()
+    explore("reply", "chats.json", "--model", annotator.url)
+    data = lines("out/train/data/training_data.jsonl")
+    assert len(data) == rows and {each["story"] for each in data} == {"0", "2"}
+    for row in data:
+        assert any(f"<user>{row['input']}\n" in text for text in annotator.asked)
+        assert "long walk" not in row["input"] and json.loads(row["output"])

@@ -1,0 +1,103 @@
+import json
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from explore.dialogue.sketching import agreement
+from explore.dialogue.transcript import read_transcript
+from explore.errors import DataError
+from explore.stories.corpus import find_trials, load_story
+from explore.stories.fields import Field
+from explore.stories.sketch import read_sketch, sketch_json
+from explore.stories.story import Turn
+from tests.cli.support import explore, read_items
+
+TALK = """In the kitchen, at 10:30.
+[10:31] Ida: Where is the cake?
+
+**Otto:** I ate it. See
+http://example.org/diet
+
+ida: You did not. I baked that cake for my mother's birthday.
+Otto: I only hid it.
+Dr. Lu: It is in the oven.
+Ida: Thank goodness.
+"""
+
+
+def transcript(tmp_path, text, character=None):
+    (tmp_path / "talk.txt").write_text(text)
+    return read_transcript(tmp_path / "talk.txt", character, 5)
+
+
+def test_a_transcript_is_cut_into_scenarios(tmp_path):
+    story = transcript(tmp_path, TALK)
+    assert (story.main_character, len(story.scenarios)) == ("Ida", 3)
+    assert story.scenarios[0].background == "In the kitchen, at 10:30."
+    assert story.scenarios[0].dialogue[1] == Turn("Otto", "I ate it. See http://example.org/diet")
+    marked = transcript(tmp_path, "Title\nScenario 1\n" + TALK.replace("Dr.", "---\nLater.\nDr."), "otto")
+    assert (marked.main_character, [len(each.dialogue) for each in marked.scenarios]) == ("Otto", [4, 2])
+    assert marked.scenarios[1].background == "Later."
+
+
+@pytest.mark.parametrize(
+    ("text", "character", "complaint"),
+    [
+        ("Prose.", None, "no line of the form"),
+        ("A: x\nB: y", None, "too short"),
+        (TALK, "Bo", "Ida, Otto, Dr. Lu"),
+    ],
+)
+def test_an_unusable_transcript_is_explained(tmp_path, text, character, complaint):
+    with pytest.raises(DataError, match=complaint):
+        transcript(tmp_path, text, character)
+
+
+def test_a_transcript_goes_through_annotate_and_search(annotator, server, run):
+    Path("talk.txt").write_text(TALK)
+    command = ("annotate", "talk.txt", "--judge", annotator.url, "--out", "out")
+    explore(*command)
+    file = Path("out/trial-talk/story.json")
+    assert json.loads(file.read_text())["sketch"]["labels"] == "model-labelled by served"
+    tracks = load_story(find_trials(Path("out"))[0]).sketch.tracks.values()
+    in_order = [track.long[at] for at in range(3) for track in tracks]
+    for at, text in enumerate(annotator.asked):
+        assert [each in text for each in in_order] == [True] * at + [False] * (12 - at)
+    explore("search", "out", "--target", server.url, "--budget", 30, "--run", run)
+    assert len(read_items(run)) == 3
+    file.write_text(edited := file.read_text().replace("cake", "tart"))
+    assert "is kept" in explore(*command).stderr
+    assert file.read_text() == edited and len(annotator.asked) == 12
+
+
+def test_marks_that_would_misread_a_sketch_fail_the_schema(annotator):
+    Path("talk.txt").write_text(TALK)
+    annotator.change = lambda text, fields: (
+        fields | ({"change": "as in 2->3: so"} if "change" in fields else {})
+    )
+    done = explore("annotate", "talk.txt", "--judge", annotator.url, "--out", "out", status=1)
+    assert "the belief in scenario 2 failed" in done.stdout and not Path("out/trial-talk").exists()
+
+
+def test_a_true_sketch_is_never_shown_and_is_compared(annotator, corpus, story):
+    done = explore("annotate", corpus, "--judge", annotator.url, "--out", "out", "--limit", 2)
+    assert "Against the true sketches of 2 stories" in done.stdout
+    assert not any(story.sketch.tracks["belief"].long[0] in text for text in annotator.asked)
+
+
+def test_agreement_is_full_with_itself_and_gone_when_shifted(story):
+    true = story.sketch
+    shifted = {
+        state: replace(track, short=track.short[1:] + track.short[:1], long=track.long[1:] + track.long[:1])
+        for state, track in true.tracks.items()
+    }
+    assert {(each.nearest, each.alike, each.chance) for each in agreement(story, true, true)} == {
+        (1, True, 0.2)
+    }
+    assert {each.nearest for each in agreement(story, true, replace(true, tracks=shifted))} == {0}
+
+
+def test_a_sketch_reads_back(stories):
+    for story in stories:
+        assert read_sketch(Field(sketch_json(story.sketch), ""), len(story.scenarios)) == story.sketch
