@@ -2,10 +2,11 @@
 
 import codecs
 import json
+import logging
 import os
 import shutil
 import uuid
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
@@ -14,6 +15,8 @@ from typing import BinaryIO, TypeVar
 import msgspec
 
 from explore.errors import DataError, ExploreError
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -105,6 +108,14 @@ def write_lines(path: Path, values: Iterable[object]) -> None:
     """As JSON Lines."""
     with replacing(path) as file:
         file.writelines(msgspec.json.encode(value) + b"\n" for value in values)
+
+
+def write_keeping(path: Path, values: Sequence[object]) -> None:
+    """As JSON Lines. A file whose lines would be lost, as after an edit or a lower limit, is moved aside."""
+    check_writable(path)
+    if path.exists() and not set(path.read_bytes().splitlines()) <= set(map(msgspec.json.encode, values)):
+        log.warning("Moved the earlier %s to %s.", path, path.rename(unused(path.with_suffix(".old"))))
+    write_lines(path, values)
 
 
 @contextmanager

@@ -9,6 +9,7 @@ from explore.questions.question import LETTERS
 from explore.stories.story import Story
 
 UNKNOWN = "unknown"
+NOT_KNOWN = {UNKNOWN, "null", "none", ""}
 
 _TASK = 'For each {unit} write a line "Step n: {content} [{value}]". End with "Final Answer: [the option]".'
 _BY_SENTENCE = _TASK.format(unit="sentence", content="what happens", value=f"the answer so far, or {UNKNOWN}")
@@ -16,8 +17,11 @@ _BY_SCENARIO = _TASK.format(
     unit="scenario", content="your reasons", value="the mental state that is asked about, in a few words"
 )
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s+")
-_HEADING = re.compile(r"^[ \t#*>-]*(?:step|scenario) ?(\d{1,4})\b[ \t#*:.)-]*", re.IGNORECASE | re.MULTILINE)
-_FINAL = re.compile(r"final answer[ \t*]*:[\s*]*(?:\[([^\[\]]*)\]|(.*))", re.IGNORECASE)
+_HEADINGS = [
+    re.compile(rf"^[ \t#*>-]*{word} ?(\d{{1,4}})\b[ \t#*:.)-]*", re.IGNORECASE | re.MULTILINE)
+    for word in ("step", "scenario")
+]
+_FINAL = re.compile(r"final answer[ \t*]*:[\s*]*(?:[^\[\]\n]*\[([^\[\]]*)\]|(.*))", re.IGNORECASE)
 _BRACKET = re.compile(r"\[([^\[\]]*)\]")
 _LETTERED = re.compile(r"\(?([a-z])(?:[.):]\s*(.*))?", re.IGNORECASE | re.DOTALL)
 
@@ -82,10 +86,10 @@ def reviews_of(context: str, turns: Sequence[str]) -> list[Review]:
 
 def read_trace(text: str, options: Sequence[str]) -> Trace | None:
     """None unless it has steps, each with a value in brackets, and ends in an offered option."""
-    answer, final = read_final_answer(text, options), _FINAL.search(text)
-    if answer is None or final is None:
+    if (answer := read_final_answer(text, options)) is None:
         return None
-    _, *parts = _HEADING.split(text[: final.start()])
+    working = text[: list(_FINAL.finditer(text))[-1].start()]
+    parts = next(filter(None, (heading.split(working)[1:] for heading in _HEADINGS)), [])
     steps = []
     for number, body in zip(parts[::2], parts[1::2], strict=True):
         if not (brackets := list(_BRACKET.finditer(body))):
@@ -96,11 +100,12 @@ def read_trace(text: str, options: Sequence[str]) -> Trace | None:
 
 
 def read_final_answer(text: str, options: Sequence[str] = ()) -> str | None:
-    """With `options`, the one that it names by text or letter. Two different final answers are none."""
-    given = [(match[1] or match[2] or "").strip() for match in _FINAL.finditer(text)]
-    named = [option_named(each, options) if options else each for each in given]
-    forms = {answer_form(each or "") for each in named}
-    return named[0] if len(forms) == 1 and "" not in forms else None
+    """The last one given. With `options`, the one that it names by text or letter."""
+    given = next(((each[1] or each[2] or "").strip() for each in reversed(list(_FINAL.finditer(text)))), "")
+    if options:
+        return option_named(given, options)
+    given = re.sub(r"^[A-Za-z][.)] +(?=\S)", "", given)
+    return None if answer_form(given) in NOT_KNOWN else given
 
 
 def option_named(text: str, options: Sequence[str]) -> str | None:

@@ -12,7 +12,7 @@ from statistics import fmean
 
 from explore.crews.crew import open_crew
 from explore.errors import DataError, ExploreError
-from explore.files import check_writable, write_json, write_lines
+from explore.files import check_writable, write_json, write_keeping, write_lines
 from explore.infer.candidates import CANDIDATES_FILE, Candidates, candidates_beside
 from explore.infer.reviewing import Reviewed, review_stories
 from explore.infer.tracing import chosen_letter
@@ -95,8 +95,9 @@ async def answer_exam(exam: Exam, settings: Settings, progress: Progress) -> Ans
             reviewed = await review_stories(run, STAGE, list(hashes), settings, progress)
             for story in hashes:
                 answers.decide(story, reviewed[story], settings.infer.rule)
-            for file in (run.path / CANDIDATES_FILE, candidates_beside(exam.out)):
-                write_lines(file, (each for story in hashes for each in answers.candidates[story]))
+            pools = [each for story in hashes for each in answers.candidates[story]]
+            write_lines(run.path / CANDIDATES_FILE, pools)
+            write_keeping(candidates_beside(exam.out), pools)
     answers.predictions = {story: answers.predictions[story] for story in hashes}
     if answers.letter_masses and (warning := low_mass_warning(fmean(answers.letter_masses))):
         log.warning("%s", warning)

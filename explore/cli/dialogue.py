@@ -92,7 +92,7 @@ def reply(
     from explore.dialogue.annotate import ANNOTATIONS_FILE
     from explore.dialogue.jobs import Desk
     from explore.dialogue.reply import chats_to_answer, write_replies
-    from explore.files import check_writable, write_lines
+    from explore.files import check_writable, write_keeping
     from explore.reports.text import counted
     from explore.runs.run import Run
 
@@ -118,7 +118,7 @@ def reply(
             asked, None if no_states else reader, Desk(Run(run), settings, progress)
         )
     )
-    write_lines(out, (each.as_json() for each in replies))
+    write_keeping(out, [each.as_json() for each in replies])
     written = [each for each in replies if each.text]
     for each in (each for each in written if each.exchange.reply is None):
         console.say(f"{each.text}\n")

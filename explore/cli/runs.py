@@ -29,8 +29,7 @@ def report(
 ) -> None:
     """Report where the model is weak, whether the items can be trusted, and whether rounds helped."""
     from explore.cli import console
-    from explore.files import check_writable
-    from explore.reports.page import Catalogue, write_page
+    from explore.reports.page import Catalogue, check_page, write_page
     from explore.reports.report import build_report
     from explore.reports.terminal import sections_view
     from explore.runs.run import Run
@@ -38,7 +37,7 @@ def report(
     directory, catalogue = Run.open(run), Catalogue()
     if html:
         directory.refuse_to_overwrite(html)
-        check_writable(html)
+        check_page(html)
     result = build_report(directory, catalogue.add if html else None)
     if html:
         write_page(result, catalogue, html)

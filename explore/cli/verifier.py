@@ -21,7 +21,6 @@ from explore.cli.options import (
     Seed,
     Workers,
 )
-from explore.errors import ExploreError
 
 
 def data(
@@ -165,10 +164,9 @@ def curve(
 ) -> None:
     """Give accuracy against N for every rule, with no model calls."""
     from explore.cli import console
-    from explore.files import check_writable
     from explore.infer.candidates import read_candidates, with_answers
     from explore.reports.curve import check_plot, curve_blocks, curve_findings, write_plot
-    from explore.reports.page import Catalogue, write_page
+    from explore.reports.page import Catalogue, check_page, write_page
     from explore.reports.report import curve_report
     from explore.reports.terminal import view
     from explore.verifier.curve import make_curve, refuse_overlap
@@ -181,11 +179,10 @@ def curve(
         refuse_overlap(questions, others, str(choose_on))
         chosen = make_curve(others, result.sizes, seed or 0, str(choose_on)).best_rule()
     plot = plot or (None if as_json else file.with_suffix(".png"))
-    for out, check in ((plot, check_plot), (html, check_writable)):
-        if out and out.exists() and any(each and out.samefile(each) for each in (file, choose_on, answers)):
-            raise ExploreError(f"{out} is an input. Write somewhere else.")
-        if out:
-            check(out)
+    if plot:
+        check_plot(plot)
+    if html:
+        check_page(html)
     if as_json:
         print(json.dumps(result.as_json(), indent=2))
         if chosen:

@@ -7,19 +7,18 @@ from functools import partial
 from itertools import islice
 from pathlib import Path
 
-import msgspec
-
 from explore.dialogue import transcript
 from explore.dialogue.chats import Chats, Exchange, is_chats, read_chats
 from explore.dialogue.jobs import Desk
 from explore.dialogue.sketching import Agreement, UnwrittenError, agreement, write_sketch
 from explore.dialogue.states import infer_states
 from explore.errors import DataError, ExploreError, PromptTooLongError
-from explore.files import unused, write_json, write_lines
+from explore.files import write_json, write_keeping, write_lines
 from explore.judge.asking import Judge
 from explore.models.identity import NO_MODEL
 from explore.models.protocol import Model
 from explore.progress import together
+from explore.prompts import render_story
 from explore.runs.run import Run
 from explore.settings import NO_JUDGE, Settings
 from explore.stories import corpus
@@ -94,6 +93,7 @@ def _readable(path: Path, settings: Settings, skipped: list[DataError]) -> Itera
                 story = replace(story, id=f"trial-{story.id}")
             else:
                 story = corpus.load_story(each)
+                story = _about(story, how.character) if how.character else story
             _check(story, names)
             names.add(story.id)
             yield story
@@ -101,11 +101,24 @@ def _readable(path: Path, settings: Settings, skipped: list[DataError]) -> Itera
             corpus.skip(error, skipped)
 
 
+def _about(story: Story, character: str) -> Story:
+    """Another character's sketch is nothing to compare with."""
+    if character.casefold() == story.main_character.casefold():
+        return story
+    if character.casefold() not in render_story(story).casefold():
+        raise DataError(story.id, "story", f"never names {character}, who is given as --character")
+    return replace(story, main_character=character, sketch=None)
+
+
 def _check(story: Story, names: set[str]) -> None:
     """Now, and not after it has been annotated."""
     read_story(story.id, Field(write_story(story), story.id))
     if len(story.scenarios) < 2:
         raise DataError(story.id, "story", "has one scenario, and a sketch needs two or more")
+    if len(story.scenarios) == 2:
+        log.warning(
+            "%s has two scenarios, which may give too few distractors without --allow-shortcuts.", story.id
+        )
     if story.id in names or story.id in (*corpus.SPLITS, STAGE):
         raise DataError(story.id, "", "cannot be a folder of that name here; rename it")
 
@@ -128,13 +141,15 @@ async def _annotate_stories(stories: list[Story], desk: Desk, done: Annotated) -
         if isinstance(sketch := sketches[story.id], str):
             done.failures[story.id] = sketch
             continue
-        done.written += 1
         if story.sketch:
             done.agreements[story.id] = list(agreement(story, story.sketch, sketch))
         content = write_story(story) | {"sketch": {"labels": _labels(desk.run), **sketch_json(sketch)}}
         if not (file := desk.run.path / story.id / corpus.STORY_FILE).exists():
             write_json(file, content)
-        elif corpus.read_json(file).value != content:
+        if corpus.read_json(file).value == content:
+            done.written += 1
+        else:
+            done.given += 1
             log.warning(
                 "%s differs from this annotation, and is kept. Delete it to have it written anew.", file
             )
@@ -159,30 +174,31 @@ async def _annotate_chats(chats: Chats, desk: Desk, done: Annotated) -> None:
     waiting = {name: list(filter(_needs_states, chat)) for name, chat in chats.items()}
     jobs = {name: partial(label_all, each) for name, each in waiting.items() if each}
     results = await desk.work(STAGE, settings.judge, jobs, False) if jobs else {}
+    file = desk.run.path / ANNOTATIONS_FILE
     lines, labels = [], _labels(desk.run) if jobs else None
-    for at, (name, chat) in enumerate(chats.items()):
-        split = next(
-            (each.split for each in chat if each.split), "test" if every and at % every == 1 else "train"
-        )
+    for (name, chat), split in zip(chats.items(), _splits(chats, file, every), strict=True):
         for given in chat:
             if isinstance(result := results.get(name, {}).get(given.id, given), str):
                 done.failures[given.id] = result
                 continue
             is_given = result is given
-            lines.append(
-                replace(result, split=split, labels=(given.labels or "as given") if is_given else labels)
+            source = (
+                (given.labels or "as given") if is_given else f"partly {labels}" if given.states else labels
             )
+            lines.append(replace(result, split=split, labels=source))
             done.given, done.written = done.given + is_given, done.written + (not is_given)
     done.held_out = sum(each.split == "test" for each in lines)
     if lines:
-        _write_keeping(desk.run.path / ANNOTATIONS_FILE, [each.as_json() for each in lines])
+        write_keeping(file, [each.as_json() for each in lines])
 
 
-def _write_keeping(file: Path, lines: list[dict[str, object]]) -> None:
-    """Lines that would be lost, as after an edit or with a lower limit, are moved aside."""
-    if file.exists() and not set(file.read_bytes().splitlines()) <= set(map(msgspec.json.encode, lines)):
-        log.warning("Moved the earlier annotations to %s.", file.rename(unused(file.with_suffix(".old"))))
-    write_lines(file, lines)
+def _splits(chats: Chats, file: Path, every: int | None) -> Iterator[str]:
+    """A chat keeps the split that it has, or had in this directory: a model may be trained on it."""
+    earlier = read_chats(file, []).values() if file.exists() else ()
+    known = {each.text_hash(): each.split for chat in earlier for each in chat}
+    for at, chat in enumerate(chats.values()):
+        had = (each.split or known.get(each.text_hash()) for each in chat)
+        yield next(filter(None, had), "test" if every and at % every == 1 else "train")
 
 
 def _needs_states(exchange: Exchange) -> bool:

@@ -16,8 +16,8 @@ log = logging.getLogger(__name__)
 
 SEEKER, SUPPORTER = "seeker", "supporter"
 DESIRE = "To ease the seeker's distress and help them cope with their problem."
-_ROLES = dict.fromkeys((SEEKER, "speaker", "client", "user", "usr"), SEEKER)
-_ROLES |= dict.fromkeys((SUPPORTER, "listener", "assistant", "sys"), SUPPORTER)
+ROLES = dict.fromkeys((SEEKER, "speaker", "client", "user", "usr"), SEEKER)
+ROLES |= dict.fromkeys((SUPPORTER, "listener", "assistant", "sys"), SUPPORTER)
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,7 @@ class States:
     belief: str | None = None
     emotion: Ratings | None = None
     intent: str | None = None
+    desire: str = DESIRE
 
     @property
     def first_missing(self) -> str | None:
@@ -45,7 +46,7 @@ class States:
 
     def as_json(self) -> dict[str, str | None]:
         emotion = None if self.emotion is None else write_emotion(self.emotion)
-        return {"Belief": self.belief, "Emotion": emotion, "Desire": DESIRE, "Intent": self.intent}
+        return {"Belief": self.belief, "Emotion": emotion, "Desire": self.desire, "Intent": self.intent}
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,9 @@ class Exchange:
 
     @property
     def chat(self) -> str:
-        return self.id.rpartition("_")[0] or self.id
+        """An id that does not name it would put each turn in a split of its own, so its opening does."""
+        opening = "\0".join(each.text for each in self.turns[:2])
+        return self.id.rpartition("_")[0] or hashlib.sha256(opening.encode()).hexdigest()[:8]
 
     @property
     def turns(self) -> tuple[Utterance, ...]:
@@ -92,7 +95,9 @@ def read_chats(path: Path, skipped: list[DataError]) -> Chats:
     """A malformed chat or line is skipped, and so is a copy of a chat."""
     is_lines = path.suffix.lower() == ".jsonl"
     chats: Chats = defaultdict(list)
-    for at, field in enumerate(corpus.read_lines(path) if is_lines else _listed(corpus.read_json(path))):
+    for at, field in enumerate(
+        corpus.read_lines(path, skipped) if is_lines else _listed(corpus.read_json(path))
+    ):
         try:
             for exchange in _from_esconv(at, field) if field.find("dialog") else [read_exchange(field)]:
                 if any(each.id == exchange.id for each in chats[exchange.chat]):
@@ -116,6 +121,8 @@ def read_exchange(line: Field) -> Exchange:
     if not (history := turns[:-1] if reply else turns):
         raise line.get("conversation").error("needs a turn of the seeker's")
     labels, split = (found.line() if (found := line.find(name)) else None for name in ("labels", "split"))
+    if split and split.casefold() not in ("train", "test"):
+        raise line.get("split").error("should be train or test")
     name, states = str(line.get("data_idx").value).strip(), read_states(line.find("mental_state"))
     return Exchange(name, history, reply, states, labels, split and split.casefold())
 
@@ -123,13 +130,13 @@ def read_exchange(line: Field) -> Exchange:
 def read_states(field: Field | None) -> States | None:
     if field is None:
         return None
-    belief, intent = (found.line() if (found := field.find(name)) else None for name in ("Belief", "Intent"))
-    if (emotion := field.find("Emotion")) is None:
-        return States(belief, None, intent)
+    names = ("Belief", "Intent", "Desire")
+    belief, intent, desire = (found.line() if (found := field.find(name)) else None for name in names)
+    emotion = field.find("Emotion")
     try:
-        return States(belief, read_emotion(emotion.text()), intent)
+        return States(belief, read_emotion(emotion.text()) if emotion else None, intent, desire or DESIRE)
     except ValueError as error:
-        raise emotion.error(str(error)) from None
+        raise field.get("Emotion").error(str(error)) from None
 
 
 def merged(utterances: Iterable[Utterance]) -> tuple[Utterance, ...]:
@@ -163,7 +170,7 @@ def _from_esconv(number: int, chat: Field) -> Iterator[Exchange]:
 
 def _utterance(turn: Field, text_key: str, notes: Field | None) -> Utterance:
     speaker = turn.get("speaker")
-    if (role := _ROLES.get(speaker.line().casefold())) is None:
+    if (role := ROLES.get(speaker.line().casefold())) is None:
         raise speaker.error("should be seeker or supporter, or else speaker or listener")
     found = (notes.find("all_strategy") or notes.find("strategy")) if notes and notes.value else None
     named = (each.text(may_be_empty=True) for each in (_listed(found) if found else ()))

@@ -1,7 +1,7 @@
 """Scores replies and inferred states against the true ones, with intervals by chat."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from statistics import fmean
 
@@ -32,6 +32,7 @@ class Metric:
     figure: Figure
     applies: Callable[[Reply], object] = lambda reply: reply.text
     baseline: Figure | None = None
+    bounds: tuple[float, float] = (0, 1)
 
 
 @dataclass(frozen=True)
@@ -63,9 +64,16 @@ def metrics_for(replies: Sequence[Reply], embedder: str | None, ratings: Ratings
     ]
     found += [Metric(f"Distinct-{size}", partial(distinct, size)) for size in (1, 2, 3)]
     if embedder:
-        found.append(Metric("embedding similarity", _mean(_similarity(replies, embedder))))
+        found.append(Metric("embedding similarity", _mean(_similarity(replies, embedder)), bounds=(-1, 1)))
     if ratings:
-        found += [Metric(quality, _mean(partial(_rating, ratings, quality))) for quality in QUALITIES]
+
+        def is_rated(reply: Reply) -> bool:
+            return (reply.exchange.id, reply.text) in ratings
+
+        found += [
+            Metric(each, _mean(partial(_rating, ratings, each)), is_rated, bounds=(1, 3))
+            for each in QUALITIES
+        ]
     return [*found, *_state_metrics()]
 
 
@@ -74,6 +82,9 @@ def measure(replies: Sequence[Reply], metrics: Sequence[Metric]) -> Card:
     for metric in metrics:
         if covered := list(filter(metric.applies, replies)):
             value = jackknife(metric.figure, covered, lambda each: each.exchange.chat)
+            if value.interval:
+                (low, high), (least, most) = value.interval, metric.bounds
+                value = replace(value, interval=(max(least, low), min(most, high)))
             found[metric.name] = Measured(value, metric.baseline(covered) if metric.baseline else None)
     return Card(
         len(replies),
@@ -132,12 +143,14 @@ def _state_metrics() -> Iterator[Metric]:
 
     for name in ("belief", "intent"):
         yield Metric(f"{name} ROUGE-L", _mean(partial(overlap, name)), partial(has, name))
-    for name, figure, applies in (
-        ("emotion error", mean_absolute_error, partial(has, "emotion")),
-        ("emotion macro-F1", _macro_f1, partial(has, "emotion")),
-        ("emotion macro-F1, missing as wrong", _macro_f1, was_asked),
+    for name, figure, applies, most in (
+        ("emotion error", mean_absolute_error, partial(has, "emotion"), 3),
+        ("emotion macro-F1", _macro_f1, partial(has, "emotion"), 1),
+        ("emotion macro-F1, missing as wrong", _macro_f1, was_asked, 1),
     ):
-        yield Metric(name, partial(_of_ratings, figure, False), applies, partial(_of_ratings, figure, True))
+        yield Metric(
+            name, partial(_of_ratings, figure, False), applies, partial(_of_ratings, figure, True), (0, most)
+        )
 
 
 def _of_ratings(
@@ -153,8 +166,8 @@ def _of_ratings(
 
 
 def _macro_f1(true: list[int], inferred: list[int]) -> float:
-    """Over the ratings that either side uses. A missing one is a miss, and no class of its own."""
-    return float(f1_score(true, inferred, labels=sorted({*true, *inferred} - {_MISSING}), average="macro"))
+    """Over the true ratings' classes, so that every model is measured on the same ones."""
+    return float(f1_score(true, inferred, labels=sorted(set(true)), average="macro"))
 
 
 def _similarity(replies: Sequence[Reply], embedder: str) -> Callable[[Reply], float]:

@@ -1,5 +1,6 @@
 """The judge's ratings of replies from 1 to 3, weighted by its probabilities."""
 
+import logging
 import math
 from collections import defaultdict
 from collections.abc import Sequence
@@ -9,8 +10,11 @@ from statistics import fmean
 from explore.dialogue.jobs import Desk
 from explore.dialogue.reply import Reply
 from explore.dialogue.states import Scene
+from explore.errors import PromptTooLongError
 from explore.models.protocol import Model
 from explore.prompts import Prompt
+
+log = logging.getLogger(__name__)
 
 QUALITIES = {
     "supportiveness": (
@@ -52,7 +56,11 @@ async def _rate(replies: Sequence[Reply], model: Model) -> Ratings:
             for quality, scale in QUALITIES.items()
             for way in (1, -1)
         ]
-        scores = iter(await model.score(prompts))
+        try:
+            scores = iter(await model.score(prompts))
+        except PromptTooLongError as error:
+            log.warning("%s is not rated. %s", reply.exchange.id, error)
+            continue
         ratings[reply.exchange.id, str(reply.text)] = {
             quality: fmean(_expected(next(scores).logprobs[::way]) for way in (1, -1))
             for quality in QUALITIES

@@ -1,6 +1,7 @@
 """Writes the supporter's next reply from inferred states, or without them as a baseline."""
 
-from collections.abc import Sequence
+import logging
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
@@ -9,6 +10,7 @@ from pathlib import Path
 from explore.dialogue import transcript
 from explore.dialogue.annotate import ANNOTATIONS_FILE
 from explore.dialogue.chats import (
+    ROLES,
     SEEKER,
     SUPPORTER,
     Chats,
@@ -22,13 +24,15 @@ from explore.dialogue.chats import (
 )
 from explore.dialogue.jobs import Desk
 from explore.dialogue.states import Scene, infer_states
-from explore.errors import DataError, ExploreError
+from explore.errors import DataError, ExploreError, PromptTooLongError
 from explore.models.origin import warn_if_trained_on
 from explore.models.protocol import Model
 from explore.progress import together
 from explore.prompts import Request
 from explore.settings import ModelSettings, Settings
 from explore.stories import corpus
+
+log = logging.getLogger(__name__)
 
 _TASK = "Write the supporter's next reply{basis}, in at most 30 words. Give only its text."
 
@@ -58,6 +62,8 @@ def read_replies(path: Path) -> list[Reply]:
         exchange, text, cut_off = read_exchange(line), line.find("reply"), line.find("cut_off")
         if exchange.id in replies:
             raise line.error(f"repeats the data_idx {exchange.id}; keep one")
+        if "reply" not in line.value:
+            raise line.error("has no 'reply'. Give a file that `explore reply` wrote")
         if exchange.reply is None:
             raise line.error("has no true reply to score against at the end of its conversation")
         said = (text.text(may_be_empty=True) or None) if text else None
@@ -70,17 +76,28 @@ def read_replies(path: Path) -> list[Reply]:
 def chats_to_answer(path: Path, limit: int | None, skipped: list[DataError]) -> Chats:
     """Of annotations that have a split, only the test chats. A transcript is answered at its end."""
     if path.suffix.lower() in transcript.SUFFIXES:
-        turns = [turn for part in transcript.transcript_parts(path) for turn in part.dialogue]
-        roles = (SEEKER if turn.speaker == turns[-1].speaker else SUPPORTER for turn in turns)
-        history = merged(Utterance(role, turn.line) for role, turn in zip(roles, turns, strict=True))
-        if not history:
-            raise DataError(str(path), "", "has nothing to reply to")
-        return {path.stem: [Exchange(f"{path.stem}_1", history, None)]}
+        return {path.stem: [Exchange(f"{path.stem}_1", _history_in(path), None)]}
     chats = read_chats(path / ANNOTATIONS_FILE if path.is_dir() else path, skipped)
     unseen = ((name, chat) for name, chat in chats.items() if all(each.split != "train" for each in chat))
     if not (found := dict(islice(unseen, limit))):
         raise ExploreError(f"Every chat in {path} is for training. Annotate more, or give other chats.")
     return found
+
+
+def _history_in(path: Path) -> tuple[Utterance, ...]:
+    """Whoever speaks last is the seeker, unless all speakers are named by their roles."""
+    parts = transcript.transcript_parts(path)
+    turns = [turn for part in parts for turn in part.dialogue if turn.speaker and turn.line]
+    names = {turn.speaker.casefold() for turn in turns}
+    roles = (
+        ROLES
+        if names <= ROLES.keys()
+        else dict.fromkeys(names, SUPPORTER) | {turns[-1].speaker.casefold(): SEEKER}
+    )
+    history = merged(Utterance(roles[turn.speaker.casefold()], turn.line) for turn in turns)
+    if not history or history[-1].speaker != SEEKER:
+        raise DataError(str(path), "", "should end with a line of the seeker's, to reply to")
+    return history
 
 
 async def write_replies(chats: Chats, reader: ModelSettings | None, desk: Desk) -> list[Reply]:
@@ -92,20 +109,32 @@ async def write_replies(chats: Chats, reader: ModelSettings | None, desk: Desk) 
     desk.run.check("reply", {})
     with desk.run.locked():
         if reader:
-            jobs = {name: partial(_with_states, each, settings) for name, each in replies.items()}
+            replies = {name: [Reply(each, States()) for each in chat] for name, chat in chats.items()}
+            jobs = {name: partial(_each, _with_states, each, settings) for name, each in replies.items()}
             replies = await desk.work("states/model", reader, jobs, shared=True)
-        jobs = {name: partial(_with_texts, each, settings) for name, each in replies.items()}
+        jobs = {name: partial(_each, _with_text, each, settings) for name, each in replies.items()}
         replies = await desk.work("reply/model", settings.target, jobs, shared=True)
     return [each for chat in replies.values() for each in chat]
 
 
-async def _with_states(replies: Sequence[Reply], settings: Settings, model: Model) -> list[Reply]:
-    states = await together(infer_states(model, each.exchange, settings) for each in replies)
-    return [replace(each, states=found) for each, found in zip(replies, states, strict=True)]
+async def _each(
+    step: Callable[[Reply, Settings, Model], Awaitable[Reply]],
+    replies: Sequence[Reply],
+    settings: Settings,
+    model: Model,
+) -> list[Reply]:
+    async def attempt(reply: Reply) -> Reply:
+        try:
+            return await step(reply, settings, model)
+        except PromptTooLongError as error:
+            log.warning("%s gets no reply. %s", reply.exchange.id, error)
+            return reply
+
+    return await together(map(attempt, replies))
 
 
-async def _with_texts(replies: Sequence[Reply], settings: Settings, model: Model) -> list[Reply]:
-    return await together(_with_text(each, settings, model) for each in replies)
+async def _with_states(reply: Reply, settings: Settings, model: Model) -> Reply:
+    return replace(reply, states=await infer_states(model, reply.exchange, settings))
 
 
 async def _with_text(reply: Reply, settings: Settings, model: Model) -> Reply:

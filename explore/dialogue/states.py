@@ -19,7 +19,7 @@ _ASKED = {
     "belief": "What does the supporter now believe about the seeker's situation and feelings?",
     "intent": "What does the supporter intend to achieve with the next reply?",
 }
-_TEXT = '{question} Answer in at most {words} words, as JSON: {{"{name}": "..."}}'
+_TEXT = "{question} Answer in at most {words} words, as JSON with the one field {name}."
 _RATE = "Rate how strongly the supporter feels each of these, from 0 (not at all) to 3, as JSON: {names}."
 _HINDSIGHT = """The supporter goes on to reply{strategy}: {text}
 Describe their mind just before that. Do not repeat the reply."""
@@ -44,25 +44,25 @@ class Scene:
 async def infer_states(
     model: Model, exchange: Exchange, settings: Settings, hindsight: bool = False
 ) -> States:
-    """It stops at a state that fails every attempt. Only with `hindsight` is the true reply shown."""
-    scene, states = Scene.of(exchange.history), States()
-    if hindsight and exchange.reply:
-        strategy = (
-            f" ({', '.join(dict.fromkeys(exchange.reply.strategies))})" if exchange.reply.strategies else ""
-        )
-        scene = replace(
-            scene, rest=(*scene.rest, _HINDSIGHT.format(strategy=strategy, text=exchange.reply.text))
-        )
+    """It stops at a state that fails every attempt. Only `hindsight` uses the true reply and given states."""
+    scene, given = Scene.of(exchange.history), (exchange.states if hindsight else None) or States()
+    if hindsight and (reply := exchange.reply):
+        strategy = f" ({', '.join(dict.fromkeys(reply.strategies))})" if reply.strategies else ""
+        scene = replace(scene, rest=(*scene.rest, _HINDSIGHT.format(strategy=strategy, text=reply.text)))
     judge = Judge(model, Story.of_text(exchange.id, scene.context), settings.judge, settings.seed)
-    if (belief := await _text(judge, scene, states, "belief")) is None:
-        return states
-    states = States(belief)
-    if (basic := await _ratings(judge, scene, states, BASIC)) is None:
-        return states
-    if (mixed := await _ratings(judge, scene, States(belief, basic), mixable(basic))) is None:
-        return states
-    states = States(belief, by_the_rule(basic | mixed))
-    return replace(states, intent=await _text(judge, scene, states, "intent"))
+    belief = given.belief or await _text(judge, scene, States(), "belief")
+    emotion = (given.emotion or await _emotion(judge, scene, belief)) if belief else None
+    intent = (
+        (given.intent or await _text(judge, scene, States(belief, emotion), "intent")) if emotion else None
+    )
+    return States(belief, emotion, intent, given.desire)
+
+
+async def _emotion(judge: Judge, scene: Scene, belief: str) -> Ratings | None:
+    if (basic := await _ratings(judge, scene, States(belief), BASIC)) is None:
+        return None
+    mixed = await _ratings(judge, scene, States(belief, basic), mixable(basic))
+    return None if mixed is None else by_the_rule(basic | mixed)
 
 
 def lessons(history: Sequence[Utterance], states: States) -> Iterator[tuple[str, str, str]]:

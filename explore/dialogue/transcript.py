@@ -1,5 +1,6 @@
 """Reads a plain `Name: line` transcript as a story."""
 
+import logging
 import re
 from collections import Counter
 from dataclasses import dataclass, field
@@ -11,14 +12,20 @@ from explore.files import MEGABYTE, decode, read_utf8
 from explore.stories.fields import plain_text
 from explore.stories.story import Scenario, Story, Turn
 
+log = logging.getLogger(__name__)
+
 SUFFIXES = (".txt", ".md")
 
 _LARGEST = 4 * MEGABYTE
-# A name is up to three words, perhaps in bold or after a time. Neither `10:30` nor `http://` ends one.
+# A name is up to three words. It may be bold, follow a bullet or a time, and have an aside in brackets.
 _NAME = r"[^\W\d][\w.'\u2019-]*(?: [\w.'\u2019-]+){0,2}"
-_TIME = r"\[[\d:,./ -]+[apmAPM]*\]\s*"
-_TURN = re.compile(rf"(?:{_TIME})?\**({_NAME})\**\s*[:\uff1a](?!//|\d\d\b)\**\s*(.*)")
-_BREAK = re.compile(r"[-=*_]{3,}|[#\s]*(?:scenario|scene)\s*\d+\s*[:.]?", re.IGNORECASE)
+_LEAD = r"(?:[-*>\u2022] )?(?:[\[(]?\d[\d:,./ -]*(?:[apAP][mM])?[\])]?[ -]+)?"
+_ASIDE = r"(?: ?([(\[][^()\[\]]{1,80}[)\]]))?"
+_TURN = re.compile(rf"{_LEAD}\**({_NAME})\**{_ASIDE}\** ?(?:(?<!\d):|:(?!\d)|\uff1a)(?!//)\** ?(.*)")
+_BREAK = re.compile(r"[-=*_]{3,}|[#* ]*(?:scenario|scene) ?\d+\**(?: ?[:.-]\** ?(.*))?", re.IGNORECASE)
+_DIRECTION = re.compile(r"\(.*\)|\[.*\]")
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")
+_PARTICLES = {"de", "del", "der", "van", "von", "bin", "al", "da", "la"}
 _TURNS_IN_A_SCENARIO = 2
 
 
@@ -45,22 +52,31 @@ def read_transcript(path: Path, character: str | None, most_scenarios: int) -> S
         raise DataError(
             str(path), "", f"has no speaker {character}. Give one of {', '.join(words)} as --character"
         )
+    log.info(
+        "%s: %d scenarios; the states of %s, among %s.", path, len(scenarios), named[0], ", ".join(words)
+    )
     return Story(path.stem, named[0], "", tuple(scenarios), None)
 
 
 def transcript_parts(path: Path) -> list[Scenario]:
     """A line with no name is background before a part's first turn, and otherwise goes on from the last."""
     parts, spellings = [_Part()], dict[str, str]()
-    for line in filter(None, map(plain_text, decode(read_utf8(path, _LARGEST), str(path)).splitlines())):
-        turns = parts[-1].turns
-        if _BREAK.fullmatch(line):
-            parts.append(_Part())
-        elif match := _TURN.fullmatch(line):
-            turns.append(Turn(spellings.setdefault(match[1].casefold(), match[1]), match[2]))
-        elif turns:
-            turns.append(Turn(turns[-1].speaker, f"{turns.pop().line} {line}".strip()))
-        else:
+    text = plain_text(_COLOUR.sub("", decode(read_utf8(path, _LARGEST), str(path))))
+    for number, written in enumerate(text.splitlines(), 1):
+        turns, line = parts[-1].turns, " ".join(written.split())
+        if heading := _BREAK.fullmatch(line):
+            parts.append(_Part([heading[1]] if heading[1] else []))
+        elif (match := _TURN.fullmatch(line)) and _is_name(match[1]):
+            said = " ".join(filter(None, match.groups()[1:]))
+            turns.append(Turn(spellings.setdefault(match[1].casefold(), match[1]), said))
+        elif line and not turns:
             parts[-1].background.append(line)
+        elif line and _DIRECTION.fullmatch(line):
+            turns.append(Turn("", line))
+        elif line:
+            if ":" in line and any(name in line.partition(":")[0].casefold().split() for name in spellings):
+                log.warning("%s: line %d is read as more of the turn before it.", path, number)
+            turns.append(Turn(turns[-1].speaker, f"{turns.pop().line} {line}".strip()))
     if not spellings:
         raise DataError(str(path), "", "has no line of the form 'Name: what they say'")
     if not parts[0].turns and len(parts) > 1:
@@ -71,6 +87,11 @@ def transcript_parts(path: Path) -> list[Scenario]:
         for each in parts
         if each.turns or each.background
     ]
+
+
+def _is_name(text: str) -> bool:
+    """`The truth is` opens a sentence."""
+    return not any(word.islower() and word not in _PARTICLES for word in text.split()[1:])
 
 
 def _cut(whole: Scenario, most: int) -> list[Scenario]:

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 
+from explore.errors import PromptTooLongError
 from explore.models.protocol import Completion
 from explore.prompts import Request
 
@@ -12,6 +13,7 @@ from explore.prompts import Request
 class _Ticket:
     request: Request
     completion: Completion | None = None
+    is_alone: bool = False
 
 
 class Batcher:
@@ -30,17 +32,29 @@ class Batcher:
                 await asyncio.sleep(0)  # Lets the callers that are ready join in.
                 for ticket in tickets:
                     while ticket.completion is None:
-                        await self._write_batch(ticket.request.context)
+                        await self._write_batch(ticket)
         finally:
             self._waiting = [ticket for ticket in self._waiting if ticket not in tickets]
         return [ticket.completion for ticket in tickets if ticket.completion is not None]
 
-    async def _write_batch(self, context: str) -> None:
-        batch = [
-            each for each in self._waiting if each.completion is None and each.request.context == context
+    async def _write_batch(self, first: _Ticket) -> None:
+        others = (
+            each
+            for each in self._waiting
+            if each is not first and each.completion is None and not each.is_alone
+        )
+        fellows = [
+            each for each in others if each.request.context == first.request.context and not first.is_alone
         ]
-        batch = batch[: self._size]
-        for ticket, completion in zip(
-            batch, await self._write([each.request for each in batch]), strict=True
-        ):
+        batch = [first, *fellows][: self._size]
+        try:
+            completions = await self._write([each.request for each in batch])
+        except PromptTooLongError:
+            if len(batch) == 1:
+                raise
+            # Each goes again by itself, so that only the caller whose prompt it is gets the error.
+            for ticket in batch:
+                ticket.is_alone = True
+            return
+        for ticket, completion in zip(batch, completions, strict=True):
             ticket.completion = completion

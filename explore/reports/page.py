@@ -16,7 +16,8 @@ import jinja2
 import msgspec
 
 from explore import __version__
-from explore.files import replacing
+from explore.errors import ExploreError
+from explore.files import check_writable, replacing
 from explore.prompts import render_story
 from explore.reports.blocks import Grid, Picture
 from explore.reports.report import Report
@@ -46,6 +47,12 @@ class Catalogue:
 
     def chunks(self) -> list[str]:
         return [*(each.result() for each in self._packed), _packed(self._waiting)]
+
+
+def check_page(out: Path) -> None:
+    check_writable(out)
+    if out.exists() and out.suffix.lower() not in (".html", ".htm"):
+        raise ExploreError(f"{out} exists and is no .html file. Write the page somewhere else.")
 
 
 def write_page(report: Report, catalogue: Catalogue, out: Path) -> None:

@@ -115,7 +115,7 @@ class Run:
                 not each.name.startswith(".") for each in self.path.iterdir()
             )
             if occupied:
-                raise ExploreError(f"{self.path} is neither empty nor a run directory. Choose another --run.")
+                raise ExploreError(f"{self.path} is neither empty nor a run directory. Choose another.")
         before = self.manifest().stages.get(stage)
         if before is not None and (changes := list(changed_settings(before.fixed, fixed))):
             raise self.mismatch(stage, "; ".join(changes))

@@ -77,12 +77,18 @@ def read_json(path: Path) -> Field:
     return Field.parse(read_utf8(path), str(path))
 
 
-def read_lines(path: Path) -> Iterator[Field]:
-    """The values of a JSON Lines file, which must have one."""
+def read_lines(path: Path, skipped: list[DataError] | None = None) -> Iterator[Field]:
+    """The values of a JSON Lines file, which must have one. With `skipped`, a torn line is passed over."""
     lines = [(at, line) for at, line in enumerate(read_utf8(path).splitlines(), 1) if line.strip()]
     if not lines:
         raise DataError(str(path), "", "is empty")
-    return (Field.parse(line, str(path), f"line {at}") for at, line in lines)
+    for at, line in lines:
+        try:
+            yield Field.parse(line, str(path), f"line {at}")
+        except DataError as error:
+            if skipped is None:
+                raise
+            skip(error, skipped)
 
 
 def _read_trial_file(path: Path) -> Field:

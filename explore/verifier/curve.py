@@ -1,5 +1,6 @@
 """Accuracy against the number of traces, for every rule, from stored candidates alone."""
 
+import logging
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,6 +16,8 @@ from explore.infer.rules import RULES, Ballots
 from explore.seeds import stream
 from explore.stats import Estimate, Tally
 from explore.traces import answer_form
+
+log = logging.getLogger(__name__)
 
 CEILING, MAJORITY = "ceiling", "majority"
 _SUBSETS = 256
@@ -76,6 +79,10 @@ def make_curve(questions: Sequence[Candidates], sizes: Sequence[int], seed: int,
             right[CEILING][size].append(float(is_right[subsets].any(1).mean()))
             for rule in RULES:
                 right[rule][size].append(float(is_right[ballots.winners(rule, subsets)].mean()))
+    if unread := unparsable - sum(not scores for each in questions for scores in each.step_scores):
+        log.warning(
+            "%s: %d traces have scores but no readable 'Final Answer: [x]', so no vote.", file, unread
+        )
     counts = [len(each.options) for each in questions]
     return Curve(
         [each.story or f"\0{each.question}" for each in questions],
@@ -88,8 +95,10 @@ def make_curve(questions: Sequence[Candidates], sizes: Sequence[int], seed: int,
 
 
 def refuse_overlap(questions: Sequence[Candidates], others: Sequence[Candidates], file: str) -> None:
-    seen = {each.story_hash or each.question for each in questions}
-    if shared := sum((each.story_hash or each.question) in seen for each in others):
+    """Without hashes, a question's text must stand for its story, as it does in DEL-ToM's files."""
+    are_hashed = all(each.story_hash for each in (*questions, *others))
+    seen = {each.story_hash if are_hashed else each.question for each in questions}
+    if shared := sum((each.story_hash if are_hashed else each.question) in seen for each in others):
         raise ExploreError(
             f"{shared} questions in {file} are about stories that are reported on. Choose the rule on others."
         )

@@ -47,7 +47,11 @@ async def make_data(sources: Sequence[Path], store: Store, settings: Settings, p
     made, run = Made(), store.run
     filed = _split(list(_distinct(_cases(sources, settings, made.skipped), settings)), settings, made)
     digest = hashlib.sha256(msgspec.json.encode(filed)).hexdigest()[:16]
-    fixed = {"seed": settings.seed, "the hash of the stories, questions and split": digest}
+    fixed = {
+        "seed": settings.seed,
+        "verifier.planted": settings.verifier.planted,
+        "the hash of the stories, questions and split": digest,
+    }
     run.check_kind(TRACES, fixed)
     with run.locked():
         run.begin(TRACES, settings.model_dump(mode="json"), fixed, NO_MODEL)
@@ -164,9 +168,12 @@ class _Sampler:
         with self.run.replies(SAMPLES, name) as replies:
             model = Cached(Counted(self.models[0], self.progress.count), replies)
             texts = await together(sample_traces(model, case.story, each, self.settings) for each in entries)
-        self.run.save_story_record(
-            SAMPLES, name, dict(zip((each.id for each in entries), texts, strict=True))
-        )
+        earlier = Store(self.run).samples(case)
+        longest = {
+            each.id: max(new, earlier.get(each.id, []), key=len)
+            for each, new in zip(entries, texts, strict=True)
+        }
+        self.run.save_story_record(SAMPLES, name, longest)
 
 
 @asynccontextmanager

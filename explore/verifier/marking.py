@@ -3,14 +3,25 @@
 import random
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
 from explore.prompts import RIGHT, WRONG, render_turns
 from explore.questions.similarity import Similarity
 from explore.stories.story import Story
-from explore.traces import UNKNOWN, Step, Trace, answer_form, render_steps, verifier_turns
+from explore.traces import (
+    NOT_KNOWN,
+    UNKNOWN,
+    Step,
+    Trace,
+    answer_form,
+    option_named,
+    render_steps,
+    verifier_turns,
+)
 from explore.train.rows import Turn
 from explore.verifier.truth import Problem
+from explore.worlds.questions import NO
 
 Source = Literal["true", "planted", "sampled"]
 
@@ -18,7 +29,7 @@ Source = Literal["true", "planted", "sampled"]
 _WRONG_ANSWER, _EARLY_END = 0.25, 0.05
 # How much likelier a fault is at a step that changes the answer or names a rival, as models err there.
 _AT_A_TURN = 5
-_NOT_KNOWN = {UNKNOWN, "null", "none", ""}
+_LEAST_OVERLAP = 0.7
 
 
 @dataclass(frozen=True)
@@ -63,9 +74,12 @@ def planted_trace(problem: Problem, rng: random.Random) -> Marked:
 def sampled_trace(problem: Problem, story: Story, trace: Trace) -> Marked | None:
     """Steps are aligned by number, and one out of turn is wrong. It ends before one that cannot be told."""
     truth, lines = problem.trace, trace.lines()
+    agrees = (
+        partial(_agrees_in_words, similarity=Similarity(story.main_character)) if story.sketch else _agrees
+    )
     for at, step in enumerate(trace.steps):
         is_in_turn = step.number == at + 1 <= len(truth.steps)
-        is_right = is_in_turn and _agrees(step, truth.steps[at], problem.rivals[at], story)
+        is_right = is_in_turn and agrees(step, problem)
         if is_right is None:
             return _marked(problem, "sampled", lines[:at], ends_right=True) if at else None
         if not is_right:
@@ -74,14 +88,32 @@ def sampled_trace(problem: Problem, story: Story, trace: Trace) -> Marked | None
     return _marked(problem, "sampled", lines, ends_right=is_right)
 
 
-def _agrees(step: Step, true: Step, rivals: tuple[Step, ...], story: Story) -> bool | None:
+def _agrees(step: Step, problem: Problem) -> bool | None:
+    """By the tracker. A value may be an option's letter, or stand in a phrase; one that hedges gives None."""
+    steps, rivals = problem.trace.steps[: step.number], problem.rivals[step.number - 1]
+    given = answer_form(option_named(step.value, problem.entry.options) or step.value)
+    wanted = answer_form(steps[-1].value)
+    if given in NOT_KNOWN:
+        # A yes-or-no answer starts as no, and until something bears on it, unknown is as good.
+        is_open = {each.value for each in steps} == {NO} and steps != problem.trace.steps
+        return wanted == UNKNOWN or is_open
+    forms = {wanted, *(answer_form(each.value) for each in rivals)}
+    named = {given} & forms or {form for form in forms if f" {form} " in f" {given} "}
+    if len(named) > 1 or (given not in forms and _is_denial(given)):
+        return None
+    return named == {wanted}
+
+
+def _agrees_in_words(step: Step, problem: Problem, similarity: Similarity) -> bool | None:
     """A sketch's states are free text, so words unlike all of them may be a paraphrase, and give None."""
-    given, wanted = answer_form(step.value), answer_form(true.value)
-    if given == wanted or story.sketch is None:
-        return given == wanted or {given, wanted} <= _NOT_KNOWN
-    alike = Similarity(story.main_character).alike
-    is_true, is_rival = alike(given, wanted), any(alike(given, each.value) for each in rivals)
-    return is_true if is_true != is_rival and _is_denial(given) == _is_denial(wanted) else None
+
+    def says(other: Step) -> bool:
+        is_close = similarity.overlap(step.value, other.value) >= _LEAST_OVERLAP
+        return is_close and _is_denial(answer_form(step.value)) == _is_denial(answer_form(other.value))
+
+    if says(problem.trace.steps[step.number - 1]):
+        return True
+    return False if any(map(says, problem.rivals[step.number - 1])) else None
 
 
 def _is_denial(form: str) -> bool:

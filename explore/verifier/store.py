@@ -38,7 +38,9 @@ class Store:
         return self.run.exists() and TRACES in self.run.manifest().stages
 
     def settings(self) -> dict[str, Any]:
-        return self.run.manifest().stages[TRACES].settings
+        """The target is the model that was sampled from, even after a rerun that named none."""
+        stages = self.run.manifest().stages
+        return stages[TRACES].settings | {"target": stages.get(SAMPLES, stages[TRACES]).settings["target"]}
 
     @property
     def writer(self) -> Run:

@@ -1,3 +1,4 @@
+import asyncio
 import json
 from pathlib import Path
 
@@ -5,8 +6,13 @@ import pytest
 
 from explore.dialogue.chats import read_chats
 from explore.dialogue.emotions import BASIC, read_emotion
+from explore.errors import PromptTooLongError
+from explore.models.batching import Batcher
+from explore.models.protocol import Completion
+from explore.prompts import Request
 from tests.cli.support import config, explore
 from tests.dialogue.conftest import chat, lines
+from tests.fake_vllm import refusal
 from tests.models.test_local import LAPTOP
 from tests.train.test_script import SAVING
 
@@ -197,3 +203,67 @@ def test_training_has_the_prompts_of_inference_and_no_test_chat(annotator, tmp_p
     for row in data:
         assert any(f"<user>{row['input']}\n" in text for text in annotator.asked)
         assert "long walk" not in row["input"] and json.loads(row["output"])
+
+
+def test_a_chat_stays_whole_and_in_its_split(annotator):
+    def held_out(folder):
+        return [
+            each["conversation"][0]["text"]
+            for each in lines(f"{folder}/annotations.jsonl")
+            if each["split"] == "test"
+        ]
+
+    annotate(annotator)
+    unnamed = [
+        each | {"data_idx": at, "split": None} for at, each in enumerate(lines("out/annotations.jsonl"))
+    ]
+    Path("unnamed.jsonl").write_text("".join(f"{json.dumps(each)}\n" for each in unnamed) + '{"torn')
+    explore("annotate", "unnamed.jsonl", "--out", "other")
+    Path("chats.json").write_text(json.dumps([chat(1), chat(2)]))
+    annotate(annotator)
+    assert held_out("out") == held_out("other") == ["Hello. I lost job 1."] * 2
+
+
+def test_given_states_stand(annotator):
+    turns = [{"speaker": "seeker", "text": "Hi."}, {"speaker": "supporter", "text": "Hello."}]
+    line = {
+        "data_idx": "7_1",
+        "conversation": turns,
+        "mental_state": {"Belief": "Mine", "Desire": "Also mine"},
+    }
+    Path("theirs.jsonl").write_text(json.dumps(line))
+    annotate(annotator, path="theirs.jsonl")
+    [written] = lines("out/annotations.jsonl")
+    assert written["mental_state"].items() > line["mental_state"].items() and written["labels"].startswith(
+        "partly"
+    )
+    assert "has no 'reply'" in explore("score", "out/annotations.jsonl", status=1).stderr
+
+
+def test_named_roles_stand_and_an_earlier_file_is_kept(annotator):
+    Path("talk.txt").write_text("Seeker: I failed.\nSupporter: Tell me.")
+    assert "should end with a line of the seeker's" in explore("reply", "talk.txt", status=1).stderr
+    Path("talk.txt").write_text("Seeker: I failed.\nSupporter:")
+    Path("replies.jsonl").write_text("mine")
+    explore("reply", "talk.txt", "--model", annotator.url)
+    assert "Seeker: I failed." in annotator.asked[0] and Path("replies.old1").read_text() == "mine"
+
+
+def test_a_history_that_is_too_long_costs_only_its_own_reply(annotator):
+    annotator.fault = lambda body: "Since May" in body["prompt"][0] and refusal(400, "maximum context length")
+    assert "Replied to 3 of 6 turns" in explore("reply", "chats.json", "--model", annotator.url).stdout
+
+
+def test_in_a_batch_only_the_long_prompt_fails():
+    async def write(requests):
+        if any(each.task == "long" for each in requests):
+            raise PromptTooLongError
+        return [Completion(each.task, True) for each in requests]
+
+    async def ask():
+        batcher = Batcher(write, 8)
+        calls = (batcher.generate([Request("", task, 1)]) for task in ("a", "long", "b"))
+        return await asyncio.gather(*calls, return_exceptions=True)
+
+    first, long, last = asyncio.run(ask())
+    assert (first[0].text, type(long), last[0].text) == ("a", PromptTooLongError, "b")

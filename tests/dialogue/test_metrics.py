@@ -51,11 +51,9 @@ def test_emotions_with_one_missing():
     assert card.missing_emotions == 1
     assert values["emotion error"] == pytest.approx((1 + 3) / 22)
     assert card.metrics["emotion error"].baseline == pytest.approx((2 + 1) / 22)
-    # F1 is 2 hits / (true + inferred). Ratings 1 and 3 have no hit.
-    assert values["emotion macro-F1"] == pytest.approx((2 * 19 / (20 + 20) + 0 + 1 + 0) / 4)
-    assert values["emotion macro-F1, missing as wrong"] == pytest.approx(
-        (2 * 19 / (41 + 20) + 0 + 2 / 3 + 0) / 4
-    )
+    # F1 is 2 hits / (true + inferred). The rating 1 has no hit, and no true rating is 3.
+    assert values["emotion macro-F1"] == pytest.approx((2 * 19 / (20 + 20) + 0 + 1) / 3)
+    assert values["emotion macro-F1, missing as wrong"] == pytest.approx((2 * 19 / (41 + 20) + 0 + 2 / 3) / 3)
 
 
 def test_ratings_are_weighted_by_probability_and_free_of_letter_bias():

@@ -101,3 +101,28 @@ def test_agreement_is_full_with_itself_and_gone_when_shifted(story):
 def test_a_sketch_reads_back(stories):
     for story in stories:
         assert read_sketch(Field(sketch_json(story.sketch), ""), len(story.scenarios)) == story.sketch
+
+
+@pytest.mark.parametrize(
+    ("line", "turn"),
+    [
+        ("Otto (whispering): I ate it.", Turn("Otto", "(whispering) I ate it.")),
+        ("- Otto: I\xa0ate it.", Turn("Otto", "I ate it.")),
+        ("10:31 Otto:42 of them.", Turn("Otto", "42 of them.")),
+        ("\x1b[32mSpeaker 2: Yes.\x1b[0m", Turn("Speaker 2", "Yes.")),
+        ("(Otto leaves.)", Turn("", "(Otto leaves.)")),
+        ("The truth is: no.", Turn("Ida", "So. The truth is: no.")),
+        ("At 10:30 it was gone.", Turn("Ida", "So. At 10:30 it was gone.")),
+    ],
+)
+def test_lines_go_to_the_right_speaker(tmp_path, line, turn):
+    story = transcript(tmp_path, f"Ida: So.\n{line}\nScenario 2: The hall\nIda: Well.")
+    assert (story.scenarios[0].dialogue[-1], story.scenarios[1].background) == (turn, "The hall")
+
+
+def test_the_manuals_transcript_can_be_searched(annotator, server, run):
+    manual = (Path(__file__).parents[2] / "docs" / "dialogue.md").read_text()
+    Path("talk.txt").write_text(next(each for each in manual.split("```") if "Ida:" in each))
+    explore("annotate", "talk.txt", "--judge", annotator.url, "--out", "out")
+    explore("search", "out", "--target", server.url, "--run", run)
+    assert read_items(run)

@@ -31,8 +31,10 @@ def test_data_is_split_by_story_and_gains_sampled_traces(store, writer):
         marks = "".join(turn["content"] for turn in each["conversations"][2::2])
         assert marks.lstrip("+") == ("" if each["source"] == "true" else "-")
     assert "Of 432 samples" in done.stdout
+    explore("verifier", "data", "--out", "v", "--stories", 20, "--target", writer.url, "--samples", 1)
     explore("verifier", "data", "--out", "v", "--stories", 20)
     assert lines("v/conversations/train.jsonl") == train
+    assert store.settings()["target"]["model"] == writer.url
     assert "Cannot resume" in explore("verifier", "data", "--out", "v", "--stories", 21, status=1).stderr
 
 

@@ -132,3 +132,15 @@ def test_the_rule_is_chosen_on_other_questions(curve, tmp_path):
     assert (
         "Choose the rule on others" in curve(reported, "--choose-on", tmp_path / "c.jsonl", status=1).stderr
     )
+
+
+def test_null_has_no_vote_and_a_letter_before_the_answer_is_dropped(curve):
+    done = curve([line([("Null", [1]), ("Null", [1]), ("K. green_box", [0.1])])], "--json")
+    assert json.loads(done.stdout)["majority"]["3"] == 1 and "2 traces have scores but no" in done.stderr
+
+
+def test_neither_a_stripped_copy_nor_another_file_is_taken_for_what_it_is_not(curve, tmp_path):
+    curve([line([("a", [1])])], "--json", name="copy.jsonl")
+    hashed, copy = [line([("a", [1])], story_hash="1")], tmp_path / "copy.jsonl"
+    assert "Choose the rule on others" in curve(hashed, "--choose-on", copy, status=1).stderr
+    assert "is no .html file" in curve(hashed, "--html", copy, status=1).stderr

@@ -39,7 +39,12 @@ HITOM = {
         ("Step 1: [y]\nFinal Answer: [a]", 1, "a"),
         ("Step 1: [y]\nFinal Answer: [a. red box]", 0, None),
         ("Step 1: [y]\nFinal Answer: [d]", 0, None),
-        ("Step 1: [y]\nFinal Answer: [red_box]\nFinal Answer: [green_box]", 0, None),
+        ("Step 1: [y]\nFinal Answer: [red_box]\nFinal Answer: [green_box]", 1, "green_box"),
+        (
+            "Step 1:\nScenario 1 has the final answer: [x]\nFinal Answer: It is in the [red_box].",
+            1,
+            "red_box",
+        ),
         ("Step 1: [y]\nStep 2: no value\nFinal Answer: [red_box]", 0, None),
         ("Final Answer: [red_box]", 0, None),
         ("Step 1: [red_box]\nFinal Answer: [re", 0, None),
@@ -73,6 +78,9 @@ def test_a_true_trace_worked_by_hand(hitom):
         ("Null red_box red_box red_box red_box blue_box", "red_box", "++++++-"),
         ("Null red_box red_box green_box red_box blue_box", "blue_box", "+++-"),
         ("Null red_box", "blue_box", "++-"),
+        ("Null a in_the_red_box b", "blue_box", "+++-"),
+        ("Null red_box not_red_box", "blue_box", "++"),
+        ("Null red_box attic", "blue_box", "++-"),
         ("Null red_box red_box red_box red_box blue_box blue_box", "blue_box", "++++++-"),
     ],
 )
@@ -99,7 +107,21 @@ def test_free_text_is_marked_only_where_it_can_be_told():
     assert [step.value for step in problem.trace.steps][:2] == ["Feels furious", "Feels ashamed"]
     assert marks("angry", "ashamed", "relieved") == "++-"
     assert marks("angry", "red in the face") == "+"
-    assert marks("not angry") is None
+    assert marks("not angry") is None and marks("angry and happy") is None
+
+
+def test_yes_or_no_may_start_as_unknown():
+    cases = generated_cases(load_settings(None, {"verifier.stories": 5}))
+    case, problem = next((c, each) for c in cases for each in c.problems if each.trace.answer == "Yes")
+    steps = tuple(
+        replace(each, value="unknown") if each.value == "No" else each for each in problem.trace.steps
+    )
+    assert sampled_trace(problem, case.story, Trace(steps, "Yes")).ends_right
+    never = tuple(replace(each, value="unknown") for each in steps)
+    assert (
+        len(sampled_trace(problem, case.story, Trace(never, "Yes")).marks)
+        == [e.value for e in steps].index("Yes") + 1
+    )
 
 
 def test_true_traces_end_in_the_answer_and_planted_ones_in_a_fault():
