@@ -7,7 +7,7 @@ PIP := -m pip install --quiet --disable-pip-version-check --no-compile
 # Packages are compiled as they are first imported. Without that, every start of torch takes seconds longer.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: setup setup-train demo test test-quick test-browser test-train test-vllm lint bench-setup
+.PHONY: setup setup-train demo test test-quick test-browser test-install test-train test-vllm lint bench-setup
 
 setup: $(VENV)/.ready
 
@@ -20,11 +20,14 @@ test: setup
 	$(BIN)/pytest
 
 test-quick: setup
-	$(BIN)/pytest -m 'not model and not ray and not vllm and not train and not browser'
+	$(BIN)/pytest -m 'not model and not ray and not vllm and not train and not browser and not install'
 
 # Needs Chromium or Chrome on PATH, or its path in CHROMIUM.
 test-browser: setup
 	$(BIN)/pytest -m browser
+
+test-install: setup
+	$(BIN)/pytest -m install
 
 test-train: setup-train
 	$(BIN)/pytest -m 'train and not vllm'

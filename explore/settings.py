@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, model_validator
 
-from explore.prompts import QWEN_SYSTEM_PROMPT, VERIFIER_SYSTEM_PROMPT, Scoring
+from explore.prompts import QWEN_SYSTEM_PROMPT, VERIFIER_SYSTEM_PROMPT, Scoring, prompt_style
 from explore.questions.question import LETTERS, TYPES, Kind, QuestionType
 from explore.stories.story import State
 
@@ -221,3 +221,12 @@ class Settings(Section):
 def changed(settings: Settings, section: str, **values: object) -> Settings:
     """A copy with other values in one section. They are not validated."""
     return settings.model_copy(update={section: getattr(settings, section).model_copy(update=values)})
+
+
+def prompting(target: ModelSettings) -> dict[str, str]:
+    """What a target's stored scores depend on, besides its weights."""
+    return {
+        "target.scoring": target.scoring,
+        "target.system_prompt": target.system_prompt,
+        "the prompt's wording": prompt_style(target.scoring),
+    }

@@ -22,9 +22,8 @@ from explore.models.identity import Identity
 from explore.models.origin import warn_if_trained_on
 from explore.models.protocol import low_mass_warning
 from explore.progress import Progress
-from explore.prompts import prompt_style
 from explore.runs.run import Run, first_free
-from explore.settings import Rule, Settings
+from explore.settings import Rule, Settings, prompting
 from explore.stories import corpus
 
 log = logging.getLogger(__name__)
@@ -108,8 +107,7 @@ async def answer_exam(exam: Exam, settings: Settings, progress: Progress) -> Ans
 async def _sit(
     exam: Exam, stories: list[str], settings: Settings, answers: Answers, progress: Progress
 ) -> Run:
-    fixed = {"target.scoring": settings.target.scoring, "target.system_prompt": settings.target.system_prompt}
-    fixed["the prompt's wording"] = prompt_style(settings.target.scoring)
+    fixed = prompting(settings.target)
 
     def take(story: str, script: Script) -> None:
         answers.add(story, script)

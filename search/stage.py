@@ -12,11 +12,10 @@ from typing import Any
 from explore.crews.crew import Crew, open_crew
 from explore.errors import DataError, ExploreError
 from explore.progress import Progress
-from explore.prompts import prompt_style
 from explore.runs.lineage import earlier_runs, link
 from explore.runs.run import Run
 from explore.search.worker import STAGE, Brief, Searcher
-from explore.settings import Settings
+from explore.settings import Settings, prompting
 from explore.stories import corpus
 from explore.stories.heldout import HeldOut, folders_beside
 from explore.stories.story import Story
@@ -70,9 +69,7 @@ def _fixed(settings: Settings) -> dict[str, Any]:
     search = settings.search.model_dump(mode="json") | {"keep": settings.search.kept}
     return {
         "seed": settings.seed,
-        "target.scoring": settings.target.scoring,
-        "target.system_prompt": settings.target.system_prompt,
-        "the prompt's wording": prompt_style(settings.target.scoring),
+        **prompting(settings.target),
         **{f"search.{name}": value for name, value in search.items()},
     }
 

@@ -10,6 +10,7 @@ from typing import Any
 import yaml
 
 from explore.errors import ExploreError
+from explore.extras import install_command
 from explore.files import replacing
 from explore.processes import Command, beside, find_executable, started
 from explore.progress import Progress
@@ -41,8 +42,8 @@ def find_llamafactory(settings: TrainSettings) -> Path:
     found = find_executable(settings.executable, "train")
     if found is None:
         raise ExploreError(
-            f"Cannot find LLaMA-Factory's {settings.executable}. In the project's folder run "
-            '`make setup-train` or `pip install ".[train]"`, or set train.executable to its path.'
+            f"Cannot find LLaMA-Factory's {settings.executable}. Set train.executable to its path, run "
+            f"`make setup-train` in a checkout, or run: {install_command('train')}"
         )
     return found
 

@@ -175,8 +175,7 @@ def score_replies(files: Sequence[Path], config: str | None, flags: dict[str, ob
 def _require(packages: Sequence[str]) -> None:
     from importlib.util import find_spec
 
+    from explore.extras import install_command
+
     if missing := [name for name in packages if find_spec(name) is None]:
-        raise ExploreError(
-            f"Scoring replies needs {', '.join(missing)}. In the project's folder, run: "
-            'pip install ".[dialogue]"'
-        )
+        raise ExploreError(f"Scoring replies needs {', '.join(missing)}. Run: {install_command('dialogue')}")

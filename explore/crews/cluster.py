@@ -18,6 +18,7 @@ import tenacity
 from explore import __version__
 from explore.crews.crew import Opener, Profile, R, Task, W, profile_of
 from explore.errors import ExploreError, ModelError, WeightsChangedError
+from explore.extras import install_command
 from explore.models.connection import UnreachableError
 from explore.models.identity import Identity
 from explore.progress import Progress, together
@@ -178,9 +179,7 @@ def connected(settings: RaySettings) -> Iterator[Any]:
         try:
             import ray
         except ModuleNotFoundError:
-            raise ExploreError(
-                '--executor ray needs Ray. In the project\'s folder, run: pip install ".[ray]"'
-            ) from None
+            raise ExploreError(f"--executor ray needs Ray. Run: {install_command('ray')}") from None
         if ray.is_initialized():
             yield ray
             return

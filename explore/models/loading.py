@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from explore.errors import ModelError
+from explore.extras import install_command
 from explore.models.origin import as_trained, read_origin
 from explore.models.protocol import Backend
 from explore.settings import ModelSettings
@@ -52,8 +53,8 @@ async def open_model(settings: ModelSettings) -> AsyncIterator[Backend]:
         if error.name not in _LOCAL_PACKAGES:
             raise
         raise ModelError(
-            f"Running {name} in-process needs {error.name}. In the project's folder, run: "
-            'pip install ".[local]". Or give the URL of a vLLM server.'
+            f"Running {name} in-process needs {error.name}. Give the URL of a vLLM server, or run: "
+            + install_command("local")
         ) from None
     with open_local(name, settings) as model:
         yield model

@@ -26,10 +26,14 @@ def export_items(run: Run, out: Path) -> int:
     _check(run, out)
     count = 0
     with replacing(out) as file:
-        for result, verdicts in _accepted(run):
-            file.writelines(json.dumps(_row(result.story.id, each)).encode() + b"\n" for each in verdicts)
-            count += len(verdicts)
+        for row in item_rows(run):
+            file.write(json.dumps(row).encode() + b"\n")
+            count += 1
     return count
+
+
+def item_rows(run: Run) -> Iterator[dict[str, object]]:
+    return (_row(result.story.id, each) for result, verdicts in _accepted(run) for each in verdicts)
 
 
 def export_dyntom(run: Run, out: Path) -> int:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from explore.errors import ExploreError
+from explore.extras import install_command
 from explore.gpus import Gpu, visible_gpus
 from explore.models.connection import connect
 from explore.models.loading import is_url, urls_of
@@ -116,7 +117,7 @@ class _Doctor:
             return "warning", "There is none, so items will be unverified."
         if not is_url(str(model.model)):
             if find_spec("torch") is None:
-                return "failed", 'It runs in-process, which needs `pip install ".[local]"`.'
+                return "failed", f"It runs in-process, which needs: {install_command('local')}"
             return _lacks_weights(load_base(str(model.model))) or ("ok", f"{model.model} runs in-process.")
         check_scoring(model)
         return self._managed(role) if self.settings.serve.manage else await self._users_own(role)

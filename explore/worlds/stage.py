@@ -18,14 +18,13 @@ from explore.models.loading import open_model
 from explore.models.protocol import Backend, Model
 from explore.models.wrappers import Cached, Counted
 from explore.progress import Progress
-from explore.prompts import prompt_style
 from explore.runs.records import Milestone, StoryResult
 from explore.runs.run import WORLDS, Run
 from explore.runs.verdicts import Judgement, Verdict
 from explore.search.milestones import SHARES
 from explore.search.worker import STAGE
 from explore.seeds import stream
-from explore.settings import Settings, WorldSettings
+from explore.settings import Settings, WorldSettings, prompting
 from explore.stories.story import Story
 from explore.worlds.actions import AnyAction
 from explore.worlds.examiner import Examiner, Paper
@@ -170,9 +169,7 @@ def _fixed(settings: Settings, places: Sequence[Setting]) -> dict[str, Any]:
     content = json.dumps([each.as_json() for each in places]).encode()
     return {
         "seed": settings.seed,
-        "target.scoring": settings.target.scoring,
-        "target.system_prompt": settings.target.system_prompt,
-        "the prompt's wording": prompt_style(settings.target.scoring),
+        **prompting(settings.target),
         "the settings' hash": hashlib.sha256(content).hexdigest()[:16],
         **{f"worlds.{name}": value for name, value in request.items()},
     }

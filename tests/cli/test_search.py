@@ -7,6 +7,7 @@ import threading
 
 import pytest
 
+from explore.extras import install_command
 from explore.runs.run import Run
 from explore.stories.corpus import EXAMPLES
 from tests.cli.support import config, explore, exported, read_items, spawn
@@ -207,7 +208,7 @@ def test_a_newer_or_damaged_run_is_refused(search, run):
 def test_a_server_needs_no_torch(server, run):
     script = "import sys; sys.modules['torch'] = None; from explore.cli.main import main; main()"
     command = [sys.executable, "-c", script, "search", "--limit", "1", "--run", run]
-    assert 'pip install ".[local]"' in subprocess.run(command, capture_output=True, text=True).stderr
+    assert install_command("local") in subprocess.run(command, capture_output=True, text=True).stderr
     assert subprocess.run([*command, "--target", server.url], capture_output=True).returncode == 0
 
 

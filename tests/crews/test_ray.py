@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from explore.crews.cluster import connected
+from explore.extras import install_command
 from explore.settings import RaySettings
 from explore.stories.corpus import EXAMPLES
 from tests.cli.support import config, explore, exported, spawn
@@ -108,4 +109,4 @@ def test_without_ray_the_extra_is_named(server, run):
         "--executor",
         "ray",
     ]
-    assert 'pip install ".[ray]"' in subprocess.run(command, capture_output=True, text=True).stderr
+    assert install_command("ray") in subprocess.run(command, capture_output=True, text=True).stderr

@@ -1,0 +1,49 @@
+"""What users script against. `surface.txt` may gain lines; once released, none may change or go."""
+
+import inspect
+from pathlib import Path
+
+from typer.main import get_command
+
+import explore
+from explore.cli.main import app
+from explore.settings import Section, Settings
+
+
+def command_lines(command, name):
+    for child, each in getattr(command, "commands", {}).items():
+        yield from command_lines(each, f"{name} {child}")
+    arguments = [each for each in command.params if each.param_type_name == "argument"]
+    yield " ".join(
+        (name, *(each.name.upper() if each.required else f"[{each.name.upper()}]" for each in arguments))
+    )
+    for option in (each for each in command.params if each not in arguments):
+        for flag in (*option.opts, *option.secondary_opts):
+            value, need = "" if option.is_flag else " VALUE", " (required)" if option.required else ""
+            yield f"{name} {flag}{value}{need}"
+
+
+def setting_lines(section, prefix=""):
+    for name, field in section.model_fields.items():
+        if isinstance(field.default, Section):
+            yield from setting_lines(type(field.default), f"{prefix}{name}.")
+        else:
+            yield f"setting {prefix}{name}"
+
+
+def python_lines():
+    for name in explore.__all__:
+        yield f"python {name}"
+        if inspect.isfunction(value := getattr(explore, name)):
+            for each in inspect.signature(value).parameters.values():
+                yield f"python {name}({each.name}): {each.kind.description}"
+    members = (*explore.Results.__annotations__, *vars(explore.Results))
+    yield from (f"python Results.{name}" for name in members if not name.startswith("_"))
+
+
+def surface():
+    return sorted((*command_lines(get_command(app), "explore"), *setting_lines(Settings), *python_lines()))
+
+
+def test_commands_flags_settings_and_python_names_are_as_pinned():
+    assert surface() == Path(__file__).with_name("surface.txt").read_text().splitlines()
