@@ -44,6 +44,11 @@ def load_settings(config: str | None, flags: Mapping[str, object]) -> Settings:
     return _validated(values, config)
 
 
+def whole_settings(config: str | None, flags: Mapping[str, object]) -> Settings:
+    """A config's limit is meant for the search, so only the flag's applies."""
+    return load_settings(config, flags).model_copy(update={"limit": flags.get("limit")})
+
+
 def continued_settings(
     before: Mapping[str, Any], config: str | None, flags: Mapping[str, object]
 ) -> Settings:

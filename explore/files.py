@@ -104,6 +104,19 @@ def write_json(path: Path, value: object) -> None:
         file.write(json.dumps(value, indent=2, ensure_ascii=False).encode() + b"\n")
 
 
+def read_record(path: Path, kind: type[T], remedy: str = "delete it and rerun to make it again") -> T:
+    """A file of our own making."""
+    try:
+        return msgspec.json.decode(read_utf8(path), type=kind)
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise DataError(str(path), "", f"is damaged ({error}); {remedy}") from error
+
+
+def write_record(path: Path, record: object) -> None:
+    with replacing(path) as file:
+        file.write(msgspec.json.format(msgspec.json.encode(record), indent=1) + b"\n")
+
+
 def write_lines(path: Path, values: Iterable[object]) -> None:
     """As JSON Lines."""
     with replacing(path) as file:

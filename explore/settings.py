@@ -217,6 +217,10 @@ class Settings(Section):
     serve: ServeSettings = ServeSettings()
     play: PlaySettings = PlaySettings()
 
+    @property
+    def has_judge(self) -> bool:
+        return self.judge.model not in (None, NO_JUDGE)
+
 
 def changed(settings: Settings, section: str, **values: object) -> Settings:
     """A copy with other values in one section. They are not validated."""

@@ -29,6 +29,15 @@ class Estimate:
         return self.interval is not None and self.interval[1] < value
 
 
+@dataclass(frozen=True)
+class Difference:
+    """Two figures on the same items. `difference` is the first less the second."""
+
+    first: float
+    second: float
+    difference: Estimate
+
+
 class Tally:
     """Collects values story by story."""
 

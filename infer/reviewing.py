@@ -2,16 +2,14 @@
 
 import logging
 import math
-from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from statistics import fmean
 
 from explore.crews.crew import open_crew
-from explore.models.loading import open_model
-from explore.models.protocol import Backend
-from explore.models.wrappers import Cached, Counted
+from explore.crews.worker import Worker, open_worker
+from explore.models.protocol import mean_mass
 from explore.progress import Progress
 from explore.runs.run import Run
 from explore.settings import Settings
@@ -44,18 +42,13 @@ async def review_stories(
     run: Run, stage: str, stories: Sequence[str], settings: Settings, progress: Progress
 ) -> dict[str, Reviewed]:
     """Each story has a `Submission` in the `stage`. Every verifier keeps its replies apart."""
-    reviewed: dict[str, Reviewed] = {}
-
-    def take(story: str, result: Reviewed) -> None:
-        reviewed[story] = result
-        progress.finish_one()
-
-    async with open_crew(partial(_open, run.for_workers(), stage), settings, progress) as crew:
+    async with open_crew(partial(open_worker, "verifier"), settings, progress) as crew:
         fixed = {"verifier.system_prompt": settings.verifier.system_prompt}
         own = run.stage_for(f"{stage}/verifier", crew.identity, fixed)
         run.begin(own, settings.model_dump(mode="json"), fixed, crew.identity)
         progress.start(len(stories), 0)
-        await crew.work(stories, partial(_Reviewer.review, own=own), take, run.unchecked(own))
+        task = partial(_review, run.for_workers(), stage, own)
+        reviewed = await crew.results(stories, task, run.unchecked(own))
     masses = [each.mass for each in reviewed.values() if each.mass is not None]
     if masses and fmean(masses) < _LEAST_MASS:
         log.warning(
@@ -66,31 +59,17 @@ async def review_stories(
     return reviewed
 
 
-@dataclass(frozen=True)
-class _Reviewer:
-    run: Run
-    stage: str
-    models: Sequence[Backend]
-    progress: Progress
-
-    async def review(self, story: str, own: str) -> Reviewed:
-        submission = self.run.story_record(self.stage, story, Submission)
-        each = [reviews_of(submission.context, turns) for turns in submission.traces]
-        # A beginning that traces share is asked about once, and comes just before what continues it.
-        asked = sorted({review for reviews in each for review in reviews}, key=lambda review: review.turns)
-        with self.run.replies(own, story) as replies:
-            scores = await Cached(Counted(self.models[0], self.progress.count), replies).review(asked)
-        p_right = {review: math.exp(score.logprobs[0]) for review, score in zip(asked, scores, strict=True)}
-        masses = [score.mass for score in scores if score.mass is not None]
-        return Reviewed(
-            [tuple(p_right[review] for review in reviews) for reviews in each],
-            fmean(masses) if masses else None,
-            len(scores),
-            sum(score.tokens for score in scores),
-        )
-
-
-@asynccontextmanager
-async def _open(run: Run, stage: str, settings: Settings, progress: Progress) -> AsyncIterator[_Reviewer]:
-    async with open_model(settings.verifier) as model:
-        yield _Reviewer(run, stage, [model], progress)
+async def _review(run: Run, stage: str, own: str, worker: Worker, story: str) -> Reviewed:
+    submission = run.story_record(stage, story, Submission)
+    each = [reviews_of(submission.context, turns) for turns in submission.traces]
+    # A beginning that traces share is asked about once, and comes just before what continues it.
+    asked = sorted({review for reviews in each for review in reviews}, key=lambda review: review.turns)
+    with worker.asking(run, own, story) as model:
+        scores = await model.review(asked)
+    p_right = {review: math.exp(score.logprobs[0]) for review, score in zip(asked, scores, strict=True)}
+    return Reviewed(
+        [tuple(p_right[review] for review in reviews) for reviews in each],
+        mean_mass(scores),
+        len(scores),
+        sum(score.tokens for score in scores),
+    )

@@ -8,7 +8,7 @@ from statistics import fmean
 from explore.errors import ExploreError
 from explore.infer.key import OTHER, Place, Truth
 from explore.questions.question import ALL_TYPES, LETTERS
-from explore.stats import Estimate, Tally
+from explore.stats import Difference, Estimate, Tally
 from explore.stories.story import STATES
 
 ALL = "all"
@@ -35,15 +35,6 @@ class Scorecard:
     missing: list[Place]
     unknown: list[Place]
     invalid: list[Place]
-
-
-@dataclass(frozen=True)
-class Difference:
-    """On the questions that both answered. `difference` is the first less the second."""
-
-    first: float
-    second: float
-    difference: Estimate
 
 
 def score(predictions: Mapping[Place, str], key: Key) -> Scorecard:

@@ -1,7 +1,5 @@
 """Answers every question of a test set with one model. Replies are stored, so a rerun resumes."""
 
-import hashlib
-import json
 import logging
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -22,7 +20,8 @@ from explore.models.identity import Identity
 from explore.models.origin import warn_if_trained_on
 from explore.models.protocol import low_mass_warning
 from explore.progress import Progress
-from explore.runs.run import Run, first_free
+from explore.runs.naming import default_path, first_free
+from explore.runs.run import Run
 from explore.settings import Rule, Settings, prompting
 from explore.stories import corpus
 
@@ -145,14 +144,5 @@ def _check_out(exam: Exam) -> None:
 
 def _default_run(stories: Path, settings: Settings, model: Identity) -> Run:
     """New weights under an old name get a new folder, and never the old replies."""
-    target = settings.target
-    key = [
-        str(stories.resolve()),
-        target.model,
-        target.weights,
-        model.name,
-        target.scoring,
-        target.system_prompt,
-    ]
-    digest = hashlib.sha256(json.dumps(key).encode()).hexdigest()[:8]
-    return first_free(Path("runs") / f"{STAGE}-{digest}", STAGE, model)
+    prefix = default_path(STAGE, settings.target, stories.resolve(), settings.target.weights, model.name)
+    return first_free(prefix, STAGE, model)

@@ -1,16 +1,17 @@
 """Answers single stories' questions, in whichever process it finds itself."""
 
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from explore.crews.worker import Worker
 from explore.infer.candidates import Candidates
 from explore.infer.tracing import sample_traces, submission_of, turns_of
 from explore.infer.workflows import Answerer, Votes
 from explore.models.loading import open_model
-from explore.models.protocol import Backend, Model
-from explore.models.wrappers import Cached, Counted
+from explore.models.protocol import Model
+from explore.models.wrappers import Counted
 from explore.progress import Progress, together
 from explore.prompts import Prompt, render_story
 from explore.questions.question import LETTERS
@@ -50,11 +51,8 @@ def read_paper(trial: corpus.Trial) -> Paper:
 
 
 @dataclass(frozen=True)
-class Sitting:
+class Sitting(Worker):
     trials: Mapping[str, corpus.Trial]
-    models: Sequence[Backend]
-    settings: Settings
-    progress: Progress
 
     async def answer(self, story_id: str, run: Run) -> Script:
         (story, sheet), script, settings = read_paper(self.trials[story_id]), Script(), self.settings
@@ -63,8 +61,8 @@ class Sitting:
             (entry.reordered(order), "".join(LETTERS[at] for at in order))
             for entry, order in zip(sheet, orders, strict=True)
         ]
-        with run.replies(STAGE, story.id) as replies:
-            model = Counted(Cached(Counted(self.models[0], self.progress.count), replies), script.count)
+        with self.asking(run, STAGE, story.id) as stored:
+            model = Counted(stored, script.count)
             if settings.infer.workflow == "best-of-n":
                 script.candidates = await together(self._pool(model, story, *each) for each in shown)
                 run.save_story_record(STAGE, story.id, submission_of(story, script.candidates))
@@ -101,4 +99,4 @@ class Sitting:
 async def open_sitting(stories: Path, settings: Settings, progress: Progress) -> AsyncIterator[Sitting]:
     async with open_model(settings.target) as model:
         trials = {trial.id: trial for trial in corpus.find_trials(stories, ["test"])}
-        yield Sitting(trials, [model], settings, progress)
+        yield Sitting([model], settings, progress, trials)

@@ -12,17 +12,17 @@ from explore.crews.crew import Crew, open_crew
 from explore.errors import DataError, ExploreError
 from explore.judge.plants import Plant, draw_plants
 from explore.judge.worker import STAGE, Bench, open_bench
-from explore.models.identity import Identity
+from explore.models.identity import NO_MODEL, Identity
 from explore.progress import Progress
-from explore.runs.run import Run, Stage
+from explore.runs.manifest import Stage
+from explore.runs.run import Run
 from explore.runs.verdicts import Gate, Usage, unjudged
 from explore.seeds import stream
-from explore.settings import NO_JUDGE, Settings
+from explore.settings import Settings
 from explore.stories.corpus import nothing_usable, skip
 
 log = logging.getLogger(__name__)
 
-_NOBODY = Identity(NO_JUDGE, NO_JUDGE)
 _FIXED = ("scoring", "system_prompt", "planted", "attempts", "repairs", "max_tokens", "rationales")
 
 
@@ -44,8 +44,8 @@ async def judge_run(run: Run, settings: Settings, start: Start, progress: Progre
     if not run.status().finished:
         log.warning("The search has not finished. Judge again once it has, to cover the other stories.")
     story_ids = run.story_ids()[: settings.limit]
-    if settings.judge.model in (None, NO_JUDGE):
-        with _begun(run, settings, _NOBODY, start), run.working(STAGE):
+    if not settings.has_judge:
+        with _begun(run, settings, NO_MODEL, start), run.working(STAGE):
             for story_id in story_ids:
                 run.save_judgement(unjudged(run.result(story_id)))
         return
@@ -70,7 +70,7 @@ def _begun(run: Run, settings: Settings, judge: Identity, start: Start) -> Itera
         before = run.manifest().stages.get(STAGE)
         differs = before is not None and (before.fixed != fixed or not before.model.matches(judge))
         # Trying another judge needs no flag while there is no verdict to lose.
-        has_verdicts = before is not None and before.model != _NOBODY and bool(run.story_ids(STAGE))
+        has_verdicts = before is not None and before.model != NO_MODEL and bool(run.story_ids(STAGE))
         if start.afresh or (differs and not has_verdicts):
             run.set_aside(STAGE, keep_replies=before is not None and _is_same_judge(before, fixed, judge))
         run.begin(STAGE, settings.model_dump(mode="json"), fixed, judge)
@@ -98,16 +98,9 @@ class _Judging:
         by_story: dict[str, list[Plant]] = defaultdict(list)
         for plant in plants:
             by_story[plant.story.id].append(plant)
-        found: dict[str, Gate] = {}
-
-        def take(story_id: str, part: Gate) -> None:
-            found[story_id] = part
-            self.progress.finish_one()
-
         self.progress.start(len(by_story), 0, "stories with planted items")
-        await self.crew.work(
-            list(by_story), partial(Bench.try_on, plants=by_story), take, self.run.unchecked(STAGE)
-        )
+        task = partial(Bench.try_on, plants=by_story)
+        found = await self.crew.results(list(by_story), task, self.run.unchecked(STAGE))
         results = tuple(result for story_id in by_story for result in found[story_id].plants)
         gate = Gate(results, sum((part.usage for part in found.values()), Usage()))
         self.run.save_gate(gate)

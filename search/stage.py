@@ -1,7 +1,5 @@
 """Searches a corpus into a run directory, resuming whatever is there."""
 
-import hashlib
-import json
 import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -13,6 +11,7 @@ from explore.crews.crew import Crew, open_crew
 from explore.errors import DataError, ExploreError
 from explore.progress import Progress
 from explore.runs.lineage import earlier_runs, link
+from explore.runs.naming import default_path
 from explore.runs.run import Run
 from explore.search.worker import STAGE, Brief, Searcher
 from explore.settings import Settings, prompting
@@ -37,10 +36,9 @@ class Source:
 
 def default_run(source: Source, settings: Settings) -> Path:
     """The same command gets the same directory, and so resumes; any other gets its own."""
-    target, after = settings.target, source.after and str(source.after.path.resolve())
-    key = [str(source.stories.resolve()), after, target.model, target.served_name, settings.limit]
-    digest = hashlib.sha256(json.dumps([*key, _fixed(settings)], sort_keys=True).encode()).hexdigest()
-    return Path("runs") / f"{settings.search.strategy}-{digest[:8]}"
+    how = settings.search.model_dump(mode="json", exclude_defaults=True) | {"keep": settings.search.kept}
+    places = (source.stories.resolve(), source.after and source.after.path.resolve())
+    return default_path(settings.search.strategy, settings.target, places, settings.seed, settings.limit, how)
 
 
 async def search_corpus(source: Source, settings: Settings, run: Run, progress: Progress) -> None:

@@ -5,9 +5,8 @@ import random
 from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
-from statistics import fmean
 
-from explore.models.protocol import Model
+from explore.models.protocol import Model, mean_mass
 from explore.prompts import render_story
 from explore.questions.rules import spread_places
 from explore.runs.records import Item, Option, Step, StoryResult
@@ -58,10 +57,8 @@ async def search_story(
     places = spread_places([len(find.picks) + 1 for find in finds], examiner.rng)
     kept = [_kept_item(find, place, examiner) for find, place in zip(finds, places, strict=True)]
     scores = [reply.score for reply in examiner.replies]
-    masses = [score.mass for score in scores if score.mass is not None]
     tokens = sum(score.tokens for score in scores)
-    mass = fmean(masses) if masses else None
-    return StoryResult(story, tuple(kept), ordinary, len(scores), tokens, mass, milestones)
+    return StoryResult(story, tuple(kept), ordinary, len(scores), tokens, mean_mass(scores), milestones)
 
 
 async def _ordinary(

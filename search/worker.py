@@ -5,9 +5,9 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from explore.crews.worker import Worker
 from explore.errors import DataError
 from explore.models.loading import open_model
-from explore.models.protocol import Backend
 from explore.models.wrappers import Cached, Counted
 from explore.progress import Progress
 from explore.questions.library import Library
@@ -33,18 +33,15 @@ class Brief:
     @asynccontextmanager
     async def open(self, settings: Settings, progress: Progress) -> AsyncIterator["Searcher"]:
         async with open_model(settings.target) as model:
-            yield Searcher(self, Library(find_trials(self.stories, ["train"])), settings, [model], progress)
+            yield Searcher([model], settings, progress, self, Library(find_trials(self.stories, ["train"])))
 
 
 @dataclass(frozen=True)
-class Searcher:
+class Searcher(Worker):
     """A story that cannot be used comes back as the reason."""
 
     brief: Brief
     library: Library
-    settings: Settings
-    models: Sequence[Backend]
-    progress: Progress
 
     async def vet(self, story_id: str) -> DataError | None:
         prepared = self._prepared(story_id)

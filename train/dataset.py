@@ -123,7 +123,7 @@ def _dataset(maker: RowMaker, offered: dict[str, str]) -> Dataset:
     sources = Counter[str](source for row in rows for source in row.sources)
     tokens = sum(row.tokens for row in rows)
     report = DataReport(
-        len(stories), len(rows), tokens, cutoff, dict(sorted(sources.items())), tuple(maker.too_long)
+        len(used), len(rows), tokens, cutoff, dict(sorted(sources.items())), tuple(maker.too_long)
     )
     return Dataset(rows, settings.target.system_prompt, stories, report)
 

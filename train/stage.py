@@ -9,12 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from explore.errors import ExploreError
+from explore.files import write_record
 from explore.gpus import visible_gpus
 from explore.models.identity import hash_model_files
 from explore.models.origin import Origin, read_origin
 from explore.processes import wait_for_earlier
 from explore.progress import Progress
-from explore.runs.run import Run, write_record
+from explore.runs.run import Run
 from explore.runs.training import DATA_HASH, DataReport, TrainingFiles
 from explore.settings import Settings, changed
 from explore.train import factory, recipe, weights

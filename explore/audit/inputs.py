@@ -9,6 +9,7 @@ from explore.audit.stage import Request, Subject, subject_of
 from explore.config import continued_settings, load_settings
 from explore.errors import DataError, ExploreError
 from explore.rounds.record import searched_run
+from explore.runs.naming import RUNS
 from explore.runs.records import Skip
 from explore.runs.run import AUDIT, Run
 from explore.stories.corpus import is_workspace
@@ -54,7 +55,7 @@ def _of_run(run: Run, flags: Flags) -> Inputs:
 
 def _of_folder(path: Path, flags: Flags) -> Inputs:
     """Of a workspace, `valid/`, so that nobody tunes on the test split by accident."""
-    trials, folder = path / "valid" if is_workspace(path) else path, Path("runs")
+    trials, folder = path / "valid" if is_workspace(path) else path, RUNS
     has_target = flags.target != _NOBODY and bool(flags.target or flags.config)
     if flags.second and not has_target:
         raise ExploreError("--second needs a first model to compare with. Give --target too.")

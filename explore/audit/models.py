@@ -1,7 +1,5 @@
 """The parts of an audit that need a model: the target without the story, and a second model with it."""
 
-import hashlib
-import json
 import operator
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -16,7 +14,8 @@ from explore.models.loading import open_model, settled
 from explore.progress import Progress
 from explore.prompts import prompt_style
 from explore.rounds.quiz import Problem, mark
-from explore.runs.run import AUDIT, first_free
+from explore.runs.naming import default_path, first_free
+from explore.runs.run import AUDIT
 from explore.settings import ModelSettings
 from explore.stats import Estimate, Tally
 
@@ -38,14 +37,13 @@ class Sitter:
         """The model's name, and whether it is right on each."""
         settings = self.settings if self.must_be else await settled(self.settings, self.keep_scoring)
         fixed = {"system_prompt": settings.system_prompt, "wording": prompt_style(settings.scoring)}
-        digest = hashlib.sha256(json.dumps([settings.model, fixed]).encode()).hexdigest()[:8]
         problems = [Problem(each.story, each.prompt, each.answer) for each in exhibits]
         async with open_model(settings) as model:
             if self.must_be and not self.must_be.matches(model.identity):
                 raise ModelError(
                     f"{settings.model} has other weights, precision or backend than the search had."
                 )
-            run = first_free(self.folder / f"{AUDIT}-{digest}", AUDIT, model.identity)
+            run = first_free(default_path(AUDIT, settings, folder=self.folder), AUDIT, model.identity)
             with run.locked():
                 run.begin(AUDIT, settings.model_dump(mode="json"), fixed, model.identity)
                 return model.identity.name, await mark(problems, model, run, progress)

@@ -10,8 +10,9 @@ from explore.audit.models import Sitter, Transfer, carried_over, without_story
 from explore.audit.options import Twins, letter_balance, twins
 from explore.audit.solvers import Attempt, attempts
 from explore.errors import ExploreError, ModelError
+from explore.files import read_record, write_record
 from explore.progress import Progress
-from explore.runs.run import AUDIT, Run, read_record, write_record
+from explore.runs.run import AUDIT, Run
 
 log = logging.getLogger(__name__)
 

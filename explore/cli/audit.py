@@ -1,6 +1,5 @@
 """`explore audit`."""
 
-import json
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
@@ -30,7 +29,7 @@ def audit(
         str | None, Option(metavar="MODEL", help="Another model, to see how much hardness carries over.")
     ] = None,
     scoring: ScoringName = None,
-    sample: Annotated[int, Option(min=1, metavar="N", help="The most items to examine of each type.")] = 2000,
+    items: Annotated[int, Option(min=1, metavar="N", help="The most items to examine of each type.")] = 2000,
     as_json: AsJson = False,
     config: Config = None,
     seed: Seed = None,
@@ -42,18 +41,17 @@ def audit(
     from explore.cli.running import run_stage
     from explore.reports.audit import audit_blocks, audit_findings
     from explore.reports.blocks import skip_notes
-    from explore.reports.terminal import view
 
-    inputs = read_inputs(path, Flags(target, second, scoring, sample, config, seed))
+    inputs = read_inputs(path, Flags(target, second, scoring, items, config, seed))
     subject, request = inputs.subject, inputs.request
-    console.note(f"Auditing {inputs.path}, up to {sample:,} items of each type.")
-    blind = audit_options(subject.exhibits, sample, request.seed)
+    console.note(f"Auditing {inputs.path}, up to {items:,} items of each type.")
+    blind = audit_options(subject.exhibits, items, request.seed)
     result = run_stage(lambda progress: audit_models(blind, subject, request, progress))
     if inputs.run:
         store_audit(inputs.run, result, subject.exhibits)
     if as_json:
         findings = [note.text for note in audit_findings(result)]
         skipped = list(map(asdict, inputs.skipped))
-        print(json.dumps({"findings": findings, **asdict(result), "skipped": skipped}, indent=2))
+        console.show_json({"findings": findings, **asdict(result), "skipped": skipped})
     else:
-        console.out.print(view([*audit_findings(result), *audit_blocks(result), *skip_notes(inputs.skipped)]))
+        console.show([*audit_findings(result), *audit_blocks(result), *skip_notes(inputs.skipped)])

@@ -1,10 +1,13 @@
 """Results go to standard output. Progress and logs go to standard error, as plain lines off a terminal."""
 
+import json
 import logging
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import asdict
+from typing import Any
 
 from rich.console import Console, RenderableType
 from rich.live import Live
@@ -12,7 +15,10 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 
 from explore.progress import Progress
+from explore.reports.blocks import Block
+from explore.reports.terminal import view
 from explore.reports.text import duration, literal
+from explore.stats import Difference
 
 _PLAIN_SECONDS = 15
 
@@ -23,6 +29,21 @@ err = Console(stderr=True)
 def say(text: str) -> None:
     """One line of a result, never wrapped, so that a path or a command in it can be copied."""
     out.print(literal(text), soft_wrap=True)
+
+
+def show(blocks: Iterable[Block]) -> None:
+    out.print(view(blocks))
+
+
+def show_json(value: object) -> None:
+    print(json.dumps(value, indent=2))
+
+
+def show_scores_as_json(cards: Sequence[Any], differences: Mapping[str, Difference]) -> None:
+    """One file's scores, or two and their paired differences."""
+    first, *others = map(asdict, cards)
+    rows = {name: asdict(row) for name, row in differences.items()}
+    show_json(first | ({"other": others[0], "differences": rows} if others else {}))
 
 
 def note(text: str, style: str = "") -> None:

@@ -1,9 +1,7 @@
 """`explore annotate` and `explore reply`, and the part of `explore score` that scores replies."""
 
-import json
 import shlex
 from collections.abc import Sequence
-from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
@@ -12,9 +10,10 @@ from typer import Argument, Option
 from explore.cli.options import Config, Seed
 from explore.errors import ExploreError
 
-_RUN = Path("runs/replies")
+REPLY_RUN = Path("runs/replies")
 _SCORING_PACKAGES = ("sacrebleu", "rouge_score", "nltk", "sentence_transformers")
 
+ReplyRun = Annotated[Path, Option(metavar="DIR", help="Where the models' output on chats is kept.")]
 ChatLimit = Annotated[int | None, Option(metavar="N", help="Use only the first so many stories or chats.")]
 
 
@@ -39,18 +38,17 @@ def annotate(
     """Have the judge write mental states for stories, transcripts or support chats. Rerun to resume."""
     from explore.cli import console
     from explore.cli.running import run_stage
-    from explore.config import load_settings
+    from explore.config import whole_settings
     from explore.dialogue.annotate import ANNOTATIONS_FILE
     from explore.dialogue.annotate import annotate as annotate_path
     from explore.dialogue.jobs import Desk
     from explore.reports.dialogue import annotation_blocks
-    from explore.reports.terminal import view
     from explore.runs.run import Run
 
     flags = {"judge.model": judge, "annotate.character": character, "seed": seed, "limit": limit}
-    settings = load_settings(config, flags).model_copy(update={"limit": limit})
+    settings = whole_settings(config, flags)
     done = run_stage(lambda progress: annotate_path(path, Desk(Run(out), settings, progress)))
-    console.out.print(view(annotation_blocks(done)))
+    console.show(annotation_blocks(done))
     if not (done.written or (done.given and not done.failures)):
         raise ExploreError("Nothing could be annotated. Use a stronger --judge, or raise judge.attempts.")
     if done.unit == "story":
@@ -80,7 +78,7 @@ def reply(
         bool, Option("--no-states", help="Reply from the history alone, as a baseline.")
     ] = False,
     out: Annotated[Path, Option(metavar="FILE", help="The replies to write.")] = Path("replies.jsonl"),
-    run: Annotated[Path, Option(metavar="DIR", help="Where to keep the models' output.")] = _RUN,
+    run: ReplyRun = REPLY_RUN,
     config: Config = None,
     seed: Seed = None,
     limit: ChatLimit = None,
@@ -132,7 +130,9 @@ def reply(
         )
 
 
-def score_replies(files: Sequence[Path], config: str | None, flags: dict[str, object], as_json: bool) -> None:
+def score_replies(
+    files: Sequence[Path], run: Path, config: str | None, flags: dict[str, object], as_json: bool
+) -> None:
     from explore.cli import console
     from explore.cli.running import run_stage
     from explore.config import load_settings
@@ -140,9 +140,7 @@ def score_replies(files: Sequence[Path], config: str | None, flags: dict[str, ob
     from explore.dialogue.rating import rate_replies
     from explore.dialogue.reply import read_replies
     from explore.reports.dialogue import card_blocks, paired_blocks
-    from explore.reports.terminal import view
     from explore.runs.run import Run
-    from explore.settings import NO_JUDGE
 
     settings, given = load_settings(config, flags), list(map(read_replies, files))
     embedder = None if settings.reply.embedder == "none" else settings.reply.embedder
@@ -151,25 +149,17 @@ def score_replies(files: Sequence[Path], config: str | None, flags: dict[str, ob
 
     pairs, everything = metrics.pair_up(*given) if given[1:] else [], [each for one in given for each in one]
     ratings = {}
-    if settings.judge.model not in (None, NO_JUDGE):
-        ratings = run_stage(lambda progress: rate_replies(everything, Desk(Run(_RUN), settings, progress)))
+    if settings.has_judge:
+        ratings = run_stage(lambda progress: rate_replies(everything, Desk(Run(run), settings, progress)))
     wanted = metrics.metrics_for(everything, embedder, ratings)
     cards, differences = [metrics.measure(each, wanted) for each in given], metrics.compare(pairs, wanted)
     if as_json:
-        rows = {name: asdict(row) for name, row in differences.items()}
-        print(
-            json.dumps(
-                asdict(cards[0]) | ({"other": asdict(cards[1]), "differences": rows} if pairs else {}),
-                indent=2,
-            )
-        )
+        console.show_scores_as_json(cards, differences)
         return
     blocks = [
         block for file, card in zip(files, cards, strict=True) for block in card_blocks(str(file), card)
     ]
-    console.out.print(
-        view([*blocks, *(paired_blocks(str(files[0]), str(files[1]), differences) if pairs else ())])
-    )
+    console.show([*blocks, *(paired_blocks(str(files[0]), str(files[1]), differences) if pairs else ())])
 
 
 def _require(packages: Sequence[str]) -> None:

@@ -1,14 +1,12 @@
 """`explore infer` and `explore score`."""
 
-import json
 import shlex
-from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
-from explore.cli.dialogue import score_replies
+from explore.cli.dialogue import REPLY_RUN, ReplyRun, score_replies
 from explore.cli.options import AsJson, Config, Executor, Limit, ScoringName, Seed, Workers
 from explore.errors import ExploreError
 
@@ -63,20 +61,17 @@ def infer(
     """Answer every question of a test set with one model. Rerun the command to resume."""
     from explore.cli import console
     from explore.cli.running import run_stage, settle_target, settle_verifier, stories_or_examples
-    from explore.config import load_settings
+    from explore.config import whole_settings
     from explore.infer.candidates import candidates_beside
     from explore.infer.stage import Exam, answer_exam
-    from explore.reports.scores import answers_view
+    from explore.reports.scores import answers_blocks
     from explore.reports.text import counted
     from explore.runs.run import Run
 
     flags: dict[str, object] = {"target.model": model, "target.scoring": scoring, "infer.workflow": workflow}
     flags |= {"verifier.model": verifier, "infer.rule": rule, "infer.samples": samples}
     flags |= {"executor": executor, "ray.workers": workers}
-    # A config's limit is meant for the search. A submission must cover every story.
-    settings = load_settings(config, flags | {"seed": seed, "limit": limit}).model_copy(
-        update={"limit": limit}
-    )
+    settings = whole_settings(config, flags | {"seed": seed, "limit": limit})
     exam = Exam(stories_or_examples(test), out, Run(run) if run else None)
     if settings.infer.workflow == "best-of-n":
         settings = settle_verifier(settings)
@@ -87,7 +82,7 @@ def infer(
         f"Asking {settings.target.model}: {settings.infer.workflow}, {settings.target.scoring} scoring."
     )
     answers = run_stage(lambda progress: answer_exam(exam, settings, progress))
-    console.out.print(answers_view(answers))
+    console.show(answers_blocks(answers))
     console.say(f"Wrote {out}")
     if answers.candidates:
         console.say(f"Compare the rules:  explore verifier curve {shlex.quote(str(candidates_beside(out)))}")
@@ -122,6 +117,7 @@ def score(
             show_default="all-MiniLM-L6-v2",
         ),
     ] = None,
+    run: ReplyRun = REPLY_RUN,
     as_json: AsJson = False,
     config: Config = None,
 ) -> None:
@@ -130,7 +126,7 @@ def score(
     if predictions.suffix.lower() == ".jsonl":
         if answers:
             raise ExploreError("A file of replies holds its own answers. Leave out --answers.")
-        score_replies(files, config, {"judge.model": judge, "reply.embedder": embedder}, as_json)
+        score_replies(files, run, config, {"judge.model": judge, "reply.embedder": embedder}, as_json)
     elif judge or embedder:
         raise ExploreError("--judge and --embedder are for a .jsonl file that `explore reply` wrote.")
     else:
@@ -142,21 +138,15 @@ def _score_predictions(files: list[Path], answers: Path | None, as_json: bool) -
     from explore.cli.running import stories_or_examples
     from explore.infer import scoring
     from explore.infer.key import read_key, read_predictions
-    from explore.reports.scores import comparison_view, scorecard_view
+    from explore.reports.scores import comparison_blocks, scorecard_blocks
 
-    predictions, compare = files[0], next(iter(files[1:]), None)
     given = [read_predictions(file) for file in files]
     key = read_key(stories_or_examples(answers), {story for each in given for story, _ in each})
     cards = [scoring.score(each, key) for each in given]
-    differences = scoring.compare(given[0], given[1], key) if compare else {}
+    differences = scoring.compare(given[0], given[1], key) if given[1:] else {}
     if as_json:
-        rows = {name: asdict(row) for name, row in differences.items()}
-        compared = {"other": asdict(cards[1]), "differences": rows} if compare else {}
-        print(json.dumps(asdict(cards[0]) | compared, indent=2))
+        console.show_scores_as_json(cards, differences)
         return
-    for file, card in zip(files, cards, strict=True):
-        console.out.print(scorecard_view(str(file), card))
-        if compare:
-            console.say("")
-    if compare:
-        console.out.print(comparison_view(str(predictions), str(compare), differences))
+    names = list(map(str, files))
+    blocks = [block for pair in zip(names, cards, strict=True) for block in scorecard_blocks(*pair)]
+    console.show([*blocks, *(comparison_blocks(names[0], names[1], differences) if differences else ())])

@@ -5,18 +5,23 @@ from typing import Annotated
 
 from typer import Option
 
-from explore.cli.options import Afresh, Config, Executor, Limit, RunPath, Seed, Workers
+from explore.cli.options import (
+    Afresh,
+    Config,
+    Executor,
+    JudgeName,
+    Limit,
+    MovedTarget,
+    RunPath,
+    Seed,
+    Workers,
+)
 
 
 def judge(
     run: RunPath,
-    model: Annotated[
-        str | None,
-        Option("--judge", metavar="MODEL", help="A vLLM server's URL, a hub name, a folder, or none."),
-    ] = None,
-    target: Annotated[
-        str | None, Option(metavar="MODEL", help="Where the searched model is now, if it has moved.")
-    ] = None,
+    model: JudgeName = None,
+    target: MovedTarget = None,
     planted: Annotated[
         int | None, Option(metavar="N", help="Planted items of each of the three kinds.", show_default="30")
     ] = None,
@@ -39,17 +44,14 @@ def judge(
     from explore.config import continued_settings
     from explore.judge.stage import GateError, Start, judge_run
     from explore.reports.judging import gate_blocks, judging_blocks, summarise_judging
-    from explore.reports.terminal import view
     from explore.runs.run import Run
-    from explore.settings import NO_JUDGE
 
     directory = Run.open(run)
     flags: dict[str, object] = {"judge.model": model, "target.model": target, "seed": seed, "limit": limit}
     flags |= {"judge.planted": planted, "judge.write_distractors": write_distractors}
     flags |= {"executor": executor, "ray.workers": workers}
-    judged = directory.manifest().stages.get("judge")
-    settings = continued_settings(judged.settings if judged else directory.search_settings(), config, flags)
-    if settings.judge.model in (None, NO_JUDGE):
+    settings = continued_settings(directory.settings_for("judge"), config, flags)
+    if not settings.has_judge:
         console.note(
             "There is no judge, so the sketch's answers stand. Name one with --judge MODEL.", "yellow"
         )
@@ -57,7 +59,7 @@ def judge(
         run_stage(lambda progress: judge_run(directory, settings, Start(override_gate, afresh), progress))
     except GateError:
         if gate := directory.gate():
-            console.out.print(view(gate_blocks(gate)))
+            console.show(gate_blocks(gate))
         raise
-    console.out.print(view(judging_blocks(summarise_judging(directory))))
+    console.show(judging_blocks(summarise_judging(directory)))
     console.say(f"\nTrain on them:  explore train {shlex.quote(str(run))}")

@@ -33,6 +33,9 @@ Target = Annotated[
         show_default="the laptop profile's model",
     ),
 ]
+MovedTarget = Annotated[
+    str | None, Option(metavar="MODEL", help="Where the searched model is now, if it has moved.")
+]
 Workspace = Annotated[
     Path | None,
     Argument(
@@ -54,7 +57,10 @@ Manage = Annotated[
         show_default=False,
     ),
 ]
-JudgeName = Annotated[str | None, Option("--judge", metavar="MODEL", help="The judge, or none.")]
+JudgeName = Annotated[
+    str | None,
+    Option("--judge", metavar="MODEL", help="A vLLM server's URL, a hub name, a folder, or none."),
+]
 Control = Annotated[bool, Option("--control", help="Also train round 1 on unsearched items.")]
 Forgetting = Annotated[
     str | None, Option(metavar="FILE", help="Multiple-choice questions to score in each round.")

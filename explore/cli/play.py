@@ -61,9 +61,8 @@ def play(
     from explore.config import load_settings
     from explore.judge.stage import GateError
     from explore.reports.judging import gate_blocks
-    from explore.reports.plan import plan_view
+    from explore.reports.plan import plan_blocks
     from explore.reports.rounds import game_blocks
-    from explore.reports.terminal import view
     from explore.rounds import play as rounds_of_play
     from explore.rounds.hosting import ServeNextError
     from explore.rounds.plan import make_plan
@@ -89,7 +88,7 @@ def play(
     if dry_run:
         plan = make_plan(source, settings, game.run)
         console.say("\n".join((*plan.commands, "")))
-        console.out.print(plan_view(plan))
+        console.show(plan_blocks(plan))
         return
     try:
         run_stage(lambda progress: rounds_of_play.play(source, settings, game.run, progress, afresh))
@@ -99,9 +98,9 @@ def play(
     except GateError:
         for name in (CONTROL, len(game.rounds())):
             if (gate := game.folder(name).gate()) and not gate.passed and not game.round(name):
-                console.out.print(view(gate_blocks(gate)))
+                console.show(gate_blocks(gate))
         raise
-    console.out.print(view(game_blocks(game)))
+    console.show(game_blocks(game))
     console.say(f"Wrote {game.run.path / 'test.json'}")
 
 

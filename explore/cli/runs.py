@@ -1,6 +1,5 @@
 """`explore report`, `explore show` and `explore export`: the commands that read a run."""
 
-import json
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -42,7 +41,7 @@ def report(
     if html:
         write_page(result, catalogue, html)
     if as_json:
-        print(json.dumps(result.as_json(), indent=2))
+        console.show_json(result.as_json())
     else:
         shown = result.findings if html else (*result.findings, *result.sections)
         console.say(f"{result.subject}\n")
@@ -112,7 +111,7 @@ def _export_training(run: Path, out: Path, config: str | None, seed: int | None)
     from explore.cli import console
     from explore.cli.running import run_stage
     from explore.config import continued_settings
-    from explore.reports.training import data_view
+    from explore.reports.training import training_blocks
     from explore.runs.run import Run
     from explore.train.dataset import INFO_FILE
     from explore.train.stage import export_training
@@ -122,7 +121,7 @@ def _export_training(run: Path, out: Path, config: str | None, seed: int | None)
     before = trained.settings if trained else directory.search_settings()
     settings = continued_settings(before, config, {"seed": seed, "limit": trained and before["limit"]})
     file, report = run_stage(lambda _: export_training(directory, settings, out))
-    console.out.print(data_view(report))
+    console.show(training_blocks(report))
     console.say(f"Wrote {file} and {file.with_name(INFO_FILE)}. In your LLaMA-Factory YAML, set:")
     console.say(
         f"  dataset_dir: {file.parent.resolve()}\n  dataset: {file.stem}\n  cutoff_len: {report.cutoff}"

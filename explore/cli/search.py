@@ -47,7 +47,6 @@ def search(
     from explore.config import load_settings
     from explore.reports.hardness import search_blocks
     from explore.reports.summary import summarise
-    from explore.reports.terminal import view
     from explore.runs.run import Run
     from explore.search.stage import Source, default_run, search_corpus
 
@@ -67,7 +66,7 @@ def search(
     run_stage(lambda progress: search_corpus(source, settings, directory, progress))
     model, how = settings.target, settings.search
     console.say(f"Target {model.model}, {model.scoring} scoring, {how.strategy}, budget {how.budget}.")
-    console.out.print(view(search_blocks(summarise(directory))))
+    console.show(search_blocks(summarise(directory)))
     path = shlex.quote(str(directory.path))
     console.say(f"\nRead the items:  explore show {path} {shlex.quote(directory.story_ids()[0])}")
     console.say(f"Browse them:     explore report {path} --html report.html")

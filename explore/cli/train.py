@@ -86,15 +86,15 @@ def training_flags(*values: str | None) -> dict[str, object]:
 def report_training(run: "Run") -> Path | None:
     """The model's folder, on the first node."""
     from explore.cli import console
+    from explore.files import read_record
     from explore.reports.text import duration
-    from explore.reports.training import data_view
-    from explore.runs.run import read_record
+    from explore.reports.training import training_blocks
     from explore.runs.training import DataReport, TrainingFiles
     from explore.train.factory import Nodes
 
     if Nodes.from_environment().rank:
         return None
     files = TrainingFiles(run)
-    console.out.print(data_view(read_record(files.report, DataReport)))
+    console.show(training_blocks(read_record(files.report, DataReport)))
     console.say(f"Trained in {duration(run.status('train').seconds)}. The model is in {files.model}")
     return files.model

@@ -1,6 +1,5 @@
 """`explore verifier`: make its data, train it, and see what more samples buy."""
 
-import json
 import shlex
 from pathlib import Path
 from typing import Annotated
@@ -57,9 +56,8 @@ def data(
     """Write true, planted and sampled traces as marked conversations. Rerun the command to resume."""
     from explore.cli import console
     from explore.cli.running import run_stage, settle_target
-    from explore.config import default_model, load_settings
+    from explore.config import default_model, whole_settings
     from explore.reports.blocks import skip_notes
-    from explore.reports.terminal import view
     from explore.reports.verifier import data_blocks
     from explore.runs.run import Run
     from explore.settings import changed
@@ -72,7 +70,7 @@ def data(
         "target.model": target,
     }
     flags |= {"executor": executor, "ray.workers": workers, "seed": seed, "limit": limit}
-    settings, store = load_settings(config, flags).model_copy(update={"limit": limit}), Store(Run(out))
+    settings, store = whole_settings(config, flags), Store(Run(out))
     is_laptop = settings.target.model == default_model()
     if is_laptop and target is None and "samples" not in settings.verifier.model_fields_set:
         settings = changed(settings, "verifier", samples=0)
@@ -87,7 +85,7 @@ def data(
         f"{how.questions} questions for each, {sampling}, seed {settings.seed}."
     )
     made = run_stage(lambda progress: make_data(sources or [], store, settings, progress))
-    console.out.print(view([*data_blocks(made.counts), *skip_notes(store.run.status(TRACES).skipped)]))
+    console.show([*data_blocks(made.counts), *skip_notes(store.run.status(TRACES).skipped)])
     console.say(f"\nWrote {out}. Train on it:  explore verifier train {shlex.quote(str(out))}")
 
 
@@ -113,7 +111,6 @@ def train(
     from explore.cli.running import run_stage
     from explore.cli.train import report_training, training_flags
     from explore.config import tuning_settings
-    from explore.reports.terminal import view
     from explore.reports.verifier import quality_blocks, quality_findings
     from explore.settings import changed
     from explore.verifier.quality import measure_quality
@@ -133,7 +130,7 @@ def train(
         return
     settings = changed(settings, "verifier", model=str(folder))
     markings = run_stage(lambda progress: measure_quality(store, settings, progress))
-    console.out.print(view([*quality_findings(markings), *quality_blocks(markings)]))
+    console.show([*quality_findings(markings), *quality_blocks(markings)])
     console.say(
         f"\nUse it:  explore infer {questions} --model MODEL --workflow best-of-n --verifier {trained} "
         "--out valid.json"
@@ -184,11 +181,11 @@ def curve(
     if html:
         check_page(html)
     if as_json:
-        print(json.dumps(result.as_json(), indent=2))
+        console.show_json(result.as_json())
         if chosen:
             console.err.print(view(curve_findings(result, chosen)))
     else:
-        console.out.print(view([*curve_blocks(result), *curve_findings(result, chosen)]))
+        console.show([*curve_blocks(result), *curve_findings(result, chosen)])
     if plot:
         write_plot(result, plot)
         console.note(f"Wrote {plot}")

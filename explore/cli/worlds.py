@@ -12,6 +12,7 @@ from explore.cli.options import (
     Executor,
     JudgeName,
     Limit,
+    MovedTarget,
     RunDir,
     RunPath,
     ScoringName,
@@ -68,7 +69,6 @@ def search(
     from explore.config import load_settings
     from explore.reports.hardness import search_blocks
     from explore.reports.summary import summarise
-    from explore.reports.terminal import view
     from explore.runs.run import Run
     from explore.worlds.stage import default_run, search_worlds, usable_settings
 
@@ -98,7 +98,7 @@ def search(
         f"{settings.seed}, run {directory.path}"
     )
     run_stage(lambda progress: search_worlds(settings, directory, progress))
-    console.out.print(view(search_blocks(summarise(directory))))
+    console.show(search_blocks(summarise(directory)))
     path = shlex.quote(str(directory.path))
     console.say(f"\nRead a story:   explore show {path} {directory.story_ids()[0]}")
     console.say(f"Browse them:    explore report {path} --html report.html")
@@ -109,9 +109,7 @@ def search(
 def prose(
     run: RunPath,
     judge: JudgeName = None,
-    target: Annotated[
-        str | None, Option(metavar="MODEL", help="Where the searched model is now, if it has moved.")
-    ] = None,
+    target: MovedTarget = None,
     afresh: Afresh = False,
     executor: Executor = None,
     workers: Workers = None,
@@ -124,17 +122,15 @@ def prose(
     from explore.cli.running import run_stage
     from explore.config import continued_settings
     from explore.reports.prose import prose_blocks
-    from explore.reports.terminal import view
     from explore.runs.run import PROSE, Run
     from explore.worlds.prose import retell_run
 
     directory = Run.open(run)
-    begun = directory.manifest().stages.get(PROSE)
     flags: dict[str, object] = {"judge.model": judge, "target.model": target, "seed": seed, "limit": limit}
     flags |= {"executor": executor, "ray.workers": workers}
-    settings = continued_settings(begun.settings if begun else directory.search_settings(), config, flags)
+    settings = continued_settings(directory.settings_for(PROSE), config, flags)
     run_stage(lambda progress: retell_run(directory, settings, afresh, progress))
-    console.out.print(view(prose_blocks(directory)))
+    console.show(prose_blocks(directory))
 
 
 def settings(
@@ -149,11 +145,10 @@ def settings(
     from explore.cli.running import run_stage
     from explore.config import load_settings
     from explore.files import check_writable, write_json
-    from explore.settings import NO_JUDGE
     from explore.worlds.sampling import sample_settings
 
     given = load_settings(config, {"judge.model": judge, "seed": seed})
-    if given.judge.model in (None, NO_JUDGE):
+    if not given.has_judge:
         raise ExploreError("Settings need a model to invent them. Name one with --judge MODEL.")
     if out.exists():
         raise ExploreError(f"{out} already exists. Choose another --out.")
@@ -172,7 +167,7 @@ def solve(
     """Answer a Hi-ToM or ToMi file with the tracker alone."""
     from explore.cli import console
     from explore.files import write_json
-    from explore.reports.scores import agreement_view
+    from explore.reports.scores import agreement_blocks
     from explore.stories.corpus import refuse_to_overwrite_data
     from explore.worlds.solve import solve_file
 
@@ -181,7 +176,7 @@ def solve(
         raise ExploreError(f"{out} is the input itself. Choose another --out.")
     solved = solve_file(file)
     write_json(out, {record.id: answer for record, answer in solved})
-    console.out.print(agreement_view(solved))
+    console.show(agreement_blocks(solved))
     console.say(f"Wrote {out}")
 
 

@@ -10,13 +10,14 @@ import signal
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from dataclasses import dataclass
-from typing import Any, Generic, cast
+from typing import Any, Generic, cast, get_args
 from unittest import mock
 
 import tenacity
 
 from explore import __version__
 from explore.crews.crew import Opener, Profile, R, Task, W, profile_of
+from explore.crews.worker import Role
 from explore.errors import ExploreError, ModelError, WeightsChangedError
 from explore.extras import install_command
 from explore.models.connection import UnreachableError
@@ -222,8 +223,8 @@ def _worker_count(ray: Any, settings: RaySettings) -> int:
 
 def _share(settings: Settings, workers: int) -> Settings:
     """A server gets as many requests from all the workers as it would from one process."""
-    for role, model in (("target", settings.target), ("judge", settings.judge)):
-        settings = changed(settings, role, concurrency=-(-model.concurrency // workers))
+    for role in get_args(Role):
+        settings = changed(settings, role, concurrency=-(-getattr(settings, role).concurrency // workers))
     return settings
 
 

@@ -6,9 +6,9 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppres
 from dataclasses import dataclass
 from typing import Generic, Protocol, TypeVar
 
+from explore.crews.worker import Worker
 from explore.errors import PromptTooLongError, WeightsChangedError
 from explore.models.identity import Identity
-from explore.models.protocol import Backend
 from explore.progress import Progress, together
 from explore.runs.unchecked import Unchecked
 from explore.settings import Settings
@@ -16,13 +16,6 @@ from explore.settings import Settings
 # Checks of the weights stay under 1% of a run.
 _PROMPTS_FOR_EACH_CHECKED = 128
 _WATCH_SECONDS = 0.25
-
-
-class Worker(Protocol):
-    """A stage's models and whatever else it needs for any story. The stage's own model is first."""
-
-    @property
-    def models(self) -> Sequence[Backend]: ...
 
 
 W = TypeVar("W", bound=Worker)
@@ -78,6 +71,17 @@ class Crew(Generic[W]):
         self._checked_at = 0
         self._checking = asyncio.Lock()
 
+    async def results(self, stories: Sequence[str], task: Task[W, R], unchecked: Unchecked) -> dict[str, R]:
+        """By story, in the order given. Each counts as one step of progress."""
+        found: dict[str, R] = {}
+
+        def take(story: str, result: R) -> None:
+            found[story] = result
+            self._progress.finish_one()
+
+        await self.work(stories, task, take, unchecked)
+        return {story: found[story] for story in stories}
+
     async def work(
         self, stories: Sequence[str], task: Task[W, R], take: Callable[[str, R], None], unchecked: Unchecked
     ) -> None:
@@ -128,8 +132,8 @@ class Crew(Generic[W]):
                 await together(hand.do(_check, "") for hand in self._hands)
 
 
-async def local_crew(worker: W, progress: Progress) -> Crew[W]:
-    return Crew([LocalHand(worker)], await profile_of(worker), progress)
+async def local_crew(worker: W) -> Crew[W]:
+    return Crew([LocalHand(worker)], await profile_of(worker), worker.progress)
 
 
 @asynccontextmanager
@@ -141,4 +145,4 @@ async def open_crew(opener: Opener[W], settings: Settings, progress: Progress) -
             yield Crew(hands, profile, progress)
     else:
         async with opener(settings, progress) as worker:
-            yield await local_crew(worker, progress)
+            yield await local_crew(worker)

@@ -20,7 +20,7 @@ from explore.models.protocol import Model
 from explore.progress import together
 from explore.prompts import render_story
 from explore.runs.run import Run
-from explore.settings import NO_JUDGE, Settings
+from explore.settings import Settings
 from explore.stories import corpus
 from explore.stories.fields import Field
 from explore.stories.format import read_story, write_story
@@ -55,7 +55,7 @@ async def annotate(path: Path, desk: Desk) -> Annotated:
     )
     stories = [] if chats else _stories(path, settings, done.skipped)
     has_gaps = stories or any(_needs_states(each) for chat in chats.values() for each in chat)
-    if has_gaps and settings.judge.model in (None, NO_JUDGE):
+    if has_gaps and not settings.has_judge:
         raise ExploreError("States need a model to write them. Name one with --judge MODEL.")
     fixed = {"the unit of annotation": done.unit, "seed": settings.seed}
     run.check_kind(SOURCE, fixed)

@@ -16,7 +16,7 @@ from explore.dialogue.emotions import EMOTIONS
 from explore.dialogue.rating import QUALITIES, Ratings
 from explore.dialogue.reply import Reply
 from explore.errors import ExploreError, ModelError
-from explore.stats import Estimate, jackknife
+from explore.stats import Difference, Estimate, jackknife
 
 Figure = Callable[[Sequence[Reply]], float]
 
@@ -48,13 +48,6 @@ class Card:
     cut_off: int
     missing_emotions: int
     metrics: dict[str, Measured]
-
-
-@dataclass(frozen=True)
-class Paired:
-    first: float
-    second: float
-    difference: Estimate
 
 
 def metrics_for(replies: Sequence[Reply], embedder: str | None, ratings: Ratings) -> list[Metric]:
@@ -103,14 +96,14 @@ def pair_up(first: Sequence[Reply], second: Sequence[Reply]) -> list[tuple[Reply
     return pairs
 
 
-def compare(pairs: Sequence[tuple[Reply, Reply]], metrics: Sequence[Metric]) -> dict[str, Paired]:
+def compare(pairs: Sequence[tuple[Reply, Reply]], metrics: Sequence[Metric]) -> dict[str, Difference]:
     """Each metric on the turns for which both have it."""
     found = {}
     for metric in metrics:
         if covered := [pair for pair in pairs if all(map(metric.applies, pair))]:
             gap = jackknife(partial(_gap, metric.figure), covered, lambda pair: pair[0].exchange.chat)
             first, second = map(metric.figure, zip(*covered, strict=True))
-            found[metric.name] = Paired(first, second, gap)
+            found[metric.name] = Difference(first, second, gap)
     return found
 
 

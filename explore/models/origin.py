@@ -6,10 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-import msgspec
-
-from explore.errors import DataError
-from explore.files import read_utf8, write_json
+from explore.files import read_record, write_record
 from explore.prompts import Scoring
 from explore.settings import ModelSettings
 
@@ -30,17 +27,14 @@ class Origin:
     format: int = 1
 
     def save(self, folder: Path) -> None:
-        write_json(folder / NOTE_FILE, msgspec.to_builtins(self))
+        write_record(folder / NOTE_FILE, self)
 
 
 def read_origin(model: str | None) -> Origin | None:
     """None for anything but the folder of one of our fine-tunes."""
     if not model or not os.path.isfile(path := Path(model) / NOTE_FILE):  # noqa: PTH113 (never raises)
         return None
-    try:
-        return msgspec.json.decode(read_utf8(path), type=Origin)
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        raise DataError(str(path), "", f"is damaged ({error}); restore it from a copy") from error
+    return read_record(path, Origin, "restore it from a copy")
 
 
 def as_trained(settings: ModelSettings, origin: Origin | None, keep_scoring: bool) -> ModelSettings:

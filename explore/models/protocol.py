@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from statistics import fmean
 from typing import Protocol
 
 from explore.errors import ModelError
@@ -48,6 +49,11 @@ def fault_in(values: Sequence[float]) -> str | None:
     if len(values) >= FLAT_OPTIONS and values.count(values[0]) == len(values):
         return f"gave {len(values)} options the same score"
     return None
+
+
+def mean_mass(scores: Sequence[Score]) -> float | None:
+    masses = [score.mass for score in scores if score.mass is not None]
+    return fmean(masses) if masses else None
 
 
 def low_mass_warning(mass: float) -> str | None:

@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 from itertools import count, takewhile
 
+from explore.files import read_record
 from explore.reports.blocks import Block, Column, Grid, Note
 from explore.rounds.record import CONTROL, STAGE, Game, game_in
 from explore.runs.replies import usage_in
-from explore.runs.run import AUDIT, PROSE, WORLDS, Run, read_record
+from explore.runs.run import AUDIT, PROSE, WORLDS, Run
 from explore.runs.training import DataReport, TrainingFiles
 
 _COLUMNS = (

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING
 from explore.dialogue.annotate import FAILURES_FILE, Annotated
 from explore.reports.blocks import CHANCE, COUNT, Block, Column, Grid, Note
 from explore.reports.text import counted
-from explore.stats import Tally
+from explore.stats import Difference, Tally
 from explore.stories.story import STATES
 
 if TYPE_CHECKING:
-    from explore.dialogue.metrics import Card, Paired
+    from explore.dialogue.metrics import Card
 
 _FAILURES_SHOWN = 5
 _METRIC = Column("metric", "Metric")
@@ -75,7 +75,7 @@ def card_blocks(name: str, card: "Card") -> Iterator[Block]:
     yield grid
 
 
-def paired_blocks(first: str, second: str, differences: Mapping[str, "Paired"]) -> Iterator[Block]:
+def paired_blocks(first: str, second: str, differences: Mapping[str, Difference]) -> Iterator[Block]:
     yield Note(f"{first} less {second}, paired on the turns that both answer:")
     sides = (Column("first", "First", "number"), Column("second", "Second", "number"))
     grid = Grid("paired", (_METRIC, COUNT, *sides, Column("difference", "Difference (95%)", "number")))

@@ -1,99 +1,86 @@
-"""Draws a scorecard, a comparison of two, and what inference did."""
+"""A scorecard, a comparison of two, and what inference did."""
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from rich.console import Group, RenderableType
-
 from explore.infer.key import Place
-from explore.infer.scoring import ALL, Difference, Scorecard
+from explore.infer.scoring import ALL, Scorecard
 from explore.infer.stage import Answers
-from explore.reports.terminal import table_of
-from explore.reports.text import counted, literal, percent, points
+from explore.reports.blocks import ACCURACY, CHANCE, COUNT, Block, Column, Grid, Note
+from explore.reports.text import counted, percent
+from explore.stats import Difference
 from explore.stories.peers import PeerQuestion
-from explore.stories.story import STATES
 
 _IDS_SHOWN = 3
+_QUESTIONS = Column("questions", "Questions")
 
 
-def scorecard_view(name: str, card: Scorecard) -> Group:
-    table = table_of("Questions", ">Count", ">Chance", ">Accuracy (95%)")
-    for group, row in card.groups.items():
-        if group == STATES[0]:
-            table.add_row()
-        chance = "?" if row.chance is None else f"{row.chance:.1%}"
-        table.add_row(
-            group,
-            f"{row.accuracy.count:,}",
-            chance,
-            percent(row.accuracy),
-            style="bold" if group == ALL else "",
-        )
+def scorecard_blocks(name: str, card: Scorecard) -> Iterator[Block]:
     stories = card.groups[ALL].accuracy.stories
     intervals = "Intervals are by story." if stories > 1 else "An interval needs two stories."
-    return Group(literal(f"{name}: {counted(stories, 'story')}. {intervals}\n"), table, *_faults(card))
+    yield Note(f"{name}: {counted(stories, 'story')}. {intervals}")
+    grid = Grid("scores", (_QUESTIONS, COUNT, CHANCE, ACCURACY))
+    for group, row in card.groups.items():
+        chance = "?" if row.chance is None else row.chance
+        grid.add(group, row.accuracy.count, chance, row.accuracy, strong=group == ALL)
+    yield grid
+    yield from (Note(line, "warning") for line in _faults(card))
 
 
-def comparison_view(first: str, second: str, differences: Mapping[str, Difference]) -> Group:
-    table = table_of("Questions", ">Count", ">First", ">Second", ">Points (95%)")
+def comparison_blocks(first: str, second: str, differences: Mapping[str, Difference]) -> Iterator[Block]:
+    yield Note(f"{first} less {second}, paired on the questions that both answer:")
+    sides = (Column("first", "First", "chance"), Column("second", "Second", "chance"))
+    grid = Grid("paired", (_QUESTIONS, COUNT, *sides, Column("difference", "Points (95%)", "points")))
     for group, row in differences.items():
-        figures = (
-            f"{row.difference.count:,}",
-            f"{row.first:.1%}",
-            f"{row.second:.1%}",
-            points(row.difference),
-        )
-        table.add_row(group, *figures, style="bold" if group == ALL else "")
-    return Group(literal(f"{first} less {second}, paired on the questions that both answer:\n"), table)
+        grid.add(group, row.difference.count, row.first, row.second, row.difference, strong=group == ALL)
+    yield grid
 
 
-def agreement_view(solved: Sequence[tuple[PeerQuestion, str | None]]) -> Group:
+def agreement_blocks(solved: Sequence[tuple[PeerQuestion, str | None]]) -> Iterator[Block]:
     """Counts, since the tracker is no sample of anything."""
+    blank = sum(answer is None for _, answer in solved)
+    yield Note(
+        f"Answered {counted(len(solved), 'question')}, {blank:,} with null, as the rules give no belief."
+    )
     marks = [(each, answer == each.answer) for each, answer in solved if each.answer is not None]
-    table = table_of("Questions", ">Count", ">As published")
+    grid = Grid("agreement", (_QUESTIONS, COUNT, Column("same", "As published", "count")))
     for name in (*sorted({each.type for each, _ in marks}), ALL):
         group = [is_same for each, is_same in marks if name in (each.type, ALL)]
-        table.add_row(name, f"{len(group):,}", f"{sum(group):,}", style="bold" if name == ALL else "")
-    blank = sum(answer is None for _, answer in solved)
-    line = f"Answered {counted(len(solved), 'question')}, {blank:,} with null, as the rules give no belief."
-    return Group(literal(line), *([table] if marks else []))
+        grid.add(name, len(group), sum(group), strong=name == ALL)
+    if marks:
+        yield grid
 
 
-def answers_view(answers: Answers) -> Group:
+def answers_blocks(answers: Answers) -> Iterator[Block]:
     questions, votes = sum(map(len, answers.predictions.values())), answers.votes
-    lines = [
+    yield Note(
         f"Answered {counted(questions, 'question')} about {counted(len(answers.predictions), 'story')} with "
         f"{counted(answers.prompts, 'prompt')} and {answers.tokens:,} tokens."
-    ]
+    )
     if answers.candidates:
-        lines.append(
+        yield Note(
             f"Of {counted(votes.samples, 'trace')}, {votes.unreadable:,} were unparsable and had no vote. "
             f"{counted(votes.fallbacks, 'question')} had no other, and fell back to direct."
         )
     elif votes.samples:
-        lines.append(
+        yield Note(
             f"Of {counted(votes.samples, 'sample')}, {votes.unreadable:,} were cut off or named no letter. "
             f"{counted(votes.fallbacks, 'question')} fell back to direct, which also broke "
             f"{counted(votes.ties, 'tie')}."
         )
-    return Group(*map(literal, lines))
 
 
-def _faults(card: Scorecard) -> Iterator[RenderableType]:
-    lines = []
+def _faults(card: Scorecard) -> Iterator[str]:
     if card.missing:
-        lines.append(
+        yield (
             f"Missing: {_some(card.missing)}. The table leaves them out. Counted as wrong, accuracy on all "
             f"{card.of_key.count:,} is {percent(card.of_key)}."
         )
     if card.unknown:
-        lines.append(f"Unknown, and ignored: {_some(card.unknown)}.")
+        yield f"Unknown, and ignored: {_some(card.unknown)}."
     if card.invalid:
-        lines.append(f"Not an offered letter, and counted as wrong: {_some(card.invalid)}.")
+        yield f"Not an offered letter, and counted as wrong: {_some(card.invalid)}."
     if card.groups[ALL].chance is None:
-        lines.append(
-            "Chance and mental states need the questions. Put their test/ folder beside the answers."
-        )
-    return (literal(f"\n{line}", "yellow") for line in lines)
+        yield "Chance and mental states need the questions. Put their test/ folder beside the answers."
 
 
 def _some(places: Sequence[Place]) -> str:

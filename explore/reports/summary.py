@@ -87,12 +87,7 @@ class Summary:
     def empty(cls, run: Run) -> "Summary":
         settings = run.manifest().stages["search"].settings
         worlds = WorldSettings.model_validate(settings["worlds"]) if run.is_of_worlds() else None
-        # A run that does not record the setting must not pass for shortcut-proof.
-        return cls(
-            run.status(),
-            SearchSettings.model_validate({"shortcut_proof": False} | settings["search"]),
-            worlds,
-        )
+        return cls(run.status(), SearchSettings.model_validate(settings["search"]), worlds)
 
     def add(self, result: StoryResult, kept: Sequence[Item]) -> None:
         """`kept` are the story's items as they stand, which a judge may have changed."""

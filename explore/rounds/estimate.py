@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from explore.models.loading import is_url, urls_of
 from explore.rounds.inputs import Inputs
-from explore.settings import NO_JUDGE, PlainWorkflow, Settings
+from explore.settings import PlainWorkflow, Settings
 
 _CHARACTERS_PER_TOKEN = 4.5
 _MEAN_OPTIONS = 9
@@ -110,7 +110,7 @@ class Estimator:
     def _round(self, name: str, budget: int, rounds_of_items: int) -> list[Work]:
         settings, mix = self.settings, self.settings.train.mix
         stories = min(self.inputs.train_stories, settings.limit or self.inputs.train_stories)
-        items, is_judged = stories * settings.search.kept, settings.judge.model not in (None, NO_JUDGE)
+        items, is_judged = stories * settings.search.kept, settings.has_judge
         each_prompt = self._question * (1 if self._is_cloze else 2)
         work = [
             self._on_target(

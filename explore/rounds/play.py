@@ -1,7 +1,6 @@
 """Plays rounds until a rule stops them, then answers the test set with the best."""
 
 import asyncio
-import hashlib
 import logging
 import shutil
 import time
@@ -22,9 +21,10 @@ from explore.rounds.record import CONTROL, STAGE, Game
 from explore.rounds.round import Name, Table
 from explore.rounds.submission import submit
 from explore.rounds.vllm import ROLES, manages, vllm_executable
+from explore.runs.naming import default_path
 from explore.runs.run import Run
 from explore.runs.training import TrainingFiles
-from explore.settings import NO_JUDGE, Settings, changed
+from explore.settings import Settings, changed
 from explore.train.base import base_name, load_base
 from explore.train.factory import Nodes, find_llamafactory
 from explore.train.weights import drop_leftovers
@@ -36,8 +36,9 @@ _MARGIN = 1.25
 
 
 def default_game(workspace: Path, settings: Settings) -> Path:
-    key = (workspace.resolve(), settings.target.model, settings.target.weights, _fixed(settings))
-    return Path("runs") / f"{STAGE}-{hashlib.sha256(repr(key).encode()).hexdigest()[:8]}"
+    usual = _fixed(Settings())
+    chosen = {name: value for name, value in _fixed(settings).items() if value != usual.get(name)}
+    return default_path(STAGE, settings.target, workspace.resolve(), settings.target.weights, chosen)
 
 
 async def with_base(settings: Settings, run: Run) -> Settings:
@@ -100,7 +101,7 @@ def _check_programs(settings: Settings) -> None:
     for model in (settings.target, settings.judge):
         if is_url(model.model or ""):
             check_scoring(model)
-    if settings.judge.model not in (None, NO_JUDGE) and not is_url(str(settings.judge.model)):
+    if settings.has_judge and not is_url(str(settings.judge.model)):
         load_base(str(settings.judge.model))
     if not settings.train.script:
         find_llamafactory(settings.train)

@@ -6,21 +6,17 @@ from itertools import groupby
 from statistics import fmean
 
 from explore.crews.crew import local_crew
+from explore.crews.worker import Worker
 from explore.infer.scoring import Accuracy
 from explore.models.protocol import Backend, Score
-from explore.models.wrappers import Cached, Counted
 from explore.progress import Progress
 from explore.prompts import Prompt, render_story
 from explore.runs.run import Run
+from explore.settings import Settings
 from explore.stats import Tally
 
 _BATCH = 32
 _STAGE, _REPLIES = "infer/quiz", "replies"
-
-
-@dataclass(frozen=True)
-class _Sitter:
-    models: Sequence[Backend]
 
 
 @dataclass(frozen=True)
@@ -53,9 +49,8 @@ async def mark(problems: Sequence[Problem], model: Backend, run: Run, progress: 
             progress.finish_one()
 
     progress.start(len(problems), 0, "questions")
-    crew = await local_crew(_Sitter([model]), progress)
-    with run.replies(_STAGE, _REPLIES) as replies:
-        cached = Cached(Counted(model, progress.count), replies)
+    crew = await local_crew(worker := Worker([model], Settings(), progress))
+    with worker.asking(run, _STAGE, _REPLIES) as cached:
         await crew.work(
             list(batches),
             lambda _, name: cached.score([each.prompt for each in batches[name]]),

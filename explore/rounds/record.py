@@ -5,8 +5,10 @@ from dataclasses import dataclass
 from itertools import count, takewhile
 from pathlib import Path
 
+from explore.files import read_record, write_record
 from explore.infer.scoring import Accuracy
-from explore.runs.run import Run, changed_settings, read_record, write_record
+from explore.runs.manifest import changed_settings
+from explore.runs.run import Run
 from explore.runs.training import DATA_HASH
 from explore.stats import Estimate
 

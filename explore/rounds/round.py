@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from explore.files import read_record
 from explore.infer import scoring
 from explore.infer.key import read_key, read_predictions
 from explore.infer.stage import Answers, Exam, answer_exam
@@ -14,7 +15,7 @@ from explore.progress import Progress
 from explore.rounds.hosting import Hosts, Weights
 from explore.rounds.quiz import Problem, accuracy_of, hard_problems, mark
 from explore.rounds.record import CONTROL, Game, Round
-from explore.runs.run import WORLDS, Run, read_record
+from explore.runs.run import WORLDS, Run
 from explore.runs.training import DataReport, TrainingFiles
 from explore.search.stage import Source, search_corpus
 from explore.settings import PROMPTS_PER_KEPT_ITEM, PlainWorkflow, Settings, changed

@@ -6,20 +6,18 @@ import shutil
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
-from dataclasses import dataclass, field, replace
-from importlib import metadata
+from dataclasses import replace
 from itertools import count
 from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import quote, unquote
 
 import filelock
-import msgspec
 
-from explore import __version__
 from explore.errors import DataError, ExploreError, ModelError
-from explore.files import read_utf8, replacing, unused
+from explore.files import read_record, unused, write_record
 from explore.models.identity import Identity
+from explore.runs.manifest import MANIFEST, Manifest, Stage, changed_settings, read_manifest
 from explore.runs.records import Prose, Skip, StageStatus, StoryResult
 from explore.runs.replies import ReplyLog, open_replies
 from explore.runs.unchecked import Unchecked
@@ -29,33 +27,10 @@ from explore.stories.corpus import natural_order, refuse_to_overwrite_data
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 
-FORMAT = 1
 AUDIT, PROSE, WORLDS = "audit", "prose", "worlds"
-_MANIFEST, _LOCK = "run.json", ".lock"
+_LOCK = ".lock"
 _RESUME = "Rerun the command to resume."
 _FOLLOWING = ("judge", PROSE, "train")
-
-
-@dataclass(frozen=True)
-class Stage:
-    """How a stage was run. `fixed` holds the settings that decide its results, which may never change."""
-
-    settings: dict[str, Any]
-    fixed: dict[str, Any]
-    model: Identity
-    versions: dict[str, str]
-    earlier_versions: tuple[dict[str, str], ...] = ()
-
-
-@dataclass(frozen=True)
-class Manifest:
-    format: int = FORMAT
-    stages: dict[str, Stage] = field(default_factory=dict)
-
-
-@dataclass(frozen=True)
-class _Versioned:
-    format: int
 
 
 class Run:
@@ -67,26 +42,19 @@ class Run:
         """An existing run, finished or not."""
         run = cls(path)
         if not run.exists():
-            raise ExploreError(f"{path} is not a run directory: it has no {_MANIFEST}. Make one with search.")
+            raise ExploreError(f"{path} is not a run directory: it has no {MANIFEST}. Make one with search.")
         run.manifest()
         return run
 
     def exists(self) -> bool:
-        return (self.path / _MANIFEST).is_file()
+        return (self.path / MANIFEST).is_file()
 
     def for_workers(self) -> "Run":
         """Workers have another current folder."""
         return Run(self.path.absolute())
 
     def manifest(self) -> Manifest:
-        path = self.path / _MANIFEST
-        if not path.exists():
-            return Manifest()
-        if (found := read_record(path, _Versioned).format) != FORMAT:
-            raise ExploreError(
-                f"{self.path} has format {found}, and this version reads {FORMAT}. Upgrade explore."
-            )
-        return read_record(path, Manifest)
+        return read_manifest(self.path)
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -110,7 +78,7 @@ class Run:
 
     def check(self, stage: str, fixed: Mapping[str, Any]) -> Stage | None:
         """The stage as it was run before, if it was. Refuses other settings, and a folder that is no run."""
-        if self.path.exists() and not (self.path / _MANIFEST).exists():
+        if self.path.exists() and not (self.path / MANIFEST).exists():
             occupied = self.path.is_file() or any(
                 not each.name.startswith(".") for each in self.path.iterdir()
             )
@@ -132,13 +100,9 @@ class Run:
                 f"the model is not the one it was made with ({before.model.name}): its weights, precision or "
                 "backend differ",
             )
-        # The first identity is kept, so that small drifts cannot add up to another model.
-        record = Stage(settings, fixed, before.model if before else model, _versions())
-        if before:
-            changed = (before.versions,) if before.versions != record.versions else ()
-            record = replace(record, earlier_versions=before.earlier_versions + changed)
+        record = Stage.started(settings, fixed, model, before)
         manifest = self.manifest()
-        write_record(self.path / _MANIFEST, replace(manifest, stages=manifest.stages | {stage: record}))
+        write_record(self.path / MANIFEST, replace(manifest, stages=manifest.stages | {stage: record}))
 
     def stage_for(self, prefix: str, model: Identity, fixed: Mapping[str, Any]) -> str:
         """Of the stages PREFIX1, PREFIX2 and so on, the first that holds no other model's replies."""
@@ -170,7 +134,12 @@ class Run:
                 shutil.copytree(old / "replies", folder / "replies")
             log.info("Moved the earlier %s stage to %s.", stage, old)
         stages = {name: record for name, record in manifest.stages.items() if name != stage}
-        write_record(self.path / _MANIFEST, replace(manifest, stages=stages))
+        write_record(self.path / MANIFEST, replace(manifest, stages=stages))
+
+    def settings_for(self, stage: str) -> dict[str, Any]:
+        """Those of the stage's last start, or else the search's."""
+        begun = self.manifest().stages.get(stage)
+        return begun.settings if begun else self.search_settings()
 
     def search_settings(self) -> dict[str, Any]:
         """What the later stages start from."""
@@ -183,9 +152,9 @@ class Run:
         """Exports may go in the run directory, but never in place of its own files."""
         refuse_to_overwrite_data(out)
         root, target = self.path.resolve(), out.resolve()
-        own = [root / name for name in (_MANIFEST, _LOCK, AUDIT, *_FOLLOWING, *self.manifest().stages)]
-        own += [each.parent for each in root.glob(f"*/{_MANIFEST}")]
-        if any(target.is_relative_to(path) for path in own) or (target.name == _MANIFEST and target.exists()):
+        own = [root / name for name in (MANIFEST, _LOCK, AUDIT, *_FOLLOWING, *self.manifest().stages)]
+        own += [each.parent for each in root.glob(f"*/{MANIFEST}")]
+        if any(target.is_relative_to(path) for path in own) or (target.name == MANIFEST and target.exists()):
             raise ExploreError(f"{out} is part of the run itself. Write somewhere else.")
 
     def replies(self, stage: str, story_id: str) -> AbstractContextManager[ReplyLog]:
@@ -280,52 +249,5 @@ class Run:
         return self.path / stage / "stories" / f"{_file_name(story_id)}.json"
 
 
-def first_free(prefix: Path, stage: str, model: Identity) -> Run:
-    """Of the runs PREFIX-1, PREFIX-2 and so on, the first that holds no other weights' replies."""
-    for number in count(1):
-        run = Run(prefix.with_name(f"{prefix.name}-{number}"))
-        if (before := run.manifest().stages.get(stage)) is None or before.model.matches(model):
-            break
-        with suppress(ExploreError), run.locked():
-            run.unchecked(stage).set_aside()
-    return run
-
-
-def read_record(path: Path, kind: type[T]) -> T:
-    try:
-        return msgspec.json.decode(read_utf8(path), type=kind)
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        remedy = (
-            "restore it from a copy" if path.name == _MANIFEST else "delete it and rerun to make it again"
-        )
-        raise DataError(str(path), "", f"is damaged ({error}); {remedy}") from error
-
-
-def write_record(path: Path, record: object) -> None:
-    with replacing(path) as file:
-        file.write(msgspec.json.format(msgspec.json.encode(record), indent=1) + b"\n")
-
-
-def changed_settings(before: Mapping[str, Any], now: Mapping[str, Any]) -> Iterator[str]:
-    """A setting that a later version adds is no change. An entry added to a mapping is one."""
-    for name, value in now.items():
-        old = before.get(name, value)
-        if isinstance(old, dict) and isinstance(value, dict):
-            differing = (key for key in old | value if old.get(key) != value.get(key))
-            yield from (
-                f"{name}.{key} was {old.get(key)!r} and is now {value.get(key)!r}" for key in differing
-            )
-        elif old != value:
-            yield f"{name} was {old!r} and is now {value!r}"
-
-
 def _file_name(story_id: str) -> str:
     return quote(story_id, safe="")
-
-
-def _versions() -> dict[str, str]:
-    versions = {"explore": __version__, "python": platform.python_version()}
-    for package in ("numpy", "torch", "transformers"):
-        with suppress(metadata.PackageNotFoundError):
-            versions[package] = metadata.version(package)
-    return versions

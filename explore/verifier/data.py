@@ -2,8 +2,7 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import AsyncIterator, Iterator, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import islice
@@ -12,13 +11,11 @@ from pathlib import Path
 import msgspec
 
 from explore.crews.crew import open_crew
+from explore.crews.worker import Worker, open_worker
 from explore.errors import DataError, ExploreError
 from explore.files import new_folder, write_json, write_lines
 from explore.infer.tracing import sample_traces
 from explore.models.identity import NO_MODEL
-from explore.models.loading import open_model
-from explore.models.protocol import Backend
-from explore.models.wrappers import Cached, Counted
 from explore.progress import Progress, together
 from explore.prompts import WRONG
 from explore.questions.sheet import write_sheet
@@ -148,35 +145,21 @@ async def _sample(store: Store, settings: Settings, progress: Progress) -> None:
         "infer.step_tokens": infer.step_tokens,
     }
     wanted = [case.story.id for split in ("train", "valid") for case in store.cases(split)[: settings.limit]]
-    async with open_crew(partial(_open, run.for_workers()), settings, progress) as crew:
+    async with open_crew(partial(open_worker, "target"), settings, progress) as crew:
         run.begin(SAMPLES, settings.model_dump(mode="json"), fixed, crew.identity)
         progress.start(len(wanted), 0)
         with run.working(SAMPLES):
-            await crew.work(wanted, _Sampler.sample, lambda *_: progress.finish_one(), run.unchecked(SAMPLES))
+            await crew.results(wanted, partial(_sample_story, run.for_workers()), run.unchecked(SAMPLES))
 
 
-@dataclass(frozen=True)
-class _Sampler:
-    run: Run
-    settings: Settings
-    models: Sequence[Backend]
-    progress: Progress
-
-    async def sample(self, name: str) -> None:
-        case = self.run.story_record(TRACES, name, Filed).case
-        entries = [problem.entry for problem in case.problems]
-        with self.run.replies(SAMPLES, name) as replies:
-            model = Cached(Counted(self.models[0], self.progress.count), replies)
-            texts = await together(sample_traces(model, case.story, each, self.settings) for each in entries)
-        earlier = Store(self.run).samples(case)
-        longest = {
-            each.id: max(new, earlier.get(each.id, []), key=len)
-            for each, new in zip(entries, texts, strict=True)
-        }
-        self.run.save_story_record(SAMPLES, name, longest)
-
-
-@asynccontextmanager
-async def _open(run: Run, settings: Settings, progress: Progress) -> AsyncIterator[_Sampler]:
-    async with open_model(settings.target) as model:
-        yield _Sampler(run, changed(settings, "infer", samples=settings.verifier.samples), [model], progress)
+async def _sample_story(run: Run, worker: Worker, name: str) -> None:
+    case = run.story_record(TRACES, name, Filed).case
+    entries = [problem.entry for problem in case.problems]
+    settings = changed(worker.settings, "infer", samples=worker.settings.verifier.samples)
+    with worker.asking(run, SAMPLES, name) as model:
+        texts = await together(sample_traces(model, case.story, each, settings) for each in entries)
+    earlier = Store(run).samples(case)
+    longest = {
+        each.id: max(new, earlier.get(each.id, []), key=len) for each, new in zip(entries, texts, strict=True)
+    }
+    run.save_story_record(SAMPLES, name, longest)

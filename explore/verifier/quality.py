@@ -3,10 +3,10 @@
 from collections import defaultdict
 from dataclasses import dataclass
 
+from explore.files import read_record, write_record
 from explore.infer.reviewing import Submission, review_stories
 from explore.progress import Progress
 from explore.prompts import RIGHT
-from explore.runs.run import read_record, write_record
 from explore.settings import Settings
 from explore.stats import Estimate, Tally
 from explore.traces import render_steps

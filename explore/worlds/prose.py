@@ -2,21 +2,21 @@
 
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
 from functools import partial
 
 from explore.crews.crew import open_crew
-from explore.errors import ExploreError, ModelError
+from explore.crews.worker import Worker, open_searched
+from explore.errors import ExploreError
 from explore.judge.asking import Judge, clean
 from explore.models.loading import open_model
-from explore.models.protocol import Backend, Model
-from explore.models.wrappers import Cached, Counted
+from explore.models.protocol import Model
+from explore.models.wrappers import Cached
 from explore.progress import Progress
 from explore.prompts import Prompt
 from explore.runs.records import Prose
 from explore.runs.run import PROSE, Run
 from explore.seeds import stream
-from explore.settings import NO_JUDGE, Settings
+from explore.settings import Settings
 from explore.stories.story import Story
 from explore.worlds.checks import checks_for
 from explore.worlds.examiner import Examiner
@@ -36,7 +36,7 @@ _ROOM_TO_GROW = 200
 async def retell_run(run: Run, settings: Settings, afresh: bool, progress: Progress) -> None:
     if not run.is_of_worlds():
         raise ExploreError(f"{run.path} was not made by `explore worlds search`, so it has no tracker.")
-    if settings.judge.model in (None, NO_JUDGE):
+    if not settings.has_judge:
         raise ExploreError("Prose needs a model to write it. Name one with --judge MODEL.")
     names = ("scoring", "system_prompt", "attempts", "max_tokens")
     fixed = {"seed": settings.seed, **{f"judge.{name}": getattr(settings.judge, name) for name in names}}
@@ -49,9 +49,7 @@ async def retell_run(run: Run, settings: Settings, afresh: bool, progress: Progr
             waiting = [each for each in wanted if each not in done]
             progress.start(len(wanted), len(wanted) - len(waiting))
             with run.working(PROSE):
-                await crew.work(
-                    waiting, _Writer.write, lambda *_: progress.finish_one(), run.unchecked(PROSE)
-                )
+                await crew.results(waiting, partial(_write, run.for_workers()), run.unchecked(PROSE))
 
 
 async def retell(name: str, plot: Plot, model: Model, settings: Settings) -> tuple[list[str], list[bool]]:
@@ -106,31 +104,18 @@ async def _passes(judge: Judge, text: str, checks: Sequence[tuple[str, bool]]) -
     return True
 
 
-@dataclass(frozen=True)
-class _Writer:
-    run: Run
-    settings: Settings
-    models: Sequence[Backend]
-    progress: Progress
-
-    async def write(self, name: str) -> None:
-        result, (judge, target) = self.run.result(name), self.models
-        with self.run.replies(PROSE, name) as replies:
-            model = Cached(Counted(judge, self.progress.count), replies)
-            texts, retold = await retell(name, plot_of(result), model, self.settings)
-        items = result.kept
-        if any(retold):
-            with self.run.replies(f"{PROSE}/target", name) as replies:
-                items = await Examiner(Cached(target, replies)).measured(" ".join(texts), items)
-        self.run.save_prose(Prose(name, tuple(texts), tuple(retold), items))
+async def _write(run: Run, worker: Worker, name: str) -> None:
+    result = run.result(name)
+    with worker.asking(run, PROSE, name) as judge:
+        texts, retold = await retell(name, plot_of(result), judge, worker.settings)
+    items = result.kept
+    if any(retold):
+        with run.replies(f"{PROSE}/target", name) as replies:
+            items = await Examiner(Cached(worker.models[1], replies)).measured(" ".join(texts), items)
+    run.save_prose(Prose(name, tuple(texts), tuple(retold), items))
 
 
 @asynccontextmanager
-async def _open(run: Run, settings: Settings, progress: Progress) -> AsyncIterator[_Writer]:
-    async with open_model(settings.judge) as judge, open_model(settings.target) as target:
-        if not Run.open(run.path).manifest().stages["search"].model.matches(target.identity):
-            raise ModelError(
-                f"{settings.target.model} is not the model that was searched. Say where that is with "
-                "--target."
-            )
-        yield _Writer(run, settings, [judge, target], progress)
+async def _open(run: Run, settings: Settings, progress: Progress) -> AsyncIterator[Worker]:
+    async with open_model(settings.judge) as judge, open_searched(run, settings) as target:
+        yield Worker([judge, target], settings, progress)

@@ -2,22 +2,20 @@
 
 import hashlib
 import json
-from collections.abc import AsyncIterator, Iterator, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from statistics import fmean
 from typing import Any
 
 import msgspec
 
 from explore.crews.crew import open_crew
+from explore.crews.worker import Worker, open_worker
 from explore.errors import ExploreError
-from explore.models.loading import open_model
-from explore.models.protocol import Backend, Model
-from explore.models.wrappers import Cached, Counted
+from explore.models.protocol import Model, mean_mass
 from explore.progress import Progress
+from explore.runs.naming import default_path
 from explore.runs.records import Milestone, StoryResult
 from explore.runs.run import WORLDS, Run
 from explore.runs.verdicts import Judgement, Verdict
@@ -57,14 +55,9 @@ def usable_settings(request: WorldSettings) -> list[Setting]:
 
 
 def default_run(settings: Settings) -> Path:
-    key = [
-        settings.target.model,
-        settings.target.served_name,
-        _fixed(settings, fitting_settings(settings.worlds)),
-    ]
-    return (
-        Path("runs") / f"{WORLDS}-{hashlib.sha256(json.dumps(key, sort_keys=True).encode()).hexdigest()[:8]}"
-    )
+    request = settings.worlds.model_dump(mode="json", exclude={"stories", "settings"}, exclude_defaults=True)
+    places = _places_hash(fitting_settings(settings.worlds))
+    return default_path(WORLDS, settings.target, settings.seed, places, request)
 
 
 async def search_worlds(settings: Settings, run: Run, progress: Progress) -> None:
@@ -73,7 +66,7 @@ async def search_worlds(settings: Settings, run: Run, progress: Progress) -> Non
     fixed, wanted = _fixed(settings, places), [f"world{at + 1}" for at in range(settings.worlds.stories)]
     if (before := run.check(STAGE, fixed)) and not run.is_of_worlds():
         raise run.mismatch(STAGE, f"it is a search of {before.settings['stories']}")
-    async with open_crew(partial(_open, run.for_workers(), places), settings, progress) as crew:
+    async with open_crew(partial(open_worker, "target"), settings, progress) as crew:
         with run.locked():
             run.begin(STAGE, {"stories": None, **settings.model_dump(mode="json")}, fixed, crew.identity)
             done = set(run.story_ids())
@@ -81,9 +74,7 @@ async def search_worlds(settings: Settings, run: Run, progress: Progress) -> Non
             progress.start(len(wanted), len(wanted) - len(waiting))
 
             with run.working(STAGE), run.working("judge"):
-                await crew.work(
-                    waiting, _Author.write, lambda *_: progress.finish_one(), run.unchecked(STAGE)
-                )
+                await crew.results(waiting, partial(_write, run.for_workers(), places), run.unchecked(STAGE))
 
 
 async def search_world(
@@ -95,14 +86,14 @@ async def search_world(
     ordinary = await examiner.measured(usual.text, usual.items)
     await STRATEGIES[settings.worlds.strategy](hunt, examiner)
     best, scores = min(hunt.found, key=lambda find: find.p_correct), examiner.scores
-    plot, masses = best.paper.plot, [score.mass for score in scores if score.mass is not None]
+    plot = best.paper.plot
     result = StoryResult(
         Story.of_text(name, best.paper.text),
         best.items,
         ordinary,
         len(scores),
         sum(score.tokens for score in scores),
-        fmean(masses) if masses else None,
+        mean_mass(scores),
         tuple(_milestones(hunt.found, len(scores))),
         ordinary_story=Story.of_text(name, usual.text),
         script=msgspec.to_builtins({"setting": plot.world.setting.as_json(), "actions": plot.actions}),
@@ -126,28 +117,11 @@ def _milestones(found: Sequence[Find], spent: int) -> Iterator[Milestone]:
             yield Milestone(share, round(share * spent), len(best.items), best.p_correct)
 
 
-@dataclass(frozen=True)
-class _Author:
-    run: Run
-    places: Sequence[Setting]
-    settings: Settings
-    models: Sequence[Backend]
-    progress: Progress
-
-    async def write(self, name: str) -> None:
-        with self.run.replies(STAGE, name) as replies:
-            model = Counted(Cached(self.models[0], replies), self.progress.count)
-            result, judgement = await search_world(name, self.places, model, self.settings)
-        self.run.save_judgement(judgement)
-        self.run.save_result(result)  # Last, since it marks the story as done.
-
-
-@asynccontextmanager
-async def _open(
-    run: Run, places: Sequence[Setting], settings: Settings, progress: Progress
-) -> AsyncIterator[_Author]:
-    async with open_model(settings.target) as model:
-        yield _Author(run, places, settings, [model], progress)
+async def _write(run: Run, places: Sequence[Setting], worker: Worker, name: str) -> None:
+    with worker.asking(run, STAGE, name) as model:
+        result, judgement = await search_world(name, places, model, worker.settings)
+    run.save_judgement(judgement)
+    run.save_result(result)  # Last, since it marks the story as done.
 
 
 def _hunt(name: str, places: Sequence[Setting], request: WorldSettings, seed: int, tries: int) -> Hunt:
@@ -166,10 +140,13 @@ def _hunt(name: str, places: Sequence[Setting], request: WorldSettings, seed: in
 
 def _fixed(settings: Settings, places: Sequence[Setting]) -> dict[str, Any]:
     request = settings.worlds.model_dump(mode="json", exclude={"stories", "settings"})
-    content = json.dumps([each.as_json() for each in places]).encode()
     return {
         "seed": settings.seed,
         **prompting(settings.target),
-        "the settings' hash": hashlib.sha256(content).hexdigest()[:16],
+        "the settings' hash": _places_hash(places),
         **{f"worlds.{name}": value for name, value in request.items()},
     }
+
+
+def _places_hash(places: Sequence[Setting]) -> str:
+    return hashlib.sha256(json.dumps([each.as_json() for each in places]).encode()).hexdigest()[:16]

@@ -8,13 +8,15 @@ from tests.cli.support import explore
 from tests.fake_vllm import FakeVllm
 from tests.simulated import SimulatedTarget
 
+pytestmark = pytest.mark.slow
+
 
 def audit(*arguments):
     return json.loads(explore("audit", *arguments, "--json").stdout)
 
 
 def test_it_finds_the_two_published_shortcuts(dyntom):
-    result = audit(dyntom / "valid", "--sample", 250)
+    result = audit(dyntom / "valid", "--items", 250)
     accuracy = {(row["type"], row["solver"]): row["accuracy"]["mean"] for row in result["attempts"]}
     assert accuracy["type_d_whether", "chain position"] > 0.99
     assert accuracy["type_d_how", "next to the agreed order"] > 0.9
@@ -65,7 +67,7 @@ def test_in_a_folder_the_hard_items_are_those_that_the_target_misses(corpus, ser
     monkeypatch.chdir(tmp_path)
     explore("questions", corpus, "--out", "set")
     assert "Give --target too" in explore("audit", "set", "--second", server.url, status=1).stderr
-    transfer = audit("set", "--target", server.url, "--second", server.url, "--sample", 20)["transfer"]
+    transfer = audit("set", "--target", server.url, "--second", server.url, "--items", 20)["transfer"]
     assert transfer["target"]["hard"]["mean"] == 0 and transfer["carried"]["mean"] == pytest.approx(1)
 
 

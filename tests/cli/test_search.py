@@ -41,6 +41,7 @@ def test_a_workspace_gives_only_its_training_stories(server, run):
     assert Run(run).story_ids() == sorted(path.name for path in (EXAMPLES / "train").iterdir())
 
 
+@pytest.mark.slow
 def test_concurrency_and_a_growing_limit_change_nothing(search, run, tmp_path):
     search()
     other = tmp_path / "other"
@@ -59,6 +60,7 @@ def test_a_finished_run_asks_nothing_more(search, server):
     assert len(server.prompts) == OPENING
 
 
+@pytest.mark.slow
 def test_a_failed_run_resumes_without_repeating_a_prompt(search, server, run, tmp_path):
     search(run=tmp_path / "calm")
     server.requests.clear()
@@ -76,6 +78,7 @@ def test_a_failed_run_resumes_without_repeating_a_prompt(search, server, run, tm
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.slow
 def test_a_stopped_process_resumes_to_the_same_bytes(search, server, corpus, run, tmp_path, stop):
     search(run=tmp_path / "calm")
     server.requests.clear()
@@ -205,6 +208,7 @@ def test_a_newer_or_damaged_run_is_refused(search, run):
     assert "has format 99" in explore("show", run, "trial9001", status=1).stderr
 
 
+@pytest.mark.slow
 def test_a_server_needs_no_torch(server, run):
     script = "import sys; sys.modules['torch'] = None; from explore.cli.main import main; main()"
     command = [sys.executable, "-c", script, "search", "--limit", "1", "--run", run]
@@ -220,6 +224,7 @@ def test_the_default_model_searches_in_process(run):
     assert item["p_correct"] < 1 / len(item["options"])
 
 
+@pytest.mark.slow
 def test_distractors_of_equal_strength_are_not_taken_for_position(search, server, stories):
     server.target = SimulatedTarget(bias=0, noise=1.3).learn(*stories)
     assert "Warning" not in search("--budget", 100).stdout
@@ -238,7 +243,7 @@ def test_a_rerun_still_reports_what_was_skipped(search, corpus):
 
 def test_a_run_remembers_earlier_versions_and_refuses_other_wording(search, run, monkeypatch):
     search("--limit", 1)
-    monkeypatch.setattr("explore.runs.run.__version__", "99")
+    monkeypatch.setattr("explore.runs.manifest.__version__", "99")
     search("--limit", 2)
     stage = Run(run).manifest().stages["search"]
     assert stage.versions["explore"] == "99" and len(stage.earlier_versions) == 1

@@ -16,6 +16,8 @@ from tests.cli.support import config, explore, exported, spawn
 from tests.fake_vllm import FakeVllm, refusal
 from tests.simulated import SimulatedTarget
 
+pytestmark = pytest.mark.slow
+
 FAULTS = (None, refusal(500, "dead"), refusal(429, "busy"), (200, b'{"choi', {}))
 
 

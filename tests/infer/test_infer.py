@@ -44,6 +44,7 @@ def test_every_question_gets_an_offered_letter(infer, exam, server):
         assert predictions(exam)[folder.name] == {name: each["true answer"] for name, each in sheet.items()}
 
 
+@pytest.mark.slow
 def test_rotation_undoes_letter_bias(infer, exam, server):
     server.target.margin, server.target.letter_bias[1] = 6, 9
     infer()

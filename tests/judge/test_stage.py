@@ -9,6 +9,8 @@ from explore.runs.run import Run
 from tests.cli.support import config, explore, exported, read_items
 from tests.fake_vllm import refusal
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def searched(search):

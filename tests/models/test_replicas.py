@@ -68,6 +68,7 @@ def test_questions_with_no_story_are_spread(servers):
 
 
 @pytest.mark.parametrize("death", ["gone", "500", "hangs"])
+@pytest.mark.slow
 def test_a_dead_replicas_stories_move_on_and_it_is_used_again_once_back(servers, death, monkeypatch, caplog):
     expected, victim = using(servers, ask), servers[1]
 

@@ -95,6 +95,7 @@ def test_pools_do_not_depend_on_the_order_of_the_corpus(story, trials):
     assert pools(story, Library(trials)) == pools(story, Library(trials[::-1]))
 
 
+@pytest.mark.slow
 def test_the_command_writes_a_set_that_loses_the_published_shortcuts(corpus, tmp_path):
     def shortcuts(*flags):
         out = tmp_path / str(len(flags))
@@ -107,6 +108,7 @@ def test_the_command_writes_a_set_that_loses_the_published_shortcuts(corpus, tmp
         assert published[key] > 0.8 and fair[key] < 0.35
 
 
+@pytest.mark.slow
 def test_no_solver_beats_a_fair_set_of_real_stories(dyntom, tmp_path):
     assert len(find_trials(dyntom, ["train"])) > 200
     explore("questions", dyntom, "--out", tmp_path / "fair", "--shortcut-proof", "--limit", 60)

@@ -4,6 +4,8 @@ import re
 from collections import Counter
 from dataclasses import replace
 
+import pytest
+
 from explore.questions.published import published_distractors
 from explore.questions.question import questions_of
 from explore.questions.sheet import published_sheet
@@ -65,6 +67,7 @@ def mended(row):
     return re.sub(rf" ?->(?={separator}|$)", "", answer)
 
 
+@pytest.mark.slow
 def test_every_published_training_question_matches(dyntom):
     stories = map(load_story, find_trials(dyntom, ["train"]))
     ours = {(story.id, question.id): question for story in stories for question in questions_of(story)}

@@ -38,6 +38,7 @@ def test_infer_and_score_read_a_dyntom_export(search, run, server, tmp_path):
     assert (accuracy["accuracy"]["mean"], accuracy["accuracy"]["count"]) == (1, len(items))
 
 
+@pytest.mark.slow
 def test_datasets_opens_an_hf_export(search, judge, run, tmp_path, monkeypatch):
     import datasets
 

@@ -7,6 +7,8 @@ import pytest
 from explore.runs.run import Run
 from tests.cli.support import explore, read_items
 
+pytestmark = pytest.mark.slow
+
 
 def report(run):
     return json.loads(explore("report", run, "--json").stdout)
@@ -79,7 +81,7 @@ def test_a_small_audit_hides_no_shortcut(search, run):
     search("--budget", 100, "--allow-shortcuts")
     before = report(run)
     assert "shortcuts allowed" in before["subject"] and "type_d_how has a shortcut" in said(before, "trust")
-    explore("audit", run, "--target", "none", "--sample", 1)
+    explore("audit", run, "--target", "none", "--items", 1)
     assert report(run)["findings"] == before["findings"]
 
 

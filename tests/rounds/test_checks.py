@@ -48,6 +48,7 @@ def test_the_judge_takes_four_gpus_and_replicas_the_rest(node):
     )
 
 
+@pytest.mark.slow
 def test_doctor_on_a_full_node(node):
     found = findings(node)
     assert "7.62 billion" in found["weights"] and "3 train, 2 valid, 1 test" in found["data"]

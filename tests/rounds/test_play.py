@@ -11,6 +11,8 @@ from explore.train import factory
 from tests.cli.support import explore, spawn
 from tests.rounds.stand_in import simulated
 
+pytestmark = pytest.mark.slow
+
 
 def test_rounds_from_start_to_submissions(arena, tmp_path):
     arena.add_judge()

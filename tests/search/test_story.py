@@ -153,6 +153,7 @@ def test_letter_bias_is_measured_and_taken_out(story, library):
     assert evidence.recalibrated().noise < 0.25
 
 
+@pytest.mark.slow
 def test_astar_beats_the_baselines_on_a_simulated_target(stories, library):
     def hardness(strategy):
         values = []

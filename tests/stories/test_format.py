@@ -125,6 +125,7 @@ JSON = st.recursive(
 
 
 @given(st.data(), JSON, st.integers(1, 6))
+@pytest.mark.slow
 def test_any_damage_gives_a_story_or_a_data_error(data, value, depth):
     raw = inner = copy.deepcopy(ORIGINAL)
     while depth and isinstance(inner, dict | list):

@@ -105,6 +105,7 @@ def test_a_resaved_config_means_the_same(tmp_path):
     ],
     ids=["large", "deep", "very deep", "endless", "doubling"],
 )
+@pytest.mark.slow
 def test_a_config_past_the_limits_is_refused(tmp_path, text, message):
     (tmp_path / "job.yaml").write_text(text)
     with pytest.raises(DataError, match=message):

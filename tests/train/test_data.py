@@ -14,6 +14,8 @@ from explore.train.dataset import build_dataset, training_material
 from tests.cli.support import config, explore
 from tests.fake_vllm import parse
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def judged(search, judge):

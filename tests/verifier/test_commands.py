@@ -15,6 +15,8 @@ from explore.verifier.quality import Marking
 from explore.verifier.training import _base
 from tests.cli.support import explore
 
+pytestmark = pytest.mark.slow
+
 
 def lines(path):
     return list(map(json.loads, Path(path).read_text().splitlines()))

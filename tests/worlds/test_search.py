@@ -15,6 +15,8 @@ from tests.cli.support import config, explore, exported, read_items
 from tests.fake_vllm import CHECKS, refusal
 from tests.simulated import SimulatedTarget, generator
 
+pytestmark = pytest.mark.slow
+
 SETTING = """settings:
   - people: [Ann, Bo, No1, Zoë]
     rooms: {the kitchen: [box, bag], 101: [chest, urn]}

@@ -48,6 +48,7 @@ def random_plots(count, **request):
             yield plot, wanted
 
 
+@pytest.mark.slow
 def test_a_naive_tracker_agrees_on_10_000_random_stories():
     rng, seen = random.Random(1), Counter()
     for plot, _ in random_plots(10_000):
@@ -65,6 +66,7 @@ def test_a_naive_tracker_agrees_on_10_000_random_stories():
     assert min(seen[each] for each in (*KEY_ACTIONS.values(), Distrust, 1, 2, 3, 4, 5)) > 200
 
 
+@pytest.mark.slow
 def test_every_question_has_the_naive_trackers_answer():
     for plot, _ in random_plots(300):
         events, room_of = naive.events_of(plot.world.setting, plot.actions), plot.world.setting.room_of
