@@ -23,6 +23,10 @@ def stored(request, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(STORED / f"format{request.param}", tmp_path / "stored"))
 
 
+def items():
+    return open_run("search").items()
+
+
 def readings():
     """What the stored files hold, as this version reads them."""
     search, game = open_run("search").report(), open_run("game").report()
@@ -53,10 +57,6 @@ def test_everything_reads_as_it_did():
         open_run("game").items()[0]["story"]
     ]
     assert "Verdict: verified" in explore("show", "search", "trial9001", items()[0]["id"]).stdout
-
-
-def items():
-    return open_run("search").items()
 
 
 def test_a_search_and_its_judging_go_on_from_where_they_were(server, judge_server):
