@@ -26,7 +26,7 @@ Place = str | os.PathLike[str]
 
 @dataclass(frozen=True)
 class Results:
-    """A run directory, read afresh at each call."""
+    """A run directory, read afresh at each call. `open_run` makes one."""
 
     path: Path
 
@@ -68,7 +68,7 @@ def search_stories(
     }
     given, source = (
         load_settings(os.fspath(config) if config else None, flags),
-        Source(Path(stories or EXAMPLES)),
+        Source(EXAMPLES if stories is None else Path(stories)),
     )
 
     async def search() -> Path:

@@ -127,8 +127,12 @@ def write_keeping(path: Path, values: Sequence[object]) -> None:
     """As JSON Lines. A file whose lines would be lost, as after an edit or a lower limit, is moved aside."""
     check_writable(path)
     if path.exists() and not set(path.read_bytes().splitlines()) <= set(map(msgspec.json.encode, values)):
-        log.warning("Moved the earlier %s to %s.", path, path.rename(unused(path.with_suffix(".old"))))
+        move_aside(path)
     write_lines(path, values)
+
+
+def move_aside(path: Path) -> None:
+    log.warning("Moved the earlier %s to %s.", path, path.rename(unused(path.with_suffix(".old"))))
 
 
 @contextmanager

@@ -1,6 +1,8 @@
 """Typed, frozen settings. The defaults live here."""
 
-from typing import Annotated, Literal, Self
+from collections.abc import Iterator, Mapping
+from functools import cache
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, model_validator
 
@@ -234,3 +236,23 @@ def prompting(target: ModelSettings) -> dict[str, str]:
         "target.system_prompt": target.system_prompt,
         "the prompt's wording": prompt_style(target.scoring),
     }
+
+
+def non_default(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Of JSON values keyed like `search.budget`, those that are settings and not at their defaults."""
+    return {name: value for name, value in values.items() if value != defaults().get(name, value)}
+
+
+@cache
+def defaults() -> dict[str, Any]:
+    return dict(dotted(Settings()))
+
+
+def dotted(section: Section, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Each setting's full name and JSON value."""
+    values = section.model_dump(mode="json")
+    for name, value in section:
+        if isinstance(value, Section):
+            yield from dotted(value, f"{prefix}{name}.")
+        else:
+            yield f"{prefix}{name}", values[name]

@@ -3,7 +3,7 @@
 import math
 import statistics
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from scipy.special import stdtrit
@@ -11,16 +11,24 @@ from scipy.special import stdtrit
 T = TypeVar("T")
 
 _MOST_GROUPS = 40
+# A margin this small is rounding.
+_NO_SPREAD = 1e-7
 
 
 @dataclass(frozen=True)
 class Estimate:
-    """`interval` is None with fewer than two stories."""
+    """`interval` is None with fewer than two stories, or where nothing varies to estimate it from."""
 
     mean: float
     interval: tuple[float, float] | None
     count: int
     stories: int
+
+    def within(self, least: float, most: float) -> "Estimate":
+        """Its interval cut to the values that are possible."""
+        if self.interval is None:
+            return self
+        return replace(self, interval=(max(least, self.interval[0]), min(most, self.interval[1])))
 
     def is_above(self, value: float) -> bool:
         return self.interval is not None and self.interval[0] > value
@@ -43,6 +51,7 @@ class Tally:
 
     def __init__(self, values: Iterable[tuple[str, float]] = ()) -> None:
         self._sums: dict[str, tuple[float, int]] = {}
+        self._squares = 0.0
         for story, value in values:
             self.add(story, value)
 
@@ -53,10 +62,11 @@ class Tally:
         """One value, or the sum of several."""
         total, count = self._sums.get(story, (0.0, 0))
         self._sums[story] = (total + value, count + values)
+        self._squares += value * value / max(1, values)
 
     @staticmethod
     def jointly(figure: Callable[..., float], *tallies: "Tally") -> Estimate:
-        """A figure made of several means over the same stories, by the jackknife. The first is counted."""
+        """A figure made of several shares over the same stories, by the jackknife. The first is counted."""
         sums = [(math.fsum(t for t, _ in each._sums.values()), each._moments()[1]) for each in tallies]
         value = figure(*(total / count for total, count in sums))
         stories = sorted(set().union(*(each._sums for each in tallies)))
@@ -69,15 +79,21 @@ class Tally:
                 *((total - t) / (count - c) for (total, count), (t, c) in zip(sums, own, strict=True))
             )
 
-        return Estimate(value, _around(value, list(map(without, stories))), sums[0][1], len(stories))
+        interval = _around(value, list(map(without, stories))) or _from_shares(figure, tallies)
+        return Estimate(value, interval, sums[0][1], len(stories))
 
     def mean(self) -> Estimate:
-        """For any values, such as paired differences: Student's t on the cluster-robust standard error."""
+        """For any values: Student's t on the cluster-robust standard error."""
         mean, count, variance = self._moments()
         if len(self._sums) < 2:
             return Estimate(mean, None, count, len(self._sums))
-        margin = self._t() * math.sqrt(variance)
-        return Estimate(mean, (mean - margin, mean + margin), count, len(self._sums))
+        if math.sqrt(variance) < _NO_SPREAD:  # A few stories can agree by luck, while their items differ.
+            variance = max(0.0, self._squares / count - mean**2) / (count - 1)
+        return Estimate(mean, _either_side(mean, self._t() * math.sqrt(variance)), count, len(self._sums))
+
+    def difference(self) -> Estimate:
+        """For paired differences between shares."""
+        return self.mean().within(-1, 1)
 
     def share(self, confidence: float = 0.95) -> Estimate:
         """For values from 0 to 1: Wilson's interval at the number of independent items that the stories
@@ -116,7 +132,22 @@ def jackknife(
     return Estimate(value, _around(value, left_out), len(items), len(groups))
 
 
-def _around(value: float, left_out: Sequence[float]) -> tuple[float, float]:
+def _around(value: float, left_out: Sequence[float]) -> tuple[float, float] | None:
     spread = statistics.pstdev(left_out) * math.sqrt(len(left_out) - 1)
-    margin = float(stdtrit(len(left_out) - 1, 0.975)) * spread
-    return value - margin, value + margin
+    return _either_side(value, float(stdtrit(len(left_out) - 1, 0.975)) * spread)
+
+
+def _either_side(value: float, margin: float) -> tuple[float, float] | None:
+    return (value - margin, value + margin) if margin >= _NO_SPREAD else None
+
+
+def _from_shares(figure: Callable[..., float], tallies: Sequence[Tally]) -> tuple[float, float]:
+    """For stories that happen to agree: Newcombe's way of combining the shares' own intervals."""
+    shares = [each.share() for each in tallies]
+    means = [each.mean for each in shares]
+    value = figure(*means)
+    moves = [
+        [figure(*means[:at], end, *means[at + 1 :]) - value for end in each.interval or (0, 1)]
+        for at, each in enumerate(shares)
+    ]
+    return value - math.hypot(*map(min, moves)), value + math.hypot(*map(max, moves))

@@ -70,7 +70,7 @@ def compare(first: Mapping[Place, str], second: Mapping[Place, str], key: Key) -
         name: Difference(
             fmean(one[place] for place in places),
             fmean(other[place] for place in places),
-            Tally((place[0], one[place] - other[place]) for place in places).mean(),
+            Tally((place[0], one[place] - other[place]) for place in places).difference(),
         )
         for name, places in _grouped(shared, key)
     }

@@ -10,8 +10,9 @@ from statistics import fmean
 
 from explore.crews.crew import open_crew
 from explore.errors import DataError, ExploreError
-from explore.files import check_writable, write_json, write_keeping, write_lines
+from explore.files import check_writable, move_aside, write_json, write_keeping, write_lines
 from explore.infer.candidates import CANDIDATES_FILE, Candidates, candidates_beside
+from explore.infer.key import read_predictions
 from explore.infer.reviewing import Reviewed, review_stories
 from explore.infer.tracing import chosen_letter
 from explore.infer.worker import STAGE, Paper, Script, Sitting, open_sitting, read_paper
@@ -99,6 +100,8 @@ async def answer_exam(exam: Exam, settings: Settings, progress: Progress) -> Ans
     answers.predictions = {story: answers.predictions[story] for story in hashes}
     if answers.letter_masses and (warning := low_mass_warning(fmean(answers.letter_masses))):
         log.warning("%s", warning)
+    if exam.out.exists() and _has_others(exam.out, answers.predictions):
+        move_aside(exam.out)
     write_json(exam.out, answers.predictions)
     return answers
 
@@ -134,6 +137,15 @@ def papers_in(path: Path, skipped: list[DataError]) -> Iterator[Paper]:
             corpus.skip(error, skipped)
 
 
+def _has_others(file: Path, predictions: Predictions) -> bool:
+    """Whether it holds more than answers to these questions, as after a lower limit or for another set."""
+    answered = {(corpus.story_id(story), name) for story, each in predictions.items() for name in each}
+    try:
+        return not read_predictions(file).keys() <= answered
+    except DataError:
+        return file.stat().st_size > 0
+
+
 def _check_out(exam: Exam) -> None:
     """Now, and not after hours of answering."""
     corpus.refuse_to_overwrite_data(exam.out)
@@ -144,5 +156,5 @@ def _check_out(exam: Exam) -> None:
 
 def _default_run(stories: Path, settings: Settings, model: Identity) -> Run:
     """New weights under an old name get a new folder, and never the old replies."""
-    prefix = default_path(STAGE, settings.target, stories.resolve(), settings.target.weights, model.name)
+    prefix = default_path(STAGE, settings.target, {}, stories.resolve(), settings.target.weights, model.name)
     return first_free(prefix, STAGE, model)

@@ -14,7 +14,7 @@ from explore.runs.lineage import earlier_runs, link
 from explore.runs.naming import default_path
 from explore.runs.run import Run
 from explore.search.worker import STAGE, Brief, Searcher
-from explore.settings import Settings, prompting
+from explore.settings import Settings, dotted, prompting
 from explore.stories import corpus
 from explore.stories.heldout import HeldOut, folders_beside
 from explore.stories.story import Story
@@ -36,9 +36,8 @@ class Source:
 
 def default_run(source: Source, settings: Settings) -> Path:
     """The same command gets the same directory, and so resumes; any other gets its own."""
-    how = settings.search.model_dump(mode="json", exclude_defaults=True) | {"keep": settings.search.kept}
     places = (source.stories.resolve(), source.after and source.after.path.resolve())
-    return default_path(settings.search.strategy, settings.target, places, settings.seed, settings.limit, how)
+    return default_path(settings.search.strategy, settings.target, _fixed(settings), places, settings.limit)
 
 
 async def search_corpus(source: Source, settings: Settings, run: Run, progress: Progress) -> None:
@@ -64,12 +63,8 @@ async def search_corpus(source: Source, settings: Settings, run: Run, progress: 
 
 
 def _fixed(settings: Settings) -> dict[str, Any]:
-    search = settings.search.model_dump(mode="json") | {"keep": settings.search.kept}
-    return {
-        "seed": settings.seed,
-        **prompting(settings.target),
-        **{f"search.{name}": value for name, value in search.items()},
-    }
+    search = dict(dotted(settings.search, "search.")) | {"search.keep": settings.search.kept}
+    return {"seed": settings.seed, **prompting(settings.target), **search}
 
 
 def _earlier(after: Run | None) -> list[Run]:
@@ -88,11 +83,10 @@ def _check_resumable(
     run: Run, fixed: dict[str, Any], limit: int | None, trials: Sequence[corpus.Trial]
 ) -> None:
     """The limit may grow, and stories may be added or mended, but what was searched must be unchanged."""
-    before = run.check(STAGE, fixed)
-    if before is None:
-        return
     if run.is_of_worlds():
         raise run.mismatch(STAGE, "it was made by `explore worlds search`")
+    if (before := run.check(STAGE, fixed)) is None:
+        return
     earlier = before.settings["limit"]
     if limit is not None and (earlier is None or limit < earlier):
         raise run.mismatch(STAGE, f"limit was {earlier or 'not set'} and is now {limit}; it can only grow")

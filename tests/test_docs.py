@@ -17,7 +17,9 @@ each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 def commands(text):
     for block in re.findall(r"```sh\n(.*?)```", text, re.DOTALL):
-        for line in re.findall(r"(?:^|\s)explore (.*)", block.replace("\\\n", " ")):
+        for line in re.findall(
+            r"(?:^|\s)explore (.*)", block.replace("\\\n", " ").replace("$C", "--config C")
+        ):
             yield shlex.split(line.partition(" > ")[0], comments=True)
 
 
@@ -33,7 +35,8 @@ def test_every_command_that_is_shown_parses(page):
 @each_page
 def test_every_link_leads_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", PAGES[page]):
-        assert (target := (page.parent / path).resolve() if path else page).exists(), path
+        target = (page.parent / path).resolve() if path else page
+        assert target.exists()
         if anchor:
             headings = re.findall(r"^#+ (.*)", PAGES[target].lower(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings]
@@ -43,6 +46,6 @@ def test_every_flag_and_setting_is_described():
     text, lines = "\n".join(PAGES.values()), surface()
     flags = {flag for line in lines for flag in re.findall(r"--[\w-]+", line)}
     # The models' sections take the same keys, and some tables leave out the section.
-    names = {line.rpartition(".")[2].removeprefix("setting ") for line in lines if line.startswith("setting")}
+    names = {line.split()[1].rpartition(".")[2] for line in lines if line.startswith("setting")}
     assert [flag for flag in flags if not re.search(rf"{flag}\b", text)] == []
     assert [name for name in names if not re.search(rf"(`|\.|--){name}\b", text)] == []

@@ -48,3 +48,17 @@ def test_a_joint_figure_of_paired_values_has_their_paired_interval():
     paired = Tally((story, one - other) for story, one, other in values).mean()
     assert (joint.mean, *joint.interval) == pytest.approx((paired.mean, *paired.interval))
     assert Tally.jointly(max, first, Tally([("a", 1)])).interval is None
+
+
+def test_stories_that_happen_to_agree_leave_doubt():
+    estimate = Tally((story, value) for story in "abc" for value in (1, 0, 0, 0)).difference()
+    margin = 4.30265 * (0.25 * 0.75 / 11) ** 0.5
+    assert estimate.interval == pytest.approx((0.25 - margin, 0.25 + margin), abs=1e-4)
+    assert Tally([("a", 1), ("b", 1)]).difference().interval is None
+    kept, usual = (Tally((story, each) for story in "ab" for each in row) for row in ((0, 0), (0, 1)))
+    low, high = Tally.jointly(lambda one, other: one - other, kept, usual).interval
+    assert low < -0.9 and high > 0
+
+
+def test_an_interval_holds_only_possible_values():
+    assert Tally([("a", 1), ("b", -1)]).difference().interval == (-1, 1)

@@ -11,9 +11,19 @@ from pathlib import Path
 import pytest
 
 from explore import open_run
+from explore.config import load_settings
 from explore.models.origin import read_origin
-from explore.runs.manifest import FORMAT
+from explore.models.wrappers import _key
+from explore.prompts import Prompt, Request, Review
+from explore.rounds import play
+from explore.runs.manifest import FORMAT, changed_settings
+from explore.runs.run import Run
+from explore.search import stage as search_stage
+from explore.settings import Settings
+from explore.verifier.store import Store
+from explore.worlds import stage as worlds_stage
 from tests.cli.support import config, explore
+from tests.verifier.conftest import Knowing
 
 STORED = Path(__file__).with_name("stored")
 
@@ -80,3 +90,45 @@ def test_built_stories_traces_and_chats_are_used_again(server, tmp_path):
     )
     scores = json.loads(explore("score", "replies.jsonl", "--embedder", "none", "--json").stdout)
     assert scores["turns"] == 2
+
+
+def test_best_of_n_replays_its_traces_and_scores():
+    before = Path("best-of-n/candidates.jsonl").read_text()
+    with Knowing(Store(Run(Path("verifier")))) as model:
+        model.write = lambda text, body: "Asked again."
+        flags = ("--model", model.url, "--verifier", model.url, "--samples", 4, "--run", "best-of-n")
+        explore("infer", "verifier/questions", "--workflow", "best-of-n", *flags)
+    assert Path("test.candidates.jsonl").read_text() == before
+
+
+def test_a_game_accepts_its_own_settings():
+    stage = Run.open(Path("game")).manifest().stages["play"]
+    settings = Settings.model_validate(
+        {name: each for name, each in stage.settings.items() if name != "stories"}
+    )
+    assert not list(changed_settings(stage.fixed, play._fixed(settings)))
+
+
+def test_a_setting_that_is_added_later_counts_as_its_default():
+    assert not list(changed_settings({}, {"train.mix.hard": 1}))
+    assert list(changed_settings({}, {"train.mix.hard": 2})) == ["train.mix.hard was 1.0 and is now 2"]
+
+
+def test_replies_and_default_runs_are_found_under_the_same_names():
+    asked = (Prompt("a", "b", ("c", "d")), Request("a", "b", 1), Review("a", ("b",)))
+    assert [_key(each)[:8] for each in asked] == ["cf92326f", "107f3f67", "2d8dbcdd"]
+    settings, stories = load_settings("laptop", {"play.worlds": True}), Path("/stories")
+    runs = (
+        search_stage.default_run(search_stage.Source(stories), settings),
+        worlds_stage.default_run(settings),
+        play.default_game(stories, settings),
+    )
+    assert [each.name for each in runs] == ["astar-85a4e5ef", "worlds-4e09a816", "play-51300d6a"]
+
+
+@pytest.mark.parametrize(
+    ("command", "hint"),
+    [("judge game", "round1"), ("report chats", "annotations"), ("export verifier --out x", "verifier's")],
+)
+def test_a_run_of_another_kind_is_named(command, hint):
+    assert hint in explore(*command.split(), status=1).stderr

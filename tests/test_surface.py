@@ -1,13 +1,16 @@
 """What users script against. `surface.txt` may gain lines; once released, none may change or go."""
 
 import inspect
+import json
 from pathlib import Path
+from typing import Literal, get_args, get_origin
 
 from typer.main import get_command
 
 import explore
 from explore.cli.main import app
-from explore.settings import Section, Settings
+from explore.cli.runs import Format
+from explore.settings import Section, Settings, defaults
 
 
 def command_lines(command, name):
@@ -28,7 +31,16 @@ def setting_lines(section, prefix=""):
         if isinstance(field.default, Section):
             yield from setting_lines(type(field.default), f"{prefix}{name}.")
         else:
-            yield f"setting {prefix}{name}"
+            yield f"setting {prefix}{name} = {json.dumps(defaults()[prefix + name])}"
+            yield from (f"setting {prefix}{name} takes {each}" for each in choices(field.annotation))
+
+
+def choices(kind):
+    return (
+        get_args(kind)
+        if get_origin(kind) is Literal
+        else [one for each in get_args(kind) for one in choices(each)]
+    )
 
 
 def python_lines():
@@ -42,7 +54,10 @@ def python_lines():
 
 
 def surface():
-    return sorted((*command_lines(get_command(app), "explore"), *setting_lines(Settings), *python_lines()))
+    formats = (f"explore export --format {each}" for each in Format)
+    return sorted(
+        (*command_lines(get_command(app), "explore"), *formats, *setting_lines(Settings), *python_lines())
+    )
 
 
 def test_commands_flags_settings_and_python_names_are_as_pinned():

@@ -116,7 +116,7 @@ def load_base(name: str) -> Base:
     except Exception as error:  # Each file format and library has errors of its own.
         raise ModelError(
             f"Cannot read the config and tokenizer of '{name}', as a folder or from the Hugging Face hub. "
-            "Say where its weights are in the config, or with `train --model`."
+            "Check that name, which comes from a flag, or from a model or weights in the config."
         ) from error
 
 

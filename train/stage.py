@@ -176,12 +176,7 @@ class _Training:
             weights.clear_unfinished(files.output)
         if weights.checkpoints(files.output):
             log.info("Resuming from the last checkpoint.")
-        log.info(
-            "%d rows, %d tokens. The log is %s",
-            dataset.report.rows,
-            dataset.report.tokens,
-            files / factory.LOG,
-        )
+        log.info("The trainer's log is %s", files / factory.LOG)
         await self.launch(files / factory.LOG, progress)
         # LLaMA-Factory exits with 0 in some cases in which it has trained nothing.
         if not weights.weight_files(files.output) or not (

@@ -43,7 +43,7 @@ class Sitter:
                 raise ModelError(
                     f"{settings.model} has other weights, precision or backend than the search had."
                 )
-            run = first_free(default_path(AUDIT, settings, folder=self.folder), AUDIT, model.identity)
+            run = first_free(self.folder / default_path(AUDIT, settings, {}).name, AUDIT, model.identity)
             with run.locked():
                 run.begin(AUDIT, settings.model_dump(mode="json"), fixed, model.identity)
                 return model.identity.name, await mark(problems, model, run, progress)
@@ -98,7 +98,8 @@ async def carried_over(ordinary: Marked, hard: Marked, second: Sitter, progress:
 
 
 def _gap(name: str, hard: Tally, ordinary: Tally) -> Gap:
-    return Gap(name, ordinary.share(), hard.share(), Tally.jointly(operator.sub, hard, ordinary))
+    change = Tally.jointly(operator.sub, hard, ordinary).within(-1, 1)
+    return Gap(name, ordinary.share(), hard.share(), change)
 
 
 def _carried(hard: float, ordinary: float, second_hard: float, second_ordinary: float) -> float:

@@ -34,7 +34,7 @@ def attempt(kind: str, solver: str, exhibits: Sequence[Exhibit], credits: Sequen
         lead.add(each.story, value - 1 / len(each.options))
     accuracy, chance = right.share(), fmean(1 / len(each.options) for each in exhibits)
     is_shortcut = accuracy.is_above(chance + ALLOWANCE) and right.share(_BEYOND_LUCK).is_above(chance)
-    return Attempt(kind, solver, accuracy, chance, lead.mean(), is_shortcut)
+    return Attempt(kind, solver, accuracy, chance, lead.difference(), is_shortcut)
 
 
 def attempts(exhibits: Sequence[Exhibit]) -> list[Attempt]:

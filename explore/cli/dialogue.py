@@ -68,7 +68,10 @@ def reply(
     model: Annotated[
         str | None,
         Option(
-            "--model", metavar="MODEL", help="The model that replies.", show_default="the config's target"
+            "--model",
+            metavar="MODEL",
+            help="The model that replies.",
+            show_default="the config's target, or the laptop profile's",
         ),
     ] = None,
     states_from: Annotated[

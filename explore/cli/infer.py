@@ -16,7 +16,8 @@ def infer(
         Path | None,
         Argument(
             metavar="[TEST]",
-            help="A workspace (its test/ is used), or any folder of trials with questions.",
+            help="A workspace (its test/ is used), a folder of trials with questions, or a file of "
+            "ToMi's, Hi-ToM's or BigToM's.",
             show_default="the bundled stories",
         ),
     ] = None,
@@ -26,7 +27,7 @@ def infer(
             "--model",
             metavar="MODEL",
             help="A vLLM server's URL ending in /v1, a hub name or a folder.",
-            show_default="the config's target",
+            show_default="the config's target, or the laptop profile's",
         ),
     ] = None,
     out: Annotated[Path, Option(metavar="FILE", help="The predictions to write.")] = Path("test.json"),
@@ -101,7 +102,7 @@ def score(
         Path | None,
         Option(
             metavar="FOLDER_OR_FILE",
-            help="A workspace, a folder of trials with answers, or test_answers.json.",
+            help="What infer was given, if that has answers, or test_answers.json.",
             show_default="the bundled stories",
         ),
     ] = None,

@@ -61,6 +61,11 @@ JudgeName = Annotated[
     str | None,
     Option("--judge", metavar="MODEL", help="A vLLM server's URL, a hub name, a folder, or none."),
 ]
+Writer = Annotated[
+    str | None, Option("--judge", metavar="MODEL", help="A vLLM server's URL, a hub name or a folder.")
+]
+RoundLimit = Annotated[int | None, Option(metavar="STORIES", help="Stories to search in each round.")]
+WithWorlds = Annotated[bool, Option("--worlds", help="Also search for whole stories in each round.")]
 Control = Annotated[bool, Option("--control", help="Also train round 1 on unsearched items.")]
 Forgetting = Annotated[
     str | None, Option(metavar="FILE", help="Multiple-choice questions to score in each round.")

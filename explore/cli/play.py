@@ -13,10 +13,12 @@ from explore.cli.options import (
     JudgeName,
     Manage,
     Prune,
+    RoundLimit,
     Rounds,
     RunDir,
     Seed,
     Target,
+    WithWorlds,
     Workers,
     Workspace,
 )
@@ -41,7 +43,7 @@ def play(
         int | None, Option(metavar="N", help="Stop after so many rounds with no new best.", show_default="1")
     ] = None,
     control: Control = False,
-    worlds: Annotated[bool, Option("--worlds", help="Also search for whole stories in each round.")] = False,
+    worlds: WithWorlds = False,
     forgetting: Forgetting = None,
     prune: Prune = False,
     override_gate: Annotated[bool, Option("--override-gate", help="Go on with a judge that fails.")] = False,
@@ -53,7 +55,7 @@ def play(
     workers: Workers = None,
     config: Config = None,
     seed: Seed = None,
-    limit: Annotated[int | None, Option(metavar="STORIES", help="Stories to search in each round.")] = None,
+    limit: RoundLimit = None,
 ) -> None:
     """Search, judge, train and validate, round after round, then answer the test set. Rerun to resume."""
     from explore.cli import console

@@ -60,9 +60,10 @@ def show(
     """Show a story's kept items, or one item and how it was found."""
     from explore.cli.console import out, say
     from explore.reports.items import item_view, story_view
+    from explore.rounds.record import searched_run
     from explore.runs.run import Run
 
-    directory = Run.open(run)
+    directory = searched_run(Run.open(run))
     if story not in (ids := directory.story_ids()):
         more = f" and {len(ids) - _NAMES_SHOWN} more" if len(ids) > _NAMES_SHOWN else ""
         raise ExploreError(

@@ -14,9 +14,11 @@ from explore.cli.options import (
     JudgeName,
     Manage,
     Prune,
+    RoundLimit,
     Rounds,
     RunDir,
     Target,
+    WithWorlds,
     Workspace,
 )
 
@@ -53,7 +55,10 @@ def serve(
     settings = vllm.with_address(load_settings(config, {f"{role}.weights": model, "serve.host": host}), role)
     weights = vllm.weights_of(settings, role)
     served_name = name or vllm.section(settings, role).served_name or weights
-    servers = vllm.plan_servers(settings, role, weights, served_name, visible_gpus())
+    gpus = visible_gpus()
+    if dry_run and not gpus and len(assumed := vllm.assumed_gpus(settings)) > 1:
+        console.note(f"No GPU is visible here, so {len(gpus := assumed)} are assumed.")
+    servers = vllm.plan_servers(settings, role, weights, served_name, gpus)
     if dry_run:
         console.say("\n".join(server.shell_line() for server in servers))
         return
@@ -77,9 +82,11 @@ def doctor(
     judge: JudgeName = None,
     manage: Manage = None,
     control: Control = False,
+    worlds: WithWorlds = False,
     forgetting: Forgetting = None,
     prune: Prune = False,
     config: Config = None,
+    limit: RoundLimit = None,
 ) -> None:
     """Check the data, GPUs, disk, programs, servers and template that `play` would use."""
     from explore.cli import console
@@ -98,6 +105,8 @@ def doctor(
         "play.forgetting": forgetting,
         "play.rounds": rounds,
         "play.prune": prune or None,
+        "play.worlds": worlds or None,
+        "limit": limit,
     }
     settings, source = load_settings(config, flags), stories_or_examples(workspace)
 

@@ -62,9 +62,9 @@ def train(
             directory.manifest().stages[SOURCE].settings, config, flags | {"train.state": state}
         )
         run_stage(lambda progress: train_states(directory, settings, afresh, progress))
-        if folder := report_training(directory):
+        if folder := report_training(directory, "chat"):
             console.say(
-                f"\nReply with it:  explore reply {shlex.quote(str(run))} --states-from "
+                f"\nReply with it:  explore reply {shlex.quote(str(run))} --model MODEL --states-from "
                 f"{shlex.quote(str(folder))}"
             )
         return
@@ -83,7 +83,7 @@ def training_flags(*values: str | None) -> dict[str, object]:
     return {f"train.{name}": value for name, value in zip(names, values, strict=True)}
 
 
-def report_training(run: "Run") -> Path | None:
+def report_training(run: "Run", unit: str = "story") -> Path | None:
     """The model's folder, on the first node."""
     from explore.cli import console
     from explore.files import read_record
@@ -95,6 +95,6 @@ def report_training(run: "Run") -> Path | None:
     if Nodes.from_environment().rank:
         return None
     files = TrainingFiles(run)
-    console.show(training_blocks(read_record(files.report, DataReport)))
+    console.show(training_blocks(read_record(files.report, DataReport), unit))
     console.say(f"Trained in {duration(run.status('train').seconds)}. The model is in {files.model}")
     return files.model

@@ -27,7 +27,7 @@ def data(
     sources: Annotated[
         list[Path] | None,
         Argument(
-            metavar="[SOURCE]...",
+            metavar="SOURCE",
             help="A run of `explore worlds`, Hi-ToM's or ToMi's file, or DynToM stories with sketches.",
             show_default="newly generated stories",
         ),

@@ -10,7 +10,6 @@ from explore.cli.options import (
     Afresh,
     Config,
     Executor,
-    JudgeName,
     Limit,
     MovedTarget,
     RunDir,
@@ -19,6 +18,7 @@ from explore.cli.options import (
     Seed,
     Target,
     Workers,
+    Writer,
 )
 from explore.errors import ExploreError
 
@@ -108,7 +108,7 @@ def search(
 
 def prose(
     run: RunPath,
-    judge: JudgeName = None,
+    judge: Writer = None,
     target: MovedTarget = None,
     afresh: Afresh = False,
     executor: Executor = None,
@@ -136,7 +136,7 @@ def prose(
 def settings(
     out: Annotated[Path, Option(metavar="FILE", help="A new JSON file, for --settings.")],
     count: Annotated[int, Option(min=1, metavar="N", help="Settings to write.")] = 20,
-    judge: JudgeName = None,
+    judge: Writer = None,
     config: Config = None,
     seed: Seed = None,
 ) -> None:

@@ -41,7 +41,7 @@ async def open_worker(role: Role, settings: Settings, progress: Progress) -> Asy
 async def open_searched(run: Run, settings: Settings) -> AsyncIterator[Backend]:
     """The target, for a later stage. Its scores must compare with the search's."""
     async with open_model(settings.target) as target:
-        if not Run.open(run.path).manifest().stages["search"].model.matches(target.identity):
+        if not Run.open(run.path).search_stage().model.matches(target.identity):
             raise ModelError(
                 f"{settings.target.model} is not the model that was searched: it has other weights, "
                 "precision or backend. Say where that model is with --target."

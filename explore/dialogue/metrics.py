@@ -1,7 +1,7 @@
 """Scores replies and inferred states against the true ones, with intervals by chat."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache, partial
 from statistics import fmean
 
@@ -74,10 +74,7 @@ def measure(replies: Sequence[Reply], metrics: Sequence[Metric]) -> Card:
     found = {}
     for metric in metrics:
         if covered := list(filter(metric.applies, replies)):
-            value = jackknife(metric.figure, covered, lambda each: each.exchange.chat)
-            if value.interval:
-                (low, high), (least, most) = value.interval, metric.bounds
-                value = replace(value, interval=(max(least, low), min(most, high)))
+            value = jackknife(metric.figure, covered, lambda each: each.exchange.chat).within(*metric.bounds)
             found[metric.name] = Measured(value, metric.baseline(covered) if metric.baseline else None)
     return Card(
         len(replies),

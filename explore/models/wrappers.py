@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import astuple
 from functools import lru_cache
 from typing import Protocol, TypeVar
 
@@ -85,8 +84,10 @@ class Counted:
 
 
 def _key(asked: Prompt | Request | Review) -> str:
+    """Stored replies are found by this, so it must never change."""
     if isinstance(asked, Request):
-        return hashlib.sha256("\0".join(("request", *map(str, astuple(asked)))).encode()).hexdigest()[:32]
+        fields = (asked.context, asked.task, asked.max_tokens, asked.temperature, asked.seed, asked.schema)
+        return hashlib.sha256("\0".join(("request", *map(str, fields))).encode()).hexdigest()[:32]
     digest = _after(asked.context).copy()
     parts = ("", *asked.turns) if isinstance(asked, Review) else (asked.question, *asked.options)
     digest.update("\0".join(("", *parts)).encode())

@@ -128,10 +128,12 @@ def budget_blocks(summary: Summary) -> Iterator[Block]:
     for share in shares:
         met = [(course.story, course.milestones[share]) for course in courses]
         estimate = Tally((story, each.p_correct) for story, each in met for _ in range(each.items)).mean()
-        grid.add(f"{share:.0%}", fmean(each.prompts for _, each in met), estimate.count, estimate)
+        grid.add(
+            f"{share:.0%}", fmean(each.prompts for _, each in met), estimate.count, estimate.within(0, 1)
+        )
     confirmed = Tally((course.story, p) for course in courses for p in course.confirmed).mean()
     if not summary.worlds:
-        grid.add("confirmed", None, confirmed.count, confirmed, strong=True)
+        grid.add("confirmed", None, confirmed.count, confirmed.within(0, 1), strong=True)
     yield grid
 
 
@@ -173,11 +175,10 @@ def headline(summary: Summary) -> Iterator[Note]:
         return
     kept, ordinary = summary.kept[ALL], summary.ordinary[ALL]
     (count, chance, accuracy, _), (others, _, usual, _) = kept.cells(), ordinary.cells()
-    change = Tally.jointly(operator.sub, kept.accuracy, ordinary.accuracy)
-    is_harder = change.is_below(0) and accuracy.is_below(usual.mean)
+    change = Tally.jointly(operator.sub, kept.accuracy, ordinary.accuracy).within(-1, 1)
     verdict = (
         f"The difference is {points(change)} points, so the kept items are "
-        f"{'clearly' if is_harder else 'not clearly'} harder."
+        f"{'clearly' if change.is_below(0) else 'not clearly'} harder."
     )
     style = (
         " Ordinary ones are not shortcut-proofed."

@@ -24,8 +24,8 @@ def prose_blocks(run: Run) -> Iterator[Block]:
     yield Note(
         f"In {counted(share.stories, 'story')}, {percent(share)} of {counted(share.count, 'step')} were "
         "retold. The others failed a check and keep their plain sentence. Accuracy moved by "
-        f"{points(change.mean())} points. Stories were chosen in their plain form, so some rise is to be "
-        "expected from that alone.",
+        f"{points(change.difference())} points. Stories were chosen in their plain form, so some rise is "
+        "to be expected from that alone.",
         "plain" if share.mean else "warning",
     )
     grid = Grid("prose", (Column("text", "Text"), COUNT, CHANCE, ACCURACY, P_CORRECT))

@@ -78,9 +78,7 @@ def build_report(run: Run, reader: Reader | None = None) -> Report:
         return curve_report(run.path.resolve().name, make_curve(questions, (), 0, str(file)))
     report, game = Report(run.path.resolve().name), game_in(run)
     searched = game.latest_search() if game else run
-    if searched and "search" not in searched.manifest().stages:
-        raise ExploreError(f"{run.path} holds no search to report on. For predictions, use `explore score`.")
-    if searched and searched.story_ids():
+    if searched and searched.search_stage() and searched.story_ids():
         _add_items(report, searched, reader)
     else:
         report.subject = "No story has been searched yet."
@@ -116,7 +114,7 @@ def _verifier_report(store: Store) -> Report:
 
 def _add_items(report: Report, run: Run, reader: Reader | None) -> None:
     summary, judging, exhibits = _read(run, reader)
-    search = run.manifest().stages["search"]
+    search = run.search_stage()
     scoring, how = search.fixed["target.scoring"], summary.worlds or summary.settings
     proofing = (
         "whole stories"

@@ -91,7 +91,7 @@ def _valid(game: Game, records: dict[int | str, Round]) -> Iterator[Block]:
         f"Valid: {counted(valid.accuracy.count, 'question')}, {counted(valid.accuracy.stories, 'story')}, "
         f"chance {valid.chance or 0:.1%}. Intervals are by story."
     )
-    trained, time = Column("questions", "Trained on", "count"), Column("seconds", "Time", "seconds")
+    trained, time = Column("trained_on", "Trained on", "count"), Column("seconds", "Time", "seconds")
     grid = Grid("valid", (_ROUND, trained, ACCURACY, _GAIN, time), chance=valid.chance)
     for name, record in records.items():
         cells = (record.questions, record.valid.accuracy, record.gain, game.seconds(name))

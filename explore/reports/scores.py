@@ -39,7 +39,7 @@ def agreement_blocks(solved: Sequence[tuple[PeerQuestion, str | None]]) -> Itera
     """Counts, since the tracker is no sample of anything."""
     blank = sum(answer is None for _, answer in solved)
     yield Note(
-        f"Answered {counted(len(solved), 'question')}, {blank:,} with null, as the rules give no belief."
+        f"Answered {counted(len(solved), 'question')}. The rules give no belief, and so null, for {blank:,}."
     )
     marks = [(each, answer == each.answer) for each, answer in solved if each.answer is not None]
     grid = Grid("agreement", (_QUESTIONS, COUNT, Column("same", "As published", "count")))
@@ -59,7 +59,7 @@ def answers_blocks(answers: Answers) -> Iterator[Block]:
     if answers.candidates:
         yield Note(
             f"Of {counted(votes.samples, 'trace')}, {votes.unreadable:,} were unparsable and had no vote. "
-            f"{counted(votes.fallbacks, 'question')} had no other, and fell back to direct."
+            f"{counted(votes.fallbacks, 'question')} had no parsable trace, and fell back to direct."
         )
     elif votes.samples:
         yield Note(

@@ -33,7 +33,7 @@ class Figures:
 
     def cells(self) -> tuple[int, float, Estimate, Estimate]:
         """The count, chance, accuracy and p_correct."""
-        accuracy, p_correct = self.accuracy.share(), self.p_correct.mean()
+        accuracy, p_correct = self.accuracy.share(), self.p_correct.mean().within(0, 1)
         return accuracy.count, self.chance.mean().mean, accuracy, p_correct
 
 
@@ -81,6 +81,7 @@ class Summary:
     survival: Tally = field(default_factory=Tally)
     same_letter: Tally = field(default_factory=Tally)
     short_stories: int = 0
+    searched_types: set[str] = field(default_factory=set)
     letter_mass: Tally = field(default_factory=Tally)
 
     @classmethod
@@ -104,6 +105,7 @@ class Summary:
         story = result.story.id
         self.stories += 1
         self.short_stories += not self.worlds and len(result.kept) < self.settings.kept
+        self.searched_types.update(item.type for item in result.kept)
         self.prompts += result.prompts
         self.tokens += result.tokens
         if result.letter_mass is not None:
@@ -164,10 +166,10 @@ class Summary:
         return found
 
     def _missing_types(self) -> list[str]:
-        """Owed an item in every story, and with none. Ordinary ones tell, since no judge rejects them."""
+        """Owed an item in every story, and with none before any judge."""
         shares = self.settings.types
         owed = (name for name, share in shares.items() if self.settings.kept * share >= sum(shares.values()))
-        return [name for name in owed if name not in self.ordinary and name not in self.kept]
+        return [name for name in owed if name not in self.searched_types]
 
     def _ignores_options(self) -> bool:
         """Low survival alone proves nothing: the search fills items with distractors of equal strength."""

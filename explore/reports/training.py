@@ -9,11 +9,11 @@ from explore.runs.training import DataReport
 _LONG_SHOWN = 5
 
 
-def training_blocks(report: DataReport) -> Iterator[Block]:
+def training_blocks(report: DataReport, unit: str = "story") -> Iterator[Block]:
     sources = ", ".join(f"{count:,} {source}" for source, count in report.examples.items())
     yield Note(
         f"{counted(report.rows, 'row')} and {report.tokens:,} tokens from "
-        f"{counted(report.stories, 'story')}. Questions: {sources}."
+        f"{counted(report.stories, unit)}. Questions: {sources}."
     )
     if report.too_long:
         heading = (

@@ -10,7 +10,7 @@ from explore.models.loading import is_url
 from explore.rounds.estimate import Estimator, Work, disk_bytes
 from explore.rounds.inputs import read_inputs
 from explore.rounds.record import Game
-from explore.rounds.vllm import ROLES, Role, gpus_needed, section, shell_lines
+from explore.rounds.vllm import Role, assumed_gpus, section, shell_lines
 from explore.runs.run import Run
 from explore.runs.training import TrainingFiles
 from explore.settings import Settings
@@ -34,9 +34,8 @@ def make_plan(workspace: Path, settings: Settings, run: Run) -> Plan:
     gpus, notes = visible_gpus(), []
     name, arguments = recipe.chosen_arguments(settings.train, len(gpus))
     if not gpus and not arguments.get("use_cpu"):
-        count = max(1, sum(gpus_needed(settings, role) for role in ROLES))
-        gpus = [Gpu(str(number), 80) for number in range(count)]
-        notes.append(f"No GPU is visible here, so {count} are assumed.")
+        gpus = assumed_gpus(settings)
+        notes.append(f"No GPU is visible here, so {len(gpus)} are assumed.")
     try:
         parameters = load_base(base_name(settings)).parameters()
     except ExploreError:

@@ -24,7 +24,7 @@ from explore.rounds.vllm import ROLES, manages, vllm_executable
 from explore.runs.naming import default_path
 from explore.runs.run import Run
 from explore.runs.training import TrainingFiles
-from explore.settings import Settings, changed
+from explore.settings import Settings, changed, dotted
 from explore.train.base import base_name, load_base
 from explore.train.factory import Nodes, find_llamafactory
 from explore.train.weights import drop_leftovers
@@ -33,12 +33,15 @@ log = logging.getLogger(__name__)
 
 # Estimates of time are raised by this much.
 _MARGIN = 1.25
+_FIXED = (
+    *("seed", "limit", "target.scoring", "target.system_prompt", "train.worlds"),
+    *("play.train_from", "play.valid_stories", "play.worlds"),
+)
 
 
 def default_game(workspace: Path, settings: Settings) -> Path:
-    usual = _fixed(Settings())
-    chosen = {name: value for name, value in _fixed(settings).items() if value != usual.get(name)}
-    return default_path(STAGE, settings.target, workspace.resolve(), settings.target.weights, chosen)
+    target = settings.target
+    return default_path(STAGE, target, _fixed(settings), workspace.resolve(), target.weights)
 
 
 async def with_base(settings: Settings, run: Run) -> Settings:
@@ -111,16 +114,8 @@ def _check_programs(settings: Settings) -> None:
 
 def _fixed(settings: Settings) -> dict[str, Any]:
     """Rounds must compare with each other. The trainer's arguments may change, to mend a failure."""
-    values = settings.model_dump(mode="json")
-    names = {
-        "target": ("scoring", "system_prompt"),
-        "search": tuple(values["search"]),
-        "train": ("mix", "worlds"),
-        "play": ("train_from", "valid_stories", "worlds"),
-        "worlds": tuple(values["worlds"]) if settings.play.worlds else (),
-    }
-    fixed = {f"{part}.{name}": values[part][name] for part, each in names.items() for name in each}
-    return {"seed": settings.seed, "limit": settings.limit, **fixed}
+    sections = ("search.", "train.mix.", *(["worlds."] if settings.play.worlds else []))
+    return {name: value for name, value in dotted(settings) if name in _FIXED or name.startswith(sections)}
 
 
 def _fixed_inputs(inputs: Inputs) -> dict[str, Any]:

@@ -43,7 +43,7 @@ class Round:
 
 @dataclass(frozen=True)
 class Outcome:
-    """`workflows` holds each one's accuracy on valid, with the best round's model."""
+    """`rounds` leaves out round 0. `workflows` holds each one's valid accuracy with the best round."""
 
     rounds: int
     best_round: int
@@ -106,7 +106,7 @@ class Game:
     def outcome(self) -> Outcome | None:
         """None if a round has been played since."""
         outcome = self.last_outcome()
-        return outcome if outcome and outcome.rounds == len(self.rounds()) else None
+        return outcome if outcome and outcome.rounds == len(self.rounds()) - 1 else None
 
     def save_outcome(self, outcome: Outcome) -> None:
         write_record(self.run.path / STAGE / "outcome.json", outcome)
@@ -122,4 +122,5 @@ def searched_run(run: Run) -> Run:
     if game and (latest := game.latest_search()):
         log.info("Using the latest round, %s.", latest.path)
         return latest
+    run.search_stage()
     return run

@@ -150,7 +150,7 @@ class Table:
         first, change = self.game.round(0), None
         if first:
             pairs = zip(self.forgetting, marks, first.forgetting_marks, strict=True)
-            change = Tally((problem.group, now - int(then)) for problem, now, then in pairs).mean()
+            change = Tally((problem.group, now - int(then)) for problem, now, then in pairs).difference()
         accuracy, text = accuracy_of(self.forgetting, marks), "".join(str(int(each)) for each in marks)
         return replace(record, forgetting=accuracy, forgetting_change=change, forgetting_marks=text)
 

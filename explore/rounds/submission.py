@@ -26,7 +26,7 @@ async def submit(table: Table, stopped: str) -> None:
         leader = max(scores, key=lambda name: scores[name].accuracy.mean)
         with replacing(game.run.path / "test.json") as file:
             file.write((game.run.path / f"test-{leader}.json").read_bytes())
-        game.save_outcome(Outcome(len(game.rounds()), best, leader, scores, stopped))
+        game.save_outcome(Outcome(len(game.rounds()) - 1, best, leader, scores, stopped))
 
 
 async def _answer(table: Table, best: int, workflow: PlainWorkflow) -> Accuracy:

@@ -78,6 +78,13 @@ def gpus_needed(settings: Settings, role: Role) -> int:
     return len(urls_of(model.model)) * model.gpus
 
 
+def assumed_gpus(settings: Settings) -> list[Gpu]:
+    """For a dry run on a machine that has none."""
+    return [
+        Gpu(str(number), 80) for number in range(max(1, sum(gpus_needed(settings, each) for each in ROLES)))
+    ]
+
+
 def plan_servers(
     settings: Settings, role: Role, weights: str, name: str, gpus: Sequence[Gpu]
 ) -> list[Server]:

@@ -12,6 +12,7 @@ from explore import __version__
 from explore.errors import ExploreError
 from explore.files import read_record
 from explore.models.identity import Identity
+from explore.settings import defaults
 
 FORMAT = 1
 MANIFEST = "run.json"
@@ -59,9 +60,9 @@ def read_manifest(folder: Path) -> Manifest:
 
 
 def changed_settings(before: Mapping[str, Any], now: Mapping[str, Any]) -> Iterator[str]:
-    """A setting that a later version adds is no change. An entry added to a mapping is one."""
+    """A setting that was added since counts as having had its default."""
     for name, value in now.items():
-        old = before.get(name, value)
+        old = before.get(name, defaults().get(name, value))
         if isinstance(old, dict) and isinstance(value, dict):
             differing = (key for key in old | value if old.get(key) != value.get(key))
             yield from (

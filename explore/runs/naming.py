@@ -2,23 +2,25 @@
 
 import hashlib
 import json
+from collections.abc import Mapping
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
+from typing import Any
 
 from explore.errors import ExploreError
 from explore.models.identity import Identity
 from explore.runs.run import Run
-from explore.settings import ModelSettings
+from explore.settings import ModelSettings, non_default
 
 RUNS = Path("runs")
 
 
-def default_path(kind: str, model: ModelSettings, *key: object, folder: Path = RUNS) -> Path:
-    """`key` should leave out settings at their defaults, or adding a setting would rename every run."""
-    named = (model.model, model.served_name, model.scoring, model.system_prompt)
+def default_path(kind: str, model: ModelSettings, fixed: Mapping[str, Any], *key: object) -> Path:
+    """Settings at their defaults are left out, so that adding a setting renames no run."""
+    named = (model.model, model.served_name, model.scoring, model.system_prompt, non_default(fixed))
     digest = hashlib.sha256(json.dumps([*named, *key], sort_keys=True, default=str).encode())
-    return folder / f"{kind}-{digest.hexdigest()[:8]}"
+    return RUNS / f"{kind}-{digest.hexdigest()[:8]}"
 
 
 def first_free(prefix: Path, stage: str, model: Identity) -> Run:

@@ -30,6 +30,12 @@ T = TypeVar("T")
 AUDIT, PROSE, WORLDS = "audit", "prose", "worlds"
 _LOCK = ".lock"
 _RESUME = "Rerun the command to resume."
+_OTHER_KINDS = {
+    "play": "It is a game, so give one of its rounds, such as round1.",
+    "traces": "It is a verifier's, for `explore verifier train`.",
+    "source": "It has annotations, for `explore search`, or for `train` and `reply` if they are of chats.",
+    "infer": "It has a model's replies. For its predictions, use `explore score`.",
+}
 _FOLLOWING = ("judge", PROSE, "train")
 
 
@@ -143,10 +149,19 @@ class Run:
 
     def search_settings(self) -> dict[str, Any]:
         """What the later stages start from."""
-        search = self.manifest().stages.get("search")
-        if search is None or not self.story_ids():
-            raise ExploreError(f"{self.path} has no searched story yet. Run `explore search` on it first.")
+        search = self.search_stage()
+        if not self.story_ids():
+            raise ExploreError(f"{self.path} has no searched story yet. Rerun its search command first.")
         return search.settings
+
+    def search_stage(self) -> Stage:
+        stages = self.manifest().stages
+        if "search" not in stages:
+            hint = next(
+                (text for name, text in _OTHER_KINDS.items() if name in stages), "Give a run that does."
+            )
+            raise ExploreError(f"{self.path} holds no search. {hint}")
+        return stages["search"]
 
     def refuse_to_overwrite(self, out: Path) -> None:
         """Exports may go in the run directory, but never in place of its own files."""

@@ -44,7 +44,7 @@ class Curve:
     def gain(self, rule: str, size: int) -> Estimate:
         """Over majority vote, paired by question."""
         pairs = zip(self.stories, self.right[rule][size], self.right[MAJORITY][size], strict=True)
-        return Tally((story, own - majority) for story, own, majority in pairs).mean()
+        return Tally((story, own - majority) for story, own, majority in pairs).difference()
 
     def best_rule(self) -> str:
         """Of those that use the verifier, at the largest N. Ties are settled at the next largest."""

@@ -73,11 +73,13 @@ def balanced_accuracy(markings: list[Marking]) -> Estimate | None:
         Tally((each.story, each.is_hit) for each in markings if each.is_right == side)
         for side in (True, False)
     ]
-    return Tally.jointly(lambda right, wrong: (right + wrong) / 2, *sides) if all(sides) else None
+    return (
+        Tally.jointly(lambda right, wrong: (right + wrong) / 2, *sides).within(0, 1) if all(sides) else None
+    )
 
 
 def brier_score(markings: list[Marking]) -> Estimate:
-    return Tally((each.story, (each.p_right - each.is_right) ** 2) for each in markings).mean()
+    return Tally((each.story, (each.p_right - each.is_right) ** 2) for each in markings).mean().within(0, 1)
 
 
 def calibration(markings: list[Marking]) -> list[Bin]:

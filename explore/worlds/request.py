@@ -34,7 +34,7 @@ def _bad_kinds(request: WorldSettings) -> Iterator[str]:
             yield f"'{name}' is required, so it must be among --kinds too."
         elif name in NEEDING_AN_OBJECT and "put" not in request.kinds:
             yield f"'{name}' needs an object that has been placed. Add 'put' to --kinds."
-    is_chosen = "carry" in request.kinds and set(request.kinds) != set(KEY_ACTIONS)
+    is_chosen = "carry" in request.kinds and set(request.kinds) != set(WorldSettings().kinds)
     if (is_chosen or "carry" in request.require) and request.rooms < 2:
         yield "'carry' needs two rooms. Raise --rooms."
 

@@ -55,17 +55,17 @@ def usable_settings(request: WorldSettings) -> list[Setting]:
 
 
 def default_run(settings: Settings) -> Path:
-    request = settings.worlds.model_dump(mode="json", exclude={"stories", "settings"}, exclude_defaults=True)
-    places = _places_hash(fitting_settings(settings.worlds))
-    return default_path(WORLDS, settings.target, settings.seed, places, request)
+    places = fitting_settings(settings.worlds)
+    return default_path(WORLDS, settings.target, _fixed(settings, places), _places_hash(places))
 
 
 async def search_worlds(settings: Settings, run: Run, progress: Progress) -> None:
     """The tracker stands in for the judge, so the run is ready for training."""
     places = usable_settings(settings.worlds)
     fixed, wanted = _fixed(settings, places), [f"world{at + 1}" for at in range(settings.worlds.stories)]
-    if (before := run.check(STAGE, fixed)) and not run.is_of_worlds():
+    if (before := run.manifest().stages.get(STAGE)) and not run.is_of_worlds():
         raise run.mismatch(STAGE, f"it is a search of {before.settings['stories']}")
+    run.check(STAGE, fixed)
     async with open_crew(partial(open_worker, "target"), settings, progress) as crew:
         with run.locked():
             run.begin(STAGE, {"stories": None, **settings.model_dump(mode="json")}, fixed, crew.identity)

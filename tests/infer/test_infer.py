@@ -27,6 +27,13 @@ def infer(exam, server, tmp_path):
     return infer
 
 
+def test_a_fuller_file_of_predictions_is_not_lost(infer, tmp_path):
+    infer()
+    whole = (tmp_path / "test.json").read_text()
+    assert "Moved" not in infer().stderr and "Moved" in infer("--limit", 1).stderr
+    assert (tmp_path / "test.old1").read_text() == whole
+
+
 def predictions(exam):
     return json.loads(exam.with_name("test.json").read_text())
 

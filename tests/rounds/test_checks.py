@@ -96,6 +96,12 @@ def test_doctor_reports_a_servers_abilities(arena, server):
     assert "serves served (forced, guided_json)" in findings(arena)["target"]
 
 
+def test_with_no_gpu_here_a_dry_run_still_places_each_server(monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    done = explore("serve", "target", "--config", "qwen2-8gpu", "--dry-run")
+    assert [line.split()[0][-1] for line in done.stdout.splitlines()] == list("4567")
+
+
 def test_a_dry_run_starts_and_writes_nothing(node):
     text = node.play("--dry-run", "--rounds", 2, "--control").stdout
     assert "CUDA_VISIBLE_DEVICES=7" in text and "never measured" in " ".join(text.split())

@@ -126,7 +126,7 @@ def test_the_rule_is_chosen_on_other_questions(curve, tmp_path):
     ]
     done = curve(reported, "--choose-on", tmp_path / "valid.jsonl", "--html", tmp_path / "curve.html")
     assert "other questions is last. It gets 0.0%" in done.stdout
-    assert "-100.0 (-100.0 to -100.0)" in done.stdout
+    assert "-100.0 points against" in " ".join(done.stdout.split())
     assert (tmp_path / "c.png").read_bytes().startswith(b"\x89PNG")
     assert '<img src="data:image/svg+xml;base64,' in (tmp_path / "curve.html").read_text()
     assert (
