@@ -80,7 +80,7 @@ def test_a_paired_comparison(tmp_path):
     difference = figures(*arguments)["differences"]["all"]["difference"]
     # The stories differ by 1/4, 2/4 and 3/4, so the standard error is 0.25 / sqrt(3), and t is 4.3027.
     assert difference["interval"] == pytest.approx([0.5 - 0.6210, 1], abs=1e-4)
-    assert "+50.0 (-12.1 to +112.1)" in explore("score", *arguments).stdout
+    assert "+50.0 (-12.1 to +100.0)" in explore("score", *arguments).stdout
 
 
 @pytest.mark.parametrize(
