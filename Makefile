@@ -4,6 +4,8 @@ VLLM_VENV := .venv-vllm
 TRAIN_VENV := .venv-train
 BIN := $(VENV)/bin
 PIP := -m pip install --quiet --disable-pip-version-check --no-compile
+WORKERS ?= 2
+SIDE_BY_SIDE := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses $(WORKERS) --dist loadfile
 # Packages are compiled as they are first imported. Without that, every start of torch takes seconds longer.
 unexport PYTHONDONTWRITEBYTECODE
 
@@ -17,10 +19,10 @@ demo: setup
 	$(BIN)/explore search --limit 2 --budget 30
 
 test: setup
-	$(BIN)/pytest
+	$(SIDE_BY_SIDE)
 
 test-quick: setup
-	$(BIN)/pytest -m 'not model and not ray and not vllm and not train and not browser and not install'
+	$(SIDE_BY_SIDE) -m 'not (slow or model or ray or vllm or train or browser or install)'
 
 # Needs Chromium or Chrome on PATH, or its path in CHROMIUM.
 test-browser: setup

@@ -7,7 +7,7 @@ from hypothesis import settings
 
 from explore.questions.library import Library
 from explore.stories.corpus import EXAMPLES, find_trials, load_story
-from tests.cli.support import explore
+from tests.cli.support import cut_down, explore
 from tests.fake_vllm import FakeVllm
 from tests.scripted import ScriptedJudge
 from tests.simulated import SimulatedTarget
@@ -55,6 +55,13 @@ def raw():
 def corpus(tmp_path):
     """A copy of the bundled training stories."""
     return shutil.copytree(EXAMPLES / "train", tmp_path / "my stories")
+
+
+@pytest.fixture
+def short_corpus(corpus):
+    for file in corpus.glob("*/story.json"):
+        cut_down(file)
+    return corpus
 
 
 @pytest.fixture

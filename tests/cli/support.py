@@ -41,6 +41,21 @@ def config(tmp_path, text):
     return "--config", tmp_path / "config.yaml"
 
 
+def cut_down(file):
+    """Shortens a story, so that a real model reads it quickly."""
+    raw = json.loads(file.read_text())
+    story = {
+        name: {"background": each["background"][:40], "dialogue": []} for name, each in raw["story"].items()
+    }
+    file.write_text(json.dumps(raw | {"story": story, "characters information": ""}))
+
+
+def brief(tmp_path, more=""):
+    """A config for items whose options are few and short."""
+    search = "search: {types: {type_a_what: 1}, kind_limits: {other_story: 0}, shortcut_proof: no}"
+    return config(tmp_path, f"{search}\n{more}")
+
+
 def exported(run):
     out = run.with_name(f"{run.name}.jsonl")
     explore("export", run, "--format", "items", "--out", out)

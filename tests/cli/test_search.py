@@ -10,7 +10,7 @@ import pytest
 from explore.extras import install_command
 from explore.runs.run import Run
 from explore.stories.corpus import EXAMPLES
-from tests.cli.support import config, explore, exported, read_items, spawn
+from tests.cli.support import brief, config, explore, exported, read_items, spawn
 from tests.fake_vllm import CHECKS, OPENING, refusal
 from tests.real_vllm import free_port
 from tests.simulated import SimulatedTarget
@@ -217,8 +217,8 @@ def test_a_server_needs_no_torch(server, run):
 
 
 @pytest.mark.model
-def test_the_default_model_searches_in_process(run):
-    done = explore("search", "--limit", 1, "--budget", 10, "--run", run)
+def test_the_default_model_searches_in_process(short_corpus, run, tmp_path):
+    done = explore("search", short_corpus, "--limit", 1, "--budget", 10, "--run", run, *brief(tmp_path))
     assert "cloze" in done.stderr and "Searched 1 story" in done.stdout
     [item] = read_items(run)
     assert item["p_correct"] < 1 / len(item["options"])

@@ -32,24 +32,23 @@ def score(settings, *batches):
     return asyncio.run(run())
 
 
-def save_random_qwen2(folder, seed=0, **config):
+def save_random(folder, family="qwen2", seed=0, **config):
+    """With SmolLM2's real tokenizer. Some versions of transformers split its text otherwise for a Qwen2."""
     import torch
-    from transformers import AutoTokenizer, Qwen2Config, Qwen2ForCausalLM
+    from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
     torch.manual_seed(seed)
     tokenizer = AutoTokenizer.from_pretrained(LAPTOP.model)
     sizes = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2, "initializer_range": 0.3}
-    heads = {"num_attention_heads": 4, "num_key_value_heads": 2}
-    Qwen2ForCausalLM(Qwen2Config(vocab_size=len(tokenizer), **sizes, **heads, **config)).save_pretrained(
-        folder
-    )
+    sizes |= {"num_attention_heads": 4, "num_key_value_heads": 2, "vocab_size": len(tokenizer)}
+    AutoModelForCausalLM.from_config(AutoConfig.for_model(family, **sizes | config)).save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     return folder
 
 
 @pytest.fixture(scope="module")
 def qwen2(tmp_path_factory):
-    return save_random_qwen2(tmp_path_factory.mktemp("qwen2"))
+    return save_random(tmp_path_factory.mktemp("qwen2"))
 
 
 @pytest.mark.parametrize("scoring", ["letter", "cloze"])
@@ -82,14 +81,14 @@ def test_a_story_and_an_option_are_computed_once(qwen2):
 
 
 def test_identity_follows_the_weights_and_not_the_folder(qwen2, tmp_path):
-    moved, other = shutil.copytree(qwen2, tmp_path / "moved"), save_random_qwen2(tmp_path / "other", seed=1)
+    moved, other = shutil.copytree(qwen2, tmp_path / "moved"), save_random(tmp_path / "other", seed=1)
     first, same, different = (score(settings_for(folder))[0].identity for folder in (qwen2, moved, other))
     assert first.matches(same) and not first.matches(different)
 
 
 def test_a_long_prompt_is_refused_and_never_cut(tmp_path):
     with pytest.raises(PromptTooLongError, match="at most 50"):
-        score(settings_for(save_random_qwen2(tmp_path, max_position_embeddings=50)), PROMPTS)
+        score(settings_for(save_random(tmp_path, max_position_embeddings=50)), PROMPTS)
 
 
 def test_an_architecture_that_ignores_the_mask_is_refused(qwen2, monkeypatch):

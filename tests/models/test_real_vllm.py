@@ -8,7 +8,7 @@ import pytest
 from explore.models.loading import open_model
 from explore.prompts import Prompt, Request, render_story
 from explore.questions.sheet import published_sheet
-from tests.cli.support import config, explore, read_items
+from tests.cli.support import brief, config, explore, read_items
 from tests.models.test_local import LAPTOP, STORY, score, settings_for
 from tests.models.test_writing import SCHEMA, using_model
 from tests.real_vllm import OlderServer, serving
@@ -25,7 +25,7 @@ def url(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def prompts(stories):
-    context = render_story(stories[0])
+    context = render_story(stories[0])[:600]
     sheet = {entry.id: entry for entry in published_sheet(stories[0], 0)}
     why = sheet["type_d_why_1"]
     return [
@@ -72,8 +72,9 @@ def test_the_fallback_for_old_servers_agrees(url, prompts, in_process):
         assert older.forced > 6
 
 
-def test_a_search_runs_and_resumes(url, tmp_path):
-    command = ("search", "--target", url, "--limit", 2, "--budget", 10, "--run", tmp_path / "run")
+def test_a_search_runs_and_resumes(url, short_corpus, tmp_path):
+    command = ("search", short_corpus, "--target", url, "--limit", 2, "--budget", 10, *brief(tmp_path))
+    command += ("--run", tmp_path / "run")
     assert "Searched 2 stories with 20 prompts" in explore(*command).stdout
     assert "Resuming: 2 stories" in explore(*command).stderr
     assert len(read_items(tmp_path / "run")) == 2
@@ -100,9 +101,11 @@ def test_text_agrees_and_a_schema_is_enforced(url):
     assert filled.complete and json.loads(filled.text)["who"] in ("Ana", "Ben")
 
 
-def test_a_served_model_judges_and_measures_rows(url, tmp_path):
+def test_a_served_model_judges_and_measures_rows(url, short_corpus, tmp_path):
     run = tmp_path / "run"
-    explore("search", "--target", url, "--limit", 1, "--budget", 10, "--run", run)
+    explore(
+        "search", short_corpus, "--target", url, "--limit", 1, "--budget", 10, "--run", run, *brief(tmp_path)
+    )
     flags = config(tmp_path, "judge: {attempts: 1, max_tokens: 24, planted: 1}")
     done = explore("judge", run, "--judge", url, "--override-gate", *flags)
     assert "did not pass" in done.stdout and "no structured output" not in done.stderr

@@ -11,10 +11,9 @@ import yaml
 from explore.models.identity import PROBES
 from explore.runs.run import Run
 from explore.stories.corpus import EXAMPLES
-from tests.cli.support import config, explore
-from tests.models.test_local import LAPTOP, score, settings_for
+from tests.cli.support import config, cut_down, explore
+from tests.models.test_local import LAPTOP, save_random, score, settings_for
 from tests.real_vllm import ENVIRONMENT, PYTHON, free_port
-from tests.train.test_real_llamafactory import cut_down
 
 pytestmark = pytest.mark.vllm
 
@@ -30,8 +29,10 @@ def workspace(tmp_path):
 
 
 def test_round_2_is_answered_by_round_1s_weights(workspace, run, tmp_path):
-    port = free_port()
-    target = {"model": f"http://127.0.0.1:{port}/v1", "weights": LAPTOP.model, "dtype": "float32"}
+    # A tiny Llama with random weights. vLLM needs heads of at least this size.
+    sizes = {"hidden_size": 64, "num_attention_heads": 2, "tie_word_embeddings": True}
+    port, base = free_port(), str(save_random(tmp_path / "base", "llama", **sizes))
+    target = {"model": f"http://127.0.0.1:{port}/v1", "weights": base, "dtype": "float32"}
     target |= {"system_prompt": LAPTOP.system_prompt, "serve_arguments": ["--enforce-eager"]}
     command = [str(PYTHON), "-m", "vllm.entrypoints.openai.api_server", "--model"]
     settings = {
@@ -42,7 +43,7 @@ def test_round_2_is_answered_by_round_1s_weights(workspace, run, tmp_path):
             "kind_limits": {"other_story": 0},
             "shortcut_proof": False,
         },
-        "train": {"recipe": "cpu", "arguments": {"max_steps": 3}},
+        "train": {"recipe": "cpu", "arguments": {"max_steps": 3, "learning_rate": 1e-3}},
         "serve": {"manage": True, "command": command, "environment": ENVIRONMENT, "max_model_len": 2048},
     }
     flags = (workspace, "--run", run, "--rounds", 2, *config(tmp_path, yaml.safe_dump(settings)))
@@ -54,7 +55,7 @@ def test_round_2_is_answered_by_round_1s_weights(workspace, run, tmp_path):
     tuned = {number: run / f"round{number}" / "train" / "model" for number in (1, 2)}
     searched = Run(run / "round2").manifest().stages["search"].model.answers
     gaps = {}
-    for number, model in {0: LAPTOP.model, **tuned}.items():
+    for number, model in {0: base, **tuned}.items():
         here = score(settings_for(model, scoring="letter", dtype="float32"), PROBES)[1]
         gaps[number] = np.abs(np.concatenate([each.logprobs for each in here]) - searched).max()
     print("Largest gap between round 2's search and each round's weights:", gaps)

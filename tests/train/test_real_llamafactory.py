@@ -19,9 +19,9 @@ from explore.runs.run import Run
 from explore.runs.training import TrainingFiles
 from explore.train import recipe
 from explore.train.factory import write_config
-from tests.cli.support import config, explore, spawn
+from tests.cli.support import brief, config, explore, spawn
 from tests.fake_vllm import parse
-from tests.models.test_local import LAPTOP, PROMPTS, save_random_qwen2, score, settings_for
+from tests.models.test_local import LAPTOP, PROMPTS, save_random, score, settings_for
 
 pytestmark = pytest.mark.train
 
@@ -41,7 +41,7 @@ def through_llamafactory(task, folder, *configs):
 @pytest.fixture(scope="module")
 def tiny(tmp_path_factory):
     """Qwen2's architecture with random weights, and SmolLM2's real tokenizer."""
-    return save_random_qwen2(tmp_path_factory.mktemp("tiny"))
+    return save_random(tmp_path_factory.mktemp("tiny"))
 
 
 def searched(run, model, scoring):
@@ -138,71 +138,48 @@ def test_the_gpu_recipes_pass_llamafactorys_parser(run, tmp_path):
     ]
 
 
-def cut_down(file):
-    """Shortens a story, so that a step is quick."""
-    raw = json.loads(file.read_text())
-    story = {
-        name: {"background": each["background"][:40], "dialogue": []} for name, each in raw["story"].items()
-    }
-    file.write_text(json.dumps(raw | {"story": story, "characters information": ""}))
-
-
-def short_run(run, corpus):
-    """A judged run on the real small model."""
-    file = shutil.copytree(corpus / "trial9001", run.with_name("short") / "trial9001") / "story.json"
-    cut_down(file)
-    flags = config(run.parent, "search: {types: {type_a_what: 1}, strategy: random, shortcut_proof: no}")
-    explore("search", file.parent, "--budget", 10, "--run", run, *flags)
-    explore("judge", run, "--judge", "none")
-    return run
-
-
 @pytest.mark.parametrize("name", ["cpu", "cpu-lora"])
-def test_a_few_steps_change_the_real_models_scores(corpus, tmp_path, name):
-    run = short_run(tmp_path / "a run, with spaces", corpus)
+def test_a_few_steps_change_a_models_scores(short_corpus, tmp_path, name):
+    # LoRA keeps SmolLM2's bfloat16, which most CPUs take minutes over.
+    base = LAPTOP.model if name == "cpu" else save_random(tmp_path / "base", "llama", rope_theta=100000)
+    run, search = (
+        tmp_path / "a run, with spaces",
+        (short_corpus, "--limit", 1, "--budget", 10, *brief(tmp_path)),
+    )
+    explore("search", *search, "--target", base, "--scoring", "cloze", "--run", run)
+    explore("judge", run, "--judge", "none")
     (tmp_path / "mine.yaml").write_text("max_steps: 3\nlearning_rate: 3e-4\ndataset: alpaca_en\n")
     done = explore("train", run, "--recipe", name, "--overlay", tmp_path / "mine.yaml")
     assert "yours are ignored: dataset" in done.stderr and "3/3 steps, loss" in done.stderr
     model = run / "train" / "model"
     assert json.loads((model / "config.json").read_text())["rope_theta"] == 100000
     assert not list((run / "train" / "output").glob("checkpoint-*"))
-    before, after = (score(settings_for(each), PROMPTS)[1] for each in (LAPTOP.model, model))
+    before, after = (score(settings_for(each), PROMPTS)[1] for each in (base, model))
     gaps = [
         abs(x - y)
         for b, a in zip(before, after, strict=True)
         for x, y in zip(b.logprobs, a.logprobs, strict=True)
     ]
     assert 0.01 < max(gaps) < 20
-    done = explore(
-        "search",
-        tmp_path / "short",
-        "--target",
-        model,
-        "--budget",
-        10,
-        "--run",
-        tmp_path / "next",
-        *config(tmp_path, "search: {types: {type_a_what: 1}, strategy: random, shortcut_proof: no}"),
-    )
-    assert "cloze scoring" in done.stdout
+    assert "cloze scoring" in explore("search", *search, "--target", model, "--run", tmp_path / "next").stdout
 
 
 def test_killed_training_resumes_to_the_same_weights(tiny, run, tmp_path):
     from safetensors.torch import load_file
 
     whole = shutil.copytree(searched(run, tiny, "letter"), tmp_path / "whole")
-    flags = config(tmp_path, "train: {arguments: {max_steps: 12, save_steps: 2, save_total_limit: 9}}")
+    flags = config(tmp_path, "train: {arguments: {max_steps: 8, save_steps: 2, save_total_limit: 9}}")
     process = spawn("train", run, *flags)
     output = run / "train" / "output"
-    while not (output / "checkpoint-4" / "trainer_state.json").exists():
+    while not (output / "checkpoint-2" / "trainer_state.json").exists():
         assert process.poll() is None, process.communicate()
         time.sleep(0.02)
     process.send_signal(signal.SIGKILL)
     process.communicate()
-    (output / "checkpoint-11").mkdir()
+    (output / "checkpoint-7").mkdir()
     assert "learning_rate was" in explore("train", run, "--recipe", "cpu-lora", status=1).stderr
     done = explore("train", run, *flags)
-    assert "Resuming from" in done.stderr and "Removing checkpoint-11" in done.stderr
+    assert "Resuming from" in done.stderr and "Removing checkpoint-7" in done.stderr
     steps = [
         json.loads(line)["current_steps"] for line in (output / "trainer_log.jsonl").read_text().splitlines()
     ]

@@ -11,7 +11,7 @@ from explore.models.loading import open_model
 from explore.prompts import VERIFIER_SYSTEM_PROMPT, Request, render_turns
 from explore.traces import reviews_of
 from tests.cli.support import config, explore
-from tests.models.test_local import LAPTOP, STORY, save_random_qwen2, settings_for
+from tests.models.test_local import LAPTOP, STORY, save_random, settings_for
 from tests.models.test_writing import using_model
 from tests.train.test_real_llamafactory import through_llamafactory
 
@@ -67,7 +67,7 @@ def test_equal_samples_are_computed_once_and_others_as_if_alone():
 @pytest.mark.train
 def test_llamafactory_trains_on_the_tokens_that_are_scored(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    tiny = save_random_qwen2(tmp_path / "tiny")
+    tiny = save_random(tmp_path / "tiny", "llama")
     explore("verifier", "data", "--out", "v", "--stories", 3, *config(tmp_path, "verifier: {questions: 2}"))
     assert "1 unseen story" in " ".join(explore("verifier", "train", "v", "--model", tiny).stdout.split())
     [rows] = through_llamafactory(
