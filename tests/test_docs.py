@@ -18,7 +18,7 @@ each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def commands(text):
     for block in re.findall(r"```sh\n(.*?)```", text, re.DOTALL):
         for line in re.findall(
-            r"(?:^|\s)explore (.*)", block.replace("\\\n", " ").replace("$C", "--config C")
+            r"(?:^|\s)explore (.*)", block.replace("\\\n", " ").replace("$C", "").replace("$M", "")
         ):
             yield shlex.split(line.partition(" > ")[0], comments=True)
 
