@@ -111,7 +111,7 @@ def test_the_verifier_is_asked_what_it_was_trained_on(store, writer, verifier):
 
 def test_with_no_readable_trace_the_answer_is_direct(infer, writer):
     writer.write = lambda *_: "No."
-    assert "24 were unparsable and had no vote. 12 questions had no other" in " ".join(
+    assert "24 were unparsable and had no vote. 12 questions had no parsable trace" in " ".join(
         infer("--samples", 2)[0].split()
     )
     assert all(each["step_scores"] == [[], []] for each in lines("test.candidates.jsonl"))
