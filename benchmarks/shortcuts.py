@@ -32,7 +32,9 @@ def searched(jobs, settings, taste, seed):
 def excess(attempt):
     """How far it is above chance, the allowance and two standard errors."""
     lead = attempt.lead
-    return lead.mean - ALLOWANCE - 2 * (lead.interval[1] - lead.mean) / stdtrit(lead.stories - 1, 0.975)
+    # A rule that ties on every item has no spread, and so no interval.
+    margin = lead.mean - lead.interval[0] if lead.interval else 0
+    return lead.mean - ALLOWANCE - 2 * margin / stdtrit(lead.stories - 1, 0.975)
 
 
 def audit(name, exhibits):
