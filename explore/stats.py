@@ -79,7 +79,9 @@ class Tally:
                 *((total - t) / (count - c) for (total, count), (t, c) in zip(sums, own, strict=True))
             )
 
-        interval = _around(value, list(map(without, stories))) or _from_shares(figure, tallies)
+        interval = _around(value, list(map(without, stories)))
+        if interval is None:  # The stories happen to agree.
+            interval = newcombe(figure, *(each.share() for each in tallies))
         return Estimate(value, interval, sums[0][1], len(stories))
 
     def mean(self) -> Estimate:
@@ -141,9 +143,8 @@ def _either_side(value: float, margin: float) -> tuple[float, float] | None:
     return (value - margin, value + margin) if margin >= _NO_SPREAD else None
 
 
-def _from_shares(figure: Callable[..., float], tallies: Sequence[Tally]) -> tuple[float, float]:
-    """For stories that happen to agree: Newcombe's way of combining the shares' own intervals."""
-    shares = [each.share() for each in tallies]
+def newcombe(figure: Callable[..., float], *shares: Estimate) -> tuple[float, float]:
+    """The interval of a figure made of several shares, by Newcombe's way of combining their own."""
     means = [each.mean for each in shares]
     value = figure(*means)
     moves = [

@@ -44,8 +44,9 @@ class Bench(Worker):
         """A story that is too long for the judge comes back as that reason."""
         result, limits = self.run.result(story_id), self.settings.search.limits
         with self._judge_of(result.story) as judge, self.run.replies(f"{STAGE}/repairs", story_id) as replies:
-            targets = (Cached(target, replies) for target in self.models[1:])
-            repairer = next((Repairer(target, judge.context, limits) for target in targets), None)
+            repairer = None
+            if self.settings.judge.repairs:
+                repairer = Repairer(Cached(self.models[1], replies), judge.context, limits)
             try:
                 self.run.save_judgement(await Hearing(judge, repairer, trusted).of(result))
             except PromptTooLongError as error:

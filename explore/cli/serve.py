@@ -57,7 +57,8 @@ def serve(
     served_name = name or vllm.section(settings, role).served_name or weights
     gpus = visible_gpus()
     if dry_run and not gpus and len(assumed := vllm.assumed_gpus(settings)) > 1:
-        console.note(f"No GPU is visible here, so {len(gpus := assumed)} are assumed.")
+        gpus = assumed
+        console.note(f"No GPU is visible here, so {len(gpus)} are assumed.")
     servers = vllm.plan_servers(settings, role, weights, served_name, gpus)
     if dry_run:
         console.say("\n".join(server.shell_line() for server in servers))

@@ -86,7 +86,7 @@ class Summary:
 
     @classmethod
     def empty(cls, run: Run) -> "Summary":
-        settings = run.manifest().stages["search"].settings
+        settings = run.search_stage().settings
         worlds = WorldSettings.model_validate(settings["worlds"]) if run.is_of_worlds() else None
         return cls(run.status(), SearchSettings.model_validate(settings["search"]), worlds)
 

@@ -33,11 +33,12 @@ class Stage:
     def started(
         cls, settings: dict[str, Any], fixed: dict[str, Any], model: Identity, before: "Stage | None"
     ) -> "Stage":
+        versions = _versions()
         if before is None:
-            return cls(settings, fixed, model, _versions())
-        changed = (before.versions,) if before.versions != _versions() else ()
+            return cls(settings, fixed, model, versions)
+        changed = (before.versions,) if before.versions != versions else ()
         # The first identity is kept, so that small drifts cannot add up to another model.
-        return cls(settings, fixed, before.model, _versions(), before.earlier_versions + changed)
+        return cls(settings, fixed, before.model, versions, before.earlier_versions + changed)
 
 
 @dataclass(frozen=True)

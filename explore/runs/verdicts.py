@@ -1,12 +1,11 @@
 """What the judge stores. Later stages and reports read only these."""
 
-import math
 from dataclasses import dataclass, field
 from typing import Literal
 
 from explore.questions.question import Parts
 from explore.runs.records import Item, StoryResult
-from explore.stats import Estimate, Tally
+from explore.stats import Estimate, Tally, newcombe
 
 Status = Literal["verified", "adjudicated", "unverified", "rejected", "proved"]
 Cause = Literal["unsupported", "second_right", "unreadable"]
@@ -108,11 +107,11 @@ class Gate:
         caught, passed = self.share(*faults or FAULTS), self.share("control")
         if caught is None or passed is None:
             return None
-        mean, interval = (caught.mean + passed.mean) / 2, None
+        mean, interval = _halfway(caught.mean, passed.mean), None
         if caught.interval and passed.interval:
-            below, above = (
-                math.hypot(caught.mean - one, passed.mean - other) / 2
-                for one, other in zip(caught.interval, passed.interval, strict=True)
-            )
-            interval = (mean - below, mean + above)
+            interval = newcombe(_halfway, caught, passed)
         return Estimate(mean, interval, len(self.plants), len({plant.story for plant in self.plants}))
+
+
+def _halfway(one: float, other: float) -> float:
+    return (one + other) / 2
