@@ -33,6 +33,8 @@ class Progress:
     def finish_one(self) -> None:
         self.finished += 1
         self.done += 1
+        if not self.prompts:  # It was replayed from stored replies, and says nothing of the time left.
+            self.resumed += 1
 
     def count(self, prompts: int, tokens: int) -> None:
         self.prompts += prompts
