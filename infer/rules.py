@@ -1,6 +1,7 @@
 """The rules by which best-of-n picks a trace."""
 
 import math
+import sys
 from collections.abc import Callable, Sequence
 from statistics import fmean
 from typing import get_args
@@ -19,7 +20,7 @@ _TRACE_SCORES: dict[str, Callable[[Sequence[float]], float]] = {
     "avg": fmean,
     "last": lambda scores: scores[-1],
     "min": min,
-    "prod": math.prod,
+    "prod": lambda scores: math.fsum(math.log(max(each, sys.float_info.min)) for each in scores),
 }
 
 
@@ -45,6 +46,9 @@ class Ballots:
     def winners(self, rule: Rule, subsets: NDArray[np.intp]) -> NDArray[np.intp]:
         """A trace from each row: the first of tied ones, and one with no vote only if none has any."""
         rows, strength = np.arange(len(subsets)), self._scores[rule.removeprefix(_WEIGHTED)][subsets]
+        if rule.endswith("prod"):  # Kept as logarithms, since a long trace's product can round to 0.
+            strength = np.where(self._votes[subsets], strength, -sys.float_info.max)
+            strength = np.exp(strength - strength.max(1, keepdims=True))
         if rule == "majority" or rule.startswith(_WEIGHTED):
             cells = self._answers[subsets] + rows[:, None] * (self._answers.max() + 1)
             strength = np.bincount(cells.ravel(), strength.ravel())[cells]

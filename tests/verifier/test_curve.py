@@ -46,6 +46,11 @@ def test_a_score_of_zero_still_beats_no_vote():
     assert winner("prod", [(None, []), ("b", [0.0])]) == "b"
 
 
+@pytest.mark.parametrize("rule", ["prod", "weighted-prod"])
+def test_products_too_small_for_a_float_still_differ(rule):
+    assert winner(rule, [(None, []), ("a", [1e-6] * 60), ("b", [2e-6] * 60)]) == "b"
+
+
 def line(pool, answer="green_box", question="Where?", **more):
     texts = [f"## Step 1 ##\nIt is so. [x]\nFinal Answer: [{each}]" if each else "Hm." for each, _ in pool]
     return {
