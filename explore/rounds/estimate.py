@@ -1,5 +1,6 @@
 """What a game will take in prompts, tokens, hours and disk. All of it is arithmetic on stated assumptions."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from explore.models.loading import is_url, urls_of
@@ -12,6 +13,8 @@ _REPLY_TOKENS = 150
 # A written token takes about as long as this many that are read.
 _WRITING_COST = 10
 _JUDGE_CALLS = 4
+_CLOZE_ROW_TOKENS = 40
+_KEY_ACTION_TOKENS, _WORLD_QUESTION_TOKENS = 25, 15
 _FULL_CHECKPOINT_BYTES, _GPU_MODEL_BYTES, _CPU_MODEL_BYTES = 14, 2, 4
 
 
@@ -68,22 +71,23 @@ class Estimator:
         return GPU_SPEEDS if self.gpus else CPU_SPEEDS
 
     def all_work(self) -> list[Work]:
-        play, inputs = self.settings.play, self.inputs
+        settings, play, inputs = self.settings, self.settings.play, self.inputs
         work = [self._validation("round0")]
         for number in range(1, play.rounds + 1):
-            work += self._round(f"round{number}", self.settings.search.budget, number)
+            work += self._round(f"round{number}", (settings.search.budget, settings.worlds.budget), number)
             if number == 1 and play.control:
-                work += self._round("control", 3 * self.settings.search.kept, 1)
+                work += self._round("control", (3 * settings.search.kept, 4 * settings.worlds.questions), 1)
         for workflow in play.workflows:
             questions = inputs.test_questions + inputs.valid_questions * (workflow != "direct")
-            cost = workflow_cost(workflow, self.settings)
+            cost = workflow_cost(workflow, settings)
             tokens = inputs.test_stories * self._story + questions * cost * self._question
-            prompts = questions * (self.settings.infer.sampled if workflow == "reason" else cost)
+            prompts = questions * (settings.infer.sampled if workflow == "reason" else cost)
             work.append(self._on_target(f"final {workflow}", prompts, tokens))
         return work
 
     def assumptions(self) -> list[str]:
         speeds = self.speeds
+        built = f"A built story has {self._world} tokens, and its question {_WORLD_QUESTION_TOKENS}."
         return [
             f"Tokens a second: {speeds.target:,.0f} for each target replica, {speeds.judge:,.0f} for the "
             f"judge and {speeds.training:,.0f} for each training device. These are {speeds.basis}.",
@@ -91,6 +95,7 @@ class Estimator:
             f"with its options {self._question:.0f}. A search prompt has twice the options.",
             f"The judge takes {_JUDGE_CALLS} calls an item and accepts all. A reply has {_REPLY_TOKENS} "
             f"tokens, each as slow as {_WRITING_COST} that are read.",
+            *([built] if self.settings.play.worlds or self.inputs.given_worlds else []),
             "Every round is played. Starting servers and saving checkpoints are not counted.",
         ]
 
@@ -107,33 +112,51 @@ class Estimator:
     def _is_cloze(self) -> bool:
         return self.settings.target.scoring == "cloze"
 
-    def _round(self, name: str, budget: int, rounds_of_items: int) -> list[Work]:
-        settings, mix = self.settings, self.settings.train.mix
-        stories = min(self.inputs.train_stories, settings.limit or self.inputs.train_stories)
-        items, is_judged = stories * settings.search.kept, settings.has_judge
+    @property
+    def _world(self) -> int:
+        return _KEY_ACTION_TOKENS * self.settings.worlds.actions
+
+    @property
+    def _stories(self) -> int:
+        return min(self.inputs.train_stories, self.settings.limit or self.inputs.train_stories)
+
+    def _round(self, name: str, budgets: tuple[int, int], rounds_of_items: int) -> Iterator[Work]:
+        """`budgets` are the prompts for a DynToM story and for a built one."""
+        settings, (budget, world_budget) = self.settings, budgets
+        stories, items, worlds = self._stories, self._stories * settings.search.kept, settings.worlds
         each_prompt = self._question * (1 if self._is_cloze else 2)
-        work = [
-            self._on_target(
-                f"{name} search", stories * budget, stories * (self._story + budget * each_prompt)
-            )
-        ]
-        if is_judged:
+        tokens = stories * (self._story + budget * each_prompt)
+        yield self._on_target(f"{name} search", stories * budget, tokens)
+        if settings.play.worlds:
+            prompts = worlds.stories * world_budget
+            tokens = prompts * (self._world / (2 * worlds.questions) + _WORLD_QUESTION_TOKENS)
+            yield self._on_target(f"{name} worlds", prompts, tokens)
+        if settings.has_judge:
             calls = _JUDGE_CALLS * (items + 3 * settings.judge.planted)
             tokens = calls * (2 * self._question + _WRITING_COST * _REPLY_TOKENS)
-            work.append(Work(f"{name} judge", calls, round(tokens), tokens / self.speeds.judge / 3600))
-        shares = mix.published + mix.rationale * (is_judged and not self._is_cloze)
-        rows = items * (mix.hard + shares + (rounds_of_items - 1) * (mix.earlier + shares))
-        tokens = (
-            stories * rounds_of_items * self._story + rows * 40
-            if self._is_cloze
-            else rows * (self._story + self._question)
+            yield Work(f"{name} judge", calls, round(tokens), tokens / self.speeds.judge / 3600)
+        yield self._training(name, rounds_of_items)
+        yield self._validation(name, items)
+
+    def _training(self, name: str, rounds: int) -> Work:
+        settings, mix = self.settings, self.settings.train.mix
+        rationales = mix.rationale * (not self._is_cloze)
+        shares = mix.published + rationales * settings.has_judge
+        rows = (
+            self._stories * settings.search.kept * (mix.hard + shares + (rounds - 1) * (mix.earlier + shares))
         )
+        built = settings.play.worlds * settings.worlds.stories * (rounds if mix.earlier else 1)
+        built += self.inputs.given_worlds
+        built_rows = built * settings.worlds.questions * mix.worlds * (1 + rationales)
+        if self._is_cloze:
+            tokens = self._stories * rounds * self._story + rows * _CLOZE_ROW_TOKENS
+            tokens += built * self._world + built_rows * _WORLD_QUESTION_TOKENS
+        else:
+            tokens = rows * (self._story + self._question) + built_rows * (
+                self._world + _WORLD_QUESTION_TOKENS
+            )
         hours = self.epochs * tokens / (self.speeds.training * max(1, self.gpus)) / 3600
-        return [
-            *work,
-            Work(f"{name} train", round(rows), round(self.epochs * tokens), hours),
-            self._validation(name, items),
-        ]
+        return Work(f"{name} train", round(rows + built_rows), round(self.epochs * tokens), hours)
 
     def _validation(self, name: str, hard_items: int = 0) -> Work:
         prompts = self.inputs.valid_questions + hard_items + len(self.inputs.forgetting)

@@ -22,11 +22,15 @@ from explore.worlds.stage import usable_settings
 
 @dataclass(frozen=True)
 class Inputs:
-    """`valid_stories` counts those that are used. Lengths are means, in characters."""
+    """`valid_stories` counts those that are used, and `given_worlds` the stories of `train.worlds`.
+
+    Lengths are means, in characters.
+    """
 
     train_stories: int
     valid_stories: int
     test_stories: int
+    given_worlds: int
     valid_questions: int
     test_questions: int
     valid_hash: str
@@ -43,7 +47,7 @@ def read_inputs(workspace: Path, settings: Settings) -> Inputs:
         )
     if settings.play.worlds:
         usable_settings(settings.worlds)
-    world_runs((), settings)
+    given_worlds = sum(len(run.story_ids()) for run in world_runs((), settings))
     skipped: list[DataError] = []
     stories = list(corpus.sketched_stories(corpus.find_trials(workspace, ["train"]), skipped))
     if not stories:
@@ -66,6 +70,7 @@ def read_inputs(workspace: Path, settings: Settings) -> Inputs:
         train_stories=len(stories),
         valid_stories=len(valid),
         test_stories=len(test),
+        given_worlds=given_worlds,
         valid_questions=len(entries),
         test_questions=sum(len(sheet) for _, sheet in test),
         valid_hash=digest(rows),

@@ -110,6 +110,19 @@ def test_a_dry_run_starts_and_writes_nothing(node):
     assert "control train" in text and not node.run.exists() and not node.events()
 
 
+def test_a_dry_run_counts_built_stories(node):
+    def prompts(*flags):
+        lines = node.play("--dry-run", "--rounds", 2, *flags).stdout.splitlines()
+        rows = [line.replace(",", "").split() for line in lines if line.startswith("round")]
+        return {(name, step): int(count) for name, step, count, *_ in rows}
+
+    node.config["worlds"] = {"stories": 7, "budget": 100, "questions": 4}
+    without, with_worlds = prompts(), prompts("--worlds")
+    assert with_worlds["round2", "worlds"] == 700 and ("round2", "worlds") not in without
+    # Two rounds' stories, each question with and without a rationale.
+    assert with_worlds["round2", "train"] - without["round2", "train"] == 2 * 7 * 4 * 2
+
+
 ROW = {"question": "Which?", "choices": ["x, y", 2, "z"], "answer": 1}
 
 
