@@ -47,7 +47,7 @@ def _of_run(run: Run, flags: Flags) -> Inputs:
         run.search_settings(), flags.config, {"target.model": named, "seed": flags.seed}
     )
     folder = run.path / AUDIT
-    target = Sitter(settings.target, folder, run.search_stage().model)
+    target = Sitter(settings.target, folder, run)
     asked = None if flags.target == _NOBODY else target
     request = Request(flags.sample, settings.seed, asked, _second(flags, folder), optional=named is None)
     return Inputs(run.path, subject_of(run), request, run)

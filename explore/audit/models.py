@@ -8,15 +8,14 @@ from statistics import fmean
 
 from explore.audit.exhibits import Exhibit, by_type
 from explore.audit.solvers import Attempt, attempt
-from explore.errors import ModelError
-from explore.models.identity import Identity
+from explore.crews.worker import Worker, open_searched
 from explore.models.loading import open_model, settled
 from explore.progress import Progress
 from explore.prompts import prompt_style
 from explore.rounds.quiz import Problem, mark
 from explore.runs.naming import default_path, first_free
-from explore.runs.run import AUDIT
-from explore.settings import ModelSettings
+from explore.runs.run import AUDIT, Run
+from explore.settings import ModelSettings, Settings
 from explore.stats import Estimate, Tally
 
 WITHHELD = "target, story withheld"
@@ -26,27 +25,24 @@ Marked = Sequence[tuple[Exhibit, float]]
 
 @dataclass(frozen=True)
 class Sitter:
-    """A model, and the folder for its replies. With `must_be`, other weights are refused."""
+    """A model, and the folder for its replies. With `searched`, only that run's target is accepted."""
 
     settings: ModelSettings
     folder: Path
-    must_be: Identity | None = None
+    searched: Run | None = None
     keep_scoring: bool = False
 
     async def marks(self, exhibits: Sequence[Exhibit], progress: Progress) -> tuple[str, list[bool]]:
         """The model's name, and whether it is right on each."""
-        settings = self.settings if self.must_be else await settled(self.settings, self.keep_scoring)
-        fixed = {"system_prompt": settings.system_prompt, "wording": prompt_style(settings.scoring)}
+        target = self.settings if self.searched else await settled(self.settings, self.keep_scoring)
+        settings = Settings(target=target)
+        fixed = {"system_prompt": target.system_prompt, "wording": prompt_style(target.scoring)}
         problems = [Problem(each.story, each.prompt, each.answer) for each in exhibits]
-        async with open_model(settings) as model:
-            if self.must_be and not self.must_be.matches(model.identity):
-                raise ModelError(
-                    f"{settings.model} has other weights, precision or backend than the search had."
-                )
-            run = first_free(self.folder / default_path(AUDIT, settings, {}).name, AUDIT, model.identity)
+        async with open_searched(self.searched, settings) if self.searched else open_model(target) as model:
+            run = first_free(self.folder / default_path(AUDIT, target, {}).name, AUDIT, model.identity)
             with run.locked():
-                run.begin(AUDIT, settings.model_dump(mode="json"), fixed, model.identity)
-                return model.identity.name, await mark(problems, model, run, progress)
+                run.begin(AUDIT, target.model_dump(mode="json"), fixed, model.identity)
+                return model.identity.name, await mark(problems, Worker([model], settings, progress), run)
 
 
 @dataclass(frozen=True)

@@ -85,7 +85,7 @@ async def audit_models(audit: Audit, subject: Subject, request: Request, progres
         except ModelError as error:
             if not request.optional:
                 raise
-            log.warning("The target was not asked. %s Say where it is with --target.", error)
+            log.warning("The target was not asked; --target can name it. %s", error)
     return replace(audit, transfer=await _transfer(drawn, subject, request, progress))
 
 

@@ -45,7 +45,7 @@ def probability(value: float) -> str:
 def probability_range(estimate: Estimate) -> str:
     if estimate.interval is None:
         return probability(estimate.mean)
-    low, high = (min(1000, max(0, 1000 * each)) for each in estimate.interval)
+    low, high = (1000 * each for each in estimate.interval)
     return f"{probability(estimate.mean)} ({math.floor(low) / 1000:.3f}-{math.ceil(high) / 1000:.3f})"
 
 

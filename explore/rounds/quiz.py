@@ -8,11 +8,9 @@ from statistics import fmean
 from explore.crews.crew import local_crew
 from explore.crews.worker import Worker
 from explore.infer.scoring import Accuracy
-from explore.models.protocol import Backend, Score
-from explore.progress import Progress
+from explore.models.protocol import Score
 from explore.prompts import Prompt, render_story
 from explore.runs.run import Run
-from explore.settings import Settings
 from explore.stats import Tally
 
 _BATCH = 32
@@ -38,9 +36,10 @@ def hard_problems(run: Run) -> list[Problem]:
     ]
 
 
-async def mark(problems: Sequence[Problem], model: Backend, run: Run, progress: Progress) -> list[bool]:
+async def mark(problems: Sequence[Problem], worker: Worker, run: Run) -> list[bool]:
     """The caller has checked that `run`'s stored replies are this model's."""
     right: dict[Problem, bool] = {}
+    progress = worker.progress
     batches = {str(number): batch for number, batch in enumerate(_batches(problems))}
 
     def take(name: str, scores: list[Score]) -> None:
@@ -49,7 +48,7 @@ async def mark(problems: Sequence[Problem], model: Backend, run: Run, progress: 
             progress.finish_one()
 
     progress.start(len(problems), 0, "questions")
-    crew = await local_crew(worker := Worker([model], Settings(), progress))
+    crew = await local_crew(worker)
     with worker.asking(run, _STAGE, _REPLIES) as cached:
         await crew.work(
             list(batches),

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from explore.crews.worker import open_worker
 from explore.files import read_record
 from explore.infer import scoring
 from explore.infer.key import read_key, read_predictions
@@ -139,9 +140,10 @@ class Table:
         record = Round(weights.source, valid, self.game.run.status(clock).seconds)
         hard = hard_problems(run)
         if hard or self.forgetting:
-            async with open_model(await self.hosts.target(weights)) as model:
-                solved = await mark(hard, model, run, self.progress)
-                marks = await mark(self.forgetting, model, run, self.progress)
+            settings = self.settings.model_copy(update={"target": await self.hosts.target(weights)})
+            async with open_worker("target", settings, self.progress) as worker:
+                solved = await mark(hard, worker, run)
+                marks = await mark(self.forgetting, worker, run)
             record = self._with_forgetting(record, marks) if marks else record
             record = replace(record, solved=accuracy_of(hard, solved)) if hard else record
         return record if name == 0 else self._with_training(name, run, record)
