@@ -19,5 +19,5 @@ serve:
   # vLLM needs an environment of its own, so this is usually a path, as in [/opt/vllm/bin/vllm, serve].
   command: [vllm, serve]
 play:
-  hours: 47
+  time_limit: 47h
   workflows: [direct, rotate, reason]

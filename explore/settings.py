@@ -1,5 +1,6 @@
 """Typed, frozen settings. The defaults live here."""
 
+import re
 from collections.abc import Iterator, Mapping
 from functools import cache
 from typing import Annotated, Any, Literal, Self
@@ -20,6 +21,7 @@ Recipe = Literal["full", "lora", "cpu", "cpu-lora"]
 
 NO_JUDGE = "none"
 PROMPTS_PER_KEPT_ITEM = 10
+_SECONDS_IN = {"h": 3600, "m": 60, "s": 1}
 
 
 def _not_yes_or_no(value: object) -> object:
@@ -29,6 +31,14 @@ def _not_yes_or_no(value: object) -> object:
     return value
 
 
+def _duration(value: object) -> str:
+    # A bare number is refused: Slurm's is minutes, and YAML reads its 47:00:00 as 169200.
+    if match := re.fullmatch(r"(\d+\.?\d*) *([hms])", str(value).strip().lower()):
+        return match[1] + match[2]
+    raise ValueError("give hours or minutes, as in 47h or 90m")
+
+
+Duration = Annotated[str, BeforeValidator(_duration)]
 Whole = Annotated[int, BeforeValidator(_not_yes_or_no)]
 Number = Annotated[float, BeforeValidator(_not_yes_or_no), Field(ge=0, allow_inf_nan=False)]
 Word = Annotated[str, BeforeValidator(lambda value: str(value) if type(value) in (int, float) else value)]
@@ -183,7 +193,7 @@ class ServeSettings(Section):
 class PlaySettings(Section):
     rounds: Whole = Field(default=3, ge=0)
     patience: Whole = Field(default=1, ge=1)
-    hours: Number | None = None
+    time_limit: Duration | None = None
     train_from: Literal["last", "base"] = "last"
     valid_stories: Whole | None = Field(default=None, ge=1)
     workflows: tuple[PlainWorkflow, ...] = Field(default=("direct",), min_length=1)
@@ -193,6 +203,11 @@ class PlaySettings(Section):
     forgetting_questions: Whole = Field(default=2000, ge=1)
     prune: bool = False
     override_gate: bool = False
+
+    @property
+    def hours(self) -> float | None:
+        limit = self.time_limit
+        return None if limit is None else float(limit[:-1]) * _SECONDS_IN[limit[-1]] / 3600
 
 
 class RaySettings(Section):

@@ -53,6 +53,20 @@ def test_profiles_load(profile):
     assert load_settings(profile, {}).target.model
 
 
+@pytest.mark.parametrize(("written", "hours"), [("47h", 47), ("90 M", 1.5), ("1.5h", 1.5), ("36s", 0.01)])
+def test_a_time_limit_is_written_alike_in_a_config_and_a_flag(tmp_path, written, hours):
+    (file := tmp_path / "c.yaml").write_text(f"play: {{time_limit: {written}}}")
+    assert load_settings(str(file), {}).play.hours == hours
+    assert load_settings(None, {"play.time_limit": written}).play.hours == hours
+
+
+@pytest.mark.parametrize("written", ["47", "47:00:00", "-1h", "2 days", "yes"])
+def test_a_time_limit_needs_its_unit(tmp_path, written):
+    (file := tmp_path / "c.yaml").write_text(f"play:\n  time_limit: {written}")
+    with pytest.raises(ExploreError, match=r"play\.time_limit: give hours or minutes"):
+        load_settings(str(file), {})
+
+
 def test_naming_the_laptops_model_changes_nothing():
     laptop = load_settings("laptop", {}).target
     assert load_settings(None, {"target.model": laptop.model}).target == laptop

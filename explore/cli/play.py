@@ -1,9 +1,8 @@
 """`explore play`."""
 
-import re
 from typing import Annotated
 
-from typer import BadParameter, Exit, Option
+from typer import Exit, Option
 
 from explore.cli.options import (
     Config,
@@ -24,7 +23,6 @@ from explore.cli.options import (
 )
 
 SERVE_NEXT = 3
-_HOURS = {"": 1, "h": 1, "m": 1 / 60, "s": 1 / 3600}
 
 
 def play(
@@ -77,7 +75,7 @@ def play(
         "search.budget": budget,
         "seed": seed,
     }
-    flags |= {"limit": limit, "serve.manage": manage, "play.rounds": rounds, "play.hours": _hours(time_limit)}
+    flags |= {"limit": limit, "serve.manage": manage, "play.rounds": rounds, "play.time_limit": time_limit}
     flags |= {"play.patience": patience, "play.forgetting": forgetting, "play.control": control or None}
     flags |= {"play.prune": prune or None, "play.override_gate": override_gate or None}
     flags |= {"executor": executor, "ray.workers": workers, "play.worlds": worlds or None}
@@ -104,11 +102,3 @@ def play(
         raise
     console.show(game_blocks(game))
     console.say(f"Wrote {game.run.path / 'test.json'}")
-
-
-def _hours(text: str | None) -> float | None:
-    if text is None:
-        return None
-    if match := re.fullmatch(r"(\d+\.?\d*) *([hms]?)", text.strip().lower()):
-        return float(match[1]) * _HOURS[match[2]]
-    raise BadParameter("give hours or minutes, as in 47h or 90m", param_hint="--time-limit")
