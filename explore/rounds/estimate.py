@@ -142,9 +142,8 @@ class Estimator:
         settings, mix = self.settings, self.settings.train.mix
         rationales = mix.rationale * (not self._is_cloze)
         shares = mix.published + rationales * settings.has_judge
-        rows = (
-            self._stories * settings.search.kept * (mix.hard + shares + (rounds - 1) * (mix.earlier + shares))
-        )
+        items = self._stories * settings.search.kept
+        rows = items * (mix.hard + shares + (rounds - 1) * (mix.earlier + shares))
         built = settings.play.worlds * settings.worlds.stories * (rounds if mix.earlier else 1)
         built += self.inputs.given_worlds
         built_rows = built * settings.worlds.questions * mix.worlds * (1 + rationales)
@@ -152,9 +151,8 @@ class Estimator:
             tokens = self._stories * rounds * self._story + rows * _CLOZE_ROW_TOKENS
             tokens += built * self._world + built_rows * _WORLD_QUESTION_TOKENS
         else:
-            tokens = rows * (self._story + self._question) + built_rows * (
-                self._world + _WORLD_QUESTION_TOKENS
-            )
+            tokens = rows * (self._story + self._question)
+            tokens += built_rows * (self._world + _WORLD_QUESTION_TOKENS)
         hours = self.epochs * tokens / (self.speeds.training * max(1, self.gpus)) / 3600
         return Work(f"{name} train", round(rows + built_rows), round(self.epochs * tokens), hours)
 
