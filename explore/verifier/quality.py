@@ -2,11 +2,13 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
+from pathlib import Path
 
 from explore.files import read_record, write_record
 from explore.infer.reviewing import Submission, review_stories
 from explore.progress import Progress
 from explore.prompts import RIGHT
+from explore.runs.training import TrainingFiles
 from explore.settings import Settings
 from explore.stats import Estimate, Tally
 from explore.traces import render_steps
@@ -55,13 +57,18 @@ async def measure_quality(store: Store, settings: Settings, progress: Progress) 
                     is_final = each.turns[at].startswith("Final Answer")
                     marking = Marking(name, each.source, is_final, mark == RIGHT, score)
                     markings.setdefault((name, each.turns[: at + 1]), marking)
-        write_record(run.path / STAGE / "markings.json", found := list(markings.values()))
+        write_record(_markings_file(store), found := list(markings.values()))
     return found
 
 
 def stored_markings(store: Store) -> list[Marking]:
-    path = store.run.path / STAGE / "markings.json"
+    path = _markings_file(store)
     return read_record(path, list[Marking]) if path.exists() else []
+
+
+def _markings_file(store: Store) -> Path:
+    """Beside the model, so that they are set aside with it."""
+    return TrainingFiles(store.run) / "markings.json"
 
 
 def accuracy(markings: list[Marking]) -> Estimate:

@@ -12,11 +12,16 @@ from explore.traces import render_steps, trace_task
 from explore.train.base import base_name
 from explore.train.rows import Conversation
 from explore.train.stage import tune_on
-from explore.verifier.store import Store
+from explore.verifier.store import SAMPLES, Store
 from explore.verifier.truth import Case
 
 
 async def train_verifier(store: Store, settings: Settings, afresh: bool, progress: Progress) -> None:
+    if SAMPLES in store.run.manifest().stages and not store.run.status(SAMPLES).finished:
+        raise ExploreError(
+            f"The sampling in {store.run.path} has not finished. Rerun its `explore verifier data` command; "
+            "a lower --limit ends it sooner."
+        )
     conversations = [
         Conversation(
             case.story.id, case.story.text_hash(), each.question, each.source, each.conversation(case.story)

@@ -14,6 +14,7 @@ from explore.verifier import quality
 from explore.verifier.quality import Marking
 from explore.verifier.training import _base
 from tests.cli.support import explore
+from tests.fake_vllm import refusal
 
 pytestmark = pytest.mark.slow
 
@@ -107,6 +108,14 @@ def test_the_verifier_is_asked_what_it_was_trained_on(store, writer, verifier):
     assert len(markings) == len(trained) and quality.accuracy(markings).mean == 1
     assert any("Final Answer" in text for text in trained)
     assert "right for 100.0%" in explore("report", "v").stdout
+    store.run.set_aside("train")
+    assert "no tested verifier" in explore("report", "v", status=1).stderr
+
+
+def test_unfinished_sampling_is_not_trained_on(store, writer):
+    writer.fault = lambda body: "Step" in body["prompt"][0] and refusal(400, "No.")
+    explore("verifier", "data", "--out", "v", "--stories", 20, "--target", writer.url, status=1)
+    assert "has not finished" in explore("verifier", "train", "v", status=1).stderr
 
 
 def test_with_no_readable_trace_the_answer_is_direct(infer, writer):
