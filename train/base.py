@@ -12,6 +12,7 @@ from typing import Any
 from explore.errors import ExploreError, ModelError, PromptTooLongError
 from explore.models.identity import Identity, hash_model_files
 from explore.models.loading import is_url, urls_of
+from explore.models.origin import read_origin
 from explore.models.replicas import first_answering
 from explore.models.server import ServedTokenizer
 from explore.settings import ModelSettings, Settings
@@ -100,6 +101,20 @@ def base_name(settings: Settings) -> str:
             "`train --model`."
         )
     return name
+
+
+def check_is_searched(name: str, searched: Identity) -> None:
+    """A folder may have been trained again since it was searched."""
+    if searched.tuning and (origin := read_origin(name)):
+        is_same = origin.weights == searched.tuning
+    else:
+        is_known = searched.weights and Path(name).is_dir()
+        is_same = not is_known or str(searched.weights).startswith(hash_model_files(Path(name)))
+    if not is_same:
+        raise ExploreError(
+            f"{name} no longer holds the weights that were searched. Say where those are with --model, or "
+            "name this folder there to train it anyway."
+        )
 
 
 def load_base(name: str) -> Base:

@@ -1,6 +1,7 @@
 """Chooses what to train on: hard items, published-style ones, rationales and earlier runs' items."""
 
 import random
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, TypeVar
@@ -50,6 +51,26 @@ def gather(runs: Sequence[Run], settings: Settings) -> Iterator[Material]:
         for story, own, earlier in versions.values():
             if examples := _Mixer(story, lessons_for(story, runs), settings).mix(own, earlier):
                 yield Material(story, examples)
+
+
+def matched(found: Sequence[Material], model: Sequence[Material]) -> Iterator[Material]:
+    """`found`, cut to `model`'s count for each story and source. Published-style questions fill any gap."""
+    room = Counter((_group(each), example.source) for each in model for example in each.examples)
+    totals = Counter(_group(each) for each in model for _ in each.examples)
+    for each in found:
+        group, kept = _group(each), []
+        for example in each.examples:  # The published-style ones are last.
+            if totals[group] if example.source == "published" else room[group, example.source]:
+                kept.append(example)
+                room[group, example.source] -= 1
+                totals[group] -= 1
+        if kept:
+            yield Material(each.story, tuple(kept))
+
+
+def _group(material: Material) -> str | None:
+    """Two runs build different stories, so those are counted together."""
+    return None if material.examples[0].source == "worlds" else material.story.id
 
 
 class _Mixer:

@@ -19,7 +19,7 @@ from explore.runs.run import Run
 from explore.runs.training import DATA_HASH, DataReport, TrainingFiles
 from explore.settings import Settings, changed
 from explore.train import factory, recipe, weights
-from explore.train.base import Base, any_ruler, base_name, load_base
+from explore.train.base import Base, any_ruler, base_name, check_is_searched, load_base
 from explore.train.dataset import (
     DATA_FILE,
     Dataset,
@@ -28,7 +28,7 @@ from explore.train.dataset import (
     conversation_dataset,
     training_material,
 )
-from explore.train.mix import Material
+from explore.train.mix import Material, matched
 from explore.train.rows import Conversation, Ruler
 
 log = logging.getLogger(__name__)
@@ -43,7 +43,7 @@ Builder = Callable[[Settings, Ruler], Awaitable[Dataset]]
 
 @dataclass(frozen=True)
 class Lesson:
-    """With `like`, each story gives as many questions as in that run. Published-style ones fill up."""
+    """With `like`, it trains on the same mix as that run, as far as its own items allow."""
 
     run: Run
     afresh: bool = False
@@ -73,6 +73,8 @@ async def train_run(lesson: Lesson, settings: Settings, progress: Progress) -> N
         return await build_dataset(_material(lesson, settings), settings, ruler)
 
     check_judged(lesson.run)
+    if not settings.train.model:
+        check_is_searched(base_name(settings), lesson.run.search_stage().model)
     await _fine_tune(lesson.run, build, settings, lesson.afresh, progress)
 
 
@@ -117,14 +119,10 @@ async def _fine_tune(run: Run, build: Builder, settings: Settings, afresh: bool,
 def _material(lesson: Lesson, settings: Settings) -> list[Material]:
     if lesson.like is None:
         return training_material(lesson.run, settings)
-    counts = {each.story.id: len(each.examples) for each in training_material(lesson.like, settings)}
-    plenty = settings.train.mix.model_copy(update={"published": float(max(counts.values()))})
-    found = training_material(lesson.run, changed(settings, "train", mix=plenty))
-    return [
-        Material(each.story, each.examples[: counts[each.story.id]])
-        for each in found
-        if each.story.id in counts
-    ]
+    model = training_material(lesson.like, settings)
+    most = max(len(each.examples) for each in model)
+    plenty = settings.train.mix.model_copy(update={"published": float(most)})
+    return list(matched(training_material(lesson.run, changed(settings, "train", mix=plenty)), model))
 
 
 def _fixed(arguments: dict[str, Any], settings: Settings, dataset: Dataset, gpus: int) -> dict[str, Any]:
@@ -205,9 +203,9 @@ class _Training:
         weights.make_servable(draft, self.base.folder)
         earlier = read_origin(self.base.name)
         stories = (earlier.stories if earlier else {}) | dataset.stories
-        Origin(self.base.name, hash_model_files(draft), target.scoring, target.system_prompt, stories).save(
-            draft
-        )
+        replaced = str(files.model.resolve()) if any(files.run.path.glob(f"{STAGE}.old*/model")) else None
+        prompted = (target.scoring, target.system_prompt)
+        Origin(self.base.name, hash_model_files(draft), *prompted, stories, replaced).save(draft)
         draft.rename(files.model)
         shutil.rmtree(files / "cache", ignore_errors=True)
         if not self.settings.train.script:

@@ -94,6 +94,8 @@ def play(
         run_stage(lambda progress: rounds_of_play.play(source, settings, game.run, progress, afresh))
     except ServeNextError as waiting:
         console.say(str(waiting))
+        if afresh:
+            console.say("Leave out --afresh then, or this round starts over again.")
         raise Exit(SERVE_NEXT) from None
     except GateError:
         for name in (CONTROL, len(game.rounds())):

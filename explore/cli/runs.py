@@ -113,11 +113,14 @@ def _export_training(run: Path, out: Path, config: str | None, seed: int | None)
     from explore.cli.running import run_stage
     from explore.config import continued_settings
     from explore.reports.training import training_blocks
+    from explore.rounds.record import searched_run
     from explore.runs.run import Run
     from explore.train.dataset import INFO_FILE
     from explore.train.stage import export_training
 
-    directory = Run.open(run)
+    game = Run.open(run)
+    game.refuse_to_overwrite(out)
+    directory = searched_run(game)
     trained = directory.manifest().stages.get("train")
     before = trained.settings if trained else directory.search_settings()
     settings = continued_settings(before, config, {"seed": seed, "limit": trained and before["limit"]})

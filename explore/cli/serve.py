@@ -49,12 +49,13 @@ def serve(
     from explore.cli.running import run_stage
     from explore.config import load_settings
     from explore.gpus import visible_gpus
+    from explore.models.origin import name_to_serve
     from explore.rounds import vllm
 
     role: vllm.Role = "target" if which == Which.target else "judge"
     settings = vllm.with_address(load_settings(config, {f"{role}.weights": model, "serve.host": host}), role)
     weights = vllm.weights_of(settings, role)
-    served_name = name or vllm.section(settings, role).served_name or weights
+    served_name = name or vllm.section(settings, role).served_name or name_to_serve(weights, weights)
     gpus = visible_gpus()
     if dry_run and not gpus and len(assumed := vllm.assumed_gpus(settings)) > 1:
         gpus = assumed

@@ -87,6 +87,7 @@ def report_training(run: "Run", unit: str = "story") -> Path | None:
     """The model's folder, on the first node."""
     from explore.cli import console
     from explore.files import read_record
+    from explore.models.origin import name_to_serve
     from explore.reports.text import duration
     from explore.reports.training import training_blocks
     from explore.runs.training import DataReport, TrainingFiles
@@ -97,4 +98,6 @@ def report_training(run: "Run", unit: str = "story") -> Path | None:
     files = TrainingFiles(run)
     console.show(training_blocks(read_record(files.report, DataReport), unit))
     console.say(f"Trained in {duration(run.status('train').seconds)}. The model is in {files.model}")
+    if (name := name_to_serve(str(files.model), "tuned")) != "tuned":
+        console.say(f"It replaces an earlier one, so serve it anew with:  --served-model-name {name}")
     return files.model

@@ -46,7 +46,7 @@ class Identity:
     """`weights` is a content hash where the files are at hand. A server has `answers` to `PROBES` instead.
 
     Light tuning may not move those, so a served fine-tune of ours also has the hash from its note, `tuning`.
-    `drift` is how far its answers moved when it was asked again.
+    `drift` is how far its answers moved when it was asked again. `root` is the path that it reports.
     """
 
     name: str
@@ -54,12 +54,18 @@ class Identity:
     answers: tuple[float, ...] = ()
     tuning: str | None = None
     drift: float = 0.0
+    root: str | None = None
 
     def matches(self, other: "Identity") -> bool:
         if self.weights or other.weights or len(self.answers) != len(other.answers):
             return self.weights is not None and self.weights == other.weights
         tolerance = min(_WIDEST_TOLERANCE, max(_TOLERANCE, 3 * self.drift, 3 * other.drift))
         return self.tuning == other.tuning and self.distance(other) <= tolerance
+
+    def is_surely(self, other: "Identity") -> bool:
+        """For a directory that models share. Light tuning can pass the probes, so labels must agree too."""
+        has_same_labels = (self.name, self.root) == (other.name, other.root)
+        return self.matches(other) and (has_same_labels or not self.answers)
 
     def has_moved_from(self, other: "Identity") -> bool:
         """Whether two servers' answers differ by clearly more than either's drift."""

@@ -17,13 +17,17 @@ NOTE_FILE = "explore.json"
 
 @dataclass(frozen=True)
 class Origin:
-    """`stories` maps the text hash of every story trained on, in any round, to its id."""
+    """`stories` maps the text hash of every story trained on, in any round, to its id.
+
+    `replaced` is this folder's path, if an earlier fine-tune stood there.
+    """
 
     base: str
     weights: str
     scoring: Scoring
     system_prompt: str
     stories: dict[str, str]
+    replaced: str | None = None
     format: int = 1
 
     def save(self, folder: Path) -> None:
@@ -35,6 +39,17 @@ def read_origin(model: str | None) -> Origin | None:
     if not model or not os.path.isfile(path := Path(model) / NOTE_FILE):  # noqa: PTH113 (never raises)
         return None
     return read_record(path, Origin, "restore it from a copy")
+
+
+def name_to_serve(model: str | None, name: str) -> str:
+    """`name`, with the weights' hash added where a server could still hold a folder's earlier weights.
+
+    Such a server reports the same path, and the note there is the new one, so only its name can tell.
+    """
+    origin = read_origin(model)
+    if origin and origin.replaced == os.path.realpath(str(model)):
+        return f"{name.removesuffix(tag := f'-{origin.weights[:8]}')}{tag}"
+    return name
 
 
 def as_trained(settings: ModelSettings, origin: Origin | None, keep_scoring: bool) -> ModelSettings:

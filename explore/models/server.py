@@ -11,7 +11,7 @@ from explore.models.completions import TextWriter
 from explore.models.connection import Connection, NotServedError, RefusedError
 from explore.models.identity import PROBES, Identity
 from explore.models.letters import LetterReader
-from explore.models.origin import read_origin
+from explore.models.origin import name_to_serve, read_origin
 from explore.models.protocol import Completion, Score
 from explore.progress import together
 from explore.prompts import MARKS, Frame, Prompt, Request, Review, render_question
@@ -77,6 +77,11 @@ def check_scoring(settings: ModelSettings) -> None:
 async def meet(connection: Connection, settings: ModelSettings) -> ServerModel:
     """Finds out what a server serves, and how to ask it."""
     name, root = await served_model(connection, settings.served_name)
+    if (wanted := name_to_serve(root, name)) != name:
+        raise NotServedError(
+            f"{root} was trained again, and {connection.root} may still hold its earlier weights. Start it "
+            f"again under a name that ends in {wanted.removeprefix(name)}."
+        )
     messages = Frame.messages(settings.system_prompt)
     text, ids = await ServedTokenizer(connection, name).reply_tokens(messages, LETTERS)
     frame = Frame.around(text)
@@ -97,7 +102,7 @@ async def meet(connection: Connection, settings: ModelSettings) -> ServerModel:
 
 def _identity(name: str, root: str | None, scores: Sequence[Score]) -> Identity:
     origin, answers = read_origin(root), tuple(value for score in scores for value in score.logprobs)
-    return Identity(name, answers=answers, tuning=origin.weights if origin else None)
+    return Identity(name, answers=answers, tuning=origin.weights if origin else None, root=root)
 
 
 def _text(frame: Frame, prompt: Prompt) -> str:

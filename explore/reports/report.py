@@ -83,7 +83,7 @@ def build_report(run: Run, reader: Reader | None = None) -> Report:
     else:
         report.subject = "No story has been searched yet."
     if game:
-        report.game, report.finished = game_json(game), game.outcome() is not None
+        report.game, report.finished = game_json(game), game.is_finished()
         report.find("rounds", "Did the rounds help?", game_findings(game))
         report.show("rounds", "Rounds", game_blocks(game))
         if searched:

@@ -44,6 +44,8 @@ def game_blocks(game: Game) -> Iterator[Block]:
     yield from _forgetting(records)
     if outcome := game.outcome():
         yield from _outcome(outcome)
+        if not game.is_finished():
+            yield Note("play has not run to its end, so a rerun may change the submission.", "warning")
 
 
 def game_findings(game: Game) -> Iterator[Note]:

@@ -14,7 +14,7 @@ from explore.gpus import visible_gpus
 from explore.models.connection import NotServedError
 from explore.models.identity import Identity
 from explore.models.loading import is_url, open_model, settled
-from explore.models.origin import read_origin
+from explore.models.origin import name_to_serve, read_origin
 from explore.rounds.vllm import (
     Role,
     Running,
@@ -63,9 +63,9 @@ class Hosts:
         """The target's settings once `weights` are proved to answer. A judge loads side by side with it."""
         settings, target, start = self._settings, self._settings.target, time.monotonic()
         if with_judge and self._manages("judge"):
-            await self._start(
-                "judge", Weights(weights_of(settings, "judge"), settings.judge.served_name or "judge")
-            )
+            source = weights_of(settings, "judge")
+            name = settings.judge.served_name or name_to_serve(source, "judge")
+            await self._start("judge", Weights(source, name))
         if self._manages("target"):
             await self._start("target", weights)
         for _, running, _ in self._running.values():

@@ -1,6 +1,8 @@
 """What `play` stores: a run directory for each round, with the round's figures in it."""
 
 import logging
+from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import count, takewhile
 from pathlib import Path
@@ -8,8 +10,8 @@ from pathlib import Path
 from explore.files import read_record, write_record
 from explore.infer.scoring import Accuracy
 from explore.runs.manifest import changed_settings
-from explore.runs.run import Run
-from explore.runs.training import DATA_HASH
+from explore.runs.run import WORLDS, Run
+from explore.runs.training import DATA_HASH, DataReport, TrainingFiles
 from explore.stats import Estimate
 
 log = logging.getLogger(__name__)
@@ -83,7 +85,8 @@ class Game:
     def seconds(self, name: int | str) -> float:
         folder = self.folder(name)
         validating = self.run.status(f"{STAGE}/{folder.path.name}").seconds
-        return validating + sum(folder.status(stage).seconds for stage in ("search", "judge", "train"))
+        stages = ("search", f"{WORLDS}/search", "judge", "train")
+        return validating + sum(folder.status(stage).seconds for stage in stages)
 
     def predictions(self, name: int | str, workflow: str = "direct") -> Path:
         return self.folder(name).path / f"valid-{workflow}.json"
@@ -97,7 +100,16 @@ class Game:
         for stage in ("judge", "train"):
             now = {name: value for name, value in control[stage].fixed.items() if name != DATA_HASH}
             found += changed_settings(first[stage].fixed, now)
-        return found
+        return [*found, *self._mix_differences()]
+
+    def _mix_differences(self) -> Iterator[str]:
+        first, control = (
+            Counter(read_record(TrainingFiles(self.folder(name)).report, DataReport).examples)
+            for name in (1, CONTROL)
+        )
+        for source in sorted(first | control):
+            if control[source] != first[source]:
+                yield f"it trained on {control[source]:,} '{source}' questions, not {first[source]:,}"
 
     def last_outcome(self) -> Outcome | None:
         path = self.run.path / STAGE / "outcome.json"
@@ -107,6 +119,10 @@ class Game:
         """None if a round has been played since."""
         outcome = self.last_outcome()
         return outcome if outcome and outcome.rounds == len(self.rounds()) - 1 else None
+
+    def is_finished(self) -> bool:
+        """An outcome is saved after each workflow, and after a failed round."""
+        return self.outcome() is not None and self.run.status(STAGE).finished
 
     def save_outcome(self, outcome: Outcome) -> None:
         write_record(self.run.path / STAGE / "outcome.json", outcome)

@@ -12,6 +12,7 @@ from explore.infer.key import read_key, read_predictions
 from explore.infer.stage import Answers, Exam, answer_exam
 from explore.judge.stage import Start, judge_run
 from explore.models.loading import is_url, open_model
+from explore.models.origin import name_to_serve
 from explore.progress import Progress
 from explore.rounds.hosting import Hosts, Weights
 from explore.rounds.quiz import Problem, accuracy_of, hard_problems, mark
@@ -43,10 +44,11 @@ class Table:
 
     def weights(self, name: Name) -> Weights:
         if name == 0:
-            return Weights(self.base, "round0")
+            return Weights(self.base, name_to_serve(self.base, "round0"))
         run = self.game.folder(name)
         parent = self.game.folder(self._tuned_from(name)).manifest().stages["infer"].model
-        return Weights(str(TrainingFiles(run).model), run.path.name, parent)
+        folder = str(TrainingFiles(run).model)
+        return Weights(folder, name_to_serve(folder, run.path.name), parent)
 
     async def play(self, name: Name) -> None:
         run = self.game.folder(name)

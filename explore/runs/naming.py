@@ -27,7 +27,7 @@ def first_free(prefix: Path, stage: str, model: Identity) -> Run:
     """Of the runs PREFIX-1, PREFIX-2 and so on, the first that holds no other weights' replies."""
     for number in count(1):
         run = Run(prefix.with_name(f"{prefix.name}-{number}"))
-        if (before := run.manifest().stages.get(stage)) is None or before.model.matches(model):
+        if (before := run.manifest().stages.get(stage)) is None or before.model.is_surely(model):
             break
         with suppress(ExploreError), run.locked():
             run.unchecked(stage).set_aside()

@@ -114,7 +114,7 @@ class Run:
         """Of the stages PREFIX1, PREFIX2 and so on, the first that holds no other model's replies."""
         stages = self.manifest().stages
         for name in (f"{prefix}{number}" for number in count(1)):
-            if name not in stages or (stages[name].model.matches(model) and stages[name].fixed == fixed):
+            if name not in stages or (stages[name].model.is_surely(model) and stages[name].fixed == fixed):
                 break
             if stages[name].model.answers:  # Its server may have changed before the last start ended.
                 self.unchecked(name).set_aside()
@@ -138,7 +138,7 @@ class Run:
             old = folder.rename(unused(self.path / f"{stage}.old"))
             if keep_replies and (old / "replies").is_dir():
                 shutil.copytree(old / "replies", folder / "replies")
-            log.info("Moved the earlier %s stage to %s.", stage, old)
+            log.info("Moved the earlier %s stage to %s. To resume, rerun without --afresh.", stage, old)
         stages = {name: record for name, record in manifest.stages.items() if name != stage}
         write_record(self.path / MANIFEST, replace(manifest, stages=stages))
 

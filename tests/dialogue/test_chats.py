@@ -163,6 +163,15 @@ def test_replies_come_from_inferred_states_and_never_see_the_true_one(annotator)
     assert 1 < found["other"]["metrics"]["coherence"]["value"]["mean"] < 3
 
 
+@pytest.mark.parametrize("label", [{"id": "tuned"}, {"root": "/elsewhere/tuned"}])
+def test_a_light_fine_tune_never_gets_another_models_stored_replies(annotator, label):
+    flags = ("reply", "chats.json", "--model", annotator.url, "--no-states")
+    explore(*flags)
+    annotator.models, annotator.write = [annotator.models[0] | label], lambda *_: "Something else."
+    explore(*flags, "--out", "tuned.jsonl")
+    assert {each["reply"] for each in lines("tuned.jsonl")} == {"Something else."}
+
+
 def test_with_no_states_there_is_no_reply(annotator):
     annotator.change = lambda text, fields: {} if "joy" in fields else fields
     assert "No reply was written" in explore("reply", "chats.json", "--model", annotator.url, status=1).stderr

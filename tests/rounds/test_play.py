@@ -7,6 +7,8 @@ from urllib.parse import urlsplit
 
 import pytest
 
+from explore.rounds import submission as ending
+from explore.runs.run import Run
 from explore.train import factory
 from tests.cli.support import explore, spawn
 from tests.rounds.stand_in import simulated
@@ -40,6 +42,10 @@ def test_rounds_from_start_to_submissions(arena, tmp_path):
     assert not any(
         '"purpose": "probe"' in file.read_text() for file in arena.run.glob("control/search/stories/*")
     )
+
+    explore("export", arena.run, "--format", "training", "--out", tmp_path / "data")
+    trained = arena.run / "round2" / "train" / "data" / "training_data.jsonl"
+    assert (tmp_path / "data" / trained.name).read_bytes() == trained.read_bytes()
 
     outcome = report["outcome"]
     assert (outcome["best_round"], outcome["best_workflow"]) == (2, "rotate")
@@ -202,7 +208,10 @@ def test_a_control_with_other_settings_is_flagged(arena):
     arena.add_judge()
     arena.config["train"]["arguments"] = {"learning_rate": 9e-4}
     assert "more than the search" in " ".join(arena.play("--rounds", 1, "--control").stdout.split())
+    data = arena.run / "control" / "train" / "data.json"
+    data.write_text(json.dumps(json.loads(data.read_text()) | {"examples": {"hard": 3, "published": 5}}))
     unverified, control = arena.report()["caveats"]
+    assert "3 'hard' questions, not 4" in control
     assert "4 searched items" in unverified and "the judge" in control and "learning_rate" in control
 
 
@@ -233,6 +242,38 @@ def test_with_the_users_own_server_it_says_what_to_serve(arena):
     assert arena.report()["outcome"]["best_round"] == 1
 
 
+def test_a_server_that_kept_discarded_weights_is_not_believed(arena, monkeypatch):
+    port, base = urlsplit(arena.config["target"]["model"]).port, arena.config["target"].pop("weights")
+    tuned, flags = str(arena.run / "round1" / "train" / "model"), ("--own-servers", "--rounds", 1)
+    monkeypatch.setenv("GAINS", '{"round1": 6}')
+    with simulated(base, "mine", port):
+        arena.play(*flags, status=3)
+    monkeypatch.setenv("GAINS", '{"round1": -3}')
+    with simulated(tuned, "round1", port) as stale:
+        said = arena.play(*flags, "--afresh", status=3).stdout
+        assert "earlier weights" in said and "Leave out --afresh" in said
+        assert "earlier weights" in explore("infer", "--model", stale.url, status=1).stderr
+    name = said.partition("--served-model-name ")[2].split()[0]
+    with simulated(tuned, name, port):
+        assert f"Serve {base} next" in arena.play(*flags, status=3).stdout
+    untouched, worse = (each["valid_accuracy"] for each in arena.report()["rounds"])
+    assert worse < untouched
+
+
+def test_an_interrupted_submission_is_not_called_finished(arena, monkeypatch):
+    async def answer(table, best, workflow):
+        if workflow == "rotate":
+            raise KeyboardInterrupt
+        return await real(table, best, workflow)
+
+    real, arena.config["play"]["workflows"] = ending._answer, ["direct", "rotate"]
+    with monkeypatch.context() as patched:
+        patched.setattr(ending, "_answer", answer)
+        arena.play("--rounds", 0, status=130)
+    assert not arena.report()["finished"] and "not run to its end" in explore("report", arena.run).stdout
+    assert "not run to its end" not in arena.play("--rounds", 0).stdout and arena.report()["finished"]
+
+
 def test_serve_runs_until_it_is_stopped(arena):
     process = spawn("serve", "target", *arena.flags(), "--logs", arena.folder / "logs")
     assert process.stdout.readline() == f"Ready: {arena.config['target']['model']}\n"
@@ -246,5 +287,9 @@ def test_whole_stories_join_each_rounds_mix(arena):
     arena.play("--rounds", 1, "--worlds", "--control")
     for name in ("round1", "control"):
         assert json.loads((arena.run / name / "train" / "data.json").read_text())["examples"]["worlds"] > 6
-    assert "round1 worlds/search" in [row["stage"] for row in arena.report()["tables"]["costs"]]
+    report = arena.report()
+    costs = {row["stage"]: row["seconds"] for row in report["tables"]["costs"]}
+    timed = sum(costs[f"round1 {stage}"] for stage in ("search", "worlds/search", "train", "infer"))
+    judging = Run(arena.run / "round1").status("judge").seconds
+    assert report["rounds"][1]["seconds"] == pytest.approx(timed + judging)
     assert "play.worlds was True" in arena.play("--rounds", 1, status=1).stderr
