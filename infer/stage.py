@@ -156,5 +156,5 @@ def _check_out(exam: Exam) -> None:
 
 def _default_run(stories: Path, settings: Settings, model: Identity) -> Run:
     """New weights under an old name get a new folder, and never the old replies."""
-    prefix = default_path(STAGE, settings.target, {}, stories.resolve(), settings.target.weights, model.name)
+    prefix = default_path(STAGE, settings.target, {}, stories.resolve(), model.name)
     return first_free(prefix, STAGE, model)

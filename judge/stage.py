@@ -38,6 +38,7 @@ class Start:
 
 async def judge_run(run: Run, settings: Settings, start: Start, progress: Progress) -> None:
     if run.is_of_worlds():
+        run.check_worlds_finished()
         raise ExploreError(
             f"The tracker has proved the answers of {run.path}. It is ready for `explore train`."
         )
@@ -68,7 +69,7 @@ def _begun(run: Run, settings: Settings, judge: Identity, start: Start) -> Itera
     fixed |= {f"judge.{name}": getattr(settings.judge, name) for name in (*_FIXED, "write_distractors")}
     with run.locked():
         before = run.manifest().stages.get(STAGE)
-        differs = before is not None and (before.fixed != fixed or not before.model.matches(judge))
+        differs = before is not None and (before.fixed != fixed or not before.model.is_surely(judge))
         # Trying another judge needs no flag while there is no verdict to lose.
         has_verdicts = before is not None and before.model != NO_MODEL and bool(run.story_ids(STAGE))
         if start.afresh or (differs and not has_verdicts):
@@ -80,7 +81,7 @@ def _begun(run: Run, settings: Settings, judge: Identity, start: Start) -> Itera
 def _is_same_judge(before: Stage, fixed: dict[str, Any], judge: Identity) -> bool:
     """A reply's key covers everything else that decides it."""
     names = ("judge.scoring", "judge.system_prompt")
-    return before.model.matches(judge) and all(before.fixed[name] == fixed[name] for name in names)
+    return before.model.is_surely(judge) and all(before.fixed[name] == fixed[name] for name in names)
 
 
 @dataclass

@@ -123,7 +123,7 @@ def test_replies_and_default_runs_are_found_under_the_same_names():
         worlds_stage.default_run(settings),
         play.default_game(stories, settings),
     )
-    assert [each.name for each in runs] == ["astar-85a4e5ef", "worlds-4e09a816", "play-51300d6a"]
+    assert [each.name for each in runs] == ["astar-72f9e7c7", "worlds-c714db80", "play-1034324b"]
 
 
 @pytest.mark.parametrize(

@@ -129,6 +129,7 @@ def _dataset(maker: RowMaker, offered: dict[str, str]) -> Dataset:
 
 
 def check_judged(run: Run) -> None:
+    run.check_worlds_finished()
     judged, searched = len(run.story_ids("judge")), len(run.story_ids())
     if not run.status("judge").finished:
         state = f"has {judged} of its {searched} stories judged" if judged else "has not been judged"

@@ -35,6 +35,8 @@ log = logging.getLogger(__name__)
 
 STAGE = "train"
 _TRAINED = "trained"
+# In the run directory, so that it outlasts a deleted model, which a server may still hold.
+_HAD_A_MODEL = ".had-a-model"
 _MOST_FOR_A_CPU = 2_000_000_000
 
 # It is given the settings with any cutoff that the user's YAML sets.
@@ -50,16 +52,16 @@ class Lesson:
     like: Run | None = None
 
 
-async def export_training(run: Run, settings: Settings, out: Path) -> tuple[Path, DataReport]:
+async def export_training(lesson: Lesson, settings: Settings, out: Path) -> tuple[Path, DataReport]:
     """`out` is a folder, or a `.jsonl` file."""
     file = out if out.suffix == ".jsonl" else out / DATA_FILE
     if out.suffix == ".json" or file.parent.is_file():
         raise ExploreError(
             f"Training data is JSON Lines. Give a folder or a .jsonl file as --out, not {out}."
         )
-    run.refuse_to_overwrite(file)
-    check_judged(run)
-    materials = training_material(run, settings)
+    lesson.run.refuse_to_overwrite(file)
+    check_judged(lesson.run)
+    materials = _material(lesson, settings)
     if settings.train.overlay or settings.train.arguments:
         settings = recipe.with_data_arguments(settings, recipe.chosen_arguments(settings.train, 0)[1])
     async with any_ruler(settings) as ruler:
@@ -203,9 +205,10 @@ class _Training:
         weights.make_servable(draft, self.base.folder)
         earlier = read_origin(self.base.name)
         stories = (earlier.stories if earlier else {}) | dataset.stories
-        replaced = str(files.model.resolve()) if any(files.run.path.glob(f"{STAGE}.old*/model")) else None
+        replaced = str(files.model.resolve()) if (files.run.path / _HAD_A_MODEL).exists() else None
         prompted = (target.scoring, target.system_prompt)
         Origin(self.base.name, hash_model_files(draft), *prompted, stories, replaced).save(draft)
+        (files.run.path / _HAD_A_MODEL).touch()
         draft.rename(files.model)
         shutil.rmtree(files / "cache", ignore_errors=True)
         if not self.settings.train.script:

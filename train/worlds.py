@@ -24,6 +24,7 @@ def world_runs(runs: Sequence[Run], settings: Settings) -> list[Run]:
     for run in named:
         if not run.is_of_worlds():
             raise ExploreError(f"train.worlds names {run.path}, which `explore worlds search` did not make.")
+        run.check_worlds_finished()
     used = runs if settings.train.mix.earlier else runs[:1]
     found = [*used, *(Run(run.path / WORLDS) for run in used), *named]
     return list({run.path.resolve(): run for run in found if run.is_of_worlds()}.values())

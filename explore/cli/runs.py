@@ -113,10 +113,10 @@ def _export_training(run: Path, out: Path, config: str | None, seed: int | None)
     from explore.cli.running import run_stage
     from explore.config import continued_settings
     from explore.reports.training import training_blocks
-    from explore.rounds.record import searched_run
+    from explore.rounds.record import matched_round, searched_run
     from explore.runs.run import Run
     from explore.train.dataset import INFO_FILE
-    from explore.train.stage import export_training
+    from explore.train.stage import Lesson, export_training
 
     game = Run.open(run)
     game.refuse_to_overwrite(out)
@@ -124,7 +124,8 @@ def _export_training(run: Path, out: Path, config: str | None, seed: int | None)
     trained = directory.manifest().stages.get("train")
     before = trained.settings if trained else directory.search_settings()
     settings = continued_settings(before, config, {"seed": seed, "limit": trained and before["limit"]})
-    file, report = run_stage(lambda _: export_training(directory, settings, out))
+    lesson = Lesson(directory, like=matched_round(directory))
+    file, report = run_stage(lambda _: export_training(lesson, settings, out))
     console.show(training_blocks(report))
     console.say(f"Wrote {file} and {file.with_name(INFO_FILE)}. In your LLaMA-Factory YAML, set:")
     console.say(

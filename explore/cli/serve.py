@@ -48,6 +48,7 @@ def serve(
     from explore.cli import console
     from explore.cli.running import run_stage
     from explore.config import load_settings
+    from explore.errors import ExploreError
     from explore.gpus import visible_gpus
     from explore.models.origin import name_to_serve
     from explore.rounds import vllm
@@ -56,6 +57,8 @@ def serve(
     settings = vllm.with_address(load_settings(config, {f"{role}.weights": model, "serve.host": host}), role)
     weights = vllm.weights_of(settings, role)
     served_name = name or vllm.section(settings, role).served_name or name_to_serve(weights, weights)
+    if (wanted := name_to_serve(weights, served_name)) != served_name:
+        raise ExploreError(f"{weights} replaced an earlier fine-tune, so serve it with --name {wanted}.")
     gpus = visible_gpus()
     if dry_run and not gpus and len(assumed := vllm.assumed_gpus(settings)) > 1:
         gpus = assumed

@@ -52,6 +52,7 @@ def train(
     from explore.config import continued_settings, tuning_settings
     from explore.dialogue.annotate import SOURCE, is_annotated
     from explore.dialogue.training import train_states
+    from explore.rounds.record import matched_round
     from explore.runs.run import Run
     from explore.train.stage import Lesson, train_run
 
@@ -71,7 +72,8 @@ def train(
     if state:
         raise ExploreError("--state is for chats that `explore annotate` wrote.")
     settings = continued_settings(directory.search_settings(), config, flags)
-    run_stage(lambda progress: train_run(Lesson(directory, afresh), settings, progress))
+    lesson = Lesson(directory, afresh, matched_round(directory))
+    run_stage(lambda progress: train_run(lesson, settings, progress))
     if folder := report_training(directory):
         console.say(
             f"\nAnswer with it:  explore infer TEST --model {shlex.quote(str(folder))} --out test.json"

@@ -40,8 +40,7 @@ _FIXED = (
 
 
 def default_game(workspace: Path, settings: Settings) -> Path:
-    target = settings.target
-    return default_path(STAGE, target, _fixed(settings), workspace.resolve(), target.weights)
+    return default_path(STAGE, settings.target, _fixed(settings), workspace.resolve())
 
 
 async def with_base(settings: Settings, run: Run) -> Settings:

@@ -132,6 +132,13 @@ def game_in(run: Run) -> Game | None:
     return Game(run) if STAGE in run.manifest().stages else None
 
 
+def matched_round(run: Run) -> Run | None:
+    """Round 1, if `run` is a game's control."""
+    folder = run.path.resolve()
+    game = game_in(Run(folder.parent)) if folder.name == CONTROL else None
+    return game.folder(1) if game else None
+
+
 def searched_run(run: Run) -> Run:
     """Where a command finds its items: in a game, those of the latest round."""
     game = game_in(run)

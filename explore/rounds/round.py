@@ -16,7 +16,7 @@ from explore.models.origin import name_to_serve
 from explore.progress import Progress
 from explore.rounds.hosting import Hosts, Weights
 from explore.rounds.quiz import Problem, accuracy_of, hard_problems, mark
-from explore.rounds.record import CONTROL, Game, Round
+from explore.rounds.record import CONTROL, Game, Round, matched_round
 from explore.runs.run import WORLDS, Run
 from explore.runs.training import DataReport, TrainingFiles
 from explore.search.stage import Source, search_corpus
@@ -130,9 +130,7 @@ class Table:
         settings = changed(
             self._settings_of(name), "train", model=self.weights(self._tuned_from(name)).source
         )
-        await train_run(
-            Lesson(run, like=self.game.folder(1) if name == CONTROL else None), settings, self.progress
-        )
+        await train_run(Lesson(run, like=matched_round(run)), settings, self.progress)
 
     async def _validate(self, name: Name, run: Run) -> Round:
         weights, clock = self.weights(name), f"play/{run.path.name}/valid"

@@ -18,9 +18,9 @@ RUNS = Path("runs")
 
 def default_path(kind: str, model: ModelSettings, fixed: Mapping[str, Any], *key: object) -> Path:
     """Settings at their defaults are left out, so that adding a setting renames no run."""
-    named = (model.model, model.served_name, model.scoring, model.system_prompt, non_default(fixed))
-    digest = hashlib.sha256(json.dumps([*named, *key], sort_keys=True, default=str).encode())
-    return RUNS / f"{kind}-{digest.hexdigest()[:8]}"
+    named = (model.model, model.weights, model.served_name, model.scoring, model.system_prompt)
+    text = json.dumps([*named, non_default(fixed), *key], sort_keys=True, default=str)
+    return RUNS / f"{kind}-{hashlib.sha256(text.encode()).hexdigest()[:8]}"
 
 
 def first_free(prefix: Path, stage: str, model: Identity) -> Run:

@@ -106,6 +106,14 @@ class Run:
                 f"the model is not the one it was made with ({before.model.name}): its weights, precision or "
                 "backend differ",
             )
+        if before and before.model.root and model.root and before.model.root != model.root:
+            log.warning(
+                "%s began with %s, and the server now reports %s. They answer alike, so it goes on. If they "
+                "are different weights, stop and use another directory.",
+                self.path,
+                before.model.root,
+                model.root,
+            )
         record = Stage.started(settings, fixed, model, before)
         manifest = self.manifest()
         write_record(self.path / MANIFEST, replace(manifest, stages=manifest.stages | {stage: record}))
@@ -211,6 +219,13 @@ class Run:
     def is_of_worlds(self) -> bool:
         search = self.manifest().stages.get("search")
         return search is not None and "worlds.strategy" in search.fixed
+
+    def check_worlds_finished(self) -> None:
+        if self.is_of_worlds() and not self.status().finished:
+            raise ExploreError(
+                f"The search in {self.path} has not finished. Rerun its `explore worlds search` command; a "
+                "lower --stories ends it sooner."
+            )
 
     def prose(self, story_id: str) -> Prose | None:
         path = self._story_path(PROSE, story_id)

@@ -119,6 +119,18 @@ def test_the_default_run_resumes_and_does_not_collide(server, tmp_path, monkeypa
     assert len(list((tmp_path / "runs").iterdir())) == 2
 
 
+def test_other_weights_at_the_same_url_are_not_taken_for_a_resumed_search(server, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    flags = ("search", "--target", server.url, "--budget", 10, "--limit", 1)
+    server.models = [{"id": "mine", "root": "/first"}]
+    explore(*flags)
+    [first] = (tmp_path / "runs").iterdir()
+    server.models, asked = [{"id": "mine", "root": "/second"}], len(server.about_stories)
+    explore(*flags)
+    assert len(server.about_stories) == 2 * asked
+    assert "now reports /second" in explore(*flags, "--run", first).stderr
+
+
 def test_a_malformed_story_is_skipped_and_counted(search, corpus, raw):
     del raw["story"]["scenario 2"]["background"]
     (corpus / "trial9001" / "story.json").write_text(json.dumps(raw))

@@ -182,6 +182,14 @@ def test_other_settings_are_refused_and_afresh_loses_nothing(judge, judge_server
     assert len(list((run / "judge.old1" / "stories").iterdir())) == 6
 
 
+def test_afresh_really_asks_a_judge_that_only_the_probes_cannot_tell_apart(judge, judge_server):
+    judge()
+    judge_server.models, judge_server.manner = [{"id": "other", "root": "/other"}], "refusing"
+    assert "not clearly better than chance" in judge("--afresh", status=1).stderr
+    judge_server.models, judge_server.manner = [{"id": "third", "root": "/third"}], "sound"
+    judge()
+
+
 def test_a_later_search_takes_the_judges_findings(judge, judge_server, search, server, run, tmp_path, story):
     item, dropped = first_item(run), first_item(run, "type_c_how")
     judge_server.also_right, judge_server.unsupported = {a_distractor(item)}, {dropped.id}

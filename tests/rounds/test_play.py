@@ -1,5 +1,6 @@
 import asyncio
 import json
+import shutil
 import signal
 import time
 from types import SimpleNamespace
@@ -250,10 +251,14 @@ def test_a_server_that_kept_discarded_weights_is_not_believed(arena, monkeypatch
         arena.play(*flags, status=3)
     monkeypatch.setenv("GAINS", '{"round1": -3}')
     with simulated(tuned, "round1", port) as stale:
+        shutil.rmtree(tuned)
         said = arena.play(*flags, "--afresh", status=3).stdout
         assert "earlier weights" in said and "Leave out --afresh" in said
         assert "earlier weights" in explore("infer", "--model", stale.url, status=1).stderr
     name = said.partition("--served-model-name ")[2].split()[0]
+    serve = ("serve", "target", "--model", tuned, "--dry-run")
+    assert name.removeprefix("round1") in explore(*serve).stdout
+    assert f"--name {name}" in explore(*serve, "--name", "round1", status=1).stderr
     with simulated(tuned, name, port):
         assert f"Serve {base} next" in arena.play(*flags, status=3).stdout
     untouched, worse = (each["valid_accuracy"] for each in arena.report()["rounds"])
@@ -287,6 +292,9 @@ def test_whole_stories_join_each_rounds_mix(arena):
     arena.play("--rounds", 1, "--worlds", "--control")
     for name in ("round1", "control"):
         assert json.loads((arena.run / name / "train" / "data.json").read_text())["examples"]["worlds"] > 6
+    explore("export", arena.run / "control", "--format", "training", "--out", arena.folder / "data")
+    trained = arena.run / "control" / "train" / "data" / "training_data.jsonl"
+    assert (arena.folder / "data" / trained.name).read_bytes() == trained.read_bytes()
     report = arena.report()
     costs = {row["stage"]: row["seconds"] for row in report["tables"]["costs"]}
     timed = sum(costs[f"round1 {stage}"] for stage in ("search", "worlds/search", "train", "infer"))

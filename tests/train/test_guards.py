@@ -1,4 +1,4 @@
-"""The control's mix, and the weights that training starts from."""
+"""The control's mix, and the stories and weights that training refuses."""
 
 from collections import Counter
 
@@ -10,7 +10,8 @@ from explore.models.origin import Origin
 from explore.stories.story import Story
 from explore.train.base import check_is_searched
 from explore.train.mix import Example, Material, matched
-from tests.cli.support import explore
+from tests.cli.support import config, explore
+from tests.fake_vllm import refusal
 
 
 def material(name, **counts):
@@ -32,6 +33,19 @@ def test_a_controls_built_stories_are_counted_together():
     first = [material("w1", worlds=2, rationale=2), material("w2", worlds=6, rationale=6)]
     own = [material("w1", worlds=6, rationale=6), material("w2", worlds=4, rationale=4)]
     assert list(matched(own, first)) == [own[0], material("w2", worlds=2, rationale=2)]
+
+
+def test_an_unfinished_search_for_stories_is_not_trained_on(search, server, run, tmp_path):
+    search("--limit", 1)
+    explore("judge", run, "--judge", "none")
+    flags = ("worlds", "search", "--target", server.url, "--run", tmp_path / "w", "--budget", 24, "--stories")
+    explore(*flags, 1)
+    server.fault = lambda body: "entered" in body["prompt"][0] and refusal(400, "No.")
+    explore(*flags, 5, status=1)
+    export = ("export", run, "--format", "training", "--out", tmp_path / "data")
+    mixed = (*export, *config(tmp_path, f"train: {{worlds: [{tmp_path / 'w'}]}}"))
+    for command in (("train", tmp_path / "w"), ("judge", tmp_path / "w"), mixed):
+        assert "a lower --stories" in explore(*command, status=1).stderr
 
 
 def test_a_folder_that_changed_since_it_was_searched_is_refused(tmp_path):
