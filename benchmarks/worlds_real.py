@@ -46,7 +46,7 @@ def report(items):
             str(accuracy.share().count),
             interval(accuracy.share()),
             interval(p_correct.mean()),
-            *gaps,
+            *(gaps if name != "astar" else ["", ""]),
         )
         print(f"| {' | '.join(cells)} |")
 
