@@ -5,7 +5,7 @@ TRAIN_VENV := .venv-train
 BIN := $(VENV)/bin
 PIP := -m pip install --quiet --disable-pip-version-check --no-compile
 WORKERS ?= 2
-SIDE_BY_SIDE := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses $(WORKERS) --dist loadfile
+SIDE_BY_SIDE := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses $(WORKERS)
 # Packages are compiled as they are first imported. Without that, every start of torch takes seconds longer.
 unexport PYTHONDONTWRITEBYTECODE
 
@@ -19,10 +19,10 @@ demo: setup
 	$(BIN)/explore search --limit 2 --budget 30
 
 test: setup
-	$(SIDE_BY_SIDE)
+	$(SIDE_BY_SIDE) --dist loadfile
 
 test-quick: setup
-	$(SIDE_BY_SIDE) -m 'not (slow or model or ray or vllm or train or browser or install)'
+	$(SIDE_BY_SIDE) --dist worksteal -m 'not (slow or model or ray or vllm or train or browser or install)'
 
 # Needs Chromium or Chrome on PATH, or its path in CHROMIUM.
 test-browser: setup
