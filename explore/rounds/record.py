@@ -134,7 +134,7 @@ def game_in(run: Run) -> Game | None:
 
 def matched_round(run: Run) -> Run | None:
     """Round 1, if `run` is a game's control."""
-    folder = run.path.resolve()
+    folder = run.path.absolute()  # Not resolved: it may be a link to a larger disk.
     game = game_in(Run(folder.parent)) if folder.name == CONTROL else None
     return game.folder(1) if game else None
 

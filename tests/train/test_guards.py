@@ -5,8 +5,10 @@ from collections import Counter
 import pytest
 
 from explore.errors import ExploreError
-from explore.models.identity import Identity, hash_model_files
+from explore.models.identity import NO_MODEL, Identity, hash_model_files
 from explore.models.origin import Origin
+from explore.rounds.record import matched_round
+from explore.runs.run import Run
 from explore.stories.story import Story
 from explore.train.base import check_is_searched
 from explore.train.mix import Example, Material, matched
@@ -33,6 +35,15 @@ def test_a_controls_built_stories_are_counted_together():
     first = [material("w1", worlds=2, rationale=2), material("w2", worlds=6, rationale=6)]
     own = [material("w1", worlds=6, rationale=6), material("w2", worlds=4, rationale=4)]
     assert list(matched(own, first)) == [own[0], material("w2", worlds=2, rationale=2)]
+
+
+def test_a_control_that_is_linked_to_another_disk_is_still_matched(tmp_path):
+    game = Run(tmp_path / "game")
+    game.begin("play", {}, {}, NO_MODEL)
+    (tmp_path / "scratch").mkdir()
+    (game.path / "control").symlink_to(tmp_path / "scratch")
+    assert matched_round(Run(game.path / "control")).path == game.path / "round1"
+    assert matched_round(Run(game.path / "round2")) is None
 
 
 def test_an_unfinished_search_for_stories_is_not_trained_on(search, server, run, tmp_path):
