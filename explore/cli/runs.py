@@ -2,12 +2,15 @@
 
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from explore.cli.options import AsJson, Config, RunPath, Seed
 from explore.errors import ExploreError
+
+if TYPE_CHECKING:
+    from explore.runs.run import Run
 
 _NAMES_SHOWN = 10
 
@@ -102,25 +105,26 @@ def export(
     seed: Seed = None,
 ) -> None:
     """Write out a run's items, finished or not, or a judged run's training data."""
+    from explore.rounds.record import searched_run
+    from explore.runs.run import Run
+
+    given = Run.open(run)
+    given.refuse_to_overwrite(out)
     if form == Format.training:
-        _export_training(run, out, config, seed)
+        _export_training(searched_run(given), out, config, seed)
     else:
-        _export_items(run, out, form)
+        _export_items(searched_run(given), out, form)
 
 
-def _export_training(run: Path, out: Path, config: str | None, seed: int | None) -> None:
+def _export_training(directory: "Run", out: Path, config: str | None, seed: int | None) -> None:
     from explore.cli import console
     from explore.cli.running import run_stage
     from explore.config import continued_settings
     from explore.reports.training import training_blocks
-    from explore.rounds.record import matched_round, searched_run
-    from explore.runs.run import Run
+    from explore.rounds.record import matched_round
     from explore.train.dataset import INFO_FILE
     from explore.train.stage import Lesson, export_training
 
-    game = Run.open(run)
-    game.refuse_to_overwrite(out)
-    directory = searched_run(game)
     trained = directory.manifest().stages.get("train")
     before = trained.settings if trained else directory.search_settings()
     settings = continued_settings(before, config, {"seed": seed, "limit": trained and before["limit"]})
@@ -134,16 +138,11 @@ def _export_training(run: Path, out: Path, config: str | None, seed: int | None)
     console.say(f"  template: {settings.train.template or 'qwen  # for Qwen2; smollm2 for SmolLM2'}")
 
 
-def _export_items(run: Path, out: Path, form: Format) -> None:
+def _export_items(directory: "Run", out: Path, form: Format) -> None:
     from explore.cli.console import note, say
     from explore.reports.export import export_dyntom, export_hf, export_items
     from explore.reports.text import counted
-    from explore.rounds.record import searched_run
-    from explore.runs.run import Run
 
-    game = Run.open(run)
-    game.refuse_to_overwrite(out)
-    directory = searched_run(game)
     count = {Format.dyntom: export_dyntom, Format.hf: export_hf}.get(form, export_items)(directory, out)
     if not directory.status().finished:
         note("The search has not finished, so this holds only the stories that have.", "yellow")

@@ -74,9 +74,9 @@ class Estimator:
         settings, play, inputs = self.settings, self.settings.play, self.inputs
         work = [self._validation("round0")]
         for number in range(1, play.rounds + 1):
-            work += self._round(f"round{number}", (settings.search.budget, settings.worlds.budget), number)
+            work += self._round(f"round{number}", settings.search.budget, settings.worlds.budget, number)
             if number == 1 and play.control:
-                work += self._round("control", (3 * settings.search.kept, 4 * settings.worlds.questions), 1)
+                work += self._round("control", 3 * settings.search.kept, 4 * settings.worlds.questions, 1)
         for workflow in play.workflows:
             questions = inputs.test_questions + inputs.valid_questions * (workflow != "direct")
             cost = workflow_cost(workflow, settings)
@@ -120,9 +120,8 @@ class Estimator:
     def _stories(self) -> int:
         return min(self.inputs.train_stories, self.settings.limit or self.inputs.train_stories)
 
-    def _round(self, name: str, budgets: tuple[int, int], rounds_of_items: int) -> Iterator[Work]:
-        """`budgets` are the prompts for a DynToM story and for a built one."""
-        settings, (budget, world_budget) = self.settings, budgets
+    def _round(self, name: str, budget: int, world_budget: int, rounds_of_items: int) -> Iterator[Work]:
+        settings = self.settings
         stories, items, worlds = self._stories, self._stories * settings.search.kept, settings.worlds
         each_prompt = self._question * (1 if self._is_cloze else 2)
         tokens = stories * (self._story + budget * each_prompt)
