@@ -16,7 +16,7 @@ setup: $(VENV)/.ready
 setup-train: setup $(TRAIN_VENV)/.ready
 
 demo: setup
-	$(BIN)/explore search --limit 2 --budget 30
+	$(BIN)/explore demo
 
 test: setup
 	$(SIDE_BY_SIDE) --dist loadfile

@@ -3,8 +3,8 @@
 import argparse
 from pathlib import Path
 
-from explore.questions.library import Library
-from explore.stats import Tally
+from explore.core.stats import ClusteredMean
+from explore.questions.corpus_index import CorpusIndex
 from explore.stories.corpus import EXAMPLES, find_trials, load_story
 
 
@@ -12,6 +12,7 @@ def parser(description, stories):
     arguments = argparse.ArgumentParser(description=description)
     arguments.add_argument("corpus", nargs="?", type=Path, default=EXAMPLES, help="DynToM in any form")
     arguments.add_argument("--stories", type=int, default=stories)
+    arguments.add_argument("--first", type=int, default=0, help="stories to pass over")
     arguments.add_argument("--seed", type=int, default=0)
     return arguments
 
@@ -22,10 +23,11 @@ def search_parser(description, stories):
     return arguments
 
 
-def spread_stories(corpus, count):
-    """Training stories taken evenly from the whole corpus, and the corpus as a library."""
-    trials = find_trials(corpus, ["train"])
-    return [load_story(trial) for trial in trials[:: max(1, len(trials) // count)][:count]], Library(trials)
+def chosen_stories(arguments):
+    """Training stories in a row, so that those for tuning can be kept apart from those that are reported."""
+    trials = find_trials(arguments.corpus, ["train"])
+    chosen = trials[arguments.first : arguments.first + arguments.stories]
+    return list(map(load_story, chosen)), CorpusIndex(trials)
 
 
 def interval(estimate, digits=3):
@@ -35,7 +37,7 @@ def interval(estimate, digits=3):
 
 def paired(first, second):
     """The mean of first - second, from two maps of story to value."""
-    return Tally((story, first[story] - second[story]) for story in first).mean()
+    return ClusteredMean((story, first[story] - second[story]) for story in first).mean()
 
 
 def check(met, target):

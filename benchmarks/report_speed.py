@@ -14,24 +14,26 @@ from pathlib import Path
 
 import msgspec
 
-from benchmarks.common import check, parser, spread_stories
+from benchmarks.common import check, chosen_stories, parser
 from explore.models.protocol import Score
 from explore.runs.run import Run
 from explore.runs.verdicts import Judgement, Verdict
-from explore.search.drafts import drafts_of
+from explore.search.candidates import candidates_of
 from explore.search.story import search_story
-from explore.settings import Settings
+from explore.settings.schema import Settings
 from tests.browser import chromium, opened
 from tests.simulated import SimulatedTarget
 
 ITEMS = 50_000
 
 
-def build(run, stories, library):
+def build(run, stories, corpus_index):
     settings, target = Settings(), SimulatedTarget().learn(*stories)
     results = [
         asyncio.run(
-            search_story(each, drafts_of(each, library, settings.search, 0), target, settings.search, 0)
+            search_story(
+                each, candidates_of(each, corpus_index, settings.search, 0), target, settings.search, 0
+            )
         )
         for each in stories
     ]
@@ -75,7 +77,7 @@ def main():
     arguments = parser(__doc__, stories=100).parse_args()
     with tempfile.TemporaryDirectory() as folder:
         run, file = Run(Path(folder) / "run"), Path(folder) / "report.html"
-        items = build(run, *spread_stories(arguments.corpus, arguments.stories))
+        items = build(run, *chosen_stories(arguments))
         start = time.monotonic()
         command = [sys.executable, "-m", "explore", "report", run.path, "--html", file]
         subprocess.run(command, check=True, stdout=subprocess.DEVNULL)

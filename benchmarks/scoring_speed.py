@@ -13,13 +13,13 @@ import numpy as np
 import torch
 from lm_eval.models.huggingface import HFLM
 
-from benchmarks.common import check, parser, spread_stories
-from explore.config import load_settings
-from explore.models.checkpoint import load_checkpoint
-from explore.models.local import LocalModel
-from explore.prompts import NEUTRAL_QUESTION, Prompt, render_question, render_story
+from benchmarks.common import check, chosen_stories, parser
+from explore.config.loading import load_settings
+from explore.models.local.backend import open_checkpoint
+from explore.models.local.checkpoint import load_checkpoint
+from explore.prompts.render import NEUTRAL_QUESTION, Prompt, render_question, render_story
 from explore.questions.question import LETTERS
-from explore.questions.sheet import published_sheet
+from explore.questions.question_file import published_questions
 from tests.reference import plain_logprobs
 
 SPEED_UP = {"letter": 4, "cloze": 25}
@@ -51,12 +51,15 @@ def time_harness(harness, model, pairs):
     return time.perf_counter() - start
 
 
+async def time_ours(checkpoint, settings, prompts):
+    async with open_checkpoint(checkpoint, settings) as model:
+        start = time.perf_counter()
+        return model, await model.score(prompts), time.perf_counter() - start
+
+
 def compare(checkpoint, settings, prompts, arguments):
     scoring = settings.scoring
-    model = LocalModel(checkpoint, settings)
-    start = time.perf_counter()
-    scores = asyncio.run(model.score(prompts))
-    ours = time.perf_counter() - start
+    model, scores, ours = asyncio.run(time_ours(checkpoint, settings, prompts))
 
     pairs = harness_requests(model, prompts, scoring)
     timed = pairs[:: arguments.cloze_every] if scoring == "cloze" else pairs
@@ -85,13 +88,14 @@ def main():
     options.add_argument("--cloze-every", type=int, default=1, help="time every Nth cloze request, and scale")
     options.add_argument("--checked", type=int, default=5, help="questions to check against a plain pass")
     arguments = options.parse_args()
-    stories, _ = spread_stories(arguments.corpus, arguments.stories)
+    stories, _ = chosen_stories(arguments)
     prompts = [
         Prompt(render_story(story), entry.question, entry.options)
         for story in stories
-        for entry in published_sheet(story, arguments.seed)
+        for entry in published_questions(story, arguments.seed)
     ]
-    target = load_settings("laptop", {}).target
+    as_the_harness = {"target.dtype": "float32", "target.answer_prefix": "", "target.spellings": ["a"]}
+    target = load_settings("laptop", as_the_harness).target
     checkpoint = load_checkpoint(target.model, target)
     print(f"{target.model}, {torch.get_num_threads()} threads, stories {[story.id for story in stories]}")
     results = [

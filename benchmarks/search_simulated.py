@@ -1,65 +1,85 @@
-"""The strategies against a SIMULATED target with letter bias and noise, keeping 10 items a story.
+"""The strategies against the SIMULATED target that is fitted to the reference model, compared by tokens.
 
-The figure is the kept items' true p_correct, averaged over orders, which only a simulation can know.
+The figures are the kept items' true ones, over all orders, which only a simulation can know. Each strategy
+keeps its own set free of shortcuts, as in a real search.
 """
 
 import asyncio
 import sys
+from collections import defaultdict
 from statistics import fmean
 
-from benchmarks.common import check, interval, paired, search_parser, spread_stories
-from explore.prompts import render_story
-from explore.search.drafts import drafts_of
-from explore.search.story import search_story
-from explore.settings import SearchSettings
-from explore.stats import Tally
-from tests.simulated import SimulatedTarget
-
-BUDGETS = (100, 200, 500, 2000)
-TARGETS = {"independent options": 0.0, "options that interact": 1.0}
+from benchmarks import strategies
+from benchmarks.common import check, chosen_stories, interval, paired, search_parser
+from explore.core.stats import ClusteredMean
+from explore.questions.balance import Balance
+from explore.search.candidates import candidates_of
+from explore.search.waves import waves_of
+from explore.settings.schema import SearchSettings, Settings
+from tests.fitted import FittedTarget
 
 
-def hardness(jobs, strategy, budget, interaction, seed):
-    settings = SearchSettings(strategy=strategy, budget=budget, keep=10)
-    by_story = {}
-    for number, (story, drafts) in enumerate(jobs):
-        # Each story meets a target of its own, so that no one draw of the letter bias decides the result.
-        target = SimulatedTarget(seed=1000 * (seed + 1) + number, interaction=interaction).learn(story)
-        result = asyncio.run(search_story(story, drafts, target, settings, seed))
-        by_story[story.id] = fmean(
-            target.true_p(render_story(story), item.question, [option.text for option in item.options])
-            for item in result.kept
+async def measure(name, jobs, settings, spent=None):
+    """Each figure by story. `spent` has A*'s tokens."""
+    balance, figures = Balance(), defaultdict(dict)
+    for wave in waves_of(jobs):
+        kept = []
+        for story, candidates, target in wave:
+            job, tokens = (story, strategies.priced(candidates, balance), target), spent and spent[story.id]
+            selections, figures["tokens"][story.id] = await strategies.run(name, *job, settings, tokens)
+            truths = [
+                target.truth(selection.candidate.question.text, strategies.texts_of(selection))
+                for selection in selections
+            ]
+            figures["accuracy"][story.id], figures["p_correct"][story.id] = map(
+                fmean, zip(*truths, strict=True)
+            )
+            figures["chance"][story.id] = fmean(
+                1 / (selection.candidate.slots + 1) for selection in selections
+            )
+            kept += selections
+        balance.add(selection.candidate.kept(selection.pick.picks) for selection in kept)
+    return figures
+
+
+async def compare(jobs, settings):
+    search = settings.search
+    print(f"\nSimulated target, {len(jobs)} stories, budget {search.budget}, keeping {search.kept}")
+    print("| Strategy | Tokens a story | Chance | Accuracy | `p_correct` | `astar` minus this |")
+    print("|---|---|---|---|---|---|")
+    found = {"astar": await measure("astar", jobs, settings)}
+    for name in (*strategies.MULTIPLES, "random"):
+        found[name] = await measure(name, jobs, settings, found["astar"]["tokens"])
+    leads = {name: paired(found["astar"]["p_correct"], each["p_correct"]) for name, each in found.items()}
+    for name, figures in found.items():
+        tokens, chance, *rest = (
+            ClusteredMean(figures[key].items()).mean()
+            for key in ("tokens", "chance", "accuracy", "p_correct")
         )
-    return by_story
-
-
-def compare(jobs, name, interaction, seed):
-    print(f"\nSimulated target, {name}; {len(jobs)} stories; true p_correct of kept items (95% by story)")
-    print(f"random: {interval(Tally(hardness(jobs, 'random', 100, interaction, seed).items()).mean())}")
-    print("| Budget | astar | greedy | filter | astar - greedy |\n|---|---|---|---|---|")
-    found = {}
-    for budget in BUDGETS:
-        found[budget] = {
-            s: hardness(jobs, s, budget, interaction, seed) for s in ("astar", "greedy", "filter")
-        }
-        cells = [interval(Tally(each.items()).mean()) for each in found[budget].values()]
-        gain = paired(found[budget]["astar"], found[budget]["greedy"])
-        print(f"| {budget} | {' | '.join(cells)} | {interval(gain, 4)} |", flush=True)
-    lead = paired(found[200]["astar"], found[2000]["filter"])
+        cells = (f"{tokens.mean:,.0f}", f"{chance.mean:.3f}", *map(interval, rest))
+        print(f"| `{name}` | {' | '.join(cells)} | {'' if name == 'astar' else interval(leads[name])} |")
     return [
-        check(lead.mean <= 0, f"astar with 200 is as hard as filter with 2,000: {interval(lead)}"),
-        check(
-            all(paired(f["astar"], f["greedy"]).mean <= 0 for f in found.values()), "never worse than greedy"
-        ),
+        check(leads["filter"].mean <= 0, "astar is as hard as filter with a fifth of its tokens"),
+        check(leads["greedy"].is_below(0), "astar is clearly harder than greedy at equal tokens"),
     ]
 
 
 def main():
-    arguments = search_parser(__doc__, stories=60).parse_args()
-    stories, library = spread_stories(arguments.corpus, arguments.stories)
-    settings = SearchSettings(shortcut_proof=arguments.shortcut_proof)
-    jobs = [(story, drafts_of(story, library, settings, arguments.seed)) for story in stories]
-    results = [met for name, size in TARGETS.items() for met in compare(jobs, name, size, arguments.seed)]
+    options = search_parser(__doc__, stories=100)
+    options.add_argument("--budgets", type=int, nargs="+", default=[50, 200])
+    options.add_argument("--keep", type=int)
+    arguments = options.parse_args()
+    (stories, corpus_index), seed = chosen_stories(arguments), arguments.seed
+    jobs, results = [], []
+    for story in stories:
+        candidates = candidates_of(
+            story, corpus_index, SearchSettings(shortcut_proof=arguments.shortcut_proof), seed
+        )
+        jobs.append((story, candidates, FittedTarget(story, candidates, seed)))
+    for budget in arguments.budgets:
+        results += asyncio.run(
+            compare(jobs, Settings(seed=seed, search=SearchSettings(budget=budget, keep=arguments.keep)))
+        )
     sys.exit(not all(results))
 
 

@@ -1,74 +1,79 @@
-"""Story-blind solvers on searched items, against a SIMULATED target.
+"""Blind solvers on searched items, against the SIMULATED target that is fitted to the reference model.
 
-The search chooses among options, so the target's own leanings could mark the answer. The second target
-therefore leans to long options, the story's own texts, near misses and certain words.
+The search chooses among options, so the target's own leanings could mark the answer. The fitted target leans
+to long options, late ones and easily guessed ones. With `--taste`, it also likes the same words in any story.
 """
 
 import asyncio
 import sys
+from statistics import fmean
 
-from scipy.special import stdtrit
-
-from benchmarks.common import check, search_parser, spread_stories
-from explore.audit.exhibits import exhibits_of
-from explore.audit.solvers import ALLOWANCE, attempts
-from explore.questions.question import TYPES
-from explore.reports.text import percent
-from explore.search.drafts import drafts_of
+from benchmarks.common import check, chosen_stories, search_parser
+from explore.audit.items import audit_items_of
+from explore.audit.rule_solvers import STORY_BLIND
+from explore.audit.solvers import solver_results
+from explore.questions.balance import Balance
+from explore.questions.types import TYPES
+from explore.reports.formatting import percent
+from explore.search.candidates import candidates_of
 from explore.search.story import search_story
-from explore.settings import SearchSettings
-from tests.simulated import SimulatedTarget
+from explore.search.waves import kept_in, waves_of
+from explore.settings.schema import SearchSettings
+from tests.fitted import FittedTarget
 
-FEWEST_ITEMS = 400
-TARGETS = {"no leanings": 0.0, "leanings": 1.0}
-
-
-def searched(jobs, settings, taste, seed):
-    for number, (story, drafts) in enumerate(jobs):
-        target = SimulatedTarget(seed=1000 * (seed + 1) + number, taste=taste).learn(story)
-        yield from exhibits_of(story, asyncio.run(search_story(story, drafts, target, settings, seed)).kept)
+FEWEST_ITEMS = 300
+ALLOWANCES = {"rule": 0.05, "learned or question-blind": 0.08}
 
 
-def excess(attempt):
-    """How far it is above chance, the allowance and two standard errors."""
-    lead = attempt.lead
-    # A rule that ties on every item has no spread, and so no interval.
-    margin = lead.mean - lead.interval[0] if lead.interval else 0
-    return lead.mean - ALLOWANCE - 2 * margin / stdtrit(lead.stories - 1, 0.975)
+def searched(stories, corpus_index, settings, arguments):
+    balance, items, accuracies, seed = Balance(), [], [], arguments.seed
+    for wave in waves_of(stories):
+        kept = []
+        for story in wave:
+            candidates = candidates_of(story, corpus_index, settings, seed, prices=balance.prices)
+            target = FittedTarget(story, candidates, seed, arguments.taste)
+            result = asyncio.run(search_story(story, candidates, target, settings, seed))
+            items += audit_items_of(story, result.kept)
+            accuracies += [item.accuracy for item in result.kept]
+            kept += kept_in(result)
+        if arguments.balance:
+            balance.add(kept)
+    print(f"Simulated target, {len(stories)} stories. Its accuracy on kept items: {fmean(accuracies):.1%}")
+    return items
 
 
-def audit(name, exhibits):
-    tried = attempts(exhibits)
-    print(f"\nSimulated target, {name}")
-    print("| Type | Items | Chance | Best solver | Accuracy |\n|---|---|---|---|---|")
+def audit(items):
+    tried = solver_results(items)
+    groups = {
+        name: [each for each in tried if (each.solver in STORY_BLIND) == (name == "rule")]
+        for name in ALLOWANCES
+    }
+    print("| Type | Items | Chance | Best rule | Best other solver | Worst of all |\n" + "|---" * 6 + "|")
     for kind in TYPES:
-        best = max((each for each in tried if each.type == kind), key=lambda each: each.lead.mean)
-        cells = (f"`{kind}`", best.accuracy.count, f"{best.chance:.1%}", best.solver, percent(best.accuracy))
-        print("|", " | ".join(map(str, cells)), "|")
-    worst = max(tried, key=excess)
-    return [
-        check(
-            min(each.accuracy.count for each in tried) >= FEWEST_ITEMS, f"{FEWEST_ITEMS} items of each type"
-        ),
-        check(
-            excess(worst) <= 0,
-            f"no solver is over chance, 5 points and 2 standard errors; the nearest is '{worst.solver}' on "
-            f"{worst.type}, at {100 * excess(worst):+.1f}",
-        ),
-    ]
+        ranked = [
+            sorted((each for each in group if each.type == kind), key=lambda each: each.lead.mean)
+            for group in (*groups.values(), tried)
+        ]
+        shown = (ranked[0][-1], ranked[1][-1], ranked[2][0])
+        cells = (f"{percent(each.accuracy)}, {each.solver}" for each in shown)
+        print(f"| `{kind}` | {shown[0].accuracy.count} | {shown[0].chance:.1%} | {' | '.join(cells)} |")
+    fewest = min(each.accuracy.count for each in tried)
+    results = [check(fewest >= FEWEST_ITEMS, f"{FEWEST_ITEMS} items of each type")]
+    for name, allowance in ALLOWANCES.items():
+        gap = max(abs(each.lead.mean) for each in groups[name])
+        results.append(
+            check(gap <= allowance, f"each {name} solver within {allowance:.0%} of chance: {gap:.1%}")
+        )
+    return results
 
 
 def main():
-    arguments = search_parser(__doc__, stories=280).parse_args()
-    settings, seed = SearchSettings(shortcut_proof=arguments.shortcut_proof), arguments.seed
-    stories, library = spread_stories(arguments.corpus, arguments.stories)
-    jobs = [(story, drafts_of(story, library, settings, seed)) for story in stories]
-    results = [
-        met
-        for name, taste in TARGETS.items()
-        for met in audit(name, list(searched(jobs, settings, taste, seed)))
-    ]
-    sys.exit(not all(results))
+    options = search_parser(__doc__, stories=160)
+    options.add_argument("--taste", type=float, default=0)
+    options.add_argument("--no-balance", dest="balance", action="store_false")
+    arguments = options.parse_args()
+    settings = SearchSettings(shortcut_proof=arguments.shortcut_proof)
+    sys.exit(not all(audit(searched(*chosen_stories(arguments), settings, arguments))))
 
 
 if __name__ == "__main__":

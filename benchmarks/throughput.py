@@ -17,7 +17,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from benchmarks.common import check, parser
-from explore.runs.replies import usage_in
+from explore.runs.reply_cache import usage_in
 from explore.stories.corpus import STORY_FILE, find_trials
 from tests.fake_vllm import FakeVllm
 
@@ -37,10 +37,9 @@ class Instant(FakeVllm):
             text.rpartition("\nQuestion: ")[2].split("\n"),
         )
         values = [zlib.crc32(line[3:].encode()) / 2**30 - 8 + rng.random() for line in options[1:-3]]
-        tokens = body["logprob_token_ids"]
-        return {
-            f"token_id:{token}": value for token, value in zip(tokens, values + [-20.0] * 26, strict=False)
-        }
+        letters = dict(enumerate(values, ord("a")))
+        tokens = body.get("logprob_token_ids", letters)
+        return {f"token_id:{token}": letters.get(token, -20.0) for token in tokens}
 
 
 def serve(urls):

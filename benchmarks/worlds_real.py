@@ -7,10 +7,10 @@ from collections import defaultdict
 from statistics import fmean
 
 from benchmarks.common import interval, paired
-from explore.config import load_settings
-from explore.models.loading import open_model
-from explore.settings import changed
-from explore.stats import Tally
+from explore.config.loading import load_settings
+from explore.core.stats import ClusteredMean
+from explore.models.backends import open_model
+from explore.settings.schema import changed
 from explore.worlds.stage import search_world, usable_settings
 
 FIGURES = ("accuracy", "p_correct")
@@ -37,7 +37,7 @@ def report(items):
     print("| Stories | Questions | Accuracy | p_correct | astar minus this: accuracy | p_correct |")
     for name, stories in items.items():
         accuracy, p_correct = (
-            Tally((story, getattr(each, figure)) for story, kept in stories.items() for each in kept)
+            ClusteredMean((story, getattr(each, figure)) for story, kept in stories.items() for each in kept)
             for figure in FIGURES
         )
         gaps = [interval(paired(by_story("astar", figure), by_story(name, figure))) for figure in FIGURES]

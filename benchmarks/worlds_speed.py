@@ -6,8 +6,8 @@ import sys
 import time
 
 from benchmarks.common import check
-from explore.settings import WorldSettings
-from explore.worlds.plots import Plotter, cut_to_size
+from explore.settings.schema import WorldSettings
+from explore.worlds.generator import StoryGenerator, cut_to_size
 from explore.worlds.questions import belief_questions
 from explore.worlds.setting import BUNDLED, read_settings
 
@@ -15,15 +15,17 @@ from explore.worlds.setting import BUNDLED, read_settings
 def measure(stories):
     """Stories that miss the request are drawn too, and count only as time."""
     request, rng = WorldSettings(people=3, actions=3), random.Random(0)
-    plotters = [Plotter(cut_to_size(each, request, rng), request, rng) for each in read_settings(BUNDLED)]
+    plotters = [
+        StoryGenerator(cut_to_size(each, request, rng), request, rng) for each in read_settings(BUNDLED)
+    ]
     made = questions = steps = 0
     start = time.process_time()
     while made < stories:
-        plotter = plotters[made % len(plotters)]
-        if (plot := plotter.completed(plotter.start)) and plot.text():
+        generator = plotters[made % len(plotters)]
+        if (sequence := generator.completed(generator.start)) and sequence.text():
             made += 1
-            steps += len(plot.actions)
-            questions += len(belief_questions(plot.world, 2))
+            steps += len(sequence.actions)
+            questions += len(belief_questions(sequence.world, 2))
     return made / (time.process_time() - start), steps / made, questions / made
 
 

@@ -16,8 +16,9 @@ train:
   cutoff: 4096
 serve:
   manage: true
-  # vLLM needs an environment of its own, so this is usually a path, as in [/opt/vllm/bin/vllm, serve].
+  # Looked for in .venv-vllm and on PATH. A path works too, as in [/opt/vllm/bin/vllm, serve].
   command: [vllm, serve]
 play:
   time_limit: 47h
+  plain_sft: true
   workflows: [direct, rotate, reason]

@@ -5,12 +5,12 @@ Only the names in `__all__` are public. Every module below this one may change.
 
 from typing import TYPE_CHECKING
 
-from explore.errors import ExploreError
+from explore.core.errors import ExploreError
+from explore.core.version import __version__
 
 if TYPE_CHECKING:
     from explore.api import Results, open_run, search_stories
 
-__version__ = "0.1.0"
 __all__ = ["ExploreError", "Results", "__version__", "open_run", "search_stories"]
 
 

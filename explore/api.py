@@ -10,14 +10,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
-from explore.config import load_settings
-from explore.models.loading import settled
-from explore.progress import Progress
-from explore.reports.export import item_rows
+from explore.config.loading import load_settings
+from explore.core.progress import Progress
+from explore.export.formats import item_rows
+from explore.models.backends import settled
 from explore.reports.report import build_report
 from explore.rounds.record import searched_run
 from explore.runs.run import Run
-from explore.search.stage import Source, default_run, search_corpus
+from explore.search.stage import SearchJob, default_run, search_corpus
 from explore.stories.corpus import EXAMPLES
 
 T = TypeVar("T")
@@ -60,16 +60,10 @@ def search_stories(
 ) -> Results:
     """Does what `explore search` does with these flags. Call it again to resume."""
     flags: dict[str, object] = {"search.budget": budget, "search.keep": keep, "search.strategy": strategy}
-    flags |= {
-        "target.model": target and os.fspath(target),
-        "target.scoring": scoring,
-        "seed": seed,
-        "limit": limit,
-    }
-    given, source = (
-        load_settings(os.fspath(config) if config else None, flags),
-        Source(EXAMPLES if stories is None else Path(stories)),
-    )
+    flags |= {"target.model": target and os.fspath(target), "target.scoring": scoring}
+    flags |= {"seed": seed, "limit": limit}
+    given = load_settings(os.fspath(config) if config else None, flags)
+    source = SearchJob(EXAMPLES if stories is None else Path(stories))
 
     async def search() -> Path:
         settings = given.model_copy(update={"target": await settled(given.target, scoring is not None)})

@@ -1,1 +1,1 @@
-"""Answers question sheets with one model, and scores the answers."""
+"""Answers test sets with one model, and scores the answers."""

@@ -4,19 +4,19 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from explore.errors import DataError
-from explore.infer.key import read_key
+from explore.core.errors import DataError
+from explore.infer.answer_key import read_key
+from explore.prompts.traces import answer_form, option_named, read_final_answer
 from explore.questions.question import LETTERS
 from explore.stories import corpus
-from explore.stories.fields import Field
-from explore.traces import answer_form, option_named, read_final_answer
+from explore.stories.json_fields import Field, read_lines
 
 CANDIDATES_FILE = "candidates.jsonl"
 
 
 @dataclass(frozen=True)
 class Candidates:
-    """`answers` are the traces. `options` are as the model saw them, with their `letters` in the sheet."""
+    """`answers` are the traces. `options` are as the model saw them, with their `letters` in the file."""
 
     question: str
     answer: str | None
@@ -40,7 +40,7 @@ def candidates_beside(predictions: Path) -> Path:
 
 
 def read_candidates(path: Path) -> list[Candidates]:
-    found = list(map(_candidates, corpus.read_lines(path)))
+    found = list(map(_candidates, read_lines(path)))
     if len({(each.story, each.id) for each in found if each.id}) < sum(bool(each.id) for each in found):
         raise DataError(str(path), "", "has a story's question twice; keep one")
     return found

@@ -5,14 +5,15 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from statistics import fmean
 
-from explore.errors import ExploreError
-from explore.infer.key import OTHER, Place, Truth
-from explore.questions.question import ALL_TYPES, LETTERS
-from explore.stats import Difference, Estimate, Tally
+from explore.core.errors import ExploreError
+from explore.core.stats import ClusteredMean, Difference, Estimate
+from explore.infer.answer_key import GoldAnswer, Place
+from explore.questions.question import LETTERS, OTHER
+from explore.questions.types import ALL_TYPES
 from explore.stories.story import STATES
 
 ALL = "all"
-Key = Mapping[Place, Truth]
+Key = Mapping[Place, GoldAnswer]
 
 
 @dataclass(frozen=True)
@@ -49,10 +50,10 @@ def score(predictions: Mapping[Place, str], key: Key) -> Scorecard:
     for name, places in _grouped(right, key):
         counts = [count for place in places if (count := key[place].option_count)]
         chance = fmean(1 / count for count in counts) if len(counts) == len(places) else None
-        groups[name] = Accuracy(Tally((place[0], right[place]) for place in places).share(), chance)
+        groups[name] = Accuracy(ClusteredMean((place[0], right[place]) for place in places).share(), chance)
     return Scorecard(
         groups,
-        of_key=Tally((place[0], right.get(place, False)) for place in key).share(),
+        of_key=ClusteredMean((place[0], right.get(place, False)) for place in key).share(),
         missing=[place for place in key if place not in predictions],
         unknown=[place for place in predictions if place not in key],
         invalid=[
@@ -70,7 +71,7 @@ def compare(first: Mapping[Place, str], second: Mapping[Place, str], key: Key) -
         name: Difference(
             fmean(one[place] for place in places),
             fmean(other[place] for place in places),
-            Tally((place[0], one[place] - other[place]) for place in places).difference(),
+            ClusteredMean((place[0], one[place] - other[place]) for place in places).difference(),
         )
         for name, places in _grouped(shared, key)
     }
@@ -92,5 +93,5 @@ def _grouped(places: Mapping[Place, bool], key: Key) -> Iterator[tuple[str, list
             if name:
                 groups[name].append(place)
     states = (*STATES, "other state") if groups.keys() & set(STATES) else ()
-    peers = sorted({key[place].type for place in places} - {*ALL_TYPES, OTHER})
-    return ((name, groups[name]) for name in (ALL, *ALL_TYPES, *peers, OTHER, *states) if name in groups)
+    others = sorted({key[place].type for place in places} - {*ALL_TYPES, OTHER})
+    return ((name, groups[name]) for name in (ALL, *ALL_TYPES, *others, OTHER, *states) if name in groups)

@@ -8,23 +8,30 @@ from itertools import islice
 from pathlib import Path
 from statistics import fmean
 
-from explore.crews.crew import open_crew
-from explore.errors import DataError, ExploreError
-from explore.files import check_writable, move_aside, write_json, write_keeping, write_lines
+from explore.core.errors import DataError, ExploreError, skip
+from explore.core.progress import Progress
+from explore.infer.answer_key import read_predictions
 from explore.infer.candidates import CANDIDATES_FILE, Candidates, candidates_beside
-from explore.infer.key import read_predictions
-from explore.infer.reviewing import Reviewed, review_stories
-from explore.infer.tracing import chosen_letter
-from explore.infer.worker import STAGE, Paper, Script, Sitting, open_sitting, read_paper
-from explore.infer.workflows import Votes
-from explore.models.identity import Identity
-from explore.models.origin import warn_if_trained_on
+from explore.infer.step_scoring import StepScores, score_steps
+from explore.infer.trace_sampling import chosen_letter
+from explore.infer.worker import (
+    STAGE,
+    InferWorker,
+    StoryPredictions,
+    StoryQuestions,
+    open_infer_worker,
+    read_story_questions,
+)
+from explore.infer.workflows import WORKFLOWS, Votes
+from explore.models.backends import model_name
 from explore.models.protocol import low_mass_warning
-from explore.progress import Progress
-from explore.runs.naming import default_path, first_free
+from explore.models.provenance import warn_if_trained_on
+from explore.runner.stage import StageSpec, open_stage
+from explore.runs.default_paths import default_path
 from explore.runs.run import Run
-from explore.settings import Rule, Settings, prompting
+from explore.settings.schema import Rule, Settings, prompting
 from explore.stories import corpus
+from explore.system.files import check_writable, move_aside, write_json, write_keeping, write_lines
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +39,7 @@ Predictions = dict[str, dict[str, str]]
 
 
 @dataclass(frozen=True)
-class Exam:
+class InferJob:
     """With no `run`, replies are kept in a folder under runs/."""
 
     stories: Path
@@ -50,18 +57,18 @@ class Answers:
     prompts: int = 0
     tokens: int = 0
 
-    def add(self, story: str, script: Script) -> None:
-        self.predictions[story] = script.letters
-        if script.candidates:
-            self.candidates[story] = script.candidates
-        self.votes += script.votes
-        self.letter_masses += script.letter_masses
-        self.prompts += script.prompts
-        self.tokens += script.tokens
+    def add(self, story: str, predicted: StoryPredictions) -> None:
+        self.predictions[story] = predicted.letters
+        if predicted.candidates:
+            self.candidates[story] = predicted.candidates
+        self.votes += predicted.votes
+        self.letter_masses += predicted.letter_masses
+        self.prompts += predicted.prompts
+        self.tokens += predicted.tokens
 
-    def decide(self, story: str, reviewed: Reviewed, rule: Rule) -> None:
+    def decide(self, story: str, step_scores: StepScores, rule: Rule) -> None:
         """Gives the story's candidates their scores, and picks among them."""
-        scores, direct = iter(reviewed.scores), self.predictions[story]
+        scores, direct = iter(step_scores.scores), self.predictions[story]
         pools = [
             replace(each, step_scores=tuple(islice(scores, len(each.answers))))
             for each in self.candidates[story]
@@ -70,71 +77,66 @@ class Answers:
         self.predictions[story] = {
             str(each.id): chosen_letter(each, rule) or direct[str(each.id)] for each in pools
         }
-        self.votes += Votes(len(reviewed.scores), reviewed.scores.count(()), len(direct))
-        self.prompts += reviewed.prompts
-        self.tokens += reviewed.tokens
+        self.votes += Votes(len(step_scores.scores), step_scores.scores.count(()), len(direct))
+        self.prompts += step_scores.prompts
+        self.tokens += step_scores.tokens
 
 
-async def answer_exam(exam: Exam, settings: Settings, progress: Progress) -> Answers:
+async def answer_questions(job: InferJob, settings: Settings, progress: Progress) -> Answers:
     """Of a workspace, only `test/` is read."""
     answers = Answers()
-    papers = islice(papers_in(exam.stories, answers.skipped), settings.limit)
-    hashes = {story.id: story.text_hash() for story, _ in papers}
+    readable = islice(story_questions_in(job.stories, answers.skipped), settings.limit)
+    hashes = {story.id: story.text_hash() for story, _ in readable}
     if not hashes:
-        raise corpus.nothing_usable(exam.stories, answers.skipped)
-    _check_out(exam)
+        raise corpus.nothing_usable(job.stories, answers.skipped)
+    _check_out(job)
     warn_if_trained_on(hashes, settings.target, "model")
-    if is_verified := settings.infer.workflow == "best-of-n":
+    if is_verified := WORKFLOWS[settings.infer.workflow].needs_verifier:
         warn_if_trained_on(hashes, settings.verifier, "verifier")
-        check_writable(candidates_beside(exam.out))
-    run = await _sit(exam, list(hashes), settings, answers, progress)
+        check_writable(candidates_beside(job.out))
+    run = await _answer_stories(job, list(hashes), settings, answers, progress)
     if is_verified:
         with run.locked():
             log.info("Scoring the traces with %s.", settings.verifier.model)
-            reviewed = await review_stories(run, STAGE, list(hashes), settings, progress)
+            step_scores = await score_steps(run, STAGE, list(hashes), settings, progress)
             for story in hashes:
-                answers.decide(story, reviewed[story], settings.infer.rule)
+                answers.decide(story, step_scores[story], settings.infer.rule)
             pools = [each for story in hashes for each in answers.candidates[story]]
             write_lines(run.path / CANDIDATES_FILE, pools)
-            write_keeping(candidates_beside(exam.out), pools)
-    answers.predictions = {story: answers.predictions[story] for story in hashes}
+            write_keeping(candidates_beside(job.out), pools)
     if answers.letter_masses and (warning := low_mass_warning(fmean(answers.letter_masses))):
         log.warning("%s", warning)
-    if exam.out.exists() and _has_others(exam.out, answers.predictions):
-        move_aside(exam.out)
-    write_json(exam.out, answers.predictions)
+    if job.out.exists() and _has_others(job.out, answers.predictions):
+        move_aside(job.out)
+    write_json(job.out, answers.predictions)
     return answers
 
 
-async def _sit(
-    exam: Exam, stories: list[str], settings: Settings, answers: Answers, progress: Progress
+async def _answer_stories(
+    job: InferJob, stories: list[str], settings: Settings, answers: Answers, progress: Progress
 ) -> Run:
-    fixed = prompting(settings.target)
-
-    def take(story: str, script: Script) -> None:
-        answers.add(story, script)
-        progress.finish_one()
-
-    async with open_crew(partial(open_sitting, exam.stories.absolute()), settings, progress) as crew:
-        run = exam.run or _default_run(exam.stories, settings, crew.identity)
-        run.check(STAGE, fixed)
-        with run.locked():
-            run.begin(STAGE, settings.model_dump(mode="json"), fixed, crew.identity)
-            run.refuse_to_overwrite(exam.out)
-            log.info("Replies are kept in %s", run.path)
-            progress.start(len(stories), 0)
-            task = partial(Sitting.answer, run=run.for_workers())
-            await crew.work(stories, task, take, run.unchecked(STAGE))
-    return run
+    # New weights under an old name get a new folder, and never the old replies.
+    place = job.run or default_path(
+        STAGE, settings.target, {}, job.stories.resolve(), await model_name(settings.target)
+    )
+    spec = StageSpec(STAGE, prompting(settings.target), keeps_status=False)
+    opener = partial(open_infer_worker, job.stories.absolute())
+    async with open_stage(place, spec, opener, settings, progress) as stage:
+        stage.run.refuse_to_overwrite(job.out)
+        log.info("Replies are kept in %s", stage.run.path)
+        found = await stage.map(stories, partial(InferWorker.answer, run=stage.run.for_workers()))
+    for story, predicted in found.items():
+        answers.add(story, predicted)
+    return stage.run
 
 
-def papers_in(path: Path, skipped: list[DataError]) -> Iterator[Paper]:
+def story_questions_in(path: Path, skipped: list[DataError]) -> Iterator[StoryQuestions]:
     """Of a workspace, only `test/`."""
     for trial in corpus.find_trials(path, ["test"]):
         try:
-            yield read_paper(trial)
+            yield read_story_questions(trial)
         except DataError as error:
-            corpus.skip(error, skipped)
+            skip(error, skipped)
 
 
 def _has_others(file: Path, predictions: Predictions) -> bool:
@@ -146,15 +148,9 @@ def _has_others(file: Path, predictions: Predictions) -> bool:
         return file.stat().st_size > 0
 
 
-def _check_out(exam: Exam) -> None:
+def _check_out(job: InferJob) -> None:
     """Now, and not after hours of answering."""
-    corpus.refuse_to_overwrite_data(exam.out)
-    if exam.out.exists() and exam.out.samefile(exam.stories):
-        raise ExploreError(f"{exam.out} is the test set itself. Choose another --out.")
-    check_writable(exam.out)
-
-
-def _default_run(stories: Path, settings: Settings, model: Identity) -> Run:
-    """New weights under an old name get a new folder, and never the old replies."""
-    prefix = default_path(STAGE, settings.target, {}, stories.resolve(), model.name)
-    return first_free(prefix, STAGE, model)
+    corpus.refuse_to_overwrite_data(job.out)
+    if job.out.exists() and job.out.samefile(job.stories):
+        raise ExploreError(f"{job.out} is the test set itself. Choose another --out.")
+    check_writable(job.out)

@@ -5,29 +5,29 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from explore.crews.worker import Worker
+from explore.core.progress import Progress, together
+from explore.core.seeds import stream
 from explore.infer.candidates import Candidates
-from explore.infer.tracing import sample_traces, submission_of, turns_of
-from explore.infer.workflows import Answerer, Votes
-from explore.models.loading import open_model
+from explore.infer.trace_sampling import sample_traces, story_traces, turns_of
+from explore.infer.workflows import WORKFLOWS, Answerer, Votes
+from explore.models.backends import open_model
 from explore.models.protocol import Model
 from explore.models.wrappers import Counted
-from explore.progress import Progress, together
-from explore.prompts import Prompt, render_story
+from explore.prompts.render import Prompt, render_story
 from explore.questions.question import LETTERS
-from explore.questions.sheet import Entry, read_sheet
+from explore.questions.question_file import ChoiceQuestion, read_question_file
+from explore.runner.worker import Worker
 from explore.runs.run import Run
-from explore.seeds import stream
-from explore.settings import Settings
+from explore.settings.schema import Settings
 from explore.stories import corpus
 from explore.stories.story import Story
 
 STAGE = "infer"
-Paper = tuple[Story, list[Entry]]
+StoryQuestions = tuple[Story, list[ChoiceQuestion]]
 
 
 @dataclass
-class Script:
+class StoryPredictions:
     """One story's answers, and what they took."""
 
     letters: dict[str, str] = field(default_factory=dict)
@@ -43,52 +43,56 @@ class Script:
         self.tokens += tokens
 
 
-def read_paper(trial: corpus.Trial) -> Paper:
-    story, sheet = corpus.load_story(trial), trial.questions()
-    if sheet is None:
+def read_story_questions(trial: corpus.Trial) -> StoryQuestions:
+    story, questions = corpus.load_story(trial), trial.questions()
+    if questions is None:
         raise trial.story().error(f"has no {corpus.LETTERED_FILE}; `explore questions` can write one")
-    return story, read_sheet(sheet, None)
+    return story, read_question_file(questions, None)
 
 
 @dataclass(frozen=True)
-class Sitting(Worker):
+class InferWorker(Worker):
     trials: Mapping[str, corpus.Trial]
 
-    async def answer(self, story_id: str, run: Run) -> Script:
-        (story, sheet), script, settings = read_paper(self.trials[story_id]), Script(), self.settings
-        orders = [self._order(story, entry) for entry in sheet]
+    async def answer(self, story_id: str, run: Run) -> StoryPredictions:
+        (story, questions) = read_story_questions(self.trials[story_id])
+        predicted = StoryPredictions()
+        settings = self.settings
+        orders = [self._order(story, entry) for entry in questions]
         shown = [
             (entry.reordered(order), "".join(LETTERS[at] for at in order))
-            for entry, order in zip(sheet, orders, strict=True)
+            for entry, order in zip(questions, orders, strict=True)
         ]
         with self.asking(run, STAGE, story.id) as stored:
-            model = Counted(stored, script.count)
-            if settings.infer.workflow == "best-of-n":
-                script.candidates = await together(self._pool(model, story, *each) for each in shown)
-                run.save_story_record(STAGE, story.id, submission_of(story, script.candidates))
+            model = Counted(stored, predicted.count)
+            if WORKFLOWS[settings.infer.workflow].needs_verifier:
+                predicted.candidates = await together(self._pool(model, story, *each) for each in shown)
+                run.save_story_record(STAGE, story.id, story_traces(story, predicted.candidates))
                 shown = [
                     each
-                    for each, pool in zip(shown, script.candidates, strict=True)
+                    for each, pool in zip(shown, predicted.candidates, strict=True)
                     if not any(turns_of(pool))
                 ]
-            answerer = Answerer(model, settings.infer, settings.seed, script.votes, script.letter_masses)
+            answerer = Answerer(
+                model, settings.infer, settings.seed, predicted.votes, predicted.letter_masses
+            )
             context = render_story(story)
             choices = await answerer.answer(
                 [Prompt(context, entry.question, entry.options) for entry, _ in shown]
             )
-        script.letters = {
+        predicted.letters = {
             entry.id: letters[choice] for (entry, letters), choice in zip(shown, choices, strict=True)
         }
-        return script
+        return predicted
 
-    async def _pool(self, model: Model, story: Story, entry: Entry, letters: str) -> Candidates:
+    async def _pool(self, model: Model, story: Story, entry: ChoiceQuestion, letters: str) -> Candidates:
         texts = tuple(await sample_traces(model, story, entry, self.settings))
         answer = None if entry.answer is None else entry.options[entry.answer]
         named = (story.id, story.text_hash(), entry.id)
         return Candidates(entry.question, answer, texts, (), *named, entry.options, letters)
 
-    def _order(self, story: Story, entry: Entry) -> list[int]:
-        """An unlettered sheet lists the answer first, which a model that likes `a` would profit from."""
+    def _order(self, story: Story, entry: ChoiceQuestion) -> list[int]:
+        """An unlettered file lists the answer first, which a model that likes `a` would profit from."""
         order = list(range(len(entry.options)))
         if not entry.lettered:
             stream(self.settings.seed, story.id, entry.id, "exam").shuffle(order)
@@ -96,7 +100,9 @@ class Sitting(Worker):
 
 
 @asynccontextmanager
-async def open_sitting(stories: Path, settings: Settings, progress: Progress) -> AsyncIterator[Sitting]:
+async def open_infer_worker(
+    stories: Path, settings: Settings, progress: Progress
+) -> AsyncIterator[InferWorker]:
     async with open_model(settings.target) as model:
         trials = {trial.id: trial for trial in corpus.find_trials(stories, ["test"])}
-        yield Sitting([model], settings, progress, trials)
+        yield InferWorker([model], settings, progress, trials)

@@ -1,16 +1,20 @@
-"""Three ways to get one letter out of a model. Each question is answered by itself, from the story alone."""
+"""The ways to get one letter out of a model. Each question is answered by itself, from the story alone."""
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import astuple, dataclass, field
 from operator import add
 
+from explore.core.progress import together
+from explore.core.seeds import stream
 from explore.models.protocol import Model, Score
-from explore.progress import together
-from explore.prompts import Prompt, Request, read_reasoned_reply, reasoning_task
-from explore.seeds import stream
-from explore.settings import InferSettings
+from explore.prompts.render import GenerationRequest, Prompt, read_reasoned_reply, reasoning_task
+from explore.settings.schema import InferSettings, Settings
+
+_MEAN_OPTIONS = 9
+# A written token takes about as long as this many that are read.
+WRITING_COST = 10
 
 
 @dataclass
@@ -35,20 +39,20 @@ class Answerer:
     letter_masses: list[float] = field(default_factory=list)
 
     async def answer(self, prompts: Sequence[Prompt]) -> list[int]:
-        match self.settings.workflow:
-            case "direct" | "best-of-n":  # The latter comes here with what no trace could answer.
-                return [score.choice for score in await self._score(prompts)]
-            case "rotate":
-                return await self._rotated(prompts)
-            case "reason":
-                return await together(map(self._reasoned, prompts))
+        return await WORKFLOWS[self.settings.workflow].answer(self, prompts)
 
-    async def _score(self, prompts: Sequence[Prompt]) -> list[Score]:
+    async def direct(self, prompts: Sequence[Prompt]) -> list[int]:
+        return [score.choice for score in await self.score(prompts)]
+
+    async def reasoned(self, prompts: Sequence[Prompt]) -> list[int]:
+        return await together(map(self._reasoned, prompts))
+
+    async def score(self, prompts: Sequence[Prompt]) -> list[Score]:
         scores = await self.model.score(prompts)
         self.letter_masses.extend(score.mass for score in scores if score.mass is not None)
         return scores
 
-    async def _rotated(self, prompts: Sequence[Prompt]) -> list[int]:
+    async def rotated(self, prompts: Sequence[Prompt]) -> list[int]:
         """With every rotation, each option stands at each letter once, so letter bias evens out."""
         shifts = [_shifts(len(prompt.options), self.settings.orders) for prompt in prompts]
         asked = [
@@ -56,7 +60,7 @@ class Answerer:
             for prompt, each in zip(prompts, shifts, strict=True)
             for by in each
         ]
-        scores, choices = iter(await self._score(asked)), []
+        scores, choices = iter(await self.score(asked)), []
         for prompt, each in zip(prompts, shifts, strict=True):
             totals = [0.0] * len(prompt.options)
             for by in each:
@@ -69,24 +73,59 @@ class Answerer:
         settings, task, votes = self.settings, reasoning_task(prompt), self.votes
         rng = stream(self.seed, prompt.context, task)
         requests = [
-            Request(prompt.context, task, settings.max_tokens, settings.temperature, rng.getrandbits(31))
+            GenerationRequest(
+                prompt.context, task, settings.max_tokens, settings.temperature, rng.getrandbits(31)
+            )
             for _ in range(settings.sampled)
         ]
         replies = [each.text for each in await self.model.generate(requests) if each.complete]
         read = (read_reasoned_reply(text, prompt.options) for text in replies)
-        ballots = Counter(choice for choice in read if choice is not None)
+        counts = Counter(choice for choice in read if choice is not None)
         votes.samples += len(requests)
-        votes.unreadable += len(requests) - ballots.total()
-        most = max(ballots.values(), default=0)
-        leaders = [at for at in range(len(prompt.options)) if ballots[at] == most]
+        votes.unreadable += len(requests) - counts.total()
+        most = max(counts.values(), default=0)
+        leaders = [at for at in range(len(prompt.options)) if counts[at] == most]
         if len(leaders) == 1:
             return leaders[0]
-        votes.ties += bool(ballots)
-        votes.fallbacks += not ballots
-        [direct] = await self._score([prompt])
+        votes.ties += bool(counts)
+        votes.fallbacks += not counts
+        [direct] = await self.score([prompt])
         return max(leaders, key=direct.logprobs.__getitem__)
 
 
 def _shifts(option_count: int, most: int | None) -> list[int]:
     count = min(option_count, most or option_count)
     return [turn * option_count // count for turn in range(count)]
+
+
+def _rotations(settings: Settings) -> int:
+    is_by_letter = settings.target.scoring == "letter"
+    return min(_MEAN_OPTIONS, settings.infer.orders or _MEAN_OPTIONS) if is_by_letter else 1
+
+
+@dataclass(frozen=True)
+class Workflow:
+    """`prompts` and `prompt_cost` are for estimates of time: those of a question, and what one costs beside
+    one of `direct`."""
+
+    answer: Callable[[Answerer, Sequence[Prompt]], Awaitable[list[int]]]
+    prompts: Callable[[Settings], int] = lambda _: 1
+    prompt_cost: int = 1
+    needs_verifier: bool = False
+
+    def cost(self, settings: Settings) -> int:
+        return self.prompts(settings) * self.prompt_cost
+
+
+WORKFLOWS = {
+    "direct": Workflow(Answerer.direct),
+    "rotate": Workflow(Answerer.rotated, _rotations),
+    "reason": Workflow(Answerer.reasoned, lambda settings: settings.infer.sampled, WRITING_COST),
+    # Only the questions that no trace could answer come to this one's `answer`.
+    "best-of-n": Workflow(Answerer.direct, needs_verifier=True),
+}
+
+
+def plain_workflows() -> list[str]:
+    """Those that `play` can use."""
+    return [name for name, each in WORKFLOWS.items() if not each.needs_verifier]

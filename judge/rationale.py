@@ -2,13 +2,13 @@
 
 import re
 
-from explore.judge.asking import Judge
+from explore.core.seeds import stream
+from explore.judge.client import Judge
 from explore.models.protocol import Completion
-from explore.prompts import Prompt
+from explore.prompts.render import Prompt
+from explore.questions.question_file import ChoiceQuestion
 from explore.questions.similarity import plain
-from explore.runs.records import Item
 from explore.runs.verdicts import RationaleFault
-from explore.seeds import stream
 
 _TASK = """Question: {question}
 Answer: {answer}
@@ -31,9 +31,9 @@ _QUOTE = re.compile('["\u201c]([^"\u201c\u201d]*)["\u201d]')
 _CITED_WORDS = 5
 
 
-async def write_rationale(judge: Judge, item: Item) -> tuple[str | None, RationaleFault | None]:
+async def write_rationale(judge: Judge, item: ChoiceQuestion) -> tuple[str | None, RationaleFault | None]:
     """A rationale that ends in the answer's own words, or what was wrong with the last attempt."""
-    answer = item.texts[item.answer]
+    answer = item.right_option
     fault: RationaleFault | None = None
     for request in judge.attempts(_TASK.format(question=item.question, answer=answer)):
         completion = await judge.write(request)
@@ -76,12 +76,12 @@ def _in_story(match: re.Match[str], story: str) -> bool:
     return f" {' '.join([*before, plain(match[0])])} " in story
 
 
-async def _leads_to_answer(judge: Judge, item: Item, rationale: str, seed: int) -> bool:
+async def _leads_to_answer(judge: Judge, item: ChoiceQuestion, rationale: str, seed: int) -> bool:
     """Given the rationale in place of the story, the judge must find the answer among reshuffled options."""
     rng = stream(seed, "reshuffle")
     options = rng.sample(
-        [text for at, text in enumerate(item.texts) if at != item.answer], len(item.texts) - 1
+        [text for at, text in enumerate(item.options) if at != item.answer], len(item.options) - 1
     )
-    place = rng.choice([at for at in range(len(item.texts)) if at != item.answer])
-    options.insert(place, item.texts[item.answer])
+    place = rng.choice([at for at in range(len(item.options)) if at != item.answer])
+    options.insert(place, item.right_option)
     return await judge.choose(Prompt(rationale, item.question, tuple(options))) == place

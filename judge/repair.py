@@ -2,13 +2,17 @@
 
 import random
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from explore.models.protocol import Model
-from explore.prompts import Prompt
-from explore.questions.question import Kind
-from explore.questions.rules import kind_room, spread_places
+from explore.questions.choices import FEWEST_OPTIONS
+from explore.questions.constraints import kind_room
+from explore.questions.features import parts_of
+from explore.questions.paraphrases import ParaphraseFilter
+from explore.questions.question import Distractor, Kind, Question
+from explore.questions.types import TYPES
+from explore.runs.measuring import measured
 from explore.runs.records import Item, Option
 
 
@@ -17,29 +21,38 @@ class Repairer:
     target: Model
     context: str
     limits: Mapping[Kind, float]
+    paraphrases: ParaphraseFilter
 
-    async def repaired(self, item: Item, right: Collection[int], rng: random.Random) -> Item | None:
-        """None if the spares have run out."""
-        options, spares = list(item.options), list(item.spares)
-        room = kind_room(self.limits, len(options) - 1)
-        taken = Counter(option.kind for at, option in enumerate(options) if at not in right)
+    async def repaired(
+        self, question: Question, item: Item, right: Collection[int], rng: random.Random
+    ) -> Item | None:
+        """An option with no spare to replace it is dropped. None if too few would be left."""
+        options = {at: option for at, option in enumerate(item.options) if at not in right}
+        # What says the same as an option that is right is right too.
+        spares = self._unlike(question, item.spares, [item.texts[at] for at in right])
+        room = kind_room(self.limits, len(item.options) - 1)
         for at in sorted(right):
-            allowed = [each for each in spares if taken[each.kind] < room[each.kind]]
-            if not allowed:
-                return None
-            spare = next((each for each in allowed if each.bracket == options[at].bracket), allowed[0])
-            spares.remove(spare)
-            taken[spare.kind] += 1
-            options[at] = Option(spare.text, spare.kind, 0.0, spare.bracket)
-        return await self._measured(replace(item, options=tuple(options), spares=tuple(spares)), rng)
+            taken = Counter(option.kind for option in options.values())
+            unlike = self._unlike(question, spares, [option.text for option in options.values()])
+            if allowed := [each for each in unlike if taken[each.kind] < room[each.kind]]:
+                spare = next(
+                    (each for each in allowed if each.bracket == item.options[at].bracket), allowed[0]
+                )
+                spares.remove(spare)
+                options[at] = Option(spare.text, spare.kind, 0.0, spare.bracket)
+        if len(places := sorted(options)) < FEWEST_OPTIONS:
+            return None
+        shown = tuple(options[at] for at in places)
+        mended = replace(item, options=shown, answer=places.index(item.answer), spares=tuple(spares))
+        return await measured(mended, self.context, len(item.choices), self.target, rng)
 
-    async def _measured(self, item: Item, rng: random.Random) -> Item:
-        wrong = [at for at in range(len(item.options)) if at != item.answer]
-        orders = []
-        for place in spread_places([len(item.options)] * len(item.choices), rng):
-            orders.append(order := rng.sample(wrong, len(wrong)))
-            order.insert(place, item.answer)
-        prompts = [
-            Prompt(self.context, item.question, tuple(item.texts[at] for at in each)) for each in orders
-        ]
-        return item.measured(list(zip(orders, await self.target.score(prompts), strict=True)))
+    def _unlike(
+        self, question: Question, spares: Iterable[Distractor], texts: Sequence[str]
+    ) -> list[Distractor]:
+        def is_new(spare: Distractor) -> bool:
+            own, *others = parts_of([spare.text, *texts])
+            return not any(
+                TYPES[question.type].say_the_same(self.paraphrases, own, other) for other in others
+            )
+
+        return list(filter(is_new, spares))

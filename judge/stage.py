@@ -2,28 +2,34 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
-from explore.crews.crew import Crew, open_crew
-from explore.errors import DataError, ExploreError
-from explore.judge.plants import Plant, draw_plants
-from explore.judge.worker import STAGE, Bench, open_bench
-from explore.models.identity import NO_MODEL, Identity
-from explore.progress import Progress
-from explore.runs.manifest import Stage
+from explore.core.errors import ExploreError
+from explore.core.progress import Progress
+from explore.core.seeds import stream
+from explore.judge.gate import GateItem, draw_gate_items
+from explore.judge.worker import STAGE, JudgeWorker, open_judge_worker
+from explore.models.identity import NO_MODEL
+from explore.runner.stage import OpenStage, StageSpec, begin_stage, open_stage
 from explore.runs.run import Run
 from explore.runs.verdicts import Gate, Usage, unjudged
-from explore.seeds import stream
-from explore.settings import Settings
-from explore.stories.corpus import nothing_usable, skip
+from explore.settings.schema import Settings
+from explore.stories.corpus import nothing_usable
 
 log = logging.getLogger(__name__)
 
-_FIXED = ("scoring", "system_prompt", "planted", "attempts", "repairs", "max_tokens", "rationales")
+_FIXED = (
+    "scoring",
+    "system_prompt",
+    "planted",
+    "published_rationales",
+    "attempts",
+    "repairs",
+    "max_tokens",
+    "rationales",
+    "write_distractors",
+)
 
 
 class GateError(ExploreError):
@@ -44,81 +50,49 @@ async def judge_run(run: Run, settings: Settings, start: Start, progress: Progre
         )
     if not run.status().finished:
         log.warning("The search has not finished. Judge again once it has, to cover the other stories.")
-    story_ids = run.story_ids()[: settings.limit]
+    story_ids, spec = run.story_ids()[: settings.limit], _spec(run, settings, start.afresh)
     if not settings.has_judge:
-        with _begun(run, settings, NO_MODEL, start), run.working(STAGE):
+        with begin_stage(run, spec, NO_MODEL, settings):
             for story_id in story_ids:
                 run.save_judgement(unjudged(run.result(story_id)))
         return
-    async with open_crew(partial(open_bench, run.for_workers()), settings, progress) as crew:
-        judging = _Judging(run, settings, crew, progress)
-        with _begun(run, settings, crew.identity, start), run.working(STAGE, judging.skipped):
-            gate = run.gate() or await judging.try_judge()
-            if gate.plants and not gate.passed and not start.override_gate:
-                raise GateError(
-                    "The judge is not clearly better than chance at telling planted faults from sound items. "
-                    "Use a stronger --judge, or raise judge.planted if the interval is wide. --override-gate "
-                    "goes on with this one, and marks what it accepts as unverified."
-                )
-            await judging.judge_all(story_ids, gate.passed)
-
-
-@contextmanager
-def _begun(run: Run, settings: Settings, judge: Identity, start: Start) -> Iterator[None]:
-    fixed: dict[str, Any] = {"seed": settings.seed}
-    fixed |= {f"judge.{name}": getattr(settings.judge, name) for name in (*_FIXED, "write_distractors")}
-    with run.locked():
-        before = run.manifest().stages.get(STAGE)
-        differs = before is not None and (before.fixed != fixed or not before.model.is_surely(judge))
-        # Trying another judge needs no flag while there is no verdict to lose.
-        has_verdicts = before is not None and before.model != NO_MODEL and bool(run.story_ids(STAGE))
-        if start.afresh or (differs and not has_verdicts):
-            run.set_aside(STAGE, keep_replies=before is not None and _is_same_judge(before, fixed, judge))
-        run.begin(STAGE, settings.model_dump(mode="json"), fixed, judge)
-        yield
-
-
-def _is_same_judge(before: Stage, fixed: dict[str, Any], judge: Identity) -> bool:
-    """A reply's key covers everything else that decides it."""
-    names = ("judge.scoring", "judge.system_prompt")
-    return before.model.is_surely(judge) and all(before.fixed[name] == fixed[name] for name in names)
-
-
-@dataclass
-class _Judging:
-    run: Run
-    settings: Settings
-    crew: Crew[Bench]
-    progress: Progress
-    skipped: list[DataError] = field(default_factory=list)
-
-    async def try_judge(self) -> Gate:
-        count, seed, ids = self.settings.judge.planted, self.settings.seed, self.run.story_ids()
-        drawn = stream(seed, "plants").sample(ids, min(count, len(ids)))
-        plants = draw_plants([self.run.result(story_id).story for story_id in drawn], count, seed)
-        by_story: dict[str, list[Plant]] = defaultdict(list)
-        for plant in plants:
-            by_story[plant.story.id].append(plant)
-        self.progress.start(len(by_story), 0, "stories with planted items")
-        task = partial(Bench.try_on, plants=by_story)
-        found = await self.crew.results(list(by_story), task, self.run.unchecked(STAGE))
-        results = tuple(result for story_id in by_story for result in found[story_id].plants)
-        gate = Gate(results, sum((part.usage for part in found.values()), Usage()))
-        self.run.save_gate(gate)
-        return gate
-
-    async def judge_all(self, story_ids: Sequence[str], trusted: bool) -> None:
-        judged = set(self.run.story_ids(STAGE))
-        waiting = [story_id for story_id in story_ids if story_id not in judged]
-        if judged:
+    async with open_stage(
+        run, spec, partial(open_judge_worker, run.for_workers()), settings, progress
+    ) as stage:
+        gate = run.gate() or await _run_gate(stage, settings)
+        if gate.plants and not gate.passed and not start.override_gate:
+            raise GateError(
+                "The judge is not clearly better than chance at telling planted faults from sound items. "
+                "Use a stronger --judge, or raise judge.planted if the interval is wide. --override-gate "
+                "goes on with this one, and marks what it accepts as unverified."
+            )
+        if judged := set(run.story_ids(STAGE)):
             log.info("Resuming: %d stories are already judged.", len(judged))
-        self.progress.start(len(story_ids), len(story_ids) - len(waiting))
+        await stage.map(story_ids, partial(JudgeWorker.judge, trusted=gate.passed), judged)
+        if not run.story_ids(STAGE):
+            raise nothing_usable(run.path, stage.skipped)
 
-        def take(_: str, error: DataError | None) -> None:
-            if error:
-                skip(error, self.skipped)
-            self.progress.finish_one()
 
-        await self.crew.work(waiting, partial(Bench.judge, trusted=trusted), take, self.run.unchecked(STAGE))
-        if not self.run.story_ids(STAGE):
-            raise nothing_usable(self.run.path, self.skipped)
+def _spec(run: Run, settings: Settings, afresh: bool) -> StageSpec:
+    def has_verdicts() -> bool:
+        return run.begun_with(STAGE) not in (None, NO_MODEL) and bool(run.story_ids(STAGE))
+
+    fixed = {"seed": settings.seed} | {f"judge.{name}": getattr(settings.judge, name) for name in _FIXED}
+    # A reply's key covers everything else that decides it.
+    deciding = ("judge.scoring", "judge.system_prompt")
+    return StageSpec(
+        STAGE, fixed, "judge", has_results=has_verdicts, afresh=afresh, replies_depend_on=deciding
+    )
+
+
+async def _run_gate(stage: OpenStage[JudgeWorker], settings: Settings) -> Gate:
+    run, count, seed = stage.run, settings.judge.planted, settings.seed
+    drawn = stream(seed, "plants").sample(ids := run.story_ids(), min(count, len(ids)))
+    by_story: dict[str, list[GateItem]] = defaultdict(list)
+    for item in draw_gate_items([run.result(story_id).story for story_id in drawn], count, seed):
+        by_story[item.story.id].append(item)
+    task = partial(JudgeWorker.run_gate, items=by_story)
+    parts = (await stage.map(list(by_story), task, unit="stories with planted items")).values()
+    results = tuple(result for part in parts for result in part.plants)
+    run.save_gate(gate := Gate(results, sum((part.usage for part in parts), Usage())))
+    return gate

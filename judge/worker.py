@@ -4,19 +4,20 @@ from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from dataclasses import dataclass
 
-from explore.crews.worker import Worker, open_searched
-from explore.errors import DataError, ModelError, PromptTooLongError
-from explore.judge.asking import Judge
-from explore.judge.plants import Plant
+from explore.core.errors import DataError, ModelError, PromptTooLongError
+from explore.core.progress import Progress, together
+from explore.judge.client import Judge
+from explore.judge.gate import GateItem
 from explore.judge.repair import Repairer
-from explore.judge.ruling import rule
-from explore.judge.story import Hearing
-from explore.models.loading import open_model
+from explore.judge.story import StoryJudge
+from explore.judge.verification import rule
+from explore.models.backends import open_model
 from explore.models.wrappers import Cached
-from explore.progress import Progress, together
+from explore.questions.paraphrases import ParaphraseFilter
+from explore.runner.worker import Worker, open_searched
 from explore.runs.run import Run
-from explore.runs.verdicts import Gate, PlantResult
-from explore.settings import Settings
+from explore.runs.verdicts import Gate, GateItemResult
+from explore.settings.schema import Settings
 from explore.stories.story import Story
 
 STAGE = "judge"
@@ -27,18 +28,18 @@ _WHY_THE_TARGET = (
 
 
 @dataclass(frozen=True)
-class Bench(Worker):
+class JudgeWorker(Worker):
     """After the judge comes the target, if there are to be repairs."""
 
     run: Run
 
-    async def try_on(self, story_id: str, plants: Mapping[str, Sequence[Plant]]) -> Gate:
-        async def hear(plant: Plant) -> PlantResult:
-            right = plant.is_met_by(await rule(judge, plant.case))
-            return PlantResult(story_id, plant.case.question.id, plant.kind, right)
+    async def run_gate(self, story_id: str, items: Mapping[str, Sequence[GateItem]]) -> Gate:
+        async def result(item: GateItem) -> GateItemResult:
+            right = item.is_met_by(await rule(judge, item.case))
+            return GateItemResult(story_id, item.case.question.id, item.kind, right)
 
-        with self._judge_of(plants[story_id][0].story) as judge:
-            return Gate(tuple(await together(map(hear, plants[story_id]))), judge.usage)
+        with self._judge_of(items[story_id][0].story) as judge:
+            return Gate(tuple(await together(map(result, items[story_id]))), judge.usage)
 
     async def judge(self, story_id: str, trusted: bool) -> DataError | None:
         """A story that is too long for the judge comes back as that reason."""
@@ -46,9 +47,11 @@ class Bench(Worker):
         with self._judge_of(result.story) as judge, self.run.replies(f"{STAGE}/repairs", story_id) as replies:
             repairer = None
             if self.settings.judge.repairs:
-                repairer = Repairer(Cached(self.models[1], replies), judge.context, limits)
+                repairer = Repairer(
+                    Cached(self.models[1], replies), judge.context, limits, ParaphraseFilter(result.story)
+                )
             try:
-                self.run.save_judgement(await Hearing(judge, repairer, trusted).of(result))
+                self.run.save_judgement(await StoryJudge(judge, repairer, trusted).of(result))
             except PromptTooLongError as error:
                 return DataError("", "", f"{story_id}: {error}")
         return None
@@ -60,7 +63,7 @@ class Bench(Worker):
 
 
 @asynccontextmanager
-async def open_bench(run: Run, settings: Settings, progress: Progress) -> AsyncIterator[Bench]:
+async def open_judge_worker(run: Run, settings: Settings, progress: Progress) -> AsyncIterator[JudgeWorker]:
     """The target is opened now, so that a missing one stops the stage before the first repair."""
     async with AsyncExitStack() as stack:
         models = [await stack.enter_async_context(open_model(settings.judge))]
@@ -69,4 +72,4 @@ async def open_bench(run: Run, settings: Settings, progress: Progress) -> AsyncI
                 models.append(await stack.enter_async_context(open_searched(run, settings)))
             except ModelError as error:
                 raise ModelError(f"{error} {_WHY_THE_TARGET}") from None
-        yield Bench(models, settings, progress, run)
+        yield JudgeWorker(models, settings, progress, run)

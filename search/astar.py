@@ -2,7 +2,7 @@
 
 It differs from the textbook in three ways. A state is measured only when it is the most promising one, so
 most never are. A measurement may raise other states' estimates, so each is checked again when it comes up.
-And goals may be wanted from several lanes, whose measurements then go out together as one batch.
+And goals may be wanted from several groups, whose measurements then go out together as one batch.
 """
 
 from collections import defaultdict
@@ -20,16 +20,16 @@ _ROUNDING = 1e-12
 
 class Space(Protocol[S]):
     """A tree of states. If `cost + heuristic` never exceeds the cost of the best goal below a state,
-    each lane's goals come out cheapest first."""
+    each group's goals come out cheapest first."""
 
     def cost(self, state: S) -> float: ...
 
     def heuristic(self, state: S) -> float: ...
 
-    def lane(self, state: S) -> int: ...
+    def group(self, state: S) -> int: ...
 
-    def is_open(self, lane: int) -> bool:
-        """False ends the lane."""
+    def is_open(self, group: int) -> bool:
+        """False ends the group."""
 
     def is_wanted(self, state: S) -> bool:
         """False drops the state and everything below it."""
@@ -45,20 +45,20 @@ class Space(Protocol[S]):
 
 
 class Frontier(Generic[S]):
-    """Each lane's open states, by estimate. Of equals the newest is first, which reaches goals soonest."""
+    """Each group's open states, by estimate. Of equals the newest is first, which reaches goals soonest."""
 
     def __init__(self, space: Space[S]) -> None:
         self._space = space
-        self._lanes: dict[int, SortedList[tuple[float, int]]] = defaultdict(SortedList)
+        self._groups: dict[int, SortedList[tuple[float, int]]] = defaultdict(SortedList)
         self._states: dict[int, S] = {}
         self._tickets = count(0, -1)
 
     def push(self, state: S) -> None:
         self._add(state, self._estimate(state))
 
-    def pop(self, lane: int) -> S | None:
-        """The lane's most promising state that is still wanted."""
-        entries = self._lanes[lane]
+    def pop(self, group: int) -> S | None:
+        """The group's most promising state that is still wanted."""
+        entries = self._groups[group]
         while entries:
             before, ticket = entries.pop(0)
             state = self._states.pop(ticket)
@@ -71,7 +71,7 @@ class Frontier(Generic[S]):
     def _add(self, state: S, estimate: float) -> None:
         ticket = next(self._tickets)
         self._states[ticket] = state
-        self._lanes[self._space.lane(state)].add((estimate, ticket))
+        self._groups[self._space.group(state)].add((estimate, ticket))
 
     def _estimate(self, state: S) -> float:
         return self._space.cost(state) + self._space.heuristic(state)
@@ -80,16 +80,16 @@ class Frontier(Generic[S]):
 async def astar(space: Space[S], starts: Sequence[S], width: int = 1) -> AsyncIterator[S]:
     """Yields goals until no wanted state is left or nothing more can be measured.
 
-    Up to `width` of a lane's best states are measured in one batch.
+    Up to `width` of a group's best states are measured in one batch.
     """
     frontier = Frontier(space)
     for state in starts:
         frontier.push(state)
-    lanes = sorted({space.lane(state) for state in starts})
-    while lanes:
-        fronts: dict[int, list[S]] = {lane: [] for lane in lanes}
-        for lane, front in fronts.items():
-            while len(front) < width and space.is_open(lane) and (best := frontier.pop(lane)) is not None:
+    groups = sorted({space.group(state) for state in starts})
+    while groups:
+        fronts: dict[int, list[S]] = {group: [] for group in groups}
+        for group, front in fronts.items():
+            while len(front) < width and space.is_open(group) and (best := frontier.pop(group)) is not None:
                 if space.needs_measuring(best):
                     front.append(best)
                 elif not space.is_goal(best):
@@ -100,10 +100,10 @@ async def astar(space: Space[S], starts: Sequence[S], width: int = 1) -> AsyncIt
                     break
                 else:
                     yield best
-        # By rank, so that a space which can afford only some takes each lane's best.
+        # By rank, so that a space which can afford only some takes each group's best.
         waiting = [front[rank] for rank in range(width) for front in fronts.values() if rank < len(front)]
         if not waiting or not (reopened := await space.measure(waiting)):
             return
         for state in reopened:
             frontier.push(state)
-        lanes = [lane for lane, front in fronts.items() if front]
+        groups = [group for group, front in fronts.items() if front]

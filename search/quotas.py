@@ -6,9 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
-from explore.questions.question import QuestionType
-from explore.search.drafts import Draft, Find
-from explore.settings import SearchSettings
+from explore.search.candidates import Candidate, SelectedItem
+from explore.settings.schema import SearchSettings
 from explore.stories.story import State
 
 K = TypeVar("K")
@@ -18,24 +17,31 @@ K = TypeVar("K")
 class Quota:
     """`count` items are wanted from these questions, which are in a random order."""
 
-    drafts: tuple[Draft, ...]
+    candidates: tuple[Candidate, ...]
     count: int
 
+    @property
+    def drawn(self) -> tuple[Candidate, ...]:
+        """A random draw of as many as are wanted."""
+        return self.candidates[: self.count]
 
-def allot(drafts: Sequence[Draft], count: int, settings: SearchSettings, rng: random.Random) -> list[Quota]:
+
+def allot(
+    candidates: Sequence[Candidate], count: int, settings: SearchSettings, rng: random.Random
+) -> list[Quota]:
     """Shares out up to `count` items. What one type or state cannot supply goes to the others."""
-    cells: dict[tuple[QuestionType, State | None], list[Draft]] = defaultdict(list)
-    for draft in rng.sample(drafts, len(drafts)):
-        question = draft.question
+    cells: dict[tuple[str, State | None], list[Candidate]] = defaultdict(list)
+    for candidate in rng.sample(candidates, len(candidates)):
+        question = candidate.question
         if settings.states is None:
-            cells[question.type, None].append(draft)
+            cells[question.type, None].append(candidate)
         elif settings.states.get(question.state):
-            cells[question.type, question.state].append(draft)
-    types_owed = _round(settings.types, count, rng)
+            cells[question.type, question.state].append(candidate)
+    types_owed = _round({str(name): share for name, share in settings.types.items()}, count, rng)
     states_owed: dict[State | None, int] = defaultdict(int)
     if settings.states:
         states_owed.update(_round(settings.states, count, rng).items())
-    given = Counter[tuple[QuestionType, State | None]]()
+    given = Counter[tuple[str, State | None]]()
     for _ in range(min(count, sum(map(len, cells.values())))):
         free = [cell for cell in cells if given[cell] < len(cells[cell])]
         cell = max(free, key=lambda cell: (min(types_owed[cell[0]], 1), states_owed[cell[1]]))
@@ -45,21 +51,25 @@ def allot(drafts: Sequence[Draft], count: int, settings: SearchSettings, rng: ra
     return [Quota(tuple(cells[cell]), number) for cell, number in given.items()]
 
 
-def in_turns(quotas: Sequence[Quota]) -> list[Draft]:
+def in_turns(quotas: Sequence[Quota]) -> list[Candidate]:
     """All the questions, taking from each quota in proportion, so that any start of the list is fair."""
-    ranked = [((at + 1) / quota.count, draft) for quota in quotas for at, draft in enumerate(quota.drafts)]
-    return [draft for _, draft in sorted(ranked, key=lambda pair: pair[0])]
-
-
-def hardest(finds: Sequence[Find], quotas: Sequence[Quota]) -> list[Find]:
-    """Fills each quota with its hardest finds, one to a question."""
-    best: dict[Draft, Find] = {}
-    for find in sorted(finds, key=lambda find: find.p_search or 0):
-        best.setdefault(find.draft, find)
-    return [
-        find
+    ranked = [
+        ((at + 1) / quota.count, candidate)
         for quota in quotas
-        for find in [f for f in best.values() if f.draft in quota.drafts][: quota.count]
+        for at, candidate in enumerate(quota.candidates)
+    ]
+    return [candidate for _, candidate in sorted(ranked, key=lambda pair: pair[0])]
+
+
+def hardest(selections: Sequence[SelectedItem], quotas: Sequence[Quota]) -> list[SelectedItem]:
+    """Fills each quota with its least costly items, one to a question."""
+    best: dict[Candidate, SelectedItem] = {}
+    for selection in sorted(selections, key=lambda selection: selection.cost):
+        best.setdefault(selection.candidate, selection)
+    return [
+        selection
+        for quota in quotas
+        for selection in [each for each in best.values() if each.candidate in quota.candidates][: quota.count]
     ]
 
 

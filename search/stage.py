@@ -2,28 +2,35 @@
 
 import logging
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from explore.crews.crew import Crew, open_crew
-from explore.errors import DataError, ExploreError
-from explore.progress import Progress
+from explore.core.errors import DataError, ExploreError, skip
+from explore.core.progress import Progress
+from explore.questions.balance import Balance
+from explore.runner.stage import OpenStage, StageSpec, open_stage
+from explore.runs.default_paths import default_path
 from explore.runs.lineage import earlier_runs, link
-from explore.runs.naming import default_path
 from explore.runs.run import Run
-from explore.search.worker import STAGE, Brief, Searcher
-from explore.settings import Settings, dotted, prompting
+from explore.search.waves import kept_in, waves_of
+from explore.search.worker import STAGE, SearchWorker, open_search_worker
+from explore.settings.schema import Settings, dotted, prompting
 from explore.stories import corpus
 from explore.stories.heldout import HeldOut, folders_beside
 from explore.stories.story import Story
 
 log = logging.getLogger(__name__)
 
+# Raise it whenever the same replies would give other items. Runs that have none recorded have method 1.
+METHOD = 2
+_METHOD = "method"
+
 
 @dataclass(frozen=True)
-class Source:
+class SearchJob:
     """The stories to search, and the earlier run whose judge's findings apply to them.
 
     The search starts at the story with the index `start`, and goes round, so that a limit can take new ones.
@@ -34,37 +41,66 @@ class Source:
     start: int = 0
 
 
-def default_run(source: Source, settings: Settings) -> Path:
+def default_run(job: SearchJob, settings: Settings) -> Path:
     """The same command gets the same directory, and so resumes; any other gets its own."""
-    places = (source.stories.resolve(), source.after and source.after.path.resolve())
+    places = (job.stories.resolve(), job.after and job.after.path.resolve())
     return default_path(settings.search.strategy, settings.target, _fixed(settings), places, settings.limit)
 
 
-async def search_corpus(source: Source, settings: Settings, run: Run, progress: Progress) -> None:
+async def search_corpus(job: SearchJob, settings: Settings, run: Run, progress: Progress) -> None:
     """Of a workspace, only `train/` is read."""
-    stories = source.stories
+    stories = job.stories
     trials = corpus.find_trials(stories, ["train"])
-    start = source.start % len(trials)
+    start = job.start % len(trials)
     trials = trials[start:] + trials[:start]
-    earlier = _earlier(source.after)
-    fixed = _fixed(settings) | {"after": source.after and link(run, source.after)}
+    earlier = _earlier(job.after)
+    fixed = _fixed(settings) | {"after": job.after and link(run, job.after)}
     _check_resumable(run, fixed, settings.limit, trials)
+    fixed[_METHOD] = _method_for(run, trials, settings.limit)
     _check_stories(stories, trials, settings)
-    brief = Brief(stories.absolute(), run.for_workers(), [each.for_workers() for each in earlier])
-    search = _Search([trial.id for trial in trials], settings.limit, run, progress)
-    async with open_crew(brief.open, settings, progress) as crew:
-        with run.locked():
-            resolved = {"stories": str(stories.resolve()), "after": fixed["after"]}
-            run.begin(STAGE, resolved | settings.model_dump(mode="json"), fixed, crew.identity)
-            with run.working(STAGE, search.skipped):
-                await search.run_all(crew)
+    if job.after and _method_of(job.after) != fixed[_METHOD]:
+        log.warning("%s was searched by another method, so its figures do not compare.", job.after.path)
+    opener = partial(
+        open_search_worker, stories.absolute(), run.for_workers(), [each.for_workers() for each in earlier]
+    )
+    recorded = {"stories": str(stories.resolve()), "after": fixed["after"]} | settings.model_dump(mode="json")
+    spec = StageSpec(STAGE, fixed, recorded=recorded)
+    async with open_stage(run, spec, opener, settings, progress) as stage:
+        if style := stage.pool.identity.style:
+            log.info("System prompt: %s", style.system_prompt(settings.target.system_prompt) or "none")
+        if fixed[_METHOD] == METHOD:
+            await search_in_waves(stage, [trial.id for trial in trials], settings.limit)
+        else:  # It is complete. What it skipped stays skipped, though this method might use it.
+            stage.skipped.extend(
+                DataError(each.file, each.field, each.cause) for each in run.status().skipped
+            )
     if not run.story_ids():
-        raise corpus.nothing_usable(stories, search.skipped)
+        raise corpus.nothing_usable(stories, stage.skipped)
 
 
 def _fixed(settings: Settings) -> dict[str, Any]:
     search = dict(dotted(settings.search, "search.")) | {"search.keep": settings.search.kept}
     return {"seed": settings.seed, **prompting(settings.target), **search}
+
+
+def _method_of(run: Run) -> int:
+    return int(run.search_stage().fixed.get(_METHOD, 1))
+
+
+def _method_for(run: Run, trials: Sequence[corpus.Trial], limit: int | None) -> int:
+    """A run keeps the method that it began with, so one of an earlier method can get no more stories."""
+    searched = len(run.story_ids())
+    if not searched or (method := _method_of(run)) == METHOD:
+        return METHOD
+    usable = len(trials) - len(run.status().skipped)
+    if searched < min(usable, limit or usable):
+        raise ExploreError(
+            f"Cannot resume {run.path}: it began with search method {method}, and this version has method "
+            f"{METHOD}, with other distractors and another A*. Its {searched} finished stories still work "
+            "with report, export, judge and train. To search again, choose another --run, or in a game move "
+            "this folder away. To finish it as it began, install the version that its run.json names."
+        )
+    return method
 
 
 def _earlier(after: Run | None) -> list[Run]:
@@ -123,39 +159,37 @@ def _check_stories(stories: Path, trials: Sequence[corpus.Trial], settings: Sett
         log.warning("Copies count as stories of their own. There are %d, such as %s.", len(copies), copies[0])
 
 
-@dataclass
-class _Search:
-    story_ids: list[str]
-    limit: int | None
-    run: Run
-    progress: Progress
-    skipped: list[DataError] = field(default_factory=list)
+async def search_in_waves(
+    stage: OpenStage[SearchWorker], story_ids: Sequence[str], limit: int | None
+) -> None:
+    """The limit counts usable stories, so for each that is skipped another is taken."""
+    run, progress, searched = stage.run, stage.progress, set(stage.run.story_ids())
 
-    async def run_all(self, crew: Crew[Searcher]) -> None:
-        """The limit counts usable stories, so for each that is skipped another is taken."""
-        searched, unchecked = set(self.run.story_ids()), self.run.unchecked(STAGE)
-        if searched:
-            log.info("Resuming: %d stories are already searched.", len(searched))
-        self.progress.start(self._total(), len(searched))
-        waiting = (each for each in self.story_ids if each not in searched)
-        while batch := list(islice(waiting, max(0, self._total() - self.progress.finished))):
-            await crew.work(batch, Searcher.search, self._take, unchecked)
-        # No more are to be searched, but those that an earlier start passed over must still be reported.
-        place = {each: at for at, each in enumerate(self.story_ids)}
-        last = max(map(place.__getitem__, searched), default=0)
-        passed_over = [each for each in waiting if place[each] < last]
-        await crew.work(passed_over, Searcher.vet, lambda _, error: self._skip(error), unchecked)
+    def wanted() -> int:
+        usable = len(story_ids) - len(stage.skipped)
+        return min(usable, limit or usable)
 
-    def _take(self, _: str, error: DataError | None) -> None:
-        if error is None:
-            self.progress.finish_one()
-        self._skip(error)
-
-    def _skip(self, error: DataError | None) -> None:
+    def take(_: str, error: DataError | None, was_searched: bool = True) -> None:
         if error:
-            corpus.skip(error, self.skipped)
-            self.progress.total = self._total()
+            skip(error, stage.skipped)
+            progress.total = wanted()
+        elif was_searched:
+            progress.finish_one()
 
-    def _total(self) -> int:
-        usable = len(self.story_ids) - len(self.skipped)
-        return min(usable, self.limit or usable)
+    if searched:
+        log.info("Resuming: %d stories are already searched.", len(searched))
+    progress.start(wanted(), len(searched))
+    balance, untried = Balance(), list[str]()
+    for wave in waves_of(story_ids):
+        waiting = (each for each in wave if each not in searched)
+        while batch := list(islice(waiting, max(0, wanted() - progress.finished))):
+            await stage.work(batch, partial(SearchWorker.search, prices=balance.prices), take)
+        untried += waiting
+        if wanted() > progress.finished:
+            results = (run.result(each) for each in wave if run.has_story(STAGE, each))
+            balance.add(item for result in results for item in kept_in(result))
+    # No more are to be searched, but those that an earlier start passed over must still be reported.
+    place = {each: at for at, each in enumerate(story_ids)}
+    last = max(map(place.__getitem__, searched), default=0)
+    passed_over = [each for each in untried if place[each] < last]
+    await stage.work(passed_over, SearchWorker.vet, partial(take, was_searched=False))

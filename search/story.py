@@ -1,32 +1,41 @@
-"""Searches one story: measures ordinary items, runs a strategy, and confirms what it found."""
+"""Searches one story. This is the place to start reading.
+
+An item is a question with a full set of options. A story's search has four steps:
+
+1. The story's sketch, the outline that it was written from, gives some 70 questions with their answers. By
+   default each gets a pool of about ten distractors from the story's own texts, less any that may also be
+   right, and so becomes a `Candidate`. That is `candidates.py`, which the caller has run.
+2. A few ordinary items, in DynToM's published style, are scored as a baseline.
+3. A strategy of `strategies.py` picks the hardest items. Under the default, `item_astar.py` chooses the
+   prompts, and their replies give an estimate of every distractor's strength.
+4. The picked items are scored again in fresh orders, since the scores that chose them are too low by luck.
+   All are kept, whatever that shows.
+
+By default 10 items are kept and the budget is 100 prompts, of which steps 2, 3 and 4 get 10, 70 and 20, as
+step 4 takes at least two orders an item. Every prompt goes through `objective.py`, which shuffles the
+options and keeps the budget. This folder installs as `explore.search`; other packages are under `explore/`.
+"""
 
 import math
 import random
 from collections import Counter
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
-from explore.models.protocol import Model, mean_mass
-from explore.prompts import render_story
-from explore.questions.rules import spread_places
-from explore.runs.records import Item, Option, Step, StoryResult
-from explore.search.baselines import filter_search, greedy_search, random_search
-from explore.search.drafts import Draft, Find
-from explore.search.examiner import ANSWER, Ask, Examiner, Reply
-from explore.search.milestones import milestones_of
-from explore.search.passes import astar_search
+from explore.core.seeds import shuffled, stream
+from explore.models.protocol import Scorer, mean_mass
+from explore.prompts.render import render_story
+from explore.questions.choices import ANSWER
+from explore.questions.constraints import spread_places
+from explore.runs.records import Item, Option, QueryRecord, StoryResult
+from explore.search.budget_curve import budget_curve
+from explore.search.candidates import Candidate, SelectedItem
+from explore.search.objective import Objective, Query, QueryResult
 from explore.search.quotas import Quota, allot
-from explore.seeds import shuffled, stream
-from explore.settings import SearchSettings, Strategy
+from explore.search.strategies import STRATEGIES
+from explore.settings.schema import SearchSettings
 from explore.stories.corpus import natural_order
 from explore.stories.story import Story
-
-STRATEGIES: dict[Strategy, Callable[[Examiner, Sequence[Quota]], Awaitable[list[Find]]]] = {
-    "astar": astar_search,
-    "greedy": greedy_search,
-    "filter": filter_search,
-    "random": random_search,
-}
 
 _ORDINARY_SHARE = 0.1
 _CONFIRMING_SHARE = 0.15
@@ -34,75 +43,82 @@ _FEWEST_ORDERS, _MOST_ORDERS = 2, 8
 
 
 async def search_story(
-    story: Story, drafts: Sequence[Draft], model: Model, settings: SearchSettings, seed: int
+    story: Story, candidates: Sequence[Candidate], model: Scorer, settings: SearchSettings, seed: int
 ) -> StoryResult:
-    examiner = Examiner(model, render_story(story), settings.budget, stream(seed, story.id, "orders"))
-    usable = [draft for draft in drafts if draft.first_fill]
+    objective = Objective(model, render_story(story), settings.budget, stream(seed, story.id, "orders"))
+    usable = [each for each in candidates if each.slots]  # The others have too few distractors.
+    # Shares the items that are wanted out among the question types.
     quotas = allot(usable, settings.kept, settings, stream(seed, story.id, "quotas"))
-    mix = Counter(draft.question.type for quota in quotas for draft in quota.drafts[: quota.count])
-    alike = (
-        settings.model_copy(update={"types": {name: mix[name] for name in settings.types}})
-        if mix
-        else settings
-    )
-    ordinary = await _ordinary(examiner, drafts, alike, stream(seed, story.id, "ordinary"))
+    ordinary = await _ordinary(objective, candidates, quotas, settings, stream(seed, story.id, "ordinary"))
 
     orders = min(_MOST_ORDERS, max(_FEWEST_ORDERS, int(_CONFIRMING_SHARE * settings.budget / settings.kept)))
-    with examiner.reserving(orders * settings.kept):
-        finds = await STRATEGIES[settings.strategy](examiner, quotas)
-    milestones = milestones_of(examiner.replies, quotas, len(finds))
-    finds.sort(key=lambda find: natural_order(find.draft.question.id))
-    await examiner.put([ask for find in finds for ask in examiner.fresh(find.draft, find.picks, orders)])
+    with objective.reserving(orders * settings.kept):
+        selected = await STRATEGIES[settings.strategy](objective, quotas)
+    curve = budget_curve(objective.replies, quotas)
+    kept = await _confirmed(objective, selected, orders)
 
-    places = spread_places([len(find.picks) + 1 for find in finds], examiner.rng)
-    kept = [_kept_item(find, place, examiner) for find, place in zip(finds, places, strict=True)]
-    scores = [reply.score for reply in examiner.replies]
+    scores = [reply.score for reply in objective.replies]
     tokens = sum(score.tokens for score in scores)
-    return StoryResult(story, tuple(kept), ordinary, len(scores), tokens, mean_mass(scores), milestones)
+    return StoryResult(story, kept, ordinary, len(scores), tokens, mean_mass(scores), curve)
 
 
 async def _ordinary(
-    examiner: Examiner, drafts: Sequence[Draft], settings: SearchSettings, rng: random.Random
+    objective: Objective,
+    candidates: Sequence[Candidate],
+    quotas: Sequence[Quota],
+    settings: SearchSettings,
+    rng: random.Random,
 ) -> tuple[Item, ...]:
-    """Published-style items in the kept items' mix of types, so that the two accuracies compare."""
+    """In the kept items' mix of types, so that the two accuracies compare."""
+    if mix := Counter(each.question.type for quota in quotas for each in quota.drawn):
+        settings = settings.model_copy(update={"types": {name: mix[name] for name in settings.types}})
     count = min(2 * settings.kept, int(_ORDINARY_SHARE * settings.budget))
-    drawn = [draft for quota in allot(drafts, count, settings, rng) for draft in quota.drafts[: quota.count]]
-    drawn.sort(key=lambda draft: natural_order(draft.question.id))
-    asks = [examiner.shuffled(draft, tuple(range(len(draft.published))), "ordinary") for draft in drawn]
-    return tuple(_item(reply.ask, [reply]) for reply in await examiner.put(asks))
+    drawn = [each for quota in allot(candidates, count, settings, rng) for each in quota.drawn]
+    drawn.sort(key=lambda each: natural_order(each.question.id))
+    queries = [objective.shuffled(each, tuple(range(len(each.published))), "ordinary") for each in drawn]
+    return tuple(_item(reply.query, [reply]) for reply in await objective.put(queries))
 
 
-def _kept_item(find: Find, answer_at: int, examiner: Examiner) -> Item:
+async def _confirmed(objective: Objective, selected: Sequence[SelectedItem], orders: int) -> tuple[Item, ...]:
+    selected = sorted(selected, key=lambda each: natural_order(each.candidate.question.id))
+    queries = [query for each in selected for query in objective.fresh(each.candidate, each.picks, orders)]
+    await objective.put(queries)
+    places = spread_places([len(each.picks) + 1 for each in selected], objective.rng)
+    return tuple(_kept_item(each, place, objective) for each, place in zip(selected, places, strict=True))
+
+
+def _kept_item(selected: SelectedItem, answer_at: int, objective: Objective) -> Item:
+    candidate, order = selected.candidate, shuffled(selected.picks, objective.rng)
+    order.insert(answer_at, ANSWER)
     numbered = [
         (number, reply)
-        for number, reply in enumerate(examiner.replies, 1)
-        if reply.ask.draft is find.draft and reply.ask.purpose != "ordinary"
+        for number, reply in enumerate(objective.replies, 1)
+        if reply.query.candidate is candidate and reply.query.purpose != "ordinary"
     ]
-    order = shuffled(find.picks, examiner.rng)
-    order.insert(answer_at, ANSWER)
-    confirming = [reply for _, reply in numbered if reply.ask.purpose == "confirm"]
+    confirming = [reply for _, reply in numbered if reply.query.purpose == "confirm"]
     return replace(
-        _item(Ask(find.draft, tuple(order), "confirm"), confirming),
-        p_search=find.p_search,
+        _item(Query(candidate, tuple(order), "confirm"), confirming),
+        p_search=selected.p_search,
         steps=tuple(_step(number, reply) for number, reply in numbered),
-        spares=tuple(find.draft.pool[at] for at in find.spares),
+        spares=tuple(candidate.pool.distractors[at] for at in selected.spares),
+        leads=candidate.leads(selected.picks),
     )
 
 
-def _item(shown: Ask, replies: Sequence[Reply]) -> Item:
+def _item(shown: Query, replies: Sequence[QueryResult]) -> Item:
     """The item with its options in the order `shown`, and the target's view of them from `replies`."""
     totals, source = dict.fromkeys(shown.order, 0.0), shown.source
     for reply in replies:
-        for at, logprob in zip(reply.ask.order, reply.score.logprobs, strict=True):
+        for at, logprob in zip(reply.query.order, reply.score.logprobs, strict=True):
             totals[at] += math.exp(logprob)
 
     def option(at: int, text: str) -> Option:
         p = totals[at] / len(replies)
         if at == ANSWER:
             return Option(text, "answer", p)
-        return Option(text, source[at].kind, p, source[at].bracket)
+        return Option(text, source[at].kind, p)
 
-    question = shown.draft.question
+    question = shown.candidate.question
     return Item(
         id=question.id,
         type=question.type,
@@ -111,13 +127,13 @@ def _item(shown: Ask, replies: Sequence[Reply]) -> Item:
         question=question.text,
         options=tuple(map(option, shown.order, shown.options())),
         answer=shown.order.index(ANSWER),
-        choices=tuple(shown.order.index(reply.ask.order[reply.score.choice]) for reply in replies),
+        choices=tuple(shown.order.index(reply.query.order[reply.score.choice]) for reply in replies),
         letters=tuple(reply.score.choice for reply in replies),
     )
 
 
-def _step(number: int, reply: Reply) -> Step:
-    ask = reply.ask
-    choice = ask.order[reply.score.choice]
-    text = ask.draft.question.answer if choice == ANSWER else ask.source[choice].text
-    return Step(number, ask.purpose, len(ask.order), reply.p_correct, text)
+def _step(number: int, reply: QueryResult) -> QueryRecord:
+    query = reply.query
+    choice = query.order[reply.score.choice]
+    text = query.candidate.question.answer if choice == ANSWER else query.source[choice].text
+    return QueryRecord(number, query.purpose, len(query.order), reply.p_correct, text)

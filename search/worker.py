@@ -5,17 +5,19 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from explore.crews.worker import Worker
-from explore.errors import DataError
-from explore.models.loading import open_model
-from explore.models.wrappers import Cached, Counted
-from explore.progress import Progress
-from explore.questions.library import Library
-from explore.runs.lineage import lessons_for
+from explore.core.errors import DataError
+from explore.core.progress import Progress
+from explore.models.backends import open_model
+from explore.models.wrappers import Cached
+from explore.questions.balance import NO_PRICES, Prices
+from explore.questions.corpus_index import CorpusIndex
+from explore.runner.worker import Worker
+from explore.runs.lineage import feedback_for
 from explore.runs.run import Run
-from explore.search.drafts import Draft, drafts_of
+from explore.search.candidates import Candidate, candidates_of
 from explore.search.story import search_story
-from explore.settings import Settings
+from explore.search.story_progress import StoryProgress
+from explore.settings.schema import Settings
 from explore.stories.corpus import find_trials
 from explore.stories.story import Story
 
@@ -23,54 +25,58 @@ STAGE = "search"
 
 
 @dataclass(frozen=True)
-class Brief:
-    """`earlier` are the runs whose judges' findings apply. All paths are absolute."""
+class SearchWorker(Worker):
+    """A story that cannot be used comes back as the reason. The judges of `earlier` runs give feedback."""
 
-    stories: Path
     run: Run
     earlier: Sequence[Run]
-
-    @asynccontextmanager
-    async def open(self, settings: Settings, progress: Progress) -> AsyncIterator["Searcher"]:
-        async with open_model(settings.target) as model:
-            yield Searcher([model], settings, progress, self, Library(find_trials(self.stories, ["train"])))
-
-
-@dataclass(frozen=True)
-class Searcher(Worker):
-    """A story that cannot be used comes back as the reason."""
-
-    brief: Brief
-    library: Library
+    index: CorpusIndex
 
     async def vet(self, story_id: str) -> DataError | None:
         prepared = self._prepared(story_id)
         return prepared if isinstance(prepared, DataError) else None
 
-    async def search(self, story_id: str) -> DataError | None:
-        if isinstance(prepared := self._prepared(story_id), DataError):
+    async def search(self, story_id: str, prices: Prices = NO_PRICES) -> DataError | None:
+        if isinstance(prepared := self._prepared(story_id, prices), DataError):
             return prepared
-        settings, progress, run = self.settings, self.progress, self.brief.run
+        settings, run = self.settings, self.run
 
-        def count(prompts: int, tokens: int) -> None:
-            progress.count(prompts, tokens)
-            progress.done += prompts / settings.search.budget
-
+        story, candidates = prepared
         with run.replies(STAGE, story_id) as replies:
-            model = Counted(Cached(self.models[0], replies), count)
-            result = await search_story(*prepared, model, settings.search, settings.seed)
+            model = StoryProgress(
+                Cached(self.models[0], replies), self.progress, candidates, settings.search.budget
+            )
+            result = await search_story(story, candidates, model, settings.search, settings.seed)
         run.save_result(result)
-        progress.done -= result.prompts / settings.search.budget
+        model.finish()
         return None
 
-    def _prepared(self, story_id: str) -> tuple[Story, list[Draft]] | DataError:
+    def _prepared(
+        self, story_id: str, prices: Prices = NO_PRICES
+    ) -> tuple[Story, list[Candidate]] | DataError:
         try:
-            story = self.library.story(story_id)
+            story = self.index.story(story_id)
         except DataError as error:
             return error
-        lessons = lessons_for(story, self.brief.earlier)
-        drafts = drafts_of(story, self.library, self.settings.search, self.settings.seed, lessons)
-        if any(draft.first_fill for draft in drafts):
-            return story, drafts
-        cause = "has too few distractors; lower search.options, add stories or --allow-shortcuts"
+        feedback = feedback_for(story, self.earlier)
+        candidates = candidates_of(
+            story,
+            self.index,
+            self.settings.search,
+            self.settings.seed,
+            feedback=feedback,
+            prices=prices,
+        )
+        if any(candidate.slots for candidate in candidates):
+            return story, candidates
+        cause = "has too few distractors that are surely wrong; try --allow-shortcuts, or add stories"
         return DataError(story.id, "sketch", cause)
+
+
+@asynccontextmanager
+async def open_search_worker(
+    stories: Path, run: Run, earlier: Sequence[Run], settings: Settings, progress: Progress
+) -> AsyncIterator[SearchWorker]:
+    async with open_model(settings.target) as model:
+        index = CorpusIndex(find_trials(stories, ["train"]))
+        yield SearchWorker([model], settings, progress, run, earlier, index)

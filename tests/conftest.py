@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from explore.questions.library import Library
+from explore.questions.corpus_index import CorpusIndex
 from explore.stories.corpus import EXAMPLES, find_trials, load_story
 from tests.cli.support import cut_down, explore
 from tests.fake_vllm import FakeVllm
@@ -31,8 +31,8 @@ def trials():
 
 
 @pytest.fixture(scope="session")
-def library(trials):
-    return Library(trials)
+def corpus_index(trials):
+    return CorpusIndex(trials)
 
 
 @pytest.fixture(scope="session")
@@ -66,7 +66,7 @@ def short_corpus(corpus):
 
 @pytest.fixture
 def server(stories, monkeypatch):
-    monkeypatch.setattr("explore.models.connection._backoff", lambda state: 0)
+    monkeypatch.setattr("explore.models.vllm.client._backoff", lambda state: 0)
     monkeypatch.delenv("VLLM_API_KEY", raising=False)
     with FakeVllm(SimulatedTarget().learn(*stories)) as fake:
         yield fake

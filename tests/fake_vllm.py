@@ -5,17 +5,23 @@ import re
 
 import numpy as np
 
-from explore.prompts import Prompt
+from explore.prompts.render import Prompt
 from tests.loopback import Loopback
 
 TURN = re.compile(r"<user>(.*?)(?:\n\n)?Question: (.*?)\n(a\. .*)\nAnswer with", re.DOTALL)
 VOCABULARY = 256
-# The prompts that opening a current server takes, and checking its weights at the end.
-OPENING, CHECKS = 7, 10
+# The prompts that opening a current server takes for a run that has begun, and all of a new run's that are
+# not its own: those, the choice of spellings, and the check of the weights at the end.
+OPENING, CHECKS = 7, 13
 
 
 def refusal(status, message):
     return status, {"error": {"message": message, "code": status}}, {}
+
+
+def is_about_story(body):
+    """A fault that spares the rest lets a stage that stops check the weights, and so keep its replies."""
+    return "Scenario 1" in body["prompt"][0]
 
 
 def parse(text):
@@ -62,8 +68,7 @@ class FakeVllm(Loopback):
         if path == "/v1/models":
             return 200, {"data": self.models}, {}
         if path == "/tokenize":
-            turns = "".join(f"<{each['role']}>{each['content']}\n" for each in body.get("messages", ()))
-            return 200, {"tokens": list(map(ord, body.get("prompt", f"{turns}<assistant>\n")))}, {}
+            return self.tokenize(body)
         if path == "/detokenize":
             return 200, {"prompt": "".join(map(chr, body["tokens"]))}, {}
         if path != "/v1/completions":
@@ -71,6 +76,12 @@ class FakeVllm(Loopback):
         self.requests.append(body)
         faulty = self.fault(body)
         return self.complete(body) if faulty is False else faulty
+
+    def tokenize(self, body):
+        if "prompt" in body:
+            return 200, {"tokens": list(map(ord, body["prompt"]))}, {}
+        text = "".join(f"<{each['role']}>{each['content']}\n" for each in body["messages"])
+        return 200, {"tokens": list(map(ord, text + "<assistant>\n" * body["add_generation_prompt"]))}, {}
 
     def complete(self, body):
         if "logprobs" not in body:
@@ -97,7 +108,7 @@ class FakeVllm(Loopback):
     def next_logits(self, text):
         letters = self.target.logits(parse(text))
         logits = np.full(VOCABULARY, -12.0) - np.arange(VOCABULARY) / 1000
-        logits[ord("A") : ord("K")] = -2
+        logits[ord("0") : ord("9") + 1] = max(letters) - 5
         logits[ord("a") : ord("a") + len(letters)] = letters
         return logits
 

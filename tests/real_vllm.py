@@ -17,18 +17,27 @@ PYTHON = Path(__file__).parents[1] / ".venv-vllm" / "bin" / "python"
 ENVIRONMENT = {
     "VLLM_NO_USAGE_STATS": "1",
     "VLLM_CPU_KVCACHE_SPACE": "2",
-    "VLLM_CPU_NUM_OF_RESERVED_CPU": "0",
+    # Threads that are bound to cores ignore OMP_NUM_THREADS, and wait for each other on a busy machine.
+    "VLLM_CPU_OMP_THREADS_BIND": "nobind",
+    # No separate worker process, which is slow to start and is polled in a busy loop.
+    "VLLM_ENABLE_V1_MULTIPROCESSING": "0",
     "VLLM_HOST_IP": "127.0.0.1",
     "GLOO_SOCKET_IFNAME": "lo",
 }
 START_SECONDS = 900
 DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+_GIVEN_PORTS = set()
 
 
 def free_port():
-    with socket.socket() as listener:
-        listener.bind(("127.0.0.1", 0))
-        return listener.getsockname()[1]
+    """Never the same twice: the system may offer a port again as soon as it is closed."""
+    while True:
+        with socket.socket() as listener:
+            listener.bind(("127.0.0.1", 0))
+            port = listener.getsockname()[1]
+        if port not in _GIVEN_PORTS:
+            _GIVEN_PORTS.add(port)
+            return port
 
 
 @contextmanager

@@ -3,11 +3,11 @@
 import numpy as np
 import torch
 
-from explore.prompts import NEUTRAL_QUESTION, Prompt, render_question
+from explore.prompts.render import NEUTRAL_QUESTION, Prompt, render_question
 
 
 @torch.inference_mode()
-def plain_logprobs(checkpoint, settings, prompt):
+def plain_logprobs(checkpoint, settings, prompt, spellings=("a",), prefix=""):
     tokenizer, network = checkpoint.tokenizer, checkpoint.network
 
     def tokens(question, reply=None):
@@ -16,7 +16,7 @@ def plain_logprobs(checkpoint, settings, prompt):
         if reply is not None:
             messages.append({"role": "assistant", "content": reply})
         text = tokenizer.apply_chat_template(messages, tokenize=False, add_generation_prompt=reply is None)
-        return tokenizer.encode(text.removesuffix("\n") if reply else text, add_special_tokens=False)
+        return tokenizer.encode(text.removesuffix("\n") if reply else text + prefix, add_special_tokens=False)
 
     def logprobs(ids):
         return network(torch.tensor([ids], device=network.device)).logits[0].float().log_softmax(-1)
@@ -29,7 +29,9 @@ def plain_logprobs(checkpoint, settings, prompt):
     if settings.scoring == "letter":
         last = logprobs(tokens(prompt.question))[-1]
         letters = [chr(ord("a") + at) for at in range(len(prompt.options))]
-        values = [float(last[token]) for token in tokenizer.convert_tokens_to_ids(letters)]
+        ways = {"a": "{}".format, "A": str.upper, " a": " {}".format, " A": lambda each: f" {each.upper()}"}
+        ids = [[tokenizer.encode(ways[way](each))[-1] for way in spellings] for each in letters]
+        values = last[torch.tensor(ids)].logsumexp(-1).tolist()
     else:
         values = [likelihood(prompt.question, o) - likelihood(NEUTRAL_QUESTION, o) for o in prompt.options]
     return np.array(values) - np.logaddexp.reduce(values)

@@ -5,9 +5,8 @@ import re
 
 import numpy as np
 
-from explore.prompts import render_story
-from explore.questions.pool import long_forms
-from explore.questions.question import questions_of
+from explore.prompts.render import render_story
+from explore.questions.types import TYPES, questions_of
 from tests.fake_vllm import FakeVllm
 
 
@@ -42,12 +41,16 @@ class ScriptedJudge(FakeVllm):
             invented = [[f"Zeppelin{n} quartz{at}" for at in range(size)] for n in range(3)]
             return json.dumps({"options": [list(question.parts), *invented]})
         options = dict(re.findall(r"^([a-z])\. (.*)$", text, re.MULTILINE))
-        truths = {question.answer, question.word(long_forms(story.sketch, question)), *self.also_right}
+        truths = {
+            question.answer,
+            question.word(TYPES[question.type].reworded(story.sketch, question)),
+            *self.also_right,
+        }
         right = [letter for letter, option in options.items() if option in truths]
         key = re.search(r"the answer is ([a-z])\.", text)
-        return json.dumps(self.ruling(question, options, right, key and key[1]))
+        return json.dumps(self.decision(question, options, right, key and key[1]))
 
-    def ruling(self, question, options, right, key):
+    def decision(self, question, options, right, key):
         is_sound, is_unsupported = self.manner == "sound", question.id in self.unsupported
         others = right if is_sound else []
         if key:

@@ -10,8 +10,8 @@ import numpy as np
 
 from explore.models.identity import Identity
 from explore.models.protocol import Score
-from explore.prompts import Prompt, render_story
-from explore.questions.question import questions_of
+from explore.prompts.render import Prompt, render_story
+from explore.questions.types import questions_of
 
 
 def generator(*keys):

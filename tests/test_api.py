@@ -10,7 +10,10 @@ import explore as package
 from tests.cli.support import explore, read_items
 
 EXAMPLE = (
-    (Path(__file__).parents[1] / "docs" / "python.md").read_text().split("```")[1].removeprefix("python")
+    (Path(__file__).parents[1] / "docs" / "reference" / "python.md")
+    .read_text()
+    .split("```")[1]
+    .removeprefix("python")
 )
 
 
@@ -28,6 +31,7 @@ def test_the_manuals_example_gives_what_the_command_does(server, tmp_path, monke
     assert package.open_run(run).report() == json.loads(explore("report", run, "--json").stdout)
 
 
+@pytest.mark.slow
 def test_an_interrupt_stops_the_search_and_a_second_call_resumes(server, run):
     def interrupt(body):
         if len(server.about_stories) > 20:

@@ -11,18 +11,22 @@ from pathlib import Path
 import pytest
 
 from explore import open_run
-from explore.config import load_settings
-from explore.models.origin import read_origin
+from explore.config.loading import load_settings
+from explore.models.provenance import read_provenance
+from explore.models.style import Style
 from explore.models.wrappers import _key
-from explore.prompts import Prompt, Request, Review
+from explore.prompts.render import QWEN_SYSTEM_PROMPT, GenerationRequest, Prompt, StepQuery
 from explore.rounds import play
 from explore.runs.manifest import FORMAT, changed_settings
 from explore.runs.run import Run
 from explore.search import stage as search_stage
-from explore.settings import Settings
+from explore.settings.schema import Settings
+from explore.stories.corpus import EXAMPLES
 from explore.verifier.store import Store
 from explore.worlds import stage as worlds_stage
+from tests.chat_templates import ChatServer
 from tests.cli.support import config, explore
+from tests.simulated import SimulatedTarget
 from tests.verifier.conftest import Knowing
 
 STORED = Path(__file__).with_name("stored")
@@ -62,19 +66,46 @@ def assert_holds(found, expected):
 
 
 def test_everything_reads_as_it_did():
-    assert_holds(readings(), json.loads(Path("expected.json").read_text()))
-    assert list(read_origin("game/round1/train/model").stories.values()) == [
+    # The game was played in /runs. A moved game names its models where they are now.
+    expected = Path("expected.json").read_text().replace('"/runs/game/', f'"{Path.cwd()}/game/')
+    assert_holds(readings(), json.loads(expected))
+    assert list(read_provenance("game/round1/train/model").stories.values()) == [
         open_run("game").items()[0]["story"]
     ]
     assert "Verdict: verified" in explore("show", "search", "trial9001", items()[0]["id"]).stdout
 
 
-def test_a_search_and_its_judging_go_on_from_where_they_were(server, judge_server):
-    before = items()
-    explore("search", "--target", server.url, "--budget", 20, "--limit", 3, "--run", "search")
+def test_a_search_of_the_first_method_is_never_continued(server, judge_server):
+    before, flags = items(), ("search", "--target", server.url, "--budget", 20, "--run", "search")
+    refusal = explore(*flags, "--limit", 3, status=1).stderr
+    assert "began with search method 1" in refusal and "another --run" in refusal
+    assert not server.requests
+    explore(*flags, "--limit", 2)
+    assert "method 1" in explore(*flags, "--limit", 3, status=1).stderr
     done = explore("judge", "search", "--judge", judge_server.url, "--target", server.url)
-    assert "2 stories are already judged" in done.stderr
-    assert items()[: len(before)] == before and len(items()) == len(before) + 2
+    assert "2 stories are already judged" in done.stderr and items() == before
+    later = explore("search", "--target", server.url, "--limit", 1, "--after", "search", "--run", "later")
+    assert "searched by another method" in later.stderr
+
+
+def test_a_half_finished_search_of_the_first_method_is_refused_and_still_judged(server, judge_server):
+    for file in Path("search").glob("*/stories/trial9002.json"):
+        file.unlink()
+    flags = ("--target", server.url, "--budget", 20, "--limit", 2, "--run", "search")
+    assert "method 1" in explore("search", *flags, status=1).stderr
+    Path("search/judge/stories/trial9001.json").unlink()
+    explore("judge", "search", "--judge", judge_server.url, "--target", server.url)
+    assert {each["story"] for each in items()} == {"trial9001"}
+
+
+def test_a_story_that_the_first_method_skipped_stays_skipped(server):
+    Path("search/search/stories/trial9002.json").unlink()
+    status, skip = Path("search/search/status.json"), {"file": "trial9002", "field": "sketch", "cause": "few"}
+    status.write_text(json.dumps(json.loads(status.read_text()) | {"skipped": [skip]}))
+    for name in ("trial9001", "trial9002"):
+        shutil.copytree(EXAMPLES / "train" / name, Path("two", name))
+    explore("search", "two", "--target", server.url, "--budget", 20, "--limit", 2, "--run", "search")
+    assert not server.about_stories and json.loads(status.read_text())["skipped"] == [skip]
 
 
 def test_built_stories_traces_and_chats_are_used_again(server, tmp_path):
@@ -101,12 +132,21 @@ def test_best_of_n_replays_its_traces_and_scores():
     assert Path("test.candidates.jsonl").read_text() == before
 
 
+def test_a_stored_run_is_prompted_as_it_began(stories):
+    with ChatServer(SimulatedTarget().learn(*stories), "plain") as server:
+        server.capitals = 0.5
+        explore("worlds", "search", "--target", server.url, "--stories", 2, "--budget", 24, "--run", "worlds")
+    assert all(text.startswith(f"<system>{QWEN_SYSTEM_PROMPT}\n") for text in server.prompts)
+    assert min(token for body in server.requests for token in body["logprob_token_ids"]) == ord("a")
+    assert Run.open(Path("worlds")).begun_with("search").style == Style()
+
+
 def test_a_game_accepts_its_own_settings():
     stage = Run.open(Path("game")).manifest().stages["play"]
     settings = Settings.model_validate(
         {name: each for name, each in stage.settings.items() if name != "stories"}
     )
-    assert not list(changed_settings(stage.fixed, play._fixed(settings)))
+    assert not list(changed_settings(stage.fixed, play.fixed_settings(settings)))
 
 
 def test_a_setting_that_is_added_later_counts_as_its_default():
@@ -115,11 +155,11 @@ def test_a_setting_that_is_added_later_counts_as_its_default():
 
 
 def test_replies_and_default_runs_are_found_under_the_same_names():
-    asked = (Prompt("a", "b", ("c", "d")), Request("a", "b", 1), Review("a", ("b",)))
+    asked = (Prompt("a", "b", ("c", "d")), GenerationRequest("a", "b", 1), StepQuery("a", ("b",)))
     assert [_key(each)[:8] for each in asked] == ["cf92326f", "107f3f67", "2d8dbcdd"]
     settings, stories = load_settings("laptop", {"play.worlds": True}), Path("/stories")
     runs = (
-        search_stage.default_run(search_stage.Source(stories), settings),
+        search_stage.default_run(search_stage.SearchJob(stories), settings),
         worlds_stage.default_run(settings),
         play.default_game(stories, settings),
     )
@@ -132,3 +172,8 @@ def test_replies_and_default_runs_are_found_under_the_same_names():
 )
 def test_a_run_of_another_kind_is_named(command, hint):
     assert hint in explore(*command.split(), status=1).stderr
+
+
+def test_a_game_with_the_first_default_mix_is_found_under_the_same_name():
+    named = (load_settings("qwen2-8gpu", flags) for flags in ({}, {"train.mix": {"published": 1}}))
+    assert len({play.default_game(Path("/stories"), each) for each in named}) == 1

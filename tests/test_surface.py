@@ -3,14 +3,14 @@
 import inspect
 import json
 from pathlib import Path
-from typing import Literal, get_args, get_origin
 
 from typer.main import get_command
 
 import explore
 from explore.cli.main import app
-from explore.cli.runs import Format
-from explore.settings import Section, Settings, defaults
+from explore.config.choices import choices
+from explore.export.formats import FORMATS as Format
+from explore.settings.schema import Settings, SettingsSection, defaults
 
 
 def command_lines(command, name):
@@ -28,19 +28,11 @@ def command_lines(command, name):
 
 def setting_lines(section, prefix=""):
     for name, field in section.model_fields.items():
-        if isinstance(field.default, Section):
+        if isinstance(field.default, SettingsSection):
             yield from setting_lines(type(field.default), f"{prefix}{name}.")
         else:
             yield f"setting {prefix}{name} = {json.dumps(defaults()[prefix + name])}"
             yield from (f"setting {prefix}{name} takes {each}" for each in choices(field.annotation))
-
-
-def choices(kind):
-    return (
-        get_args(kind)
-        if get_origin(kind) is Literal
-        else [one for each in get_args(kind) for one in choices(each)]
-    )
 
 
 def python_lines():

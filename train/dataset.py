@@ -4,60 +4,69 @@ import hashlib
 import json
 import logging
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
-from explore.errors import ExploreError
-from explore.files import replacing, write_json
+from explore.core.errors import ExploreError
+from explore.core.seeds import stream
+from explore.questions.types import questions_of
 from explore.runs.lineage import earlier_runs
 from explore.runs.run import Run
 from explore.runs.training import DataReport
-from explore.seeds import stream
-from explore.settings import Settings
-from explore.stories import corpus
+from explore.settings.schema import Settings
 from explore.stories.heldout import HeldOut, folders_beside
-from explore.train.mix import Material, gather
-from explore.train.rows import Conversation, Row, RowMaker, Ruler
-from explore.train.worlds import world_material, world_runs
+from explore.stories.json_fields import read_json
+from explore.stories.story import Story
+from explore.system.files import replacing, write_json
+from explore.train.layout import Layout
+from explore.train.mix import StoryExamples, gather
+from explore.train.rows import Conversation, RowMaker, TrainingRow
+from explore.train.shared_rows import SharedRow, SharedRowMaker
+from explore.train.shares import Terms, in_shares
+from explore.train.worlds import world_examples, world_runs
 
 log = logging.getLogger(__name__)
 
-DATA_FILE, INFO_FILE = "training_data.jsonl", "dataset_info.json"
+INFO_FILE = "dataset_info.json"
 
 
 @dataclass(frozen=True)
 class Dataset:
     """`stories` maps each story's text hash to its id."""
 
-    rows: list[Row]
+    rows: list[TrainingRow]
     system_prompt: str
     stories: dict[str, str]
     report: DataReport
 
     def digest(self) -> str:
-        digest = hashlib.sha256()
-        for line in self._lines():
-            digest.update(line)
-        return digest.hexdigest()[:16]
+        return _digest(self._lines({}))
 
     def write(self, file: Path) -> None:
         """The entry is named after the file. Others in the same `dataset_info.json` are kept."""
         info = file.with_name(INFO_FILE)
-        entries = (
-            {name: each.value for name, each in corpus.read_json(info).entries()} if info.exists() else {}
-        )
-        columns = {"prompt": "input", "response": "output", "system": "system"}
-        columns |= {"history": "history"} if self._has_history else {}
+        entries = {name: each.value for name, each in read_json(info).entries()} if info.exists() else {}
+        self.write_rows(file, {})
+        write_json(info, entries | {file.stem: {"file_name": file.name, "columns": self.columns}})
+
+    def write_rows(self, file: Path, copies: Mapping[str, str | None]) -> None:
+        """Each of `copies` is a further column, which repeats one of ours or is empty."""
         with replacing(file) as out:
-            out.writelines(self._lines())
-        write_json(info, entries | {file.stem: {"file_name": file.name, "columns": columns}})
+            out.writelines(self._lines(copies))
+
+    @property
+    def columns(self) -> dict[str, str]:
+        """Ours, by their roles in LLaMA-Factory."""
+        columns = {"prompt": "input", "response": "output", "system": "system"}
+        return columns | ({"history": "history"} if self._has_history else {})
 
     @property
     def _has_history(self) -> bool:
         return any(len(row.turns) > 1 for row in self.rows)
 
-    def _lines(self) -> Iterator[bytes]:
+    def _lines(self, copies: Mapping[str, str | None]) -> Iterator[bytes]:
         has_history = self._has_history
         for row in self.rows:
             *history, (asked, reply) = row.turns
@@ -70,17 +79,40 @@ class Dataset:
                 "questions": row.questions,
                 "sources": row.sources,
             }
+            line |= {name: line[ours] if ours else "" for name, ours in copies.items()}
             yield json.dumps(line).encode() + b"\n"
 
 
-def training_material(run: Run, settings: Settings) -> list[Material]:
+@dataclass(frozen=True)
+class SharedDataset:
+    """For our launcher. `weights` are those of a term of each source."""
+
+    rows: list[SharedRow]
+    weights: dict[str, float]
+    stories: dict[str, str]
+    report: DataReport
+
+    def digest(self) -> str:
+        return _digest(row.line(self.weights) for row in self.rows)
+
+    def write(self, file: Path) -> None:
+        with replacing(file) as out:
+            out.writelines(row.line(self.weights) for row in self.rows)
+
+
+def _digest(lines: Iterable[bytes]) -> str:
+    digest = hashlib.sha256()
+    for line in lines:
+        digest.update(line)
+    return digest.hexdigest()[:16]
+
+
+def training_material(run: Run, settings: Settings) -> list[StoryExamples]:
     runs = [run, *earlier_runs(run)]
     is_of_worlds = run.is_of_worlds()
-    materials = [] if is_of_worlds else list(gather(runs, settings))
-    materials += world_material(
-        world_runs(runs, settings), settings, settings.limit if is_of_worlds else None
-    )
-    if not materials:
+    by_story = [] if is_of_worlds else list(gather(runs, settings))
+    by_story += world_examples(world_runs(runs, settings), settings, settings.limit if is_of_worlds else None)
+    if not by_story:
         raise ExploreError(
             f"{run.path} has nothing to train on: no item was accepted, or train.mix takes none."
         )
@@ -89,27 +121,79 @@ def training_material(run: Run, settings: Settings) -> list[Material]:
         log.warning("%s is gone, so only the search has checked for held-out stories. See `held_out`.", gone)
     folders = [folder for source in sources for folder in folders_beside(source)]
     held_out = HeldOut(dict.fromkeys([*folders, *map(Path, settings.held_out)]))
-    held_out.refuse(material.story for material in materials)
-    return materials
+    held_out.refuse(story_examples.story for story_examples in by_story)
+    return by_story
 
 
-async def build_dataset(materials: list[Material], settings: Settings, ruler: Ruler) -> Dataset:
-    maker = RowMaker(settings, ruler)
-    for material in materials:
-        await maker.add(material)
-    return _dataset(maker, {each.story.text_hash(): each.story.id for each in materials})
+async def build_dataset(
+    by_story: Iterable[StoryExamples], settings: Settings, layout: Layout, tokens: int | None = None
+) -> Dataset:
+    """With `tokens`, it takes only as many stories as come to that."""
+    maker = RowMaker(settings, layout)
+    if tokens is None:
+        by_story = await in_shares(list(by_story), settings, maker.wording)
+    stories = await _fill(maker, by_story, tokens)
+    used, report = _summary(maker, {each.text_hash(): each.id for each in stories})
+    report = replace(report, shares=maker.terms.shares(), **_coverage(maker, stories))
+    return Dataset(maker.rows, layout.system_prompt, used, report)
+
+
+async def build_shared_dataset(
+    by_story: Iterable[StoryExamples], settings: Settings, layout: Layout, tokens: int | None = None
+) -> SharedDataset:
+    maker = SharedRowMaker(settings, layout)
+    stories = await _fill(maker, by_story, tokens)
+    used, report = _summary(maker, {each.text_hash(): each.id for each in stories})
+    terms = Terms()
+    for member in (member for row in maker.rows for member in row.members):
+        terms.add(member.source, member.terms)
+    weights = terms.weights(settings.train.mix.loss_shares)
+    shares = terms.shares(weights)
+    report = replace(report, shares=shares, has_shared_rows=True, **_coverage(maker, stories))
+    # The average row then weighs 1, so the loss has the size of a stock trainer's mean over tokens.
+    scale = len(maker.rows) / sum(weights[source] * count for source, count in terms.terms.items())
+    return SharedDataset(maker.rows, {source: scale * each for source, each in weights.items()}, used, report)
 
 
 async def conversation_dataset(
-    conversations: Sequence[Conversation], settings: Settings, ruler: Ruler
+    conversations: Sequence[Conversation], settings: Settings, layout: Layout
 ) -> Dataset:
-    maker = RowMaker(settings, ruler)
+    maker = RowMaker(settings, layout)
     for each in conversations:
         await maker.keep(each.story, each.turns, [(each.question, each.source)])
-    return _dataset(maker, {each.text_hash: each.story for each in conversations})
+    used, report = _summary(maker, {each.text_hash: each.story for each in conversations})
+    return Dataset(maker.rows, layout.system_prompt, used, report)
 
 
-def _dataset(maker: RowMaker, offered: dict[str, str]) -> Dataset:
+async def _fill(
+    maker: RowMaker | SharedRowMaker, by_story: Iterable[StoryExamples], tokens: int | None
+) -> list[Story]:
+    """Returns the stories that it took. With `tokens`, it stops at the row that comes nearest to them."""
+    stories, total = [], 0
+    for each in by_story:
+        if each.use and not maker.rows:
+            break  # Nothing fits the cutoff.
+        made = len(maker.rows)
+        await maker.add(each)
+        stories.append(each.story)
+        total += sum(row.tokens for row in maker.rows[made:])
+        if tokens is not None and total >= tokens:
+            while len(maker.rows) > 1 and total - tokens > maker.rows[-1].tokens / 2:
+                total -= maker.rows.pop().tokens
+            break
+    return stories
+
+
+def _coverage(maker: RowMaker | SharedRowMaker, stories: Iterable[Story]) -> dict[str, Any]:
+    used = {row.story for row in maker.rows} | {each.story for each in maker.too_long}
+    stories = [story for story in stories if story.sketch and story.id in used]
+    askable = {(story.id, each.id) for story in stories for each in questions_of(story)}
+    asked = {(row.story, question) for row in maker.rows for question in row.questions}
+    return {"asked": len(asked & askable), "askable": len(askable)}
+
+
+def _summary(maker: RowMaker | SharedRowMaker, offered: dict[str, str]) -> tuple[dict[str, str], DataReport]:
+    """Shuffles the rows. Returns those of the `offered` stories that have one."""
     rows, settings, cutoff = maker.rows, maker.settings, maker.settings.train.cutoff
     if not rows:
         shortest = min(each.tokens for each in maker.too_long)
@@ -122,10 +206,9 @@ def _dataset(maker: RowMaker, offered: dict[str, str]) -> Dataset:
     stories = {text: story for text, story in offered.items() if story in used}
     sources = Counter[str](source for row in rows for source in row.sources)
     tokens = sum(row.tokens for row in rows)
-    report = DataReport(
+    return stories, DataReport(
         len(used), len(rows), tokens, cutoff, dict(sorted(sources.items())), tuple(maker.too_long)
     )
-    return Dataset(rows, settings.target.system_prompt, stories, report)
 
 
 def check_judged(run: Run) -> None:

@@ -1,23 +1,23 @@
 """Chooses what to train on: hard items, published-style ones, rationales and earlier runs' items."""
 
+import itertools
 import random
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal, TypeVar
+from typing import TypeVar
 
-from explore.questions.pool import Lessons
-from explore.questions.sheet import published_sheet
-from explore.runs.lineage import lessons_for
+from explore.core.seeds import stream
+from explore.questions.question_file import published_questions
+from explore.questions.wide_pool import NO_FEEDBACK, JudgeFeedback
+from explore.runs.lineage import feedback_for
 from explore.runs.run import Run
 from explore.runs.verdicts import Verdict
-from explore.seeds import stream
-from explore.settings import Settings
+from explore.settings.schema import Settings, Source
 from explore.stories.corpus import natural_order
 from explore.stories.story import Story
 
 T = TypeVar("T")
-Source = Literal["hard", "published", "rationale", "earlier", "worlds"]
 
 
 @dataclass(frozen=True)
@@ -31,29 +31,43 @@ class Example:
 
 
 @dataclass(frozen=True)
-class Material:
+class StoryExamples:
+    """`use` counts the times that this story has come before in the same data."""
+
     story: Story
     examples: tuple[Example, ...]
+    use: int = 0
+
+    def rng(self, seed: int) -> random.Random:
+        return stream(seed, self.story.id, f"rows{self.use or ''}")
 
 
-def gather(runs: Sequence[Run], settings: Settings) -> Iterator[Material]:
+def gather(runs: Sequence[Run], settings: Settings) -> Iterator[StoryExamples]:
     """`runs` are the run to train, then those that it came after."""
     used = runs if settings.train.mix.earlier else runs[:1]
     judged = [set(run.story_ids("judge")[: None if at else settings.limit]) for at, run in enumerate(used)]
     for story_id in sorted(set().union(*judged), key=natural_order):
         # Two corpora may use one id for different stories.
-        versions: dict[str, tuple[Story, list[Verdict], list[Verdict]]] = {}
+        versions: dict[str, tuple[Story, list[Verdict], list[Verdict], dict[str, str]]] = {}
         for at, run in enumerate(used):
             if story_id in judged[at] and (judgement := run.judgement(story_id)):
                 story = run.result(story_id).story
-                _, own, earlier = versions.setdefault(story.text_hash(), (story, [], []))
+                _, own, earlier, rationales = versions.setdefault(story.text_hash(), (story, [], [], {}))
+                rationales |= judgement.rationales | rationales
                 (earlier if at else own).extend(judgement.verdicts)
-        for story, own, earlier in versions.values():
-            if examples := _Mixer(story, lessons_for(story, runs), settings).mix(own, earlier):
-                yield Material(story, examples)
+        for story, own, earlier, rationales in versions.values():
+            if examples := _Mixer(story, feedback_for(story, runs), settings).mix(own, earlier, rationales):
+                yield StoryExamples(story, examples)
 
 
-def matched(found: Sequence[Material], model: Sequence[Material]) -> Iterator[Material]:
+def plain_examples(stories: Sequence[Story], settings: Settings) -> Iterator[StoryExamples]:
+    """Plain SFT's data, with no end: each story's published-style questions, and then all of them again."""
+    for use in itertools.count():
+        for story in stories:
+            yield StoryExamples(story, tuple(_Mixer(story, NO_FEEDBACK, settings).plain_set()), use)
+
+
+def matched(found: Sequence[StoryExamples], model: Sequence[StoryExamples]) -> Iterator[StoryExamples]:
     """`found`, cut to `model`'s count for each story and source. Published-style questions fill any gap."""
     room = Counter((_group(each), example.source) for each in model for example in each.examples)
     totals = Counter(_group(each) for each in model for _ in each.examples)
@@ -65,21 +79,24 @@ def matched(found: Sequence[Material], model: Sequence[Material]) -> Iterator[Ma
                 room[group, example.source] -= 1
                 totals[group] -= 1
         if kept:
-            yield Material(each.story, tuple(kept))
+            yield StoryExamples(each.story, tuple(kept))
 
 
-def _group(material: Material) -> str | None:
+def _group(story_examples: StoryExamples) -> str | None:
     """Two runs build different stories, so those are counted together."""
-    return None if material.examples[0].source == "worlds" else material.story.id
+    return None if story_examples.examples[0].source == "worlds" else story_examples.story.id
 
 
 class _Mixer:
-    def __init__(self, story: Story, lessons: Lessons, settings: Settings) -> None:
-        self._story, self._lessons, self._seed = story, lessons, settings.seed
+    def __init__(self, story: Story, feedback: JudgeFeedback, settings: Settings) -> None:
+        self._story, self._feedback, self._seed = story, feedback, settings.seed
         self._mix, self._is_cloze = settings.train.mix, settings.target.scoring == "cloze"
         self._rng = stream(settings.seed, story.id, "mix")
 
-    def mix(self, own: Sequence[Verdict], earlier: Sequence[Verdict]) -> tuple[Example, ...]:
+    def mix(
+        self, own: Sequence[Verdict], earlier: Sequence[Verdict], rationales: Mapping[str, str]
+    ) -> tuple[Example, ...]:
+        """`rationales` are those of published-style questions."""
         mix, rng = self._mix, self._rng
         hard = self._accepted(own, "hard")
         seen = {self._key(example): example for example in hard}
@@ -89,14 +106,27 @@ class _Mixer:
             if seen.setdefault(self._key(each), each) is each
         ]
         old = times(old, mix.earlier, rng)
+        plain = self.plain_set()
+        explained = [replace(each, rationale=rationales.get(each.id)) for each in plain]
         # A cloze prompt shows no options, so there is no letter for a rationale to end in.
-        reasoned = [] if self._is_cloze else [each for each in (*hard, *old) if each.rationale]
-        return (
+        reasoned = [] if self._is_cloze else [each for each in (*hard, *old, *explained) if each.rationale]
+        searched = (
             *times(hard, mix.hard, rng),
             *old,
             *(replace(each, source="rationale") for each in times(reasoned, mix.rationale, rng)),
-            *self._published((*own, *earlier), _rounded(mix.published * len(seen), rng)),
         )
+        if mix.published_per_item is None:
+            return (*searched, *plain)
+        return (
+            *searched,
+            *self._published((*own, *earlier), _rounded(mix.published_per_item * len(seen), rng)),
+        )
+
+    def plain_set(self) -> list[Example]:
+        """Every published-style question, less what a judge has ruled against."""
+        entries = published_questions(self._story, self._seed)
+        found = (self._example(each.id, each.question, each.options, each.answer or 0) for each in entries)
+        return [example for example in found if example]
 
     def _key(self, example: Example) -> object:
         return example.id if self._is_cloze else (example.id, frozenset(example.distractors))
@@ -116,12 +146,12 @@ class _Mixer:
         """Questions that were not kept come first. One that a judge rejected is never used."""
         kept, rejected = {v.item.id for v in verdicts}, {v.item.id for v in verdicts if not v.accepted}
         left_out = kept if self._is_cloze else rejected
-        sheet = [entry.answer_first() for entry in published_sheet(self._story, self._seed)]
-        self._rng.shuffle(sheet)
-        sheet.sort(key=lambda entry: entry.id in kept)
+        questions = [entry.answer_first() for entry in published_questions(self._story, self._seed)]
+        self._rng.shuffle(questions)
+        questions.sort(key=lambda entry: entry.id in kept)
         found = (
             self._example(each.id, each.question, each.options, 0)
-            for each in sheet
+            for each in questions
             if each.id not in left_out
         )
         return [example for example in found if example][:count]
@@ -129,9 +159,9 @@ class _Mixer:
     def _example(self, name: str, question: str, options: Sequence[str], answer: int) -> Example | None:
         """Less whatever any judge has ruled against."""
         wrong = [
-            text for at, text in enumerate(options) if at != answer and not self._lessons.bars(name, text)
+            text for at, text in enumerate(options) if at != answer and not self._feedback.bars(name, text)
         ]
-        if not wrong or name in self._lessons.unsupported:
+        if not wrong or name in self._feedback.unsupported:
             return None
         return Example(name, question, options[answer], tuple(wrong), "published")
 

@@ -4,16 +4,18 @@ import logging
 from pathlib import Path
 from typing import Any
 
-from explore.config import PROFILES
-from explore.errors import ExploreError
+from explore import configs
+from explore.core.errors import ExploreError
+from explore.core.secrets import is_secret
 from explore.runs.training import TrainingFiles
-from explore.settings import Recipe, Settings, TrainSettings
-from explore.train.dataset import DATA_FILE
-from explore.yamlfile import read_yaml
+from explore.settings.schema import Recipe, Settings, TrainSettings
+from explore.stories.task import DATA_FILE
+from explore.system.yamlfile import read_yaml
+from explore.train.task import task_arguments, task_of
 
 log = logging.getLogger(__name__)
 
-RECIPES = PROFILES / "recipes"
+RECIPES = Path(configs.__file__).with_name("recipes")
 # A 7B model's 122 GB of training state needs this many 80 GB cards.
 _GPUS_FOR_FULL = 4
 # With any of these changed, the run would train on other data, another model or not at all.
@@ -22,13 +24,14 @@ _OURS = (
     *("dataset", "dataset_dir", "eval_dataset", "tokenized_path"),
     *("output_dir", "overwrite_output_dir", "resume_from_checkpoint"),
 )
+_BATCH = ("per_device_train_batch_size", "gradient_accumulation_steps")
 _RISKS = {
     "max_samples": "trains on only that many rows",
     "packing": "lets a question see other rows' answers, and lowers the cutoff by 1",
     "neat_packing": "lowers the cutoff by 1",
     "val_size": "keeps some rows out of training",
     "train_on_prompt": "trains on the stories' text too",
-    "save_only_model": "leaves the optimizer out of checkpoints, so a resumed run differs",
+    "save_only_model": "leaves the optimizer out of checkpoints, so a resume differs or fails",
 }
 # These change neither the data nor the weights, so a resumed run may have others.
 FREE = (
@@ -38,23 +41,55 @@ FREE = (
     "report_to",
     "ddp_timeout",
     "dataloader_num_workers",
+    "logging_nan_inf_filter",
 )
+# The variables in which the libraries look for what these arguments hold.
+_VARIABLES = {
+    "hf_hub_token": "HF_TOKEN",
+    "hub_token": "HF_TOKEN",
+    "ms_hub_token": "MODELSCOPE_API_TOKEN",
+    "swanlab_api_key": "SWANLAB_API_KEY",
+}
 
 
-def chosen_arguments(settings: TrainSettings, gpus: int) -> tuple[Recipe, dict[str, Any]]:
-    theirs = _read(Path(settings.overlay)) if settings.overlay else {}
-    theirs |= _located(dict(settings.arguments), Path.cwd())
+def chosen_arguments(settings: TrainSettings, gpus: int) -> tuple[str, dict[str, Any]]:
+    """The recipe's name, and its arguments with the user's over them. A task's YAML is its recipe."""
+    theirs = _given(settings)
     if ignored := [name for name in _OURS if theirs.pop(name, None) is not None]:
         log.warning("The run sets these itself, so yours are ignored: %s.", ", ".join(ignored))
+    if task := task_of(settings):
+        recipe = task.config.name
+        theirs = task_arguments(task, settings.cutoff, gpus) | dict.fromkeys(_OURS) | theirs
+        ours = {}
+    else:
+        recipe = settings.recipe or _default_recipe(theirs.get("finetuning_type"), gpus)
+        ours = _read(RECIPES / f"{recipe}.yaml")
     for name, risk in _RISKS.items():
         if theirs.get(name):
             log.warning("Your `%s: %s` %s.", name, theirs[name], risk)
-    recipe = settings.recipe or _default_recipe(theirs.get("finetuning_type"), gpus)
-    ours = _read(RECIPES / f"{recipe}.yaml")
-    if theirs.get("finetuning_type") not in (None, ours["finetuning_type"]):
+    if ours and theirs.get("finetuning_type") not in (None, ours["finetuning_type"]):
         log.warning("The recipe '%s' is set up for another finetuning_type. Check its learning rate.", recipe)
-    arguments = ours | theirs
-    return recipe, {name: value for name, value in arguments.items() if value is not None}
+    arguments = (ours | theirs).items()
+    return recipe, {name: value for name, value in arguments if value is not None and not is_secret(name)}
+
+
+def for_shared_rows(settings: TrainSettings, chosen: dict[str, Any]) -> dict[str, Any]:
+    """A shared row holds some twenty questions, so a recipe's batch would leave very few steps."""
+    theirs = _given(settings)
+    return chosen | {name: 1 for name in _BATCH if theirs.get(name) is None}
+
+
+def secret_variables(settings: TrainSettings) -> dict[str, str]:
+    """The user's secrets go to the trainer in its environment, since its arguments are stored in the run."""
+    secrets = {name: str(value) for name, value in _given(settings).items() if value and is_secret(name)}
+    for name in sorted(secrets.keys() - _VARIABLES.keys()):
+        log.warning("`%s` is a secret, so the trainer gets it only as the variable %s.", name, name.upper())
+    return {_VARIABLES.get(name, name.upper()): value for name, value in secrets.items()}
+
+
+def _given(settings: TrainSettings) -> dict[str, Any]:
+    overlay = _read(Path(settings.overlay)) if settings.overlay else {}
+    return overlay | _located(dict(settings.arguments), Path.cwd())
 
 
 def with_data_arguments(settings: Settings, arguments: dict[str, Any]) -> Settings:
@@ -71,9 +106,10 @@ def with_data_arguments(settings: Settings, arguments: dict[str, Any]) -> Settin
 def training_arguments(chosen: dict[str, Any], settings: Settings, template: str) -> dict[str, Any]:
     """All that decides the weights, apart from the base and the data."""
     # Trainer seeds must fit in 32 bits.
-    defaults = {"seed": settings.seed % 2**32, "report_to": "none"}
+    defaults = {} if settings.train.task else {"seed": settings.seed % 2**32, "report_to": "none"}
     ours = {"stage": "sft", "do_train": True, "template": template, "cutoff_len": settings.train.cutoff}
-    return defaults | chosen | ours
+    # Otherwise a loss that is NaN is logged as the mean of the earlier ones.
+    return defaults | chosen | ours | {"logging_nan_inf_filter": False}
 
 
 def path_arguments(base: str, files: TrainingFiles) -> dict[str, Any]:

@@ -5,14 +5,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from explore.errors import ExploreError
+from explore.core.errors import ExploreError
+from explore.core.seeds import shuffled, stream
 from explore.runs.records import Item
 from explore.runs.run import WORLDS, Run
 from explore.runs.verdicts import Verdict
-from explore.seeds import shuffled, stream
-from explore.settings import Settings
+from explore.settings.schema import Settings
 from explore.stories.story import Story
-from explore.train.mix import Example, Material, times
+from explore.train.mix import Example, StoryExamples, times
 
 # A run's place, and a story's id.
 Key = tuple[int, str]
@@ -30,7 +30,7 @@ def world_runs(runs: Sequence[Run], settings: Settings) -> list[Run]:
     return list({run.path.resolve(): run for run in found if run.is_of_worlds()}.values())
 
 
-def world_material(runs: Sequence[Run], settings: Settings, limit: int | None) -> Iterator[Material]:
+def world_examples(runs: Sequence[Run], settings: Settings, limit: int | None) -> Iterator[StoryExamples]:
     """`limit` is for the first run."""
     stories = {
         (at, result.story.id): (_text(run, result.story, at), run.verdicts(result))
@@ -46,7 +46,7 @@ def world_material(runs: Sequence[Run], settings: Settings, limit: int | None) -
         # A cloze prompt shows no options, so there is no letter for a rationale to end in.
         reasoned = [] if settings.target.scoring == "cloze" else times(examples, mix.rationale, rng)
         if examples:
-            yield Material(story, (*examples, *(replace(each, source="rationale") for each in reasoned)))
+            yield StoryExamples(story, (*examples, *(replace(each, source="rationale") for each in reasoned)))
 
 
 def _in_proportion(stories: Mapping[Key, Sequence[Verdict]], settings: Settings) -> set[tuple[Key, str]]:

@@ -1,22 +1,23 @@
-"""Runs every story-blind solver, and says which of them beat chance."""
+"""Runs every solver that lacks the story or the question, and says which of them beat chance."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
-from explore.audit.exhibits import Exhibit, by_type
-from explore.audit.rules import RULES, Blind, credit
-from explore.stats import Estimate, Tally
+from explore.audit.items import AuditItem, by_type
+from explore.audit.rule_solvers import RULES
+from explore.core.stats import ClusteredMean, Estimate
+from explore.questions import features
 
 ALLOWANCE = 0.05
-# Some seventy attempts are made, so at 95% a few would beat chance by luck.
+# Over a hundred attempts are made, so at 95% a few would beat chance by luck.
 _BEYOND_LUCK = 0.999
 # Of one type, to learn from.
 FEWEST_ITEMS, FEWEST_STORIES = 50, 5
 
 
 @dataclass(frozen=True)
-class Attempt:
+class SolverResult:
     """How one solver did on one type of question. `lead` is its accuracy less chance."""
 
     type: str
@@ -27,26 +28,30 @@ class Attempt:
     is_shortcut: bool
 
 
-def attempt(kind: str, solver: str, exhibits: Sequence[Exhibit], credits: Sequence[float]) -> Attempt:
-    right, lead = Tally(), Tally()
-    for each, value in zip(exhibits, credits, strict=True):
+def solver_result(
+    kind: str, solver: str, items: Sequence[AuditItem], credits: Sequence[float]
+) -> SolverResult:
+    right, lead = ClusteredMean(), ClusteredMean()
+    for each, value in zip(items, credits, strict=True):
         right.add(each.story, value)
         lead.add(each.story, value - 1 / len(each.options))
-    accuracy, chance = right.share(), fmean(1 / len(each.options) for each in exhibits)
+    accuracy, chance = right.share(), fmean(1 / len(each.options) for each in items)
     is_shortcut = accuracy.is_above(chance + ALLOWANCE) and right.share(_BEYOND_LUCK).is_above(chance)
-    return Attempt(kind, solver, accuracy, chance, lead.difference(), is_shortcut)
+    return SolverResult(kind, solver, accuracy, chance, lead.difference(), is_shortcut)
 
 
-def attempts(exhibits: Sequence[Exhibit]) -> list[Attempt]:
+def solver_results(audit_items: Sequence[AuditItem]) -> list[SolverResult]:
     found = []
-    for kind, group in by_type(exhibits).items():
-        items = list(map(Blind, group))
-        scores = {name: list(map(rule, items)) for name, rule in RULES.items()}
+    for kind, group in by_type(audit_items).items():
+        items = [each.unkeyed() for each in group]
+        scores = {name: [rule(item, item.all)[0] for item in items] for name, rule in RULES.items()}
         if len(group) >= FEWEST_ITEMS and len({each.story for each in group}) >= FEWEST_STORIES:
-            from explore.audit.learned import learned_scores  # scikit-learn takes seconds to load.
+            from explore.audit.learned_solvers import learned_scores  # scikit-learn takes seconds to load.
 
             scores |= learned_scores(group, items)
         for name, rows in scores.items():
-            credits = [credit(row, each.answer) for row, each in zip(rows, group, strict=True)]
-            found.append(attempt(kind, name, group, credits))
+            credits = [
+                float(features.credits(row)[each.answer]) for row, each in zip(rows, group, strict=True)
+            ]
+            found.append(solver_result(kind, name, group, credits))
     return found

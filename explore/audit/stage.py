@@ -5,18 +5,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from explore.audit.exhibits import Exhibit, exhibits_of, fingerprint, sampled
-from explore.audit.models import Sitter, Transfer, carried_over, without_story
-from explore.audit.options import Twins, letter_balance, twins
-from explore.audit.solvers import Attempt, attempts
-from explore.errors import ExploreError, ModelError
-from explore.files import read_record, write_record
-from explore.progress import Progress
+from explore.audit.items import AuditItem, audit_items_of, fingerprint, sampled
+from explore.audit.model_checks import AuditModel, Transfer, carried_over, without_story
+from explore.audit.option_checks import Duplicates, letter_balance, twins
+from explore.audit.rule_solvers import RULES
+from explore.audit.solvers import SolverResult, solver_results
+from explore.core.errors import ExploreError, ModelError
+from explore.core.progress import Progress
 from explore.runs.run import AUDIT, Run
+from explore.system.files import read_record, write_record
 
 log = logging.getLogger(__name__)
 
-Marks = dict[Exhibit, float]
+Marks = dict[AuditItem, float]
 
 _QUICK_SAMPLE = 400
 
@@ -29,10 +30,10 @@ class Audit:
     examined: int
     stories: int
     fingerprint: str
-    attempts: tuple[Attempt, ...]
-    letters: tuple[Attempt, ...]
-    twins: tuple[Twins, ...]
-    withheld: tuple[Attempt, ...] = ()
+    attempts: tuple[SolverResult, ...]
+    letters: tuple[SolverResult, ...]
+    twins: tuple[Duplicates, ...]
+    withheld: tuple[SolverResult, ...] = ()
     transfer: Transfer | None = None
 
 
@@ -40,19 +41,19 @@ class Audit:
 class Subject:
     """A run also knows the target's accuracy on its items, and on its ordinary ones."""
 
-    exhibits: Sequence[Exhibit]
+    items: Sequence[AuditItem]
     marks: Marks | None = None
     ordinary: Marks | None = None
 
 
 @dataclass(frozen=True)
-class Request:
+class AuditJob:
     """An `optional` target that cannot be reached is passed over with a warning."""
 
     sample: int
     seed: int = 0
-    target: Sitter | None = None
-    second: Sitter | None = None
+    target: AuditModel | None = None
+    second: AuditModel | None = None
     optional: bool = False
 
 
@@ -63,22 +64,22 @@ def subject_of(run: Run) -> Subject:
         kept = [verdict.item for verdict in run.verdicts(result) if verdict.accepted]
         usual = result.ordinary_story or result.story
         for found, story, items in ((marks, result.story, kept), (ordinary, usual, result.ordinary)):
-            found.update(zip(exhibits_of(story, items), (each.accuracy for each in items), strict=True))
+            found.update(zip(audit_items_of(story, items), (each.accuracy for each in items), strict=True))
     if not marks:
         raise ExploreError(f"No kept item of {run.path} is left to audit. `explore report` shows why.")
     return Subject(list(marks), marks, ordinary)
 
 
-def audit_options(exhibits: Sequence[Exhibit], sample: int, seed: int = 0) -> Audit:
+def audit_options(items: Sequence[AuditItem], sample: int, seed: int = 0) -> Audit:
     """The part that needs no model, on at most `sample` items of each type."""
-    drawn = sampled(exhibits, sample, seed)
-    sizes = (len(exhibits), len(drawn), len({each.story for each in drawn}))
-    checks = (tuple(attempts(drawn)), tuple(letter_balance(drawn)), tuple(twins(drawn)))
-    return Audit(*sizes, fingerprint(exhibits), *checks)
+    drawn = sampled(items, sample, seed)
+    sizes = (len(items), len(drawn), len({each.story for each in drawn}))
+    checks = (tuple(solver_results(drawn)), tuple(letter_balance(drawn)), tuple(twins(drawn)))
+    return Audit(*sizes, fingerprint(items), *checks)
 
 
-async def audit_models(audit: Audit, subject: Subject, request: Request, progress: Progress) -> Audit:
-    drawn = sampled(subject.exhibits, request.sample, request.seed)
+async def audit_models(audit: Audit, subject: Subject, request: AuditJob, progress: Progress) -> Audit:
+    drawn = sampled(subject.items, request.sample, request.seed)
     if request.target:
         try:
             audit = replace(audit, withheld=tuple(await without_story(drawn, request.target, progress)))
@@ -89,30 +90,35 @@ async def audit_models(audit: Audit, subject: Subject, request: Request, progres
     return replace(audit, transfer=await _transfer(drawn, subject, request, progress))
 
 
-def stored_audit(run: Run, exhibits: Sequence[Exhibit]) -> Audit | None:
+def stored_audit(run: Run, items: Sequence[AuditItem]) -> Audit | None:
     """None if the items have changed since."""
     audit = read_record(audit_file(run), Audit) if audit_file(run).exists() else None
-    return audit if audit and audit.fingerprint == fingerprint(exhibits) else None
+    return audit if audit and audit.fingerprint == fingerprint(items) else None
 
 
-def store_audit(run: Run, audit: Audit, exhibits: Sequence[Exhibit]) -> None:
-    write_record(audit_file(run), fullest(audit, stored_audit(run, exhibits) or audit))
+def store_audit(run: Run, audit: Audit, items: Sequence[AuditItem]) -> None:
+    write_record(audit_file(run), fullest(audit, stored_audit(run, items) or audit))
 
 
 def fullest(new: Audit, old: Audit) -> Audit:
     """Of two audits of the same items, each part from the one that examined more."""
     withheld = max(new.withheld, old.withheld, key=lambda tried: sum(each.accuracy.count for each in tried))
-    larger = max(new, old, key=lambda audit: audit.examined)
+    larger = max(new, old, key=lambda audit: (_has_every_rule(audit), audit.examined))
     return replace(larger, withheld=withheld, transfer=new.transfer or old.transfer)
 
 
-def audit_for_report(run: Run, exhibits: Sequence[Exhibit]) -> Audit:
+def audit_for_report(run: Run, items: Sequence[AuditItem]) -> Audit:
     """The stored audit, made up to a quick one's size if it is smaller, outdated or absent."""
-    stored = stored_audit(run, exhibits)
-    if stored and stored.examined >= len(sampled(exhibits, _QUICK_SAMPLE, 0)):
+    stored = stored_audit(run, items)
+    if stored and _has_every_rule(stored) and stored.examined >= len(sampled(items, _QUICK_SAMPLE, 0)):
         return stored
-    quick = audit_options(exhibits, _QUICK_SAMPLE)
+    quick = audit_options(items, _QUICK_SAMPLE)
     return fullest(quick, stored or quick)
+
+
+def _has_every_rule(audit: Audit) -> bool:
+    """One that an earlier version stored may lack some, and so miss their shortcuts."""
+    return RULES.keys() <= {each.solver for each in audit.attempts}
 
 
 def is_outdated(run: Run, audit: Audit) -> bool:
@@ -124,7 +130,7 @@ def audit_file(run: Run) -> Path:
 
 
 async def _transfer(
-    drawn: Sequence[Exhibit], subject: Subject, request: Request, progress: Progress
+    drawn: Sequence[AuditItem], subject: Subject, request: AuditJob, progress: Progress
 ) -> Transfer | None:
     """In a folder, every item is an ordinary one, and those that the target gets wrong are hard too."""
     if request.second is None:

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from explore.cli.options import AsJson, Config, ScoringName, Seed
+from explore.cli import options
 
 
 def audit(
@@ -28,11 +28,11 @@ def audit(
     second: Annotated[
         str | None, Option(metavar="MODEL", help="Another model, to see how much hardness carries over.")
     ] = None,
-    scoring: ScoringName = None,
+    scoring: options.ScoringName = None,
     items: Annotated[int, Option(min=1, metavar="N", help="The most items to examine of each type.")] = 2000,
-    as_json: AsJson = False,
-    config: Config = None,
-    seed: Seed = None,
+    as_json: options.AsJson = False,
+    config: options.Config = None,
+    seed: options.Seed = None,
 ) -> None:
     """Check whether items can be answered without their story."""
     from explore.audit.inputs import Flags, read_inputs
@@ -45,10 +45,10 @@ def audit(
     inputs = read_inputs(path, Flags(target, second, scoring, items, config, seed))
     subject, request = inputs.subject, inputs.request
     console.note(f"Auditing {inputs.path}, up to {items:,} items of each type.")
-    blind = audit_options(subject.exhibits, items, request.seed)
+    blind = audit_options(subject.items, items, request.seed)
     result = run_stage(lambda progress: audit_models(blind, subject, request, progress))
     if inputs.run:
-        store_audit(inputs.run, result, subject.exhibits)
+        store_audit(inputs.run, result, subject.items)
     if as_json:
         findings = [note.text for note in audit_findings(result)]
         skipped = list(map(asdict, inputs.skipped))

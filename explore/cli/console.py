@@ -14,13 +14,14 @@ from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.table import Table
 
-from explore.progress import Progress
+from explore.core.progress import Progress
+from explore.core.secrets import without_logins
+from explore.core.stats import Difference
 from explore.reports.blocks import Block
+from explore.reports.formatting import duration, literal
 from explore.reports.terminal import view
-from explore.reports.text import duration, literal
-from explore.stats import Difference
 
-_PLAIN_SECONDS = 15
+_FIRST_PLAIN_SECONDS, _PLAIN_SECONDS = 3, 15
 
 out = Console()
 err = Console(stderr=True)
@@ -47,7 +48,7 @@ def show_scores_as_json(cards: Sequence[Any], differences: Mapping[str, Differen
 
 
 def note(text: str, style: str = "") -> None:
-    err.print(literal(text, style), soft_wrap=True)
+    err.print(literal(without_logins(text), style), soft_wrap=True)
 
 
 class _Handler(logging.Handler):
@@ -76,7 +77,7 @@ class _Meter:
         if progress.finished == progress.total:
             left = duration(0)
         return (
-            f"{count}, {progress.prompts / seconds:,.1f} prompts/s, "
+            f"{count}, {progress.done / progress.total:.0%}, {progress.prompts / seconds:,.1f} prompts/s, "
             f"{progress.tokens / seconds:,.0f} tokens/s, {left} left"
         )
 
@@ -98,9 +99,11 @@ def watching() -> Iterator[Progress]:
     stopped = threading.Event()
 
     def tick() -> None:
-        while not stopped.wait(_PLAIN_SECONDS):
-            if progress.total:
+        pause = _FIRST_PLAIN_SECONDS
+        while not stopped.wait(pause):
+            if progress.total and (progress.done > progress.resumed or progress.prompts or progress.detail):
                 note(meter.line())
+                pause = _PLAIN_SECONDS
 
     threading.Thread(target=tick, daemon=True).start()
     try:

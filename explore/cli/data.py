@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from explore.cli.options import Config, Limit, Seed, Stories
+from explore.cli import options
 
 
 def split(
@@ -14,14 +14,14 @@ def split(
     valid: Annotated[int | None, Option(min=0, help="Stories for valid/.", show_default="5%")] = None,
     test: Annotated[int | None, Option(min=0, help="Stories for test/.", show_default="5%")] = None,
     reference: Annotated[int | None, Option(min=0, help="Stories for reference/.", show_default="3")] = None,
-    seed: Seed = None,
-    limit: Limit = None,
+    seed: options.Seed = None,
+    limit: options.Limit = None,
 ) -> None:
     """Split a corpus by story into reference/, train/, valid/ and test/."""
     from explore.cli.console import say
-    from explore.config import load_settings
-    from explore.reports.text import counted
-    from explore.workspace import Sizes, split_corpus
+    from explore.config.loading import load_settings
+    from explore.questions.workspace import Sizes, split_corpus
+    from explore.reports.formatting import counted
 
     settings = load_settings(None, {"seed": seed, "limit": limit})
     written = split_corpus(corpus, out, Sizes(valid, test, reference), settings.seed, settings.limit)
@@ -30,21 +30,23 @@ def split(
 
 
 def questions(
-    out: Annotated[Path, Option(metavar="DIR", help="A new folder for the trials.")],
-    stories: Stories = None,
+    out: Annotated[
+        Path, Option(metavar="DIR", help="A new folder, or the stories' own to add the files that they lack.")
+    ],
+    stories: options.Stories = None,
     shortcut_proof: Annotated[
         bool, Option("--shortcut-proof", help="Write options that do not give the answer away.")
     ] = False,
-    config: Config = None,
-    seed: Seed = None,
-    limit: Limit = None,
+    config: options.Config = None,
+    seed: options.Seed = None,
+    limit: options.Limit = None,
 ) -> None:
     """Write each story's questions as trialN/question_new.json, by default in DynToM's published style."""
     from explore.cli.console import note, say
     from explore.cli.running import stories_or_examples
-    from explore.config import load_settings
-    from explore.reports.text import counted
-    from explore.workspace import write_questions
+    from explore.config.loading import load_settings
+    from explore.questions.workspace import write_questions
+    from explore.reports.formatting import counted
 
     settings = load_settings(config, {"seed": seed, "limit": limit})
     if settings.limit and limit is None:
@@ -57,6 +59,8 @@ def questions(
         f"Wrote {counts['questions']:,} questions about {counted(counts['stories'], 'story')} "
         f"to {out}. Skipped {counted(len(written.skipped), 'story')}."
     )
+    if counts["untouched"]:
+        say(f"Left the question files of {counted(counts['untouched'], 'story')} as they are.")
     if shortcut_proof:
         left_out = counts["possible"] - counts["questions"]
-        say(f"Left out {counted(left_out, 'question')} that could not be made fair.")
+        say(f"Left out {counted(left_out, 'question')} to keep the set fair.")

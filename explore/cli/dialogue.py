@@ -7,8 +7,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from explore.cli.options import Config, Seed
-from explore.errors import ExploreError
+from explore.cli import options
+from explore.core.errors import ExploreError
 
 REPLY_RUN = Path("runs/replies")
 _SCORING_PACKAGES = ("sacrebleu", "rouge_score", "nltk", "sentence_transformers")
@@ -31,23 +31,23 @@ def annotate(
         str | None,
         Option(metavar="NAME", help="Whose states, in a transcript.", show_default="whoever says most"),
     ] = None,
-    config: Config = None,
-    seed: Seed = None,
+    config: options.Config = None,
+    seed: options.Seed = None,
     limit: ChatLimit = None,
 ) -> None:
     """Have the judge write mental states for stories, transcripts or support chats. Rerun to resume."""
     from explore.cli import console
     from explore.cli.running import run_stage
-    from explore.config import whole_settings
+    from explore.config.loading import whole_settings
     from explore.dialogue.annotate import ANNOTATIONS_FILE
     from explore.dialogue.annotate import annotate as annotate_path
-    from explore.dialogue.jobs import Desk
+    from explore.dialogue.jobs import JobRunner
     from explore.reports.dialogue import annotation_blocks
     from explore.runs.run import Run
 
     flags = {"judge.model": judge, "annotate.character": character, "seed": seed, "limit": limit}
     settings = whole_settings(config, flags)
-    done = run_stage(lambda progress: annotate_path(path, Desk(Run(out), settings, progress)))
+    done = run_stage(lambda progress: annotate_path(path, JobRunner(Run(out), settings, progress)))
     console.show(annotation_blocks(done))
     if not (done.written or (done.given and not done.failures)):
         raise ExploreError("Nothing could be annotated. Use a stronger --judge, or raise judge.attempts.")
@@ -82,20 +82,20 @@ def reply(
     ] = False,
     out: Annotated[Path, Option(metavar="FILE", help="The replies to write.")] = Path("replies.jsonl"),
     run: ReplyRun = REPLY_RUN,
-    config: Config = None,
-    seed: Seed = None,
+    config: options.Config = None,
+    seed: options.Seed = None,
     limit: ChatLimit = None,
 ) -> None:
     """Infer the supporter's states from each history, and reply from them. Rerun to resume."""
     from explore.cli import console
     from explore.cli.running import run_stage, settle_target
-    from explore.config import load_settings
+    from explore.config.loading import load_settings
     from explore.dialogue.annotate import ANNOTATIONS_FILE
-    from explore.dialogue.jobs import Desk
+    from explore.dialogue.jobs import JobRunner
     from explore.dialogue.reply import chats_to_answer, write_replies
-    from explore.files import check_writable, write_keeping
-    from explore.reports.text import counted
+    from explore.reports.formatting import counted
     from explore.runs.run import Run
+    from explore.system.files import check_writable, write_keeping
 
     if states_from and no_states:
         raise ExploreError("--states-from and --no-states exclude each other.")
@@ -116,7 +116,7 @@ def reply(
     console.note(f"Replies by {settings.target.model}, states by {'nobody' if no_states else reader.model}.")
     replies = run_stage(
         lambda progress: write_replies(
-            asked, None if no_states else reader, Desk(Run(run), settings, progress)
+            asked, None if no_states else reader, JobRunner(Run(run), settings, progress)
         )
     )
     write_keeping(out, [each.as_json() for each in replies])
@@ -138,8 +138,8 @@ def score_replies(
 ) -> None:
     from explore.cli import console
     from explore.cli.running import run_stage
-    from explore.config import load_settings
-    from explore.dialogue.jobs import Desk
+    from explore.config.loading import load_settings
+    from explore.dialogue.jobs import JobRunner
     from explore.dialogue.rating import rate_replies
     from explore.dialogue.reply import read_replies
     from explore.reports.dialogue import card_blocks, paired_blocks
@@ -153,7 +153,9 @@ def score_replies(
     pairs, everything = metrics.pair_up(*given) if given[1:] else [], [each for one in given for each in one]
     ratings = {}
     if settings.has_judge:
-        ratings = run_stage(lambda progress: rate_replies(everything, Desk(Run(run), settings, progress)))
+        ratings = run_stage(
+            lambda progress: rate_replies(everything, JobRunner(Run(run), settings, progress))
+        )
     wanted = metrics.metrics_for(everything, embedder, ratings)
     cards, differences = [metrics.measure(each, wanted) for each in given], metrics.compare(pairs, wanted)
     if as_json:
@@ -168,7 +170,7 @@ def score_replies(
 def _require(packages: Sequence[str]) -> None:
     from importlib.util import find_spec
 
-    from explore.extras import install_command
+    from explore.system.extras import install_command
 
     if missing := [name for name in packages if find_spec(name) is None]:
         raise ExploreError(f"Scoring replies needs {', '.join(missing)}. Run: {install_command('dialogue')}")

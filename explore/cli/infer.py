@@ -6,9 +6,9 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from explore.cli import options
 from explore.cli.dialogue import REPLY_RUN, ReplyRun, score_replies
-from explore.cli.options import AsJson, Config, Executor, Limit, ScoringName, Seed, Workers
-from explore.errors import ExploreError
+from explore.core.errors import ExploreError
 
 
 def infer(
@@ -32,7 +32,7 @@ def infer(
     ] = None,
     out: Annotated[Path, Option(metavar="FILE", help="The predictions to write.")] = Path("test.json"),
     workflow: Annotated[
-        str | None, Option(metavar="NAME", help="direct, rotate, reason or best-of-n.", show_default="direct")
+        str | None, Option(metavar="NAME", help="One of {workflows}.", show_default="direct")
     ] = None,
     verifier: Annotated[
         str | None, Option(metavar="MODEL", help="What `explore verifier train` made, for best-of-n.")
@@ -49,32 +49,33 @@ def infer(
         int | None,
         Option(metavar="N", help="Samples for each question.", show_default="reason 5, best-of-n 16"),
     ] = None,
-    scoring: ScoringName = None,
+    scoring: options.ScoringName = None,
     run: Annotated[
         Path | None, Option(metavar="DIR", help="Where to keep replies.", show_default="a folder under runs/")
     ] = None,
-    executor: Executor = None,
-    workers: Workers = None,
-    config: Config = None,
-    seed: Seed = None,
-    limit: Limit = None,
+    executor: options.Executor = None,
+    workers: options.Workers = None,
+    config: options.Config = None,
+    seed: options.Seed = None,
+    limit: options.Limit = None,
 ) -> None:
     """Answer every question of a test set with one model. Rerun the command to resume."""
     from explore.cli import console
     from explore.cli.running import run_stage, settle_target, settle_verifier, stories_or_examples
-    from explore.config import whole_settings
+    from explore.config.loading import whole_settings
     from explore.infer.candidates import candidates_beside
-    from explore.infer.stage import Exam, answer_exam
+    from explore.infer.stage import InferJob, answer_questions
+    from explore.infer.workflows import WORKFLOWS
+    from explore.reports.formatting import counted
     from explore.reports.scores import answers_blocks
-    from explore.reports.text import counted
     from explore.runs.run import Run
 
     flags: dict[str, object] = {"target.model": model, "target.scoring": scoring, "infer.workflow": workflow}
     flags |= {"verifier.model": verifier, "infer.rule": rule, "infer.samples": samples}
     flags |= {"executor": executor, "ray.workers": workers}
     settings = whole_settings(config, flags | {"seed": seed, "limit": limit})
-    exam = Exam(stories_or_examples(test), out, Run(run) if run else None)
-    if settings.infer.workflow == "best-of-n":
+    job = InferJob(stories_or_examples(test), out, Run(run) if run else None)
+    if WORKFLOWS[settings.infer.workflow].needs_verifier:
         settings = settle_verifier(settings)
     elif verifier or rule:
         raise ExploreError("--verifier and --rule need --workflow best-of-n.")
@@ -82,7 +83,7 @@ def infer(
     console.note(
         f"Asking {settings.target.model}: {settings.infer.workflow}, {settings.target.scoring} scoring."
     )
-    answers = run_stage(lambda progress: answer_exam(exam, settings, progress))
+    answers = run_stage(lambda progress: answer_questions(job, settings, progress))
     console.show(answers_blocks(answers))
     console.say(f"Wrote {out}")
     if answers.candidates:
@@ -119,8 +120,8 @@ def score(
         ),
     ] = None,
     run: ReplyRun = REPLY_RUN,
-    as_json: AsJson = False,
-    config: Config = None,
+    as_json: options.AsJson = False,
+    config: options.Config = None,
 ) -> None:
     """Give the accuracy of predictions, or the quality of replies."""
     files = [predictions, *([compare] if compare else [])]
@@ -138,7 +139,7 @@ def _score_predictions(files: list[Path], answers: Path | None, as_json: bool) -
     from explore.cli import console
     from explore.cli.running import stories_or_examples
     from explore.infer import scoring
-    from explore.infer.key import read_key, read_predictions
+    from explore.infer.answer_key import read_key, read_predictions
     from explore.reports.scores import comparison_blocks, scorecard_blocks
 
     given = [read_predictions(file) for file in files]

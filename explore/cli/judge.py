@@ -5,23 +5,13 @@ from typing import Annotated
 
 from typer import Option
 
-from explore.cli.options import (
-    Afresh,
-    Config,
-    Executor,
-    JudgeName,
-    Limit,
-    MovedTarget,
-    RunPath,
-    Seed,
-    Workers,
-)
+from explore.cli import options
 
 
 def judge(
-    run: RunPath,
-    model: JudgeName = None,
-    target: MovedTarget = None,
+    run: options.RunPath,
+    model: options.JudgeName = None,
+    target: options.MovedTarget = None,
     planted: Annotated[
         int | None, Option(metavar="N", help="Planted items of each of the three kinds.", show_default="30")
     ] = None,
@@ -31,17 +21,17 @@ def judge(
     write_distractors: Annotated[
         int | None, Option(metavar="N", help="New distractors to write for each kept question.")
     ] = None,
-    afresh: Afresh = False,
-    executor: Executor = None,
-    workers: Workers = None,
-    config: Config = None,
-    seed: Seed = None,
-    limit: Limit = None,
+    afresh: options.Afresh = False,
+    executor: options.Executor = None,
+    workers: options.Workers = None,
+    config: options.Config = None,
+    seed: options.Seed = None,
+    limit: options.Limit = None,
 ) -> None:
     """Verify a run's kept items, repair them and write rationales. Rerun the command to resume."""
     from explore.cli import console
     from explore.cli.running import run_stage
-    from explore.config import continued_settings
+    from explore.config.loading import continued_settings
     from explore.judge.stage import GateError, Start, judge_run
     from explore.reports.judging import gate_blocks, judging_blocks, summarise_judging
     from explore.runs.run import Run

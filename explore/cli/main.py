@@ -2,17 +2,16 @@
 
 import gc
 import io
-import signal
 import sys
 from collections.abc import Callable, Iterable
 from typing import Annotated
 
 import typer
 
-from explore import __version__
 from explore.cli import (
     audit,
     data,
+    demo,
     dialogue,
     infer,
     judge,
@@ -24,7 +23,10 @@ from explore.cli import (
     verifier,
     worlds,
 )
-from explore.errors import ExploreError
+from explore.cli.help import CommandWithNames
+from explore.cli.signals import INTERRUPTED, interrupt, stopping_with
+from explore.core.errors import ExploreError
+from explore.core.version import __version__
 
 
 def _group(commands: Iterable[Callable[..., None]]) -> typer.Typer:
@@ -33,14 +35,14 @@ def _group(commands: Iterable[Callable[..., None]]) -> typer.Typer:
         no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False
     )
     for command in commands:
-        group.command(short_help=" ".join((command.__doc__ or "").split()).split(". ")[0].rstrip(".") + ".")(
-            command
-        )
+        summary = " ".join((command.__doc__ or "").split()).split(". ")[0].rstrip(".")
+        group.command(cls=CommandWithNames, short_help=f"{summary}.")(command)
     return group
 
 
 app = _group(
     (
+        demo.demo,
         search.search,
         judge.judge,
         train.train,
@@ -92,12 +94,18 @@ def _start(
 def main() -> None:
     # Records are many and hold no cycles. At the default of 700, collecting takes a quarter of the time.
     gc.set_threshold(100_000)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A terminal that cannot show a story's script gets escapes, and no crash.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        app(prog_name="explore")
+        with stopping_with(interrupt):
+            app(prog_name="explore")
+    except KeyboardInterrupt:
+        sys.exit(INTERRUPTED)
+    except MemoryError as error:
+        _fail("This machine ran out of memory. Free some, or lower --limit or the concurrency.", error)
+    except RecursionError as error:
+        _fail("An input is nested too deeply to be read. Check the files that this command was given.", error)
     except ExploreError as error:
         _fail(str(error), error)
     except OSError as error:

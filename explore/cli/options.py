@@ -40,7 +40,7 @@ Workspace = Annotated[
     Path | None,
     Argument(
         metavar="[WORKSPACE]",
-        help="A folder with train/, valid/ and test/.",
+        help="A folder with train/, valid/ and test/, or the task's folder with data/ and task/.",
         show_default="the bundled stories",
     ),
 ]
@@ -67,6 +67,17 @@ Writer = Annotated[
 RoundLimit = Annotated[int | None, Option(metavar="STORIES", help="Stories to search in each round.")]
 WithWorlds = Annotated[bool, Option("--worlds", help="Also search for whole stories in each round.")]
 Control = Annotated[bool, Option("--control", help="Also train round 1 on unsearched items.")]
+PlainSft = Annotated[
+    bool | None,
+    Option(
+        "--plain-sft/--no-plain-sft",
+        help="Compare each round with plain SFT on as many tokens.",
+        show_default=False,
+    ),
+]
+Transfer = Annotated[
+    str | None, Option(metavar="PATH", help="Stories with answers, such as ToMi's, to score in each round.")
+]
 Forgetting = Annotated[
     str | None, Option(metavar="FILE", help="Multiple-choice questions to score in each round.")
 ]

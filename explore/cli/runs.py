@@ -1,13 +1,12 @@
 """`explore report`, `explore show` and `explore export`: the commands that read a run."""
 
-from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Option
+from typer import Argument, BadParameter, Option
 
-from explore.cli.options import AsJson, Config, RunPath, Seed
-from explore.errors import ExploreError
+from explore.cli import options
+from explore.core.errors import ExploreError
 
 if TYPE_CHECKING:
     from explore.runs.run import Run
@@ -15,34 +14,27 @@ if TYPE_CHECKING:
 _NAMES_SHOWN = 10
 
 
-class Format(StrEnum):
-    items = "items"
-    training = "training"
-    dyntom = "dyntom"
-    hf = "hf"
-
-
 def report(
-    run: RunPath,
+    run: options.RunPath,
     html: Annotated[
         Path | None, Option(metavar="FILE", help="Write one page, with an item browser, that works offline.")
     ] = None,
-    as_json: AsJson = False,
+    as_json: options.AsJson = False,
 ) -> None:
     """Report where the model is weak, whether the items can be trusted, and whether rounds helped."""
     from explore.cli import console
-    from explore.reports.page import Catalogue, check_page, write_page
+    from explore.reports.html import ItemIndex, check_page, write_page
     from explore.reports.report import build_report
     from explore.reports.terminal import sections_view
     from explore.runs.run import Run
 
-    directory, catalogue = Run.open(run), Catalogue()
+    directory, item_index = Run.open(run), ItemIndex()
     if html:
         directory.refuse_to_overwrite(html)
         check_page(html)
-    result = build_report(directory, catalogue.add if html else None)
+    result = build_report(directory, item_index.add if html else None)
     if html:
-        write_page(result, catalogue, html)
+        write_page(result, item_index, html)
     if as_json:
         console.show_json(result.as_json())
     else:
@@ -54,7 +46,7 @@ def report(
 
 
 def show(
-    run: RunPath,
+    run: options.RunPath,
     story: Annotated[str, Argument(metavar="STORY", help="A story's id, such as trial54.")],
     question: Annotated[
         str | None, Argument(metavar="[QUESTION]", help="A kept question's id, such as type_d_why_3.")
@@ -87,65 +79,59 @@ def show(
 
 
 def export(
-    run: RunPath,
+    run: options.RunPath,
     out: Annotated[
         Path,
         Option(
             metavar="PATH", help="A file for items, a folder or .jsonl file for training, else a new folder."
         ),
     ],
-    form: Annotated[
-        Format,
-        Option(
-            "--format",
-            help="items: JSON Lines. training: for LLaMA-Factory. dyntom: trial folders. hf: for datasets.",
-        ),
-    ] = Format.items,
-    config: Config = None,
-    seed: Seed = None,
+    form: Annotated[str, Option("--format", metavar="NAME", help="{formats}")] = "items",
+    config: options.Config = None,
+    seed: options.Seed = None,
 ) -> None:
     """Write out a run's items, finished or not, or a judged run's training data."""
+    from explore.cli.console import note, say
+    from explore.export.formats import FORMATS
+    from explore.reports.formatting import counted
     from explore.rounds.record import searched_run
     from explore.runs.run import Run
 
-    given = Run.open(run)
-    given.refuse_to_overwrite(out)
-    if form == Format.training:
-        _export_training(searched_run(given), out, config, seed)
-    else:
-        _export_items(searched_run(given), out, form)
-
-
-def _export_training(directory: "Run", out: Path, config: str | None, seed: int | None) -> None:
-    from explore.cli import console
-    from explore.cli.running import run_stage
-    from explore.config import continued_settings
-    from explore.reports.training import training_blocks
-    from explore.rounds.record import matched_round
-    from explore.train.dataset import INFO_FILE
-    from explore.train.stage import Lesson, export_training
-
-    trained = directory.manifest().stages.get("train")
-    before = trained.settings if trained else directory.search_settings()
-    settings = continued_settings(before, config, {"seed": seed, "limit": trained and before["limit"]})
-    lesson = Lesson(directory, like=matched_round(directory))
-    file, report = run_stage(lambda _: export_training(lesson, settings, out))
-    console.show(training_blocks(report))
-    console.say(f"Wrote {file} and {file.with_name(INFO_FILE)}. In your LLaMA-Factory YAML, set:")
-    console.say(
-        f"  dataset_dir: {file.parent.resolve()}\n  dataset: {file.stem}\n  cutoff_len: {report.cutoff}"
-    )
-    console.say(f"  template: {settings.train.template or 'qwen  # for Qwen2; smollm2 for SmolLM2'}")
-
-
-def _export_items(directory: "Run", out: Path, form: Format) -> None:
-    from explore.cli.console import note, say
-    from explore.reports.export import export_dyntom, export_hf, export_items
-    from explore.reports.text import counted
-
-    count = {Format.dyntom: export_dyntom, Format.hf: export_hf}.get(form, export_items)(directory, out)
+    if form not in FORMATS:
+        raise BadParameter(f"'{form}' is not one of {', '.join(FORMATS)}.", param_hint="--format")
+    (given := Run.open(run)).refuse_to_overwrite(out)
+    directory = searched_run(given)
+    if (write := FORMATS[form].write) is None:
+        _export_training(directory, out, config, seed)
+        return
+    if not directory.story_ids():
+        raise ExploreError(f"{directory.path} has no finished story yet. Rerun its search command to go on.")
+    directory.refuse_to_overwrite(out)
+    count = write(directory, out)
     if not directory.status().finished:
         note("The search has not finished, so this holds only the stories that have.", "yellow")
     if 0 < len(directory.story_ids("judge")) < len(directory.story_ids()):
         note("Some stories are not judged yet. Their items have the status unverified.", "yellow")
     say(f"Wrote {counted(count, 'item')} to {out}.")
+
+
+def _export_training(directory: "Run", out: Path, config: str | None, seed: int | None) -> None:
+    from explore.cli import console
+    from explore.cli.running import run_stage
+    from explore.config.loading import continued_settings
+    from explore.reports.training import training_blocks
+    from explore.rounds.record import matched_round
+    from explore.train.dataset import INFO_FILE
+    from explore.train.stage import TrainJob, export_training
+
+    trained = directory.manifest().stages.get("train")
+    before = trained.settings if trained else directory.search_settings()
+    settings = continued_settings(before, config, {"seed": seed, "limit": trained and before["limit"]})
+    job = TrainJob(directory, like=matched_round(directory))
+    file, report, template = run_stage(lambda _: export_training(job, settings, out))
+    console.show(training_blocks(report))
+    console.say(f"Wrote {file} and {file.with_name(INFO_FILE)}. In your LLaMA-Factory YAML, set:")
+    console.say(
+        f"  dataset_dir: {file.parent.resolve()}\n  dataset: {file.stem}\n  cutoff_len: {report.cutoff}"
+    )
+    console.say(f"  template: {template or 'NAME  # the one for your model'}")

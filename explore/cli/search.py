@@ -6,11 +6,11 @@ from typing import Annotated
 
 from typer import Option
 
-from explore.cli.options import Config, Executor, Limit, RunDir, ScoringName, Seed, Stories, Target, Workers
+from explore.cli import options
 
 
 def search(
-    stories: Stories = None,
+    stories: options.Stories = None,
     budget: Annotated[
         int | None, Option(metavar="N", help="The most prompts to score for one story.", show_default="100")
     ] = None,
@@ -18,7 +18,7 @@ def search(
         int | None, Option(metavar="K", help="Items to keep for each story.", show_default="min(10, N/10)")
     ] = None,
     strategy: Annotated[
-        str | None, Option(metavar="NAME", help="astar, greedy, filter or random.", show_default="astar")
+        str | None, Option(metavar="NAME", help="One of {strategies}.", show_default="astar")
     ] = None,
     shortcut_proof: Annotated[
         bool | None,
@@ -28,33 +28,33 @@ def search(
             show_default="shortcut-proof",
         ),
     ] = None,
-    target: Target = None,
-    scoring: ScoringName = None,
-    run: RunDir = None,
+    target: options.Target = None,
+    scoring: options.ScoringName = None,
+    run: options.RunDir = None,
     after: Annotated[
         Path | None,
         Option(metavar="RUN", help="A judged run. Its written distractors and its rulings carry over."),
     ] = None,
-    executor: Executor = None,
-    workers: Workers = None,
-    config: Config = None,
-    seed: Seed = None,
-    limit: Limit = None,
+    executor: options.Executor = None,
+    workers: options.Workers = None,
+    config: options.Config = None,
+    seed: options.Seed = None,
+    limit: options.Limit = None,
 ) -> None:
     """Search each story for the target's hardest questions. Rerun the command to resume."""
     from explore.cli import console
     from explore.cli.running import run_stage, settle_target, stories_or_examples
-    from explore.config import load_settings
+    from explore.config.loading import load_settings
     from explore.reports.hardness import search_blocks
     from explore.reports.summary import summarise
     from explore.runs.run import Run
-    from explore.search.stage import Source, default_run, search_corpus
+    from explore.search.stage import SearchJob, default_run, search_corpus
 
     flags = {"search.budget": budget, "search.keep": keep, "search.strategy": strategy}
     flags |= {"target.model": target, "target.scoring": scoring, "seed": seed, "limit": limit}
     flags |= {"executor": executor, "ray.workers": workers}
     settings = load_settings(config, flags | {"search.shortcut_proof": shortcut_proof})
-    source = Source(stories_or_examples(stories), Run.open(after) if after else None)
+    source = SearchJob(stories_or_examples(stories), Run.open(after) if after else None)
     settings = settle_target(settings, keep_scoring=scoring is not None)
     directory = Run(run or default_run(source, settings))
     console.note(
@@ -62,7 +62,6 @@ def search(
         f"{settings.search.budget}, keep {settings.search.kept}, story limit {settings.limit or 'none'}, "
         f"seed {settings.seed}, run {directory.path}"
     )
-    console.note(f"System prompt: {settings.target.system_prompt}")
     run_stage(lambda progress: search_corpus(source, settings, directory, progress))
     model, how = settings.target, settings.search
     console.say(f"Target {model.model}, {model.scoring} scoring, {how.strategy}, budget {how.budget}.")

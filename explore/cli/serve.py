@@ -7,20 +7,7 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from explore.cli.options import (
-    Config,
-    Control,
-    Forgetting,
-    JudgeName,
-    Manage,
-    Prune,
-    RoundLimit,
-    Rounds,
-    RunDir,
-    Target,
-    WithWorlds,
-    Workspace,
-)
+from explore.cli import options
 
 _STYLES = {"ok": "green", "warning": "yellow", "failed": "red"}
 
@@ -42,34 +29,36 @@ def serve(
     host: Annotated[str | None, Option(help="The address to listen on.", show_default="127.0.0.1")] = None,
     logs: Annotated[Path, Option(metavar="DIR", help="Where the servers' logs go.")] = Path("runs/servers"),
     dry_run: Annotated[bool, Option("--dry-run", help="Print the commands and start nothing.")] = False,
-    config: Config = None,
+    config: options.Config = None,
 ) -> None:
     """Run vLLM at each of the role's URLs in the config, until Ctrl-C."""
     from explore.cli import console
     from explore.cli.running import run_stage
-    from explore.config import load_settings
-    from explore.errors import ExploreError
-    from explore.gpus import visible_gpus
-    from explore.models.origin import name_to_serve
-    from explore.rounds import vllm
+    from explore.config.loading import load_settings
+    from explore.core.errors import ExploreError
+    from explore.models.provenance import name_to_serve
+    from explore.rounds import vllm_servers
+    from explore.system.gpus import visible_gpus
 
-    role: vllm.Role = "target" if which == Which.target else "judge"
-    settings = vllm.with_address(load_settings(config, {f"{role}.weights": model, "serve.host": host}), role)
-    weights = vllm.weights_of(settings, role)
-    served_name = name or vllm.section(settings, role).served_name or name_to_serve(weights, weights)
+    role: vllm_servers.Role = "target" if which == Which.target else "judge"
+    settings = vllm_servers.with_address(
+        load_settings(config, {f"{role}.weights": model, "serve.host": host}), role
+    )
+    weights = vllm_servers.weights_of(settings, role)
+    served_name = name or vllm_servers.section(settings, role).served_name or name_to_serve(weights, weights)
     if (wanted := name_to_serve(weights, served_name)) != served_name:
         raise ExploreError(f"{weights} replaced an earlier fine-tune, so serve it with --name {wanted}.")
     gpus = visible_gpus()
-    if dry_run and not gpus and len(assumed := vllm.assumed_gpus(settings)) > 1:
+    if dry_run and not gpus and len(assumed := vllm_servers.assumed_gpus(settings)) > 1:
         gpus = assumed
         console.note(f"No GPU is visible here, so {len(gpus)} are assumed.")
-    servers = vllm.plan_servers(settings, role, weights, served_name, gpus)
+    servers = vllm_servers.plan_servers(settings, role, weights, served_name, gpus)
     if dry_run:
         console.say("\n".join(server.shell_line() for server in servers))
         return
 
     async def keep_serving(_: object) -> None:
-        async with vllm.serving(servers, settings, logs) as running:
+        async with vllm_servers.serving(servers, settings, logs) as running:
             await running.healthy(settings.serve.start_seconds)
             console.say(f"Ready: {','.join(server.url for server in servers)}")
             while True:
@@ -80,46 +69,39 @@ def serve(
 
 
 def doctor(
-    workspace: Workspace = None,
-    rounds: Rounds = None,
-    run: RunDir = None,
-    target: Target = None,
-    judge: JudgeName = None,
-    manage: Manage = None,
-    control: Control = False,
-    worlds: WithWorlds = False,
-    forgetting: Forgetting = None,
-    prune: Prune = False,
-    config: Config = None,
-    limit: RoundLimit = None,
+    workspace: options.Workspace = None,
+    rounds: options.Rounds = None,
+    run: options.RunDir = None,
+    target: options.Target = None,
+    judge: options.JudgeName = None,
+    manage: options.Manage = None,
+    control: options.Control = False,
+    worlds: options.WithWorlds = False,
+    plain_sft: options.PlainSft = None,
+    transfer: options.Transfer = None,
+    forgetting: options.Forgetting = None,
+    prune: options.Prune = False,
+    config: options.Config = None,
+    limit: options.RoundLimit = None,
 ) -> None:
     """Check the data, GPUs, disk, programs, servers and template that `play` would use."""
     from explore.cli import console
-    from explore.cli.running import run_stage, stories_or_examples
-    from explore.config import load_settings
-    from explore.reports.text import literal
+    from explore.cli.running import open_game, run_stage
+    from explore.core.secrets import without_logins
+    from explore.reports.formatting import literal
     from explore.rounds.doctor import examine
-    from explore.rounds.play import default_game
-    from explore.runs.run import Run
 
-    flags = {
-        "target.model": target,
-        "judge.model": judge,
-        "serve.manage": manage,
-        "play.control": control or None,
-        "play.forgetting": forgetting,
-        "play.rounds": rounds,
-        "play.prune": prune or None,
-        "play.worlds": worlds or None,
-        "limit": limit,
-    }
-    settings, source = load_settings(config, flags), stories_or_examples(workspace)
+    flags = {"target.model": target, "judge.model": judge, "serve.manage": manage, "limit": limit}
+    flags |= {"play.control": control or None, "play.forgetting": forgetting, "play.rounds": rounds}
+    flags |= {"play.plain_sft": plain_sft, "play.transfer": transfer}
+    flags |= {"play.prune": prune or None, "play.worlds": worlds or None}
+    source, settings, game = open_game(workspace, run, config, flags)
 
     async def print_checks(_: object) -> bool:
         failed = False
-        async for check in examine(source, settings, Run(run or default_game(source, settings))):
+        async for check in examine(source, settings, game):
             line = literal(f"{check.level:<8}", _STYLES[check.level]) + literal(
-                f"{check.name}: {check.detail}"
+                f"{check.name}: {without_logins(check.detail)}"
             )
             console.out.print(line, soft_wrap=True)
             failed |= check.level == "failed"

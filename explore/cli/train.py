@@ -6,31 +6,20 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from explore.cli.options import (
-    Afresh,
-    BaseModel,
-    Config,
-    Executable,
-    Limit,
-    Overlay,
-    RecipeName,
-    RunPath,
-    Script,
-    Seed,
-)
-from explore.errors import ExploreError
+from explore.cli import options
+from explore.core.errors import ExploreError
 
 if TYPE_CHECKING:
     from explore.runs.run import Run
 
 
 def train(
-    run: RunPath,
-    model: BaseModel = None,
-    recipe: RecipeName = None,
-    overlay: Overlay = None,
-    script: Script = None,
-    executable: Executable = None,
+    run: options.RunPath,
+    model: options.BaseModel = None,
+    recipe: options.RecipeName = None,
+    overlay: options.Overlay = None,
+    script: options.Script = None,
+    executable: options.Executable = None,
     worlds: Annotated[
         list[str] | None,
         Option(metavar="RUN", help="A run of `explore worlds` to train on too. Can be repeated."),
@@ -41,20 +30,20 @@ def train(
             metavar="NAME", help="For annotated chats: belief, emotion or intent.", show_default="all three"
         ),
     ] = None,
-    afresh: Afresh = False,
-    config: Config = None,
-    seed: Seed = None,
-    limit: Limit = None,
+    afresh: options.Afresh = False,
+    config: options.Config = None,
+    seed: options.Seed = None,
+    limit: options.Limit = None,
 ) -> None:
     """Fine-tune on a judged run, or on annotated chats, with LLaMA-Factory. Rerun the command to resume."""
     from explore.cli import console
     from explore.cli.running import run_stage
-    from explore.config import continued_settings, tuning_settings
+    from explore.config.loading import continued_settings, tuning_settings
     from explore.dialogue.annotate import SOURCE, is_annotated
     from explore.dialogue.training import train_states
     from explore.rounds.record import matched_round
     from explore.runs.run import Run
-    from explore.train.stage import Lesson, train_run
+    from explore.train.stage import TrainJob, train_run
 
     directory, flags = Run.open(run), training_flags(model, recipe, overlay, script, executable)
     flags |= {"train.worlds": worlds or None, "seed": seed, "limit": limit}
@@ -72,8 +61,8 @@ def train(
     if state:
         raise ExploreError("--state is for chats that `explore annotate` wrote.")
     settings = continued_settings(directory.search_settings(), config, flags)
-    lesson = Lesson(directory, afresh, matched_round(directory))
-    run_stage(lambda progress: train_run(lesson, settings, progress))
+    job = TrainJob(directory, afresh, matched_round(directory))
+    run_stage(lambda progress: train_run(job, settings, progress))
     if folder := report_training(directory):
         console.say(
             f"\nAnswer with it:  explore infer TEST --model {shlex.quote(str(folder))} --out test.json"
@@ -88,12 +77,12 @@ def training_flags(*values: str | None) -> dict[str, object]:
 def report_training(run: "Run", unit: str = "story") -> Path | None:
     """The model's folder, on the first node."""
     from explore.cli import console
-    from explore.files import read_record
-    from explore.models.origin import name_to_serve
-    from explore.reports.text import duration
+    from explore.models.provenance import name_to_serve
+    from explore.reports.formatting import duration
     from explore.reports.training import training_blocks
     from explore.runs.training import DataReport, TrainingFiles
-    from explore.train.factory import Nodes
+    from explore.system.files import read_record
+    from explore.train.llamafactory import Nodes
 
     if Nodes.from_environment().rank:
         return None

@@ -6,20 +6,7 @@ from typing import Annotated
 
 from typer import Argument, BadParameter, Option
 
-from explore.cli.options import (
-    Afresh,
-    AnswerKey,
-    AsJson,
-    BaseModel,
-    Config,
-    Executable,
-    Executor,
-    Overlay,
-    RecipeName,
-    Script,
-    Seed,
-    Workers,
-)
+from explore.cli import options
 
 
 def data(
@@ -45,10 +32,10 @@ def data(
             metavar="N", help="Traces to sample for each question.", show_default="4, or 0 with no target"
         ),
     ] = None,
-    executor: Executor = None,
-    workers: Workers = None,
-    config: Config = None,
-    seed: Seed = None,
+    executor: options.Executor = None,
+    workers: options.Workers = None,
+    config: options.Config = None,
+    seed: options.Seed = None,
     limit: Annotated[
         int | None, Option(metavar="STORIES", help="Sample for only so many train, and valid, stories.")
     ] = None,
@@ -56,19 +43,15 @@ def data(
     """Write true, planted and sampled traces as marked conversations. Rerun the command to resume."""
     from explore.cli import console
     from explore.cli.running import run_stage, settle_target
-    from explore.config import default_model, whole_settings
+    from explore.config.loading import default_model, whole_settings
     from explore.reports.blocks import skip_notes
     from explore.reports.verifier import data_blocks
     from explore.runs.run import Run
-    from explore.settings import changed
-    from explore.verifier.data import make_data
+    from explore.settings.schema import changed
+    from explore.verifier.stage import make_data
     from explore.verifier.store import TRACES, Store
 
-    flags: dict[str, object] = {
-        "verifier.stories": stories,
-        "verifier.samples": samples,
-        "target.model": target,
-    }
+    flags = {"verifier.stories": stories, "verifier.samples": samples, "target.model": target}
     flags |= {"executor": executor, "ray.workers": workers, "seed": seed, "limit": limit}
     settings, store = whole_settings(config, flags), Store(Run(out))
     is_laptop = settings.target.model == default_model()
@@ -94,14 +77,14 @@ def train(
     writer: Annotated[
         bool, Option("--writer", help="Train a model to write the true traces, and not the verifier.")
     ] = False,
-    model: BaseModel = None,
-    recipe: RecipeName = None,
-    overlay: Overlay = None,
-    script: Script = None,
-    executable: Executable = None,
-    afresh: Afresh = False,
-    config: Config = None,
-    seed: Seed = None,
+    model: options.BaseModel = None,
+    recipe: options.RecipeName = None,
+    overlay: options.Overlay = None,
+    script: options.Script = None,
+    executable: options.Executable = None,
+    afresh: options.Afresh = False,
+    config: options.Config = None,
+    seed: options.Seed = None,
     limit: Annotated[
         int | None, Option(metavar="STORIES", help="Train on only so many stories, and test on no more.")
     ] = None,
@@ -110,10 +93,10 @@ def train(
     from explore.cli import console
     from explore.cli.running import run_stage
     from explore.cli.train import report_training, training_flags
-    from explore.config import tuning_settings
+    from explore.config.loading import tuning_settings
     from explore.reports.verifier import quality_blocks, quality_findings
-    from explore.settings import changed
-    from explore.verifier.quality import measure_quality
+    from explore.settings.schema import changed
+    from explore.verifier.evaluation import measure_quality
     from explore.verifier.store import Store
     from explore.verifier.training import train_verifier, train_writer
 
@@ -129,8 +112,8 @@ def train(
         console.say(f"\nTo add its traces, rerun `explore verifier data` with:  --target {trained}")
         return
     settings = changed(settings, "verifier", model=str(folder))
-    markings = run_stage(lambda progress: measure_quality(store, settings, progress))
-    console.show([*quality_findings(markings), *quality_blocks(markings)])
+    predictions = run_stage(lambda progress: measure_quality(store, settings, progress))
+    console.show([*quality_findings(predictions), *quality_blocks(predictions)])
     console.say(
         f"\nUse it:  explore infer {questions} --model MODEL --workflow best-of-n --verifier {trained} "
         "--out valid.json"
@@ -146,7 +129,7 @@ def curve(
     choose_on: Annotated[
         Path | None, Option(metavar="FILE", help="Candidates for other stories, to choose the rule on.")
     ] = None,
-    answers: AnswerKey = None,
+    answers: options.AnswerKey = None,
     plot: Annotated[
         Path | None,
         Option(
@@ -156,14 +139,14 @@ def curve(
     html: Annotated[
         Path | None, Option(metavar="FILE", help="Write the plot and the table as one page.")
     ] = None,
-    as_json: AsJson = False,
-    seed: Seed = None,
+    as_json: options.AsJson = False,
+    seed: options.Seed = None,
 ) -> None:
     """Give accuracy against N for every rule, with no model calls."""
     from explore.cli import console
     from explore.infer.candidates import read_candidates, with_answers
     from explore.reports.curve import check_plot, curve_blocks, curve_findings, write_plot
-    from explore.reports.page import Catalogue, check_page, write_page
+    from explore.reports.html import ItemIndex, check_page, write_page
     from explore.reports.report import curve_report
     from explore.reports.terminal import view
     from explore.verifier.curve import make_curve, refuse_overlap
@@ -190,7 +173,7 @@ def curve(
         write_plot(result, plot)
         console.note(f"Wrote {plot}")
     if html:
-        write_page(curve_report(file.name, result, chosen), Catalogue(), html)
+        write_page(curve_report(file.name, result, chosen), ItemIndex(), html)
         console.note(f"Wrote {html}")
 
 

@@ -6,21 +6,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from explore.cli.options import (
-    Afresh,
-    Config,
-    Executor,
-    Limit,
-    MovedTarget,
-    RunDir,
-    RunPath,
-    ScoringName,
-    Seed,
-    Target,
-    Workers,
-    Writer,
-)
-from explore.errors import ExploreError
+from explore.cli import options
+from explore.core.errors import ExploreError
 
 
 def _number(text: str, default: int) -> object:
@@ -55,36 +42,26 @@ def search(
             show_default="the bundled ones",
         ),
     ] = None,
-    target: Target = None,
-    scoring: ScoringName = None,
-    run: RunDir = None,
-    executor: Executor = None,
-    workers: Workers = None,
-    config: Config = None,
-    seed: Seed = None,
+    target: options.Target = None,
+    scoring: options.ScoringName = None,
+    run: options.RunDir = None,
+    executor: options.Executor = None,
+    workers: options.Workers = None,
+    config: options.Config = None,
+    seed: options.Seed = None,
 ) -> None:
     """Search for stories that the target misreads. Rerun the command to resume."""
     from explore.cli import console
     from explore.cli.running import run_stage, settle_target
-    from explore.config import load_settings
+    from explore.config.loading import load_settings
     from explore.reports.hardness import search_blocks
     from explore.reports.summary import summarise
     from explore.runs.run import Run
     from explore.worlds.stage import default_run, search_worlds, usable_settings
 
-    request: dict[str, object] = {
-        "budget": budget,
-        "stories": stories,
-        "strategy": strategy,
-        "people": people,
-    }
-    request |= {
-        "rooms": rooms,
-        "actions": actions,
-        "order": order,
-        "kinds": _listed(kinds),
-        "require": _listed(require),
-    }
+    request: dict[str, object] = {"budget": budget, "stories": stories, "strategy": strategy, "order": order}
+    request |= {"people": people, "rooms": rooms, "actions": actions}
+    request |= {"kinds": _listed(kinds), "require": _listed(require)}
     flags = {f"worlds.{name}": value for name, value in request.items()}
     flags |= {"worlds.settings": settings_file and str(settings_file), "seed": seed}
     flags |= {"target.model": target, "target.scoring": scoring, "executor": executor, "ray.workers": workers}
@@ -107,20 +84,20 @@ def search(
 
 
 def prose(
-    run: RunPath,
-    judge: Writer = None,
-    target: MovedTarget = None,
-    afresh: Afresh = False,
-    executor: Executor = None,
-    workers: Workers = None,
-    config: Config = None,
-    seed: Seed = None,
-    limit: Limit = None,
+    run: options.RunPath,
+    judge: options.Writer = None,
+    target: options.MovedTarget = None,
+    afresh: options.Afresh = False,
+    executor: options.Executor = None,
+    workers: options.Workers = None,
+    config: options.Config = None,
+    seed: options.Seed = None,
+    limit: options.Limit = None,
 ) -> None:
     """Have the judge retell a run's stories, and measure the target again. Rerun the command to resume."""
     from explore.cli import console
     from explore.cli.running import run_stage
-    from explore.config import continued_settings
+    from explore.config.loading import continued_settings
     from explore.reports.prose import prose_blocks
     from explore.runs.run import PROSE, Run
     from explore.worlds.prose import retell_run
@@ -136,16 +113,16 @@ def prose(
 def settings(
     out: Annotated[Path, Option(metavar="FILE", help="A new JSON file, for --settings.")],
     count: Annotated[int, Option(min=1, metavar="N", help="Settings to write.")] = 20,
-    judge: Writer = None,
-    config: Config = None,
-    seed: Seed = None,
+    judge: options.Writer = None,
+    config: options.Config = None,
+    seed: options.Seed = None,
 ) -> None:
     """Have the judge invent and check people, rooms, objects and topics."""
     from explore.cli import console
     from explore.cli.running import run_stage
-    from explore.config import load_settings
-    from explore.files import check_writable, write_json
-    from explore.worlds.sampling import sample_settings
+    from explore.config.loading import load_settings
+    from explore.system.files import check_writable, write_json
+    from explore.worlds.setting_generation import sample_settings
 
     given = load_settings(config, {"judge.model": judge, "seed": seed})
     if not given.has_judge:
@@ -166,9 +143,9 @@ def solve(
 ) -> None:
     """Answer a Hi-ToM or ToMi file with the tracker alone."""
     from explore.cli import console
-    from explore.files import write_json
     from explore.reports.scores import agreement_blocks
     from explore.stories.corpus import refuse_to_overwrite_data
+    from explore.system.files import write_json
     from explore.worlds.solve import solve_file
 
     refuse_to_overwrite_data(out)

@@ -7,26 +7,27 @@ from functools import partial
 from itertools import islice
 from pathlib import Path
 
+from explore.core.errors import DataError, ExploreError, PromptTooLongError, skip
+from explore.core.progress import together
 from explore.dialogue import transcript
 from explore.dialogue.chats import Chats, Exchange, is_chats, read_chats
-from explore.dialogue.jobs import Desk
-from explore.dialogue.sketching import Agreement, UnwrittenError, agreement, write_sketch
+from explore.dialogue.jobs import JobRunner
+from explore.dialogue.sketch_annotation import Agreement, UnwrittenError, agreement, write_sketch
 from explore.dialogue.states import infer_states
-from explore.errors import DataError, ExploreError, PromptTooLongError
-from explore.files import write_json, write_keeping, write_lines
-from explore.judge.asking import Judge
+from explore.judge.client import Judge
 from explore.models.identity import NO_MODEL
 from explore.models.protocol import Model
-from explore.progress import together
-from explore.prompts import render_story
+from explore.prompts.render import render_story
+from explore.runner.stage import StageSpec, begin_stage
 from explore.runs.run import Run
-from explore.settings import Settings
+from explore.settings.schema import Settings
 from explore.stories import corpus
-from explore.stories.fields import Field
-from explore.stories.format import read_story, write_story
+from explore.stories.dyntom import read_story, write_story
 from explore.stories.heldout import folders_beside
+from explore.stories.json_fields import Field, read_json
 from explore.stories.sketch import sketch_json
 from explore.stories.story import Sketch, Story
+from explore.system.files import write_json, write_keeping, write_lines
 
 log = logging.getLogger(__name__)
 
@@ -47,8 +48,8 @@ class Annotated:
     held_out: int = 0
 
 
-async def annotate(path: Path, desk: Desk) -> Annotated:
-    run, settings = desk.run, desk.settings
+async def annotate(path: Path, runner: JobRunner) -> Annotated:
+    run, settings = runner.run, runner.settings
     done = Annotated("turn" if is_chats(path) else "story")
     chats = (
         dict(islice(read_chats(path, done.skipped).items(), settings.limit)) if done.unit == "turn" else {}
@@ -59,9 +60,8 @@ async def annotate(path: Path, desk: Desk) -> Annotated:
         raise ExploreError("States need a model to write them. Name one with --judge MODEL.")
     fixed = {"the unit of annotation": done.unit, "seed": settings.seed}
     run.check_kind(SOURCE, fixed)
-    with run.locked():
-        run.begin(SOURCE, settings.model_dump(mode="json"), fixed, NO_MODEL)
-        await (_annotate_chats(chats, desk, done) if chats else _annotate_stories(stories, desk, done))
+    with begin_stage(run, StageSpec(SOURCE, fixed, keeps_status=False), NO_MODEL, settings):
+        await (_annotate_chats(chats, runner, done) if chats else _annotate_stories(stories, runner, done))
         write_lines(
             run.path / FAILURES_FILE, ({"id": name, "cause": cause} for name, cause in done.failures.items())
         )
@@ -98,7 +98,7 @@ def _readable(path: Path, settings: Settings, skipped: list[DataError]) -> Itera
             names.add(story.id)
             yield story
         except DataError as error:
-            corpus.skip(error, skipped)
+            skip(error, skipped)
 
 
 def _about(story: Story, character: str) -> Story:
@@ -123,8 +123,8 @@ def _check(story: Story, names: set[str]) -> None:
         raise DataError(story.id, "", "cannot be a folder of that name here; rename it")
 
 
-async def _annotate_stories(stories: list[Story], desk: Desk, done: Annotated) -> None:
-    settings = desk.settings
+async def _annotate_stories(stories: list[Story], runner: JobRunner, done: Annotated) -> None:
+    settings = runner.settings
 
     async def sketch_of(story: Story, model: Model) -> Sketch | str:
         try:
@@ -134,8 +134,8 @@ async def _annotate_stories(stories: list[Story], desk: Desk, done: Annotated) -
         except PromptTooLongError as error:
             return str(error)
 
-    sketches = await desk.work(
-        STAGE, settings.judge, {each.id: partial(sketch_of, each) for each in stories}, False
+    sketches = await runner.map(
+        STAGE, settings.judge, {each.id: partial(sketch_of, each) for each in stories}
     )
     for story in stories:
         if isinstance(sketch := sketches[story.id], str):
@@ -143,10 +143,10 @@ async def _annotate_stories(stories: list[Story], desk: Desk, done: Annotated) -
             continue
         if story.sketch:
             done.agreements[story.id] = list(agreement(story, story.sketch, sketch))
-        content = write_story(story) | {"sketch": {"labels": _labels(desk.run), **sketch_json(sketch)}}
-        if not (file := desk.run.path / story.id / corpus.STORY_FILE).exists():
+        content = write_story(story) | {"sketch": {"labels": _labels(runner.run), **sketch_json(sketch)}}
+        if not (file := runner.run.path / story.id / corpus.STORY_FILE).exists():
             write_json(file, content)
-        if corpus.read_json(file).value == content:
+        if read_json(file).value == content:
             done.written += 1
         else:
             done.given += 1
@@ -155,8 +155,8 @@ async def _annotate_stories(stories: list[Story], desk: Desk, done: Annotated) -
             )
 
 
-async def _annotate_chats(chats: Chats, desk: Desk, done: Annotated) -> None:
-    settings, every = desk.settings, desk.settings.annotate.test_every
+async def _annotate_chats(chats: Chats, runner: JobRunner, done: Annotated) -> None:
+    settings, every = runner.settings, runner.settings.annotate.test_every
 
     async def label(exchange: Exchange, model: Model) -> Exchange | str:
         try:
@@ -173,9 +173,9 @@ async def _annotate_chats(chats: Chats, desk: Desk, done: Annotated) -> None:
 
     waiting = {name: list(filter(_needs_states, chat)) for name, chat in chats.items()}
     jobs = {name: partial(label_all, each) for name, each in waiting.items() if each}
-    results = await desk.work(STAGE, settings.judge, jobs, False) if jobs else {}
-    file = desk.run.path / ANNOTATIONS_FILE
-    lines, labels = [], _labels(desk.run) if jobs else None
+    results = await runner.map(STAGE, settings.judge, jobs) if jobs else {}
+    file = runner.run.path / ANNOTATIONS_FILE
+    lines, labels = [], _labels(runner.run) if jobs else None
     for (name, chat), split in zip(chats.items(), _splits(chats, file, every), strict=True):
         for given in chat:
             if isinstance(result := results.get(name, {}).get(given.id, given), str):

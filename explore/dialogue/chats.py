@@ -7,10 +7,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from explore.core.errors import DataError, skip
 from explore.dialogue.emotions import Ratings, by_the_rule, read_emotion, write_emotion
-from explore.errors import DataError
-from explore.stories import corpus
-from explore.stories.fields import Field
+from explore.stories.json_fields import Field, read_json, read_lines
 
 log = logging.getLogger(__name__)
 
@@ -88,27 +87,25 @@ Chats = dict[str, list[Exchange]]
 
 def is_chats(path: Path) -> bool:
     suffix = path.suffix.lower() if path.is_file() else ""
-    return suffix == ".jsonl" or (suffix == ".json" and _is_esconv(corpus.read_json(path)))
+    return suffix == ".jsonl" or (suffix == ".json" and _is_esconv(read_json(path)))
 
 
 def read_chats(path: Path, skipped: list[DataError]) -> Chats:
     """A malformed chat or line is skipped, and so is a copy of a chat."""
     is_lines = path.suffix.lower() == ".jsonl"
     chats: Chats = defaultdict(list)
-    for at, field in enumerate(
-        corpus.read_lines(path, skipped) if is_lines else _listed(corpus.read_json(path))
-    ):
+    for at, field in enumerate(read_lines(path, skipped) if is_lines else _listed(read_json(path))):
         try:
             for exchange in _from_esconv(at, field) if field.find("dialog") else [read_exchange(field)]:
                 if any(each.id == exchange.id for each in chats[exchange.chat]):
                     raise field.error(f"repeats the data_idx {exchange.id}; keep one")
                 chats[exchange.chat].append(exchange)
         except DataError as error:
-            corpus.skip(error, skipped)
+            skip(error, skipped)
     first_with_text: dict[str, str] = {}
     for name, exchanges in chats.items():
         if (first := first_with_text.setdefault(exchanges[-1].text_hash(), name)) != name:
-            corpus.skip(DataError(str(path), f"chat {name}", f"is a copy of chat {first}"), skipped)
+            skip(DataError(str(path), f"chat {name}", f"is a copy of chat {first}"), skipped)
     if not chats:
         raise DataError(str(path), "", f"has no usable chat. {skipped[0] if skipped else ''}".strip())
     return _by_the_rule({name: chats[name] for name in first_with_text.values()}, path)

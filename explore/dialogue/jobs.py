@@ -1,43 +1,41 @@
-"""Runs one job for each chat or story with one model. Replies are stored, so a rerun resumes."""
+"""Runs one job for each chat or story with one model. Replies are stored, so a rerun resumes.
+
+Jobs are closures, which cannot be sent to Ray, so they get settings that name no executor.
+"""
 
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import TypeVar
 
-from explore.crews.crew import local_crew
-from explore.crews.worker import Worker
-from explore.models.loading import open_model
+from explore.core.progress import Progress
 from explore.models.protocol import Model
-from explore.progress import Progress
+from explore.runner.stage import StageSpec, open_stage
+from explore.runner.worker import Worker, open_worker
 from explore.runs.run import Run
-from explore.settings import ModelSettings, Settings
+from explore.settings.schema import ModelSettings, Settings
 
 R = TypeVar("R")
 Job = Callable[[Model], Awaitable[R]]
 
 
 @dataclass(frozen=True)
-class Desk:
-    """The caller holds the run's lock."""
-
+class JobRunner:
     run: Run
     settings: Settings
     progress: Progress
 
-    async def work(
-        self, stage: str, role: ModelSettings, jobs: Mapping[str, Job[R]], shared: bool
+    async def map(
+        self, name: str, model: ModelSettings, jobs: Mapping[str, Job[R]], per_model: bool = False
     ) -> dict[str, R]:
-        """In a `shared` stage each model keeps its replies apart. Any other refuses a second model."""
+        async def do(worker: Worker, job: str) -> R:
+            with worker.asking(self.run, stage.name, job) as cached:
+                return await jobs[job](cached)
 
-        async def do(worker: Worker, name: str) -> R:
-            with worker.asking(self.run, stage, name) as model:
-                return await jobs[name](model)
-
-        async with open_model(role) as model:
-            crew = await local_crew(Worker([model], self.settings, self.progress))
-            fixed = {"the system prompt": role.system_prompt, "the scoring": role.scoring}
-            stage = self.run.stage_for(stage, model.identity, fixed) if shared else stage
-            self.run.begin(stage, self.settings.model_dump(mode="json"), fixed, model.identity)
-            self.progress.start(len(jobs), 0, "dialogues")
-            with self.run.working(stage):
-                return await crew.results(list(jobs), do, self.run.unchecked(stage))
+        fixed = {"the system prompt": model.system_prompt, "the scoring": model.scoring}
+        recorded, settings = self.settings.model_dump(mode="json"), Settings(target=model)
+        spec = StageSpec(name, fixed, recorded=recorded, per_model=per_model)
+        async with open_stage(
+            self.run, spec, partial(open_worker, "target"), settings, self.progress
+        ) as stage:
+            return await stage.map(list(jobs), do, unit="dialogues")

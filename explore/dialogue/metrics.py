@@ -11,12 +11,12 @@ from sacrebleu.metrics.bleu import BLEU
 from sacrebleu.tokenizers.tokenizer_13a import Tokenizer13a
 from sklearn.metrics import f1_score, mean_absolute_error
 
+from explore.core.errors import ExploreError, ModelError
+from explore.core.stats import Difference, Estimate, jackknife
 from explore.dialogue.chats import States
 from explore.dialogue.emotions import EMOTIONS
-from explore.dialogue.rating import QUALITIES, Ratings
+from explore.dialogue.rating import QUALITIES, ReplyRatings
 from explore.dialogue.reply import Reply
-from explore.errors import ExploreError, ModelError
-from explore.stats import Difference, Estimate, jackknife
 
 Figure = Callable[[Sequence[Reply]], float]
 
@@ -42,7 +42,7 @@ class Measured:
 
 
 @dataclass(frozen=True)
-class Card:
+class ReplyScores:
     turns: int
     missing_replies: int
     cut_off: int
@@ -50,7 +50,7 @@ class Card:
     metrics: dict[str, Measured]
 
 
-def metrics_for(replies: Sequence[Reply], embedder: str | None, ratings: Ratings) -> list[Metric]:
+def metrics_for(replies: Sequence[Reply], embedder: str | None, ratings: ReplyRatings) -> list[Metric]:
     found = [
         Metric("BLEU", bleu),
         Metric("ROUGE-L", _mean(lambda each: rouge_l(_true(each), str(each.text)))),
@@ -70,13 +70,13 @@ def metrics_for(replies: Sequence[Reply], embedder: str | None, ratings: Ratings
     return [*found, *_state_metrics()]
 
 
-def measure(replies: Sequence[Reply], metrics: Sequence[Metric]) -> Card:
+def measure(replies: Sequence[Reply], metrics: Sequence[Metric]) -> ReplyScores:
     found = {}
     for metric in metrics:
         if covered := list(filter(metric.applies, replies)):
             value = jackknife(metric.figure, covered, lambda each: each.exchange.chat).within(*metric.bounds)
             found[metric.name] = Measured(value, metric.baseline(covered) if metric.baseline else None)
-    return Card(
+    return ReplyScores(
         len(replies),
         sum(each.text is None for each in replies),
         sum(each.cut_off for each in replies),
@@ -176,7 +176,7 @@ def _similarity(replies: Sequence[Reply], embedder: str) -> Callable[[Reply], fl
     return lambda reply: float(vectors[str(reply.text)] @ vectors[_true(reply)])
 
 
-def _rating(ratings: Ratings, quality: str, reply: Reply) -> float:
+def _rating(ratings: ReplyRatings, quality: str, reply: Reply) -> float:
     return ratings[reply.exchange.id, str(reply.text)][quality]
 
 

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from functools import partial
 from statistics import fmean
 
-from explore.dialogue.jobs import Desk
+from explore.core.errors import PromptTooLongError
+from explore.dialogue.jobs import JobRunner
 from explore.dialogue.reply import Reply
-from explore.dialogue.states import Scene
-from explore.errors import PromptTooLongError
+from explore.dialogue.states import ChatContext
 from explore.models.protocol import Model
-from explore.prompts import Prompt
+from explore.prompts.render import Prompt
 
 log = logging.getLogger(__name__)
 
@@ -31,26 +31,26 @@ QUALITIES = {
 }
 
 # By a turn's id and the reply's text, and then by quality.
-Ratings = dict[tuple[str, str], dict[str, float]]
+ReplyRatings = dict[tuple[str, str], dict[str, float]]
 
 
-async def rate_replies(replies: Sequence[Reply], desk: Desk) -> Ratings:
+async def rate_replies(replies: Sequence[Reply], runner: JobRunner) -> ReplyRatings:
     chats: dict[str, list[Reply]] = defaultdict(list)
     for each in (each for each in replies if each.text):
         chats[each.exchange.chat].append(each)
     jobs = {name: partial(_rate, each) for name, each in chats.items()}
-    desk.run.check("ratings", {})
-    with desk.run.locked():
-        rated = await desk.work("ratings/model", desk.settings.judge, jobs, shared=True)
+    runner.run.check("ratings", {})
+    with runner.run.locked():
+        rated = await runner.map("ratings/model", runner.settings.judge, jobs, per_model=True)
     return {key: value for each in rated.values() for key, value in each.items()}
 
 
-async def _rate(replies: Sequence[Reply], model: Model) -> Ratings:
+async def _rate(replies: Sequence[Reply], model: Model) -> ReplyRatings:
     """The scale is offered both ways up, so that a liking for early letters adds nothing."""
-    ratings: Ratings = {}
+    ratings: ReplyRatings = {}
     for reply in replies:
-        scene = Scene.of(reply.exchange.history)
-        context = "\n\n".join((scene.context, *scene.rest, f"Supporter: {reply.text}"))
+        chat = ChatContext.of(reply.exchange.history)
+        context = "\n\n".join((chat.context, *chat.rest, f"Supporter: {reply.text}"))
         prompts = [
             Prompt(context, f"Rate the {quality} of the supporter's last reply.", scale[::way])
             for quality, scale in QUALITIES.items()

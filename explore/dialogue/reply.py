@@ -7,6 +7,8 @@ from functools import partial
 from itertools import islice
 from pathlib import Path
 
+from explore.core.errors import DataError, ExploreError, PromptTooLongError
+from explore.core.progress import together
 from explore.dialogue import transcript
 from explore.dialogue.annotate import ANNOTATIONS_FILE
 from explore.dialogue.chats import (
@@ -22,15 +24,13 @@ from explore.dialogue.chats import (
     read_exchange,
     read_states,
 )
-from explore.dialogue.jobs import Desk
-from explore.dialogue.states import Scene, infer_states
-from explore.errors import DataError, ExploreError, PromptTooLongError
-from explore.models.origin import warn_if_trained_on
+from explore.dialogue.jobs import JobRunner
+from explore.dialogue.states import ChatContext, infer_states
 from explore.models.protocol import Model
-from explore.progress import together
-from explore.prompts import Request
-from explore.settings import ModelSettings, Settings
-from explore.stories import corpus
+from explore.models.provenance import warn_if_trained_on
+from explore.prompts.render import GenerationRequest
+from explore.settings.schema import ModelSettings, Settings
+from explore.stories.json_fields import read_lines
 
 log = logging.getLogger(__name__)
 
@@ -58,7 +58,7 @@ class Reply:
 
 def read_replies(path: Path) -> list[Reply]:
     replies: dict[str, Reply] = {}
-    for line in corpus.read_lines(path):
+    for line in read_lines(path):
         exchange, text, cut_off = read_exchange(line), line.find("reply"), line.find("cut_off")
         if exchange.id in replies:
             raise line.error(f"repeats the data_idx {exchange.id}; keep one")
@@ -100,20 +100,20 @@ def _history_in(path: Path) -> tuple[Utterance, ...]:
     return history
 
 
-async def write_replies(chats: Chats, reader: ModelSettings | None, desk: Desk) -> list[Reply]:
+async def write_replies(chats: Chats, reader: ModelSettings | None, runner: JobRunner) -> list[Reply]:
     """The `reader` infers the states, and the target then writes."""
-    settings, replies = desk.settings, {name: list(map(Reply, chat)) for name, chat in chats.items()}
+    settings, replies = runner.settings, {name: list(map(Reply, chat)) for name, chat in chats.items()}
     hashes = {each.id: each.text_hash() for chat in chats.values() for each in chat}
     for role in {each.model: each for each in (reader, settings.target) if each}.values():
         warn_if_trained_on(hashes, role, "model")
-    desk.run.check("reply", {})
-    with desk.run.locked():
+    runner.run.check("reply", {})
+    with runner.run.locked():
         if reader:
             replies = {name: [Reply(each, States()) for each in chat] for name, chat in chats.items()}
             jobs = {name: partial(_each, _with_states, each, settings) for name, each in replies.items()}
-            replies = await desk.work("states/model", reader, jobs, shared=True)
+            replies = await runner.map("states/model", reader, jobs, per_model=True)
         jobs = {name: partial(_each, _with_text, each, settings) for name, each in replies.items()}
-        replies = await desk.work("reply/model", settings.target, jobs, shared=True)
+        replies = await runner.map("reply/model", settings.target, jobs, per_model=True)
     return [each for chat in replies.values() for each in chat]
 
 
@@ -140,11 +140,9 @@ async def _with_states(reply: Reply, settings: Settings, model: Model) -> Reply:
 async def _with_text(reply: Reply, settings: Settings, model: Model) -> Reply:
     if reply.states and reply.states.first_missing:
         return reply
-    scene, instruction = (
-        Scene.of(reply.exchange.history),
-        _TASK.format(basis=" from these states" if reply.states else ""),
-    )
-    task = scene.task(reply.states or States(), instruction)
-    [completion] = await model.generate([Request(scene.context, task, settings.reply.max_tokens)])
+    chat = ChatContext.of(reply.exchange.history)
+    instruction = _TASK.format(basis=" from these states" if reply.states else "")
+    task = chat.task(reply.states or States(), instruction)
+    [completion] = await model.generate([GenerationRequest(chat.context, task, settings.reply.max_tokens)])
     text = " ".join(completion.text.split()).removeprefix("Supporter:").strip()
     return replace(reply, text=text or None, cut_off=not completion.complete)

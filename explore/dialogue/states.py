@@ -7,11 +7,11 @@ from typing import Any
 
 from explore.dialogue.chats import DESIRE, Exchange, States, Utterance
 from explore.dialogue.emotions import BASIC, SCALE, Ratings, by_the_rule, in_words, mixable
-from explore.dialogue.fields import check_names, read_text, text_field
-from explore.judge.asking import Judge
+from explore.dialogue.schemas import check_names, read_text, text_field
+from explore.judge.client import Judge
 from explore.models.protocol import Model
-from explore.prompts import as_text, render_turn
-from explore.settings import Settings
+from explore.prompts.render import as_text, render_turn
+from explore.settings.schema import Settings
 from explore.stories.story import Story
 
 _MOST_WORDS, _LONGEST = 40, 360
@@ -26,14 +26,14 @@ Describe their mind just before that. Do not repeat the reply."""
 
 
 @dataclass(frozen=True)
-class Scene:
+class ChatContext:
     """The first turn stands apart as the context, so that a chat's exchanges share a batch and a server."""
 
     context: str
     rest: tuple[str, ...]
 
     @classmethod
-    def of(cls, history: Sequence[Utterance]) -> "Scene":
+    def of(cls, history: Sequence[Utterance]) -> "ChatContext":
         first, *rest = (f"{each.speaker.title()}: {each.text}" for each in history)
         return cls(first, tuple(rest))
 
@@ -45,29 +45,30 @@ async def infer_states(
     model: Model, exchange: Exchange, settings: Settings, hindsight: bool = False
 ) -> States:
     """It stops at a state that fails every attempt. Only `hindsight` uses the true reply and given states."""
-    scene, given = Scene.of(exchange.history), (exchange.states if hindsight else None) or States()
+    chat = ChatContext.of(exchange.history)
+    given = (exchange.states if hindsight else None) or States()
     if hindsight and (reply := exchange.reply):
         strategy = f" ({', '.join(dict.fromkeys(reply.strategies))})" if reply.strategies else ""
-        scene = replace(scene, rest=(*scene.rest, _HINDSIGHT.format(strategy=strategy, text=reply.text)))
-    judge = Judge(model, Story.of_text(exchange.id, scene.context), settings.judge, settings.seed)
-    belief = given.belief or await _text(judge, scene, States(), "belief")
-    emotion = (given.emotion or await _emotion(judge, scene, belief)) if belief else None
+        chat = replace(chat, rest=(*chat.rest, _HINDSIGHT.format(strategy=strategy, text=reply.text)))
+    judge = Judge(model, Story.of_text(exchange.id, chat.context), settings.judge, settings.seed)
+    belief = given.belief or await _text(judge, chat, States(), "belief")
+    emotion = (given.emotion or await _emotion(judge, chat, belief)) if belief else None
     intent = (
-        (given.intent or await _text(judge, scene, States(belief, emotion), "intent")) if emotion else None
+        (given.intent or await _text(judge, chat, States(belief, emotion), "intent")) if emotion else None
     )
     return States(belief, emotion, intent, given.desire)
 
 
-async def _emotion(judge: Judge, scene: Scene, belief: str) -> Ratings | None:
-    if (basic := await _ratings(judge, scene, States(belief), BASIC)) is None:
+async def _emotion(judge: Judge, chat: ChatContext, belief: str) -> Ratings | None:
+    if (basic := await _ratings(judge, chat, States(belief), BASIC)) is None:
         return None
-    mixed = await _ratings(judge, scene, States(belief, basic), mixable(basic))
+    mixed = await _ratings(judge, chat, States(belief, basic), mixable(basic))
     return None if mixed is None else by_the_rule(basic | mixed)
 
 
-def lessons(history: Sequence[Utterance], states: States) -> Iterator[tuple[str, str, str]]:
+def training_turns(history: Sequence[Utterance], states: States) -> Iterator[tuple[str, str, str]]:
     """Each state's name, prompt and answer, with the true earlier states. The reply is not at hand here."""
-    scene, emotion = Scene.of(history), states.emotion or {}
+    chat, emotion = ChatContext.of(history), states.emotion or {}
     basic = {name: emotion[name] for name in BASIC}
     mixed = {name: emotion[name] for name in mixable(basic)}
     steps: list[tuple[str, States, str, Mapping[str, object]]] = [
@@ -78,21 +79,21 @@ def lessons(history: Sequence[Utterance], states: States) -> Iterator[tuple[str,
     ]
     for name, known, instruction, answer in steps:
         if answer:
-            asked = render_turn(scene.context, scene.task(known, instruction))
+            asked = render_turn(chat.context, chat.task(known, instruction))
             yield name, asked, as_text(json.dumps(answer, ensure_ascii=False))
 
 
-async def _text(judge: Judge, scene: Scene, known: States, name: str) -> str | None:
+async def _text(judge: Judge, chat: ChatContext, known: States, name: str) -> str | None:
     def read(fields: Any) -> str:
         check_names(fields, [name])
         if len((text := read_text(fields[name], _LONGEST)).split()) > _MOST_WORDS:
             raise ValueError("too many words")
         return text
 
-    return await judge.fill(scene.task(known, _text_task(name)), {name: text_field(_LONGEST)}, read)
+    return await judge.fill(chat.task(known, _text_task(name)), {name: text_field(_LONGEST)}, read)
 
 
-async def _ratings(judge: Judge, scene: Scene, known: States, names: Sequence[str]) -> Ratings | None:
+async def _ratings(judge: Judge, chat: ChatContext, known: States, names: Sequence[str]) -> Ratings | None:
     def read(fields: Any) -> Ratings:
         check_names(fields, names)
         if any(type(value) is not int or value not in SCALE for value in fields.values()):
@@ -100,7 +101,7 @@ async def _ratings(judge: Judge, scene: Scene, known: States, names: Sequence[st
         return {name: fields[name] for name in names}
 
     schema: dict[str, object] = {name: {"type": "integer", "enum": SCALE} for name in names}
-    return await judge.fill(scene.task(known, _rating_task(names)), schema, read) if names else {}
+    return await judge.fill(chat.task(known, _rating_task(names)), schema, read) if names else {}
 
 
 def _text_task(name: str) -> str:

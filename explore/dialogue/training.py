@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from itertools import islice
 
+from explore.core.errors import DataError, ExploreError
+from explore.core.progress import Progress
 from explore.dialogue.annotate import ANNOTATIONS_FILE
 from explore.dialogue.chats import Exchange, read_chats
-from explore.dialogue.states import lessons
-from explore.errors import DataError, ExploreError
-from explore.progress import Progress
+from explore.dialogue.states import training_turns
 from explore.runs.run import Run
-from explore.settings import Settings
+from explore.settings.schema import Settings
 from explore.train.rows import Conversation
 from explore.train.stage import tune_on
 
@@ -37,5 +37,5 @@ async def train_states(run: Run, settings: Settings, afresh: bool, progress: Pro
 
 def _conversations(exchange: Exchange) -> Iterator[Conversation]:
     if exchange.states and not exchange.states.first_missing:
-        for state, asked, answer in lessons(exchange.history, exchange.states):
+        for state, asked, answer in training_turns(exchange.history, exchange.states):
             yield Conversation(exchange.chat, exchange.text_hash(), exchange.id, state, ((asked, answer),))

@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from pathlib import Path
 
-from explore.errors import DataError
-from explore.files import MEGABYTE, decode, read_utf8
-from explore.stories.fields import plain_text
+from explore.core.errors import DataError
+from explore.stories.json_fields import plain_text
 from explore.stories.story import Scenario, Story, Turn
+from explore.system.files import MEGABYTE, read_text
 
 log = logging.getLogger(__name__)
 
@@ -61,7 +61,7 @@ def read_transcript(path: Path, character: str | None, most_scenarios: int) -> S
 def transcript_parts(path: Path) -> list[Scenario]:
     """A line with no name is background before a part's first turn, and otherwise goes on from the last."""
     parts, spellings = [_Part()], dict[str, str]()
-    text = plain_text(_COLOUR.sub("", decode(read_utf8(path, _LARGEST), str(path))))
+    text = plain_text(_COLOUR.sub("", read_text(path, _LARGEST)))
     for number, written in enumerate(text.splitlines(), 1):
         turns, line = parts[-1].turns, " ".join(written.split())
         if heading := _BREAK.fullmatch(line):

@@ -1,10 +1,16 @@
 """Tells whether two models have the same weights. A name cannot: it may stay while the weights change."""
 
 import hashlib
-from dataclasses import dataclass
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
 from pathlib import Path
+from statistics import fmean
 
-from explore.prompts import Prompt
+from explore.models.style import Style, in_style
+from explore.prompts.render import Prompt
+from explore.settings.schema import ModelSettings
 
 # Identical requests to one server drift by about 0.03, and a bfloat16 logit moves in steps of up to 0.125.
 # This bounds the mean difference in the probes' log-probabilities.
@@ -13,6 +19,7 @@ _TOLERANCE = 0.1
 _WIDEST_TOLERANCE = 0.5
 # Identical weights in float32 repeat to about 1e-5.
 _LEAST_CHANGE = 1e-3
+_DTYPES = ("float32", "bfloat16", "float16")
 _MODEL_FILES = ("*.safetensors", "pytorch_model*.bin", "*config.json", "tokenizer.*", "*.jinja")
 
 PROBES = (
@@ -46,7 +53,8 @@ class Identity:
     """`weights` is a content hash where the files are at hand. A server has `answers` to `PROBES` instead.
 
     Light tuning may not move those, so a served fine-tune of ours also has the hash from its note, `tuning`.
-    `drift` is how far its answers moved when it was asked again. `root` is the path that it reports.
+    `drift` is how far they would move if they were measured again. `root` is the path that it reports.
+    `style` is how the model was prompted, for the probes too.
     """
 
     name: str
@@ -55,6 +63,16 @@ class Identity:
     tuning: str | None = None
     drift: float = 0.0
     root: str | None = None
+    style: Style | None = None
+
+    @property
+    def dtype(self) -> str | None:
+        """Known only of a model in this process."""
+        suffix = (self.weights or "").rpartition(":")[2]
+        return suffix if suffix in _DTYPES else None
+
+    def style_changes(self, other: "Identity") -> list[str]:
+        return (self.style or Style()).changes_to(other.style or Style())
 
     def matches(self, other: "Identity") -> bool:
         if self.weights or other.weights or len(self.answers) != len(other.answers):
@@ -65,7 +83,7 @@ class Identity:
     def is_surely(self, other: "Identity") -> bool:
         """For a directory that models share. Light tuning can pass the probes, so labels must agree too."""
         has_same_labels = (self.name, self.root) == (other.name, other.root)
-        return self.matches(other) and (has_same_labels or not self.answers)
+        return self.matches(other) and (has_same_labels or not self.answers) and not self.style_changes(other)
 
     def has_moved_from(self, other: "Identity") -> bool:
         """Whether two servers' answers differ by clearly more than either's drift."""
@@ -79,6 +97,21 @@ class Identity:
 
 # For a stage that asks none.
 NO_MODEL = Identity("none", "none")
+
+
+def mean_of(samples: Sequence[Identity]) -> Identity:
+    """One server's mean answers. Its `drift` is what is left of the samples' own after averaging."""
+    answers = tuple(map(fmean, zip(*(each.answers for each in samples), strict=True)))
+    drift = fmean([one.distance(other) for one, other in pairwise(samples)] or [0])
+    return replace(samples[-1], answers=answers, drift=drift / math.sqrt(len(samples)))
+
+
+def as_begun(settings: ModelSettings, begun: Identity | None) -> ModelSettings:
+    """Takes whatever the settings leave open from the model that a run began with."""
+    if begun is None or begun == NO_MODEL:
+        return settings
+    dtype = begun.dtype if settings.dtype == "auto" and begun.dtype else settings.dtype
+    return in_style(settings, begun.style).model_copy(update={"dtype": dtype})
 
 
 def hash_model_files(folder: Path) -> str:

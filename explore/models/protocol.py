@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Protocol
 
-from explore.errors import ModelError
+from explore.core.errors import ModelError
 from explore.models.identity import Identity
-from explore.prompts import Prompt, Request, Review
+from explore.models.thoughts import ends_in_thought, without_thoughts
+from explore.prompts.render import GenerationRequest, Prompt, StepQuery
 
 # Half precision ties a few options now and then, but never this many.
 FLAT_OPTIONS = 10
@@ -73,15 +74,22 @@ class Completion:
     complete: bool
     tokens: int = 0
 
+    def spoken(self) -> "Completion":
+        """Without its thoughts. If it ends inside one, it is not complete."""
+        is_complete = self.complete and not ends_in_thought(self.text)
+        return Completion(without_thoughts(self.text), is_complete, self.tokens)
 
-class Model(Protocol):
+
+class Scorer(Protocol):
     async def score(self, prompts: Sequence[Prompt]) -> list[Score]:
         """One score a prompt, in order. A failure raises `ModelError`; it is never a score."""
 
-    async def generate(self, requests: Sequence[Request]) -> list[Completion]:
+
+class Model(Scorer, Protocol):
+    async def generate(self, requests: Sequence[GenerationRequest]) -> list[Completion]:
         """One completion a request, in order. Calls that overlap in time may share a batch."""
 
-    async def review(self, reviews: Sequence[Review]) -> list[Score]:
+    async def review(self, reviews: Sequence[StepQuery]) -> list[Score]:
         """One score a review, over the marks `+` and `-`."""
 
 

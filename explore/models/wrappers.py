@@ -5,11 +5,11 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import lru_cache
 from typing import Protocol, TypeVar
 
+from explore.core.progress import together
 from explore.models.protocol import Completion, Model, Score
-from explore.progress import together
-from explore.prompts import Prompt, Request, Review
+from explore.models.templates import Asked
+from explore.prompts.render import GenerationRequest, Prompt, StepQuery
 
-Asked = TypeVar("Asked", Prompt, Request, Review)
 Reply = TypeVar("Reply", Score, Completion)
 
 # The prompts of one request. Each request's replies are stored as they come, so a stop loses no others.
@@ -33,12 +33,13 @@ class Cached:
     async def score(self, prompts: Sequence[Prompt]) -> list[Score]:
         return await self._in_batches(prompts, self._model.score)
 
-    async def review(self, reviews: Sequence[Review]) -> list[Score]:
+    async def review(self, reviews: Sequence[StepQuery]) -> list[Score]:
         return await self._in_batches(reviews, self._model.review)
 
-    async def generate(self, requests: Sequence[Request]) -> list[Completion]:
+    async def generate(self, requests: Sequence[GenerationRequest]) -> list[Completion]:
         each = await together(self._ask([request], self._model.generate, Completion) for request in requests)
-        return [completion for [completion] in each]
+        # Replies that an earlier version stored may hold thoughts.
+        return [completion.spoken() for [completion] in each]
 
     async def _in_batches(
         self, asked: Sequence[Asked], call: Callable[[list[Asked]], Awaitable[list[Score]]]
@@ -72,10 +73,10 @@ class Counted:
     async def score(self, prompts: Sequence[Prompt]) -> list[Score]:
         return self._counted(await self._model.score(prompts))
 
-    async def generate(self, requests: Sequence[Request]) -> list[Completion]:
+    async def generate(self, requests: Sequence[GenerationRequest]) -> list[Completion]:
         return self._counted(await self._model.generate(requests))
 
-    async def review(self, reviews: Sequence[Review]) -> list[Score]:
+    async def review(self, reviews: Sequence[StepQuery]) -> list[Score]:
         return self._counted(await self._model.review(reviews))
 
     def _counted(self, replies: list[Reply]) -> list[Reply]:
@@ -83,13 +84,13 @@ class Counted:
         return replies
 
 
-def _key(asked: Prompt | Request | Review) -> str:
+def _key(asked: Prompt | GenerationRequest | StepQuery) -> str:
     """Stored replies are found by this, so it must never change."""
-    if isinstance(asked, Request):
+    if isinstance(asked, GenerationRequest):
         fields = (asked.context, asked.task, asked.max_tokens, asked.temperature, asked.seed, asked.schema)
         return hashlib.sha256("\0".join(("request", *map(str, fields))).encode()).hexdigest()[:32]
     digest = _after(asked.context).copy()
-    parts = ("", *asked.turns) if isinstance(asked, Review) else (asked.question, *asked.options)
+    parts = ("", *asked.turns) if isinstance(asked, StepQuery) else (asked.question, *asked.options)
     digest.update("\0".join(("", *parts)).encode())
     return digest.hexdigest()[:32]
 

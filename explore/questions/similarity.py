@@ -87,6 +87,12 @@ def roots(text: str) -> tuple[str, ...]:
     return tuple(map(_root, _words_of(text)))
 
 
+@lru_cache(maxsize=4096)
+def meaningful(text: str) -> frozenset[str]:
+    """The roots of its words, less those that carry no meaning."""
+    return frozenset(_root(word) for word in _words_of(text) if word not in _FILLER_WORDS)
+
+
 class _Bits(dict[str, int]):
     """Gives each word a bit. Sets of words are compared several times quicker as numbers."""
 

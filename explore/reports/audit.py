@@ -1,13 +1,14 @@
 """An audit as findings and tables."""
 
 from collections.abc import Iterable, Iterator
-from itertools import groupby
+from itertools import chain, groupby
 
-from explore.audit.models import Transfer
-from explore.audit.solvers import ALLOWANCE, FEWEST_ITEMS, FEWEST_STORIES, Attempt
+from explore.audit.model_checks import Transfer
+from explore.audit.rule_solvers import LEARNED_WITH_STORY, QUESTION_BLIND
+from explore.audit.solvers import ALLOWANCE, FEWEST_ITEMS, FEWEST_STORIES, SolverResult
 from explore.audit.stage import Audit
 from explore.reports.blocks import ACCURACY, CHANCE, COUNT, TYPE, Block, Column, Grid, Note
-from explore.reports.text import counted, percent, points
+from explore.reports.formatting import counted, percent, points
 
 _SOLVER = Column("solver", "Solver")
 _MARGIN = f"{100 * ALLOWANCE:.0f} points"
@@ -43,19 +44,21 @@ def audit_blocks(audit: Audit) -> Iterator[Block]:
     part = "all" if audit.examined == audit.items else f"a random {audit.examined:,} of the"
     yield Note(
         f"Examined {part} {counted(audit.items, 'item')}, from {counted(audit.stories, 'story')}. For each "
-        "type, the table has the best rule and each learned solver. They see the question and the options, "
-        f"and learn only from other stories' items, given {FEWEST_ITEMS} from {FEWEST_STORIES} stories. "
-        f"A solver in bold is a shortcut: more than {_MARGIN} above chance, beyond luck.",
+        "type, the table has the best rule without the story, the best without the question, and each "
+        f"learned solver. Those learn only from other stories' items, given {FEWEST_ITEMS} from "
+        f"{FEWEST_STORIES} stories. A solver in bold is a shortcut: more than {_MARGIN} above chance, "
+        "beyond luck.",
         "quiet",
     )
     learned = [each for each in audit.attempts if each.solver.startswith("learned")]
-    shown = [*_best(each for each in audit.attempts if each not in learned), *learned, *audit.withheld]
-    grid = Grid("solvers", (TYPE, _SOLVER, COUNT, CHANCE, ACCURACY))
+    rules = [each for each in audit.attempts if each not in learned]
+    best = (_best(each for each in rules if _lacks(each) == lacks) for lacks in ("story", "question"))
+    shown = [*chain.from_iterable(best), *learned, *audit.withheld]
+    grid = Grid("solvers", (TYPE, _SOLVER, Column("without", "Without"), COUNT, CHANCE, ACCURACY))
     for kind in dict.fromkeys(each.type for each in shown):
         for each in (each for each in shown if each.type == kind):
-            grid.add(
-                kind, each.solver, each.accuracy.count, each.chance, each.accuracy, strong=each.is_shortcut
-            )
+            figures = (each.accuracy.count, each.chance, each.accuracy)
+            grid.add(kind, each.solver, _lacks(each), *figures, strong=each.is_shortcut)
     yield grid
     if not audit.withheld:
         yield Note(
@@ -68,27 +71,31 @@ def audit_blocks(audit: Audit) -> Iterator[Block]:
         yield _transfer(audit.transfer)
 
 
-def _best(attempts: Iterable[Attempt]) -> list[Attempt]:
+def _best(attempts: Iterable[SolverResult]) -> list[SolverResult]:
     listed = list(attempts)
     order = list(dict.fromkeys(each.type for each in listed))
     by_type = groupby(sorted(listed, key=lambda each: order.index(each.type)), key=lambda each: each.type)
     return [max(group, key=lambda each: each.lead.mean) for _, group in by_type]
 
 
-def _lead(attempt: Attempt, verb: str, more: str = "") -> Note:
+def _lacks(attempt: SolverResult) -> str:
+    return "question" if attempt.solver in (*QUESTION_BLIND, LEARNED_WITH_STORY) else "story"
+
+
+def _lead(attempt: SolverResult, verb: str, more: str = "") -> Note:
     return Note(
-        f"{attempt.type} {verb} a shortcut. Without the story, the solver '{attempt.solver}' gets "
-        f"{percent(attempt.accuracy)} of {attempt.accuracy.count:,} right, where chance is "
-        f"{attempt.chance:.1%}.{more}",
+        f"{attempt.type} {verb} a shortcut. Without the {_lacks(attempt)}, the solver "
+        f"'{attempt.solver}' gets {percent(attempt.accuracy)} of {attempt.accuracy.count:,} right, "
+        f"where chance is {attempt.chance:.1%}.{more}",
         "warning",
     )
 
 
-def _no_shortcut(tried: list[Attempt], where: str) -> Note:
+def _no_shortcut(tried: list[SolverResult], where: str) -> Note:
     best = _best(tried)
     doubt = max((each.accuracy.interval or (0, 1))[1] - each.chance for each in best)
     count = counted(sum(each.accuracy.count for each in best), "item")
-    found = f"No story-blind solver is clearly more than {_MARGIN} above chance on {where}"
+    found = f"No blind solver is clearly more than {_MARGIN} above chance on {where}"
     taught = {each.type for each in tried if each.solver.startswith("learned")}
     untaught = "" if len(taught) == len(best) else " Some types have too few for the learned solvers."
     if doubt > _WIDEST_DOUBT:

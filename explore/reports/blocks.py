@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Literal
 
-from explore.reports.text import counted, duration, number, percent, points, probability_range
+from explore.core.stats import Estimate
+from explore.reports.formatting import counted, duration, number, percent, points, probability_range
 from explore.runs.records import Skip
-from explore.stats import Estimate
 
 Cell = str | float | Estimate | None
 Form = Literal["text", "count", "chance", "seconds", "share", "points", "probability", "number"]
@@ -34,11 +34,9 @@ class Column:
         return f"{cell:.1%}" if self.form == "chance" else f"{cell:,.0f}"
 
 
-TYPE, COUNT, CHANCE = (
-    Column("type", "Type"),
-    Column("count", "Count", "count"),
-    Column("chance", "Chance", "chance"),
-)
+TYPE = Column("type", "Type")
+COUNT = Column("count", "Count", "count")
+CHANCE = Column("chance", "Chance", "chance")
 ACCURACY = Column("accuracy", "Accuracy (95%)", "share")
 P_CORRECT = Column("p_correct", "p_correct (95%)", "probability")
 

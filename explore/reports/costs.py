@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from itertools import count, takewhile
 
-from explore.files import read_record
 from explore.reports.blocks import Block, Column, Grid, Note
-from explore.rounds.record import CONTROL, STAGE, Game, game_in
-from explore.runs.replies import usage_in
+from explore.rounds.record import CONTROL, STAGE, PlayRun, game_in, plain_name
+from explore.runs.reply_cache import usage_in
 from explore.runs.run import AUDIT, PROSE, WORLDS, Run
 from explore.runs.training import DataReport, TrainingFiles
+from explore.system.files import read_record
 
 _COLUMNS = (
     Column("stage", "Stage"),
@@ -35,8 +35,9 @@ def cost_blocks(run: Run) -> Iterator[Block]:
     )
 
 
-def _game_costs(game: Game) -> Iterator[Cost]:
-    for folder in (*takewhile(Run.exists, map(game.folder, count())), game.folder(CONTROL)):
+def _game_costs(game: PlayRun) -> Iterator[Cost]:
+    rounds, plain = map(game.folder, count()), map(game.folder, map(plain_name, count(1)))
+    for folder in (*takewhile(Run.exists, rounds), *takewhile(Run.exists, plain), game.folder(CONTROL)):
         validating = game.run.status(f"{STAGE}/{folder.path.name}").seconds
         for stage, prompts, tokens, seconds in _costs(folder, validating):
             yield f"{folder.path.name} {stage}", prompts, tokens, seconds

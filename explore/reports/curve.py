@@ -5,11 +5,11 @@ import io
 from collections.abc import Iterator
 from pathlib import Path
 
-from explore.errors import ExploreError
-from explore.files import check_writable, replacing
-from explore.infer.rules import RULES
+from explore.core.errors import ExploreError
+from explore.infer.aggregation import RULES
 from explore.reports.blocks import Block, Column, Grid, Note, Picture
-from explore.reports.text import counted, percent, points
+from explore.reports.formatting import counted, percent, points
+from explore.system.files import check_writable, replacing
 from explore.verifier.curve import CEILING, MAJORITY, Curve
 
 _FORMATS = ("png", "svg", "pdf")

@@ -5,14 +5,14 @@ from itertools import islice
 from statistics import fmean
 from typing import TYPE_CHECKING
 
+from explore.core.stats import ClusteredMean, Difference
 from explore.dialogue.annotate import FAILURES_FILE, Annotated
 from explore.reports.blocks import CHANCE, COUNT, Block, Column, Grid, Note
-from explore.reports.text import counted
-from explore.stats import Difference, Tally
+from explore.reports.formatting import counted
 from explore.stories.story import STATES
 
 if TYPE_CHECKING:
-    from explore.dialogue.metrics import Card
+    from explore.dialogue.metrics import ReplyScores
 
 _FAILURES_SHOWN = 5
 _METRIC = Column("metric", "Metric")
@@ -46,8 +46,8 @@ def _agreement_blocks(done: Annotated) -> Iterator[Block]:
             state,
             len(cells),
             fmean(each.chance for _, each in cells),
-            Tally((story, each.nearest) for story, each in cells).share(),
-            Tally((story, each.alike) for story, each in cells).share(),
+            ClusteredMean((story, each.nearest) for story, each in cells).share(),
+            ClusteredMean((story, each.alike) for story, each in cells).share(),
             fmean(each.alike_elsewhere for _, each in cells),
             strong=state == "all",
         )
@@ -60,7 +60,7 @@ def _agreement_blocks(done: Annotated) -> Iterator[Block]:
     )
 
 
-def card_blocks(name: str, card: "Card") -> Iterator[Block]:
+def card_blocks(name: str, card: "ReplyScores") -> Iterator[Block]:
     yield Note(
         f"{name}: {counted(card.turns, 'turn')}. Missing, and left out: {card.missing_replies:,} replies and "
         f"{card.missing_emotions:,} emotions. Cut off: {card.cut_off:,}. Intervals are by chat.",

@@ -2,10 +2,12 @@
 
 import operator
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from statistics import fmean
 
-from explore.questions.question import ALL_TYPES, LETTERS
+from explore.core.stats import ClusteredMean
+from explore.questions.question import LETTERS
+from explore.questions.types import ALL_TYPES, TYPES
 from explore.reports.blocks import (
     ACCURACY,
     CHANCE,
@@ -18,21 +20,14 @@ from explore.reports.blocks import (
     Note,
     skip_notes,
 )
+from explore.reports.formatting import counted, duration, percent, points
 from explore.reports.summary import ALL, NEEDS_TOM, WHOLE_STORY, Summary
-from explore.reports.text import counted, duration, percent, points
-from explore.stats import Tally
 from explore.stories.corpus import natural_order
 from explore.stories.story import STATES
 
 _CHOSEN = Column("chosen", "Chosen (95%)", "share")
 _MOST = 0.8
-_TOPICS = {
-    "type_a_what": "one state in one scenario",
-    "type_c_how": "how one state influences the next",
-    "type_d_why": "why a state changes",
-    "type_d_whether": "from what to what a state changes",
-    "type_d_how": "a state's whole course",
-}
+_TOPICS = {name: each.description for name, each in TYPES.items()}
 _KINDS = {
     "other_scenario": "true at another time",
     "other_state": "about another mental state",
@@ -42,6 +37,8 @@ _KINDS = {
     "shortened": "a sequence less one state",
     "other_story": "from another story, with this one's names",
     "written": "written by the judge",
+    "recombined": "halves of two of the story's texts",
+    "other_character": "a text with its characters swapped",
 }
 _FIGURES = (
     "Accuracy is the share of right top choices, and p_correct the mean probability of the right answer, "
@@ -111,30 +108,39 @@ def distractor_blocks(summary: Summary) -> Iterator[Block]:
 
 def budget_blocks(summary: Summary) -> Iterator[Block]:
     """Every row has the same stories. A point that many stories had not reached is left out."""
-    reached = Counter(share for course in summary.courses for share in course.milestones)
-    shares = sorted(share for share, count in reached.items() if count >= _MOST * len(summary.courses))
-    courses = [course for course in summary.courses if course.milestones.keys() >= set(shares)]
-    if not courses or not shares:
+    reached = Counter(share for curve in summary.curves for share in curve.milestones)
+    shares = sorted(share for share, count in reached.items() if count >= _MOST * len(summary.curves))
+    curves = [curve for curve in summary.curves if curve.milestones.keys() >= set(shares)]
+    if not curves or not shares:
         yield Note("This run holds no record of how hardness grew.")
         return
     estimates = (
-        "The hardest items that the replies so far pointed to, from the point where they fill the quotas. "
+        "The hardest items that the replies so far pointed to. Tokens are those of the strategy. "
         "Lower is harder. These are the search's own estimates, which run low, so the last row measures "
         "the kept items on fresh orders. No judge plays a part."
     )
     yield Note("The hardest whole story so far. Lower is harder." if summary.worlds else estimates, "quiet")
     spent = (Column("spent", "Search done"), Column("prompts", "Prompts a story", "count"))
-    grid = Grid("budget", (*spent, COUNT, P_CORRECT))
+    grid = Grid("budget", (*spent, Column("tokens", "Tokens a story", "count"), COUNT, CHANCE, P_CORRECT))
     for share in shares:
-        met = [(course.story, course.milestones[share]) for course in courses]
-        estimate = Tally((story, each.p_correct) for story, each in met for _ in range(each.items)).mean()
-        grid.add(
-            f"{share:.0%}", fmean(each.prompts for _, each in met), estimate.count, estimate.within(0, 1)
-        )
-    confirmed = Tally((course.story, p) for course in courses for p in course.confirmed).mean()
+        met = [(curve.story, curve.milestones[share]) for curve in curves]
+        estimate = ClusteredMean(
+            (story, each.p_correct) for story, each in met for _ in range(each.items)
+        ).mean()
+        prompts, tokens = fmean(each.prompts for _, each in met), _mean([each.tokens for _, each in met])
+        chance = _mean([each.chance for _, each in met for _ in range(each.items)])
+        grid.add(f"{share:.0%}", prompts, tokens, estimate.count, chance, estimate.within(0, 1))
     if not summary.worlds:
-        grid.add("confirmed", None, confirmed.count, confirmed.within(0, 1), strong=True)
+        kept = [(curve.story, *each) for curve in curves for each in curve.confirmed]
+        confirmed = ClusteredMean((story, p_correct) for story, p_correct, _ in kept).mean().within(0, 1)
+        chance = fmean(chance for _, _, chance in kept)
+        grid.add("confirmed", None, None, confirmed.count, chance, confirmed, strong=True)
     yield grid
+
+
+def _mean(values: Sequence[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return fmean(known) if len(known) == len(values) else None
 
 
 def position_blocks(summary: Summary, scoring: str) -> Iterator[Block]:
@@ -174,8 +180,8 @@ def headline(summary: Summary) -> Iterator[Note]:
     if ALL not in summary.kept or ALL not in summary.ordinary:
         return
     kept, ordinary = summary.kept[ALL], summary.ordinary[ALL]
-    (count, chance, accuracy, _), (others, _, usual, _) = kept.cells(), ordinary.cells()
-    change = Tally.jointly(operator.sub, kept.accuracy, ordinary.accuracy).within(-1, 1)
+    (count, chance, accuracy, _), (others, usual_chance, usual, _) = kept.cells(), ordinary.cells()
+    change = ClusteredMean.jointly(operator.sub, kept.accuracy, ordinary.accuracy).within(-1, 1)
     verdict = (
         f"The difference is {points(change)} points, so the kept items are "
         f"{'clearly' if change.is_below(0) else 'not clearly'} harder."
@@ -187,7 +193,7 @@ def headline(summary: Summary) -> Iterator[Note]:
     )
     yield Note(
         f"The target gets {percent(accuracy)} of {counted(count, 'kept item')} right, where chance is "
-        f"{chance:.1%}, and {percent(usual)} of {others:,} ordinary ones. "
+        f"{chance:.1%}, and {percent(usual)} of {others:,} ordinary ones, where it is {usual_chance:.1%}. "
         + (verdict + style if change.interval else "An interval needs two stories.")
     )
 

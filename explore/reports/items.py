@@ -1,13 +1,15 @@
 """Draws one story's kept items, or a single item, in the terminal."""
 
 from collections.abc import Iterator, Sequence
+from itertools import zip_longest
+from statistics import fmean
 
 from rich.console import Group, RenderableType
 
-from explore.prompts import render_story
+from explore.prompts.render import render_story
 from explore.questions.question import LETTERS
+from explore.reports.formatting import counted, literal, probability
 from explore.reports.terminal import table_of
-from explore.reports.text import counted, literal, probability
 from explore.runs.records import Item, StoryResult
 from explore.runs.verdicts import Verdict
 
@@ -18,6 +20,7 @@ def story_view(result: StoryResult, verdicts: Sequence[Verdict]) -> Group:
         "State",
         ">Scenario",
         ">Options",
+        ">Chance",
         ">Right",
         ">p_correct",
         *(["Verdict"] if verdicts else []),
@@ -28,7 +31,7 @@ def story_view(result: StoryResult, verdicts: Sequence[Verdict]) -> Group:
     ):
         right = f"{item.choices.count(item.answer)} of {len(item.choices)}"
         where = str(item.scenario or "all")
-        figures = (where, str(len(item.options)), right, probability(item.p_correct))
+        figures = (where, str(len(item.options)), f"{item.chance:.0%}", right, probability(item.p_correct))
         table.add_row(item.id, item.state, *figures, *rulings.get(item.id, ()))
     heading = f"{counted(len(result.kept), 'item')} kept, hardest first, from {result.prompts} prompts"
     return Group(*_story(result), literal(heading, "bold"), table)
@@ -54,11 +57,43 @@ def item_view(result: StoryResult, item: Item, verdict: Verdict | None) -> Group
         literal(
             f"\nThe answer is {LETTERS[item.answer]}. On {orders} the target was "
             f"right {counted(item.choices.count(item.answer), 'time')}, with p_correct "
-            f"{probability(item.p_correct)}.{estimate}\n"
+            f"{probability(item.p_correct)}. Chance is {item.chance:.0%}.{estimate}\n"
         ),
         *(map(literal, _verdict_lines(verdict)) if verdict else ()),
         *((finding, steps) if item.steps else ()),
     )
+
+
+def comparison_view(pairs: Sequence[tuple[Item, Item]], ordinary: Sequence[Item]) -> Group:
+    """Each pair is one question as published and as kept. That with the largest fall is shown whole."""
+    table = table_of("Kept question", ">Published", ">Chance", ">Searched", ">Chance")
+    for pair in pairs:
+        table.add_row(
+            pair[0].id,
+            *(cell for each in pair for cell in (probability(each.p_correct), f"{each.chance:.0%}")),
+        )
+    published, kept = max(pairs, key=lambda pair: pair[0].p_correct - pair[1].p_correct)
+    options = table_of("Published-style options", ">p", "Searched options", ">p")
+    for row in zip_longest(_by_probability(published), _by_probability(kept), fillvalue=("", "")):
+        options.add_row(*row[0], *row[1])
+    return Group(
+        literal("The model's probability of the right answer, on fresh orders:", "bold"),
+        table,
+        literal(
+            f"\nOn {counted(len(ordinary), 'random question')} in the published style, it averages "
+            f"{probability(fmean(item.p_correct for item in ordinary))}, where chance is "
+            f"{fmean(item.chance for item in ordinary):.0%}. One story is too few for an interval."
+        ),
+        literal("\nThe question on which it fell most. A star marks the right answer."),
+        literal(kept.question, "bold"),
+        options,
+    )
+
+
+def _by_probability(item: Item) -> Iterator[tuple[RenderableType, RenderableType]]:
+    for option in sorted(item.options, key=lambda option: -option.p):
+        mark, style = ("* ", "bold green") if option.kind == "answer" else ("", "")
+        yield literal(mark + option.text, style), probability(option.p)
 
 
 def _verdict_lines(verdict: Verdict) -> Iterator[str]:

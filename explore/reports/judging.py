@@ -4,16 +4,16 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from explore.questions.question import TYPES
+from explore.core.stats import ClusteredMean
+from explore.questions.types import TYPES
 from explore.reports.blocks import COUNT, TYPE, Block, Column, Grid, Note, skip_notes
+from explore.reports.formatting import counted, duration, percent, probability_range
 from explore.reports.summary import ALL, Figures
-from explore.reports.text import counted, duration, percent, probability_range
 from explore.runs.records import StageStatus
 from explore.runs.run import Run
-from explore.runs.verdicts import FAULTS, Gate, Judgement, PlantKind, Usage
-from explore.stats import Tally
+from explore.runs.verdicts import FAULTS, Gate, GateItemKind, Judgement, Usage
 
-_PLANTS: dict[PlantKind, str] = {
+_GATE_ITEMS: dict[GateItemKind, str] = {
     "wrong_key": "Wrong keys caught",
     "second_right": "Second right options caught",
     "control": "Sound controls passed",
@@ -30,7 +30,7 @@ class JudgeSummary:
     status: StageStatus
     stories: int = 0
     usage: Usage = field(default_factory=Usage)
-    kept: dict[str, Tally] = field(default_factory=lambda: defaultdict(Tally))
+    kept: dict[str, ClusteredMean] = field(default_factory=lambda: defaultdict(ClusteredMean))
     outcomes: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
     accepted: Figures = field(default_factory=Figures)
     repaired: Counter[bool] = field(default_factory=Counter)
@@ -68,7 +68,7 @@ def summarise_judging(run: Run) -> JudgeSummary:
 
 def gate_blocks(gate: Gate) -> Iterator[Block]:
     grid = Grid("gate", (Column("planted", "Planted items"), COUNT, Column("share", "Share (95%)", "share")))
-    for kind, name in _PLANTS.items():
+    for kind, name in _GATE_ITEMS.items():
         if share := gate.share(kind):
             grid.add(name, share.count, share)
     if balanced := gate.balanced_accuracy():
@@ -80,7 +80,7 @@ def gate_blocks(gate: Gate) -> Iterator[Block]:
     yield Note(line, "plain" if gate.passed else "warning")
     for fault in FAULTS:
         if gate.passed and not gate.can_tell(fault):
-            yield Note(f"Warning: on '{_PLANTS[fault]}' alone it is not clearly above chance.", "warning")
+            yield Note(f"Warning: on '{_GATE_ITEMS[fault]}' alone it is not clearly above chance.", "warning")
 
 
 def judging_blocks(summary: JudgeSummary) -> Iterator[Block]:

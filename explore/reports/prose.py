@@ -2,15 +2,15 @@
 
 from collections.abc import Iterator
 
+from explore.core.stats import ClusteredMean
 from explore.reports.blocks import ACCURACY, CHANCE, COUNT, P_CORRECT, Block, Column, Grid, Note
+from explore.reports.formatting import counted, percent, points
 from explore.reports.summary import Figures
-from explore.reports.text import counted, percent, points
 from explore.runs.run import PROSE, Run
-from explore.stats import Tally
 
 
 def prose_blocks(run: Run) -> Iterator[Block]:
-    plain, retold, steps, change = Figures(), Figures(), Tally(), Tally()
+    plain, retold, steps, change = Figures(), Figures(), ClusteredMean(), ClusteredMean()
     for prose in filter(None, map(run.prose, run.story_ids(PROSE))):
         before = run.result(prose.story).kept
         plain.add(prose.story, before)

@@ -4,34 +4,34 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from explore.audit.exhibits import Exhibit, exhibits_of
+from explore.audit.items import AuditItem, audit_items_of
 from explore.audit.stage import audit_for_report, is_outdated
-from explore.errors import ExploreError
+from explore.core.errors import ExploreError
 from explore.infer.candidates import CANDIDATES_FILE, read_candidates
 from explore.reports import hardness
 from explore.reports.audit import audit_blocks, audit_findings
 from explore.reports.blocks import Block, Grid, Note, Section
 from explore.reports.costs import cost_blocks
 from explore.reports.curve import curve_blocks, curve_findings, curve_picture
+from explore.reports.formatting import counted
 from explore.reports.judging import JudgeSummary, judging_blocks, judging_findings
 from explore.reports.prose import prose_blocks
 from explore.reports.rounds import game_blocks, game_findings, game_json
 from explore.reports.summary import Summary
-from explore.reports.text import counted
 from explore.reports.verifier import quality_blocks, quality_findings
 from explore.rounds.record import game_in
 from explore.runs.records import StoryResult
 from explore.runs.run import Run
 from explore.runs.verdicts import Verdict, unjudged
 from explore.verifier.curve import Curve, make_curve
-from explore.verifier.quality import stored_markings
+from explore.verifier.evaluation import stored_predictions
 from explore.verifier.store import Store
 
 # Sees each story as it is read.
-Reader = Callable[[StoryResult, Sequence[Verdict]], None]
+StoryHook = Callable[[StoryResult, Sequence[Verdict]], None]
 
 _OUTDATED = Note("The items have changed since they were audited, so that result is not used.", "warning")
-_NO_GAME: dict[str, Any] = {"rounds": [], "control": None, "caveats": [], "outcome": None}
+_NO_GAME: dict[str, Any] = {"rounds": [], "plain_sft": [], "control": None, "caveats": [], "outcome": None}
 
 
 @dataclass
@@ -65,7 +65,7 @@ class Report:
         }
 
 
-def build_report(run: Run, reader: Reader | None = None) -> Report:
+def build_report(run: Run, reader: StoryHook | None = None) -> Report:
     """Of a game, the items are those of the latest round."""
     if (store := Store(run)).exists():
         return _verifier_report(store)
@@ -78,13 +78,14 @@ def build_report(run: Run, reader: Reader | None = None) -> Report:
         return curve_report(run.path.resolve().name, make_curve(questions, (), 0, str(file)))
     report, game = Report(run.path.resolve().name), game_in(run)
     searched = game.latest_search() if game else run
+    if game:
+        report.find("rounds", "Did the rounds help?", game_findings(game))
     if searched and searched.search_stage() and searched.story_ids():
         _add_items(report, searched, reader)
     else:
         report.subject = "No story has been searched yet."
     if game:
         report.game, report.finished = game_json(game), game.is_finished()
-        report.find("rounds", "Did the rounds help?", game_findings(game))
         report.show("rounds", "Rounds", game_blocks(game))
         if searched:
             report.subject += f" The items are those of {searched.path.name}, the latest."
@@ -100,20 +101,20 @@ def curve_report(name: str, curve: Curve, chosen: str | None = None) -> Report:
 
 
 def _verifier_report(store: Store) -> Report:
-    if not (markings := stored_markings(store)):
+    if not (predictions := stored_predictions(store)):
         raise ExploreError(
             f"{store.run.path} has no tested verifier yet. Run `explore verifier train` on it."
         )
     report = Report(
         store.run.path.resolve().name, "A verifier of belief traces.", "Verifier report", finished=True
     )
-    report.find("verifier", "Can the verifier tell a wrong step?", quality_findings(markings))
-    report.show("steps", "Step accuracy and calibration", quality_blocks(markings))
+    report.find("verifier", "Can the verifier tell a wrong step?", quality_findings(predictions))
+    report.show("steps", "Step accuracy and calibration", quality_blocks(predictions))
     return report
 
 
-def _add_items(report: Report, run: Run, reader: Reader | None) -> None:
-    summary, judging, exhibits = _read(run, reader)
+def _add_items(report: Report, run: Run, reader: StoryHook | None) -> None:
+    summary, judging, items = _read(run, reader)
     search = run.search_stage()
     scoring, how = search.fixed["target.scoring"], summary.worlds or summary.settings
     proofing = (
@@ -137,8 +138,8 @@ def _add_items(report: Report, run: Run, reader: Reader | None) -> None:
         report.show("judge", "The judge", judging_blocks(judging))
     report.show("prose", "Prose", prose_blocks(run))
     trust = [*(Note(warning, "warning") for warning in summary.warnings()), *judging_findings(judging)]
-    if exhibits:
-        audit = audit_for_report(run, exhibits)
+    if items:
+        audit = audit_for_report(run, items)
         trust += audit_findings(audit)
         report.show(
             "audit", "Audit", (*audit_blocks(audit), *([_OUTDATED] if is_outdated(run, audit) else []))
@@ -146,15 +147,15 @@ def _add_items(report: Report, run: Run, reader: Reader | None) -> None:
     report.find("trust", "Can the items be trusted?", trust)
 
 
-def _read(run: Run, reader: Reader | None) -> tuple[Summary, JudgeSummary, list[Exhibit]]:
-    summary, judging, exhibits = Summary.empty(run), JudgeSummary.empty(run), []
+def _read(run: Run, reader: StoryHook | None) -> tuple[Summary, JudgeSummary, list[AuditItem]]:
+    summary, judging, items = Summary.empty(run), JudgeSummary.empty(run), []
     for result in run.results():
         if judgement := run.judgement(result.story.id):
             judging.add(judgement)
         verdicts = (judgement or unjudged(result)).verdicts
         kept = [verdict.item for verdict in verdicts if verdict.accepted]
         summary.add(result, kept)
-        exhibits += exhibits_of(result.story, kept)
+        items += audit_items_of(result.story, kept)
         if reader:
             reader(result, verdicts)
-    return summary, judging, exhibits
+    return summary, judging, items

@@ -5,15 +5,28 @@ from dataclasses import asdict
 from typing import Any
 
 from explore.reports.blocks import ACCURACY, CHANCE, COUNT, Block, Column, Grid, Note
-from explore.reports.text import counted, percent, points
-from explore.rounds.record import CONTROL, STAGE, Game, Outcome, Round
-from explore.stats import Estimate
+from explore.reports.formatting import counted, percent, points, verdict
+from explore.reports.plain_sft import plain_blocks, plain_caveats, plain_findings
+from explore.rounds.record import (
+    CONTROL,
+    SHORTCUT_PROOF,
+    STAGE,
+    TRANSFER,
+    Name,
+    Outcome,
+    PlayRun,
+    Round,
+    plain_name,
+)
+from explore.rounds.standing import Source
+from explore.runs.training import DataReport, TrainingFiles
+from explore.system.files import read_record
 
 _ROUND, _GAIN = Column("round", "Round"), Column("gain", "Points over round 0", "points")
 
 
-def game_json(game: Game) -> dict[str, Any]:
-    def row(name: int | str, record: Round) -> dict[str, Any]:
+def game_json(game: PlayRun) -> dict[str, Any]:
+    def row(name: Name, record: Round) -> dict[str, Any]:
         figures = {key: value for key, value in asdict(record).items() if key != "forgetting_marks"}
         return {
             "round": name,
@@ -26,44 +39,50 @@ def game_json(game: Game) -> dict[str, Any]:
     return {
         "rounds": [row(number, record) for number, record in enumerate(game.rounds())],
         "control": control and row(CONTROL, control),
+        "plain_sft": [row(plain_name(number), each) for number, each in enumerate(game.plain_rounds(), 1)],
         "caveats": list(_caveats(game)),
         "outcome": outcome and asdict(outcome),
+        "submitted": (source := game.submission.source()) and asdict(source),
     }
 
 
-def game_blocks(game: Game) -> Iterator[Block]:
-    records: dict[int | str, Round] = dict(enumerate(game.rounds()))
+def game_blocks(game: PlayRun) -> Iterator[Block]:
+    records = game.contenders()
     if not records:
         yield Note("No round has finished yet.")
         return
     if control := game.round(CONTROL):
         records[CONTROL] = control
+    yield from plain_blocks(game)
     yield from _valid(game, records)
+    yield from _other_tests(records)
     yield from (Note(line, "warning") for line in _caveats(game))
     yield from _solved(records)
     yield from _forgetting(records)
     if outcome := game.outcome():
-        yield from _outcome(outcome)
+        yield from _outcome(outcome, game.submission.source())
         if not game.is_finished():
             yield Note("play has not run to its end, so a rerun may change the submission.", "warning")
 
 
-def game_findings(game: Game) -> Iterator[Note]:
+def game_findings(game: PlayRun) -> Iterator[Note]:
     rounds, control = game.rounds(), game.round(CONTROL)
     if len(rounds) < 2:
         yield Note("No tuned model has been scored yet.")
+    else:
+        yield from plain_findings(game)
     for number, record in enumerate(rounds):
         if record.gain:
             accuracy = record.valid.accuracy
             yield Note(
                 f"After round {number}, accuracy on {counted(accuracy.count, 'valid question')} is "
                 f"{percent(accuracy)}. That is {points(record.gain)} points on the untouched model: "
-                f"{_verdict(record.gain, 'a clear gain', 'a clear loss', 'no clear change')}."
+                f"{verdict(record.gain, 'a clear gain', 'a clear loss', 'no clear change')}."
             )
     if control and (lead := control.gain_over):
-        verdict = _verdict(lead, "the search helped", "the search did harm", "no clear effect of the search")
+        effect = verdict(lead, "the search helped", "the search did harm", "no clear effect of the search")
         yield Note(
-            f"Round 1 is {points(lead)} points on the control, which trained on unsearched items: {verdict}."
+            f"Round 1 is {points(lead)} points on the control, which trained on unsearched items: {effect}."
         )
     elif game.folder(CONTROL).exists():
         yield Note("The control arm has not finished, so no gain can be credited to the search yet.")
@@ -72,22 +91,22 @@ def game_findings(game: Game) -> Iterator[Note]:
     yield from (Note(line, "warning") for line in _caveats(game))
 
 
-def _verdict(difference: Estimate, above: str, below: str, unclear: str) -> str:
-    return above if difference.is_above(0) else below if difference.is_below(0) else unclear
-
-
-def _caveats(game: Game) -> Iterator[str]:
+def _caveats(game: PlayRun) -> Iterator[str]:
     if unverified := sum(record.unverified for record in game.rounds()):
         yield f"The rounds trained on {counted(unverified, 'searched item')} that no trusted judge verified."
+    if game.run.manifest().stages[STAGE].settings["train"].get("trust_script"):
+        yield "With train.trust_script, nothing has shown which data and model the training script used."
+    yield from plain_caveats(game)
     if not game.round(CONTROL):
         return
-    if game.run.manifest().stages[STAGE].fixed["target.scoring"] == "cloze":
-        yield "Under cloze no distractor is trained on, so the control tests only the choice of questions."
+    is_cloze = game.run.manifest().stages[STAGE].fixed["target.scoring"] == "cloze"
+    if is_cloze and not read_record(TrainingFiles(game.folder(1)).report, DataReport).has_shared_rows:
+        yield "Under cloze, stock rows hold no distractor, so the control tests only the choice of questions."
     if differences := game.control_differences():
         yield f"The control differs from round 1 in more than the search: {'; '.join(differences)}."
 
 
-def _valid(game: Game, records: dict[int | str, Round]) -> Iterator[Block]:
+def _valid(game: PlayRun, records: dict[Name, Round]) -> Iterator[Block]:
     valid = records[0].valid
     yield Note(
         f"Valid: {counted(valid.accuracy.count, 'question')}, {counted(valid.accuracy.stories, 'story')}, "
@@ -97,13 +116,27 @@ def _valid(game: Game, records: dict[int | str, Round]) -> Iterator[Block]:
     grid = Grid("valid", (_ROUND, trained, ACCURACY, _GAIN, time), chance=valid.chance)
     for name, record in records.items():
         cells = (record.questions, record.valid.accuracy, record.gain, game.seconds(name))
-        grid.add(str(name), *cells, strong=name == game.best())
+        grid.add(str(name), *cells, strong=name == game.winner())
     yield grid
     if CONTROL in records and (lead := records[CONTROL].gain_over):
         yield Note(f"Round 1 less the control, which trained on unsearched items: {points(lead)} points.")
 
 
-def _solved(records: dict[int | str, Round]) -> Iterator[Block]:
+def _other_tests(records: dict[Name, Round]) -> Iterator[Block]:
+    for test, title in ((SHORTCUT_PROOF, "Shortcut-proof, about the valid stories"), (TRANSFER, "Transfer")):
+        if scored := {name: record.tests[test] for name, record in records.items() if test in record.tests}:
+            first = next(iter(scored.values()))
+            yield Note(
+                f"{title}: {counted(first.accuracy.count, 'question')}, "
+                f"{counted(first.accuracy.stories, 'story')}, chance {first.chance or 0:.1%}."
+            )
+            grid = Grid(test, (_ROUND, ACCURACY), chance=first.chance)
+            for name, each in scored.items():
+                grid.add(str(name), each.accuracy)
+            yield grid
+
+
+def _solved(records: dict[Name, Round]) -> Iterator[Block]:
     before, after = Column("before", "Before (95%)", "share"), Column("after", "Solved after (95%)", "share")
     grid = Grid("solved", (_ROUND, COUNT, CHANCE, before, after))
     for name, record in records.items():
@@ -114,7 +147,7 @@ def _solved(records: dict[int | str, Round]) -> Iterator[Block]:
         yield grid
 
 
-def _forgetting(records: dict[int | str, Round]) -> Iterator[Block]:
+def _forgetting(records: dict[Name, Round]) -> Iterator[Block]:
     if first := records[0].forgetting:
         yield Note(
             f"Forgetting: {counted(first.accuracy.count, 'question')}, chance {first.chance or 0:.1%}. "
@@ -127,14 +160,17 @@ def _forgetting(records: dict[int | str, Round]) -> Iterator[Block]:
         yield grid
 
 
-def _outcome(outcome: Outcome) -> Iterator[Block]:
+def _outcome(outcome: Outcome, source: Source | None) -> Iterator[Block]:
     yield Note(outcome.stopped)
     columns = (Column("file", "Submission"), Column("accuracy", "Valid accuracy (95%)", "share"))
     grid = Grid("submissions", columns)
     for workflow, row in outcome.workflows.items():
         grid.add(f"test-{workflow}.json", row.accuracy)
     yield grid
+    number = source.round if source else outcome.best_round
+    if number != outcome.best_round:
+        yield Note(f"Those are round {outcome.best_round}'s. An earlier submission did better, and stands.")
     yield Note(
-        f"test.json is round {outcome.best_round} with {outcome.best_workflow}. Both were chosen on "
-        "valid, so its valid accuracy runs high; publish the test score."
+        f"test.json is round {number} with {source.workflow if source else outcome.best_workflow}. Both were "
+        "chosen on valid, so its valid accuracy runs high; publish the test score."
     )

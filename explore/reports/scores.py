@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from explore.infer.key import Place
+from explore.core.stats import Difference
+from explore.infer.answer_key import Place
 from explore.infer.scoring import ALL, Scorecard
 from explore.infer.stage import Answers
 from explore.reports.blocks import ACCURACY, CHANCE, COUNT, Block, Column, Grid, Note
-from explore.reports.text import counted, percent
-from explore.stats import Difference
-from explore.stories.peers import PeerQuestion
+from explore.reports.formatting import counted, percent
+from explore.stories.readers import BenchmarkQuestion
 
 _IDS_SHOWN = 3
 _QUESTIONS = Column("questions", "Questions")
@@ -35,7 +35,7 @@ def comparison_blocks(first: str, second: str, differences: Mapping[str, Differe
     yield grid
 
 
-def agreement_blocks(solved: Sequence[tuple[PeerQuestion, str | None]]) -> Iterator[Block]:
+def agreement_blocks(solved: Sequence[tuple[BenchmarkQuestion, str | None]]) -> Iterator[Block]:
     """Counts, since the tracker is no sample of anything."""
     blank = sum(answer is None for _, answer in solved)
     yield Note(

@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import combinations
 
+from explore.core.stats import ClusteredMean, Estimate
 from explore.models.protocol import low_mass_warning
-from explore.runs.records import Item, Milestone, StageStatus, StoryResult
+from explore.runs.records import BudgetPoint, Item, StageStatus, StoryResult
 from explore.runs.run import Run
-from explore.settings import SearchSettings, WorldSettings
-from explore.stats import Estimate, Tally
+from explore.settings.schema import SearchSettings, WorldSettings
 
 ALL, WHOLE_STORY = "all", "whole story"
 NEEDS_TOM = {True: "needed", False: "not needed"}
@@ -17,19 +17,21 @@ _LEAST_SURVIVAL = 1 / 3
 _CLEAR_LEAD = 1.5
 
 Names = Callable[[Item], Iterable[str]]
+# Published items differ a little in their number of options, so two samples' chances do too.
+_CLEARLY_LESS = 0.9
 
 
 @dataclass
 class Figures:
-    accuracy: Tally = field(default_factory=Tally)
-    p_correct: Tally = field(default_factory=Tally)
-    chance: Tally = field(default_factory=Tally)
+    accuracy: ClusteredMean = field(default_factory=ClusteredMean)
+    p_correct: ClusteredMean = field(default_factory=ClusteredMean)
+    chance: ClusteredMean = field(default_factory=ClusteredMean)
 
     def add(self, story: str, items: Sequence[Item]) -> None:
         if items:
             self.accuracy.add(story, sum([item.accuracy for item in items]), len(items))
             self.p_correct.add(story, sum([item.p_correct for item in items]), len(items))
-            self.chance.add(story, sum([1 / len(item.options) for item in items]), len(items))
+            self.chance.add(story, sum([item.chance for item in items]), len(items))
 
     def cells(self) -> tuple[int, float, Estimate, Estimate]:
         """The count, chance, accuracy and p_correct."""
@@ -38,10 +40,10 @@ class Figures:
 
 
 @dataclass
-class Draw:
+class ChoiceRate:
     """How often an option of some sort is the target's choice, when one is offered."""
 
-    chosen: Tally = field(default_factory=Tally)
+    chosen: ClusteredMean = field(default_factory=ClusteredMean)
     expected: float = 0.0
 
     def add(self, story: str, chosen: float, offered: int, expected: float) -> None:
@@ -55,12 +57,12 @@ class Draw:
 
 
 @dataclass(frozen=True)
-class Course:
-    """How one story's search went. `confirmed` has each kept item's p_correct, before any judge."""
+class StoryCurve:
+    """How one story's search went. `confirmed` has each item's p_correct and chance, before any judge."""
 
     story: str
-    milestones: dict[float, Milestone]
-    confirmed: list[float]
+    milestones: dict[float, BudgetPoint]
+    confirmed: list[tuple[float, float]]
 
 
 @dataclass
@@ -75,14 +77,14 @@ class Summary:
     tokens: int = 0
     ordinary: dict[str, Figures] = field(default_factory=lambda: defaultdict(Figures))
     kept: dict[str, Figures] = field(default_factory=lambda: defaultdict(Figures))
-    kinds: dict[str, Draw] = field(default_factory=lambda: defaultdict(Draw))
-    letters: dict[int, Draw] = field(default_factory=lambda: defaultdict(Draw))
-    courses: list[Course] = field(default_factory=list)
-    survival: Tally = field(default_factory=Tally)
-    same_letter: Tally = field(default_factory=Tally)
+    kinds: dict[str, ChoiceRate] = field(default_factory=lambda: defaultdict(ChoiceRate))
+    letters: dict[int, ChoiceRate] = field(default_factory=lambda: defaultdict(ChoiceRate))
+    curves: list[StoryCurve] = field(default_factory=list)
+    survival: ClusteredMean = field(default_factory=ClusteredMean)
+    same_letter: ClusteredMean = field(default_factory=ClusteredMean)
     short_stories: int = 0
     searched_types: set[str] = field(default_factory=set)
-    letter_mass: Tally = field(default_factory=Tally)
+    letter_mass: ClusteredMean = field(default_factory=ClusteredMean)
 
     @classmethod
     def empty(cls, run: Run) -> "Summary":
@@ -96,7 +98,8 @@ class Summary:
         story = result.story.id
         if result.milestones:
             milestones = {each.share: each for each in result.milestones}
-            self.courses.append(Course(story, milestones, [item.p_correct for item in result.kept]))
+            confirmed = [(item.p_correct, item.chance) for item in result.kept]
+            self.curves.append(StoryCurve(story, milestones, confirmed))
         self._add_kinds(story, kept)
         self._add_letters(story, [item for item in kept if item.letters])
 
@@ -116,12 +119,12 @@ class Summary:
         self._add_repeats(story, kept)
 
     def _add_repeats(self, story: str, items: Sequence[Item]) -> None:
-        for tally, rows in (
+        for repeats, rows in (
             (self.survival, [item.choices for item in items]),
             (self.same_letter, [item.letters for item in items]),
         ):
             if same := [first == second for row in rows for first, second in combinations(row, 2)]:
-                tally.add(story, sum(same), len(same))
+                repeats.add(story, sum(same), len(same))
 
     def _add_kinds(self, story: str, items: Sequence[Item]) -> None:
         for item in items:
@@ -153,17 +156,32 @@ class Summary:
         if self.short_stories:
             found.append(
                 f"{self.short_stories} of the stories kept fewer items than asked for, because too few of "
-                "their questions have enough distractors. Lower --keep or search.options, or add stories."
+                "their questions have enough distractors. Lower --keep, or pass --allow-shortcuts."
             )
         if not self.worlds and (missing := self._missing_types()):
-            remedy = "pass --allow-shortcuts" if self.settings.shortcut_proof else "lower search.options"
+            remedy = "Try --allow-shortcuts" if self.settings.shortcut_proof else "Give a larger corpus"
             found.append(
-                f"No item of {', '.join(missing)} was kept, for want of distractors. Give a larger corpus, "
-                f"or {remedy}."
+                f"No item of {', '.join(missing)} was kept, for want of distractors that are surely wrong. "
+                f"{remedy}."
+            )
+        if self._has_more_options():
+            found.append(
+                "Kept items have more options than ordinary ones, which makes them harder by itself. Compare "
+                "each accuracy with its own chance, or unset search.options."
             )
         if self.letter_mass and (warning := low_mass_warning(self.letter_mass.mean().mean)):
             found.append(warning)
         return found
+
+    def _has_more_options(self) -> bool:
+        if self.worlds or not self.settings.options:
+            return False
+        pairs = [(self.kept.get(name), self.ordinary.get(name)) for name in (ALL, *self.settings.types)]
+        return any(
+            kept.chance.mean().mean < _CLEARLY_LESS * ordinary.chance.mean().mean
+            for kept, ordinary in pairs
+            if kept and ordinary and kept.chance and ordinary.chance
+        )
 
     def _missing_types(self) -> list[str]:
         """Owed an item in every story, and with none before any judge."""

@@ -7,7 +7,7 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 
 from explore.reports.blocks import Block, Grid, Note, Picture, Section
-from explore.reports.text import literal
+from explore.reports.formatting import literal
 
 _STYLES = {"plain": "", "quiet": "dim", "warning": "yellow"}
 

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator, Mapping
 from statistics import fmean
 
 from explore.reports.blocks import ACCURACY, COUNT, Block, Column, Grid, Note
-from explore.reports.text import counted, percent, probability_range
-from explore.verifier import quality
-from explore.verifier.quality import Marking
+from explore.reports.formatting import counted, percent, probability_range
+from explore.verifier import evaluation
+from explore.verifier.evaluation import StepPrediction
 from explore.verifier.store import Split
 
 _COUNTED = {
@@ -19,7 +19,7 @@ _COUNTED = {
     "steps": "Marks",
     "wrong": "Of them -",
 }
-_GROUPS: dict[str, Callable[[Marking], bool]] = {
+_GROUPS: dict[str, Callable[[StepPrediction], bool]] = {
     "all": lambda _: True,
     "right steps": lambda each: each.is_right and not each.is_final,
     "wrong steps": lambda each: not each.is_right and not each.is_final,
@@ -44,9 +44,9 @@ def data_blocks(counts: Mapping[Split, Counter[str]]) -> Iterator[Block]:
         )
 
 
-def quality_findings(markings: list[Marking]) -> Iterator[Note]:
-    overall, balanced = quality.accuracy(markings), quality.balanced_accuracy(markings)
-    base = fmean(each.is_right for each in markings)
+def quality_findings(predictions: list[StepPrediction]) -> Iterator[Note]:
+    overall, balanced = evaluation.accuracy(predictions), evaluation.balanced_accuracy(predictions)
+    base = fmean(each.is_right for each in predictions)
     yield Note(
         f"On {counted(overall.count, 'step')} of {counted(overall.stories, 'unseen story')}, the verifier's "
         f"mark is right for {percent(overall)}. Always saying + is right for {base:.1%}."
@@ -58,23 +58,23 @@ def quality_findings(markings: list[Marking]) -> Iterator[Note]:
             "warning" if doubt else "plain",
         )
     yield Note(
-        f"Its Brier score is {probability_range(quality.brier_score(markings))}, against "
+        f"Its Brier score is {probability_range(evaluation.brier_score(predictions))}, against "
         f"{base * (1 - base):.3f} for always giving the base rate. Its expected calibration error is "
-        f"{quality.calibration_error(quality.calibration(markings)):.3f}."
+        f"{evaluation.calibration_error(evaluation.calibration(predictions)):.3f}."
     )
 
 
-def quality_blocks(markings: list[Marking]) -> Iterator[Block]:
+def quality_blocks(predictions: list[StepPrediction]) -> Iterator[Block]:
     grid = Grid(
         "steps", (Column("steps", "Steps"), COUNT, Column("baseline", "Always +", "chance"), ACCURACY)
     )
     for name, belongs in _GROUPS.items():
-        if members := list(filter(belongs, markings)):
+        if members := list(filter(belongs, predictions)):
             always = fmean(each.is_right for each in members)
-            grid.add(name, len(members), always, quality.accuracy(members), strong=name == "all")
+            grid.add(name, len(members), always, evaluation.accuracy(members), strong=name == "all")
     yield grid
     columns = (Column("predicted", "Predicted", "chance"), Column("observed", "Right (95%)", "share"))
     grid = Grid("calibration", (Column("score", "Score"), COUNT, *columns))
-    for each in quality.calibration(markings):
+    for each in evaluation.calibration(predictions):
         grid.add(f"{each.low:.1f}-{each.high:.1f}", each.observed.count, each.predicted, each.observed)
     yield grid

@@ -1,35 +1,55 @@
 """What a game will take in prompts, tokens, hours and disk. All of it is arithmetic on stated assumptions."""
 
-from collections.abc import Iterator
+import math
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from explore.models.loading import is_url, urls_of
-from explore.rounds.inputs import Inputs
-from explore.settings import PlainWorkflow, Settings
+from explore.infer.workflows import WORKFLOWS, WRITING_COST
+from explore.models.backends import urls_of
+from explore.questions.question_file import FAIR_SHARE
+from explore.rounds.preflight import PlayInputs
+from explore.rounds.record import CONTROL, Name, folder_name, is_plain, number_of, plain_name
+from explore.settings.schema import Settings
+from explore.train import recipe
+from explore.train.row_format import settings_obstacle, wants_shared_rows
+from explore.train.shares import Terms
 
 _CHARACTERS_PER_TOKEN = 4.5
-_MEAN_OPTIONS = 9
 _REPLY_TOKENS = 150
-# A written token takes about as long as this many that are read.
-_WRITING_COST = 10
 _JUDGE_CALLS = 4
-_CLOZE_ROW_TOKENS = 40
+_CLOZE_ROW_TOKENS, _LETTER_TOKENS = 40, 3
 _KEY_ACTION_TOKENS, _WORLD_QUESTION_TOKENS = 25, 15
 _FULL_CHECKPOINT_BYTES, _GPU_MODEL_BYTES, _CPU_MODEL_BYTES = 14, 2, 4
 
 
+# Tokens a second: read by one target replica, read by the judge, and trained on by one device.
+_GPU_GUESSES = (15_000, 5_000, 2_500, "guesses for Qwen2-7B and 72B on 80 GB GPUs, never measured")
+_CPU_GUESSES = (200, 30, 50, "those of SmolLM2-135M and 1.7B on two 2 GHz cores")
+SEARCH, JUDGE, TRAIN, DIRECT = "search", "judge", "train", "direct"
+
+
 @dataclass(frozen=True)
 class Speeds:
-    """Tokens a second: read by one target replica, read by the judge, and trained on by one device."""
+    """The whole machine's tokens a second, by kind of work: a stage, or a workflow of inference.
 
-    target: float
-    judge: float
-    training: float
+    `round_seconds` is what a round takes besides, to start servers and to load and save models.
+    """
+
+    rates: dict[str, float]
     basis: str
+    round_seconds: float = 0.0
+    is_measured: bool = False
+
+    def seconds(self, work: Iterable["Work"]) -> float:
+        rates, besides = self.rates, {TRAIN: self.round_seconds}
+        return sum(w.tokens / rates.get(w.kind, rates[DIRECT]) + besides.get(w.kind, 0) for w in work)
 
 
-GPU_SPEEDS = Speeds(15_000, 5_000, 2_500, "guesses for Qwen2-7B and 72B on 80 GB GPUs, never measured")
-CPU_SPEEDS = Speeds(200, 30, 50, "SmolLM2-135M and 1.7B on two 2 GHz cores")
+def guessed_speeds(settings: Settings, gpus: int) -> Speeds:
+    target, judge, training, basis = _GPU_GUESSES if gpus else _CPU_GUESSES
+    reading = target * (len(urls_of(settings.target.model)) or 1)
+    return Speeds({DIRECT: reading, JUDGE: judge, TRAIN: training * max(1, gpus)}, basis)
 
 
 @dataclass(frozen=True)
@@ -37,24 +57,15 @@ class Work:
     """`tokens` are those computed, with each story read once."""
 
     name: str
+    kind: str
     prompts: int
     tokens: int
-    hours: float
-
-
-def workflow_cost(workflow: PlainWorkflow, settings: Settings) -> float:
-    """In passes of `direct`."""
-    if workflow == "reason":
-        return settings.infer.sampled * _WRITING_COST
-    if workflow == "rotate" and settings.target.scoring == "letter":
-        return min(_MEAN_OPTIONS, settings.infer.orders or _MEAN_OPTIONS)
-    return 1
 
 
 def disk_bytes(settings: Settings, parameters: int, is_full: bool, on_gpus: bool) -> int:
     """The models that are kept, and two checkpoints, as the old one goes only once the new one is whole."""
     play = settings.play
-    models = (min(3, play.rounds) if play.prune else play.rounds) + play.control
+    models = (min(3, play.rounds) if play.prune else play.rounds) * (1 + play.plain_sft) + play.control
     size = _GPU_MODEL_BYTES if on_gpus else _CPU_MODEL_BYTES
     return parameters * (models * size + 2 * _FULL_CHECKPOINT_BYTES * is_full)
 
@@ -62,41 +73,46 @@ def disk_bytes(settings: Settings, parameters: int, is_full: bool, on_gpus: bool
 @dataclass(frozen=True)
 class Estimator:
     settings: Settings
-    inputs: Inputs
-    gpus: int
+    inputs: PlayInputs
     epochs: float
-
-    @property
-    def speeds(self) -> Speeds:
-        return GPU_SPEEDS if self.gpus else CPU_SPEEDS
+    has_shared_rows: bool
 
     def all_work(self) -> list[Work]:
-        settings, play, inputs = self.settings, self.settings.play, self.inputs
-        work = [self._validation("round0")]
-        for number in range(1, play.rounds + 1):
-            work += self._round(f"round{number}", settings.search.budget, settings.worlds.budget, number)
-            if number == 1 and play.control:
-                work += self._round("control", 3 * settings.search.kept, 4 * settings.worlds.questions, 1)
-        for workflow in play.workflows:
-            questions = inputs.test_questions + inputs.valid_questions * (workflow != "direct")
-            cost = workflow_cost(workflow, settings)
+        work = [self.validation("round0")]
+        for number in range(1, self.settings.play.rounds + 1):
+            work += self.with_plain(number, self.stories)
+            if number == 1 and self.settings.play.control:
+                work += self.round(CONTROL, self.stories)
+        return work + self.final()
+
+    def final(self) -> list[Work]:
+        settings, inputs, work = self.settings, self.inputs, []
+        for workflow in settings.play.workflows:
+            questions = inputs.test_questions + inputs.valid_questions * (workflow != DIRECT)
+            cost = WORKFLOWS[workflow].cost(settings)
             tokens = inputs.test_stories * self._story + questions * cost * self._question
-            prompts = questions * (settings.infer.sampled if workflow == "reason" else cost)
-            work.append(self._on_target(f"final {workflow}", prompts, tokens))
+            prompts = questions * WORKFLOWS[workflow].prompts(settings)
+            work.append(Work(f"final {workflow}", workflow, prompts, round(tokens)))
         return work
 
-    def assumptions(self) -> list[str]:
-        speeds = self.speeds
+    def assumptions(self, speeds: Speeds) -> list[str]:
+        rates = ", ".join(f"{kind} {rate:,.0f}" for kind, rate in speeds.rates.items())
         built = f"A built story has {self._world} tokens, and its question {_WORLD_QUESTION_TOKENS}."
+        besides = (
+            f"Each takes {speeds.round_seconds:,.0f} seconds to start servers and to load and save models."
+            if speeds.is_measured
+            else "Starting servers and saving checkpoints are not counted."
+        )
         return [
-            f"Tokens a second: {speeds.target:,.0f} for each target replica, {speeds.judge:,.0f} for the "
-            f"judge and {speeds.training:,.0f} for each training device. These are {speeds.basis}.",
+            f"Round 1 trains on {self.published:,} of the {self.inputs.published_questions:,} "
+            f"published-style questions, in {'shared' if self.has_shared_rows else 'stock'} rows.",
+            f"Tokens a second, on the whole machine: {rates}. These are {speeds.basis}.",
             f"A token is {_CHARACTERS_PER_TOKEN} characters, so a story has {self._story:.0f} and a question "
             f"with its options {self._question:.0f}. A search prompt has twice the options.",
             f"The judge takes {_JUDGE_CALLS} calls an item and accepts all. A reply has {_REPLY_TOKENS} "
-            f"tokens, each as slow as {_WRITING_COST} that are read.",
+            f"tokens, each as slow as {WRITING_COST} that are read.",
             *([built] if self.settings.play.worlds or self.inputs.given_worlds else []),
-            "Every round is played. Starting servers and saving checkpoints are not counted.",
+            f"Every round is played. {besides}",
         ]
 
     @property
@@ -117,51 +133,109 @@ class Estimator:
         return _KEY_ACTION_TOKENS * self.settings.worlds.actions
 
     @property
-    def _stories(self) -> int:
+    def stories(self) -> int:
+        """Those of a whole round."""
         return min(self.inputs.train_stories, self.settings.limit or self.inputs.train_stories)
 
-    def _round(self, name: str, budget: int, world_budget: int, rounds_of_items: int) -> Iterator[Work]:
-        settings = self.settings
-        stories, items, worlds = self._stories, self._stories * settings.search.kept, settings.worlds
+    @property
+    def published(self) -> int:
+        """The published-style questions that round 1 asks."""
+        return round(self._examples(1, self.stories)["published"])
+
+    def with_plain(self, number: int, stories: int) -> Iterator[Work]:
+        yield from self.round(number, stories)
+        if self.settings.play.plain_sft:
+            yield from self.round(plain_name(number), stories)
+
+    def round(self, number: Name, stories: int) -> Iterator[Work]:
+        """With so many stories, after whole rounds."""
+        name, is_searched = folder_name(number), not is_plain(number)
+        if is_searched:
+            yield from self._finding(number, stories)
+        yield self._training(name, number_of(number), stories)
+        yield self.validation(name, is_searched * stories * self.settings.search.kept)
+
+    def _finding(self, number: Name, stories: int) -> Iterator[Work]:
+        settings, worlds = self.settings, self.settings.worlds
+        name, items = folder_name(number), stories * settings.search.kept
+        budget = 3 * settings.search.kept if number == CONTROL else settings.search.budget
         each_prompt = self._question * (1 if self._is_cloze else 2)
         tokens = stories * (self._story + budget * each_prompt)
-        yield self._on_target(f"{name} search", stories * budget, tokens)
+        yield Work(f"{name} search", SEARCH, stories * budget, round(tokens))
         if settings.play.worlds:
-            prompts = worlds.stories * world_budget
+            prompts = worlds.stories * (4 * worlds.questions if number == CONTROL else worlds.budget)
             tokens = prompts * (self._world / (2 * worlds.questions) + _WORLD_QUESTION_TOKENS)
-            yield self._on_target(f"{name} worlds", prompts, tokens)
+            yield Work(f"{name} worlds", DIRECT, prompts, round(tokens))
         if settings.has_judge:
             calls = _JUDGE_CALLS * (items + 3 * settings.judge.planted)
-            tokens = calls * (2 * self._question + _WRITING_COST * _REPLY_TOKENS)
-            yield Work(f"{name} judge", calls, round(tokens), tokens / self.speeds.judge / 3600)
-        yield self._training(name, rounds_of_items)
-        yield self._validation(name, items)
+            calls += stories * settings.judge.published_rationales
+            tokens = calls * (2 * self._question + WRITING_COST * _REPLY_TOKENS)
+            yield Work(f"{name} judge", JUDGE, calls, round(tokens))
 
-    def _training(self, name: str, rounds: int) -> Work:
+    def _examples(self, rounds: int, stories: int) -> dict[str, float]:
         settings, mix = self.settings, self.settings.train.mix
-        rationales = mix.rationale * (not self._is_cloze)
-        shares = mix.published + rationales * settings.has_judge
-        items = self._stories * settings.search.kept
-        rows = items * (mix.hard + shares + (rounds - 1) * (mix.earlier + shares))
-        built = settings.play.worlds * settings.worlds.stories * (rounds if mix.earlier else 1)
-        built += self.inputs.given_worlds
-        built_rows = built * settings.worlds.questions * mix.worlds * (1 + rationales)
-        if self._is_cloze:
-            tokens = self._stories * rounds * self._story + rows * _CLOZE_ROW_TOKENS
-            tokens += built * self._world + built_rows * _WORLD_QUESTION_TOKENS
-        else:
-            tokens = rows * (self._story + self._question)
-            tokens += built_rows * (self._world + _WORLD_QUESTION_TOKENS)
-        hours = self.epochs * tokens / (self.speeds.training * max(1, self.gpus)) / 3600
-        return Work(f"{name} train", round(rows + built_rows), round(self.epochs * tokens), hours)
+        earlier = (rounds - 1) * self.stories * bool(mix.earlier)
+        covered = min(stories + earlier, self.inputs.train_stories)
+        items = settings.search.kept * (stories + earlier)
+        published = covered * self.inputs.published_questions / self.inputs.train_stories
+        if mix.published_per_item is not None:
+            published = min(published, mix.published_per_item * items)
+        built = self._built(rounds) * settings.worlds.questions * mix.worlds
+        explained = settings.has_judge * (items + covered * settings.judge.published_rationales) + built
+        return {
+            "published": published,
+            "hard": settings.search.kept * stories * mix.hard,
+            "earlier": settings.search.kept * earlier * mix.earlier,
+            "rationale": explained * mix.rationale * (not self._is_cloze),
+            "worlds": built,
+        }
 
-    def _validation(self, name: str, hard_items: int = 0) -> Work:
-        prompts = self.inputs.valid_questions + hard_items + len(self.inputs.forgetting)
-        return self._on_target(
-            f"{name} validate", prompts, self.inputs.valid_stories * self._story + prompts * self._question
+    def _built(self, rounds: int) -> int:
+        settings = self.settings
+        own = settings.play.worlds * settings.worlds.stories * (rounds if settings.train.mix.earlier else 1)
+        return own + self.inputs.given_worlds
+
+    def _copies(self, examples: dict[str, float]) -> dict[str, float]:
+        """How often stock rows have each example, to give each source its share."""
+        counts = Counter({source: math.ceil(count) for source, count in examples.items() if count})
+        lengths = {source: _REPLY_TOKENS if source == "rationale" else _LETTER_TOKENS for source in counts}
+        terms = Terms(counts, Counter({source: counts[source] * lengths[source] for source in counts}))
+        return terms.weights(None if self.has_shared_rows else self.settings.train.mix.loss_shares)
+
+    def _training(self, name: str, rounds: int, stories: int) -> Work:
+        examples = self._examples(rounds, stories)
+        copies = self._copies(examples)
+        rows = {source: count * copies.get(source, 0) for source, count in examples.items()}
+        about_stories = sum(rows.values()) - rows["worlds"]
+        tokens = about_stories * (_CLOZE_ROW_TOKENS if self._is_cloze else self._question)
+        tokens += rows["rationale"] * _REPLY_TOKENS
+        if self._is_cloze and self.has_shared_rows:
+            tokens += (rows["hard"] + rows["earlier"]) * self._question
+        readings = about_stories
+        if self._is_cloze or self.has_shared_rows:
+            covered = min(stories + (rounds - 1) * self.stories, self.inputs.train_stories)
+            room = max(self._question, self.settings.train.cutoff - self._story)
+            readings = covered * math.ceil(tokens / covered / room)
+        tokens += readings * self._story + rows["worlds"] * _WORLD_QUESTION_TOKENS
+        tokens += self._world * (
+            self._built(rounds) if self._is_cloze or self.has_shared_rows else rows["worlds"]
         )
+        return Work(f"{name} train", TRAIN, round(sum(rows.values())), round(self.epochs * tokens))
 
-    def _on_target(self, name: str, prompts: float, tokens: float) -> Work:
-        model = self.settings.target.model
-        replicas = len(urls_of(model)) if is_url(model or "") else 1
-        return Work(name, round(prompts), round(tokens), tokens / (self.speeds.target * replicas) / 3600)
+    @property
+    def valid_tokens(self) -> float:
+        return self.inputs.valid_stories * self._story + self.inputs.valid_questions * self._question
+
+    def validation(self, name: str, hard_items: int = 0) -> Work:
+        inputs = self.inputs
+        others = round(FAIR_SHARE * inputs.valid_questions) + hard_items + len(inputs.forgetting)
+        tokens = self.valid_tokens + inputs.valid_stories * self._story + others * self._question
+        tokens += inputs.transfer_length / _CHARACTERS_PER_TOKEN
+        prompts = inputs.valid_questions + others + inputs.transfer_questions
+        return Work(f"{name} validate", DIRECT, prompts, round(tokens))
+
+
+def estimator_for(settings: Settings, inputs: PlayInputs, gpus: int) -> Estimator:
+    arguments = recipe.chosen_arguments(settings.train, gpus)[1]
+    is_shared = wants_shared_rows(settings.train) and not settings_obstacle(settings.train, arguments)
+    return Estimator(settings, inputs, float(arguments.get("num_train_epochs", 3)), is_shared)

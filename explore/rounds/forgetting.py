@@ -1,39 +1,34 @@
 """Reads a multiple-choice file of the user's, such as MMLU, to watch what tuning costs elsewhere."""
 
-import csv
-import io
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from explore.errors import DataError
-from explore.files import decode, read_utf8
-from explore.prompts import Prompt
+from explore.core.errors import DataError
+from explore.infer.evaluate import EvalItem
+from explore.prompts.render import Prompt
 from explore.questions.question import LETTERS
-from explore.rounds.quiz import Problem
 from explore.stories.corpus import natural_order
-from explore.stories.fields import Field
+from explore.stories.json_fields import Field, read_json, read_lines
+from explore.system.files import read_csv, read_utf8
 
 _OPTION_COLUMN = re.compile(r"[a-z]|(?:option|choice)(?!s$)[ _]?(?:[a-z]|\d+)")
 
 
-def read_problems(path: Path) -> list[Problem]:
+def read_eval_items(path: Path) -> list[EvalItem]:
     """JSON or JSON Lines with `question`, `choices` and `answer`; or CSV as MMLU has it."""
-    text = decode(read_utf8(path), str(path))
-    records = list(
-        _csv_records(text, path) if path.suffix.lower() in (".csv", ".tsv") else _json_records(text, path)
-    )
+    records = list(_csv_records(path) if path.suffix.lower() in (".csv", ".tsv") else _json_records(path))
     if not records:
         raise DataError(str(path), "", "holds no questions")
-    problems = [_problem(record, str(at)) for at, record in enumerate(records)]
-    _refuse_misread(path, [record.get("answer").value for record in records], problems)
-    return problems
+    items = [_item(record, str(at)) for at, record in enumerate(records)]
+    _refuse_misread(path, [record.get("answer").value for record in records], items)
+    return items
 
 
-def _refuse_misread(path: Path, answers: list[object], problems: list[Problem]) -> None:
+def _refuse_misread(path: Path, answers: list[object], items: list[EvalItem]) -> None:
     """With a wrong key every round would score near chance, which reads as no forgetting."""
     given = [str(answer).strip() for answer in answers]
-    if all(problem.prompt.question.isdecimal() for problem in problems):
+    if all(item.prompt.question.isdecimal() for item in items):
         raise DataError(str(path), "question", "is always a number. Remove the index column, or add a header")
     if not all(each.isdecimal() for each in given):
         return
@@ -41,44 +36,26 @@ def _refuse_misread(path: Path, answers: list[object], problems: list[Problem]) 
         raise DataError(
             str(path), "answer", "is never 0, so it may count from 1. Count from 0, or use letters"
         )
-    pairs = list(zip(answers, problems, strict=True))
+    pairs = list(zip(answers, items, strict=True))
     if all(answer in each.prompt.options for answer, each in pairs) and any(
         answer != each.prompt.options[each.answer] for answer, each in pairs
     ):
         raise DataError(str(path), "answer", "could be an option's text or its index. Use letters")
 
 
-def _json_records(text: str, path: Path) -> Iterator[Field]:
-    if text.lstrip().startswith("["):
-        yield from Field.parse(text.encode(), str(path)).elements()
-        return
-    for number, line in enumerate(re.split(r"\r\n?|\n", text), 1):
-        if line.strip():
-            yield Field.parse(line.encode(), str(path), f"line {number}")
+def _json_records(path: Path) -> Iterable[Field]:
+    return read_json(path).elements() if read_utf8(path).lstrip().startswith(b"[") else read_lines(path)
 
 
-def _csv_records(text: str, path: Path) -> Iterator[Field]:
-    rows = csv.reader(io.StringIO(text, newline=""), delimiter=_delimiter(text))
+def _csv_records(path: Path) -> Iterator[Field]:
     header: list[str] = []
-    try:
-        for row in rows:
-            where = Field(None, str(path), f"line {rows.line_num}")
-            names = [cell.strip().casefold() for cell in row]
-            if rows.line_num == 1 and {"question", "answer"} <= set(names):
-                header = names
-            elif any(names):
-                yield _by_name(row, header, where) if header else _by_place(row, where)
-    except csv.Error as error:
-        raise DataError(str(path), f"line {rows.line_num}", f"is not valid CSV ({error})") from error
-
-
-def _delimiter(text: str) -> str:
-    """The one that splits the most rows into at least a question, two options and an answer."""
-
-    def fitting(mark: str) -> int:
-        return sum(line.count(mark) >= 3 for line in text.split("\n", 20)[:20])
-
-    return max("\t,;" if fitting("\t") else ",;", key=fitting)
+    # A row has at least a question, two options and an answer.
+    for line, row in read_csv(path, "\t,;", cells=4, sample=20):
+        where, names = Field(None, str(path), f"line {line}"), [cell.strip().casefold() for cell in row]
+        if line == 1 and {"question", "answer"} <= set(names):
+            header = names
+        else:
+            yield _by_name(row, header, where) if header else _by_place(row, where)
 
 
 def _by_name(row: list[str], header: list[str], where: Field) -> Field:
@@ -108,7 +85,7 @@ def _trimmed(cells: list[str]) -> list[str]:
     return cells[: max(filled, default=0)]
 
 
-def _problem(record: Field, name: str) -> Problem:
+def _item(record: Field, name: str) -> EvalItem:
     listed = record.find("options") or record.get("choices")
     options = tuple(
         each.line() if isinstance(each.value, str) else str(each.value) for each in listed.elements()
@@ -120,4 +97,4 @@ def _problem(record: Field, name: str) -> Problem:
     names = {each: at for at in range(len(options)) for each in (str(at), LETTERS[at])}
     if given not in names:
         raise answer.error(f"should be an option's letter or its index from 0, but is {given[:40]!r}")
-    return Problem(name, Prompt("", record.get("question").text(), options), names[given])
+    return EvalItem(name, Prompt("", record.get("question").text(), options), names[given])

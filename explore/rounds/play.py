@@ -6,188 +6,259 @@ import shutil
 import time
 from dataclasses import dataclass
 from pathlib import Path
-from statistics import median_high
 from typing import Any
 
-from explore.errors import ExploreError
-from explore.models.loading import is_url, settled
-from explore.models.origin import as_trained, read_origin
-from explore.models.server import check_scoring
-from explore.progress import Progress
-from explore.rounds.estimate import workflow_cost
-from explore.rounds.hosting import ServeNextError, hosting
-from explore.rounds.inputs import Inputs, digest, read_inputs
-from explore.rounds.record import CONTROL, STAGE, Game
-from explore.rounds.round import Name, Table
-from explore.rounds.submission import submit
-from explore.rounds.vllm import ROLES, manages, vllm_executable
-from explore.runs.naming import default_path
+from explore.core.errors import ExploreError
+from explore.core.progress import Progress
+from explore.models.backends import is_served, settled
+from explore.models.provenance import as_trained, read_provenance
+from explore.models.vllm.backend import check_scoring
+from explore.questions.workspace import write_shortcut_proof_valid
+from explore.rounds.estimate import Estimator, Speeds, estimator_for, guessed_speeds
+from explore.rounds.preflight import PlayInputs, digest, read_inputs
+from explore.rounds.record import CONTROL, STAGE, Name, PlayRun, number_of, plain_name
+from explore.rounds.round import RoundContext
+from explore.rounds.serving import ServeNextError, open_servers
+from explore.rounds.speeds import MARGIN, shown_speeds, stories_that_fit
+from explore.rounds.submission import submissions, submit, submit_best_so_far
+from explore.rounds.task import add_questions
+from explore.rounds.vllm_servers import ROLES, manages, vllm_executable
+from explore.runner.stage import StageSpec, begin_stage
+from explore.runs.default_paths import default_path
 from explore.runs.run import Run
 from explore.runs.training import TrainingFiles
-from explore.settings import Settings, changed, dotted
-from explore.train.base import base_name, load_base
-from explore.train.factory import Nodes, find_llamafactory
-from explore.train.weights import drop_leftovers
+from explore.settings.schema import STYLE, Settings, changed, dotted
+from explore.system.files import check_writable
+from explore.system.gpus import visible_gpus
+from explore.train.base_model import base_name, load_base
+from explore.train.checkpoints import drop_leftovers
+from explore.train.llamafactory import Nodes, find_llamafactory
+from explore.train.task import check_task, task_of
 
 log = logging.getLogger(__name__)
 
-# Estimates of time are raised by this much.
-_MARGIN = 1.25
+_PUBLISHED = "train.mix.published"
 _FIXED = (
     *("seed", "limit", "target.scoring", "target.system_prompt", "train.worlds"),
     *("play.train_from", "play.valid_stories", "play.worlds"),
+    *(f"target.{name}" for name in STYLE),
 )
 
 
+@dataclass(frozen=True)
+class PlayJob:
+    """`end` is the monotonic time by which all must be done, and `speeds` are a rehearsal's."""
+
+    workspace: Path
+    run: Run
+    afresh: bool = False
+    end: float | None = None
+    speeds: Speeds | None = None
+    is_rehearsal: bool = False
+
+
 def default_game(workspace: Path, settings: Settings) -> Path:
-    return default_path(STAGE, settings.target, _fixed(settings), workspace.resolve())
+    if task := task_of(settings.train):
+        return task.outputs / "game"
+    # That count was once the default, and so was left out of the name.
+    fixed = {
+        name: value for name, value in fixed_settings(settings).items() if (name, value) != (_PUBLISHED, 1)
+    }
+    return default_path(STAGE, settings.target, fixed, workspace.resolve())
 
 
 async def with_base(settings: Settings, run: Run) -> Settings:
     """Settles which model is the untouched one. On a rerun, the user's server may hold a later one."""
-    if is_url(settings.target.model or "") and not (settings.train.model or settings.target.weights):
+    if is_served(settings.target.model) and not (settings.train.model or settings.target.weights):
         if before := run.manifest().stages.get(STAGE):
             settings = changed(settings, "target", weights=before.model.name)
         elif not settings.serve.manage:
             settings = settings.model_copy(update={"target": await settled(settings.target)})
     return settings.model_copy(
-        update={"target": as_trained(settings.target, read_origin(base_name(settings)), False)}
+        update={"target": as_trained(settings.target, read_provenance(base_name(settings)), False)}
     )
 
 
-async def play(
-    workspace: Path, settings: Settings, run: Run, progress: Progress, afresh: bool = False
-) -> None:
-    start = time.monotonic()
+async def play(job: PlayJob, settings: Settings, progress: Progress) -> float:
+    """Returns the seconds that the last start of servers took."""
+    workspace, run = job.workspace, job.run
     inputs = read_inputs(workspace, settings)
-    _check_programs(settings)
+    check_programs(settings)
+    _check_out(settings, run)
     settings = await with_base(settings, run)
-    base, fixed = load_base(base_name(settings)), _fixed(settings) | _fixed_inputs(inputs)
-    run.check(STAGE, fixed)
-    with run.locked():
-        run.begin(
-            STAGE,
-            {"stories": str(workspace.resolve()), **settings.model_dump(mode="json")},
-            fixed,
-            base.identity(),
-        )
-        async with hosting(settings, run.path / STAGE / "servers") as hosts:
-            table = Table(Game(run), workspace, base.name, settings, inputs.forgetting, hosts, progress)
-            with run.working(STAGE):
-                await _play_and_submit(_Rounds(table, inputs, start), afresh)
+    base, fixed = load_base(base_name(settings)), fixed_settings(settings) | _fixed_inputs(inputs)
+    recorded = {"stories": str(workspace.resolve()), **settings.model_dump(mode="json")}
+    with begin_stage(
+        run, StageSpec(STAGE, fixed, recorded=recorded, keeps_status=False), base.identity(), settings
+    ):
+        if (task := task_of(settings.train)) and not job.is_rehearsal:
+            add_questions(task, settings.seed)
+        _write_shortcut_proof(job, settings)
+        async with open_servers(settings, run.path / STAGE / "servers") as servers:
+            context = RoundContext(
+                PlayRun(run), workspace, base.name, settings, inputs, servers, progress, job.is_rehearsal
+            )
+            with run.working(STAGE):  # Stopping the servers is no part of it.
+                await _play_and_submit(_Rounds(context, job))
+    return servers.start_seconds
 
 
-async def _play_and_submit(rounds: "_Rounds", afresh: bool) -> None:
+def with_begun_mix(settings: Settings, run: Run) -> Settings:
+    """A game that began with a count of published-style questions keeps it, unless another is given."""
+    before, mix = run.manifest().stages.get(STAGE), settings.train.mix
+    count = before.fixed.get(_PUBLISHED, 1) if before else "all"
+    if count == "all" or "published" in mix.model_fields_set:
+        return settings
+    return changed(settings, "train", mix=mix.model_copy(update={"published": count}))
+
+
+def _write_shortcut_proof(job: PlayJob, settings: Settings) -> None:
+    folder, limit = PlayRun(job.run).shortcut_proof, settings.play.valid_stories
+    if folder.exists() or job.is_rehearsal:
+        return
+    if not write_shortcut_proof_valid(job.workspace, folder, settings.seed, limit):
+        log.warning("No valid story has all its published questions, so there is no shortcut-proof set.")
+
+
+async def _play_and_submit(rounds: "_Rounds") -> None:
     """Nobody may be watching, so a round that fails does not cost the submission."""
-    table = rounds.table
-    if not table.game.round(0):
-        await rounds.play(0)
+    context = rounds.context
+    if not context.game.round(0):
+        await rounds.play(0, None)
     try:
-        stopped = await rounds.play_all(afresh)
+        stopped = await rounds.play_all()
     except ServeNextError:
         raise
     except (ExploreError, OSError) as error:
+        if context.is_rehearsal:
+            raise
         log.warning("%s\nAnswering the test set with the best round so far. Ctrl-C skips that.", error)
         try:
-            await table.hosts.stop()
-            await submit(table, f"A round failed: {str(error).strip().splitlines()[0]}")
+            await context.servers.stop()
+            await submit(context, f"A round failed: {str(error).strip().splitlines()[0]}")
         except (ExploreError, OSError) as second:
             log.warning("The test set could not be answered either. %s", second)
         raise
-    await submit(table, stopped)
+    await submit(context, stopped)
 
 
-def _check_programs(settings: Settings) -> None:
+def check_programs(settings: Settings) -> None:
     if Nodes.from_environment().count > 1:
         raise ExploreError("play runs on one node. Unset NNODES, or run the stages one by one.")
     for model in (settings.target, settings.judge):
-        if is_url(model.model or ""):
+        if is_served(model.model):
             check_scoring(model)
-    if settings.has_judge and not is_url(str(settings.judge.model)):
+    if settings.has_judge and not is_served(settings.judge.model):
         load_base(str(settings.judge.model))
-    if not settings.train.script:
+    if task := task_of(settings.train):
+        check_task(task)
+    elif not settings.train.script:
         find_llamafactory(settings.train)
     if manages(settings, *ROLES):
         vllm_executable(settings)
 
 
-def _fixed(settings: Settings) -> dict[str, Any]:
+def _check_out(settings: Settings, run: Run) -> None:
+    if settings.play.out:
+        run.refuse_to_overwrite(out := Path(settings.play.out))
+        if out.resolve().is_relative_to(run.path.resolve()):
+            raise ExploreError(f"{run.path} gets a test.json of its own. Choose an --out elsewhere, or none.")
+        check_writable(out)
+
+
+def fixed_settings(settings: Settings) -> dict[str, Any]:
     """Rounds must compare with each other. The trainer's arguments may change, to mend a failure."""
     sections = ("search.", "train.mix.", *(["worlds."] if settings.play.worlds else []))
     return {name: value for name, value in dotted(settings) if name in _FIXED or name.startswith(sections)}
 
 
-def _fixed_inputs(inputs: Inputs) -> dict[str, Any]:
+def _fixed_inputs(inputs: PlayInputs) -> dict[str, Any]:
     rows = [(each.prompt.question, each.prompt.options, each.answer) for each in inputs.forgetting]
-    return {"the valid questions' hash": inputs.valid_hash, "the forgetting file's hash": digest(rows)}
+    hashes = {"the valid questions' hash": inputs.valid_hash, "the forgetting file's hash": digest(rows)}
+    return hashes | {"the transfer set's hash": inputs.transfer_hash}
 
 
 @dataclass(frozen=True)
 class _Rounds:
-    table: Table
-    inputs: Inputs
-    start: float
+    context: RoundContext
+    job: PlayJob
 
-    async def play(self, name: Name) -> None:
-        await self.table.hosts.restarting(lambda: self.table.play(name))
+    async def play(self, name: Name, limit: int | None) -> None:
+        await self.context.servers.restarting(lambda: self.context.play(name, limit))
 
-    async def play_all(self, afresh: bool) -> str:
+    async def play_all(self) -> str:
         """Returns why no more were played."""
-        game, play = self.table.game, self.table.settings.play
+        game, play, afresh = self.context.game, self.context.settings.play, self.job.afresh
         while True:
             played = len(game.rounds()) - 1
+            await submit_best_so_far(self.context)
             self._prune()
-            name: Name = CONTROL if play.control and played and not game.round(CONTROL) else played + 1
-            if name != CONTROL and played >= play.rounds:
+            name = self._owed(played) or played + 1
+            if isinstance(name, int) and played >= play.rounds:
                 return "The rounds that were asked for are played."
-            if name != CONTROL and played - game.best() >= play.patience:
+            if isinstance(name, int) and played - game.best() >= play.patience:
                 return "Valid accuracy stopped rising. A higher --patience goes on."
-            if afresh:
-                self.table.set_aside(name)
+            if afresh and game.folder(name).exists():
+                self.context.set_aside(name)
                 afresh = False
-            if not await self._play_in_time(name, played):
+            if not await self._play_in_time(name):
                 if not played:
                     log.warning("No round finished in time, so the untouched model answers the test set.")
                 return "The time limit left no room for another round. A rerun goes on from here."
 
-    async def _play_in_time(self, name: Name, played: int) -> bool:
+    def _owed(self, played: int) -> Name | None:
+        """A comparison that a finished round still lacks."""
+        game, play = self.context.game, self.context.settings.play
+        if play.plain_sft and (compared := len(game.plain_rounds())) < played:
+            return plain_name(compared + 1)
+        return CONTROL if play.control and played and not game.round(CONTROL) else None
+
+    async def _play_in_time(self, name: Name) -> bool:
         """A round that overruns its estimate is stopped, with its work saved, to make room for the end."""
-        game, hours = self.table.game, self.table.settings.play.hours
-        if hours is None:
-            await self.play(name)
+        context, game = self.context, self.context.game
+        limit = game.stories_planned(number_of(name)) or context.settings.limit
+        # A model that is trained is always worth its validation.
+        if self.job.end is None or TrainingFiles(game.folder(name)).model.exists():
+            await self.play(name, limit)
             return True
-        left, reserve = 3600 * hours - (time.monotonic() - self.start), self._final_seconds()
+        estimator, speeds = self._estimates()
+        left = self.job.end - time.monotonic()
+        reserve = MARGIN * (context.servers.start_seconds + speeds.seconds(estimator.final()))
         log.info("%.1f hours are left, and %.1f of them are kept for the end.", left / 3600, reserve / 3600)
-        room = left - reserve
-        expected = game.seconds(played) - game.seconds(name) if played else 0
-        if room <= max(0, _MARGIN * expected):
+        if (room := left - reserve) <= 0:
             return False
+        if speeds.is_measured and isinstance(name, int) and not game.folder(name).exists():
+            if not (stories := stories_that_fit(estimator, speeds, name, room)):
+                return False
+            hours, whole = speeds.seconds(estimator.with_plain(name, stories)) / 3600, estimator.stories
+            log.info("round%d: %d of %d stories fit, in about %.1f hours.", name, stories, whole, hours)
+            limit = stories if stories < whole else limit
+        elif speeds.is_measured:
+            work = estimator.round(name, min(limit or estimator.stories, estimator.stories))
+            if speeds.seconds(work) - game.seconds(name) > room:
+                log.warning("This round may not end in time. To shorten it, lower its training's epochs.")
         try:
             async with asyncio.timeout(room) as deadline:
-                await self.play(name)
+                await self.play(name, limit)
         except TimeoutError:
             if not deadline.expired():
                 raise
         return not deadline.expired()
 
-    def _final_seconds(self) -> float:
-        """From the usual validation, since one that was interrupted may seem too slow or too quick."""
-        settings, inputs = self.table.settings, self.inputs
-        each = (
-            median_high(record.valid_seconds for record in self.table.game.rounds()) / inputs.valid_questions
-        )
-        passes = sum(workflow_cost(workflow, settings) for workflow in settings.play.workflows)
-        answering = each * passes * (inputs.valid_questions + inputs.test_questions)
-        return _MARGIN * (self.table.hosts.start_seconds + answering)
+    def _estimates(self) -> tuple[Estimator, Speeds]:
+        context, gpus = self.context, len(visible_gpus())
+        estimator = estimator_for(context.settings, context.inputs, gpus)
+        before = self.job.speeds or guessed_speeds(context.settings, gpus)
+        return estimator, shown_speeds(context.game, estimator, before, context.servers.start_seconds)
 
     def _prune(self) -> None:
-        game = self.table.game
-        if self.table.settings.play.prune:
-            last = len(game.rounds()) - 1
-            for number in set(range(1, last)) - {game.best()}:
-                if (files := TrainingFiles(game.folder(number))).model.exists():
-                    log.info(
-                        "Deleting the model of round %d, which is neither the best nor the last.", number
-                    )
-                    drop_leftovers(files.output)
-                    shutil.rmtree(files.model)
+        game = self.context.game
+        if not self.context.settings.play.prune:
+            return
+        submitted = {source.round for each in submissions(self.context) if (source := each.own_source())}
+        last = (len(game.rounds()) - 1, plain_name(len(game.plain_rounds())))
+        for name in game.contenders().keys() - {0, game.best(), game.winner(), *last, *submitted}:
+            if (files := TrainingFiles(game.folder(name))).model.exists():
+                log.info("Deleting the model of round %s, which is neither the best nor the last.", name)
+                drop_leftovers(files.output)
+                shutil.rmtree(files.model)

@@ -3,20 +3,27 @@
 import logging
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from itertools import count, takewhile
 from pathlib import Path
 
-from explore.files import read_record, write_record
+from explore.core.stats import Estimate
 from explore.infer.scoring import Accuracy
+from explore.rounds.standing import Submission
 from explore.runs.manifest import changed_settings
+from explore.runs.moved_games import model_paths
 from explore.runs.run import WORLDS, Run
 from explore.runs.training import DATA_HASH, DataReport, TrainingFiles
-from explore.stats import Estimate
+from explore.system.files import read_record, write_record
 
 log = logging.getLogger(__name__)
 
 STAGE, CONTROL = "play", "control"
+VALID, SHORTCUT_PROOF, TRANSFER = "valid", "shortcut-proof", "transfer"
+_PLAIN = "plain"
+
+# A round's number, CONTROL, or the name of the plain SFT that goes with a round.
+Name = int | str
 
 
 @dataclass(frozen=True)
@@ -26,6 +33,7 @@ class Round:
     The control's `gain_over` is round 1 less the control. `solved` is the new model's accuracy on the round's
     own items, which it was tuned on, and `solved_before` that of the model that was searched.
     `forgetting_marks` has a 1 or a 0 for each question. `valid_seconds` leaves out starting servers.
+    `tests` are the accuracies on other sets than valid. Plain SFT's `leads` are its round less it, by set.
     """
 
     model: str
@@ -41,6 +49,9 @@ class Round:
     forgetting: Accuracy | None = None
     forgetting_change: Estimate | None = None
     forgetting_marks: str = ""
+    tests: dict[str, Accuracy] = field(default_factory=dict)
+    leads: dict[str, Estimate] = field(default_factory=dict)
+    tokens: int = 0
 
 
 @dataclass(frozen=True)
@@ -48,29 +59,66 @@ class Outcome:
     """`rounds` leaves out round 0. `workflows` holds each one's valid accuracy with the best round."""
 
     rounds: int
-    best_round: int
+    best_round: Name
     best_workflow: str
     workflows: dict[str, Accuracy]
     stopped: str
+    plain_rounds: int = 0
+
+
+def folder_name(name: Name) -> str:
+    return f"round{name}" if isinstance(name, int) else name
+
+
+def plain_name(number: int) -> str:
+    return f"{_PLAIN}{number}"
+
+
+def is_plain(name: Name) -> bool:
+    return isinstance(name, str) and name.startswith(_PLAIN)
+
+
+def number_of(name: Name) -> int:
+    """Of the round that it is, or is compared with."""
+    return name if isinstance(name, int) else 1 if name == CONTROL else int(name.removeprefix(_PLAIN))
 
 
 @dataclass(frozen=True)
-class Game:
+class PlayRun:
     run: Run
 
-    def folder(self, name: int | str) -> Run:
-        return Run(self.run.path / (f"round{name}" if isinstance(name, int) else name))
+    def folder(self, name: Name) -> Run:
+        return Run(self.run.path / folder_name(name))
 
-    def round(self, name: int | str) -> Round | None:
-        path = self.folder(name).path / "round.json"
-        return read_record(path, Round) if path.exists() else None
+    def round(self, name: Name) -> Round | None:
+        folder = self.folder(name)
+        if not (path := folder.path / "round.json").exists():
+            return None
+        record, paths = read_record(path, Round), model_paths(folder.path)
+        return (
+            replace(record, model=paths.now(paths.base if name == 0 else record.model)) if paths else record
+        )
 
-    def save_round(self, name: int | str, record: Round) -> None:
+    def save_round(self, name: Name, record: Round) -> None:
         write_record(self.folder(name).path / "round.json", record)
 
     def rounds(self) -> list[Round]:
         """The finished ones, from round 0."""
         return [each for each in takewhile(bool, map(self.round, count())) if each]
+
+    def plain_rounds(self) -> list[Round]:
+        """The finished ones, from that of round 1."""
+        return [each for each in takewhile(bool, map(self.round, map(plain_name, count(1)))) if each]
+
+    def contenders(self) -> dict[Name, Round]:
+        """The models that may answer the test set."""
+        plain = ((plain_name(number), each) for number, each in enumerate(self.plain_rounds(), 1))
+        return dict[Name, Round]((*enumerate(self.rounds()), *plain))
+
+    def winner(self) -> Name:
+        """The best on valid. Of those that tie, the earliest round."""
+        contenders = self.contenders()
+        return max(contenders, key=lambda name: contenders[name].valid.accuracy.mean)
 
     def latest_search(self) -> Run | None:
         """The last round that has a searched story, finished or not."""
@@ -82,14 +130,35 @@ class Game:
         accuracies = [each.valid.accuracy.mean for each in self.rounds()]
         return accuracies.index(max(accuracies))
 
-    def seconds(self, name: int | str) -> float:
+    def seconds(self, name: Name) -> float:
         folder = self.folder(name)
         validating = self.run.status(f"{STAGE}/{folder.path.name}").seconds
         stages = ("search", f"{WORLDS}/search", "judge", "train")
         return validating + sum(folder.status(stage).seconds for stage in stages)
 
-    def predictions(self, name: int | str, workflow: str = "direct") -> Path:
-        return self.folder(name).path / f"valid-{workflow}.json"
+    def stories_planned(self, name: Name) -> int | None:
+        """The story limit with which the round's search began."""
+        begun = self.folder(name).manifest().stages.get("search")
+        return begun.settings["limit"] if begun else None
+
+    @property
+    def submission(self) -> Submission:
+        return Submission(self.run.path / "test.json", self.run.path)
+
+    def predictions(self, name: Name, workflow: str = "direct", test: str = VALID) -> Path:
+        return self.folder(name).path / f"{test}-{workflow}.json"
+
+    @property
+    def shortcut_proof(self) -> Path:
+        """The folder of questions, which is written once."""
+        return self.run.path / STAGE / SHORTCUT_PROOF
+
+    def trainer_differences(self, name: Name) -> list[str]:
+        """How the trainer's settings for this model differed from those of its round."""
+        first, other = (
+            self.folder(each).manifest().stages["train"].fixed for each in (number_of(name), name)
+        )
+        return list(changed_settings(first, {key: value for key, value in other.items() if key != DATA_HASH}))
 
     def control_differences(self) -> list[str]:
         """How else than in its search the finished control differs from round 1. Settings may be mended."""
@@ -97,16 +166,14 @@ class Game:
         found = []
         if not first["judge"].model.matches(control["judge"].model):
             found.append("the judge was another")
-        for stage in ("judge", "train"):
-            now = {name: value for name, value in control[stage].fixed.items() if name != DATA_HASH}
-            found += changed_settings(first[stage].fixed, now)
-        return [*found, *self._mix_differences()]
+        found += changed_settings(first["judge"].fixed, control["judge"].fixed)
+        return [*found, *self.trainer_differences(CONTROL), *self._mix_differences()]
 
     def _mix_differences(self) -> Iterator[str]:
-        first, control = (
-            Counter(read_record(TrainingFiles(self.folder(name)).report, DataReport).examples)
-            for name in (1, CONTROL)
-        )
+        reports = [read_record(TrainingFiles(self.folder(name)).report, DataReport) for name in (1, CONTROL)]
+        if reports[0].has_shared_rows != reports[1].has_shared_rows:
+            yield "only one of the two had shared rows"
+        first, control = (Counter(each.examples) for each in reports)
         for source in sorted(first | control):
             if control[source] != first[source]:
                 yield f"it trained on {control[source]:,} '{source}' questions, not {first[source]:,}"
@@ -118,7 +185,8 @@ class Game:
     def outcome(self) -> Outcome | None:
         """None if a round has been played since."""
         outcome = self.last_outcome()
-        return outcome if outcome and outcome.rounds == len(self.rounds()) - 1 else None
+        played = (len(self.rounds()) - 1, len(self.plain_rounds()))
+        return outcome if outcome and (outcome.rounds, outcome.plain_rounds) == played else None
 
     def is_finished(self) -> bool:
         """An outcome is saved after each workflow, and after a failed round."""
@@ -128,8 +196,8 @@ class Game:
         write_record(self.run.path / STAGE / "outcome.json", outcome)
 
 
-def game_in(run: Run) -> Game | None:
-    return Game(run) if STAGE in run.manifest().stages else None
+def game_in(run: Run) -> PlayRun | None:
+    return PlayRun(run) if STAGE in run.manifest().stages else None
 
 
 def matched_round(run: Run) -> Run | None:

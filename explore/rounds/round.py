@@ -1,59 +1,76 @@
 """One round: search, judge, train, validate. Each step is skipped if it has been finished before."""
 
 import logging
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from explore.crews.worker import open_worker
-from explore.files import read_record
+from explore.core.progress import Progress
+from explore.core.stats import ClusteredMean, Estimate
 from explore.infer import scoring
-from explore.infer.key import read_key, read_predictions
-from explore.infer.stage import Answers, Exam, answer_exam
+from explore.infer.answer_key import read_key, read_predictions
+from explore.infer.evaluate import accuracy_of, evaluate, kept_eval_items
+from explore.infer.stage import Answers, InferJob, answer_questions
 from explore.judge.stage import Start, judge_run
-from explore.models.loading import is_url, open_model
-from explore.models.origin import name_to_serve
-from explore.progress import Progress
-from explore.rounds.hosting import Hosts, Weights
-from explore.rounds.quiz import Problem, accuracy_of, hard_problems, mark
-from explore.rounds.record import CONTROL, Game, Round, matched_round
+from explore.models.backends import is_served, open_model
+from explore.models.provenance import name_to_serve
+from explore.rounds.preflight import PlayInputs
+from explore.rounds.record import (
+    CONTROL,
+    SHORTCUT_PROOF,
+    TRANSFER,
+    VALID,
+    Name,
+    PlayRun,
+    Round,
+    is_plain,
+    matched_round,
+    number_of,
+    plain_name,
+)
+from explore.rounds.serving import ModelServers, Weights
+from explore.runner.pool import local_pool
+from explore.runner.worker import open_worker, resuming
+from explore.runs.default_paths import with_same_name
 from explore.runs.run import WORLDS, Run
 from explore.runs.training import DataReport, TrainingFiles
-from explore.search.stage import Source, search_corpus
-from explore.settings import PROMPTS_PER_KEPT_ITEM, PlainWorkflow, Settings, changed
-from explore.stats import Estimate, Tally
-from explore.train.stage import Lesson, train_run
+from explore.search.stage import SearchJob, search_corpus
+from explore.settings.schema import PROMPTS_PER_KEPT_ITEM, Settings, changed
+from explore.system.files import read_record
+from explore.train.stage import TrainJob, train_plain, train_run
 from explore.worlds.stage import search_worlds
 
 log = logging.getLogger(__name__)
 
-Name = int | str
-
 
 @dataclass
-class Table:
+class RoundContext:
     """Everything that a round is played with. `base` is the untouched model's hub name or folder."""
 
-    game: Game
+    game: PlayRun
     workspace: Path
     base: str
     settings: Settings
-    forgetting: Sequence[Problem]
-    hosts: Hosts
+    inputs: PlayInputs
+    servers: ModelServers
     progress: Progress
+    # A few steps of training may not move a model by more than a server drifts.
+    is_rehearsal: bool = False
 
     def weights(self, name: Name) -> Weights:
+        first = self.game.folder(0).begun_with("infer")
         if name == 0:
-            return Weights(self.base, name_to_serve(self.base, "round0"))
+            return Weights(self.base, name_to_serve(self.base, "round0"), first=first)
         run = self.game.folder(name)
         parent = self.game.folder(self._tuned_from(name)).manifest().stages["infer"].model
-        folder = str(TrainingFiles(run).model)
-        return Weights(folder, name_to_serve(folder, run.path.name), parent)
+        folder, must_differ_from = str(TrainingFiles(run).model), None if self.is_rehearsal else parent
+        return Weights(folder, name_to_serve(folder, run.path.name), must_differ_from, first)
 
-    async def play(self, name: Name) -> None:
+    async def play(self, name: Name, limit: int | None) -> None:
+        """`limit` is the most stories to search."""
         run = self.game.folder(name)
+        if name != 0 and not is_plain(name):
+            await self._find_items(name, run, limit)
         if name != 0:
-            await self._find_items(name, run)
             await self._train(name, run)
         log.info("%s: validating.", run.path.name)
         with self.game.run.working(f"play/{run.path.name}"):
@@ -71,79 +88,95 @@ class Table:
         elif "judge" in begun:
             run.set_aside("judge")
 
-    async def answer(self, name: Name, split: str, workflow: PlainWorkflow, out: Path) -> Answers:
-        target, limit = await self.hosts.target(self.weights(name)), self.settings.play.valid_stories
+    async def answer(self, name: Name, test: str, workflow: str, out: Path) -> Answers:
+        target, limit = await self.servers.target(self.weights(name)), self.settings.play.valid_stories
         settings = changed(self.settings, "infer", workflow=workflow)
-        settings = settings.model_copy(
-            update={"target": target, "limit": limit if split == "valid" else None}
-        )
-        return await answer_exam(
-            Exam(self.workspace / split, out, self.game.folder(name)), settings, self.progress
-        )
+        settings = settings.model_copy(update={"target": target, "limit": limit if test == VALID else None})
+        job = InferJob(self._other_tests().get(test, self.workspace / test), out, self.game.folder(name))
+        return await answer_questions(job, settings, self.progress)
 
-    async def score_valid(self, name: Name, workflow: PlainWorkflow) -> scoring.Accuracy:
-        out = self.game.predictions(name, workflow)
-        await self.answer(name, "valid", workflow, out)
-        return scoring.score(read_predictions(out), read_key(self.workspace / "valid", ())).groups[
-            scoring.ALL
-        ]
+    async def score(self, name: Name, workflow: str, test: str = VALID) -> scoring.Accuracy:
+        out = self.game.predictions(name, workflow, test)
+        await self.answer(name, test, workflow, out)
+        return scoring.score(read_predictions(out), self._key(test)).groups[scoring.ALL]
 
-    def _tuned_from(self, name: Name) -> int:
-        return name - 1 if isinstance(name, int) and self.settings.play.train_from == "last" else 0
+    def _other_tests(self) -> dict[str, Path]:
+        proof, transfer = self.game.shortcut_proof, self.settings.play.transfer
+        found = {SHORTCUT_PROOF: proof} if any(proof.glob("*")) else {}
+        return found | ({TRANSFER: Path(transfer)} if transfer else {})
+
+    def _key(self, test: str) -> scoring.Key:
+        return read_key(self._other_tests().get(test, self.workspace / test), ())
+
+    def _tuned_from(self, name: Name) -> Name:
+        last = number_of(name) - 1 if self.settings.play.train_from == "last" else 0
+        return plain_name(last) if last and is_plain(name) else last
 
     def _settings_of(self, name: Name) -> Settings:
         """Each round draws afresh. The control differs from round 1 only in not searching."""
-        if isinstance(name, int):
-            return self.settings.model_copy(update={"seed": self.settings.seed + name - 1})
+        if name != CONTROL:
+            return self.settings.model_copy(update={"seed": self.settings.seed + number_of(name) - 1})
         kept = self.settings.search.kept
         settings = changed(self.settings, "worlds", strategy="random")
         return changed(settings, "search", strategy="random", keep=kept, budget=PROMPTS_PER_KEPT_ITEM * kept)
 
-    async def _find_items(self, name: Name, run: Run) -> None:
+    async def _find_items(self, name: Name, run: Run, limit: int | None) -> None:
         if run.status("judge").finished:
             return
         earlier = name - 1 if isinstance(name, int) else 0
-        target = await self.hosts.target(self.weights(earlier), with_judge=True)
+        target = await self.servers.target(self.weights(earlier), with_judge=True)
         settings = self._settings_of(name).model_copy(update={"target": target})
         if not run.status().finished:
-            if is_url(settings.judge.model or ""):
+            if is_served(settings.judge.model):
                 async with open_model(settings.judge):
                     log.info("The judge is ready.")
             log.info("%s: searching.", run.path.name)
             after = self.game.folder(earlier) if earlier else None
             await search_corpus(
-                Source(self.workspace, after, earlier * (settings.limit or 0)), settings, run, self.progress
+                SearchJob(self.workspace, after, earlier * (settings.limit or 0)),
+                settings.model_copy(update={"limit": limit}),
+                run,
+                self.progress,
             )
         if settings.play.worlds:
             log.info("%s: searching for whole stories.", run.path.name)
             await search_worlds(settings, Run(run.path / WORLDS), self.progress)
         log.info("%s: judging.", run.path.name)
+        if settings.has_judge and not run.begun_with("judge"):
+            first = await with_same_name(settings.judge, [self.game.folder(1).begun_with("judge")])
+            settings = resuming(settings, "judge", first)
         await judge_run(run, settings, Start(settings.play.override_gate), self.progress)
 
     async def _train(self, name: Name, run: Run) -> None:
         if TrainingFiles(run).model.exists():
             return
         log.info("%s: training.", run.path.name)
-        await self.hosts.stop()
-        if is_url(self.settings.target.model or "") and not self.settings.serve.manage:
+        await self.servers.stop()
+        if is_served(self.settings.target.model) and not self.settings.serve.manage:
             log.warning("Training starts now. If your servers hold these GPUs, stop them and rerun.")
         settings = changed(
             self._settings_of(name), "train", model=self.weights(self._tuned_from(name)).source
         )
-        await train_run(Lesson(run, like=matched_round(run)), settings, self.progress)
+        if is_plain(name):
+            await train_plain(run, self.game.folder(number_of(name)), self.workspace, settings, self.progress)
+        else:
+            await train_run(TrainJob(run, like=matched_round(run)), settings, self.progress)
 
     async def _validate(self, name: Name, run: Run) -> Round:
         weights, clock = self.weights(name), f"play/{run.path.name}/valid"
-        await self.hosts.target(weights)
+        await self.servers.target(weights)
         with self.game.run.working(clock):
-            valid = await self.score_valid(name, "direct")
-        record = Round(weights.source, valid, self.game.run.status(clock).seconds)
-        hard = hard_problems(run)
-        if hard or self.forgetting:
-            settings = self.settings.model_copy(update={"target": await self.hosts.target(weights)})
+            valid = await self.score(name, "direct")
+        tests = {test: await self.score(name, "direct", test) for test in self._other_tests()}
+        record = Round(weights.source, valid, self.game.run.status(clock).seconds, tests=tests)
+        hard = kept_eval_items(run)
+        if hard or self.inputs.forgetting:
+            target = await self.servers.target(self.weights(name))
+            settings = self.settings.model_copy(update={"target": target})
             async with open_worker("target", settings, self.progress) as worker:
-                solved = await mark(hard, worker, run)
-                marks = await mark(self.forgetting, worker, run)
+                pool = await local_pool(worker)
+                solved = await evaluate(hard, pool, run, self.progress)
+                marks = await evaluate(self.inputs.forgetting, pool, run, self.progress)
             record = self._with_forgetting(record, marks) if marks else record
             record = replace(record, solved=accuracy_of(hard, solved)) if hard else record
         return record if name == 0 else self._with_training(name, run, record)
@@ -151,25 +184,33 @@ class Table:
     def _with_forgetting(self, record: Round, marks: list[bool]) -> Round:
         first, change = self.game.round(0), None
         if first:
-            pairs = zip(self.forgetting, marks, first.forgetting_marks, strict=True)
-            change = Tally((problem.group, now - int(then)) for problem, now, then in pairs).difference()
-        accuracy, text = accuracy_of(self.forgetting, marks), "".join(str(int(each)) for each in marks)
+            pairs = zip(self.inputs.forgetting, marks, first.forgetting_marks, strict=True)
+            change = ClusteredMean((item.group, now - int(then)) for item, now, then in pairs).difference()
+        accuracy, text = accuracy_of(self.inputs.forgetting, marks), "".join(str(int(each)) for each in marks)
         return replace(record, forgetting=accuracy, forgetting_change=change, forgetting_marks=text)
 
     def _with_training(self, name: Name, run: Run, record: Round) -> Round:
         data = read_record(TrainingFiles(run).report, DataReport)
         accepted = [(each.story, v) for each in run.judgements() for v in each.verdicts if v.accepted]
-        before = Tally((story, verdict.item.accuracy) for story, verdict in accepted)
+        before = ClusteredMean((story, verdict.item.accuracy) for story, verdict in accepted)
         return replace(
             record,
             gain=self._difference(name, 0),
             gain_over=self._difference(1, name) if name == CONTROL else None,
+            leads=self._leads(name, record) if is_plain(name) else {},
+            tokens=data.tokens,
             rows=data.rows,
             questions=sum(data.examples.values()),
             unverified=sum(verdict.status == "unverified" for _, verdict in accepted),
             solved_before=before.share() if before else None,
         )
 
-    def _difference(self, first: Name, second: Name) -> Estimate:
-        one, other = (read_predictions(self.game.predictions(name)) for name in (first, second))
-        return scoring.compare(one, other, read_key(self.workspace / "valid", ()))[scoring.ALL].difference
+    def _leads(self, name: Name, record: Round) -> dict[str, Estimate]:
+        """A round from an earlier version was scored on valid alone."""
+        number = number_of(name)
+        tests = (test for test in record.tests if test in self.game.rounds()[number].tests)
+        return {test: self._difference(number, name, test) for test in (VALID, *tests)}
+
+    def _difference(self, first: Name, second: Name, test: str = VALID) -> Estimate:
+        one, other = (read_predictions(self.game.predictions(name, test=test)) for name in (first, second))
+        return scoring.compare(one, other, self._key(test))[scoring.ALL].difference

@@ -1,44 +1,112 @@
-"""The end of a game: the best round answers the test set with each workflow."""
+"""Answers the test set: with each round that is the best so far, and at the end with each workflow."""
 
 import logging
 from functools import partial
-from typing import get_args
+from pathlib import Path
 
-from explore.files import replacing
 from explore.infer.scoring import Accuracy
-from explore.rounds.record import STAGE, Game, Outcome
-from explore.rounds.round import Table
-from explore.settings import PlainWorkflow
+from explore.infer.workflows import plain_workflows
+from explore.rounds.estimate import DIRECT
+from explore.rounds.inference_script import leave_script
+from explore.rounds.record import STAGE, Name, Outcome, PlayRun, folder_name
+from explore.rounds.round import RoundContext
+from explore.rounds.standing import Source, Submission
+from explore.runs.run import Run
+from explore.runs.training import TrainingFiles
+from explore.settings.schema import Settings
+from explore.system.files import replacing
+from explore.train.llamafactory import CONFIG
+from explore.train.task import put_in_place, task_of
 
 log = logging.getLogger(__name__)
 
 
-async def submit(table: Table, stopped: str) -> None:
-    """Each workflow's file is written as soon as it can be, and `test.json` is always the best so far."""
-    game, best = table.game, table.game.best()
-    log.info("%s The best is round %d.", stopped, best)
-    await table.hosts.stop("judge")
-    _move_outdated(game, best)
+def submissions(context: RoundContext) -> list[Submission]:
+    """The game's own, and the one at `play.out`."""
+    own, out = context.game.submission, context.settings.play.out
+    return [own, Submission(Path(out), own.game)] if out else [own]
+
+
+async def submit_best_so_far(context: RoundContext) -> None:
+    """So that there is a submission whenever the game is cut short."""
+    game, best = context.game, context.game.winner()
+    source = _source(context, best, DIRECT, game.contenders()[best].valid)
+    if game.outcome() is None and any(each.is_beaten_by(source) for each in submissions(context)):
+        answers = game.folder(best).path / f"test-{DIRECT}.json"
+        log.info("Answering the test set with %s, which is the best so far.", folder_name(best))
+        await context.servers.restarting(partial(context.answer, best, "test", DIRECT, answers))
+        await _offer(context, answers, source)
+
+
+async def submit(context: RoundContext, stopped: str) -> None:
+    """Each workflow's file is written as soon as it can be."""
+    game, best = context.game, context.game.winner()
+    log.info("%s The best is round %s.", stopped, best)
+    await context.servers.stop("judge")
+    _move_outdated(context, best)
     scores: dict[str, Accuracy] = {}
-    for workflow in sorted(set(table.settings.play.workflows), key=get_args(PlainWorkflow).index):
+    for workflow in sorted(set(context.settings.play.workflows), key=plain_workflows().index):
         log.info("Answering valid and test with the workflow '%s'.", workflow)
-        scores[workflow] = await table.hosts.restarting(partial(_answer, table, best, workflow))
+        scores[workflow] = await context.servers.restarting(partial(_answer, context, best, workflow))
+        answers = game.submission.of_workflow(workflow)
+        await _offer(context, answers, _source(context, best, workflow, scores[workflow]))
         leader = max(scores, key=lambda name: scores[name].accuracy.mean)
-        with replacing(game.run.path / "test.json") as file:
-            file.write((game.run.path / f"test-{leader}.json").read_bytes())
-        game.save_outcome(Outcome(len(game.rounds()) - 1, best, leader, scores, stopped))
+        game.save_outcome(
+            Outcome(len(game.rounds()) - 1, best, leader, scores, stopped, len(game.plain_rounds()))
+        )
+        _copy_workflows(context)
+    if not (out := submissions(context)[-1]).own_source():
+        log.warning("%s stays as it is: it is from another game, which did at least as well.", out.file)
+    restore_handed_in(context.settings)
 
 
-async def _answer(table: Table, best: int, workflow: PlainWorkflow) -> Accuracy:
-    valid = await table.score_valid(best, workflow)
-    await table.answer(best, "test", workflow, table.game.run.path / f"test-{workflow}.json")
+async def _answer(context: RoundContext, best: Name, workflow: str) -> Accuracy:
+    await context.servers.target(context.weights(best))
+    with context.game.run.working(f"{STAGE}/{workflow}"):
+        valid = await context.score(best, workflow)
+        await context.answer(best, "test", workflow, context.game.submission.of_workflow(workflow))
     return valid
 
 
-def _move_outdated(game: Game, best: int) -> None:
+def _source(context: RoundContext, name: Name, workflow: str, valid: Accuracy) -> Source:
+    return Source(name, workflow, valid, context.inputs.valid_hash + context.inputs.test_hash)
+
+
+async def _offer(context: RoundContext, answers: Path, source: Source) -> None:
+    for each in submissions(context):
+        each.offer(answers.read_bytes(), source)
+    task, out = task_of(context.settings.train), submissions(context)[-1]
+    if task and context.settings.play.out and (standing := out.own_source()):
+        await leave_script(context, task, standing, out.file)
+
+
+def _copy_workflows(context: RoundContext) -> None:
+    own, *others = submissions(context)
+    for out in filter(Submission.own_source, others):
+        for workflow in plain_workflows():
+            if own.of_workflow(workflow).exists():
+                with replacing(out.of_workflow(workflow)) as file:
+                    file.write(own.of_workflow(workflow).read_bytes())
+
+
+def restore_handed_in(settings: Settings) -> None:
+    """A task's data and YAML are left as they were for the model that gave its submission, in any game."""
+    task, out = task_of(settings.train), Path(settings.play.out or "")
+    source = task and settings.play.out and Submission(out, out).source()
+    if task and source and source.round:
+        files = TrainingFiles(PlayRun(Run(out.resolve().parent / source.game)).folder(source.round))
+        if (files / CONFIG).exists():
+            put_in_place(task, files)
+
+
+def _move_outdated(context: RoundContext, best: Name) -> None:
     """Another round's answers must not be handed in beside this one's."""
-    before = game.last_outcome()
-    if before and before.best_round != best:
-        for workflow in get_args(PlainWorkflow):
-            if (file := game.run.path / f"test-{workflow}.json").exists():
-                file.replace(game.run.path / STAGE / f"round{before.best_round}-{file.name}")
+    before, (own, *others) = context.game.last_outcome(), submissions(context)
+    if before is None or before.best_round == best:
+        return
+    for workflow in plain_workflows():
+        if (file := own.of_workflow(workflow)).exists():
+            for copy in (out.of_workflow(workflow) for out in others):
+                if copy.exists() and not copy.samefile(file) and copy.read_bytes() == file.read_bytes():
+                    copy.unlink()
+            file.replace(own.game / STAGE / f"{folder_name(before.best_round)}-{file.name}")

@@ -5,10 +5,10 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from explore.errors import ExploreError
-from explore.questions.pool import Lessons
+from explore.core.errors import ExploreError
 from explore.questions.question import Parts
 from explore.questions.similarity import plain
+from explore.questions.wide_pool import JudgeFeedback
 from explore.runs.run import Run
 from explore.runs.verdicts import Judgement
 from explore.stories.story import Story
@@ -30,7 +30,7 @@ def earlier_runs(run: Run) -> list[Run]:
     return chain[1:]
 
 
-def lessons_for(story: Story, runs: Sequence[Run]) -> Lessons:
+def feedback_for(story: Story, runs: Sequence[Run]) -> JudgeFeedback:
     written: dict[str, list[Parts]] = defaultdict(list)
     barred: dict[str, set[str]] = defaultdict(set)
     unsupported = set()
@@ -41,7 +41,7 @@ def lessons_for(story: Story, runs: Sequence[Run]) -> Lessons:
             barred[verdict.item.id].update(map(plain, verdict.barred))
             if verdict.cause == "unsupported":
                 unsupported.add(verdict.item.id)
-    return Lessons(dict(written), dict(barred), frozenset(unsupported))
+    return JudgeFeedback(dict(written), dict(barred), frozenset(unsupported))
 
 
 def _judgements(story: Story, runs: Sequence[Run]) -> Iterator[Judgement]:

@@ -3,16 +3,17 @@
 import platform
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from explore import __version__
-from explore.errors import ExploreError
-from explore.files import read_record
+from explore.core.errors import ExploreError
+from explore.core.secrets import without_secrets
+from explore.core.version import __version__
 from explore.models.identity import Identity
-from explore.settings import defaults
+from explore.settings.schema import defaults
+from explore.system.files import read_record, write_record
 
 FORMAT = 1
 MANIFEST = "run.json"
@@ -20,7 +21,7 @@ _REMEDY = "restore it from a copy"
 
 
 @dataclass(frozen=True)
-class Stage:
+class StageRecord:
     """How a stage was run. `fixed` holds the settings that decide its results, which may never change."""
 
     settings: dict[str, Any]
@@ -31,20 +32,21 @@ class Stage:
 
     @classmethod
     def started(
-        cls, settings: dict[str, Any], fixed: dict[str, Any], model: Identity, before: "Stage | None"
-    ) -> "Stage":
+        cls, settings: dict[str, Any], fixed: dict[str, Any], model: Identity, before: "StageRecord | None"
+    ) -> "StageRecord":
         versions = _versions()
         if before is None:
             return cls(settings, fixed, model, versions)
         changed = (before.versions,) if before.versions != versions else ()
         # The first identity is kept, so that small drifts cannot add up to another model.
-        return cls(settings, fixed, before.model, versions, before.earlier_versions + changed)
+        first = replace(before.model, style=model.style)
+        return cls(settings, fixed, first, versions, before.earlier_versions + changed)
 
 
 @dataclass(frozen=True)
 class Manifest:
     format: int = FORMAT
-    stages: dict[str, Stage] = field(default_factory=dict)
+    stages: dict[str, StageRecord] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -60,9 +62,19 @@ def read_manifest(folder: Path) -> Manifest:
     return read_record(path, Manifest, _REMEDY)
 
 
+def write_manifest(folder: Path, manifest: Manifest) -> None:
+    """Every stage loses its secrets, since version 0.1 recorded them."""
+    stages = {
+        name: replace(stage, settings=without_secrets(stage.settings), fixed=without_secrets(stage.fixed))
+        for name, stage in manifest.stages.items()
+    }
+    write_record(folder / MANIFEST, replace(manifest, stages=stages))
+
+
 def changed_settings(before: Mapping[str, Any], now: Mapping[str, Any]) -> Iterator[str]:
     """A setting that was added since counts as having had its default."""
-    for name, value in now.items():
+    before = without_secrets(before)
+    for name, value in without_secrets(now).items():
         old = before.get(name, defaults().get(name, value))
         if isinstance(old, dict) and isinstance(value, dict):
             differing = (key for key in old | value if old.get(key) != value.get(key))

@@ -11,9 +11,9 @@ from typing import Any, Literal
 
 import msgspec
 
-from explore.errors import DataError
+from explore.core.errors import DataError
 from explore.models.protocol import Score
-from explore.questions.question import Distractor, Kind, QuestionType, WorldType
+from explore.questions.question import Distractor, Kind
 from explore.stories.story import State, Story
 
 Purpose = Literal["ordinary", "probe", "score", "confirm"]
@@ -28,7 +28,7 @@ class Option(msgspec.Struct, frozen=True):
     bracket: int = 0
 
 
-class Step(msgspec.Struct, frozen=True):
+class QueryRecord(msgspec.Struct, frozen=True):
     """One prompt spent on an item's question. `number` is its place among the story's prompts."""
 
     number: int
@@ -46,11 +46,12 @@ class Item:
     `letters` the place where that option stood.
     `p_search` is the estimate that the item was chosen by, which selection makes too low.
     `spares` are distractors that were left out, the strongest first where they were measured.
+    `leads` say how far the item, as it was kept, favours each shortcut; see `questions/balance.py`.
     An item of `explore worlds` has the `order` of its belief, and whether it needs theory of mind.
     """
 
     id: str
-    type: QuestionType | WorldType
+    type: str
     state: State | Literal["knowledge", "fact"]
     scenario: int | None
     question: str
@@ -58,11 +59,12 @@ class Item:
     answer: int
     choices: tuple[int, ...]
     p_search: float | None = None
-    steps: tuple[Step, ...] = ()
+    steps: tuple[QueryRecord, ...] = ()
     spares: tuple[Distractor, ...] = ()
     letters: tuple[int, ...] = ()
     order: int | None = None
     needs_tom: bool | None = None
+    leads: tuple[float, ...] = ()
 
     def measured(self, seen: Sequence[tuple[Sequence[int], Score]]) -> "Item":
         """With the target's view of it from these scores. Each comes with the order that its options had."""
@@ -81,6 +83,10 @@ class Item:
         return self.options[self.answer].p
 
     @property
+    def chance(self) -> float:
+        return 1 / len(self.options)
+
+    @property
     def texts(self) -> tuple[str, ...]:
         return tuple(option.text for option in self.options)
 
@@ -90,13 +96,18 @@ class Item:
 
 
 @dataclass(frozen=True)
-class Milestone:
-    """The estimated `p_correct` of the best `items` after a `share` of the strategy's prompts."""
+class BudgetPoint:
+    """The estimated `p_correct` of the best `items` after a `share` of the strategy's prompts.
+
+    Older runs have no `tokens` or `chance`.
+    """
 
     share: float
     prompts: int
     items: int
     p_correct: float
+    tokens: int | None = None
+    chance: float | None = None
 
 
 @dataclass(frozen=True)
@@ -112,7 +123,7 @@ class StoryResult:
     prompts: int
     tokens: int
     letter_mass: float | None
-    milestones: tuple[Milestone, ...] = ()
+    milestones: tuple[BudgetPoint, ...] = ()
     ordinary_story: Story | None = None
     script: dict[str, Any] | None = None
 

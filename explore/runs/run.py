@@ -14,15 +14,23 @@ from urllib.parse import quote, unquote
 
 import filelock
 
-from explore.errors import DataError, ExploreError, ModelError
-from explore.files import read_record, unused, write_record
+from explore.core.errors import DataError, ExploreError, ModelError
 from explore.models.identity import Identity
-from explore.runs.manifest import MANIFEST, Manifest, Stage, changed_settings, read_manifest
+from explore.runs.manifest import (
+    MANIFEST,
+    Manifest,
+    StageRecord,
+    changed_settings,
+    read_manifest,
+    write_manifest,
+)
+from explore.runs.moved_games import model_paths
 from explore.runs.records import Prose, Skip, StageStatus, StoryResult
-from explore.runs.replies import ReplyLog, open_replies
-from explore.runs.unchecked import Unchecked
+from explore.runs.reply_cache import ReplyLog, open_replies
 from explore.runs.verdicts import Gate, Judgement, Verdict, unjudged
+from explore.runs.weight_checks import UncheckedReplies, is_checked
 from explore.stories.corpus import natural_order, refuse_to_overwrite_data
+from explore.system.files import read_record, unused, write_record
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -42,6 +50,7 @@ _FOLLOWING = ("judge", PROSE, "train")
 class Run:
     def __init__(self, path: Path) -> None:
         self.path = path
+        self._is_locked = False
 
     @classmethod
     def open(cls, path: Path) -> "Run":
@@ -60,11 +69,15 @@ class Run:
         return Run(self.path.absolute())
 
     def manifest(self) -> Manifest:
-        return read_manifest(self.path)
+        manifest, paths = read_manifest(self.path), model_paths(self.path)
+        return paths.in_manifest(manifest) if paths else manifest
 
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Keeps other processes out. The system frees the lock of one that is killed."""
+        if self._is_locked:  # One stage may start inside another.
+            yield
+            return
         self.path.mkdir(parents=True, exist_ok=True)
         lock = filelock.FileLock(self.path / _LOCK, timeout=0)
         try:
@@ -74,15 +87,17 @@ class Run:
                 f"Another process is using {self.path}. Wait, or choose another --run."
             ) from None
         try:
+            self._is_locked = True
             yield
-        except (ModelError, OSError) as error:
+        except (ModelError, OSError, MemoryError) as error:
             if not hasattr(error, "__notes__") or not error.__notes__[-1].endswith(_RESUME):
                 error.add_note(f"What was finished is saved in {self.path}. {_RESUME}")
             raise
         finally:
+            self._is_locked = False
             lock.release()
 
-    def check(self, stage: str, fixed: Mapping[str, Any]) -> Stage | None:
+    def check(self, stage: str, fixed: Mapping[str, Any]) -> StageRecord | None:
         """The stage as it was run before, if it was. Refuses other settings, and a folder that is no run."""
         if self.path.exists() and not (self.path / MANIFEST).exists():
             occupied = self.path.is_file() or any(
@@ -98,14 +113,8 @@ class Run:
     def begin(self, stage: str, settings: dict[str, Any], fixed: dict[str, Any], model: Identity) -> None:
         """Records how the stage is run, or refuses to resume it with other settings or weights."""
         before = self.check(stage, fixed)
-        if before and not before.model.matches(model):
-            if before.model.answers:  # The server may have changed before the last start ended.
-                self.unchecked(stage).set_aside()
-            raise self.mismatch(
-                stage,
-                f"the model is not the one it was made with ({before.model.name}): its weights, precision or "
-                "backend differ",
-            )
+        if before:
+            self._check_model(stage, before.model, model)
         if before and before.model.root and model.root and before.model.root != model.root:
             log.warning(
                 "%s began with %s, and the server now reports %s. They answer alike, so it goes on. If they "
@@ -114,9 +123,39 @@ class Run:
                 before.model.root,
                 model.root,
             )
-        record = Stage.started(settings, fixed, model, before)
+        record = StageRecord.started(settings, fixed, model, before)
         manifest = self.manifest()
-        write_record(self.path / MANIFEST, replace(manifest, stages=manifest.stages | {stage: record}))
+        write_manifest(self.path, replace(manifest, stages=manifest.stages | {stage: record}))
+
+    def _check_model(self, stage: str, before: Identity, now: Identity) -> None:
+        self.unchecked(stage).settle()
+        if before.answers and not before.matches(now):  # The server may have changed before the last end.
+            self.unchecked(stage).set_aside()
+        if before.dtype and now.dtype and before.dtype != now.dtype:
+            raise self.mismatch(stage, f"the precision, dtype, was {before.dtype} and is now {now.dtype}")
+        if changes := before.style_changes(now):
+            raise self.mismatch(stage, "the model's " + "; ".join(changes))
+        if not before.matches(now):
+            raise self.mismatch(
+                stage,
+                f"the model is not the one it was made with ({before.name}): its weights, precision or "
+                "backend differ",
+            )
+        if now.style and now.style.date and not (before.style and before.style.date):
+            log.warning(
+                "%s has no record of the date that its chat template printed. From now on it is %s.",
+                self.path,
+                now.style.date,
+            )
+
+    def begun_with(self, stage: str) -> Identity | None:
+        """The stage's model, if it has begun."""
+        begun = self.manifest().stages.get(stage) if self.exists() else None
+        return begun.model if begun else None
+
+    def models_in(self, prefix: str) -> list[Identity]:
+        """Those of the stages that `stage_for` has named."""
+        return [stage.model for name, stage in self.manifest().stages.items() if name.startswith(prefix)]
 
     def stage_for(self, prefix: str, model: Identity, fixed: Mapping[str, Any]) -> str:
         """Of the stages PREFIX1, PREFIX2 and so on, the first that holds no other model's replies."""
@@ -148,7 +187,7 @@ class Run:
                 shutil.copytree(old / "replies", folder / "replies")
             log.info("Moved the earlier %s stage to %s. To resume, rerun without --afresh.", stage, old)
         stages = {name: record for name, record in manifest.stages.items() if name != stage}
-        write_record(self.path / MANIFEST, replace(manifest, stages=stages))
+        write_manifest(self.path, replace(manifest, stages=stages))
 
     def settings_for(self, stage: str) -> dict[str, Any]:
         """Those of the stage's last start, or else the search's."""
@@ -162,7 +201,7 @@ class Run:
             raise ExploreError(f"{self.path} has no searched story yet. Rerun its search command first.")
         return search.settings
 
-    def search_stage(self) -> Stage:
+    def search_stage(self) -> StageRecord:
         stages = self.manifest().stages
         if "search" not in stages:
             hint = next(
@@ -186,7 +225,8 @@ class Run:
                 f"{platform.node()} cannot see the run at {self.path}. It must be there throughout, and with "
                 "Ray on a file system that every node mounts at the same path."
             )
-        return open_replies(self.path / stage / "replies" / f"{_file_name(story_id)}.jsonl")
+        path = self.path / stage / "replies" / f"{_file_name(story_id)}.jsonl"
+        return open_replies(path, is_checked(self.path, stage))
 
     def story_ids(self, stage: str = "search") -> list[str]:
         """The stories that the stage has finished, in order."""
@@ -272,8 +312,8 @@ class Run:
             raise
         save(True)
 
-    def unchecked(self, stage: str) -> Unchecked:
-        return Unchecked(self.path, stage)
+    def unchecked(self, stage: str) -> UncheckedReplies:
+        return UncheckedReplies(self.path, stage)
 
     def _story_path(self, stage: str, story_id: str) -> Path:
         return self.path / stage / "stories" / f"{_file_name(story_id)}.json"

@@ -1,6 +1,6 @@
 """What the training stage stores, and where."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from explore.runs.run import Run
@@ -18,7 +18,11 @@ class TooLong:
 
 @dataclass(frozen=True)
 class DataReport:
-    """`examples` counts questions by their source. Under cloze a row holds many."""
+    """`examples` counts questions by their source. A row may hold many.
+
+    `shares` are the sources' parts of the loss. Of its stories' published-style questions, it asks `asked` of
+    `askable`, in any form.
+    """
 
     stories: int
     rows: int
@@ -26,6 +30,10 @@ class DataReport:
     cutoff: int
     examples: dict[str, int]
     too_long: tuple[TooLong, ...]
+    shares: dict[str, float] = field(default_factory=dict)
+    asked: int = 0
+    askable: int = 0
+    has_shared_rows: bool = False
 
 
 @dataclass(frozen=True)

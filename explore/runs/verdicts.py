@@ -3,17 +3,17 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from explore.core.stats import ClusteredMean, Estimate, newcombe
 from explore.questions.question import Parts
 from explore.runs.records import Item, StoryResult
-from explore.stats import Estimate, Tally, newcombe
 
 Status = Literal["verified", "adjudicated", "unverified", "rejected", "proved"]
 Cause = Literal["unsupported", "second_right", "unreadable"]
 RationaleFault = Literal[
     "cut_off", "no_citation", "false_quote", "mentions_sketch", "names_option", "misleads"
 ]
-PlantKind = Literal["wrong_key", "second_right", "control"]
-FAULTS: tuple[PlantKind, ...] = ("wrong_key", "second_right")
+GateItemKind = Literal["wrong_key", "second_right", "control"]
+FAULTS: tuple[GateItemKind, ...] = ("wrong_key", "second_right")
 
 # With fewer stories an interval by story is too wide for any judge to pass.
 FEWEST_GATE_STORIES = 5
@@ -51,12 +51,16 @@ class Usage:
 
 @dataclass(frozen=True)
 class Judgement:
-    """One story's verdicts. `written` holds the judge's own distractors, by question id."""
+    """One story's verdicts. `written` holds the judge's own distractors, by question id.
+
+    `rationales` are those of published-style questions.
+    """
 
     story: str
     verdicts: tuple[Verdict, ...]
     written: dict[str, tuple[Parts, ...]] = field(default_factory=dict)
     usage: Usage = Usage()
+    rationales: dict[str, str] = field(default_factory=dict)
 
 
 def unjudged(result: StoryResult) -> Judgement:
@@ -65,12 +69,12 @@ def unjudged(result: StoryResult) -> Judgement:
 
 
 @dataclass(frozen=True)
-class PlantResult:
+class GateItemResult:
     """`right` says that a fault was caught, or that a control was passed."""
 
     story: str
     question: str
-    kind: PlantKind
+    kind: GateItemKind
     right: bool
 
 
@@ -78,7 +82,7 @@ class PlantResult:
 class Gate:
     """How the judge did on planted faults and sound controls."""
 
-    plants: tuple[PlantResult, ...] = ()
+    plants: tuple[GateItemResult, ...] = ()
     usage: Usage = Usage()
 
     @property
@@ -89,20 +93,20 @@ class Gate:
     def passed(self) -> bool:
         return self.can_tell(*FAULTS)
 
-    def can_tell(self, *faults: PlantKind) -> bool:
+    def can_tell(self, *faults: GateItemKind) -> bool:
         balanced = self.balanced_accuracy(*faults)
         return balanced is not None and balanced.interval is not None and balanced.interval[0] > 0.5
 
-    def share(self, *kinds: PlantKind) -> Estimate | None:
+    def share(self, *kinds: GateItemKind) -> Estimate | None:
         by_story = self.by_story
-        tally = Tally(
+        right = ClusteredMean(
             (plant.story if by_story else str(at), plant.right)
             for at, plant in enumerate(self.plants)
             if plant.kind in kinds
         )
-        return tally.share() if tally else None
+        return right.share() if right else None
 
-    def balanced_accuracy(self, *faults: PlantKind) -> Estimate | None:
+    def balanced_accuracy(self, *faults: GateItemKind) -> Estimate | None:
         """The mean of two shares, with Newcombe's way of combining their intervals."""
         caught, passed = self.share(*faults or FAULTS), self.share("control")
         if caught is None or passed is None:

@@ -5,19 +5,19 @@ A trial is read only when it is asked for, so a large corpus costs little memory
 
 import logging
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
 import msgspec
 
-from explore.errors import DataError, ExploreError
-from explore.files import MEGABYTE, check_size, decode, read_utf8, too_deep
-from explore.stories import peers
-from explore.stories.fields import Field, plain_key
-from explore.stories.format import read_story
+from explore.core.errors import DataError, ExploreError, skip
+from explore.stories import readers
+from explore.stories.dyntom import read_story
+from explore.stories.json_fields import Field, plain_key
 from explore.stories.story import Story
+from explore.system.files import MEGABYTE, check_size, read_utf8, too_deep
 
 log = logging.getLogger(__name__)
 
@@ -71,24 +71,6 @@ class PackedTrial:
             raise DataError(str(self.file), self.id, "cannot be a folder's name; use an id such as 'trial7'")
         check_size(len(self.content), _LARGEST_TRIAL, str(self.file), self.id)
         return Field.parse(bytes(self.content), str(self.file), self.id)
-
-
-def read_json(path: Path) -> Field:
-    return Field.parse(read_utf8(path), str(path))
-
-
-def read_lines(path: Path, skipped: list[DataError] | None = None) -> Iterator[Field]:
-    """The values of a JSON Lines file, which must have one. With `skipped`, a torn line is passed over."""
-    lines = [(at, line) for at, line in enumerate(read_utf8(path).splitlines(), 1) if line.strip()]
-    if not lines:
-        raise DataError(str(path), "", "is empty")
-    for at, line in lines:
-        try:
-            yield Field.parse(line, str(path), f"line {at}")
-        except DataError as error:
-            if skipped is None:
-                raise
-            skip(error, skipped)
 
 
 def _read_trial_file(path: Path) -> Field:
@@ -147,11 +129,6 @@ def sketched_stories(trials: Iterable[Trial], skipped: list[DataError]) -> Itera
             skip(error, skipped)
 
 
-def skip(error: DataError, skipped: list[DataError]) -> None:
-    log.warning("Skipped %s", error)
-    skipped.append(error)
-
-
 def nothing_usable(path: Path, skipped: list[DataError]) -> ExploreError:
     return ExploreError(f"No story in {path} can be used. The first of {len(skipped)}: {skipped[0]}")
 
@@ -205,23 +182,26 @@ class _Key:
         self.name = name
 
 
-def read_peers(path: Path) -> list[peers.PeerQuestion] | None:
-    """None unless it is a file of ToMi's, BigToM's or Hi-ToM's."""
-    if reader := {".txt": peers.read_tomi, ".csv": peers.read_bigtom}.get(path.suffix.lower()):
-        return list(reader(decode(read_utf8(path), str(path)), str(path)))
-    is_hitom = any(plain_key(key.name) == "data" for key in _entries(path))
-    return peers.read_hitom(read_json(path)) if is_hitom else None
+def read_benchmark(path: Path) -> list[readers.BenchmarkQuestion] | None:
+    """None unless one of the readers takes it."""
+    reader = _reader_for(path, ()) or _reader_for(path, {plain_key(key.name) for key in _entries(path)})
+    return list(reader.read(path)) if reader else None
+
+
+def _reader_for(path: Path, keys: Container[str]) -> readers.Reader | None:
+    known = readers.READERS.values()
+    return next((each for each in known if each.suffix == path.suffix.lower() or each.key in keys), None)
 
 
 def _file_trials(path: Path) -> list[Trial]:
     if path.name == STORY_FILE:
         return [FolderTrial(path.resolve().parent.name, path)]
-    entries = {} if path.suffix.lower() in (".txt", ".csv") else _entries(path)
+    entries = {} if _reader_for(path, ()) else _entries(path)
     names = {plain_key(key.name) for key in entries}
     if "story" in names:
         return [FolderTrial(path.stem, path)]
-    if (not entries or "data" in names) and (records := read_peers(path)):
-        return list(peers.as_trials(peers.in_one_style(records)))
+    if (reader := _reader_for(path, names)) and (records := list(reader.read(path))):
+        return list(readers.as_trials(readers.in_one_style(records)))
     return [PackedTrial(story_id(key.name), path, content) for key, content in entries.items()]
 
 

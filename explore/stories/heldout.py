@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 
-from explore.errors import DataError, ExploreError
+from explore.core.errors import DataError, ExploreError
 from explore.stories import corpus
 from explore.stories.story import Story
 

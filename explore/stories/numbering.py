@@ -2,7 +2,7 @@
 
 import re
 
-from explore.stories.fields import Field, plain_key
+from explore.stories.json_fields import Field, plain_key
 
 _NUMBERED = re.compile(r"(?:scenario)?#?(\d{1,3})")
 

@@ -2,7 +2,7 @@
 
 import re
 
-from explore.stories.fields import Field
+from explore.stories.json_fields import Field
 from explore.stories.numbering import by_scenario
 from explore.stories.story import LINKS, STATES, Sketch, State, Track
 

@@ -10,12 +10,12 @@ from statistics import fmean
 import numpy as np
 from numpy.typing import NDArray
 
-from explore.errors import ExploreError
+from explore.core.errors import ExploreError
+from explore.core.seeds import stream
+from explore.core.stats import ClusteredMean, Estimate
+from explore.infer.aggregation import RULES, TraceAggregator
 from explore.infer.candidates import Candidates
-from explore.infer.rules import RULES, Ballots
-from explore.seeds import stream
-from explore.stats import Estimate, Tally
-from explore.traces import answer_form
+from explore.prompts.traces import answer_form
 
 log = logging.getLogger(__name__)
 
@@ -39,12 +39,12 @@ class Curve:
         return list(self.right[CEILING])
 
     def accuracy(self, rule: str, size: int) -> Estimate:
-        return Tally(zip(self.stories, self.right[rule][size], strict=True)).share()
+        return ClusteredMean(zip(self.stories, self.right[rule][size], strict=True)).share()
 
     def gain(self, rule: str, size: int) -> Estimate:
         """Over majority vote, paired by question."""
         pairs = zip(self.stories, self.right[rule][size], self.right[MAJORITY][size], strict=True)
-        return Tally((story, own - majority) for story, own, majority in pairs).difference()
+        return ClusteredMean((story, own - majority) for story, own, majority in pairs).difference()
 
     def best_rule(self) -> str:
         """Of those that use the verifier, at the largest N. Ties are settled at the next largest."""
@@ -69,7 +69,7 @@ def make_curve(questions: Sequence[Candidates], sizes: Sequence[int], seed: int,
     right: dict[str, dict[int, list[float]]] = {rule: {n: [] for n in sizes} for rule in (*RULES, CEILING)}
     unparsable = 0
     for each in questions:
-        ballots = Ballots(answers := each.final_answers(), each.step_scores)
+        aggregator = TraceAggregator(answers := each.final_answers(), each.step_scores)
         unparsable += answers.count(None)
         is_right = np.array(
             [one is not None and answer_form(one) == answer_form(each.answer or "") for one in answers]
@@ -78,7 +78,7 @@ def make_curve(questions: Sequence[Candidates], sizes: Sequence[int], seed: int,
             subsets = _subsets(each, size, seed)
             right[CEILING][size].append(float(is_right[subsets].any(1).mean()))
             for rule in RULES:
-                right[rule][size].append(float(is_right[ballots.winners(rule, subsets)].mean()))
+                right[rule][size].append(float(is_right[aggregator.winners(rule, subsets)].mean()))
     if unread := unparsable - sum(not scores for each in questions for scores in each.step_scores):
         log.warning(
             "%s: %d traces have scores but no readable 'Final Answer: [x]', so no vote.", file, unread

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from explore.errors import ExploreError
+from explore.core.errors import ExploreError
+from explore.core.seeds import stream
+from explore.prompts.traces import read_trace
 from explore.runs.run import Run
-from explore.seeds import stream
-from explore.traces import read_trace
-from explore.verifier.marking import Marked, planted_trace, sampled_trace, true_trace
-from explore.verifier.truth import Case
+from explore.verifier.gold_traces import TracedStory
+from explore.verifier.labels import LabelledTrace, planted_trace, sampled_trace, true_trace
 
 Split = Literal["train", "valid", "test"]
 TRACES, SAMPLES = "traces", "samples"
@@ -19,9 +19,9 @@ Samples = dict[str, list[str]]
 
 
 @dataclass(frozen=True)
-class Filed:
+class SplitStory:
     split: Split
-    case: Case
+    case: TracedStory
 
 
 @dataclass(frozen=True)
@@ -50,19 +50,19 @@ class Store:
     def questions(self) -> Path:
         return self.run.path / "questions"
 
-    def cases(self, split: Split) -> list[Case]:
-        filed = (self.run.story_record(TRACES, name, Filed) for name in self.run.story_ids(TRACES))
+    def cases(self, split: Split) -> list[TracedStory]:
+        filed = (self.run.story_record(TRACES, name, SplitStory) for name in self.run.story_ids(TRACES))
         return [each.case for each in filed if each.split == split]
 
-    def samples(self, case: Case) -> Samples:
+    def samples(self, case: TracedStory) -> Samples:
         has_any = self.run.has_story(SAMPLES, case.story.id)
         return self.run.story_record(SAMPLES, case.story.id, Samples) if has_any else {}
 
-    def marked(self, cases: list[Case]) -> Iterator[tuple[Case, list[Marked]]]:
+    def marked(self, cases: list[TracedStory]) -> Iterator[tuple[TracedStory, list[LabelledTrace]]]:
         """No conversation comes twice."""
         settings = self.settings()
         for case in cases:
-            found: dict[tuple[str, ...], Marked] = {}
+            found: dict[tuple[str, ...], LabelledTrace] = {}
             rng, samples = stream(settings["seed"], case.story.id, "planted"), self.samples(case)
             for problem in case.problems:
                 traces = (

@@ -3,17 +3,18 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from explore.errors import ExploreError
-from explore.models.origin import read_origin
-from explore.progress import Progress
-from explore.prompts import as_text, render_turn
-from explore.settings import Settings, changed
-from explore.traces import render_steps, trace_task
-from explore.train.base import base_name
+from explore.core.errors import ExploreError
+from explore.core.progress import Progress
+from explore.models.provenance import read_provenance
+from explore.prompts.render import as_text, render_turn
+from explore.prompts.traces import render_steps, trace_task
+from explore.runs.moved_games import model_paths
+from explore.settings.schema import Settings, changed
+from explore.train.base_model import base_name
 from explore.train.rows import Conversation
 from explore.train.stage import tune_on
+from explore.verifier.gold_traces import TracedStory
 from explore.verifier.store import SAMPLES, Store
-from explore.verifier.truth import Case
 
 
 async def train_verifier(store: Store, settings: Settings, afresh: bool, progress: Progress) -> None:
@@ -42,7 +43,7 @@ async def train_writer(store: Store, settings: Settings, afresh: bool, progress:
     )
 
 
-def _written(case: Case) -> Iterator[Conversation]:
+def _written(case: TracedStory) -> Iterator[Conversation]:
     story = case.story
     for problem in case.problems:
         entry = problem.entry
@@ -55,9 +56,10 @@ def _written(case: Case) -> Iterator[Conversation]:
 def _base(settings: Settings) -> str:
     """What the target was first tuned from, if it is a fine-tune of ours."""
     name, seen = base_name(settings), set[str]()
-    while not settings.train.model and name not in seen and (origin := read_origin(name)):
+    while not settings.train.model and name not in seen and (provenance := read_provenance(name)):
         seen.add(name)
-        name = origin.base
+        paths = model_paths(Path(name).parent.parent)
+        name = paths.now(provenance.base) if paths else provenance.base
     if seen and Path(name).is_absolute() and not Path(name).exists():
         raise ExploreError(
             f"The target was tuned from {name}, which is gone. Name its base model with --model."

@@ -4,25 +4,25 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from functools import partial
 
-from explore.crews.crew import open_crew
-from explore.crews.worker import Worker, open_searched
-from explore.errors import ExploreError
-from explore.judge.asking import Judge, clean
-from explore.models.loading import open_model
+from explore.core.errors import ExploreError
+from explore.core.progress import Progress
+from explore.core.seeds import stream
+from explore.judge.client import Judge, clean
+from explore.models.backends import open_model
 from explore.models.protocol import Model
 from explore.models.wrappers import Cached
-from explore.progress import Progress
-from explore.prompts import Prompt
+from explore.prompts.render import Prompt
+from explore.runner.stage import StageSpec, open_stage
+from explore.runner.worker import Worker, open_searched
 from explore.runs.records import Prose
 from explore.runs.run import PROSE, Run
-from explore.seeds import stream
-from explore.settings import Settings
+from explore.settings.schema import Settings
 from explore.stories.story import Story
-from explore.worlds.checks import checks_for
-from explore.worlds.examiner import Examiner
-from explore.worlds.plots import Plot, replay
+from explore.worlds.generator import ActionSequence, replay
+from explore.worlds.objective import WorldObjective
+from explore.worlds.prose_checks import checks_for
 from explore.worlds.questions import NO, YES, YES_OR_NO
-from explore.worlds.stage import plot_of
+from explore.worlds.stage import sequence_of
 
 _RETELL = """The next thing that happens is this: {sentence}
 
@@ -40,24 +40,19 @@ async def retell_run(run: Run, settings: Settings, afresh: bool, progress: Progr
         raise ExploreError("Prose needs a model to write it. Name one with --judge MODEL.")
     names = ("scoring", "system_prompt", "attempts", "max_tokens")
     fixed = {"seed": settings.seed, **{f"judge.{name}": getattr(settings.judge, name) for name in names}}
-    async with open_crew(partial(_open, run.for_workers()), settings, progress) as crew:
-        with run.locked():
-            if afresh:
-                run.set_aside(PROSE)
-            run.begin(PROSE, settings.model_dump(mode="json"), fixed, crew.identity)
-            wanted, done = run.story_ids()[: settings.limit], set(run.story_ids(PROSE))
-            waiting = [each for each in wanted if each not in done]
-            progress.start(len(wanted), len(wanted) - len(waiting))
-            with run.working(PROSE):
-                await crew.results(waiting, partial(_write, run.for_workers()), run.unchecked(PROSE))
+    spec, wanted = StageSpec(PROSE, fixed, "judge", afresh=afresh), run.story_ids()[: settings.limit]
+    async with open_stage(run, spec, partial(_open, run.for_workers()), settings, progress) as stage:
+        await stage.map(wanted, partial(_write, run.for_workers()), set(run.story_ids(PROSE)))
 
 
-async def retell(name: str, plot: Plot, model: Model, settings: Settings) -> tuple[list[str], list[bool]]:
+async def retell(
+    name: str, sequence: ActionSequence, model: Model, settings: Settings
+) -> tuple[list[str], list[bool]]:
     """Each step's text, and whether it is the judge's. A step that fails keeps its plain sentence."""
     texts: list[str] = []
-    retold, before = [], replay(plot.world.setting, ())
-    for action in plot.actions:
-        after = replay(plot.world.setting, (*before.actions, action))
+    retold, before = [], replay(sequence.world.setting, ())
+    for action in sequence.actions:
+        after = replay(sequence.world.setting, (*before.actions, action))
         judge = Judge(model, Story.of_text(name, " ".join(texts)), settings.judge, settings.seed)
         text = await _retold(judge, before, after)
         texts.append(text or action.sentence())
@@ -73,7 +68,7 @@ async def says_yes(judge: Judge, context: str, question: str) -> bool | None:
     return True if answers == {YES} else False if answers == {NO} else None
 
 
-async def _retold(judge: Judge, before: Plot, after: Plot) -> str | None:
+async def _retold(judge: Judge, before: ActionSequence, after: ActionSequence) -> str | None:
     sentence = after.actions[-1].sentence()
     checks = checks_for(before, after, stream(judge.seed, after.text()))
     for request in judge.attempts(_RETELL.format(sentence=sentence)):
@@ -84,9 +79,9 @@ async def _retold(judge: Judge, before: Plot, after: Plot) -> str | None:
     return None
 
 
-def _keeps_names(text: str, sentence: str, plot: Plot) -> bool:
+def _keeps_names(text: str, sentence: str, sequence: ActionSequence) -> bool:
     """It names what the step names, and brings in no other container, which a question might offer."""
-    setting, told = plot.world.setting, text.casefold()
+    setting, told = sequence.world.setting, text.casefold()
     names = (*setting.people, *setting.room_of, *setting.objects)
     if text == sentence or len(text) > _MOST_GROWTH * len(sentence) + _ROOM_TO_GROW:
         return False
@@ -107,11 +102,11 @@ async def _passes(judge: Judge, text: str, checks: Sequence[tuple[str, bool]]) -
 async def _write(run: Run, worker: Worker, name: str) -> None:
     result = run.result(name)
     with worker.asking(run, PROSE, name) as judge:
-        texts, retold = await retell(name, plot_of(result), judge, worker.settings)
+        texts, retold = await retell(name, sequence_of(result), judge, worker.settings)
     items = result.kept
     if any(retold):
         with run.replies(f"{PROSE}/target", name) as replies:
-            items = await Examiner(Cached(worker.models[1], replies)).measured(" ".join(texts), items)
+            items = await WorldObjective(Cached(worker.models[1], replies)).measured(" ".join(texts), items)
     run.save_prose(Prose(name, tuple(texts), tuple(retold), items))
 
 

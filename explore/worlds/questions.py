@@ -10,14 +10,14 @@ from msgspec import Struct
 
 from explore.questions.question import WorldType
 from explore.worlds.actions.handling import Put
-from explore.worlds.plots import Plot
+from explore.worlds.generator import ActionSequence
 from explore.worlds.tracker import Chain, Fact, Value, World
 
 YES, NO = "Yes", "No"
 YES_OR_NO = (YES, NO)
 
 
-class Question(Struct, frozen=True):
+class WorldQuestion(Struct, frozen=True):
     """The order is the length of `chain`. It `needs_tom` if going by the facts gives another answer.
 
     `rivals` are the wrong answers to offer: the fact, if that is one. `step` is the action that the answer
@@ -34,24 +34,24 @@ class Question(Struct, frozen=True):
     step: int | None = None
 
 
-def belief_questions(world: World, order: int) -> list[Question]:
+def belief_questions(world: World, order: int) -> list[WorldQuestion]:
     """Of every order from 1 to `order`."""
-    questions: list[Question] = []
+    questions: list[WorldQuestion] = []
     chains = _chains(world.setting.people, order)
     for fact in world.beliefs.updates:
         questions += _places(world, fact, chains) if len(fact) == 1 else _yes_or_no(world, fact, chains)
     return questions
 
 
-def fact_questions(plot: Plot) -> Iterator[Question]:
+def fact_questions(sequence: ActionSequence) -> Iterator[WorldQuestion]:
     """How things are and were."""
-    world = plot.world
+    world = sequence.world
     for thing, place in world.places.items():
         fact, containers, rooms = (thing,), _containers(world, thing), _rooms(world, thing)
         source = world.beliefs.source(fact)
         step = source.step if source else None
         if place in containers:
-            yield Question(
+            yield WorldQuestion(
                 "fact",
                 f"In which container is the {thing} now?",
                 place,
@@ -61,25 +61,27 @@ def fact_questions(plot: Plot) -> Iterator[Question]:
             )
         if rooms:
             room = world.setting.room_of[place]
-            yield Question(
+            yield WorldQuestion(
                 "fact", f"In which room is the {thing} now?", room, _others(rooms, room), fact, step=step
             )
         for change in world.setting.objects[thing]:
             first = world.beliefs.updates.get(state := (thing, change.state), (None,))[0]
             text = f"Is the {thing} {change.state} now?"
             answer, rival = YES_OR_NO if first else (NO, YES)
-            yield Question("fact", text, answer, (rival,), state, step=first.step if first else None)
+            yield WorldQuestion("fact", text, answer, (rival,), state, step=first.step if first else None)
         if containers:
-            yield from _memories(plot, thing, containers)
+            yield from _memories(sequence, thing, containers)
 
 
-def chosen(questions: Sequence[Question], count: int, salt: str) -> list[Question]:
+def chosen(questions: Sequence[WorldQuestion], count: int, salt: str) -> list[WorldQuestion]:
     """At most `count`, spread over types and orders, and over those that do and do not need theory of mind.
 
     Yes-or-no questions come only in pairs of one type and order, one with each answer. The `salt` ranks
     questions by their text, so a story keeps most of them as it grows, and its hardness with them.
     """
-    groups: dict[tuple[bool, str], tuple[list[Question], list[Question]]] = defaultdict(lambda: ([], []))
+    groups: dict[tuple[bool, str], tuple[list[WorldQuestion], list[WorldQuestion]]] = defaultdict(
+        lambda: ([], [])
+    )
     for each in sorted(questions, key=lambda each: rank(salt, each.text)):
         is_yes_or_no = each.answer in YES_OR_NO
         is_first = each.answer == NO if is_yes_or_no else each.needs_tom
@@ -89,7 +91,7 @@ def chosen(questions: Sequence[Question], count: int, salt: str) -> list[Questio
         for key in sorted(groups, key=lambda key: rank(salt, key[1]))
     ]
     queues.sort(key=lambda pairs: not (pairs and any(each and each.needs_tom for each in pairs[0])))
-    picked: list[Question] = []
+    picked: list[WorldQuestion] = []
     for pair in (pair for turn in zip_longest(*queues) for pair in turn if pair):
         members = [each for each in pair if each]
         if len(picked) + len(members) <= count:
@@ -114,7 +116,7 @@ def _chains(people: tuple[str, ...], order: int) -> list[tuple[Chain, str]]:
     return found
 
 
-def _places(world: World, fact: Fact, chains: Sequence[tuple[Chain, str]]) -> list[Question]:
+def _places(world: World, fact: Fact, chains: Sequence[tuple[Chain, str]]) -> list[WorldQuestion]:
     """Nobody is asked about who has no idea where it is."""
     (thing,), room_of, source_of = fact, world.setting.room_of, world.beliefs.source
     truth, containers, rooms, found = world.places[thing], _containers(world, thing), _rooms(world, thing), []
@@ -126,16 +128,18 @@ def _places(world: World, fact: Fact, chains: Sequence[tuple[Chain, str]]) -> li
         if place in containers:
             text = f"In which container {rest} look for the {thing}?"
             rivals = (truth,) if place != truth and truth in containers else _others(containers, place)
-            found.append(Question("container", text, place, rivals, fact, chain, place != truth, source.step))
+            found.append(
+                WorldQuestion("container", text, place, rivals, fact, chain, place != truth, source.step)
+            )
         if rooms:
             text, room = f"In which room {rest} look for the {thing}?", room_of[place]
             is_false = room != room_of[truth]
             rivals = (room_of[truth],) if is_false else _others(rooms, room)
-            found.append(Question("room", text, room, rivals, fact, chain, is_false, source.step))
+            found.append(WorldQuestion("room", text, room, rivals, fact, chain, is_false, source.step))
     return found
 
 
-def _yes_or_no(world: World, fact: Fact, chains: Sequence[tuple[Chain, str]]) -> list[Question]:
+def _yes_or_no(world: World, fact: Fact, chains: Sequence[tuple[Chain, str]]) -> list[WorldQuestion]:
     """What someone thinks of another's knowledge is asked only where they have that knowledge themselves."""
     (thing, what), source_of, found = fact, world.beliefs.source, []
     kind: WorldType = "object_state" if thing else "topic"
@@ -146,19 +150,23 @@ def _yes_or_no(world: World, fact: Fact, chains: Sequence[tuple[Chain, str]]) ->
             text = f"Does {lead}{chain[-1]} {verb}{'s' if lead else ''} {rest}?"
             if source := source_of(fact, chain):
                 knowing.add(chain)
-                found.append(Question(kind, text, YES, (NO,), fact, chain, False, source.step))
+                found.append(WorldQuestion(kind, text, YES, (NO,), fact, chain, False, source.step))
             else:
-                found.append(Question(kind, text, NO, (YES,), fact, chain, True))
+                found.append(WorldQuestion(kind, text, NO, (YES,), fact, chain, True))
     return found
 
 
-def _memories(plot: Plot, thing: str, containers: tuple[str, ...]) -> Iterator[Question]:
+def _memories(sequence: ActionSequence, thing: str, containers: tuple[str, ...]) -> Iterator[WorldQuestion]:
     puts = [
-        (at, each) for at, each in enumerate(plot.actions) if isinstance(each, Put) and each.thing == thing
+        (at, each)
+        for at, each in enumerate(sequence.actions)
+        if isinstance(each, Put) and each.thing == thing
     ]
     (step, first), moves = puts[0], [(each.actor, each.container) for _, each in puts]
     text = f"In which container was the {thing} at first?"
-    yield Question("memory", text, first.container, _others(containers, first.container), (thing,), step=step)
+    yield WorldQuestion(
+        "memory", text, first.container, _others(containers, first.container), (thing,), step=step
+    )
     for step, put in puts[2:]:
         # The question names where it went, so that cannot be offered.
         rivals = _others(_others(containers, put.container), put.source or "")
@@ -166,7 +174,7 @@ def _memories(plot: Plot, thing: str, containers: tuple[str, ...]) -> Iterator[Q
             text = (
                 f"In which container was the {thing} just before {put.actor} moved it to the {put.container}?"
             )
-            yield Question("memory", text, put.source, rivals, (thing,), step=step)
+            yield WorldQuestion("memory", text, put.source, rivals, (thing,), step=step)
 
 
 def _containers(world: World, thing: str) -> tuple[str, ...]:

@@ -7,9 +7,8 @@ from functools import cached_property
 from pathlib import Path
 
 from explore.questions.similarity import plain
-from explore.stories.corpus import read_json
-from explore.stories.fields import Field, plain_key
-from explore.yamlfile import read_yaml
+from explore.stories.json_fields import Field, plain_key, read_json
+from explore.system.yamlfile import read_yaml
 
 BUNDLED = Path(__file__).with_name("settings.yaml")
 _KEYS = ("people", "rooms", "objects", "topics")
@@ -26,7 +25,7 @@ class Change:
 
 
 @dataclass(frozen=True)
-class Setting:
+class StorySetting:
     """`rooms` gives each one's opaque containers, and `objects` each one's possible changes."""
 
     people: tuple[str, ...]
@@ -44,7 +43,7 @@ class Setting:
         return {"people": self.people, "rooms": self.rooms, "objects": objects, "topics": self.topics}
 
 
-def read_settings(path: Path) -> list[Setting]:
+def read_settings(path: Path) -> list[StorySetting]:
     is_json = path.suffix.lower() == ".json"
     listed = (read_json(path) if is_json else Field(read_yaml(path, as_text=True), str(path))).get("settings")
     if not (settings := list(map(read_setting, listed.elements()))):
@@ -52,7 +51,7 @@ def read_settings(path: Path) -> list[Setting]:
     return settings
 
 
-def read_setting(field: Field) -> Setting:
+def read_setting(field: Field) -> StorySetting:
     for key, value in field.entries():
         if plain_key(key) not in _KEYS:
             raise value.error(f"is unknown; a setting has {', '.join(_KEYS)}")
@@ -68,7 +67,7 @@ def read_setting(field: Field) -> Setting:
     )
     places = [place for room, containers in rooms for place in (room, *containers)]
     _refuse_repeats(field, [*people, *places, *(name for name, _ in objects), *topics])
-    return Setting(people, dict(rooms), dict(objects), topics)
+    return StorySetting(people, dict(rooms), dict(objects), topics)
 
 
 def _changes(field: Field) -> tuple[Change, ...]:

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from explore.errors import DataError
-from explore.stories.corpus import read_peers
-from explore.stories.peers import PeerQuestion
+from explore.core.errors import DataError
+from explore.stories.corpus import read_benchmark
+from explore.stories.readers import BenchmarkQuestion
 from explore.worlds.tracker import Beliefs, Chain, Seen, Update
 
 _SENTENCES = {
@@ -92,23 +92,24 @@ class _Reader:
         self.beliefs = self.beliefs.after((parts["thing"],), update)
 
 
-def solve_file(path: Path) -> list[tuple[PeerQuestion, str | None]]:
-    records = read_peers(path)
-    if records is None or any(each.type.startswith("bigtom") for each in records):
+def solve_file(path: Path) -> list[tuple[BenchmarkQuestion, str | None]]:
+    records = read_benchmark(path)
+    if records is None or not all(each.reader.tracker for each in records):
         raise DataError(
             str(path), "", "is neither Hi-ToM's JSON, with a list under 'data', nor a .txt of ToMi's"
         )
-    return [(each, solve(each, entering_shows=each.type.startswith("hitom"))) for each in records]
+    return [(each, solve(each)) for each in records]
 
 
-def solve(record: PeerQuestion, entering_shows: bool) -> str | None:
+def solve(record: BenchmarkQuestion) -> str | None:
     """None where, by the rules, the one who is asked about has no belief."""
-    return beliefs_in_turn(record, entering_shows)[-1]
+    return beliefs_in_turn(record)[-1]
 
 
-def beliefs_in_turn(record: PeerQuestion, entering_shows: bool) -> list[str | None]:
+def beliefs_in_turn(record: BenchmarkQuestion) -> list[str | None]:
     """The answer as it stands after each line."""
-    events, reader, states = [_event(line, record) for line in record.lines], _Reader(entering_shows), []
+    events, states = [_event(line, record) for line in record.lines], []
+    reader = _Reader(entering_shows=record.reader.tracker == "hitom")
     for at, (kind, parts) in enumerate(events):
         reader.read(kind, parts, events[at:])
         states.append(reader.beliefs)
@@ -122,7 +123,7 @@ def beliefs_in_turn(record: PeerQuestion, entering_shows: bool) -> list[str | No
     raise DataError(record.file, record.id, f"asks about no object of its story: {record.question[:80]!r}")
 
 
-def _event(line: str, record: PeerQuestion) -> tuple[str, dict[str, str]]:
+def _event(line: str, record: BenchmarkQuestion) -> tuple[str, dict[str, str]]:
     for kind, pattern in _PATTERNS.items():
         if match := pattern.fullmatch(line):
             return kind, match.groupdict()

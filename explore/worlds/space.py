@@ -7,27 +7,27 @@ from statistics import fmean
 
 from explore.runs.records import Item
 from explore.search.astar import astar
-from explore.settings import WorldSettings
-from explore.worlds.examiner import ORDERS, Examiner, Paper, paper_for
-from explore.worlds.plots import Plot, Plotter
+from explore.settings.schema import WorldSettings
+from explore.worlds.generator import ActionSequence, StoryGenerator
+from explore.worlds.objective import ORDERS, QuestionSet, WorldObjective, question_set_for
 from explore.worlds.questions import belief_questions
 
 _TRIAL_DRAWS, _TRIAL_GOALS = 600, 2
 _ENOUGH_QUESTIONS = 6
 _BRANCHES, _COMPLETIONS = 3, 12
-# In units of accuracy: what a certain miss of the request counts for; each key action still to come, for a
+# In units of p_correct: what a certain miss of the request counts for; each key action still to come, for a
 # story that would take prompts; how much harder than expected a story may be that nothing is known of; and
-# how much less is hoped of a prefix each time that it is extended again.
-_MISS, _DISTANCE, _HOPE, _FATIGUE = 0.1, 0.05, 0.1, 0.01
+# how much less is expected of a prefix each time that it is extended again.
+_MISS, _DISTANCE, _OPTIMISM, _FATIGUE = 0.1, 0.05, 0.1, 0.01
 # So that a request with very few stories cannot keep the search going for ever.
 _EXPANSIONS_FOR_EACH_STORY = 20
 
 
 @dataclass(frozen=True)
-class Find:
+class ScoredStory:
     """A whole story, and the prompts that had been spent once it was measured."""
 
-    paper: Paper
+    asked: QuestionSet
     items: tuple[Item, ...]
     spent: int
 
@@ -37,149 +37,157 @@ class Find:
 
 
 @dataclass
-class Hunt:
+class WorldSearch:
     """One search. `measured` has the target's mean probability of the right answer, by a story's text."""
 
-    plotter: Plotter
+    generator: StoryGenerator
     request: WorldSettings
     salt: str
     measured: dict[str, float] = field(default_factory=dict)
-    found: list[Find] = field(default_factory=list)
+    found: list[ScoredStory] = field(default_factory=list)
 
-    def paper(self, plot: Plot) -> Paper:
-        return paper_for(plot, self.request, self.salt)
+    def asked(self, sequence: ActionSequence) -> QuestionSet:
+        return question_set_for(sequence, self.request, self.salt)
 
-    def is_worth_asking(self, paper: Paper) -> bool:
+    def is_worth_asking(self, asked: QuestionSet) -> bool:
         """A story with only a question or two could look hard by luck."""
-        return paper.needs_tom and len(paper.questions) >= min(self.request.questions, _ENOUGH_QUESTIONS)
+        return asked.needs_tom and len(asked.questions) >= min(self.request.questions, _ENOUGH_QUESTIONS)
 
-    def is_goal(self, paper: Paper) -> bool:
-        return self.is_worth_asking(paper) and self.plotter.meets_request(paper.plot)
+    def is_goal(self, asked: QuestionSet) -> bool:
+        return self.is_worth_asking(asked) and self.generator.meets_request(asked.sequence)
 
-    def drawn(self) -> Paper | None:
+    def drawn(self) -> QuestionSet | None:
         """A random story, if that turns out to be a goal."""
-        plot = self.plotter.completed(self.plotter.start)
+        sequence = self.generator.completed(self.generator.start)
         # Questions of high orders are many, so the low ones are looked at first.
-        if plot and any(each.needs_tom for each in belief_questions(plot.world, min(2, self.request.order))):
-            return paper if self.is_goal(paper := self.paper(plot)) else None
+        if sequence and any(
+            each.needs_tom for each in belief_questions(sequence.world, min(2, self.request.order))
+        ):
+            return asked if self.is_goal(asked := self.asked(sequence)) else None
         return None
 
     def is_promising(self) -> bool:
         goals = filter(None, (self.drawn() for _ in range(_TRIAL_DRAWS)))
         return len(list(islice(goals, _TRIAL_GOALS))) == _TRIAL_GOALS
 
-    def random_paper(self) -> Paper:
-        """Only for a hunt that is promising."""
-        while (paper := self.drawn()) is None:
+    def random_question_set(self) -> QuestionSet:
+        """Only for a search that is promising."""
+        while (asked := self.drawn()) is None:
             pass
-        return paper
+        return asked
 
-    def stories_left(self, examiner: Examiner) -> int:
-        return (self.request.budget - len(examiner.scores)) // (len(ORDERS) * self.request.questions)
+    def stories_left(self, objective: WorldObjective) -> int:
+        return (self.request.budget - len(objective.scores)) // (len(ORDERS) * self.request.questions)
 
-    async def measure(self, paper: Paper, examiner: Examiner) -> None:
-        find = Find(paper, await examiner.measured(paper.text, paper.items), len(examiner.scores))
-        self.measured[paper.text] = find.p_correct
-        if self.is_goal(paper):
-            self.found.append(find)
+    async def measure(self, asked: QuestionSet, objective: WorldObjective) -> None:
+        scored = ScoredStory(
+            asked,
+            await objective.measured(asked.text, asked.items),
+            len(objective.scores),
+        )
+        self.measured[asked.text] = scored.p_correct
+        if self.is_goal(asked):
+            self.found.append(scored)
 
 
 @dataclass(eq=False)
-class Node:
+class StoryNode:
     """`turns` counts its expansions. `endings` has what was measured of the stories that go on from it."""
 
-    paper: Paper
+    asked: QuestionSet
     miss: float
-    parent: "Node | None"
+    parent: "StoryNode | None"
     turns: int = 0
     endings: list[float] = field(default_factory=list)
 
-    def ancestors(self) -> list["Node"]:
+    def ancestors(self) -> list["StoryNode"]:
         return [self.parent, *self.parent.ancestors()] if self.parent else []
 
 
-class PlotSpace:
-    """A node is a story up to a key action. Its cost is the target's accuracy on it, and its heuristic grows
-    with the share of random endings that miss the request. Cost does not add up along a path, so no goal is
-    proved best, and the search spends its budget."""
+class StorySpace:
+    """A node is a story up to a key action. Its cost is the target's `p_correct` on it, and its heuristic
+    grows with the share of random endings that miss the request. Cost does not add up along a path, so no
+    goal is proved best, and the search spends its budget."""
 
-    def __init__(self, hunt: Hunt, examiner: Examiner) -> None:
-        self._hunt, self._examiner, self._seen = hunt, examiner, set[str]()
-        self._expansions = _EXPANSIONS_FOR_EACH_STORY * hunt.stories_left(examiner)
+    def __init__(self, search: WorldSearch, objective: WorldObjective) -> None:
+        self._search, self._objective, self._seen = search, objective, set[str]()
+        self._expansions = _EXPANSIONS_FOR_EACH_STORY * search.stories_left(objective)
 
-    def node(self, plot: Plot, parent: Node | None = None) -> Node:
-        misses = sum(self._hunt.plotter.completed(plot) is None for _ in range(_COMPLETIONS))
-        return Node(self._hunt.paper(plot), misses / _COMPLETIONS, parent)
+    def node(self, sequence: ActionSequence, parent: StoryNode | None = None) -> StoryNode:
+        misses = sum(self._search.generator.completed(sequence) is None for _ in range(_COMPLETIONS))
+        return StoryNode(self._search.asked(sequence), misses / _COMPLETIONS, parent)
 
-    def cost(self, node: Node) -> float:
+    def cost(self, node: StoryNode) -> float:
         """Until a story is measured, its parent stands in for it. What its endings score counts too."""
-        own = self._hunt.measured.get(node.paper.text)
+        own = self._search.measured.get(node.asked.text)
         if own is None:
             own = self.cost(node.parent) if node.parent else 0.5
         return fmean([own, *node.endings])
 
-    def heuristic(self, node: Node) -> float:
-        is_unknown = not node.endings and node.paper.text not in self._hunt.measured
-        to_go = (self._hunt.request.actions - node.paper.plot.keys) * self.needs_measuring(node)
-        return _MISS * node.miss + _DISTANCE * to_go + _FATIGUE * node.turns - _HOPE * is_unknown
+    def heuristic(self, node: StoryNode) -> float:
+        is_unknown = not node.endings and node.asked.text not in self._search.measured
+        to_go = (self._search.request.actions - node.asked.sequence.keys) * self.needs_measuring(node)
+        return _MISS * node.miss + _DISTANCE * to_go + _FATIGUE * node.turns - _OPTIMISM * is_unknown
 
-    def lane(self, node: Node) -> int:
+    def group(self, node: StoryNode) -> int:
         return 0
 
-    def is_open(self, lane: int) -> bool:
+    def is_open(self, group: int) -> bool:
         return self._expansions > 0
 
-    def is_wanted(self, node: Node) -> bool:
+    def is_wanted(self, node: StoryNode) -> bool:
         return True
 
-    def needs_measuring(self, node: Node) -> bool:
-        return self._hunt.is_worth_asking(node.paper) and node.paper.text not in self._hunt.measured
+    def needs_measuring(self, node: StoryNode) -> bool:
+        return self._search.is_worth_asking(node.asked) and node.asked.text not in self._search.measured
 
-    async def measure(self, nodes: Sequence[Node]) -> Sequence[Node]:
+    async def measure(self, nodes: Sequence[StoryNode]) -> Sequence[StoryNode]:
         """Their ancestors are opened again, since a hard story makes its beginning more promising."""
         # Enough for one whole story is kept back, until one has been reached.
-        affordable = nodes[: max(0, self._hunt.stories_left(self._examiner) - (not self._hunt.found))]
+        affordable = nodes[: max(0, self._search.stories_left(self._objective) - (not self._search.found))]
         for node in affordable:
-            await self._hunt.measure(node.paper, self._examiner)
+            await self._search.measure(node.asked, self._objective)
             for ancestor in node.ancestors():
-                ancestor.endings.append(self._hunt.measured[node.paper.text])
+                ancestor.endings.append(self._search.measured[node.asked.text])
         return [each for node in affordable for each in (node, *node.ancestors())]
 
-    def is_goal(self, node: Node) -> bool:
-        return self._hunt.is_goal(node.paper)
+    def is_goal(self, node: StoryNode) -> bool:
+        return self._search.is_goal(node.asked)
 
-    def children(self, node: Node) -> list[Node]:
+    def children(self, node: StoryNode) -> list[StoryNode]:
         """Some random next steps, and the node itself for more of them."""
         self._expansions -= 1
         node.turns += 1
-        hunt, children = self._hunt, [node]
-        for plot in filter(None, (hunt.plotter.extended(node.paper.plot) for _ in range(_BRANCHES))):
-            if (text := plot.text()) not in self._seen:
+        search, children = self._search, [node]
+        for sequence in filter(
+            None, (search.generator.extended(node.asked.sequence) for _ in range(_BRANCHES))
+        ):
+            if (text := sequence.text()) not in self._seen:
                 self._seen.add(text)
-                child = self.node(plot, node)
-                if self.is_goal(child) or plot.keys < hunt.request.actions:
+                child = self.node(sequence, node)
+                if self.is_goal(child) or sequence.keys < search.request.actions:
                     children.append(child)
         return children
 
 
-async def astar_hunt(hunt: Hunt, examiner: Examiner) -> None:
-    space = PlotSpace(hunt, examiner)
-    async for _ in astar(space, [space.node(hunt.plotter.start)]):
-        pass  # The first goal is seldom the hardest, and the hunt has them all.
-    await filter_hunt(hunt, examiner)
+async def astar_search(search: WorldSearch, objective: WorldObjective) -> None:
+    space = StorySpace(search, objective)
+    async for _ in astar(space, [space.node(search.generator.start)]):
+        pass  # The first goal is seldom the hardest, and the search has them all.
+    await filter_search(search, objective)
 
 
-async def filter_hunt(hunt: Hunt, examiner: Examiner) -> None:
-    while hunt.stories_left(examiner) > 0:
-        await random_hunt(hunt, examiner)
+async def filter_search(search: WorldSearch, objective: WorldObjective) -> None:
+    while search.stories_left(objective) > 0:
+        await random_search(search, objective)
 
 
-async def random_hunt(hunt: Hunt, examiner: Examiner) -> None:
-    await hunt.measure(hunt.random_paper(), examiner)
+async def random_search(search: WorldSearch, objective: WorldObjective) -> None:
+    await search.measure(search.random_question_set(), objective)
 
 
-STRATEGIES: dict[str, Callable[[Hunt, Examiner], Awaitable[None]]] = {
-    "astar": astar_hunt,
-    "filter": filter_hunt,
-    "random": random_hunt,
+STRATEGIES: dict[str, Callable[[WorldSearch, WorldObjective], Awaitable[None]]] = {
+    "astar": astar_search,
+    "filter": filter_search,
+    "random": random_search,
 }

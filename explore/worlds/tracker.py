@@ -9,7 +9,7 @@ from typing import Protocol
 
 from msgspec import Struct
 
-from explore.worlds.setting import Setting
+from explore.worlds.setting import StorySetting
 
 # ("Ann", "Bo") is what Ann thinks that Bo believes. The empty chain is the truth.
 Chain = tuple[str, ...]
@@ -86,7 +86,7 @@ class World(Struct, frozen=True):
     `exits` has each (person, room) that was left, the latest first.
     """
 
-    setting: Setting
+    setting: StorySetting
     present: Mapping[str, People]
     beliefs: Beliefs = Beliefs()
     places: Mapping[str, str] = {}
@@ -97,7 +97,7 @@ class World(Struct, frozen=True):
     exits: tuple[tuple[str, str], ...] = ()
 
     @classmethod
-    def empty(cls, setting: Setting) -> "World":
+    def empty(cls, setting: StorySetting) -> "World":
         return cls(setting, dict.fromkeys(setting.rooms, frozenset()))
 
     def has_left_later(self, person: str, other: str, room: str) -> bool:

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from explore.questions.question import TYPES
+from explore.questions.types import TYPES
 from explore.stories.corpus import EXAMPLES
 from tests.cli.support import explore
 from tests.fake_vllm import FakeVllm
@@ -100,3 +100,14 @@ def test_every_split_with_questions_can_be_audited():
         assert chain["accuracy"]["mean"] == 1 and bool(result["letters"]) == (split != "reference")
     assert audit(EXAMPLES) == audit(EXAMPLES / "valid")
     assert "explore questions" in explore("audit", EXAMPLES / "train", status=1).stderr
+
+
+def test_the_target_is_opened_as_it_was_searched_whatever_an_earlier_audit_used(search, run, server):
+    search("--budget", 50)
+    first = audit(run)["withheld"]
+    for file in (run / "audit").glob("*/run.json"):
+        manifest = json.loads(file.read_text())
+        manifest["stages"]["audit"]["model"] |= {"weights": "other", "answers": []}
+        manifest["stages"]["audit"]["model"]["style"]["spellings"] = ["A"]
+        file.write_text(json.dumps(manifest))
+    assert first and audit(run, "--target", server.url)["withheld"] == first

@@ -1,19 +1,28 @@
 import random
+from dataclasses import replace
 
+import numpy as np
 import pytest
 
-from explore.audit.exhibits import Exhibit
-from explore.audit.options import letter_balance, twins
-from explore.audit.rules import RULES, Blind, credit
-from explore.audit.solvers import attempts
-from explore.prompts import Prompt
+from explore.audit.items import AuditItem
+from explore.audit.option_checks import letter_balance, twins
+from explore.audit.rule_solvers import QUESTION_BLIND, RULES
+from explore.audit.solvers import solver_results
+from explore.prompts.render import Prompt
+from explore.questions.features import StoryWords, credits
 
 WORDS = [f"{first}{second}x" for first in "bcdfghjklm" for second in "aeiou"]
 
 
-def exhibit(options, answer=0, story="s", question="What?", lettered=True):
-    return Exhibit(
-        story, "q", "other", Prompt("", question, tuple(options)), answer, frozenset({"ann"}), lettered
+def an_item(options, answer=0, story="s", question="What?", lettered=True):
+    return AuditItem(
+        story,
+        "q",
+        "other",
+        Prompt("", question, tuple(options)),
+        answer,
+        StoryWords(frozenset({"ann"}), (frozenset(),)),
+        lettered,
     )
 
 
@@ -22,12 +31,12 @@ def items(mark=str, count=300):
     for number in range(count):
         options, answer = [" ".join(rng.sample(WORDS, 3)) for _ in range(4)], rng.randrange(4)
         options[answer] = mark(options[answer])
-        made.append(exhibit(options, answer, f"s{number // 5}"))
+        made.append(an_item(options, answer, f"s{number // 5}"))
     return made
 
 
-def found(exhibits):
-    return {each.solver for each in attempts(exhibits) if each.is_shortcut}
+def found(audit_items):
+    return {each.solver for each in solver_results(audit_items) if each.is_shortcut}
 
 
 def test_nothing_is_found_where_there_is_nothing():
@@ -53,29 +62,54 @@ def test_a_learner_never_sees_the_story_that_it_is_tested_on():
 
 
 def test_ties_are_worth_exactly_chance():
-    assert [credit(scores, 0) for scores in ([1, 1, 1, 1], [2, 2, 0], [0, 1])] == [0.25, 0.5, 0]
+    assert [credits(np.array(scores))[0] for scores in ([1, 1, 1, 1], [2, 2, 0], [0, 1])] == [0.25, 0.5, 0]
 
 
 def test_a_chain_is_linked_through_states_that_hold_the_word_to():
     states = ["to hide it", "to talk to Ann", "to go to bed", "to rest"]
     options = [f"Yes, from {states[at]} to {states[at + 1]}" for at in (2, 0, 1)]
-    item = exhibit([*options, "No"], question="Whether it changes from scenario 2 to scenario 3?")
-    assert credit(RULES["chain position"](Blind(item)), 2) == 1
+    item = an_item([*options, "No"], question="Whether it changes from scenario 2 to scenario 3?")
+    assert picked("chain position", item) == [0, 0, 1, 0]
+
+
+def picked(rule, item):
+    options = item.unkeyed()
+    return credits(RULES[rule](options, options.all))[0].tolist()
+
+
+def test_a_closed_chain_has_no_position():
+    options = [f"Yes, from {first} to {second}" for first, second in ("AB", "BC", "CD", "DA")]
+    assert picked("chain position", an_item(options, question="From scenario 2 to 3?")) == [0.25] * 4
+
+
+def test_distractors_from_other_stories_are_found_without_the_question():
+    def on_topic(item):
+        return replace(item, words=StoryWords(frozenset(), (frozenset(item.options[item.answer].split()),)))
+
+    solvers = found(list(map(on_topic, items())))
+    assert {"most in the story", "learned from the story"} <= solvers
+    assert solvers <= {*QUESTION_BLIND, "learned from the story"}
+
+
+def test_a_change_that_the_story_tells_in_turn_is_found():
+    story = StoryWords(frozenset(), tuple(frozenset([word]) for word in ("calm", "tens", "bore")))
+    item = an_item(["Yes, from Calm to Bored", "Yes, from Tense to Calm", "Yes, from Tense to Bored"])
+    assert picked("told one after the other", replace(item, words=story)) == [0, 0, 1]
 
 
 def test_a_favoured_letter_is_found_except_on_unlettered_sheets():
     for lettered, expected in ((True, ["b"]), (False, [])):
-        exhibits = [exhibit(each.options, 1, each.story, lettered=lettered) for each in items()]
-        assert [each.solver for each in letter_balance(exhibits) if each.is_shortcut] == expected
+        audit_items = [an_item(each.options, 1, each.story, lettered=lettered) for each in items()]
+        assert [each.solver for each in letter_balance(audit_items) if each.is_shortcut] == expected
 
 
 def test_twins_are_counted():
     [counted] = twins(
         [
-            exhibit(["Calm", "Tense", "tense."]),
-            exhibit(["Ann's hesitation", "Ann's initial hesitation", "Rain"], story="t"),
-            exhibit(["Calm -> Tense", "Tense -> Calm"]),
-            exhibit(["Calm", "Tense"]),
+            an_item(["Calm", "Tense", "tense."]),
+            an_item(["Ann's hesitation", "Ann's initial hesitation", "Rain"], story="t"),
+            an_item(["Calm -> Tense", "Tense -> Calm"]),
+            an_item(["Calm", "Tense"]),
         ]
     )
     assert (counted.duplicate.mean, counted.near.mean, counted.of_answer.mean) == (0.25, 0.25, 0.25)

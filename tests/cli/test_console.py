@@ -1,5 +1,5 @@
 from explore.cli.console import _Meter
-from explore.progress import Progress
+from explore.core.progress import Progress
 
 
 def test_replayed_stories_do_not_shorten_the_time_left():

@@ -1,7 +1,7 @@
 import json
 import shutil
 
-from explore.questions.question import questions_of
+from explore.questions.types import questions_of
 from explore.stories.corpus import EXAMPLES, find_trials, load_story
 from tests.cli.support import explore
 
@@ -39,10 +39,10 @@ def test_split_keeps_stories_apart_and_answers_out_of_test(corpus, stories, tmp_
     for story in stories:
         if story.id in key:
             assert "sketch" not in read(out / "test" / story.id / "story.json")
-            sheet = read(out / "test" / story.id / "question_new.json")
+            questions = read(out / "test" / story.id / "question_new.json")
             for question in questions_of(story):
-                assert set(sheet[question.id]) == {"question", "options", "question type"}
-                assert answer_text(sheet[question.id], key[story.id][question.id]) == question.answer
+                assert set(questions[question.id]) == {"question", "options", "question type"}
+                assert answer_text(questions[question.id], key[story.id][question.id]) == question.answer
     for name in names(out / "train"):
         assert read(out / "train" / name / "story.json") == read(corpus / name / "story.json")
     [reference] = (out / "reference").iterdir()
@@ -56,10 +56,10 @@ def test_split_shuffles_options_that_have_the_answer_first(tmp_path, raw):
     del packed[trial.id]["stage"]["sketch"]
     (tmp_path / "DynToM.json").write_text(json.dumps(packed | {"trial1": {"stage": raw}}))
     explore("split", tmp_path / "DynToM.json", "--out", tmp_path / "out", "--test", 0)
-    sheet = read(tmp_path / "out" / "valid" / trial.id / "question_new.json")
-    assert len({each["true answer"] for each in sheet.values()}) > 5
+    questions = read(tmp_path / "out" / "valid" / trial.id / "question_new.json")
+    assert len({each["true answer"] for each in questions.values()}) > 5
     for question in questions_of(load_story(trial)):
-        assert answer_text(sheet[question.id], sheet[question.id]["true answer"]) == question.answer
+        assert answer_text(questions[question.id], questions[question.id]["true answer"]) == question.answer
 
 
 def test_splitting_a_workspace_again_keeps_its_test_answers(tmp_path):

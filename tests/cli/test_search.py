@@ -7,11 +7,12 @@ import threading
 
 import pytest
 
-from explore.extras import install_command
+from explore.models.identity import PROBES
 from explore.runs.run import Run
 from explore.stories.corpus import EXAMPLES
+from explore.system.extras import install_command
 from tests.cli.support import brief, config, explore, exported, read_items, spawn
-from tests.fake_vllm import CHECKS, OPENING, refusal
+from tests.fake_vllm import CHECKS, OPENING, is_about_story, refusal
 from tests.real_vllm import free_port
 from tests.simulated import SimulatedTarget
 
@@ -21,7 +22,8 @@ def test_a_search_from_start_to_export(search, server, run):
     assert "Searched 6 stories with 180 prompts" in done.stdout
     assert re.search(r"all +ordinary +18 .*\n +kept +18 +[\d.]+% +[\d.]+% \(\d+-\d+\)", done.stdout)
     assert "6/6 stories" in done.stderr and "\x1b" not in done.stderr
-    assert len(server.prompts) == 180 + CHECKS
+    # The weights are checked after each wave, and there are two.
+    assert len(server.prompts) == 180 + CHECKS + len(PROBES)
     items = read_items(run)
     assert len(items) == 18
     for item in items:
@@ -31,7 +33,7 @@ def test_a_search_from_start_to_export(search, server, run):
     first = items[0]
     assert first["id"] in explore("show", run, first["story"]).stdout
     shown = explore("show", run, first["story"], first["id"]).stdout
-    assert "How it was found" in shown and "probe" in shown and "confirm" in shown
+    assert "How it was found" in shown and "score" in shown and "confirm" in shown
     assert first["id"] in explore("show", run, first["story"], "type_x", status=1).stderr
     assert "trial9002" in explore("show", run, "../run", status=1).stderr
 
@@ -64,8 +66,8 @@ def test_a_finished_run_asks_nothing_more(search, server):
 def test_a_failed_run_resumes_without_repeating_a_prompt(search, server, run, tmp_path):
     search(run=tmp_path / "calm")
     server.requests.clear()
-    server.fault = lambda body: len(server.requests) > 19 and refusal(500, "engine dead")
-    assert "engine dead" in search(*config(tmp_path, "target: {concurrency: 1}"), status=1).stderr
+    server.fault = lambda body: len(server.requests) > 19 and is_about_story(body) and refusal(500, "failed")
+    assert "failed" in search(*config(tmp_path, "target: {concurrency: 1}"), status=1).stderr
     answered = {text for body in server.requests[5:19] for text in body["prompt"]}
     assert 0 < len(read_items(run)) < 18
     with max((run / "search" / "replies").iterdir()).open("ab") as file:
@@ -73,7 +75,7 @@ def test_a_failed_run_resumes_without_repeating_a_prompt(search, server, run, tm
     server.requests.clear()
     server.fault = lambda body: False
     search()
-    assert not answered & set(server.prompts)
+    assert not answered & set(server.about_stories)
     assert exported(run) == exported(tmp_path / "calm")
 
 
@@ -87,7 +89,7 @@ def test_a_stopped_process_resumes_to_the_same_bytes(search, server, corpus, run
     command = ("search", corpus, "--target", server.url, "--run", run, "--budget", 30)
     process = spawn(*command, in_background=stop == signal.SIGTERM)
     assert reached.wait(60)
-    server.fault = lambda body: False if "Scenario 1" not in body["prompt"][0] else release.wait(60) and False
+    server.fault = lambda body: is_about_story(body) and release.wait(60) and False
     assert "Another process is using" in search(status=1).stderr
     process.send_signal(stop)
     _, errors = process.communicate(timeout=60)
@@ -156,6 +158,7 @@ def test_an_ascii_terminal_can_show_any_story(search, corpus, run, monkeypatch):
     assert "Zo\\xeb" in spawn("show", run, "trial9001").communicate()[0]
 
 
+@pytest.mark.slow
 def test_a_target_that_answers_by_position_is_flagged(search, server, tmp_path):
     server.target.margin = 9
     assert "Warning" not in search().stdout
@@ -176,9 +179,9 @@ def test_the_key_is_never_stored_or_shown(search, server, run, monkeypatch):
     [
         (["--keep", 4], "needs a budget of at least 40"),
         (["--budget", 9], "search.budget"),
-        (["--strategy", "best"], "'astar', 'greedy', 'filter' or 'random'"),
+        (["--strategy", "best"], "'astar', 'greedy', 'filter', 'random'"),
         (["--scoring", "cloze"], "can only score letters"),
-        (["--config", "nowhere"], "neither a file nor a profile (laptop"),
+        (["--config", "nowhere"], "neither a file nor a profile (granite, laptop"),
         (["--target", "localhost:8000/v1"], "starts with http://"),
         (["--target", "http://me:word@127.0.0.1:1/v1"], "takes no credentials"),
     ],
@@ -259,7 +262,7 @@ def test_a_run_remembers_earlier_versions_and_refuses_other_wording(search, run,
     search("--limit", 2)
     stage = Run(run).manifest().stages["search"]
     assert stage.versions["explore"] == "99" and len(stage.earlier_versions) == 1
-    monkeypatch.setattr("explore.prompts._LETTER_INSTRUCTION", "Answer with a letter.")
+    monkeypatch.setattr("explore.prompts.render._LETTER_INSTRUCTION", "Answer with a letter.")
     assert "the prompt's wording was" in search("--limit", 3, status=1).stderr
 
 

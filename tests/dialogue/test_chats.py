@@ -4,16 +4,16 @@ from pathlib import Path
 
 import pytest
 
+from explore.core.errors import PromptTooLongError
 from explore.dialogue.chats import read_chats
 from explore.dialogue.emotions import BASIC, read_emotion
-from explore.errors import PromptTooLongError
-from explore.models.batching import Batcher
+from explore.models.local.batching import Batcher
 from explore.models.protocol import Completion
-from explore.prompts import Request
+from explore.prompts.render import GenerationRequest
 from tests.cli.support import config, explore
 from tests.dialogue.conftest import chat, lines
 from tests.fake_vllm import refusal
-from tests.models.test_local import LAPTOP
+from tests.models.local.test_backend import LAPTOP
 from tests.train.test_script import SAVING
 
 
@@ -271,7 +271,7 @@ def test_in_a_batch_only_the_long_prompt_fails():
 
     async def ask():
         batcher = Batcher(write, 8)
-        calls = (batcher.generate([Request("", task, 1)]) for task in ("a", "long", "b"))
+        calls = (batcher.generate([GenerationRequest("", task, 1)]) for task in ("a", "long", "b"))
         return await asyncio.gather(*calls, return_exceptions=True)
 
     first, long, last = asyncio.run(ask())

@@ -5,14 +5,14 @@ import math
 
 import pytest
 
+from explore.core.errors import ExploreError
+from explore.core.stats import ClusteredMean, jackknife
 from explore.dialogue import metrics, rating
 from explore.dialogue.chats import Exchange, States, Utterance
 from explore.dialogue.emotions import EMOTIONS
 from explore.dialogue.reply import Reply
-from explore.errors import ExploreError
 from explore.models.protocol import Score
-from explore.settings import ReplySettings
-from explore.stats import Tally, jackknife
+from explore.settings.schema import ReplySettings
 
 
 def reply(name, true, written, rated=None, inferred=None):
@@ -83,7 +83,7 @@ def test_pairs_are_of_the_same_turns():
 def test_the_jackknife_of_a_mean_is_the_clustered_interval():
     items = [("a", 1), ("a", 2), ("b", 5), ("b", 3), ("c", 0), ("c", 2)]
     found = jackknife(lambda some: sum(each for _, each in some) / len(some), items, lambda each: each[0])
-    assert found.interval == pytest.approx(Tally(items).mean().interval)
+    assert found.interval == pytest.approx(ClusteredMean(items).mean().interval)
 
 
 @pytest.mark.model

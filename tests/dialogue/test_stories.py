@@ -4,11 +4,11 @@ from pathlib import Path
 
 import pytest
 
-from explore.dialogue.sketching import agreement
+from explore.core.errors import DataError
+from explore.dialogue.sketch_annotation import agreement
 from explore.dialogue.transcript import read_transcript
-from explore.errors import DataError
 from explore.stories.corpus import find_trials, load_story
-from explore.stories.fields import Field
+from explore.stories.json_fields import Field
 from explore.stories.sketch import read_sketch, sketch_json
 from explore.stories.story import Turn
 from tests.cli.support import explore, read_items
@@ -121,7 +121,7 @@ def test_lines_go_to_the_right_speaker(tmp_path, line, turn):
 
 
 def test_the_manuals_transcript_can_be_searched(annotator, server, run):
-    manual = (Path(__file__).parents[2] / "docs" / "dialogue.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs" / "how-to" / "dialogue.md").read_text()
     Path("talk.txt").write_text(next(each for each in manual.split("```") if "Ida:" in each))
     explore("annotate", "talk.txt", "--judge", annotator.url, "--out", "out")
     explore("search", "out", "--target", server.url, "--run", run)

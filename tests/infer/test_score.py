@@ -3,8 +3,8 @@ import shutil
 
 import pytest
 
-from explore.infer.key import read_key
-from explore.questions.question import questions_of
+from explore.infer.answer_key import read_key
+from explore.questions.types import questions_of
 from explore.stories.corpus import EXAMPLES
 from tests.cli.support import explore
 

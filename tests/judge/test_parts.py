@@ -2,11 +2,11 @@ from collections import Counter
 
 import pytest
 
-from explore.judge.plants import draw_plants
+from explore.judge.gate import draw_gate_items
 from explore.judge.rationale import fault_in
 from explore.models.protocol import Completion
-from explore.questions.question import questions_of
-from explore.runs.verdicts import Gate, PlantResult
+from explore.questions.types import questions_of
+from explore.runs.verdicts import Gate, GateItemResult
 
 STORY = "Scenario 1\nAna shows her new sketch to Ben.\nBen: I have never liked drawings of horses."
 
@@ -35,7 +35,7 @@ def test_rationale_checks(text, fault):
 
 
 def test_plants_are_what_they_claim(stories):
-    plants = draw_plants(stories, 30, 0)
+    plants = draw_gate_items(stories, 30, 0)
     assert set(Counter((plant.kind, plant.story.id) for plant in plants).values()) == {5}
     for plant in plants:
         case = plant.case
@@ -47,7 +47,7 @@ def test_plants_are_what_they_claim(stories):
 
 def gate(caught, passed, stories=1):
     rights = [("wrong_key", at < caught) for at in range(60)] + [("control", at < passed) for at in range(30)]
-    return Gate(tuple(PlantResult(str(at % stories), "q", *each) for at, each in enumerate(rights)))
+    return Gate(tuple(GateItemResult(str(at % stories), "q", *each) for at, each in enumerate(rights)))
 
 
 @pytest.mark.parametrize("stories", [1, 30])

@@ -1,20 +1,34 @@
 import json
 import re
 import shutil
+from dataclasses import replace
 
 import pytest
 
-from explore.questions.question import questions_of
+from explore.questions.question import Distractor
+from explore.questions.types import questions_of
 from explore.runs.run import Run
 from tests.cli.support import config, explore, exported, read_items
-from tests.fake_vllm import refusal
+from tests.fake_vllm import FakeVllm, is_about_story, refusal
+from tests.simulated import SimulatedTarget
 
 pytestmark = pytest.mark.slow
 
 
+@pytest.fixture(scope="module")
+def searched_once(stories, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("searched") / "run"
+    with FakeVllm(SimulatedTarget().learn(*stories)) as server:
+        explore("search", "--target", server.url, "--run", folder, "--budget", 50)
+    return folder, server.url
+
+
 @pytest.fixture(autouse=True)
-def searched(search):
-    search("--budget", 50)
+def searched(searched_once, server, run):
+    """A copy, as if this test's server had been searched."""
+    folder, url = searched_once
+    manifest = shutil.copytree(folder, run) / "run.json"
+    manifest.write_text(manifest.read_text().replace(url, server.url))
 
 
 def verdicts(run):
@@ -87,6 +101,26 @@ def test_a_second_right_option_is_replaced_and_scored_again(judge, judge_server,
     assert sum(option.p for option in verdict.item.options) == pytest.approx(1)
     assert verdict.item.p_correct != item.p_correct and any(new in prompt for prompt in server.prompts)
     assert "Ruled right too" in explore("show", run, "trial9001", item.id).stdout
+
+
+def test_an_option_with_no_spare_is_dropped(judge, judge_server, run):
+    item = first_item(run, "type_d_whether")
+    judge_server.also_right = {a_distractor(item)}
+    judge("--planted", 0)
+    mended = verdict_on(run, item).item
+    assert verdict_on(run, item).accepted and not item.spares
+    assert mended.texts == tuple(text for text in item.texts if text != a_distractor(item))
+    assert mended.texts[mended.answer] == item.texts[item.answer]
+
+
+def test_no_spare_comes_in_that_says_what_an_option_says(judge, judge_server, run):
+    result, item = Run(run).result("trial9001"), first_item(run)
+    twins = [Distractor(f"{text} at last", "other_scenario") for text in item.texts]
+    kept = replace(item, spares=(*twins, Distractor("Wants a zeppelin", "other_scenario")))
+    Run(run).save_result(replace(result, kept=(kept,)))
+    judge_server.also_right = {a_distractor(item)}
+    judge("--planted", 0)
+    assert set(verdict_on(run, item).item.texts) - set(item.texts) == {"Wants a zeppelin"}
 
 
 def test_repairs_are_bounded(judge, judge_server, run):
@@ -162,14 +196,16 @@ def test_an_interrupted_stage_repeats_nothing(judge, judge_server, run, tmp_path
     judge(run=whole)
     total = len(judge_server.requests)
     judge_server.requests.clear()
-    judge_server.fault = lambda body: len(judge_server.requests) > total - 20 and refusal(404, "Gone.")
+    judge_server.fault = lambda body: (
+        len(judge_server.requests) > total - 20 and is_about_story(body) and refusal(404, "Gone.")
+    )
     flags = config(tmp_path, "judge: {concurrency: 1}")
     assert "Gone." in judge(*flags, status=1).stderr
     assert 0 < len(verdicts(run)) < 30
     judge_server.fault = lambda body: False
     judge_server.requests.clear()
     judge()
-    assert len(judge_server.requests) <= 20 + 8
+    assert 0 < sum(map(is_about_story, judge_server.requests)) <= 20
     assert list(Run(run).judgements()) == list(Run(whole).judgements())
 
 
@@ -178,7 +214,7 @@ def test_other_settings_are_refused_and_afresh_loses_nothing(judge, judge_server
     assert "judge.planted was 6 and is now 7" in judge("--planted", 7, status=1).stderr
     judge_server.requests.clear()
     judge("--planted", 7, "--afresh")
-    assert len(judge_server.requests) < 15
+    assert len(judge_server.requests) < 16
     assert len(list((run / "judge.old1" / "stories").iterdir())) == 6
 
 

@@ -5,9 +5,9 @@ import json
 
 import pytest
 
-from explore.models.loading import open_model
-from explore.prompts import Request, render_turn
-from tests.models.test_local import LAPTOP, PROMPTS, STORY
+from explore.models.backends import open_model
+from explore.prompts.render import GenerationRequest, render_turn
+from tests.models.local.test_backend import LAPTOP, PROMPTS, STORY
 
 pytestmark = pytest.mark.model
 
@@ -28,13 +28,13 @@ def using_model(work):
 
 
 def test_batched_text_equals_that_of_transformers_own_generate():
-    from explore.models.checkpoint import load_checkpoint
+    from explore.models.local.checkpoint import load_checkpoint
 
     requests = [
-        Request(STORY, "Who left? One word.", 24),
-        Request(STORY, "Retell the story at length.", 9),
-        Request("Ana hides a pen.", "What is hidden?", 16),
-        Request(STORY, "Where is the coin?", 16),
+        GenerationRequest(STORY, "Who left? One word.", 24),
+        GenerationRequest(STORY, "Retell the story at length.", 9),
+        GenerationRequest("Ana hides a pen.", "What is hidden?", 16),
+        GenerationRequest(STORY, "Where is the coin?", 16),
     ]
 
     async def work(model):
@@ -56,8 +56,8 @@ def test_batched_text_equals_that_of_transformers_own_generate():
 
 
 def test_a_schema_is_enforced_and_a_seed_decides_a_sample():
-    requests = [Request(STORY, "Tell me more.", 8, 1.0, seed) for seed in (1, 2, 1)]
-    held = Request(STORY, "Write a poem.", 30, schema=json.dumps(SCHEMA))
+    requests = [GenerationRequest(STORY, "Tell me more.", 8, 1.0, seed) for seed in (1, 2, 1)]
+    held = GenerationRequest(STORY, "Write a poem.", 30, schema=json.dumps(SCHEMA))
     first, second, again, filled = using_model(lambda model: model.generate([*requests, held]))
     assert first.text == again.text != second.text
     assert filled.complete and json.loads(filled.text)["who"] in ("Ana", "Ben")

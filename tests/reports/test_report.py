@@ -5,7 +5,7 @@ from statistics import fmean
 import pytest
 
 from explore.runs.run import Run
-from tests.cli.support import explore, read_items
+from tests.cli.support import config, explore, read_items
 
 pytestmark = pytest.mark.slow
 
@@ -46,6 +46,7 @@ def test_findings_say_what_is_known_and_what_is_not(search, judge, run):
     result = report(run)
     assert "are clearly harder" in said(result, "weak") and "No judge has checked" in said(result, "trust")
     assert "cannot rule out" in said(result, "trust")
+    assert "ordinary ones, where it is" in said(result, "weak")
     assert (result["rounds"], result["finished"]) == ([], True)
     judge()
     assert "The judge passed its test" in said(report(run), "trust")
@@ -68,19 +69,32 @@ def test_a_weak_type_and_a_favourite_letter_are_found(search, run, server):
     assert max(result["tables"]["letters"], key=lambda row: row["chosen"]["mean"])["letter"] == "b"
 
 
-def test_one_story_supports_no_claim_and_lacks_three_types(server, corpus, run):
+def test_one_story_supports_no_claim(server, corpus, run):
     explore("search", corpus / "trial9001", "--target", server.url, "--run", run)
     explore("judge", run, "--judge", "none")
     result = report(run)
     assert "needs two stories" in said(result, "weak") and "clearly" not in said(result, "weak")
-    assert "No item of type_a_what, type_c_how, type_d_why was kept" in said(result, "trust")
+    assert "No item of" not in said(result, "trust")
     assert "verdicts" not in result["tables"]
+
+
+def test_a_type_with_no_distractors_is_named(search, run, tmp_path):
+    search(*config(tmp_path, "search: {kind_limits: {reordered: 0, reversed: 0}}"), "--budget", 50)
+    assert "No item of type_d_how" in said(report(run), "trust").replace("type_d_whether, ", "")
+
+
+@pytest.mark.parametrize(("options", "is_warned"), [(4, False), (20, True)])
+def test_hardness_from_more_options_is_pointed_out(search, run, tmp_path, options, is_warned):
+    search(*config(tmp_path, f"search: {{options: {options}}}"), "--budget", 50, "--allow-shortcuts")
+    assert ("more options than ordinary" in said(report(run), "trust")) == is_warned
 
 
 def test_a_small_audit_hides_no_shortcut(search, run):
     search("--budget", 100, "--allow-shortcuts")
     before = report(run)
-    assert "shortcuts allowed" in before["subject"] and "type_d_how has a shortcut" in said(before, "trust")
+    assert "shortcuts allowed" in before["subject"] and "type_d_how may have a shortcut" in said(
+        before, "trust"
+    )
     explore("audit", run, "--target", "none", "--items", 1)
     assert report(run)["findings"] == before["findings"]
 

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from explore.questions.question import LETTERS
 from tests.cli.support import explore
 from tests.real_vllm import free_port
 
@@ -23,7 +24,9 @@ def save_base(folder, skill=0.5, **config):
     from tokenizers import Tokenizer, models, pre_tokenizers
 
     folder.mkdir()
-    tokenizer = Tokenizer(models.WordLevel({"?": 0}, unk_token="?"))
+    tokenizer = Tokenizer(
+        models.WordLevel({word: at for at, word in enumerate(f"?{LETTERS}")}, unk_token="?")
+    )
     tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
     tokenizer.save(str(folder / "tokenizer.json"))
     tokenizer_config = {"tokenizer_class": "PreTrainedTokenizerFast", "chat_template": TEMPLATE}

@@ -78,8 +78,18 @@ def serve(weights, *flags):
 
 
 def train(_):
-    output, base = Path(os.environ["EXPLORE_OUTPUT_DIR"]), Path(os.environ["EXPLORE_MODEL"])
-    name = output.parent.parent.name
+    output = Path(os.environ["EXPLORE_OUTPUT_DIR"])
+    tune(Path(os.environ["EXPLORE_MODEL"]), output, output.parent.parent.name)
+
+
+def task(root):
+    import yaml
+
+    given = yaml.safe_load((Path(root) / "task" / "scripts" / "training_config.yaml").read_text())
+    tune(Path(given["model_name_or_path"]), Path(given["output_dir"]), Path(given["cache_dir"]).parts[-3])
+
+
+def tune(base, output, name):
     event(f"train {name} {os.getpid()}")
     if os.environ.get("FAILING") == name:
         (output / "checkpoint-1").mkdir(parents=True, exist_ok=True)
@@ -91,4 +101,4 @@ def train(_):
 
 
 if __name__ == "__main__":
-    {"serve": serve, "train": train}[sys.argv[1]](*sys.argv[2:])
+    {"serve": serve, "train": train, "task": task}[sys.argv[1]](*sys.argv[2:])

@@ -1,10 +1,11 @@
 import json
 import os
+import sys
 
 import pytest
 
-from explore.errors import DataError
-from explore.rounds.forgetting import read_problems
+from explore.core.errors import DataError
+from explore.rounds.forgetting import read_eval_items
 from tests.cli.support import explore
 from tests.rounds.conftest import save_base
 
@@ -53,6 +54,7 @@ def test_doctor_on_a_full_node(node):
     found = findings(node)
     assert "7.62 billion" in found["weights"] and "3 train, 2 valid, 1 test" in found["data"]
     assert found["judge"].startswith("ok") and "about 34 of" in found["judge"]
+    del found["CUDA"]  # It depends on whether this machine has a real GPU.
     assert [name for name, line in found.items() if line.startswith("failed")] == ["disk"]
 
 
@@ -70,12 +72,14 @@ def test_doctor_on_a_full_node(node):
         ("play", {"forgetting": "no-such.csv"}, "data", "cannot be read"),
     ],
 )
+@pytest.mark.slow
 def test_doctor_finds(node, part, change, check, message):
     node.config[part] |= change
     line = findings(node)[check]
     assert line.startswith("failed") and message in line
 
 
+@pytest.mark.slow
 def test_doctor_finds_a_folder_without_weights(node):
     (node.folder / "72B" / "model.safetensors").unlink()
     assert "no weights" in findings(node)["judge"]
@@ -116,6 +120,7 @@ def test_a_dry_run_counts_built_stories(node):
         rows = [line.replace(",", "").split() for line in lines if line.startswith("round")]
         return {(name, step): int(count) for name, step, count, *_ in rows}
 
+    node.config["train"]["mix"] = {"published": 1}
     node.config["worlds"] = {"stories": 7, "budget": 100, "questions": 4}
     without, with_worlds = prompts(), prompts("--worlds")
     assert with_worlds["round2", "worlds"] == 700 and ("round2", "worlds") not in without
@@ -141,7 +146,7 @@ ROW = {"question": "Which?", "choices": ["x, y", 2, "z"], "answer": 1}
 )
 def test_forms_of_the_forgetting_file(tmp_path, name, text):
     (tmp_path / name).write_text(text, encoding="utf-8")
-    [problem] = read_problems(tmp_path / name)
+    [problem] = read_eval_items(tmp_path / name)
     assert (problem.prompt.question, problem.prompt.options, problem.answer) == (
         "Which?",
         ("x, y", "2", "z"),
@@ -159,10 +164,35 @@ def test_forms_of_the_forgetting_file(tmp_path, name, text):
         ("a.csv", "question,A,B,answer\nOne, or two?,x,y,B", "line 2: has 5 cells"),
         ("a.csv", "question,choices,answer\nWhich?,[x y],B", "Name their columns"),
         ("a.jsonl", json.dumps(ROW | {"choices": ["2", "1", "0"], "answer": "2"}), "text or its index"),
-        ("a.jsonl", "", "no questions"),
+        ("a.jsonl", "", "is empty"),
     ],
 )
 def test_bad_forgetting_files(tmp_path, name, text, message):
     (tmp_path / name).write_text(text)
     with pytest.raises(DataError, match=message):
-        read_problems(tmp_path / name)
+        read_eval_items(tmp_path / name)
+
+
+@pytest.mark.parametrize(
+    ("packages", "check", "message"),
+    [
+        ({"deepspeed": ("0.18.4", "raise OSError('no nvcc')")}, "DeepSpeed", "no nvcc"),
+        ({"deepspeed": ("0.18.4", "")}, "DeepSpeed", "NaN weights"),
+        ({"torch": ("2.14.1", "raise RuntimeError('driver too old')")}, "CUDA", "driver too old"),
+    ],
+)
+def test_doctor_tries_the_trainers_environment(node, tmp_path, packages, check, message):
+    (folder := tmp_path / "environment").mkdir()
+    for name, (version, code) in (
+        {"llamafactory": ("0.9.5", ""), "torch": ("2.14.1", "")} | packages
+    ).items():
+        (folder / f"{name}.py").write_text(code)
+        (folder / f"{name}-{version}.egg-info").write_text(f"Name: {name}\nVersion: {version}\n")
+    for name in ("python", "llamafactory-cli"):
+        (folder / name).write_text(f'#!/bin/sh\nPYTHONPATH="{folder}" exec "{sys.executable}" -S "$@"')
+        (folder / name).chmod(0o755)
+    overlapping = {"deepspeed": {"zero_optimization": {"stage": 3}}}
+    node.config["train"] = {"executable": str(folder / "llamafactory-cli"), "arguments": overlapping}
+    node.config["serve"]["command"] = ["none"]
+    line = findings(node)[check]
+    assert line.startswith("failed") and message in line

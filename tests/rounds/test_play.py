@@ -10,7 +10,7 @@ import pytest
 
 from explore.rounds import submission as ending
 from explore.runs.run import Run
-from explore.train import factory
+from explore.train import llamafactory
 from tests.cli.support import explore, spawn
 from tests.rounds.stand_in import simulated
 
@@ -21,6 +21,7 @@ def test_rounds_from_start_to_submissions(arena, tmp_path):
     arena.add_judge()
     arena.config["target"]["model"] += f",{arena.url()}"
     arena.config["play"]["workflows"] = ["rotate", "direct"]
+    arena.config["train"]["mix"] = {"published": 1}
     (tmp_path / "mmlu.csv").write_text("".join(f"Which is {n}?,{n},{n + 1},{n + 2},A\n" for n in range(9)))
     done = arena.play("--rounds", 2, "--control", "--forgetting", tmp_path / "mmlu.csv")
     report = arena.report()
@@ -60,7 +61,13 @@ def test_stopping_early_going_on_and_pruning(arena, monkeypatch):
     monkeypatch.setenv("GAINS", '{"round1": 3, "round2": -2, "round3": 1}')
     assert "stopped rising" in arena.play("--rounds", 5).stdout
     submission = (arena.run / "test.json").read_bytes()
-    assert arena.names("train") == ["round1", "round2"] and arena.names("ask")[-1] == "round1"
+    assert arena.names("train") == ["round1", "round2"]
+    assert json.loads((arena.run / "test.source.json").read_text())["round"] == 1
+    [tested] = (arena.workspace / "test").glob("trial*")
+    assert {line.split()[1] for line in arena.events("ask") if line.split()[2] == tested.name} == {
+        "round0",
+        "round1",
+    }
     arena.play("--rounds", 3, "--patience", 5, "--prune")
     assert arena.names("train") == ["round1", "round2", "round3"]
     assert sorted(path.parts[-3] for path in arena.run.glob("round*/train/model")) == ["round1", "round3"]
@@ -73,7 +80,7 @@ def test_a_round_that_overruns_is_stopped_in_time_for_a_submission(arena, monkey
     def timeout(room):
         assert 3000 < room < 3600
         deadline = asyncio.timeout(room)
-        monkeypatch.setattr(factory.StepWatch, "look", lambda _: deadline.reschedule(0))
+        monkeypatch.setattr(llamafactory.StepWatch, "look", lambda _: deadline.reschedule(0))
         return deadline
 
     monkeypatch.setattr("explore.rounds.play.asyncio", SimpleNamespace(timeout=timeout))
@@ -92,6 +99,7 @@ def stored_replies(arena):
     return {
         str(file.relative_to(arena.run)): sorted(file.read_text().splitlines())
         for file in arena.run.rglob("*.jsonl")
+        if "doubted" not in str(file)
     }
 
 
@@ -129,8 +137,11 @@ def test_killed_in_each_stage_it_resumes_without_repeating(arena):
     (arena.folder / "hold").unlink()
     arena.play("--rounds", 1)
     assert (stored_replies(arena), (arena.run / "test.json").read_bytes()) == (whole, submission)
-    # Each kill loses the one request, or the training, that was under way.
-    assert len(arena.events("ask")) == asked + 5 and arena.names("train") == ["round1", "round1"]
+    # Each kill loses what its stage asked since the last check, or the training that was under way.
+    assert asked + 5 <= len(arena.events("ask")) < 1.5 * asked and arena.names("train") == [
+        "round1",
+        "round1",
+    ]
 
 
 def test_ctrl_c_leaves_no_process(arena):
@@ -145,7 +156,7 @@ def test_ctrl_c_leaves_no_process(arena):
 @pytest.mark.parametrize(
     ("flags", "message", "starts"),
     [
-        ("--crash", "CUDA is on fire", 1),
+        ("--crash", "CUDA is on fire", 2),
         ("--die", "the engine is dead", 3),
         ("--stale", "just as it did before", 3),
         ("--stale --noisy", "just as it did before", 3),
@@ -212,7 +223,7 @@ def test_a_control_with_other_settings_is_flagged(arena):
     data = arena.run / "control" / "train" / "data.json"
     data.write_text(json.dumps(json.loads(data.read_text()) | {"examples": {"hard": 3, "published": 5}}))
     unverified, control = arena.report()["caveats"]
-    assert "3 'hard' questions, not 4" in control
+    assert "3 'hard' questions, not 20" in control
     assert "4 searched items" in unverified and "the judge" in control and "learning_rate" in control
 
 
@@ -266,10 +277,10 @@ def test_a_server_that_kept_discarded_weights_is_not_believed(arena, monkeypatch
 
 
 def test_an_interrupted_submission_is_not_called_finished(arena, monkeypatch):
-    async def answer(table, best, workflow):
+    async def answer(context, best, workflow):
         if workflow == "rotate":
             raise KeyboardInterrupt
-        return await real(table, best, workflow)
+        return await real(context, best, workflow)
 
     real, arena.config["play"]["workflows"] = ending._answer, ["direct", "rotate"]
     with monkeypatch.context() as patched:

@@ -35,10 +35,10 @@ class Tree:
             return exact - self.slack[path]
         return 0 if self.is_goal(path) else exact - self.slack[path] / 2
 
-    def lane(self, path):
+    def group(self, path):
         return path[0] % 2
 
-    def is_open(self, lane):
+    def is_open(self, group):
         return True
 
     def is_wanted(self, path):
@@ -74,15 +74,15 @@ def search(seed, width=1, **settings):
 @pytest.mark.parametrize("seed", range(50))
 def test_goals_come_out_as_exhaustive_enumeration_sorts_them(seed, width):
     tree, goals = search(seed, width)
-    for lane in (0, 1):
-        expected = sorted((goal for goal in tree.goals(()) if tree.lane(goal) == lane), key=tree.cost)
-        assert [goal for goal in goals if tree.lane(goal) == lane] == expected
+    for group in (0, 1):
+        expected = sorted((goal for goal in tree.goals(()) if tree.group(goal) == group), key=tree.cost)
+        assert [goal for goal in goals if tree.group(goal) == group] == expected
 
 
 def test_lanes_are_measured_together():
     tree, _ = search(0)
-    assert sorted(map(tree.lane, tree.batches[0])) == [0, 1]
-    assert list(map(search(0, width=2)[0].lane, search(0, width=2)[0].batches[0])) == [0, 1, 0, 1]
+    assert sorted(map(tree.group, tree.batches[0])) == [0, 1]
+    assert list(map(search(0, width=2)[0].group, search(0, width=2)[0].batches[0])) == [0, 1, 0, 1]
 
 
 def test_it_stops_when_nothing_more_can_be_measured():

@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 
-from explore.errors import DataError, ExploreError
+from explore.core.errors import DataError, ExploreError
 from explore.stories.corpus import EXAMPLES, find_trials, load_story, sketched_stories
 
 

@@ -8,14 +8,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from explore.config import load_settings
-from explore.errors import DataError, ExploreError
-from explore.prompts import render_story
+from explore.config.loading import load_settings
+from explore.core.errors import DataError, ExploreError
+from explore.prompts.render import render_story
 from explore.stories.corpus import EXAMPLES, find_trials, load_story
-from explore.stories.fields import Field
-from explore.stories.format import read_story
+from explore.stories.dyntom import read_story
+from explore.stories.json_fields import Field
 from tests.cli.support import explore, exported
-from tests.stories.test_format import JSON, ORIGINAL
+from tests.stories.test_dyntom import JSON, ORIGINAL
 
 SPELLINGS = (str.upper, str.title, lambda key: f" {key} ", lambda key: key.replace(" ", "_"))
 
@@ -37,6 +37,7 @@ def resave(folder, change=lambda value: value):
     (folder / "__MACOSX").mkdir()
 
 
+@pytest.mark.slow
 def test_a_resaved_corpus_is_searched_alike(search, corpus, run, tmp_path):
     search(run=tmp_path / "clean")
     resave(corpus, lambda value: respelled(value, str.upper))
@@ -61,6 +62,7 @@ def test_resaved_questions_and_predictions_score_alike(server, tmp_path, spell):
     assert explore("score", out, "--answers", EXAMPLES, "--json").stdout == expected
 
 
+@pytest.mark.slow
 def test_a_renamed_trial_is_read_and_a_copy_is_named(search, corpus):
     (corpus / "trial9001" / "story.json").rename(corpus / "trial9001" / "Story.JSON")
     shutil.copytree(corpus / "trial9001", corpus / "trial9001 copy")

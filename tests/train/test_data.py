@@ -5,14 +5,18 @@ from collections import Counter, defaultdict
 
 import pytest
 
-from explore.config import load_settings
-from explore.prompts import QWEN_SYSTEM_PROMPT, read_reasoned_reply, render_story
-from explore.questions.question import questions_of
+from explore.config.loading import load_settings
+from explore.prompts.render import PLAIN_SYSTEM_PROMPT, read_reasoned_reply, render_story
+from explore.questions.types import questions_of
 from explore.runs.run import Run
+from explore.settings.schema import ModelSettings
 from explore.stories.corpus import EXAMPLES, find_trials, load_story
+from explore.train.base_model import load_base
 from explore.train.dataset import build_dataset, training_material
+from explore.train.layout import Layout
 from tests.cli.support import config, explore
 from tests.fake_vllm import parse
+from tests.rounds.conftest import save_base
 
 pytestmark = pytest.mark.slow
 
@@ -25,7 +29,7 @@ def judged(search, judge):
 
 @pytest.fixture
 def export(run, tmp_path):
-    def export(*flags, run=run, cutoff=20_000, mix="{}", **expected):
+    def export(*flags, run=run, cutoff=20_000, mix="{published: 1}", **expected):
         settings = config(tmp_path, f"train: {{cutoff: {cutoff}, mix: {mix}}}")
         done = explore(
             "export", run, "--format", "training", "--out", tmp_path / "data", *settings, *flags, **expected
@@ -47,7 +51,7 @@ def test_rows_are_right_balanced_and_worded_as_at_inference(judged, export, stor
     letters = defaultdict(Counter)
     for row in rows:
         reasoned = row["sources"] == ["rationale"]
-        assert ("step by step" in row["input"]) == reasoned and row["system"] == QWEN_SYSTEM_PROMPT
+        assert ("step by step" in row["input"]) == reasoned and row["system"] == PLAIN_SYSTEM_PROMPT
         options = parse(f"<user>{row['input'].replace('Reason from', 'Answer with')}").options
         choice = read_reasoned_reply(row["output"], options) if reasoned else ord(row["output"]) - ord("a")
         assert options[choice] == truth[row["story"], row["questions"][0]]
@@ -57,8 +61,38 @@ def test_rows_are_right_balanced_and_worded_as_at_inference(judged, export, stor
     assert export()[1] == rows
 
 
-def test_shares_can_be_set(judged, export):
+def test_the_default_is_the_plain_set_with_stated_shares_of_the_loss(judged, export, stories):
+    done, rows = export(mix="{}")
+    published = [(row["story"], *row["questions"]) for row in rows if row["sources"] == ["published"]]
+    assert sorted(published) == sorted(
+        (story.id, each.id) for story in stories for each in questions_of(story)
+    )
+    assert f"It asks {len(published)} of its stories' {len(published)} published-style" in done.stdout
+    assert sources(rows)["hard"] == pytest.approx(len(published) * 0.25 / 0.65, abs=1)
+    assert len({row["input"] for row in rows}) > 0.98 * len(rows)
+
+    done, rows = export(mix="{shares: {published: 2, hard: 1, rationale: 1}}")
+    # This server's tokens are characters, and one more ends a reply.
+    tokens = Counter()
+    for row in rows:
+        tokens[row["sources"][0]] += len(row["output"]) + 1
+    shares = {source: count / tokens.total() for source, count in sorted(tokens.items())}
+    assert tokens["hard"] == pytest.approx(tokens["published"] / 2, rel=0.01)
+    one_rationale = max(len(row["output"]) for row in rows)
+    assert 0 < tokens["rationale"] == pytest.approx(tokens["published"] / 2, abs=one_rationale)
+    assert ", ".join(f"{share:.1%} {name}" for name, share in shares.items()) in " ".join(done.stdout.split())
+
+
+def test_published_style_questions_can_have_rationales(search, judge, export, run, tmp_path):
+    search("--budget", 20, "--limit", 1)
+    judge("--planted", 0, *config(tmp_path, "judge: {published_rationales: 3}"))
+    reasoned = {row["questions"][0] for row in export()[1] if row["sources"] == ["rationale"]}
+    assert len(reasoned - {item.id for item in Run(run).result("trial9001").kept}) == 3
+
+
+def test_counts_can_be_set(judged, export):
     assert sources(export(mix="{hard: 2, published: 0, rationale: 0.5}")[1]) == {"hard": 120, "rationale": 30}
+    assert sources(export(mix="{hard: 1}")[1]) == {"hard": 60, "published": 60, "rationale": 60}
 
 
 def test_a_users_own_datasets_stay_listed(judged, export, tmp_path):
@@ -87,11 +121,11 @@ def test_what_the_judge_ruled_against_is_in_no_row(search, judge, judge_server, 
     )
     judge_server.also_right, judge_server.unsupported = {item.texts[item.answer - 1]}, {dropped.id}
     judge("--planted", 0)
-    rows = [row for row in export(mix="{published: 99}")[1] if row["story"] == "trial9001"]
-    assert sources(rows)["published"] == 70 and not any(dropped.question in row["input"] for row in rows)
-    assert not any(
-        f". {item.texts[item.answer - 1]}\n" in row["input"] for row in rows if item.question in row["input"]
-    )
+    for mix in ("{published: 99}", "{}"):
+        rows = [row for row in export(mix=mix)[1] if row["story"] == "trial9001"]
+        assert sources(rows)["published"] == 70 and not any(dropped.question in row["input"] for row in rows)
+        barred = f". {item.texts[item.answer - 1]}\n"
+        assert not any(barred in row["input"] for row in rows if item.question in row["input"])
 
 
 def test_earlier_runs_join_the_mix_wherever_they_are_moved(judged, search, judge, export, run, tmp_path):
@@ -105,13 +139,15 @@ def test_earlier_runs_join_the_mix_wherever_they_are_moved(judged, search, judge
     assert "Put that run back" in export(run=tmp_path / "moved" / "next", status=1)[0].stderr
 
 
-def test_cloze_rows_are_conversations_split_at_the_cutoff(judged, run, story):
-    async def characters(messages):
-        return sum(len(message["content"]) for message in messages)
+def test_cloze_rows_are_conversations_split_at_the_cutoff(judged, run, story, tmp_path):
+    base = load_base(save_base(tmp_path / "base"))
+    layout = Layout(asyncio.run(base.chat(ModelSettings())), "qwen")
 
     def rows(cutoff, **mix):
-        settings = load_settings(None, {"train.cutoff": cutoff, "train.mix": mix, "limit": 1})
-        return asyncio.run(build_dataset(training_material(Run(run), settings), settings, characters)).rows
+        settings = load_settings(
+            None, {"train.cutoff": cutoff, "train.mix": {"published": 1, **mix}, "limit": 1}
+        )
+        return asyncio.run(build_dataset(training_material(Run(run), settings), settings, layout)).rows
 
     [whole] = rows(100_000)
     answers = {each.text: each.answer for each in questions_of(story)}
@@ -131,17 +167,19 @@ def test_no_sketch_text_reaches_the_target(corpus, search, judge, judge_server, 
     for file in corpus.glob("*/story.json"):
         file.write_text(json.dumps(json.loads(file.read_text()) | {"option reasons": "CANARY"}))
     explore("questions", corpus, "--out", tmp_path / "exam", "--limit", 1)
-    sheet = tmp_path / "exam" / "trial9001" / "question_new.json"
-    sheet.write_text(
-        json.dumps({k: v | {"option reasons": ["CANARY"]} for k, v in json.loads(sheet.read_text()).items()})
+    questions = tmp_path / "exam" / "trial9001" / "question_new.json"
+    questions.write_text(
+        json.dumps(
+            {k: v | {"option reasons": ["CANARY"]} for k, v in json.loads(questions.read_text()).items()}
+        )
     )
-    shutil.copy(corpus / "trial9001" / "story.json", sheet.parent)
+    shutil.copy(corpus / "trial9001" / "story.json", questions.parent)
     search()
     judge()
     for workflow in ("direct", "reason"):
         explore(
             "infer",
-            sheet.parent,
+            questions.parent,
             "--model",
             server.url,
             "--out",

@@ -4,37 +4,37 @@ from collections import Counter
 
 import pytest
 
-from explore.errors import ExploreError
+from explore.core.errors import ExploreError
 from explore.models.identity import NO_MODEL, Identity, hash_model_files
-from explore.models.origin import Origin
+from explore.models.provenance import Provenance
 from explore.rounds.record import matched_round
 from explore.runs.run import Run
 from explore.stories.story import Story
-from explore.train.base import check_is_searched
-from explore.train.mix import Example, Material, matched
+from explore.train.base_model import check_is_searched
+from explore.train.mix import Example, StoryExamples, matched
 from tests.cli.support import config, explore
 from tests.fake_vllm import refusal
 
 
-def material(name, **counts):
+def story_examples(name, **counts):
     examples = [Example("id", "q", "a", ("b",), source) for source in Counter(counts).elements()]
-    return Material(Story.of_text(name, name), tuple(examples))
+    return StoryExamples(Story.of_text(name, name), tuple(examples))
 
 
 def test_a_control_gets_the_same_mix_story_by_story():
-    first = [material("a", hard=2, rationale=2, published=2), material("b", hard=3, published=3)]
+    first = [story_examples("a", hard=2, rationale=2, published=2), story_examples("b", hard=3, published=3)]
     own = [
-        material("a", hard=3, rationale=3, published=9),
-        material("b", hard=1, published=9),
-        material("c", hard=3, published=9),
+        story_examples("a", hard=3, rationale=3, published=9),
+        story_examples("b", hard=1, published=9),
+        story_examples("c", hard=3, published=9),
     ]
-    assert list(matched(own, first)) == [first[0], material("b", hard=1, published=5)]
+    assert list(matched(own, first)) == [first[0], story_examples("b", hard=1, published=5)]
 
 
 def test_a_controls_built_stories_are_counted_together():
-    first = [material("w1", worlds=2, rationale=2), material("w2", worlds=6, rationale=6)]
-    own = [material("w1", worlds=6, rationale=6), material("w2", worlds=4, rationale=4)]
-    assert list(matched(own, first)) == [own[0], material("w2", worlds=2, rationale=2)]
+    first = [story_examples("w1", worlds=2, rationale=2), story_examples("w2", worlds=6, rationale=6)]
+    own = [story_examples("w1", worlds=6, rationale=6), story_examples("w2", worlds=4, rationale=4)]
+    assert list(matched(own, first)) == [own[0], story_examples("w2", worlds=2, rationale=2)]
 
 
 def test_a_control_that_is_linked_to_another_disk_is_still_matched(tmp_path):
@@ -68,12 +68,13 @@ def test_a_folder_that_changed_since_it_was_searched_is_refused(tmp_path):
         check_is_searched(str(tmp_path), searched)
 
 
+@pytest.mark.slow
 def test_a_served_fine_tune_that_was_trained_again_is_refused(search, server, run, tmp_path):
     folder = tmp_path / "model"
-    Origin("base", "first", "letter", "Hello.", {}).save(folder)
+    Provenance("base", "first", "letter", "Hello.", {}).save(folder)
     server.models = [{"id": "mine", "root": str(folder)}]
     search("--limit", 1)
     explore("judge", run, "--judge", "none")
     assert "Cannot read the config" in explore("train", run, status=1).stderr
-    Origin("base", "second", "letter", "Hello.", {}).save(folder)
+    Provenance("base", "second", "letter", "Hello.", {}).save(folder)
     assert "no longer holds" in explore("train", run, status=1).stderr

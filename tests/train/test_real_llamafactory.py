@@ -11,19 +11,22 @@ from pathlib import Path
 
 import pytest
 
-from explore.config import load_settings
-from explore.models.loading import open_model
-from explore.processes import find_executable
-from explore.prompts import Prompt, render_question, render_story
+from explore.config.loading import load_settings
+from explore.models.backends import open_model
+from explore.prompts.render import Prompt, render_question, render_story
 from explore.runs.run import Run
 from explore.runs.training import TrainingFiles
+from explore.system.processes import find_executable
 from explore.train import recipe
-from explore.train.factory import write_config
+from explore.train.llamafactory import write_config
+from tests.chat_templates import with_template
 from tests.cli.support import brief, config, explore, spawn
 from tests.fake_vllm import parse
-from tests.models.test_local import LAPTOP, PROMPTS, save_random, score, settings_for
+from tests.models.local.test_backend import LAPTOP, PROMPTS, save_random, score, settings_for
 
 pytestmark = pytest.mark.train
+
+LETTERS = "answer_prefix: 'Answer:', spellings: [' A', ' a']"
 
 
 def through_llamafactory(task, folder, *configs):
@@ -44,8 +47,9 @@ def tiny(tmp_path_factory):
     return save_random(tmp_path_factory.mktemp("tiny"))
 
 
-def searched(run, model, scoring):
-    settings = config(run.parent, f"target: {{system_prompt: '{LAPTOP.system_prompt}'}}")
+def searched(run, model, scoring, mix="{published: 1}"):
+    target = f"target: {{system_prompt: '{LAPTOP.system_prompt}', {LETTERS}}}"
+    settings = config(run.parent, f"{target}\ntrain: {{mix: {mix}}}")
     explore(
         "search",
         "--target",
@@ -67,8 +71,10 @@ def searched(run, model, scoring):
 def sent_at_inference(model, scoring, prompts):
     """The tokens that the in-process backend really gives its engine, up to where the reply starts."""
 
+    settings = settings_for(model, scoring=scoring, answer_prefix="Answer:", spellings=(" A", " a"))
+
     async def spy():
-        async with open_model(settings_for(model, scoring=scoring)) as backend:
+        async with open_model(settings) as backend:
             sent = []
             backend._engine.read = lambda _, readings: (
                 sent.append(readings[0]) or [list(range(-len(each.wanted), 0)) for each in readings]
@@ -114,7 +120,8 @@ def test_training_sees_the_tokens_that_inference_sends(tiny, run, tmp_path, stor
     assert len(sent) == (4 if scoring == "letter" else 1)
     for prompt, tokens, row, other, said in zip(prompts, sent, smollm2, qwen, turns, strict=True):
         start = next(at for at, label in enumerate(row["labels"]) if label != -100)
-        assert row["ids"][:start] == tokens
+        assert row["ids"][: len(tokens)] == tokens
+        assert decode(tokens[start:]) == ("Answer:" if scoring == "letter" else "")
         assert decode(other["ids"]).startswith(
             model.frame.wrap(render_question(prompt, scoring)) + said[0][1]
         )
@@ -122,6 +129,26 @@ def test_training_sees_the_tokens_that_inference_sends(tiny, run, tmp_path, stor
             f"{reply}<|im_end|>\n" for _, reply in said
         )
     assert f"{sum(len(row['ids']) for row in smollm2):,} tokens" in done.stdout
+
+
+@pytest.mark.parametrize(("template", "name"), [("granite", "granite3"), ("thinking", "empty")])
+def test_other_templates_train_on_the_tokens_that_inference_sends(run, tmp_path, template, name):
+    model = with_template(save_random(tmp_path / "model", "llama"), template)
+    searched(run, model, "letter")
+    done = explore("export", run, "--format", "training", "--out", tmp_path / "data")
+    assert f"template: {name}" in done.stdout
+    arguments = {"model_name_or_path": str(model), "stage": "sft", "do_train": True, "use_cpu": True}
+    arguments |= {"dataset": "training_data", "dataset_dir": str(tmp_path / "data"), "cutoff_len": 4096}
+    [rows] = through_llamafactory(
+        "tokens", tmp_path, arguments | {"template": name, "output_dir": str(tmp_path / "out")}
+    )
+    lines = (tmp_path / "data" / "training_data.jsonl").read_text().splitlines()
+    asked = [json.loads(line)["input"] for line in lines]
+    prompts = [parse("<user>" + text[text.index("Characters: ") :]) for text in asked]
+    backend, sent = sent_at_inference(model, "letter", prompts)
+    for row, tokens in zip(rows, sent, strict=True):
+        assert row["ids"][: len(tokens)] == tokens
+        assert row["labels"][len(tokens)] in backend._letters.tokens[" A"]
 
 
 def test_the_gpu_recipes_pass_llamafactorys_parser(run, tmp_path):
@@ -167,8 +194,10 @@ def test_a_few_steps_change_a_models_scores(short_corpus, tmp_path, name):
 def test_killed_training_resumes_to_the_same_weights(tiny, run, tmp_path):
     from safetensors.torch import load_file
 
-    whole = shutil.copytree(searched(run, tiny, "letter"), tmp_path / "whole")
-    flags = config(tmp_path, "train: {arguments: {max_steps: 8, save_steps: 2, save_total_limit: 9}}")
+    whole = shutil.copytree(searched(run, tiny, "letter", "{}"), tmp_path / "whole")
+    flags = config(
+        tmp_path, "train: {cutoff: 1400, arguments: {max_steps: 8, save_steps: 2, save_total_limit: 9}}"
+    )
     process = spawn("train", run, *flags)
     output = run / "train" / "output"
     while not (output / "checkpoint-2" / "trainer_state.json").exists():
@@ -187,6 +216,36 @@ def test_killed_training_resumes_to_the_same_weights(tiny, run, tmp_path):
     explore("train", whole, *flags)
     resumed, straight = (load_file(each / "train" / "model" / "model.safetensors") for each in (run, whole))
     assert max(float((resumed[name] - straight[name]).abs().max()) for name in straight) < 1e-5
+
+
+def test_shared_rows_on_two_processes_take_the_step_of_stock_rows(short_corpus, run, tmp_path, monkeypatch):
+    from safetensors.torch import load_file
+
+    base = save_random(tmp_path / "base", "llama")
+    flags = brief(tmp_path, f"target: {{{LETTERS}}}\ntrain: {{mix: {{published: 3}}}}")
+    explore("search", short_corpus, "--target", base, "--limit", 2, "--budget", 10, "--run", run, *flags)
+    explore("judge", run, "--judge", "none")
+    stock = shutil.copytree(run, tmp_path / "stock")
+    step = "optim: sgd, learning_rate: 1, max_grad_norm: 0, lr_scheduler_type: constant"
+
+    def train(run, rows, arguments):
+        flags = config(tmp_path, f"train: {{rows: {rows}, arguments: {{{step}, {arguments}}}}}")
+        explore("train", run, *flags)
+        files = TrainingFiles(Run(run))
+        loss = json.loads((files.output / "train_results.json").read_text())["train_loss"]
+        return json.loads(files.report.read_text()), loss, load_file(files.model / "model.safetensors")
+
+    one, loss, expected = train(stock, "stock", "gradient_accumulation_steps: 8")
+    for name, value in {"FORCE_TORCHRUN": "1", "NPROC_PER_NODE": "2", "GLOO_SOCKET_IFNAME": "lo"}.items():
+        monkeypatch.setenv(name, value)
+    other, shared_loss, found = train(
+        run, "shared", "disable_gradient_checkpointing: false, ddp_backend: gloo"
+    )
+    assert (one["rows"], other["rows"]) == (8, 2) and other["tokens"] < one["tokens"]
+    assert "world size: 2" in (run / "train" / "log.txt").read_text()
+    assert shared_loss == pytest.approx(loss, rel=1e-5)
+    for name, before in load_file(base / "model.safetensors").items():
+        assert (found[name] - expected[name]).norm() < 1e-3 * (expected[name] - before).norm()
 
 
 def test_llamafactorys_own_error_is_shown(tiny, run, tmp_path):

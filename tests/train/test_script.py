@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import time
@@ -12,11 +13,12 @@ import pytest
 import yaml
 from packaging.requirements import Requirement
 
-from explore.gpus import visible_gpus
-from explore.settings import TrainSettings
+from explore.settings.schema import TrainSettings
+from explore.system.gpus import visible_gpus
+from explore.train.base_model import load_base
 from explore.train.recipe import chosen_arguments
 from tests.cli.support import explore, spawn
-from tests.models.test_local import LAPTOP
+from tests.models.local.test_backend import LAPTOP
 
 SAVING = """cp "$1" "$EXPLORE_DATASET_DIR/seen.yaml"; test -s "$EXPLORE_DATA" || exit 9
 mkdir -p "$EXPLORE_OUTPUT_DIR"; cd "$EXPLORE_OUTPUT_DIR"
@@ -56,6 +58,14 @@ def test_a_failure_shows_its_cause_and_can_be_mended(command):
     assert "status 3" in done.stderr and "disk is full" in done.stderr
     assert "without saving a model" in explore(*command("true"), status=1).stderr
     explore(*command(SAVING), "--seed", 1)
+
+
+@pytest.mark.model
+def test_a_model_inside_the_stage_is_not_moved_from_under_its_own_training(command, run):
+    explore(*command("exit 3"), status=1)
+    inside = shutil.copytree(load_base(LAPTOP.model).folder, run / "train" / "left")
+    assert "own result" in explore(*command(SAVING), "--model", inside, status=1).stderr
+    assert inside.is_dir()
 
 
 @pytest.mark.model

@@ -7,8 +7,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from explore.prompts.traces import Trace, render_steps
 from explore.runs.run import Run
-from explore.traces import Trace, render_steps
 from explore.verifier.store import Store
 from tests.cli.support import explore
 from tests.fake_vllm import FakeVllm

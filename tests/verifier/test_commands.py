@@ -5,13 +5,13 @@ from pathlib import Path
 
 import pytest
 
-from explore.config import load_settings
-from explore.models.origin import Origin
-from explore.progress import Progress
-from explore.settings import changed
+from explore.config.loading import load_settings
+from explore.core.progress import Progress
+from explore.models.provenance import Provenance
+from explore.settings.schema import changed
 from explore.stories.corpus import EXAMPLES
-from explore.verifier import quality
-from explore.verifier.quality import Marking
+from explore.verifier import evaluation
+from explore.verifier.evaluation import StepPrediction
 from explore.verifier.training import _base
 from tests.cli.support import explore
 from tests.fake_vllm import refusal
@@ -97,15 +97,17 @@ def test_rules_and_verifiers_are_compared_on_stored_traces(infer, writer, verifi
 def test_the_verifier_is_asked_what_it_was_trained_on(store, writer, verifier):
     explore("verifier", "data", "--out", "v", "--stories", 20, "--target", writer.url)
     settings = load_settings(None, {"verifier.model": verifier.url})
-    markings = asyncio.run(quality.measure_quality(store, settings, Progress()))
+    predictions = asyncio.run(evaluation.measure_quality(store, settings, Progress()))
+    # In training, every reply follows the generation prompt, so every earlier one must here too.
+    opening = {"system": "<system>", "user": "<user>", "assistant": "<assistant>\n"}
     trained = {
-        "".join(f"<{turn['role']}>{turn['content']}\n" for turn in each["conversations"][:end])
-        + "<assistant>\n"
+        "".join(f"{opening[turn['role']]}{turn['content']}\n" for turn in each["conversations"][:end])
+        + opening["assistant"]
         for each in lines("v/conversations/valid.jsonl")
         for end in range(2, len(each["conversations"]), 2)
     }
     assert {text for text in verifier.prompts if "Step " in text} == trained
-    assert len(markings) == len(trained) and quality.accuracy(markings).mean == 1
+    assert len(predictions) == len(trained) and evaluation.accuracy(predictions).mean == 1
     assert any("Final Answer" in text for text in trained)
     assert "right for 100.0%" in explore("report", "v").stdout
     store.run.set_aside("train")
@@ -141,16 +143,18 @@ def test_dyntom_goes_by_scenario_and_takes_its_key_afterwards(server, verifier, 
 
 def test_calibration_worked_by_hand():
     rows = [("a", True, 0.9), ("a", False, 0.95), ("b", True, 1.0), ("b", True, 0.2), ("b", False, 0.2)]
-    markings = [Marking(story, "true", False, right, p) for story, right, p in rows]
-    assert quality.accuracy(markings).mean == pytest.approx(3 / 5)
-    assert quality.brier_score(markings).mean == pytest.approx((0.01 + 0.9025 + 0 + 0.64 + 0.04) / 5)
-    assert quality.balanced_accuracy(markings).mean == pytest.approx((2 / 3 + 1 / 2) / 2)
-    assert quality.calibration_error(quality.calibration(markings)) == pytest.approx((0.85 + 0.6) / 5)
+    predictions = [StepPrediction(story, "true", False, right, p) for story, right, p in rows]
+    assert evaluation.accuracy(predictions).mean == pytest.approx(3 / 5)
+    assert evaluation.brier_score(predictions).mean == pytest.approx((0.01 + 0.9025 + 0 + 0.64 + 0.04) / 5)
+    assert evaluation.balanced_accuracy(predictions).mean == pytest.approx((2 / 3 + 1 / 2) / 2)
+    assert evaluation.calibration_error(evaluation.calibration(predictions)) == pytest.approx(
+        (0.85 + 0.6) / 5
+    )
 
 
 def test_training_starts_from_the_first_base(tmp_path):
     for name, base in (("round1", "org/base"), ("round2", str(tmp_path / "round1"))):
-        Origin(base, "", "letter", "", {}).save(tmp_path / name)
+        Provenance(base, "", "letter", "", {}).save(tmp_path / name)
     settings = load_settings(None, {"target.model": str(tmp_path / "round2")})
     assert _base(settings) == "org/base"
     assert _base(changed(settings, "train", model=str(tmp_path / "round1"))) == str(tmp_path / "round1")

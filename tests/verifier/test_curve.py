@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from explore.infer.rules import Ballots
+from explore.infer.aggregation import TraceAggregator
 from tests.cli.support import explore
 
 # Trace  avg   last  min   prod
@@ -15,7 +15,7 @@ POOL = [("a", [0.95, 0.95, 0.5]), ("b", [0.1, 1, 1]), ("c", [0.6] * 3), ("d", [0
 
 def winner(rule, pool):
     answers, scores = zip(*pool, strict=True)
-    return answers[Ballots(answers, scores).winner(rule)]
+    return answers[TraceAggregator(answers, scores).winner(rule)]
 
 
 @pytest.mark.parametrize(

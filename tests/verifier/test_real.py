@@ -7,11 +7,11 @@ from pathlib import Path
 import pytest
 import yaml
 
-from explore.models.loading import open_model
-from explore.prompts import VERIFIER_SYSTEM_PROMPT, Request, render_turns
-from explore.traces import reviews_of
+from explore.models.backends import open_model
+from explore.prompts.render import VERIFIER_SYSTEM_PROMPT, GenerationRequest, render_turns
+from explore.prompts.traces import reviews_of
 from tests.cli.support import config, explore
-from tests.models.test_local import LAPTOP, STORY, save_random, settings_for
+from tests.models.local.test_backend import LAPTOP, STORY, save_random, settings_for
 from tests.models.test_writing import using_model
 from tests.train.test_real_llamafactory import through_llamafactory
 
@@ -35,7 +35,7 @@ def reviewed(model, reviews=REVIEWS):
 def test_reviews_equal_a_plain_forward_pass_and_share_their_beginnings():
     import torch
 
-    from explore.models.checkpoint import load_checkpoint
+    from explore.models.local.checkpoint import load_checkpoint
 
     checkpoint, scores, lengths = load_checkpoint(LAPTOP.model, LAPTOP), reviewed(LAPTOP.model), []
     for review, score in zip(REVIEWS, scores, strict=True):
@@ -53,7 +53,7 @@ def test_reviews_equal_a_plain_forward_pass_and_share_their_beginnings():
 
 @pytest.mark.model
 def test_equal_samples_are_computed_once_and_others_as_if_alone():
-    requests = [Request(STORY, "Tell me more.", 10, 0.7, seed) for seed in (1, 1, 1, 2, 3)]
+    requests = [GenerationRequest(STORY, "Tell me more.", 10, 0.7, seed) for seed in (1, 1, 1, 2, 3)]
 
     async def work(model):
         alone = [each for request in requests[2:] for each in await model.generate([request])]

@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import pytest
 
-from explore.config import load_settings
+from explore.config.loading import load_settings
+from explore.prompts.traces import Trace, TraceStep, read_trace, render_steps, step_count
 from explore.stories.corpus import EXAMPLES
-from explore.traces import Step, Trace, read_trace, render_steps, step_count
-from explore.verifier.marking import planted_trace, sampled_trace
-from explore.verifier.truth import cases_in, generated_cases
+from explore.verifier.gold_traces import cases_in, generated_cases
+from explore.verifier.labels import planted_trace, sampled_trace
 from tests.conftest import DYNTOM
 
 OPTIONS = ("green_box", "red_box", "a")
@@ -85,7 +85,7 @@ def test_a_true_trace_worked_by_hand(hitom):
     ],
 )
 def test_sampled_traces_are_marked_up_to_their_first_fault(hitom, values, answer, marks):
-    trace = Trace(tuple(Step(at, "", each) for at, each in enumerate(values.split(), 1)), answer)
+    trace = Trace(tuple(TraceStep(at, "", each) for at, each in enumerate(values.split(), 1)), answer)
     assert "".join(sampled_trace(hitom.problems[0], hitom.story, trace).marks) == marks
 
 
@@ -100,7 +100,9 @@ def test_free_text_is_marked_only_where_it_can_be_told():
     problem = next(each for each in case.problems if each.entry.id == "type_d_how_2")
 
     def marks(*values):
-        trace = Trace(tuple(Step(at, "", each) for at, each in enumerate(values, 1)), problem.trace.answer)
+        trace = Trace(
+            tuple(TraceStep(at, "", each) for at, each in enumerate(values, 1)), problem.trace.answer
+        )
         marked = sampled_trace(problem, case.story, trace)
         return marked and "".join(marked.marks)
 

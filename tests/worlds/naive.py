@@ -33,7 +33,7 @@ def events_of(setting, actions):
             events.append(Event("see" if place == room else "miss", facts, inside(room)))
 
     for action in actions:
-        kind, actor = type(action).__name__, action.actor
+        kind, actor = action.__struct_config__.tag, action.actor
         if kind in ("Enter", "Leave"):
             where[actor] = action.room if kind == "Enter" else None
             if kind == "Enter":

@@ -7,14 +7,14 @@ import numpy as np
 import pytest
 
 from explore.runs.run import Run
-from explore.worlds.checks import _statements, checks_for
-from explore.worlds.plots import replay
+from explore.worlds.generator import replay
+from explore.worlds.prose_checks import _statements, checks_for
 from explore.worlds.setting import read_settings
-from explore.worlds.stage import plot_of
+from explore.worlds.stage import sequence_of
 from tests.cli.support import explore
 from tests.fake_vllm import FakeVllm
 from tests.worlds.test_search import training_rows
-from tests.worlds.test_tracker import random_plots
+from tests.worlds.test_tracker import random_sequences
 
 OPENING = "And then "
 
@@ -37,9 +37,9 @@ class Novelist(FakeVllm):
 def reader_of(run):
     """Knows the truth of every prefix of the run's stories, and answers no about any other text."""
     truths = {}
-    for plot in map(plot_of, Run(run).results()):
-        for size in range(1, len(plot.actions) + 1):
-            prefix = replay(plot.world.setting, plot.actions[:size])
+    for sequence in map(sequence_of, Run(run).results()):
+        for size in range(1, len(sequence.actions) + 1):
+            prefix = replay(sequence.world.setting, sequence.actions[:size])
             truths |= {(prefix.text(), text): is_true for text, is_true, _ in _statements(prefix)}
     return lambda prompt: truths.get((prompt.context.replace(OPENING, ""), prompt.question))
 
@@ -50,8 +50,11 @@ def steps_of(run):
 
 
 def test_every_step_is_checked_with_both_answers():
-    for plot, _ in random_plots(30):
-        prefixes = [replay(plot.world.setting, plot.actions[:size]) for size in range(len(plot.actions) + 1)]
+    for sequence, _ in random_sequences(30):
+        prefixes = [
+            replay(sequence.world.setting, sequence.actions[:size])
+            for size in range(len(sequence.actions) + 1)
+        ]
         for before, after in pairwise(prefixes):
             assert {answer for _, answer in checks_for(before, after, random.Random(0))} == {True, False}
 

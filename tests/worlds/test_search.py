@@ -6,11 +6,11 @@ from statistics import fmean
 
 import pytest
 
-from explore.config import load_settings
+from explore.config.loading import load_settings
 from explore.models.protocol import Score
 from explore.runs.run import Run
 from explore.worlds.questions import YES_OR_NO
-from explore.worlds.stage import plot_of, search_world, usable_settings
+from explore.worlds.stage import search_world, sequence_of, usable_settings
 from tests.cli.support import config, explore, exported, read_items
 from tests.fake_vllm import CHECKS, refusal
 from tests.simulated import SimulatedTarget, generator
@@ -43,11 +43,11 @@ def test_the_budget_holds_and_the_story_meets_the_request(strategy, budget):
     target = SimulatedTarget()
     request = {"people": 4, "rooms": 2, "actions": 4, "require": ["lie"], "order": 4}
     result = found(target, strategy=strategy, budget=budget, **request)
-    plot = plot_of(result)
+    sequence = sequence_of(result)
     assert result.prompts == len(target.asked) <= budget
     assert strategy == "random" or result.prompts > budget - 12
-    assert (plot.keys, len(plot.world.involved), len(plot.world.used)) == (4, 4, 2)
-    assert "which was a lie" in plot.text() == result.story.scenarios[0].background
+    assert (sequence.keys, len(sequence.world.involved), len(sequence.world.used)) == (4, 4, 2)
+    assert "which was a lie" in sequence.text() == result.story.scenarios[0].background
     assert any(item.needs_tom for item in result.kept)
 
 
@@ -163,7 +163,7 @@ def test_a_bad_setting_is_refused_at_once(worlds, server, tmp_path, old, new, me
         ("{rooms: 3, actions: 2}", "3 rooms need more key actions"),
         ("{kinds: [lie]}", "Add 'put'"),
         ("{kinds: [fly]}", "no key action 'fly'"),
-        ("{kinds: [put, carry]}", "needs two rooms"),
+        ("{kinds: [put, carry]}", "needs 2 rooms"),
         ("{people: 6, order: 6}", "Lower --order"),
         ("{questions: 40}", "at least 160"),
         ("{people: 2, actions: 1, kinds: [put], twists: 0}", "Hardly any random story"),
@@ -198,7 +198,7 @@ def test_a_run_of_worlds_joins_another_runs_mix(worlds, search, run, tmp_path):
     worlds(run=tmp_path / "built")
     search()
     explore("judge", run, "--judge", "none")
-    rows = training_rows(run, tmp_path, f"train: {{worlds: ['{tmp_path / 'built'}']}}")
+    rows = training_rows(run, tmp_path, f"train: {{mix: {{published: 1}}, worlds: ['{tmp_path / 'built'}']}}")
     sources = Counter(row["sources"][0] for row in rows)
     assert sources["hard"] == 18 and sources["worlds"] == sources["rationale"] > 10
 

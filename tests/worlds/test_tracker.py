@@ -4,20 +4,20 @@ from collections import Counter
 
 import pytest
 
-from explore.errors import ExploreError
-from explore.settings import WorldSettings
+from explore.core.errors import ExploreError
+from explore.settings.schema import WorldSettings
 from explore.worlds.actions import KEY_ACTIONS
 from explore.worlds.actions.handling import Alter, Carry, Put
 from explore.worlds.actions.moving import Enter, Leave
-from explore.worlds.actions.talk import Distrust, Lie, Mention, Report
-from explore.worlds.examiner import paper_for
-from explore.worlds.plots import Plotter, cut_to_size, replay
+from explore.worlds.actions.talk import Distrust, Lie, Mention, Tell
+from explore.worlds.generator import StoryGenerator, cut_to_size, replay
+from explore.worlds.objective import question_set_for
 from explore.worlds.questions import YES_OR_NO, belief_questions, fact_questions
-from explore.worlds.reasons import rationale
-from explore.worlds.setting import BUNDLED, Change, Setting, read_settings
+from explore.worlds.rationales import rationale
+from explore.worlds.setting import BUNDLED, Change, StorySetting, read_settings
 from tests.worlds import naive
 
-HOUSE = Setting(
+HOUSE = StorySetting(
     ("Ann", "Anna", "Nan"),
     {"kitchen": ("box", "bag", "tin"), "hall": ("chest", "urn")},
     {"apple": (Change("peeled", "peeled", True), Change("salted", "salted", False)), "key": ()},
@@ -33,34 +33,34 @@ def place(actions, *chain):
 
 
 def answers(actions, order=2):
-    plot = replay(HOUSE, actions)
-    return {each.text: each for each in (*belief_questions(plot.world, order), *fact_questions(plot))}
+    sequence = replay(HOUSE, actions)
+    return {each.text: each for each in (*belief_questions(sequence.world, order), *fact_questions(sequence))}
 
 
-def random_plots(count, **request):
+def random_sequences(count, **request):
     rng = random.Random(0)
     while count:
         sizes = {"people": rng.randint(2, 4), "rooms": rng.randint(1, 3), "objects": rng.randint(1, 2)}
         wanted = WorldSettings(**sizes | {"actions": rng.randint(3, 7), "twists": 3, "steps": 40} | request)
-        plotter = Plotter(cut_to_size(rng.choice(SETTINGS), wanted, rng), wanted, rng)
-        if plot := plotter.completed(plotter.start):
+        generator = StoryGenerator(cut_to_size(rng.choice(SETTINGS), wanted, rng), wanted, rng)
+        if sequence := generator.completed(generator.start):
             count -= 1
-            yield plot, wanted
+            yield sequence, wanted
 
 
 @pytest.mark.slow
 def test_a_naive_tracker_agrees_on_10_000_random_stories():
     rng, seen = random.Random(1), Counter()
-    for plot, _ in random_plots(10_000):
-        setting, beliefs = plot.world.setting, plot.world.beliefs
-        events = naive.events_of(setting, plot.actions)
-        seen.update(type(action) for action in plot.actions)
+    for sequence, _ in random_sequences(10_000):
+        setting, beliefs = sequence.world.setting, sequence.world.beliefs
+        events = naive.events_of(setting, sequence.actions)
+        seen.update(type(action) for action in sequence.actions)
         assert {fact for event in events for fact in event.facts} == beliefs.updates.keys()
         chain = ()
         for order in range(6):
             for fact in beliefs.updates:
                 value = beliefs.value(fact, chain)
-                assert value == naive.belief(events, fact, chain), (plot.text(), fact, chain)
+                assert value == naive.belief(events, fact, chain), (sequence.text(), fact, chain)
                 seen[order] += value not in (None, beliefs.value(fact))
             chain = (*chain, rng.choice([each for each in setting.people if chain[-1:] != (each,)]))
     assert min(seen[each] for each in (*KEY_ACTIONS.values(), Distrust, 1, 2, 3, 4, 5)) > 200
@@ -68,12 +68,15 @@ def test_a_naive_tracker_agrees_on_10_000_random_stories():
 
 @pytest.mark.slow
 def test_every_question_has_the_naive_trackers_answer():
-    for plot, _ in random_plots(300):
-        events, room_of = naive.events_of(plot.world.setting, plot.actions), plot.world.setting.room_of
-        for each in (*belief_questions(plot.world, 3), *fact_questions(plot)):
+    for sequence, _ in random_sequences(300):
+        events, room_of = (
+            naive.events_of(sequence.world.setting, sequence.actions),
+            sequence.world.setting.room_of,
+        )
+        for each in (*belief_questions(sequence.world, 3), *fact_questions(sequence)):
             assert each.rivals and each.answer not in each.rivals
-            assert all(rival in (*YES_OR_NO, *re.findall(rival, plot.text())) for rival in each.rivals)
-            assert "not trust" not in rationale(plot, each) or "stopped trusting" in plot.text()
+            assert all(rival in (*YES_OR_NO, *re.findall(rival, sequence.text())) for rival in each.rivals)
+            assert "not trust" not in rationale(sequence, each) or "stopped trusting" in sequence.text()
             if each.type != "memory":
                 value, truth = (naive.belief(events, each.fact, chain) for chain in (each.chain, ()))
                 if each.answer in YES_OR_NO:
@@ -153,7 +156,7 @@ def test_a_story_that_ends_in_carrying_has_first_order_questions():
             Leave(B, "kitchen"),
             Put(A, "apple", "bag", "box"),
             Leave(A, "kitchen"),
-            Report(B, A, None, "apple", "box"),
+            Tell(B, A, None, "apple", "box"),
         ),
         (Lie(A, B, None, "apple", "bag"),),
         (Leave(A, "kitchen"), Leave(B, "kitchen"), Lie(A, B, None, "apple", "bag")),
@@ -195,10 +198,10 @@ def test_names_that_share_letters_can_watch_and_be_distracted_at_once():
 
 def test_answers_are_balanced():
     letters, words = Counter(), Counter()
-    for number, (plot, request) in enumerate(random_plots(300)):
-        paper = paper_for(plot, request, str(number))
-        letters.update(item.answer for item in paper.items)
-        for each in (each for each in paper.questions if each.answer in YES_OR_NO):
+    for number, (sequence, request) in enumerate(random_sequences(300)):
+        asked = question_set_for(sequence, request, str(number))
+        letters.update(item.answer for item in asked.items)
+        for each in (each for each in asked.questions if each.answer in YES_OR_NO):
             words[each.type, len(each.chain), each.answer] += 1
     assert letters[0] == pytest.approx(letters[1], rel=0.05)
     assert len(words) == 10 and all(

@@ -38,8 +38,8 @@ const words = (name) => name.replaceAll("_", " ");
 
 function listed(listing) {
   return listing.flatMap(([story, rows], storyAt) =>
-    rows.map(([id, type, state, scenario, question, status, p, right, orders], at) => ({
-      story, storyAt, at, id, type, state, question, status, p, right, orders,
+    rows.map(([id, type, state, scenario, question, status, p, right, orders, options], at) => ({
+      story, storyAt, at, id, type, state, question, status, p, right, orders, options,
       scenario: scenario === null ? "whole story" : String(scenario),
       outcome: right === 0 ? "always wrong" : right === orders ? "always right" : "sometimes right",
     })),
@@ -86,7 +86,8 @@ function turnTo(number) {
 }
 
 function row(item) {
-  const figures = `p_correct ${probability(item.p)} · right on ${item.right} of ${item.orders} orders`;
+  const marks = `right on ${item.right} of ${item.orders} orders · chance ${Math.round(100 / item.options)}%`;
+  const figures = `p_correct ${probability(item.p)} · ${marks}`;
   const facts = element("span", "facts", `${item.story} · ${item.id} · ${figures} · ${item.status}`);
   const made = element("details", "item", element("summary", "", element("span", "typed", item.question), facts));
   made.addEventListener("toggle", async () => made.append(await detailOf(item)), { once: true });

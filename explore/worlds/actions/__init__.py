@@ -1,16 +1,23 @@
-"""Every action, and the names by which users ask for the key ones."""
+"""Every action. The key ones, which users ask for by name, are found among the classes of these modules."""
 
-from explore.worlds.actions.base import KeyAction
-from explore.worlds.actions.handling import Alter, Carry, Put
-from explore.worlds.actions.moving import Enter, Leave
-from explore.worlds.actions.talk import Distrust, Lie, Mention, Report
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Union
 
-KEY_ACTIONS: dict[str, type[KeyAction]] = {
-    "put": Put,
-    "carry": Carry,
-    "change": Alter,
-    "topic": Mention,
-    "report": Report,
-    "lie": Lie,
-}
-AnyAction = Enter | Leave | Distrust | Put | Carry | Alter | Mention | Report | Lie
+from explore.worlds.actions import handling, moving, talk
+from explore.worlds.actions.base import Action, KeyAction
+
+__all__ = ["KEY_ACTIONS", "AnyAction", "handling", "moving", "talk"]
+
+
+def _kinds(base: type[KeyAction]) -> Iterator[type[KeyAction]]:
+    for each in base.__subclasses__():
+        if "KIND" in vars(each):
+            yield each
+        yield from _kinds(each)
+
+
+KEY_ACTIONS = {each.KIND: each for each in _kinds(KeyAction)}
+if TYPE_CHECKING:
+    AnyAction = Action
+else:
+    AnyAction = Union[moving.Enter, moving.Leave, talk.Distrust, *KEY_ACTIONS.values()]

@@ -33,6 +33,10 @@ class KeyAction(Action, frozen=True, kw_only=True):
 
     watcher: str | None = None
     distracted: str | None = None
+    # Its name in `--kinds`. A class that has none is only a base of others.
+    KIND: ClassVar[str]
+    NEEDS_OBJECT: ClassVar[bool] = True
+    NEEDS_ROOMS: ClassVar[int] = 1
     WATCHING: ClassVar[str] = "secretly watched this from outside, and nobody noticed"
 
     @classmethod

@@ -26,6 +26,7 @@ class Handling(KeyAction, frozen=True):
 
 
 class Put(Handling, frozen=True):
+    KIND, NEEDS_OBJECT = "put", False
     thing: str
     container: str
     source: str | None = None
@@ -61,6 +62,7 @@ class Put(Handling, frozen=True):
 class Carry(Handling, frozen=True):
     """Those who stay behind see it go, but not where to."""
 
+    KIND, NEEDS_ROOMS = "carry", 2
     thing: str
     origin: str
     room: str
@@ -90,7 +92,10 @@ class Carry(Handling, frozen=True):
         )
         everyone = people | behind.real
         return done(
-            moved, looking(moved, beliefs, self.room, people), Seen(everyone, everyone), {origin, self.room}
+            moved,
+            looking(moved, beliefs, self.room, people),
+            Seen(everyone, everyone),
+            {origin, self.room},
         )
 
     def deed(self) -> str:
@@ -99,6 +104,7 @@ class Carry(Handling, frozen=True):
 
 
 class Alter(Handling, frozen=True):
+    KIND = "change"
     thing: str
     verb: str
     state: str

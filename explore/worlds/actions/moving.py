@@ -28,10 +28,8 @@ class Leave(Action, frozen=True):
     def apply(self, world: World) -> World | None:
         if self.actor not in (people := world.present[self.room]):
             return None
-        present, exits = (
-            {**world.present, self.room: people - {self.actor}},
-            ((self.actor, self.room), *world.exits),
-        )
+        present = {**world.present, self.room: people - {self.actor}}
+        exits = ((self.actor, self.room), *world.exits)
         return replace(world, present=present, steps=world.steps + 1, exits=exits)
 
     def sentence(self) -> str:

@@ -50,6 +50,7 @@ class Talk(KeyAction, frozen=True):
 
 
 class Mention(Talk, frozen=True):
+    KIND, NEEDS_OBJECT = "topic", False
     topic: str
 
     @classmethod
@@ -75,9 +76,10 @@ class Mention(Talk, frozen=True):
         return f"{self.telling()} about {self.topic}."
 
 
-class Report(Talk, frozen=True):
-    """A speaker who knows where an object is says so."""
+class Tell(Talk, frozen=True, tag="Report"):
+    """A speaker who knows where an object is says so. Stored stories have it under its tag."""
 
+    KIND = "report"
     thing: str
     container: str
 
@@ -124,7 +126,9 @@ class Report(Talk, frozen=True):
         return f"{self.telling()} that the {self.thing} is in the {self.container}."
 
 
-class Lie(Report, frozen=True):
+class Lie(Tell, frozen=True, tag="Lie"):
+    KIND = "lie"
+
     @staticmethod
     def claim(world: World, place: str, draw: Draw) -> str:
         return pick(

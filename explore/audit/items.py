@@ -1,0 +1,113 @@
+"""The items that an audit looks at, from a run or from a folder of trials."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from explore.core.errors import DataError, ExploreError
+from explore.core.seeds import stream
+from explore.infer.answer_key import read_key, type_of
+from explore.infer.stage import story_questions_in
+from explore.prompts.render import Prompt, render_story
+from explore.questions.features import Options, StoryWords
+from explore.questions.question_file import ChoiceQuestion
+from explore.questions.types import ALL_TYPES
+from explore.runs.records import Item
+from explore.stories import corpus
+from explore.stories.story import Story
+
+
+@dataclass(frozen=True)
+class AuditItem:
+    """An unlettered file gives the answer no letter."""
+
+    story: str
+    id: str
+    type: str
+    prompt: Prompt
+    answer: int
+    words: StoryWords
+    lettered: bool = True
+
+    @property
+    def options(self) -> tuple[str, ...]:
+        return self.prompt.options
+
+    def unkeyed(self) -> Options:
+        """All that a solver gets to see."""
+        return Options(self.prompt.question, self.options, self.words)
+
+
+def audit_items_of(story: Story, items: Iterable[Item]) -> list[AuditItem]:
+    context, words = render_story(story), StoryWords.of(story)
+    return [
+        AuditItem(
+            story.id, item.id, item.type, Prompt(context, item.question, item.texts), item.answer, words
+        )
+        for item in items
+    ]
+
+
+def audit_items_in(folder: Path, skipped: list[DataError]) -> list[AuditItem]:
+    items = [
+        each
+        for story, questions in story_questions_in(folder, skipped)
+        for each in _in_question_file(story, questions)
+    ]
+    if not items:
+        raise corpus.nothing_usable(folder, skipped)
+    return _answered(items, folder) if any(each.answer < 0 for each in items) else items
+
+
+def by_type(items: Iterable[AuditItem]) -> dict[str, list[AuditItem]]:
+    groups: dict[str, list[AuditItem]] = defaultdict(list)
+    for item in items:
+        groups[item.type].append(item)
+    known = [name for name in ALL_TYPES if name in groups]
+    return {name: groups[name] for name in (*known, *groups)}
+
+
+def sampled(items: Sequence[AuditItem], each_type: int, seed: int) -> list[AuditItem]:
+    """In their first order, which keeps a story's items together."""
+    rng = stream(seed, "audit")
+    drawn = {
+        each for group in by_type(items).values() for each in rng.sample(group, min(each_type, len(group)))
+    }
+    return [each for each in items if each in drawn]
+
+
+def fingerprint(items: Iterable[AuditItem]) -> str:
+    digest = hashlib.sha256()
+    for each in items:
+        digest.update("\0".join((each.story, each.id, str(each.answer), *each.options, "")).encode())
+    return digest.hexdigest()
+
+
+def _in_question_file(story: Story, questions: Iterable[ChoiceQuestion]) -> Iterator[AuditItem]:
+    """An answer that the file lacks is -1."""
+    context, words, rng = render_story(story), StoryWords.of(story), stream(0, story.id, "audit")
+    for read in questions:
+        entry = read if read.lettered else read.shuffled(rng)
+        prompt, answer = Prompt(context, entry.question, entry.options), entry.answer
+        yield AuditItem(
+            story.id,
+            entry.id,
+            type_of(entry.id),
+            prompt,
+            -1 if answer is None else answer,
+            words,
+            entry.lettered,
+        )
+
+
+def _answered(items: Sequence[AuditItem], folder: Path) -> list[AuditItem]:
+    """From the key that lies beside a test/ folder."""
+    key = read_key(folder, ())
+    for each in items:
+        if (corpus.story_id(each.story), each.id) not in key or not each.lettered:
+            raise ExploreError(
+                f"{folder} has no lettered answer for {each.story} {each.id}. Add its 'true answer'."
+            )
+    return [replace(each, answer=key[corpus.story_id(each.story), each.id].answer) for each in items]

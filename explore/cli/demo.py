@@ -1,0 +1,39 @@
+"""`explore demo`."""
+
+from explore.cli import options
+
+_BUDGET = 50
+
+
+def demo(target: options.Target = None, config: options.Config = None, run: options.RunDir = None) -> None:
+    """Search one bundled story, and show an item beside its published form."""
+    import shlex
+
+    from explore.cli import console
+    from explore.cli.running import run_stage, settle_target, stories_or_examples
+    from explore.config.loading import default_model, load_settings
+    from explore.core.progress import Progress
+    from explore.reports.items import comparison_view
+    from explore.runs.records import Item
+    from explore.runs.run import Run
+    from explore.search.published_items import with_published
+    from explore.search.stage import SearchJob, default_run, search_corpus
+
+    flags = {"target.model": target, "search.budget": _BUDGET, "limit": 1}
+    settings = settle_target(load_settings(config, flags), False)
+    source = SearchJob(stories_or_examples(None))
+    directory = Run(run or default_run(source, settings))
+
+    async def search(progress: Progress) -> list[tuple[Item, Item]]:
+        await search_corpus(source, settings, directory, progress)
+        return await with_published(directory, settings, progress)
+
+    pairs = run_stage(search)
+    console.say(f"Target {settings.target.model}, {settings.target.scoring} scoring, budget {_BUDGET}.\n")
+    console.out.print(comparison_view(pairs, next(directory.results()).ordinary))
+    console.say(
+        f"\nRead the story:  explore show {shlex.quote(str(directory.path))} {directory.story_ids()[0]}"
+    )
+    if settings.target.model == default_model():
+        console.say("This model is too small to read a story. For one that can, with 5 to 11 GB of memory:")
+        console.say("                 explore demo --config granite")

@@ -1,0 +1,1 @@
+"""Makes settings of a config file and flags."""

@@ -1,0 +1,1 @@
+"""Items in formats for use elsewhere."""

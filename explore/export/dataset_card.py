@@ -1,0 +1,155 @@
+"""The dataset card of an `hf` export: how the items were made, and whose labels they carry."""
+
+from collections import Counter
+from dataclasses import replace
+from pathlib import PurePath
+
+import yaml
+
+from explore.audit.stage import Audit
+from explore.core.version import __version__
+from explore.models.identity import Identity
+from explore.reports.audit import audit_findings
+from explore.reports.formatting import counted, literal
+from explore.reports.hardness import headline
+from explore.reports.judging import judging_findings, summarise_judging
+from explore.reports.summary import ALL, Summary
+from explore.runs.run import Run
+
+DATA_FILE = "data/train.jsonl"
+
+# Declared, because a column that starts with nulls would otherwise be given no type.
+_FIELDS = {
+    "story": ("string", "The story's id"),
+    "id": ("string", "The question's id"),
+    "type": ("string", "The question's type"),
+    "state": ("string", "The mental state that is asked about"),
+    "scenario": ("int64", "From 1; null for a whole sequence"),
+    "question": ("string", "The question"),
+    "options": ("[string]", "The options, without letters"),
+    "answer": ("string", "The right option's letter"),
+    "p_correct": ("float64", "The target's mean probability of the answer"),
+    "accuracy": ("float64", "The share of orders in which the target was right"),
+    "chance": ("float64", "One over the number of options"),
+    "orders": ("int64", "The number of those orders"),
+    "kinds": ("[string]", "Where each option came from"),
+    "probabilities": ("[float64]", "The target's mean probability of each option"),
+    "status": ("string", "`verified`, `adjudicated`, `unverified`, or `proved` by the tracker"),
+    "rationale": ("string", "Written by the judge or the tracker, or null"),
+    "order": ("int64", "For a built story, the order of the belief; 0 for a fact"),
+    "needs_tom": ("bool", "For a built story, whether going by the facts gives a wrong answer"),
+    "context": ("string", "The story, as the target read it"),
+    "label": ("int64", "The right option's index"),
+}
+
+_BODY = """# Hard theory-of-mind questions
+
+{questions} about {stories}, in DynToM's format.
+
+**The labels are model-made.** Each answer comes from the model-written sketch that its story was generated
+from. This export adds no check by a person.
+
+## How it was made
+
+`explore` {version} searched each story's questions and distractors for those that the target finds
+hardest. The target was {target}, with `{scoring}` scoring. The strategy was `{how.strategy}`, with
+{how.budget} prompts a story and seed {seed}.
+{proofing}{unfinished}
+
+{judge} By status: {statuses}.
+
+{findings}
+
+Brackets hold 95% intervals by story. The items were chosen against that one model, so they understate its
+general skill and are no fair comparison between it and others.
+
+## Fields
+
+| Field | Content |
+|---|---|
+{fields}
+
+## Credit and licence
+
+The format and the question types are DynToM's (Xiao et al., ACL 2025). The rows hold the full text of the
+stories that were searched, and parts of their sketches. An option of the kind `other_story` is from the
+sketch of another story in the same corpus. DynToM's repository states no licence, so check your right
+to share its stories before you publish them.
+"""
+
+_WORLDS_BODY = """# Hard theory-of-mind stories
+
+{questions} about {stories}, built from actions by a program.
+
+**The labels are program-made.** Each answer comes from a tracker of who saw and heard what. This export
+adds no check by a person.
+
+## How it was made
+
+`explore` {version} searched for the stories that the target finds hardest. The target was {target}, with
+`{scoring}` scoring. The strategy was `{how.strategy}`, with {how.budget} prompts a story and seed {seed}.
+{unfinished}
+
+{findings}
+
+Brackets hold 95% intervals by story. The stories were chosen against that one model, so they understate its
+general skill and are no fair comparison between it and others.
+
+## Fields
+
+| Field | Content |
+|---|---|
+{fields}
+
+## Credit
+
+The method follows ExploreToM (arXiv 2412.12175). None of its code or data is used.
+"""
+
+
+def dataset_card(run: Run, summary: Summary, statuses: Counter[str], audit: Audit) -> str:
+    stages, how = run.manifest().stages, summary.worlds or summary.settings
+    judging = summarise_judging(run)
+    notes = (*headline(summary), *judging_findings(judging), *audit_findings(replace(audit, transfer=None)))
+    body = (_WORLDS_BODY if summary.worlds else _BODY).format(
+        questions=counted(statuses.total(), "multiple-choice question"),
+        stories=counted(summary.kept[ALL].accuracy.mean().stories, "story"),
+        version=__version__,
+        target=_named(stages["search"].model),
+        how=how,
+        scoring=stages["search"].fixed["target.scoring"],
+        seed=stages["search"].fixed["seed"],
+        proofing="Options were chosen so as not to give the answer away."
+        if summary.settings.shortcut_proof
+        else "**Shortcuts were allowed, so some items can be answered without the story.**",
+        unfinished="" if summary.status.finished else " The search had not finished.",
+        judge=f"The judge was {_named(stages['judge'].model)}. Items that it rejected are left out."
+        if judging.usage.calls
+        else "There was no judge.",
+        statuses=", ".join(f"{count:,} {status}" for status, count in statuses.most_common()),
+        findings="\n".join(f"- {text}" for text in (*(note.text for note in notes), *summary.warnings())),
+        fields="\n".join(f"| `{name}` | {content} |" for name, (_, content) in _FIELDS.items()),
+    )
+    return f"---\n{yaml.safe_dump(_metadata(), sort_keys=False)}---\n\n{body}"
+
+
+def _metadata() -> dict[str, object]:
+    features = [
+        {"name": name, "sequence" if kind.startswith("[") else "dtype": kind.strip("[]")}
+        for name, (kind, _) in _FIELDS.items()
+    ]
+    return {
+        "task_categories": ["multiple-choice"],
+        "annotations_creators": ["machine-generated"],
+        "tags": ["theory-of-mind", "synthetic"],
+        "configs": [{"config_name": "default", "data_files": [{"split": "train", "path": DATA_FILE}]}],
+        "dataset_info": {"features": features},
+    }
+
+
+def _named(model: Identity) -> str:
+    """A card gets published, so a folder loses all but the end of its path."""
+    path = PurePath(model.name)
+    name = "/".join(path.parts[-3:] if path.parts[-2:] == ("train", "model") else path.parts[-1:])
+    shown = literal(name if path.is_absolute() else model.name).plain
+    return f"`{' '.join(shown.replace('`', '').split())}`"

@@ -1,0 +1,125 @@
+"""Writes a run's items out for use elsewhere."""
+
+import json
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from explore.audit.items import audit_items_of
+from explore.audit.stage import audit_for_report
+from explore.core.errors import ExploreError
+from explore.export.dataset_card import DATA_FILE, dataset_card
+from explore.prompts.render import render_story
+from explore.questions.question import LETTERS
+from explore.questions.question_file import ChoiceQuestion, write_question_file
+from explore.reports.summary import Summary
+from explore.runs.records import StoryResult
+from explore.runs.run import Run
+from explore.runs.verdicts import Verdict
+from explore.stories.corpus import LETTERED_FILE, STORY_FILE
+from explore.stories.dyntom import write_story
+from explore.system.files import new_folder, replacing, write_json, write_text
+
+
+def export_items(run: Run, out: Path) -> int:
+    """JSON Lines by story and question id: the same bytes for the same result. Returns the count."""
+    count = 0
+    with replacing(out) as file:
+        for row in item_rows(run):
+            file.write(json.dumps(row).encode() + b"\n")
+            count += 1
+    return count
+
+
+def item_rows(run: Run) -> Iterator[dict[str, object]]:
+    return (_row(result.story.id, each) for result, verdicts in _accepted(run) for each in verdicts)
+
+
+def export_dyntom(run: Run, out: Path) -> int:
+    """Trial folders with answers and no sketch."""
+    count = 0
+    with new_folder(out) as folder:
+        for result, verdicts in _accepted(run):
+            questions = [
+                ChoiceQuestion(v.item.id, v.item.question, v.item.texts, v.item.answer) for v in verdicts
+            ]
+            if questions:
+                write_json(folder / result.story.id / STORY_FILE, write_story(result.story))
+                write_json(folder / result.story.id / LETTERED_FILE, write_question_file(questions))
+            count += len(questions)
+        _need_items(run, count)
+    return count
+
+
+def export_hf(run: Run, out: Path) -> int:
+    """A folder for `datasets.load_dataset`, with its card."""
+    summary, statuses, audit_items = Summary.empty(run), Counter[str](), []
+    with new_folder(out) as folder:
+        with replacing(folder / DATA_FILE) as file:
+            for result, verdicts in _accepted(run):
+                summary.add(result, items := [each.item for each in verdicts])
+                audit_items += audit_items_of(result.story, items)
+                statuses.update(each.status for each in verdicts)
+                context = {"context": render_story(result.story)}
+                rows = (
+                    _row(result.story.id, each) | context | {"label": each.item.answer} for each in verdicts
+                )
+                file.writelines(json.dumps(row).encode() + b"\n" for row in rows)
+        _need_items(run, statuses.total())
+        audit = audit_for_report(run, audit_items)
+        write_text(folder / "README.md", dataset_card(run, summary, statuses, audit))
+    return statuses.total()
+
+
+@dataclass(frozen=True)
+class Format:
+    """`write` returns the count of items. Training data has none, as it needs the train stage's settings."""
+
+    description: str
+    write: Callable[[Run, Path], int] | None
+
+
+FORMATS = {
+    "items": Format("JSON Lines", export_items),
+    "training": Format("for LLaMA-Factory", None),
+    "dyntom": Format("trial folders", export_dyntom),
+    "hf": Format("for datasets", export_hf),
+}
+
+
+def _need_items(run: Run, count: int) -> None:
+    if not count:
+        was_any_kept = any(result.kept for result in run.results())
+        cause = "The judge rejected every item of" if was_any_kept else "No item was kept in"
+        raise ExploreError(f"{cause} {run.path}. `explore report` shows why.")
+
+
+def _accepted(run: Run) -> Iterator[tuple[StoryResult, list[Verdict]]]:
+    """Once a story is judged, rejected items are left out and repaired ones replace the originals."""
+    for result in run.results():
+        yield result, [verdict for verdict in run.verdicts(result) if verdict.accepted]
+
+
+def _row(story: str, verdict: Verdict) -> dict[str, object]:
+    item = verdict.item
+    return {
+        "story": story,
+        "id": item.id,
+        "type": item.type,
+        "state": item.state,
+        "scenario": item.scenario,
+        "question": item.question,
+        "options": [option.text for option in item.options],
+        "answer": LETTERS[item.answer],
+        "p_correct": item.p_correct,
+        "accuracy": item.accuracy,
+        "chance": item.chance,
+        "orders": len(item.choices),
+        "kinds": [option.kind for option in item.options],
+        "probabilities": [option.p for option in item.options],
+        "status": verdict.status,
+        "rationale": verdict.rationale,
+        "order": item.order,
+        "needs_tom": item.needs_tom,
+    }

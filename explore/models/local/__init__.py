@@ -1,0 +1,1 @@
+"""A transformers model in this process. Only this package needs torch."""

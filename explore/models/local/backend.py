@@ -1,0 +1,245 @@
+"""A transformers model in this process, scored by letter or by cloze, or writing text."""
+
+import asyncio
+from collections.abc import AsyncIterator, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager, contextmanager
+from contextvars import copy_context
+from dataclasses import replace
+from itertools import groupby
+from threading import Event
+
+import torch
+
+from explore.core.errors import ModelError, PromptTooLongError
+from explore.models.chat import Chat, open_chat
+from explore.models.local.batching import Batcher
+from explore.models.local.checkpoint import Checkpoint, load_checkpoint
+from explore.models.local.engine import Engine, Reading
+from explore.models.local.sampling import Sampler, Vocabulary
+from explore.models.local.template import LocalTemplate
+from explore.models.protocol import Completion, Score
+from explore.models.provenance import in_trained_style
+from explore.models.spelling import Choices, Letters, find_letters, find_marks
+from explore.models.templates import Tokens, all_defused
+from explore.models.thoughts import open_thought, without_thoughts
+from explore.prompts.render import (
+    NEUTRAL_QUESTION,
+    GenerationRequest,
+    Prompt,
+    StepQuery,
+    TurnFormat,
+    as_text,
+    render_question,
+    render_turn,
+)
+from explore.settings.schema import ModelSettings
+
+_REPLIES_AT_ONCE = 48
+
+
+class LocalModel:
+    # One story's keys and values are kept, so stories take turns.
+    concurrency = 1
+    check_cost = 0
+
+    def __init__(self, checkpoint: Checkpoint, chat: Chat, frame: TurnFormat, closing: str) -> None:
+        """It scores by cloze, until `use_letters` is called."""
+        self.identity = replace(checkpoint.identity, style=chat.style)
+        self.frame = frame
+        self._checkpoint, self._chat = checkpoint, chat
+        self._engine = Engine(checkpoint.network)
+        # One thread, because each thread that calls torch starts a pool of its own.
+        self._thread = ThreadPoolExecutor(max_workers=1)
+        self.end_of_turn = self.encode([closing])[0][:1]
+        self._letters: Letters | None = None
+        self._marking: tuple[TurnFormat, Choices] | None = None
+        self._context: str | None = None
+        self._prefix: Tokens = ()
+        self._likelihoods: dict[tuple[str, str], float] = {}
+        ends = (*self.end_of_turn, *checkpoint.ends_of_text)
+        self._vocabulary = Vocabulary(checkpoint.tokenizer, checkpoint.vocabulary_size, ends)
+        special = checkpoint.tokenizer.added_tokens_decoder.items()
+        self._unspoken = {at for at, token in special if token.special and without_thoughts(str(token))}
+        self._batcher = Batcher(self._write_in_thread, _REPLIES_AT_ONCE)
+        self._closing = Event()
+
+    async def use_letters(self, settings: ModelSettings) -> None:
+        self._letters = await find_letters(self._chat.template, self.frame, settings, self._peek)
+        self.identity = replace(self.identity, style=self._letters.recorded_in(self._chat.style))
+
+    async def score(self, prompts: Sequence[Prompt]) -> list[Score]:
+        loop, prompts = asyncio.get_running_loop(), await all_defused(self._chat.template, prompts)
+        return await loop.run_in_executor(self._thread, copy_context().run, self._score, prompts)
+
+    async def generate(self, requests: Sequence[GenerationRequest]) -> list[Completion]:
+        return await self._batcher.generate(await all_defused(self._chat.template, requests))
+
+    async def review(self, reviews: Sequence[StepQuery]) -> list[Score]:
+        if self._marking is None:
+            frame = await self._chat.marked_frame()
+            self._marking = frame, await find_marks(self._chat.template, frame)
+        loop, reviews = asyncio.get_running_loop(), await all_defused(self._chat.template, reviews)
+        return await loop.run_in_executor(self._thread, self._review, reviews, *self._marking)
+
+    async def check(self) -> None:
+        """Weights in this process cannot change."""
+
+    def close(self) -> None:
+        self._closing.set()
+        self._thread.shutdown(cancel_futures=True)
+
+    def encode(self, texts: Sequence[str]) -> list[Tokens]:
+        return list(
+            map(tuple, self._checkpoint.tokenizer(list(texts), add_special_tokens=False)["input_ids"])
+        )
+
+    def _score(self, prompts: Sequence[Prompt]) -> list[Score]:
+        scores = []
+        for context, group in groupby(prompts, key=lambda prompt: prompt.context):
+            before = self._engine.computed
+            self._turn_to(context)
+            letters, asked = self._letters, list(group)
+            values = self._by_letter(letters, asked) if letters else self._cloze(asked)
+            scores += self._scores(values, before, are_logprobs=letters is not None)
+        return scores
+
+    def _review(self, reviews: Sequence[StepQuery], frame: TurnFormat, marks: Choices) -> list[Score]:
+        before = self._engine.computed
+        texts = self.encode(list(map(frame.wrap_review, reviews)))
+        readings = [_next_token(tokens, marks.ids) for tokens in texts]
+        with self._computing(texts):
+            values = self._engine.read(texts[0], readings, nested=True)
+        return self._scores(values, before, are_logprobs=True)
+
+    def _scores(self, values: list[list[float]], computed_before: int, are_logprobs: bool) -> list[Score]:
+        each, rest = divmod(self._engine.computed - computed_before, len(values))
+        return [
+            Score.of(row, tokens=each + (at < rest), are_logprobs=are_logprobs)
+            for at, row in enumerate(values)
+        ]
+
+    async def _peek(self, texts: Sequence[str], choices: Choices, count: int) -> list[list[float]]:
+        def read() -> list[list[float]]:
+            prompts = self.encode(texts)
+            with self._computing(prompts):
+                wanted = choices.ids[: count * choices.width]
+                return self._engine.read((), [_next_token(tokens, wanted) for tokens in prompts])
+
+        return await asyncio.get_running_loop().run_in_executor(self._thread, read)
+
+    async def _write_in_thread(self, requests: list[GenerationRequest]) -> list[Completion]:
+        return await asyncio.get_running_loop().run_in_executor(self._thread, self._write, requests)
+
+    def _write(self, requests: list[GenerationRequest]) -> list[Completion]:
+        before, limit = self._engine.computed, self._checkpoint.longest_prompt
+        self._turn_to(requests[0].context)
+        prompts = self.encode([self.frame.wrap(render_turn(each.context, each.task)) for each in requests])
+        samplers = [
+            Sampler(request, self._vocabulary, limit - len(prompt), self._closing)
+            for request, prompt in zip(requests, prompts, strict=True)
+        ]
+        with self._computing(prompts):
+            self._engine.write(self._prefix, prompts, samplers)
+        each, rest = divmod(self._engine.computed - before, len(requests))
+        return [
+            Completion(self._text_of(request, sampler.tokens), sampler.complete, each + (at < rest)).spoken()
+            for at, (request, sampler) in enumerate(zip(requests, samplers, strict=True))
+        ]
+
+    def _text_of(self, request: GenerationRequest, tokens: list[int]) -> str:
+        """Special tokens are left out, unless they mark a thought."""
+        text: str = self._checkpoint.tokenizer.decode([each for each in tokens if each not in self._unspoken])
+        return text if request.schema else open_thought(self.frame.after) + text
+
+    def _turn_to(self, context: str) -> None:
+        if context != self._context:
+            opening = render_question(Prompt(context, "", ()), "cloze")
+            # The last token is left out because it may merge with the text that follows.
+            self._prefix = self.encode([self.frame.before + opening])[0][:-1]
+            self._context, self._likelihoods = context, {}
+
+    def _by_letter(self, letters: Letters, prompts: list[Prompt]) -> list[list[float]]:
+        choices = letters.choices()
+        readings = [
+            _next_token(tokens, choices.ids[: len(prompt.options) * choices.width])
+            for prompt, tokens in zip(prompts, self.encode(list(map(letters.text, prompts))), strict=True)
+        ]
+        return list(map(choices.summed, self._read(readings)))
+
+    def _cloze(self, prompts: list[Prompt]) -> list[list[float]]:
+        """An option's likelihood does not depend on the others, so each is computed once a story."""
+        known = self._likelihoods
+        pairs = (
+            (question, option)
+            for prompt in prompts
+            for question in (prompt.question, NEUTRAL_QUESTION)
+            for option in prompt.options
+        )
+        missing = [pair for pair in dict.fromkeys(pairs) if pair not in known]
+        if missing:
+            asked = {question: replace(prompts[0], question=question) for question, _ in missing}
+            starts = dict(zip(asked, self._encode_prompts(list(asked.values())), strict=True))
+            replies = self.encode([as_text(option) for _, option in missing])
+            readings = [
+                _reply_reading(starts[question], reply + self.end_of_turn)
+                for (question, _), reply in zip(missing, replies, strict=True)
+            ]
+            known.update(zip(missing, map(sum, self._read(readings)), strict=True))
+        return [
+            [known[p.question, text] - known[NEUTRAL_QUESTION, text] for text in p.options] for p in prompts
+        ]
+
+    def _encode_prompts(self, prompts: list[Prompt]) -> list[Tokens]:
+        return self.encode([self.frame.wrap(render_question(prompt, "cloze")) for prompt in prompts])
+
+    def _read(self, readings: list[Reading]) -> list[list[float]]:
+        with self._computing([reading.tokens for reading in readings]):
+            return self._engine.read(self._prefix, readings)
+
+    @contextmanager
+    def _computing(self, prompts: Sequence[Tokens]) -> Iterator[None]:
+        longest, limit = max(map(len, prompts)), self._checkpoint.longest_prompt
+        if longest > limit:
+            raise PromptTooLongError(
+                f"A prompt has {longest} tokens, but {self.identity.name} reads at most {limit}. "
+                "Use a model with a longer context, or leave the story out."
+            )
+        try:
+            yield
+        except torch.OutOfMemoryError as error:
+            raise ModelError("The GPU ran out of memory. Free it, or serve the model with vLLM.") from error
+        except RuntimeError as error:
+            # On a CPU, torch has no class for this.
+            if any(phrase in str(error) for phrase in ("allocate memory", "bad_alloc")):
+                raise MemoryError from error
+            raise
+
+
+def _next_token(tokens: Tokens, wanted: Tokens) -> Reading:
+    return Reading(tokens, [len(tokens) - 1] * len(wanted), wanted)
+
+
+def _reply_reading(start: Tokens, reply: Tokens) -> Reading:
+    return Reading(start + reply[:-1], range(len(start) - 1, len(start) + len(reply) - 1), reply)
+
+
+@asynccontextmanager
+async def open_local(name: str, settings: ModelSettings) -> AsyncIterator[LocalModel]:
+    checkpoint = load_checkpoint(name, settings)
+    Engine(checkpoint.network).check(name)
+    async with open_checkpoint(checkpoint, in_trained_style(settings, name)) as model:
+        yield model
+
+
+@asynccontextmanager
+async def open_checkpoint(checkpoint: Checkpoint, settings: ModelSettings) -> AsyncIterator[LocalModel]:
+    name, family = checkpoint.identity.name, checkpoint.network.config.model_type
+    chat = await open_chat(LocalTemplate(name, checkpoint.tokenizer), settings, name, family)
+    model = LocalModel(checkpoint, chat, await chat.frame(), await chat.closing())
+    try:
+        if settings.scoring == "letter":
+            await model.use_letters(settings)
+        yield model
+    finally:
+        model.close()

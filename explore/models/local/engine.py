@@ -1,0 +1,197 @@
+"""Reads log-probabilities and text from a transformers model, computing as little as it can.
+
+A story's keys and values are computed once. What follows the story is packed into trees that attend to
+that one copy, and the output layer runs only at the places that are read.
+"""
+
+import inspect
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch.nn import ModuleList
+from transformers import DynamicCache
+
+from explore.core.errors import ModelError
+from explore.core.progress import BATCH_WATCHER
+from explore.models.local.packing import Pack, pack_all, shared_length
+from explore.models.templates import Tokens
+
+# Attention within a pack grows with the square of its size, and a GPU needs larger packs to stay busy.
+_PACK_TOKENS = {"cpu": 512, "cuda": 2048}
+# Replies are written side by side, so their prompts must share one pack.
+_WRITING_PACK_TOKENS = 4096
+_NESTED_READINGS = 4
+
+# Given the logits after a text, picks the next token, or None to end it.
+Picker = Callable[[torch.Tensor], int | None]
+
+
+@dataclass(frozen=True)
+class Reading:
+    """Asks for the log-probability of token `wanted[i]` after `tokens[: after[i] + 1]`, for each i."""
+
+    tokens: Tokens
+    after: Sequence[int]
+    wanted: Sequence[int]
+
+
+class Engine:
+    def __init__(self, network: Any) -> None:
+        self.network = network
+        self.computed = 0
+        self._pack_tokens = _PACK_TOKENS.get(network.device.type, _PACK_TOKENS["cpu"])
+        # transformers 5 renamed this argument part-way, and a model ignores names that it does not know.
+        takes_cache = "cache" in inspect.signature(network.forward).parameters
+        self._cache_argument = "cache" if takes_cache else "past_key_values"
+        self._prefix: Tokens = ()
+        self._cache = DynamicCache()
+        stacks = (each for each in network.modules() if isinstance(each, ModuleList))
+        self._layers = next(stacks, ModuleList())
+
+    @torch.inference_mode()
+    def read(self, prefix: Tokens, readings: Sequence[Reading], nested: bool = False) -> list[list[float]]:
+        """`prefix` is worth keeping for the next call. Only as much as all the readings share is used.
+
+        `nested` readings continue one another. They get larger packs, since each new pack starts over.
+        """
+        found: dict[int, list[float]] = {}
+        prefix = _shared(prefix, [reading.tokens[: min(reading.after)] for reading in readings])
+        tails = [reading.tokens[len(prefix) :] for reading in readings]
+        room = _NESTED_READINGS * max(map(len, tails), default=0) if nested else 0
+        packs = list(pack_all(tails, max(room, self._pack_tokens)))
+        total = len(prefix) - shared_length(self._prefix, prefix) + sum(len(pack.tokens) for pack in packs)
+        with self._watched(total), self._behind(prefix):
+            for pack in packs:
+                found |= self._read_pack(pack, readings)
+        return [found[index] for index in range(len(readings))]
+
+    @torch.inference_mode()
+    def write(self, prefix: Tokens, prompts: Sequence[Tokens], pickers: Sequence[Picker]) -> None:
+        """Continues each prompt until its picker ends it."""
+        with self._behind(prefix := _shared(prefix, [prompt[:-1] for prompt in prompts])):
+            for pack in pack_all([prompt[len(prefix) :] for prompt in prompts], _WRITING_PACK_TOKENS):
+                self._write_pack(pack, pickers)
+
+    @torch.inference_mode()
+    def check(self, name: str) -> None:
+        """Refuses an architecture that ignores the tree's mask or positions, and so would score wrongly."""
+        prefix = tuple(range(30, 38))
+        tokens = prefix + tuple(range(70, 74))
+        readings = [Reading(prefix + tuple(range(40, 64)), [31], [50]), Reading(tokens, [11] * 16, range(16))]
+        try:
+            packed = torch.tensor(self.read(prefix, readings)[1])
+            plain = self.network(input_ids=self._tensor([tokens])).logits[0, -1].float().log_softmax(-1)[:16]
+            gap = float((packed - plain.cpu()).abs().mean())
+        except (TypeError, ValueError, RuntimeError, AttributeError, IndexError) as error:
+            raise ModelError(f"{name} cannot score packed prompts ({error}). Serve it with vLLM.") from error
+        if not gap <= (1e-3 if self.network.dtype == torch.float32 else 0.3):
+            raise ModelError(f"{name} scores packed and plain prompts {gap:.3f} apart. Serve it with vLLM.")
+
+    @contextmanager
+    def _watched(self, total: int) -> Iterator[None]:
+        """Reports after each layer, since on a CPU one pass over a story can take a minute."""
+        watcher, done = BATCH_WATCHER.get(), 0.0
+
+        def report(_: object, __: object, output: Any) -> None:
+            nonlocal done
+            done += (output[0] if isinstance(output, tuple) else output).shape[-2] / len(self._layers)
+            if watcher:
+                watcher(min(1, done / total), round(done))
+
+        with ExitStack() as hooks:
+            for layer in self._layers if watcher else ():
+                hooks.enter_context(layer.register_forward_hook(report))
+            yield
+
+    @contextmanager
+    def _behind(self, prefix: Tokens) -> Iterator[None]:
+        """Holds it in the cache."""
+        try:
+            self._keep(prefix)
+            yield
+        except BaseException:
+            # A pass that stops half-way leaves some layers longer than others.
+            self._prefix, self._cache = (), DynamicCache()
+            raise
+
+    def _keep(self, prefix: Tokens) -> None:
+        shared = shared_length(self._prefix, prefix)
+        if shared < len(self._prefix):
+            self._cache.crop(shared - len(self._prefix))
+        if shared < len(prefix):
+            tokens = self._tensor([prefix[shared:]])
+            self._forward(input_ids=tokens, logits_to_keep=1)
+            self.computed += len(prefix) - shared
+        self._prefix = prefix
+
+    def _read_pack(self, pack: Pack, readings: Sequence[Reading]) -> dict[int, list[float]]:
+        start = len(self._prefix)
+        places = {
+            index: [path[after - start] for after in readings[index].after]
+            for index, path in pack.paths.items()
+        }
+        rows = {place: row for row, place in enumerate(sorted({p for each in places.values() for p in each}))}
+        logits = self._extend(pack.tokens, pack.depths, pack.visibility(), list(rows))
+        self._cache.crop(-len(pack.tokens))
+        at = self._tensor([rows[place] for each in places.values() for place in each])
+        wanted = self._tensor([token for index in places for token in readings[index].wanted])
+        values = iter(logits.float().log_softmax(-1)[at, wanted].tolist())
+        return {index: [next(values) for _ in each] for index, each in places.items()}
+
+    def _write_pack(self, pack: Pack, pickers: Sequence[Picker]) -> None:
+        """Each step adds a leaf to the tree for every text that goes on. Equal texts share theirs."""
+        ends = sorted({path[-1] for path in pack.paths.values()})
+        rows = {index: ends.index(path[-1]) for index, path in pack.paths.items()}
+        visible = pack.visibility()
+        logits = self._extend(pack.tokens, pack.depths, visible, ends)
+        visible = visible[ends]
+        while True:
+            logits, leaves, going_on = logits.float().cpu(), dict[tuple[int, int], int](), {}
+            for index, row in rows.items():
+                if (token := pickers[index](logits[row])) is not None:
+                    going_on[index] = leaves.setdefault((row, token), len(leaves))
+            if not (rows := going_on):
+                break
+            visible = visible[[row for row, _ in leaves]]
+            depths = visible.sum(1).tolist()
+            visible = np.hstack([visible, np.eye(len(leaves), dtype=np.bool_)])
+            logits = self._extend([token for _, token in leaves], depths, visible, list(range(len(leaves))))
+        self._cache.crop(-visible.shape[1])
+
+    def _extend(
+        self, tokens: list[int], depths: list[int], visible: NDArray[np.bool_], kept: list[int]
+    ) -> Any:
+        """The logits at the `kept` places. `visible` says what each token sees of all behind the prefix."""
+        self.computed += len(tokens)
+        return self._forward(
+            input_ids=self._tensor([tokens]),
+            position_ids=self._tensor([depths]) + len(self._prefix),
+            attention_mask=self._mask(visible),
+            logits_to_keep=self._tensor(kept),
+        )
+
+    def _forward(self, **inputs: object) -> Any:
+        return self.network(**inputs, **{self._cache_argument: self._cache}, use_cache=True).logits[0]
+
+    def _mask(self, visible: NDArray[np.bool_]) -> torch.Tensor:
+        start, (rows, columns), dtype = len(self._prefix), visible.shape, self.network.dtype
+        mask = torch.zeros((rows, start + columns), dtype=dtype, device=self.network.device)
+        hidden = torch.from_numpy(~visible).to(mask.device)
+        mask[:, start:].masked_fill_(hidden, torch.finfo(dtype).min)
+        return mask[None, None]
+
+    def _tensor(self, values: Sequence[Any]) -> torch.Tensor:
+        return torch.tensor(values, dtype=torch.long, device=self.network.device)
+
+
+def _shared(prefix: Tokens, starts: Sequence[Tokens]) -> Tokens:
+    """As much of `prefix` as all the `starts` begin with."""
+    for start in starts:
+        if start[: len(prefix)] != prefix:
+            prefix = prefix[: shared_length(start, prefix)]
+    return prefix

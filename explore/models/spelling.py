@@ -1,0 +1,138 @@
+"""Finds the tokens in which a model gives an option's letter, and the answer prefix that it needs."""
+
+import logging
+import math
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import get_args
+
+import numpy as np
+
+from explore.core.errors import ModelError
+from explore.models.identity import PROBES
+from explore.models.style import Style, spelled
+from explore.models.templates import Template, Tokens
+from explore.prompts.render import MARKS, Prompt, TurnFormat, render_question
+from explore.questions.question import LETTERS
+from explore.settings.schema import ModelSettings, Spelling
+
+log = logging.getLogger(__name__)
+
+_PREFIXES = ("", "Answer:", "The correct option is", "Answer: **")
+# The probes are short and easy, so letters must hold far more there than the half that a run warns below.
+_ENOUGH_MASS, _LEAST_GAIN = 0.9, 0.1
+# Each spelling that is counted makes a server's replies longer, so those that the model never uses are not.
+_LEAST_SHARE = 0.002
+
+
+@dataclass(frozen=True)
+class Choices:
+    """The tokens that answer a prompt. Each answer has `width` of them in a row, one for each spelling."""
+
+    ids: Tokens
+    texts: tuple[str, ...]
+    width: int = 1
+
+    def summed(self, logprobs: list[float]) -> list[float]:
+        """From each token's log-probability to each answer's."""
+        if self.width == 1:
+            return logprobs
+        with np.errstate(invalid="ignore"):  # The score reports a NaN.
+            sums: list[float] = np.logaddexp.reduce(np.reshape(logprobs, (-1, self.width)), axis=1).tolist()
+        return sums
+
+
+# The log-probabilities of that many answers' tokens after each text. Unlikely ones may be minus infinity.
+Peek = Callable[[Sequence[str], Choices, int], Awaitable[list[list[float]]]]
+
+
+@dataclass(frozen=True)
+class Letters:
+    """How a question is put to one model, and its answer read."""
+
+    frame: TurnFormat
+    prefix: str
+    tokens: dict[Spelling, Tokens]
+
+    def text(self, prompt: Prompt) -> str:
+        return self.frame.wrap(render_question(prompt, "letter")) + self.prefix
+
+    def choices(self) -> Choices:
+        ids = tuple(token for tokens in zip(*self.tokens.values(), strict=True) for token in tokens)
+        texts = tuple(spelled(letter, spelling) for letter in LETTERS for spelling in self.tokens)
+        return Choices(ids, texts, len(self.tokens))
+
+    def recorded_in(self, style: Style) -> Style:
+        return replace(style, answer_prefix=self.prefix, spellings=tuple(self.tokens))
+
+
+async def find_letters(template: Template, frame: TurnFormat, settings: ModelSettings, peek: Peek) -> Letters:
+    """What the settings leave open is chosen by how the model answers the probes."""
+    prefixes = _PREFIXES if settings.answer_prefix is None else (settings.answer_prefix,)
+    best, most = None, -math.inf
+    for prefix in prefixes:
+        letters = await spelled_letters(template, frame, prefix, settings.spellings)
+        if letters is None:
+            continue
+        if len(prefixes) == 1 and settings.spellings:
+            return letters
+        mass, shares = await _try(letters, peek)
+        if mass >= most + _LEAST_GAIN:
+            best, most = letters if settings.spellings else _as_used(letters, shares), mass
+        if most >= _ENOUGH_MASS:
+            break
+    if best is None:
+        raise ModelError(
+            f"To {settings.model} an option's letter is not one token of its own. Leave answer_prefix and "
+            "spellings unset, or load the model in-process and set the scoring to cloze."
+        )
+    if best.prefix and len(prefixes) > 1:
+        log.info("Answers start with %r, after which letters hold %.0f%% or more.", best.prefix, 100 * most)
+    return best
+
+
+async def find_marks(template: Template, frame: TurnFormat) -> Choices:
+    if (ids := await _reply_tokens(template, frame.wrap("?"), MARKS)) is None:
+        raise ModelError("To this model a mark, + or -, is not one token. Use another as the verifier.")
+    return Choices(ids, MARKS)
+
+
+async def spelled_letters(
+    template: Template, frame: TurnFormat, prefix: str, wanted: Sequence[Spelling] | None
+) -> Letters | None:
+    """With all that are `wanted`, or else with whichever make every letter a token of its own."""
+    tokens: dict[Spelling, Tokens] = {}
+    for spelling in wanted or get_args(Spelling):
+        replies = [spelled(letter, spelling) for letter in LETTERS]
+        ids = await _reply_tokens(template, frame.wrap("?") + prefix, replies)
+        # A tokenizer that ignores case or spaces gives the same tokens again.
+        if ids and len(set(ids).difference(*tokens.values())) == len(LETTERS):
+            tokens[spelling] = ids
+        elif wanted:
+            return None
+    return Letters(frame, prefix, tokens) if tokens else None
+
+
+async def _reply_tokens(template: Template, text: str, replies: Sequence[str]) -> Tokens | None:
+    plain, *answered = await template.encode([text, text + replies[0]])
+    if answered[0][:-1] == plain:
+        answered += await template.encode([text + reply for reply in replies[1:]])
+    if any(tokens[:-1] != plain for tokens in answered):
+        return None
+    return tuple(tokens[-1] for tokens in answered)
+
+
+async def _try(letters: Letters, peek: Peek) -> tuple[float, dict[Spelling, float]]:
+    """The least that the letters hold of a probe's next token, and each spelling's share of all they hold."""
+    count = len(PROBES[0].options)
+    logprobs = await peek(list(map(letters.text, PROBES)), letters.choices(), count)
+    masses = np.nan_to_num(np.exp(logprobs)).reshape(len(PROBES), count, -1).sum(1)
+    shares = masses.sum(0) / (masses.sum() or 1)
+    return float(masses.sum(1).min()), dict(zip(letters.tokens, shares.tolist(), strict=True))
+
+
+def _as_used(letters: Letters, shares: dict[Spelling, float]) -> Letters:
+    """The model's favourite comes first."""
+    first, *others = sorted(shares, key=lambda spelling: -shares[spelling])
+    used = [first, *(spelling for spelling in others if shares[spelling] >= _LEAST_SHARE)]
+    return replace(letters, tokens={spelling: letters.tokens[spelling] for spelling in used})

@@ -1,0 +1,1 @@
+"""A model behind one or more vLLM servers."""

@@ -1,0 +1,85 @@
+"""Gets text out of a vLLM server, held to a JSON Schema where the server can do that."""
+
+import asyncio
+import json
+import logging
+from dataclasses import replace
+from typing import Any, Literal
+
+from explore.models.protocol import Completion
+from explore.models.thoughts import open_thought
+from explore.models.vllm.client import RefusedError
+from explore.models.vllm.logprobs import NEUTRAL_SAMPLING, tokens_used
+from explore.models.vllm.template import ServedTemplate
+from explore.prompts.render import GenerationRequest, TurnFormat, render_turn, without_control_tokens
+
+log = logging.getLogger(__name__)
+
+# vLLM 0.11 introduced the first, and 0.12 removed the second.
+Constraint = Literal["structured_outputs", "guided_json", "none"]
+
+# No model writes this by itself, so seeing it proves that a field was honoured.
+_PROBE_WORD = "zq7"
+_PROBE = GenerationRequest("", "Say hello.", 24, schema=json.dumps({"type": "string", "enum": [_PROBE_WORD]}))
+
+
+class TextWriter:
+    def __init__(self, template: ServedTemplate, frame: TurnFormat) -> None:
+        self._template, self._frame = template, frame
+        self._connection, self._model = template.connection, template.model
+        self._constraint: Constraint | None = None
+        self._probing = asyncio.Lock()
+
+    async def write(self, request: GenerationRequest) -> Completion:
+        return await self._send(request, await self.constraint() if request.schema else "none")
+
+    async def constraint(self) -> Constraint:
+        async with self._probing:
+            if self._constraint is None:
+                self._constraint = await self._probe()
+            return self._constraint
+
+    async def _probe(self) -> Constraint:
+        for constraint in ("structured_outputs", "guided_json"):
+            try:
+                if _PROBE_WORD in (await self._send(_PROBE, constraint)).text:
+                    return constraint
+            except RefusedError as error:
+                if error.status != 400:
+                    raise
+        log.warning("%s has no structured output, so replies may need more attempts.", self._connection.root)
+        return "none"
+
+    async def _send(self, request: GenerationRequest, constraint: Constraint) -> Completion:
+        prompt = self._frame.wrap(render_turn(request.context, request.task))
+        body: dict[str, object] = {
+            "model": self._model,
+            "prompt": [prompt],
+            "add_special_tokens": False,
+            # The tags around a thought may be special tokens.
+            "skip_special_tokens": False,
+            "spaces_between_special_tokens": False,
+            **NEUTRAL_SAMPLING,
+            "max_tokens": request.max_tokens,
+            "temperature": request.temperature,
+            "seed": request.seed,
+        }
+        if request.schema and constraint != "none":
+            schema = json.loads(request.schema)
+            body[constraint] = {"json": schema} if constraint == "structured_outputs" else schema
+        opening = "" if request.schema and constraint != "none" else open_thought(self._frame.after)
+        written = await self._connection.call("/v1/completions", body, _read)
+        tokens = written.tokens or sum(map(len, await self._template.encode([prompt, written.text])))
+        said = Completion(opening + without_control_tokens(written.text), written.complete, tokens).spoken()
+        return replace(
+            said, text=without_control_tokens(said.text, await self._template.controls_in(said.text))
+        )
+
+
+def _read(reply: Any) -> Completion:
+    [choice] = reply["choices"]
+    if choice["finish_reason"] not in ("stop", "length") or not isinstance(choice["text"], str):
+        raise ValueError(f"the completion ended with {choice['finish_reason']!r}")
+    read = tokens_used(reply, "prompt_tokens")
+    tokens = read and read + tokens_used(reply, "completion_tokens")
+    return Completion(choice["text"], choice["finish_reason"] == "stop", tokens)

@@ -1,0 +1,228 @@
+"""One or more servers with the same weights, used as one model."""
+
+import asyncio
+import logging
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
+from functools import partial
+from itertools import groupby
+from typing import TypeVar
+
+from explore.core.errors import ModelError, WeightsChangedError
+from explore.core.progress import together
+from explore.models.identity import PROBES, Identity, as_begun
+from explore.models.protocol import Completion, Score
+from explore.models.vllm.backend import ServerModel, check_scoring, meet, served_model
+from explore.models.vllm.client import Connection, NotServedError, UnreachableError, connect
+from explore.prompts.render import GenerationRequest, Prompt, StepQuery
+from explore.settings.schema import ModelSettings
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+
+_STORIES_REMEMBERED = 20_000
+_REVIVE_AFTER_SECONDS = 30
+# A replica that hangs must not hold up the others. It has this long to name its model, and to be met.
+_GREETING_SECONDS, _MEETING_SECONDS = 15, 120
+
+
+@dataclass(eq=False)
+class _Replica:
+    """`server` is None while it is down. `load` counts its calls in flight."""
+
+    connection: Connection
+    server: ServerModel | None = None
+    load: int = 0
+    stories: int = 0
+    tried: float = 0.0
+
+
+class Replicas:
+    """A new story goes to the least busy server and stays there, so that its prefix stays cached."""
+
+    def __init__(self, replicas: Sequence[_Replica], settings: ModelSettings) -> None:
+        self._replicas = replicas
+        self._homes: dict[int, _Replica] = {}
+        self._reviving = asyncio.Lock()
+        self.identity: Identity = next(each.server.identity for each in replicas if each.server)
+        self._settings = as_begun(settings, self.identity)
+        self.concurrency = settings.concurrency * len(replicas)
+        self.check_cost = len(PROBES) * len(replicas)
+        for replica in replicas:
+            replica.connection.has_spare = partial(self._has_spare, replica)
+
+    async def score(self, prompts: Sequence[Prompt]) -> list[Score]:
+        scores = []
+        for context, group in groupby(prompts, key=lambda prompt: prompt.context):
+            scores += await self._ask(context, partial(ServerModel.score, prompts=list(group)))
+        return scores
+
+    async def generate(self, requests: Sequence[GenerationRequest]) -> list[Completion]:
+        completions = []
+        for context, group in groupby(requests, key=lambda request: request.context):
+            completions += await self._ask(context, partial(ServerModel.generate, requests=list(group)))
+        return completions
+
+    async def review(self, reviews: Sequence[StepQuery]) -> list[Score]:
+        scores = []
+        for context, group in groupby(reviews, key=lambda review: review.context):
+            scores += await self._ask(context, partial(ServerModel.review, reviews=list(group)))
+        return scores
+
+    async def check(self) -> None:
+        await together(map(self._check, self._replicas))
+        await self._revive(_REVIVE_AFTER_SECONDS)
+
+    async def _ask(self, context: str, call: Callable[[ServerModel], Awaitable[T]]) -> T:
+        """Bounded, since a server may pass every check and still fail one request each time."""
+        moves = 0
+        while True:
+            replica, server = self._home(context)
+            replica.load += 1
+            try:
+                return await call(server)
+            except UnreachableError as error:
+                moves += 1
+                if moves > len(self._replicas) or not await self._replace(replica, error):
+                    raise
+            finally:
+                replica.load -= 1
+
+    def _home(self, context: str) -> tuple[_Replica, ServerModel]:
+        home = self._homes.get(key := hash(context))
+        if home and home.server:
+            return home, home.server
+        live = ((each, each.server) for each in self._replicas if each.server)
+        home, server = min(live, key=lambda pair: (pair[0].load, pair[0].stories))
+        home.stories += 1
+        if context:  # Questions with no story have no prefix to keep.
+            self._homes[key] = home
+        if len(self._homes) > _STORIES_REMEMBERED:
+            del self._homes[next(iter(self._homes))]
+        return home, server
+
+    def _has_spare(self, replica: _Replica) -> bool:
+        return any(each.server for each in self._replicas if each is not replica)
+
+    async def _replace(self, replica: _Replica, error: ModelError) -> bool:
+        """Takes it out of use, unless it is the last."""
+        if not self._has_spare(replica):
+            await self._revive(0)
+        if replica.server and self._has_spare(replica):
+            replica.server, replica.tried = None, time.monotonic()
+            log.warning("%s Its stories move to the other replicas.", error)
+        return self._has_spare(replica)
+
+    async def _check(self, replica: _Replica) -> None:
+        try:
+            is_same = replica.server is None or await replica.server.still_is(self.identity)
+        except UnreachableError as error:
+            if await self._replace(replica, error):
+                return
+            raise
+        except NotServedError:
+            is_same = False
+        if not is_same:
+            raise self._changed(replica)
+
+    async def _revive(self, seconds_since_last_try: float) -> None:
+        async def revive(replica: _Replica) -> None:
+            try:
+                server = await _meet_soon(replica.connection, self._settings)
+                is_alike = await _is_alike(server, self.identity)
+            except ModelError as error:
+                log.debug("%s", error)
+            else:
+                if not is_alike:
+                    raise _unlike(replica.connection.root, "the other replicas")
+                log.info("%s is answering again.", replica.connection.root)
+                replica.server = server
+                replica.stories = max(each.stories for each in self._replicas)
+            replica.tried = time.monotonic()
+
+        before = time.monotonic() - seconds_since_last_try
+        async with self._reviving:
+            await together(
+                revive(each) for each in self._replicas if not each.server and each.tried <= before
+            )
+
+    def _changed(self, replica: _Replica) -> WeightsChangedError:
+        return WeightsChangedError(
+            f"The weights at {replica.connection.root} changed during the run. Serve {self.identity.name} "
+            "there again, as it was."
+        )
+
+
+@asynccontextmanager
+async def open_replicas(urls: Sequence[str], settings: ModelSettings) -> AsyncIterator[Replicas]:
+    """One that does not answer is left out until it does."""
+    check_scoring(settings)
+    async with AsyncExitStack() as stack:
+        replicas = [_Replica(await stack.enter_async_context(connect(url, settings))) for url in urls]
+        errors = list(filter(None, await together(_open(each, settings, len(urls) > 1) for each in replicas)))
+        if len(errors) == len(replicas):
+            raise errors[0]
+        for error in errors:
+            log.warning("%s Going on with the other replicas.", error)
+        model = Replicas(replicas, settings)
+        first = next(each.connection.root for each in replicas if each.server)
+        for replica in replicas:
+            # Drift or another clock may have led it to other choices than the first's.
+            if replica.server and replica.server.identity.style != model.identity.style:
+                replica.server = await meet(replica.connection, as_begun(settings, model.identity))
+            if replica.server and not await _is_alike(replica.server, model.identity):
+                raise _unlike(replica.connection.root, first)
+        yield model
+
+
+@asynccontextmanager
+async def first_answering(
+    urls: Sequence[str], settings: ModelSettings
+) -> AsyncIterator[tuple[Connection, str, str | None]]:
+    """A connection to any replica, with its `served_model`."""
+    for url in urls:
+        async with connect(url, settings) as connection:
+            try:
+                async with _within(None if url == urls[-1] else _GREETING_SECONDS, connection):
+                    name, root = await served_model(connection, settings.served_name)
+            except UnreachableError:
+                if url == urls[-1]:
+                    raise
+            else:
+                yield connection, name, root
+                return
+
+
+@asynccontextmanager
+async def _within(seconds: float | None, connection: Connection) -> AsyncIterator[None]:
+    try:
+        async with asyncio.timeout(seconds):
+            yield
+    except TimeoutError:
+        raise UnreachableError(f"{connection.root} gave no answer in {seconds} seconds.") from None
+
+
+async def _meet_soon(connection: Connection, settings: ModelSettings) -> ServerModel:
+    async with _within(_GREETING_SECONDS, connection):
+        await served_model(connection, settings.served_name)
+    async with _within(_MEETING_SECONDS, connection):
+        return await meet(connection, settings)
+
+
+async def _open(replica: _Replica, settings: ModelSettings, has_others: bool) -> UnreachableError | None:
+    try:
+        replica.server = await (_meet_soon if has_others else meet)(replica.connection, settings)
+    except UnreachableError as error:
+        replica.tried = time.monotonic()
+        return error
+    return None
+
+
+async def _is_alike(server: ServerModel, identity: Identity) -> bool:
+    return server.identity.matches(identity) or await server.still_is(identity)
+
+
+def _unlike(url: str, others: str) -> WeightsChangedError:
+    return WeightsChangedError(f"{url} answers unlike {others}. Replicas must serve the same weights.")

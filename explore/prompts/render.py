@@ -1,0 +1,142 @@
+"""The one place where a question becomes the text that a model reads."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from explore.questions.question import LETTERS
+from explore.questions.similarity import plain
+from explore.stories.story import Story
+
+Scoring = Literal["letter", "cloze"]
+
+# That of LLaMA-Factory's `qwen` template, which is not the default of Qwen2's own chat template.
+QWEN_SYSTEM_PROMPT = "You are Qwen, created by Alibaba Cloud. You are a helpful assistant."
+PLAIN_SYSTEM_PROMPT = "You are a helpful assistant."
+RIGHT, WRONG = MARKS = ("+", "-")
+VERIFIER_SYSTEM_PROMPT = f"Reply {RIGHT} if the step is right, or {WRONG} if it is wrong."
+NEUTRAL_QUESTION = "What is true?"
+_LETTER_INSTRUCTION = "Answer with the option's letter only."
+_REASON_INSTRUCTION = 'Reason from the story step by step. Then end with a line "Answer: " and the letter.'
+_ANSWER_LINE = re.compile(
+    r"^\W*answer\W*:[ *(]*([a-z])(?:[ *).]*|[*).]+ (.+))$", re.IGNORECASE | re.MULTILINE
+)
+_CONTROL_TOKEN = re.compile(r"<\|(\w+)\|>")
+
+
+@dataclass(frozen=True)
+class Prompt:
+    """One question with one list of options: the unit of the budget."""
+
+    context: str
+    question: str
+    options: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class GenerationRequest:
+    """Asks for text about a story. `schema` is a JSON Schema, as text, that a backend enforces if it can."""
+
+    context: str
+    task: str
+    max_tokens: int
+    temperature: float = 0.0
+    seed: int = 0
+    schema: str | None = None
+
+
+@dataclass(frozen=True)
+class StepQuery:
+    """Asks for the mark of the last of the user's `turns`. Each earlier one has been marked right."""
+
+    context: str
+    turns: tuple[str, ...]
+
+
+def render_story(story: Story) -> str:
+    """What a target is shown of a story. The sketch is never part of it."""
+    blocks = [f"Characters: {story.characters}"] if story.characters else []
+    for number, scenario in enumerate(story.scenarios, 1):
+        turns = (f"{turn.speaker}: {turn.line}" if turn.speaker else turn.line for turn in scenario.dialogue)
+        heading = f"Scenario {number}" if len(story.scenarios) > 1 else ""
+        blocks.append("\n".join(filter(None, (heading, scenario.background, *turns))))
+    return "\n\n".join(blocks)
+
+
+def render_question(prompt: Prompt, scoring: Scoring) -> str:
+    """The user's turn. The story comes first, so that its prefix is computed once."""
+    if scoring == "cloze":
+        return render_turn(prompt.context, f"Question: {prompt.question}")
+    return render_turn(prompt.context, f"{with_options(prompt)}\n{_LETTER_INSTRUCTION}")
+
+
+def render_turn(context: str, task: str) -> str:
+    return as_text("\n\n".join(filter(None, (context, task))))
+
+
+def render_turns(context: str, turns: Sequence[str]) -> list[str]:
+    """A conversation's user turns. The story opens the first."""
+    return [render_turn("" if at else context, turn) for at, turn in enumerate(turns)]
+
+
+def with_options(prompt: Prompt) -> str:
+    options = [f"\n{LETTERS[at]}. {option}" for at, option in enumerate(prompt.options)]
+    return f"Question: {prompt.question}{''.join(options)}"
+
+
+def reasoning_task(prompt: Prompt) -> str:
+    """Its instruction differs from the direct one, so a model tuned on both can still answer at once."""
+    return f"{with_options(prompt)}\n{_REASON_INSTRUCTION}"
+
+
+def reasoned_reply(rationale: str, answer: int) -> str:
+    return f"{as_text(rationale)}\nAnswer: {LETTERS[answer]}"
+
+
+def read_reasoned_reply(text: str, options: Sequence[str]) -> int | None:
+    """The last line must give an offered letter, bare or with its own text, and no earlier line another."""
+    found = list(_ANSWER_LINE.finditer(text := text.strip()))
+    letters = {match[1].lower() for match in found}
+    if len(letters) != 1 or found[-1].end() != len(text):
+        return None
+    choice = LETTERS.find(letters.pop())
+    if not 0 <= choice < len(options) or (found[-1][2] and plain(found[-1][2]) != plain(options[choice])):
+        return None
+    return choice
+
+
+def prompt_style(scoring: Scoring) -> str:
+    """Stored scores are keyed by a prompt's parts, so a run must also record how those were put together."""
+    neutral = NEUTRAL_QUESTION if scoring == "cloze" else "QUESTION"
+    return render_question(Prompt("STORY", neutral, ("OPTION",)), scoring)
+
+
+def without_control_tokens(text: str, listed: Iterable[str] = ()) -> str:
+    for token in listed:
+        text = text.replace(token, "")
+    return _CONTROL_TOKEN.sub("", text)
+
+
+def as_text(text: str, listed: Iterable[str] = ()) -> str:
+    """Keeps a story that quotes `<|im_end|>`, or a tokenizer's `listed` tokens, from ending the turn."""
+    text = _CONTROL_TOKEN.sub(r"<| \1 |>", text) if "|" in text else text
+    for token in listed:
+        text = text.replace(token, f"{token[0]} {token[1:-1]} {token[-1]}")
+    return text
+
+
+@dataclass(frozen=True)
+class TurnFormat:
+    """A model's chat template with the system prompt filled in: what goes around the user's turn."""
+
+    before: str
+    after: str
+    # From one user's turn to the next, past a reply that marks it right. Only reviews need it.
+    link: str = ""
+
+    def wrap(self, turn: str) -> str:
+        return f"{self.before}{turn}{self.after}"
+
+    def wrap_review(self, review: StepQuery) -> str:
+        return self.wrap(self.link.join(render_turns(review.context, review.turns)))

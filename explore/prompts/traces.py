@@ -1,0 +1,131 @@
+"""Belief traces as text: how one is asked for, written and read, and how it is put to a verifier."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from explore.prompts.render import Prompt, StepQuery, render_story, with_options
+from explore.questions.question import LETTERS
+from explore.stories.story import Story
+
+UNKNOWN = "unknown"
+NOT_KNOWN = {UNKNOWN, "null", "none", ""}
+
+_TASK = 'For each {unit} write a line "Step n: {content} [{value}]". End with "Final Answer: [the option]".'
+_BY_SENTENCE = _TASK.format(unit="sentence", content="what happens", value=f"the answer so far, or {UNKNOWN}")
+_BY_SCENARIO = _TASK.format(
+    unit="scenario", content="your reasons", value="the mental state that is asked about, in a few words"
+)
+_SENTENCE_END = re.compile(r"(?<=[.!?])\s+")
+_HEADINGS = [
+    re.compile(rf"^[ \t#*>-]*{word} ?(\d{{1,4}})\b[ \t#*:.)-]*", re.IGNORECASE | re.MULTILINE)
+    for word in ("step", "scenario")
+]
+_FINAL = re.compile(r"final answer[ \t*]*:[\s*]*(?:[^\[\]\n]*\[([^\[\]]*)\]|(.*))", re.IGNORECASE)
+_BRACKET = re.compile(r"\[([^\[\]]*)\]")
+_LETTERED = re.compile(r"\(?([a-z])(?:[.):]\s*(.*))?", re.IGNORECASE | re.DOTALL)
+
+
+@dataclass(frozen=True)
+class TraceStep:
+    """`value` is what the question asks about, as it stands after this sentence or scenario."""
+
+    number: int
+    text: str
+    value: str
+
+    def line(self) -> str:
+        return " ".join(f"Step {self.number}: {self.text} [{_unbracketed(self.value)}]".split())
+
+
+@dataclass(frozen=True)
+class Trace:
+    steps: tuple[TraceStep, ...]
+    answer: str
+
+    def lines(self) -> tuple[str, ...]:
+        return (*(step.line() for step in self.steps), f"Final Answer: [{_unbracketed(self.answer)}]")
+
+    def text(self) -> str:
+        return "\n".join(self.lines())
+
+
+def sentences(text: str) -> list[str]:
+    return [each for each in _SENTENCE_END.split(text.strip()) if each]
+
+
+def step_count(story: Story) -> int:
+    """Its scenarios, or the sentences of a story that has only one."""
+    if len(story.scenarios) > 1:
+        return len(story.scenarios)
+    return len(sentences(story.scenarios[0].background)) or 1
+
+
+def render_steps(story: Story) -> str:
+    """The story with a number for each step."""
+    if len(story.scenarios) > 1:
+        return render_story(story)
+    [only] = story.scenarios
+    numbered = "\n".join(f"{at} {each}" for at, each in enumerate(sentences(only.background), 1))
+    return render_story(replace(story, scenarios=(replace(only, background=numbered),)))
+
+
+def trace_task(story: Story, question: str, options: Sequence[str]) -> str:
+    instruction = _BY_SCENARIO if len(story.scenarios) > 1 else _BY_SENTENCE
+    return f"{with_options(Prompt('', question, tuple(options)))}\n{instruction}"
+
+
+def verifier_turns(question: str, lines: Sequence[str]) -> tuple[str, ...]:
+    """The user's turns after the story. Training and scoring both take them from here."""
+    return (f"Question: {question}\n{lines[0]}", *lines[1:])
+
+
+def reviews_of(context: str, turns: Sequence[str]) -> list[StepQuery]:
+    return [StepQuery(context, tuple(turns[:end])) for end in range(1, len(turns) + 1)]
+
+
+def read_trace(text: str, options: Sequence[str]) -> Trace | None:
+    """None unless it has steps, each with a value in brackets, and ends in an offered option."""
+    if (answer := read_final_answer(text, options)) is None:
+        return None
+    working = text[: list(_FINAL.finditer(text))[-1].start()]
+    parts = next(filter(None, (heading.split(working)[1:] for heading in _HEADINGS)), [])
+    steps = []
+    for number, body in zip(parts[::2], parts[1::2], strict=True):
+        if not (brackets := list(_BRACKET.finditer(body))):
+            return None
+        last = brackets[-1]
+        steps.append(
+            TraceStep(int(number), " ".join(body[: last.start()].split()), " ".join(last[1].split()))
+        )
+    return Trace(tuple(steps), answer) if steps else None
+
+
+def read_final_answer(text: str, options: Sequence[str] = ()) -> str | None:
+    """The last one given. With `options`, the one that it names by text or letter."""
+    given = next(((each[1] or each[2] or "").strip() for each in reversed(list(_FINAL.finditer(text)))), "")
+    if options:
+        return option_named(given, options)
+    given = re.sub(r"^[A-Za-z][.)] +(?=\S)", "", given)
+    return None if answer_form(given) in NOT_KNOWN else given
+
+
+def option_named(text: str, options: Sequence[str]) -> str | None:
+    if text in options:
+        return text
+    matching = [option for option in options if answer_form(option) == answer_form(text)]
+    if matching:
+        return matching[0]
+    match = _LETTERED.fullmatch(text.strip(" *"))
+    if match is None or (at := LETTERS.find(match[1].lower())) not in range(len(options)):
+        return None
+    return options[at] if answer_form(match[2] or "") in ("", answer_form(options[at])) else None
+
+
+def answer_form(text: str) -> str:
+    """`The green_box.` and `green box` are one answer."""
+    return " ".join(re.findall(r"[^\W_]+", text.casefold())).removeprefix("the ")
+
+
+def _unbracketed(text: str) -> str:
+    return text.replace("[", "(").replace("]", ")")

@@ -1,0 +1,149 @@
+"""What can be guessed about a sketch without its story, such as that worry comes first and relief last.
+
+It is naive Bayes over words, learned from a corpus. No story is judged by counts that it went into.
+"""
+
+import zlib
+from array import array
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from itertools import accumulate, chain, permutations
+from math import factorial, prod
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import softmax
+
+from explore.questions.characters import characters_of
+from explore.questions.question import sketch_of
+from explore.questions.similarity import roots
+from explore.stories.story import STATES, Sketch, State, Story
+
+Floats = NDArray[np.float64]
+Table = Literal["short", "influences", "reasons"]
+
+_FOLDS, _PLACES = 10, 5
+# The words of one text are not independent, so their evidence is discounted. These were fitted on
+# DynToM's training stories, so that an answer's mean rank in its pool is the middle.
+_DISCOUNTS: dict[Table, float] = {"short": 0.65, "influences": 0.53, "reasons": 0.78}
+_STATE_DISCOUNT, _SMOOTHING = 0.85, 4.0
+_MOST_ORDERS = 5040
+_EVERY_TEXT = ""
+
+
+def rows_of(sketch: Sketch, table: Table) -> dict[State, tuple[str, ...]]:
+    """A row is one state's texts, in the order of the story."""
+    if table == "influences":
+        return sketch.influences
+    return {state: getattr(track, table) for state, track in sketch.tracks.items()}
+
+
+@dataclass(frozen=True)
+class BlindPrediction:
+    """About one row. Each of `orders` says which text stands in each place, and the first is the true one.
+
+    `chances` has the probability of each order. `places[place][text]` is a text's probability of standing
+    there, and `states[state][text]` that of its being about that state.
+    """
+
+    orders: NDArray[np.intp]
+    chances: Floats
+    places: Floats
+    states: Floats
+
+    def around(self, place: int) -> Floats:
+        """Each two texts' probability of standing just before there, and there."""
+        size = self.orders.shape[1]
+        pairs = self.orders[:, place - 1] * size + self.orders[:, place]
+        return np.bincount(pairs, self.chances, size * size).astype(float).reshape(size, size)
+
+
+class BlindModel:
+    """Learns from stories that have a sketch, about one table of their sketches."""
+
+    def __init__(self, stories: Sequence[Story], table: Table) -> None:
+        self._table = table
+        self._words: dict[str, int] = defaultdict(lambda: len(self._words), {_EVERY_TEXT: 0})
+        words, cells = array("i"), array("i")
+        for story in stories:
+            for state, texts in self._features(story).items():
+                row = (_fold(story) * len(STATES) + STATES.index(state)) * _PLACES
+                for text, place in zip(texts, _places(len(texts)), strict=True):
+                    words.extend(map(self._words.__getitem__, text))
+                    cells.extend([row + place] * len(text))
+        shape = (len(self._words), _FOLDS, len(STATES), _PLACES)
+        flat = np.array(words, np.intp) * prod(shape[1:]) + np.array(cells, np.intp)
+        counts = np.bincount(flat, minlength=prod(shape)).reshape(shape).astype(float)
+        elsewhere = counts.sum(axis=1, keepdims=True) - counts
+        in_any_state = _lift(elsewhere.sum(axis=2, keepdims=True), 1.0)
+        self._by_place = np.log(_lift(elsewhere, in_any_state))
+        self._by_state = np.log(_lift(elsewhere.sum(axis=3), 1.0))
+
+    def guess(self, story: Story) -> dict[State, BlindPrediction]:
+        rows, fold = self._features(story), _fold(story)
+        size = len(rows["action"])
+        # Word 0 says nothing, so it stands in for unknown words.
+        texts = [[self._words.get(word, 0) for word in text] for row in rows.values() for text in row]
+        sizes, words = list(map(len, texts)), np.array(list(chain.from_iterable(texts)))
+        starts = [0, *accumulate(sizes[:-1])]
+        about = np.repeat([STATES.index(state) for state in rows for _ in range(size)], sizes)
+        fits = np.add.reduceat(self._by_place[words, fold, about], starts).reshape(len(rows), size, _PLACES)
+        kinds = np.add.reduceat(self._by_state[words, fold], starts).reshape(len(rows), size, len(STATES))
+        orders = _orders(size)
+        chances = softmax(_DISCOUNTS[self._table] * fits[:, orders, _places(size)].sum(axis=2), axis=-1)
+        places = np.einsum("ro,opt->rpt", chances, _standing(size))
+        kinds = softmax(_STATE_DISCOUNT * kinds, axis=-1)
+        return {
+            state: BlindPrediction(orders, chances[at], places[at], kinds[at].T)
+            for at, state in enumerate(rows)
+        }
+
+    def _features(self, story: Story) -> dict[State, list[list[str]]]:
+        """The words of each text of each row."""
+        roles = {
+            word: f"#{min(at, 1)}"
+            for at, each in enumerate(characters_of(story))
+            for word in roots(each.name)
+        }
+        features = {}
+        for state, texts in rows_of(sketch_of(story), self._table).items():
+            usual = sum(map(len, texts)) / len(texts)
+            words = (dict.fromkeys(map(roles.get, each, each)) for each in map(roots, texts))
+            sizes = (f"#size{min(8, round(5 * len(text) / usual))}" for text in texts)
+            features[state] = [[_EVERY_TEXT, *each, size] for each, size in zip(words, sizes, strict=True)]
+        return features
+
+
+def _lift(counts: Floats, usual: Floats | float) -> Floats:
+    """How much commoner each word is in each cell of the last axis. Word 0 is in every text."""
+    shares = counts[0] / np.maximum(1, counts[0].sum(axis=-1, keepdims=True))
+    expected: Floats = counts.sum(axis=-1, keepdims=True) * shares
+    return (counts + _SMOOTHING * usual) / (expected + _SMOOTHING)
+
+
+def _fold(story: Story) -> int:
+    return zlib.crc32(story.id.encode()) % _FOLDS
+
+
+@cache
+def _places(count: int) -> list[int]:
+    """Stories of every length are laid on one scale, from first to last."""
+    return [round(at * (_PLACES - 1) / max(1, count - 1)) for at in range(count)]
+
+
+@cache
+def _orders(count: int) -> NDArray[np.intp]:
+    if factorial(count) <= _MOST_ORDERS:
+        return np.array(list(permutations(range(count))))
+    orders = np.tile(np.arange(count), (_MOST_ORDERS, 1))
+    orders[1:] = np.random.RandomState(0).rand(_MOST_ORDERS - 1, count).argsort(axis=1)
+    return orders
+
+
+@cache
+def _standing(count: int) -> Floats:
+    """Whether each order has, in each place, each text."""
+    return np.eye(count)[_orders(count)]

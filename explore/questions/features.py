@@ -1,0 +1,252 @@
+"""What can be measured of options without working the question out. Any of it could give the answer away.
+
+The search weighs hundreds of items for each question, so a measure takes many sets of options at once. Each
+row of `sets` holds indexes into the options, and the result has a value in each of its places.
+"""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import combinations, pairwise
+
+import numpy as np
+from numpy.typing import NDArray
+
+from explore.questions.characters import characters_of
+from explore.questions.question import state_in
+from explore.questions.similarity import meaningful, roots
+from explore.stories.story import Story
+
+Floats = NDArray[np.float64]
+Sets = NDArray[np.intp]
+
+_CHANGE = re.compile(r"yes\W+from (.*)", re.IGNORECASE)
+_ARROW = re.compile(r"\s*->\s*")
+_NUMBER = re.compile(r"\d{1,3}")
+_TIE = 1e-9
+
+
+@dataclass(frozen=True)
+class StoryWords:
+    """The roots of the characters' names, and of each scenario's other meaningful words."""
+
+    names: frozenset[str]
+    scenarios: tuple[frozenset[str], ...]
+
+    @classmethod
+    def of(cls, story: Story) -> "StoryWords":
+        names = frozenset(word for character in characters_of(story) for word in roots(character.name))
+        return cls(names, tuple(meaningful(each.words()) - names for each in story.scenarios))
+
+
+def parts_of(texts: Sequence[str]) -> list[tuple[str, ...]]:
+    """Each option's states, if it is a change or a sequence."""
+    changes = [match[1] if (match := _CHANGE.fullmatch(each)) else "" for each in texts]
+    return [
+        _cut(change, changes) if change else tuple(_ARROW.split(text))
+        for text, change in zip(texts, changes, strict=True)
+    ]
+
+
+class Options:
+    """A question's options, with no word of which is right."""
+
+    def __init__(self, question: str, texts: Sequence[str], story: StoryWords) -> None:
+        self.question, self.texts, self.story = question, texts, story
+        self.words = [roots(text) for text in texts]
+        # The first that the question names.
+        self.scenario = int(match[0]) if (match := _NUMBER.search(question)) else None
+
+    @property
+    def all(self) -> Sets:
+        return np.arange(len(self.texts))[None]
+
+    @cached_property
+    def parts(self) -> list[tuple[str, ...]]:
+        return parts_of(self.texts)
+
+    @cached_property
+    def overlap(self) -> Floats:
+        """The share of words and of word pairs that each two options have in common."""
+        grams = [{*words, *pairwise(words)} for words in self.words]
+        shares = np.zeros((len(grams), len(grams)))
+        for (row, one), (column, other) in combinations(enumerate(grams), 2):
+            shared = len(one & other)
+            shares[row, column] = shared / max(1, len(one) + len(other) - shared)
+        return shares + shares.T
+
+    @cached_property
+    def agreement(self) -> Floats:
+        """In how many places each two options have the same state."""
+        places = np.array([[sum(map(str.__eq__, a, b)) for b in self.parts] for a in self.parts], float)
+        np.fill_diagonal(places, 0)
+        return places
+
+    @cached_property
+    def claims(self) -> list[list[str]]:
+        """Each word by itself, with the state that is asked about, and with the time it is claimed for."""
+        state, first = state_in(self.question), self.scenario or 1
+
+        def claimed(part: str, time: int) -> Iterator[str]:
+            for word in ("#name" if each in self.story.names else each for each in roots(part)):
+                yield from (word, f"{word} {state}", f"{word} {time}", f"{word} {state} {time}")
+
+        return [
+            sorted({word for time, part in enumerate(parts, first) for word in claimed(part, time)})
+            for parts in self.parts
+        ]
+
+    @cached_property
+    def paraphrases(self) -> list[frozenset[str]]:
+        return [meaningful(" ".join(parts)) - self.story.names for parts in self.parts]
+
+    @cached_property
+    def told(self) -> list[list[list[float]]]:
+        """For each part of each option, the share of its meaningful words that is in each scenario."""
+
+        def shares(part: str) -> list[float]:
+            words = meaningful(part) - self.story.names
+            return [len(words & scenario) / max(1, len(words)) for scenario in self.story.scenarios]
+
+        known = {part: shares(part) for part in {part for parts in self.parts for part in parts}}
+        return [[known[part] for part in parts] for parts in self.parts]
+
+
+Measure = Callable[[Options, Sets], Floats]
+
+
+def length(options: Options, sets: Sets) -> Floats:
+    return _each([len(text) for text in options.texts], sets)
+
+
+def word_count(options: Options, sets: Sets) -> Floats:
+    return _each([len(words) for words in options.words], sets)
+
+
+def names(options: Options, sets: Sets) -> Floats:
+    return _each([sum(word in options.story.names for word in words) for words in options.words], sets)
+
+
+def closeness(options: Options, sets: Sets) -> Floats:
+    return np.asarray(_pairs(options.overlap, sets).sum(axis=2))
+
+
+def twin(options: Options, sets: Sets) -> Floats:
+    return np.asarray(_pairs(options.overlap, sets).max(axis=2))
+
+
+def consensus(options: Options, sets: Sets) -> Floats:
+    return np.asarray(_pairs(options.agreement, sets).sum(axis=2))
+
+
+def beside_the_centre(options: Options, sets: Sets) -> Floats:
+    """Where wrong options are variations on one wrong order, the answer is its nearest reordering."""
+    centres = np.take_along_axis(sets, consensus(options, sets).argmax(axis=1)[:, None], axis=1)
+    states = [sorted(parts) for parts in options.parts]
+    kinds = np.array(list(map(states.index, states)))
+    return np.where((sets != centres) & (kinds[sets] == kinds[centres]), options.agreement[centres, sets], -1)
+
+
+def echo(options: Options, sets: Sets) -> Floats:
+    asked = set(roots(options.question)) - options.story.names
+    return _each([len(asked.intersection(words)) for words in options.words], sets)
+
+
+def asked_name(options: Options, sets: Sets) -> Floats:
+    asked = options.story.names.intersection(roots(options.question))
+    return _each([len(asked.intersection(words)) for words in options.words], sets)
+
+
+def chain(options: Options, sets: Sets) -> Floats:
+    """Links "from X to Y" options end to end, and counts along the chain to the step that is asked about."""
+    pairs = [parts if len(parts) == 2 else None for parts in options.parts]
+    if not any(pairs):
+        return np.full(sets.shape, -1.0)
+    follows = _pairs(np.array([[bool(a and b and a[0] == b[1]) for b in pairs] for a in pairs], float), sets)
+    # The links before an option, up to one more than is asked for, which also ends a circle.
+    steps = np.zeros(sets.shape)
+    for _ in range(min(options.scenario or 0, sets.shape[1])):
+        steps = (follows * (steps[:, None, :] + 1)).max(axis=2)
+    return np.where(_each(list(map(bool, pairs)), sets), steps == (options.scenario or 0) - 1, -1.0)
+
+
+def share_in_story(options: Options, sets: Sets) -> Floats:
+    story = frozenset[str]().union(*options.story.scenarios)
+    return _each([len(words & story) / max(1, len(words)) for words in options.paraphrases], sets)
+
+
+def count_in_story(options: Options, sets: Sets) -> Floats:
+    story = frozenset[str]().union(*options.story.scenarios)
+    return _each([len(words & story) for words in options.paraphrases], sets)
+
+
+def in_one_scenario(options: Options, sets: Sets) -> Floats:
+    """A recombined text is told partly in one scenario and partly in another."""
+    return _each([sum(map(max, parts)) / len(parts) for parts in options.told], sets)
+
+
+def place_in_story(options: Options, sets: Sets) -> Floats:
+    return _each([sum(part.index(max(part)) for part in parts) / len(parts) for parts in options.told], sets)
+
+
+def told_in_turn(options: Options, sets: Sets) -> Floats:
+    """For a change. To match a whole sequence with the story is no shortcut: it is what the question asks."""
+
+    def fit(before: list[float], after: list[float]) -> float:
+        return max(map(float.__add__, before, after[1:]), default=0)
+
+    return _each([fit(*parts) if len(parts) == 2 else 0 for parts in options.told], sets)
+
+
+OF_OPTIONS = (length, word_count, names, closeness, twin, consensus, beside_the_centre)
+WITH_QUESTION = (echo, asked_name, chain)
+WITH_STORY = (share_in_story, count_in_story, in_one_scenario, place_in_story, told_in_turn)
+MEASURES: tuple[Measure, ...] = (*OF_OPTIONS, *WITH_QUESTION, *WITH_STORY)
+
+
+def placed_words(parts: Sequence[str]) -> set[tuple[int, str]]:
+    """Which meaningful words an option has in which of its parts."""
+    return {(at, word) for at, part in enumerate(parts) for word in meaningful(part)} or {(0, str(parts))}
+
+
+def likeness(options: Sequence[Sequence[str]]) -> Floats:
+    """The cosine between the placed words of each two options."""
+    words = list(map(placed_words, options))
+    index = {word: at for at, word in enumerate(sorted(set().union(*words)))}
+    vectors = np.zeros((len(words), len(index)))
+    for vector, each in zip(vectors, words, strict=True):
+        vector[[index[word] for word in each]] = len(each) ** -0.5
+    return vectors @ vectors.T
+
+
+def credits(scores: Floats) -> Floats:
+    """Each option's share of being picked as the highest. A solver that cannot tell is exactly at chance."""
+    is_top = scores >= scores.max(axis=-1, keepdims=True) - _TIE
+    shares: Floats = is_top / is_top.sum(axis=-1, keepdims=True)
+    return shares
+
+
+def _each(values: Sequence[float], sets: Sets) -> Floats:
+    return np.array(values, float)[sets]
+
+
+def _pairs(table: Floats, sets: Sets) -> Floats:
+    return table[sets[:, :, None], sets[:, None, :]]
+
+
+def _cut(change: str, changes: Sequence[str]) -> tuple[str, ...]:
+    """A state can hold "to" as well. The likeliest cut leaves states that other options start or end with."""
+    rest = [other for other in changes if other != change]
+
+    def fit(cut: tuple[str, str]) -> tuple[int, bool, int]:
+        shared = sum(
+            any(other.startswith(f"{state} to ") or other.endswith(f" to {state}") for other in rest)
+            for state in cut
+        )
+        return shared, cut[1][:1].isupper(), -abs(len(cut[0]) - len(cut[1]))
+
+    cuts = [
+        (change[: match.start()], change[match.start() + 4 :]) for match in re.finditer("(?= to )", change)
+    ]
+    return max(cuts, key=fit) if cuts else (change,)

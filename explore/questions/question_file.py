@@ -1,0 +1,158 @@
+"""The content of DynToM's `question_new.json` and `question.json`."""
+
+import math
+import random
+import re
+from dataclasses import dataclass, replace
+
+from explore.core.seeds import shuffled, stream
+from explore.questions.balance import Balance
+from explore.questions.choices import FAIR_OPTIONS, ItemChoices, Picks
+from explore.questions.constraints import spread_places
+from explore.questions.corpus_index import CorpusIndex
+from explore.questions.features import StoryWords
+from explore.questions.question import LETTERS, question_id
+from explore.questions.shortcut_proof_pool import ShortcutProofPools
+from explore.questions.types import TYPES, published_distractors, questions_of
+from explore.stories.json_fields import Field
+from explore.stories.story import Story
+
+_LETTERED = re.compile(r"([a-z])[.)] ?(.*)", re.IGNORECASE)
+# Which questions are asked does as much for balance as which distractors they get.
+FAIR_SHARE = 0.4
+
+
+@dataclass(frozen=True)
+class ChoiceQuestion:
+    """A question as it is put to a model. `answer` indexes the options, and is None in a test set."""
+
+    id: str
+    question: str
+    options: tuple[str, ...]
+    answer: int | None
+    lettered: bool = True
+
+    @property
+    def right_option(self) -> str:
+        if self.answer is None:
+            raise ValueError(f"{self.id} has no answer")
+        return self.options[self.answer]
+
+    def reordered(self, order: list[int]) -> "ChoiceQuestion":
+        answer = None if self.answer is None else order.index(self.answer)
+        return replace(self, options=tuple(self.options[at] for at in order), answer=answer)
+
+    def shuffled(self, rng: random.Random) -> "ChoiceQuestion":
+        return self.reordered(rng.sample(range(len(self.options)), len(self.options)))
+
+    def answer_first(self) -> "ChoiceQuestion":
+        return self.reordered(sorted(range(len(self.options)), key=lambda at: at != self.answer))
+
+
+def published_questions(story: Story, seed: int) -> list[ChoiceQuestion]:
+    """Every question about a story with a sketch, in the published style, options shuffled."""
+    rng = stream(seed, story.id, "sheet")
+    questions = []
+    for question in questions_of(story):
+        wrong = [distractor.text for distractor in published_distractors(story, question, seed)]
+        if wrong:
+            questions.append(
+                ChoiceQuestion(question.id, question.text, (question.answer, *wrong), 0).shuffled(rng)
+            )
+    return questions
+
+
+def shortcut_proof_questions(
+    story: Story, index: CorpusIndex, seed: int, balance: Balance
+) -> list[ChoiceQuestion]:
+    """The questions and distractors that best keep the set free of shortcuts. They are added to `balance`."""
+    rng = stream(seed, story.id, "sheet")
+    pools = ShortcutProofPools(story, index, seed)
+    words = StoryWords.of(story)
+    drawn = []
+    for question in questions_of(story):
+        wanted = min(FAIR_OPTIONS - 1, len(published_distractors(story, question, seed)))
+        choices = ItemChoices(
+            question, pools.of(question), wanted, {}, words, balance.prices.get(question.type)
+        )
+        if choices.slots:
+            drawn.append((choices, *choices.fairly_drawn(rng)))
+    taken = set()
+    for kind in TYPES:
+        rivals = sorted((each for each in drawn if each[0].question.type == kind), key=lambda each: each[1])
+        taken.update(rivals[: math.ceil(FAIR_SHARE * len(rivals))])
+    items = [(choices, pick.picks) for choices, cost, pick in drawn if (choices, cost, pick) in taken]
+    balance.add(choices.kept(picks) for choices, picks in items)
+    places = spread_places([len(picks) + 1 for _, picks in items], rng)
+    return [_fair_entry(*item, place, rng) for item, place in zip(items, places, strict=True)]
+
+
+def _fair_entry(choices: ItemChoices, picks: Picks, place: int, rng: random.Random) -> ChoiceQuestion:
+    question, options = choices.question, [choices.options.texts[at] for at in shuffled(picks, rng)]
+    options.insert(place, question.answer)
+    return ChoiceQuestion(question.id, question.text, tuple(options), place)
+
+
+def read_question_file(
+    field: Field, rng: random.Random | None, key: Field | None = None
+) -> list[ChoiceQuestion]:
+    """Lettered options keep their order. Unlettered ones have the answer first, so `rng` shuffles them.
+
+    `key` maps ids to letters, for a file that has no answers of its own.
+    """
+    questions: dict[str, ChoiceQuestion] = {}
+    for written, value in field.entries():
+        if (name := question_id(written)) in questions:
+            raise value.error("is given twice; keep one")
+        questions[name] = _entry(name, value, rng, key)
+    if not questions:
+        raise field.error("holds no questions")
+    return list(questions.values())
+
+
+def write_question_file(questions: list[ChoiceQuestion]) -> dict[str, object]:
+    """The content of a `question_new.json`."""
+    return {
+        entry.id: _written(entry, [f"{LETTERS[at]}. {text}" for at, text in enumerate(entry.options)])
+        for entry in questions
+    }
+
+
+def write_plain_question_file(questions: list[ChoiceQuestion]) -> dict[str, object]:
+    """The content of a `question.json`: no letters, and the answer first."""
+    return {
+        entry.id: _written(entry, list(entry.options))
+        for entry in map(ChoiceQuestion.answer_first, questions)
+    }
+
+
+def read_letter(field: Field, option_count: int) -> int:
+    letter = field.text().casefold().rstrip(".)")
+    if len(letter) != 1 or letter not in LETTERS[:option_count]:
+        raise field.error(f"should be a letter from a to {LETTERS[option_count - 1]}, but is {letter[:40]!r}")
+    return LETTERS.index(letter)
+
+
+def _written(entry: ChoiceQuestion, options: list[str]) -> dict[str, object]:
+    return {
+        "question": entry.question,
+        **({} if entry.answer is None else {"true answer": LETTERS[entry.answer]}),
+        "options": options,
+        "question type": "_".join(entry.id.split("_")[:2]),
+    }
+
+
+def _entry(name: str, field: Field, rng: random.Random | None, key: Field | None) -> ChoiceQuestion:
+    listed = field.get("options")
+    options = [option.line() for option in listed.elements()]
+    if not 2 <= len(options) <= len(LETTERS):
+        raise listed.error(f"should have 2 to {len(LETTERS)} options, but has {len(options)}")
+    letter = field.find("true answer") or (key.find(name) if key else None)
+    answer = read_letter(letter, len(options)) if letter else None
+    entry = ChoiceQuestion(name, field.get("question").line(), tuple(options), answer)
+    matches = [match for match in map(_LETTERED.fullmatch, options) if match]
+    if len(matches) < len(options):
+        return entry.shuffled(rng) if rng else replace(entry, lettered=False)
+    if "".join(match[1] for match in matches).lower() != LETTERS[: len(options)]:
+        raise listed.error("should be lettered a, b, c and so on, in that order")
+    return replace(entry, options=tuple(match[2] for match in matches))

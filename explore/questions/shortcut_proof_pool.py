@@ -1,0 +1,88 @@
+"""Pools of distractors about the story itself, each with the chance that a blind guess gives it.
+
+A pool is not free of shortcuts by itself. `balance.py` sees to that, over the items that are kept.
+"""
+
+from collections.abc import Collection
+from itertools import combinations
+
+from explore.core.seeds import stream
+from explore.questions.corpus_index import CorpusIndex
+from explore.questions.question import Distractor, Kind, Question
+from explore.questions.similarity import plain
+from explore.questions.story_texts import CandidateOption, StoryTexts
+from explore.questions.types import TYPES
+from explore.questions.wide_pool import NO_FEEDBACK, JudgeFeedback, Pool
+from explore.stories.story import Story
+
+# Small enough to weigh every item that a pool allows.
+_POOL_SIZE = 10
+# Altered texts can read a little oddly, so the story's own are preferred.
+_ALTERED = ("recombined", "other_character")
+_SHARE_ALTERED = 0.4
+_LEAST_CHANCE = 1e-9
+
+
+class ShortcutProofPools:
+    """Builds the pools of one story's questions."""
+
+    def __init__(
+        self, story: Story, index: CorpusIndex, seed: int, feedback: JudgeFeedback = NO_FEEDBACK
+    ) -> None:
+        self._story, self._seed, self._feedback = story, seed, feedback
+        self._texts = StoryTexts(story, index.indexed(story))
+        self._paraphrases = self._texts.paraphrases
+
+    def of(self, question: Question, slots: int = 0, without: Collection[Kind] = ()) -> Pool:
+        """Empty if the story does not bear the answer out, or if it is "No", which is never a distractor."""
+        candidates = list(TYPES[question.type].shortcut_proof(self._texts, question, slots))
+        guess = max((each.guess for each in candidates if each.parts == question.parts), default=None)
+        if guess is None or TYPES[question.type].is_unsupported(self._paraphrases, question):
+            return Pool()
+        written = self._feedback.written.get(question.id, ())
+        ranked = [
+            *(CandidateOption(parts, "written", guess) for parts in written),
+            *self._ranked(question, candidates),
+        ]
+        taken: list[CandidateOption] = []
+        size = len(written) + max(slots, _POOL_SIZE)
+        for each in ranked:
+            if len(taken) < size and each.kind not in without and self._may_join(question, each, taken):
+                taken.append(each)
+        # An item gets as many distractors as the start of its pool allows, and altered texts allow fewer.
+        taken.sort(key=lambda each: each.kind in _ALTERED)
+        return Pool(
+            tuple(Distractor(question.word(each.parts), each.kind) for each in taken),
+            (*(each.guess for each in taken), guess),
+            self._alike_pairs(question, taken),
+        )
+
+    def _alike_pairs(self, question: Question, taken: list[CandidateOption]) -> frozenset[tuple[int, int]]:
+        """No distractor is like the answer. Two that were like each other would both be seen to be wrong."""
+        return frozenset(
+            (first, second)
+            for (first, one), (second, other) in combinations(enumerate(taken), 2)
+            if (one.step is not None and one.step == other.step)
+            or TYPES[question.type].say_the_same(self._paraphrases, one.parts, other.parts)
+        )
+
+    def _ranked(self, question: Question, candidates: list[CandidateOption]) -> list[CandidateOption]:
+        """Drawn as a blind guess would draw them, so that they look as likely as the answer does."""
+        rng = stream(self._seed, self._story.id, question.id, "pool")
+        return sorted(candidates, key=lambda each: rng.expovariate(1) / max(each.guess, _LEAST_CHANCE))
+
+    def _may_join(self, question: Question, candidate: CandidateOption, taken: list[CandidateOption]) -> bool:
+        text = question.word(candidate.parts)
+        if candidate.kind in _ALTERED:
+            altered = sum(each.kind in _ALTERED for each in taken)
+            if altered >= _SHARE_ALTERED * _POOL_SIZE:
+                return False
+        return not (
+            any(plain(question.word(each.parts)) == plain(text) for each in taken)
+            or self._feedback.bars(question.id, text)
+            or TYPES[question.type].also_right(self._paraphrases, question, candidate.parts)
+            or self._marks_its_place(candidate)
+        )
+
+    def _marks_its_place(self, candidate: CandidateOption) -> bool:
+        return len(candidate.parts) == 1 and "scenario" in candidate.parts[0].casefold()

@@ -1,0 +1,82 @@
+"""What the rest of the program needs to know of a type of question."""
+
+import random
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
+from typing import ClassVar
+
+from explore.questions.paraphrases import ParaphraseFilter
+from explore.questions.question import LETTERS, Distractor, Kind, Parts, Question
+from explore.questions.similarity import plain
+from explore.questions.story_texts import CandidateOption, StoryTexts
+from explore.stories.story import Sketch
+
+# Possible distractors. The pools drop the answer and any repeats.
+Distractors = Iterable[tuple[Parts, Kind]]
+
+
+class QuestionType(ABC):
+    """A type needs only the abstract methods. The defaults suit an answer that is one short text."""
+
+    name: ClassVar[str]
+    # Completes "This type asks for ...".
+    description: ClassVar[str]
+
+    @abstractmethod
+    def questions(self, sketch: Sketch, character: str) -> Iterator[Question]:
+        """Each one's id is the type's name and a number."""
+
+    @abstractmethod
+    def published(self, sketch: Sketch, question: Question) -> Distractors:
+        """The distractors of an ordinary item."""
+
+    def published_item(
+        self, sketch: Sketch, question: Question, rng: random.Random
+    ) -> tuple[Distractor, ...]:
+        return distinct(question, self.published(sketch, question))
+
+    def shortcut_proof(self, texts: StoryTexts, question: Question, slots: int) -> Iterable[CandidateOption]:
+        """The default pool's sources. The answer must be among them, or the question is not searched."""
+        options: Distractors = [(question.parts, "other_scenario"), *self.published(texts.sketch, question)]
+        return (CandidateOption(parts, kind, 1.0) for parts, kind in options)
+
+    def wide(self, sketch: Sketch, question: Question, rng: random.Random) -> Distractors:
+        """More of the story's own, for `--allow-shortcuts`."""
+        return ()
+
+    def foreign(self, donor: Sketch, question: Question) -> Iterable[Parts]:
+        """From another story, for `--allow-shortcuts`."""
+        return ()
+
+    def also_right(self, paraphrases: ParaphraseFilter, question: Question, parts: Parts) -> bool:
+        return self.say_the_same(paraphrases, question.parts, parts)
+
+    def say_the_same(self, paraphrases: ParaphraseFilter, one: Parts, other: Parts) -> bool:
+        return len(one) == len(other) and all(map(paraphrases.similarity.alike, one, other))
+
+    def is_unsupported(self, paraphrases: ParaphraseFilter, question: Question) -> bool:
+        """Whether the story fails to bear the answer out."""
+        return len(question.parts) == 1 and paraphrases.is_told_elsewhere(question.answer, question.at)
+
+    def reworded(self, sketch: Sketch, question: Question) -> Parts:
+        """The answer in the sketch's other words, which the judge's gate plants as a second right option."""
+        return question.parts
+
+    def excerpt(self, sketch: Sketch, question: Question) -> Iterable[str]:
+        """What the judge must see of the sketch, besides that state in every scenario."""
+        return ()
+
+    def shape(self, question: Question) -> tuple[int, str]:
+        """How many parts an option has, and how to tell that to a judge who writes distractors."""
+        return 1, "one text"
+
+
+def distinct(question: Question, options: Distractors) -> tuple[Distractor, ...]:
+    found = {plain(question.answer): Distractor(question.answer, "other_scenario")}
+    for parts, kind in options:
+        found.setdefault(plain(text := question.word(parts)), Distractor(text, kind))
+    return tuple(found.values())[1 : len(LETTERS)]
+
+
+def each_of(texts: Iterable[str], kind: Kind) -> Distractors:
+    return (((text,), kind) for text in texts)

@@ -1,0 +1,97 @@
+"""Questions such as: How does the emotion of Ada change across the 5 scenarios?"""
+
+import random
+from collections.abc import Iterable, Iterator
+from itertools import combinations, pairwise
+
+import numpy as np
+
+from explore.questions.paraphrases import ParaphraseFilter
+from explore.questions.question import Distractor, Parts, Question
+from explore.questions.story_texts import CandidateOption, StoryTexts
+from explore.questions.types.base import Distractors, QuestionType, distinct
+from explore.stories.story import STATES, Sketch
+
+_PUBLISHED_DISTRACTORS = 7
+_REDRAWS = 20
+_SHUFFLES = 8
+
+
+class SequenceQuestion(QuestionType):
+    name, description = "type_d_how", "a state's whole course"
+
+    def questions(self, sketch: Sketch, character: str) -> Iterator[Question]:
+        for number, state in enumerate(STATES, 1):
+            sequence = sketch.tracks[state].short
+            text = f"How does the {state} of {character} change across the {len(sequence)} scenarios?"
+            yield Question(f"{self.name}_{number}", self.name, state, None, text, sequence)
+
+    def published(self, sketch: Sketch, question: Question) -> Distractors:
+        """All are drawn at random."""
+        return ()
+
+    def published_item(
+        self, sketch: Sketch, question: Question, rng: random.Random
+    ) -> tuple[Distractor, ...]:
+        best: tuple[Distractor, ...] = ()
+        for _ in range(_REDRAWS):
+            best = max(best, distinct(question, _drawn(sketch, question, rng)), key=len)
+            if len(best) == _PUBLISHED_DISTRACTORS:
+                break
+        return best
+
+    def shortcut_proof(self, texts: StoryTexts, question: Question, slots: int) -> Iterator[CandidateOption]:
+        guess, short = texts.guesses["short"][question.state], question.parts
+        orders = map(tuple, np.array(short, dtype=object)[guess.orders].tolist())
+        for parts, chance in zip(orders, guess.chances.tolist(), strict=True):
+            yield CandidateOption(parts, "reversed" if parts == short[::-1] else "reordered", chance)
+
+    def wide(self, sketch: Sketch, question: Question, rng: random.Random) -> Distractors:
+        parts, places = question.parts, range(len(question.parts))
+        yield parts[::-1], "reversed"
+        yield from ((_replaced(parts, at), "shortened") for at in places)
+        yield from ((_swapped(parts, *pair), "reordered") for pair in combinations(places, 2))
+        for track in (sketch.tracks[state] for state in question.others):
+            yield from ((_replaced(parts, at, track.short[at]), "other_state") for at in places)
+        yield from ((tuple(rng.sample(parts, len(parts))), "reordered") for _ in range(_SHUFFLES))
+
+    def foreign(self, donor: Sketch, question: Question) -> Iterable[Parts]:
+        short = donor.tracks[question.state].short
+        return [short] if len(short) == len(question.parts) else []
+
+    def also_right(self, paraphrases: ParaphraseFilter, question: Question, parts: Parts) -> bool:
+        if len(parts) == len(truth := question.parts):
+            return all(paraphrases.fits_state(text, question.state, at) for at, text in enumerate(parts))
+        # A sequence that drops one of two like states in a row still tells the same course of events.
+        return any(
+            parts == _replaced(truth, at) and paraphrases.similarity.alike(truth[at], truth[neighbour])
+            for pair in pairwise(range(len(truth)))
+            for at, neighbour in (pair, pair[::-1])
+        )
+
+    def reworded(self, sketch: Sketch, question: Question) -> Parts:
+        return sketch.tracks[question.state].long
+
+    def shape(self, question: Question) -> tuple[int, str]:
+        return len(question.parts), f"{len(question.parts)} texts, the {question.state} in each scenario"
+
+
+def _drawn(sketch: Sketch, question: Question, rng: random.Random) -> Distractors:
+    count = len(question.parts)
+    yield tuple(rng.sample(question.parts, count)), "reordered"
+    # All the rest derive from one wrong order, and not from the answer, as the published ones do.
+    wrong = _swapped(question.parts, *rng.sample(range(count), 2))
+    yield wrong, "reordered"
+    yield wrong[::-1], "reversed"
+    yield _replaced(wrong, rng.randrange(count)), "shortened"
+    for state in question.others:
+        at = rng.randrange(count)
+        yield _replaced(wrong, at, sketch.tracks[state].short[at]), "other_state"
+
+
+def _swapped(parts: Parts, first: int, second: int) -> Parts:
+    return _replaced(_replaced(parts, first, parts[second]), second, parts[first])
+
+
+def _replaced(parts: Parts, at: int, *texts: str) -> Parts:
+    return (*parts[:at], *texts, *parts[at + 1 :])

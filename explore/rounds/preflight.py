@@ -1,0 +1,120 @@
+"""Reads all that a game needs from the user, so that a fault shows at the start and not after two days."""
+
+import hashlib
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from statistics import fmean
+
+from explore.core.errors import DataError, ExploreError
+from explore.core.seeds import stream
+from explore.infer.answer_key import read_key
+from explore.infer.evaluate import EvalItem
+from explore.infer.stage import story_questions_in
+from explore.infer.worker import StoryQuestions
+from explore.prompts.render import render_story
+from explore.questions.question_file import ChoiceQuestion
+from explore.questions.types import questions_of
+from explore.rounds.forgetting import read_eval_items
+from explore.settings.schema import Settings
+from explore.stories import corpus
+from explore.stories.heldout import HeldOut, folders_beside
+from explore.train.worlds import world_runs
+from explore.worlds.stage import usable_settings
+
+
+@dataclass(frozen=True)
+class PlayInputs:
+    """`valid_stories` counts those that are used, and `given_worlds` the stories of `train.worlds`.
+
+    Lengths are in characters: means, but for the whole transfer set's. `published_questions` are those that
+    the training stories give.
+    """
+
+    train_stories: int
+    valid_stories: int
+    test_stories: int
+    given_worlds: int
+    valid_questions: int
+    test_questions: int
+    valid_hash: str
+    test_hash: str
+    story_length: float
+    question_length: float
+    forgetting: list[EvalItem]
+    skipped: list[DataError]
+    published_questions: int
+    transfer_questions: int
+    transfer_length: int
+    transfer_hash: str | None
+
+
+def read_inputs(workspace: Path, settings: Settings) -> PlayInputs:
+    if missing := [f"{name}/" for name in ("train", "valid", "test") if not (workspace / name).is_dir()]:
+        raise ExploreError(
+            f"{workspace} has no {' or '.join(missing)}. Make a workspace with `explore split`."
+        )
+    if settings.play.worlds:
+        usable_settings(settings.worlds)
+    given_worlds = sum(len(run.story_ids()) for run in world_runs((), settings))
+    skipped: list[DataError] = []
+    stories = list(corpus.sketched_stories(corpus.find_trials(workspace, ["train"]), skipped))
+    if not stories:
+        raise corpus.nothing_usable(workspace, skipped)
+    held_out = filter(None, (*settings.held_out, settings.play.transfer))
+    HeldOut([*folders_beside(workspace), *map(Path, held_out)]).refuse(stories)
+    faults: list[DataError] = []
+    valid = list(islice(story_questions_in(workspace / "valid", faults), settings.play.valid_stories))
+    test = list(story_questions_in(workspace / "test", faults))
+    transfer = list(story_questions_in(Path(given), faults)) if (given := settings.play.transfer) else []
+    if faults:
+        raise ExploreError(
+            f"Every valid{', transfer' if given else ''} and test story "
+            f"must be readable. Mend or remove this one: {faults[0]}"
+        )
+    read_key(workspace / "valid", ())
+    if given:
+        read_key(Path(given), ())
+    entries = [entry for _, questions in valid for entry in questions]
+    return PlayInputs(
+        train_stories=len(stories),
+        valid_stories=len(valid),
+        test_stories=len(test),
+        given_worlds=given_worlds,
+        valid_questions=len(entries),
+        test_questions=sum(len(questions) for _, questions in test),
+        valid_hash=_questions_hash(valid),
+        test_hash=_questions_hash(test),
+        story_length=fmean(len(render_story(story)) for story in stories),
+        question_length=fmean(map(_length, entries)),
+        forgetting=_forgetting(settings),
+        skipped=skipped,
+        published_questions=sum(len(questions_of(story)) for story in stories),
+        transfer_questions=sum(len(questions) for _, questions in transfer),
+        transfer_length=sum(len(render_story(story)) + sum(map(_length, each)) for story, each in transfer),
+        transfer_hash=_questions_hash(transfer) if given else None,
+    )
+
+
+def _length(entry: ChoiceQuestion) -> int:
+    return len(entry.question) + sum(map(len, entry.options))
+
+
+def digest(rows: object) -> str:
+    return hashlib.sha256(repr(rows).encode()).hexdigest()[:16]
+
+
+def _questions_hash(stories: list[StoryQuestions]) -> str:
+    return digest(
+        [
+            (story.text_hash(), [(e.id, e.question, e.options, e.answer) for e in questions])
+            for story, questions in stories
+        ]
+    )
+
+
+def _forgetting(settings: Settings) -> list[EvalItem]:
+    """A random sample, since MMLU is ordered by subject."""
+    play = settings.play
+    problems = read_eval_items(Path(play.forgetting)) if play.forgetting else []
+    return stream(settings.seed, "forgetting").sample(problems, min(len(problems), play.forgetting_questions))

@@ -1,0 +1,146 @@
+"""A whole game on a few stories and questions, which finds faults early and measures the machine."""
+
+import logging
+import os
+import shutil
+from dataclasses import dataclass, replace
+from itertools import islice
+from pathlib import Path
+from statistics import fmean
+
+from explore.core.errors import ExploreError
+from explore.core.progress import Progress
+from explore.core.seeds import stream
+from explore.infer.worker import read_story_questions
+from explore.models.backends import is_served
+from explore.models.style import Style
+from explore.questions.question_file import write_question_file
+from explore.rounds.estimate import Speeds, estimator_for, guessed_speeds
+from explore.rounds.play import PlayJob, check_programs, fixed_settings, play
+from explore.rounds.preflight import read_inputs
+from explore.rounds.record import STAGE, PlayRun
+from explore.rounds.speeds import shown_speeds, workflow_rates
+from explore.rounds.submission import restore_handed_in
+from explore.runs.run import Run
+from explore.runs.training import TrainingFiles
+from explore.settings.schema import PROMPTS_PER_KEPT_ITEM, Settings, changed
+from explore.stories import corpus
+from explore.system.files import new_folder, read_record, unused, write_json, write_record
+from explore.system.gpus import visible_gpus
+
+log = logging.getLogger(__name__)
+
+_RESULT = "rehearsal.json"
+# A job with fewer times the rehearsal's stories is its own rehearsal.
+_WORTH_REHEARSING = 4
+_PLANTED_ON_A_CPU = 2
+
+
+@dataclass(frozen=True)
+class Rehearsal:
+    gpus: int
+    stories: int
+    speeds: Speeds
+    style: Style | None
+    letter_mass: float | None
+
+
+def _folder_of(run: Run) -> Path:
+    return run.path.resolve().with_name(f"{run.path.resolve().name}-rehearsal")
+
+
+def rehearsal_game(run: Run) -> PlayRun:
+    return PlayRun(Run(_folder_of(run) / "game"))
+
+
+def measured_speeds(run: Run) -> Speeds | None:
+    """Those of the last rehearsal, if it had as many GPUs."""
+    file = _folder_of(run) / _RESULT
+    rehearsal = read_record(file, Rehearsal) if file.exists() else None
+    return rehearsal.speeds if rehearsal and rehearsal.gpus == len(visible_gpus()) else None
+
+
+async def speeds_to_plan_with(job: PlayJob, settings: Settings, progress: Progress) -> Speeds | None:
+    """A large job with a time limit begins with a rehearsal, unless it has had one."""
+    if speeds := measured_speeds(job.run):
+        return speeds
+    needs_the_user = is_served(settings.target.model) and not settings.serve.manage
+    if job.end is None or needs_the_user or job.run.exists() or not settings.play.rounds:
+        return None
+    stories = read_inputs(job.workspace, settings).train_stories
+    if min(stories, settings.limit or stories) < _WORTH_REHEARSING * _stories(settings):
+        return None
+    check_programs(settings)
+    log.info("Rehearsing first, to measure this machine.")
+    try:
+        return (await rehearse(job, settings, progress)).speeds
+    except ExploreError as error:
+        log.warning("%s\nThe rehearsal failed. The game begins anyway, so that there is a submission.", error)
+        return None
+
+
+async def rehearse(job: PlayJob, settings: Settings, progress: Progress) -> Rehearsal:
+    """One that was cut short is resumed. An earlier one that ended, or had other settings, is moved aside."""
+    read_inputs(job.workspace, settings)
+    folder, gpus = _folder_of(job.run), len(visible_gpus())
+    small, game, workspace = _scaled_down(settings, gpus), rehearsal_game(job.run), folder / "workspace"
+    if folder.exists() and not _can_resume(game, small):
+        log.info("Moved the earlier rehearsal to %s.", folder.rename(unused(Path(f"{folder}.old"))))
+    if not workspace.exists():
+        _sample_workspace(job.workspace, workspace, small, questions=40 if gpus else 5)
+    try:
+        starting = await play(PlayJob(workspace, game.run, job.afresh, is_rehearsal=True), small, progress)
+    finally:
+        restore_handed_in(settings)
+    estimator = estimator_for(small, read_inputs(workspace, small), gpus)
+    speeds = shown_speeds(game, estimator, guessed_speeds(small, gpus), starting)
+    rates = speeds.rates | dict(workflow_rates(game, estimator))
+    searched = game.folder(1)
+    masses = [each.letter_mass for each in searched.results() if each.letter_mass is not None]
+    rehearsal = Rehearsal(
+        gpus,
+        len(searched.story_ids()),
+        replace(speeds, rates=rates, basis="measured in a rehearsal"),
+        searched.search_stage().model.style,
+        fmean(masses) if masses else None,
+    )
+    write_record(folder / _RESULT, rehearsal)
+    shutil.rmtree(TrainingFiles(searched).model)
+    return rehearsal
+
+
+def _stories(settings: Settings) -> int:
+    return settings.play.rehearsal_stories or (16 if visible_gpus() else 2)
+
+
+def _scaled_down(settings: Settings, gpus: int) -> Settings:
+    """On GPUs each story gets its whole budget, and the judge its whole gate."""
+    whole = {"time_limit": None, "deadline": None, "out": None, "prune": False, "transfer": None}
+    whole |= {"control": False, "plain_sft": False}
+    small = changed(settings, "play", rounds=1, forgetting_questions=_stories(settings), **whole)
+    small = changed(small, "worlds", stories=min(settings.worlds.stories, _stories(settings)))
+    if not gpus:
+        small = changed(small, "search", budget=PROMPTS_PER_KEPT_ITEM, keep=1)
+        small = changed(small, "judge", planted=min(settings.judge.planted, _PLANTED_ON_A_CPU))
+        small = changed(small, "play", override_gate=True)
+    return small.model_copy(update={"limit": _stories(settings)})
+
+
+def _can_resume(game: PlayRun, settings: Settings) -> bool:
+    try:
+        game.run.check(STAGE, fixed_settings(settings))
+    except ExploreError:
+        return False
+    return not (game.run.path.parent / _RESULT).exists()
+
+
+def _sample_workspace(source: Path, out: Path, settings: Settings, questions: int) -> None:
+    """All training stories stay, since distractors are drawn from them."""
+    with new_folder(out) as folder:
+        (folder / "train").symlink_to(os.path.relpath((source / "train").resolve(), out))
+        for split in ("valid", "test"):
+            for trial in islice(corpus.find_trials(source / split), max(1, _stories(settings) // 2)):
+                asked, rng = read_story_questions(trial)[1], stream(settings.seed, trial.id, "rehearsal")
+                drawn = [each.shuffled(rng) for each in rng.sample(asked, min(questions, len(asked)))]
+                write_json(folder / split / trial.id / corpus.STORY_FILE, trial.story().value)
+                write_json(folder / split / trial.id / corpus.LETTERED_FILE, write_question_file(drawn))

@@ -1,0 +1,183 @@
+"""Answers the test set with one fine-tuned model on vLLM. It needs nothing but vLLM.
+
+Each question is asked by itself, with its story. By default it gives the submitted answers, as again.json:
+
+    python inference.py [--workflow direct|rotate|reason] [--model FOLDER] [--test FOLDER] [--out FILE]
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import math
+import os
+import random
+import re
+import unicodedata
+from collections import Counter
+from pathlib import Path
+from string import ascii_lowercase as letters
+from typing import Any
+
+SETTINGS: dict[str, Any] = {}
+
+ANSWER_LINE = re.compile(r"(?im)^\W*answer\W*:[ *(]*([a-z])(?:[ *).]*|[*).]+ (.+))$")
+ASK_LETTER = "Answer with the option's letter only."
+ASK_REASONS = 'Reason from the story step by step. Then end with a line "Answer: " and the letter.'
+
+# The story's id, the question's id, the story, the question and its options.
+Question = tuple[str, str, str, str, list[str]]
+
+
+def clean(text: str) -> str:
+    return unicodedata.normalize("NFC", text).replace("\r\n", "\n").strip()
+
+
+def lines_of(dialogue: Any) -> list[str]:
+    if isinstance(dialogue, list):
+        return [line for part in dialogue for line in lines_of(part)]
+    if isinstance(dialogue, str):
+        return [line.strip() for line in clean(dialogue).splitlines() if line.strip()]
+    turns = [(dialogue["speaker"], dialogue["line"])] if "speaker" in dialogue else dialogue.items()
+    return [f"{clean(speaker)}: {clean(line)}" for speaker, line in turns]
+
+
+def story_text(story: dict[str, Any]) -> str:
+    characters = clean(story.get("characters information") or "")
+    blocks = [f"Characters: {characters}"] if characters else []
+    for number, key in enumerate(sorted(story["story"], key=lambda key: int(re.sub(r"\D", "", key))), 1):
+        background, dialogue = story["story"][key]["background"], story["story"][key]["dialogue"]
+        blocks.append("\n".join(filter(None, (f"Scenario {number}", clean(background), *lines_of(dialogue)))))
+    return "\n\n".join(blocks)
+
+
+def read_questions(test: Path) -> list[Question]:
+    questions = []
+    for file in sorted(test.glob("*/story.json"), key=lambda file: (len(str(file)), file)):
+        story = story_text(json.loads(file.read_bytes()))
+        for name, entry in json.loads(file.with_name("question_new.json").read_bytes()).items():
+            question, *options = (" ".join(clean(t).split()) for t in (entry["question"], *entry["options"]))
+            questions.append(
+                (file.parent.name, name, story, question, [each[2:].lstrip() for each in options])
+            )
+    return questions
+
+
+def task_text(question: str, options: list[str], instruction: str) -> str:
+    listed = "".join(f"{letter}. {option}\n" for letter, option in zip(letters, options))
+    return f"Question: {question}\n{listed}{instruction}"
+
+
+def prompt_text(story: str, task: str) -> str:
+    """In the chat template that the model was trained with. Control tokens in a story stay text."""
+    turn = re.sub(r"<\|(\w+)\|>", r"<| \1 |>", f"{story}\n\n{task}")
+    for token in SETTINGS["control_tokens"]:
+        turn = turn.replace(token, f"{token[0]} {token[1:-1]} {token[-1]}")
+    return f"{SETTINGS['before']}{turn}{SETTINGS['after']}"
+
+
+class Model:
+    def __init__(self, folder: str) -> None:
+        import vllm
+
+        # Log-probabilities after masking are exact for every letter. Older versions give them on V0.
+        engine = SETTINGS["engine"] | {"max_logprobs": 128, "enable_prefix_caching": True}
+        if hasattr(vllm.EngineArgs, "logprobs_mode"):
+            engine["logprobs_mode"] = "processed_logprobs"
+        else:
+            os.environ.setdefault("VLLM_USE_V1", "0")
+        self.llm, self.sampling = vllm.LLM(folder, **engine), vllm.SamplingParams
+
+    def generate(self, texts: list[str], sampling: list[dict[str, Any]]) -> list[Any]:
+        encode = self.llm.get_tokenizer().encode
+        prompts = [{"prompt_token_ids": encode(text, add_special_tokens=False)} for text in texts]
+        replies = self.llm.generate(prompts, [self.sampling(**each) for each in sampling])
+        return [each.outputs[0] for each in replies]
+
+    def probabilities(self, questions: list[Question]) -> list[list[float]]:
+        """Of each option's letter as the next token, summed over the ways in which it is spelled."""
+        texts, offered = [], []
+        for _, _, story, question, options in questions:
+            texts.append(prompt_text(story, task_text(question, options, ASK_LETTER)) + SETTINGS["prefix"])
+            offered.append(SETTINGS["letter_tokens"][: len(options)])
+        allowed = [[token for letter in each for token in letter] for each in offered]
+        one_token = {"temperature": 0, "max_tokens": 1}
+        replies = self.generate(
+            texts, [one_token | {"allowed_token_ids": a, "logprobs": len(a)} for a in allowed]
+        )
+        tops = [
+            {token: math.exp(each.logprob) for token, each in reply.logprobs[0].items()} for reply in replies
+        ]
+        return [
+            [sum(top.get(token, 0) for token in letter) for letter in each]
+            for top, each in zip(tops, offered)
+        ]
+
+
+def direct(model: Model, questions: list[Question]) -> list[int]:
+    return [each.index(max(each)) for each in model.probabilities(questions)]
+
+
+def rotate(model: Model, questions: list[Question]) -> list[int]:
+    """Sums each option's probability over rotations of the options."""
+    asked, totals = [], [[0.0] * len(each[4]) for each in questions]
+    for total, (*rest, options) in zip(totals, questions):
+        count = min(len(options), SETTINGS["orders"] or len(options))
+        shifts = (turn * len(options) // count for turn in range(count))
+        asked += [(total, by, (*rest, options[by:] + options[:by])) for by in shifts]
+    shown: list[Any] = [question for _, _, question in asked]
+    for (total, by, _), found in zip(asked, model.probabilities(shown)):
+        for at, probability in enumerate(found):
+            total[(at + by) % len(total)] += probability
+    return [each.index(max(each)) for each in totals]
+
+
+def vote_of(reply: Any, options: list[str]) -> int | None:
+    """The last line must give an offered letter, bare or with its text, and no earlier line another."""
+    found = list(ANSWER_LINE.finditer(text := reply.text.strip()))
+    chosen = {letters.find(match[1].lower()) for match in found}
+    if reply.finish_reason != "stop" or len(chosen) != 1 or found[-1].end() != len(text):
+        return None
+    choice = chosen.pop()
+    if not 0 <= choice < len(options):
+        return None
+    said, meant = (re.findall(r"[^\W_]+", each.casefold()) for each in (found[-1][2] or "", options[choice]))
+    return choice if not found[-1][2] or said == meant else None
+
+
+def reason(model: Model, questions: list[Question]) -> list[int]:
+    """The majority of several sampled reasonings. The direct answer breaks a tie."""
+    texts, sampling, choices = [], [], []
+    for _, _, story, question, options in questions:
+        task = task_text(question, options, ASK_REASONS)
+        seeds = random.Random("\x1f".join((str(SETTINGS["seed"]), story, task)))
+        texts += [prompt_text(story, task)] * SETTINGS["samples"]
+        sampling += [
+            SETTINGS["sampling"] | {"seed": seeds.getrandbits(31)} for _ in range(SETTINGS["samples"])
+        ]
+    replies = iter(model.generate(texts, sampling))
+    for (*_, options), found in zip(questions, model.probabilities(questions)):
+        votes = Counter(vote_of(next(replies), options) for _ in range(SETTINGS["samples"]))
+        ranks = [(votes[at], probability) for at, probability in enumerate(found)]
+        choices.append(ranks.index(max(ranks)))
+    return choices
+
+
+WORKFLOWS = {"direct": direct, "rotate": rotate, "reason": reason}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--workflow", choices=WORKFLOWS, default=SETTINGS["workflow"])
+    for name in ("model", "test", "out"):
+        parser.add_argument(f"--{name}", type=Path, default=Path(__file__).resolve().parent / SETTINGS[name])
+    given = parser.parse_args()
+    questions, answers = read_questions(given.test), dict[str, dict[str, str]]()
+    choices = WORKFLOWS[given.workflow](Model(str(given.model.resolve())), questions)
+    for (story, name, *_), choice in zip(questions, choices):
+        answers.setdefault(story, {})[name] = letters[choice]
+    given.out.write_text(json.dumps(answers, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,150 @@
+"""Works through stories several at a time, and keeps nothing that other weights may have answered."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import AbstractAsyncContextManager, suppress
+from dataclasses import dataclass
+from typing import Generic, Protocol, TypeVar
+
+from explore.core.errors import ExploreError, PromptTooLongError, WeightsChangedError
+from explore.core.progress import Progress, together
+from explore.models.identity import Identity
+from explore.runner.worker import Worker
+from explore.runs.weight_checks import UncheckedReplies
+from explore.settings.schema import Settings
+
+# Checks of the weights stay under 1% of a run.
+_PROMPTS_FOR_EACH_CHECKED = 128
+# A kill loses the replies since the last check, so a slow server is checked by the clock.
+_MOST_SECONDS_UNCHECKED = 120
+_WATCH_SECONDS, _LAST_CHECK_SECONDS = 0.25, 5
+
+
+W = TypeVar("W", bound=Worker)
+W_co = TypeVar("W_co", bound=Worker, covariant=True)
+R = TypeVar("R")
+
+# An opener and a task may be sent to another process, and so may what a task returns.
+Opener = Callable[[Settings, Progress], AbstractAsyncContextManager[W]]
+# Does the story with this id. It may be done twice, if its process dies.
+Task = Callable[[W, str], Awaitable[R]]
+
+
+@dataclass(frozen=True)
+class WorkerInfo:
+    identity: Identity
+    concurrency: int
+    check_cost: int
+
+
+class WorkerHandle(Protocol[W_co]):
+    """A worker, wherever it is."""
+
+    async def do(self, task: Task[W_co, R], story: str) -> R: ...
+
+    async def halt(self) -> None:
+        """Returns once no task whose call was cancelled can still write."""
+
+
+@dataclass(frozen=True)
+class LocalHandle(Generic[W]):
+    worker: W
+
+    async def do(self, task: Task[W, R], story: str) -> R:
+        return await task(self.worker, story)
+
+    async def halt(self) -> None:
+        """Cancelling the call has ended its task."""
+
+
+async def info_of(worker: Worker, _: str = "") -> WorkerInfo:
+    first = worker.models[0]
+    return WorkerInfo(first.identity, first.concurrency, sum(model.check_cost for model in worker.models))
+
+
+async def _check(worker: Worker, _: str) -> None:
+    await together(model.check() for model in worker.models)
+
+
+class WorkerPool(Generic[W]):
+    def __init__(self, handles: Sequence[WorkerHandle[W]], info: WorkerInfo, progress: Progress) -> None:
+        self.identity = info.identity
+        self._handles, self._info, self._progress = handles, info, progress
+        self._checked_at, self._check_time = 0, time.monotonic()
+        self._checking = asyncio.Lock()
+
+    async def work(
+        self,
+        stories: Sequence[str],
+        task: Task[W, R],
+        take: Callable[[str, R], None],
+        unchecked: UncheckedReplies,
+    ) -> None:
+        """`take` gets each story's result."""
+        if not stories:
+            return
+        waiting, self._checked_at, ended = iter(stories), self._progress.prompts, asyncio.Event()
+
+        async def keep_busy(handle: WorkerHandle[W]) -> None:
+            for story in waiting:
+                try:
+                    take(story, await handle.do(task, story))
+                except PromptTooLongError as error:
+                    raise PromptTooLongError(f"{story}: {error}") from None
+                await self._check_if_due(unchecked)
+                await asyncio.sleep(0)  # A story that never waits must not shut out Ctrl-C.
+
+        async def do_all() -> None:
+            await together(
+                keep_busy(handle) for _ in range(self._info.concurrency) for handle in self._handles
+            )
+            ended.set()
+
+        if not self._info.check_cost:
+            await do_all()
+            return
+        unchecked.begin()
+        try:
+            await together([do_all(), self._watch(unchecked, ended)])
+            await self._check(unchecked)
+        except WeightsChangedError:
+            await together(handle.halt() for handle in self._handles)
+            unchecked.set_aside()
+            raise
+        except (asyncio.CancelledError, ExploreError, OSError):
+            await self._check_on_stopping(unchecked)
+            raise
+        unchecked.end()
+
+    async def _check_on_stopping(self, unchecked: UncheckedReplies) -> None:
+        """If the servers can still vouch for the latest replies, a rerun need not ask those again."""
+        with suppress(ExploreError, OSError, TimeoutError):
+            async with asyncio.timeout(_LAST_CHECK_SECONDS):
+                await self._check(unchecked)
+                await together(handle.halt() for handle in self._handles)
+                unchecked.end()
+
+    async def _watch(self, unchecked: UncheckedReplies, ended: asyncio.Event) -> None:
+        """With a large budget, it can be long until any story finishes."""
+        while not ended.is_set():
+            await self._check_if_due(unchecked)
+            with suppress(TimeoutError):
+                await asyncio.wait_for(ended.wait(), _WATCH_SECONDS)
+
+    async def _check_if_due(self, unchecked: UncheckedReplies) -> None:
+        allowance = _PROMPTS_FOR_EACH_CHECKED * self._info.check_cost * len(self._handles)
+        since = self._progress.prompts - self._checked_at
+        is_late = since > 0 and time.monotonic() - self._check_time > _MOST_SECONDS_UNCHECKED
+        if allowance and (since >= allowance or is_late) and not self._checking.locked():
+            await self._check(unchecked)
+
+    async def _check(self, unchecked: UncheckedReplies) -> None:
+        async with self._checking:
+            self._checked_at, self._check_time = self._progress.prompts, time.monotonic()
+            with unchecked.checking():
+                await together(handle.do(_check, "") for handle in self._handles)
+
+
+async def local_pool(worker: W) -> WorkerPool[W]:
+    return WorkerPool([LocalHandle(worker)], await info_of(worker), worker.progress)

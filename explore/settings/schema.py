@@ -1,0 +1,362 @@
+"""Typed, frozen settings. The defaults live here."""
+
+import datetime
+import re
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from functools import cache
+from typing import Annotated, Any, Literal, NewType, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    JsonValue,
+    WrapValidator,
+    model_validator,
+)
+
+from explore.prompts.render import QWEN_SYSTEM_PROMPT, VERIFIER_SYSTEM_PROMPT, Scoring, prompt_style
+from explore.questions.question import LETTERS, Kind
+from explore.stories.story import State
+
+# Names in the tables of later layers. `explore.config` checks them.
+TypeName = NewType("TypeName", str)
+StrategyName = NewType("StrategyName", str)
+WorkflowName = NewType("WorkflowName", str)
+PlainWorkflowName = NewType("PlainWorkflowName", str)
+Rule = Literal[
+    "majority", "avg", "last", "min", "prod", "weighted-avg", "weighted-last", "weighted-min", "weighted-prod"
+]
+Recipe = Literal["full", "lora", "cpu", "cpu-lora"]
+Source = Literal["hard", "published", "rationale", "earlier", "worlds"]
+TemplateUse = Literal["adapted", "as-is"]
+Spelling = Literal["a", "A", " a", " A"]
+
+# Of a model's settings, those that are chosen for it when they are not set.
+STYLE = ("chat_template", "qwen_prompt", "date", "answer_prefix", "spellings")
+NO_JUDGE = "none"
+PROMPTS_PER_KEPT_ITEM = 10
+# Written out, so that a new type changes no stored run.
+_DEFAULT_TYPES = ("type_a_what", "type_c_how", "type_d_why", "type_d_whether", "type_d_how")
+_DEFAULT_SHARES: dict[Source, float] = {
+    "published": 0.65,
+    "hard": 0.25,
+    "rationale": 0.1,
+    "earlier": 0.1,
+    "worlds": 0.2,
+}
+_SECONDS_IN = {"h": 3600, "m": 60, "s": 1}
+
+
+def _not_yes_or_no(value: object) -> object:
+    # YAML reads `no` and `on` as booleans, which would pass for the numbers 0 and 1.
+    if isinstance(value, bool):
+        raise ValueError("should be a number")
+    return value
+
+
+def _count_or_all(value: object, validate: Callable[[object], object]) -> object:
+    try:
+        return validate(value)
+    except ValueError:
+        raise ValueError("should be 'all', or a number that is 0 or more") from None
+
+
+def _duration(value: object) -> str:
+    # A bare number is refused: Slurm's is minutes, and YAML reads its 47:00:00 as 169200.
+    if match := re.fullmatch(r"(\d+\.?\d*) *([hms])", str(value).strip().lower()):
+        return match[1] + match[2]
+    raise ValueError("give hours or minutes, as in 47h or 90m")
+
+
+def _clock_time(value: object) -> object:
+    # A job lasts days, so a rerun could not tell which day's 18:00 is meant.
+    if isinstance(value, datetime.datetime):
+        return value
+    if match := re.fullmatch(r"(\d{4}-\d\d-\d\d)[ T]+(\d\d?:\d\d.*)", str(value).strip().upper()):
+        with suppress(ValueError):
+            return datetime.datetime.fromisoformat(f"{match[1]}T{'0' * (match[2][1] == ':')}{match[2]}")
+    raise ValueError("give the date and the time, as in '2030-05-30 18:00' or 2030-05-30T18:00+02:00")
+
+
+def _once_each(spellings: tuple[Spelling, ...]) -> tuple[Spelling, ...]:
+    if not spellings or len(set(spellings)) < len(spellings):
+        raise ValueError("list one or more of 'a', 'A', ' a' and ' A', each once")
+    return spellings
+
+
+Spellings = Annotated[tuple[Spelling, ...], AfterValidator(_once_each)]
+# A space before the letter is part of the letter's token.
+Prefix = Annotated[str, AfterValidator(lambda prefix: prefix.rstrip(" "))]
+Duration = Annotated[str, BeforeValidator(_duration)]
+ClockTime = Annotated[datetime.datetime, BeforeValidator(_clock_time)]
+Whole = Annotated[int, BeforeValidator(_not_yes_or_no)]
+Number = Annotated[float, BeforeValidator(_not_yes_or_no), Field(ge=0, allow_inf_nan=False)]
+Word = Annotated[str, BeforeValidator(lambda value: str(value) if type(value) in (int, float) else value)]
+
+
+class SettingsSection(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+
+class ModelSettings(SettingsSection):
+    model: str | None = Field(default=None, min_length=1)
+    weights: str | None = Field(default=None, min_length=1)
+    scoring: Scoring = "letter"
+    system_prompt: str = QWEN_SYSTEM_PROMPT
+    qwen_prompt: bool | None = None
+    chat_template: TemplateUse | None = None
+    date: datetime.date | None = None
+    answer_prefix: Prefix | None = None
+    spellings: Spellings | None = None
+    device: str = "auto"
+    dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
+    served_name: str | None = None
+    api_key_env: str = "VLLM_API_KEY"
+    concurrency: Whole = Field(default=64, ge=1)
+    timeout: Number = Field(default=600, gt=0)
+    retries: Whole = Field(default=6, ge=0)
+    gpus: Whole = Field(default=1, ge=1)
+    serve_arguments: tuple[Word, ...] = ()
+
+
+class SearchSettings(SettingsSection):
+    budget: Whole = Field(default=100, ge=PROMPTS_PER_KEPT_ITEM)
+    keep: Whole | None = Field(default=None, ge=1)
+    strategy: StrategyName = StrategyName("astar")
+    types: dict[TypeName, Number] = dict.fromkeys(map(TypeName, _DEFAULT_TYPES), 1.0)
+    states: dict[State, Number] | None = None
+    options: Whole | None = Field(default=None, ge=3, le=len(LETTERS))
+    shortcut_proof: bool = True
+    kind_limits: dict[Kind, Annotated[Number, Field(le=1)]] | None = None
+
+    @property
+    def limits(self) -> dict[Kind, float]:
+        if self.kind_limits is not None:
+            return self.kind_limits
+        return {} if self.shortcut_proof else {"other_story": 0.5}
+
+    @property
+    def kept(self) -> int:
+        return self.keep or min(10, self.budget // PROMPTS_PER_KEPT_ITEM)
+
+    @model_validator(mode="after")
+    def _is_feasible(self) -> Self:
+        if self.budget < (least := PROMPTS_PER_KEPT_ITEM * self.kept):
+            raise ValueError(
+                f"keeping {self.kept} items needs a budget of at least {least}, not {self.budget}; "
+                "raise --budget or lower --keep"
+            )
+        if not any(self.types.values()) or (self.states is not None and not any(self.states.values())):
+            raise ValueError("'types' and 'states' each need a share above zero")
+        return self
+
+
+class WorldSettings(SettingsSection):
+    stories: Whole = Field(default=10, ge=1)
+    budget: Whole = Field(default=300, ge=1)
+    strategy: Literal["astar", "filter", "random"] = "astar"
+    settings: str | None = Field(default=None, min_length=1)
+    people: Whole = Field(default=3, ge=2)
+    rooms: Whole = Field(default=1, ge=1)
+    objects: Whole = Field(default=1, ge=1)
+    actions: Whole = Field(default=3, ge=1, le=30)
+    kinds: tuple[str, ...] = Field(default=("put", "carry", "change", "topic", "report", "lie"), min_length=1)
+    require: tuple[str, ...] = ()
+    twists: Whole = Field(default=1, ge=0)
+    steps: Whole = Field(default=20, ge=1)
+    order: Whole = Field(default=2, ge=1, le=12)
+    questions: Whole = Field(default=6, ge=2)
+
+
+class JudgeSettings(ModelSettings):
+    planted: Whole = Field(default=30, ge=0)
+    attempts: Whole = Field(default=3, ge=1)
+    repairs: Whole = Field(default=2, ge=0)
+    max_tokens: Whole = Field(default=512, ge=16)
+    rationales: bool = True
+    published_rationales: Whole = Field(default=0, ge=0)
+    write_distractors: Whole = Field(default=0, ge=0, le=10)
+
+
+class Mix(SettingsSection):
+    """Rows of each kind for each accepted item. `tom` is the share of `worlds` that need theory of mind."""
+
+    hard: Number = 1
+    published: Annotated[Literal["all"] | Number, WrapValidator(_count_or_all)] = "all"
+    rationale: Number = 1
+    earlier: Number = 1
+    worlds: Number = 1
+    tom: Number = Field(default=0.5, le=1)
+    shares: dict[Source, Annotated[Number, Field(gt=0)]] | None = None
+
+    @property
+    def published_per_item(self) -> float | None:
+        """None stands for all the published-style questions."""
+        return None if self.published == "all" else self.published
+
+    @property
+    def loss_shares(self) -> dict[str, float] | None:
+        """They are scaled to add up to 1 over the kinds that the data has. None weighs all tokens alike."""
+        if self.shares is None and self.published_per_item is not None:
+            return None
+        return {source: (self.shares or {}).get(source, share) for source, share in _DEFAULT_SHARES.items()}
+
+
+class TrainSettings(SettingsSection):
+    model: str | None = Field(default=None, min_length=1)
+    recipe: Recipe | None = None
+    template: str | None = None
+    cutoff: Whole = Field(default=4096, ge=16)
+    mix: Mix = Mix()
+    rows: Literal["shared", "stock"] | None = None
+    worlds: tuple[str, ...] = ()
+    state: Literal["belief", "emotion", "intent"] | None = None
+    overlay: str | None = None
+    arguments: dict[str, JsonValue] = {}
+    script: str | None = None
+    task: str | None = Field(default=None, min_length=1)
+    script_folder: str | None = None
+    trust_script: bool = False
+    executable: str = "llamafactory-cli"
+
+
+class InferSettings(SettingsSection):
+    workflow: WorkflowName = WorkflowName("direct")
+    orders: Whole | None = Field(default=None, ge=2)
+    samples: Whole | None = Field(default=None, ge=1)
+    temperature: Number = 0.7
+    max_tokens: Whole = Field(default=512, ge=1)
+    step_tokens: Whole = Field(default=96, ge=1)
+    rule: Rule = "weighted-prod"
+
+    @property
+    def sampled(self) -> int:
+        return self.samples or (16 if self.workflow == "best-of-n" else 5)
+
+
+class VerifierSettings(ModelSettings):
+    system_prompt: str = VERIFIER_SYSTEM_PROMPT
+    # A verifier gives marks, so there is nothing to find out about its letters.
+    answer_prefix: Prefix | None = ""
+    spellings: Spellings | None = ("a",)
+    stories: Whole = Field(default=1000, ge=3)
+    questions: Whole = Field(default=6, ge=1)
+    samples: Whole = Field(default=4, ge=0)
+    planted: Whole = Field(default=1, ge=0)
+    unseen: Number = Field(default=0.1, gt=0, lt=0.5)
+
+
+class AnnotateSettings(SettingsSection):
+    character: Word | None = None
+    scenarios: Whole = Field(default=5, ge=2, le=40)
+    test_every: Annotated[Whole, Field(ge=2)] | None = 5
+
+
+class ReplySettings(SettingsSection):
+    max_tokens: Whole = Field(default=100, ge=1)
+    embedder: str = Field(default="sentence-transformers/all-MiniLM-L6-v2", min_length=1)
+
+
+class ServeSettings(SettingsSection):
+    manage: bool = False
+    command: tuple[Word, ...] = Field(default=("vllm", "serve"), min_length=1)
+    environment: dict[str, Word] = {}
+    host: str = "127.0.0.1"
+    max_model_len: Whole = Field(default=8192, ge=1)
+    start_seconds: Number = 3600
+
+
+class PlaySettings(SettingsSection):
+    rounds: Whole = Field(default=3, ge=0)
+    patience: Whole = Field(default=1, ge=1)
+    time_limit: Duration | None = None
+    deadline: ClockTime | None = None
+    out: str | None = Field(default=None, min_length=1)
+    rehearsal_stories: Whole | None = Field(default=None, ge=1)
+    train_from: Literal["last", "base"] = "last"
+    valid_stories: Whole | None = Field(default=None, ge=1)
+    workflows: tuple[PlainWorkflowName, ...] = Field(default=(PlainWorkflowName("direct"),), min_length=1)
+    control: bool = False
+    plain_sft: bool = False
+    transfer: str | None = Field(default=None, min_length=1)
+    worlds: bool = False
+    forgetting: str | None = None
+    forgetting_questions: Whole = Field(default=2000, ge=1)
+    prune: bool = False
+    override_gate: bool = False
+
+    @property
+    def hours(self) -> float | None:
+        """From now, to the time limit or the deadline, whichever comes first."""
+        limit, deadline = self.time_limit, self.deadline
+        seconds = [float(limit[:-1]) * _SECONDS_IN[limit[-1]]] if limit else []
+        seconds += [deadline.timestamp() - time.time()] if deadline else []
+        return min(seconds) / 3600 if seconds else None
+
+
+class RaySettings(SettingsSection):
+    address: str | None = Field(default=None, min_length=1)
+    workers: Whole | None = Field(default=None, ge=1)
+    gpus: Number = 0
+
+
+class Settings(SettingsSection):
+    seed: Whole = 0
+    limit: Whole | None = Field(default=None, ge=1)
+    held_out: tuple[str, ...] = ()
+    executor: Literal["local", "ray"] = "local"
+    ray: RaySettings = RaySettings()
+    target: ModelSettings = ModelSettings()
+    search: SearchSettings = SearchSettings()
+    worlds: WorldSettings = WorldSettings()
+    judge: JudgeSettings = JudgeSettings()
+    train: TrainSettings = TrainSettings()
+    infer: InferSettings = InferSettings()
+    verifier: VerifierSettings = VerifierSettings()
+    annotate: AnnotateSettings = AnnotateSettings()
+    reply: ReplySettings = ReplySettings()
+    serve: ServeSettings = ServeSettings()
+    play: PlaySettings = PlaySettings()
+
+    @property
+    def has_judge(self) -> bool:
+        return self.judge.model not in (None, NO_JUDGE)
+
+
+def changed(settings: Settings, section: str, **values: object) -> Settings:
+    """A copy with other values in one section. They are not validated."""
+    return settings.model_copy(update={section: getattr(settings, section).model_copy(update=values)})
+
+
+def prompting(target: ModelSettings) -> dict[str, str]:
+    """What a target's stored scores depend on, besides its weights."""
+    return {
+        "target.scoring": target.scoring,
+        "target.system_prompt": target.system_prompt,
+        "the prompt's wording": prompt_style(target.scoring),
+    }
+
+
+def non_default(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Of JSON values keyed like `search.budget`, those that are settings and not at their defaults."""
+    return {name: value for name, value in values.items() if value != defaults().get(name, value)}
+
+
+@cache
+def defaults() -> dict[str, Any]:
+    return dict(dotted(Settings()))
+
+
+def dotted(section: SettingsSection, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Each setting's full name and JSON value."""
+    values = section.model_dump(mode="json")
+    for name, value in section:
+        if isinstance(value, SettingsSection):
+            yield from dotted(value, f"{prefix}{name}.")
+        else:
+            yield f"{prefix}{name}", values[name]

@@ -1,0 +1,192 @@
+"""Reading text however it was saved, and writing files so that they are whole or absent."""
+
+import codecs
+import csv
+import io
+import json
+import logging
+import os
+import shutil
+import uuid
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import count
+from pathlib import Path
+from typing import BinaryIO, TypeVar
+
+import msgspec
+
+from explore.core.errors import DataError, ExploreError
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+MEGABYTE = 2**20
+_LARGEST_FILE = 2048 * MEGABYTE
+_DEEPEST = 50
+
+
+def read_utf8(path: Path, most: int = _LARGEST_FILE) -> bytes:
+    """A text file's content as UTF-8 with no byte-order mark; UTF-16 and UTF-32 are converted."""
+    try:
+        with path.open("rb") as file:
+            check_size(size := os.fstat(file.fileno()).st_size, most, str(path))
+            # A pipe has no size until it has been read.
+            check_size(len(data := file.read() if size else file.read(most + 1)), most, str(path))
+    except OSError as error:
+        raise DataError(str(path), "", f"cannot be read ({error.strerror})") from error
+    encoding = json.detect_encoding(data)
+    if encoding.startswith("utf-8"):
+        return data.removeprefix(codecs.BOM_UTF8)
+    return decode(data, str(path), encoding).encode()
+
+
+def read_text(path: Path, most: int = _LARGEST_FILE) -> str:
+    return decode(read_utf8(path, most), str(path))
+
+
+def read_csv(path: Path, separators: str, cells: int, sample: int) -> Iterator[tuple[int, list[str]]]:
+    """The rows that are not blank, with their lines. The separator is the first that gives the most of the
+    first `sample` rows so many `cells`. `csv.Sniffer` fails on rows of unequal length."""
+    lines = (text := read_text(path)).lstrip().split("\n", sample)[:sample]
+    fitting = {each: sum(line.count(each) >= cells - 1 for line in lines) for each in separators}
+    mark = max(separators, key=fitting.__getitem__) if any(fitting.values()) else ","
+    rows = csv.reader(io.StringIO(text, newline=""), delimiter=mark)
+    try:
+        yield from ((rows.line_num, row) for row in rows if "".join(row).strip())
+    except csv.Error as error:
+        raise DataError(str(path), f"line {rows.line_num}", f"is not valid CSV ({error})") from error
+
+
+def check_size(size: int, most: int, file: str, field: str = "") -> None:
+    if size > most:
+        cause = (
+            f"is larger than {most // MEGABYTE:,} MB, the limit for its kind; check that it is the right file"
+        )
+        raise DataError(file, field, cause)
+
+
+def too_deep(file: str, field: str = "") -> DataError:
+    return DataError(
+        file, field, f"is nested more than {_DEEPEST} levels deep; check that it is the right file"
+    )
+
+
+def is_too_deep(top: T, children: Callable[[list[T]], list[T]]) -> bool:
+    """`children` gives the level below a level."""
+    level = [top]
+    depth = 0
+    while depth <= _DEEPEST and (level := children(level)):
+        depth += 1
+    return depth > _DEEPEST
+
+
+def decode(data: bytes, file: str, encoding: str = "utf-8") -> str:
+    try:
+        return data.decode(encoding)
+    except UnicodeDecodeError as error:
+        cause = f"byte {error.start} is not valid {encoding.upper()}; save the file as UTF-8"
+        raise DataError(file, "", cause) from error
+
+
+def check_writable(path: Path) -> None:
+    """Makes the file's folder if need be."""
+    # /dev/stdout can lead to a plain file, which a rename would take away from under the shell.
+    is_stream = str(path.absolute()).startswith(("/dev/std", "/dev/fd/", "/proc/"))
+    if is_stream or (path.exists() and not path.is_file()):
+        raise ExploreError(f"{path} is a folder or a device. Give the name of a file to write.")
+    folder = path.resolve().parent
+    folder.mkdir(parents=True, exist_ok=True)
+    if not os.access(folder, os.W_OK):
+        raise ExploreError(f"Cannot write in {folder}. Change its permissions, or choose another place.")
+
+
+@contextmanager
+def naming(path: Path, draft: Path | None = None) -> Iterator[None]:
+    """An error from `write` has no file's name, and a draft's name means nothing to the user."""
+    try:
+        yield
+    except OSError as error:
+        named = Path(str(error.filename or draft or path))
+        if named.is_relative_to(draft or path):
+            error.filename = str(path / named.relative_to(draft or path))
+        raise
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path` only once the block has ended without an error."""
+    check_writable(path)
+    path = path.resolve()
+    draft = path.with_name(f".{uuid.uuid4().hex}.tmp")
+    try:
+        with naming(path, draft):
+            with draft.open("wb") as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as file:
+        file.write(text.encode())
+
+
+def write_json(path: Path, value: object) -> None:
+    write_text(path, json.dumps(value, indent=2, ensure_ascii=False) + "\n")
+
+
+def read_record(path: Path, kind: type[T], remedy: str = "delete it and rerun to make it again") -> T:
+    """A file of our own making."""
+    try:
+        return msgspec.json.decode(read_utf8(path), type=kind)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise DataError(str(path), "", f"is damaged ({error}); {remedy}") from error
+
+
+def write_record(path: Path, record: object) -> None:
+    with replacing(path) as file:
+        file.write(msgspec.json.format(msgspec.json.encode(record), indent=1) + b"\n")
+
+
+def write_lines(path: Path, values: Iterable[object]) -> None:
+    """As JSON Lines."""
+    with replacing(path) as file:
+        file.writelines(msgspec.json.encode(value) + b"\n" for value in values)
+
+
+def write_keeping(path: Path, values: Sequence[object]) -> None:
+    """As JSON Lines. A file whose lines would be lost, as after an edit or a lower limit, is moved aside."""
+    check_writable(path)
+    if path.exists() and not set(path.read_bytes().splitlines()) <= set(map(msgspec.json.encode, values)):
+        move_aside(path)
+    write_lines(path, values)
+
+
+def move_aside(path: Path) -> None:
+    log.warning("Moved the earlier %s to %s.", path, path.rename(unused(path.with_suffix(".old"))))
+
+
+@contextmanager
+def new_folder(out: Path) -> Iterator[Path]:
+    """A folder that appears as `out` only when it is complete. It never replaces anything."""
+    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+        raise ExploreError(f"{out} already exists and is not an empty folder. Choose another --out.")
+    draft = out.resolve().with_name(f".{uuid.uuid4().hex}.tmp")
+    draft.mkdir(parents=True)
+    try:
+        with naming(out, draft):
+            yield draft
+            draft.replace(out.resolve())
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+
+
+def unused(prefix: Path) -> Path:
+    """The first of PREFIX1, PREFIX2 and so on that does not exist."""
+    names = (prefix.with_name(f"{prefix.name}{number}") for number in count(1))
+    return next(name for name in names if not name.exists())

@@ -1,0 +1,81 @@
+"""Asks the judge about one story, and tries again a bounded number of times when a reply will not do."""
+
+import json
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
+
+from msgspec import ValidationError, convert
+
+from explore.core.seeds import stream
+from explore.models.protocol import Completion, Model
+from explore.prompts.render import GenerationRequest, Prompt, render_story
+from explore.runs.verdicts import Usage
+from explore.settings.schema import JudgeSettings
+from explore.stories.story import Story
+
+T = TypeVar("T")
+
+# A second attempt at temperature 0 would repeat the first.
+_RETRY_TEMPERATURE = 0.7
+
+
+class Judge:
+    def __init__(self, model: Model, story: Story, settings: JudgeSettings, seed: int) -> None:
+        self.story, self.settings, self.seed = story, settings, seed
+        self.context = render_story(story)
+        self.usage = Usage()
+        self._model = model
+
+    def attempts(self, task: str, schema: object = None) -> Iterator[GenerationRequest]:
+        rng, text = stream(self.seed, self.story.id, task), json.dumps(schema) if schema else None
+        for attempt in range(self.settings.attempts):
+            temperature = _RETRY_TEMPERATURE if attempt else 0.0
+            yield GenerationRequest(
+                self.context, task, self.settings.max_tokens, temperature, rng.getrandbits(31), text
+            )
+
+    async def write(self, request: GenerationRequest) -> Completion:
+        [completion] = await self._model.generate([request])
+        self.usage += Usage(1, completion.tokens)
+        return completion
+
+    async def choose(self, prompt: Prompt) -> int:
+        [score] = await self._model.score([prompt])
+        self.usage += Usage(1, score.tokens)
+        return score.choice
+
+    async def fill(self, task: str, fields: dict[str, object], read: Callable[[Any], T]) -> T | None:
+        """`read` of a JSON object with these fields, or None if no attempt gave one that it accepts."""
+        for request in self.attempts(task, object_schema(**fields)):
+            completion = await self.write(request)
+            try:
+                return read(_object_in(completion))
+            except (ValueError, ValidationError, LookupError, RecursionError):
+                self.usage += Usage(unreadable=1)
+        return None
+
+
+def object_schema(**fields: object) -> dict[str, object]:
+    return {"type": "object", "properties": fields, "required": [*fields], "additionalProperties": False}
+
+
+def clean(value: object) -> str:
+    """One line. Half a surrogate pair, which JSON allows, could not be stored."""
+    return " ".join(convert(value, str).encode(errors="replace").decode().split())
+
+
+def _object_in(completion: Completion) -> dict[str, Any]:
+    """Without structured output, models put a code fence or a sentence around the object."""
+    if not completion.complete:
+        raise ValueError("cut off")
+    text = completion.text
+    found = json.loads(
+        text[text.index("{") : text.rindex("}") + 1], strict=False, object_pairs_hook=_once_each
+    )
+    return convert(found, dict)
+
+
+def _once_each(pairs: Sequence[tuple[str, Any]]) -> dict[str, Any]:
+    if len(fields := dict(pairs)) < len(pairs):
+        raise ValueError("a field is given twice")
+    return fields

@@ -1,0 +1,91 @@
+"""The judge's first two steps: answering from the story alone, then ruling with the sketch."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from msgspec import convert
+
+from explore.judge.client import Judge, clean
+from explore.prompts.render import Prompt, with_options
+from explore.questions.question import LETTERS, Question
+from explore.questions.types import TYPES
+from explore.stories.story import Sketch
+
+_SOLVE = """{question}
+
+Answer from the story. Reply with one JSON object that has these fields:
+"reasons": what in the story decides it, in at most three sentences
+"answer": the letter of the best option
+"also_right": a list of the letters of any other options that are right too, or []"""
+
+_ADJUDICATE = """The story was written from a sketch, which says of {name}:
+{sketch}
+
+{question}
+
+By the sketch, the answer is {letter}. But a story can depart from its sketch, and two options can mean the \
+same. Check both. Reply with one JSON object that has these fields:
+"reasons": your findings, in at most three sentences
+"supported": true if the story itself supports option {letter}, else false
+"also_right": a list of the letters of any other options that are right too, or []"""
+
+
+@dataclass(frozen=True)
+class JudgeInput:
+    """An item as the judge gets it. A planted fault comes with a doctored sketch."""
+
+    question: Question
+    options: tuple[str, ...]
+    answer: int
+    sketch: Sketch
+
+
+@dataclass(frozen=True)
+class Decision:
+    outcome: Literal["verified", "adjudicated", "unsupported", "second_right", "unreadable"]
+    reasons: str = ""
+    also_right: frozenset[int] = frozenset()
+
+
+async def rule(judge: Judge, case: JudgeInput) -> Decision:
+    """Strong judges miss many change questions, so to disagree is no reason to drop an item."""
+    letters = LETTERS[: len(case.options)]
+    question = with_options(Prompt("", case.question.text, case.options))
+    letter = {"type": "string", "enum": list(letters)}
+    reasons, others = {"type": "string"}, {"type": "array", "items": letter}
+
+    def option(value: object) -> int:
+        return list(letters).index(convert(value, str).strip().rstrip(".)").lower())
+
+    def also_right(fields: Any) -> frozenset[int]:
+        return frozenset(map(option, convert(fields["also_right"], list))) - {case.answer}
+
+    def read_answer(fields: Any) -> tuple[str, int, frozenset[int]]:
+        return clean(fields["reasons"]), option(fields["answer"]), also_right(fields)
+
+    def read_decision(fields: Any) -> Decision:
+        said, right = clean(fields["reasons"]), also_right(fields)
+        if not convert(fields["supported"], bool):
+            return Decision("unsupported", said, right)
+        return Decision("second_right" if right else "adjudicated", said, right)
+
+    fields: dict[str, object] = {"reasons": reasons, "answer": letter, "also_right": others}
+    first = await judge.fill(_SOLVE.format(question=question), fields, read_answer)
+    if first is None:
+        return Decision("unreadable")
+    if first[1:] == (case.answer, frozenset()):
+        return Decision("verified", first[0])
+    name, key = judge.story.main_character, letters[case.answer]
+    task = _ADJUDICATE.format(name=name, sketch=_excerpt(case), question=question, letter=key)
+    fields = {"reasons": reasons, "supported": {"type": "boolean"}, "also_right": others}
+    return await judge.fill(task, fields, read_decision) or Decision("unreadable")
+
+
+def _excerpt(case: JudgeInput) -> str:
+    """The state that is asked about, in every scenario."""
+    state, track = case.question.state, case.sketch.tracks[case.question.state]
+    lines = [
+        f"The {state} in scenario {number}: {short}" + (f" ({long})" if long != short else "")
+        for number, (short, long) in enumerate(zip(track.short, track.long, strict=True), 1)
+    ]
+    return "\n".join((*lines, *TYPES[case.question.type].excerpt(case.sketch, case.question)))

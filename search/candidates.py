@@ -1,0 +1,105 @@
+"""A candidate is a question with its pool: the distractors that it may take."""
+
+from bisect import bisect
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+
+from explore.questions.balance import NO_PRICES, Prices
+from explore.questions.choices import ANSWER, FAIR_OPTIONS, FEWEST_OPTIONS, ItemChoices, Picks, PricedPicks
+from explore.questions.corpus_index import CorpusIndex
+from explore.questions.features import StoryWords
+from explore.questions.question import LETTERS, Distractor
+from explore.questions.shortcut_proof_pool import ShortcutProofPools
+from explore.questions.types import published_distractors, questions_of
+from explore.questions.wide_pool import NO_FEEDBACK, JudgeFeedback, Pool, WidePools
+from explore.settings.schema import SearchSettings, TypeName
+from explore.stories.story import Story
+
+# Keeps a probe of long options within a context of 4,096 tokens.
+_PROBE_CHARACTERS = 6000
+# The target's own count depends on what it has cached, and a choice of prompt must not.
+_CHARACTERS_IN_A_TOKEN, _TOKENS_AROUND, _TOKENS_FOR_A_LETTER = 4.4, 12, 4.2
+
+
+def rough_tokens(question: str, options: Sequence[str]) -> float:
+    """Those of a prompt, after the story."""
+    characters = len(question) + sum(map(len, options))
+    return _TOKENS_AROUND + _TOKENS_FOR_A_LETTER * len(options) + characters / _CHARACTERS_IN_A_TOKEN
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate(ItemChoices):
+    """An item of it is the answer and `slots` of the pool's distractors, which `picks` name by their indexes.
+
+    It inherits `hardest(odds)`: of all its items, that with the least `p_correct` plus charge. The charge is
+    for feeding a shortcut, as when the answer is longest and the kept items already have too many such.
+    `published` are its distractors in an ordinary item.
+    """
+
+    published: tuple[Distractor, ...]
+
+    def tokens(self, picks: Picks) -> float:
+        return rough_tokens(self.question.text, [self.options.texts[at] for at in (*picks, ANSWER)])
+
+    def probe(self, preferred: Iterable[int]) -> Picks:
+        """For `greedy`: as many distractors as one prompt can measure."""
+        picks = tuple(dict.fromkeys(preferred))[: len(LETTERS) - 1]
+        sizes = list(accumulate([len(self.pool.distractors[at].text) for at in picks]))
+        return picks[: max(self.slots, bisect(sizes, _PROBE_CHARACTERS))]
+
+
+@dataclass(frozen=True)
+class SelectedItem:
+    """What a strategy hands back: a full item, with its estimate of `p_correct`.
+
+    `spares` are for the judge's repairs. `cost` adds the item's charge to the estimate.
+    """
+
+    candidate: Candidate
+    pick: PricedPicks
+    p_search: float | None = None
+    spares: Picks = ()
+
+    @property
+    def picks(self) -> Picks:
+        return self.pick.picks
+
+    @property
+    def cost(self) -> float:
+        return (self.p_search or 0) + self.pick.charge
+
+
+def candidates_of(
+    story: Story,
+    index: CorpusIndex,
+    settings: SearchSettings,
+    seed: int,
+    *,
+    feedback: JudgeFeedback = NO_FEEDBACK,
+    prices: Prices = NO_PRICES,
+) -> list[Candidate]:
+    """The story's questions. Those that can make no item are listed too, since ordinary items use them."""
+    pools: ShortcutProofPools | WidePools = (
+        ShortcutProofPools(story, index, seed, feedback)
+        if settings.shortcut_proof
+        else WidePools(story, index.any_donors(story, seed), seed, feedback)
+    )
+    words, candidates = StoryWords.of(story), []
+    barred = [kind for kind, share in settings.limits.items() if not share]
+    for question in questions_of(story, settings.types):
+        if not settings.types.get(TypeName(question.type)) or question.id in feedback.unsupported:
+            continue
+        published = published_distractors(story, question, seed)
+        if (usual := len(published) + 1) < FEWEST_OPTIONS:
+            continue
+        wanted = (settings.options or (min(usual, FAIR_OPTIONS) if settings.shortcut_proof else usual)) - 1
+        pool = (
+            pools.of(question, wanted, barred)
+            if isinstance(pools, ShortcutProofPools)
+            else Pool(pools.of(question))
+        )
+        candidates.append(
+            Candidate(question, pool, wanted, settings.limits, words, prices.get(question.type), published)
+        )
+    return candidates

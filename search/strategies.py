@@ -1,0 +1,110 @@
+"""The ways to choose a story's items. All get the same pools, prices, quotas and budget."""
+
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import cycle, islice, zip_longest
+from statistics import fmean
+
+import numpy as np
+
+from explore.core.seeds import shuffled
+from explore.questions.choices import Picks, PricedPicks
+from explore.search.candidates import Candidate, SelectedItem
+from explore.search.estimates import OddsModel
+from explore.search.item_astar import probe_with_astar
+from explore.search.objective import Objective
+from explore.search.quotas import Quota, hardest, in_turns
+
+# On a simulated model, two orders an item does as well as one or three.
+_FILTER_ORDERS = 2
+_SPARES = 10
+
+
+async def astar_search(objective: Objective, quotas: Sequence[Quota]) -> list[SelectedItem]:
+    """Lets A* choose the prompts, and takes the hardest items by the estimates that they leave."""
+    odds_model = await probe_with_astar(objective, quotas)
+    return with_spares(hardest_estimated(odds_model, quotas), odds_model)
+
+
+async def random_search(objective: Objective, quotas: Sequence[Quota]) -> list[SelectedItem]:
+    """Items that are chosen for balance alone."""
+    selections = []
+    for quota in quotas:
+        drawn = {candidate: candidate.fairly_drawn(objective.rng) for candidate in quota.candidates}
+        selections += [
+            SelectedItem(candidate, drawn[candidate][1])
+            for candidate in sorted(drawn, key=drawn.__getitem__)[: quota.count]
+        ]
+    return with_spares(selections, OddsModel(selection.candidate for selection in selections))
+
+
+async def filter_search(objective: Objective, quotas: Sequence[Quota]) -> list[SelectedItem]:
+    """Scores random items and keeps the hardest."""
+    candidates = islice(cycle(in_turns(quotas)), objective.left // _FILTER_ORDERS)
+    items = [(candidate, candidate.any(objective.rng)) for candidate in candidates]
+    queries = [
+        objective.shuffled(candidate, pick.picks, "score")
+        for candidate, pick in items
+        for _ in range(_FILTER_ORDERS)
+    ]
+    replies = await objective.put(queries)
+    seen: dict[tuple[Candidate, PricedPicks], list[float]] = defaultdict(list)
+    for at, reply in enumerate(replies):
+        seen[items[at // _FILTER_ORDERS]].append(reply.p_correct)
+    selections = [SelectedItem(candidate, pick, fmean(each)) for (candidate, pick), each in seen.items()]
+    return with_spares(hardest(selections, quotas), OddsModel(in_turns(quotas), replies))
+
+
+async def greedy_search(objective: Objective, quotas: Sequence[Quota]) -> list[SelectedItem]:
+    """Probes every pool, round and round, and takes the hardest items by A*'s own estimates."""
+    probes = _sweeps(in_turns(quotas), objective)
+    queries = [
+        objective.shuffled(candidate, picks, "probe") for candidate, picks in islice(probes, objective.left)
+    ]
+    odds_model = OddsModel(in_turns(quotas), await objective.put(queries))
+    return with_spares(hardest_estimated(odds_model, quotas), odds_model)
+
+
+# Each returns up to `count` items for each quota, one to a question.
+STRATEGIES: dict[str, Callable[[Objective, Sequence[Quota]], Awaitable[list[SelectedItem]]]] = {
+    "astar": astar_search,
+    "greedy": greedy_search,
+    "filter": filter_search,
+    "random": random_search,
+}
+
+
+def hardest_estimated(odds_model: OddsModel, quotas: Sequence[Quota]) -> list[SelectedItem]:
+    """The hardest items, if the estimates are taken as they stand."""
+    best = {candidate: candidate.hardest(odds_model.of(candidate).odds()) for candidate in in_turns(quotas)}
+    return hardest(
+        [SelectedItem(candidate, pick, p_correct) for candidate, (p_correct, pick) in best.items()], quotas
+    )
+
+
+def with_spares(selections: Sequence[SelectedItem], odds_model: OddsModel) -> list[SelectedItem]:
+    def spares(selection: SelectedItem) -> Picks:
+        strongest = np.argsort(-odds_model.of(selection.candidate).log_odds, kind="stable").tolist()
+        return tuple(at for at in strongest if at not in selection.picks)[:_SPARES]
+
+    return [replace(selection, spares=spares(selection)) for selection in selections]
+
+
+def _sweeps(candidates: Sequence[Candidate], objective: Objective) -> Iterator[tuple[Candidate, Picks]]:
+    """Every question gets a probe before any gets a second."""
+    while candidates:
+        orders = [shuffled(range(len(candidate.pool.distractors)), objective.rng) for candidate in candidates]
+        for turn in zip_longest(*map(_covering_probes, candidates, orders)):
+            yield from (
+                (candidate, picks) for candidate, picks in zip(candidates, turn, strict=True) if picks
+            )
+
+
+def _covering_probes(candidate: Candidate, order: list[int]) -> Iterable[Picks]:
+    """Probes that between them hold the whole pool. The last is filled up with distractors seen before."""
+    waiting = order
+    while waiting:
+        picks = candidate.probe([*waiting, *order])
+        yield picks
+        waiting = waiting[len(picks) :]

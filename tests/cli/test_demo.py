@@ -1,0 +1,47 @@
+import asyncio
+from itertools import pairwise
+
+import pytest
+
+from explore.config.loading import load_settings
+from explore.core.progress import Progress
+from explore.models.backends import open_model
+from explore.prompts.render import Prompt, render_story
+from explore.runs.run import Run
+from explore.search.candidates import candidates_of
+from explore.search.story_progress import StoryProgress
+from tests.cli.support import explore
+
+
+def test_the_demo_ends_with_one_question_in_both_forms(server, run, monkeypatch):
+    monkeypatch.setattr("explore.cli.console.out.width", 600)
+    shown = explore("demo", "--target", server.url, "--run", run).stdout
+    [item] = [each for each in next(Run(run).results()).kept if each.question in shown]
+    assert all(text in shown for text in item.texts)
+    assert shown.count(f"* {item.texts[item.answer]}") == 2
+    assert "--config granite" not in shown
+    asked = len(server.about_stories)
+    assert explore("demo", "--target", server.url, "--run", run).stdout == shown
+    assert len(server.about_stories) == asked
+
+
+@pytest.mark.model
+def test_progress_moves_while_the_story_is_being_read(story, corpus_index):
+    seen = []
+
+    class Watched(Progress):
+        def count(self, prompts, tokens):
+            super().count(prompts, tokens)
+            seen.append((self.done, self.tokens))
+
+    async def score(settings):
+        async with open_model(settings.target) as model:
+            metered = StoryProgress(
+                model, Watched(), candidates_of(story, corpus_index, settings.search, 0), budget=1
+            )
+            return await metered.score([Prompt(render_story(story)[:600], "Who?", ("Ann", "Bob"))])
+
+    [scored] = asyncio.run(score(load_settings("laptop", {})))
+    steps = [later[0] - earlier[0] for earlier, later in pairwise(seen)]
+    assert min(steps) >= 0 and max(steps) < 0.05
+    assert seen[-1] == (pytest.approx(1), scored.tokens)

@@ -1,0 +1,155 @@
+"""Shared rows and the launcher's loss, against a plain forward pass over each example alone."""
+
+import asyncio
+import json
+from collections import Counter
+from dataclasses import replace
+from itertools import islice
+
+import pytest
+
+from explore.config.loading import load_settings
+from explore.prompts.render import Prompt, render_story
+from explore.stories.story import Story
+from explore.train.base_model import load_base
+from explore.train.dataset import build_dataset, build_shared_dataset
+from explore.train.layout import Layout
+from explore.train.mix import Example, StoryExamples, plain_examples
+from explore.train.row_format import MASKABLE
+from tests.models.local.test_backend import LAPTOP, STORY, save_random, score, settings_for
+
+pytestmark = pytest.mark.model
+
+EXAMPLES = (
+    Example("a", "Where is the coin?", "In the vase", ("Under the mat", "In the garden"), "hard"),
+    Example("a", "Where is the coin?", "In the vase", ("Gone",), "published"),
+    Example("b", "Where will Ana look?", "Under the mat", ("In the vase", "Nowhere"), "published"),
+    Example("c", "Who moved it?", "Ben", ("Ana",), "rationale", "Ben moves it to the vase, so it is Ben."),
+)
+SHORT = [
+    StoryExamples(Story.of_text("one", STORY), EXAMPLES),
+    StoryExamples(Story.of_text("two", "Cy hides a coin. " * 60), EXAMPLES[1:3]),
+]
+
+
+@pytest.fixture(scope="module")
+def base():
+    return load_base(LAPTOP.model)
+
+
+@pytest.fixture
+def build(base):
+    def build(by_story, scoring="letter", make=build_shared_dataset, tokens=None, **train):
+        flags = {f"train.{name}": value for name, value in train.items()}
+        settings = load_settings(None, {"target.scoring": scoring, **flags})
+        layout = Layout(asyncio.run(base.chat(settings.target)), "smollm2")
+        return asyncio.run(make(by_story, settings, layout, tokens))
+
+    return build
+
+
+def lines_of(dataset):
+    return [row.line(dataset.weights).decode() for row in dataset.rows]
+
+
+def network_of(folder, attention="sdpa"):
+    from transformers import AutoModelForCausalLM
+
+    return AutoModelForCausalLM.from_pretrained(folder, attn_implementation=attention)
+
+
+def launcher_loss(network, lines):
+    from explore.train.launcher.explore_launcher.loss import collate, row_loss
+
+    return row_loss(network, collate(lines), network.dtype)
+
+
+def gradients(network, loss):
+    import torch
+
+    return torch.cat([each.flatten() for each in torch.autograd.grad(loss, list(network.parameters()))])
+
+
+def separate_loss(network, row):
+    """Each reply is read back from the tree as a text of its own."""
+    import torch
+
+    loss = 0
+    for reply in row["replies"]:
+        last = dict(zip(row["depths"], row["tokens"][: reply["after"][0] + 1], strict=False))
+        prompt = [last[depth] for depth in range(row["depths"][reply["after"][0]] + 1)]
+        tokens, count = torch.tensor([prompt + reply["wanted"]]), len(reply["wanted"])
+        logits = network(tokens, logits_to_keep=count + 1).logits[0, :-1]
+        loss += reply["weight"] * torch.nn.functional.cross_entropy(
+            logits, tokens[0, -count:], reduction="sum"
+        )
+    return loss
+
+
+@pytest.mark.parametrize(
+    ("family", "attention"), [*((each, "sdpa") for each in MASKABLE), ("qwen2", "eager"), ("qwen2", "cpu")]
+)
+def test_loss_and_gradients_equal_those_of_separate_rows(build, tmp_path, monkeypatch, family, attention):
+    from explore.train.launcher.explore_launcher import cpu_kernels
+
+    save_random(tmp_path, family, sliding_window=None, pad_token_id=0, bos_token_id=1, eos_token_id=2)
+    network, lines = network_of(tmp_path, attention.replace("cpu", "sdpa")), lines_of(build(SHORT))
+    expected = sum(separate_loss(network, json.loads(line)) for line in lines) / len(lines)
+    expected_gradients = gradients(network, expected)
+    if attention == "cpu":
+        monkeypatch.setattr(cpu_kernels.ALL_ATTENTION_FUNCTIONS, "_local_mapping", {})
+        monkeypatch.setattr(cpu_kernels, "_LEAST_WEIGHTS", 0)
+        cpu_kernels.speed_up(network)
+    found = launcher_loss(network, lines)
+    assert found.item() == pytest.approx(expected.item(), rel=1e-5)
+    assert (gradients(network, found) - expected_gradients).norm() < 1e-4 * expected_gradients.norm()
+
+
+def test_the_listwise_loss_is_that_of_the_score_that_cloze_gives(build, tmp_path):
+    hard, story = EXAMPLES[0], SHORT[0].story
+    [line] = lines_of(build([StoryExamples(story, (hard,))], "cloze"))
+    prompt = Prompt(render_story(story), hard.question, (hard.answer, *hard.distractors))
+    model = save_random(tmp_path, "llama")
+    _, [scored] = score(settings_for(model, scoring="cloze"), [prompt])
+    assert launcher_loss(network_of(model), [line]).item() == pytest.approx(-scored.logprobs[0], abs=1e-3)
+
+
+@pytest.mark.parametrize("scoring", ["letter", "cloze"])
+def test_each_source_has_its_share_of_the_weights_whatever_its_length(build, scoring):
+    dataset = build(SHORT, scoring, mix={"shares": {"published": 5, "hard": 3, "rationale": 2}})
+    assert dataset.report.shares == pytest.approx({"published": 0.5, "hard": 0.3, "rationale": 0.2})
+    rows = list(map(json.loads, lines_of(dataset)))
+    total = sum(each["weight"] * len(each["wanted"]) for row in rows for each in row["replies"])
+    ranked = sum(each["weight"] for row in rows for each in row["rankings"])
+    assert total + ranked == pytest.approx(len(rows))
+    assert ranked / len(rows) == pytest.approx(0.3 if scoring == "cloze" else 0)
+
+
+def test_a_story_is_split_evenly_at_the_cutoff_and_loses_no_question(build, story):
+    plain = list(islice(plain_examples([story], load_settings(None, {})), 1))
+    shared, stock = build(plain, cutoff=3000), build(plain, make=build_dataset, cutoff=3000)
+    sizes = [row.tokens for row in shared.rows]
+    assert len(sizes) > 1 and 0.75 * max(sizes) < min(sizes) and max(sizes) <= 3000
+    assert Counter(name for row in shared.rows for name in row.questions) == Counter(
+        each.id for each in plain[0].examples
+    )
+    assert shared.report.asked == shared.report.askable == 71
+    assert shared.report.tokens < stock.report.tokens / 3
+    cutoff = sorted(row.tokens for row in stock.rows)[40]
+    assert len(build(plain, cutoff=cutoff - 1).report.too_long) == sum(
+        row.tokens > cutoff for row in stock.rows
+    )
+
+
+@pytest.mark.parametrize("make", [build_dataset, build_shared_dataset])
+def test_plain_sft_repeats_its_stories_until_it_has_the_tokens(build, story, make):
+    dataset = build(plain_examples([story], load_settings(None, {})), "cloze", make, tokens=9000, cutoff=1500)
+    assert abs(dataset.report.tokens - 9000) <= 750
+    assert dataset.report.examples["published"] > 71 and dataset.report.shares == {"published": 1}
+
+
+def test_a_story_that_is_too_long_counts_against_the_coverage(build, story):
+    short = replace(story, id="short", scenarios=story.scenarios[:1])
+    plain = islice(plain_examples([short, story], load_settings(None, {})), 2)
+    report = build(plain, "cloze", cutoff=500).report
+    assert (report.asked, report.askable) == (71, 142)

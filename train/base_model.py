@@ -1,0 +1,143 @@
+"""The model that training starts from: where it is, its size and its chat template."""
+
+import logging
+import os
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from explore.core.errors import ExploreError, ModelError
+from explore.models.backends import is_served, urls_of
+from explore.models.chat import Chat, open_chat
+from explore.models.identity import Identity, hash_model_files
+from explore.models.local.template import LocalTemplate
+from explore.models.provenance import in_trained_style, read_provenance
+from explore.models.vllm.replicas import first_answering
+from explore.models.vllm.template import ServedTemplate
+from explore.settings.schema import ModelSettings, Settings
+from explore.stories.json_fields import read_json
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class StartingModel:
+    name: str
+    folder: Path
+    tokenizer: Any
+
+    async def chat(self, target: ModelSettings) -> Chat:
+        family = self.family()
+        template = LocalTemplate(self.name, self.tokenizer)
+        return await open_chat(template, in_trained_style(target, self.name), self.name, family)
+
+    def family(self) -> str | None:
+        family: str | None = read_json(self.folder / "config.json").value.get("model_type")
+        return family
+
+    def has_sliding_window(self) -> bool:
+        config = read_json(self.folder / "config.json").value
+        return bool(config.get("sliding_window") and config.get("use_sliding_window", True))
+
+    def identity(self) -> Identity:
+        """A hub model's weights may not be downloaded yet, but its folder is named after the revision."""
+        is_local = Path(self.name).is_dir()
+        return Identity(
+            self.name, hash_model_files(self.folder) if is_local else f"revision:{self.folder.name}"
+        )
+
+    def parameters(self) -> int:
+        """Roughly, for a dense decoder such as Qwen2."""
+        config, (heads, shared) = self._config(), self.heads()
+        width = config["hidden_size"]
+        layer = width * (2 * width * (1 + shared / heads) + 3 * config["intermediate_size"])
+        embeddings = config["vocab_size"] * width * (1 if config.get("tie_word_embeddings") else 2)
+        return int(config["num_hidden_layers"] * layer + embeddings)
+
+    def heads(self) -> tuple[int, int]:
+        """The attention heads, and those for keys and values."""
+        config = self._config()
+        heads = config["num_attention_heads"]
+        return heads, config.get("num_key_value_heads") or heads
+
+    def can_split(self, gpus: int) -> bool:
+        """Whether vLLM can share its heads among so many."""
+        heads, shared = self.heads()
+        return heads % gpus == 0 and (shared % gpus == 0 or gpus % shared == 0)
+
+    def _config(self) -> dict[str, Any]:
+        config = read_json(self.folder / "config.json")
+        for name in (
+            "hidden_size",
+            "intermediate_size",
+            "num_hidden_layers",
+            "num_attention_heads",
+            "vocab_size",
+        ):
+            config.get(name)
+        return dict(config.value)
+
+
+def base_name(settings: Settings) -> str:
+    target = settings.target
+    name = settings.train.model or (target.weights if is_served(target.model) else target.model)
+    if name is None or is_served(name):
+        raise ExploreError(
+            "Training needs weights, not a server. Give their folder or hub name as target.weights, or to "
+            "`train --model`."
+        )
+    return name
+
+
+def check_is_searched(name: str, searched: Identity) -> None:
+    """A folder may have been trained again since it was searched."""
+    if searched.tuning and (provenance := read_provenance(name)):
+        is_same = provenance.weights == searched.tuning
+    else:
+        is_known = searched.weights and Path(name).is_dir()
+        is_same = not is_known or str(searched.weights).startswith(hash_model_files(Path(name)))
+    if not is_same:
+        raise ExploreError(
+            f"{name} no longer holds the weights that were searched. Say where those are with --model, or "
+            "name this folder there to train it anyway."
+        )
+
+
+def load_base(name: str) -> StartingModel:
+    # Without this, transformers announces on import that torch is missing, which is fine here.
+    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    from transformers import AutoTokenizer
+    from transformers.utils.hub import cached_file
+
+    try:
+        folder = Path(str(cached_file(name, "config.json"))).parent
+        if not (folder / "config.json").is_file():
+            raise FileNotFoundError(name)
+        return StartingModel(name, folder, AutoTokenizer.from_pretrained(name))
+    except Exception as error:  # Each file format and library has errors of its own.
+        raise ModelError(
+            f"Cannot read the config and tokenizer of '{name}', as a folder or from the Hugging Face hub. "
+            "Check that name, which comes from a flag, or from a model or weights in the config."
+        ) from error
+
+
+@asynccontextmanager
+async def any_chat(settings: Settings) -> AsyncIterator[Chat]:
+    """For data that is trained on elsewhere. A server that is still up saves the need for local files."""
+    async with AsyncExitStack() as stack:
+        chat = None
+        if settings.train.model is None and urls_of(settings.target.model):
+            try:
+                chat = await _served_chat(settings.target, stack)
+            except ModelError:
+                log.info("The target's server does not answer, so rows are measured with its tokenizer.")
+        yield chat or await load_base(base_name(settings)).chat(settings.target)
+
+
+async def _served_chat(target: ModelSettings, stack: AsyncExitStack) -> Chat:
+    connection, name, root = await stack.enter_async_context(first_answering(urls_of(target.model), target))
+    if root and target.weights and root != target.weights:
+        raise ModelError("Another model is served there now.")
+    return await open_chat(ServedTemplate(connection, name), target, name, root)

@@ -1,0 +1,79 @@
+"""Quicker kernels for training on a CPU. They change nothing but rounding."""
+
+from typing import Any
+
+import torch
+from transformers.integrations.sdpa_attention import sdpa_attention_forward
+from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
+
+_BLOCK = 256
+# Below this, a call of oneDNN costs more than it saves.
+_LEAST_WEIGHTS = 2**16
+
+
+def speed_up(model: torch.nn.Module) -> None:
+    ALL_ATTENTION_FUNCTIONS["sdpa"] = _attention_by_blocks
+    # On x86, torch's default for float32 is MKL, which is slow on AMD's processors.
+    if torch.backends.cpu.get_cpu_capability().startswith("AVX") and hasattr(
+        torch.ops.mkldnn, "_linear_pointwise"
+    ):
+        for layer in model.modules():
+            if type(layer) is torch.nn.Linear and _gains(layer):
+                layer.__class__ = _OneDnnLinear
+
+
+def _attention_by_blocks(
+    module: torch.nn.Module,
+    query: torch.Tensor,
+    key: torch.Tensor,
+    value: torch.Tensor,
+    attention_mask: torch.Tensor,
+    **options: Any,
+) -> tuple[torch.Tensor, None]:
+    """Most of a tree mask is closed, so each block of queries gets only the keys that it can see."""
+    outputs = []
+    for queries, mask in zip(
+        torch.split(query, _BLOCK, 2), torch.split(attention_mask, _BLOCK, 2), strict=True
+    ):
+        seen = (mask.amax((0, 1, 2)) == 0).nonzero()[:, 0]
+        keys, values, mask = (
+            key.index_select(2, seen),
+            value.index_select(2, seen),
+            mask.index_select(3, seen),
+        )
+        outputs.append(sdpa_attention_forward(module, queries, keys, values, mask, **options)[0])
+    return torch.cat(outputs, 1), None
+
+
+def _gains(layer: torch.nn.Linear) -> bool:
+    return layer.weight.dtype == torch.float32 and layer.weight.numel() >= _LEAST_WEIGHTS
+
+
+def _times_transposed(left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
+    product: torch.Tensor = torch.ops.mkldnn._linear_pointwise(
+        left.contiguous(), right.contiguous(), None, "none", [], ""
+    )
+    return product
+
+
+class _Product(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, inputs: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
+        context.save_for_backward(inputs, weight)
+        return _times_transposed(inputs, weight)
+
+    @staticmethod
+    def backward(context: Any, gradient: torch.Tensor) -> tuple[torch.Tensor | None, torch.Tensor | None]:
+        (inputs, weight), (for_inputs, for_weight) = context.saved_tensors, context.needs_input_grad
+        return (
+            _times_transposed(gradient, weight.T) if for_inputs else None,
+            _times_transposed(gradient.flatten(0, -2).T, inputs.flatten(0, -2).T) if for_weight else None,
+        )
+
+
+class _OneDnnLinear(torch.nn.Linear):
+    def forward(self, input: torch.Tensor) -> torch.Tensor:
+        if torch.is_autocast_enabled("cpu"):
+            return super().forward(input)
+        product: torch.Tensor = _Product.apply(input, self.weight)  # type: ignore[no-untyped-call]
+        return product if self.bias is None else product + self.bias

@@ -1,0 +1,187 @@
+"""Runs LLaMA-Factory, or the user's own script, as a child process."""
+
+import asyncio
+import json
+import math
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from explore.core.errors import ExploreError
+from explore.core.progress import Progress
+from explore.runs.training import TrainingFiles
+from explore.settings.schema import TrainSettings
+from explore.stories.task import DATA_FILE, TaskFolder
+from explore.system.environments import python_of
+from explore.system.extras import install_command
+from explore.system.files import read_text, write_text
+from explore.system.processes import Command, beside, find_executable, started
+
+CONFIG, LOG, LAUNCHER = "llamafactory.yaml", "log.txt", "explore_launcher"
+_LAUNCHER_PATH = Path(__file__).resolve().with_name("launcher")
+_POLL_SECONDS = 0.5
+_RELATIVE_PATH = re.compile(
+    r"(?<![\w/.}$)-])(?:(?:\./)?(?:\.\.|task|repositories|scripts)/[\w./-]*|\.\.(?!\.)|training_config\.yaml)"
+)
+
+
+@dataclass(frozen=True)
+class Nodes:
+    count: int = 1
+    rank: int = 0
+
+    @staticmethod
+    def from_environment() -> "Nodes":
+        count, rank = os.environ.get("NNODES", "1"), os.environ.get("NODE_RANK", "0")
+        if not (count.isdecimal() and rank.isdecimal() and int(rank) < int(count)):
+            raise ExploreError(f"NODE_RANK is '{rank}' and NNODES is '{count}'. Number the nodes from 0.")
+        missing = [name for name in ("NODE_RANK", "MASTER_ADDR", "MASTER_PORT") if not os.environ.get(name)]
+        if int(count) > 1 and missing:
+            raise ExploreError(f"Training on {count} nodes needs {', '.join(missing)} set on each of them.")
+        return Nodes(int(count), int(rank))
+
+
+def find_llamafactory(settings: TrainSettings) -> Path:
+    found = find_executable(settings.executable, "train")
+    if found is None:
+        raise ExploreError(
+            f"Cannot find LLaMA-Factory's {settings.executable}. Set train.executable to its path, run "
+            f"`make setup-train` in a checkout, or run: {install_command('train')}"
+        )
+    return found
+
+
+def write_config(path: Path, arguments: dict[str, Any]) -> None:
+    write_text(path, yaml.safe_dump(arguments, sort_keys=False))
+
+
+def training_command(
+    settings: TrainSettings, files: TrainingFiles, arguments: dict[str, Any], nodes: Nodes
+) -> Command:
+    """`settings.rows` must be settled."""
+    # The `datasets` cache goes by a file's path and time, and would serve another run's rows.
+    environment = {"HF_DATASETS_CACHE": str(files / "cache")}
+    if arguments.get("deepspeed") or nodes.count > 1:
+        environment["FORCE_TORCHRUN"] = "1"
+    if arguments.get("use_cpu"):
+        # The launcher counts GPUs before it reads the config.
+        environment |= {"CUDA_VISIBLE_DEVICES": "", "NPROC_PER_NODE": os.environ.get("NPROC_PER_NODE", "1")}
+    if settings.script or settings.task:
+        executable = find_executable(settings.executable, "train")
+        environment |= beside(executable) if executable else {}
+        if settings.task:
+            script = TaskFolder(Path(settings.task)).script
+            return Command(_starting(script), environment | _uncompiled(settings), script_folder(settings))
+        return _script_command(Path(str(settings.script)), files, arguments, environment)
+    executable = find_llamafactory(settings)
+    program = [str(executable)]
+    if settings.rows == "shared":
+        program = [*python_of(executable), "-m", LAUNCHER]
+        environment["PYTHONPATH"] = os.pathsep.join(
+            filter(None, (str(_LAUNCHER_PATH), os.getenv("PYTHONPATH")))
+        )
+    # The launcher splits its arguments on spaces, so the config's path is given from the run.
+    return Command((*program, "train", f"train/{CONFIG}"), environment | beside(executable), files.run.path)
+
+
+def _script_command(
+    script: Path, files: TrainingFiles, arguments: dict[str, Any], environment: dict[str, str]
+) -> Command:
+    if not script.is_file():
+        raise ExploreError(f"The training script {script} is not a file.")
+    environment |= {
+        "EXPLORE_CONFIG": str(files / CONFIG),
+        "EXPLORE_MODEL": arguments["model_name_or_path"],
+        "EXPLORE_DATA": str(files / "data" / DATA_FILE),
+        "EXPLORE_DATASET": arguments["dataset"],
+        "EXPLORE_DATASET_DIR": arguments["dataset_dir"],
+        "EXPLORE_OUTPUT_DIR": arguments["output_dir"],
+    }
+    return Command((*_starting(script), str(files / CONFIG)), environment)
+
+
+def script_folder(settings: TrainSettings) -> Path:
+    """Where the task's script runs. Unless that is set, a folder from which its first relative path works."""
+    task = TaskFolder(Path(str(settings.task)))
+    if settings.script_folder:
+        return task.root / settings.script_folder
+    found = _RELATIVE_PATH.search(re.sub(r"(?m)^\s*(#|echo [^;&|]*$).*", "", read_text(task.script)))
+    folders = (task.scripts, task.root, task.checkout, task.scripts.parent)
+    return next((each for each in folders if found and (each / found[0]).exists()), task.root)
+
+
+def _uncompiled(settings: TrainSettings) -> dict[str, str]:
+    """Python would leave its compiled files in the task's read-only checkout."""
+    has_source = settings.task and (TaskFolder(Path(settings.task)).checkout / "src").is_dir()
+    return {"PYTHONDONTWRITEBYTECODE": "1"} if has_source else {}
+
+
+def _starting(script: Path) -> tuple[str, ...]:
+    with script.open("rb") as file:
+        starts_itself = os.access(script, os.X_OK) and file.read(4).startswith((b"#!", b"\x7fELF"))
+    return (str(script),) if starts_itself else ("python" if script.suffix == ".py" else "bash", str(script))
+
+
+async def merge_adapter(
+    settings: TrainSettings, files: TrainingFiles, arguments: dict[str, Any], out: Path
+) -> None:
+    merging: dict[str, Any] = {
+        name: arguments[name]
+        for name in ("model_name_or_path", "template", "trust_remote_code")
+        if name in arguments
+    }
+    merging |= {"adapter_name_or_path": files.output.name, "export_dir": str(out), "export_device": "cpu"}
+    write_config(files / "merge.yaml", merging)
+    executable = find_llamafactory(settings)
+    # A comma in the adapter's path would split it in two, so that is given from its parent.
+    environment = beside(executable) | _uncompiled(settings)
+    command = Command((str(executable), "export", "merge.yaml"), environment, files.output.parent)
+    await run_to_end("Merging the adapter", command, files / LOG)
+
+
+async def run_to_end(task: str, command: Command, log: Path, watch: "StepWatch | None" = None) -> None:
+    async with started(command, log) as child:
+        while (status := child.status()) is None:
+            await asyncio.sleep(_POLL_SECONDS)
+            if watch:
+                watch.look()
+    if watch:
+        watch.look()
+    if status:
+        raise ExploreError(
+            f"{task} failed with status {status}. Mend the cause and rerun.\n{child.last_words()}"
+        )
+
+
+class StepWatch:
+    """Follows `trainer_log.jsonl`. A resumed run appends to it, so only new lines count."""
+
+    def __init__(self, output: Path, progress: Progress) -> None:
+        self._log, self._progress = output / "trainer_log.jsonl", progress
+        self._read = self._log.stat().st_size if self._log.exists() else 0
+
+    def look(self) -> None:
+        try:
+            with self._log.open("rb") as file:
+                file.seek(self._read)
+                *lines, _ = file.read().split(b"\n")
+        except FileNotFoundError:
+            return
+        for line in lines:
+            self._read += len(line) + 1
+            try:
+                entry = json.loads(line)
+                detail = f"loss {entry['loss']:.4f}, {entry['remaining_time']} left"
+                self._progress.start(int(entry["total_steps"]), int(entry["current_steps"]), "steps")
+            except (ValueError, LookupError, TypeError):
+                continue  # A torn line, or the summary, which has no loss.
+            self._progress.detail = detail
+            if not math.isfinite(entry["loss"]):
+                raise ExploreError(
+                    f"The loss is {entry['loss']} at step {entry['current_steps']}, so training was stopped. "
+                    "Lower the learning rate, or under ZeRO-3 set overlap_comm to false. Rerun with --afresh."
+                )

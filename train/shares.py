@@ -1,0 +1,76 @@
+"""Gives each kind of example its share of the loss, whatever its length."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from explore.core.seeds import stream
+from explore.settings.schema import Settings
+from explore.train.mix import StoryExamples, times
+from explore.train.wording import Wording
+
+# A handful of examples would otherwise carry a whole share, and be learned by heart.
+_HEAVIEST = 5
+
+
+@dataclass
+class Terms:
+    """By source: the examples, and the terms that they add to the loss. A term is a token, or a ranking."""
+
+    examples: Counter[str] = field(default_factory=Counter)
+    terms: Counter[str] = field(default_factory=Counter)
+
+    def add(self, source: str, terms: int) -> None:
+        self.examples[source] += 1
+        self.terms[source] += terms
+
+    def weights(self, shares: Mapping[str, float] | None) -> dict[str, float]:
+        """For a term of each source. Those of the plain set, or else of the largest share, weigh 1."""
+        if shares is None or not self.terms:
+            return dict.fromkeys(self.terms, 1.0)
+        anchor = max(self.terms, key=lambda source: (source == "published", shares[source]))
+        found = {}
+        for source, terms in self.terms.items():
+            wanted, most = (
+                shares[source] / shares[anchor],
+                _HEAVIEST * self.examples[source] / self.examples[anchor],
+            )
+            found[source] = min(wanted, most) * self.terms[anchor] / terms
+        return found
+
+    def shares(self, weights: Mapping[str, float] | None = None) -> dict[str, float]:
+        weighed = {source: terms * (weights or {}).get(source, 1) for source, terms in self.terms.items()}
+        return {source: weighed[source] / sum(weighed.values()) for source in sorted(weighed)}
+
+
+async def in_shares(
+    by_story: Sequence[StoryExamples], settings: Settings, wording: Wording
+) -> list[StoryExamples]:
+    """A stock trainer weighs all tokens alike, so examples are repeated or thinned out."""
+    if (shares := settings.train.mix.loss_shares) is None:
+        return list(by_story)
+    terms = Terms()
+    for example in (example for each in by_story for example in each.examples):
+        terms.add(example.source, await wording.loss_tokens(example))
+    kept = Counter(_resampled(by_story, terms.weights(shares), settings.seed))
+    resampled = (
+        StoryExamples(
+            each.story, tuple(e for at, e in enumerate(each.examples) for _ in range(kept[number, at]))
+        )
+        for number, each in enumerate(by_story)
+    )
+    return [each for each in resampled if each.examples]
+
+
+def _resampled(
+    by_story: Sequence[StoryExamples], weights: Mapping[str, float], seed: int
+) -> Iterator[tuple[int, int]]:
+    """The places of the story and of the example, once for each copy."""
+    for source, weight in weights.items():
+        places = [
+            (number, at)
+            for number, each in enumerate(by_story)
+            for at, example in enumerate(each.examples)
+            if example.source == source
+        ]
+        yield from times(places, weight, stream(seed, source, "shares"))

@@ -1,0 +1,234 @@
+"""Trains by the task's own `training.sh`, which takes no arguments, so all goes through its YAML."""
+
+import logging
+import os
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from explore.core.errors import DataError, ExploreError
+from explore.prompts.render import QWEN_SYSTEM_PROMPT
+from explore.runs.training import TrainingFiles
+from explore.settings.schema import TrainSettings
+from explore.stories.json_fields import Field, read_json
+from explore.stories.task import DATA_FILE, TaskFolder
+from explore.system.environments import release, versions_beside
+from explore.system.files import naming, read_text, write_json, write_text
+from explore.system.processes import find_executable
+from explore.system.yamlfile import read_yaml
+from explore.train import llamafactory
+from explore.train.dataset import INFO_FILE, Dataset
+from explore.train.task_config import users_arguments, write_arguments
+
+log = logging.getLogger(__name__)
+
+_ON_A_CPU = {"use_cpu": True, **dict.fromkeys(("deepspeed", "bf16", "fp16", "pure_bf16", "flash_attn"))}
+_ALPACA_COLUMNS = {"prompt": "instruction", "query": "input", "response": "output"}
+_OLDEST_DEFAULT_CUTOFF = 1024
+_CLAIM = ".explore-run"
+
+
+def task_of(settings: TrainSettings) -> TaskFolder | None:
+    return TaskFolder(Path(settings.task)) if settings.task else None
+
+
+def check_task(task: TaskFolder) -> None:
+    """Now, and not after hours of searching."""
+    for file in (task.script, task.config):
+        if not file.is_file():
+            raise ExploreError(f"{task.root} has the task's layout, but no {file.relative_to(task.root)}.")
+    users_arguments(task.config)
+    _entries(task)
+    for file in task.data_files:
+        _check_access(file if file.exists() else file.parent)
+    _check_access(task.scripts)
+
+
+def task_arguments(task: TaskFolder, cutoff: int, gpus: int) -> dict[str, Any]:
+    """The user's, as far as this machine can run them. The template is chosen later, with theirs in view."""
+    theirs: dict[str, Any] = users_arguments(task.config) | ({} if gpus else _ON_A_CPU)
+    if isinstance(name := theirs.get("deepspeed"), str):
+        places = (folder / name for folder in (task.checkout, task.scripts, task.root))
+        theirs["deepspeed"] = str(next((place for place in places if place.is_file()), name))
+    for name in ("cutoff_len", "max_samples"):
+        if not isinstance(theirs.get(name, 0), int):
+            raise DataError(str(task.config), name, "should be a whole number")
+    if theirs.get("deepspeed"):  # It cannot resume from a checkpoint that has no optimizer.
+        theirs["save_only_model"] = theirs.get("save_only_model") and None
+    # Otherwise checkpoints of 100 GB each pile up.
+    theirs.setdefault("save_total_limit", 1)
+    unset = dict.fromkeys(("template", "max_samples", "streaming", "default_system"))
+    return theirs | unset | {"cutoff_len": max(cutoff, theirs.get("cutoff_len", 0))}
+
+
+def users_template(settings: TrainSettings) -> str | None:
+    return users_arguments(task.config).get("template") if (task := task_of(settings)) else None
+
+
+def put_in_place(task: TaskFolder, files: TrainingFiles) -> None:
+    """The task's data files and YAML become those that this run trains on, wherever the task was then."""
+    for file in task.data_files:
+        # In place, since a draft beside it would be in a read-only folder.
+        with naming(file):
+            shutil.copyfile(files / "data" / DATA_FILE, file)
+    begun = files.run.manifest().stages.get("train")
+    before = Path(begun.settings["train"]["task"]) if begun else task.root
+    arguments = read_yaml(files / llamafactory.CONFIG)
+    for name, value in arguments.items():
+        if isinstance(value, str) and Path(value).is_relative_to(before) and before != task.root:
+            arguments[name] = str(task.root / Path(value).relative_to(before))
+    write_arguments(task.config, arguments)
+
+
+@dataclass(frozen=True)
+class TaskTraining:
+    task: TaskFolder
+    files: TrainingFiles
+    settings: TrainSettings
+
+    def prepare(self, dataset: Dataset, arguments: dict[str, Any]) -> None:
+        """Where the user's own value will do, it stays."""
+        theirs, longest = users_arguments(self.task.config), max(row.tokens for row in dataset.rows)
+        will_do = {
+            "cutoff_len": longest < theirs.get("cutoff_len", _OLDEST_DEFAULT_CUTOFF),
+            "max_samples": len(dataset.rows) <= theirs.get("max_samples", 0),
+            "overwrite_output_dir": not theirs.get("overwrite_output_dir"),
+            "streaming": not theirs.get("streaming"),
+            "eval_dataset": True,
+        }
+        kept = (name for name in will_do if will_do[name] and name not in self.settings.arguments)
+        wanted = arguments | {name: theirs.get(name) for name in kept}
+        wanted |= self._data_arguments(dataset, arguments["template"], theirs)
+        # The cache shows afterwards which rows were read.
+        wanted |= {"output_dir": self._claim_output(theirs), "cache_dir": str(self.files / "cache")}
+        llamafactory.write_config(
+            self.files / llamafactory.CONFIG, {key: each for key, each in wanted.items() if each is not None}
+        )
+        put_in_place(self.task, self.files)
+
+    def release_output(self) -> None:
+        """Once the model is collected, so that the next round does not resume from what is left there."""
+        if self.files.output.is_symlink():
+            _release(self.files.output)
+
+    def _claim_output(self, theirs: dict[str, Any]) -> str:
+        """The user's `output_dir` if it is free, with ours as a link to it. Otherwise ours."""
+        ours, folder = self.files.output, Path(str(theirs.get("output_dir", "")))
+        claim = folder / _CLAIM
+        is_claimed = claim.is_file() and read_text(claim) == str(ours)
+        for set_aside in filter(Path.is_symlink, self.files.run.path.glob("train.old*/output")):
+            if is_claimed and set_aside.readlink() == folder:
+                _release(set_aside)
+        if ours.is_symlink():
+            if ours.readlink() == folder and is_claimed:
+                return str(theirs["output_dir"])
+            ours.unlink()
+        if problem := "was not used before" if ours.exists() else self._unusable(folder):
+            log.info("The YAML's output_dir %s, so the trainer saves in %s", problem, ours)
+            return str(ours)
+        write_text(claim, str(ours))
+        ours.symlink_to(folder)
+        return str(theirs["output_dir"])
+
+    def _unusable(self, folder: Path) -> str | None:
+        if not folder.is_absolute():
+            return "is no full path"
+        if self.task.is_read_only(folder):
+            return "is read-only"
+        is_shared = self.task.outputs.resolve().is_relative_to(folder.resolve())
+        if is_shared or (folder.exists() and (folder.is_file() or any(folder.iterdir()))):
+            return "holds other files"
+        is_writable = os.access(next(each for each in (folder, *folder.parents) if each.exists()), os.W_OK)
+        return None if is_writable else "cannot be written"
+
+    def _data_arguments(self, dataset: Dataset, template: str, theirs: dict[str, Any]) -> dict[str, Any]:
+        """By the checkout's own entry, if that can carry the rows. Otherwise by one of ours for its file."""
+        file, entries = self.files / "data" / DATA_FILE, _entries(self.task)
+        name = theirs["dataset"] if str(theirs.get("dataset")) in entries else next(iter(entries), "")
+        columns = entries.get(name, {})
+        copies, system = _copies(columns, dataset), self._system(columns, dataset, template, theirs)
+        if copies is not None and system is not None:
+            dataset.write_rows(file, copies)
+            return system | {"dataset": name, "dataset_dir": str(self.task.trained_file.parent)}
+        log.info("The checkout's %s has no entry that can carry these rows, so we use our own.", INFO_FILE)
+        dataset.write_rows(file, {})
+        entry = {"file_name": str(self.task.trained_file), "columns": dataset.columns}
+        # The YAML may name one of these as its `eval_dataset`.
+        others = {
+            name: each.value | {"file_name": str(self.task.trained_file.parent / path.text())}
+            for name, each in _checkout_info(self.task)
+            if (path := each.find("file_name"))
+        }
+        write_json(file.with_name(INFO_FILE), others | {file.stem: entry})
+        return {}
+
+    def _system(
+        self, columns: dict[str, str], dataset: Dataset, template: str, theirs: dict[str, Any]
+    ) -> dict[str, Any] | None:
+        """The arguments with which rows get their system prompt, or None if there are none."""
+        prompt = dataset.system_prompt
+        if "system" in columns or not prompt:
+            return {"default_system": theirs.get("default_system") if prompt else None}
+        if not self._has_default_system():
+            return None
+        is_built_in = (template, prompt, theirs.get("default_system")) == ("qwen", QWEN_SYSTEM_PROMPT, None)
+        return {} if is_built_in else {"default_system": prompt}
+
+    def _has_default_system(self) -> bool:
+        """It came in 0.9.3. The script may run the checkout's code or the installed one."""
+        source = self.task.checkout / "src" / "llamafactory" / "hparams" / "data_args.py"
+        known = ["default_system" in read_text(source)] if source.is_file() else []
+        executable = find_executable(self.settings.executable, "train")
+        if executable and (version := versions_beside(executable).get("llamafactory")):
+            known.append(release(version) >= (0, 9, 3))
+        return bool(known) and all(known)
+
+
+def _release(link: Path) -> None:
+    """Makes a folder of the link, and moves into it all that it led to."""
+    theirs = link.resolve()
+    link.unlink()
+    link.mkdir()
+    (theirs / _CLAIM).unlink(missing_ok=True)
+    for path in list(theirs.iterdir()):
+        shutil.move(path, link)
+
+
+def _checkout_info(task: TaskFolder) -> list[tuple[str, Field]]:
+    info = task.trained_file.with_name(INFO_FILE)
+    return read_json(info).entries() if info.exists() else []
+
+
+def _entries(task: TaskFolder) -> dict[str, dict[str, str]]:
+    """The columns of each entry that takes all the rows of our file, in the alpaca format."""
+    found = {}
+    for name, field in _checkout_info(task):
+        entry = {key: each.value for key, each in field.entries()}
+        file = (task.trained_file.parent / str(entry.get("file_name"))).resolve()
+        is_plain = entry.get("formatting", "alpaca") == "alpaca"
+        is_plain &= not any(entry.get(key) for key in ("ranking", "num_samples", "hf_hub_url"))
+        if is_plain and file in [each.resolve() for each in task.data_files]:
+            columns = field.find("columns")
+            named = {role: each.value for role, each in columns.entries()} if columns else _ALPACA_COLUMNS
+            found[name] = {role: column for role, column in named.items() if column}
+    return found
+
+
+def _copies(columns: dict[str, str], dataset: Dataset) -> dict[str, str | None] | None:
+    """The further columns that an entry reads, or None if it cannot be served.
+
+    LLaMA-Factory joins `prompt` and `query`, so one of them is left empty.
+    """
+    ours = dataset.columns
+    if columns.get("query") == ours["prompt"]:
+        ours["query"] = ours.pop("prompt")
+    if not ours.keys() - {"system"} <= columns.keys() <= {"prompt", "query", "system", *ours}:
+        return None
+    copies = {column: ours.get(role) for role, column in columns.items() if column != ours.get(role)}
+    return None if copies.keys() & set(ours.values()) else copies
+
+
+def _check_access(path: Path) -> None:
+    if not os.access(path, os.W_OK):
+        raise ExploreError(f"Training needs to write {path}, which is missing or read-only. Mend that first.")
