@@ -14,7 +14,8 @@ from explore.models.style import Style, spelled
 from explore.models.templates import Template, Tokens
 from explore.prompts.render import MARKS, Prompt, TurnFormat, render_question
 from explore.questions.question import LETTERS
-from explore.settings.schema import ModelSettings, Spelling
+from explore.settings.fields import Spelling
+from explore.settings.schema import ModelSettings
 
 log = logging.getLogger(__name__)
 

@@ -4,7 +4,8 @@ import datetime
 from dataclasses import asdict, dataclass
 
 from explore.prompts.render import PLAIN_SYSTEM_PROMPT, QWEN_SYSTEM_PROMPT
-from explore.settings.schema import ModelSettings, Spelling, TemplateUse
+from explore.settings.fields import Spelling
+from explore.settings.schema import ModelSettings, TemplateUse
 
 
 @dataclass(frozen=True)

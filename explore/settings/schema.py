@@ -1,26 +1,16 @@
 """Typed, frozen settings. The defaults live here."""
 
 import datetime
-import re
 import time
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
 from functools import cache
 from typing import Annotated, Any, Literal, NewType, Self
 
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    JsonValue,
-    WrapValidator,
-    model_validator,
-)
+from pydantic import BaseModel, ConfigDict, Field, JsonValue, model_validator
 
 from explore.prompts.render import QWEN_SYSTEM_PROMPT, VERIFIER_SYSTEM_PROMPT, Scoring, prompt_style
 from explore.questions.question import LETTERS, Kind
+from explore.settings.fields import ClockTime, CountOrAll, Duration, Number, Prefix, Spellings, Whole, Word
 from explore.stories.story import State
 
 # Names in the tables of later layers. `explore.config` checks them.
@@ -34,7 +24,6 @@ Rule = Literal[
 Recipe = Literal["full", "lora", "cpu", "cpu-lora"]
 Source = Literal["hard", "published", "rationale", "earlier", "worlds"]
 TemplateUse = Literal["adapted", "as-is"]
-Spelling = Literal["a", "A", " a", " A"]
 
 # Of a model's settings, those that are chosen for it when they are not set.
 STYLE = ("chat_template", "qwen_prompt", "date", "answer_prefix", "spellings")
@@ -50,53 +39,6 @@ _DEFAULT_SHARES: dict[Source, float] = {
     "worlds": 0.2,
 }
 _SECONDS_IN = {"h": 3600, "m": 60, "s": 1}
-
-
-def _not_yes_or_no(value: object) -> object:
-    # YAML reads `no` and `on` as booleans, which would pass for the numbers 0 and 1.
-    if isinstance(value, bool):
-        raise ValueError("should be a number")
-    return value
-
-
-def _count_or_all(value: object, validate: Callable[[object], object]) -> object:
-    try:
-        return validate(value)
-    except ValueError:
-        raise ValueError("should be 'all', or a number that is 0 or more") from None
-
-
-def _duration(value: object) -> str:
-    # A bare number is refused: Slurm's is minutes, and YAML reads its 47:00:00 as 169200.
-    if match := re.fullmatch(r"(\d+\.?\d*) *([hms])", str(value).strip().lower()):
-        return match[1] + match[2]
-    raise ValueError("give hours or minutes, as in 47h or 90m")
-
-
-def _clock_time(value: object) -> object:
-    # A job lasts days, so a rerun could not tell which day's 18:00 is meant.
-    if isinstance(value, datetime.datetime):
-        return value
-    if match := re.fullmatch(r"(\d{4}-\d\d-\d\d)[ T]+(\d\d?:\d\d.*)", str(value).strip().upper()):
-        with suppress(ValueError):
-            return datetime.datetime.fromisoformat(f"{match[1]}T{'0' * (match[2][1] == ':')}{match[2]}")
-    raise ValueError("give the date and the time, as in '2030-05-30 18:00' or 2030-05-30T18:00+02:00")
-
-
-def _once_each(spellings: tuple[Spelling, ...]) -> tuple[Spelling, ...]:
-    if not spellings or len(set(spellings)) < len(spellings):
-        raise ValueError("list one or more of 'a', 'A', ' a' and ' A', each once")
-    return spellings
-
-
-Spellings = Annotated[tuple[Spelling, ...], AfterValidator(_once_each)]
-# A space before the letter is part of the letter's token.
-Prefix = Annotated[str, AfterValidator(lambda prefix: prefix.rstrip(" "))]
-Duration = Annotated[str, BeforeValidator(_duration)]
-ClockTime = Annotated[datetime.datetime, BeforeValidator(_clock_time)]
-Whole = Annotated[int, BeforeValidator(_not_yes_or_no)]
-Number = Annotated[float, BeforeValidator(_not_yes_or_no), Field(ge=0, allow_inf_nan=False)]
-Word = Annotated[str, BeforeValidator(lambda value: str(value) if type(value) in (int, float) else value)]
 
 
 class SettingsSection(BaseModel):
@@ -187,7 +129,7 @@ class Mix(SettingsSection):
     """Rows of each kind for each accepted item. `tom` is the share of `worlds` that need theory of mind."""
 
     hard: Number = 1
-    published: Annotated[Literal["all"] | Number, WrapValidator(_count_or_all)] = "all"
+    published: CountOrAll = "all"
     rationale: Number = 1
     earlier: Number = 1
     worlds: Number = 1
