@@ -132,24 +132,20 @@ async def build_dataset(
     maker = RowMaker(settings, layout)
     if tokens is None:
         by_story = await in_shares(list(by_story), settings, maker.wording)
-    stories = await _fill(maker, by_story, tokens)
-    used, report = _summary(maker, {each.text_hash(): each.id for each in stories})
-    report = replace(report, shares=maker.terms.shares(), **_coverage(maker, stories))
-    return Dataset(maker.rows, layout.system_prompt, used, report)
+    used, report = await _made(maker, by_story, tokens)
+    return Dataset(maker.rows, layout.system_prompt, used, replace(report, shares=maker.terms.shares()))
 
 
 async def build_shared_dataset(
     by_story: Iterable[StoryExamples], settings: Settings, layout: Layout, tokens: int | None = None
 ) -> SharedDataset:
     maker = SharedRowMaker(settings, layout)
-    stories = await _fill(maker, by_story, tokens)
-    used, report = _summary(maker, {each.text_hash(): each.id for each in stories})
+    used, report = await _made(maker, by_story, tokens)
     terms = Terms()
     for member in (member for row in maker.rows for member in row.members):
         terms.add(member.source, member.terms)
     weights = terms.weights(settings.train.mix.loss_shares)
-    shares = terms.shares(weights)
-    report = replace(report, shares=shares, has_shared_rows=True, **_coverage(maker, stories))
+    report = replace(report, shares=terms.shares(weights), has_shared_rows=True)
     # The average row then weighs 1, so the loss has the size of a stock trainer's mean over tokens.
     scale = len(maker.rows) / sum(weights[source] * count for source, count in terms.terms.items())
     return SharedDataset(maker.rows, {source: scale * each for source, each in weights.items()}, used, report)
@@ -163,6 +159,14 @@ async def conversation_dataset(
         await maker.keep(each.story, each.turns, [(each.question, each.source)])
     used, report = _summary(maker, {each.text_hash: each.story for each in conversations})
     return Dataset(maker.rows, layout.system_prompt, used, report)
+
+
+async def _made(
+    maker: RowMaker | SharedRowMaker, by_story: Iterable[StoryExamples], tokens: int | None
+) -> tuple[dict[str, str], DataReport]:
+    stories = await _fill(maker, by_story, tokens)
+    used, report = _summary(maker, {each.text_hash(): each.id for each in stories})
+    return used, replace(report, **_coverage(maker, stories))
 
 
 async def _fill(
