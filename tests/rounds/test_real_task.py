@@ -148,7 +148,9 @@ def test_on_real_servers_the_script_answers_as_infer_does(task, tmp_path, monkey
     # After so little training a model gives one letter to all, which rotating the options evens out.
     more, model = make_task(tmp_path / "more", questions=10).workspace / "test", ("--model", models[1])
     model += ("--workflow", "rotate")
-    explore("infer", more, *model, "--out", tmp_path / "infer.json", "--run", tmp_path / "infer")
+    # The script keeps the game's precision, whereas `auto` depends on the processor.
+    precision = config(tmp_path / "more", "target: {dtype: float32}")
+    explore("infer", more, *model, *precision, "--out", tmp_path / "infer.json", "--run", tmp_path / "infer")
     for name, value in ENVIRONMENT.items():
         monkeypatch.setenv(name, value)
     script = [PYTHON, task.scripts / "inference.py", *model, "--test", more]
