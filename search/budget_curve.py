@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from statistics import fmean
 
+from explore.questions.choices import p_correct_of
 from explore.runs.records import BudgetPoint
 from explore.search.estimates import OddsModel
 from explore.search.objective import QueryResult
@@ -28,10 +29,7 @@ def budget_curve(replies: Sequence[QueryResult], quotas: Sequence[Quota]) -> tup
             share,
             prompts,
             len(selections),
-            fmean(
-                1 / (1 + odds_model.of(selection.candidate).odds()[list(selection.pick.picks)].sum())
-                for selection in selections
-            ),
+            fmean(p_correct_of(odds_model.of(each.candidate).odds(), each.picks) for each in selections),
             sum(reply.score.tokens for reply in searching[:prompts]),
             fmean(1 / (selection.candidate.slots + 1) for selection in selections),
         )

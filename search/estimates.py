@@ -13,6 +13,7 @@ from math import pi
 
 import numpy as np
 
+from explore.core.rounding import DECIMALS
 from explore.questions.choices import ANSWER
 from explore.questions.features import Floats, likeness
 from explore.questions.question import LETTERS
@@ -143,9 +144,8 @@ class OddsModel:
             - expected[ANSWER]
         )
         noise = self.noise + float(self.bias[: candidate.slots + 1].var())
-        return QuestionOdds(
-            self._scale * means, self._scale * variances.clip(0) ** 0.5, self._scale**2 * noise
-        )
+        log_odds, errors = (self._scale * each for each in (means, variances.clip(0) ** 0.5))
+        return QuestionOdds(log_odds.round(DECIMALS), errors.round(DECIMALS), self._scale**2 * noise)
 
     def _update(self, replies: Sequence[QueryResult]) -> None:
         for reply in replies:

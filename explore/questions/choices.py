@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from explore.core.rounding import DECIMALS
 from explore.core.seeds import shuffled
 from explore.questions.balance import KeptItem, Price, leads_of
 from explore.questions.constraints import kind_room
@@ -66,8 +67,8 @@ class ItemChoices:
         """The item with the least p_correct and charge together, given each distractor's odds."""
         if self.price is None and not self.pool.alike:
             picks = self._fill(np.argsort(-odds, kind="stable").tolist())
-            return float(1 / (1 + odds[list(picks)].sum())), PricedPicks(picks)
-        p_correct = 1 / (1 + self._members @ odds)
+            return p_correct_of(odds, picks), PricedPicks(picks)
+        p_correct = (1 / (1 + self._members @ odds)).round(DECIMALS)
         best = int((p_correct + self._charges).argmin())
         return float(p_correct[best]), self._pick(best)
 
@@ -113,7 +114,10 @@ class ItemChoices:
 
     @cached_property
     def _charges(self) -> Floats:
-        return np.zeros(len(self._sets)) if self.price is None else self._leads(self._sets) @ self.price.leads
+        if self.price is None:
+            return np.zeros(len(self._sets))
+        charges: Floats = self._leads(self._sets) @ self.price.leads
+        return charges.round(DECIMALS)
 
     def _leads(self, sets: Sets) -> Floats:
         with_answer = np.hstack([np.full((len(sets), 1), ANSWER), sets])
@@ -141,6 +145,10 @@ class ItemChoices:
                 room[kind] -= 1
                 picks.append(at)
         return picks
+
+
+def p_correct_of(odds: Floats, picks: Picks) -> float:
+    return round(float(1 / (1 + odds[list(picks)].sum())), DECIMALS)
 
 
 @lru_cache

@@ -6,6 +6,7 @@ A pool is not free of shortcuts by itself. `balance.py` sees to that, over the i
 from collections.abc import Collection
 from itertools import combinations
 
+from explore.core.rounding import DECIMALS
 from explore.core.seeds import stream
 from explore.questions.corpus_index import CorpusIndex
 from explore.questions.question import Distractor, Kind, Question
@@ -53,7 +54,7 @@ class ShortcutProofPools:
         taken.sort(key=lambda each: each.kind in _ALTERED)
         return Pool(
             tuple(Distractor(question.word(each.parts), each.kind) for each in taken),
-            (*(each.guess for each in taken), guess),
+            tuple(round(chance, DECIMALS) for chance in (*(each.guess for each in taken), guess)),
             self._alike_pairs(question, taken),
         )
 

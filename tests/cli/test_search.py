@@ -1,4 +1,5 @@
 import json
+import platform
 import re
 import signal
 import subprocess
@@ -98,6 +99,20 @@ def test_a_stopped_process_resumes_to_the_same_bytes(search, server, corpus, run
     assert stop == signal.SIGKILL or "rerun the command to resume" in errors
     search()
     assert exported(run) == exported(tmp_path / "calm")
+
+
+@pytest.mark.parametrize("flags", [(), ("--allow-shortcuts",)])
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="The kernels have other names")
+@pytest.mark.slow
+def test_an_older_processors_kernels_give_the_same_results(search, server, corpus, run, monkeypatch, flags):
+    search(*flags)
+    monkeypatch.setenv("OPENBLAS_CORETYPE", "Nehalem")
+    monkeypatch.setenv("NPY_DISABLE_CPU_FEATURES", "X86_V3 X86_V4")
+    older = run.with_name("older")
+    process = spawn("search", corpus, "--target", server.url, "--run", older, "--budget", 30, *flags)
+    _, errors = process.communicate(timeout=120)
+    assert process.returncode == 0, errors
+    assert list(Run(older).results()) == list(Run(run).results())
 
 
 def test_other_settings_weights_or_stories_are_refused(search, server, corpus, run):
