@@ -14,6 +14,8 @@ _SOLVER = Column("solver", "Solver")
 _MARGIN = f"{100 * ALLOWANCE:.0f} points"
 # Where a solver could still be this far above chance, finding nothing shows little.
 _WIDEST_DOUBT = 0.15
+# Sets with as many options for each type differ this much in chance by their mix of types.
+_LIKE_CHANCES = 0.02
 
 
 def audit_findings(audit: Audit) -> Iterator[Note]:
@@ -116,7 +118,13 @@ def _carried(transfer: Transfer) -> str:
     if carried is None or carried.interval is None:
         return f"{drops} The target's loss is too uncertain to say what share carries over."
     low, high = (f"{100 * each:.0f}" for each in carried.interval)
-    return f"{drops} So {carried.mean:.0%} ({low} to {high}) of the hardness carries over."
+    share = f"{drops} So {carried.mean:.0%} ({low} to {high}) of the hardness carries over."
+    if transfer.chances[1] - transfer.chances[0] < _LIKE_CHANCES:
+        return share
+    return (
+        f"{share} The hard items have fewer options, which eases them, so this reads too low. For what no "
+        "carrying over looks like, compare that model's accuracy on a run of --strategy random."
+    )
 
 
 def _letters(audit: Audit) -> Iterator[Block]:

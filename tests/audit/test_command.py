@@ -49,11 +49,19 @@ def test_a_target_that_needs_no_story_is_a_shortcut(search, run, server):
 
 @pytest.mark.parametrize(("seed", "least", "most"), [(0, 0.7, 1.3), (1, -0.4, 0.4)])
 def test_hardness_carries_over_to_the_same_model_only(search, run, stories, seed, least, most):
-    search("--budget", 200)
+    search("--budget", 200, "--allow-shortcuts")
     with FakeVllm(SimulatedTarget(seed).learn(*stories)) as second:
-        transfer = audit(run, "--second", second.url)["transfer"]
-    assert least < transfer["carried"]["mean"] < most
-    assert transfer["second"]["hard"]["count"] == 60
+        result = audit(run, "--second", second.url)
+    assert least < result["transfer"]["carried"]["mean"] < most
+    assert result["transfer"]["second"]["hard"]["count"] == 60
+    assert result["findings"][-1].endswith("of the hardness carries over.")
+
+
+def test_with_fewer_options_the_share_is_said_to_read_too_low(search, run, stories):
+    search("--budget", 200)
+    with FakeVllm(SimulatedTarget(seed=1).learn(*stories)) as unrelated:
+        result = audit(run, "--second", unrelated.url)
+    assert result["transfer"]["carried"]["mean"] < 0 and "reads too low" in result["findings"][-1]
 
 
 def test_a_second_model_that_guesses_shows_nothing(search, run):
