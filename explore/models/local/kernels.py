@@ -16,7 +16,7 @@ _LEAST_WEIGHTS, _LEAST_ROWS = 2**19, 4
 
 
 class OneDnnLinear(torch.nn.Linear):
-    """The weights stay as they are. Reordering them for oneDNN gains nothing, and would copy each."""
+    """The weights stay as they are. Reordering them for oneDNN gains little, and would copy each."""
 
     def forward(self, input: torch.Tensor) -> torch.Tensor:
         # The kernel has no backward pass.
