@@ -89,7 +89,7 @@ def _group(story_examples: StoryExamples) -> str | None:
 
 class _Mixer:
     def __init__(self, story: Story, feedback: JudgeFeedback, settings: Settings) -> None:
-        self._story, self._feedback, self._seed = story, feedback, settings.seed
+        self._questions, self._feedback = published_questions(story, settings.seed), feedback
         self._mix, self._is_cloze = settings.train.mix, settings.target.scoring == "cloze"
         self._rng = stream(settings.seed, story.id, "mix")
 
@@ -124,8 +124,9 @@ class _Mixer:
 
     def plain_set(self) -> list[Example]:
         """Every published-style question, less what a judge has ruled against."""
-        entries = published_questions(self._story, self._seed)
-        found = (self._example(each.id, each.question, each.options, each.answer or 0) for each in entries)
+        found = (
+            self._example(each.id, each.question, each.options, each.answer or 0) for each in self._questions
+        )
         return [example for example in found if example]
 
     def _key(self, example: Example) -> object:
@@ -146,7 +147,7 @@ class _Mixer:
         """Questions that were not kept come first. One that a judge rejected is never used."""
         kept, rejected = {v.item.id for v in verdicts}, {v.item.id for v in verdicts if not v.accepted}
         left_out = kept if self._is_cloze else rejected
-        questions = [entry.answer_first() for entry in published_questions(self._story, self._seed)]
+        questions = [entry.answer_first() for entry in self._questions]
         self._rng.shuffle(questions)
         questions.sort(key=lambda entry: entry.id in kept)
         found = (

@@ -14,7 +14,7 @@ from explore.runner.worker import resuming
 from explore.runs.lineage import earlier_runs
 from explore.runs.run import Run
 from explore.runs.training import DATA_HASH, DataReport, TrainingFiles
-from explore.settings.schema import Settings, changed
+from explore.settings.schema import Settings, changed, with_published
 from explore.stories import corpus
 from explore.stories.task import DATA_FILE
 from explore.system.files import read_record
@@ -168,10 +168,9 @@ async def _fine_tune(run: Run, build: Builder, settings: Settings, afresh: bool,
 
 def _with_fitting_mix(run: Run, settings: Settings) -> Settings:
     """Built stories alone have no plain set to improve, so their counts decide unless shares are given."""
-    mix = settings.train.mix
-    if mix.shares is not None or not run.is_of_worlds():
+    if settings.train.mix.shares is not None or not run.is_of_worlds():
         return settings
-    return changed(settings, "train", mix=mix.model_copy(update={"published": 1.0}))
+    return with_published(settings, 1.0)
 
 
 def _in_style(run: Run, settings: Settings, afresh: bool) -> Settings:
@@ -193,8 +192,7 @@ def _examples(job: TrainJob, settings: Settings) -> list[StoryExamples]:
     if settings.train.mix.published_per_item is None:
         return list(matched(training_material(job.run, settings), model))
     most = max(len(each.examples) for each in model)
-    plenty = settings.train.mix.model_copy(update={"published": float(most)})
-    return list(matched(training_material(job.run, changed(settings, "train", mix=plenty)), model))
+    return list(matched(training_material(job.run, with_published(settings, float(most))), model))
 
 
 def _fixed(

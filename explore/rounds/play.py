@@ -27,7 +27,7 @@ from explore.runner.stage import StageSpec, begin_stage
 from explore.runs.default_paths import default_path
 from explore.runs.run import Run
 from explore.runs.training import TrainingFiles
-from explore.settings.schema import STYLE, Settings, changed, dotted
+from explore.settings.schema import STYLE, Settings, changed, dotted, with_published
 from explore.system.files import check_writable
 from explore.system.gpus import visible_gpus
 from explore.train.base_model import base_name, load_base
@@ -109,7 +109,7 @@ def with_begun_mix(settings: Settings, run: Run) -> Settings:
     count = before.fixed.get(_PUBLISHED, 1) if before else "all"
     if count == "all" or "published" in mix.model_fields_set:
         return settings
-    return changed(settings, "train", mix=mix.model_copy(update={"published": count}))
+    return with_published(settings, count)
 
 
 def _write_shortcut_proof(job: PlayJob, settings: Settings) -> None:

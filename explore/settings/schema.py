@@ -275,6 +275,11 @@ def changed(settings: Settings, section: str, **values: object) -> Settings:
     return settings.model_copy(update={section: getattr(settings, section).model_copy(update=values)})
 
 
+def with_published(settings: Settings, count: float | str) -> Settings:
+    """A copy that trains on so many published-style questions for each searched item."""
+    return changed(settings, "train", mix=settings.train.mix.model_copy(update={"published": count}))
+
+
 def prompting(target: ModelSettings) -> dict[str, str]:
     """What a target's stored scores depend on, besides its weights."""
     return {
