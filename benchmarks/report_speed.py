@@ -1,4 +1,5 @@
-"""The time to report on a judged run of 50,000 items, and for its page to become usable.
+"""The time to report on a judged run of 50,000 items, and for its page to become usable; then the
+same for the review page of 5,000.
 
 The run is made of copies: a few stories are searched against a SIMULATED target and stored under many ids.
 """
@@ -24,12 +25,12 @@ from explore.settings.schema import Settings
 from tests.browser import chromium, opened
 from tests.simulated import SimulatedTarget
 
-ITEMS = 50_000
+ITEMS, REVIEWED, KEYS = 50_000, 5_000, 100
 
 
-def build(run, stories, corpus_index):
+def searched(stories, corpus_index):
     settings, target = Settings(), SimulatedTarget().learn(*stories)
-    results = [
+    return [
         asyncio.run(
             search_story(
                 each, candidates_of(each, corpus_index, settings.search, 0), target, settings.search, 0
@@ -37,10 +38,14 @@ def build(run, stories, corpus_index):
         )
         for each in stories
     ]
-    run.begin("search", settings.model_dump(mode="json"), {"target.scoring": "letter"}, target.identity)
+
+
+def build(run, results, wanted):
+    fixed = {"target.scoring": "letter"}
+    run.begin("search", Settings().model_dump(mode="json"), fixed, SimulatedTarget().identity)
     items, reply = 0, Score((-2.0794415416798357,) * 12, 0.99, 900)
     for number, result in enumerate(cycle(results)):
-        if items >= ITEMS:
+        if items >= wanted:
             break
         name, prose = f"trial{number}", [scenario.background for scenario in result.story.scenarios]
         verdicts = tuple(
@@ -73,23 +78,54 @@ def browse(file):
             return usable, time.monotonic() - start - usable
 
 
-def main():
-    arguments = parser(__doc__, stories=100).parse_args()
-    with tempfile.TemporaryDirectory() as folder:
-        run, file = Run(Path(folder) / "run"), Path(folder) / "report.html"
-        items = build(run, *chosen_stories(arguments))
-        start = time.monotonic()
-        command = [sys.executable, "-m", "explore", "report", run.path, "--html", file]
-        subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
-        seconds = time.monotonic() - start
-        usable, searching = browse(file)
-        size = file.stat().st_size / 1e6
+def seconds_of(*arguments):
+    start = time.monotonic()
+    subprocess.run([sys.executable, "-m", "explore", *arguments], check=True, stdout=subprocess.DEVNULL)
+    return time.monotonic() - start
+
+
+def time_report(results, folder):
+    run, file = Run(folder / "run"), folder / "report.html"
+    items = build(run, results, ITEMS)
+    seconds = seconds_of("report", run.path, "--html", file)
+    usable, searching = browse(file)
+    size = file.stat().st_size / 1e6
     print(f"{items:,} items; a page of {size:.0f} MB; the first text search takes {searching:.1f} s")
-    results = [
+    return [
         check(seconds < 30, f"the report takes under 30 s: {seconds:.1f}"),
         check(usable < 3, f"the page opens, filters and shows an item within 3 s: {usable:.1f}"),
     ]
-    sys.exit(not all(results))
+
+
+def time_review(results, folder):
+    run, file = Run(folder / "reviewed"), folder / "review.html"
+    items = build(run, results, REVIEWED)
+    seconds = seconds_of("review", run.path, "--out", file)
+    with chromium() as browser:
+        start = time.monotonic()
+        with opened(browser, file, ready=".option") as page:
+            usable = time.monotonic() - start
+            for _ in range(KEYS):
+                page.keyboard.press("Enter")
+            page.wait_for_selector(f"#progress:text-matches('^{KEYS} of')")
+            each = (time.monotonic() - start - usable) / KEYS
+    print(
+        f"{items:,} items to review; a page of {file.stat().st_size / 1e6:.1f} MB, written in {seconds:.1f} s"
+    )
+    return [
+        check(usable < 3, f"the review page opens within 3 s: {usable:.1f}"),
+        check(each < 0.1, f"a decision takes under 100 ms: {1000 * each:.0f}"),
+    ]
+
+
+def main():
+    options, pages = parser(__doc__, stories=100), {"report": time_report, "review": time_review}
+    options.add_argument("--pages", nargs="+", choices=pages, default=list(pages))
+    arguments = options.parse_args()
+    results = searched(*chosen_stories(arguments))
+    with tempfile.TemporaryDirectory() as folder:
+        met = [each for page in arguments.pages for each in pages[page](results, Path(folder))]
+    sys.exit(not all(met))
 
 
 if __name__ == "__main__":

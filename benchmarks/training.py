@@ -1,9 +1,10 @@
-"""Trains the laptop's model in several ways on equal tokens, and compares each with plain SFT.
+"""Trains a model in several ways on equal tokens, and compares each with plain SFT.
 
 Everything is kept in --work, and a rerun goes on where it stopped. Each seed searches stories of its own.
 """
 
 import asyncio
+from dataclasses import dataclass
 from pathlib import Path
 
 from benchmarks.common import check, parser
@@ -23,25 +24,67 @@ from explore.settings.schema import changed
 from explore.system.files import read_record
 from explore.train.stage import TrainJob, train_plain, train_run
 
-ARMS = ("default", "plain", "unsearched")
 PUBLISHED, PROOF = "published", "shortcut-proof"
-# Of the valid stories. Each gives some 70 published questions, or 28 shortcut-proof ones.
-STORIES = {PUBLISHED: 15, PROOF: 37}
-SETTINGS = {"search.budget": 200, "search.keep": 20, "judge.model": "none", "train.cutoff": 3072}
-SETTINGS |= {"train.arguments": {"learning_rate": 3e-4, "warmup_steps": 2}}
+
+
+@dataclass(frozen=True)
+class Design:
+    """`tested` counts valid stories. Each gives some 70 published questions, or 28 shortcut-proof ones."""
+
+    arms: tuple[str, ...]
+    seeds: int
+    stories: int
+    tested: dict[str, int]
+    settings: dict[str, object]
+
+
+DESIGNS = {
+    "laptop": Design(
+        ("default", "plain", "unsearched"),
+        seeds=3,
+        stories=10,
+        tested={PUBLISHED: 15, PROOF: 37},
+        settings={"search.budget": 100, "search.keep": 10, "train.cutoff": 3500},
+    ),
+    "granite": Design(
+        ("default", "plain"),
+        seeds=1,
+        stories=4,
+        tested={PUBLISHED: 3, PROOF: 7},
+        settings={
+            "search.budget": 50,
+            "search.keep": 5,
+            "train.cutoff": 3072,
+            "train.recipe": "cpu-lora",
+            # Only the top 12 of its 40 layers, since the backward pass of all would not fit in memory.
+            "train.arguments": {
+                "lora_target": ",".join(
+                    f"layers.{layer}.{part}_proj"
+                    for layer in range(28, 40)
+                    for part in ("self_attn.q", "self_attn.v", "self_attn.o", "mlp.up", "mlp.down")
+                ),
+                "learning_rate": 3e-4,
+                "warmup_steps": 2,
+                "save_steps": 2,
+            },
+        },
+    ),
+}
 
 
 async def train(arm, seed, arguments):
     run, ours = (Run(arguments.work / f"seed{seed}" / name) for name in (arm, "default"))
     if TrainingFiles(run).model.exists():
         return
-    settings = load_settings(None, {**SETTINGS, "seed": seed, "limit": arguments.stories})
+    design = DESIGNS[arguments.profile]
+    stories = arguments.stories or design.stories
+    settings = load_settings(arguments.profile, {**design.settings, "seed": seed, "limit": stories})
     if arm == "plain":
         await train_plain(run, ours, arguments.corpus, settings, Progress())
         return
     if arm == "unsearched":
         settings = changed(settings, "search", strategy="random")
-    job = SearchJob(arguments.corpus, None, arguments.first + seed * arguments.stories)
+    job = SearchJob(arguments.corpus, None, arguments.first + seed * stories)
     await search_corpus(job, settings, run, Progress())
     await judge_run(run, settings, Start(), Progress())
     await train_run(TrainJob(run), settings, Progress())
@@ -50,15 +93,13 @@ async def train(arm, seed, arguments):
 async def marks(arm, seed, test, arguments):
     """Whether the arm's model is right, by story and question."""
     run = Run(arguments.work / f"seed{seed}" / arm)
-    folder, out = (
-        (arguments.corpus / "valid" if test == PUBLISHED else arguments.work / PROOF),
-        run.path / f"{test}.json",
-    )
-    if not out.exists():
-        settings = load_settings(
-            "laptop", {"target.model": str(TrainingFiles(run).model), "limit": STORIES[test]}
+    folder = arguments.corpus / "valid" if test == PUBLISHED else arguments.work / PROOF
+    if not (out := run.path / f"{test}.json").exists():
+        limit = DESIGNS[arguments.profile].tested[test]
+        flags = {"target.model": str(TrainingFiles(run).model), "limit": limit}
+        await answer_questions(
+            InferJob(folder, out, run), load_settings(arguments.profile, flags), Progress()
         )
-        await answer_questions(InferJob(folder, out, run), settings, Progress())
     key = read_key(folder, ())
     return {place: letter == LETTERS[key[place].answer] for place, letter in read_predictions(out).items()}
 
@@ -74,18 +115,19 @@ def lead(first, second):
 
 
 def report(test, found, seeds):
-    means = {arm: over_seeds(found, arm) for arm in ARMS}
+    means = {arm: over_seeds(found, arm) for arm, _ in found}
     print(f"\n{test}: {len(means['plain'])} questions")
     for arm, each in means.items():
         accuracy = ClusteredMean((place[0], right) for place, right in each.items()).share()
         by_seed = ", ".join(f"{100 * lead(found[arm, n], found['plain', n]).mean:+.1f}" for n in seeds)
         print(f"{arm:11} {percent(accuracy)}; less plain {points(lead(each, means['plain']))} ({by_seed})")
-    print(f"default less unsearched: {points(lead(means['default'], means['unsearched']))}")
+    if "unsearched" in means:
+        print(f"default less unsearched: {points(lead(means['default'], means['unsearched']))}")
     return lead(means["default"], means["plain"])
 
 
-def report_tokens(work, seeds):
-    for arm in ARMS:
+def report_tokens(work, arms, seeds):
+    for arm in arms:
         runs = [Run(work / f"seed{seed}" / arm) for seed in seeds]
         trained = [read_record(TrainingFiles(run).report, DataReport).tokens for run in runs]
         searched = [sum(result.tokens for result in run.results()) for run in runs]
@@ -93,15 +135,16 @@ def report_tokens(work, seeds):
 
 
 async def main(arguments):
+    design = DESIGNS[arguments.profile]
     if not (arguments.work / PROOF).exists():
-        write_shortcut_proof_valid(arguments.corpus, arguments.work / PROOF, 0, STORIES[PROOF])
-    seeds, found = range(arguments.seed, arguments.seed + arguments.seeds), {PUBLISHED: {}, PROOF: {}}
+        write_shortcut_proof_valid(arguments.corpus, arguments.work / PROOF, 0, design.tested[PROOF])
+    seeds, found = range(arguments.seed, arguments.seed + design.seeds), {PUBLISHED: {}, PROOF: {}}
     for seed in seeds:
-        for arm in ARMS:
+        for arm in design.arms:
             await train(arm, seed, arguments)
             for test, each in found.items():
                 each[arm, seed] = await marks(arm, seed, test, arguments)
-    report_tokens(arguments.work, seeds)
+    report_tokens(arguments.work, design.arms, seeds)
     published, proof = (report(test, each, seeds) for test, each in found.items())
     gains = check(
         proof.mean >= 0.05 and proof.is_above(0), "5 points over plain SFT on shortcut-proof questions"
@@ -110,7 +153,7 @@ async def main(arguments):
 
 
 if __name__ == "__main__":
-    options = parser(__doc__, stories=10)
-    options.add_argument("--seeds", type=int, default=3)
+    options = parser(__doc__, stories=None)
+    options.add_argument("--profile", choices=DESIGNS, default="laptop")
     options.add_argument("--work", type=Path, required=True)
     raise SystemExit(not asyncio.run(main(options.parse_args())))

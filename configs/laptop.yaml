@@ -10,10 +10,9 @@ search:
   budget: 20
 judge: none
 train:
-  cutoff: 2048
-  # Under cloze a further question costs a few tokens, and the story is read once.
-  mix: {published: 12}
-  # A round has only some thirty steps.
+  # Two rows for a story, in 8 GB.
+  cutoff: 3500
+  # A round has only some sixty steps.
   arguments: {learning_rate: 3.0e-4, warmup_steps: 2}
 play:
   valid_stories: 15

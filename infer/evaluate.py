@@ -31,12 +31,13 @@ class EvalItem:
 
 
 def kept_eval_items(run: Run) -> list[EvalItem]:
+    """Those that the searched model has figures for, to compare with."""
     return [
         EvalItem(each.story, Prompt(context, verdict.item.question, verdict.item.texts), verdict.item.answer)
         for each in run.judgements()
         for context in [render_story(run.result(each.story).story)]
         for verdict in each.verdicts
-        if verdict.accepted
+        if verdict.accepted and verdict.item.is_measured
     ]
 
 

@@ -1,20 +1,22 @@
 """Asks the judge about one story, and tries again a bounded number of times when a reply will not do."""
 
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from msgspec import ValidationError, convert
 
 from explore.core.seeds import stream
-from explore.models.protocol import Completion, Model
-from explore.prompts.render import GenerationRequest, Prompt, render_story
+from explore.models.protocol import Completion, Model, Score
+from explore.prompts.render import GenerationRequest, Prompt, StepQuery, render_story
 from explore.runs.verdicts import Usage
 from explore.settings.schema import JudgeSettings
 from explore.stories.story import Story
 
 T = TypeVar("T")
+Scored = TypeVar("Scored", Prompt, StepQuery)
 
+_YES_OR_NO = ("Yes", "No")
 # A second attempt at temperature 0 would repeat the first.
 _RETRY_TEMPERATURE = 0.7
 
@@ -39,9 +41,26 @@ class Judge:
         self.usage += Usage(1, completion.tokens)
         return completion
 
+    async def score(self, prompts: Sequence[Prompt]) -> list[Score]:
+        return await self._by_passage(prompts, self._model.score)
+
+    async def log_odds(self, asked: Sequence[tuple[str, str]]) -> list[float]:
+        """Of yes against no, for each passage and question."""
+        queries = [StepQuery(passage, (question,), _YES_OR_NO) for passage, question in asked]
+        scores = await self._by_passage(queries, self._model.review)
+        return [yes - no for yes, no in (score.logprobs for score in scores)]
+
+    async def _by_passage(
+        self, asked: Sequence[Scored], call: Callable[[list[Scored]], Awaitable[list[Score]]]
+    ) -> list[Score]:
+        """In that order, each passage is computed once."""
+        order = sorted(range(len(asked)), key=lambda at: asked[at].context)
+        scores = dict(zip(order, await call([asked[at] for at in order]), strict=True))
+        self.usage += Usage(len(scores), sum(score.tokens for score in scores.values()))
+        return [scores[at] for at in range(len(asked))]
+
     async def choose(self, prompt: Prompt) -> int:
-        [score] = await self._model.score([prompt])
-        self.usage += Usage(1, score.tokens)
+        [score] = await self.score([prompt])
         return score.choice
 
     async def fill(self, task: str, fields: dict[str, object], read: Callable[[Any], T]) -> T | None:

@@ -1,21 +1,23 @@
 """Planted faults and sound controls, which show whether a judge can tell them apart."""
 
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import islice, zip_longest
+from itertools import combinations, islice, product, zip_longest
 from typing import get_args
 
-from explore.core.seeds import stream
+from explore.core.seeds import shuffled, stream
 from explore.judge.verification import Decision, JudgeInput
 from explore.questions.question import Question, sketch_of
 from explore.questions.similarity import plain
-from explore.questions.types import TYPES, published_distractors, questions_of
+from explore.questions.types import TYPES, published_distractors
 from explore.questions.wide_pool import WidePools
+from explore.runs.records import StoryResult
 from explore.runs.verdicts import GateItemKind
-from explore.stories.story import Sketch, Story, Track
+from explore.stories.story import STATES, Sketch, Story, Track
 
 _KINDS: tuple[GateItemKind, ...] = get_args(GateItemKind)
+_MOST_DISTRACTORS = 5
 
 
 @dataclass(frozen=True)
@@ -30,30 +32,42 @@ class GateItem:
     def is_met_by(self, decision: Decision) -> bool:
         """A fault counts as caught only if it could not have reached training, even after a repair."""
         if self.kind == "control":
-            return decision.outcome in ("verified", "adjudicated")
+            return decision.is_accepted
         return decision.outcome == "unsupported" or self.twin in decision.also_right
 
 
-def draw_gate_items(stories: Sequence[Story], count: int, seed: int) -> list[GateItem]:
-    """`count` of each kind, spread evenly over the stories, or as many as the stories can give."""
+def draw_gate_items(results: Sequence[StoryResult], count: int, seed: int) -> list[GateItem]:
+    """`count` of each kind and type, spread evenly over the stories, or as many as the stories can give."""
+    sources: dict[str, set[str]] = {name: set() for name in TYPES}
+    for item in (item for result in results for item in result.kept):
+        sources.setdefault(item.type, set()).update(option.kind for option in item.options)
+    makers = [_GateItemMaker(result.story, seed, sources) for result in results]
     items: list[GateItem] = []
-    for kind in _KINDS:
-        in_turn = zip_longest(*(_GateItemMaker(story, seed).items(kind) for story in stories))
+    for name, kind in product(TYPES, _KINDS):
+        in_turn = zip_longest(*(maker.items(name, kind) for maker in makers))
         items += islice((item for turn in in_turn for item in turn if item), count)
     return items
 
 
 class _GateItemMaker:
-    def __init__(self, story: Story, seed: int) -> None:
-        self._story, self._seed, self._sketch = story, seed, sketch_of(story)
-        self._pools = WidePools(story, (), seed)
+    """`sources` are the kinds of option that each type's kept items have."""
 
-    def items(self, kind: GateItemKind) -> Iterator[GateItem]:
-        rng, questions = stream(self._seed, self._story.id, "plants", kind), questions_of(self._story)
+    def __init__(self, story: Story, seed: int, sources: Mapping[str, Container[str]]) -> None:
+        self._story, self._seed, self._sketch, self._sources = story, seed, sketch_of(story), sources
+        self._pools = WidePools(story, (), seed)
+        self._states = shuffled(STATES, stream(seed, story.id, "plants"))
+
+    def items(self, question_type: str, kind: GateItemKind) -> Iterator[GateItem]:
+        """One state at a time, since its questions share their claims."""
+        rng = stream(self._seed, self._story.id, "plants", question_type, kind)
         make = {"control": self._control, "wrong_key": self._wrong_key, "second_right": self._second_right}
-        for question in rng.sample(questions, len(questions)):
+        questions = shuffled(self._questions(question_type, self._sketch), rng)
+        for question in sorted(questions, key=lambda each: self._states.index(each.state)):
             if item := make[kind](question, rng):
                 yield item
+
+    def _questions(self, question_type: str, sketch: Sketch) -> list[Question]:
+        return list(TYPES[question_type].questions(sketch, self._story.main_character))
 
     def _control(self, question: Question, rng: random.Random) -> GateItem | None:
         wrong = self._wrong_options(question)
@@ -61,18 +75,20 @@ class _GateItemMaker:
 
     def _wrong_key(self, question: Question, rng: random.Random) -> GateItem | None:
         """The sketch backs the wrong key, as it does when a story departs from it. Only the story tells."""
-        sketch = _shifted(self._sketch, rng.randrange(1, len(self._story.scenarios)))
-        false = next(
-            (q for q in questions_of(replace(self._story, sketch=sketch)) if q.id == question.id), None
-        )
-        if false is None or false.answer not in {each.text for each in self._pools.of(question)}:
+        wrong_texts = {each.text for each in self._pools.of(question)}
+        for order in shuffled(_disorders(len(self._story.scenarios)), rng):
+            sketch = _reordered(self._sketch, order)
+            false = next((q for q in self._questions(question.type, sketch) if q.id == question.id), None)
+            if false is not None and false.answer in wrong_texts:
+                break
+        else:
             return None
         wrong = self._wrong_options(question)
         others = [question.answer, *(text for text in wrong if text != false.answer)][: max(1, len(wrong))]
         return GateItem(self._story, "wrong_key", _case(false, others, sketch, rng))
 
     def _second_right(self, question: Question, rng: random.Random) -> GateItem | None:
-        """The second option is the sketch's long wording, which the judge is then not shown."""
+        """The second option is in the sketch's other words. The judge is not shown the long wordings."""
         twin = question.word(TYPES[question.type].reworded(self._sketch, question))
         wrong = self._wrong_options(question)
         if not question.parts or plain(twin) == plain(question.answer) or not wrong:
@@ -82,9 +98,11 @@ class _GateItemMaker:
         return GateItem(self._story, "second_right", case, case.options.index(twin))
 
     def _wrong_options(self, question: Question) -> list[str]:
-        """As many as were published, but from the pool, which has no option that is the answer reworded."""
-        count = len(published_distractors(self._story, question, self._seed))
-        return [each.text for each in self._pools.of(question)[:count]]
+        """Like a kept item's, and from the pool, which has no option that is the answer reworded."""
+        count = min(_MOST_DISTRACTORS, len(published_distractors(self._story, question, self._seed)))
+        pool = self._pools.of(question)
+        alike = [each for each in pool if each.kind in self._sources[question.type]]
+        return [each.text for each in (alike or pool)[:count]]
 
 
 def _case(question: Question, others: Sequence[str], sketch: Sketch, rng: random.Random) -> JudgeInput:
@@ -92,9 +110,18 @@ def _case(question: Question, others: Sequence[str], sketch: Sketch, rng: random
     return JudgeInput(question, tuple(options), options.index(question.answer), sketch)
 
 
-def _shifted(sketch: Sketch, by: int) -> Sketch:
+def _disorders(count: int) -> list[list[int]]:
+    """The scenarios shifted, or with two of them exchanged."""
+    places = range(count)
+    swaps = ({first: second, second: first} for first, second in combinations(places, 2))
+    shifted = ([(at + by) % count for at in places] for by in places[1:])
+    return [*shifted, *([swap.get(at, at) for at in places] for swap in swaps)]
+
+
+def _reordered(sketch: Sketch, order: Sequence[int]) -> Sketch:
     def moved(texts: tuple[str, ...]) -> tuple[str, ...]:
-        return texts[by:] + texts[:by]
+        """There is one reason fewer than there are scenarios."""
+        return tuple(texts[at] for at in order if at < len(texts))
 
     return Sketch(
         {state: Track(moved(t.short), moved(t.long), moved(t.reasons)) for state, t in sketch.tracks.items()},

@@ -2,27 +2,35 @@
 
 import logging
 from collections import defaultdict
-from dataclasses import dataclass
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import partial
 
 from explore.core.errors import ExploreError
 from explore.core.progress import Progress
-from explore.core.seeds import stream
+from explore.core.seeds import shuffled, stream
+from explore.judge.calibration import calibrate
 from explore.judge.gate import GateItem, draw_gate_items
+from explore.judge.story import JudgingPolicy
 from explore.judge.worker import STAGE, JudgeWorker, open_judge_worker
 from explore.models.identity import NO_MODEL
 from explore.runner.stage import OpenStage, StageSpec, begin_stage, open_stage
+from explore.runs.lineage import earlier_runs
 from explore.runs.run import Run
-from explore.runs.verdicts import Gate, Usage, unjudged
-from explore.settings.schema import Settings
+from explore.runs.verdicts import Calibration, Gate, Usage, unjudged
+from explore.settings.schema import Settings, changed
 from explore.stories.corpus import nothing_usable
 
 log = logging.getLogger(__name__)
 
+_DOUBTFUL = "judge.doubtful"
 _FIXED = (
     "scoring",
     "system_prompt",
     "planted",
+    "doubtful",
+    "published",
     "published_rationales",
     "attempts",
     "repairs",
@@ -51,6 +59,10 @@ async def judge_run(run: Run, settings: Settings, start: Start, progress: Progre
     if not run.status().finished:
         log.warning("The search has not finished. Judge again once it has, to cover the other stories.")
     story_ids, spec = run.story_ids()[: settings.limit], _spec(run, settings, start.afresh)
+    if not start.afresh and spec.has_results() and _DOUBTFUL not in run.manifest().stages[STAGE].fixed:
+        settings, spec = _by_reasoning_alone(run, settings)
+    elif settings.has_judge and settings.judge.doubtful < 1:
+        _warn_of_another_method(run)
     if not settings.has_judge:
         with begin_stage(run, spec, NO_MODEL, settings):
             for story_id in story_ids:
@@ -68,7 +80,8 @@ async def judge_run(run: Run, settings: Settings, start: Start, progress: Progre
             )
         if judged := set(run.story_ids(STAGE)):
             log.info("Resuming: %d stories are already judged.", len(judged))
-        await stage.map(story_ids, partial(JudgeWorker.judge, trusted=gate.passed), judged)
+        policy = JudgingPolicy(gate, start.override_gate, settings.explained_share)
+        await stage.map(story_ids, partial(JudgeWorker.judge, policy=policy), judged)
         if not run.story_ids(STAGE):
             raise nothing_usable(run.path, stage.skipped)
 
@@ -85,14 +98,56 @@ def _spec(run: Run, settings: Settings, afresh: bool) -> StageSpec:
     )
 
 
+def _by_reasoning_alone(run: Run, settings: Settings) -> tuple[Settings, StageSpec]:
+    """A stage that an earlier version began goes on as it began. With --afresh, it gets today's method."""
+    log.info(
+        "This run's judge goes on with long reasoning alone, as it began. With --afresh it reads claims."
+    )
+    as_begun = changed(settings, "judge", doubtful=1.0, rationales=bool(settings.judge.rationales))
+    spec = _spec(run, as_begun, afresh=False)
+    fixed = {name: value for name, value in spec.fixed.items() if name != _DOUBTFUL}
+    return as_begun, replace(spec, fixed=fixed, recorded=settings.model_dump(mode="json"))
+
+
+def _warn_of_another_method(run: Run) -> None:
+    with suppress(ExploreError):  # Judging does not need the earlier runs to be there.
+        for earlier in earlier_runs(run):
+            stage = earlier.manifest().stages.get(STAGE)
+            if stage and stage.model != NO_MODEL and stage.fixed.get(_DOUBTFUL, 1) == 1:
+                log.warning("%s was judged by long reasoning alone, and this run is not.", earlier.path)
+
+
+def gate_stories(run: Run, settings: Settings) -> tuple[list[str], list[str]]:
+    """Those that test the thresholds, and the others that set them."""
+    drawn = shuffled(run.story_ids(), stream(settings.seed, "plants"))[: 2 * settings.judge.planted]
+    return drawn[::2], drawn[1::2]
+
+
 async def _run_gate(stage: OpenStage[JudgeWorker], settings: Settings) -> Gate:
-    run, count, seed = stage.run, settings.judge.planted, settings.seed
-    drawn = stream(seed, "plants").sample(ids := run.story_ids(), min(count, len(ids)))
-    by_story: dict[str, list[GateItem]] = defaultdict(list)
-    for item in draw_gate_items([run.result(story_id).story for story_id in drawn], count, seed):
-        by_story[item.story.id].append(item)
-    task = partial(JudgeWorker.run_gate, items=by_story)
-    parts = (await stage.map(list(by_story), task, unit="stories with planted items")).values()
+    run, calibration, usage = stage.run, Calibration(), Usage()
+    tested, others = gate_stories(run, settings)
+    if others and settings.judge.doubtful < 1:
+        calibration, usage = await _calibrate(stage, others, settings)
+    items = planted_items(run, tested, settings)
+    task = partial(JudgeWorker.run_gate, items=items, calibration=calibration)
+    parts = (await stage.map(list(items), task, unit="stories with planted items")).values()
     results = tuple(result for part in parts for result in part.plants)
-    run.save_gate(gate := Gate(results, sum((part.usage for part in parts), Usage())))
+    run.save_gate(gate := Gate(results, sum((part.usage for part in parts), usage), calibration))
     return gate
+
+
+async def _calibrate(
+    stage: OpenStage[JudgeWorker], stories: Sequence[str], settings: Settings
+) -> tuple[Calibration, Usage]:
+    items = planted_items(stage.run, stories, settings)
+    task = partial(JudgeWorker.read_planted, items=items)
+    parts = (await stage.map(list(items), task, unit="stories that set thresholds")).values()
+    calibration = calibrate((each for found, _ in parts for each in found), settings.judge.doubtful)
+    return calibration, sum((usage for _, usage in parts), Usage())
+
+
+def planted_items(run: Run, stories: Sequence[str], settings: Settings) -> dict[str, list[GateItem]]:
+    by_story: dict[str, list[GateItem]] = defaultdict(list)
+    for item in draw_gate_items(list(map(run.result, stories)), settings.judge.planted, settings.seed):
+        by_story[item.story.id].append(item)
+    return by_story

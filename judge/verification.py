@@ -1,4 +1,4 @@
-"""The judge's first two steps: answering from the story alone, then ruling with the sketch."""
+"""The judge's long reasoning: answering from the story alone, then ruling with the sketch."""
 
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -45,6 +45,11 @@ class Decision:
     outcome: Literal["verified", "adjudicated", "unsupported", "second_right", "unreadable"]
     reasons: str = ""
     also_right: frozenset[int] = frozenset()
+    confidence: float | None = None
+
+    @property
+    def is_accepted(self) -> bool:
+        return self.outcome in ("verified", "adjudicated")
 
 
 async def rule(judge: Judge, case: JudgeInput) -> Decision:

@@ -5,18 +5,20 @@ from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from dataclasses import dataclass
 
 from explore.core.errors import DataError, ModelError, PromptTooLongError
-from explore.core.progress import Progress, together
+from explore.core.progress import Progress
+from explore.judge.calibration import PlantedEvidence
+from explore.judge.checker import Checker
+from explore.judge.claims import ClaimReader
 from explore.judge.client import Judge
 from explore.judge.gate import GateItem
 from explore.judge.repair import Repairer
-from explore.judge.story import StoryJudge
-from explore.judge.verification import rule
+from explore.judge.story import JudgingPolicy, StoryJudge
 from explore.models.backends import open_model
 from explore.models.wrappers import Cached
 from explore.questions.paraphrases import ParaphraseFilter
 from explore.runner.worker import Worker, open_searched
 from explore.runs.run import Run
-from explore.runs.verdicts import Gate, GateItemResult
+from explore.runs.verdicts import Calibration, Gate, GateItemResult, Usage
 from explore.settings.schema import Settings
 from explore.stories.story import Story
 
@@ -33,15 +35,30 @@ class JudgeWorker(Worker):
 
     run: Run
 
-    async def run_gate(self, story_id: str, items: Mapping[str, Sequence[GateItem]]) -> Gate:
-        async def result(item: GateItem) -> GateItemResult:
-            right = item.is_met_by(await rule(judge, item.case))
-            return GateItemResult(story_id, item.case.question.id, item.kind, right)
+    async def read_planted(
+        self, story_id: str, items: Mapping[str, Sequence[GateItem]]
+    ) -> tuple[list[PlantedEvidence], Usage]:
+        own = items[story_id]
+        with self._judge_of(own[0].story) as judge:
+            found = await ClaimReader(judge).evidence([item.case for item in own])
+        planted = zip(own, found, strict=True)
+        return [
+            PlantedEvidence(i.case.question.type, i.kind, each, i.twin) for i, each in planted
+        ], judge.usage
 
-        with self._judge_of(items[story_id][0].story) as judge:
-            return Gate(tuple(await together(map(result, items[story_id]))), judge.usage)
+    async def run_gate(
+        self, story_id: str, items: Mapping[str, Sequence[GateItem]], calibration: Calibration
+    ) -> Gate:
+        own = items[story_id]
+        with self._judge_of(own[0].story) as judge:
+            decisions = await Checker(judge, calibration).decide([item.case for item in own])
+        results = (
+            GateItemResult(story_id, i.case.question.id, i.kind, i.is_met_by(each), i.case.question.type)
+            for i, each in zip(own, decisions, strict=True)
+        )
+        return Gate(tuple(results), judge.usage)
 
-    async def judge(self, story_id: str, trusted: bool) -> DataError | None:
+    async def judge(self, story_id: str, policy: JudgingPolicy) -> DataError | None:
         """A story that is too long for the judge comes back as that reason."""
         result, limits = self.run.result(story_id), self.settings.search.limits
         with self._judge_of(result.story) as judge, self.run.replies(f"{STAGE}/repairs", story_id) as replies:
@@ -51,7 +68,7 @@ class JudgeWorker(Worker):
                     Cached(self.models[1], replies), judge.context, limits, ParaphraseFilter(result.story)
                 )
             try:
-                self.run.save_judgement(await StoryJudge(judge, repairer, trusted).of(result))
+                self.run.save_judgement(await StoryJudge(judge, repairer, policy).of(result.kept))
             except PromptTooLongError as error:
                 return DataError("", "", f"{story_id}: {error}")
         return None

@@ -19,7 +19,7 @@ def chromium():
 
 
 @contextmanager
-def opened(browser, file, width=1280, **options):
+def opened(browser, file, width=1280, ready=".item", **options):
     """Fails if the page logged anything, or asked for any other file."""
     with browser.new_context(viewport={"width": width, "height": 800}, offline=True, **options) as context:
         page, logged, requested = context.new_page(), [], []
@@ -27,6 +27,6 @@ def opened(browser, file, width=1280, **options):
         page.on("pageerror", lambda error: logged.append(str(error)))
         page.on("request", lambda request: requested.append(request.url))
         page.goto(file.as_uri())
-        page.wait_for_selector(".item")
+        page.wait_for_selector(ready)
         yield page
-        assert (logged, requested) == ([], [file.as_uri()])
+        assert (logged, set(requested)) == ([], {file.as_uri()})

@@ -96,6 +96,6 @@ def judge_server(stories, server):
 @pytest.fixture
 def judge(judge_server, run):
     def judge(*flags, run=run, **expected):
-        return explore("judge", run, "--judge", judge_server.url, "--planted", 6, *flags, **expected)
+        return explore("judge", run, "--judge", judge_server.url, "--planted", 4, *flags, **expected)
 
     return judge

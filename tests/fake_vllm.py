@@ -21,7 +21,7 @@ def refusal(status, message):
 
 def is_about_story(body):
     """A fault that spares the rest lets a stage that stops check the weights, and so keep its replies."""
-    return "Scenario 1" in body["prompt"][0]
+    return "Scenario " in body["prompt"][0]
 
 
 def parse(text):

@@ -2,12 +2,15 @@
 
 import json
 import re
+import zlib
 
 import numpy as np
 
-from explore.prompts.render import render_story
+from explore.prompts.render import render_story, story_blocks
 from explore.questions.types import TYPES, questions_of
-from tests.fake_vllm import FakeVllm
+from tests.fake_vllm import VOCABULARY, FakeVllm
+
+VERDICT = re.compile(r"<user>(.*)\n\nDoes the story show .*?\nClaim: (.*)\n<assistant>", re.DOTALL)
 
 
 class Reader:
@@ -19,16 +22,44 @@ class Reader:
 
 
 class ScriptedJudge(FakeVllm):
-    """`manner` is "sound", "agreeing" or "refusing". The sound one knows the truth, but misses the first
-    step of every `type_d_why`. It rules `also_right` texts right, and `unsupported` questions wrong."""
+    """`manner` is "sound", "agreeing" or "refusing". The sound one knows the truth, but in long reasoning it
+    misses the first step of every `type_d_why`. It rules `also_right` texts right, and `unsupported`
+    questions wrong. It agrees with any claim that has one of the `gullible` phrases."""
 
     def __init__(self, stories):
         super().__init__(Reader())
         self.manner = "sound"
-        self.also_right, self.unsupported = set(), set()
+        self.also_right, self.unsupported, self.gullible = set(), set(), ()
         self.rationale = "In scenario 2 it is plain to see: {answer}"
         self.write = self.reply
         self.stories = {render_story(story): story for story in stories}
+        self.truths = {}
+        for story in stories:
+            self._learn(story)
+
+    def _learn(self, story):
+        blocks = story_blocks(story)[-len(story.scenarios) :]
+        for question in questions_of(story):
+            kind = TYPES[question.type]
+            for parts in (question.parts, kind.reworded(story.sketch, question)):
+                for claim in kind.claims(question, question.word(parts), parts, story.main_character):
+                    passage = "\n\n".join(blocks[at] for at in claim.scenarios) or render_story(story)
+                    self.truths.setdefault((passage, claim.statement), question.id)
+
+    def next_logits(self, text):
+        if not (verdict := VERDICT.search(text)):
+            return super().next_logits(text)
+        logits = np.full(VOCABULARY, -12.0) - np.arange(VOCABULARY) / 1000
+        noise = zlib.crc32(text.encode()) / 2**32
+        logits[[ord("Y"), ord("N")]] = (4 if self.believes(*verdict.groups()) else -4) + noise, 0
+        return logits
+
+    def believes(self, passage, claim):
+        if self.manner != "sound":
+            return self.manner == "agreeing"
+        if claim.endswith(tuple(self.also_right)) or any(phrase in claim for phrase in self.gullible):
+            return True
+        return self.truths.get((passage, claim)) not in (None, *self.unsupported)
 
     def reply(self, text, body):
         story = next(story for context, story in self.stories.items() if context in text)

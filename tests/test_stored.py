@@ -154,7 +154,9 @@ def test_a_setting_that_is_added_later_counts_as_its_default():
     assert list(changed_settings({}, {"train.mix.hard": 2})) == ["train.mix.hard was 1.0 and is now 2"]
 
 
-def test_replies_and_default_runs_are_found_under_the_same_names():
+def test_replies_and_default_runs_are_found_under_the_same_names(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("runs/play-1034324b").mkdir(parents=True)
     asked = (Prompt("a", "b", ("c", "d")), GenerationRequest("a", "b", 1), StepQuery("a", ("b",)))
     assert [_key(each)[:8] for each in asked] == ["cf92326f", "107f3f67", "2d8dbcdd"]
     settings, stories = load_settings("laptop", {"play.worlds": True}), Path("/stories")

@@ -6,6 +6,7 @@ import logging
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import tee
 from pathlib import Path
 from typing import Any
 
@@ -23,8 +24,8 @@ from explore.system.files import replacing, write_json
 from explore.train.layout import Layout
 from explore.train.mix import StoryExamples, gather
 from explore.train.rows import Conversation, RowMaker, TrainingRow
-from explore.train.shared_rows import SharedRow, SharedRowMaker
-from explore.train.shares import Terms, in_shares
+from explore.train.shared_rows import SharedRow, SharedRowMaker, Weights
+from explore.train.shares import in_shares, row_weights
 from explore.train.worlds import world_examples, world_runs
 
 log = logging.getLogger(__name__)
@@ -85,10 +86,10 @@ class Dataset:
 
 @dataclass(frozen=True)
 class SharedDataset:
-    """For our launcher. `weights` are those of a term of each source."""
+    """For our launcher. `weights` are those of one term."""
 
     rows: list[SharedRow]
-    weights: dict[str, float]
+    weights: Weights
     stories: dict[str, str]
     report: DataReport
 
@@ -137,18 +138,23 @@ async def build_dataset(
 
 
 async def build_shared_dataset(
-    by_story: Iterable[StoryExamples], settings: Settings, layout: Layout, tokens: int | None = None
+    by_story: Iterable[StoryExamples],
+    settings: Settings,
+    layout: Layout,
+    tokens: int | None = None,
+    epochs: int = 1,
 ) -> SharedDataset:
-    maker = SharedRowMaker(settings, layout)
-    used, report = await _made(maker, by_story, tokens)
-    terms = Terms()
-    for member in (member for row in maker.rows for member in row.members):
-        terms.add(member.source, member.terms)
-    weights = terms.weights(settings.train.mix.loss_shares)
-    report = replace(report, shares=terms.shares(weights), has_shared_rows=True)
-    # The average row then weighs 1, so the loss has the size of a stock trainer's mean over tokens.
-    scale = len(maker.rows) / sum(weights[source] * count for source, count in terms.terms.items())
-    return SharedDataset(maker.rows, {source: scale * each for source, each in weights.items()}, used, report)
+    """It has the rows of each epoch in turn, with options drawn afresh. The report is of the first."""
+    rows: list[SharedRow] = []
+    stories, reports = dict[str, str](), []
+    for epoch, examples in enumerate(tee(by_story, epochs)):
+        seed = stream(settings.seed, f"epoch{epoch}").getrandbits(32) if epoch else settings.seed
+        maker = SharedRowMaker(settings.model_copy(update={"seed": seed}), layout)
+        used, report = await _made(maker, examples, tokens)
+        rows, stories = rows + maker.rows, stories | used
+        reports.append(report)
+    weights, shares = row_weights(rows, settings.train.mix.loss_shares)
+    return SharedDataset(rows, weights, stories, replace(reports[0], shares=shares, has_shared_rows=True))
 
 
 async def conversation_dataset(

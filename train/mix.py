@@ -2,8 +2,8 @@
 
 import itertools
 import random
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections import ChainMap, Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
@@ -12,22 +12,27 @@ from explore.questions.question_file import published_questions
 from explore.questions.wide_pool import NO_FEEDBACK, JudgeFeedback
 from explore.runs.lineage import feedback_for
 from explore.runs.run import Run
-from explore.runs.verdicts import Verdict
+from explore.runs.verdicts import Judgement, Verdict
 from explore.settings.schema import Settings, Source
 from explore.stories.corpus import natural_order
 from explore.stories.story import Story
 
 T = TypeVar("T")
+# Of the published-style questions. Ranking them all costs more tokens than it is worth.
+RANKED_SHARE = 0.5
 
 
 @dataclass(frozen=True)
 class Example:
+    """`is_ranked` marks a published-style one whose distractors are to teach under cloze too."""
+
     id: str
     question: str
     answer: str
     distractors: tuple[str, ...]
     source: Source
     rationale: str | None = None
+    is_ranked: bool = False
 
 
 @dataclass(frozen=True)
@@ -48,15 +53,14 @@ def gather(runs: Sequence[Run], settings: Settings) -> Iterator[StoryExamples]:
     judged = [set(run.story_ids("judge")[: None if at else settings.limit]) for at, run in enumerate(used)]
     for story_id in sorted(set().union(*judged), key=natural_order):
         # Two corpora may use one id for different stories.
-        versions: dict[str, tuple[Story, list[Verdict], list[Verdict], dict[str, str]]] = {}
+        versions: dict[str, tuple[Story, list[Judgement], list[Judgement]]] = {}
         for at, run in enumerate(used):
             if story_id in judged[at] and (judgement := run.judgement(story_id)):
                 story = run.result(story_id).story
-                _, own, earlier, rationales = versions.setdefault(story.text_hash(), (story, [], [], {}))
-                rationales |= judgement.rationales | rationales
-                (earlier if at else own).extend(judgement.verdicts)
-        for story, own, earlier, rationales in versions.values():
-            if examples := _Mixer(story, feedback_for(story, runs), settings).mix(own, earlier, rationales):
+                _, own, earlier = versions.setdefault(story.text_hash(), (story, [], []))
+                (earlier if at else own).append(judgement)
+        for story, own, earlier in versions.values():
+            if examples := _Mixer(story, feedback_for(story, runs), settings).mix(own, earlier):
                 yield StoryExamples(story, examples)
 
 
@@ -93,11 +97,11 @@ class _Mixer:
         self._mix, self._is_cloze = settings.train.mix, settings.target.scoring == "cloze"
         self._rng = stream(settings.seed, story.id, "mix")
 
-    def mix(
-        self, own: Sequence[Verdict], earlier: Sequence[Verdict], rationales: Mapping[str, str]
-    ) -> tuple[Example, ...]:
-        """`rationales` are those of published-style questions."""
-        mix, rng = self._mix, self._rng
+    def mix(self, newest: Sequence[Judgement], older: Sequence[Judgement]) -> tuple[Example, ...]:
+        mix, rng, judgements = self._mix, self._rng, (*newest, *older)
+        own = [verdict for each in newest for verdict in each.verdicts]
+        earlier = _not_overruled(judgements)[len(own) :]
+        rationales = ChainMap(*(each.rationales for each in judgements))
         hard = self._accepted(own, "hard")
         seen = {self._key(example): example for example in hard}
         old = [
@@ -109,18 +113,21 @@ class _Mixer:
         plain = self.plain_set()
         explained = [replace(each, rationale=rationales.get(each.id)) for each in plain]
         # A cloze prompt shows no options, so there is no letter for a rationale to end in.
-        reasoned = [] if self._is_cloze else [each for each in (*hard, *old, *explained) if each.rationale]
-        searched = (
-            *times(hard, mix.hard, rng),
-            *old,
-            *(replace(each, source="rationale") for each in times(reasoned, mix.rationale, rng)),
-        )
-        if mix.published_per_item is None:
-            return (*searched, *plain)
-        return (
-            *searched,
-            *self._published((*own, *earlier), _rounded(mix.published_per_item * len(seen), rng)),
-        )
+        parts = () if self._is_cloze else ((hard, judgements), (old, older), (explained, judgements))
+        searched = (*times(hard, mix.hard, rng), *old, *self._reasoned(parts))
+        if mix.published_per_item is not None:
+            plain = self._published((*own, *earlier), _rounded(mix.published_per_item * len(seen), rng))
+        ranked = set(times(plain, RANKED_SHARE, rng) if self._is_cloze and mix.loss_shares else ())
+        return (*searched, *(replace(each, is_ranked=each in ranked) for each in plain))
+
+    def _reasoned(self, parts: Iterable[tuple[Sequence[Example], Sequence[Judgement]]]) -> Iterator[Example]:
+        """A judge that explained only a share of the items has thinned them out already."""
+        wanted, by_share = self._mix.rationale, defaultdict[float, list[Example]](list)
+        for examples, judgements in parts:
+            for each in (each for each in examples if each.rationale):
+                by_share[judgements[0].explained].append(replace(each, source="rationale"))
+        for share, examples in by_share.items():
+            yield from times(examples, min(wanted / share, max(1, wanted)), self._rng)
 
     def plain_set(self) -> list[Example]:
         """Every published-style question, less what a judge has ruled against."""
@@ -133,15 +140,16 @@ class _Mixer:
         return example.id if self._is_cloze else (example.id, frozenset(example.distractors))
 
     def _accepted(self, verdicts: Sequence[Verdict], source: Source) -> list[Example]:
-        found = (
-            self._example(verdict.item.id, verdict.item.question, verdict.item.texts, verdict.item.answer)
-            for verdict in verdicts
-        )
-        return [
-            replace(example, source=source, rationale=verdict.rationale)
-            for verdict, example in zip(verdicts, found, strict=True)
-            if example and verdict.accepted
-        ]
+        found = ((verdict, self._searched(verdict)) for verdict in verdicts if verdict.accepted)
+        return [replace(each, source=source, rationale=verdict.rationale) for verdict, each in found if each]
+
+    def _searched(self, verdict: Verdict) -> Example | None:
+        """What a reviewer has upheld stands, whatever any judge has ruled."""
+        item = verdict.item
+        if not verdict.is_reviewed:
+            return self._example(item.id, item.question, item.texts, item.answer)
+        wrong = tuple(text for at, text in enumerate(item.texts) if at != item.answer)
+        return Example(item.id, item.question, item.texts[item.answer], wrong, "hard")
 
     def _published(self, verdicts: Sequence[Verdict], count: int) -> list[Example]:
         """Questions that were not kept come first. One that a judge rejected is never used."""
@@ -165,6 +173,15 @@ class _Mixer:
         if not wrong or name in self._feedback.unsupported:
             return None
         return Example(name, question, options[answer], tuple(wrong), "published")
+
+
+def _not_overruled(judgements: Sequence[Judgement]) -> list[Verdict]:
+    """Given the newest first. A reviewer's decision on a question replaces the older runs' items of it."""
+    found: list[Verdict] = []
+    for judgement in judgements:
+        decided = {each.item.id for each in found if each.is_reviewed}
+        found += [each for each in judgement.verdicts if each.item.id not in decided]
+    return found
 
 
 def times(examples: Sequence[T], factor: float, rng: random.Random) -> list[T]:

@@ -1,6 +1,7 @@
 """LLaMA-Factory's arguments: our recipe, the user's YAML over it, and the few that the run decides."""
 
 import logging
+import math
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,8 @@ _OURS = (
     *("output_dir", "overwrite_output_dir", "resume_from_checkpoint"),
 )
 _BATCH = ("per_device_train_batch_size", "gradient_accumulation_steps")
+# Each epoch's rows are held in memory.
+_MOST_EPOCHS = 10
 _RISKS = {
     "max_samples": "trains on only that many rows",
     "packing": "lets a question see other rows' answers, and lowers the cutoff by 1",
@@ -77,6 +80,15 @@ def for_shared_rows(settings: TrainSettings, chosen: dict[str, Any]) -> dict[str
     """A shared row holds some twenty questions, so a recipe's batch would leave very few steps."""
     theirs = _given(settings)
     return chosen | {name: 1 for name in _BATCH if theirs.get(name) is None}
+
+
+def in_one_pass(chosen: dict[str, Any]) -> tuple[int, dict[str, Any]]:
+    """How many epochs' rows to write, one after another, and the arguments that then go through them once."""
+    epochs = chosen.get("num_train_epochs")
+    if not isinstance(epochs, int | float) or not 1 < epochs <= _MOST_EPOCHS or chosen.get("max_steps"):
+        return 1, chosen
+    written = math.ceil(epochs)
+    return written, chosen | {"num_train_epochs": epochs / written, "disable_shuffling": True}
 
 
 def secret_variables(settings: TrainSettings) -> dict[str, str]:

@@ -5,10 +5,11 @@ were a row of its own. `launcher/` trains on these rows.
 """
 
 import json
+import random
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate, count, groupby
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from explore.core.seeds import shuffled
 from explore.models.local.packing import Pack, pack_all, shared_length
@@ -21,6 +22,12 @@ from explore.train.mix import Example, StoryExamples
 from explore.train.wording import Wording, cloze_prompt
 
 _SEARCHED = ("hard", "earlier")
+# A ranking reads each option twice, so more of them would leave room for fewer stories.
+_RIVALS = 2
+
+# A source's two losses. The first has a term for each token of a reply, and the second one for a question.
+Loss = Literal["imitation", "ranking"]
+Weights = Mapping[tuple[str, Loss], float]
 
 
 @dataclass(frozen=True)
@@ -35,27 +42,30 @@ class _Reply:
 
 @dataclass(frozen=True)
 class _Encoded:
-    """One reply to imitate, or a ranking: each option after the question, then after the neutral one."""
+    """`ranked` has each option after the question, then each after the neutral one. The answer is first."""
 
     example: Example
-    replies: tuple[_Reply, ...]
+    imitated: _Reply | None
+    ranked: tuple[_Reply, ...]
 
     @property
-    def is_ranking(self) -> bool:
-        return len(self.replies) > 1
-
-    @property
-    def terms(self) -> int:
-        return 1 if self.is_ranking else len(self.replies[0].tokens)
+    def replies(self) -> tuple[_Reply, ...]:
+        return (self.imitated, *self.ranked) if self.imitated else self.ranked
 
 
 class Member(NamedTuple):
-    """An example in a row. `replies` are numbers among the row's replies."""
+    """An example in a row, with numbers among the row's replies. `tokens` are those of the imitated one."""
 
     question: str
     source: str
-    terms: int
-    replies: tuple[int, ...]
+    imitated: int | None
+    tokens: int
+    ranked: tuple[int, ...]
+
+    @property
+    def terms(self) -> dict[tuple[str, Loss], int]:
+        counts: dict[Loss, int] = {"imitation": self.tokens, "ranking": int(bool(self.ranked))}
+        return {(self.source, loss): count for loss, count in counts.items() if count}
 
 
 @dataclass(frozen=True)
@@ -75,16 +85,15 @@ class SharedRow:
     def sources(self) -> tuple[str, ...]:
         return tuple(each.source for each in self.members)
 
-    def line(self, weights: Mapping[str, float]) -> bytes:
+    def line(self, weights: Weights) -> bytes:
         """In a reply, token `wanted[i]` follows the place `after[i]`. A ranking has the answer first."""
         tree, rankings = json.loads(self.tree), []
-        for _, source, _, replies in self.members:
-            if half := len(replies) // 2:
-                rankings.append(
-                    {"weight": weights[source], "asked": replies[:half], "neutral": replies[half:]}
-                )
-            else:
-                tree["replies"][replies[0]]["weight"] += weights[source]
+        for _, source, imitated, _, ranked in self.members:
+            if imitated is not None:
+                tree["replies"][imitated]["weight"] += weights[source, "imitation"]
+            if half := len(ranked) // 2:
+                weight = weights[source, "ranking"]
+                rankings.append({"weight": weight, "asked": ranked[:half], "neutral": ranked[half:]})
         names = {"story": self.story, "questions": self.questions, "sources": self.sources}
         return json.dumps(names | tree | {"rankings": rankings}, separators=(",", ":")).encode() + b"\n"
 
@@ -103,17 +112,24 @@ class SharedRowMaker:
         story, context = story_examples.story.id, render_story(story_examples.story)
         rng, fitting = story_examples.rng(self.settings.seed), []
         for example in story_examples.examples:
-            if self.wording.is_cloze and example.source in _SEARCHED:
-                encoded = _Encoded(example, await self._ranking(context, example))
-            else:
-                encoded = _Encoded(example, (await self._reply(*self.wording.turn(context, example, rng)),))
+            encoded = await self._encoded(context, example, rng)
             if (tokens := _size([encoded])) > self.settings.train.cutoff:
                 self.too_long.append(TooLong(story, example.id, example.source, tokens))
             else:
                 fitting.append(encoded)
-        self.rows += (
-            _row(story, each) for each in _split(shuffled(fitting, rng), self.settings.train.cutoff)
-        )
+        # Examples of one question share its tokens, if they are in one row.
+        order = shuffled(list(dict.fromkeys(each.example.id for each in fitting)), rng)
+        fitting.sort(key=lambda each: order.index(each.example.id))
+        self.rows += (_row(story, each) for each in _split(fitting, self.settings.train.cutoff))
+
+    async def _encoded(self, context: str, example: Example, rng: random.Random) -> _Encoded:
+        """Under letters, the loss on the letter already sets the answer against the distractors."""
+        is_searched = self.wording.is_cloze and example.source in _SEARCHED
+        reply = None if is_searched else await self._reply(*self.wording.turn(context, example, rng))
+        if not (is_searched or (self.wording.is_cloze and example.is_ranked)):
+            return _Encoded(example, reply, ())
+        rivals = shuffled(example.distractors, rng)[:_RIVALS]
+        return _Encoded(example, reply, await self._ranking(context, example, rivals))
 
     async def _reply(self, asked: str, reply: str) -> _Reply:
         """With the tokens and labels that LLaMA-Factory gives a row of its own."""
@@ -124,13 +140,13 @@ class SharedRowMaker:
         )
         return _Reply(*await template.encode(texts))
 
-    async def _ranking(self, context: str, example: Example) -> tuple[_Reply, ...]:
+    async def _ranking(self, context: str, example: Example, rivals: Sequence[str]) -> tuple[_Reply, ...]:
         """With the tokens by which cloze scores an option."""
         chat, template = self.layout.chat, self.layout.chat.template
         frame, (closing,) = await chat.frame(), await template.encode([await chat.closing()])
         asked = [cloze_prompt(context, each) for each in (example.question, NEUTRAL_QUESTION)]
         prompts = await template.encode([frame.wrap(await defused(template, each)) for each in asked])
-        texts = [await defused(template, as_text(each)) for each in (example.answer, *example.distractors)]
+        texts = [await defused(template, as_text(each)) for each in (example.answer, *rivals)]
         options = await template.encode(texts)
         return tuple(_Reply(prompt, option + closing[:1]) for prompt in prompts for option in options)
 
@@ -163,7 +179,11 @@ def _row(story: str, examples: Sequence[_Encoded]) -> SharedRow:
     [pack] = pack_all(reads, sum(map(len, reads)))
     members = tuple(
         Member(
-            each.example.id, each.example.source, each.terms, tuple(map(numbers.__getitem__, each.replies))
+            each.example.id,
+            each.example.source,
+            numbers[each.imitated] if each.imitated else None,
+            len(each.imitated.tokens) if each.imitated else 0,
+            tuple(numbers[reply] for reply in each.ranked),
         )
         for each in examples
     )

@@ -7,10 +7,13 @@ from dataclasses import dataclass, field
 from explore.core.seeds import stream
 from explore.settings.schema import Settings
 from explore.train.mix import StoryExamples, times
+from explore.train.shared_rows import Loss, SharedRow, Weights
 from explore.train.wording import Wording
 
 # A handful of examples would otherwise carry a whole share, and be learned by heart.
 _HEAVIEST = 5
+# How a source that has both losses divides its share.
+_PARTS: dict[Loss, float] = {"imitation": 0.4, "ranking": 0.6}
 
 
 @dataclass
@@ -41,6 +44,24 @@ class Terms:
     def shares(self, weights: Mapping[str, float] | None = None) -> dict[str, float]:
         weighed = {source: terms * (weights or {}).get(source, 1) for source, terms in self.terms.items()}
         return {source: weighed[source] / sum(weighed.values()) for source in sorted(weighed)}
+
+
+def row_weights(
+    rows: Sequence[SharedRow], shares: Mapping[str, float] | None
+) -> tuple[Weights, dict[str, float]]:
+    """Also returns the shares that they reach.
+
+    The average row weighs 1, so the loss has the size of a stock trainer's mean over tokens.
+    """
+    terms, by_loss = Terms(), Counter[tuple[str, Loss]]()
+    for member in (member for row in rows for member in row.members):
+        terms.add(member.source, sum(member.terms.values()))
+        by_loss.update(member.terms)
+    reached, losses = terms.shares(terms.weights(shares)), Counter(source for source, _ in by_loss)
+    return {
+        (source, loss): len(rows) * reached[source] * (_PARTS[loss] if losses[source] > 1 else 1) / count
+        for (source, loss), count in by_loss.items()
+    }, reached
 
 
 async def in_shares(

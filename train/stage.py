@@ -43,8 +43,9 @@ log = logging.getLogger(__name__)
 STAGE = "train"
 _MOST_FOR_A_CPU = 2_000_000_000
 
-# It is given the settings with `train.rows` settled, and with any cutoff that the user's YAML sets.
-Builder = Callable[[Settings, Layout], Awaitable[Dataset | SharedDataset]]
+# It is given the settings with `train.rows` settled, and with any cutoff that the user's YAML sets. Last is
+# the number of epochs to write.
+Builder = Callable[[Settings, Layout, int], Awaitable[Dataset | SharedDataset]]
 
 
 @dataclass(frozen=True)
@@ -110,13 +111,18 @@ async def tune_on(
     run: Run, conversations: Sequence[Conversation], settings: Settings, afresh: bool, progress: Progress
 ) -> None:
     settings = changed(settings, "train", rows="stock")
-    await _fine_tune(run, partial(conversation_dataset, conversations), settings, afresh, progress)
+
+    async def build(settings: Settings, layout: Layout, _: int) -> Dataset:
+        return await conversation_dataset(conversations, settings, layout)
+
+    await _fine_tune(run, build, settings, afresh, progress)
 
 
 def _builder(examples: Callable[[Settings], Iterable[StoryExamples]], tokens: int | None = None) -> Builder:
-    async def build(settings: Settings, layout: Layout) -> Dataset | SharedDataset:
-        make = build_shared_dataset if settings.train.rows == "shared" else build_dataset
-        return await make(examples(settings), settings, layout, tokens)
+    async def build(settings: Settings, layout: Layout, epochs: int) -> Dataset | SharedDataset:
+        if settings.train.rows == "shared":
+            return await build_shared_dataset(examples(settings), settings, layout, tokens, epochs)
+        return await build_dataset(examples(settings), settings, layout, tokens)
 
     return build
 
@@ -134,8 +140,9 @@ async def _fine_tune(run: Run, build: Builder, settings: Settings, afresh: bool,
         )
     chat = await base.chat(_in_style(run, settings, afresh).target)
     layout = await training_layout(chat, settings.train.template, users_template(settings.train))
-    if (rows := settled_rows(settings, chosen, base, layout)) == "shared":
-        chosen = recipe.for_shared_rows(settings.train, chosen)
+    rows, epochs = settled_rows(settings, chosen, base, layout), 1
+    if rows == "shared":
+        epochs, chosen = recipe.in_one_pass(recipe.for_shared_rows(settings.train, chosen))
     asked, settings = settings, changed(settings, "train", rows=rows)
     arguments = recipe.training_arguments(chosen, settings, str(layout.template))
     paths = recipe.path_arguments(base.name, files)
@@ -148,7 +155,7 @@ async def _fine_tune(run: Run, build: Builder, settings: Settings, afresh: bool,
             await training.launch(run.path / f"train-node{nodes.rank}.log", progress)
         return
     with run.locked():
-        dataset = await build(settings, layout)
+        dataset = await build(settings, layout, epochs)
         await wait_for_earlier(files / llamafactory.LOG)
         fixed, identity = (
             _fixed(arguments, settings, dataset, gpus),

@@ -98,7 +98,8 @@ class Training:
     async def launch(self, log_file: Path, progress: Progress) -> None:
         command = llamafactory.training_command(self.settings.train, self.files, self.arguments, self.nodes)
         secrets = recipe.secret_variables(self.settings.train)
-        command = replace(command, environment={**command.environment, **secrets})
+        precision = {"EXPLORE_DTYPE": self.settings.target.dtype}
+        command = replace(command, environment={**command.environment, **precision, **secrets})
         await llamafactory.run_to_end(
             "Training", command, log_file, llamafactory.StepWatch(self.files.output, progress)
         )

@@ -60,14 +60,16 @@ class AuditJob:
 def subject_of(run: Run) -> Subject:
     marks: Marks = {}
     ordinary: Marks = {}
+    audited: list[AuditItem] = []
     for result in run.results():
         kept = [verdict.item for verdict in run.verdicts(result) if verdict.accepted]
-        usual = result.ordinary_story or result.story
-        for found, story, items in ((marks, result.story, kept), (ordinary, usual, result.ordinary)):
+        audited += audit_items_of(result.story, kept)
+        usual, measured = result.ordinary_story or result.story, [item for item in kept if item.is_measured]
+        for found, story, items in ((marks, result.story, measured), (ordinary, usual, result.ordinary)):
             found.update(zip(audit_items_of(story, items), (each.accuracy for each in items), strict=True))
-    if not marks:
+    if not audited:
         raise ExploreError(f"No kept item of {run.path} is left to audit. `explore report` shows why.")
-    return Subject(list(marks), marks, ordinary)
+    return Subject(list(dict.fromkeys(audited)), marks, ordinary)
 
 
 def audit_options(items: Sequence[AuditItem], sample: int, seed: int = 0) -> Audit:
@@ -135,10 +137,10 @@ async def _transfer(
     """In a folder, every item is an ordinary one, and those that the target gets wrong are hard too."""
     if request.second is None:
         return None
-    if subject.marks and subject.ordinary:
+    if subject.marks is not None and subject.ordinary:
         some = sampled(list(subject.ordinary), request.sample, request.seed)
         ordinary = [(each, subject.ordinary[each]) for each in some]
-        hard = [(each, subject.marks[each]) for each in drawn]
+        hard = [(each, subject.marks[each]) for each in drawn if each in subject.marks]
     elif request.target:
         _, right = await request.target.marks(drawn, progress)
         ordinary = list(zip(drawn, map(float, right), strict=True))

@@ -13,7 +13,7 @@ def judge(
     model: options.JudgeName = None,
     target: options.MovedTarget = None,
     planted: Annotated[
-        int | None, Option(metavar="N", help="Planted items of each of the three kinds.", show_default="30")
+        int | None, Option(metavar="N", help="Planted items of each kind, for each type.", show_default="30")
     ] = None,
     override_gate: Annotated[
         bool, Option("--override-gate", help="Go on with a judge that fails; its items are unverified.")
@@ -21,6 +21,9 @@ def judge(
     write_distractors: Annotated[
         int | None, Option(metavar="N", help="New distractors to write for each kept question.")
     ] = None,
+    published: Annotated[
+        bool, Option("--published", help="Judge the published-style questions too, which training uses.")
+    ] = False,
     afresh: options.Afresh = False,
     executor: options.Executor = None,
     workers: options.Workers = None,
@@ -39,7 +42,7 @@ def judge(
     directory = Run.open(run)
     flags: dict[str, object] = {"judge.model": model, "target.model": target, "seed": seed, "limit": limit}
     flags |= {"judge.planted": planted, "judge.write_distractors": write_distractors}
-    flags |= {"executor": executor, "ray.workers": workers}
+    flags |= {"executor": executor, "ray.workers": workers, "judge.published": published or None}
     settings = continued_settings(directory.settings_for("judge"), config, flags)
     if not settings.has_judge:
         console.note(

@@ -23,7 +23,8 @@ def report(
 ) -> None:
     """Report where the model is weak, whether the items can be trusted, and whether rounds helped."""
     from explore.cli import console
-    from explore.reports.html import ItemIndex, check_page, write_page
+    from explore.reports.html import ItemIndex, write_page
+    from explore.reports.pages import check_page
     from explore.reports.report import build_report
     from explore.reports.terminal import sections_view
     from explore.runs.run import Run

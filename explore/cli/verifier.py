@@ -146,7 +146,8 @@ def curve(
     from explore.cli import console
     from explore.infer.candidates import read_candidates, with_answers
     from explore.reports.curve import check_plot, curve_blocks, curve_findings, write_plot
-    from explore.reports.html import ItemIndex, check_page, write_page
+    from explore.reports.html import ItemIndex, write_page
+    from explore.reports.pages import check_page
     from explore.reports.report import curve_report
     from explore.reports.terminal import view
     from explore.verifier.curve import make_curve, refuse_overlap

@@ -119,7 +119,12 @@ class ClusteredMean:
         return mean, count, squares / count**2 * stories / max(1, stories - 1)
 
     def _t(self, confidence: float = 0.95) -> float:
-        return float(stdtrit(len(self._sums) - 1, (1 + confidence) / 2))
+        return student_t(len(self._sums) - 1, confidence)
+
+
+def student_t(degrees: int, confidence: float = 0.95) -> float:
+    """The margin of an interval, in standard errors."""
+    return float(stdtrit(degrees, (1 + confidence) / 2))
 
 
 def jackknife(
@@ -136,7 +141,7 @@ def jackknife(
 
 def _around(value: float, left_out: Sequence[float]) -> tuple[float, float] | None:
     spread = statistics.pstdev(left_out) * math.sqrt(len(left_out) - 1)
-    return _either_side(value, float(stdtrit(len(left_out) - 1, 0.975)) * spread)
+    return _either_side(value, student_t(len(left_out) - 1) * spread)
 
 
 def _either_side(value: float, margin: float) -> tuple[float, float] | None:

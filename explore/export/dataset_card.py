@@ -13,7 +13,8 @@ from explore.reports.audit import audit_findings
 from explore.reports.formatting import counted, literal
 from explore.reports.hardness import headline
 from explore.reports.judging import judging_findings, summarise_judging
-from explore.reports.summary import ALL, Summary
+from explore.reports.review import review_findings, summarise_review
+from explore.reports.summary import Summary
 from explore.runs.run import Run
 
 DATA_FILE = "data/train.jsonl"
@@ -34,8 +35,15 @@ _FIELDS = {
     "orders": ("int64", "The number of those orders"),
     "kinds": ("[string]", "Where each option came from"),
     "probabilities": ("[float64]", "The target's mean probability of each option"),
-    "status": ("string", "`verified`, `adjudicated`, `unverified`, or `proved` by the tracker"),
+    "status": (
+        "string",
+        "By the judge, `verified`, `adjudicated` or `unverified`; by the tracker, `proved`; "
+        "by a reviewer, `reviewed` or `corrected`",
+    ),
     "rationale": ("string", "Written by the judge or the tracker, or null"),
+    "confidence": ("float64", "The judge's, that the item is sound; null if it read no claims"),
+    "passages": ("[string]", "The story's lines that the judge gives in support of the answer"),
+    "version": ("string", "A hash of the question and its options"),
     "order": ("int64", "For a built story, the order of the belief; 0 for a fact"),
     "needs_tom": ("bool", "For a built story, whether going by the facts gives a wrong answer"),
     "context": ("string", "The story, as the target read it"),
@@ -47,7 +55,7 @@ _BODY = """# Hard theory-of-mind questions
 {questions} about {stories}, in DynToM's format.
 
 **The labels are model-made.** Each answer comes from the model-written sketch that its story was generated
-from. This export adds no check by a person.
+from. {review}
 
 ## How it was made
 
@@ -107,13 +115,17 @@ The method follows ExploreToM (arXiv 2412.12175). None of its code or data is us
 """
 
 
-def dataset_card(run: Run, summary: Summary, statuses: Counter[str], audit: Audit) -> str:
+def dataset_card(run: Run, summary: Summary, statuses: Counter[str], stories: int, audit: Audit) -> str:
     stages, how = run.manifest().stages, summary.worlds or summary.settings
     judging = summarise_judging(run)
-    notes = (*headline(summary), *judging_findings(judging), *audit_findings(replace(audit, transfer=None)))
+    checks = (*judging_findings(judging), *review_findings(summarise_review(run)))
+    notes = (*headline(summary), *checks, *audit_findings(replace(audit, transfer=None)))
     body = (_WORLDS_BODY if summary.worlds else _BODY).format(
         questions=counted(statuses.total(), "multiple-choice question"),
-        stories=counted(summary.kept[ALL].accuracy.mean().stories, "story"),
+        stories=counted(stories, "story"),
+        review="Reviewers' decisions were imported, and overrule the sketch and the judge."
+        if run.reviews
+        else "This export adds no check by a person.",
         version=__version__,
         target=_named(stages["search"].model),
         how=how,

@@ -68,7 +68,8 @@ def export_hf(run: Run, out: Path) -> int:
                 file.writelines(json.dumps(row).encode() + b"\n" for row in rows)
         _need_items(run, statuses.total())
         audit = audit_for_report(run, audit_items)
-        write_text(folder / "README.md", dataset_card(run, summary, statuses, audit))
+        stories = len({each.story for each in audit_items})
+        write_text(folder / "README.md", dataset_card(run, summary, statuses, stories, audit))
     return statuses.total()
 
 
@@ -91,18 +92,19 @@ FORMATS = {
 def _need_items(run: Run, count: int) -> None:
     if not count:
         was_any_kept = any(result.kept for result in run.results())
-        cause = "The judge rejected every item of" if was_any_kept else "No item was kept in"
+        who = "The judge and reviewers" if run.reviews else "The judge"
+        cause = f"{who} rejected every item of" if was_any_kept else "No item was kept in"
         raise ExploreError(f"{cause} {run.path}. `explore report` shows why.")
 
 
 def _accepted(run: Run) -> Iterator[tuple[StoryResult, list[Verdict]]]:
-    """Once a story is judged, rejected items are left out and repaired ones replace the originals."""
+    """Rejected items are left out, and repaired or corrected ones replace the originals."""
     for result in run.results():
         yield result, [verdict for verdict in run.verdicts(result) if verdict.accepted]
 
 
 def _row(story: str, verdict: Verdict) -> dict[str, object]:
-    item = verdict.item
+    item, is_measured = verdict.item, verdict.item.is_measured
     return {
         "story": story,
         "id": item.id,
@@ -112,14 +114,17 @@ def _row(story: str, verdict: Verdict) -> dict[str, object]:
         "question": item.question,
         "options": [option.text for option in item.options],
         "answer": LETTERS[item.answer],
-        "p_correct": item.p_correct,
-        "accuracy": item.accuracy,
+        "p_correct": item.p_correct if is_measured else None,
+        "accuracy": item.accuracy if is_measured else None,
         "chance": item.chance,
         "orders": len(item.choices),
         "kinds": [option.kind for option in item.options],
-        "probabilities": [option.p for option in item.options],
+        "probabilities": [option.p for option in item.options] if is_measured else None,
         "status": verdict.status,
         "rationale": verdict.rationale,
+        "confidence": verdict.confidence,
+        "passages": list(verdict.passages),
+        "version": item.version,
         "order": item.order,
         "needs_tom": item.needs_tom,
     }

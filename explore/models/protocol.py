@@ -90,7 +90,7 @@ class Model(Scorer, Protocol):
         """One completion a request, in order. Calls that overlap in time may share a batch."""
 
     async def review(self, reviews: Sequence[StepQuery]) -> list[Score]:
-        """One score a review, over the marks `+` and `-`."""
+        """One score a review, over its marks."""
 
 
 class Backend(Model, Protocol):

@@ -9,10 +9,11 @@ from typing import get_args
 import numpy as np
 
 from explore.core.errors import ModelError
+from explore.models.chat import Chat
 from explore.models.identity import PROBES
 from explore.models.style import Style, spelled
 from explore.models.templates import Template, Tokens
-from explore.prompts.render import MARKS, Prompt, TurnFormat, render_question
+from explore.prompts.render import Prompt, StepQuery, TurnFormat, render_question
 from explore.questions.question import LETTERS
 from explore.settings.fields import Spelling
 from explore.settings.schema import ModelSettings
@@ -92,10 +93,30 @@ async def find_letters(template: Template, frame: TurnFormat, settings: ModelSet
     return best
 
 
-async def find_marks(template: Template, frame: TurnFormat) -> Choices:
-    if (ids := await _reply_tokens(template, frame.wrap("?"), MARKS)) is None:
-        raise ModelError("To this model a mark, + or -, is not one token. Use another as the verifier.")
-    return Choices(ids, MARKS)
+class Marks:
+    """How reviews are put to one model, and their marks read. Each is looked up when it is first needed."""
+
+    def __init__(self, chat: Chat) -> None:
+        self._chat = chat
+        self._choices: dict[tuple[str, ...], Choices] = {}
+
+    async def texts(self, reviews: Sequence[StepQuery]) -> list[str]:
+        has_history = any(len(each.turns) > 1 for each in reviews)
+        frame = await (self._chat.marked_frame() if has_history else self._chat.frame())
+        return list(map(frame.wrap_review, reviews))
+
+    async def choices(self, marks: tuple[str, ...]) -> Choices:
+        if marks not in self._choices:
+            text = (await self._chat.frame()).wrap("?")
+            plain, *answered = await self._chat.template.encode([text, *(text + mark for mark in marks)])
+            ids = [each[len(plain)] for each in answered if each[: len(plain)] == plain and each != plain]
+            if len(set(ids)) < len(marks):
+                raise ModelError(
+                    f"To this model the replies {' and '.join(marks)} do not start with tokens of their "
+                    "own. Use another model."
+                )
+            self._choices[marks] = Choices(tuple(ids), marks)
+        return self._choices[marks]
 
 
 async def spelled_letters(

@@ -8,7 +8,7 @@ from typing import Protocol, TypeVar
 from explore.core.progress import together
 from explore.models.protocol import Completion, Model, Score
 from explore.models.templates import Asked
-from explore.prompts.render import GenerationRequest, Prompt, StepQuery
+from explore.prompts.render import MARKS, GenerationRequest, Prompt, StepQuery
 
 Reply = TypeVar("Reply", Score, Completion)
 
@@ -91,6 +91,8 @@ def _key(asked: Prompt | GenerationRequest | StepQuery) -> str:
         return hashlib.sha256("\0".join(("request", *map(str, fields))).encode()).hexdigest()[:32]
     digest = _after(asked.context).copy()
     parts = ("", *asked.turns) if isinstance(asked, StepQuery) else (asked.question, *asked.options)
+    if isinstance(asked, StepQuery) and asked.marks != MARKS:
+        parts += ("", *asked.marks)
     digest.update("\0".join(("", *parts)).encode())
     return digest.hexdigest()[:32]
 

@@ -48,20 +48,29 @@ class GenerationRequest:
 
 @dataclass(frozen=True)
 class StepQuery:
-    """Asks for the mark of the last of the user's `turns`. Each earlier one has been marked right."""
+    """Asks for the mark of the last of the user's `turns`. Each earlier one has been marked right.
+
+    `marks` are the replies to tell apart, by their first tokens. One batch has the same throughout.
+    """
 
     context: str
     turns: tuple[str, ...]
+    marks: tuple[str, ...] = MARKS
 
 
 def render_story(story: Story) -> str:
     """What a target is shown of a story. The sketch is never part of it."""
+    return "\n\n".join(story_blocks(story))
+
+
+def story_blocks(story: Story) -> list[str]:
+    """The characters, if they are described, and then each scenario."""
     blocks = [f"Characters: {story.characters}"] if story.characters else []
     for number, scenario in enumerate(story.scenarios, 1):
         turns = (f"{turn.speaker}: {turn.line}" if turn.speaker else turn.line for turn in scenario.dialogue)
         heading = f"Scenario {number}" if len(story.scenarios) > 1 else ""
         blocks.append("\n".join(filter(None, (heading, scenario.background, *turns))))
-    return "\n\n".join(blocks)
+    return blocks
 
 
 def render_question(prompt: Prompt, scoring: Scoring) -> str:

@@ -75,6 +75,21 @@ class Question:
         return [state for state in STATES if state != self.state]
 
 
+@dataclass(frozen=True)
+class Claim:
+    """Something that an option says of some scenarios, by their indexes. With none, it is of the whole story.
+
+    The statement names no scenario, so that it can be put to others too.
+    """
+
+    statement: str
+    scenarios: range = range(0)
+
+
+def state_claim(character: str, state: State, text: str, at: int) -> Claim:
+    return Claim(f"In this scenario, the {state} of {character} is: {text}", range(at, at + 1))
+
+
 class Distractor(msgspec.Struct, frozen=True):
     """Only runs of the first search method have a `bracket`. A repair swaps within one where it can."""
 

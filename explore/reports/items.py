@@ -27,11 +27,12 @@ def story_view(result: StoryResult, verdicts: Sequence[Verdict]) -> Group:
     )
     rulings = {verdict.item.id: [verdict.status] for verdict in verdicts}
     for item in sorted(
-        [verdict.item for verdict in verdicts] or result.kept, key=lambda item: item.p_correct
+        [verdict.item for verdict in verdicts] or result.kept,
+        key=lambda item: (not item.is_measured, item.p_correct),
     ):
         right = f"{item.choices.count(item.answer)} of {len(item.choices)}"
-        where = str(item.scenario or "all")
-        figures = (where, str(len(item.options)), f"{item.chance:.0%}", right, probability(item.p_correct))
+        marks = (right, probability(item.p_correct)) if item.is_measured else ("-", "-")
+        figures = (str(item.scenario or "all"), str(len(item.options)), f"{item.chance:.0%}", *marks)
         table.add_row(item.id, item.state, *figures, *rulings.get(item.id, ()))
     heading = f"{counted(len(result.kept), 'item')} kept, hardest first, from {result.prompts} prompts"
     return Group(*_story(result), literal(heading, "bold"), table)
@@ -42,25 +43,31 @@ def item_view(result: StoryResult, item: Item, verdict: Verdict | None) -> Group
     options = table_of("", "Option", "Kind", ">p")
     for at, option in enumerate(item.options):
         style = "bold green" if at == item.answer else ""
-        options.add_row(LETTERS[at], literal(option.text), option.kind, probability(option.p), style=style)
+        p = probability(option.p) if item.is_measured else "-"
+        options.add_row(LETTERS[at], literal(option.text), option.kind, p, style=style)
     steps = table_of(">Prompt", "Purpose", ">Options", ">p_correct", "Target's choice")
     for step in item.steps:
         figures = (str(step.number), step.purpose, str(step.option_count), probability(step.p_correct))
         steps.add_row(*figures, literal(step.choice))
-    estimate = "" if item.p_search is None else f" The search had estimated {probability(item.p_search)}."
-    orders = f"{len(item.choices)} fresh orders" if item.steps else "both orders"
     finding = literal(f"How it was found: {len(item.steps)} of the story's {result.prompts} prompts", "bold")
     return Group(
         *_story(result),
         literal(f"{item.id}: {item.question}", "bold"),
         options,
-        literal(
-            f"\nThe answer is {LETTERS[item.answer]}. On {orders} the target was "
-            f"right {counted(item.choices.count(item.answer), 'time')}, with p_correct "
-            f"{probability(item.p_correct)}. Chance is {item.chance:.0%}.{estimate}\n"
-        ),
+        literal(f"\nThe answer is {LETTERS[item.answer]}. {_marks(item)}\n"),
         *(map(literal, _verdict_lines(verdict)) if verdict else ()),
         *((finding, steps) if item.steps else ()),
+    )
+
+
+def _marks(item: Item) -> str:
+    if not item.is_measured:
+        return "A reviewer corrected it, so the target's figures no longer apply."
+    estimate = "" if item.p_search is None else f" The search had estimated {probability(item.p_search)}."
+    orders = f"{len(item.choices)} fresh orders" if item.order is None else "both orders"
+    return (
+        f"On {orders} the target was right {counted(item.choices.count(item.answer), 'time')}, with "
+        f"p_correct {probability(item.p_correct)}. Chance is {item.chance:.0%}.{estimate}"
     )
 
 
@@ -98,7 +105,8 @@ def _by_probability(item: Item) -> Iterator[tuple[RenderableType, RenderableType
 
 def _verdict_lines(verdict: Verdict) -> Iterator[str]:
     cause = f" ({verdict.cause.replace('_', ' ')})" if verdict.cause else ""
-    yield f"Verdict: {verdict.status}{cause}. {verdict.reasons}"
+    yield f"Verdict: {verdict.status}{cause}. {verdict.explanation}"
+    yield from (f"Supported by: {line}" for line in verdict.passages)
     yield from (f"Ruled right too: {text}" for text in verdict.barred)
     if verdict.repairs:
         yield "The options and figures above are those after the repair."

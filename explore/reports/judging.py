@@ -23,7 +23,8 @@ _OUTCOMES = ("verified", "adjudicated", "unverified", "unsupported", "second_rig
 
 @dataclass
 class JudgeSummary:
-    """`kept` and `outcomes` are keyed by question type, and by `ALL`."""
+    """`kept` and `outcomes` are keyed by question type, and by `ALL`. `kept` leaves out the items of a
+    type that the judge passed over."""
 
     searched: int
     gate: Gate
@@ -37,6 +38,7 @@ class JudgeSummary:
     rationales: int = 0
     rationale_faults: Counter[str] = field(default_factory=Counter)
     written: int = 0
+    published: Counter[str] = field(default_factory=Counter)
 
     @classmethod
     def empty(cls, run: Run) -> "JudgeSummary":
@@ -47,10 +49,17 @@ class JudgeSummary:
         self.stories += 1
         self.usage += judgement.usage
         self.written += sum(map(len, judgement.written.values()))
+        for each in judgement.published:
+            self.published[
+                "unsupported" if each.is_unsupported else "barred" if each.barred else "sound"
+            ] += 1
         self.accepted.add(judgement.story, [each.item for each in judgement.verdicts if each.accepted])
         for verdict in judgement.verdicts:
+            is_unread = verdict.status == "unverified" and verdict.confidence is None and not verdict.reasons
+            is_passed_over = self.gate.passed and is_unread
             for name in (verdict.item.type, ALL):
-                self.kept[name].add(judgement.story, verdict.accepted)
+                if not is_passed_over:
+                    self.kept[name].add(judgement.story, verdict.accepted)
                 self.outcomes[name][verdict.cause or verdict.status] += 1
             if verdict.repairs:
                 self.repaired[verdict.accepted] += 1
@@ -61,19 +70,20 @@ class JudgeSummary:
 
 def summarise_judging(run: Run) -> JudgeSummary:
     summary = JudgeSummary.empty(run)
-    for judgement in run.judgements():
+    for judgement in filter(None, map(run.unreviewed, run.story_ids("judge"))):
         summary.add(judgement)
     return summary
 
 
 def gate_blocks(gate: Gate) -> Iterator[Block]:
-    grid = Grid("gate", (Column("planted", "Planted items"), COUNT, Column("share", "Share (95%)", "share")))
-    for kind, name in _GATE_ITEMS.items():
-        if share := gate.share(kind):
-            grid.add(name, share.count, share)
-    if balanced := gate.balanced_accuracy():
-        grid.add("Balanced accuracy", balanced.count, balanced, strong=True)
-    yield grid
+    columns = (Column("planted", "Planted items"), COUNT, Column("share", "Share (95%)", "share"))
+    if gate.by_type:
+        by_type = Grid("gate_by_type", (TYPE, *columns))
+        for name, part in gate.by_type.items():
+            _add_shares(by_type, part, name)
+        yield by_type
+    _add_shares(whole := Grid("gate", columns), gate)
+    yield whole
     unit = "story" if gate.by_story else "item, as there are too few stories"
     outcome = "passed" if gate.passed else "did not pass"
     line = f"The judge {outcome}: the balanced interval must lie above chance, 50%. Intervals are by {unit}."
@@ -81,6 +91,20 @@ def gate_blocks(gate: Gate) -> Iterator[Block]:
     for fault in FAULTS:
         if gate.passed and not gate.can_tell(fault):
             yield Note(f"Warning: on '{_GATE_ITEMS[fault]}' alone it is not clearly above chance.", "warning")
+    yield from _failed_types(gate)
+
+
+def _add_shares(grid: Grid, gate: Gate, *before: str) -> None:
+    for kind, name in _GATE_ITEMS.items():
+        if share := gate.share(kind):
+            grid.add(*before, name, share.count, share)
+    if balanced := gate.balanced_accuracy():
+        grid.add(*before, "Balanced accuracy", balanced.count, balanced, strong=True)
+
+
+def _failed_types(gate: Gate) -> Iterator[Note]:
+    if gate.passed and (failed := [name for name in TYPES if not gate.trusts(name)]):
+        yield Note(f"It did not pass for {', '.join(failed)}, so those items stay unverified.", "warning")
 
 
 def judging_blocks(summary: JudgeSummary) -> Iterator[Block]:
@@ -120,8 +144,10 @@ def judging_findings(summary: JudgeSummary) -> Iterator[Note]:
             f"{percent(balanced)} on {counted(balanced.count, 'planted item')}, where chance is 50%.",
             "plain" if passed else "warning",
         )
-    if summary.usage.calls and summary.stories:
-        yield Note(f"It kept {percent(summary.kept[ALL].share())} of {counted(outcomes.total(), 'item')}.")
+        yield from _failed_types(summary.gate)
+    if summary.usage.calls and ALL in summary.kept:
+        kept = summary.kept[ALL].share()
+        yield Note(f"It kept {percent(kept)} of {counted(kept.count, 'item')}.")
     if summary.usage.calls and (waiting := summary.searched - summary.stories):
         yield Note(f"Not judged yet: {counted(waiting, 'story')}.", "warning")
 
@@ -130,11 +156,9 @@ def _verdicts(summary: JudgeSummary) -> Grid:
     seen = [outcome for outcome in _OUTCOMES if summary.outcomes[ALL][outcome]]
     counts = (Column(outcome, outcome.replace("_", " "), "count") for outcome in seen)
     grid = Grid("verdicts", (TYPE, COUNT, Column("kept", "Kept (95%)", "share"), *counts))
-    for name in (name for name in (*TYPES, ALL) if name in summary.kept):
-        share = summary.kept[name].share()
-        grid.add(
-            name, share.count, share, *(summary.outcomes[name][each] for each in seen), strong=name == ALL
-        )
+    for name in (name for name in (*TYPES, ALL) if summary.outcomes[name]):
+        outcomes, share = summary.outcomes[name], summary.kept[name].share() if name in summary.kept else None
+        grid.add(name, outcomes.total(), share, *(outcomes[each] for each in seen), strong=name == ALL)
     return grid
 
 
@@ -152,6 +176,11 @@ def _notes(summary: JudgeSummary) -> Iterator[str]:
             f"{n:,} {fault.replace('_', ' ')}" for fault, n in summary.rationale_faults.most_common()
         )
         yield f"Rationales: {summary.rationales:,} kept" + (f"; dropped: {faults}." if faults else ".")
+    if published := summary.published:
+        yield (
+            f"Of {counted(published.total(), 'published-style question')}, training leaves out "
+            f"{published['unsupported']:,} as unsupported, and an option of {published['barred']:,} more."
+        )
     if summary.usage.unreadable:
         yield f"Replies that were cut off or malformed, and not used: {summary.usage.unreadable:,}."
     if summary.written:

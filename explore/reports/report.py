@@ -16,6 +16,7 @@ from explore.reports.curve import curve_blocks, curve_findings, curve_picture
 from explore.reports.formatting import counted
 from explore.reports.judging import JudgeSummary, judging_blocks, judging_findings
 from explore.reports.prose import prose_blocks
+from explore.reports.review import ReviewSummary, review_blocks, review_findings
 from explore.reports.rounds import game_blocks, game_findings, game_json
 from explore.reports.summary import Summary
 from explore.reports.verifier import quality_blocks, quality_findings
@@ -114,7 +115,7 @@ def _verifier_report(store: Store) -> Report:
 
 
 def _add_items(report: Report, run: Run, reader: StoryHook | None) -> None:
-    summary, judging, items = _read(run, reader)
+    summary, judging, review, items = _read(run, reader)
     search = run.search_stage()
     scoring, how = search.fixed["target.scoring"], summary.worlds or summary.settings
     proofing = (
@@ -138,6 +139,8 @@ def _add_items(report: Report, run: Run, reader: StoryHook | None) -> None:
         report.show("judge", "The judge", judging_blocks(judging))
     report.show("prose", "Prose", prose_blocks(run))
     trust = [*(Note(warning, "warning") for warning in summary.warnings()), *judging_findings(judging)]
+    trust += review_findings(review)
+    report.show("review", "Reviewers' decisions", review_blocks(review))
     if items:
         audit = audit_for_report(run, items)
         trust += audit_findings(audit)
@@ -147,15 +150,17 @@ def _add_items(report: Report, run: Run, reader: StoryHook | None) -> None:
     report.find("trust", "Can the items be trusted?", trust)
 
 
-def _read(run: Run, reader: StoryHook | None) -> tuple[Summary, JudgeSummary, list[AuditItem]]:
-    summary, judging, items = Summary.empty(run), JudgeSummary.empty(run), []
+def _read(run: Run, reader: StoryHook | None) -> tuple[Summary, JudgeSummary, ReviewSummary, list[AuditItem]]:
+    summary, judging, review, items = Summary.empty(run), JudgeSummary.empty(run), ReviewSummary(), []
     for result in run.results():
-        if judgement := run.judgement(result.story.id):
+        if judgement := run.unreviewed(result.story.id):
             judging.add(judgement)
-        verdicts = (judgement or unjudged(result)).verdicts
+        judgement = judgement or unjudged(result)
+        review.add(judgement, run.reviews.of(result.story.id))
+        verdicts = run.reviews.applied(judgement).verdicts
         kept = [verdict.item for verdict in verdicts if verdict.accepted]
         summary.add(result, kept)
         items += audit_items_of(result.story, kept)
         if reader:
             reader(result, verdicts)
-    return summary, judging, items
+    return summary, judging, review, items

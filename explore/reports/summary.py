@@ -93,7 +93,8 @@ class Summary:
         return cls(run.status(), SearchSettings.model_validate(settings["search"]), worlds)
 
     def add(self, result: StoryResult, kept: Sequence[Item]) -> None:
-        """`kept` are the story's items as they stand, which a judge may have changed."""
+        """`kept` are the story's items as they stand, which a judge or a reviewer may have changed."""
+        kept = [item for item in kept if item.is_measured]
         self.add_briefly(result, kept, _all_names)
         story = result.story.id
         if result.milestones:

@@ -12,12 +12,14 @@ from explore.rounds.preflight import PlayInputs
 from explore.rounds.record import CONTROL, Name, folder_name, is_plain, number_of, plain_name
 from explore.settings.schema import Settings
 from explore.train import recipe
+from explore.train.mix import RANKED_SHARE
 from explore.train.row_format import settings_obstacle, wants_shared_rows
 from explore.train.shares import Terms
 
 _CHARACTERS_PER_TOKEN = 4.5
 _REPLY_TOKENS = 150
-_JUDGE_CALLS = 4
+_CLAIMS_AN_ITEM, _CLAIMS_A_PUBLISHED_QUESTION, _CLAIM_TOKENS = 25, 13, 60
+_REASONING_CALLS, _RATIONALE_CALLS, _PLANTED_SORTS = 2, 1.5, 15
 _CLOZE_ROW_TOKENS, _LETTER_TOKENS = 40, 3
 _KEY_ACTION_TOKENS, _WORLD_QUESTION_TOKENS = 25, 15
 _FULL_CHECKPOINT_BYTES, _GPU_MODEL_BYTES, _CPU_MODEL_BYTES = 14, 2, 4
@@ -109,8 +111,8 @@ class Estimator:
             f"Tokens a second, on the whole machine: {rates}. These are {speeds.basis}.",
             f"A token is {_CHARACTERS_PER_TOKEN} characters, so a story has {self._story:.0f} and a question "
             f"with its options {self._question:.0f}. A search prompt has twice the options.",
-            f"The judge takes {_JUDGE_CALLS} calls an item and accepts all. A reply has {_REPLY_TOKENS} "
-            f"tokens, each as slow as {WRITING_COST} that are read.",
+            f"The judge reads {_CLAIMS_AN_ITEM} claims of {_CLAIM_TOKENS} tokens an item, and accepts all. "
+            f"A written reply has {_REPLY_TOKENS} tokens, each as slow as {WRITING_COST} that are read.",
             *([built] if self.settings.play.worlds or self.inputs.given_worlds else []),
             f"Every round is played. {besides}",
         ]
@@ -157,7 +159,7 @@ class Estimator:
 
     def _finding(self, number: Name, stories: int) -> Iterator[Work]:
         settings, worlds = self.settings, self.settings.worlds
-        name, items = folder_name(number), stories * settings.search.kept
+        name = folder_name(number)
         budget = 3 * settings.search.kept if number == CONTROL else settings.search.budget
         each_prompt = self._question * (1 if self._is_cloze else 2)
         tokens = stories * (self._story + budget * each_prompt)
@@ -167,10 +169,18 @@ class Estimator:
             tokens = prompts * (self._world / (2 * worlds.questions) + _WORLD_QUESTION_TOKENS)
             yield Work(f"{name} worlds", DIRECT, prompts, round(tokens))
         if settings.has_judge:
-            calls = _JUDGE_CALLS * (items + 3 * settings.judge.planted)
-            calls += stories * settings.judge.published_rationales
-            tokens = calls * (2 * self._question + WRITING_COST * _REPLY_TOKENS)
-            yield Work(f"{name} judge", JUDGE, calls, round(tokens))
+            yield self._judging(name, stories)
+
+    def _judging(self, name: str, stories: int) -> Work:
+        judge, kept = self.settings.judge, stories * self.settings.search.kept
+        published = judge.published * stories * self.inputs.published_questions / self.inputs.train_stories
+        planted, doubtful = _PLANTED_SORTS * judge.planted, judge.doubtful if judge.planted else 1
+        claims = _CLAIMS_AN_ITEM * (kept + 2 * planted) + _CLAIMS_A_PUBLISHED_QUESTION * published
+        claims *= doubtful < 1
+        explained = self.settings.explained_share * (kept + stories * judge.published_rationales)
+        replies = _REASONING_CALLS * doubtful * (kept + planted + published) + _RATIONALE_CALLS * explained
+        tokens = claims * _CLAIM_TOKENS + replies * (2 * self._question + WRITING_COST * _REPLY_TOKENS)
+        return Work(f"{name} judge", JUDGE, round(claims + replies), round(tokens))
 
     def _examples(self, rounds: int, stories: int) -> dict[str, float]:
         settings, mix = self.settings, self.settings.train.mix
@@ -210,7 +220,7 @@ class Estimator:
         tokens = about_stories * (_CLOZE_ROW_TOKENS if self._is_cloze else self._question)
         tokens += rows["rationale"] * _REPLY_TOKENS
         if self._is_cloze and self.has_shared_rows:
-            tokens += (rows["hard"] + rows["earlier"]) * self._question
+            tokens += rows["published"] * RANKED_SHARE * _CLOZE_ROW_TOKENS
         readings = about_stories
         if self._is_cloze or self.has_shared_rows:
             covered = min(stories + (rounds - 1) * self.stories, self.inputs.train_stories)

@@ -38,6 +38,8 @@ from explore.train.task import check_task, task_of
 log = logging.getLogger(__name__)
 
 _PUBLISHED = "train.mix.published"
+# A game that began with it in the laptop profile has it in its name.
+_FIRST_LAPTOP_COUNT = 12.0
 _FIXED = (
     *("seed", "limit", "target.scoring", "target.system_prompt", "train.worlds"),
     *("play.train_from", "play.valid_stories", "play.worlds"),
@@ -64,7 +66,12 @@ def default_game(workspace: Path, settings: Settings) -> Path:
     fixed = {
         name: value for name, value in fixed_settings(settings).items() if (name, value) != (_PUBLISHED, 1)
     }
-    return default_path(STAGE, settings.target, fixed, workspace.resolve())
+    named, begun = (
+        default_path(STAGE, settings.target, fixed | count, workspace.resolve())
+        for count in ({}, {_PUBLISHED: _FIRST_LAPTOP_COUNT})
+    )
+    is_left_open = "published" not in settings.train.mix.model_fields_set
+    return begun if is_left_open and begun.exists() and not named.exists() else named
 
 
 async def with_base(settings: Settings, run: Run) -> Settings:

@@ -192,7 +192,7 @@ class RoundContext:
     def _with_training(self, name: Name, run: Run, record: Round) -> Round:
         data = read_record(TrainingFiles(run).report, DataReport)
         accepted = [(each.story, v) for each in run.judgements() for v in each.verdicts if v.accepted]
-        before = ClusteredMean((story, verdict.item.accuracy) for story, verdict in accepted)
+        before = ClusteredMean((story, v.item.accuracy) for story, v in accepted if v.item.is_measured)
         return replace(
             record,
             gain=self._difference(name, 0),

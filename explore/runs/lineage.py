@@ -39,8 +39,13 @@ def feedback_for(story: Story, runs: Sequence[Run]) -> JudgeFeedback:
             written[question] += options
         for verdict in judgement.verdicts:
             barred[verdict.item.id].update(map(plain, verdict.barred))
-            if verdict.cause == "unsupported":
+            if verdict.denies_sketch:
                 unsupported.add(verdict.item.id)
+        upheld = {verdict.item.id for verdict in judgement.verdicts if verdict.accepted}
+        for each in judgement.published:
+            barred[each.id].update(map(plain, each.barred))
+            if each.is_unsupported and each.id not in upheld:
+                unsupported.add(each.id)
     return JudgeFeedback(dict(written), dict(barred), frozenset(unsupported))
 
 

@@ -3,6 +3,7 @@
 The most numerous records are msgspec structs, which are several times quicker to make than dataclasses.
 """
 
+import hashlib
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -23,7 +24,7 @@ class Option(msgspec.Struct, frozen=True):
     """`p` is the target's probability of it, averaged over the item's fresh orders."""
 
     text: str
-    kind: Kind | Literal["answer", "alternative"]
+    kind: Kind | Literal["answer", "alternative", "old_answer"]
     p: float
     bracket: int = 0
 
@@ -77,6 +78,24 @@ class Item:
         choices = tuple(order[score.choice] for order, score in seen)
         letters = tuple(score.choice for _, score in seen)
         return replace(self, options=options, choices=choices, letters=letters, p_search=None)
+
+    def corrected(self, answer: int) -> "Item":
+        """With another key, and so with none of the figures that were measured against the old one."""
+        options = [msgspec.structs.replace(option, p=0.0) for option in self.options]
+        options[self.answer] = msgspec.structs.replace(options[self.answer], kind="old_answer")
+        options[answer] = msgspec.structs.replace(options[answer], kind="answer")
+        unmeasured = replace(self, choices=(), letters=(), steps=(), leads=(), p_search=None)
+        return replace(unmeasured, options=tuple(options), answer=answer)
+
+    @property
+    def version(self) -> str:
+        """Changes with the options. Its first letter keeps a spreadsheet from reading a number."""
+        return "v" + hashlib.sha256(msgspec.json.encode([self.question, self.texts])).hexdigest()[:8]
+
+    @property
+    def is_measured(self) -> bool:
+        """If not, it has no probabilities and no accuracy."""
+        return bool(self.choices)
 
     @property
     def p_correct(self) -> float:

@@ -27,6 +27,7 @@ from explore.runs.manifest import (
 from explore.runs.moved_games import model_paths
 from explore.runs.records import Prose, Skip, StageStatus, StoryResult
 from explore.runs.reply_cache import ReplyLog, open_replies
+from explore.runs.reviews import REVIEW, Reviews
 from explore.runs.verdicts import Gate, Judgement, Verdict, unjudged
 from explore.runs.weight_checks import UncheckedReplies, is_checked
 from explore.stories.corpus import natural_order, refuse_to_overwrite_data
@@ -50,6 +51,7 @@ _FOLLOWING = ("judge", PROSE, "train")
 class Run:
     def __init__(self, path: Path) -> None:
         self.path = path
+        self.reviews = Reviews(path)
         self._is_locked = False
 
     @classmethod
@@ -214,7 +216,7 @@ class Run:
         """Exports may go in the run directory, but never in place of its own files."""
         refuse_to_overwrite_data(out)
         root, target = self.path.resolve(), out.resolve()
-        own = [root / name for name in (MANIFEST, _LOCK, AUDIT, *_FOLLOWING, *self.manifest().stages)]
+        own = [root / name for name in (MANIFEST, _LOCK, AUDIT, REVIEW, *_FOLLOWING, *self.manifest().stages)]
         own += [each.parent for each in root.glob(f"*/{MANIFEST}")]
         if any(target.is_relative_to(path) for path in own) or (target.name == MANIFEST and target.exists()):
             raise ExploreError(f"{out} is part of the run itself. Write somewhere else.")
@@ -243,6 +245,14 @@ class Run:
         write_record(self._story_path("search", result.story.id), result)
 
     def judgement(self, story_id: str) -> Judgement | None:
+        """With the reviewers' decisions, which need no judge to have run."""
+        judgement = self.unreviewed(story_id)
+        if judgement is None and self.reviews.of(story_id):
+            judgement = unjudged(self.result(story_id))
+        return judgement and self.reviews.applied(judgement)
+
+    def unreviewed(self, story_id: str) -> Judgement | None:
+        """The judge's own."""
         path = self._story_path("judge", story_id)
         return read_record(path, Judgement) if path.exists() else None
 

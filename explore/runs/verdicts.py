@@ -1,14 +1,15 @@
 """What the judge stores. Later stages and reports read only these."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Literal
 
 from explore.core.stats import ClusteredMean, Estimate, newcombe
 from explore.questions.question import Parts
 from explore.runs.records import Item, StoryResult
 
-Status = Literal["verified", "adjudicated", "unverified", "rejected", "proved"]
-Cause = Literal["unsupported", "second_right", "unreadable"]
+Status = Literal["verified", "adjudicated", "unverified", "rejected", "proved", "reviewed", "corrected"]
+Cause = Literal["unsupported", "second_right", "unreadable", "reviewer"]
 RationaleFault = Literal[
     "cut_off", "no_citation", "false_quote", "mentions_sketch", "names_option", "misleads"
 ]
@@ -21,7 +22,10 @@ FEWEST_GATE_STORIES = 5
 
 @dataclass(frozen=True)
 class Verdict:
-    """`item` is as it stands after any repair. `barred` are the distractors that were ruled right."""
+    """`item` is as it stands after any repair. `barred` are the distractors that were ruled right.
+
+    `confidence` is the judge's that the item is sound, and `passages` are the lines that support its key.
+    """
 
     item: Item
     status: Status
@@ -31,10 +35,38 @@ class Verdict:
     repairs: int = 0
     rationale: str | None = None
     rationale_fault: RationaleFault | None = None
+    confidence: float | None = None
+    passages: tuple[str, ...] = ()
 
     @property
     def accepted(self) -> bool:
         return self.status != "rejected"
+
+    @property
+    def is_reviewed(self) -> bool:
+        return self.status in ("reviewed", "corrected") or self.cause == "reviewer"
+
+    @property
+    def explanation(self) -> str:
+        sure = "" if self.confidence is None else f"Confidence that it is sound: {self.confidence:.0%}."
+        said = f"{sure} {self.reasons}".strip()
+        return f"The judge had said: {said}" if self.is_reviewed and said else said
+
+    @property
+    def denies_sketch(self) -> bool:
+        """Whether the sketch's answer is not to be used, with these options or any others."""
+        return self.cause in ("unsupported", "reviewer") or self.status == "corrected"
+
+
+@dataclass(frozen=True)
+class PublishedVerdict:
+    """On a published-style question. Training leaves it out if it is unsupported, or else its `barred`."""
+
+    id: str
+    type: str
+    is_unsupported: bool
+    barred: tuple[str, ...] = ()
+    confidence: float | None = None
 
 
 @dataclass(frozen=True)
@@ -53,7 +85,8 @@ class Usage:
 class Judgement:
     """One story's verdicts. `written` holds the judge's own distractors, by question id.
 
-    `rationales` are those of published-style questions.
+    `rationales` are those of published-style questions. `explained` is the share of the accepted items, and
+    of those questions, for which one was asked.
     """
 
     story: str
@@ -61,6 +94,8 @@ class Judgement:
     written: dict[str, tuple[Parts, ...]] = field(default_factory=dict)
     usage: Usage = Usage()
     rationales: dict[str, str] = field(default_factory=dict)
+    published: tuple[PublishedVerdict, ...] = ()
+    explained: float = 1.0
 
 
 def unjudged(result: StoryResult) -> Judgement:
@@ -70,12 +105,31 @@ def unjudged(result: StoryResult) -> Judgement:
 
 @dataclass(frozen=True)
 class GateItemResult:
-    """`right` says that a fault was caught, or that a control was passed."""
+    """`right` says that a fault was caught, or that a control was passed. Older runs have no `type`."""
 
     story: str
     question: str
     kind: GateItemKind
     right: bool
+    type: str | None = None
+
+
+@dataclass(frozen=True)
+class Thresholds:
+    """The least support that a key needs, and the most that a distractor may have."""
+
+    key: float
+    distractor: float
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """`thresholds` are by type. An item within `band` of one is doubtful. `slope` scales that distance to
+    the log-odds of its confidence."""
+
+    thresholds: dict[str, Thresholds] = field(default_factory=dict)
+    band: float = 0.0
+    slope: float = 1.0
 
 
 @dataclass(frozen=True)
@@ -84,12 +138,26 @@ class Gate:
 
     plants: tuple[GateItemResult, ...] = ()
     usage: Usage = Usage()
+    calibration: Calibration = field(default_factory=Calibration)
+
+    @cached_property
+    def by_type(self) -> dict[str, "Gate"]:
+        types = dict.fromkeys(plant.type for plant in self.plants if plant.type)
+        return {name: Gate(tuple(each for each in self.plants if each.type == name)) for name in types}
+
+    def trusts(self, question_type: str) -> bool:
+        """It must pass as a whole too, since one type in five may pass by luck."""
+        if not self.by_type:
+            return self.passed
+        if not self.passed or (own := self.by_type.get(question_type)) is None:
+            return False
+        return own.passed and all(caught.mean >= 0.5 for fault in FAULTS if (caught := own.share(fault)))
 
     @property
     def by_story(self) -> bool:
         return len({plant.story for plant in self.plants}) >= FEWEST_GATE_STORIES
 
-    @property
+    @cached_property
     def passed(self) -> bool:
         return self.can_tell(*FAULTS)
 

@@ -117,10 +117,12 @@ class WorldSettings(SettingsSection):
 
 class JudgeSettings(ModelSettings):
     planted: Whole = Field(default=30, ge=0)
+    doubtful: Number = Field(default=0.05, le=1)
+    published: bool = False
     attempts: Whole = Field(default=3, ge=1)
     repairs: Whole = Field(default=2, ge=0)
     max_tokens: Whole = Field(default=512, ge=16)
-    rationales: bool = True
+    rationales: Literal["used"] | bool = "used"
     published_rationales: Whole = Field(default=0, ge=0)
     write_distractors: Whole = Field(default=0, ge=0, le=10)
 
@@ -264,6 +266,13 @@ class Settings(SettingsSection):
     reply: ReplySettings = ReplySettings()
     serve: ServeSettings = ServeSettings()
     play: PlaySettings = PlaySettings()
+
+    @property
+    def explained_share(self) -> float:
+        """Of the accepted items, those that the judge writes a rationale for. Cloze trains on none."""
+        if self.judge.rationales != "used":
+            return float(self.judge.rationales)
+        return 0.0 if self.target.scoring == "cloze" else min(1.0, self.train.mix.rationale)
 
     @property
     def has_judge(self) -> bool:

@@ -46,13 +46,18 @@ def read_text(path: Path, most: int = _LARGEST_FILE) -> str:
     return decode(read_utf8(path, most), str(path))
 
 
-def read_csv(path: Path, separators: str, cells: int, sample: int) -> Iterator[tuple[int, list[str]]]:
+def read_csv(
+    path: Path, separators: str, cells: int, sample: int, strict: bool = False
+) -> Iterator[tuple[int, list[str]]]:
     """The rows that are not blank, with their lines. The separator is the first that gives the most of the
-    first `sample` rows so many `cells`. `csv.Sniffer` fails on rows of unequal length."""
+    first `sample` rows so many `cells`. `csv.Sniffer` fails on rows of unequal length.
+
+    Unless it is `strict`, a quotation mark that is never closed takes in all later rows.
+    """
     lines = (text := read_text(path)).lstrip().split("\n", sample)[:sample]
     fitting = {each: sum(line.count(each) >= cells - 1 for line in lines) for each in separators}
     mark = max(separators, key=fitting.__getitem__) if any(fitting.values()) else ","
-    rows = csv.reader(io.StringIO(text, newline=""), delimiter=mark)
+    rows = csv.reader(io.StringIO(text, newline=""), delimiter=mark, strict=strict)
     try:
         yield from ((rows.line_num, row) for row in rows if "".join(row).strip())
     except csv.Error as error:

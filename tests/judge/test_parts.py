@@ -1,11 +1,16 @@
+import random
 from collections import Counter
+from dataclasses import replace
 
 import pytest
 
+from explore.judge.calibration import PlantedEvidence, calibrate, margin
+from explore.judge.claims import Evidence
 from explore.judge.gate import draw_gate_items
 from explore.judge.rationale import fault_in
 from explore.models.protocol import Completion
 from explore.questions.types import questions_of
+from explore.runs.records import StoryResult
 from explore.runs.verdicts import Gate, GateItemResult
 
 STORY = "Scenario 1\nAna shows her new sketch to Ben.\nBen: I have never liked drawings of horses."
@@ -35,8 +40,9 @@ def test_rationale_checks(text, fault):
 
 
 def test_plants_are_what_they_claim(stories):
-    plants = draw_gate_items(stories, 30, 0)
-    assert set(Counter((plant.kind, plant.story.id) for plant in plants).values()) == {5}
+    plants = draw_gate_items([StoryResult(story, (), (), 0, 0, None) for story in stories], 12, 0)
+    counts = Counter((plant.kind, plant.case.question.type, plant.story.id) for plant in plants)
+    assert list(counts.values()) == [2] * 3 * 5 * len(stories)
     for plant in plants:
         case = plant.case
         truth = next(each.answer for each in questions_of(plant.story) if each.id == case.question.id)
@@ -55,3 +61,37 @@ def test_the_gate_needs_an_interval_above_a_half(stories):
     assert gate(48, 24, stories).passed
     assert not any(gate(*counts, stories).passed for counts in ((60, 0), (0, 30), (33, 17), (60, 1)))
     assert gate(48, 15, stories).balanced_accuracy().mean == pytest.approx(0.65)
+
+
+@pytest.mark.parametrize(("middle", "spread"), [(0, 1), (25, 1), (-3, 0.1)])
+def test_thresholds_follow_a_judge_that_leans_one_way(middle, spread):
+    rng = random.Random(0)
+
+    def planted(kind):
+        key, rival = (
+            rng.gauss(middle + 2 * spread * (1 if is_true else -1), spread)
+            for is_true in (kind != "wrong_key", kind != "control")
+        )
+        return PlantedEvidence("t", kind, Evidence(key, {1: rival}), 1 if kind == "second_right" else None)
+
+    seen, unseen = ([*map(planted, ("control", "wrong_key", "second_right") * 100)] for _ in range(2))
+    found = calibrate([*seen, replace(seen[0], type="controls only")], 0.1)
+    [thresholds] = found.thresholds.values()
+    assert (thresholds.key, thresholds.distractor) == pytest.approx((middle, middle), abs=spread)
+    margins = [margin(each.evidence, thresholds) for each in unseen]
+    assert sum((at > 0) == (each.kind == "control") for at, each in zip(margins, unseen, strict=True)) > 280
+    assert 15 < sum(abs(each) < found.band for each in margins) < 45
+
+
+def test_a_type_is_trusted_only_if_the_whole_gate_passes():
+    def plants(name, is_right):
+        kinds = ("control", "wrong_key") * 20
+        return [GateItemResult(str(at), "q", kind, is_right, name) for at, kind in enumerate(kinds)]
+
+    assert not Gate((*plants("good", True), *plants("bad", False))).trusts("good")
+    found = Gate((*plants("good", True), *plants("fine", True), *plants("bad", False)))
+    assert [found.trusts(name) for name in ("good", "bad", "untested")] == [True, False, False]
+    missed = [GateItemResult(str(at), "q", "second_right", False, "good") for at in range(10)]
+    blind_to_one = Gate((*plants("good", True), *missed))
+    assert blind_to_one.by_type["good"].passed and not blind_to_one.trusts("good")
+    assert gate(48, 24).trusts("any type of an older run")

@@ -5,9 +5,14 @@ from dataclasses import replace
 
 import pytest
 
+from explore import Results
+from explore.config.loading import load_settings
+from explore.prompts.render import story_blocks
 from explore.questions.question import Distractor
+from explore.questions.question_file import published_questions
 from explore.questions.types import questions_of
 from explore.runs.run import Run
+from explore.train.mix import gather
 from tests.cli.support import config, explore, exported, read_items
 from tests.fake_vllm import FakeVllm, is_about_story, refusal
 from tests.simulated import SimulatedTarget
@@ -47,22 +52,127 @@ def a_distractor(item):
     return item.texts[item.answer - 1]
 
 
-def test_a_sound_judge_passes_and_keeps_what_it_could_not_solve(judge, run):
-    done = judge("--planted", 30)
-    assert len(re.findall(r"(caught|passed) +30 +100\.0%", done.stdout)) == 3
+def written(judge_server):
+    """The prompts that asked for long reasoning."""
+    return [prompt for prompt in judge_server.prompts if "JSON object" in prompt]
+
+
+def test_a_sound_judge_passes_and_reasons_only_on_a_few_items(judge, judge_server, run):
+    done = judge()
+    assert len(re.findall(r"(caught|passed) +4 +100\.0%", done.stdout)) == 15
     assert "The judge passed" in done.stdout and "Rationales: 30 kept." in done.stdout
+    assert len(written(judge_server)) < 0.2 * (30 + 60)
     report = explore("report", run).stdout
     assert "6 stories." in report and "The judge passed" in report
     for item in read_items(run):
-        assert item["status"] == ("adjudicated" if item["type"] == "type_d_why" else "verified")
+        assert item["status"] in ("verified", "adjudicated") and item["confidence"] > 0.5
         assert item["rationale"].endswith(item["options"][ord(item["answer"]) - ord("a")])
+        blocks = story_blocks(Run(run).result(item["story"]).story)
+        last = item["scenario"] or len(blocks) - 1
+        asked = blocks[last - (item["type"] == "type_d_why") : last + 1]
+        assert item["passages"][-1] in [line for block in asked for line in block.splitlines()[1:]]
+
+
+def test_long_reasoning_decides_the_doubtful_items(judge, judge_server, run, tmp_path):
+    judge(*config(tmp_path, "judge: {doubtful: 0.5}"))
+    sureness = {
+        status: [each.confidence for each in verdicts(run) if each.status == status]
+        for status in ("adjudicated", "verified")
+    }
+    assert max(sureness["adjudicated"]) <= min(sureness["verified"])
+    assert all(bool(each.reasons) == (each.status == "adjudicated") for each in verdicts(run))
+
+
+def test_thresholds_come_from_stories_that_the_gate_does_not_test(judge, judge_server, run, stories):
+    judge("--limit", 1)
+    gate = Run(run).gate()
+    tested = [story for story in stories if story.id in {plant.story for plant in gate.plants}]
+    sound = judge_server.believes
+    judge_server.believes = lambda passage, claim: (
+        any(each.background in passage for story in tested for each in story.scenarios)
+        or sound(passage, claim)
+    )
+    judge_server.models = [{"id": "other", "root": "/other"}]
+    judge("--limit", 1, "--afresh", status=1)
+    assert len(tested) == 3 and Run(run).gate().calibration == gate.calibration
+
+
+def test_by_reasoning_alone_it_keeps_what_it_could_not_solve(judge, judge_server, run, tmp_path):
+    assert "The judge passed" in judge(*config(tmp_path, "judge: {doubtful: 1}")).stdout
+    assert not any("Claim: " in prompt for prompt in judge_server.prompts)
+    for item in read_items(run):
+        assert item["status"] == ("adjudicated" if item["type"] == "type_d_why" else "verified")
+
+
+def test_a_stage_of_an_earlier_version_goes_on_by_reasoning_alone(judge, judge_server, run, tmp_path):
+    judge("--limit", 1, *config(tmp_path, "judge: {doubtful: 1, rationales: true}"))
+    manifest = json.loads((run / "run.json").read_text())
+    stage = manifest["stages"]["judge"]
+    del stage["fixed"]["judge.doubtful"], stage["settings"]["judge"]["doubtful"]
+    (run / "run.json").write_text(json.dumps(manifest))
+    for limit in (2, 3):
+        assert "long reasoning alone" in judge("--limit", limit).stderr
+    assert [each.confidence for each in verdicts(run)] == [None] * 15
+    judge("--afresh")
+    assert all(each.confidence for each in verdicts(run))
+
+
+def test_a_type_that_the_judge_fails_is_left_as_it_was(judge, judge_server, run):
+    judge_server.gullible = ("for this reason",)
+    assert "did not pass for type_d_why, so" in " ".join(judge().stdout.split())
+    kept = [item for result in Run(run).results() for item in result.kept]
+    for verdict, item in zip(verdicts(run), kept, strict=True):
+        assert (verdict.status == "unverified") == (item.type == "type_d_why") and verdict.item == item
+    read = sum(item.type != "type_d_why" for item in kept)
+    assert f"of {read} items." in " ".join(Results(run).report()["findings"]["trust"])
+
+
+def test_claims_find_a_wrong_key_and_a_second_right_option(judge, judge_server, run, tmp_path):
+    flags = config(tmp_path, "judge: {doubtful: 0}")
+    judge("--limit", 1, *flags)
+    shutil.rmtree(run / "judge" / "replies")
+    shutil.rmtree(run / "judge" / "stories")
+    item, wrong = first_item(run), first_item(run, "type_c_how")
+    judge_server.also_right, judge_server.unsupported = {a_distractor(item)}, {wrong.id}
+    judge("--limit", 1, *flags)
+    mended, dropped = verdict_on(run, item), verdict_on(run, wrong)
+    assert (mended.status, mended.barred) == ("verified", (a_distractor(item),))
+    assert a_distractor(item) not in mended.item.texts and not written(judge_server)
+    assert dropped.cause == "unsupported" and dropped.confidence < 0.01 and not dropped.passages
+
+
+def test_published_rows_follow_the_judge(judge, judge_server, run, story, tmp_path):
+    kept = {item.id for item in Run(run).result(story.id).kept}
+    others = [each for each in published_questions(story, 0) if each.id not in kept]
+    dropped, ambiguous = (next(each for each in others if name in each.id) for name in ("c_how", "why"))
+    twin = ambiguous.options[ambiguous.answer - 1]
+    judge_server.unsupported, judge_server.also_right = {dropped.id}, {twin}
+    flags = config(tmp_path, "judge: {doubtful: 0}")
+    assert "leaves out 1 as unsupported" in " ".join(
+        judge("--published", "--limit", 1, *flags).stdout.split()
+    )
+    [found] = gather([Run(run)], load_settings(None, {}))
+    rows = {each.id: each for each in found.examples if each.source == "published"}
+    assert dropped.id not in rows and len(rows) == len(questions_of(story)) - 1
+    assert set(rows[ambiguous.id].distractors) == set(ambiguous.options) - {twin, ambiguous.right_option}
+
+
+@pytest.mark.parametrize("share", [0, 0.4])
+def test_only_the_rationales_that_training_takes_are_written(judge, judge_server, run, tmp_path, share):
+    flags = config(tmp_path, f"train: {{mix: {{rationale: {share}}}}}")
+    judge("--planted", 0, *flags)
+    asked = sum("Work this answer out" in prompt for prompt in judge_server.prompts)
+    found = gather([Run(run)], load_settings(str(flags[1]), {"target.scoring": "letter"}))
+    assert asked == sum(each.source == "rationale" for story in found for each in story.examples)
+    assert asked == pytest.approx(30 * share, rel=0.5)
 
 
 @pytest.mark.parametrize(("manner", "status"), [("agreeing", "unverified"), ("refusing", "rejected")])
-def test_a_judge_that_cannot_tell_is_stopped(judge, judge_server, run, manner, status):
+def test_a_judge_that_cannot_tell_is_stopped(judge, judge_server, run, tmp_path, manner, status):
     judge_server.manner = manner
-    done = judge(status=1)
-    assert re.search(r"Balanced accuracy +18 +50\.0%", done.stdout) and "--override-gate" in done.stderr
+    assert "did not pass" in judge(status=1).stdout
+    done = judge(*config(tmp_path, "judge: {doubtful: 1}"), status=1)
+    assert Run(run).gate().balanced_accuracy().mean <= 0.5 and "--override-gate" in done.stderr
     assert not verdicts(run)
     assert "has not been judged" in explore("train", run, status=1).stderr
     explore("judge", run, "--override-gate")
@@ -211,10 +321,11 @@ def test_an_interrupted_stage_repeats_nothing(judge, judge_server, run, tmp_path
 
 def test_other_settings_are_refused_and_afresh_loses_nothing(judge, judge_server, run):
     judge()
-    assert "judge.planted was 6 and is now 7" in judge("--planted", 7, status=1).stderr
+    assert "judge.planted was 4 and is now 5" in judge("--planted", 5, status=1).stderr
+    asked = {prompt for prompt in judge_server.prompts if "Scenario " in prompt}
     judge_server.requests.clear()
-    judge("--planted", 7, "--afresh")
-    assert len(judge_server.requests) < 16
+    judge("--planted", 5, "--afresh")
+    assert asked.isdisjoint(judge_server.prompts)
     assert len(list((run / "judge.old1" / "stories").iterdir())) == 6
 
 
@@ -243,11 +354,12 @@ def test_a_later_search_takes_the_judges_findings(judge, judge_server, search, s
     assert all(each["options"].count(answers[each["id"]]) == 1 for each in later)
 
 
-def test_a_judge_that_defers_to_the_key_is_flagged(judge, judge_server):
+def test_a_judge_that_defers_to_the_key_is_flagged(judge, judge_server, tmp_path):
     judge_server.write = lambda text, body: judge_server.reply(text, body).replace(
         '"supported": false', '"supported": true'
     )
-    assert "Warning: on 'Wrong keys caught'" in judge("--planted", 30, "--limit", 1).stdout
+    flags = config(tmp_path, "judge: {doubtful: 1}")
+    assert "Warning: on 'Wrong keys caught'" in judge("--limit", 1, *flags).stdout
 
 
 def test_a_story_too_long_for_the_judge_does_not_hold_up_the_rest(judge, judge_server, story):

@@ -44,8 +44,8 @@ def test_filters_sorting_search_and_pages(search, judge, run, browse):
         wanted = [item for item in reversed(items) if item["type"] == "type_d_why"]
         assert listed(page, len(wanted)) == ids(wanted)
         page.select_option("[name=state]", wanted[0]["state"])
-        page.select_option("[name=status]", "adjudicated")
-        wanted = [item for item in wanted if item["state"] == wanted[0]["state"]]
+        page.select_option("[name=status]", wanted[0]["status"])
+        wanted = [item for item in wanted if all(item[key] == wanted[0][key] for key in ("state", "status"))]
         assert listed(page, len(wanted)) == ids(wanted)
         page.fill("[name=text]", "no item says this")
         assert listed(page, 0) == []

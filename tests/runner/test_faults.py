@@ -184,7 +184,13 @@ def test_infer_writes_nothing_from_changed_weights(server, run, tmp_path):
 
 def test_judging_keeps_no_verdict_if_either_model_changed(search, judge, server, judge_server, run):
     search()
-    after(judge_server, 45, lambda: setattr(server, "target", SimulatedTarget(seed=1)))
+
+    def change_after_the_gate(body):
+        if Run(run).gate():
+            server.target = SimulatedTarget(seed=1)
+        return False
+
+    judge_server.fault = change_after_the_gate
     assert "changed during" in judge(status=1).stderr
     assert Run(run).gate() and not Run(run).story_ids("judge")
 

@@ -82,7 +82,7 @@ def test_a_later_stage_keeps_what_was_searched(tmp_path):
         "letter",
         40,
     )
-    assert (settings.judge.model, settings.train.cutoff, settings.limit) == ("none", 2048, None)
+    assert (settings.judge.model, settings.train.cutoff, settings.limit) == ("none", 3500, None)
 
 
 def test_a_local_folder_is_found_from_anywhere(tmp_path, monkeypatch):

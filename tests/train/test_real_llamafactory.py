@@ -222,7 +222,7 @@ def test_shared_rows_on_two_processes_take_the_step_of_stock_rows(short_corpus, 
     from safetensors.torch import load_file
 
     base = save_random(tmp_path / "base", "llama")
-    flags = brief(tmp_path, f"target: {{{LETTERS}}}\ntrain: {{mix: {{published: 3}}}}")
+    flags = brief(tmp_path, f"target: {{{LETTERS}, dtype: float32}}\ntrain: {{mix: {{published: 3}}}}")
     explore("search", short_corpus, "--target", base, "--limit", 2, "--budget", 10, "--run", run, *flags)
     explore("judge", run, "--judge", "none")
     stock = shutil.copytree(run, tmp_path / "stock")

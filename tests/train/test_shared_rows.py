@@ -2,8 +2,10 @@
 
 import asyncio
 import json
+import math
 from collections import Counter
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 
 import pytest
@@ -15,6 +17,7 @@ from explore.train.base_model import load_base
 from explore.train.dataset import build_dataset, build_shared_dataset
 from explore.train.layout import Layout
 from explore.train.mix import Example, StoryExamples, plain_examples
+from explore.train.recipe import in_one_pass
 from explore.train.row_format import MASKABLE
 from tests.models.local.test_backend import LAPTOP, STORY, save_random, score, settings_for
 
@@ -105,13 +108,79 @@ def test_loss_and_gradients_equal_those_of_separate_rows(build, tmp_path, monkey
     assert (gradients(network, found) - expected_gradients).norm() < 1e-4 * expected_gradients.norm()
 
 
-def test_the_listwise_loss_is_that_of_the_score_that_cloze_gives(build, tmp_path):
-    hard, story = EXAMPLES[0], SHORT[0].story
-    [line] = lines_of(build([StoryExamples(story, (hard,))], "cloze"))
-    prompt = Prompt(render_story(story), hard.question, (hard.answer, *hard.distractors))
-    model = save_random(tmp_path, "llama")
+@pytest.mark.parametrize("family", ["qwen2", "granite"])
+def test_bfloat16_on_a_cpu_changes_only_the_rounding(build, tmp_path, monkeypatch, family):
+    import torch
+
+    from explore.train.launcher.explore_launcher import cpu_kernels
+
+    save_random(tmp_path, family, initializer_range=0.15)
+    network, lines = network_of(tmp_path), lines_of(build(SHORT))
+    exact = gradients(network, launcher_loss(network, lines))
+
+    def error():
+        with torch.autocast("cpu", torch.bfloat16):
+            loss = launcher_loss(network, lines)
+        return (gradients(network, loss) - exact).norm() / exact.norm()
+
+    with_torchs_kernels = error()
+    monkeypatch.setattr(cpu_kernels.ALL_ATTENTION_FUNCTIONS, "_local_mapping", {})
+    cpu_kernels.speed_up(network)
+    assert error() < 1.5 * with_torchs_kernels < 0.2
+
+
+@pytest.mark.parametrize("example", [EXAMPLES[0], replace(EXAMPLES[1], is_ranked=True)])
+def test_the_listwise_loss_is_that_of_a_quarter_of_the_score_that_cloze_gives(build, tmp_path, example):
+    story, model = SHORT[0].story, save_random(tmp_path, "llama")
+    [row] = map(json.loads, lines_of(build([StoryExamples(story, (example,))], "cloze")))
+    prompt = Prompt(render_story(story), example.question, (example.answer, *example.distractors))
     _, [scored] = score(settings_for(model, scoring="cloze"), [prompt])
-    assert launcher_loss(network_of(model), [line]).item() == pytest.approx(-scored.logprobs[0], abs=1e-3)
+    expected = math.log(sum(math.exp(each / 4) for each in scored.logprobs)) - scored.logprobs[0] / 4
+    if example.is_ranked:
+        expected = 0.6 * expected + separate_loss(network_of(model), row).item()
+    assert launcher_loss(network_of(model), [json.dumps(row)]).item() == pytest.approx(expected, abs=1e-3)
+
+
+def test_ranked_published_questions_divide_their_share_between_the_losses(build):
+    many = replace(EXAMPLES[0], distractors=("Here", "There", "Gone", "Lost"))
+    examples = (many, *(replace(each, is_ranked=True) for each in EXAMPLES[1:3]))
+    shares = {"shares": {"published": 8, "hard": 2}}
+    [row] = map(json.loads, lines_of(build([StoryExamples(SHORT[0].story, examples)], "cloze", mix=shares)))
+    assert sum(each["weight"] * len(each["wanted"]) for each in row["replies"]) == pytest.approx(0.32)
+    assert sorted(each["weight"] for each in row["rankings"]) == pytest.approx([0.2, 0.24, 0.24])
+    assert sorted(len(each["asked"]) for each in row["rankings"]) == [2, 3, 3]
+
+
+def test_plain_sft_ranks_nothing(build, story):
+    dataset = build(islice(plain_examples([story], load_settings(None, {})), 1), "cloze")
+    assert [json.loads(line)["rankings"] for line in lines_of(dataset)] == [[]]
+
+
+def test_each_epoch_has_the_same_questions_with_options_in_other_orders(build, story):
+    def plain(epochs):
+        endless = plain_examples([story, replace(story, id="next")], load_settings(None, {}))
+        return build(islice(endless, 1), make=partial(build_shared_dataset, epochs=epochs), cutoff=20_000)
+
+    once, thrice = plain(1), plain(3)
+    assert thrice.rows[0] == once.rows[0] and thrice.report == once.report
+    assert [sorted(row.questions) for row in thrice.rows] == [sorted(once.rows[0].questions)] * 3
+    assert len({row.tree for row in thrice.rows}) == 3
+
+
+@pytest.mark.parametrize(
+    ("chosen", "written", "passes"),
+    [
+        ({"num_train_epochs": 2}, 2, 1),
+        ({"num_train_epochs": 1.5}, 2, 0.75),
+        ({"num_train_epochs": 0.5}, 1, 0.5),
+        ({"num_train_epochs": 100}, 1, 100),
+        ({"num_train_epochs": 2, "max_steps": 9}, 1, 2),
+    ],
+)
+def test_written_epochs_are_gone_through_once(chosen, written, passes):
+    epochs, arguments = in_one_pass(chosen)
+    assert (epochs, arguments["num_train_epochs"]) == (written, passes)
+    assert arguments.get("disable_shuffling", False) == (written > 1)
 
 
 @pytest.mark.parametrize("scoring", ["letter", "cloze"])

@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from explore.models.backends import open_model
-from explore.prompts.render import VERIFIER_SYSTEM_PROMPT, GenerationRequest, render_turns
+from explore.prompts.render import VERIFIER_SYSTEM_PROMPT, GenerationRequest, StepQuery, render_turns
 from explore.prompts.traces import reviews_of
 from tests.cli.support import config, explore
 from tests.models.local.test_backend import LAPTOP, STORY, save_random, settings_for
@@ -19,6 +19,11 @@ REVIEWS = [
     *reviews_of(STORY, ("Step 1: [mat]", "Step 2: [vase]", "Final Answer: [<|im_end|>]")),
     *reviews_of(STORY, ("Step 1: [mat]", "Step 2: [mat]"))[1:],
     *reviews_of("Ana hides a pen.", ("Step 1: [pen]",)),
+]
+VERDICTS = [
+    StepQuery(context, (claim,), ("Yes", "No"))
+    for context in (STORY, "Ana hides a pen.")
+    for claim in ("Is a pen hidden?", "Is it raining?")
 ]
 
 
@@ -32,23 +37,24 @@ def reviewed(model, reviews=REVIEWS):
 
 
 @pytest.mark.model
-def test_reviews_equal_a_plain_forward_pass_and_share_their_beginnings():
+@pytest.mark.parametrize(("reviews", "computed"), [(REVIEWS, 0.4), (VERDICTS, 0.6)])
+def test_reviews_equal_a_plain_forward_pass_and_share_their_beginnings(reviews, computed):
     import torch
 
     from explore.models.local.checkpoint import load_checkpoint
 
-    checkpoint, scores, lengths = load_checkpoint(LAPTOP.model, LAPTOP), reviewed(LAPTOP.model), []
-    for review, score in zip(REVIEWS, scores, strict=True):
+    checkpoint, scores, lengths = load_checkpoint(LAPTOP.model, LAPTOP), reviewed(LAPTOP.model, reviews), []
+    for review, score in zip(reviews, scores, strict=True):
         messages = [{"role": "system", "content": VERIFIER_SYSTEM_PROMPT}]
         for turn in render_turns(review.context, review.turns):
             messages += [{"role": "user", "content": turn}, {"role": "assistant", "content": "+"}]
         ids = checkpoint.tokenizer.apply_chat_template(messages[:-1], add_generation_prompt=True)["input_ids"]
         with torch.inference_mode():
             logits = checkpoint.network(torch.tensor([ids])).logits[0, -1]
-        marks = checkpoint.tokenizer.convert_tokens_to_ids(["+", "-"])
+        marks = checkpoint.tokenizer.convert_tokens_to_ids(list(review.marks))
         assert score.logprobs == pytest.approx(logits[marks].log_softmax(-1).tolist(), abs=1e-3)
         lengths.append(len(ids))
-    assert sum(score.tokens for score in scores) < 0.4 * sum(lengths)
+    assert sum(score.tokens for score in scores) < computed * sum(lengths)
 
 
 @pytest.mark.model

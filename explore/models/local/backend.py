@@ -20,7 +20,7 @@ from explore.models.local.sampling import Sampler, Vocabulary
 from explore.models.local.template import LocalTemplate
 from explore.models.protocol import Completion, Score
 from explore.models.provenance import in_trained_style
-from explore.models.spelling import Choices, Letters, find_letters, find_marks
+from explore.models.spelling import Choices, Letters, Marks, find_letters
 from explore.models.templates import Tokens, all_defused
 from explore.models.thoughts import open_thought, without_thoughts
 from explore.prompts.render import (
@@ -53,7 +53,7 @@ class LocalModel:
         self._thread = ThreadPoolExecutor(max_workers=1)
         self.end_of_turn = self.encode([closing])[0][:1]
         self._letters: Letters | None = None
-        self._marking: tuple[TurnFormat, Choices] | None = None
+        self._marks = Marks(chat)
         self._context: str | None = None
         self._prefix: Tokens = ()
         self._likelihoods: dict[tuple[str, str], float] = {}
@@ -76,11 +76,12 @@ class LocalModel:
         return await self._batcher.generate(await all_defused(self._chat.template, requests))
 
     async def review(self, reviews: Sequence[StepQuery]) -> list[Score]:
-        if self._marking is None:
-            frame = await self._chat.marked_frame()
-            self._marking = frame, await find_marks(self._chat.template, frame)
-        loop, reviews = asyncio.get_running_loop(), await all_defused(self._chat.template, reviews)
-        return await loop.run_in_executor(self._thread, self._review, reviews, *self._marking)
+        loop, scores = asyncio.get_running_loop(), []
+        for _, group in groupby(await all_defused(self._chat.template, reviews), lambda each: each.context):
+            texts = await self._marks.texts(asked := list(group))
+            marks = await self._marks.choices(asked[0].marks)
+            scores += await loop.run_in_executor(self._thread, self._review, texts, marks)
+        return scores
 
     async def check(self) -> None:
         """Weights in this process cannot change."""
@@ -104,9 +105,9 @@ class LocalModel:
             scores += self._scores(values, before, are_logprobs=letters is not None)
         return scores
 
-    def _review(self, reviews: Sequence[StepQuery], frame: TurnFormat, marks: Choices) -> list[Score]:
+    def _review(self, reviews: Sequence[str], marks: Choices) -> list[Score]:
         before = self._engine.computed
-        texts = self.encode(list(map(frame.wrap_review, reviews)))
+        texts = self.encode(reviews)
         readings = [_next_token(tokens, marks.ids) for tokens in texts]
         with self._computing(texts):
             values = self._engine.read(texts[0], readings, nested=True)

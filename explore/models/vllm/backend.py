@@ -1,47 +1,28 @@
 """A model behind a resident vLLM server. The URL is all it needs: no weights, tokenizer or torch."""
 
-import asyncio
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from explore.core.errors import ModelError
 from explore.core.progress import together
-from explore.models.chat import Chat, open_chat
+from explore.models.chat import open_chat
 from explore.models.identity import PROBES, Identity, mean_of
 from explore.models.protocol import Completion, Score
 from explore.models.provenance import in_trained_style, name_to_serve, read_provenance
-from explore.models.spelling import Choices, Letters, find_letters, find_marks
+from explore.models.spelling import Choices, Letters, Marks, find_letters
 from explore.models.templates import all_defused
 from explore.models.vllm.client import Connection, NotServedError, RefusedError
 from explore.models.vllm.generation import TextWriter
 from explore.models.vllm.logprobs import LetterReader
 from explore.models.vllm.template import ServedTemplate
-from explore.prompts.render import MARKS, GenerationRequest, Prompt, StepQuery, TurnFormat
+from explore.prompts.render import GenerationRequest, Prompt, StepQuery
 from explore.settings.schema import ModelSettings
 
 log = logging.getLogger(__name__)
 
 # How often the probes are asked of a server that drifts by more than this, or that seems to have changed.
 _MOST_SAMPLES, _SLIGHT_DRIFT = 12, 0.03
-
-
-class _Marker:
-    """Reads marks as the reader does letters. Their tokens are looked up when they are first needed."""
-
-    def __init__(self, reader: LetterReader, chat: Chat) -> None:
-        self._reader, self._chat = reader, chat
-        self._frame: TurnFormat | None = None
-        self._preparing = asyncio.Lock()
-
-    async def review(self, reviews: Sequence[StepQuery]) -> list[Score]:
-        async with self._preparing:
-            if self._frame is None:
-                frame = await self._chat.marked_frame()
-                self._reader = replace(self._reader, choices=await find_marks(self._chat.template, frame))
-                self._frame = frame
-        texts = list(map(self._frame.wrap_review, reviews))
-        return await self._reader.scores(texts, [len(MARKS)] * len(texts))
 
 
 @dataclass
@@ -64,7 +45,7 @@ class _Readers:
 class ServerModel:
     reader: LetterReader
     writer: TextWriter
-    marker: _Marker
+    marks: Marks
     letters: Letters
     template: ServedTemplate
     identity: Identity
@@ -76,7 +57,11 @@ class ServerModel:
         return await together(map(self.writer.write, await all_defused(self.template, requests)))
 
     async def review(self, reviews: Sequence[StepQuery]) -> list[Score]:
-        return await self.marker.review(await all_defused(self.template, reviews))
+        if not reviews:
+            return []
+        reader = replace(self.reader, choices=await self.marks.choices(marks := reviews[0].marks))
+        texts = await self.marks.texts(await all_defused(self.template, reviews))
+        return await reader.scores(texts, [len(marks)] * len(texts))
 
     async def still_is(self, identity: Identity) -> bool:
         """Load can make a server drift at any time. That averages out, and other weights' answers do not."""
@@ -115,7 +100,7 @@ async def meet(connection: Connection, settings: ModelSettings) -> ServerModel:
         )
     identity = replace(await _measured(reader, letters, root), style=letters.recorded_in(chat.style))
     writer = TextWriter(template, letters.frame)
-    return ServerModel(reader, writer, _Marker(reader, chat), letters, template, identity)
+    return ServerModel(reader, writer, Marks(chat), letters, template, identity)
 
 
 async def _measured(reader: LetterReader, letters: Letters, root: str | None) -> Identity:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from typing import ClassVar
 
 from explore.questions.paraphrases import ParaphraseFilter
-from explore.questions.question import LETTERS, Distractor, Kind, Parts, Question
+from explore.questions.question import LETTERS, Claim, Distractor, Kind, Parts, Question
 from explore.questions.similarity import plain
 from explore.questions.story_texts import CandidateOption, StoryTexts
 from explore.stories.story import Sketch
@@ -57,6 +57,10 @@ class QuestionType(ABC):
     def is_unsupported(self, paraphrases: ParaphraseFilter, question: Question) -> bool:
         """Whether the story fails to bear the answer out."""
         return len(question.parts) == 1 and paraphrases.is_told_elsewhere(question.answer, question.at)
+
+    def claims(self, question: Question, text: str, parts: Parts, character: str) -> tuple[Claim, ...]:
+        """What must all be true for this option to be right. The narrower, the better a judge tells."""
+        return (Claim(f'The answer to "{question.text}" is: {text}'),)
 
     def reworded(self, sketch: Sketch, question: Question) -> Parts:
         """The answer in the sketch's other words, which the judge's gate plants as a second right option."""

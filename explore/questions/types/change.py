@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from itertools import pairwise, permutations
 
 from explore.questions.paraphrases import ParaphraseFilter
-from explore.questions.question import Kind, Parts, Question
+from explore.questions.question import Claim, Kind, Parts, Question, state_claim
 from explore.questions.similarity import plain
 from explore.questions.story_texts import CandidateOption, StoryTexts
 from explore.questions.types.base import Distractors, QuestionType, each_of
@@ -70,6 +70,17 @@ class ChangeQuestion(QuestionType):
             return paraphrases.similarity.alike(*paraphrases.sketch.tracks[state].short[start : start + 2])
         return all(paraphrases.fits_state(text, state, at) for at, text in enumerate(parts, start))
 
+    def claims(self, question: Question, text: str, parts: Parts, character: str) -> tuple[Claim, ...]:
+        """To say that nothing changes is to say that each of the key's states holds in the other's place."""
+        if text == question.answer:
+            parts = question.parts
+        elif text == _as_change(()):
+            parts = question.parts[::-1]
+        if len(parts) != 2:
+            return super().claims(question, text, parts, character)
+        states = enumerate(parts, question.at - 1)
+        return tuple(state_claim(character, question.state, part, at) for at, part in states)
+
     def reworded(self, sketch: Sketch, question: Question) -> Parts:
         return sketch.tracks[question.state].long[question.at - 1 : question.at + 1]
 
@@ -110,6 +121,15 @@ class ReasonQuestion(QuestionType):
     def is_unsupported(self, paraphrases: ParaphraseFilter, question: Question) -> bool:
         """A reason may name nothing that happens."""
         return not any(paraphrases.share_told(question.answer, at) for at in (question.at - 1, question.at))
+
+    def claims(self, question: Question, text: str, parts: Parts, character: str) -> tuple[Claim, ...]:
+        change = f"The {question.state} of {character} changes from the first scenario to the second"
+        return (Claim(f"{change} for this reason: {text}", range(question.at - 1, question.at + 1)),)
+
+    def reworded(self, sketch: Sketch, question: Question) -> Parts:
+        """What leads to the new state is a reason for the change too. A belief has none."""
+        causes = sketch.influences.get(question.state)
+        return (causes[question.at],) if causes else question.parts
 
     def excerpt(self, sketch: Sketch, question: Question) -> Iterable[str]:
         reasons = enumerate(sketch.tracks[question.state].reasons, 1)

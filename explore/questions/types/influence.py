@@ -5,12 +5,14 @@ from collections.abc import Iterable, Iterator
 from math import sqrt
 
 from explore.questions.paraphrases import ParaphraseFilter
-from explore.questions.question import Parts, Question
+from explore.questions.question import Claim, Parts, Question
 from explore.questions.recombine import cause_and_effect, recombinations
 from explore.questions.similarity import plain, share_most_words
 from explore.questions.story_texts import CandidateOption, StoryTexts
 from explore.questions.types.base import Distractors, QuestionType, each_of
-from explore.stories.story import LINKS, Sketch
+from explore.stories.story import LINKS, STATES, Sketch
+
+_CAUSES = {state: [each for each in STATES if each in cause.split("&")] for cause, state in LINKS.items()}
 
 
 class InfluenceQuestion(QuestionType):
@@ -58,6 +60,19 @@ class InfluenceQuestion(QuestionType):
 
     def say_the_same(self, paraphrases: ParaphraseFilter, one: Parts, other: Parts) -> bool:
         return paraphrases.similarity.alike(*_claims(one[0], other[0]))
+
+    def claims(self, question: Question, text: str, parts: Parts, character: str) -> tuple[Claim, ...]:
+        causes = " and ".join(_CAUSES[question.state])
+        link = f"this is how the {causes} of {character} influence the {question.state}"
+        return (Claim(f"In this scenario, {link}: {text}", range(question.at, question.at + 1)),)
+
+    def reworded(self, sketch: Sketch, question: Question) -> Parts:
+        """The states themselves, joined."""
+        states = (*_CAUSES[question.state], question.state)
+        *causes, effect = (
+            f'{each} "{sketch.tracks[each].short[question.at].rstrip(".")}"' for each in states
+        )
+        return (f"From the {' and the '.join(causes)} comes the {effect}.",)
 
     def excerpt(self, sketch: Sketch, question: Question) -> Iterable[str]:
         causes = enumerate(sketch.influences[question.state], 1)

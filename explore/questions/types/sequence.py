@@ -7,7 +7,7 @@ from itertools import combinations, pairwise
 import numpy as np
 
 from explore.questions.paraphrases import ParaphraseFilter
-from explore.questions.question import Distractor, Parts, Question
+from explore.questions.question import Claim, Distractor, Parts, Question, state_claim
 from explore.questions.story_texts import CandidateOption, StoryTexts
 from explore.questions.types.base import Distractors, QuestionType, distinct
 from explore.stories.story import STATES, Sketch
@@ -68,6 +68,13 @@ class SequenceQuestion(QuestionType):
             for pair in pairwise(range(len(truth)))
             for at, neighbour in (pair, pair[::-1])
         )
+
+    def claims(self, question: Question, text: str, parts: Parts, character: str) -> tuple[Claim, ...]:
+        if any("->" in part for part in question.parts):  # Its options cannot be cut into their states.
+            return super().claims(question, text, parts, character)
+        if len(parts) != len(question.parts):
+            return ()
+        return tuple(state_claim(character, question.state, part, at) for at, part in enumerate(parts))
 
     def reworded(self, sketch: Sketch, question: Question) -> Parts:
         return sketch.tracks[question.state].long

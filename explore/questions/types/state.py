@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from math import sqrt
 
 from explore.questions.paraphrases import TWIN_STATES, ParaphraseFilter
-from explore.questions.question import Parts, Question
+from explore.questions.question import Claim, Parts, Question, state_claim
 from explore.questions.recombine import feelings, recombinations
 from explore.questions.story_texts import CandidateOption, StoryTexts
 from explore.questions.types.base import Distractors, QuestionType, each_of
@@ -56,6 +56,9 @@ class StateQuestion(QuestionType):
         return paraphrases.is_told_better(text, question.answer, at) or paraphrases.fits_state(
             text, question.state, at
         )
+
+    def claims(self, question: Question, text: str, parts: Parts, character: str) -> tuple[Claim, ...]:
+        return (state_claim(character, question.state, text, question.at),)
 
     def reworded(self, sketch: Sketch, question: Question) -> Parts:
         return (sketch.tracks[question.state].long[question.at],)

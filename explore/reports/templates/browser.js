@@ -1,36 +1,21 @@
-"use strict";
-// The item browser. Users' text only ever goes into the page as text nodes.
+// The item browser. An item that a reviewer has corrected has no `p`.
 
 const PAGE_SIZE = 25;
 const FILTERS = ["type", "state", "scenario", "status", "outcome"];
 const ORDERS = {
-  hardest: (one, other) => one.p - other.p,
-  easiest: (one, other) => other.p - one.p,
+  hardest: (one, other) => (one.p ?? 2) - (other.p ?? 2),
+  easiest: (one, other) => (other.p ?? -1) - (one.p ?? -1),
   story: () => 0,
 };
-const byId = (id) => document.getElementById(id);
 const form = byId("filters");
 const chunkSize = Number(byId("listing").dataset.chunkSize);
 const packedChunks = document.querySelectorAll("script.chunk");
 const chunks = new Map();
 let items = [], shown = [], page = 0, latestQuery = 0, indexing;
 
-function unpack(holder) {
-  const binary = atob(holder.textContent), bytes = new Uint8Array(binary.length);
-  for (let at = 0; at < binary.length; at++) bytes[at] = binary.charCodeAt(at);
-  return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"))).json();
-}
-
 function chunk(number) {
   if (!chunks.has(number)) chunks.set(number, unpack(packedChunks[number]));
   return chunks.get(number);
-}
-
-function element(tag, className, ...children) {
-  const made = document.createElement(tag);
-  made.className = className;
-  made.append(...children);
-  return made;
 }
 
 const probability = (p) => (p >= 0.001 || p === 0 ? p.toFixed(3) : p.toExponential(0));
@@ -41,7 +26,7 @@ function listed(listing) {
     rows.map(([id, type, state, scenario, question, status, p, right, orders, options], at) => ({
       story, storyAt, at, id, type, state, question, status, p, right, orders, options,
       scenario: scenario === null ? "whole story" : String(scenario),
-      outcome: right === 0 ? "always wrong" : right === orders ? "always right" : "sometimes right",
+      outcome: p === null ? "not measured" : right === 0 ? "always wrong" : right === orders ? "always right" : "sometimes right",
     })),
   );
 }
@@ -87,17 +72,17 @@ function turnTo(number) {
 
 function row(item) {
   const marks = `right on ${item.right} of ${item.orders} orders · chance ${Math.round(100 / item.options)}%`;
-  const figures = `p_correct ${probability(item.p)} · ${marks}`;
+  const figures = item.p === null ? "not measured" : `p_correct ${probability(item.p)} · ${marks}`;
   const facts = element("span", "facts", `${item.story} · ${item.id} · ${figures} · ${item.status}`);
   const made = element("details", "item", element("summary", "", element("span", "typed", item.question), facts));
   made.addEventListener("toggle", async () => made.append(await detailOf(item)), { once: true });
   return made;
 }
 
-function optionRow([text, kind, p], at) {
+function optionRow([text, kind, p], at, isMeasured) {
   const label = element("span", "", element("span", "typed", text), " ", element("small", "", words(kind)));
-  const letter = element("span", "", String.fromCharCode(97 + at));
-  const made = element("div", kind === "answer" ? "option answer" : "option", letter, label, probability(p));
+  const letter = element("span", "", letterOf(at)), figure = isMeasured ? probability(p) : "";
+  const made = element("div", kind === "answer" ? "option answer" : "option", letter, label, figure);
   made.style.setProperty("--p", `${(100 * p).toFixed(1)}%`);
   return made;
 }
@@ -109,7 +94,7 @@ async function detailOf(item) {
   const notes = [["Verdict", verdict], ["Ruled right too", barred.join("\n")], ["Rationale", rationale]]
     .filter(([, text]) => text)
     .flatMap(([title, text]) => [element("h3", "", title), element("p", "typed", text)]);
-  const asked = element("div", "", ...options.map(optionRow), ...notes);
+  const asked = element("div", "", ...options.map((option, at) => optionRow(option, at, item.p !== null)), ...notes);
   return element("div", "detail", asked, element("div", "story typed", story.text));
 }
 

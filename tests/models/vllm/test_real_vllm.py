@@ -14,7 +14,7 @@ from tests.cli.support import brief, config, explore, read_items
 from tests.models.local.test_backend import LAPTOP, PROMPTS, STORY, save_random, score, settings_for
 from tests.models.test_writing import SCHEMA, using_model
 from tests.real_vllm import OlderServer, serving
-from tests.verifier.test_real import reviewed
+from tests.verifier.test_real import REVIEWS, VERDICTS, reviewed
 
 pytestmark = pytest.mark.vllm
 
@@ -61,8 +61,9 @@ def assert_agree(url, prompts, in_process, method):
     assert [each.mass for each in scores] == pytest.approx([each.mass for each in in_process], rel=0.01)
 
 
-def test_reviews_agree(url):
-    for served, local in zip(reviewed(url), reviewed(LAPTOP.model), strict=True):
+@pytest.mark.parametrize("reviews", [REVIEWS, VERDICTS])
+def test_reviews_agree(url, reviews):
+    for served, local in zip(reviewed(url, reviews), reviewed(LAPTOP.model, reviews), strict=True):
         assert served.logprobs == pytest.approx(local.logprobs, abs=2e-3)
 
 

@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 from typing import Any
 
+import torch
 from llamafactory import launcher
 from llamafactory.train import tuner
 from llamafactory.train.sft import workflow
@@ -15,12 +16,15 @@ from .loss import collate, row_loss
 class SharedRowTrainer(workflow.CustomSeq2SeqTrainer):  # type: ignore[misc]
     def __init__(self, **arguments: Any) -> None:
         super().__init__(**arguments | {"data_collator": collate})
+        self._in_bfloat16 = False
         if self.args.device.type == "cpu":
             cpu_kernels.speed_up(self.model)
+            self._in_bfloat16 = cpu_kernels.has_bfloat16() and os.getenv("EXPLORE_DTYPE") != "float32"
 
     def compute_loss(self, model: Any, inputs: dict[str, Any], *_: Any, **__: Any) -> Any:
         """The batch has no `labels`, so the trainer averages this over accumulation steps and devices."""
-        return row_loss(model, inputs, self.model.get_input_embeddings().weight.dtype)
+        with torch.autocast("cpu", torch.bfloat16, enabled=self._in_bfloat16):
+            return row_loss(model, inputs, self.model.get_input_embeddings().weight.dtype)
 
 
 def _rows(_template: Any, _model_args: Any, data_args: Any, *_: Any, **__: Any) -> dict[str, list[str]]:

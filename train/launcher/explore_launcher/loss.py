@@ -8,6 +8,8 @@ import torch
 
 # Rows of many lengths fragment memory.
 _PAD_TO = 64
+# A score is a sum over many tokens. Undivided, the quickest way to lower the loss is to ignore the question.
+_TEMPERATURE = 4
 
 
 def collate(lines: Sequence[str]) -> dict[str, Any]:
@@ -85,5 +87,5 @@ def _loss(row: dict[str, Any], likelihoods: torch.Tensor) -> torch.Tensor:
     loss = -(weights * likelihoods).sum()
     for ranking in row["rankings"]:
         scores = likelihoods[ranking["asked"]] - likelihoods[ranking["neutral"]]
-        loss = loss - ranking["weight"] * scores.log_softmax(0)[0]
+        loss = loss - ranking["weight"] * (scores / _TEMPERATURE).log_softmax(0)[0]
     return loss

@@ -1,0 +1,159 @@
+"""Puts a judged run's gate beside two baselines, and says what its judge costs in tokens and in hardness.
+
+The baselines get the same planted items: an NLI model reads the claims, and the run's own judge reasons about
+a part of them, as it does under `judge.doubtful: 1`. Their replies are kept in --work, so a rerun resumes.
+"""
+
+import argparse
+import asyncio
+from pathlib import Path
+
+import torch
+from transformers import AutoModelForSequenceClassification, AutoTokenizer
+
+from benchmarks.common import check
+from explore.config.loading import continued_settings
+from explore.core.progress import Progress
+from explore.core.stats import ClusteredMean
+from explore.judge.calibration import calibrate
+from explore.judge.checker import Checker
+from explore.judge.client import Judge
+from explore.judge.stage import gate_stories, planted_items
+from explore.judge.verification import JudgeInput
+from explore.judge.worker import STAGE, JudgeWorker
+from explore.models.backends import open_model
+from explore.models.protocol import Score
+from explore.questions.types import questions_of
+from explore.reports.formatting import percent, points
+from explore.runs.manifest import Manifest, write_manifest
+from explore.runs.run import Run
+from explore.runs.verdicts import Calibration, Gate
+
+
+class Entailment:
+    """Gives an NLI model's entailment for yes, and its other two labels for no."""
+
+    def __init__(self, name):
+        self._tokenizer = AutoTokenizer.from_pretrained(name)
+        self._network = AutoModelForSequenceClassification.from_pretrained(name, dtype="auto").eval()
+
+    async def review(self, reviews):
+        return list(map(self._score, reviews))
+
+    @torch.inference_mode()
+    def _score(self, review):
+        claim = review.turns[0].split("Claim: ", 1)[1]
+        pair = self._tokenizer(review.context, claim, truncation="only_first", return_tensors="pt")
+        logits = self._network(**pair).logits[0].tolist()
+        yes = logits.pop(self._network.config.label2id["entailment"])
+        no = float(torch.tensor(logits).logsumexp(0))
+        return Score.of([yes, no], tokens=pair["input_ids"].shape[1], are_logprobs=False)
+
+
+class Generated:
+    """Counts the tokens that a model writes, and apart from them the single ones that are read from it."""
+
+    def __init__(self, tokenizer):
+        self.model, self.written, self.read, self._tokenizer = None, 0, 0, tokenizer
+
+    async def generate(self, requests):
+        completions = await self.model.generate(requests)
+        self.written += sum(len(self._tokenizer.tokenize(each.text)) for each in completions)
+        return completions
+
+    async def review(self, reviews):
+        self.read += len(reviews)
+        return await self.model.review(reviews)
+
+
+def worker_in(folder, model, settings):
+    write_manifest(folder, Manifest())
+    return JudgeWorker([model], settings, Progress(), Run(folder))
+
+
+async def gate_of(worker, items, calibration):
+    parts = [await worker.run_gate(story, items, calibration) for story in items]
+    return Gate(tuple(plant for part in parts for plant in part.plants))
+
+
+async def nli_gate(run, settings, arguments):
+    worker = worker_in(arguments.work / "nli", Entailment(arguments.nli), settings)
+    tested, setting = (planted_items(run, stories, settings) for stories in gate_stories(run, settings))
+    evidence = [each for story in setting for each in (await worker.read_planted(story, setting))[0]]
+    return await gate_of(worker, tested, calibrate(evidence, doubtful=0))
+
+
+def every_nth(items, step):
+    """Each story starts at another place, so that every type and kind is drawn."""
+    return {story: own[at % step :: step] for at, (story, own) in enumerate(items.items())}
+
+
+async def generated_an_item(run, worker, calibration, stories, tokenizer):
+    tally, count = Generated(tokenizer), 0
+    for result in map(run.result, stories):
+        story, questions = result.story, {each.id: each for each in questions_of(result.story)}
+        cases = [
+            JudgeInput(questions[item.id], item.texts, item.answer, story.sketch) for item in result.kept
+        ]
+        with worker.asking(worker.run, STAGE, story.id) as tally.model:
+            judge = Judge(tally, story, worker.settings.judge, worker.settings.seed)
+            await Checker(judge, calibration).decide(cases)
+        count += len(cases)
+    print(
+        f"  on {count} kept items, each: {tally.written / count:.1f} written, {tally.read / count:.1f} read"
+    )
+    return tally.written / count
+
+
+def show(name, gate):
+    print(f"\n{name}, on {len(gate.plants)} planted items: {percent(gate.balanced_accuracy())}")
+    for kind, part in gate.by_type.items():
+        if balanced := part.balanced_accuracy():
+            print(f"  {kind:15} {len(part.plants):4} {percent(balanced)}")
+
+
+def show_hardness(run):
+    before, after = ClusteredMean(), ClusteredMean()
+    for story in run.story_ids(STAGE):
+        for item in run.result(story).kept:
+            before.add(story, item.accuracy)
+        for verdict in (each for each in run.unreviewed(story).verdicts if each.accepted):
+            after.add(story, verdict.item.accuracy)
+    for name, tally in (("kept", before), ("accepted", after)):
+        print(f"The target on {tally.share().count} {name} items: {percent(tally.share())}")
+    print(
+        f"The judge adds {points(ClusteredMean.jointly(lambda now, then: now - then, after, before))} points."
+    )
+
+
+async def main(arguments):
+    run = Run.open(arguments.run)
+    settings, gate = continued_settings(run.settings_for(STAGE), None, {}), run.gate()
+    show("Claims", gate)
+    show_hardness(run)
+    show("NLI", await nli_gate(run, settings, arguments))
+    tokenizer = AutoTokenizer.from_pretrained(settings.judge.weights or settings.judge.model)
+    async with open_model(settings.judge) as model:
+        old = worker_in(arguments.work / "reasoning", model, settings)
+        items = planted_items(run, gate_stories(run, settings)[0], settings)
+        show("Reasoning alone", await gate_of(old, every_nth(items, arguments.every), Calibration()))
+        print("\nTokens by claims, and by reasoning alone:")
+        judged, new = run.story_ids(STAGE), JudgeWorker([model], settings, Progress(), run)
+        now = await generated_an_item(run, new, gate.calibration, judged, tokenizer)
+        then = await generated_an_item(run, old, Calibration(), judged[: arguments.stories], tokenizer)
+    least = min(part.balanced_accuracy().mean for part in gate.by_type.values())
+    return [
+        check(gate.balanced_accuracy().mean >= 0.8, "80% balanced accuracy"),
+        check(least >= 0.7, "70% for each type"),
+        check(now <= then / 10, "a tenth of the written tokens"),
+    ]
+
+
+if __name__ == "__main__":
+    options = argparse.ArgumentParser(description=__doc__)
+    options.add_argument("run", type=Path)
+    options.add_argument("--work", type=Path, required=True)
+    options.add_argument("--nli", default="facebook/bart-large-mnli")
+    options.add_argument("--every", type=int, default=4, help="reason about every Nth planted item")
+    options.add_argument("--stories", type=int, default=2, help="stories whose kept items are reasoned about")
+    raise SystemExit(not all(asyncio.run(main(options.parse_args()))))

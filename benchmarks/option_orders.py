@@ -1,0 +1,73 @@
+"""Fresh option orders in every epoch against one fixed order, with letters and real LLaMA-Factory.
+
+The laptop's model cannot use letters at first. It learns to on drills whose answer stands in the story.
+"""
+
+import argparse
+import asyncio
+import tempfile
+from pathlib import Path
+
+from benchmarks.common import check
+from explore.config.loading import load_settings
+from explore.core.progress import Progress
+from explore.core.seeds import shuffled, stream
+from explore.core.stats import ClusteredMean
+from explore.models.backends import open_model
+from explore.prompts.render import Prompt, render_story
+from explore.reports.formatting import percent, points
+from explore.runs.run import Run
+from explore.runs.training import TrainingFiles
+from explore.stories.story import Story
+from explore.train.mix import Example, StoryExamples
+from explore.train.stage import tune_on_examples
+
+NAMES = ("Ana", "Ben", "Cy", "Dee", "Eli", "Fay", "Gus", "Ida")
+FEELINGS = ("calm", "angry", "proud", "tired", "afraid", "lonely", "bored", "guilty", "glad", "ashamed")
+TRAINED, TESTED, EPOCHS = 16, 60, 4
+STYLE = {"target.scoring": "letter", "target.answer_prefix": "", "target.spellings": ["a"]}
+
+
+def drill(number, seed):
+    """One sentence, and six questions about it with four options each."""
+    rng = stream(seed, f"drill{number}")
+    name, feeling = rng.choice(NAMES), rng.choice(FEELINGS)
+    others = [each for each in FEELINGS if each != feeling]
+    examples = (
+        Example(str(at), f"How does {name} feel?", feeling, tuple(rng.sample(others, 3)), "published")
+        for at in range(6)
+    )
+    return StoryExamples(Story.of_text(f"drill{number}", f"{name} feels {feeling}."), tuple(examples))
+
+
+async def marks(order, seed, folder):
+    """Setting the steps keeps the first epoch's rows for all of them."""
+    length = {"num_train_epochs": EPOCHS} if order == "fresh" else {"max_steps": EPOCHS * TRAINED}
+    arguments = {"learning_rate": 3e-4, "warmup_steps": 2, "save_strategy": "no", **length}
+    settings = load_settings(None, {**STYLE, "seed": seed, "train.arguments": arguments})
+    run = Run(folder / order)
+    await tune_on_examples(run, [drill(at, seed) for at in range(TRAINED)], None, settings, Progress())
+    tuned = load_settings("laptop", {**STYLE, "target.model": str(TrainingFiles(run).model)})
+    found, rng = {}, stream(seed, "orders")
+    async with open_model(tuned.target) as model:
+        for each in (drill(TRAINED + at, seed) for at in range(TESTED)):
+            for example in each.examples:
+                options = tuple(shuffled((example.answer, *example.distractors), rng))
+                [score] = await model.score([Prompt(render_story(each.story), example.question, options)])
+                found[each.story.id, example.id] = options[score.choice] == example.answer
+    return found
+
+
+if __name__ == "__main__":
+    options = argparse.ArgumentParser(description=__doc__)
+    options.add_argument("--seed", type=int, default=0)
+    seed = options.parse_args().seed
+    with tempfile.TemporaryDirectory() as folder:
+        found = {order: asyncio.run(marks(order, seed, Path(folder))) for order in ("fixed", "fresh")}
+    for order, each in found.items():
+        accuracy = ClusteredMean((story, right) for (story, _), right in each.items()).share()
+        print(f"{order}: {percent(accuracy)} of {len(each)} questions, where chance is 25%")
+    fixed, fresh = found.values()
+    lead = ClusteredMean((place[0], fresh[place] - fixed[place]) for place in fresh).difference()
+    print(f"fresh less fixed: {points(lead)}")
+    raise SystemExit(not check(lead.mean >= 0, "fresh orders do no worse"))

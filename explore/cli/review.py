@@ -1,0 +1,111 @@
+"""`explore review`."""
+
+import shlex
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import BadParameter, Option
+
+from explore.cli import options
+from explore.core.errors import ExploreError
+
+if TYPE_CHECKING:
+    from explore.review.page import BlindSample
+    from explore.runs.run import Run
+
+_SAMPLE = 50
+
+
+def review(
+    run: options.RunPath,
+    out: Annotated[
+        Path | None, Option(metavar="FILE", help="The page to write.", show_default="RUN/review.html")
+    ] = None,
+    blind: Annotated[
+        bool, Option("--blind", help="Draw a random sample, and hide each key until you have answered.")
+    ] = False,
+    sample: Annotated[
+        int | None, Option(metavar="N", min=1, help="Items in the blind sample.", show_default=str(_SAMPLE))
+    ] = None,
+    seed: Annotated[int | None, Option(metavar="N", help="Draws the blind sample.", show_default="0")] = None,
+    decisions: Annotated[
+        Path | None, Option("--import", metavar="FILE", help="Apply the decisions in this CSV file.")
+    ] = None,
+    undo: Annotated[bool, Option("--undo", help="Take back the last import.")] = False,
+) -> None:
+    """Check a run's items on an offline page, and import your decisions."""
+    from explore.review.page import BlindSample
+    from explore.rounds.record import searched_run
+    from explore.runs.run import Run
+
+    if (sample, seed) != (None, None) and not blind:
+        raise BadParameter("--sample and --seed are for the sample that --blind draws. Add --blind.")
+    if sum(map(bool, (decisions, undo, out or blind))) > 1:
+        raise BadParameter("Write a page, --import or --undo, one at a time.")
+    directory = searched_run(given := Run.open(run))
+    if decisions:
+        _import(directory, decisions)
+    elif undo:
+        _undo(directory)
+    else:
+        if out:
+            given.refuse_to_overwrite(out)
+        out = out or directory.path / ("review-blind.html" if blind else "review.html")
+        _write(directory, out, BlindSample(sample or _SAMPLE, seed or 0) if blind else None)
+
+
+def _write(run: "Run", out: Path, blind: "BlindSample | None") -> None:
+    from explore.cli.console import say
+    from explore.reports.formatting import counted
+    from explore.reports.pages import check_page
+    from explore.review.page import write_review_page
+
+    check_page(out)
+    count = write_review_page(run, out, blind)
+    say(f"Wrote {out}, with {counted(count, 'item')}. Open it, decide, and download the CSV file.")
+    say(f"\nThen apply it:  explore review {shlex.quote(str(run.path))} --import FILE.csv")
+
+
+def _import(run: "Run", file: Path) -> None:
+    from explore.cli.console import say
+    from explore.reports.formatting import counted
+    from explore.reports.review import in_words
+    from explore.review.decisions import import_decisions
+
+    done = import_decisions(run, file)
+    say(f"Imported {counted(done.rulings.total(), 'decision')}: {in_words(done.rulings)}.")
+    others = (
+        ("Earlier decisions that they replace", done.replaced),
+        ("Decisions that already stood", done.unchanged),
+        ("Rows with no decision", done.undecided),
+    )
+    for name, count in others:
+        if count:
+            say(f"{name}: {count:,}.")
+    if done.rulings:
+        _show_standing(run)
+        say(f"\nTo take this back:  explore review {shlex.quote(str(run.path))} --undo")
+
+
+def _undo(run: "Run") -> None:
+    from explore.cli.console import say
+    from explore.reports.formatting import counted
+
+    with run.locked():
+        undone = run.reviews.undo()
+    if undone is None:
+        raise ExploreError(f"{run.path} has no import to undo.")
+    say(f"Took back {counted(len(undone.reviews), 'decision')} from {undone.source}.")
+    _show_standing(run)
+
+
+def _show_standing(run: "Run") -> None:
+    from explore.cli import console
+    from explore.reports.review import review_findings, summarise_review
+    from explore.runs.training import TrainingFiles
+
+    console.show(review_findings(summarise_review(run)))
+    if TrainingFiles(run).report.exists():
+        console.note(
+            "The run's training began before this. `explore train --afresh` starts it again.", "yellow"
+        )

@@ -1,0 +1,75 @@
+"""What reviewers decided, and the label error rate that their blind sample gives."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import get_args
+
+from explore.core.stats import ClusteredMean
+from explore.reports.blocks import COUNT, Block, Column, Grid, Note
+from explore.reports.formatting import counted, percent
+from explore.runs.reviews import Review, Ruling
+from explore.runs.run import Run
+from explore.runs.verdicts import Judgement, unjudged
+
+_RULINGS: tuple[Ruling, ...] = get_args(Ruling)
+
+
+@dataclass
+class ReviewSummary:
+    """`rulings` are keyed by the judge's status. Only blind reviews count for `errors` and `disagreed`."""
+
+    rulings: dict[str, Counter[Ruling]] = field(default_factory=lambda: defaultdict(Counter))
+    errors: ClusteredMean = field(default_factory=ClusteredMean)
+    disagreed: ClusteredMean = field(default_factory=ClusteredMean)
+
+    def add(self, unreviewed: Judgement, reviews: Mapping[str, Review]) -> None:
+        for verdict in unreviewed.verdicts:
+            if (review := reviews.get(verdict.item.id)) is None:
+                continue
+            self.rulings[verdict.status][review.ruling] += 1
+            # A judge that ran later may have dropped or repaired the item.
+            if review.blind and verdict.accepted and review.is_of(verdict.item):
+                self.errors.add(review.story, review.blind.is_error)
+                self.disagreed.add(review.story, review.blind.choice != review.item.answer)
+
+
+def summarise_review(run: Run) -> ReviewSummary:
+    summary = ReviewSummary()
+    for story in filter(run.reviews.of, run.story_ids()):
+        summary.add(run.unreviewed(story) or unjudged(run.result(story)), run.reviews.of(story))
+    return summary
+
+
+def in_words(rulings: Counter[Ruling]) -> str:
+    return ", ".join(f"{rulings[ruling]:,} {ruling}ed" for ruling in _RULINGS)
+
+
+def review_findings(summary: ReviewSummary) -> Iterator[Note]:
+    if not (rulings := sum(summary.rulings.values(), Counter[Ruling]())):
+        return
+    left_out = " The target's figures leave the corrected ones out." if rulings["correct"] else ""
+    yield Note(f"Reviewers decided on {counted(rulings.total(), 'item')}: {in_words(rulings)}.{left_out}")
+    if summary.errors:
+        errors = summary.errors.share()
+        yield Note(
+            f"Label error rate before review: {percent(errors)}, rejected or corrected in a blind sample of "
+            f"{counted(errors.count, 'item')} from {counted(errors.stories, 'story')}. Before the key was "
+            f"shown, {percent(summary.disagreed.share())} of the reviewers' answers differed from it."
+        )
+
+
+def review_blocks(summary: ReviewSummary) -> Iterator[Block]:
+    if summary.rulings:
+        counts = (Column(f"{ruling}ed", f"{ruling}ed", "count") for ruling in _RULINGS)
+        grid = Grid("review", (Column("status", "Status before review"), COUNT, *counts))
+        for status, rulings in sorted(summary.rulings.items()):
+            grid.add(status, rulings.total(), *(rulings[ruling] for ruling in _RULINGS))
+        yield grid
+    if summary.errors:
+        grid = Grid(
+            "blind", (Column("figure", "Blind sample"), COUNT, Column("share", "Share (95%)", "share"))
+        )
+        for name, tally in (("Label errors", summary.errors), ("First answer differed", summary.disagreed)):
+            grid.add(name, tally.share().count, tally.share())
+        yield grid

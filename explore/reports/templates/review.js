@@ -1,0 +1,218 @@
+// The review page. An item's mark holds `blind`, the first answer in a blind review, and `answer`, the key
+// that was decided on. Each is an option's index or NONE, and is absent until it is given.
+
+const NONE = -1;
+const COLUMNS = ["story", "id", "decision", "answer", "blind_answer", "question", "answer_text", "version"];
+let content, stories, items, at = 0, picked = null;
+
+const storageKey = (item) => ["explore review", content.storage, item.story, item.id, item.version].join("/");
+const isDecided = (item) => item.mark.answer !== undefined;
+const isHidden = (item) => content.isBlind && item.mark.blind === undefined;
+const count = (number) => number.toLocaleString("en");
+
+function ruling({ mark, key }) {
+  return mark.answer === NONE ? "reject" : mark.answer === key ? "accept" : "correct";
+}
+
+function withStorage(use) {
+  try {
+    return use(localStorage);
+  } catch {
+    byId("unsaved").hidden = false;
+    return null;
+  }
+}
+
+function load() {
+  for (const item of items) item.mark = withStorage((kept) => JSON.parse(kept.getItem(storageKey(item)))) ?? {};
+}
+
+function save(item, mark) {
+  item.mark = mark;
+  withStorage((kept) => kept.setItem(storageKey(item), JSON.stringify(mark)));
+}
+
+// To skip the hard ones would bias a blind sample.
+function furthest() {
+  const open = content.isBlind ? items.findIndex((item) => !isDecided(item)) : -1;
+  return open < 0 ? items.length - 1 : open;
+}
+
+function goTo(place) {
+  at = Math.max(0, Math.min(place, furthest()));
+  const item = items[at], answer = item.mark.answer ?? item.imported ?? NONE;
+  picked = isHidden(item) ? null : answer === NONE ? item.key : answer;
+  drawStory(item);
+  draw();
+}
+
+function give(answer) {
+  const item = items[at];
+  if (answer === null) return;
+  if (isHidden(item)) {
+    save(item, { blind: answer });
+    goTo(at);
+    return;
+  }
+  save(item, { ...item.mark, answer });
+  byId("last").textContent = `Item ${count(at + 1)}: ${decisionText(item)}`;
+  goTo(at + 1);
+}
+
+function clear() {
+  const { answer, ...rest } = items[at].mark;
+  save(items[at], rest);
+  goTo(at);
+}
+
+function pick(place) {
+  if (place >= items[at].options.length) return;
+  picked = place;
+  draw();
+}
+
+function decisionText(item) {
+  if (!isDecided(item)) return "";
+  return ruling(item) === "correct" ? `corrected to ${letterOf(item.mark.answer)}.` : `${ruling(item)}ed.`;
+}
+
+function drawStory(item) {
+  const passages = isHidden(item) ? [] : item.passages;
+  const marked = (line) => (passages.includes(line.replace(/\r?\n$/, "")) ? element("mark", "", line) : line);
+  const sections = stories.get(item.story).map((block, place) =>
+    element("section", item.scenarios.includes(place) ? "asked" : "", ...block.split(/(?<=\n)/).map(marked)),
+  );
+  byId("story").replaceChildren(...sections);
+  byId("story").scrollTop = byId("story").querySelector(".asked, mark")?.offsetTop ?? 0;
+}
+
+function optionRow(item, [text, p], place) {
+  const isShown = !isHidden(item), isKey = isShown && place === item.key;
+  const label = element("span", "", element("span", "typed", text), isKey ? element("small", "", " key") : "");
+  const figure = element("small", "", isShown ? `target ${Math.round(100 * p)}%` : "");
+  const made = element("div", isKey ? "option answer" : "option", element("span", "", letterOf(place)), label, figure);
+  made.role = "radio";
+  made.ariaChecked = String(place === picked);
+  made.addEventListener("click", () => pick(place));
+  return made;
+}
+
+function draw() {
+  const item = items[at], hidden = isHidden(item), { blind } = item.mark;
+  byId("place").value = at + 1;
+  byId("facts").textContent = `of ${count(items.length)} · ${item.story} · ${item.id}`;
+  byId("question").textContent = item.question;
+  byId("options").replaceChildren(...item.options.map((option, place) => optionRow(item, option, place)));
+  const first = blind === undefined ? "" : `You answered: ${blind === NONE ? "no clear answer" : letterOf(blind)}. `;
+  byId("standing").textContent = first + (isDecided(item) ? `Your decision: ${decisionText(item)}` : "");
+  const verb = hidden ? "Answer" : picked === item.key ? "Accept" : "Correct to";
+  byId("confirm").textContent = `${verb} ${picked === null ? "" : letterOf(picked)} (Enter)`;
+  byId("reject").textContent = hidden ? "No clear answer (-)" : "Reject (-)";
+  byId("confirm").disabled = picked === null;
+  byId("clear").disabled = !isDecided(item);
+  byId("previous").disabled = at === 0;
+  byId("next").disabled = at >= furthest();
+  const notes = (hidden ? [] : item.notes).flatMap(([title, text]) => [element("h3", "", title), element("p", "typed", text)]);
+  byId("notes").replaceChildren(...notes);
+  drawProgress();
+}
+
+function drawProgress() {
+  const decided = items.filter(isDecided);
+  const tally = ["accept", "reject", "correct"].map(
+    (name) => `${count(decided.filter((item) => ruling(item) === name).length)} ${name}ed`,
+  );
+  const rate = content.isBlind && decided.length ? ` Label error rate: ${errorRate(decided)}.` : "";
+  byId("progress").textContent = `${count(decided.length)} of ${count(items.length)} decided: ${tally.join(", ")}.${rate}`;
+  byId("download").disabled = !decided.length;
+}
+
+// The interval by story of `ClusteredMean.share`, in whole percents and rounded outwards.
+function errorRate(decided) {
+  const sums = new Map(), size = decided.length;
+  for (const item of decided) {
+    const [errors, seen] = sums.get(item.story) ?? [0, 0];
+    sums.set(item.story, [errors + (ruling(item) !== "accept"), seen + 1]);
+  }
+  const mean = decided.filter((item) => ruling(item) !== "accept").length / size, shown = `${(100 * mean).toFixed(1)}%`;
+  if (sums.size < 2) return shown;
+  const squares = [...sums.values()].reduce((total, [errors, seen]) => total + (errors - mean * seen) ** 2, 0);
+  const variance = ((squares / size ** 2) * sums.size) / (sums.size - 1), spread = mean * (1 - mean);
+  const pull = content.studentT[sums.size - 2] ** 2 / (variance > 0 ? Math.min(size, spread / variance) : size);
+  const centre = (mean + pull / 2) / (1 + pull), margin = Math.sqrt(pull * spread + pull ** 2 / 4) / (1 + pull);
+  const [low, high] = [centre - margin, centre + margin].map((end) => Number((100 * end).toFixed(6)));
+  return `${shown} (95% interval by story: ${Math.floor(low)} to ${Math.ceil(high)})`;
+}
+
+// An apostrophe keeps a spreadsheet from reading a formula.
+function csvCell(text) {
+  return `"${(/^\s*[=+\-@]/.test(text) ? `'${text}` : text).replaceAll('"', '""')}"`;
+}
+
+function csvRow(item) {
+  const { answer, blind } = item.mark, isKept = answer !== NONE;
+  const first = blind === undefined ? "" : blind === NONE ? content.unclear : letterOf(blind);
+  const [letter, text] = isKept ? [letterOf(answer), item.options[answer][0]] : ["", ""];
+  return [item.story, item.id, ruling(item), letter, first, item.question, text, item.version];
+}
+
+function download() {
+  const lines = [COLUMNS, ...items.filter(isDecided).map(csvRow)].map((row) => `${row.map(csvCell).join(",")}\r\n`);
+  // Excel takes a file for UTF-8 only if it has the byte-order mark.
+  const href = URL.createObjectURL(new Blob(["\ufeff", ...lines], { type: "text/csv" }));
+  Object.assign(element("a", ""), { href, download: content.file }).click();
+}
+
+const ACTIONS = {
+  confirm: () => give(picked),
+  reject: () => give(NONE),
+  clear,
+  previous: () => goTo(at - 1),
+  next: () => goTo(at + 1),
+  download,
+};
+const KEYS = {
+  Enter: "confirm", "-": "reject", Delete: "reject", Escape: "clear", ArrowLeft: "previous", ArrowRight: "next",
+};
+
+function onKey(event) {
+  const isOwn = event.target.matches(event.key === "Enter" ? "input, button" : "input");
+  if (isOwn || event.ctrlKey || event.metaKey || event.altKey) return;
+  if (/^[a-z]$/i.test(event.key)) pick(event.key.toLowerCase().charCodeAt(0) - 97);
+  else if (!Object.hasOwn(KEYS, event.key)) return;
+  // A key that is held down must not decide on items that nobody has seen.
+  else if (!event.repeat || event.key.startsWith("Arrow")) ACTIONS[KEYS[event.key]]();
+  event.preventDefault();
+}
+
+function listen() {
+  document.addEventListener("keydown", onKey);
+  for (const [id, action] of Object.entries(ACTIONS)) {
+    byId(id).addEventListener("click", (event) => {
+      event.target.blur();
+      action();
+    });
+  }
+  byId("place").addEventListener("change", (event) => {
+    event.target.blur();
+    goTo(Math.trunc(event.target.valueAsNumber || 1) - 1);
+  });
+  // The same page may be open in another tab.
+  addEventListener("storage", () => {
+    load();
+    draw();
+  });
+}
+
+async function start() {
+  content = await unpack(byId("content"));
+  [stories, items] = [new Map(content.stories), content.items];
+  load();
+  listen();
+  byId("case").hidden = false;
+  goTo(items.findIndex((item) => !isDecided(item)));
+}
+
+start().catch((error) => {
+  byId("progress").textContent = `The items could not be loaded (${error.message}). Use a browser from 2023 or later.`;
+});

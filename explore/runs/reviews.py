@@ -1,0 +1,117 @@
+"""What reviewers have decided. It is stored apart from the judge's verdicts, and overrules them when read."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Literal
+
+from explore.runs.records import Item
+from explore.runs.verdicts import Judgement, Verdict
+from explore.stories.corpus import natural_order
+from explore.system.files import read_record, unused, write_record
+
+REVIEW = "review"
+Ruling = Literal["accept", "reject", "correct"]
+
+
+@dataclass(frozen=True)
+class BlindAnswer:
+    """Given before the key was shown. `choice` is None if the reviewer found no one clear answer.
+
+    `is_error` says that they then rejected or corrected the item. A later open review leaves both alone.
+    """
+
+    choice: int | None
+    is_error: bool
+
+
+@dataclass(frozen=True)
+class Review:
+    """`item` is as the reviewer saw it, since a judge may change it later. No `answer` rejects it."""
+
+    story: str
+    item: Item
+    answer: int | None
+    blind: BlindAnswer | None = None
+
+    @property
+    def ruling(self) -> Ruling:
+        return "reject" if self.answer is None else "accept" if self.answer == self.item.answer else "correct"
+
+    def is_of(self, item: Item) -> bool:
+        return (item.texts, item.answer) == (self.item.texts, self.item.answer)
+
+    def seen(self, verdict: Verdict) -> Item:
+        return verdict.item if self.is_of(verdict.item) else self.item
+
+    def overrule(self, verdict: Verdict) -> Verdict:
+        item = self.seen(verdict)
+        if self.answer is None:
+            return replace(verdict, item=item, status="rejected", cause="reviewer", rationale=None)
+        barred = tuple(text for text in verdict.barred if text not in item.texts)
+        upheld = replace(verdict, item=item, status="reviewed", cause=None, barred=barred)
+        if self.answer == item.answer:
+            return upheld
+        corrected = item.corrected(self.answer)
+        unexplained = replace(upheld, rationale=None, rationale_fault=None, confidence=None, passages=())
+        return replace(unexplained, item=corrected, status="corrected")
+
+
+@dataclass(frozen=True)
+class ReviewImport:
+    """`source` is the name of the file that was imported."""
+
+    source: str
+    reviews: tuple[Review, ...]
+
+
+class Reviews:
+    """Each import is one file, so that it is applied and undone whole. The later overrules the earlier."""
+
+    def __init__(self, run: Path) -> None:
+        self._folder = run / REVIEW
+
+    def __bool__(self) -> bool:
+        return bool(self._by_story)
+
+    def of(self, story: str) -> dict[str, Review]:
+        """By question id."""
+        return self._by_story.get(story, {})
+
+    def applied(self, judgement: Judgement) -> Judgement:
+        if not (reviews := self.of(judgement.story)):
+            return judgement
+        verdicts = (reviews[v.item.id].overrule(v) if v.item.id in reviews else v for v in judgement.verdicts)
+        return replace(judgement, verdicts=tuple(verdicts))
+
+    def add(self, source: str, reviews: Sequence[Review]) -> None:
+        last = int(files[-1].stem.removeprefix("import")) if (files := self._files()) else 0
+        write_record(self._folder / f"import{last + 1}.json", ReviewImport(source, tuple(reviews)))
+        vars(self).pop("_by_story", None)
+
+    def undo(self) -> ReviewImport | None:
+        """Takes back the last import, and keeps its file under another name."""
+        if not (files := self._files()):
+            return None
+        undone = _read(files[-1])
+        files[-1].rename(unused(self._folder / "undone"))
+        vars(self).pop("_by_story", None)
+        return undone
+
+    def _files(self) -> list[Path]:
+        files = (file for file in self._folder.glob("import*.json") if file.stem[len("import") :].isdecimal())
+        return sorted(files, key=lambda file: natural_order(file.stem))
+
+    @cached_property
+    def _by_story(self) -> dict[str, dict[str, Review]]:
+        found: dict[str, dict[str, Review]] = defaultdict(dict)
+        for file in self._files():
+            for review in _read(file).reviews:
+                found[review.story][review.item.id] = review
+        return found
+
+
+def _read(file: Path) -> ReviewImport:
+    return read_record(file, ReviewImport, "delete it, and import its CSV file again")
