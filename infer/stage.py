@@ -1,6 +1,7 @@
 """Answers every question of a test set with one model. Replies are stored, so a rerun resumes."""
 
 import logging
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -24,7 +25,7 @@ from explore.infer.worker import (
 )
 from explore.infer.workflows import WORKFLOWS, Votes
 from explore.models.backends import model_name
-from explore.models.protocol import low_mass_warning
+from explore.models.protocol import Basis, inexact_warnings, low_mass_warning
 from explore.models.provenance import warn_if_trained_on
 from explore.runner.stage import StageSpec, open_stage
 from explore.runs.default_paths import default_path
@@ -53,6 +54,7 @@ class Answers:
     skipped: list[DataError] = field(default_factory=list)
     votes: Votes = field(default_factory=Votes)
     letter_masses: list[float] = field(default_factory=list)
+    bases: Counter[Basis] = field(default_factory=Counter)
     candidates: dict[str, list[Candidates]] = field(default_factory=dict)
     prompts: int = 0
     tokens: int = 0
@@ -63,6 +65,7 @@ class Answers:
             self.candidates[story] = predicted.candidates
         self.votes += predicted.votes
         self.letter_masses += predicted.letter_masses
+        self.bases += predicted.bases
         self.prompts += predicted.prompts
         self.tokens += predicted.tokens
 
@@ -106,6 +109,8 @@ async def answer_questions(job: InferJob, settings: Settings, progress: Progress
             write_keeping(candidates_beside(job.out), pools)
     if answers.letter_masses and (warning := low_mass_warning(fmean(answers.letter_masses))):
         log.warning("%s", warning)
+    for text in inexact_warnings(answers.bases, answers.bases.total()):
+        log.warning("%s", text)
     if job.out.exists() and _has_others(job.out, answers.predictions):
         move_aside(job.out)
     write_json(job.out, answers.predictions)

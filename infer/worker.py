@@ -1,5 +1,6 @@
 """Answers single stories' questions, in whichever process it finds itself."""
 
+from collections import Counter
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
@@ -11,7 +12,7 @@ from explore.infer.candidates import Candidates
 from explore.infer.trace_sampling import sample_traces, story_traces, turns_of
 from explore.infer.workflows import WORKFLOWS, Answerer, Votes
 from explore.models.backends import open_model
-from explore.models.protocol import Model
+from explore.models.protocol import Basis, Model
 from explore.models.wrappers import Counted
 from explore.prompts.render import Prompt, render_story
 from explore.questions.question import LETTERS
@@ -33,6 +34,7 @@ class StoryPredictions:
     letters: dict[str, str] = field(default_factory=dict)
     votes: Votes = field(default_factory=Votes)
     letter_masses: list[float] = field(default_factory=list)
+    bases: Counter[Basis] = field(default_factory=Counter)
     # Under best-of-n. They have no scores yet, and `letters` has only the questions that no trace answers.
     candidates: list[Candidates] = field(default_factory=list)
     prompts: int = 0
@@ -74,7 +76,12 @@ class InferWorker(Worker):
                     if not any(turns_of(pool))
                 ]
             answerer = Answerer(
-                model, settings.infer, settings.seed, predicted.votes, predicted.letter_masses
+                model,
+                settings.infer,
+                settings.seed,
+                predicted.votes,
+                predicted.letter_masses,
+                predicted.bases,
             )
             context = render_story(story)
             choices = await answerer.answer(

@@ -8,7 +8,7 @@ from operator import add
 
 from explore.core.progress import together
 from explore.core.seeds import stream
-from explore.models.protocol import Model, Score
+from explore.models.protocol import Basis, Model, Score
 from explore.prompts.render import GenerationRequest, Prompt, read_reasoned_reply, reasoning_task
 from explore.settings.schema import InferSettings, Settings
 
@@ -37,6 +37,7 @@ class Answerer:
     seed: int
     votes: Votes = field(default_factory=Votes)
     letter_masses: list[float] = field(default_factory=list)
+    bases: Counter[Basis] = field(default_factory=Counter)
 
     async def answer(self, prompts: Sequence[Prompt]) -> list[int]:
         return await WORKFLOWS[self.settings.workflow].answer(self, prompts)
@@ -50,6 +51,7 @@ class Answerer:
     async def score(self, prompts: Sequence[Prompt]) -> list[Score]:
         scores = await self.model.score(prompts)
         self.letter_masses.extend(score.mass for score in scores if score.mass is not None)
+        self.bases.update(score.basis for score in scores)
         return scores
 
     async def rotated(self, prompts: Sequence[Prompt]) -> list[int]:

@@ -14,7 +14,7 @@ from explore.runs.verdicts import Calibration, Thresholds
 
 
 class Checker:
-    """An item whose type has no thresholds is always reasoned about."""
+    """An item whose type has no thresholds, or whose claims got no verdict, is always reasoned about."""
 
     def __init__(self, judge: Judge, calibration: Calibration) -> None:
         self.judge, self.reader, self._calibration = judge, ClaimReader(judge), calibration
@@ -28,7 +28,7 @@ class Checker:
         return self._calibration.thresholds.get(case.question.type)
 
     async def _decide(self, case: JudgeInput, evidence: Evidence | None) -> Decision:
-        if evidence is None or (thresholds := self._thresholds(case)) is None:
+        if evidence is None or not evidence.is_whole or (thresholds := self._thresholds(case)) is None:
             return await rule(self.judge, case)
         distance = margin(evidence, thresholds)
         decision = _by_claims(evidence, thresholds)

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from msgspec import ValidationError, convert
 
 from explore.core.seeds import stream
-from explore.models.protocol import Completion, Model, Score
+from explore.models.protocol import Completion, Model, Score, inexact
 from explore.prompts.render import GenerationRequest, Prompt, StepQuery, render_story
 from explore.runs.verdicts import Usage
 from explore.settings.schema import JudgeSettings
@@ -44,11 +44,13 @@ class Judge:
     async def score(self, prompts: Sequence[Prompt]) -> list[Score]:
         return await self._by_passage(prompts, self._model.score)
 
-    async def log_odds(self, asked: Sequence[tuple[str, str]]) -> list[float]:
-        """Of yes against no, for each passage and question."""
+    async def log_odds(self, asked: Sequence[tuple[str, str]]) -> list[float | None]:
+        """Of yes against no, for each passage and question. None where the judge said neither."""
         queries = [StepQuery(passage, (question,), _YES_OR_NO) for passage, question in asked]
         scores = await self._by_passage(queries, self._model.review)
-        return [yes - no for yes, no in (score.logprobs for score in scores)]
+        return [
+            None if each.basis == "unanswered" else each.logprobs[0] - each.logprobs[1] for each in scores
+        ]
 
     async def _by_passage(
         self, asked: Sequence[Scored], call: Callable[[list[Scored]], Awaitable[list[Score]]]
@@ -56,12 +58,13 @@ class Judge:
         """In that order, each passage is computed once."""
         order = sorted(range(len(asked)), key=lambda at: asked[at].context)
         scores = dict(zip(order, await call([asked[at] for at in order]), strict=True))
-        self.usage += Usage(len(scores), sum(score.tokens for score in scores.values()))
+        tokens, bases = sum(score.tokens for score in scores.values()), inexact(scores.values())
+        self.usage += Usage(len(scores), tokens, bases["unanswered"], bases["bounded"], bases["sampled"])
         return [scores[at] for at in range(len(asked))]
 
-    async def choose(self, prompt: Prompt) -> int:
+    async def choose(self, prompt: Prompt) -> int | None:
         [score] = await self.score([prompt])
-        return score.choice
+        return None if score.basis == "unanswered" else score.choice
 
     async def fill(self, task: str, fields: dict[str, object], read: Callable[[Any], T]) -> T | None:
         """`read` of a JSON object with these fields, or None if no attempt gave one that it accepts."""

@@ -11,11 +11,12 @@ from explore.judge.distractors import write_distractors
 from explore.judge.rationale import write_rationale
 from explore.judge.repair import Repairer
 from explore.judge.verification import Decision, JudgeInput
-from explore.questions.question import sketch_of
+from explore.questions.question import Question, sketch_of
 from explore.questions.question_file import ChoiceQuestion, published_questions
 from explore.questions.types import TYPES, questions_of
 from explore.runs.records import Item
 from explore.runs.verdicts import Gate, Judgement, PublishedVerdict, Verdict
+from explore.stories.story import Story
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,7 @@ class StoryJudge:
         )
 
     def _case(self, name: str, options: Sequence[str], answer: int) -> JudgeInput:
-        return JudgeInput(self._questions[name], tuple(options), answer, sketch_of(self._judge.story))
+        return case_of(self._judge.story, self._questions[name], options, answer)
 
     async def _verdicts(self, kept: Sequence[Item]) -> list[Verdict]:
         judged = [item for item in kept if self._policy.judges(item.type)]
@@ -126,6 +127,10 @@ class StoryJudge:
         drawn = list(filter(self._is_explained, drawn)) if judge.settings.rationales else drawn
         written = await together(write_rationale(judge, each) for each in drawn)
         return {each.id: text for each, (text, _) in zip(drawn, written, strict=True) if text}
+
+
+def case_of(story: Story, question: Question, options: Sequence[str], answer: int) -> JudgeInput:
+    return JudgeInput(question, tuple(options), answer, sketch_of(story))
 
 
 def _published_verdict(case: JudgeInput, decision: Decision) -> PublishedVerdict:

@@ -65,7 +65,10 @@ class JudgeWorker(Worker):
             repairer = None
             if self.settings.judge.repairs:
                 repairer = Repairer(
-                    Cached(self.models[1], replies), judge.context, limits, ParaphraseFilter(result.story)
+                    Cached(self.models[1], replies, self.allowance),
+                    judge.context,
+                    limits,
+                    ParaphraseFilter(result.story),
                 )
             try:
                 self.run.save_judgement(await StoryJudge(judge, repairer, policy).of(result.kept))

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 
+from explore.prompts.render import CHARACTERS_IN_A_TOKEN
 from explore.questions.balance import NO_PRICES, Prices
 from explore.questions.choices import ANSWER, FAIR_OPTIONS, FEWEST_OPTIONS, ItemChoices, Picks, PricedPicks
 from explore.questions.corpus_index import CorpusIndex
@@ -19,13 +20,13 @@ from explore.stories.story import Story
 # Keeps a probe of long options within a context of 4,096 tokens.
 _PROBE_CHARACTERS = 6000
 # The target's own count depends on what it has cached, and a choice of prompt must not.
-_CHARACTERS_IN_A_TOKEN, _TOKENS_AROUND, _TOKENS_FOR_A_LETTER = 4.4, 12, 4.2
+_TOKENS_AROUND, _TOKENS_FOR_A_LETTER = 12, 4.2
 
 
 def rough_tokens(question: str, options: Sequence[str]) -> float:
     """Those of a prompt, after the story."""
     characters = len(question) + sum(map(len, options))
-    return _TOKENS_AROUND + _TOKENS_FOR_A_LETTER * len(options) + characters / _CHARACTERS_IN_A_TOKEN
+    return _TOKENS_AROUND + _TOKENS_FOR_A_LETTER * len(options) + characters / CHARACTERS_IN_A_TOKEN
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,9 +43,9 @@ class Candidate(ItemChoices):
     def tokens(self, picks: Picks) -> float:
         return rough_tokens(self.question.text, [self.options.texts[at] for at in (*picks, ANSWER)])
 
-    def probe(self, preferred: Iterable[int]) -> Picks:
+    def probe(self, preferred: Iterable[int], most_options: int = len(LETTERS)) -> Picks:
         """For `greedy`: as many distractors as one prompt can measure."""
-        picks = tuple(dict.fromkeys(preferred))[: len(LETTERS) - 1]
+        picks = tuple(dict.fromkeys(preferred))[: max(self.slots, most_options - 1)]
         sizes = list(accumulate([len(self.pool.distractors[at].text) for at in picks]))
         return picks[: max(self.slots, bisect(sizes, _PROBE_CHARACTERS))]
 

@@ -14,7 +14,7 @@ from explore.models.protocol import Score, Scorer
 from explore.prompts.render import Prompt
 from explore.questions.choices import ANSWER, Picks
 from explore.questions.constraints import spread_places
-from explore.questions.question import Distractor
+from explore.questions.question import LETTERS, Distractor
 from explore.runs.records import Purpose
 from explore.search.candidates import Candidate
 
@@ -52,9 +52,11 @@ def selecting_orders(picks: Picks) -> int:
 class Objective:
     """What a strategy asks, to learn an item's `p_correct`. It counts the prompts and keeps every reply."""
 
-    def __init__(self, model: Scorer, context: str, budget: int, rng: random.Random) -> None:
+    def __init__(
+        self, model: Scorer, context: str, budget: int, rng: random.Random, most_options: int = len(LETTERS)
+    ) -> None:
         self.replies: list[QueryResult] = []
-        self.rng = rng
+        self.rng, self.most_options = rng, most_options
         self._reserved = 0
         self._model, self._context, self._budget = model, context, budget
 

@@ -23,10 +23,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from explore.core.seeds import shuffled, stream
-from explore.models.protocol import Scorer, mean_mass
+from explore.models.protocol import Scorer, inexact, mean_mass
 from explore.prompts.render import render_story
 from explore.questions.choices import ANSWER
 from explore.questions.constraints import spread_places
+from explore.questions.question import LETTERS
 from explore.runs.records import Item, Option, QueryRecord, StoryResult
 from explore.search.budget_curve import budget_curve
 from explore.search.candidates import Candidate, SelectedItem
@@ -43,9 +44,18 @@ _FEWEST_ORDERS, _MOST_ORDERS = 2, 8
 
 
 async def search_story(
-    story: Story, candidates: Sequence[Candidate], model: Scorer, settings: SearchSettings, seed: int
+    story: Story,
+    candidates: Sequence[Candidate],
+    model: Scorer,
+    settings: SearchSettings,
+    seed: int,
+    *,
+    most_options: int = len(LETTERS),
 ) -> StoryResult:
-    objective = Objective(model, render_story(story), settings.budget, stream(seed, story.id, "orders"))
+    """A probe keeps within `most_options`, for a server that lists few letters."""
+    objective = Objective(
+        model, render_story(story), settings.budget, stream(seed, story.id, "orders"), most_options
+    )
     usable = [each for each in candidates if each.slots]  # The others have too few distractors.
     # Shares the items that are wanted out among the question types.
     quotas = allot(usable, settings.kept, settings, stream(seed, story.id, "quotas"))
@@ -59,7 +69,9 @@ async def search_story(
 
     scores = [reply.score for reply in objective.replies]
     tokens = sum(score.tokens for score in scores)
-    return StoryResult(story, kept, ordinary, len(scores), tokens, mean_mass(scores), curve)
+    return StoryResult(
+        story, kept, ordinary, len(scores), tokens, mean_mass(scores), curve, inexact=inexact(scores)
+    )
 
 
 async def _ordinary(

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import cycle, islice, zip_longest
+from itertools import cycle, islice, repeat, zip_longest
 from statistics import fmean
 
 import numpy as np
@@ -95,16 +95,16 @@ def _sweeps(candidates: Sequence[Candidate], objective: Objective) -> Iterator[t
     """Every question gets a probe before any gets a second."""
     while candidates:
         orders = [shuffled(range(len(candidate.pool.distractors)), objective.rng) for candidate in candidates]
-        for turn in zip_longest(*map(_covering_probes, candidates, orders)):
+        for turn in zip_longest(*map(_covering_probes, candidates, orders, repeat(objective.most_options))):
             yield from (
                 (candidate, picks) for candidate, picks in zip(candidates, turn, strict=True) if picks
             )
 
 
-def _covering_probes(candidate: Candidate, order: list[int]) -> Iterable[Picks]:
+def _covering_probes(candidate: Candidate, order: list[int], most_options: int) -> Iterable[Picks]:
     """Probes that between them hold the whole pool. The last is filled up with distractors seen before."""
     waiting = order
     while waiting:
-        picks = candidate.probe([*waiting, *order])
+        picks = candidate.probe([*waiting, *order], most_options)
         yield picks
         waiting = waiting[len(picks) :]

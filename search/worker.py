@@ -44,9 +44,19 @@ class SearchWorker(Worker):
         story, candidates = prepared
         with run.replies(STAGE, story_id) as replies:
             model = StoryProgress(
-                Cached(self.models[0], replies), self.progress, candidates, settings.search.budget
+                Cached(self.models[0], replies, self.allowance),
+                self.progress,
+                candidates,
+                settings.search.budget,
             )
-            result = await search_story(story, candidates, model, settings.search, settings.seed)
+            result = await search_story(
+                story,
+                candidates,
+                model,
+                settings.search,
+                settings.seed,
+                most_options=self.models[0].identity.most_options,
+            )
         run.save_result(result)
         model.finish()
         return None

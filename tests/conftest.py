@@ -66,7 +66,7 @@ def short_corpus(corpus):
 
 @pytest.fixture
 def server(stories, monkeypatch):
-    monkeypatch.setattr("explore.models.vllm.client._backoff", lambda state: 0)
+    monkeypatch.setattr("explore.models.served.client._backoff", lambda state: 0)
     monkeypatch.delenv("VLLM_API_KEY", raising=False)
     with FakeVllm(SimulatedTarget().learn(*stories)) as fake:
         yield fake

@@ -54,13 +54,19 @@ def serving(model, log, *flags):
         "--enforce-eager",
         *flags,
     ]
+    with running(command, ENVIRONMENT, f"http://127.0.0.1:{port}/health", log):
+        yield f"http://127.0.0.1:{port}/v1"
+
+
+@contextmanager
+def running(command, environment, health, log):
     with log.open("wb") as file:
         process = subprocess.Popen(
-            command, env=os.environ | ENVIRONMENT, stdout=file, stderr=file, start_new_session=True
+            command, env=os.environ | environment, stdout=file, stderr=file, start_new_session=True
         )
     try:
-        wait_for_health(process, f"http://127.0.0.1:{port}/health", log)
-        yield f"http://127.0.0.1:{port}/v1"
+        wait_for_health(process, health, log)
+        yield
     finally:
         process.terminate()
         with suppress(subprocess.TimeoutExpired):
@@ -76,20 +82,14 @@ def wait_for_health(process, url, log):
         with suppress(OSError), DIRECT.open(url, timeout=5):
             return
         time.sleep(1)
-    raise AssertionError(f"vLLM did not start:\n{log.read_text()[-4000:]}")
+    raise AssertionError(f"The server did not start:\n{log.read_text()[-4000:]}")
 
 
-class OlderServer(Loopback):
-    """A real server made to ignore logprob_token_ids, as those before 0.26 do."""
-
+class Relay(Loopback):
     def __init__(self, url):
         self.root = url.removesuffix("/v1")
-        self.forced = 0
 
     def answer(self, path, body, headers):
-        if body:
-            body.pop("logprob_token_ids", None)
-            self.forced += "allowed_token_ids" in body
         data = json.dumps(body).encode() if body else None
         request = urllib.request.Request(self.root + path, data, {"Content-Type": "application/json"})
         try:
@@ -97,3 +97,23 @@ class OlderServer(Loopback):
                 return response.status, response.read(), {}
         except urllib.error.HTTPError as error:
             return error.code, error.read(), {}
+
+
+class OlderServer(Relay):
+    """A real server made to ignore logprob_token_ids, as those before 0.26 do."""
+
+    forced = 0
+
+    def answer(self, path, body, headers):
+        if body:
+            body.pop("logprob_token_ids", None)
+            self.forced += "allowed_token_ids" in body
+        return super().answer(path, body, headers)
+
+
+class ChatOnly(Relay):
+    """A real server behind a gateway that passes on nothing but its list and its chat route."""
+
+    def answer(self, path, body, headers):
+        is_open = path in ("/v1/models", "/v1/chat/completions")
+        return super().answer(path, body, headers) if is_open else (404, b"", {})

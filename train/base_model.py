@@ -14,8 +14,8 @@ from explore.models.chat import Chat, open_chat
 from explore.models.identity import Identity, hash_model_files
 from explore.models.local.template import LocalTemplate
 from explore.models.provenance import in_trained_style, read_provenance
-from explore.models.vllm.replicas import first_answering
-from explore.models.vllm.template import ServedTemplate
+from explore.models.served.replicas import first_answering
+from explore.models.served.vllm.template import ServedTemplate
 from explore.settings.schema import ModelSettings, Settings
 from explore.stories.json_fields import read_json
 
@@ -132,12 +132,14 @@ async def any_chat(settings: Settings) -> AsyncIterator[Chat]:
             try:
                 chat = await _served_chat(settings.target, stack)
             except ModelError:
-                log.info("The target's server does not answer, so rows are measured with its tokenizer.")
+                log.info("The target's server gives no template, so rows are measured with its tokenizer.")
         yield chat or await load_base(base_name(settings)).chat(settings.target)
 
 
 async def _served_chat(target: ModelSettings, stack: AsyncExitStack) -> Chat:
-    connection, name, root = await stack.enter_async_context(first_answering(urls_of(target.model), target))
-    if root and target.weights and root != target.weights:
+    connection, listed = await stack.enter_async_context(first_answering(urls_of(target.model), target))
+    if listed.root and target.weights and listed.root != target.weights:
         raise ModelError("Another model is served there now.")
-    return await open_chat(ServedTemplate(connection, name), target, name, root)
+    if not await (template := ServedTemplate(connection, listed.name)).is_given_out():
+        raise ModelError("It keeps its template to itself.")
+    return await open_chat(template, target, listed.name, listed.root)

@@ -26,7 +26,7 @@ def infer(
         Option(
             "--model",
             metavar="MODEL",
-            help="A vLLM server's URL ending in /v1, a hub name or a folder.",
+            help="A server's URL or URL#NAME, a hub name or a folder.",
             show_default="the config's target, or the laptop profile's",
         ),
     ] = None,
@@ -53,6 +53,7 @@ def infer(
     run: Annotated[
         Path | None, Option(metavar="DIR", help="Where to keep replies.", show_default="a folder under runs/")
     ] = None,
+    token_limit: options.TokenLimit = None,
     executor: options.Executor = None,
     workers: options.Workers = None,
     config: options.Config = None,
@@ -72,7 +73,7 @@ def infer(
 
     flags: dict[str, object] = {"target.model": model, "target.scoring": scoring, "infer.workflow": workflow}
     flags |= {"verifier.model": verifier, "infer.rule": rule, "infer.samples": samples}
-    flags |= {"executor": executor, "ray.workers": workers}
+    flags |= {"executor": executor, "ray.workers": workers, "token_limit": token_limit}
     settings = whole_settings(config, flags | {"seed": seed, "limit": limit})
     job = InferJob(stories_or_examples(test), out, Run(run) if run else None)
     if WORKFLOWS[settings.infer.workflow].needs_verifier:

@@ -25,6 +25,8 @@ def judge(
         bool, Option("--published", help="Judge the published-style questions too, which training uses.")
     ] = False,
     afresh: options.Afresh = False,
+    dry_run: options.DryRun = False,
+    token_limit: options.TokenLimit = None,
     executor: options.Executor = None,
     workers: options.Workers = None,
     config: options.Config = None,
@@ -35,19 +37,32 @@ def judge(
     from explore.cli import console
     from explore.cli.running import run_stage
     from explore.config.loading import continued_settings
+    from explore.judge.cost import judging_cost
     from explore.judge.stage import GateError, Start, judge_run
+    from explore.reports.cost import cost_blocks
     from explore.reports.judging import gate_blocks, judging_blocks, summarise_judging
     from explore.runs.run import Run
 
     directory = Run.open(run)
     flags: dict[str, object] = {"judge.model": model, "target.model": target, "seed": seed, "limit": limit}
-    flags |= {"judge.planted": planted, "judge.write_distractors": write_distractors}
+    flags |= {
+        "judge.planted": planted,
+        "judge.write_distractors": write_distractors,
+        "token_limit": token_limit,
+    }
     flags |= {"executor": executor, "ray.workers": workers, "judge.published": published or None}
     settings = continued_settings(directory.settings_for("judge"), config, flags)
     if not settings.has_judge:
         console.note(
             "There is no judge, so the sketch's answers stand. Name one with --judge MODEL.", "yellow"
         )
+    if dry_run:
+        costs, assumed = (
+            judging_cost(directory, settings, afresh),
+            "no repairs or second attempts, short replies",
+        )
+        console.show(cost_blocks(costs, assumed, settings.token_limit))
+        return
     try:
         run_stage(lambda progress: judge_run(directory, settings, Start(override_gate, afresh), progress))
     except GateError:

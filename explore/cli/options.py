@@ -29,7 +29,7 @@ Target = Annotated[
     str | None,
     Option(
         metavar="MODEL",
-        help="A vLLM server's URL ending in /v1 (commas separate replicas), a hub name or a folder.",
+        help="A server's URL or URL#NAME (commas separate replicas), a hub name or a folder.",
         show_default="the laptop profile's model",
     ),
 ]
@@ -59,10 +59,10 @@ Manage = Annotated[
 ]
 JudgeName = Annotated[
     str | None,
-    Option("--judge", metavar="MODEL", help="A vLLM server's URL, a hub name, a folder, or none."),
+    Option("--judge", metavar="MODEL", help="A server's URL, a hub name, a folder, or none."),
 ]
 Writer = Annotated[
-    str | None, Option("--judge", metavar="MODEL", help="A vLLM server's URL, a hub name or a folder.")
+    str | None, Option("--judge", metavar="MODEL", help="A server's URL, a hub name or a folder.")
 ]
 RoundLimit = Annotated[int | None, Option(metavar="STORIES", help="Stories to search in each round.")]
 WithWorlds = Annotated[bool, Option("--worlds", help="Also search for whole stories in each round.")]
@@ -111,3 +111,9 @@ Executor = Annotated[
     Option(metavar="NAME", help="local, or ray to spread stories over a Ray cluster.", show_default="local"),
 ]
 Workers = Annotated[int | None, Option(metavar="N", help="Ray workers.", show_default="2 for each node")]
+DryRun = Annotated[
+    bool, Option("--dry-run", help="Print the prompts and tokens that are left, and send none.")
+]
+TokenLimit = Annotated[
+    int | None, Option(metavar="N", help="Stop before this command has spent more tokens. A rerun goes on.")
+]

@@ -10,7 +10,7 @@ import typer
 from explore.cli import console
 from explore.cli.signals import INTERRUPTED, stopping_with
 from explore.config.loading import load_settings
-from explore.core.errors import ExploreError, ModelError
+from explore.core.errors import ExploreError, ModelError, TokenLimitError
 from explore.core.progress import Progress
 from explore.models.backends import is_served, settled
 from explore.runs.run import Run
@@ -20,6 +20,7 @@ from explore.stories.task import task_at
 
 T = TypeVar("T")
 
+TOKENS_SPENT = 4
 _STOPPED = "Stopped. What was finished is saved; rerun the command to resume."
 
 
@@ -75,6 +76,9 @@ def run_stage(stage: Callable[[Progress], Coroutine[Any, Any, T]], when_stopped:
     except (KeyboardInterrupt, asyncio.CancelledError):
         console.note(when_stopped, "yellow")
         raise typer.Exit(INTERRUPTED) from None
+    except TokenLimitError as error:
+        console.note(str(error), "yellow")
+        raise typer.Exit(TOKENS_SPENT) from None
 
 
 async def _stoppable(work: Coroutine[Any, Any, T]) -> T:

@@ -1,12 +1,14 @@
 """`explore search`."""
 
 import shlex
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
 from explore.cli import options
+from explore.core.errors import ModelError
 
 
 def search(
@@ -35,6 +37,8 @@ def search(
         Path | None,
         Option(metavar="RUN", help="A judged run. Its written distractors and its rulings carry over."),
     ] = None,
+    dry_run: options.DryRun = False,
+    token_limit: options.TokenLimit = None,
     executor: options.Executor = None,
     workers: options.Workers = None,
     config: options.Config = None,
@@ -45,18 +49,26 @@ def search(
     from explore.cli import console
     from explore.cli.running import run_stage, settle_target, stories_or_examples
     from explore.config.loading import load_settings
+    from explore.reports.cost import cost_blocks
     from explore.reports.hardness import search_blocks
     from explore.reports.summary import summarise
     from explore.runs.run import Run
+    from explore.search.cost import search_cost
     from explore.search.stage import SearchJob, default_run, search_corpus
 
     flags = {"search.budget": budget, "search.keep": keep, "search.strategy": strategy}
     flags |= {"target.model": target, "target.scoring": scoring, "seed": seed, "limit": limit}
-    flags |= {"executor": executor, "ray.workers": workers}
+    flags |= {"executor": executor, "ray.workers": workers, "token_limit": token_limit}
     settings = load_settings(config, flags | {"search.shortcut_proof": shortcut_proof})
     source = SearchJob(stories_or_examples(stories), Run.open(after) if after else None)
-    settings = settle_target(settings, keep_scoring=scoring is not None)
+    # A dry run needs the server only to find a run that has begun.
+    with suppress(*[ModelError] * dry_run):
+        settings = settle_target(settings, keep_scoring=scoring is not None)
     directory = Run(run or default_run(source, settings))
+    if dry_run:
+        costs = search_cost(source, settings, directory)
+        console.show(cost_blocks(costs, "that each story uses its whole budget", settings.token_limit))
+        return
     console.note(
         f"Searching with {settings.search.strategy} and {settings.target.scoring} scoring: budget "
         f"{settings.search.budget}, keep {settings.search.kept}, story limit {settings.limit or 'none'}, "

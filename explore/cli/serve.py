@@ -69,7 +69,14 @@ def serve(
 
 
 def doctor(
-    workspace: options.Workspace = None,
+    workspace: Annotated[
+        str | None,
+        Argument(
+            metavar="[WORKSPACE]",
+            help="What `play` would be given, or a server's URL to check only that.",
+            show_default="the bundled stories",
+        ),
+    ] = None,
     rounds: options.Rounds = None,
     run: options.RunDir = None,
     target: options.Target = None,
@@ -84,22 +91,30 @@ def doctor(
     config: options.Config = None,
     limit: options.RoundLimit = None,
 ) -> None:
-    """Check the data, GPUs, disk, programs, servers and template that `play` would use."""
+    """Check the data, GPUs, disk, programs, servers and template that `play` would use.
+
+    Given a URL, say what that server supports.
+    """
     from explore.cli import console
     from explore.cli.running import open_game, run_stage
+    from explore.config.loading import load_settings
     from explore.core.secrets import without_logins
+    from explore.models.backends import is_served
     from explore.reports.formatting import literal
-    from explore.rounds.doctor import examine
+    from explore.rounds.doctor import examine, examine_server
 
     flags = {"target.model": target, "judge.model": judge, "serve.manage": manage, "limit": limit}
     flags |= {"play.control": control or None, "play.forgetting": forgetting, "play.rounds": rounds}
     flags |= {"play.plain_sft": plain_sft, "play.transfer": transfer}
     flags |= {"play.prune": prune or None, "play.worlds": worlds or None}
-    source, settings, game = open_game(workspace, run, config, flags)
+    if is_served(workspace):
+        checks = examine_server(load_settings(config, {"target.model": workspace}).target)
+    else:
+        checks = examine(*open_game(Path(workspace) if workspace else None, run, config, flags))
 
     async def print_checks(_: object) -> bool:
         failed = False
-        async for check in examine(source, settings, game):
+        async for check in checks:
             line = literal(f"{check.level:<8}", _STYLES[check.level]) + literal(
                 f"{check.name}: {without_logins(check.detail)}"
             )

@@ -11,7 +11,7 @@ from pydantic import ValidationError
 from explore import configs
 from explore.config.choices import choices, unknown_names
 from explore.core.errors import DataError, ExploreError
-from explore.settings.schema import NO_JUDGE, STYLE, Settings, SettingsSection
+from explore.settings.schema import NO_JUDGE, ROUTE, STYLE, Settings, SettingsSection
 from explore.stories.json_fields import plain_key
 from explore.system.yamlfile import read_yaml
 
@@ -27,7 +27,7 @@ _PATHS = {
     "worlds": ("settings",),
 }
 # Each command has its own.
-_OWN = ("limit", "executor", "ray")
+_OWN = ("limit", "token_limit", "executor", "ray")
 _COUNTS = {"hard", "rationale", "earlier", "worlds"}
 _SEARCHED_WITH = ("model", "weights", "scoring", "system_prompt", "dtype")
 
@@ -60,7 +60,7 @@ def continued_settings(
     recorded = {name: before[name] for name in Settings.model_fields if name in before and name not in _OWN}
     values = _merged(recorded, _read_config(config) if config else {})
     searched = {name: value for name in _SEARCHED_WITH if (value := recorded["target"][name]) is not None}
-    searched |= {name: recorded["target"].get(name) for name in STYLE}
+    searched |= {name: recorded["target"].get(name) for name in (*STYLE, *ROUTE)}
     values = _merged(values, {"target": searched}) | {"search": recorded["search"], "limit": None}
     return _validated(_with_flags(values, flags), config)
 

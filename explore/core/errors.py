@@ -32,6 +32,16 @@ class WeightsChangedError(ModelError):
     """A server no longer answers as it did, so its latest replies may be another model's."""
 
 
+class TokenLimitError(ExploreError):
+    """The command has spent what it was allowed to."""
+
+    def __init__(self, spent: int, limit: int) -> None:
+        going_on = "All replies are saved; rerun the command to go on." if spent else "Raise --token-limit."
+        super().__init__(
+            f"Stopped after {spent:,} tokens, as the next prompt could pass {limit:,}. {going_on}"
+        )
+
+
 def skip(error: DataError, skipped: list[DataError]) -> None:
     log.warning("Skipped %s", error)
     skipped.append(error)

@@ -14,22 +14,22 @@ _LOCAL_PACKAGES = ("torch", "transformers", "huggingface_hub", "accelerate", "ji
 
 
 def urls_of(model: str | None) -> list[str]:
-    """Its replicas, or none if it is not on vLLM servers."""
+    """Its replicas, or none if it is not served."""
     is_url = model and model.lower().startswith(("http://", "https://"))
     return list(dict.fromkeys(filter(None, map(str.strip, model.split(","))))) if model and is_url else []
 
 
-def _open_vllm(settings: ModelSettings) -> AbstractAsyncContextManager[Backend]:
-    from explore.models.vllm.replicas import open_replicas
+def _open_served(settings: ModelSettings) -> AbstractAsyncContextManager[Backend]:
+    from explore.models.served.replicas import open_replicas
 
     return open_replicas(urls_of(settings.model), settings)
 
 
-async def _ask_vllm(settings: ModelSettings) -> tuple[str, str | None]:
-    from explore.models.vllm.replicas import first_answering
+async def _ask_server(settings: ModelSettings) -> tuple[str, str | None]:
+    from explore.models.served.replicas import first_answering
 
-    async with first_answering(urls_of(settings.model), settings) as (_, name, root):
-        return name, root
+    async with first_answering(urls_of(settings.model), settings) as (_, listed):
+        return listed.name, listed.root
 
 
 def _open_local(settings: ModelSettings) -> AbstractAsyncContextManager[Backend]:
@@ -43,7 +43,7 @@ def _open_local(settings: ModelSettings) -> AbstractAsyncContextManager[Backend]
         if error.name not in _LOCAL_PACKAGES:
             raise
         raise ModelError(
-            f"Running {name} in-process needs {error.name}. Give the URL of a vLLM server, or run: "
+            f"Running {name} in-process needs {error.name}. Give a server's URL, or run: "
             + install_command("local")
         ) from None
     return open_local(name, settings)
@@ -60,7 +60,7 @@ class BackendKind:
 
 # The first that takes a MODEL opens it.
 BACKENDS = (
-    BackendKind(lambda model: bool(urls_of(model)), _open_vllm, _ask_vllm),
+    BackendKind(lambda model: bool(urls_of(model)), _open_served, _ask_server),
     BackendKind(lambda _: True, _open_local),
 )
 

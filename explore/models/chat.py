@@ -107,15 +107,20 @@ class Chat:
         return [{"role": "user", "content": f"{self.system_prompt}\n\n{_USER}"}, *turns[1:]]
 
 
-async def open_chat(template: Template, settings: ModelSettings, *names: str | None) -> Chat:
-    """Makes the choices that need no weights. `names` are whatever the model is known by."""
+def opening_style(settings: ModelSettings, *names: str | None) -> Style:
+    """`names` are whatever the model is known by."""
     is_qwen = any("qwen" in name.lower() for name in names if name)
-    style = Style(
+    return Style(
         settings.chat_template or "adapted",
         is_qwen if settings.qwen_prompt is None else settings.qwen_prompt,
         answer_prefix=settings.answer_prefix or "",
         spellings=settings.spellings or (),
     )
+
+
+async def open_chat(template: Template, settings: ModelSettings, *names: str | None) -> Chat:
+    """Makes the choices that need no weights."""
+    style = opening_style(settings, *names)
     chat = Chat(template, style, style.system_prompt(settings.system_prompt), settings.date or dates.today())
     chat.has_system_role = not chat.system_prompt or await chat.takes_system_role()
     if await chat.prints_date():

@@ -10,7 +10,8 @@ from statistics import fmean
 
 from explore.models.style import Style, in_style
 from explore.prompts.render import Prompt
-from explore.settings.schema import ModelSettings
+from explore.questions.question import LETTERS
+from explore.settings.schema import Api, ModelSettings
 
 # Identical requests to one server drift by about 0.03, and a bfloat16 logit moves in steps of up to 0.125.
 # This bounds the mean difference in the probes' log-probabilities.
@@ -49,12 +50,33 @@ PROBES = (
 
 
 @dataclass(frozen=True)
+class Route:
+    """How a server is asked. Under `chat`, it lists `top_logprobs` tokens, and calls itself `model`."""
+
+    api: Api = "completions"
+    top_logprobs: int | None = None
+    model: str | None = None
+
+    def __str__(self) -> str:
+        if self.api == "completions":
+            return "completions with every letter's log-probability"
+        return (
+            f"chat with {f'the top {self.top_logprobs:,}' if self.top_logprobs else 'no'} log-probabilities"
+        )
+
+    def changes_to(self, other: "Route") -> list[str]:
+        if str(self) != str(other):
+            return [f"route was {self} and is now {other}"]
+        return [] if self == other else [f"name on its server was {self.model} and is now {other.model}"]
+
+
+@dataclass(frozen=True)
 class Identity:
     """`weights` is a content hash where the files are at hand. A server has `answers` to `PROBES` instead.
 
     Light tuning may not move those, so a served fine-tune of ours also has the hash from its note, `tuning`.
     `drift` is how far they would move if they were measured again. `root` is the path that it reports.
-    `style` is how the model was prompted, for the probes too.
+    `style` is how the model was prompted, for the probes too. `route` means nothing in this process.
     """
 
     name: str
@@ -64,6 +86,18 @@ class Identity:
     drift: float = 0.0
     root: str | None = None
     style: Style | None = None
+    route: Route = Route()
+
+    @property
+    def is_served(self) -> bool:
+        return self.weights is None
+
+    @property
+    def most_options(self) -> int:
+        """Those of a prompt whose letters can all be listed."""
+        if not (listed := self.route.top_logprobs):
+            return len(LETTERS)
+        return min(len(LETTERS), listed // len((self.style or Style()).spellings))
 
     @property
     def dtype(self) -> str | None:
@@ -72,18 +106,21 @@ class Identity:
         return suffix if suffix in _DTYPES else None
 
     def style_changes(self, other: "Identity") -> list[str]:
-        return (self.style or Style()).changes_to(other.style or Style())
+        route = self.route.changes_to(other.route) if self.is_served and other.is_served else []
+        return route or (self.style or Style()).changes_to(other.style or Style())
 
     def matches(self, other: "Identity") -> bool:
         if self.weights or other.weights or len(self.answers) != len(other.answers):
             return self.weights is not None and self.weights == other.weights
         tolerance = min(_WIDEST_TOLERANCE, max(_TOLERANCE, 3 * self.drift, 3 * other.drift))
-        return self.tuning == other.tuning and self.distance(other) <= tolerance
+        return (self.tuning, self.route) == (other.tuning, other.route) and self.distance(other) <= tolerance
 
     def is_surely(self, other: "Identity") -> bool:
         """For a directory that models share. Light tuning can pass the probes, so labels must agree too."""
         has_same_labels = (self.name, self.root) == (other.name, other.root)
-        return self.matches(other) and (has_same_labels or not self.answers) and not self.style_changes(other)
+        return (
+            self.matches(other) and (has_same_labels or not self.is_served) and not self.style_changes(other)
+        )
 
     def has_moved_from(self, other: "Identity") -> bool:
         """Whether two servers' answers differ by clearly more than either's drift."""
@@ -111,7 +148,10 @@ def as_begun(settings: ModelSettings, begun: Identity | None) -> ModelSettings:
     if begun is None or begun == NO_MODEL:
         return settings
     dtype = begun.dtype if settings.dtype == "auto" and begun.dtype else settings.dtype
-    return in_style(settings, begun.style).model_copy(update={"dtype": dtype})
+    kept: dict[str, object] = {"dtype": dtype}
+    if begun.route.api == "chat" and settings.route != "completions" and settings.top_logprobs is None:
+        kept["top_logprobs"] = begun.route.top_logprobs
+    return in_style(settings, begun.style).model_copy(update=kept)
 
 
 def hash_model_files(folder: Path) -> str:

@@ -1,10 +1,11 @@
 """What every backend offers, and what wrappers and stages may rely on."""
 
 import math
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
-from typing import Protocol
+from typing import Literal, Protocol
 
 from explore.core.errors import ModelError
 from explore.models.identity import Identity
@@ -14,6 +15,16 @@ from explore.prompts.render import GenerationRequest, Prompt, StepQuery
 # Half precision ties a few options now and then, but never this many.
 FLAT_OPTIONS = 10
 _LEAST_LETTER_MASS = 0.5
+
+# What a score rests on. Only a chat server gives any but the first.
+Basis = Literal["exact", "bounded", "sampled", "unanswered"]
+_INEXACT: dict[Basis, str] = {
+    "bounded": "an offered answer was missing from the server's list of likeliest tokens. It was given the "
+    "most that it could have had, so the model's choice is still exact.",
+    "sampled": "the server gave one written answer and no probabilities. So any p_correct is only a share of "
+    "right answers.",
+    "unanswered": "the model gave none of the offered answers. Each counts as a guess at the first.",
+}
 
 
 @dataclass(frozen=True)
@@ -27,6 +38,7 @@ class Score:
     logprobs: tuple[float, ...]
     mass: float | None = None
     tokens: int = 0
+    basis: Basis = "exact"
 
     @staticmethod
     def of(values: Sequence[float], *, tokens: int, are_logprobs: bool) -> "Score":
@@ -55,6 +67,16 @@ def fault_in(values: Sequence[float]) -> str | None:
 def mean_mass(scores: Sequence[Score]) -> float | None:
     masses = [score.mass for score in scores if score.mass is not None]
     return fmean(masses) if masses else None
+
+
+def inexact(scores: Iterable[Score]) -> Counter[Basis]:
+    return Counter(score.basis for score in scores if score.basis != "exact")
+
+
+def inexact_warnings(counts: Mapping[Basis, int], prompts: int) -> Iterator[str]:
+    for basis, text in _INEXACT.items():
+        if count := counts.get(basis):
+            yield f"In {count:,} of {prompts:,} prompts ({count / prompts:.0%}), {text}"
 
 
 def low_mass_warning(mass: float) -> str | None:

@@ -4,6 +4,7 @@ import logging
 import math
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import get_args
 
 import numpy as np
@@ -69,16 +70,32 @@ class Letters:
 
 
 async def find_letters(template: Template, frame: TurnFormat, settings: ModelSettings, peek: Peek) -> Letters:
-    """What the settings leave open is chosen by how the model answers the probes."""
+    async def probe(letters: Letters) -> list[list[float]]:
+        return await peek(list(map(letters.text, PROBES)), letters.choices(), len(PROBES[0].options))
+
+    return await best_letters(
+        partial(spelled_letters, template, frame, wanted=settings.spellings), probe, settings
+    )
+
+
+async def best_letters(
+    spell: Callable[[str], Awaitable[Letters | None]],
+    probe: Callable[[Letters], Awaitable[list[list[float]]]],
+    settings: ModelSettings,
+) -> Letters:
+    """What the settings leave open is chosen by how the model answers the probes.
+
+    `spell` gives the letters after a prefix, if the model can be asked so. `probe` peeks at the probes.
+    """
     prefixes = _PREFIXES if settings.answer_prefix is None else (settings.answer_prefix,)
     best, most = None, -math.inf
     for prefix in prefixes:
-        letters = await spelled_letters(template, frame, prefix, settings.spellings)
+        letters = await spell(prefix)
         if letters is None:
             continue
         if len(prefixes) == 1 and settings.spellings:
             return letters
-        mass, shares = await _try(letters, peek)
+        mass, shares = _held(letters, await probe(letters))
         if mass >= most + _LEAST_GAIN:
             best, most = letters if settings.spellings else _as_used(letters, shares), mass
         if most >= _ENOUGH_MASS:
@@ -144,11 +161,9 @@ async def _reply_tokens(template: Template, text: str, replies: Sequence[str]) -
     return tuple(tokens[-1] for tokens in answered)
 
 
-async def _try(letters: Letters, peek: Peek) -> tuple[float, dict[Spelling, float]]:
+def _held(letters: Letters, logprobs: list[list[float]]) -> tuple[float, dict[Spelling, float]]:
     """The least that the letters hold of a probe's next token, and each spelling's share of all they hold."""
-    count = len(PROBES[0].options)
-    logprobs = await peek(list(map(letters.text, PROBES)), letters.choices(), count)
-    masses = np.nan_to_num(np.exp(logprobs)).reshape(len(PROBES), count, -1).sum(1)
+    masses = np.nan_to_num(np.exp(logprobs)).reshape(len(PROBES), -1, len(letters.tokens)).sum(1)
     shares = masses.sum(0) / (masses.sum() or 1)
     return float(masses.sum(1).min()), dict(zip(letters.tokens, shares.tolist(), strict=True))
 

@@ -22,7 +22,12 @@ class TurnsRefusedError(ModelError):
     """The template will not render these turns, though it may render others."""
 
 
-class Template(Protocol):
+class Controls(Protocol):
+    async def controls_in(self, text: str) -> list[str]:
+        """Those of the tokenizer's control tokens that stand in the text, in order of their spelling."""
+
+
+class Template(Controls, Protocol):
     async def render(
         self, messages: Messages, asks_reply: bool, day: date, switches: Mapping[str, object]
     ) -> str:
@@ -30,15 +35,12 @@ class Template(Protocol):
 
     async def encode(self, texts: Sequence[str]) -> list[Tokens]: ...
 
-    async def controls_in(self, text: str) -> list[str]:
-        """Those of the tokenizer's control tokens that stand in the text, in order of their spelling."""
-
 
 async def defused(template: Template, text: str) -> str:
     return as_text(text, await template.controls_in(text))
 
 
-async def all_defused(template: Template, asked: Sequence[Asked]) -> Sequence[Asked]:
+async def all_defused(template: Controls, asked: Sequence[Asked]) -> Sequence[Asked]:
     """With every control token in the user's texts written so that it stays text."""
     parts = {part for each in asked for _, part in _parts(each)}
     texts = (part if isinstance(part, str) else "\n".join(part) for part in parts)

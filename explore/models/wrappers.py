@@ -3,14 +3,14 @@
 import hashlib
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import lru_cache
-from typing import Protocol, TypeVar
+from itertools import islice
+from typing import Protocol
 
 from explore.core.progress import together
+from explore.models.allowance import Allowance, Reply
 from explore.models.protocol import Completion, Model, Score
 from explore.models.templates import Asked
 from explore.prompts.render import MARKS, GenerationRequest, Prompt, StepQuery
-
-Reply = TypeVar("Reply", Score, Completion)
 
 # The prompts of one request. Each request's replies are stored as they come, so a stop loses no others.
 _BATCH = 64
@@ -27,8 +27,8 @@ class Replies(Protocol):
 class Cached:
     """Asks everything once. Servers drift between identical requests, so the first reply stands."""
 
-    def __init__(self, model: Model, replies: Replies) -> None:
-        self._model, self._replies = model, replies
+    def __init__(self, model: Model, replies: Replies, allowance: Allowance | None = None) -> None:
+        self._model, self._replies, self._allowance = model, replies, allowance
 
     async def score(self, prompts: Sequence[Prompt]) -> list[Score]:
         return await self._in_batches(prompts, self._model.score)
@@ -55,8 +55,11 @@ class Cached:
         keys = [_key(each) for each in asked]
         known = {key: reply for key in keys if (reply := self._replies.get(key, kind))}
         missing = {key: each for key, each in zip(keys, asked, strict=True) if key not in known}
-        if missing:
-            fresh = dict(zip(missing, await call(list(missing.values())), strict=True))
+        while missing:
+            waiting = list(missing.values())
+            replies = await (self._allowance.spend(waiting, call) if self._allowance else call(waiting))
+            fresh = dict(zip(missing, replies, strict=self._allowance is None))
+            missing = dict(islice(missing.items(), len(fresh), None))
             # A call that overlapped with this one may have stored the same key meanwhile.
             known |= {key: reply for key in fresh if (reply := self._replies.get(key, kind))}
             self._replies.put({key: reply for key, reply in fresh.items() if key not in known})

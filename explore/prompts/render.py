@@ -22,6 +22,14 @@ _REASON_INSTRUCTION = 'Reason from the story step by step. Then end with a line 
 _ANSWER_LINE = re.compile(
     r"^\W*answer\W*:[ *(]*([a-z])(?:[ *).]*|[*).]+ (.+))$", re.IGNORECASE | re.MULTILINE
 )
+# A letter needs a mark or an end after it, or "A friend" and "I think" would be answers.
+_LETTER_REPLY = re.compile(
+    r"(?:(?:the )?(?:correct |right |best )?(?:answer|option|choice)(?: is)?[\s:*]+)?(?:option )?"
+    r"[*`\"(\[]*([a-z])(?:[.:*`\")\]]+(?:\s|$)| *(?:\n|$))",
+    re.IGNORECASE | re.ASCII,
+)
+_EMPHASIS = ' \n*_#`"'
+CHARACTERS_IN_A_TOKEN = 4.4
 _CONTROL_TOKEN = re.compile(r"<\|(\w+)\|>")
 
 
@@ -89,6 +97,15 @@ def render_turns(context: str, turns: Sequence[str]) -> list[str]:
     return [render_turn("" if at else context, turn) for at, turn in enumerate(turns)]
 
 
+def asked_text(asked: Prompt | GenerationRequest | StepQuery) -> str:
+    """All that the model reads of the user, under letter scoring."""
+    if isinstance(asked, Prompt):
+        return render_question(asked, "letter")
+    return "\n".join(
+        render_turns(asked.context, asked.turns if isinstance(asked, StepQuery) else [asked.task])
+    )
+
+
 def with_options(prompt: Prompt) -> str:
     options = [f"\n{LETTERS[at]}. {option}" for at, option in enumerate(prompt.options)]
     return f"Question: {prompt.question}{''.join(options)}"
@@ -113,6 +130,26 @@ def read_reasoned_reply(text: str, options: Sequence[str]) -> int | None:
     if not 0 <= choice < len(options) or (found[-1][2] and plain(found[-1][2]) != plain(options[choice])):
         return None
     return choice
+
+
+def read_letter(text: str, options: Sequence[str]) -> int | None:
+    """The option that a reply to a direct question starts with, by its letter or as its whole text."""
+    if match := _LETTER_REPLY.match(text.lstrip(_EMPHASIS)):
+        return choice if (choice := LETTERS.index(match[1].lower())) < len(options) else None
+    named = [at for at, option in enumerate(options) if plain(option) == plain(text)]
+    return named[0] if len(named) == 1 else None
+
+
+def read_mark(text: str, marks: Sequence[str]) -> int | None:
+    start = text.lstrip(_EMPHASIS)
+    found = (
+        at for at, mark in enumerate(marks) if re.match(rf"{re.escape(mark)}(?![^\W_])", start, re.IGNORECASE)
+    )
+    return next(found, None)
+
+
+def rough_token_count(*texts: str) -> int:
+    return round(sum(map(len, texts)) / CHARACTERS_IN_A_TOKEN)
 
 
 def prompt_style(scoring: Scoring) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from explore.core.stats import ClusteredMean
+from explore.models.protocol import inexact_warnings
 from explore.questions.types import TYPES
 from explore.reports.blocks import COUNT, TYPE, Block, Column, Grid, Note, skip_notes
 from explore.reports.formatting import counted, duration, percent, probability_range
@@ -183,5 +184,7 @@ def _notes(summary: JudgeSummary) -> Iterator[str]:
         )
     if summary.usage.unreadable:
         yield f"Replies that were cut off or malformed, and not used: {summary.usage.unreadable:,}."
+    usage = summary.usage
+    yield from inexact_warnings({"bounded": usage.bounded, "sampled": usage.sampled}, usage.calls)
     if summary.written:
         yield f"Wrote {counted(summary.written, 'distractor')} for a later `explore search --after` this run."

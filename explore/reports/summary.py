@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from itertools import combinations
 
 from explore.core.stats import ClusteredMean, Estimate
-from explore.models.protocol import low_mass_warning
+from explore.models.protocol import Basis, inexact_warnings, low_mass_warning
 from explore.runs.records import BudgetPoint, Item, StageStatus, StoryResult
 from explore.runs.run import Run
 from explore.settings.schema import SearchSettings, WorldSettings
@@ -85,6 +85,7 @@ class Summary:
     short_stories: int = 0
     searched_types: set[str] = field(default_factory=set)
     letter_mass: ClusteredMean = field(default_factory=ClusteredMean)
+    inexact: Counter[Basis] = field(default_factory=Counter)
 
     @classmethod
     def empty(cls, run: Run) -> "Summary":
@@ -112,6 +113,7 @@ class Summary:
         self.searched_types.update(item.type for item in result.kept)
         self.prompts += result.prompts
         self.tokens += result.tokens
+        self.inexact.update(result.inexact)
         if result.letter_mass is not None:
             self.letter_mass.add(story, result.letter_mass)
         for figures, items in ((self.ordinary, result.ordinary), (self.kept, kept)):
@@ -172,7 +174,7 @@ class Summary:
             )
         if self.letter_mass and (warning := low_mass_warning(self.letter_mass.mean().mean)):
             found.append(warning)
-        return found
+        return [*found, *inexact_warnings(self.inexact, self.prompts)]
 
     def _has_more_options(self) -> bool:
         if self.worlds or not self.settings.options:

@@ -10,8 +10,8 @@ from typing import Any, Literal
 
 from explore.core.errors import ExploreError
 from explore.models.backends import is_served, urls_of
-from explore.models.vllm.backend import check_scoring, meet
-from explore.models.vllm.client import connect
+from explore.models.served.client import connect
+from explore.models.served.routes import check_scoring, meet
 from explore.rounds.estimate import disk_bytes
 from explore.rounds.play import with_base
 from explore.rounds.preflight import read_inputs
@@ -27,7 +27,7 @@ from explore.rounds.vllm_servers import (
     weights_of,
 )
 from explore.runs.run import Run
-from explore.settings.schema import NO_JUDGE, Settings
+from explore.settings.schema import NO_JUDGE, ModelSettings, Settings
 from explore.stories.json_fields import read_json
 from explore.system.environments import ask, release, versions_beside
 from explore.system.extras import install_command
@@ -132,7 +132,7 @@ class _Doctor:
                 return "failed", f"It runs in-process, which needs: {install_command('local')}"
             return _lacks_weights(load_base(str(model.model))) or ("ok", f"{model.model} runs in-process.")
         check_scoring(model)
-        return self._managed(role) if self.settings.serve.manage else await self._users_own(role)
+        return self._managed(role) if self.settings.serve.manage else await _users_own(model)
 
     async def vllm(self) -> Finding:
         settings = self.settings
@@ -263,15 +263,6 @@ class _Doctor:
         found = _fits(f"{model.name} on GPUs {where}", 2 * model.parameters() / size / _GIB, own)
         return found if found[0] == "failed" else _lacks_weights(model) or found
 
-    async def _users_own(self, role: Role) -> Finding:
-        model, found = section(self.settings, role), []
-        for url in urls_of(model.model):
-            async with connect(url, model) as connection:
-                server = await meet(connection, model)
-                structured = await server.writer.constraint()
-                found.append(f"{url} serves {server.identity.name} ({server.reader.method}, {structured})")
-        return "ok", "; ".join(found)
-
     def _base(self) -> StartingModel:
         if self.base is None:
             raise ExploreError("This needs the weights, which were not found.")
@@ -283,6 +274,23 @@ class _Doctor:
 
     def _recipe(self) -> tuple[str, dict[str, Any]]:
         return recipe.chosen_arguments(self.settings.train, len(self.gpus))
+
+
+async def examine_server(model: ModelSettings) -> AsyncIterator[Check]:
+    try:
+        yield Check("server", *await _users_own(model))
+    except ExploreError as error:
+        yield Check("server", "failed", str(error))
+
+
+async def _users_own(model: ModelSettings) -> Finding:
+    found, is_exact = [], True
+    for url in urls_of(model.model):
+        async with connect(url, model) as connection:
+            server = await meet(connection, model)
+            found.append(f"{url} serves {server.identity.name}: {await server.abilities()}")
+            is_exact &= server.identity.route.top_logprobs != 0
+    return "ok" if is_exact else "warning", "; ".join(found)
 
 
 def _lacks_weights(model: StartingModel) -> Finding | None:

@@ -12,7 +12,7 @@ from explore.core.errors import ExploreError
 from explore.core.progress import Progress
 from explore.models.backends import is_served, settled
 from explore.models.provenance import as_trained, read_provenance
-from explore.models.vllm.backend import check_scoring
+from explore.models.served.routes import check_scoring
 from explore.questions.workspace import write_shortcut_proof_valid
 from explore.rounds.estimate import Estimator, Speeds, estimator_for, guessed_speeds
 from explore.rounds.preflight import PlayInputs, digest, read_inputs
@@ -152,6 +152,8 @@ async def _play_and_submit(rounds: "_Rounds") -> None:
 def check_programs(settings: Settings) -> None:
     if Nodes.from_environment().count > 1:
         raise ExploreError("play runs on one node. Unset NNODES, or run the stages one by one.")
+    if settings.token_limit:
+        raise ExploreError("play takes no token_limit. Use --time-limit, or run the stages one by one.")
     for model in (settings.target, settings.judge):
         if is_served(model.model):
             check_scoring(model)

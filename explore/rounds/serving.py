@@ -13,7 +13,7 @@ from explore.core.errors import ExploreError, ModelError
 from explore.models.backends import is_served, open_model, settled
 from explore.models.identity import Identity, as_begun
 from explore.models.provenance import name_to_serve, read_provenance
-from explore.models.vllm.client import NotServedError
+from explore.models.served.client import NotServedError
 from explore.rounds.vllm_servers import (
     Role,
     Running,

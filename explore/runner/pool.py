@@ -7,7 +7,7 @@ from contextlib import AbstractAsyncContextManager, suppress
 from dataclasses import dataclass
 from typing import Generic, Protocol, TypeVar
 
-from explore.core.errors import ExploreError, PromptTooLongError, WeightsChangedError
+from explore.core.errors import ExploreError, PromptTooLongError, TokenLimitError, WeightsChangedError
 from explore.core.progress import Progress, together
 from explore.models.identity import Identity
 from explore.runner.worker import Worker
@@ -112,15 +112,17 @@ class WorkerPool(Generic[W]):
             await together(handle.halt() for handle in self._handles)
             unchecked.set_aside()
             raise
-        except (asyncio.CancelledError, ExploreError, OSError):
-            await self._check_on_stopping(unchecked)
+        except (asyncio.CancelledError, ExploreError, OSError) as error:
+            # Replies that were paid for are worth a wait, where nobody is waiting for the stop.
+            seconds = None if isinstance(error, TokenLimitError) else _LAST_CHECK_SECONDS
+            await self._check_on_stopping(unchecked, seconds)
             raise
         unchecked.end()
 
-    async def _check_on_stopping(self, unchecked: UncheckedReplies) -> None:
+    async def _check_on_stopping(self, unchecked: UncheckedReplies, seconds: float | None) -> None:
         """If the servers can still vouch for the latest replies, a rerun need not ask those again."""
         with suppress(ExploreError, OSError, TimeoutError):
-            async with asyncio.timeout(_LAST_CHECK_SECONDS):
+            async with asyncio.timeout(seconds):
                 await self._check(unchecked)
                 await together(handle.halt() for handle in self._handles)
                 unchecked.end()

@@ -19,7 +19,7 @@ from explore.core.errors import ExploreError, ModelError, WeightsChangedError
 from explore.core.progress import Progress, together
 from explore.core.version import __version__
 from explore.models.identity import Identity
-from explore.models.vllm.client import UnreachableError
+from explore.models.served.client import UnreachableError
 from explore.runner.pool import Opener, R, Task, W, WorkerPool, info_of
 from explore.runner.worker import Role, resuming
 from explore.settings.schema import RaySettings, Settings, changed

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Generic
 
-from explore.core.errors import DataError, skip
+from explore.core.errors import DataError, ExploreError, skip
 from explore.core.progress import Progress
 from explore.models.identity import Identity
 from explore.runner.pool import Opener, R, Task, W, WorkerPool, local_pool
@@ -125,6 +125,8 @@ async def _open_pool(
     role: Role, opener: Opener[W], settings: Settings, progress: Progress
 ) -> AsyncIterator[WorkerPool[W]]:
     if settings.executor == "ray":
+        if settings.token_limit:
+            raise ExploreError("--token-limit counts one process's tokens. Leave out it or --executor ray.")
         async with ray_pool(opener, settings, progress, role) as pool:
             yield pool
     else:

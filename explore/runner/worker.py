@@ -3,10 +3,12 @@
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 from explore.core.errors import ModelError
 from explore.core.progress import Progress
+from explore.models.allowance import Allowance
 from explore.models.backends import open_model
 from explore.models.identity import Identity, as_begun
 from explore.models.protocol import Backend, Model
@@ -25,11 +27,15 @@ class Worker:
     settings: Settings
     progress: Progress
 
+    @cached_property
+    def allowance(self) -> Allowance | None:
+        return Allowance(limit) if (limit := self.settings.token_limit) else None
+
     @contextmanager
     def asking(self, run: Run, stage: str, story: str) -> Iterator[Model]:
         """The stage's own model, which is asked only what the run has no reply to."""
         with run.replies(stage, story) as replies:
-            yield Cached(Counted(self.models[0], self.progress.count), replies)
+            yield Cached(Counted(self.models[0], self.progress.count), replies, self.allowance)
 
 
 def resuming(settings: Settings, role: Role, begun: Identity | None) -> Settings:

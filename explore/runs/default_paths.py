@@ -12,7 +12,7 @@ from explore.core.errors import ExploreError
 from explore.models.backends import model_name
 from explore.models.identity import Identity
 from explore.runs.run import Run
-from explore.settings.schema import STYLE, ModelSettings, non_default
+from explore.settings.schema import ROUTE, STYLE, ModelSettings, non_default
 
 RUNS = Path("runs")
 
@@ -20,7 +20,7 @@ RUNS = Path("runs")
 def default_path(kind: str, model: ModelSettings, fixed: Mapping[str, Any], *key: object) -> Path:
     """Settings at their defaults are left out, so that adding a setting renames no run."""
     named = (model.model, model.weights, model.served_name, model.scoring, model.system_prompt)
-    style = [(name, value) for name in STYLE if (value := getattr(model, name)) is not None]
+    style = [(name, value) for name in (*STYLE, *ROUTE) if (value := getattr(model, name)) is not None]
     text = json.dumps([*named, non_default(fixed), *key, *style], sort_keys=True, default=str)
     return RUNS / f"{kind}-{hashlib.sha256(text.encode()).hexdigest()[:8]}"
 

@@ -6,14 +6,14 @@ The most numerous records are msgspec structs, which are several times quicker t
 import hashlib
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from statistics import fmean
 from typing import Any, Literal
 
 import msgspec
 
 from explore.core.errors import DataError
-from explore.models.protocol import Score
+from explore.models.protocol import Basis, Score
 from explore.questions.question import Distractor, Kind
 from explore.stories.story import State, Story
 
@@ -134,6 +134,7 @@ class StoryResult:
     """`ordinary` items are published-style ones drawn at random under the same quotas as the `kept`.
 
     In `explore worlds` they are about an `ordinary_story`, and `script` has the setting and the actions.
+    `inexact` counts the prompts whose scores are not exact.
     """
 
     story: Story
@@ -145,6 +146,7 @@ class StoryResult:
     milestones: tuple[BudgetPoint, ...] = ()
     ordinary_story: Story | None = None
     script: dict[str, Any] | None = None
+    inexact: dict[Basis, int] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,8 @@ from typing import BinaryIO
 
 import msgspec
 
+from explore.models.allowance import Reply
 from explore.models.protocol import Completion, Score
-from explore.models.wrappers import Reply
 from explore.system.files import naming
 
 log = logging.getLogger(__name__)

@@ -131,7 +131,7 @@ class Run:
 
     def _check_model(self, stage: str, before: Identity, now: Identity) -> None:
         self.unchecked(stage).settle()
-        if before.answers and not before.matches(now):  # The server may have changed before the last end.
+        if before.is_served and not before.matches(now):  # The server may have changed before the last end.
             self.unchecked(stage).set_aside()
         if before.dtype and now.dtype and before.dtype != now.dtype:
             raise self.mismatch(stage, f"the precision, dtype, was {before.dtype} and is now {now.dtype}")
@@ -165,7 +165,7 @@ class Run:
         for name in (f"{prefix}{number}" for number in count(1)):
             if name not in stages or (stages[name].model.is_surely(model) and stages[name].fixed == fixed):
                 break
-            if stages[name].model.answers:  # Its server may have changed before the last start ended.
+            if stages[name].model.is_served:  # Its server may have changed before the last start ended.
                 self.unchecked(name).set_aside()
         return name
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
+from operator import add
 from typing import Literal
 
 from explore.core.stats import ClusteredMean, Estimate, newcombe
@@ -71,14 +72,19 @@ class PublishedVerdict:
 
 @dataclass(frozen=True)
 class Usage:
-    """The judge's calls and tokens. `unreadable` counts the replies that were cut off or malformed."""
+    """The judge's calls and tokens. `unreadable` counts the replies that were cut off or malformed.
+
+    `bounded` and `sampled` count the scores that a chat server could not give exactly.
+    """
 
     calls: int = 0
     tokens: int = 0
     unreadable: int = 0
+    bounded: int = 0
+    sampled: int = 0
 
     def __add__(self, other: "Usage") -> "Usage":
-        return Usage(self.calls + other.calls, self.tokens + other.tokens, self.unreadable + other.unreadable)
+        return Usage(*map(add, vars(self).values(), vars(other).values()))
 
 
 @dataclass(frozen=True)

@@ -24,9 +24,12 @@ Rule = Literal[
 Recipe = Literal["full", "lora", "cpu", "cpu-lora"]
 Source = Literal["hard", "published", "rationale", "earlier", "worlds"]
 TemplateUse = Literal["adapted", "as-is"]
+Api = Literal["completions", "chat"]
 
 # Of a model's settings, those that are chosen for it when they are not set.
 STYLE = ("chat_template", "qwen_prompt", "date", "answer_prefix", "spellings")
+ROUTE = ("route", "top_logprobs")
+DEFAULT_KEY_VARIABLE, DEFAULT_CONCURRENCY = "VLLM_API_KEY", 64
 NO_JUDGE = "none"
 PROMPTS_PER_KEPT_ITEM = 10
 # Written out, so that a new type changes no stored run.
@@ -58,8 +61,10 @@ class ModelSettings(SettingsSection):
     device: str = "auto"
     dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
     served_name: str | None = None
-    api_key_env: str = "VLLM_API_KEY"
-    concurrency: Whole = Field(default=64, ge=1)
+    route: Api | None = None
+    top_logprobs: Whole | None = Field(default=None, ge=0)
+    api_key_env: str = DEFAULT_KEY_VARIABLE
+    concurrency: Whole = Field(default=DEFAULT_CONCURRENCY, ge=1)
     timeout: Number = Field(default=600, gt=0)
     retries: Whole = Field(default=6, ge=0)
     gpus: Whole = Field(default=1, ge=1)
@@ -252,6 +257,7 @@ class RaySettings(SettingsSection):
 class Settings(SettingsSection):
     seed: Whole = 0
     limit: Whole | None = Field(default=None, ge=1)
+    token_limit: Whole | None = Field(default=None, ge=1)
     held_out: tuple[str, ...] = ()
     executor: Literal["local", "ray"] = "local"
     ray: RaySettings = RaySettings()

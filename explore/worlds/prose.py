@@ -62,9 +62,10 @@ async def retell(
 
 
 async def says_yes(judge: Judge, context: str, question: str) -> bool | None:
-    """None if the order of the options decides its answer."""
+    """None if it gives no answer, or the order of the options decides it."""
     orders = (YES_OR_NO, YES_OR_NO[::-1])
-    answers = {order[await judge.choose(Prompt(context, question, order))] for order in orders}
+    choices = [await judge.choose(Prompt(context, question, order)) for order in orders]
+    answers = {None if at is None else order[at] for order, at in zip(orders, choices, strict=True)}
     return True if answers == {YES} else False if answers == {NO} else None
 
 

@@ -13,7 +13,7 @@ import msgspec
 from explore.core.errors import ExploreError
 from explore.core.progress import Progress
 from explore.core.seeds import stream
-from explore.models.protocol import Model, mean_mass
+from explore.models.protocol import Model, inexact, mean_mass
 from explore.runner.stage import StageSpec, open_stage
 from explore.runner.worker import Worker, open_worker
 from explore.runs.default_paths import default_path
@@ -95,6 +95,7 @@ async def search_world(
         script=msgspec.to_builtins(
             {"setting": sequence.world.setting.as_json(), "actions": sequence.actions}
         ),
+        inexact=inexact(scores),
     )
     verdicts = (
         Verdict(item, "proved", rationale=rationale(sequence, question))

@@ -21,7 +21,7 @@ from explore.prompts.render import (
 from explore.settings.schema import ModelSettings
 from tests.chat_templates import ChatServer, with_template
 from tests.models.local import test_backend as test_local
-from tests.models.vllm.test_backend import PROMPTS, score
+from tests.models.served.test_vllm import PROMPTS, score
 from tests.simulated import SimulatedTarget
 
 EMPTY_THOUGHT = "<think>\n\n</think>\n\n"

@@ -82,7 +82,7 @@ def test_a_dead_replicas_stories_move_on_and_it_is_used_again_once_back(servers,
         if death == "gone":
             victim.__enter__()
         victim.fault, victim.requests = lambda body: False, []
-        monkeypatch.setattr("explore.models.vllm.replicas._REVIVE_AFTER_SECONDS", 0)
+        monkeypatch.setattr("explore.models.served.replicas._REVIVE_AFTER_SECONDS", 0)
         await model.check()
         await ask(model, range(12, 24))
 
@@ -106,7 +106,7 @@ def test_one_that_is_down_at_the_start_is_left_out_but_may_not_return_with_other
 
 
 def test_one_that_hangs_at_the_start_does_not_hold_up_the_rest(servers, monkeypatch):
-    monkeypatch.setattr("explore.models.vllm.replicas._GREETING_SECONDS", 1)
+    monkeypatch.setattr("explore.models.served.replicas._GREETING_SECONDS", 1)
     with socket.create_server(("127.0.0.1", 0)) as silent:
         servers[0].url = f"http://127.0.0.1:{silent.getsockname()[1]}/v1"
         assert len(using(servers, ask)) == 36

@@ -7,10 +7,9 @@ from dataclasses import replace
 from typing import Any, Literal
 
 from explore.models.protocol import Completion
+from explore.models.served.client import NEUTRAL_SAMPLING, RefusedError, tokens_used
+from explore.models.served.vllm.template import ServedTemplate
 from explore.models.thoughts import open_thought
-from explore.models.vllm.client import RefusedError
-from explore.models.vllm.logprobs import NEUTRAL_SAMPLING, tokens_used
-from explore.models.vllm.template import ServedTemplate
 from explore.prompts.render import GenerationRequest, TurnFormat, render_turn, without_control_tokens
 
 log = logging.getLogger(__name__)

@@ -3,21 +3,22 @@
 import asyncio
 import json
 import logging
-import os
+import re
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from typing import Any, TypeVar
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 import aiohttp
 import msgspec
 import tenacity
 
 from explore.core.errors import ModelError, PromptTooLongError
-from explore.core.secrets import secret_words
+from explore.core.secrets import without_logins
+from explore.models.served.environment import api_key, key_variable, proxy_for
 from explore.settings.schema import ModelSettings
 
 log = logging.getLogger(__name__)
@@ -26,10 +27,23 @@ T = TypeVar("T")
 _LONGEST_WAIT, _LONGEST_ASKED_WAIT = 60.0, 900.0
 _CONNECT_SECONDS = 10
 _QUIET_SECONDS = 10
+_TOO_MANY = 429
 _MISSHAPEN = (LookupError, TypeError, ValueError, AttributeError, OverflowError, RecursionError)
 # Failures of one request, with no success of any other between, after which a server counts as silent.
 _SILENT_FAILURES = 3
-_TOO_LONG = ("maximum context length", "maximum model length", "max_model_len", "too long")
+_TOO_LONG = re.compile(
+    r"context[ _](length|size|window)|maximum model length|max_model_len|too long|`inputs` (tokens|must have)"
+)
+# An omitted field is filled in from the model's generation_config.json, so all are sent.
+NEUTRAL_SAMPLING = {
+    "temperature": 0,
+    "top_p": 1,
+    "top_k": -1,
+    "min_p": 0,
+    "repetition_penalty": 1,
+    "presence_penalty": 0,
+    "frequency_penalty": 0,
+}
 _backoff = tenacity.wait_exponential(multiplier=1, max=_LONGEST_WAIT) + tenacity.wait_random(0, 0.5)
 
 
@@ -39,6 +53,14 @@ class RefusedError(ModelError):
     def __init__(self, message: str, status: int = 0) -> None:
         super().__init__(message)
         self.status = status
+
+    @property
+    def is_about_fields(self) -> bool:
+        return self.status in (400, 422)
+
+
+class KeyRefusedError(ModelError):
+    """The server wants a key, or another one."""
 
 
 class NotServedError(ModelError):
@@ -52,36 +74,62 @@ class UnreachableError(NotServedError):
 class PassingError(Exception):
     """A fault that another attempt may not meet. A time-out has a high `weight`, as it took long."""
 
-    def __init__(self, message: str, retry_after: float = 0, weight: int = 1) -> None:
+    def __init__(self, message: str, retry_after: float = 0, weight: int = 1, status: int = 0) -> None:
         super().__init__(message)
-        self.retry_after, self.weight = retry_after, weight
+        self.retry_after, self.weight, self.status = retry_after, weight, status
 
 
 class Connection:
-    def __init__(self, session: aiohttp.ClientSession, root: str, settings: ModelSettings) -> None:
-        self.root = root
-        self._session, self._settings = session, settings
-        served_with = (value for _, name, value in secret_words(settings.serve_arguments) if "api" in name)
-        self._key = os.environ.get(settings.api_key_env, "").strip() or next(served_with, "")
-        if not (self._key.isascii() and self._key.isprintable()):
-            raise ModelError(f"The API key in {settings.api_key_env} holds characters that no key has.")
+    """`named` is the model that the URL names. `apis` are the paths under `root` where the API may be."""
+
+    def __init__(self, session: aiohttp.ClientSession, url: str, settings: ModelSettings) -> None:
+        address, _, named = url.partition("#")
+        self.root, self.named = address.rstrip("/").removesuffix("/v1"), unquote(named) or None
+        self.apis: tuple[str, ...] = ("/v1",) if address.rstrip("/") != self.root else ("/v1", "")
+        self._session, self._settings, self._proxy = session, settings, proxy_for(address)
+        self._key_variable = key_variable(address, settings)
+        self._key = api_key(self._key_variable, settings)
         self._headers = {"Content-Type": "application/json"}
         if self._key:
             self._headers["Authorization"] = f"Bearer {self._key}"
-        self._slots = asyncio.Semaphore(settings.concurrency)
+        self.limit_to(settings.concurrency)
         self._has_answered = False
-        self._successes, self._quiet_until = 0, 0.0
+        self._successes, self._quiet_until, self._paused_until = 0, 0.0, 0.0
         # Whether another server could take over, so that a silent one is not worth waiting for.
         self.has_spare: Callable[[], bool] = lambda: False
+
+    def limit_to(self, concurrency: int) -> None:
+        self.concurrency, self._slots = concurrency, asyncio.Semaphore(concurrency)
+
+    async def probe(self, path: str, body: object | None, read: Callable[[Any], T]) -> T | None:
+        """For a path that a server may not have. Servers say so in many ways, and some with a web page."""
+        with suppress(RefusedError, KeyRefusedError, *_MISSHAPEN):
+            return read(_decoded(await self._call(path, body, lambda content: content)))
+        return None
 
     async def call(self, path: str, body: object | None, read: Callable[[Any], T]) -> T:
         """Sends `body`, or a GET, and returns `read` of the JSON reply.
 
         A reply that `read` cannot take apart counts as a passing fault, like one that was cut short.
         """
+
+        def decode(content: bytes) -> T:
+            try:
+                return read(_decoded(content))
+            except _MISSHAPEN as error:
+                problem = (
+                    _message(content) if b'"error"' in content[:20] else f"{type(error).__name__}: {error}"
+                )
+                raise PassingError(
+                    f"the reply has the wrong form ({self._redacted(problem)[:200]})"
+                ) from None
+
+        return await self._call(path, body, decode)
+
+    async def _call(self, path: str, body: object | None, decode: Callable[[bytes], T]) -> T:
         data, successes = None if body is None else msgspec.json.encode(body), self._successes
         try:
-            return await self._attempt(path, data, read)
+            return await self._attempt(path, data, decode)
         except PassingError as error:
             faults = [error]
 
@@ -89,76 +137,79 @@ class Connection:
         async def again() -> T:
             if faults:
                 raise faults.pop()
-            return await self._attempt(path, data, read)
+            return await self._attempt(path, data, decode)
 
         retrying = self._retrying(successes)
         try:
             return await retrying(again)
         except PassingError as error:
+            proxy = (
+                self._proxy and f" It went through {without_logins(self._proxy)}, which NO_PROXY can avoid."
+            )
             raise UnreachableError(
                 f"No usable answer from {self.root}{path} in {retrying.statistics['attempt_number']} "
-                f"attempts: {error}. Check that the server is running and the URL is right."
+                f"attempts: {error}. Check that the server is running and the URL is right.{proxy or ''}"
             ) from None
 
     def _retrying(self, successes: int) -> tenacity.AsyncRetrying:
+        # A wrong URL should fail at once, while a server that has answered before may be restarting.
+        left = 1 + (self._settings.retries if self._has_answered else min(2, self._settings.retries))
         failures = 0
 
-        def is_silent(state: tenacity.RetryCallState) -> bool:
-            nonlocal successes, failures
-            if successes != self._successes:
-                successes, failures = self._successes, 0
-            else:
-                failures += _fault(state).weight
-            return failures >= _SILENT_FAILURES and self.has_spare()
+        def gives_up(state: tenacity.RetryCallState) -> bool:
+            nonlocal successes, failures, left
+            has_served_others, fault = successes != self._successes, _fault(state)
+            successes, failures = self._successes, 0 if has_served_others else failures + fault.weight
+            # Under a rate limit, a request only waits for its turn.
+            left -= not (has_served_others and fault.status == _TOO_MANY)
+            return left <= 0 or (failures >= _SILENT_FAILURES and self.has_spare())
 
-        # A wrong URL should fail at once, while a server that has answered before may be restarting.
-        attempts = 1 + (self._settings.retries if self._has_answered else min(2, self._settings.retries))
         return tenacity.AsyncRetrying(
             retry=tenacity.retry_if_exception_type(PassingError),
-            stop=lambda state: state.attempt_number >= attempts or is_silent(state),
+            stop=gives_up,
             wait=lambda state: max(_fault(state).retry_after, _backoff(state)),
             before_sleep=self._note_retry,
             reraise=True,
         )
 
-    async def _attempt(self, path: str, data: bytes | None, read: Callable[[Any], T]) -> T:
-        method = "GET" if data is None else "POST"
-        try:
-            async with (
-                self._slots,
-                self._session.request(
-                    method, self.root + path, data=data, headers=self._headers, allow_redirects=False
-                ) as response,
-            ):
-                content = await response.read()
-        except TimeoutError:
-            raise PassingError("timed out", weight=_SILENT_FAILURES) from None
-        except aiohttp.ClientError as error:
-            raise PassingError(self._redacted(str(error) or type(error).__name__)) from None
-        self._has_answered = True
-        if response.status != 200:
-            raise self._failure(path, response, content)
-        try:
-            value = read(_decoded(content))
-        except _MISSHAPEN as error:
-            problem = self._redacted(f"{type(error).__name__}: {error}")[:200]
-            raise PassingError(f"the reply is not what vLLM sends ({problem})") from None
+    async def _attempt(self, path: str, data: bytes | None, decode: Callable[[bytes], T]) -> T:
+        async with self._slots:
+            while (pause := self._paused_until - time.monotonic()) > 0:
+                await asyncio.sleep(pause)
+            response, content = await self._exchange(path, data)
+            self._has_answered = True
+            if response.status != 200:
+                raise self._failure(path, response, content)
+        value = decode(content)
         self._successes += 1
         return value
 
+    async def _exchange(self, path: str, data: bytes | None) -> tuple[aiohttp.ClientResponse, bytes]:
+        method, url = "GET" if data is None else "POST", self.root + path
+        try:
+            async with self._session.request(
+                method, url, data=data, headers=self._headers, allow_redirects=False, proxy=self._proxy
+            ) as response:
+                return response, await response.read()
+        except TimeoutError:
+            raise PassingError("timed out", weight=_SILENT_FAILURES) from None
+        except aiohttp.ClientError as error:
+            raise PassingError(self._redacted(without_logins(str(error)) or type(error).__name__)) from None
+
     def _failure(self, path: str, response: aiohttp.ClientResponse, content: bytes) -> Exception:
         status, detail = response.status, self._redacted(_message(content))[:400]
-        if status in (408, 429) or (status >= 500 and status != 501):
-            return PassingError(
-                f"status {status} ({detail})", _seconds(response.headers.get("Retry-After", ""))
-            )
+        if status in (408, _TOO_MANY) or (status >= 500 and status != 501):
+            wait = _seconds(response.headers.get("Retry-After", ""))
+            # It is meant for all of a client's requests, and those that ignore it count against the limit.
+            self._paused_until = max(self._paused_until, time.monotonic() + wait)
+            return PassingError(f"status {status} ({detail})", wait, status=status)
         if status in (401, 403):
             problem = "refused the API key" if self._key else "needs an API key"
-            return ModelError(f"{self.root} {problem}. Put the right one in {self._settings.api_key_env}.")
-        if status == 400 and any(phrase in detail for phrase in _TOO_LONG):
+            return KeyRefusedError(f"{self.root} {problem}. Put the right one in {self._key_variable}.")
+        if status == 413 or (status in (400, 422) and _TOO_LONG.search(detail)):
             return PromptTooLongError(
-                f"A prompt is too long for the model at {self.root}. Serve it with a larger "
-                f"--max-model-len. The server said: {detail}"
+                f"A prompt is too long for the model at {self.root}. Serve it with a longer context, such as "
+                f"vLLM's --max-model-len. The server said: {detail}"
             )
         return RefusedError(f"{self.root}{path} answered {status}: {detail}", status)
 
@@ -174,16 +225,16 @@ class Connection:
 
 @asynccontextmanager
 async def connect(url: str, settings: ModelSettings) -> AsyncIterator[Connection]:
-    root = _root_of(url, settings)
+    _check_url(url.partition("#")[0], settings)
     timeout = aiohttp.ClientTimeout(total=settings.timeout, sock_connect=_CONNECT_SECONDS)
     jar = aiohttp.DummyCookieJar()
     # vLLM closes a connection that has been idle for 5 seconds, so ours give up first.
     connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=4)
     async with aiohttp.ClientSession(connector=connector, timeout=timeout, cookie_jar=jar) as session:
-        yield Connection(session, root, settings)
+        yield Connection(session, url, settings)
 
 
-def _root_of(url: str, settings: ModelSettings) -> str:
+def _check_url(url: str, settings: ModelSettings) -> None:
     if "@" in url or "?" in url:
         raise ModelError(
             f"A server's URL takes no credentials or query. Put a key in {settings.api_key_env}."
@@ -194,7 +245,11 @@ def _root_of(url: str, settings: ModelSettings) -> str:
             raise ValueError("no host and port")
     except ValueError as error:
         raise ModelError(f"{url} is not a URL such as http://127.0.0.1:8000/v1 ({error}).") from None
-    return url.rstrip("/").removesuffix("/v1")
+
+
+def tokens_used(reply: Any, name: str) -> int:
+    """0 where the server leaves out `usage`."""
+    return int((reply.get("usage") or {}).get(name) or 0)
 
 
 def _fault(state: tenacity.RetryCallState) -> PassingError:
@@ -221,7 +276,7 @@ def _decoded(content: bytes) -> Any:
 
 
 def _message(content: bytes) -> str:
-    """vLLM has sent its errors nested, flat and as a bare string."""
+    """Servers send their errors nested, flat and as a bare string."""
     try:
         body = msgspec.json.decode(content)
         error = body.get("error", body)

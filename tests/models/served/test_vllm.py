@@ -106,7 +106,7 @@ def test_a_slow_server_times_out(server):
         (lambda top: top.pop("token_id:98"), "missing or masked"),
         (lambda top: top.update({"token_id:98": -9999.0}), "missing or masked"),
         (lambda top: top.update({"token_id:98": float("nan")}), "NaN"),
-        (lambda top: top.update({"token_id:98": None}), "not what vLLM sends"),
+        (lambda top: top.update({"token_id:98": None}), "the wrong form"),
         (lambda top: top.update(dict.fromkeys(top, -4.0)), "the same score"),
     ],
 )
@@ -123,10 +123,12 @@ def test_a_server_that_scores_flat_is_refused_at_the_start(server):
         score(server, PROMPTS[:1])
 
 
-def test_a_server_that_cannot_give_every_letter_is_refused(server):
+def test_a_server_that_cannot_give_every_letter_by_this_route_or_by_chat_is_refused(server):
     server.version = "old"
     server.fault = lambda body: server.complete({k: v for k, v in body.items() if k != "allowed_token_ids"})
     with pytest.raises(ModelError, match="neither logprob_token_ids nor allowed_token_ids"):
+        score(server, route="completions")
+    with pytest.raises(ModelError, match="chat/completions answered 404"):
         score(server)
 
 
@@ -195,7 +197,7 @@ def test_a_restarting_server_is_waited_for(server, monkeypatch):
             server.__enter__()
         return 0
 
-    monkeypatch.setattr("explore.models.vllm.client._backoff", restart)
+    monkeypatch.setattr("explore.models.served.client._backoff", restart)
     expected = score(server)[1]
     assert score(server, before=server.__exit__)[1] == expected
 

@@ -4,6 +4,7 @@ import asyncio
 import json
 from datetime import date
 
+import numpy as np
 import pytest
 
 from explore.models.backends import open_model
@@ -13,7 +14,7 @@ from tests.chat_templates import with_template
 from tests.cli.support import brief, config, explore, read_items
 from tests.models.local.test_backend import LAPTOP, PROMPTS, STORY, save_random, score, settings_for
 from tests.models.test_writing import SCHEMA, using_model
-from tests.real_vllm import OlderServer, serving
+from tests.real_vllm import ChatOnly, OlderServer, serving
 from tests.verifier.test_real import REVIEWS, VERDICTS, reviewed
 
 pytestmark = pytest.mark.vllm
@@ -21,7 +22,9 @@ pytestmark = pytest.mark.vllm
 
 @pytest.fixture(scope="module")
 def url(tmp_path_factory):
-    with serving(LAPTOP.model, tmp_path_factory.mktemp("vllm") / "server.log") as url:
+    with serving(
+        LAPTOP.model, tmp_path_factory.mktemp("vllm") / "server.log", "--max-logprobs", "1024"
+    ) as url:
         yield url
 
 
@@ -75,6 +78,16 @@ def test_the_fallback_for_old_servers_agrees(url, prompts, in_process):
     with OlderServer(url) as older:
         assert_agree(older.url, prompts, in_process, "forced")
         assert older.forced > 6
+
+
+def test_the_chat_route_alone_agrees(url, prompts, in_process):
+    with ChatOnly(url) as gateway:
+        model, scores = score(settings_for(gateway.url, scoring="letter"), prompts)
+    assert model.identity.route.top_logprobs == 1024
+    for found, expected in zip(scores, in_process, strict=True):
+        gap = np.abs(np.exp(found.logprobs) - np.exp(expected.logprobs)).max()
+        print(f"chat, {found.basis}: largest gap in a probability {gap:.1e}")
+        assert gap < 2e-3
 
 
 def test_a_dated_thinking_template_with_no_system_role_agrees(tmp_path):

@@ -12,9 +12,9 @@ from typing import Any, Literal
 from explore.core.errors import ModelError
 from explore.core.progress import together
 from explore.models.protocol import FLAT_OPTIONS, Score, fault_in
+from explore.models.served.client import NEUTRAL_SAMPLING, Connection, PassingError, RefusedError, tokens_used
+from explore.models.served.vllm.template import ServedTemplate
 from explore.models.spelling import Choices
-from explore.models.vllm.client import Connection, PassingError, RefusedError
-from explore.models.vllm.template import ServedTemplate
 
 # ids:    `logprob_token_ids` returns any tokens asked for (vLLM 0.26 and later).
 # forced: the top tokens, then one more request for each letter outside them, forcing it to be sampled.
@@ -23,16 +23,10 @@ Method = Literal["ids", "forced", "masked"]
 
 _MASKED = -9999.0
 _TOP_K = (128, 20, 5)
-# An omitted field is filled in from the model's generation_config.json, so all are sent.
-NEUTRAL_SAMPLING = {
-    "temperature": 0,
-    "top_p": 1,
-    "top_k": -1,
-    "min_p": 0,
-    "repetition_penalty": 1,
-    "presence_penalty": 0,
-    "frequency_penalty": 0,
-}
+
+
+class NoRouteError(ModelError):
+    """The server lacks something that this route needs."""
 
 
 @dataclass
@@ -71,9 +65,9 @@ class LetterReader:
         )
         value = forced.values.get(everything[-1])
         if value is None:
-            raise ModelError(
+            raise NoRouteError(
                 f"{self.connection.root} supports neither logprob_token_ids nor allowed_token_ids, so it "
-                "cannot give every letter's probability. Serve the model with vLLM."
+                "cannot give every letter's probability. Leave route unset."
             )
         return replace(self, method="masked" if value == 0 else "forced", top_k=await self._top_k(text))
 
@@ -198,11 +192,6 @@ class LetterReader:
         # Servers before 0.7 key tokens by their text.
         names = self._names if next(iter(top), "").startswith("token_id:") else self.choices.texts
         return {at: value for at in letters if (value := top.get(names[at], _MASKED)) != _MASKED}
-
-
-def tokens_used(reply: Any, name: str) -> int:
-    """0 where the server leaves out `usage`. The caller then has the server's tokenizer count."""
-    return int((reply.get("usage") or {}).get(name) or 0)
 
 
 def _refuse_faulty(

@@ -8,14 +8,17 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
 from itertools import groupby
+from operator import methodcaller
 from typing import TypeVar
 
 from explore.core.errors import ModelError, WeightsChangedError
 from explore.core.progress import together
 from explore.models.identity import PROBES, Identity, as_begun
 from explore.models.protocol import Completion, Score
-from explore.models.vllm.backend import ServerModel, check_scoring, meet, served_model
-from explore.models.vllm.client import Connection, NotServedError, UnreachableError, connect
+from explore.models.served.client import Connection, NotServedError, UnreachableError, connect
+from explore.models.served.fingerprint import Server, still_is
+from explore.models.served.listing import Listed, served_model
+from explore.models.served.routes import check_scoring, meet
 from explore.prompts.render import GenerationRequest, Prompt, StepQuery
 from explore.settings.schema import ModelSettings
 
@@ -33,7 +36,7 @@ class _Replica:
     """`server` is None while it is down. `load` counts its calls in flight."""
 
     connection: Connection
-    server: ServerModel | None = None
+    server: Server | None = None
     load: int = 0
     stories: int = 0
     tried: float = 0.0
@@ -48,7 +51,7 @@ class Replicas:
         self._reviving = asyncio.Lock()
         self.identity: Identity = next(each.server.identity for each in replicas if each.server)
         self._settings = as_begun(settings, self.identity)
-        self.concurrency = settings.concurrency * len(replicas)
+        self.concurrency = len(replicas) * min(each.connection.concurrency for each in replicas)
         self.check_cost = len(PROBES) * len(replicas)
         for replica in replicas:
             replica.connection.has_spare = partial(self._has_spare, replica)
@@ -56,26 +59,26 @@ class Replicas:
     async def score(self, prompts: Sequence[Prompt]) -> list[Score]:
         scores = []
         for context, group in groupby(prompts, key=lambda prompt: prompt.context):
-            scores += await self._ask(context, partial(ServerModel.score, prompts=list(group)))
+            scores += await self._ask(context, methodcaller("score", list(group)))
         return scores
 
     async def generate(self, requests: Sequence[GenerationRequest]) -> list[Completion]:
         completions = []
         for context, group in groupby(requests, key=lambda request: request.context):
-            completions += await self._ask(context, partial(ServerModel.generate, requests=list(group)))
+            completions += await self._ask(context, methodcaller("generate", list(group)))
         return completions
 
     async def review(self, reviews: Sequence[StepQuery]) -> list[Score]:
         scores = []
         for context, group in groupby(reviews, key=lambda review: review.context):
-            scores += await self._ask(context, partial(ServerModel.review, reviews=list(group)))
+            scores += await self._ask(context, methodcaller("review", list(group)))
         return scores
 
     async def check(self) -> None:
         await together(map(self._check, self._replicas))
         await self._revive(_REVIVE_AFTER_SECONDS)
 
-    async def _ask(self, context: str, call: Callable[[ServerModel], Awaitable[T]]) -> T:
+    async def _ask(self, context: str, call: Callable[[Server], Awaitable[T]]) -> T:
         """Bounded, since a server may pass every check and still fail one request each time."""
         moves = 0
         while True:
@@ -90,7 +93,7 @@ class Replicas:
             finally:
                 replica.load -= 1
 
-    def _home(self, context: str) -> tuple[_Replica, ServerModel]:
+    def _home(self, context: str) -> tuple[_Replica, Server]:
         home = self._homes.get(key := hash(context))
         if home and home.server:
             return home, home.server
@@ -117,7 +120,7 @@ class Replicas:
 
     async def _check(self, replica: _Replica) -> None:
         try:
-            is_same = replica.server is None or await replica.server.still_is(self.identity)
+            is_same = replica.server is None or await still_is(replica.server, self.identity)
         except UnreachableError as error:
             if await self._replace(replica, error):
                 return
@@ -170,7 +173,7 @@ async def open_replicas(urls: Sequence[str], settings: ModelSettings) -> AsyncIt
         first = next(each.connection.root for each in replicas if each.server)
         for replica in replicas:
             # Drift or another clock may have led it to other choices than the first's.
-            if replica.server and replica.server.identity.style != model.identity.style:
+            if replica.server and _choices(replica.server.identity) != _choices(model.identity):
                 replica.server = await meet(replica.connection, as_begun(settings, model.identity))
             if replica.server and not await _is_alike(replica.server, model.identity):
                 raise _unlike(replica.connection.root, first)
@@ -180,18 +183,18 @@ async def open_replicas(urls: Sequence[str], settings: ModelSettings) -> AsyncIt
 @asynccontextmanager
 async def first_answering(
     urls: Sequence[str], settings: ModelSettings
-) -> AsyncIterator[tuple[Connection, str, str | None]]:
+) -> AsyncIterator[tuple[Connection, Listed]]:
     """A connection to any replica, with its `served_model`."""
     for url in urls:
         async with connect(url, settings) as connection:
             try:
                 async with _within(None if url == urls[-1] else _GREETING_SECONDS, connection):
-                    name, root = await served_model(connection, settings.served_name)
+                    listed = await served_model(connection, settings.served_name)
             except UnreachableError:
                 if url == urls[-1]:
                     raise
             else:
-                yield connection, name, root
+                yield connection, listed
                 return
 
 
@@ -204,7 +207,7 @@ async def _within(seconds: float | None, connection: Connection) -> AsyncIterato
         raise UnreachableError(f"{connection.root} gave no answer in {seconds} seconds.") from None
 
 
-async def _meet_soon(connection: Connection, settings: ModelSettings) -> ServerModel:
+async def _meet_soon(connection: Connection, settings: ModelSettings) -> Server:
     async with _within(_GREETING_SECONDS, connection):
         await served_model(connection, settings.served_name)
     async with _within(_MEETING_SECONDS, connection):
@@ -220,9 +223,15 @@ async def _open(replica: _Replica, settings: ModelSettings, has_others: bool) ->
     return None
 
 
-async def _is_alike(server: ServerModel, identity: Identity) -> bool:
-    return server.identity.matches(identity) or await server.still_is(identity)
+def _choices(identity: Identity) -> object:
+    return identity.style, identity.route
+
+
+async def _is_alike(server: Server, identity: Identity) -> bool:
+    return server.identity.matches(identity) or await still_is(server, identity)
 
 
 def _unlike(url: str, others: str) -> WeightsChangedError:
-    return WeightsChangedError(f"{url} answers unlike {others}. Replicas must serve the same weights.")
+    return WeightsChangedError(
+        f"{url} answers unlike {others}. Replicas must serve the same weights, in the same way."
+    )

@@ -6,8 +6,8 @@ from datetime import date
 
 from explore.core.errors import ModelError
 from explore.models.dates import redated
+from explore.models.served.client import Connection, RefusedError
 from explore.models.templates import TAG, Messages, Tokens, TurnsRefusedError
-from explore.models.vllm.client import Connection, RefusedError
 
 
 @dataclass(frozen=True)
@@ -15,6 +15,18 @@ class ServedTemplate:
     connection: Connection
     model: str
     _is_control: dict[str, bool] = field(default_factory=dict, init=False)
+
+    async def is_given_out(self) -> bool:
+        """llama.cpp and SGLang have both paths too, with other fields."""
+        asked = {
+            "model": self.model,
+            "messages": [{"role": "user", "content": "?"}],
+            "add_generation_prompt": True,
+        }
+        if not (tokens := await self.connection.probe("/tokenize", asked, lambda reply: reply["tokens"])):
+            return False
+        asked = {"model": self.model, "tokens": tokens}
+        return bool(await self.connection.probe("/detokenize", asked, lambda reply: reply["prompt"]))
 
     async def render(
         self, messages: Messages, asks_reply: bool, day: date, switches: Mapping[str, object]

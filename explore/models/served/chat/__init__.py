@@ -1,0 +1,1 @@
+"""The chat route, which every OpenAI-style server has."""

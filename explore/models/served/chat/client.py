@@ -1,0 +1,168 @@
+"""Sends chat requests with those of our fields that a server takes, and reads its replies."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from explore.core.errors import ModelError, WeightsChangedError
+from explore.models.protocol import fault_in
+from explore.models.served.client import NEUTRAL_SAMPLING, Connection, RefusedError, tokens_used
+from explore.models.templates import Messages
+from explore.models.thoughts import THINKING_OFF, without_thoughts
+
+# The room that a model gets for thoughts that cannot be switched off.
+THOUGHT_TOKENS = 4096
+SHORT_REPLY = 16
+# The name of the limit on a reply, and the least that it may be. Reasoning models refuse the usual ones.
+_LIMITS = (
+    ("max_tokens", 1),
+    ("max_tokens", SHORT_REPLY),
+    ("max_completion_tokens", SHORT_REPLY),
+    ("max_completion_tokens", THOUGHT_TOKENS),
+)
+_SAMPLING = {**NEUTRAL_SAMPLING, "repeat_penalty": 1, "seed": 0}
+_THINKING_OFF = {"chat_template_kwargs": THINKING_OFF, "reasoning_effort": "none"}
+_CONTINUING = {"continue_final_message": True, "add_generation_prompt": False}
+_GREETING = [{"role": "user", "content": "Say hello."}]
+_PLACEHOLDER = -9999.0
+# Listed probabilities are rounded, so their sum may pass 1 a little.
+_MOST_MASS = 1.05
+_FLAT_TOKENS = 4
+
+
+@dataclass(frozen=True)
+class TopTokens:
+    """The likeliest first tokens of a reply, by text. `count` includes placeholders and repeats."""
+
+    logprobs: dict[str, float]
+    count: int
+
+    @property
+    def fault(self) -> str | None:
+        values = list(self.logprobs.values())
+        if not values:
+            return "gave no log-probabilities"
+        if fault := fault_in(values):
+            return fault
+        if np.logaddexp.reduce(values) > math.log(_MOST_MASS):
+            return "gave probabilities that add up to more than 1"
+        if len(values) >= _FLAT_TOKENS and len(set(values)) == 1:
+            return "gave every token the same score"
+        return None
+
+
+@dataclass(frozen=True)
+class ChatReply:
+    """`read` and `written` are 0 where the server counts no tokens. `model` is the name that it gives."""
+
+    text: str
+    complete: bool
+    has_thought: bool
+    top: TopTokens
+    read: int
+    written: int
+    model: str | None
+
+
+@dataclass(frozen=True)
+class ChatClient:
+    """`fields` go with every request. Once `answers_as` is known, no other model may answer."""
+
+    connection: Connection
+    model: str
+    limit: tuple[str, int] = _LIMITS[0]
+    fields: Mapping[str, object] = field(default_factory=dict)
+    answers_as: str | None = None
+
+    async def send(
+        self, messages: Messages, most: int, check: Callable[[ChatReply], None] | None = None, **given: object
+    ) -> ChatReply:
+        """`check` may raise a `PassingError`. A sampling field that the server refuses is left out."""
+        name, least = self.limit
+        body = {"model": self.model, "messages": messages, name: max(least, most), **self.fields}
+        body |= {key: value for key, value in given.items() if key in self.fields or key not in _SAMPLING}
+        body |= _CONTINUING if messages[-1]["role"] == "assistant" else {}
+
+        def read(raw: Any) -> ChatReply:
+            reply = _read(raw)
+            if check:
+                check(reply)
+            return reply
+
+        reply = await self.connection.call(f"{self.connection.apis[0]}/chat/completions", body, read)
+        if self.answers_as and reply.model != self.answers_as:
+            raise WeightsChangedError(
+                f"{self.connection.root} answered as {reply.model}, and before as {self.answers_as}. Name "
+                "one fixed version of the model, with no fallbacks."
+            )
+        return reply
+
+    async def attempt(self, messages: Messages, most: int = 1, **given: Any) -> ChatReply | None:
+        """None if the server finds fault with the request."""
+        try:
+            return await self.send(messages, most, **given)
+        except RefusedError as error:
+            if not error.is_about_fields:
+                raise
+            return None
+
+    async def count(self, messages: Messages) -> int:
+        """The tokens that the server reads of them, or 0 if it refuses them or does not say."""
+        return reply.read if (reply := await self.attempt(messages)) else 0
+
+
+async def open_client(connection: Connection, model: str, thinking_off: bool) -> ChatClient:
+    """Own servers mostly ignore a field that they do not know, and hosted ones refuse it."""
+    wanted = _SAMPLING | (_THINKING_OFF if thinking_off else {})
+    client = ChatClient(connection, model, fields=wanted)
+    if (reply := await client.attempt(_GREETING)) is None:
+        client = await _plainest(connection, model)
+        for name, value in wanted.items():
+            if await (wider := replace(client, fields={**client.fields, name: value})).attempt(_GREETING):
+                client = wider
+        reply = await client.send(_GREETING, 1)
+    return replace(client, answers_as=reply.model)
+
+
+async def _plainest(connection: Connection, model: str) -> ChatClient:
+    for limit in _LIMITS:
+        if await (client := ChatClient(connection, model, limit)).attempt(_GREETING):
+            return client
+    try:
+        await (client := ChatClient(connection, model)).send(_GREETING, SHORT_REPLY)
+    except RefusedError as error:
+        raise ModelError(f"{error}. Is {model} a chat model?") from None
+    return client
+
+
+def _read(raw: Any) -> ChatReply:
+    [choice] = raw["choices"]
+    message, ending = choice["message"], choice["finish_reason"]
+    if ending in ("abort", "error") or not isinstance(text := message.get("content") or "", str):
+        raise ValueError(f"the reply ended with {ending!r}")
+    details = (raw.get("usage") or {}).get("completion_tokens_details") or {}
+    thought = message.get("reasoning_content") or message.get("reasoning") or details.get("reasoning_tokens")
+    return ChatReply(
+        text,
+        ending not in ("length", "content_filter"),
+        bool(thought) or without_thoughts(text) != text,
+        _top_tokens(choice.get("logprobs") or {}),
+        tokens_used(raw, "prompt_tokens"),
+        tokens_used(raw, "completion_tokens"),
+        raw.get("model"),
+    )
+
+
+def _top_tokens(logprobs: Any) -> TopTokens:
+    """Only the first token's: speculative decoding gives false zeros after it."""
+    first = (logprobs.get("content") or [{}])[0]
+    entries, found = first.get("top_logprobs") or (), dict[str, float]()
+    for entry in entries:
+        # JSON has no infinity, so null stands for it.
+        if (value := entry["logprob"]) is not None and not value <= _PLACEHOLDER:
+            text = entry["token"]
+            found[text] = float(np.logaddexp(found[text], value) if text in found else value)
+    return TopTokens(found, len(entries))

@@ -1,0 +1,1 @@
+"""The completions route, for vLLM, which gives out its template and any token's probability."""

@@ -1,1 +1,0 @@
-"""A model behind one or more vLLM servers."""

@@ -1,0 +1,72 @@
+"""What judging would take, without asking the judge."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from explore.judge.claims import StoryClaims
+from explore.judge.stage import gate_stories, planted_items
+from explore.judge.story import case_of
+from explore.judge.verification import JudgeInput
+from explore.judge.worker import STAGE
+from explore.prompts.render import Prompt, render_story, with_options
+from explore.questions.question_file import published_questions
+from explore.questions.types import TYPES, questions_of
+from explore.runner.cost import Cost, from_sample
+from explore.runs.records import StoryResult
+from explore.runs.run import Run
+from explore.settings.schema import Settings
+from explore.stories.story import Story
+
+_REPLY_TOKENS = 150
+# One to answer an item, and one to rule on it with the sketch.
+_REASONING_CALLS = 2
+
+
+def judging_cost(run: Run, settings: Settings, afresh: bool) -> dict[str, Cost]:
+    """For what `run` still lacks, if every item is accepted at the first attempt."""
+    if not settings.has_judge:
+        return {}
+    wanted, costs = run.story_ids()[: settings.limit], dict[str, Cost]()
+    if afresh or run.gate() is None:
+        costs["Planted items"] = _gate_cost(run, settings)
+    judged = set() if afresh else set(run.story_ids(STAGE))
+    waiting = [story_id for story_id in wanted if story_id not in judged]
+    cost = from_sample(waiting, lambda story_id: _story_cost(run.result(story_id), settings))
+    return costs | {f"Judging {len(waiting):,} of {len(wanted):,} stories": cost}
+
+
+def _gate_cost(run: Run, settings: Settings) -> Cost:
+    (tested, others), doubtful, cost = gate_stories(run, settings), settings.judge.doubtful, Cost()
+    for stories, reasoned in ((tested, doubtful), (others if doubtful < 1 else [], 0.0)):
+        for items in planted_items(run, stories, settings).values():
+            cost += _checking(items[0].story, [item.case for item in items], reasoned)
+    return cost
+
+
+def _story_cost(result: StoryResult, settings: Settings) -> Cost:
+    story, judge = result.story, settings.judge
+    questions = {question.id: question for question in questions_of(story, TYPES)}
+    kept = [case_of(story, questions[item.id], item.texts, item.answer) for item in result.kept]
+    published = published_questions(story, settings.seed) if judge.published else []
+    others = [case_of(story, questions[each.id], each.options, each.answer or 0) for each in published]
+    replies = settings.explained_share * (1 + judge.published_rationales / max(1, len(kept)))
+    passages = (each for case in kept for each in StoryClaims(story).passage_prompts(case).values())
+    cost = _checking(story, [*kept, *others], judge.doubtful) + _writing(story, kept) * (
+        replies + bool(judge.write_distractors)
+    )
+    return sum((Cost.of(each.context, [with_options(each)]) for each in passages if judge.doubtful < 1), cost)
+
+
+def _checking(story: Story, cases: Sequence[JudgeInput], reasoned: float) -> Cost:
+    claims, by_passage = StoryClaims(story), defaultdict[str, list[str]](list)
+    for passage, question in map(claims.query, claims.wanted(cases) if reasoned < 1 else ()):
+        by_passage[passage].append(question)
+    return sum(
+        map(Cost.of, by_passage, by_passage.values()), _writing(story, cases) * (reasoned * _REASONING_CALLS)
+    )
+
+
+def _writing(story: Story, cases: Sequence[JudgeInput]) -> Cost:
+    """One reply about each."""
+    tasks = [with_options(Prompt("", case.question.text, case.options)) for case in cases]
+    return Cost.of(render_story(story), tasks, _REPLY_TOKENS)
