@@ -1,6 +1,7 @@
 """Estimates a target's letter bias and noise from one story's replies, along with the strengths."""
 
 from collections.abc import Sequence
+from functools import cache
 
 import numpy as np
 
@@ -17,20 +18,32 @@ class Observations:
 
     def __init__(self, prior: Floats) -> None:
         self.prior = prior
-        self._rows: list[Floats] = []
+        self._designs: list[Floats] = []
+        self._values: list[Floats] = []
         self.freedom = 0
 
     def add(self, design: Floats, values: Floats) -> None:
-        rows = np.hstack([design, np.eye(len(values), len(LETTERS)), values[:, None]])
-        self._rows.append(rows - rows.mean(axis=0))
+        """`design` has had its mean taken out."""
+        self._designs.append(design)
+        self._values.append(values - values.sum() / len(values))
         self.freedom += len(values) - 1
 
     def products(self) -> tuple[Floats, Floats, Floats, Floats]:
         """The prior, and the products of strengths and of the rest, for the strengths that were measured."""
-        rows, size = np.vstack(self._rows), len(self.prior)
-        seen = np.flatnonzero(rows[:, :size].any(axis=0))
-        strengths, rest = rows[:, seen], rows[:, size:]
+        design, letters = np.concatenate(self._designs), [_letters(len(each)) for each in self._values]
+        seen = np.flatnonzero(design.any(axis=0))
+        strengths, rest = (
+            design[:, seen],
+            np.column_stack([np.concatenate(letters), np.concatenate(self._values)]),
+        )
         return self.prior[np.ix_(seen, seen)], strengths.T @ strengths, strengths.T @ rest, rest.T @ rest
+
+
+@cache
+def _letters(count: int) -> Floats:
+    letters = np.eye(count, len(LETTERS))
+    centred: Floats = letters - letters.mean(axis=0)
+    return centred
 
 
 def calibrate(

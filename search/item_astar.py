@@ -16,7 +16,7 @@ from the final estimates.
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from functools import cache
 from math import inf
 from typing import Literal, NamedTuple
 
@@ -24,8 +24,8 @@ import msgspec
 
 from explore.questions.choices import Picks
 from explore.search.astar import astar
-from explore.search.candidates import Candidate, SelectedItem
-from explore.search.estimates import OddsModel, QuestionOdds
+from explore.search.candidates import Candidate
+from explore.search.estimates import OddsModel, TypeOdds
 from explore.search.objective import Objective, selecting_orders
 from explore.search.quotas import Quota, in_turns
 
@@ -50,24 +50,16 @@ _PASSES = (
 )
 
 
-@dataclass(frozen=True)
-class Bounds:
-    """A question under one estimate: its best item, the cost that it could come down to, and how to see."""
+class Bounds(msgspec.Struct, frozen=True):
+    """A question under one `table` of estimates: the cost of its best item, the cost that it could come down
+    to, and how to see."""
 
     candidate: Candidate
-    estimate: QuestionOdds
-    selection: SelectedItem
+    table: TypeOdds
+    cost: float
     optimistic: float
     probe: Picks
     tokens: float
-
-    @classmethod
-    def of(cls, candidate: Candidate, estimate: QuestionOdds, optimism: float) -> "Bounds":
-        p_correct, pick = candidate.hardest(estimate.odds())
-        optimistic, tried = candidate.hardest(estimate.odds(optimism))
-        selection = SelectedItem(candidate, pick, p_correct)
-        tokens = candidate.tokens(tried.picks)
-        return cls(candidate, estimate, selection, optimistic + tried.charge, tried.picks, tokens)
 
 
 class ItemNode(msgspec.Struct, frozen=True):
@@ -82,6 +74,7 @@ class ItemSpace:
     def __init__(self, objective: Objective, odds_model: OddsModel, quotas: Sequence[Quota]) -> None:
         self._objective, self._odds_model, self._quotas = objective, odds_model, quotas
         self._bounds: dict[Candidate, Bounds] = {}
+        self._tokens = cache(Candidate.tokens)
         self._pass = PassParameters(0, 0)
         self._tried = Counter[tuple[Candidate, Picks]]()
         self._open: list[int] = []
@@ -100,7 +93,7 @@ class ItemSpace:
     def cost(self, node: ItemNode) -> float:
         match node.kind:
             case "item":
-                return node.bounds.selection.cost
+                return node.bounds.cost
             case "probe":
                 return self._pass.token_price * node.bounds.tokens
         return 0.0
@@ -110,7 +103,7 @@ class ItemSpace:
         orders = min(_MOST_ORDERS, selecting_orders(bounds.probe))
         optimistic = bounds.optimistic if self._tried[bounds.candidate, bounds.probe] < orders else inf
         if node.kind == "question":
-            return min(bounds.selection.cost, optimistic + self._pass.token_price * bounds.tokens)
+            return min(bounds.cost, optimistic + self._pass.token_price * bounds.tokens)
         return optimistic if node.kind == "probe" else 0.0
 
     def group(self, node: ItemNode) -> int:
@@ -122,7 +115,9 @@ class ItemSpace:
     def is_wanted(self, node: ItemNode) -> bool:
         """A node is stale once a reply has replaced the estimate that it was made from."""
         candidate = node.bounds.candidate
-        return candidate not in self._taken and node.bounds.estimate is self._odds_model.of(candidate)
+        return candidate not in self._taken and node.bounds.table is self._odds_model.table(
+            candidate.question.type
+        )
 
     def is_goal(self, node: ItemNode) -> bool:
         return node.kind == "item"
@@ -150,8 +145,13 @@ class ItemSpace:
 
     def _bounds_of(self, candidate: Candidate) -> Bounds:
         estimate = self._odds_model.of(candidate)
-        if candidate not in self._bounds or self._bounds[candidate].estimate is not estimate:
-            self._bounds[candidate] = Bounds.of(candidate, estimate, self._pass.optimism)
+        if candidate not in self._bounds or self._bounds[candidate].table is not estimate.table:
+            (p_correct, best), (least, tried) = estimate.hardest(), estimate.hardest(self._pass.optimism)
+            costs, tokens = (
+                (p_correct + best.charge, least + tried.charge),
+                self._tokens(candidate, tried.picks),
+            )
+            self._bounds[candidate] = Bounds(candidate, estimate.table, *costs, tried.picks, tokens)
         return self._bounds[candidate]
 
 

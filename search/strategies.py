@@ -77,7 +77,7 @@ STRATEGIES: dict[str, Callable[[Objective, Sequence[Quota]], Awaitable[list[Sele
 
 def hardest_estimated(odds_model: OddsModel, quotas: Sequence[Quota]) -> list[SelectedItem]:
     """The hardest items, if the estimates are taken as they stand."""
-    best = {candidate: candidate.hardest(odds_model.of(candidate).odds()) for candidate in in_turns(quotas)}
+    best = {candidate: odds_model.of(candidate).hardest() for candidate in in_turns(quotas)}
     return hardest(
         [SelectedItem(candidate, pick, p_correct) for candidate, (p_correct, pick) in best.items()], quotas
     )

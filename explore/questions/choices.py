@@ -1,9 +1,9 @@
 """The items that a question's pool allows, and what each would add to the shortcuts of the set."""
 
 import random
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache
 from itertools import combinations
 from math import comb
 from typing import NamedTuple
@@ -65,12 +65,10 @@ class ItemChoices:
 
     def hardest(self, odds: Floats) -> tuple[float, PricedPicks]:
         """The item with the least p_correct and charge together, given each distractor's odds."""
-        if self.price is None and not self.pool.alike:
+        if self._takes_strongest:
             picks = self._fill(np.argsort(-odds, kind="stable").tolist())
             return p_correct_of(odds, picks), PricedPicks(picks)
-        p_correct = (1 / (1 + self._members @ odds)).round(DECIMALS)
-        best = int((p_correct + self._charges).argmin())
-        return float(p_correct[best]), self._pick(best)
+        return ChoiceTable([self]).hardest(odds[None])[0]
 
     def any(self, rng: random.Random) -> PricedPicks:
         if self.price is None:
@@ -106,11 +104,10 @@ class ItemChoices:
             every = every[(every != first).all(axis=1) | (every != second).all(axis=1)]
         return every[[bool(self._fill(row)) for row in every.tolist()]] if self.limits else every
 
-    @cached_property
-    def _members(self) -> Floats:
-        members = np.zeros((len(self._sets), len(self.pool.distractors)))
-        np.put_along_axis(members, self._sets, 1, axis=1)
-        return members
+    @property
+    def _takes_strongest(self) -> bool:
+        """Whether its hardest item can be had without weighing every set."""
+        return self.price is None and not self.pool.alike
 
     @cached_property
     def _charges(self) -> Floats:
@@ -145,6 +142,37 @@ class ItemChoices:
                 room[kind] -= 1
                 picks.append(at)
         return picks
+
+
+class ChoiceTable:
+    """Several questions' items in one array. Each is too small to be worth a call of numpy by itself."""
+
+    def __init__(self, choices: Sequence[ItemChoices]) -> None:
+        self._choices = choices
+        weighed = {row: each for row, each in enumerate(choices) if not each._takes_strongest}
+        shape = (len(choices), max((len(each._sets) for each in weighed.values()), default=1))
+        self._members = np.zeros((*shape, max(len(each.pool.distractors) for each in choices)))
+        self._charges = np.full(shape, np.inf)
+        for row, each in weighed.items():
+            np.put_along_axis(self._members[row, : len(each._sets)], each._sets, 1, axis=1)
+            self._charges[row, : len(each._sets)] = each._charges
+        self._picks = [cache(each._pick) if row in weighed else None for row, each in enumerate(choices)]
+
+    def hardest(self, odds: Floats) -> list[tuple[float, PricedPicks]]:
+        """`odds` has a row for each question, filled up with any finite values."""
+        p_correct = (1 / (1 + (self._members @ odds[:, :, None])[:, :, 0])).round(DECIMALS)
+        best = (p_correct + self._charges).argmin(axis=1)
+        found = zip(
+            self._choices,
+            self._picks,
+            best.tolist(),
+            p_correct[np.arange(len(best)), best].tolist(),
+            strict=True,
+        )
+        return [
+            (p, pick(at)) if pick else each.hardest(odds[row, : len(each.pool.distractors)])
+            for row, (each, pick, at, p) in enumerate(found)
+        ]
 
 
 def p_correct_of(odds: Floats, picks: Picks) -> float:
