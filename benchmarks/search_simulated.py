@@ -19,6 +19,11 @@ from explore.settings.schema import SearchSettings, Settings
 from tests.fitted import FittedTarget
 
 
+def fitted_jobs(stories, corpus_index, search, seed):
+    pools = ((story, candidates_of(story, corpus_index, search, seed)) for story in stories)
+    return [(story, candidates, FittedTarget(story, candidates, seed)) for story, candidates in pools]
+
+
 async def measure(name, jobs, settings, spent=None):
     """Each figure by story. `spent` has A*'s tokens."""
     balance, figures = Balance(), defaultdict(dict)
@@ -69,13 +74,10 @@ def main():
     options.add_argument("--budgets", type=int, nargs="+", default=[50, 200])
     options.add_argument("--keep", type=int)
     arguments = options.parse_args()
-    (stories, corpus_index), seed = chosen_stories(arguments), arguments.seed
-    jobs, results = [], []
-    for story in stories:
-        candidates = candidates_of(
-            story, corpus_index, SearchSettings(shortcut_proof=arguments.shortcut_proof), seed
-        )
-        jobs.append((story, candidates, FittedTarget(story, candidates, seed)))
+    seed, results = arguments.seed, []
+    jobs = fitted_jobs(
+        *chosen_stories(arguments), SearchSettings(shortcut_proof=arguments.shortcut_proof), seed
+    )
     for budget in arguments.budgets:
         results += asyncio.run(
             compare(jobs, Settings(seed=seed, search=SearchSettings(budget=budget, keep=arguments.keep)))

@@ -67,31 +67,53 @@ class Cost:
     seconds: float
     megabytes: float
 
+    @property
+    def rate(self):
+        return self.prompts / self.seconds
 
-def search(corpus, stories, url, budget):
-    """The corpus is copied as often as it takes, under new ids."""
-    trials = find_trials(corpus, ["train"])
+
+def timed(command, stories, source, *arguments):
+    """With the code in the folder `source`, which Python finds before what is installed."""
     with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        for number in range(stories):
-            (trial := folder / "stories" / f"trial{number}").mkdir(parents=True)
-            shutil.copy(trials[number % len(trials)].file, trial / STORY_FILE)
-        flags = ("--target", url, "--budget", str(budget), "--run", folder / "run")
-        process = subprocess.Popen(
-            [*EXPLORE, "search", folder / "stories", *flags], stdout=subprocess.DEVNULL
-        )
-        _, status, usage = os.wait4(process.pid, 0)
+        words = [*EXPLORE, command, *map(str, arguments), "--run", run := Path(name) / "run"]
+        words += ["--out", Path(name) / "answers.json"] if command == "infer" else []
+        _, status, usage = os.wait4(subprocess.Popen(words, cwd=source, stdout=subprocess.DEVNULL).pid, 0)
         if status:
-            sys.exit("The search failed.")
-        cost = Cost(
-            stories, usage_in(folder / "run")[0], usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
-        )
+            sys.exit(f"`{command}` failed.")
+        cost = Cost(stories, usage_in(run)[0], usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
     print(
-        f"{stories:,} stories, budget {budget}: {cost.prompts / cost.seconds:,.0f} prompts a processor "
+        f"{command} of {source or 'this version'}, {stories:,} stories: {cost.rate:,.0f} prompts a processor "
         f"second, {1000 * cost.seconds / stories:.0f} ms a story, {cost.megabytes:.0f} MB",
         flush=True,
     )
     return cost
+
+
+def search(corpus, stories, url, budget, source=None):
+    """The corpus is copied as often as it takes, under new ids."""
+    trials = find_trials(corpus, ["train"])
+    with tempfile.TemporaryDirectory() as name:
+        for number in range(stories):
+            (trial := Path(name) / f"trial{number}").mkdir()
+            shutil.copy(trials[number % len(trials)].file, trial / STORY_FILE)
+        return timed("search", stories, source, name, "--target", url, "--budget", budget)
+
+
+def infer(corpus, url, source=None):
+    """No search is in it: only rendering, HTTP and the store."""
+    stories = len(find_trials(corpus, ["test"]))
+    return timed("infer", stories, source, corpus.resolve(), "--model", url, "--workflow", "rotate")
+
+
+def against_release(given, url, own):
+    before = (
+        search(given.corpus, given.stories, url, given.budget, given.against),
+        infer(given.corpus, url, given.against),
+    )
+    for name, now, then in zip(("search", "infer"), (own, infer(given.corpus, url)), before, strict=True):
+        yield check(
+            now.rate >= 2 * then.rate, f"{name} is twice as quick as before: {now.rate / then.rate:.2f}"
+        )
 
 
 def help_seconds():
@@ -107,15 +129,17 @@ def main():
     arguments = parser(__doc__, stories=800)
     arguments.add_argument("--budget", type=int, default=200)
     arguments.add_argument("--scale", type=int, default=10, help="how much larger the second corpus is")
+    arguments.add_argument("--against", type=Path, help="a checkout of an earlier release, to compare with")
     given = arguments.parse_args()
     seconds = help_seconds()
     results = [check(seconds < 0.5, f"--help takes under half a second: {seconds:.2f}")]
     with instant_server() as url:
         small = search(given.corpus, given.stories, url, given.budget)
         results += [
-            check(small.prompts / small.seconds >= 2000, "2,000 prompts a processor second"),
+            check(small.rate >= 2000, "2,000 prompts a processor second"),
             check(small.megabytes < 500, "under 500 MB"),
         ]
+        results += against_release(given, url, small) if given.against else ()
         if given.scale > 1:
             large = search(given.corpus, given.scale * given.stories, url, given.budget)
             slower, larger = large.seconds / given.scale / small.seconds, large.megabytes / small.megabytes
