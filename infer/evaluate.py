@@ -1,5 +1,6 @@
 """Scores questions that are in no test set, such as a round's own hard items or those of an audit."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -10,8 +11,7 @@ from statistics import fmean
 from explore.core.progress import Progress
 from explore.core.stats import ClusteredMean
 from explore.infer.scoring import Accuracy
-from explore.models.protocol import Score
-from explore.models.wrappers import Cached, Counted
+from explore.models.protocol import Basis, Score, warn_of_inexact
 from explore.prompts.render import Prompt, render_story
 from explore.runner.pool import WorkerPool
 from explore.runner.worker import Worker
@@ -45,16 +45,17 @@ async def evaluate(
     items: Sequence[EvalItem], pool: WorkerPool[Worker], run: Run, progress: Progress
 ) -> list[bool]:
     """Whether the model is right on each. The caller has checked that `run`'s replies are this model's."""
-    right: dict[EvalItem, bool] = {}
+    right, bases = dict[EvalItem, bool](), Counter[Basis]()
     batches = {str(number): batch for number, batch in enumerate(_batches(items))}
 
     def take(name: str, scores: list[Score]) -> None:
         for item, score in zip(batches[name], scores, strict=True):
             right[item] = score.choice == item.answer
+            bases[score.basis] += 1
             progress.finish_one()
 
     async def score(worker: Worker, name: str) -> list[Score]:
-        model = Cached(Counted(worker.models[0], progress.count), replies())
+        model = worker.cached(replies(), count=progress.count)
         return await model.score([each.prompt for each in batches[name]])
 
     progress.start(len(items), 0, "questions")
@@ -63,6 +64,7 @@ async def evaluate(
         # Only once the pool's checks have begun, so that the log keeps its sizes.
         replies = cache(lambda: closing.enter_context(run.replies(_STAGE, _REPLIES)))
         await pool.work(list(batches), score, take, run.unchecked(_STAGE))
+    warn_of_inexact(bases)
     return [right[item] for item in items]
 
 

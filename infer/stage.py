@@ -25,7 +25,7 @@ from explore.infer.worker import (
 )
 from explore.infer.workflows import WORKFLOWS, Votes
 from explore.models.backends import model_name
-from explore.models.protocol import Basis, inexact_warnings, low_mass_warning
+from explore.models.protocol import Basis, low_mass_warning, warn_of_inexact
 from explore.models.provenance import warn_if_trained_on
 from explore.runner.stage import StageSpec, open_stage
 from explore.runs.default_paths import default_path
@@ -109,8 +109,7 @@ async def answer_questions(job: InferJob, settings: Settings, progress: Progress
             write_keeping(candidates_beside(job.out), pools)
     if answers.letter_masses and (warning := low_mass_warning(fmean(answers.letter_masses))):
         log.warning("%s", warning)
-    for text in inexact_warnings(answers.bases, answers.bases.total()):
-        log.warning("%s", text)
+    warn_of_inexact(answers.bases)
     if job.out.exists() and _has_others(job.out, answers.predictions):
         move_aside(job.out)
     write_json(job.out, answers.predictions)

@@ -2,13 +2,14 @@
 
 import logging
 import math
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from statistics import fmean
 
 from explore.core.progress import Progress
-from explore.models.protocol import mean_mass
+from explore.models.protocol import Basis, mean_mass, warn_of_inexact
 from explore.prompts.traces import reviews_of
 from explore.runner.stage import StageSpec, open_stage
 from explore.runner.worker import Worker, open_worker
@@ -36,6 +37,7 @@ class StepScores:
     mass: float | None
     prompts: int
     tokens: int
+    bases: Counter[Basis]
 
 
 async def score_steps(
@@ -53,6 +55,7 @@ async def score_steps(
             "train` made?",
             100 * fmean(masses),
         )
+    warn_of_inexact(sum((each.bases for each in step_scores.values()), Counter()))
     return step_scores
 
 
@@ -69,4 +72,5 @@ async def _review(run: Run, stage: str, own: str, worker: Worker, story: str) ->
         mean_mass(scores),
         len(scores),
         sum(score.tokens for score in scores),
+        Counter(score.basis for score in scores),
     )

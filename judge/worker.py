@@ -14,7 +14,6 @@ from explore.judge.gate import GateItem
 from explore.judge.repair import Repairer
 from explore.judge.story import JudgingPolicy, StoryJudge
 from explore.models.backends import open_model
-from explore.models.wrappers import Cached
 from explore.questions.paraphrases import ParaphraseFilter
 from explore.runner.worker import Worker, open_searched
 from explore.runs.run import Run
@@ -65,10 +64,7 @@ class JudgeWorker(Worker):
             repairer = None
             if self.settings.judge.repairs:
                 repairer = Repairer(
-                    Cached(self.models[1], replies, self.allowance),
-                    judge.context,
-                    limits,
-                    ParaphraseFilter(result.story),
+                    self.cached(replies, 1), judge.context, limits, ParaphraseFilter(result.story)
                 )
             try:
                 self.run.save_judgement(await StoryJudge(judge, repairer, policy).of(result.kept))

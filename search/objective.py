@@ -41,7 +41,7 @@ class QueryResult(msgspec.Struct, frozen=True):
 
     @property
     def p_correct(self) -> float:
-        return math.exp(self.score.logprobs[self.query.order.index(ANSWER)])
+        return self.score.p(self.query.order.index(ANSWER))
 
 
 def selecting_orders(picks: Picks) -> int:

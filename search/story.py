@@ -16,7 +16,6 @@ step 4 takes at least two orders an item. Every prompt goes through `objective.p
 options and keeps the budget. This folder installs as `explore.search`; other packages are under `explore/`.
 """
 
-import math
 import random
 from collections import Counter
 from collections.abc import Sequence
@@ -121,8 +120,8 @@ def _item(shown: Query, replies: Sequence[QueryResult]) -> Item:
     """The item with its options in the order `shown`, and the target's view of them from `replies`."""
     totals, source = dict.fromkeys(shown.order, 0.0), shown.source
     for reply in replies:
-        for at, logprob in zip(reply.query.order, reply.score.logprobs, strict=True):
-            totals[at] += math.exp(logprob)
+        for place, at in enumerate(reply.query.order):
+            totals[at] += reply.score.p(place)
 
     def option(at: int, text: str) -> Option:
         p = totals[at] / len(replies)

@@ -8,7 +8,6 @@ from pathlib import Path
 from explore.core.errors import DataError
 from explore.core.progress import Progress
 from explore.models.backends import open_model
-from explore.models.wrappers import Cached
 from explore.questions.balance import NO_PRICES, Prices
 from explore.questions.corpus_index import CorpusIndex
 from explore.runner.worker import Worker
@@ -43,12 +42,7 @@ class SearchWorker(Worker):
 
         story, candidates = prepared
         with run.replies(STAGE, story_id) as replies:
-            model = StoryProgress(
-                Cached(self.models[0], replies, self.allowance),
-                self.progress,
-                candidates,
-                settings.search.budget,
-            )
+            model = StoryProgress(self.cached(replies), self.progress, candidates, settings.search.budget)
             result = await search_story(
                 story,
                 candidates,

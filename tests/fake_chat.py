@@ -60,7 +60,7 @@ class FakeChat(Loopback):
     fields, prefills, after_temperature = None, False, False
     context, long = 100_000, "refuse"
     system, controls = "read", ()
-    thought, counts, answers_as = 0, True, None
+    thought, counts, answers_as, least_temperature = 0, True, None, 1
 
     def __init__(self, brain, kind=None, **changes):
         self.brain, self.requests, self.pages = brain, [], {}
@@ -117,7 +117,7 @@ class FakeChat(Loopback):
             "finish_reason": "stop" if len(said) <= room else "length",
             "logprobs": self.logprobs(logits, names, body) if body.get("logprobs") else None,
         }
-        usage = {"prompt_tokens": self.read(len(text)), "completion_tokens": 1}
+        usage = {"prompt_tokens": self.read(len(text)), "completion_tokens": 1 + self.thought}
         reply = {"model": self.answers_as or body["model"], "choices": [choice]}
         return 200, reply | ({"usage": usage} if self.counts else {}), {}
 
@@ -142,6 +142,7 @@ class FakeChat(Loopback):
         return '{"word": "zq7"}' if "response_format" in body else "Hello."
 
     def logprobs(self, logits, names, body):
+        logits = logits / max(self.least_temperature, body.get("temperature", 1))
         logprobs = logits - np.logaddexp.reduce(logits)
         shown = np.argsort(-logprobs, kind="stable")[: min(self.cap, body["top_logprobs"])]
         top = [{"token": names[at], "logprob": float(logprobs[at])} for at in shown]

@@ -1,7 +1,6 @@
 """`explore search`."""
 
 import shlex
-from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -61,9 +60,12 @@ def search(
     flags |= {"executor": executor, "ray.workers": workers, "token_limit": token_limit}
     settings = load_settings(config, flags | {"search.shortcut_proof": shortcut_proof})
     source = SearchJob(stories_or_examples(stories), Run.open(after) if after else None)
-    # A dry run needs the server only to find a run that has begun.
-    with suppress(*[ModelError] * dry_run):
+    try:
         settings = settle_target(settings, keep_scoring=scoring is not None)
+    except ModelError as error:
+        if not dry_run:  # That needs the server only to find a run that has begun.
+            raise
+        console.note(f"The search itself would stop: {error}", "yellow")
     directory = Run(run or default_run(source, settings))
     if dry_run:
         costs = search_cost(source, settings, directory)

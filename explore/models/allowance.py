@@ -18,6 +18,9 @@ from explore.prompts.render import (
 
 Reply = TypeVar("Reply", Score, Completion)
 
+# Tokens for a character. Any more that a reply shows are its thoughts.
+_MOST_RATE = 2
+
 
 class Allowance:
     """A request is sent only if there is room for it beside those under way, and none is ever cut off.
@@ -25,8 +28,8 @@ class Allowance:
     Its size is guessed at the most tokens for a character that any reply has shown.
     """
 
-    def __init__(self, limit: int) -> None:
-        self._limit = limit
+    def __init__(self, limit: int, thought_tokens: int) -> None:
+        self._limit, self._thought_tokens = limit, thought_tokens
         self._spent, self._reserved, self._calls = 0, 0.0, 0
         self._rate: float | None = None
         self._ended = asyncio.Event()
@@ -53,14 +56,16 @@ class Allowance:
         """Their running totals. Until a rate is known, one goes by itself."""
         room, rate = self._limit - self._spent - self._reserved, self._rate or 1 / CHARACTERS_IN_A_TOKEN
         first = asked if self._rate else asked[: not self._calls]
-        sizes = accumulate(rate * len(asked_text(each)) + _written(each) for each in first)
+        sizes = accumulate(
+            rate * len(asked_text(each)) + _written(each) + self._thought_tokens for each in first
+        )
         return list(takewhile(lambda size: size <= room, sizes))
 
     def _learn(self, asked: Sequence[Asked], tokens: int) -> None:
         self._spent += tokens
         read = tokens - sum(map(_written, asked))
         shown = read / max(1, sum(len(asked_text(each)) for each in asked))
-        self._rate = max(self._rate or 1 / CHARACTERS_IN_A_TOKEN, shown)
+        self._rate = max(self._rate or 1 / CHARACTERS_IN_A_TOKEN, min(shown, _MOST_RATE))
 
 
 def _written(asked: Prompt | GenerationRequest | StepQuery) -> int:

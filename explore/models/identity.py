@@ -9,6 +9,7 @@ from pathlib import Path
 from statistics import fmean
 
 from explore.models.style import Style, in_style
+from explore.models.thoughts import THOUGHT_TOKENS
 from explore.prompts.render import Prompt
 from explore.questions.question import LETTERS
 from explore.settings.schema import Api, ModelSettings
@@ -56,13 +57,17 @@ class Route:
     api: Api = "completions"
     top_logprobs: int | None = None
     model: str | None = None
+    thinks: bool = False
+
+    @property
+    def thought_tokens(self) -> int:
+        return THOUGHT_TOKENS if self.thinks else 0
 
     def __str__(self) -> str:
         if self.api == "completions":
             return "completions with every letter's log-probability"
-        return (
-            f"chat with {f'the top {self.top_logprobs:,}' if self.top_logprobs else 'no'} log-probabilities"
-        )
+        listed = f"the top {self.top_logprobs:,}" if self.top_logprobs else "no"
+        return f"chat with {listed} log-probabilities" + " after thinking" * self.thinks
 
     def changes_to(self, other: "Route") -> list[str]:
         if str(self) != str(other):
@@ -151,6 +156,8 @@ def as_begun(settings: ModelSettings, begun: Identity | None) -> ModelSettings:
     kept: dict[str, object] = {"dtype": dtype}
     if begun.route.api == "chat" and settings.route != "completions" and settings.top_logprobs is None:
         kept["top_logprobs"] = begun.route.top_logprobs
+    if begun.route.thinks and settings.thinks is None:
+        kept["thinks"] = True
     return in_style(settings, begun.style).model_copy(update=kept)
 
 

@@ -1,5 +1,6 @@
 """What every backend offers, and what wrappers and stages may rely on."""
 
+import logging
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -12,6 +13,8 @@ from explore.models.identity import Identity
 from explore.models.thoughts import ends_in_thought, without_thoughts
 from explore.prompts.render import GenerationRequest, Prompt, StepQuery
 
+log = logging.getLogger(__name__)
+
 # Half precision ties a few options now and then, but never this many.
 FLAT_OPTIONS = 10
 _LEAST_LETTER_MASS = 0.5
@@ -19,8 +22,8 @@ _LEAST_LETTER_MASS = 0.5
 # What a score rests on. Only a chat server gives any but the first.
 Basis = Literal["exact", "bounded", "sampled", "unanswered"]
 _INEXACT: dict[Basis, str] = {
-    "bounded": "an offered answer was missing from the server's list of likeliest tokens. It was given the "
-    "most that it could have had, so the model's choice is still exact.",
+    "bounded": "the server's list of likeliest tokens lacked an offered answer, or a spelling of one that "
+    "could matter. A missing answer was given the most that it could have had.",
     "sampled": "the server gave one written answer and no probabilities. So any p_correct is only a share of "
     "right answers.",
     "unanswered": "the model gave none of the offered answers. Each counts as a guess at the first.",
@@ -50,6 +53,10 @@ class Score:
         mass = math.exp(min(total, 0)) if are_logprobs and total < 0.01 else None
         return Score(tuple([value - total for value in values]), mass, tokens)
 
+    def p(self, option: int) -> float:
+        """A written answer gives the others nothing, though their logarithms must be finite."""
+        return float(option == self.choice) if self.basis == "sampled" else math.exp(self.logprobs[option])
+
     @property
     def choice(self) -> int:
         """The likeliest option; of tied ones, the first."""
@@ -77,6 +84,12 @@ def inexact_warnings(counts: Mapping[Basis, int], prompts: int) -> Iterator[str]
     for basis, text in _INEXACT.items():
         if count := counts.get(basis):
             yield f"In {count:,} of {prompts:,} prompts ({count / prompts:.0%}), {text}"
+
+
+def warn_of_inexact(bases: Counter[Basis]) -> None:
+    """`bases` counts the exact ones too."""
+    for text in inexact_warnings(bases, bases.total()):
+        log.warning("%s", text)
 
 
 def low_mass_warning(mass: float) -> str | None:

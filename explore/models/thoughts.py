@@ -4,6 +4,8 @@ import re
 
 # Templates differ in which of these they read, and ignore the others.
 THINKING_OFF = {"enable_thinking": False, "thinking": False, "thinking_budget": 0}
+# The room that a served model gets for thoughts that cannot be switched off.
+THOUGHT_TOKENS = 4096
 
 _ENDS = {f"<{tag}>": f"</{tag}>" for tag in ("think", "thinking", "thought", "seed:think")}
 _ENDS["[THINK]"] = "[/THINK]"

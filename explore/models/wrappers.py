@@ -27,8 +27,11 @@ class Replies(Protocol):
 class Cached:
     """Asks everything once. Servers drift between identical requests, so the first reply stands."""
 
-    def __init__(self, model: Model, replies: Replies, allowance: Allowance | None = None) -> None:
-        self._model, self._replies, self._allowance = model, replies, allowance
+    def __init__(
+        self, model: Model, replies: Replies, allowance: Allowance | None = None, singly: bool = False
+    ) -> None:
+        """With `singly`, each prompt is a request of its own, and so is stored by itself."""
+        self._model, self._replies, self._allowance, self._singly = model, replies, allowance, singly
 
     async def score(self, prompts: Sequence[Prompt]) -> list[Score]:
         return await self._in_batches(prompts, self._model.score)
@@ -44,6 +47,8 @@ class Cached:
     async def _in_batches(
         self, asked: Sequence[Asked], call: Callable[[list[Asked]], Awaitable[list[Score]]]
     ) -> list[Score]:
+        if self._singly:
+            return [score for [score] in await together(self._ask([each], call, Score) for each in asked)]
         scores = []
         for start in range(0, len(asked), _BATCH):
             scores += await self._ask(asked[start : start + _BATCH], call, Score)

@@ -24,8 +24,9 @@ _ANSWER_LINE = re.compile(
 )
 # A letter needs a mark or an end after it, or "A friend" and "I think" would be answers.
 _LETTER_REPLY = re.compile(
-    r"(?:(?:the )?(?:correct |right |best )?(?:answer|option|choice)(?: is)?[\s:*]+)?(?:option )?"
-    r"[*`\"(\[]*([a-z])(?:[.:*`\")\]]+(?:\s|$)| *(?:\n|$))",
+    r"(?:(?:[\w ]+, )?(?:the )?(?:correct |right |best )?(?:answer|option|choice)(?: is)?[\s:*]+)?"
+    r"(?:option )?(?:\$?\\boxed\{)?[*`\"(\[]*([a-z])"
+    r"(?:[.:*`\")\]}$]+(?:\s|$)| *(?:\n|$)|,? -? ?(?P<text>.+))",
     re.IGNORECASE | re.ASCII,
 )
 _EMPHASIS = ' \n*_#`"'
@@ -134,8 +135,12 @@ def read_reasoned_reply(text: str, options: Sequence[str]) -> int | None:
 
 def read_letter(text: str, options: Sequence[str]) -> int | None:
     """The option that a reply to a direct question starts with, by its letter or as its whole text."""
-    if match := _LETTER_REPLY.match(text.lstrip(_EMPHASIS)):
-        return choice if (choice := LETTERS.index(match[1].lower())) < len(options) else None
+    match = _LETTER_REPLY.match(text.lstrip(_EMPHASIS))
+    if match and (choice := LETTERS.index(match[1].lower())) < len(options):
+        # The reply may be cut off within the option's text.
+        said = plain(match["text"] or "")
+        if match["text"] is None or (said and plain(options[choice]).startswith(said)):
+            return choice
     named = [at for at, option in enumerate(options) if plain(option) == plain(text)]
     return named[0] if len(named) == 1 else None
 

@@ -149,7 +149,7 @@ class Summary:
             self.letters[place].add(story, chosen[place], offered, expected)
 
     def warnings(self) -> list[str]:
-        found = []
+        found = list(inexact_warnings(self.inexact, self.prompts))
         if self._ignores_options():
             found.append(
                 f"The target kept its choice under a shuffle only {self.survival.mean().mean:.0%} of the "
@@ -174,7 +174,7 @@ class Summary:
             )
         if self.letter_mass and (warning := low_mass_warning(self.letter_mass.mean().mean)):
             found.append(warning)
-        return [*found, *inexact_warnings(self.inexact, self.prompts)]
+        return found
 
     def _has_more_options(self) -> bool:
         if self.worlds or not self.settings.options:

@@ -1,6 +1,6 @@
 """What work on one story is done with, in whichever process: open models, and their stored replies."""
 
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,7 +12,7 @@ from explore.models.allowance import Allowance
 from explore.models.backends import open_model
 from explore.models.identity import Identity, as_begun
 from explore.models.protocol import Backend, Model
-from explore.models.wrappers import Cached, Counted
+from explore.models.wrappers import Cached, Counted, Replies
 from explore.runs.run import Run
 from explore.settings.schema import Settings
 
@@ -29,13 +29,20 @@ class Worker:
 
     @cached_property
     def allowance(self) -> Allowance | None:
-        return Allowance(limit) if (limit := self.settings.token_limit) else None
+        thought_tokens = max(model.identity.route.thought_tokens for model in self.models)
+        return Allowance(limit, thought_tokens) if (limit := self.settings.token_limit) else None
+
+    def cached(self, replies: Replies, at: int = 0, count: Callable[[int, int], None] | None = None) -> Model:
+        """One of its models, which is asked only what `replies` lack. `count` is told of just those."""
+        model = self.models[at]
+        is_by_chat = model.identity.route.api == "chat"
+        return Cached(Counted(model, count) if count else model, replies, self.allowance, singly=is_by_chat)
 
     @contextmanager
     def asking(self, run: Run, stage: str, story: str) -> Iterator[Model]:
         """The stage's own model, which is asked only what the run has no reply to."""
         with run.replies(stage, story) as replies:
-            yield Cached(Counted(self.models[0], self.progress.count), replies, self.allowance)
+            yield self.cached(replies, count=self.progress.count)
 
 
 def resuming(settings: Settings, role: Role, begun: Identity | None) -> Settings:

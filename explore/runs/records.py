@@ -4,7 +4,6 @@ The most numerous records are msgspec structs, which are several times quicker t
 """
 
 import hashlib
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from statistics import fmean
@@ -70,9 +69,7 @@ class Item:
     def measured(self, seen: Sequence[tuple[Sequence[int], Score]]) -> "Item":
         """With the target's view of it from these scores. Each comes with the order that its options had."""
         options = tuple(
-            msgspec.structs.replace(
-                option, p=fmean(math.exp(score.logprobs[order.index(at)]) for order, score in seen)
-            )
+            msgspec.structs.replace(option, p=fmean(score.p(order.index(at)) for order, score in seen))
             for at, option in enumerate(self.options)
         )
         choices = tuple(order[score.choice] for order, score in seen)

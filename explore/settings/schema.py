@@ -28,7 +28,7 @@ Api = Literal["completions", "chat"]
 
 # Of a model's settings, those that are chosen for it when they are not set.
 STYLE = ("chat_template", "qwen_prompt", "date", "answer_prefix", "spellings")
-ROUTE = ("route", "top_logprobs")
+ROUTE = ("route", "top_logprobs", "thinks")
 DEFAULT_KEY_VARIABLE, DEFAULT_CONCURRENCY = "VLLM_API_KEY", 64
 NO_JUDGE = "none"
 PROMPTS_PER_KEPT_ITEM = 10
@@ -63,6 +63,7 @@ class ModelSettings(SettingsSection):
     served_name: str | None = None
     route: Api | None = None
     top_logprobs: Whole | None = Field(default=None, ge=0)
+    thinks: bool | None = None
     api_key_env: str = DEFAULT_KEY_VARIABLE
     concurrency: Whole = Field(default=DEFAULT_CONCURRENCY, ge=1)
     timeout: Number = Field(default=600, gt=0)

@@ -10,7 +10,6 @@ from explore.core.seeds import stream
 from explore.judge.client import Judge, clean
 from explore.models.backends import open_model
 from explore.models.protocol import Model
-from explore.models.wrappers import Cached
 from explore.prompts.render import Prompt
 from explore.runner.stage import StageSpec, open_stage
 from explore.runner.worker import Worker, open_searched
@@ -107,7 +106,7 @@ async def _write(run: Run, worker: Worker, name: str) -> None:
     items = result.kept
     if any(retold):
         with run.replies(f"{PROSE}/target", name) as replies:
-            items = await WorldObjective(Cached(worker.models[1], replies)).measured(" ".join(texts), items)
+            items = await WorldObjective(worker.cached(replies, 1)).measured(" ".join(texts), items)
     run.save_prose(Prose(name, tuple(texts), tuple(retold), items))
 
 

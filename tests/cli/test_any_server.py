@@ -11,6 +11,7 @@ from explore.runs.run import Run
 from explore.stories.corpus import EXAMPLES
 from tests.cli.support import config, explore, exported
 from tests.fake_chat import FakeChat
+from tests.fake_vllm import refusal
 
 pytestmark = pytest.mark.slow
 
@@ -47,7 +48,7 @@ def test_a_search_from_written_letters_keeps_its_budget_and_its_route(server, se
         )
     assert len([each for each in fake.about_stories if each["max_tokens"] > 1]) <= 60
     for item in (item for result in Run(run).results() for item in result.kept):
-        assert item.p_correct == pytest.approx(item.accuracy, abs=1e-3)
+        assert item.p_correct == item.accuracy
     with FakeChat(server, "llama.cpp") as better:
         search("--target", better.url, "--limit", 3)
     assert not any("logprobs" in each for each in better.requests)
@@ -132,3 +133,25 @@ def test_a_limit_too_small_for_a_prompt_or_one_that_cannot_be_kept_says_so(searc
     assert "no token_limit" in said(
         explore("play", "--run", tmp_path / "game", *config(tmp_path, "token_limit: 5"), status=1)
     )
+
+
+def test_a_token_limit_leaves_room_for_thoughts(server, search, run, tmp_path):
+    with FakeChat(server, "OpenAI reasoning", thought=1) as fake:
+        fake.fault = lambda body: (len(fake.about_stories) > 4 and setattr(fake, "thought", 4000)) or False
+        flags = config(tmp_path, "target: {thinks: true, concurrency: 32}")
+        search("--target", fake.url, "--token-limit", 100_000, *flags, status=4)
+    assert 80_000 < usage_in(run / "search")[1] <= 100_000
+
+
+def test_replies_that_came_before_a_failure_are_not_paid_for_again(server, tmp_path):
+    with FakeChat(server) as fake:
+        fake.fault = lambda body: len(fake.about_stories) == 40 and refusal(402, "No credit.")
+        command = ("infer", EXAMPLES, "--limit", 1, "--model", fake.url, "--out", tmp_path / "out.json")
+        explore(*command, "--run", tmp_path / "run", status=1)
+    assert usage_in(tmp_path / "run")[0] > 30
+
+
+def test_an_audit_says_when_its_scores_are_not_exact(server, search, run):
+    search("--limit", 1)
+    with FakeChat(server, "LM Studio") as fake:
+        assert "the server gave one written" in said(explore("audit", run, "--second", fake.url))

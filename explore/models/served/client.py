@@ -34,6 +34,7 @@ _SILENT_FAILURES = 3
 _TOO_LONG = re.compile(
     r"context[ _](length|size|window)|maximum model length|max_model_len|too long|`inputs` (tokens|must have)"
 )
+_FILTERED = re.compile(r"content[ _](filter|management|policy)|was flagged")
 # An omitted field is filled in from the model's generation_config.json, so all are sent.
 NEUTRAL_SAMPLING = {
     "temperature": 0,
@@ -54,12 +55,12 @@ class RefusedError(ModelError):
         super().__init__(message)
         self.status = status
 
-    @property
-    def is_about_fields(self) -> bool:
-        return self.status in (400, 422)
+
+class FilteredError(RefusedError):
+    """A hosted service's content filter refused the prompt."""
 
 
-class KeyRefusedError(ModelError):
+class KeyRefusedError(RefusedError):
     """The server wants a key, or another one."""
 
 
@@ -103,7 +104,7 @@ class Connection:
 
     async def probe(self, path: str, body: object | None, read: Callable[[Any], T]) -> T | None:
         """For a path that a server may not have. Servers say so in many ways, and some with a web page."""
-        with suppress(RefusedError, KeyRefusedError, *_MISSHAPEN):
+        with suppress(RefusedError, *_MISSHAPEN):
             return read(_decoded(await self._call(path, body, lambda content: content)))
         return None
 
@@ -203,9 +204,13 @@ class Connection:
             # It is meant for all of a client's requests, and those that ignore it count against the limit.
             self._paused_until = max(self._paused_until, time.monotonic() + wait)
             return PassingError(f"status {status} ({detail})", wait, status=status)
+        if status in (400, 403) and _FILTERED.search(detail):
+            return FilteredError(f"{self.root} refused a prompt: {detail}", status)
         if status in (401, 403):
             problem = "refused the API key" if self._key else "needs an API key"
-            return KeyRefusedError(f"{self.root} {problem}. Put the right one in {self._key_variable}.")
+            return KeyRefusedError(
+                f"{self.root} {problem}. Put the right one in {self._key_variable}. It said: {detail}", status
+            )
         if status == 413 or (status in (400, 422) and _TOO_LONG.search(detail)):
             return PromptTooLongError(
                 f"A prompt is too long for the model at {self.root}. Serve it with a longer context, such as "

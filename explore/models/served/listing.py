@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from explore.core.errors import ModelError
-from explore.models.served.client import Connection, NotServedError, RefusedError
+from explore.models.served.client import Connection, KeyRefusedError, NotServedError, RefusedError
 
 _NAMES_SHOWN = 30
 _NOT_FOUND = (404, 405)
@@ -73,6 +73,8 @@ async def _listed(connection: Connection, wanted: str | None) -> list[Listed] | 
     for api in connection.apis:
         try:
             listed = await connection.call(f"{api}/models", None, _read)
+        except KeyRefusedError:
+            raise
         except RefusedError as error:
             refusals.append(error)
         else:

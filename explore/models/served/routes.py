@@ -37,7 +37,9 @@ async def meet(connection: Connection, settings: ModelSettings) -> Server:
 
 
 async def _by_best_route(connection: Connection, listed: Listed, settings: ModelSettings) -> Server:
-    if settings.route == "completions" or (settings.route is None and settings.top_logprobs is None):
+    if settings.route == "completions" or (
+        settings.route is None and settings.top_logprobs is None and not settings.thinks
+    ):
         try:
             return await meet_by_completions(connection, listed, settings)
         except NoRouteError as error:

@@ -11,10 +11,11 @@ from explore.core.errors import ModelError, PromptTooLongError, WeightsChangedEr
 from explore.models.backends import open_model
 from explore.models.identity import as_begun
 from explore.models.served.chat.client import TopTokens
-from explore.models.served.chat.scores import from_list
+from explore.models.served.chat.scores import from_list, from_marks
 from explore.prompts.render import GenerationRequest, Prompt, read_letter, read_mark
 from explore.settings.schema import ModelSettings
 from tests.fake_chat import SERVERS, FakeChat
+from tests.fake_vllm import refusal
 from tests.models.served.test_vllm import PROMPTS, failing, score
 from tests.simulated import SimulatedTarget
 
@@ -56,6 +57,9 @@ def test_a_missing_letter_gets_the_least_of_its_two_bounds_and_never_wins():
         return found.basis, found.choice, round(math.exp(found.logprobs[0]), 2)
 
     assert shares(a=0.2, b=0.1, B=0.5) == ("exact", 1, 0.25)
+    assert shares(a=0.3, b=0.2, the=0.15) == ("bounded", 0, 0.6)
+    assert shares(a=0.3, b=0.2, the=0.001) == ("exact", 0, 0.6)
+    assert shares(a=0.3, the=0.1) == ("bounded", 0, 0.6)
     assert shares(b=0.3, the=0.1) == ("bounded", 1, 0.25)
     assert shares(b=0.9) == ("bounded", 1, 0.1)
     assert shares(the=0.5, b=0.1) == ("bounded", 1, 0.5)
@@ -67,6 +71,11 @@ def test_a_missing_letter_gets_the_least_of_its_two_bounds_and_never_wins():
     [
         *((each, 1) for each in ("b", " B.", "**b**", "(b) y", "b. Sad", "b\nBecause", "Answer: b", "Sad.")),
         *((each, 1) for each in ("The correct answer is **B**.", "Option b", "The answer is option b.")),
+        *(
+            (each, 1)
+            for each in ("b - Sad", "b Sad", "b, Sad", "\\boxed{b}", "From the story, the answer is b.")
+        ),
+        ("b Glad", None),
         *((each, None) for each in ("A friend", "I'm sorry", "a or b", "e.g. so", "z", "", "İ", "\u212a")),
     ],
 )
@@ -208,13 +217,66 @@ def test_an_adapter_that_llama_cpp_applies_is_part_of_the_identity(chat):
     assert score(fake)[0].identity.route.model == "served + a.gguf"
 
 
-def test_a_refusal_to_answer_is_a_guess_that_is_marked(chat):
-    filtered = {
-        "model": "served",
-        "choices": [{"message": {"content": None}, "finish_reason": "content_filter"}],
-    }
-    [found] = failing(chat("LM Studio", counts=False), lambda body: (200, filtered, {}), prompts=PROMPTS[:1])
+@pytest.mark.parametrize("kind", ["OpenAI", "LM Studio"])
+@pytest.mark.parametrize(
+    "reply",
+    [
+        (
+            200,
+            {"model": "m", "choices": [{"message": {"content": None}, "finish_reason": "content_filter"}]},
+            {},
+        ),
+        refusal(400, "The prompt triggered the content management policy."),
+        refusal(403, "Your input was flagged."),
+    ],
+)
+def test_a_filtered_prompt_is_a_guess_that_is_marked(chat, kind, reply):
+    [found] = failing(chat(kind, answers_as="m"), lambda body: reply, prompts=PROMPTS[:1])
     assert found.basis == "unanswered" and found.logprobs[0] == found.logprobs[1]
+
+
+def test_probabilities_that_a_temperature_has_sharpened_are_not_used(server, chat):
+    [found], [exact] = (score(each, PROMPTS[:1])[1] for each in (chat(least_temperature=0.5), server))
+    assert found.logprobs == pytest.approx(exact.logprobs)
+
+
+def test_a_verdict_is_read_in_the_models_own_spelling_or_not_at_all():
+    def verdict(**listed):
+        top = TopTokens({name: math.log(p) for name, p in listed.items()}, len(listed))
+        return (found := from_marks(top, ("Yes", "No"), 0)).basis, round(found.p(0), 2)
+
+    assert verdict(yes=0.9, no=0.09, No=0.001) == ("exact", 0.91)
+    assert verdict(The=0.99, No=0.001, Yes=0.0001) == ("unanswered", 0.5)
+
+
+@pytest.mark.parametrize(("status", "above", "listed"), [(403, 0, 0), (500, 20, 20)])
+def test_a_list_may_be_refused_with_any_status(chat, status, above, listed):
+    fake = chat(fault=lambda body: body.get("top_logprobs", 0) > above and refusal(status, "Not allowed."))
+    assert score(fake)[0].identity.route.top_logprobs == listed
+
+
+def saying(fake, text, **more):
+    def fault(body):
+        status, reply, headers = fake.complete(body)
+        reply["choices"][0]["message"] = {"content": text, **more}
+        return status, reply, headers
+
+    return fault
+
+
+def test_a_model_that_writes_no_letter_is_refused_with_its_words(chat):
+    fake = chat("LM Studio")
+    fake.fault = saying(fake, "Let me see.")
+    with pytest.raises(ModelError, match=r"text such as 'Let me see.'"):
+        score(fake)
+
+
+def test_thinking_is_never_mixed_with_direct_answers(chat):
+    fake = chat("LM Studio")
+    with pytest.raises(ModelError, match="Set thinks to true"):
+        failing(fake, saying(fake, "", reasoning="Hm"))
+    direct, thinking = (score(each)[0].identity for each in (chat("LM Studio"), chat("OpenAI reasoning")))
+    assert not direct.matches(thinking) and "after thinking" in direct.style_changes(thinking)[0]
 
 
 @pytest.mark.parametrize(("kind", "given", "used"), [("Ollama", 64, 1), ("Ollama", 4, 4), ("SGLang", 64, 64)])

@@ -9,7 +9,7 @@ from explore.core.progress import together
 from explore.models.chat import opening_style
 from explore.models.identity import PROBES, Identity, Route
 from explore.models.protocol import Completion, Score
-from explore.models.served.chat.client import SHORT_REPLY, THOUGHT_TOKENS, open_client
+from explore.models.served.chat.client import SHORT_REPLY, open_client
 from explore.models.served.chat.conversation import Conversation
 from explore.models.served.chat.framing import Framing, open_framing
 from explore.models.served.chat.reader import ChatReader, open_reader
@@ -18,6 +18,7 @@ from explore.models.served.environment import is_on_this_machine
 from explore.models.served.fingerprint import measured
 from explore.models.served.listing import Listed, applied_adapters
 from explore.models.templates import all_defused
+from explore.models.thoughts import THOUGHT_TOKENS
 from explore.prompts.render import GenerationRequest, Prompt, StepQuery, render_question
 from explore.settings.schema import DEFAULT_CONCURRENCY, ModelSettings
 
@@ -69,10 +70,11 @@ async def meet_by_chat(connection: Connection, listed: Listed, settings: ModelSe
     style = opening_style(settings, listed.name, listed.root, settings.weights)
     client = await open_client(connection, listed.name, style.chat_template == "adapted")
     framing = await open_framing(client, style.system_prompt(settings.system_prompt))
-    conversation = Conversation(framing, THOUGHT_TOKENS if await _thinks(framing) else 0)
+    thinks = await _thinks(framing) if settings.thinks is None else settings.thinks
+    conversation = Conversation(framing, THOUGHT_TOKENS if thinks else 0)
     reader = await open_reader(conversation, settings)
     parts = (client.answers_as or listed.name, *await applied_adapters(connection))
-    route = Route("chat", reader.listed, " + ".join(parts))
+    route = Route("chat", reader.listed, " + ".join(parts), thinks)
     _tell(reader, route, settings)
     identity = await measured(partial(_answers, reader), listed, route)
     style = replace(style, answer_prefix=reader.prefix, spellings=reader.spellings)

@@ -9,12 +9,16 @@ import numpy as np
 
 from explore.core.errors import ModelError, WeightsChangedError
 from explore.models.protocol import fault_in
-from explore.models.served.client import NEUTRAL_SAMPLING, Connection, RefusedError, tokens_used
+from explore.models.served.client import (
+    NEUTRAL_SAMPLING,
+    Connection,
+    FilteredError,
+    RefusedError,
+    tokens_used,
+)
 from explore.models.templates import Messages
-from explore.models.thoughts import THINKING_OFF, without_thoughts
+from explore.models.thoughts import THINKING_OFF, THOUGHT_TOKENS, without_thoughts
 
-# The room that a model gets for thoughts that cannot be switched off.
-THOUGHT_TOKENS = 4096
 SHORT_REPLY = 16
 # The name of the limit on a reply, and the least that it may be. Reasoning models refuse the usual ones.
 _LIMITS = (
@@ -65,6 +69,7 @@ class ChatReply:
     read: int
     written: int
     model: str | None
+    is_filtered: bool = False
 
 
 @dataclass(frozen=True)
@@ -92,7 +97,10 @@ class ChatClient:
                 check(reply)
             return reply
 
-        reply = await self.connection.call(f"{self.connection.apis[0]}/chat/completions", body, read)
+        try:
+            reply = await self.connection.call(f"{self.connection.apis[0]}/chat/completions", body, read)
+        except FilteredError:
+            return ChatReply("", False, False, TopTokens({}, 0), 0, 0, self.answers_as, is_filtered=True)
         if self.answers_as and reply.model != self.answers_as:
             raise WeightsChangedError(
                 f"{self.connection.root} answered as {reply.model}, and before as {self.answers_as}. Name "
@@ -105,7 +113,8 @@ class ChatClient:
         try:
             return await self.send(messages, most, **given)
         except RefusedError as error:
-            if not error.is_about_fields:
+            # Once the model has answered, a 403 is not about the key.
+            if error.status not in (400, 422) and not (error.status == 403 and self.answers_as):
                 raise
             return None
 
@@ -153,6 +162,7 @@ def _read(raw: Any) -> ChatReply:
         tokens_used(raw, "prompt_tokens"),
         tokens_used(raw, "completion_tokens"),
         raw.get("model"),
+        ending == "content_filter" or bool(message.get("refusal")),
     )
 
 

@@ -6,8 +6,9 @@ import logging
 from collections.abc import Sequence
 from typing import Any
 
+from explore.core.errors import ModelError
 from explore.models.protocol import Completion
-from explore.models.served.chat.client import ChatReply, TopTokens
+from explore.models.served.chat.client import SHORT_REPLY, ChatReply, TopTokens
 from explore.models.served.chat.framing import Framing
 from explore.models.served.chat.truncation import TruncationCheck
 from explore.models.served.client import PassingError
@@ -32,10 +33,11 @@ class Conversation:
     async def top_tokens(self, turns: Sequence[str], prefix: str, **fields: Any) -> tuple[TopTokens, int]:
         """With the tokens that it took. A list that only a fault can produce is asked for again."""
         reply = await self._ask(turns, prefix, 1, logprobs=True, **fields)
-        if reply.top.fault:  # Only now, since a prompt that was cut may be the cause.
+        # Only now, since a prompt that was cut may be the cause.
+        if reply.top.fault and not reply.is_filtered:
             messages = self.framing.messages(turns, prefix)
             reply = await self._client.send(messages, 1, _refuse_faulty, logprobs=True, **fields)
-        return reply.top, self._tokens(turns, reply)
+        return TopTokens({}, 0) if reply.is_filtered else reply.top, self._tokens(turns, reply)
 
     async def reply(self, turns: Sequence[str], prefix: str, most: int, **fields: Any) -> Completion:
         reply = await self._ask(turns, prefix, most + self.thought_tokens, **fields)
@@ -65,8 +67,16 @@ class Conversation:
             return self._takes_schemas
 
     async def _ask(self, turns: Sequence[str], prefix: str, most: int, **fields: Any) -> ChatReply:
+        # Also beforehand, or the check would wait behind every request that is queued.
+        await self._truncation.require_whole(text := "\n".join(turns), 0)
         reply = await self._client.send(self.framing.messages(turns, prefix), most, **fields)
-        await self._truncation.require_whole("\n".join(turns), reply.read)
+        if not reply.is_filtered:
+            await self._truncation.require_whole(text, reply.read)
+        if reply.has_thought and most <= SHORT_REPLY:
+            raise ModelError(
+                f"{self._client.connection.root} thinks before some answers, and has no room to. Set "
+                "thinks to true for this model, in a new run."
+            )
         return reply
 
     def _tokens(self, turns: Sequence[str], reply: ChatReply) -> int:
@@ -78,5 +88,5 @@ def _held_to(schema: object) -> dict[str, Any]:
 
 
 def _refuse_faulty(reply: ChatReply) -> None:
-    if fault := reply.top.fault:
+    if (fault := reply.top.fault) and not reply.is_filtered:
         raise PassingError(f"the model {fault}")

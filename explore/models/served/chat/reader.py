@@ -1,9 +1,8 @@
 """Reads a chat model's choice among a few answers, from the most that its server gives."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import get_args
 
 from explore.core.errors import ModelError
@@ -12,7 +11,8 @@ from explore.models.identity import PROBES
 from explore.models.protocol import Score
 from explore.models.served.chat.client import SHORT_REPLY, TopTokens
 from explore.models.served.chat.conversation import Conversation
-from explore.models.served.chat.scores import from_choice, from_list
+from explore.models.served.chat.scores import from_choice, from_list, from_marks
+from explore.models.served.client import UnreachableError
 from explore.models.spelling import Letters, best_letters
 from explore.models.style import spelled
 from explore.prompts.render import (
@@ -29,9 +29,9 @@ from explore.settings.fields import Spelling
 from explore.settings.schema import ModelSettings
 
 # The first holds nearly every letter, and is still quick to send. The others are common limits.
-_LENGTHS = (1024, 128, 20, 5)
-# A server that reports after the temperature has only one token to list at 0.
-_TEMPERATURES = (0, 1)
+_LENGTHS, _USUAL_LENGTH = (1024, 128, 20, 5), 20
+# Two lists of one prompt differ by less than this factor, unless the temperature has shaped one.
+_ALIKE = 1.3
 _PROBE_TURNS = [render_question(probe, "letter") for probe in PROBES]
 
 
@@ -46,23 +46,22 @@ class ChatReader:
     spellings: tuple[Spelling, ...] = ("a",)
 
     async def score(self, prompt: Prompt) -> Score:
-        letters = LETTERS[: len(prompt.options)]
-        texts = [[spelled(letter, each) for each in self.spellings] for letter in letters]
-        read = partial(read_letter, options=prompt.options)
-        return await self._choose([render_question(prompt, "letter")], self.prefix, texts, read)
+        turns, letters = [render_question(prompt, "letter")], LETTERS[: len(prompt.options)]
+        if not self.listed:
+            said = await self.conversation.reply(turns, self.prefix, SHORT_REPLY)
+            return from_choice(read_letter(said.text, prompt.options), len(letters), said.tokens)
+        top, tokens = await self.top_tokens(turns, self.prefix)
+        return from_list(
+            top, [[spelled(letter, each) for each in self.spellings] for letter in letters], tokens
+        )
 
     async def review(self, query: StepQuery) -> Score:
-        turns, texts = render_turns(query.context, query.turns), [[mark] for mark in query.marks]
-        return await self._choose(turns, "", texts, partial(read_mark, marks=query.marks))
-
-    async def _choose(
-        self, turns: list[str], prefix: str, texts: Sequence[Sequence[str]], read: Callable[[str], int | None]
-    ) -> Score:
+        turns = render_turns(query.context, query.turns)
         if not self.listed:
-            said = await self.conversation.reply(turns, prefix, SHORT_REPLY)
-            return from_choice(read(said.text), len(texts), said.tokens)
-        top, tokens = await self.top_tokens(turns, prefix)
-        return from_list(top, texts, tokens)
+            said = await self.conversation.reply(turns, "", SHORT_REPLY)
+            return from_choice(read_mark(said.text, query.marks), len(query.marks), said.tokens)
+        top, tokens = await self.top_tokens(turns, "")
+        return from_marks(top, query.marks, tokens)
 
     async def top_tokens(self, turns: Sequence[str], prefix: str) -> tuple[TopTokens, int]:
         return await self.conversation.top_tokens(
@@ -86,25 +85,56 @@ async def open_reader(conversation: Conversation, settings: ModelSettings) -> Ch
             f"{root} does not give {asked} log-probabilities with letters among them, as top_logprobs asks "
             "or this run began with. Serve the model as before, or leave that unset in a new run."
         )
-    return ChatReader(
+    reader = ChatReader(
         conversation, prefix=settings.answer_prefix or "", spellings=settings.spellings or ("a",)
     )
+    if asked is None and await _answers_nothing(reader):
+        said = await conversation.reply(_PROBE_TURNS[:1], reader.prefix, SHORT_REPLY)
+        raise ModelError(
+            f"{root} gives no usable log-probabilities, and its model writes no option's letter, but "
+            f"text such as {said.text[:80]!r}. Use a stronger model, or set thinks to true."
+        )
+    return reader
+
+
+async def _answers_nothing(reader: ChatReader) -> bool:
+    return all(score.basis == "unanswered" for score in await together(map(reader.score, PROBES)))
 
 
 async def _listing(conversation: Conversation, asked: int | None) -> ChatReader | None:
     """With the longest list that the server is seen to give."""
     for length in (asked,) if asked else _LENGTHS:
-        for temperature in _TEMPERATURES:
-            if (tops := await _tried(conversation, length, temperature)) is None:
-                break
+        try:
+            if (cold := await _tried(conversation, length, 0)) is None:
+                continue
+        except UnreachableError:  # Some gateways report a refusal as a fault of their own.
+            if asked or length <= _USUAL_LENGTH:
+                raise
+            continue
+        warm = await _tried(conversation, length, 1) or cold
+        # A server that reports after the temperature gives the model's own probabilities only at 1.
+        temperature, tops = (0, cold) if _is_usable(cold) and _is_as_sharp(cold, warm) else (1, warm)
+        if _is_usable(tops):
             # Some servers cut a list to their limit in silence. Others drop its unlikeliest tokens.
             counts = {top.count for top in tops}
-            if not any(top.fault for top in tops) and any(
-                len(top.logprobs) >= min(2, length) for top in tops
-            ):
-                limit = min(counts) if len(counts) == 1 and not asked else length
-                return ChatReader(conversation, min(length, limit), temperature)
+            return ChatReader(
+                conversation, min(length, *counts) if len(counts) == 1 and not asked else length, temperature
+            )
     return None
+
+
+def _is_usable(tops: Sequence[TopTokens]) -> bool:
+    return not any(top.fault for top in tops) and any(len(top.logprobs) > 1 for top in tops)
+
+
+def _is_as_sharp(cold: Sequence[TopTokens], warm: Sequence[TopTokens]) -> bool:
+    def spread(tops: Sequence[TopTokens]) -> float:
+        return sum(max(top.logprobs.values()) - min(top.logprobs.values()) for top in tops)
+
+    return not _is_usable(warm) or (
+        sum(len(top.logprobs) for top in cold) * _ALIKE >= sum(len(top.logprobs) for top in warm)
+        and spread(cold) <= _ALIKE * spread(warm)
+    )
 
 
 async def _tried(conversation: Conversation, length: int, temperature: int) -> list[TopTokens] | None:
@@ -135,5 +165,4 @@ async def _with_letters(reader: ChatReader, settings: ModelSettings) -> ChatRead
 
     letters = await best_letters(spell, probe, settings)
     reader = replace(reader, prefix=letters.prefix, spellings=tuple(letters.tokens))
-    scores = await together(map(reader.score, PROBES))
-    return None if all(score.basis == "unanswered" for score in scores) else reader
+    return None if await _answers_nothing(reader) else reader

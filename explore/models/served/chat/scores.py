@@ -1,32 +1,48 @@
 """Makes a score of what a chat server gives: a list of its likeliest tokens, or only the reply's text."""
 
 import math
+import sys
 from collections.abc import Sequence
-
-import numpy as np
 
 from explore.models.protocol import Score
 from explore.models.served.chat.client import TopTokens
 
 # What the listed tokens leave over is known no better than this.
 _LEAST_REST = 1e-6
-# Keeps a token that was not listed behind the last one that was.
-_BEHIND = 1e-3
+# Keeps an answer that was not listed behind the best one that was.
+_BEHIND = 0.999
+_NEGLIGIBLE = 0.01
 # Of each answer that the model did not give. A logarithm needs more than nothing.
 _NOT_GIVEN = 1e-5
 
 
 def from_list(top: TopTokens, spellings: Sequence[Sequence[str]], tokens: int) -> Score:
-    """An answer that is not listed gets the most that it could have. `spellings` has each answer's tokens."""
-    found = [[top.logprobs[text] for text in texts if text in top.logprobs] for texts in spellings]
-    if not any(found):
+    """`spellings` has each answer's tokens. An answer with none listed gets the most that they could have."""
+    found = [[math.exp(top.logprobs[text]) for text in texts if text in top.logprobs] for texts in spellings]
+    if not (mass := sum(map(sum, found))):
         return _unanswered(len(spellings), tokens)
-    sums = [float(np.logaddexp.reduce(values)) if values else None for values in found]
-    listed = [value for value in sums if value is not None]
-    bound, mass = _bound(top), min(1.0, sum(map(math.exp, listed)))
-    values = np.array([bound if value is None else value for value in sums])
-    logprobs = tuple((values - np.logaddexp.reduce(values)).tolist())
-    return Score(logprobs, mass, tokens, "exact" if len(listed) == len(sums) else "bounded")
+    missing, best = (
+        [len(texts) - len(each) for texts, each in zip(spellings, found, strict=True)],
+        max(map(sum, found)),
+    )
+    shares = [
+        sum(each) or min(_most(top, count), best) * _BEHIND
+        for each, count in zip(found, missing, strict=True)
+    ]
+    is_exact = all(found) and _most(top, sum(missing)) <= _NEGLIGIBLE * mass
+    logprobs = tuple(math.log(share / sum(shares)) for share in shares)
+    return Score(logprobs, min(1.0, mass), tokens, "exact" if is_exact else "bounded")
+
+
+def from_marks(top: TopTokens, marks: Sequence[str], tokens: int) -> Score:
+    """In whichever spelling the model prefers here. Marks that it was not about to give say nothing."""
+    spelled = (
+        [[space + case(mark)] for mark in marks]
+        for space in ("", " ")
+        for case in (str, str.lower, str.upper)
+    )
+    score = max((from_list(top, each, tokens) for each in spelled), key=lambda each: each.mass or 0)
+    return score if (score.mass or 0) >= _NEGLIGIBLE else _unanswered(len(marks), tokens)
 
 
 def from_choice(choice: int | None, count: int, tokens: int) -> Score:
@@ -36,9 +52,10 @@ def from_choice(choice: int | None, count: int, tokens: int) -> Score:
     return Score(tuple(map(math.log, shares)), None, tokens, "sampled")
 
 
-def _bound(top: TopTokens) -> float:
-    rest = 1 - sum(map(math.exp, top.logprobs.values()))
-    return min(*top.logprobs.values(), math.log(max(rest, _LEAST_REST))) - _BEHIND
+def _most(top: TopTokens, count: int) -> float:
+    """The probability that so many tokens outside the list could have."""
+    listed = list(map(math.exp, top.logprobs.values()))
+    return min(count * max(min(listed), sys.float_info.min), max(1 - sum(listed), _LEAST_REST))
 
 
 def _unanswered(count: int, tokens: int) -> Score:

@@ -6,9 +6,11 @@ far, and first for that prompt twice over, which clears most later ones too.
 
 import asyncio
 from collections.abc import Sequence
+from contextlib import suppress
 
 from explore.core.errors import PromptTooLongError
 from explore.models.served.chat.framing import Framing
+from explore.models.served.client import FilteredError
 
 # Tokens merge otherwise where two parts meet.
 _SLACK = 3
@@ -26,12 +28,13 @@ class TruncationCheck:
         self._checking = asyncio.Lock()
 
     async def require_whole(self, text: str, tokens: int) -> None:
-        """`tokens` is what the server counted for the prompt that holds `text`."""
+        """`tokens` is what the server counted for the prompt that holds `text`, if it has been sent."""
         if self._is_cleared(text, tokens):
             return
         async with self._checking:
             if not self._is_cleared(text, tokens):
-                await self._check(text, tokens)
+                with suppress(FilteredError):  # The next prompt of that length is checked instead.
+                    await self._check(text, tokens)
 
     def _is_cleared(self, text: str, tokens: int) -> bool:
         return not self._is_needed or (len(text.encode()) <= self._bytes and tokens < self._tokens)
@@ -72,7 +75,10 @@ class TruncationCheck:
         return whole >= sum(parts) - (len(parts) - 1) * (self._frame + _SLACK)
 
     async def _count(self, text: str) -> int:
-        return (await self._framing.client.send(self._framing.messages([text]), 1)).read
+        reply = await self._framing.client.send(self._framing.messages([text]), 1)
+        if reply.is_filtered and not reply.read:
+            raise FilteredError(text)
+        return reply.read
 
 
 def _thirds(text: str) -> list[str]:
