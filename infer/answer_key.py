@@ -1,16 +1,23 @@
 """Reads the right answers, and prediction files."""
 
-from collections.abc import Collection, Iterator
+import logging
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from explore.core.errors import ExploreError
 from explore.questions.question import LETTERS, OTHER, question_id, state_in
 from explore.questions.question_file import ChoiceQuestion, read_letter, read_question_file
+from explore.questions.similarity import plain
 from explore.questions.types import ALL_TYPES
+from explore.runs.trials import find_test_trials, is_searched
 from explore.stories import corpus
+from explore.stories.choice_sets import is_table
+from explore.stories.columns import ColumnNames
 from explore.stories.json_fields import Field, read_json
 from explore.stories.readers import READERS
+
+log = logging.getLogger(__name__)
 
 # A story's id and a question's id.
 Place = tuple[str, str]
@@ -26,40 +33,61 @@ class GoldAnswer:
     type: str
     option_count: int | None = None
     state: str | None = None
+    groups: tuple[str, ...] = ()
 
 
 def read_predictions(path: Path) -> dict[Place, str]:
     """A value that is not a letter is kept, and will be counted as wrong."""
     return {
-        place: str(field.value).strip().casefold().rstrip(".)") for place, field in _letters(read_json(path))
+        place: str(field.value).strip().casefold().strip("([.):]")
+        for place, field in _letters(read_json(path))
     }
 
 
-def read_key(path: Path, stories: Collection[str]) -> dict[Place, GoldAnswer]:
+def with_hashes(predictions: Mapping[Place, str], key: Collection[Place]) -> dict[Place, str]:
+    """For a file that names a benchmark's stories by their number alone, as version 0.1 wrote them."""
+    names = {story.partition(corpus.HASH_MARK)[0]: story for story, _ in key if corpus.HASH_MARK in story}
+    if any(story in names for story, _ in predictions):
+        log.warning(
+            "These predictions name stories by number alone, so nothing shows that they are for this file."
+        )
+    return {(names.get(story, story), name): letter for (story, name), letter in predictions.items()}
+
+
+def read_key(
+    path: Path, stories: Collection[str], columns: ColumnNames | None = None
+) -> dict[Place, GoldAnswer]:
     """Of a workspace, the splits that any of `stories` belongs to."""
-    is_json = path.is_file() and path.suffix.lower() not in (each.suffix for each in READERS.values())
-    if is_json and _is_letter_file(file := read_json(path)):
+    is_read_elsewhere = path.is_dir() or path.suffix.lower() in (each.suffix for each in READERS.values())
+    if (
+        path.exists()
+        and not (is_read_elsewhere or is_table(path, {}))
+        and _is_letter_file(file := read_json(path))
+    ):
         return _from_letters(file, path.with_name("test"))
-    if not corpus.is_workspace(path):
-        return _from_folder(path)
+    if is_searched(path) or not corpus.is_workspace(path):
+        return _from_folder(path, columns or {})
     splits = [
         split
         for split in (path / name for name in corpus.SPLITS)
         if any(corpus.story_id(folder.name) in stories for folder in split.glob("*/"))
     ]
     return {
-        place: truth for split in splits or [path / "test"] for place, truth in _from_folder(split).items()
+        place: truth
+        for split in splits or [path / "test"]
+        for place, truth in _from_folder(split, {}).items()
     }
 
 
-def _from_folder(path: Path) -> dict[Place, GoldAnswer]:
-    question_files = _question_files(path)
+def _from_folder(path: Path, columns: ColumnNames) -> dict[Place, GoldAnswer]:
+    question_files = _question_files(path, columns)
     key = {
         place: _truth(place, each.answer, each)
         for place, each in question_files.items()
         if each.answer is not None
     }
     if question_files and len(key) == len(question_files):
+        _warn_of_two_keys(key, question_files)
         return key
     if (
         not key
@@ -75,16 +103,39 @@ def _from_folder(path: Path) -> dict[Place, GoldAnswer]:
 
 
 def _from_letters(file: Field, questions: Path) -> dict[Place, GoldAnswer]:
-    question_files = _question_files(questions) if corpus.holds_trials(questions) else {}
+    question_files = _question_files(questions, {}) if corpus.holds_trials(questions) else {}
     key = {}
     for place, field in _letters(file):
         entry = question_files.get(place)
         key[place] = _truth(place, read_letter(field, len(entry.options if entry else LETTERS)), entry)
+    _warn_of_two_keys(key, question_files)
     return key
 
 
-def _question_files(path: Path) -> dict[Place, ChoiceQuestion]:
-    fields = ((corpus.story_id(trial.id), trial.questions()) for trial in corpus.find_trials(path))
+def _warn_of_two_keys(key: Mapping[Place, GoldAnswer], entries: Mapping[Place, ChoiceQuestion]) -> None:
+    first: dict[object, tuple[Place, str]] = {}
+    clashes = []
+    for place, entry in entries.items():
+        if place in key:
+            asked, right = (
+                (place[0], plain(entry.question), frozenset(entry.options)),
+                entry.options[key[place].answer],
+            )
+            if (seen := first.setdefault(asked, (place, right)))[1] != right:
+                clashes.append(f"{place[0]} {seen[0][1]} and {place[1]}")
+    if clashes:
+        log.warning(
+            "%s have the same question and options, but two different keys. Such pairs: %d.",
+            clashes[0],
+            len(clashes),
+        )
+
+
+def _question_files(path: Path, columns: ColumnNames) -> dict[Place, ChoiceQuestion]:
+    fields = (
+        (corpus.story_id(corpus.name_in_answers(trial)), trial.questions())
+        for trial in find_test_trials(path, columns)
+    )
     return {
         (story, entry.id): entry
         for story, field in fields
@@ -99,11 +150,16 @@ def type_of(question_id: str) -> str:
     return next((name for name in ALL_TYPES if question_id.startswith(f"{name}_")), OTHER)
 
 
+def first_group(entry: ChoiceQuestion) -> str:
+    return entry.groups[0] if entry.groups else type_of(entry.id)
+
+
 def _truth(place: Place, answer: int, entry: ChoiceQuestion | None) -> GoldAnswer:
-    kind = type_of(place[1])
     if entry is None:
-        return GoldAnswer(answer, kind)
-    return GoldAnswer(answer, kind, len(entry.options), state_in(entry.question))
+        return GoldAnswer(answer, type_of(place[1]))
+    return GoldAnswer(
+        answer, first_group(entry), len(entry.options), state_in(entry.question), entry.groups[1:]
+    )
 
 
 def _is_letter_file(file: Field) -> bool:

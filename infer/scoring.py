@@ -89,9 +89,12 @@ def _grouped(places: Mapping[Place, bool], key: Key) -> Iterator[tuple[str, list
     groups: dict[str, list[Place]] = defaultdict(list)
     for place in places:
         truth = key[place]
-        for name in (ALL, truth.type, "other state" if truth.state == OTHER else truth.state):
+        for name in {ALL, truth.type, *truth.groups, "other state" if truth.state == OTHER else truth.state}:
             if name:
                 groups[name].append(place)
     states = (*STATES, "other state") if groups.keys() & set(STATES) else ()
-    others = sorted({key[place].type for place in places} - {*ALL_TYPES, OTHER})
+    others = sorted(
+        {name for place in places for name in (key[place].type, *key[place].groups)}
+        - {ALL, *ALL_TYPES, OTHER, *states}
+    )
     return ((name, groups[name]) for name in (ALL, *ALL_TYPES, *others, OTHER, *states) if name in groups)

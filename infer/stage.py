@@ -30,8 +30,10 @@ from explore.models.provenance import warn_if_trained_on
 from explore.runner.stage import StageSpec, open_stage
 from explore.runs.default_paths import default_path
 from explore.runs.run import Run
+from explore.runs.trials import find_test_trials
 from explore.settings.schema import Rule, Settings, prompting
 from explore.stories import corpus
+from explore.stories.columns import ColumnNames
 from explore.system.files import check_writable, move_aside, write_json, write_keeping, write_lines
 
 log = logging.getLogger(__name__)
@@ -88,7 +90,7 @@ class Answers:
 async def answer_questions(job: InferJob, settings: Settings, progress: Progress) -> Answers:
     """Of a workspace, only `test/` is read."""
     answers = Answers()
-    readable = islice(story_questions_in(job.stories, answers.skipped), settings.limit)
+    readable = islice(story_questions_in(job.stories, answers.skipped, settings.columns), settings.limit)
     hashes = {story.id: story.text_hash() for story, _ in readable}
     if not hashes:
         raise corpus.nothing_usable(job.stories, answers.skipped)
@@ -110,6 +112,8 @@ async def answer_questions(job: InferJob, settings: Settings, progress: Progress
     if answers.letter_masses and (warning := low_mass_warning(fmean(answers.letter_masses))):
         log.warning("%s", warning)
     warn_of_inexact(answers.bases)
+    trials = (each for each in find_test_trials(job.stories, settings.columns) if each.id in hashes)
+    answers.predictions = {corpus.name_in_answers(each): answers.predictions[each.id] for each in trials}
     if job.out.exists() and _has_others(job.out, answers.predictions):
         move_aside(job.out)
     write_json(job.out, answers.predictions)
@@ -134,9 +138,11 @@ async def _answer_stories(
     return stage.run
 
 
-def story_questions_in(path: Path, skipped: list[DataError]) -> Iterator[StoryQuestions]:
+def story_questions_in(
+    path: Path, skipped: list[DataError], columns: ColumnNames | None = None
+) -> Iterator[StoryQuestions]:
     """Of a workspace, only `test/`."""
-    for trial in corpus.find_trials(path, ["test"]):
+    for trial in find_test_trials(path, columns or {}):
         try:
             yield read_story_questions(trial)
         except DataError as error:

@@ -19,6 +19,7 @@ from explore.questions.question import LETTERS
 from explore.questions.question_file import ChoiceQuestion, read_question_file
 from explore.runner.worker import Worker
 from explore.runs.run import Run
+from explore.runs.trials import find_test_trials
 from explore.settings.schema import Settings
 from explore.stories import corpus
 from explore.stories.story import Story
@@ -111,5 +112,5 @@ async def open_infer_worker(
     stories: Path, settings: Settings, progress: Progress
 ) -> AsyncIterator[InferWorker]:
     async with open_model(settings.target) as model:
-        trials = {trial.id: trial for trial in corpus.find_trials(stories, ["test"])}
+        trials = {trial.id: trial for trial in find_test_trials(stories, settings.columns)}
         yield InferWorker([model], settings, progress, trials)

@@ -11,6 +11,7 @@ from explore.core.seeds import stream
 from explore.models.protocol import Basis, Model, Score
 from explore.prompts.render import GenerationRequest, Prompt, read_reasoned_reply, reasoning_task
 from explore.settings.schema import InferSettings, Settings
+from explore.stories.lettering import names_others
 
 _MEAN_OPTIONS = 9
 # A written token takes about as long as this many that are read.
@@ -56,7 +57,7 @@ class Answerer:
 
     async def rotated(self, prompts: Sequence[Prompt]) -> list[int]:
         """With every rotation, each option stands at each letter once, so letter bias evens out."""
-        shifts = [_shifts(len(prompt.options), self.settings.orders) for prompt in prompts]
+        shifts = [_shifts(prompt.options, self.settings.orders) for prompt in prompts]
         asked = [
             Prompt(prompt.context, prompt.question, prompt.options[by:] + prompt.options[:by])
             for prompt, each in zip(prompts, shifts, strict=True)
@@ -95,9 +96,9 @@ class Answerer:
         return max(leaders, key=direct.logprobs.__getitem__)
 
 
-def _shifts(option_count: int, most: int | None) -> list[int]:
-    count = min(option_count, most or option_count)
-    return [turn * option_count // count for turn in range(count)]
+def _shifts(options: Sequence[str], most: int | None) -> list[int]:
+    count = 1 if names_others(options) else min(len(options), most or len(options))
+    return [turn * len(options) // count for turn in range(count)]
 
 
 def _rotations(settings: Settings) -> int:

@@ -12,6 +12,7 @@ from explore.rounds.record import searched_run
 from explore.runs.default_paths import RUNS
 from explore.runs.records import Skip
 from explore.runs.run import AUDIT, Run
+from explore.stories.columns import ColumnNames
 from explore.stories.corpus import is_workspace
 
 _NOBODY = "none"
@@ -25,6 +26,7 @@ class Flags:
     sample: int
     config: str | None
     seed: int | None
+    columns: ColumnNames | None = None
 
 
 @dataclass(frozen=True)
@@ -60,10 +62,10 @@ def _of_folder(path: Path, flags: Flags) -> AuditInputs:
     if flags.second and not has_target:
         raise ExploreError("--second needs a first model to compare with. Give --target too.")
     named = {"target.model": flags.target, "target.scoring": flags.scoring} if has_target else {}
-    settings = load_settings(flags.config, {**named, "seed": flags.seed})
+    settings = load_settings(flags.config, {**named, "seed": flags.seed, "columns": flags.columns})
     target = AuditModel(settings.target, folder, keep_scoring=bool(flags.scoring)) if has_target else None
     errors: list[DataError] = []
-    subject = Subject(audit_items_in(trials, errors))
+    subject = Subject(audit_items_in(trials, errors, settings.columns))
     request = AuditJob(flags.sample, settings.seed, target, _second(flags, folder))
     return AuditInputs(trials, subject, request, skipped=tuple(map(Skip.of, errors)))
 

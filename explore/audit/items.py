@@ -8,7 +8,7 @@ from pathlib import Path
 
 from explore.core.errors import DataError, ExploreError
 from explore.core.seeds import stream
-from explore.infer.answer_key import read_key, type_of
+from explore.infer.answer_key import first_group, read_key
 from explore.infer.stage import story_questions_in
 from explore.prompts.render import Prompt, render_story
 from explore.questions.features import Options, StoryWords
@@ -16,6 +16,7 @@ from explore.questions.question_file import ChoiceQuestion
 from explore.questions.types import ALL_TYPES
 from explore.runs.records import Item
 from explore.stories import corpus
+from explore.stories.columns import ColumnNames
 from explore.stories.story import Story
 
 
@@ -50,15 +51,17 @@ def audit_items_of(story: Story, items: Iterable[Item]) -> list[AuditItem]:
     ]
 
 
-def audit_items_in(folder: Path, skipped: list[DataError]) -> list[AuditItem]:
+def audit_items_in(
+    folder: Path, skipped: list[DataError], columns: ColumnNames | None = None
+) -> list[AuditItem]:
     items = [
         each
-        for story, questions in story_questions_in(folder, skipped)
+        for story, questions in story_questions_in(folder, skipped, columns)
         for each in _in_question_file(story, questions)
     ]
     if not items:
         raise corpus.nothing_usable(folder, skipped)
-    return _answered(items, folder) if any(each.answer < 0 for each in items) else items
+    return _answered(items, folder, columns) if any(each.answer < 0 for each in items) else items
 
 
 def by_type(items: Iterable[AuditItem]) -> dict[str, list[AuditItem]]:
@@ -94,7 +97,7 @@ def _in_question_file(story: Story, questions: Iterable[ChoiceQuestion]) -> Iter
         yield AuditItem(
             story.id,
             entry.id,
-            type_of(entry.id),
+            first_group(entry),
             prompt,
             -1 if answer is None else answer,
             words,
@@ -102,9 +105,9 @@ def _in_question_file(story: Story, questions: Iterable[ChoiceQuestion]) -> Iter
         )
 
 
-def _answered(items: Sequence[AuditItem], folder: Path) -> list[AuditItem]:
+def _answered(items: Sequence[AuditItem], folder: Path, columns: ColumnNames | None) -> list[AuditItem]:
     """From the key that lies beside a test/ folder."""
-    key = read_key(folder, ())
+    key = read_key(folder, (), columns)
     for each in items:
         if (corpus.story_id(each.story), each.id) not in key or not each.lettered:
             raise ExploreError(

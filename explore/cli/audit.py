@@ -14,7 +14,7 @@ def audit(
         Path,
         Argument(
             metavar="RUN_OR_FOLDER",
-            help="A run, a folder of trials with questions, or a workspace (its valid/ is used).",
+            help="A run, anything with answers that infer reads, or a workspace (its valid/ is used).",
         ),
     ],
     target: Annotated[
@@ -30,6 +30,7 @@ def audit(
     ] = None,
     scoring: options.ScoringName = None,
     items: Annotated[int, Option(min=1, metavar="N", help="The most items to examine of each type.")] = 2000,
+    columns: options.Columns = None,
     as_json: options.AsJson = False,
     config: options.Config = None,
     seed: options.Seed = None,
@@ -41,8 +42,11 @@ def audit(
     from explore.cli.running import run_stage
     from explore.reports.audit import audit_blocks, audit_findings
     from explore.reports.blocks import skip_notes
+    from explore.stories.columns import parse_column_names
 
-    inputs = read_inputs(path, Flags(target, second, scoring, items, config, seed))
+    inputs = read_inputs(
+        path, Flags(target, second, scoring, items, config, seed, parse_column_names(columns))
+    )
     subject, request = inputs.subject, inputs.request
     console.note(f"Auditing {inputs.path}, up to {items:,} items of each type.")
     blind = audit_options(subject.items, items, request.seed)

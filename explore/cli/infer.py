@@ -16,8 +16,8 @@ def infer(
         Path | None,
         Argument(
             metavar="[TEST]",
-            help="A workspace (its test/ is used), a folder of trials with questions, or a file of "
-            "ToMi's, Hi-ToM's or BigToM's.",
+            help="A workspace (its test/ is used), a folder of trials with questions, a table of your own "
+            "questions, a run, or a benchmark such as ToMi or ToMBench.",
             show_default="the bundled stories",
         ),
     ] = None,
@@ -53,6 +53,7 @@ def infer(
     run: Annotated[
         Path | None, Option(metavar="DIR", help="Where to keep replies.", show_default="a folder under runs/")
     ] = None,
+    columns: options.Columns = None,
     token_limit: options.TokenLimit = None,
     executor: options.Executor = None,
     workers: options.Workers = None,
@@ -70,9 +71,11 @@ def infer(
     from explore.reports.formatting import counted
     from explore.reports.scores import answers_blocks
     from explore.runs.run import Run
+    from explore.stories.columns import parse_column_names
 
     flags: dict[str, object] = {"target.model": model, "target.scoring": scoring, "infer.workflow": workflow}
     flags |= {"verifier.model": verifier, "infer.rule": rule, "infer.samples": samples}
+    flags |= {"columns": parse_column_names(columns)}
     flags |= {"executor": executor, "ray.workers": workers, "token_limit": token_limit}
     settings = whole_settings(config, flags | {"seed": seed, "limit": limit})
     job = InferJob(stories_or_examples(test), out, Run(run) if run else None)
@@ -120,6 +123,7 @@ def score(
             show_default="all-MiniLM-L6-v2",
         ),
     ] = None,
+    columns: options.Columns = None,
     run: ReplyRun = REPLY_RUN,
     as_json: options.AsJson = False,
     config: options.Config = None,
@@ -133,18 +137,24 @@ def score(
     elif judge or embedder:
         raise ExploreError("--judge and --embedder are for a .jsonl file that `explore reply` wrote.")
     else:
-        _score_predictions(files, answers, as_json)
+        _score_predictions(files, answers, columns, as_json)
 
 
-def _score_predictions(files: list[Path], answers: Path | None, as_json: bool) -> None:
+def _score_predictions(files: list[Path], answers: Path | None, columns: str | None, as_json: bool) -> None:
     from explore.cli import console
     from explore.cli.running import stories_or_examples
     from explore.infer import scoring
-    from explore.infer.answer_key import read_key, read_predictions
+    from explore.infer.answer_key import read_key, read_predictions, with_hashes
     from explore.reports.scores import comparison_blocks, scorecard_blocks
+    from explore.stories.columns import parse_column_names
 
     given = [read_predictions(file) for file in files]
-    key = read_key(stories_or_examples(answers), {story for each in given for story, _ in each})
+    key = read_key(
+        stories_or_examples(answers),
+        {story for each in given for story, _ in each},
+        parse_column_names(columns),
+    )
+    given = [with_hashes(each, key) for each in given]
     cards = [scoring.score(each, key) for each in given]
     differences = scoring.compare(given[0], given[1], key) if given[1:] else {}
     if as_json:

@@ -117,3 +117,7 @@ DryRun = Annotated[
 TokenLimit = Annotated[
     int | None, Option(metavar="N", help="Stop before this command has spent more tokens. A rerun goes on.")
 ]
+Columns = Annotated[
+    str | None,
+    Option(metavar="ROLE=NAME,...", help="A table's columns, as in story=passage,options=X+Y,answer=gold."),
+]

@@ -47,6 +47,7 @@ def play(
     plain_sft: options.PlainSft = None,
     transfer: options.Transfer = None,
     forgetting: options.Forgetting = None,
+    columns: options.Columns = None,
     prune: options.Prune = False,
     override_gate: Annotated[bool, Option("--override-gate", help="Go on with a judge that fails.")] = False,
     afresh: Annotated[
@@ -66,6 +67,7 @@ def play(
     from explore.rounds.plan import make_plan
     from explore.rounds.play import PlayJob
     from explore.rounds.rehearsal import measured_speeds
+    from explore.stories.columns import parse_column_names
 
     flags: dict[str, object] = {"target.model": target, "judge.model": judge, "search.budget": budget}
     flags |= {"limit": limit, "serve.manage": manage, "play.rounds": rounds, "play.time_limit": time_limit}
@@ -77,6 +79,7 @@ def play(
         "play.out": out,
         "play.plain_sft": plain_sft,
         "play.transfer": transfer,
+        "columns": parse_column_names(columns),
     }
     source, settings, game = open_game(workspace, run, config, flags)
     hours = settings.play.hours

@@ -87,6 +87,7 @@ def doctor(
     plain_sft: options.PlainSft = None,
     transfer: options.Transfer = None,
     forgetting: options.Forgetting = None,
+    columns: options.Columns = None,
     prune: options.Prune = False,
     config: options.Config = None,
     limit: options.RoundLimit = None,
@@ -102,10 +103,16 @@ def doctor(
     from explore.models.backends import is_served
     from explore.reports.formatting import literal
     from explore.rounds.doctor import examine, examine_server
+    from explore.stories.columns import parse_column_names
 
-    flags = {"target.model": target, "judge.model": judge, "serve.manage": manage, "limit": limit}
+    flags: dict[str, object] = {
+        "target.model": target,
+        "judge.model": judge,
+        "serve.manage": manage,
+        "limit": limit,
+    }
     flags |= {"play.control": control or None, "play.forgetting": forgetting, "play.rounds": rounds}
-    flags |= {"play.plain_sft": plain_sft, "play.transfer": transfer}
+    flags |= {"play.plain_sft": plain_sft, "play.transfer": transfer, "columns": parse_column_names(columns)}
     flags |= {"play.prune": prune or None, "play.worlds": worlds or None}
     if is_served(workspace):
         checks = examine_server(load_settings(config, {"target.model": workspace}).target)

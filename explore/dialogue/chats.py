@@ -10,6 +10,7 @@ from pathlib import Path
 from explore.core.errors import DataError, skip
 from explore.dialogue.emotions import Ratings, by_the_rule, read_emotion, write_emotion
 from explore.stories.json_fields import Field, read_json, read_lines
+from explore.system.files import read_utf8
 
 log = logging.getLogger(__name__)
 
@@ -86,15 +87,21 @@ Chats = dict[str, list[Exchange]]
 
 
 def is_chats(path: Path) -> bool:
-    suffix = path.suffix.lower() if path.is_file() else ""
-    return suffix == ".jsonl" or (suffix == ".json" and _is_esconv(read_json(path)))
+    return path.is_file() and (
+        _is_lines(path) or (path.suffix.lower() == ".json" and _is_esconv(read_json(path)))
+    )
+
+
+def _is_lines(path: Path) -> bool:
+    """ESConv's own splits are JSON Lines, though they end in .txt."""
+    suffix = path.suffix.lower()
+    return suffix == ".jsonl" or (suffix == ".txt" and read_utf8(path).lstrip().startswith(b'{"'))
 
 
 def read_chats(path: Path, skipped: list[DataError]) -> Chats:
     """A malformed chat or line is skipped, and so is a copy of a chat."""
-    is_lines = path.suffix.lower() == ".jsonl"
     chats: Chats = defaultdict(list)
-    for at, field in enumerate(read_lines(path, skipped) if is_lines else _listed(read_json(path))):
+    for at, field in enumerate(read_lines(path, skipped) if _is_lines(path) else _listed(read_json(path))):
         try:
             for exchange in _from_esconv(at, field) if field.find("dialog") else [read_exchange(field)]:
                 if any(each.id == exchange.id for each in chats[exchange.chat]):
@@ -158,7 +165,10 @@ def _listed(file: Field) -> Sequence[Field]:
 def _from_esconv(number: int, chat: Field) -> Iterator[Exchange]:
     """As in ToMESC, the supporter's first turn is left out, being mostly a greeting."""
     dialog = chat.get("dialog")
-    turns = merged(_utterance(each, "content", each.find("annotation")) for each in dialog.elements())
+    turns = merged(
+        _utterance(each, "text" if each.find("text") else "content", each.find("annotation") or each)
+        for each in dialog.elements()
+    )
     places = [at for at, turn in enumerate(turns) if turn.speaker == SUPPORTER]
     if len(places) < 2:
         raise dialog.error("needs two turns of the supporter's, with one of the seeker's between")

@@ -1,32 +1,40 @@
-"""Reads a plain `Name: line` transcript as a story."""
+"""Reads a transcript, a chat export or subtitles as a story."""
 
 import logging
 import re
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from itertools import pairwise
 from pathlib import Path
 
 from explore.core.errors import DataError
+from explore.dialogue.layouts import messenger_turns, subtitle_turns
 from explore.stories.json_fields import plain_text
 from explore.stories.story import Scenario, Story, Turn
 from explore.system.files import MEGABYTE, read_text
 
 log = logging.getLogger(__name__)
 
-SUFFIXES = (".txt", ".md")
+SUFFIXES = (".txt", ".md", ".vtt", ".srt", ".sbv")
 
 _LARGEST = 4 * MEGABYTE
-# A name is up to three words. It may be bold, follow a bullet or a time, and have an aside in brackets.
-_NAME = r"[^\W\d][\w.'\u2019-]*(?: [\w.'\u2019-]+){0,2}"
+# A name is a phone number, or up to four words with any symbols. It may be bold, follow a bullet or a time,
+# and have an aside in brackets.
+_WORD = r"""[^\s:\uff1a*,;!?"\u201c\u201d(){}\[\]<>]"""
+_NAME = rf"\+\d[\d ()-]{{5,20}}\d|(?![\d>#\u2022-]){_WORD}{{1,40}}(?: {_WORD}{{1,40}}){{0,3}}"
 _LEAD = r"(?:[-*>\u2022] )?(?:[\[(]?\d[\d:,./ -]*(?:[apAP][mM])?[\])]?[ -]+)?"
 _ASIDE = r"(?: ?([(\[][^()\[\]]{1,80}[)\]]))?"
 _TURN = re.compile(rf"{_LEAD}\**({_NAME})\**{_ASIDE}\** ?(?:(?<!\d):|:(?!\d)|\uff1a)(?!//)\** ?(.*)")
 _BREAK = re.compile(r"[-=*_]{3,}|[#* ]*(?:scenario|scene) ?\d+\**(?: ?[:.-]\** ?(.*))?", re.IGNORECASE)
 _DIRECTION = re.compile(r"\(.*\)|\[.*\]")
+# A time that opens a line, or that ends a short one, as under a name in a chat that was copied.
+_STAMPED = re.compile(
+    r"^[\[(]?[\d./, -]*\d:\d\d|^(?:\S+ ){1,5}[\[(]?\d\d?:\d\d(?::\d\d)?(?: ?[apAP][mM])?[\])]?$|^<[^>]+> "
+)
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _PARTICLES = {"de", "del", "der", "van", "von", "bin", "al", "da", "la"}
-_TURNS_IN_A_SCENARIO = 2
+_TURNS_IN_A_SCENARIO, _USES_OF_A_NAME = 2, 3
 
 
 @dataclass
@@ -59,25 +67,12 @@ def read_transcript(path: Path, character: str | None, most_scenarios: int) -> S
 
 
 def transcript_parts(path: Path) -> list[Scenario]:
-    """A line with no name is background before a part's first turn, and otherwise goes on from the last."""
-    parts, spellings = [_Part()], dict[str, str]()
-    text = plain_text(_COLOUR.sub("", read_text(path, _LARGEST)))
-    for number, written in enumerate(text.splitlines(), 1):
-        turns, line = parts[-1].turns, " ".join(written.split())
-        if heading := _BREAK.fullmatch(line):
-            parts.append(_Part([heading[1]] if heading[1] else []))
-        elif (match := _TURN.fullmatch(line)) and _is_name(match[1]):
-            said = " ".join(filter(None, match.groups()[1:]))
-            turns.append(Turn(spellings.setdefault(match[1].casefold(), match[1]), said))
-        elif line and not turns:
-            parts[-1].background.append(line)
-        elif line and _DIRECTION.fullmatch(line):
-            turns.append(Turn("", line))
-        elif line:
-            if ":" in line and any(name in line.partition(":")[0].casefold().split() for name in spellings):
-                log.warning("%s: line %d is read as more of the turn before it.", path, number)
-            turns.append(Turn(turns[-1].speaker, f"{turns.pop().line} {line}".strip()))
-    if not spellings:
+    text = plain_text(_COLOUR.sub("", read_text(path, _LARGEST))).replace("\r", "\n")
+    turn_in = _TurnReader(text)
+    if turns := messenger_turns(text) or subtitle_turns(text, str(path), turn_in):
+        turn_in.spellings |= {each.speaker: each.speaker for each in turns if each.speaker}
+    parts = [_Part([], turns)] if turns else _plain_parts(text, str(path), turn_in)
+    if not turn_in.spellings:
         raise DataError(str(path), "", "has no line of the form 'Name: what they say'")
     if not parts[0].turns and len(parts) > 1:
         parts[1].background[:0] = parts[0].background
@@ -89,9 +84,54 @@ def transcript_parts(path: Path) -> list[Scenario]:
     ]
 
 
-def _is_name(text: str) -> bool:
-    """`The truth is` opens a sentence."""
-    return not any(word.islower() and word not in _PARTICLES for word in text.split()[1:])
+class _TurnReader:
+    """Reads a line that starts with a name. `spellings` has each name as it was first written."""
+
+    def __init__(self, text: str) -> None:
+        self.spellings: dict[str, str] = {}
+        found = (_TURN.fullmatch(" ".join(line.split())) for line in text.splitlines())
+        self._uses = Counter(match[1].casefold() for match in found if match)
+
+    def __call__(self, line: str) -> Turn | None:
+        if not (match := _TURN.fullmatch(line)) or not self._is_name(name := match[1]):
+            return None
+        return Turn(
+            self.spellings.setdefault(name.casefold(), name), " ".join(filter(None, match.groups()[1:]))
+        )
+
+    def _is_name(self, text: str) -> bool:
+        """`The truth is` opens a sentence, but `my sister` is a name if it keeps coming."""
+        is_title = not any(word.islower() and word not in _PARTICLES for word in text.split()[1:])
+        return is_title or self._uses[text.casefold()] >= _USES_OF_A_NAME
+
+
+def _plain_parts(text: str, file: str, turn_in: _TurnReader) -> list[_Part]:
+    """A line with no name is background before a part's first turn, and otherwise goes on from the last."""
+    parts = [_Part()]
+    for number, written in enumerate(text.splitlines(), 1):
+        turns, line = parts[-1].turns, " ".join(written.split())
+        if heading := _BREAK.fullmatch(line):
+            parts.append(_Part([heading[1]] if heading[1] else []))
+        elif turn := turn_in(line):
+            turns.append(turn)
+        elif line and not turns:
+            parts[-1].background.append(line)
+        elif line and _DIRECTION.fullmatch(line):
+            turns.append(Turn("", line))
+        elif line and _may_change_speaker(line, turn_in.spellings):
+            cure = "Write it as 'Name: what they say', put it in brackets, or join it to the line before"
+            raise DataError(
+                file, f"line {number}", f"may or may not be {turns[-1].speaker or 'anyone'}'s. {cure}"
+            )
+        elif line:
+            turns.append(Turn(turns[-1].speaker, f"{turns.pop().line} {line}".strip()))
+    return parts
+
+
+def _may_change_speaker(line: str, names: Collection[str]) -> bool:
+    label, colon, _ = line.casefold().partition(": ")
+    is_named = label in names or (bool(colon) and any(name in label.split() for name in names))
+    return is_named or _STAMPED.search(line) is not None
 
 
 def _cut(whole: Scenario, most: int) -> list[Scenario]:

@@ -19,6 +19,7 @@ from explore.runs.run import Run
 from explore.runs.verdicts import Verdict
 from explore.stories.corpus import LETTERED_FILE, STORY_FILE
 from explore.stories.dyntom import write_story
+from explore.stories.story import Story
 from explore.system.files import new_folder, replacing, write_json, write_text
 
 
@@ -33,7 +34,7 @@ def export_items(run: Run, out: Path) -> int:
 
 
 def item_rows(run: Run) -> Iterator[dict[str, object]]:
-    return (_row(result.story.id, each) for result, verdicts in _accepted(run) for each in verdicts)
+    return (_row(result.story, each) for result, verdicts in _accepted(run) for each in verdicts)
 
 
 def export_dyntom(run: Run, out: Path) -> int:
@@ -61,10 +62,7 @@ def export_hf(run: Run, out: Path) -> int:
                 summary.add(result, items := [each.item for each in verdicts])
                 audit_items += audit_items_of(result.story, items)
                 statuses.update(each.status for each in verdicts)
-                context = {"context": render_story(result.story)}
-                rows = (
-                    _row(result.story.id, each) | context | {"label": each.item.answer} for each in verdicts
-                )
+                rows = (_row(result.story, each) | {"label": each.item.answer} for each in verdicts)
                 file.writelines(json.dumps(row).encode() + b"\n" for row in rows)
         _need_items(run, statuses.total())
         audit = audit_for_report(run, audit_items)
@@ -103,10 +101,10 @@ def _accepted(run: Run) -> Iterator[tuple[StoryResult, list[Verdict]]]:
         yield result, [verdict for verdict in run.verdicts(result) if verdict.accepted]
 
 
-def _row(story: str, verdict: Verdict) -> dict[str, object]:
+def _row(story: Story, verdict: Verdict) -> dict[str, object]:
     item, is_measured = verdict.item, verdict.item.is_measured
     return {
-        "story": story,
+        "story": story.id,
         "id": item.id,
         "type": item.type,
         "state": item.state,
@@ -127,4 +125,5 @@ def _row(story: str, verdict: Verdict) -> dict[str, object]:
         "version": item.version,
         "order": item.order,
         "needs_tom": item.needs_tom,
+        "context": render_story(story),
     }

@@ -19,8 +19,10 @@ VERIFIER_SYSTEM_PROMPT = f"Reply {RIGHT} if the step is right, or {WRONG} if it 
 NEUTRAL_QUESTION = "What is true?"
 _LETTER_INSTRUCTION = "Answer with the option's letter only."
 _REASON_INSTRUCTION = 'Reason from the story step by step. Then end with a line "Answer: " and the letter.'
-_ANSWER_LINE = re.compile(
-    r"^\W*answer\W*:[ *(]*([a-z])(?:[ *).]*|[*).]+ (.+))$", re.IGNORECASE | re.MULTILINE
+ANSWER_LINE = re.compile(
+    r"(?im)(?:(?:^\W*|(?<=[.!?,] )\W*)(?:(?:so|thus|therefore|hence),? )?(?:(?:the|my) )?(?:final |correct )?"
+    r"answer(?:\W*:| is:?)[\s*$(\[]*(?:option )?(?:\\\W)?(?:\\boxed\{)?|\\boxed\{)(?:\\text\w*\{)?\(?"
+    r"([a-z])(?:[ *$).\]}\\]*|[*).]+ (.+))$"
 )
 # A letter needs a mark or an end after it, or "A friend" and "I think" would be answers.
 _LETTER_REPLY = re.compile(
@@ -123,7 +125,7 @@ def reasoned_reply(rationale: str, answer: int) -> str:
 
 def read_reasoned_reply(text: str, options: Sequence[str]) -> int | None:
     """The last line must give an offered letter, bare or with its own text, and no earlier line another."""
-    found = list(_ANSWER_LINE.finditer(text := text.strip()))
+    found = list(ANSWER_LINE.finditer(text := text.strip()))
     letters = {match[1].lower() for match in found}
     if len(letters) != 1 or found[-1].end() != len(text):
         return None

@@ -2,7 +2,6 @@
 
 import math
 import random
-import re
 from dataclasses import dataclass, replace
 
 from explore.core.seeds import shuffled, stream
@@ -15,22 +14,26 @@ from explore.questions.question import LETTERS, question_id
 from explore.questions.shortcut_proof_pool import ShortcutProofPools
 from explore.questions.types import TYPES, published_distractors, questions_of
 from explore.stories.json_fields import Field
+from explore.stories.lettering import names_others, without_labels
 from explore.stories.story import Story
 
-_LETTERED = re.compile(r"([a-z])[.)] ?(.*)", re.IGNORECASE)
 # Which questions are asked does as much for balance as which distractors they get.
 FAIR_SHARE = 0.4
 
 
 @dataclass(frozen=True)
 class ChoiceQuestion:
-    """A question as it is put to a model. `answer` indexes the options, and is None in a test set."""
+    """A question as it is put to a model. `answer` indexes the options, and is None in a test set.
+
+    `groups` are what its set reports it under, if that is not the type in its id.
+    """
 
     id: str
     question: str
     options: tuple[str, ...]
     answer: int | None
     lettered: bool = True
+    groups: tuple[str, ...] = ()
 
     @property
     def right_option(self) -> str:
@@ -127,7 +130,7 @@ def write_plain_question_file(questions: list[ChoiceQuestion]) -> dict[str, obje
 
 
 def read_letter(field: Field, option_count: int) -> int:
-    letter = field.text().casefold().rstrip(".)")
+    letter = field.text().casefold().strip("([.):]")
     if len(letter) != 1 or letter not in LETTERS[:option_count]:
         raise field.error(f"should be a letter from a to {LETTERS[option_count - 1]}, but is {letter[:40]!r}")
     return LETTERS.index(letter)
@@ -139,6 +142,7 @@ def _written(entry: ChoiceQuestion, options: list[str]) -> dict[str, object]:
         **({} if entry.answer is None else {"true answer": LETTERS[entry.answer]}),
         "options": options,
         "question type": "_".join(entry.id.split("_")[:2]),
+        **({"groups": list(entry.groups)} if entry.groups else {}),
     }
 
 
@@ -149,10 +153,10 @@ def _entry(name: str, field: Field, rng: random.Random | None, key: Field | None
         raise listed.error(f"should have 2 to {len(LETTERS)} options, but has {len(options)}")
     letter = field.find("true answer") or (key.find(name) if key else None)
     answer = read_letter(letter, len(options)) if letter else None
-    entry = ChoiceQuestion(name, field.get("question").line(), tuple(options), answer)
-    matches = [match for match in map(_LETTERED.fullmatch, options) if match]
-    if len(matches) < len(options):
-        return entry.shuffled(rng) if rng else replace(entry, lettered=False)
-    if "".join(match[1] for match in matches).lower() != LETTERS[: len(options)]:
-        raise listed.error("should be lettered a, b, c and so on, in that order")
-    return replace(entry, options=tuple(match[2] for match in matches))
+    groups = tuple(each.line() for each in named.elements()) if (named := field.find("groups")) else ()
+    entry = ChoiceQuestion(name, field.get("question").line(), tuple(options), answer, groups=groups)
+    if texts := without_labels(options, listed):
+        return replace(entry, options=texts)
+    if names_others(options):
+        raise listed.error("speak of each other's places, but have no letters. Letter them a, b, c and so on")
+    return entry.shuffled(rng) if rng else replace(entry, lettered=False)

@@ -11,17 +11,19 @@ from explore.infer.stage import story_questions_in
 from explore.models.identity import as_begun
 from explore.models.local.template import LocalTemplate
 from explore.models.spelling import spelled_letters
-from explore.prompts.render import as_text, render_story
+from explore.prompts.render import ANSWER_LINE, as_text, render_story
 from explore.rounds import standalone_inference
 from explore.rounds.record import Name
 from explore.rounds.round import RoundContext
 from explore.rounds.standing import Source
+from explore.stories.lettering import NAMES_OTHERS
 from explore.stories.task import TaskFolder
 from explore.system.files import move_aside, read_text, write_text
 from explore.train.base_model import StartingModel, load_base
 
 log = logging.getLogger(__name__)
 
+PATTERNS = {"answer_line": ANSWER_LINE.pattern, "names_others": NAMES_OTHERS.pattern}
 _NAME, _BLANK = "inference.py", "SETTINGS: dict[str, Any] = {}"
 
 
@@ -80,6 +82,7 @@ async def _prompting(context: RoundContext, model: StartingModel, name: Name) ->
 def _sampling(context: RoundContext) -> dict[str, Any]:
     infer = context.settings.infer
     return {
+        **PATTERNS,
         "orders": infer.orders,
         "samples": infer.sampled,
         "seed": context.settings.seed,

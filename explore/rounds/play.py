@@ -182,7 +182,10 @@ def fixed_settings(settings: Settings) -> dict[str, Any]:
 
 
 def _fixed_inputs(inputs: PlayInputs) -> dict[str, Any]:
-    rows = [(each.prompt.question, each.prompt.options, each.answer) for each in inputs.forgetting]
+    rows = [
+        (each.prompt.context + each.prompt.question, each.prompt.options, each.answer)
+        for each in inputs.forgetting
+    ]
     hashes = {"the valid questions' hash": inputs.valid_hash, "the forgetting file's hash": digest(rows)}
     return hashes | {"the transfer set's hash": inputs.transfer_hash}
 

@@ -62,11 +62,15 @@ def read_inputs(workspace: Path, settings: Settings) -> PlayInputs:
     if not stories:
         raise corpus.nothing_usable(workspace, skipped)
     held_out = filter(None, (*settings.held_out, settings.play.transfer))
-    HeldOut([*folders_beside(workspace), *map(Path, held_out)]).refuse(stories)
+    HeldOut([*folders_beside(workspace), *map(Path, held_out)], settings.columns).refuse(stories)
     faults: list[DataError] = []
     valid = list(islice(story_questions_in(workspace / "valid", faults), settings.play.valid_stories))
     test = list(story_questions_in(workspace / "test", faults))
-    transfer = list(story_questions_in(Path(given), faults)) if (given := settings.play.transfer) else []
+    transfer = (
+        list(story_questions_in(Path(given), faults, settings.columns))
+        if (given := settings.play.transfer)
+        else []
+    )
     if faults:
         raise ExploreError(
             f"Every valid{', transfer' if given else ''} and test story "
@@ -74,7 +78,7 @@ def read_inputs(workspace: Path, settings: Settings) -> PlayInputs:
         )
     read_key(workspace / "valid", ())
     if given:
-        read_key(Path(given), ())
+        read_key(Path(given), (), settings.columns)
     entries = [entry for _, questions in valid for entry in questions]
     return PlayInputs(
         train_stories=len(stories),
@@ -116,5 +120,5 @@ def _questions_hash(stories: list[StoryQuestions]) -> str:
 def _forgetting(settings: Settings) -> list[EvalItem]:
     """A random sample, since MMLU is ordered by subject."""
     play = settings.play
-    problems = read_eval_items(Path(play.forgetting)) if play.forgetting else []
+    problems = read_eval_items(Path(play.forgetting), settings.columns) if play.forgetting else []
     return stream(settings.seed, "forgetting").sample(problems, min(len(problems), play.forgetting_questions))

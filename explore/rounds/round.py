@@ -106,7 +106,7 @@ class RoundContext:
         return found | ({TRANSFER: Path(transfer)} if transfer else {})
 
     def _key(self, test: str) -> scoring.Key:
-        return read_key(self._other_tests().get(test, self.workspace / test), ())
+        return read_key(self._other_tests().get(test, self.workspace / test), (), self.settings.columns)
 
     def _tuned_from(self, name: Name) -> Name:
         last = number_of(name) - 1 if self.settings.play.train_from == "last" else 0

@@ -21,7 +21,6 @@ from typing import Any
 
 SETTINGS: dict[str, Any] = {}
 
-ANSWER_LINE = re.compile(r"(?im)^\W*answer\W*:[ *(]*([a-z])(?:[ *).]*|[*).]+ (.+))$")
 ASK_LETTER = "Answer with the option's letter only."
 ASK_REASONS = 'Reason from the story step by step. Then end with a line "Answer: " and the letter.'
 
@@ -123,6 +122,7 @@ def rotate(model: Model, questions: list[Question]) -> list[int]:
     asked, totals = [], [[0.0] * len(each[4]) for each in questions]
     for total, (*rest, options) in zip(totals, questions):
         count = min(len(options), SETTINGS["orders"] or len(options))
+        count = 1 if any(re.search(SETTINGS["names_others"], each) for each in options) else count
         shifts = (turn * len(options) // count for turn in range(count))
         asked += [(total, by, (*rest, options[by:] + options[:by])) for by in shifts]
     shown: list[Any] = [question for _, _, question in asked]
@@ -134,7 +134,7 @@ def rotate(model: Model, questions: list[Question]) -> list[int]:
 
 def vote_of(reply: Any, options: list[str]) -> int | None:
     """The last line must give an offered letter, bare or with its text, and no earlier line another."""
-    found = list(ANSWER_LINE.finditer(text := reply.text.strip()))
+    found = list(re.finditer(SETTINGS["answer_line"], text := reply.text.strip()))
     chosen = {letters.find(match[1].lower()) for match in found}
     if reply.finish_reason != "stop" or len(chosen) != 1 or found[-1].end() != len(text):
         return None

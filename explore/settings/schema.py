@@ -11,6 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field, JsonValue, model_validator
 from explore.prompts.render import QWEN_SYSTEM_PROMPT, VERIFIER_SYSTEM_PROMPT, Scoring, prompt_style
 from explore.questions.question import LETTERS, Kind
 from explore.settings.fields import ClockTime, CountOrAll, Duration, Number, Prefix, Spellings, Whole, Word
+from explore.stories.columns import Role
 from explore.stories.story import State
 
 # Names in the tables of later layers. `explore.config` checks them.
@@ -260,6 +261,7 @@ class Settings(SettingsSection):
     limit: Whole | None = Field(default=None, ge=1)
     token_limit: Whole | None = Field(default=None, ge=1)
     held_out: tuple[str, ...] = ()
+    columns: dict[Role, str] = {}
     executor: Literal["local", "ray"] = "local"
     ray: RaySettings = RaySettings()
     target: ModelSettings = ModelSettings()

@@ -3,9 +3,10 @@
 A trial is read only when it is asked for, so a large corpus costs little memory.
 """
 
+import hashlib
 import logging
 import re
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
@@ -14,6 +15,8 @@ import msgspec
 
 from explore.core.errors import DataError, ExploreError, skip
 from explore.stories import readers
+from explore.stories.choice_sets import TableTrial, is_table, table_trials, tables_in
+from explore.stories.columns import ColumnNames
 from explore.stories.dyntom import read_story
 from explore.stories.json_fields import Field, plain_key
 from explore.stories.story import Story
@@ -25,6 +28,7 @@ EXAMPLES = Path(__file__).parent.parent / "examples"
 SPLITS = ("reference", "train", "valid", "test")
 STORY_FILE, LETTERED_FILE, PLAIN_FILE = "story.json", "question_new.json", "question.json"
 ANSWERS_FILE = "test_answers.json"
+HASH_MARK = "@"
 _TRIAL = re.compile(r"(?:trial)?(\d+)")
 _REPOSITORY_DATA = Path("data/script/data")
 _PACKED_FILE = "DynToM.json"
@@ -77,14 +81,28 @@ def _read_trial_file(path: Path) -> Field:
     return Field.parse(read_utf8(path, _LARGEST_TRIAL), str(path))
 
 
-def find_trials(path: Path, splits: Iterable[str] = SPLITS) -> list[Trial]:
-    """The trials at `path`, ordered by id. Of a workspace, only those in `splits`."""
+def find_trials(
+    path: Path, splits: Iterable[str] = SPLITS, columns: ColumnNames | None = None
+) -> list[Trial]:
+    """The trials at `path`, ordered by id. Of a workspace, only those in `splits`.
+
+    A set that is only for testing is refused to a caller that would take `train`.
+    """
     if not path.exists():
         raise ExploreError(f"{path} does not exist. Give a DynToM workspace, folder of trials or JSON file.")
-    trials = sorted(_trials(path, tuple(splits)), key=lambda trial: natural_order(trial.id))
+    trials = sorted(
+        _trials(path, splits := tuple(splits), columns or {}), key=lambda trial: natural_order(trial.id)
+    )
     if not trials:
+        if path.is_file():
+            raise ExploreError(f"{path} has no stories in it. Check that it is the right file.")
         where = " or ".join(f"{split}/" for split in splits) if is_workspace(path) else "it"
         raise ExploreError(f"{path} has no stories in {where}. Expected folders such as trial7/{STORY_FILE}.")
+    if "train" in splits and isinstance(first := trials[0], TableTrial) and first.kind.is_for_testing:
+        raise ExploreError(
+            f"{path} is {first.kind.title}, which its authors allow for evaluation only. `infer`, `score` "
+            "and `audit` take it."
+        )
     seen: set[str] = set()
     for trial in trials:
         if trial.id in seen:
@@ -139,14 +157,24 @@ def story_id(name: str) -> str:
     return f"trial{match[1]}" if match else name.strip()
 
 
+def name_in_answers(trial: Trial) -> str:
+    """A story that is only numbered within its file also gets a hash of what is asked, so that answers to one
+    file never pass for another's."""
+    if not (isinstance(trial, readers.BenchmarkTrial | TableTrial) and trial.is_numbered):
+        return trial.id
+    asked = [(each["question"], each["options"]) for each in trial.questions().value.values()]
+    text = " ".join(msgspec.json.encode([trial.story().value, asked]).decode().split())
+    return f"{trial.id}{HASH_MARK}{hashlib.sha256(text.encode()).hexdigest()[:8]}"
+
+
 def natural_order(name: str) -> tuple[list[str | int], str]:
     """Sorts trial9 before trial10."""
     return [int(part) if at % 2 else part for at, part in enumerate(re.split(r"(\d{1,18})", name))], name
 
 
-def _trials(path: Path, splits: tuple[str, ...]) -> list[Trial]:
+def _trials(path: Path, splits: tuple[str, ...], columns: ColumnNames) -> Sequence[Trial]:
     if path.is_file():
-        return _file_trials(path)
+        return table_trials([path], columns) if is_table(path, columns) else _file_trials(path)
     if is_workspace(path):
         return [trial for split in splits if (path / split).is_dir() for trial in _folders(path / split)]
     if (path / STORY_FILE).exists():
@@ -155,7 +183,9 @@ def _trials(path: Path, splits: tuple[str, ...]) -> list[Trial]:
         return _folders(path / _REPOSITORY_DATA)
     if (path / _PACKED_FILE).is_file():
         return _file_trials(path / _PACKED_FILE)
-    return _folders(path)
+    if (folders := _folders(path)) or not (files := tables_in(path)):
+        return folders
+    return table_trials(files, columns)
 
 
 def _folders(parent: Path) -> list[Trial]:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from explore.core.errors import DataError, ExploreError
 from explore.stories import corpus
+from explore.stories.columns import ColumnNames
 from explore.stories.story import Story
 
 log = logging.getLogger(__name__)
@@ -25,11 +26,11 @@ def folders_beside(stories: Path) -> list[Path]:
 
 
 class HeldOut:
-    def __init__(self, folders: Iterable[Path]) -> None:
+    def __init__(self, folders: Iterable[Path], columns: ColumnNames | None = None) -> None:
         self._by_id: dict[str, str] = {}
         self._by_scenario: dict[str, str] = {}
         for folder in folders:
-            for trial in corpus.find_trials(folder, _SPLITS):
+            for trial in corpus.find_trials(folder, _SPLITS, columns):
                 name = self._by_id[trial.id] = f"{trial.id} of {folder}"
                 try:
                     scenarios = corpus.load_story(trial).scenarios

@@ -15,9 +15,14 @@ from explore.stories.json_fields import Field, read_json
 from explore.system.files import read_csv, read_text
 
 _NUMBERED = re.compile(r"(\d+)\s+(.*)")
+_SENTENCE_END = re.compile(r"(?<=\.)\s+")
 _CONTAINER = re.compile(r"(?:is in|to) the (\w+)")
 _CHOICE = re.compile(r"(?:^|, *)[A-Za-z]\. *")
 _BIGTOM_COLUMNS = 19
+_NO_BIGTOM = (
+    "should have BigToM's 19 cells, with ; between them. For questions of your own, add a header with story, "
+    "question, A, B and answer, or name the columns with --columns"
+)
 _HITOM_RULES = (
     "People see all that happens in a room until they leave it. Anyone may lie. People believe those who "
     "left the room after they did. Public talk is heard by all, and private talk by one."
@@ -45,6 +50,8 @@ class BenchmarkQuestion:
 class BenchmarkTrial:
     id: str
     records: Sequence[BenchmarkQuestion]
+
+    is_numbered = True
 
     def story(self) -> Field:
         first = self.records[0]
@@ -96,12 +103,18 @@ def read_hitom(path: Path) -> list[BenchmarkQuestion]:
 
 
 def _hitom_lines(story: Field) -> Iterator[str]:
-    """An instruction may come first, and some stories have a line of asterisks."""
-    for at, line in enumerate(story.text().splitlines()):
-        if match := _NUMBERED.fullmatch(line.strip()):
-            yield _sentence(match[2])
-        elif at and line.strip().strip("*"):
+    """An instruction may come before the numbered lines, and some stories have a line of asterisks."""
+    lines = [line for each in story.text().splitlines() if (line := each.strip().strip("*"))]
+    if not any(map(_NUMBERED.fullmatch, lines[:2])) or len(lines) == 1:
+        lines = _SENTENCE_END.split(" ".join(lines))
+    first = next((at for at, line in enumerate(lines) if line.startswith("1 ")), None)
+    if first is None and not any(map(_NUMBERED.fullmatch, lines)):
+        yield from map(_sentence, lines)
+        return
+    for line in lines[first:]:
+        if not (match := _NUMBERED.fullmatch(line)):
             raise story.error(f"has a line with no number: {line[:60]!r}")
+        yield _sentence(match[2])
 
 
 def in_one_style(records: Sequence[BenchmarkQuestion]) -> Sequence[BenchmarkQuestion]:
@@ -151,7 +164,7 @@ def read_bigtom(path: Path) -> Iterator[BenchmarkQuestion]:
     for number, (line, row) in enumerate(read_csv(path, ";\t,", _BIGTOM_COLUMNS, sample=1), 1):
         cells = [" ".join(cell.split()) for cell in row]
         if len(_trimmed(cells)) != _BIGTOM_COLUMNS or not all(cells[:14]):
-            raise DataError(str(path), f"line {line}", "should have BigToM's 19 cells, with ; between them")
+            raise DataError(str(path), f"line {line}", _NO_BIGTOM)
         yield from _conditions(cells, str(path), number)
 
 

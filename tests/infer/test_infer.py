@@ -90,7 +90,26 @@ def test_an_unlettered_sheet_gives_nothing_away(infer, job, server, stories):
         ("Answer: b. two", 1),
         ("Answer: b. Three", None),
         ("Answer: e", None),
-        ("The answer is c", None),
+        *(
+            (each, 1)
+            for each in (
+                "Final Answer: b",
+                "Answer: $B$",
+                "Answer: \\boxed{b}",
+                "So she missed it. Answer: b",
+            )
+        ),
+        *(
+            (each, 1)
+            for each in (
+                "So the answer is (b).",
+                "**Answer:**\nb",
+                "$\\boxed{\\text{B}}$",
+                "Answer: option b",
+            )
+        ),
+        ("It is doubtful that the answer is c", None),
+        ("The answer is not c", None),
         ("", None),
     ],
 )

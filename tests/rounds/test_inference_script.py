@@ -11,6 +11,7 @@ from explore.infer.stage import story_questions_in
 from explore.prompts.render import PLAIN_SYSTEM_PROMPT, render_story
 from explore.questions.question import LETTERS
 from explore.rounds import standalone_inference as script
+from explore.rounds.inference_script import PATTERNS
 from explore.stories.corpus import EXAMPLES, find_trials, load_story
 from tests.cli.support import config, explore
 
@@ -51,6 +52,7 @@ def test_it_answers_as_infer_does(server, run, tmp_path, monkeypatch, workflow):
         "workflow": workflow,
     }
     settings |= {"before": f"<system>{PLAIN_SYSTEM_PROMPT}\n<user>", "after": "\n<assistant>\n", "prefix": ""}
+    settings |= PATTERNS
     settings |= {"letter_tokens": [[ord(each)] for each in LETTERS], "control_tokens": [], "engine": {}}
     monkeypatch.setattr(script, "SETTINGS", settings | {"orders": 3, "samples": 3, "seed": 7, "sampling": {}})
     monkeypatch.setitem(sys.modules, "vllm", stand_in(server))

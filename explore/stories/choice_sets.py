@@ -1,0 +1,156 @@
+"""Gives a table of multiple-choice questions, such as ToMBench or ToMATO, the shape of DynToM's trials."""
+
+import logging
+import string
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+from explore.core.errors import DataError
+from explore.stories import tables
+from explore.stories.choice_rows import ChoiceRow, read_choice_rows
+from explore.stories.columns import ColumnNames, is_header, short
+from explore.stories.json_fields import Field
+
+log = logging.getLogger(__name__)
+
+# The other files of ToMBench each test one ability, and belong to none of its tasks.
+_TOMBENCH_TASKS = ("Task", "Test")
+_ROWS_TO_SUSPECT = 8
+
+
+@dataclass(frozen=True)
+class ChoiceSet:
+    """It is known by its `columns`. `groups` are those of a row, as its authors report them."""
+
+    title: str
+    columns: frozenset[str]
+    groups: Callable[[ChoiceRow, dict[str, object]], tuple[str, ...]]
+    is_for_testing: bool = False
+
+
+def _tombench_groups(row: ChoiceRow, cells: dict[str, object]) -> tuple[str, ...]:
+    task, ability = Path(row.row.file).stem, str(cells["ability"]).partition(":")[0].strip().capitalize()
+    return (f"ability: {ability}", *([f"task: {task}"] if task.endswith(_TOMBENCH_TASKS) else []))
+
+
+def _tomato_groups(_: ChoiceRow, cells: dict[str, object]) -> tuple[str, ...]:
+    is_false = str(cells["falsebelief"]).casefold() == "true"
+    return (f"mental state: {cells['mentalstate']}", f"order {cells['order']}", *["false belief"] * is_false)
+
+
+def _own_groups(row: ChoiceRow, _: dict[str, object]) -> tuple[str, ...]:
+    return (row.group,) if row.group else ()
+
+
+_EXPORT = ChoiceSet("an export", frozenset(("story", "id", "pcorrect", "kinds")), _own_groups)
+# By the start of their stories' ids. The last takes any table.
+CHOICE_SETS = {
+    "tombench": ChoiceSet("ToMBench", frozenset(("ability", "index", "optiona")), _tombench_groups, True),
+    "tomato": ChoiceSet(
+        "ToMATO", frozenset(("aidx", "mentalstate", "order", "falsebelief")), _tomato_groups, True
+    ),
+    "export": _EXPORT,
+    "story": ChoiceSet("a table", frozenset(), _own_groups),
+}
+
+
+@dataclass(frozen=True)
+class TableTrial:
+    id: str
+    kind: ChoiceSet
+    rows: Sequence[ChoiceRow]
+
+    @property
+    def is_numbered(self) -> bool:
+        return self.kind is not _EXPORT
+
+    def story(self) -> Field:
+        story = {"main character": "unknown", "story": [{"background": self.rows[0].story, "dialogue": []}]}
+        return Field(story, self.rows[0].row.file, self.id)
+
+    def questions(self) -> Field:
+        return Field({each.id: self._entry(each) for each in self.rows}, self.rows[0].row.file, self.id)
+
+    def _entry(self, row: ChoiceRow) -> dict[str, object]:
+        letters = string.ascii_lowercase
+        return {
+            "question": row.question,
+            "options": [f"{letter}. {text}" for letter, text in zip(letters, row.options, strict=False)],
+            "true answer": None if row.answer is None else letters[row.answer],
+            "groups": list(self.kind.groups(row, _cells(row))),
+        }
+
+
+def is_table(path: Path, given: ColumnNames) -> bool:
+    """BigToM's CSV has no header, and DynToM's JSON is no list."""
+    if (suffix := path.suffix.lower()) in tables.SPREADSHEETS:
+        raise DataError(str(path), "", "is a spreadsheet. Save it as CSV in UTF-8")
+    if suffix in tables.DELIMITED:
+        return suffix != ".csv" or bool(given) or tables.has_header(path, partial(is_header, given=given))
+    return suffix in tables.SUFFIXES or (suffix == ".json" and tables.is_json_list(path))
+
+
+def tables_in(folder: Path) -> list[Path]:
+    """Or in its data/, where ToMBench's repository and our own export keep them."""
+    for place in (folder / "data", folder):
+        files = sorted(
+            each for each in place.glob("[!.]*") if each.suffix.lower() in (*tables.SUFFIXES, ".json")
+        )
+        if files := [each for each in files if each.is_file() and is_table(each, {})]:
+            return files
+    return []
+
+
+def table_trials(files: Sequence[Path], given: ColumnNames) -> list[TableTrial]:
+    """Questions about one story go together, as their intervals must."""
+    rows = read_choice_rows(files[0], given)
+    name, kind = next(pair for pair in CHOICE_SETS.items() if pair[1].columns <= _cells(rows[0]).keys())
+    if files[1:] and name != "tombench":
+        names = ", ".join(each.name for each in files[:5])
+        raise DataError(str(files[0].parent), "", f"holds several tables, such as {names}. Name one")
+    rows += [row for file in files[1:] for row in read_choice_rows(file, given)]
+    _check(rows, kind, given)
+    by_story: dict[str, list[ChoiceRow]] = defaultdict(list)
+    for number, row in enumerate(rows, 1):
+        own = by_story[str(_cells(row)["story"]) if kind is _EXPORT else " ".join(row.story.split())]
+        if any(each.id == row.id for each in own) and not files[1:]:
+            raise row.row.error(f"repeats the id {row.id} for its story; change one")
+        own.append(replace(row, id=str(number)) if files[1:] else row)
+    numbered = enumerate(by_story.items(), 1)
+    return [
+        TableTrial(key if kind is _EXPORT else f"{name}{number}", kind, own)
+        for number, (key, own) in numbered
+    ]
+
+
+def _cells(row: ChoiceRow) -> dict[str, object]:
+    return {short(name): value for name, value in row.row.value.items()}
+
+
+def _check(rows: Sequence[ChoiceRow], kind: ChoiceSet, given: ColumnNames) -> None:
+    file, cells = rows[0].row.file, _cells(rows[0])
+    if kind is _EXPORT and "context" not in cells:
+        raise DataError(
+            file, "", "has its stories' ids, but not their text. Export it again, or give the run"
+        )
+    if not rows[0].story:
+        raise DataError(
+            file, "", f"has no story. Say which of {', '.join(cells)} it is, as in --columns story=NAME"
+        )
+    if "story" not in given and all(len(row.story.split()) < 3 and row.story.isascii() for row in rows):
+        raise DataError(
+            file,
+            "",
+            f"has stories such as {rows[0].story!r}. Name the column of their text with --columns story=NAME",
+        )
+    if (
+        len(rows) >= _ROWS_TO_SUSPECT
+        and rows[0].answer is not None
+        and len({row.answer for row in rows}) == 1
+    ):
+        log.warning(
+            "%s: every answer is in the same place, so a model that likes that letter scores well.", file
+        )
