@@ -158,7 +158,7 @@ def _truth(place: Place, answer: int, entry: ChoiceQuestion | None) -> GoldAnswe
     if entry is None:
         return GoldAnswer(answer, type_of(place[1]))
     return GoldAnswer(
-        answer, first_group(entry), len(entry.options), state_in(entry.question), entry.groups[1:]
+        answer, first_group(entry), len(entry.options), state_in(entry.question), (entry.groups or ())[1:]
     )
 
 

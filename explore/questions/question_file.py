@@ -4,6 +4,8 @@ import math
 import random
 from dataclasses import dataclass, replace
 
+from msgspec import UNSET, UnsetType
+
 from explore.core.seeds import shuffled, stream
 from explore.questions.balance import Balance
 from explore.questions.choices import FAIR_OPTIONS, ItemChoices, Picks
@@ -33,7 +35,8 @@ class ChoiceQuestion:
     options: tuple[str, ...]
     answer: int | None
     lettered: bool = True
-    groups: tuple[str, ...] = ()
+    # Unset, it is left out of what is stored, whose hash earlier runs have recorded.
+    groups: tuple[str, ...] | UnsetType = UNSET
 
     @property
     def right_option(self) -> str:
@@ -153,7 +156,7 @@ def _entry(name: str, field: Field, rng: random.Random | None, key: Field | None
         raise listed.error(f"should have 2 to {len(LETTERS)} options, but has {len(options)}")
     letter = field.find("true answer") or (key.find(name) if key else None)
     answer = read_letter(letter, len(options)) if letter else None
-    groups = tuple(each.line() for each in named.elements()) if (named := field.find("groups")) else ()
+    groups = tuple(each.line() for each in named.elements()) if (named := field.find("groups")) else UNSET
     entry = ChoiceQuestion(name, field.get("question").line(), tuple(options), answer, groups=groups)
     if texts := without_labels(options, listed):
         return replace(entry, options=texts)

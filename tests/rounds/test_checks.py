@@ -97,7 +97,10 @@ def test_commands_for_the_users_own_replicas_name_their_gpus(node):
 def test_doctor_reports_a_servers_abilities(arena, server):
     server.version, server.constraint = "old", "guided_json"
     arena.config["target"]["model"], arena.config["serve"]["manage"] = server.url, False
-    assert "serves served (forced, guided_json)" in findings(arena)["target"]
+    assert (
+        "served: completions with every letter's log-probability (forced, guided_json)"
+        in findings(arena)["target"]
+    )
 
 
 def test_with_no_gpu_here_a_dry_run_still_places_each_server(monkeypatch):
