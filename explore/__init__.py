@@ -9,9 +9,18 @@ from explore.core.errors import ExploreError
 from explore.core.version import __version__
 
 if TYPE_CHECKING:
-    from explore.api import Results, open_run, search_stories
+    from explore.api import Results, answer_questions, judge_items, open_run, score_answers, search_stories
 
-__all__ = ["ExploreError", "Results", "__version__", "open_run", "search_stories"]
+__all__ = [
+    "ExploreError",
+    "Results",
+    "__version__",
+    "answer_questions",
+    "judge_items",
+    "open_run",
+    "score_answers",
+    "search_stories",
+]
 
 
 def __getattr__(name: str) -> object:

@@ -3,16 +3,22 @@
 import asyncio
 import json
 import os
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
-from explore.config.loading import load_settings
+from explore.config.loading import continued_settings, load_settings, whole_settings
+from explore.core.errors import ExploreError
 from explore.core.progress import Progress
 from explore.export.formats import item_rows
+from explore.infer import stage as inference
+from explore.infer.answer_key import read_against
+from explore.infer.scoring import score
+from explore.infer.workflows import WORKFLOWS
+from explore.judge.stage import Start, judge_run
 from explore.models.backends import settled
 from explore.reports.report import build_report
 from explore.rounds.record import searched_run
@@ -60,9 +66,9 @@ def search_stories(
 ) -> Results:
     """Does what `explore search` does with these flags. Call it again to resume."""
     flags: dict[str, object] = {"search.budget": budget, "search.keep": keep, "search.strategy": strategy}
-    flags |= {"target.model": target and os.fspath(target), "target.scoring": scoring}
+    flags |= {"target.model": _named(target), "target.scoring": scoring}
     flags |= {"seed": seed, "limit": limit}
-    given = load_settings(os.fspath(config) if config else None, flags)
+    given = load_settings(_named(config), flags)
     source = SearchJob(EXAMPLES if stories is None else Path(stories))
 
     async def search() -> Path:
@@ -72,6 +78,71 @@ def search_stories(
         return directory.path
 
     return open_run(_wait_for(search()))
+
+
+def judge_items(
+    run: Place,
+    *,
+    judge: Place | None = None,
+    target: Place | None = None,
+    planted: int | None = None,
+    override_gate: bool = False,
+    config: Place | None = None,
+    limit: int | None = None,
+) -> Results:
+    """Does what `explore judge` does with these flags. Call it again to resume."""
+    directory = Run.open(Path(run))
+    flags = {
+        "judge.model": _named(judge),
+        "target.model": _named(target),
+        "judge.planted": planted,
+        "limit": limit,
+    }
+    settings = continued_settings(directory.settings_for("judge"), _named(config), flags)
+    _wait_for(judge_run(directory, settings, Start(override_gate), Progress()))
+    return open_run(run)
+
+
+def answer_questions(
+    test: Place | None = None,
+    *,
+    model: Place | None = None,
+    out: Place = "test.json",
+    workflow: str | None = None,
+    scoring: str | None = None,
+    columns: Mapping[str, str] | None = None,
+    run: Place | None = None,
+    config: Place | None = None,
+    limit: int | None = None,
+) -> dict[str, dict[str, str]]:
+    """Does what `explore infer` does with these flags, and returns what it writes."""
+    flags = {"target.model": _named(model), "target.scoring": scoring, "infer.workflow": workflow}
+    given = whole_settings(_named(config), {**flags, "columns": columns, "limit": limit})
+    job = inference.InferJob(Path(test or EXAMPLES), Path(out), Run(Path(run)) if run else None)
+
+    async def answer() -> inference.Answers:
+        models = {"target": await settled(given.target, scoring is not None)}
+        if WORKFLOWS[given.infer.workflow].needs_verifier:
+            models["verifier"] = await settled(given.verifier, keep_scoring=True)
+        return await inference.answer_questions(job, given.model_copy(update=models), Progress())
+
+    if (answers := _wait_for(answer())).skipped:
+        raise ExploreError(f"{out} lacks stories that could not be read, such as {answers.skipped[0]}")
+    return answers.predictions
+
+
+def score_answers(
+    predictions: Place, answers: Place | None = None, *, columns: Mapping[str, str] | None = None
+) -> dict[str, Any]:
+    """What `explore score --json` prints."""
+    names = load_settings(None, {"columns": columns}).columns
+    [given], key = read_against([Path(predictions)], Path(answers or EXAMPLES), names)
+    card: dict[str, Any] = json.loads(json.dumps(asdict(score(given, key))))
+    return card
+
+
+def _named(place: Place | None) -> str | None:
+    return os.fspath(place) if place else None
 
 
 def _wait_for(work: Coroutine[Any, Any, T]) -> T:

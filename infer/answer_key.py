@@ -1,7 +1,7 @@
 """Reads the right answers, and prediction files."""
 
 import logging
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -44,7 +44,16 @@ def read_predictions(path: Path) -> dict[Place, str]:
     }
 
 
-def with_hashes(predictions: Mapping[Place, str], key: Collection[Place]) -> dict[Place, str]:
+def read_against(
+    files: Sequence[Path], answers: Path, columns: ColumnNames | None
+) -> tuple[list[dict[Place, str]], dict[Place, GoldAnswer]]:
+    """Each file's predictions, and the key that they are for."""
+    given = list(map(read_predictions, files))
+    key = read_key(answers, {story for each in given for story, _ in each}, columns)
+    return [_with_hashes(each, key) for each in given], key
+
+
+def _with_hashes(predictions: Mapping[Place, str], key: Collection[Place]) -> dict[Place, str]:
     """For a file that names a benchmark's stories by their number alone, as version 0.1 wrote them."""
     names = {story.partition(corpus.HASH_MARK)[0]: story for story, _ in key if corpus.HASH_MARK in story}
     if any(story in names for story, _ in predictions):

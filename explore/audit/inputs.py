@@ -71,7 +71,9 @@ def _of_folder(path: Path, flags: Flags) -> AuditInputs:
 
 
 def _second(flags: Flags, folder: Path) -> AuditModel | None:
-    if flags.second is None:
-        return None
-    settings = load_settings(None, {"target.model": flags.second, "target.scoring": flags.scoring})
-    return AuditModel(settings.target, folder, keep_scoring=bool(flags.scoring))
+    return None if flags.second is None else other_model(flags.second, flags.scoring, folder)
+
+
+def other_model(name: str, scoring: str | None, folder: Path) -> AuditModel:
+    settings = load_settings(None, {"target.model": name, "target.scoring": scoring})
+    return AuditModel(settings.target, folder, keep_scoring=bool(scoring))

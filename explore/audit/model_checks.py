@@ -1,7 +1,7 @@
 """The parts of an audit that need a model: the target without the story, and a second model with it."""
 
 import operator
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -90,13 +90,19 @@ async def without_story(
     ]
 
 
-async def carried_over(
-    ordinary: ScoredItems, hard: ScoredItems, second: AuditModel, progress: Progress
+async def marks_by_item(
+    items: ScoredItems, model: AuditModel, progress: Progress
+) -> tuple[str, dict[AuditItem, bool]]:
+    """With the model's name. Each story is read once."""
+    asked = sorted({each: None for each, _ in items}, key=lambda each: each.story)
+    name, marks = await model.marks(asked, progress)
+    return name, dict(zip(asked, marks, strict=True))
+
+
+def transfer_to(
+    other: str, right: Mapping[AuditItem, bool], ordinary: ScoredItems, hard: ScoredItems
 ) -> Transfer:
-    """`ordinary` and `hard` come with the target's marks."""
-    items = sorted({each: None for each, _ in (*ordinary, *hard)}, key=lambda each: each.story)
-    other, marks = await second.marks(items, progress)
-    right = dict(zip(items, marks, strict=True))
+    """`ordinary` and `hard` come with the target's marks, and `right` has the other model's."""
     first = [ClusteredMean((each.story, value) for each, value in group) for group in (hard, ordinary)]
     then = [ClusteredMean((each.story, right[each]) for each, _ in group) for group in (hard, ordinary)]
     easy, tough = (fmean(1 / len(each.options) for each, _ in group) for group in (ordinary, hard))

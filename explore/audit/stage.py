@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from explore.audit.items import AuditItem, audit_items_of, fingerprint, sampled
-from explore.audit.model_checks import AuditModel, Transfer, carried_over, without_story
+from explore.audit.model_checks import AuditModel, Transfer, marks_by_item, transfer_to, without_story
 from explore.audit.option_checks import Duplicates, letter_balance, twins
 from explore.audit.rule_solvers import RULES
 from explore.audit.solvers import SolverResult, solver_results
@@ -150,4 +150,4 @@ async def _transfer(
     if not hard:
         log.warning("The target got every item right, so there is no hardness to carry over.")
         return None
-    return await carried_over(ordinary, hard, request.second, progress)
+    return transfer_to(*await marks_by_item((*ordinary, *hard), request.second, progress), ordinary, hard)

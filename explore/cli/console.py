@@ -40,11 +40,14 @@ def show_json(value: object) -> None:
     print(json.dumps(value, indent=2))
 
 
-def show_scores_as_json(cards: Sequence[Any], differences: Mapping[str, Difference]) -> None:
-    """One file's scores, or two and their paired differences."""
+def show_scores_as_json(cards: Sequence[Any], *differences: Mapping[str, Difference]) -> None:
+    """The first file's scores, and each other's with its paired differences."""
     first, *others = map(asdict, cards)
-    rows = {name: asdict(row) for name, row in differences.items()}
-    show_json(first | ({"other": others[0], "differences": rows} if others else {}))
+    compared = [
+        {"other": other, "differences": {name: asdict(row) for name, row in rows.items()}}
+        for other, rows in zip(others, differences, strict=False)
+    ]
+    show_json(first | next(iter(compared), {}) | ({"comparisons": compared} if compared[1:] else {}))
 
 
 def note(text: str, style: str = "") -> None:

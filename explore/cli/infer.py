@@ -112,7 +112,8 @@ def score(
         ),
     ] = None,
     compare: Annotated[
-        Path | None, Option(metavar="PREDICTIONS", help="A second file, for paired differences.")
+        list[Path] | None,
+        Option(metavar="PREDICTIONS", help="Another file, for paired differences. It may be repeated."),
     ] = None,
     judge: Annotated[str | None, Option(metavar="MODEL", help="For replies: a model to rate them.")] = None,
     embedder: Annotated[
@@ -129,10 +130,12 @@ def score(
     config: options.Config = None,
 ) -> None:
     """Give the accuracy of predictions, or the quality of replies."""
-    files = [predictions, *([compare] if compare else [])]
+    files = [predictions, *(compare or ())]
     if predictions.suffix.lower() == ".jsonl":
         if answers:
             raise ExploreError("A file of replies holds its own answers. Leave out --answers.")
+        if len(files) > 2:
+            raise ExploreError("Replies are compared two files at a time. Give --compare once.")
         score_replies(files, run, config, {"judge.model": judge, "reply.embedder": embedder}, as_json)
     elif judge or embedder:
         raise ExploreError("--judge and --embedder are for a .jsonl file that `explore reply` wrote.")
@@ -144,22 +147,19 @@ def _score_predictions(files: list[Path], answers: Path | None, columns: str | N
     from explore.cli import console
     from explore.cli.running import stories_or_examples
     from explore.infer import scoring
-    from explore.infer.answer_key import read_key, read_predictions, with_hashes
+    from explore.infer.answer_key import read_against
     from explore.reports.scores import comparison_blocks, scorecard_blocks
     from explore.stories.columns import parse_column_names
 
-    given = [read_predictions(file) for file in files]
-    key = read_key(
-        stories_or_examples(answers),
-        {story for each in given for story, _ in each},
-        parse_column_names(columns),
-    )
-    given = [with_hashes(each, key) for each in given]
+    given, key = read_against(files, stories_or_examples(answers), parse_column_names(columns))
     cards = [scoring.score(each, key) for each in given]
-    differences = scoring.compare(given[0], given[1], key) if given[1:] else {}
+    differences = [scoring.compare(given[0], each, key) for each in given[1:]]
     if as_json:
-        console.show_scores_as_json(cards, differences)
+        console.show_scores_as_json(cards, *differences)
         return
-    names = list(map(str, files))
+    first, *others = names = list(map(str, files))
     blocks = [block for pair in zip(names, cards, strict=True) for block in scorecard_blocks(*pair)]
-    console.show([*blocks, *(comparison_blocks(names[0], names[1], differences) if differences else ())])
+    blocks += (
+        block for pair in zip(others, differences, strict=True) for block in comparison_blocks(first, *pair)
+    )
+    console.show(blocks)

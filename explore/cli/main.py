@@ -10,6 +10,7 @@ import typer
 
 from explore.cli import (
     audit,
+    compare,
     data,
     demo,
     dialogue,
@@ -55,6 +56,7 @@ app = _group(
         serve.doctor,
         runs.report,
         audit.audit,
+        compare.compare,
         runs.show,
         runs.export,
         data.split,

@@ -121,3 +121,7 @@ Columns = Annotated[
     str | None,
     Option(metavar="ROLE=NAME,...", help="A table's columns, as in story=passage,options=X+Y,answer=gold."),
 ]
+Tables = Annotated[
+    Path | None,
+    Option(metavar="DIR", help="A new folder, for tables as CSV and LaTeX, and charts as SVG and PDF."),
+]

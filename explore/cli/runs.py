@@ -19,6 +19,7 @@ def report(
     html: Annotated[
         Path | None, Option(metavar="FILE", help="Write one page, with an item browser, that works offline.")
     ] = None,
+    tables: options.Tables = None,
     as_json: options.AsJson = False,
 ) -> None:
     """Report where the model is weak, whether the items can be trusted, and whether rounds helped."""
@@ -26,6 +27,7 @@ def report(
     from explore.reports.html import ItemIndex, write_page
     from explore.reports.pages import check_page
     from explore.reports.report import build_report
+    from explore.reports.table_files import write_tables
     from explore.reports.terminal import sections_view
     from explore.runs.run import Run
 
@@ -33,17 +35,21 @@ def report(
     if html:
         directory.refuse_to_overwrite(html)
         check_page(html)
+    if tables:
+        directory.refuse_to_overwrite(tables)
     result = build_report(directory, item_index.add if html else None)
     if html:
         write_page(result, item_index, html)
+    if tables:
+        write_tables((block for section in result.sections for block in section.blocks), tables)
     if as_json:
         console.show_json(result.as_json())
     else:
         shown = result.findings if html else (*result.findings, *result.sections)
         console.say(f"{result.subject}\n")
         console.out.print(sections_view(shown))
-    if html:
-        console.note(f"Wrote {html}")
+    for written in filter(None, (html, tables)):
+        console.note(f"Wrote {written}")
 
 
 def show(

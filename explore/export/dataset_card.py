@@ -1,6 +1,7 @@
 """The dataset card of an `hf` export: how the items were made, and whose labels they carry."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import PurePath
 
@@ -8,7 +9,9 @@ import yaml
 
 from explore.audit.stage import Audit
 from explore.core.version import __version__
-from explore.models.identity import Identity
+from explore.models.identity import NO_MODEL, Identity
+from explore.models.provenance import read_provenance
+from explore.models.style import Style
 from explore.reports.audit import audit_findings
 from explore.reports.formatting import counted, literal
 from explore.reports.hardness import headline
@@ -17,7 +20,7 @@ from explore.reports.review import review_findings, summarise_review
 from explore.reports.summary import Summary
 from explore.runs.run import Run
 
-DATA_FILE = "data/train.jsonl"
+_SPLITS = ("train", "validation", "test")
 
 # Declared, because a column that starts with nulls would otherwise be given no type.
 _FIELDS = {
@@ -48,6 +51,7 @@ _FIELDS = {
     "needs_tom": ("bool", "For a built story, whether going by the facts gives a wrong answer"),
     "context": ("string", "The story, as the target read it"),
     "label": ("int64", "The right option's index"),
+    "prompt": ("string", "The user's turn that asks it, with the options in this order"),
 }
 
 _BODY = """# Hard theory-of-mind questions
@@ -70,6 +74,8 @@ hardest. The target was {target}, with `{scoring}` scoring. The strategy was `{h
 
 Brackets hold 95% intervals by story. The items were chosen against that one model, so they understate its
 general skill and are no fair comparison between it and others.
+
+{details}
 
 ## Fields
 
@@ -103,6 +109,8 @@ adds no check by a person.
 Brackets hold 95% intervals by story. The stories were chosen against that one model, so they understate its
 general skill and are no fair comparison between it and others.
 
+{details}
+
 ## Fields
 
 | Field | Content |
@@ -115,14 +123,37 @@ The method follows ExploreToM (arXiv 2412.12175). None of its code or data is us
 """
 
 
-def dataset_card(run: Run, summary: Summary, statuses: Counter[str], stories: int, audit: Audit) -> str:
+_DETAILS = """## Splits
+
+By story: {splits}. The target was searched on all of them, and `explore train` on this run uses them all.
+
+## Settings
+
+`prompt` follows the system prompt, in the model's own chat template. The answer prefix starts its reply.
+
+```yaml
+{settings}```"""
+
+
+def data_file(split: str) -> str:
+    return f"data/{split}.jsonl"
+
+
+def dataset_card(
+    run: Run, summary: Summary, statuses: Counter[str], stories: Counter[str], audit: Audit
+) -> str:
+    """`stories` counts those of each split."""
+    splits = [name for name in _SPLITS if stories[name]]
     stages, how = run.manifest().stages, summary.worlds or summary.settings
     judging = summarise_judging(run)
     checks = (*judging_findings(judging), *review_findings(summarise_review(run)))
     notes = (*headline(summary), *checks, *audit_findings(replace(audit, transfer=None)))
     body = (_WORLDS_BODY if summary.worlds else _BODY).format(
         questions=counted(statuses.total(), "multiple-choice question"),
-        stories=counted(stories, "story"),
+        stories=counted(stories.total(), "story"),
+        details=_DETAILS.format(
+            splits=", ".join(f"`{name}` has {stories[name]:,}" for name in splits), settings=_settings(run)
+        ),
         review="Reviewers' decisions were imported, and overrule the sketch and the judge."
         if run.reviews
         else "This export adds no check by a person.",
@@ -142,10 +173,30 @@ def dataset_card(run: Run, summary: Summary, statuses: Counter[str], stories: in
         findings="\n".join(f"- {text}" for text in (*(note.text for note in notes), *summary.warnings())),
         fields="\n".join(f"| `{name}` | {content} |" for name, (_, content) in _FIELDS.items()),
     )
-    return f"---\n{yaml.safe_dump(_metadata(), sort_keys=False)}---\n\n{body}"
+    return f"---\n{yaml.safe_dump(_metadata(splits), sort_keys=False)}---\n\n{body}"
 
 
-def _metadata() -> dict[str, object]:
+def _settings(run: Run) -> str:
+    """Those that decide the items. None is a path, a URL or a secret."""
+    stages = run.manifest().stages
+    search, style = stages["search"], stages["search"].model.style or Style()
+    judging = stages["judge"].fixed if "judge" in stages and stages["judge"].model != NO_MODEL else {}
+    shown = {
+        name: value
+        for name, value in (judging | search.fixed).items()
+        if name.startswith(("search.", "judge.", "seed"))
+    }
+    shown.pop("judge.system_prompt", None)
+    prompting = {
+        "system prompt": style.system_prompt(search.fixed["target.system_prompt"]),
+        "answer prefix": style.answer_prefix,
+    }
+    return yaml.safe_dump(
+        prompting | {"spellings of a": list(style.spellings)} | shown, sort_keys=False
+    ).replace("```", "")
+
+
+def _metadata(splits: Sequence[str]) -> dict[str, object]:
     features = [
         {"name": name, "sequence" if kind.startswith("[") else "dtype": kind.strip("[]")}
         for name, (kind, _) in _FIELDS.items()
@@ -154,14 +205,26 @@ def _metadata() -> dict[str, object]:
         "task_categories": ["multiple-choice"],
         "annotations_creators": ["machine-generated"],
         "tags": ["theory-of-mind", "synthetic"],
-        "configs": [{"config_name": "default", "data_files": [{"split": "train", "path": DATA_FILE}]}],
+        "configs": [
+            {
+                "config_name": "default",
+                "data_files": [{"split": each, "path": data_file(each)} for each in splits],
+            }
+        ],
         "dataset_info": {"features": features},
     }
 
 
 def _named(model: Identity) -> str:
-    """A card gets published, so a folder loses all but the end of its path."""
-    path = PurePath(model.name)
+    """By its weights, since a server's name for it may be only `judge`."""
+    source = model.root or model.route.model or model.name
+    provenance = read_provenance(source)
+    return _published(source) + (f", a fine-tune of {_published(provenance.base)}" if provenance else "")
+
+
+def _published(source: str) -> str:
+    """A folder loses all but the end of its path."""
+    path = PurePath(source)
     name = "/".join(path.parts[-3:] if path.parts[-2:] == ("train", "model") else path.parts[-1:])
-    shown = literal(name if path.is_absolute() else model.name).plain
+    shown = literal(name if path.is_absolute() else source).plain
     return f"`{' '.join(shown.replace('`', '').split())}`"

@@ -9,8 +9,8 @@ from pathlib import Path
 from explore.audit.items import audit_items_of
 from explore.audit.stage import audit_for_report
 from explore.core.errors import ExploreError
-from explore.export.dataset_card import DATA_FILE, dataset_card
-from explore.prompts.render import render_story
+from explore.export.dataset_card import data_file, dataset_card
+from explore.prompts.render import Prompt, Scoring, render_question, render_story
 from explore.questions.question import LETTERS
 from explore.questions.question_file import ChoiceQuestion, write_question_file
 from explore.reports.summary import Summary
@@ -21,6 +21,8 @@ from explore.stories.corpus import LETTERED_FILE, STORY_FILE
 from explore.stories.dyntom import write_story
 from explore.stories.story import Story
 from explore.system.files import new_folder, replacing, write_json, write_text
+
+_HELD_OUT_EVERY = 10
 
 
 def export_items(run: Run, out: Path) -> int:
@@ -56,19 +58,37 @@ def export_dyntom(run: Run, out: Path) -> int:
 def export_hf(run: Run, out: Path) -> int:
     """A folder for `datasets.load_dataset`, with its card."""
     summary, statuses, audit_items = Summary.empty(run), Counter[str](), []
+    scoring, splits = run.search_stage().fixed["target.scoring"], _splits(run)
     with new_folder(out) as folder:
-        with replacing(folder / DATA_FILE) as file:
-            for result, verdicts in _accepted(run):
-                summary.add(result, items := [each.item for each in verdicts])
-                audit_items += audit_items_of(result.story, items)
-                statuses.update(each.status for each in verdicts)
-                rows = (_row(result.story, each) | {"label": each.item.answer} for each in verdicts)
-                file.writelines(json.dumps(row).encode() + b"\n" for row in rows)
+        (folder / "data").mkdir()
+        for result, verdicts in _accepted(run):
+            summary.add(result, items := [each.item for each in verdicts])
+            audit_items += audit_items_of(result.story, items)
+            statuses.update(each.status for each in verdicts)
+            if verdicts:
+                with (folder / data_file(splits[result.story.id])).open("a") as file:
+                    file.writelines(
+                        json.dumps(_hub_row(result.story, each, scoring)) + "\n" for each in verdicts
+                    )
         _need_items(run, statuses.total())
         audit = audit_for_report(run, audit_items)
-        stories = len({each.story for each in audit_items})
+        stories = Counter(splits[story] for story in {each.story for each in audit_items})
         write_text(folder / "README.md", dataset_card(run, summary, statuses, stories, audit))
     return statuses.total()
+
+
+def _splits(run: Run) -> dict[str, str]:
+    """By story. A tenth is for validation and a tenth for tests, by the order of the texts' hashes."""
+    hashes = {result.story.id: result.story.text_hash() for result in run.results()}
+    held, ranked = len(set(hashes.values())) // _HELD_OUT_EVERY, sorted(set(hashes.values()))
+    named = dict.fromkeys(ranked[:held], "validation") | dict.fromkeys(ranked[held : 2 * held], "test")
+    return {story: named.get(text, "train") for story, text in hashes.items()}
+
+
+def _hub_row(story: Story, verdict: Verdict, scoring: Scoring) -> dict[str, object]:
+    item = verdict.item
+    prompt = render_question(Prompt(render_story(story), item.question, item.texts), scoring)
+    return _row(story, verdict) | {"label": item.answer, "prompt": prompt}
 
 
 @dataclass(frozen=True)

@@ -39,7 +39,7 @@ def audit_findings(audit: Audit) -> Iterator[Note]:
             "warning",
         )
     if audit.transfer:
-        yield Note(_carried(audit.transfer))
+        yield Note(carried_text(audit.transfer))
 
 
 def audit_blocks(audit: Audit) -> Iterator[Block]:
@@ -107,7 +107,7 @@ def _no_shortcut(tried: list[SolverResult], where: str) -> Note:
     return Note(f"{found}, over {count}.{untaught}")
 
 
-def _carried(transfer: Transfer) -> str:
+def carried_text(transfer: Transfer) -> str:
     second, carried = transfer.second, transfer.carried
     drops = (
         f"From ordinary to hard items, the target's accuracy moves by {points(transfer.target.change)} "

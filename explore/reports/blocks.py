@@ -1,12 +1,15 @@
 """A report's parts: notes, and tables of typed figures. The terminal, the page and JSON all draw these."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from explore.core.stats import Estimate
 from explore.reports.formatting import counted, duration, number, percent, points, probability_range
 from explore.runs.records import Skip
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 Cell = str | float | Estimate | None
 Form = Literal["text", "count", "chance", "seconds", "share", "points", "probability", "number"]
@@ -86,8 +89,10 @@ class Note:
 class Picture:
     """Only the page shows it. `source` is a data URL."""
 
+    key: str
     source: str
     description: str
+    draw: Callable[[], "Figure"]
 
 
 Block = Grid | Note | Picture

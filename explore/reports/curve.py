@@ -1,20 +1,24 @@
 """Accuracy against N, as tables and as a plot."""
 
 import base64
-import io
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from explore.core.errors import ExploreError
 from explore.infer.aggregation import RULES
 from explore.reports.blocks import Block, Column, Grid, Note, Picture
+from explore.reports.charts import saved
 from explore.reports.formatting import counted, percent, points
 from explore.system.files import check_writable, replacing
 from explore.verifier.curve import CEILING, MAJORITY, Curve
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
 _FORMATS = ("png", "svg", "pdf")
 _COLOURS = {"avg": "#0072b2", "last": "#e69f00", "min": "#009e73", "prod": "#d55e00"}
-_UNDATED = {"png": {}, "svg": {"Date": None}, "pdf": {"CreationDate": None}}
 
 
 def curve_findings(curve: Curve, chosen: str | None = None) -> Iterator[Note]:
@@ -60,10 +64,9 @@ def curve_blocks(curve: Curve) -> Iterator[Block]:
 
 
 def curve_picture(curve: Curve) -> Picture:
-    data = base64.b64encode(_drawn(curve, "svg")).decode()
-    return Picture(
-        f"data:image/svg+xml;base64,{data}", "Accuracy against N. The table below has the figures."
-    )
+    data = base64.b64encode(saved(_drawn(curve), "svg")).decode()
+    description = "Accuracy against N. The table below has the figures."
+    return Picture("curve_plot", f"data:image/svg+xml;base64,{data}", description, partial(_drawn, curve))
 
 
 def check_plot(path: Path) -> None:
@@ -74,11 +77,10 @@ def check_plot(path: Path) -> None:
 
 def write_plot(curve: Curve, path: Path) -> None:
     with replacing(path) as file:
-        file.write(_drawn(curve, path.suffix[1:].lower()))
+        file.write(saved(_drawn(curve), path.suffix[1:].lower()))
 
 
-def _drawn(curve: Curve, form: str) -> bytes:
-    from matplotlib import rc_context
+def _drawn(curve: Curve) -> "Figure":
     from matplotlib.figure import Figure
     from matplotlib.ticker import PercentFormatter
 
@@ -108,7 +110,4 @@ def _drawn(curve: Curve, form: str) -> bytes:
         axes.yaxis.set_major_formatter(PercentFormatter(1))
         axes.legend(fontsize="small", ncols=4, loc="upper center", bbox_to_anchor=(0.5, -0.15), frameon=False)
     figure.axes[0].set_ylabel("Accuracy, with 95% bands")
-    out = io.BytesIO()
-    with rc_context({"svg.hashsalt": "explore"}):
-        figure.savefig(out, format=form, dpi=150, metadata=_UNDATED[form])
-    return out.getvalue()
+    return figure

@@ -108,17 +108,19 @@ def table_trials(files: Sequence[Path], given: ColumnNames) -> list[TableTrial]:
     """Questions about one story go together, as their intervals must."""
     rows = read_choice_rows(files[0], given)
     name, kind = next(pair for pair in CHOICE_SETS.items() if pair[1].columns <= _cells(rows[0]).keys())
-    if files[1:] and name != "tombench":
+    if files[1:] and name not in ("tombench", "export"):
         names = ", ".join(each.name for each in files[:5])
         raise DataError(str(files[0].parent), "", f"holds several tables, such as {names}. Name one")
     rows += [row for file in files[1:] for row in read_choice_rows(file, given)]
     _check(rows, kind, given)
     by_story: dict[str, list[ChoiceRow]] = defaultdict(list)
-    for number, row in enumerate(rows, 1):
+    if files[1:] and kind is not _EXPORT:
+        rows = [replace(row, id=str(number)) for number, row in enumerate(rows, 1)]
+    for row in rows:
         own = by_story[str(_cells(row)["story"]) if kind is _EXPORT else " ".join(row.story.split())]
-        if any(each.id == row.id for each in own) and not files[1:]:
+        if any(each.id == row.id for each in own):
             raise row.row.error(f"repeats the id {row.id} for its story; change one")
-        own.append(replace(row, id=str(number)) if files[1:] else row)
+        own.append(row)
     numbered = enumerate(by_story.items(), 1)
     return [
         TableTrial(key if kind is _EXPORT else f"{name}{number}", kind, own)

@@ -1,0 +1,55 @@
+"""Several models on one run's items."""
+
+from collections.abc import Iterator, Sequence
+from statistics import fmean
+
+from explore.audit.comparison import Compared
+from explore.audit.items import AuditItem, by_type
+from explore.core.stats import ClusteredMean, Estimate
+from explore.reports.audit import carried_text
+from explore.reports.blocks import ACCURACY, CHANCE, COUNT, TYPE, Block, Column, Grid, Note
+from explore.reports.summary import ALL
+
+_MODEL = Column("model", "Model")
+
+
+def model_blocks(models: Sequence[Compared]) -> Iterator[Block]:
+    yield Note(
+        "On the kept items. Differences are paired, with intervals by story. The items were chosen against "
+        "the target, so they are no fair test of it against the others.",
+        "quiet",
+    )
+    yield _by_type(models)
+    transfers = [each.transfer for each in models if each.transfer]
+    if transfers:
+        shares = (Column("ordinary", "Ordinary (95%)", "share"), Column("kept", "Kept (95%)", "share"))
+        grid = Grid("carried", (_MODEL, *shares, Column("change", "Points (95%)", "points")))
+        for gap in (transfers[0].target, *(each.second for each in transfers)):
+            grid.add(gap.model, gap.ordinary, gap.hard, gap.change)
+        easy, hard = transfers[0].chances
+        yield Note(f"Chance is {easy:.1%} on the ordinary items, and {hard:.1%} on the kept ones.", "quiet")
+        yield grid
+        yield from (Note(carried_text(each)) for each in transfers)
+
+
+def _by_type(models: Sequence[Compared]) -> Grid:
+    """Each is set against the target, and the later ones against the first of the others too."""
+    bases = models[: min(2, len(models) - 1)]
+    leads = (
+        Column(key, f"Less {each.name}", "points")
+        for key, each in zip(("less_target", "less_first"), bases, strict=False)
+    )
+    grid, items = Grid("models", (TYPE, _MODEL, COUNT, CHANCE, ACCURACY, *leads)), list(models[0].marks)
+    for kind, group in ({ALL: items} | by_type(items)).items():
+        chance = fmean(1 / len(each.options) for each in group)
+        for at, model in enumerate(models):
+            accuracy = ClusteredMean((each.story, model.marks[each]) for each in group).share()
+            differences = (
+                _lead(model, base, group) if at > place else None for place, base in enumerate(bases)
+            )
+            grid.add(kind, model.name, len(group), chance, accuracy, *differences, strong=kind == ALL)
+    return grid
+
+
+def _lead(model: Compared, base: Compared, items: Sequence[AuditItem]) -> Estimate:
+    return ClusteredMean((each.story, model.marks[each] - base.marks[each]) for each in items).difference()
