@@ -80,7 +80,8 @@ def export_hf(run: Run, out: Path) -> int:
 def _splits(run: Run) -> dict[str, str]:
     """By story. A tenth is for validation and a tenth for tests, by the order of the texts' hashes."""
     hashes = {result.story.id: result.story.text_hash() for result in run.results()}
-    held, ranked = len(set(hashes.values())) // _HELD_OUT_EVERY, sorted(set(hashes.values()))
+    ranked = sorted(set(hashes.values()))
+    held = len(ranked) // _HELD_OUT_EVERY
     named = dict.fromkeys(ranked[:held], "validation") | dict.fromkeys(ranked[held : 2 * held], "test")
     return {story: named.get(text, "train") for story, text in hashes.items()}
 

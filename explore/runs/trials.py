@@ -1,6 +1,7 @@
 """The trials to answer or to score against: those of any corpus, or a run's accepted items."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from explore.questions.question_file import ChoiceQuestion, write_question_file
@@ -20,8 +21,9 @@ class RunTrial:
         return Field(write_story(self.run.result(self.id).story), str(self.run.path), self.id)
 
     def questions(self) -> Field:
-        return Field(write_question_file(self.accepted()), str(self.run.path), self.id)
+        return Field(write_question_file(self.accepted), str(self.run.path), self.id)
 
+    @cached_property
     def accepted(self) -> list[ChoiceQuestion]:
         items = (each.item for each in self.run.verdicts(self.run.result(self.id)) if each.accepted)
         return [
@@ -40,4 +42,4 @@ def find_test_trials(path: Path, columns: ColumnNames) -> list[corpus.Trial]:
     if not is_searched(path):
         return corpus.find_trials(path, ["test"], columns)
     (run := Run(path)).search_settings()
-    return [trial for name in run.story_ids() if (trial := RunTrial(name, run)).accepted()]
+    return [trial for name in run.story_ids() if (trial := RunTrial(name, run)).accepted]
