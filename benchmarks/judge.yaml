@@ -1,7 +1,10 @@
-# The largest judge that two CPU cores can run.
+# The reference model as a judge, within what two CPU cores can run.
 judge:
-  model: HuggingFaceTB/SmolLM2-1.7B-Instruct
+  model: ibm-granite/granite-3.3-2b-instruct
   system_prompt: You are a careful reader.
+  planted: 16
+  doubtful: 0
   attempts: 2
-  max_tokens: 160
   repairs: 1
+train:
+  mix: {rationale: 0.15}

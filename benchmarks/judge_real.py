@@ -1,12 +1,15 @@
-"""Puts a judged run's gate beside two baselines, and says what its judge costs in tokens and in hardness.
+"""Tests a judged run's thresholds on other stories, beside two baselines, and gives its judge's costs.
 
 The baselines get the same planted items: an NLI model reads the claims, and the run's own judge reasons about
-a part of them, as it does under `judge.doubtful: 1`. Their replies are kept in --work, so a rerun resumes.
+a part of them, as it does under `judge.doubtful: 1`. All replies are kept in --work, so a rerun resumes.
 """
 
 import argparse
 import asyncio
+from dataclasses import replace
+from itertools import islice
 from pathlib import Path
+from typing import get_args
 
 import torch
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
@@ -18,24 +21,28 @@ from explore.core.stats import ClusteredMean
 from explore.judge.calibration import calibrate
 from explore.judge.checker import Checker
 from explore.judge.client import Judge
+from explore.judge.gate import draw_gate_items
 from explore.judge.stage import gate_stories, planted_items
 from explore.judge.verification import JudgeInput
 from explore.judge.worker import STAGE, JudgeWorker
 from explore.models.backends import open_model
+from explore.models.identity import Identity
 from explore.models.protocol import Score
 from explore.questions.types import questions_of
 from explore.reports.formatting import percent, points
 from explore.runs.manifest import Manifest, write_manifest
 from explore.runs.run import Run
-from explore.runs.verdicts import Calibration, Gate
+from explore.runs.verdicts import Calibration, Gate, GateItemKind
+from explore.stories.corpus import find_trials, sketched_stories
 
 
 class Entailment:
     """Gives an NLI model's entailment for yes, and its other two labels for no."""
 
-    def __init__(self, name):
+    def __init__(self, name, dtype):
+        self.identity = Identity(name, name)
         self._tokenizer = AutoTokenizer.from_pretrained(name)
-        self._network = AutoModelForSequenceClassification.from_pretrained(name, dtype="auto").eval()
+        self._network = AutoModelForSequenceClassification.from_pretrained(name, dtype=dtype).eval()
 
     async def review(self, reviews):
         return list(map(self._score, reviews))
@@ -76,11 +83,22 @@ async def gate_of(worker, items, calibration):
     return Gate(tuple(plant for part in parts for plant in part.plants))
 
 
-async def nli_gate(run, settings, arguments):
-    worker = worker_in(arguments.work / "nli", Entailment(arguments.nli), settings)
-    tested, setting = (planted_items(run, stories, settings) for stories in gate_stories(run, settings))
+def unseen_items(run, corpus, settings):
+    """From the first stories that the run lacks, with distractors of the kinds that its kept items have."""
+    results, planted, by_story = list(run.results()), settings.judge.planted, {}
+    trials = [trial for trial in find_trials(corpus) if trial.id not in run.story_ids()]
+    kept = tuple(item for result in results for item in result.kept)
+    others = islice(sketched_stories(trials, []), len(gate_stories(run, settings)[0]))
+    for item in draw_gate_items([replace(results[0], story=each, kept=kept) for each in others], planted, 0):
+        by_story.setdefault(item.story.id, []).append(item)
+    return by_story
+
+
+async def nli_gate(run, items, settings, arguments):
+    worker = worker_in(arguments.work / "nli", Entailment(arguments.nli, arguments.nli_dtype), settings)
+    setting = planted_items(run, gate_stories(run, settings)[1], settings)
     evidence = [each for story in setting for each in (await worker.read_planted(story, setting))[0]]
-    return await gate_of(worker, tested, calibrate(evidence, doubtful=0))
+    return await gate_of(worker, items, calibrate(evidence, doubtful=0))
 
 
 def every_nth(items, step):
@@ -102,14 +120,17 @@ async def generated_an_item(run, worker, calibration, stories, tokenizer):
     print(
         f"  on {count} kept items, each: {tally.written / count:.1f} written, {tally.read / count:.1f} read"
     )
-    return tally.written / count
+    return (tally.written + tally.read) / count
 
 
 def show(name, gate):
     print(f"\n{name}, on {len(gate.plants)} planted items: {percent(gate.balanced_accuracy())}")
-    for kind, part in gate.by_type.items():
+    for kind, part in {"all": gate, **gate.by_type}.items():
         if balanced := part.balanced_accuracy():
-            print(f"  {kind:15} {len(part.plants):4} {percent(balanced)}")
+            shares = [
+                f"{each} {share.mean:.0%}" for each in get_args(GateItemKind) if (share := part.share(each))
+            ]
+            print(f"  {kind:15} {len(part.plants):4} {percent(balanced)}", *shares, sep="  ", flush=True)
 
 
 def show_hardness(run):
@@ -126,34 +147,59 @@ def show_hardness(run):
     )
 
 
-async def main(arguments):
-    run = Run.open(arguments.run)
-    settings, gate = continued_settings(run.settings_for(STAGE), None, {}), run.gate()
-    show("Claims", gate)
-    show_hardness(run)
-    show("NLI", await nli_gate(run, settings, arguments))
-    tokenizer = AutoTokenizer.from_pretrained(settings.judge.weights or settings.judge.model)
+async def by_claims(run, items, settings, arguments):
     async with open_model(settings.judge) as model:
-        old = worker_in(arguments.work / "reasoning", model, settings)
-        items = planted_items(run, gate_stories(run, settings)[0], settings)
-        show("Reasoning alone", await gate_of(old, every_nth(items, arguments.every), Calibration()))
-        print("\nTokens by claims, and by reasoning alone:")
-        judged, new = run.story_ids(STAGE), JudgeWorker([model], settings, Progress(), run)
-        now = await generated_an_item(run, new, gate.calibration, judged, tokenizer)
-        then = await generated_an_item(run, old, Calibration(), judged[: arguments.stories], tokenizer)
+        worker = worker_in(arguments.work / "claims", model, settings)
+        show("Claims", gate := await gate_of(worker, items, run.gate().calibration))
     least = min(part.balanced_accuracy().mean for part in gate.by_type.values())
     return [
         check(gate.balanced_accuracy().mean >= 0.8, "80% balanced accuracy"),
         check(least >= 0.7, "70% for each type"),
-        check(now <= then / 10, "a tenth of the written tokens"),
     ]
+
+
+async def by_nli(run, items, settings, arguments):
+    show("NLI", await nli_gate(run, items, settings, arguments))
+    return []
+
+
+async def by_reasoning(run, items, settings, arguments):
+    async with open_model(settings.judge) as model:
+        old = worker_in(arguments.work / "reasoning", model, settings)
+        show("Reasoning alone", await gate_of(old, every_nth(items, arguments.every), Calibration()))
+    return []
+
+
+async def costs(run, items, settings, arguments):
+    show_hardness(run)
+    tokenizer = AutoTokenizer.from_pretrained(settings.judge.weights or settings.judge.model)
+    print("\nTokens by claims, and by reasoning alone:")
+    async with open_model(settings.judge) as model:
+        judged, new = run.story_ids(STAGE), JudgeWorker([model], settings, Progress(), run)
+        now = await generated_an_item(run, new, run.gate().calibration, judged, tokenizer)
+        old = worker_in(arguments.work / "costs", model, settings)
+        then = await generated_an_item(run, old, Calibration(), judged[: arguments.stories], tokenizer)
+    return [check(now <= then / 10, "a tenth of the generated tokens")]
+
+
+PARTS = {"claims": by_claims, "nli": by_nli, "reasoning": by_reasoning, "costs": costs}
+
+
+async def main(arguments):
+    run = Run.open(arguments.run)
+    settings = continued_settings(run.settings_for(STAGE), None, {})
+    items = unseen_items(run, arguments.corpus, settings)
+    return [met for name in arguments.parts for met in await PARTS[name](run, items, settings, arguments)]
 
 
 if __name__ == "__main__":
     options = argparse.ArgumentParser(description=__doc__)
     options.add_argument("run", type=Path)
+    options.add_argument("corpus", type=Path)
+    options.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
     options.add_argument("--work", type=Path, required=True)
     options.add_argument("--nli", default="facebook/bart-large-mnli")
-    options.add_argument("--every", type=int, default=4, help="reason about every Nth planted item")
-    options.add_argument("--stories", type=int, default=2, help="stories whose kept items are reasoned about")
+    options.add_argument("--nli-dtype", default="bfloat16", help="float32, on a processor that lacks it")
+    options.add_argument("--every", type=int, default=10, help="reason about every Nth planted item")
+    options.add_argument("--stories", type=int, default=1, help="stories whose kept items are reasoned about")
     raise SystemExit(not all(asyncio.run(main(options.parse_args()))))

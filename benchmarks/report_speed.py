@@ -1,4 +1,4 @@
-"""The time to report on a judged run of 50,000 items, and for its page to become usable; then the
+"""The time and memory to report on a judged run of 50,000 items, and for its page to become usable; then the
 same for the review page of 5,000.
 
 The run is made of copies: a few stories are searched against a SIMULATED target and stored under many ids.
@@ -26,6 +26,13 @@ from tests.browser import chromium, opened
 from tests.simulated import SimulatedTarget
 
 ITEMS, REVIEWED, KEYS = 50_000, 5_000, 100
+# Linux counts the parent's memory in a child's ru_maxrss, but not in VmHWM.
+MEASURED = """
+import atexit, re
+from explore.cli.main import main
+atexit.register(lambda: print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]))
+main()
+"""
 
 
 def searched(stories, corpus_index):
@@ -78,21 +85,23 @@ def browse(file):
             return usable, time.monotonic() - start - usable
 
 
-def seconds_of(*arguments):
+def cost_of(*arguments):
+    """Seconds, and the most megabytes in memory."""
     start = time.monotonic()
-    subprocess.run([sys.executable, "-m", "explore", *arguments], check=True, stdout=subprocess.DEVNULL)
-    return time.monotonic() - start
+    printed = subprocess.check_output([sys.executable, "-c", MEASURED, *arguments], text=True)
+    return time.monotonic() - start, int(printed.split()[-1]) * 1024 / 1e6
 
 
 def time_report(results, folder):
     run, file = Run(folder / "run"), folder / "report.html"
     items = build(run, results, ITEMS)
-    seconds = seconds_of("report", run.path, "--html", file)
+    seconds, megabytes = cost_of("report", run.path, "--html", file)
     usable, searching = browse(file)
     size = file.stat().st_size / 1e6
     print(f"{items:,} items; a page of {size:.0f} MB; the first text search takes {searching:.1f} s")
     return [
         check(seconds < 30, f"the report takes under 30 s: {seconds:.1f}"),
+        check(megabytes < 300, f"it stays under 300 MB of memory: {megabytes:.0f}"),
         check(usable < 3, f"the page opens, filters and shows an item within 3 s: {usable:.1f}"),
     ]
 
@@ -100,7 +109,7 @@ def time_report(results, folder):
 def time_review(results, folder):
     run, file = Run(folder / "reviewed"), folder / "review.html"
     items = build(run, results, REVIEWED)
-    seconds = seconds_of("review", run.path, "--out", file)
+    seconds, _ = cost_of("review", run.path, "--out", file)
     with chromium() as browser:
         start = time.monotonic()
         with opened(browser, file, ready=".option") as page:

@@ -4,11 +4,14 @@ Everything is kept in --work, and a rerun goes on where it stopped. Each seed se
 """
 
 import asyncio
+import json
+import random
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
 from benchmarks.common import check, parser
-from explore.config.loading import load_settings
+from explore.config.loading import load_settings, whole_settings
 from explore.core.progress import Progress
 from explore.core.stats import ClusteredMean
 from explore.infer.answer_key import read_key, read_predictions
@@ -21,6 +24,7 @@ from explore.runs.run import Run
 from explore.runs.training import DataReport, TrainingFiles
 from explore.search.stage import SearchJob, search_corpus
 from explore.settings.schema import changed
+from explore.stories.corpus import LETTERED_FILE, find_trials
 from explore.system.files import read_record
 from explore.train.stage import TrainJob, train_plain, train_run
 
@@ -29,13 +33,17 @@ PUBLISHED, PROOF = "published", "shortcut-proof"
 
 @dataclass(frozen=True)
 class Design:
-    """`tested` counts valid stories. Each gives some 70 published questions, or 28 shortcut-proof ones."""
+    """`tested` counts valid stories. Each gives some 70 published questions, or 28 shortcut-proof ones.
+
+    With `asked`, only so many of a story's questions are drawn, which buys more stories for the tokens.
+    """
 
     arms: tuple[str, ...]
     seeds: int
     stories: int
     tested: dict[str, int]
     settings: dict[str, object]
+    asked: int | None = None
 
 
 DESIGNS = {
@@ -49,18 +57,19 @@ DESIGNS = {
     "granite": Design(
         ("default", "plain"),
         seeds=1,
-        stories=4,
-        tested={PUBLISHED: 3, PROOF: 7},
+        stories=2,
+        tested={PUBLISHED: 5, PROOF: 5},
+        asked=10,
         settings={
             "search.budget": 50,
             "search.keep": 5,
             "train.cutoff": 3072,
             "train.recipe": "cpu-lora",
-            # Only the top 12 of its 40 layers, since the backward pass of all would not fit in memory.
+            # Only the top 8 of its 40 layers, since the backward pass of all would not fit in memory.
             "train.arguments": {
                 "lora_target": ",".join(
                     f"layers.{layer}.{part}_proj"
-                    for layer in range(28, 40)
+                    for layer in range(32, 40)
                     for part in ("self_attn.q", "self_attn.v", "self_attn.o", "mlp.up", "mlp.down")
                 ),
                 "learning_rate": 3e-4,
@@ -90,18 +99,31 @@ async def train(arm, seed, arguments):
     await train_run(TrainJob(run), settings, Progress())
 
 
+def write_tests(corpus, work, design):
+    whole = {PUBLISHED: corpus / "valid", PROOF: work / f"all-{PROOF}"}
+    if not whole[PROOF].exists():
+        write_shortcut_proof_valid(corpus, whole[PROOF], 0, design.tested[PROOF])
+    for test, source in whole.items():
+        for trial in find_trials(source)[: design.tested[test]]:
+            file = (
+                shutil.copytree(source / trial.id, work / test / trial.id, dirs_exist_ok=True) / LETTERED_FILE
+            )
+            questions = json.loads(file.read_text())
+            drawn = random.Random(trial.id).sample(list(questions), len(questions))[: design.asked]
+            file.write_text(json.dumps({name: each for name, each in questions.items() if name in drawn}))
+
+
 async def marks(arm, seed, test, arguments):
     """Whether the arm's model is right, by story and question."""
     run = Run(arguments.work / f"seed{seed}" / arm)
-    folder = arguments.corpus / "valid" if test == PUBLISHED else arguments.work / PROOF
+    folder = arguments.work / test
     if not (out := run.path / f"{test}.json").exists():
-        limit = DESIGNS[arguments.profile].tested[test]
-        flags = {"target.model": str(TrainingFiles(run).model), "limit": limit}
+        flags = {"target.model": str(TrainingFiles(run).model)}
         await answer_questions(
-            InferJob(folder, out, run), load_settings(arguments.profile, flags), Progress()
+            InferJob(folder, out, run), whole_settings(arguments.profile, flags), Progress()
         )
-    key = read_key(folder, ())
-    return {place: letter == LETTERS[key[place].answer] for place, letter in read_predictions(out).items()}
+    letters = read_predictions(out)
+    return {place: letters[place] == LETTERS[each.answer] for place, each in read_key(folder, ()).items()}
 
 
 def over_seeds(found, arm):
@@ -136,8 +158,7 @@ def report_tokens(work, arms, seeds):
 
 async def main(arguments):
     design = DESIGNS[arguments.profile]
-    if not (arguments.work / PROOF).exists():
-        write_shortcut_proof_valid(arguments.corpus, arguments.work / PROOF, 0, design.tested[PROOF])
+    write_tests(arguments.corpus, arguments.work, design)
     seeds, found = range(arguments.seed, arguments.seed + design.seeds), {PUBLISHED: {}, PROOF: {}}
     for seed in seeds:
         for arm in design.arms:

@@ -1,66 +1,62 @@
-"""A* against filter at one budget, on whole stories and a real model: by default the laptop profile's."""
+"""A* against filter on whole stories, with a real model. The runs are kept in --work, so a rerun resumes."""
 
 import argparse
 import asyncio
-import sys
-from collections import defaultdict
+from pathlib import Path
 from statistics import fmean
 
-from benchmarks.common import interval, paired
+from benchmarks.common import check, interval, paired
 from explore.config.loading import load_settings
+from explore.core.progress import Progress
 from explore.core.stats import ClusteredMean
-from explore.models.backends import open_model
+from explore.runs.run import Run
 from explore.settings.schema import changed
-from explore.worlds.stage import search_world, usable_settings
-
-FIGURES = ("accuracy", "p_correct")
+from explore.worlds.stage import search_worlds
 
 
-async def measure(settings):
-    """Both strategies get the same setting for each search."""
-    items, places = defaultdict(dict), usable_settings(settings.worlds)
-    async with open_model(settings.target) as model:
-        for name in (f"world{at + 1}" for at in range(settings.worlds.stories)):
-            for strategy in ("filter", "astar"):
-                result, _ = await search_world(
-                    name, places, model, changed(settings, "worlds", strategy=strategy)
-                )
-                items["random"][name], items[strategy][name] = result.ordinary, result.kept
-            print(f"{name} done", file=sys.stderr, flush=True)
-    return items
+async def search(settings, budgets, work):
+    """Both get the same setting and random story for each search. A* changes stories more often, and so
+    reads more tokens for a prompt."""
+    results = {}
+    for strategy, budget in budgets.items():
+        run = Run(work / strategy)
+        await search_worlds(changed(settings, "worlds", strategy=strategy, budget=budget), run, Progress())
+        results[strategy] = list(run.results())
+    return results
 
 
-def report(items):
-    def by_story(name, figure):
-        return {story: fmean(getattr(each, figure) for each in kept) for story, kept in items[name].items()}
-
-    print("| Stories | Questions | Accuracy | p_correct | astar minus this: accuracy | p_correct |")
+def report(results):
+    items = {name: {each.story.id: each.kept for each in found} for name, found in results.items()}
+    items["random"] = {each.story.id: each.ordinary for each in results["filter"]}
+    means = {
+        name: {story: fmean(item.accuracy for item in own) for story, own in stories.items()}
+        for name, stories in items.items()
+    }
+    print("| Stories | Questions | Tokens | Accuracy | astar minus this |")
     for name, stories in items.items():
-        accuracy, p_correct = (
-            ClusteredMean((story, getattr(each, figure)) for story, kept in stories.items() for each in kept)
-            for figure in FIGURES
-        )
-        gaps = [interval(paired(by_story("astar", figure), by_story(name, figure))) for figure in FIGURES]
-        cells = (
-            name,
-            str(accuracy.share().count),
-            interval(accuracy.share()),
-            interval(p_correct.mean()),
-            *(gaps if name != "astar" else ["", ""]),
-        )
-        print(f"| {' | '.join(cells)} |")
-
-
-def main():
-    options = argparse.ArgumentParser(description=__doc__)
-    options.add_argument("--stories", type=int, default=20)
-    options.add_argument("--budget", type=int, default=200)
-    options.add_argument("--seed", type=int, default=0)
-    options.add_argument("--target")
-    given = options.parse_args()
-    flags = {"worlds.stories": given.stories, "worlds.budget": given.budget, "target.model": given.target}
-    report(asyncio.run(measure(load_settings(None, flags | {"seed": given.seed}))))
+        accuracy = ClusteredMean(
+            (story, item.accuracy) for story, own in stories.items() for item in own
+        ).share()
+        tokens, gap = sum(each.tokens for each in results.get(name, ())), paired(means["astar"], means[name])
+        print(f"| {name} | {accuracy.count} | {tokens:,} | {interval(accuracy)} | {interval(gap)} |")
+    spent = {name: sum(each.tokens for each in found) for name, found in results.items()}
+    return [
+        check(spent["filter"] >= spent["astar"], "filter read as many tokens"),
+        check(paired(means["astar"], means["filter"]).is_below(0), "A* beats filter"),
+        check(fmean(means["astar"].values()) < 0.15, "kept stories under 15%"),
+    ]
 
 
 if __name__ == "__main__":
-    main()
+    options = argparse.ArgumentParser(description=__doc__)
+    options.add_argument("--work", type=Path, required=True)
+    options.add_argument("--stories", type=int, default=8)
+    options.add_argument("--budget", type=int, default=120)
+    options.add_argument("--filter-budget", type=int, default=156)
+    options.add_argument("--seed", type=int, default=0)
+    options.add_argument("--config", default="granite")
+    given = options.parse_args()
+    flags = {"worlds.stories": given.stories, "worlds.people": 5, "worlds.actions": 4, "seed": given.seed}
+    budgets = {"astar": given.budget, "filter": given.filter_budget}
+    results = asyncio.run(search(load_settings(given.config, flags), budgets, given.work))
+    raise SystemExit(not all(report(results)))

@@ -63,13 +63,17 @@ def search_stories(
     config: Place | None = None,
     seed: int | None = None,
     limit: int | None = None,
+    after: Place | None = None,
+    columns: Mapping[str, str] | None = None,
 ) -> Results:
     """Does what `explore search` does with these flags. Call it again to resume."""
     flags: dict[str, object] = {"search.budget": budget, "search.keep": keep, "search.strategy": strategy}
     flags |= {"target.model": _named(target), "target.scoring": scoring}
-    flags |= {"seed": seed, "limit": limit}
+    flags |= {"seed": seed, "limit": limit, "columns": columns}
     given = load_settings(_named(config), flags)
-    source = SearchJob(EXAMPLES if stories is None else Path(stories))
+    source = SearchJob(
+        EXAMPLES if stories is None else Path(stories), Run.open(Path(after)) if after else None
+    )
 
     async def search() -> Path:
         settings = given.model_copy(update={"target": await settled(given.target, scoring is not None)})
@@ -89,6 +93,7 @@ def judge_items(
     override_gate: bool = False,
     config: Place | None = None,
     limit: int | None = None,
+    write_distractors: int | None = None,
 ) -> Results:
     """Does what `explore judge` does with these flags. Call it again to resume."""
     directory = Run.open(Path(run))
@@ -96,6 +101,7 @@ def judge_items(
         "judge.model": _named(judge),
         "target.model": _named(target),
         "judge.planted": planted,
+        "judge.write_distractors": write_distractors,
         "limit": limit,
     }
     settings = continued_settings(directory.settings_for("judge"), _named(config), flags)
@@ -122,7 +128,7 @@ def answer_questions(
 
     async def answer() -> inference.Answers:
         models = {"target": await settled(given.target, scoring is not None)}
-        if WORKFLOWS[given.infer.workflow].needs_verifier:
+        if WORKFLOWS[given.infer.workflow].writes_traces and given.uses_verifier:
             models["verifier"] = await settled(given.verifier, keep_scoring=True)
         return await inference.answer_questions(job, given.model_copy(update=models), Progress())
 

@@ -44,7 +44,7 @@ def score(predictions: Mapping[Place, str], key: Key) -> Scorecard:
         given, wanted = (" ".join(next(iter(each), ("nothing",))) for each in (predictions, key))
         raise ExploreError(
             f"No prediction is for a question that has an answer. The predictions start with {given}, and "
-            f"the answers with {wanted}. Check that --answers is for the same split."
+            f"the answers with {wanted}. Check that --answers is for the same split, file or run."
         )
     groups = {}
     for name, places in _grouped(right, key):

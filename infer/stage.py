@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import islice
@@ -14,7 +14,7 @@ from explore.core.progress import Progress
 from explore.infer.answer_key import read_predictions
 from explore.infer.candidates import CANDIDATES_FILE, Candidates, candidates_beside
 from explore.infer.step_scoring import StepScores, score_steps
-from explore.infer.trace_sampling import chosen_letter
+from explore.infer.trace_sampling import chosen_letter, settle_example, turns_of
 from explore.infer.worker import (
     STAGE,
     InferWorker,
@@ -31,7 +31,7 @@ from explore.runner.stage import StageSpec, open_stage
 from explore.runs.default_paths import default_path
 from explore.runs.run import Run
 from explore.runs.trials import find_test_trials
-from explore.settings.schema import Rule, Settings, prompting
+from explore.settings.schema import Rule, Settings, VerifierSettings, prompting
 from explore.stories import corpus
 from explore.stories.columns import ColumnNames
 from explore.system.files import check_writable, move_aside, write_json, write_keeping, write_lines
@@ -39,15 +39,20 @@ from explore.system.files import check_writable, move_aside, write_json, write_k
 log = logging.getLogger(__name__)
 
 Predictions = dict[str, dict[str, str]]
+VerifierOpener = Callable[[], Awaitable[VerifierSettings]]
 
 
 @dataclass(frozen=True)
 class InferJob:
-    """With no `run`, replies are kept in a folder under runs/."""
+    """With no `run`, replies are kept in a folder under runs/.
+
+    `open_verifier` is for one that can be reached only once the traces are written.
+    """
 
     stories: Path
     out: Path
     run: Run | None = None
+    open_verifier: VerifierOpener | None = None
 
 
 @dataclass
@@ -86,6 +91,15 @@ class Answers:
         self.prompts += step_scores.prompts
         self.tokens += step_scores.tokens
 
+    def vote(self) -> None:
+        """With no verifier. The candidates are dropped, since equal scores would pass for a verifier's."""
+        for story, pools in self.candidates.items():
+            equal: list[tuple[float, ...]] = [
+                (1.0,) * len(turns) for each in pools for turns in turns_of(each)
+            ]
+            self.decide(story, StepScores(equal, None, 0, 0, Counter()), "majority")
+        self.candidates = {}
+
 
 async def answer_questions(job: InferJob, settings: Settings, progress: Progress) -> Answers:
     """Of a workspace, only `test/` is read."""
@@ -96,11 +110,14 @@ async def answer_questions(job: InferJob, settings: Settings, progress: Progress
         raise corpus.nothing_usable(job.stories, answers.skipped)
     _check_out(job)
     warn_if_trained_on(hashes, settings.target, "model")
-    if is_verified := WORKFLOWS[settings.infer.workflow].needs_verifier:
-        warn_if_trained_on(hashes, settings.verifier, "verifier")
+    has_traces = WORKFLOWS[settings.infer.workflow].writes_traces
+    if is_verified := has_traces and settings.uses_verifier:
         check_writable(candidates_beside(job.out))
     run = await _answer_stories(job, list(hashes), settings, answers, progress)
     if is_verified:
+        if job.open_verifier:
+            settings = settings.model_copy(update={"verifier": await job.open_verifier()})
+        warn_if_trained_on(hashes, settings.verifier, "verifier")
         with run.locked():
             log.info("Scoring the traces with %s.", settings.verifier.model)
             step_scores = await score_steps(run, STAGE, list(hashes), settings, progress)
@@ -109,6 +126,10 @@ async def answer_questions(job: InferJob, settings: Settings, progress: Progress
             pools = [each for story in hashes for each in answers.candidates[story]]
             write_lines(run.path / CANDIDATES_FILE, pools)
             write_keeping(candidates_beside(job.out), pools)
+    elif has_traces:
+        answers.vote()
+        if (earlier := candidates_beside(job.out)).exists():
+            move_aside(earlier)
     if answers.letter_masses and (warning := low_mass_warning(fmean(answers.letter_masses))):
         log.warning("%s", warning)
     warn_of_inexact(answers.bases)
@@ -132,7 +153,10 @@ async def _answer_stories(
     async with open_stage(place, spec, opener, settings, progress) as stage:
         stage.run.refuse_to_overwrite(job.out)
         log.info("Replies are kept in %s", stage.run.path)
-        found = await stage.map(stories, partial(InferWorker.answer, run=stage.run.for_workers()))
+        writes_traces = WORKFLOWS[settings.infer.workflow].writes_traces
+        with_example = writes_traces and settle_example(stage.run, STAGE, settings)
+        answer = partial(InferWorker.answer, run=stage.run.for_workers(), with_example=with_example)
+        found = await stage.map(stories, answer)
     for story, predicted in found.items():
         answers.add(story, predicted)
     return stage.run

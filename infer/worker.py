@@ -57,7 +57,7 @@ def read_story_questions(trial: corpus.Trial) -> StoryQuestions:
 class InferWorker(Worker):
     trials: Mapping[str, corpus.Trial]
 
-    async def answer(self, story_id: str, run: Run) -> StoryPredictions:
+    async def answer(self, story_id: str, run: Run, with_example: bool = False) -> StoryPredictions:
         (story, questions) = read_story_questions(self.trials[story_id])
         predicted = StoryPredictions()
         settings = self.settings
@@ -68,8 +68,10 @@ class InferWorker(Worker):
         ]
         with self.asking(run, STAGE, story.id) as stored:
             model = Counted(stored, predicted.count)
-            if WORKFLOWS[settings.infer.workflow].needs_verifier:
-                predicted.candidates = await together(self._pool(model, story, *each) for each in shown)
+            if WORKFLOWS[settings.infer.workflow].writes_traces:
+                predicted.candidates = await together(
+                    self._pool(model, story, *each, with_example) for each in shown
+                )
                 run.save_story_record(STAGE, story.id, story_traces(story, predicted.candidates))
                 shown = [
                     each
@@ -93,8 +95,10 @@ class InferWorker(Worker):
         }
         return predicted
 
-    async def _pool(self, model: Model, story: Story, entry: ChoiceQuestion, letters: str) -> Candidates:
-        texts = tuple(await sample_traces(model, story, entry, self.settings))
+    async def _pool(
+        self, model: Model, story: Story, entry: ChoiceQuestion, letters: str, with_example: bool
+    ) -> Candidates:
+        texts = tuple(await sample_traces(model, story, entry, self.settings, with_example))
         answer = None if entry.answer is None else entry.options[entry.answer]
         named = (story.id, story.text_hash(), entry.id)
         return Candidates(entry.question, answer, texts, (), *named, entry.options, letters)

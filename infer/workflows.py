@@ -10,12 +10,14 @@ from explore.core.progress import together
 from explore.core.seeds import stream
 from explore.models.protocol import Basis, Model, Score
 from explore.prompts.render import GenerationRequest, Prompt, read_reasoned_reply, reasoning_task
-from explore.settings.schema import InferSettings, Settings
+from explore.settings.schema import InferSettings, Settings, changed
 from explore.stories.lettering import names_others
 
 _MEAN_OPTIONS = 9
 # A written token takes about as long as this many that are read.
 WRITING_COST = 10
+# Of a trace by the verifier, beside one question.
+_SCORING_COST = 2
 
 
 @dataclass
@@ -106,6 +108,10 @@ def _rotations(settings: Settings) -> int:
     return min(_MEAN_OPTIONS, settings.infer.orders or _MEAN_OPTIONS) if is_by_letter else 1
 
 
+def _traces(settings: Settings) -> int:
+    return changed(settings, "infer", workflow="best-of-n").infer.sampled
+
+
 @dataclass(frozen=True)
 class Workflow:
     """`prompts` and `prompt_cost` are for estimates of time: those of a question, and what one costs beside
@@ -114,7 +120,7 @@ class Workflow:
     answer: Callable[[Answerer, Sequence[Prompt]], Awaitable[list[int]]]
     prompts: Callable[[Settings], int] = lambda _: 1
     prompt_cost: int = 1
-    needs_verifier: bool = False
+    writes_traces: bool = False
 
     def cost(self, settings: Settings) -> int:
         return self.prompts(settings) * self.prompt_cost
@@ -125,10 +131,10 @@ WORKFLOWS = {
     "rotate": Workflow(Answerer.rotated, _rotations),
     "reason": Workflow(Answerer.reasoned, lambda settings: settings.infer.sampled, WRITING_COST),
     # Only the questions that no trace could answer come to this one's `answer`.
-    "best-of-n": Workflow(Answerer.direct, needs_verifier=True),
+    "best-of-n": Workflow(Answerer.direct, _traces, WRITING_COST + _SCORING_COST, writes_traces=True),
 }
 
 
 def plain_workflows() -> list[str]:
-    """Those that `play` can use."""
-    return [name for name, each in WORKFLOWS.items() if not each.needs_verifier]
+    """Those that the task's folder is answered with by default."""
+    return [name for name, each in WORKFLOWS.items() if not each.writes_traces]

@@ -1,25 +1,31 @@
 """Reads the judge's verdicts on narrow claims: one token each, on a passage that many of them share.
 
-A model says yes to whatever sounds likely. So a claim is put to every scenario, and loses by as much as the
-judge would sooner place it in another.
+A model says yes to whatever sounds likely, and more readily of some scenarios than of others. So a claim is
+put to every scenario, and each scenario's own bias is taken off.
 """
 
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from statistics import median
+
+from scipy.special import logsumexp
 
 from explore.judge.client import Judge
 from explore.judge.verification import JudgeInput
 from explore.prompts.render import Prompt, render_story, story_blocks
 from explore.questions.features import parts_of
-from explore.questions.question import LETTERS, Claim
-from explore.questions.types import TYPES
+from explore.questions.question import LETTERS, Claim, Question
+from explore.questions.types import TYPES, questions_of, type_of
 from explore.stories.story import Story
 
 _VERDICT = "Does the story show that the claim is true? Answer Yes or No.\nClaim: {}"
 _PASSAGE = "Which line of the story best shows that the claim is true?\nClaim: {}"
 # Planted faults are mostly true of another scenario, and so lose a no and a yes. This puts a claim that is
-# true nowhere about as low, and on the same side of the thresholds.
-_WEIGHT_OF_NO = 2
+# true nowhere about as low, and on the same side of the thresholds. A faint no means little.
+_WEIGHT_OF_NO, _FAINT_NO = 2, -2.0
+# A key that is true everywhere has no lead, and must be on the same side as one that has a large one.
+_CLEAR_LEAD = 3.0
 
 
 @dataclass(frozen=True)
@@ -41,19 +47,36 @@ class StoryClaims:
     def __init__(self, story: Story) -> None:
         self._story, self._count = story, len(story.scenarios)
         self._blocks = story_blocks(story)[-self._count :]
+        self._questions = questions_of(story, TYPES)
 
     def of(self, case: JudgeInput) -> list[tuple[Claim, ...]]:
         """Each option's."""
-        kind, name = TYPES[case.question.type], self._story.main_character
+        kind, name = type_of(case.question), self._story.main_character
         return [
             kind.claims(case.question, text, parts, name)
             for text, parts in zip(case.options, parts_of(case.options), strict=True)
         ]
 
+    def reference(self, question: Question) -> list[Claim]:
+        """One claim for each place, from the answers to like questions, or none if a place has none.
+
+        Each place has one that is true of it, so they differ only by the judge's bias.
+        """
+        kind, name = type_of(question), self._story.main_character
+        alike = (
+            each for each in self._questions if (each.type, each.state) == (question.type, question.state)
+        )
+        claims = (claim for each in alike for claim in kind.claims(each, each.answer, each.parts, name))
+        found = list({claim.scenarios: claim for claim in claims if claim.scenarios}.values())
+        places = {each.scenarios for claim in found for each in self.everywhere(claim)}
+        return found if len(found) == len(places) else []
+
     def wanted(self, cases: Iterable[JudgeInput]) -> list[Claim]:
-        """Every claim of these items, in every place, once each."""
-        claims = (claim for case in cases for option in self.of(case) for claim in option)
-        return list(dict.fromkeys(each for claim in claims for each in self.everywhere(claim)))
+        """Every claim that these items need, in every place, once each."""
+        groups = (group for case in cases for group in (*self.of(case), self.reference(case.question)))
+        return list(
+            dict.fromkeys(each for group in groups for claim in group for each in self.everywhere(claim))
+        )
 
     def everywhere(self, claim: Claim) -> list[Claim]:
         if not (span := len(claim.scenarios)):
@@ -102,16 +125,54 @@ class ClaimReader:
         return [tuple(best[claim] for claim in each if claim in best) for each in by_item]
 
     def _evidence(self, case: JudgeInput) -> Evidence:
-        """An option is as strong as its weakest claim. What a distractor shares with the key is left out."""
+        """What a distractor shares with the key is left out."""
         claims = self._claims.of(case)
-        key = claims[case.answer]
+        key, bias = claims[case.answer], self._bias(case.question)
         own = {at: [claim for claim in each if claim not in key] for at, each in enumerate(claims)}
-        distractors = {at: min(map(self._support, each)) for at, each in own.items() if each}
+        distractors = {
+            at: _all_of(self._support(claim, bias, _lead_of_rival) for claim in each)
+            for at, each in own.items()
+            if each
+        }
         is_whole = all(self._log_odds[claim] is not None for each in claims for claim in each)
-        return Evidence(min(map(self._support, key)), distractors, is_whole)
+        return Evidence(
+            _all_of(self._support(claim, bias, _lead_of_key) for claim in key), distractors, is_whole
+        )
 
-    def _support(self, claim: Claim) -> float:
-        """At most 0. How firm a yes is says more of the wording than of the story."""
+    def _bias(self, question: Question) -> dict[range, float]:
+        """By place. A median, since a state that lasts gives a place more than one true claim."""
+        found = defaultdict(list)
+        for claim in self._claims.reference(question):
+            for each in self._claims.everywhere(claim):
+                found[each.scenarios].append(self._log_odds[each] or 0.0)
+        return {place: median(values) for place, values in found.items()}
+
+    def _support(
+        self, claim: Claim, bias: Mapping[range, float], lead: Callable[[Sequence[float]], float]
+    ) -> float:
+        """Its lead over the other places, since how firm a yes is says more of the wording."""
         here = self._log_odds[claim] or 0.0
-        best = max(self._log_odds[each] or 0.0 for each in self._claims.everywhere(claim))
-        return min(here - best, _WEIGHT_OF_NO * here)
+        unbiased = {
+            each: (self._log_odds[each] or 0.0) - bias.get(each.scenarios, 0.0)
+            for each in self._claims.everywhere(claim)
+        }
+        own = unbiased.pop(claim)
+        if not unbiased:
+            return here
+        return min(lead([each - own for each in unbiased.values()]), _WEIGHT_OF_NO * (here - _FAINT_NO))
+
+
+def _lead_of_key(others: Sequence[float]) -> float:
+    """Over their mean odds. `others` are the claim's log-odds in the other places, less those in its own."""
+    return min(_CLEAR_LEAD, -float(logsumexp(others, b=1 / len(others))))
+
+
+def _lead_of_rival(others: Sequence[float]) -> float:
+    """A tie counts in full. A state that lasts is right in two places, and a planted one in one."""
+    return min(0.0, -max(others))
+
+
+def _all_of(supports: Iterable[float]) -> float:
+    """Doubts add up, and no claim makes up for another."""
+    each = list(supports)
+    return sum(min(0.0, support) for support in each) or min(each)

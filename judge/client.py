@@ -1,7 +1,7 @@
 """Asks the judge about one story, and tries again a bounded number of times when a reply will not do."""
 
 import json
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 from msgspec import ValidationError, convert
@@ -79,6 +79,27 @@ class Judge:
 
 def object_schema(**fields: object) -> dict[str, object]:
     return {"type": "object", "properties": fields, "required": [*fields], "additionalProperties": False}
+
+
+def list_schema(items: object, count: int) -> dict[str, object]:
+    return {"type": "array", "items": items, "minItems": count, "maxItems": count}
+
+
+def text_field(longest: int) -> dict[str, object]:
+    return {"type": "string", "minLength": 1, "maxLength": longest}
+
+
+def read_text(value: object, longest: int) -> str:
+    """Constrained output ends a string at its limit, so one that reaches it has been cut off."""
+    text = clean(value)
+    if len(str(value)) >= longest or not any(map(str.isalpha, text)):
+        raise ValueError("cut off, or without a word")
+    return text
+
+
+def check_names(fields: Mapping[str, object], names: Collection[str]) -> None:
+    if fields.keys() != set(names):
+        raise ValueError("other fields than were asked for")
 
 
 def clean(value: object) -> str:

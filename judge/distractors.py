@@ -4,9 +4,9 @@ from typing import Any
 
 from msgspec import convert
 
-from explore.judge.client import Judge, clean
+from explore.judge.client import Judge, clean, list_schema
 from explore.questions.question import Parts, Question
-from explore.questions.types import TYPES
+from explore.questions.types import type_of
 
 _TASK = """Question: {question}
 Right answer: {answer}
@@ -14,13 +14,10 @@ Right answer: {answer}
 Write {count} wrong answers that would tempt a careless reader of this story. The story must rule each one \
 out, and none may mean the same as the right answer. Match its length and style. Reply with one JSON object \
 whose field "options" is a list of wrong answers. Each is itself a list: {shape}."""
-_FIELDS: dict[str, object] = {
-    "options": {"type": "array", "items": {"type": "array", "items": {"type": "string"}}}
-}
 
 
 async def write_distractors(judge: Judge, question: Question) -> tuple[Parts, ...]:
-    count, (size, shape) = judge.settings.write_distractors, TYPES[question.type].shape(question)
+    count, (size, shape) = judge.settings.write_distractors, type_of(question).shape(question)
 
     def read(fields: Any) -> tuple[Parts, ...]:
         options = (tuple(map(clean, convert(each, list))) for each in convert(fields["options"], list))
@@ -30,4 +27,6 @@ async def write_distractors(judge: Judge, question: Question) -> tuple[Parts, ..
         return tuple(usable[:count])
 
     task = _TASK.format(question=question.text, answer=question.answer, count=count, shape=shape)
-    return await judge.fill(task, _FIELDS, read) or ()
+    # Left free, a model adds its reasons to each option as one more part.
+    options = list_schema(list_schema({"type": "string"}, size), count)
+    return await judge.fill(task, {"options": options}, read) or ()

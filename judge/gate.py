@@ -10,7 +10,7 @@ from explore.core.seeds import shuffled, stream
 from explore.judge.verification import Decision, JudgeInput
 from explore.questions.question import Question, sketch_of
 from explore.questions.similarity import plain
-from explore.questions.types import TYPES, published_distractors
+from explore.questions.types import GIVEN, TYPES, published_distractors, questions_of
 from explore.questions.wide_pool import WidePools
 from explore.runs.records import StoryResult
 from explore.runs.verdicts import GateItemKind
@@ -18,6 +18,7 @@ from explore.stories.story import STATES, Sketch, Story, Track
 
 _KINDS: tuple[GateItemKind, ...] = get_args(GateItemKind)
 _MOST_DISTRACTORS = 5
+_RESTATED = ("In short: {}", "Most likely: {}", "By the story: {}")
 
 
 @dataclass(frozen=True)
@@ -41,9 +42,12 @@ def draw_gate_items(results: Sequence[StoryResult], count: int, seed: int) -> li
     sources: dict[str, set[str]] = {name: set() for name in TYPES}
     for item in (item for result in results for item in result.kept):
         sources.setdefault(item.type, set()).update(option.kind for option in item.options)
-    makers = [_GateItemMaker(result.story, seed, sources) for result in results]
+    makers = [
+        _GivenItemMaker(story, seed) if story.given else _GateItemMaker(story, seed, sources)
+        for story in (result.story for result in results)
+    ]
     items: list[GateItem] = []
-    for name, kind in product(TYPES, _KINDS):
+    for name, kind in product((*TYPES, GIVEN.name), _KINDS):
         in_turn = zip_longest(*(maker.items(name, kind) for maker in makers))
         items += islice((item for turn in in_turn for item in turn if item), count)
     return items
@@ -67,7 +71,7 @@ class _GateItemMaker:
                 yield item
 
     def _questions(self, question_type: str, sketch: Sketch) -> list[Question]:
-        return list(TYPES[question_type].questions(sketch, self._story.main_character))
+        return list(TYPES.get(question_type, GIVEN).questions(sketch, self._story.main_character))
 
     def _control(self, question: Question, rng: random.Random) -> GateItem | None:
         wrong = self._wrong_options(question)
@@ -105,7 +109,31 @@ class _GateItemMaker:
         return [each.text for each in (alike or pool)[:count]]
 
 
-def _case(question: Question, others: Sequence[str], sketch: Sketch, rng: random.Random) -> JudgeInput:
+class _GivenItemMaker:
+    """For a story with no sketch. Its author's options serve, and a second right one restates the answer."""
+
+    def __init__(self, story: Story, seed: int) -> None:
+        self._story, self._seed = story, seed
+
+    def items(self, question_type: str, kind: GateItemKind) -> Iterator[GateItem]:
+        story, rng = self._story, stream(self._seed, self._story.id, "plants", question_type, kind)
+        for question in shuffled(questions_of(story), rng) if question_type == GIVEN.name else ():
+            if wrong := shuffled([each.text for each in published_distractors(story, question, 0)], rng):
+                yield self._planted(question, wrong, kind, rng)
+
+    def _planted(
+        self, question: Question, wrong: list[str], kind: GateItemKind, rng: random.Random
+    ) -> GateItem:
+        if kind == "wrong_key":
+            question, wrong = replace(question, parts=(wrong[0],)), [question.answer, *wrong[1:]]
+        if kind != "second_right":
+            return GateItem(self._story, kind, _case(question, wrong, None, rng))
+        twin = rng.choice(_RESTATED).format(question.answer)
+        case = _case(question, [twin, *wrong[1:]], None, rng)
+        return GateItem(self._story, kind, case, case.options.index(twin))
+
+
+def _case(question: Question, others: Sequence[str], sketch: Sketch | None, rng: random.Random) -> JudgeInput:
     options = rng.sample([question.answer, *others], len(others) + 1)
     return JudgeInput(question, tuple(options), options.index(question.answer), sketch)
 

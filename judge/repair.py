@@ -11,7 +11,7 @@ from explore.questions.constraints import kind_room
 from explore.questions.features import parts_of
 from explore.questions.paraphrases import ParaphraseFilter
 from explore.questions.question import Distractor, Kind, Question
-from explore.questions.types import TYPES
+from explore.questions.types import type_of
 from explore.runs.measuring import measured
 from explore.runs.records import Item, Option
 
@@ -51,8 +51,6 @@ class Repairer:
     ) -> list[Distractor]:
         def is_new(spare: Distractor) -> bool:
             own, *others = parts_of([spare.text, *texts])
-            return not any(
-                TYPES[question.type].say_the_same(self.paraphrases, own, other) for other in others
-            )
+            return not any(type_of(question).say_the_same(self.paraphrases, own, other) for other in others)
 
         return list(filter(is_new, spares))

@@ -25,6 +25,8 @@ from explore.stories.corpus import nothing_usable
 log = logging.getLogger(__name__)
 
 _DOUBTFUL = "judge.doubtful"
+# Raise it whenever the same replies would give other support, since a gate's thresholds then mean nothing.
+_SUPPORT, _SUPPORT_VERSION = "the measure of support", 2
 _FIXED = (
     "scoring",
     "system_prompt",
@@ -57,12 +59,19 @@ async def judge_run(run: Run, settings: Settings, start: Start, progress: Progre
             f"The tracker has proved the answers of {run.path}. It is ready for `explore train`."
         )
     if not run.status().finished:
-        log.warning("The search has not finished. Judge again once it has, to cover the other stories.")
+        log.warning(
+            "The search has not finished. Judge again once it has, to cover the other stories, and with "
+            "--afresh to draw the gate from them too."
+        )
     story_ids, spec = run.story_ids()[: settings.limit], _spec(run, settings, start.afresh)
     if not start.afresh and spec.has_results() and _DOUBTFUL not in run.manifest().stages[STAGE].fixed:
         settings, spec = _by_reasoning_alone(run, settings)
     elif settings.has_judge and settings.judge.doubtful < 1:
         _warn_of_another_method(run)
+        if not start.afresh and spec.has_results() and _SUPPORT not in run.manifest().stages[STAGE].fixed:
+            raise ExploreError(
+                f"{run.path} has thresholds for another measure of support. Rerun with --afresh."
+            )
     if not settings.has_judge:
         with begin_stage(run, spec, NO_MODEL, settings):
             for story_id in story_ids:
@@ -71,7 +80,8 @@ async def judge_run(run: Run, settings: Settings, start: Start, progress: Progre
     async with open_stage(
         run, spec, partial(open_judge_worker, run.for_workers()), settings, progress
     ) as stage:
-        gate = run.gate() or await _run_gate(stage, settings)
+        # Until it has decided a verdict, it takes in the stories that the search has added.
+        gate = (run.story_ids(STAGE) and run.gate()) or await _run_gate(stage, settings)
         if gate.plants and not gate.passed and not start.override_gate:
             raise GateError(
                 "The judge is not clearly better than chance at telling planted faults from sound items. "
@@ -91,6 +101,7 @@ def _spec(run: Run, settings: Settings, afresh: bool) -> StageSpec:
         return run.begun_with(STAGE) not in (None, NO_MODEL) and bool(run.story_ids(STAGE))
 
     fixed = {"seed": settings.seed} | {f"judge.{name}": getattr(settings.judge, name) for name in _FIXED}
+    fixed[_SUPPORT] = _SUPPORT_VERSION
     # A reply's key covers everything else that decides it.
     deciding = ("judge.scoring", "judge.system_prompt")
     return StageSpec(
@@ -105,7 +116,7 @@ def _by_reasoning_alone(run: Run, settings: Settings) -> tuple[Settings, StageSp
     )
     as_begun = changed(settings, "judge", doubtful=1.0, rationales=bool(settings.judge.rationales))
     spec = _spec(run, as_begun, afresh=False)
-    fixed = {name: value for name, value in spec.fixed.items() if name != _DOUBTFUL}
+    fixed = {name: value for name, value in spec.fixed.items() if name not in (_DOUBTFUL, _SUPPORT)}
     return as_begun, replace(spec, fixed=fixed, recorded=settings.model_dump(mode="json"))
 
 

@@ -11,7 +11,7 @@ from explore.judge.distractors import write_distractors
 from explore.judge.rationale import write_rationale
 from explore.judge.repair import Repairer
 from explore.judge.verification import Decision, JudgeInput
-from explore.questions.question import Question, sketch_of
+from explore.questions.question import Question
 from explore.questions.question_file import ChoiceQuestion, published_questions
 from explore.questions.types import TYPES, questions_of
 from explore.runs.records import Item
@@ -42,9 +42,7 @@ class StoryJudge:
         judge = self._judge
         published = await self._published() if judge.settings.published else ()
         verdicts = await self._with_rationales(await self._with_passages(await self._verdicts(kept)))
-        wanted = [
-            v.item.id for v in verdicts if v.cause != "unsupported" and judge.settings.write_distractors
-        ]
+        wanted = self._to_write_for(verdicts) if judge.settings.write_distractors else []
         written = await together(write_distractors(judge, self._questions[name]) for name in wanted)
         left_out = {item.id for item in kept} | {each.id for each in published if each.is_unsupported}
         rationales = await self._published_rationales(left_out)
@@ -57,6 +55,12 @@ class StoryJudge:
             published,
             self._policy.rationales or 1.0,
         )
+
+    def _to_write_for(self, verdicts: Sequence[Verdict]) -> list[str]:
+        """A table's questions have few distractors, so those that were not kept get some too."""
+        names = self._questions if self._judge.story.given else [each.item.id for each in verdicts]
+        unsupported = {each.item.id for each in verdicts if each.cause == "unsupported"}
+        return [name for name in names if name not in unsupported]
 
     def _case(self, name: str, options: Sequence[str], answer: int) -> JudgeInput:
         return case_of(self._judge.story, self._questions[name], options, answer)
@@ -130,7 +134,7 @@ class StoryJudge:
 
 
 def case_of(story: Story, question: Question, options: Sequence[str], answer: int) -> JudgeInput:
-    return JudgeInput(question, tuple(options), answer, sketch_of(story))
+    return JudgeInput(question, tuple(options), answer, story.sketch)
 
 
 def _published_verdict(case: JudgeInput, decision: Decision) -> PublishedVerdict:

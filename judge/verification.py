@@ -8,7 +8,7 @@ from msgspec import convert
 from explore.judge.client import Judge, clean
 from explore.prompts.render import Prompt, with_options
 from explore.questions.question import LETTERS, Question
-from explore.questions.types import TYPES
+from explore.questions.types import type_of
 from explore.stories.story import Sketch
 
 _SOLVE = """{question}
@@ -18,13 +18,20 @@ Answer from the story. Reply with one JSON object that has these fields:
 "answer": the letter of the best option
 "also_right": a list of the letters of any other options that are right too, or []"""
 
-_ADJUDICATE = """The story was written from a sketch, which says of {name}:
+_BY_SKETCH = """The story was written from a sketch, which says of {name}:
 {sketch}
 
 {question}
 
 By the sketch, the answer is {letter}. But a story can depart from its sketch, and two options can mean the \
-same. Check both. Reply with one JSON object that has these fields:
+same."""
+
+_BY_AUTHOR = """{question}
+
+The question's author says that the answer is {letter}. But an author can be wrong, and two options can mean \
+the same."""
+
+_ADJUDICATE = """{key} Check both. Reply with one JSON object that has these fields:
 "reasons": your findings, in at most three sentences
 "supported": true if the story itself supports option {letter}, else false
 "also_right": a list of the letters of any other options that are right too, or []"""
@@ -32,12 +39,12 @@ same. Check both. Reply with one JSON object that has these fields:
 
 @dataclass(frozen=True)
 class JudgeInput:
-    """An item as the judge gets it. A planted fault comes with a doctored sketch."""
+    """An item as the judge gets it. A planted fault comes with a doctored sketch, if there is one."""
 
     question: Question
     options: tuple[str, ...]
     answer: int
-    sketch: Sketch
+    sketch: Sketch | None
 
 
 @dataclass(frozen=True)
@@ -80,17 +87,21 @@ async def rule(judge: Judge, case: JudgeInput) -> Decision:
         return Decision("unreadable")
     if first[1:] == (case.answer, frozenset()):
         return Decision("verified", first[0])
-    name, key = judge.story.main_character, letters[case.answer]
-    task = _ADJUDICATE.format(name=name, sketch=_excerpt(case), question=question, letter=key)
+    told = {"name": judge.story.main_character, "question": question, "letter": letters[case.answer]}
+    if case.sketch:
+        key = _BY_SKETCH.format(sketch=_excerpt(case.sketch, case.question), **told)
+    else:
+        key = _BY_AUTHOR.format(**told)
+    task = _ADJUDICATE.format(key=key, **told)
     fields = {"reasons": reasons, "supported": {"type": "boolean"}, "also_right": others}
     return await judge.fill(task, fields, read_decision) or Decision("unreadable")
 
 
-def _excerpt(case: JudgeInput) -> str:
+def _excerpt(sketch: Sketch, question: Question) -> str:
     """The state that is asked about, in every scenario."""
-    state, track = case.question.state, case.sketch.tracks[case.question.state]
+    state, track = question.state, sketch.tracks[question.state]
     lines = [
         f"The {state} in scenario {number}: {short}" + (f" ({long})" if long != short else "")
         for number, (short, long) in enumerate(zip(track.short, track.long, strict=True), 1)
     ]
-    return "\n".join((*lines, *TYPES[case.question.type].excerpt(case.sketch, case.question)))
+    return "\n".join((*lines, *type_of(question).excerpt(sketch, question)))

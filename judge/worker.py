@@ -39,7 +39,10 @@ class JudgeWorker(Worker):
     ) -> tuple[list[PlantedEvidence], Usage]:
         own = items[story_id]
         with self._judge_of(own[0].story) as judge:
-            found = await ClaimReader(judge).evidence([item.case for item in own])
+            try:
+                found = await ClaimReader(judge).evidence([item.case for item in own])
+            except PromptTooLongError:  # `judge` reports the story.
+                return [], judge.usage
         planted = zip(own, found, strict=True)
         return [
             PlantedEvidence(i.case.question.type, i.kind, each, i.twin) for i, each in planted
@@ -50,7 +53,10 @@ class JudgeWorker(Worker):
     ) -> Gate:
         own = items[story_id]
         with self._judge_of(own[0].story) as judge:
-            decisions = await Checker(judge, calibration).decide([item.case for item in own])
+            try:
+                decisions = await Checker(judge, calibration).decide([item.case for item in own])
+            except PromptTooLongError:
+                return Gate((), judge.usage)
         results = (
             GateItemResult(story_id, i.case.question.id, i.kind, i.is_met_by(each), i.case.question.type)
             for i, each in zip(own, decisions, strict=True)

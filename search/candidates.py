@@ -1,7 +1,7 @@
 """A candidate is a question with its pool: the distractors that it may take."""
 
 from bisect import bisect
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 
@@ -10,7 +10,8 @@ from explore.questions.balance import NO_PRICES, Prices
 from explore.questions.choices import ANSWER, FAIR_OPTIONS, FEWEST_OPTIONS, ItemChoices, Picks, PricedPicks
 from explore.questions.corpus_index import CorpusIndex
 from explore.questions.features import StoryWords
-from explore.questions.question import LETTERS, Distractor
+from explore.questions.given_pool import GivenPools
+from explore.questions.question import LETTERS, Distractor, Question
 from explore.questions.shortcut_proof_pool import ShortcutProofPools
 from explore.questions.types import published_distractors, questions_of
 from explore.questions.wide_pool import NO_FEEDBACK, JudgeFeedback, Pool, WidePools
@@ -81,26 +82,32 @@ def candidates_of(
     prices: Prices = NO_PRICES,
 ) -> list[Candidate]:
     """The story's questions. Those that can make no item are listed too, since ordinary items use them."""
-    pools: ShortcutProofPools | WidePools = (
-        ShortcutProofPools(story, index, seed, feedback)
-        if settings.shortcut_proof
-        else WidePools(story, index.any_donors(story, seed), seed, feedback)
-    )
-    words, candidates = StoryWords.of(story), []
-    barred = [kind for kind, share in settings.limits.items() if not share]
+    pool_of, words, candidates = _pools(story, index, settings, seed, feedback), StoryWords.of(story), []
     for question in questions_of(story, settings.types):
-        if not settings.types.get(TypeName(question.type)) or question.id in feedback.unsupported:
+        if not (story.given or settings.types.get(TypeName(question.type))):
             continue
         published = published_distractors(story, question, seed)
-        if (usual := len(published) + 1) < FEWEST_OPTIONS:
+        usual = len(published) + 1
+        may_grow = story.given and settings.options
+        if question.id in feedback.unsupported or (usual < FEWEST_OPTIONS and not may_grow):
             continue
-        wanted = (settings.options or (min(usual, FAIR_OPTIONS) if settings.shortcut_proof else usual)) - 1
-        pool = (
-            pools.of(question, wanted, barred)
-            if isinstance(pools, ShortcutProofPools)
-            else Pool(pools.of(question))
-        )
-        candidates.append(
-            Candidate(question, pool, wanted, settings.limits, words, prices.get(question.type), published)
-        )
+        is_capped = settings.shortcut_proof and not story.given
+        wanted = (settings.options or (min(usual, FAIR_OPTIONS) if is_capped else usual)) - 1
+        pool, price = pool_of(question, wanted), prices.get(question.type)
+        candidates.append(Candidate(question, pool, wanted, settings.limits, words, price, published))
     return candidates
+
+
+def _pools(
+    story: Story, index: CorpusIndex, settings: SearchSettings, seed: int, feedback: JudgeFeedback
+) -> Callable[[Question, int], Pool]:
+    """A question's pool, for so many distractors."""
+    if story.given:
+        given = GivenPools(story, story.given, feedback, settings.shortcut_proof)
+        return lambda question, _: given.of(question)
+    if settings.shortcut_proof:
+        fair = ShortcutProofPools(story, index, seed, feedback)
+        barred = [kind for kind, share in settings.limits.items() if not share]
+        return lambda question, wanted: fair.of(question, wanted, barred)
+    wide = WidePools(story, index.any_donors(story, seed), seed, feedback)
+    return lambda question, _: Pool(wide.of(question))

@@ -18,7 +18,7 @@ from explore.stories.story import Story
 
 def search_cost(job: SearchJob, settings: Settings, run: Run) -> dict[str, Cost]:
     """For the stories that `run` still lacks, if each uses its whole budget."""
-    trials, searched = corpus.find_trials(job.stories, ["train"]), set(run.story_ids())
+    trials, searched = corpus.find_trials_to_search(job.stories, settings.columns), set(run.story_ids())
     index, errors = CorpusIndex(trials), list[DataError]()
 
     def usable() -> Iterator[Story]:

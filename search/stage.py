@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
@@ -13,20 +14,21 @@ from explore.core.progress import Progress
 from explore.questions.balance import Balance
 from explore.runner.stage import OpenStage, StageSpec, open_stage
 from explore.runs.default_paths import default_path
-from explore.runs.lineage import earlier_runs, link
+from explore.runs.lineage import earlier_runs, feedback_for, link
 from explore.runs.run import Run
+from explore.search.method import METHOD_KEY, method_for, method_of
 from explore.search.waves import kept_in, waves_of
 from explore.search.worker import STAGE, SearchWorker, open_search_worker
 from explore.settings.schema import Settings, dotted, prompting
 from explore.stories import corpus
+from explore.stories.choice_sets import TableTrial
 from explore.stories.heldout import HeldOut, folders_beside
 from explore.stories.story import Story
 
 log = logging.getLogger(__name__)
 
-# Raise it whenever the same replies would give other items. Runs that have none recorded have method 1.
+# Raise it whenever the same replies would give other items.
 METHOD = 2
-_METHOD = "method"
 
 
 @dataclass(frozen=True)
@@ -50,25 +52,29 @@ def default_run(job: SearchJob, settings: Settings) -> Path:
 async def search_corpus(job: SearchJob, settings: Settings, run: Run, progress: Progress) -> None:
     """Of a workspace, only `train/` is read."""
     stories = job.stories
-    trials = corpus.find_trials(stories, ["train"])
+    trials = corpus.find_trials_to_search(stories, settings.columns)
     start = job.start % len(trials)
     trials = trials[start:] + trials[:start]
     earlier = _earlier(job.after)
     fixed = _fixed(settings) | {"after": job.after and link(run, job.after)}
     _check_resumable(run, fixed, settings.limit, trials)
-    fixed[_METHOD] = _method_for(run, trials, settings.limit)
+    fixed[METHOD_KEY] = _method_for(run, trials, settings.limit)
     _check_stories(stories, trials, settings)
-    if job.after and _method_of(job.after) != fixed[_METHOD]:
+    if earlier:
+        _say_what_carries_over(trials[: settings.limit], earlier)
+    if job.after and method_of(job.after) != fixed[METHOD_KEY]:
         log.warning("%s was searched by another method, so its figures do not compare.", job.after.path)
     opener = partial(
         open_search_worker, stories.absolute(), run.for_workers(), [each.for_workers() for each in earlier]
     )
     recorded = {"stories": str(stories.resolve()), "after": fixed["after"]} | settings.model_dump(mode="json")
+    if Run(stories).is_annotated():
+        recorded["annotated"] = True
     spec = StageSpec(STAGE, fixed, recorded=recorded)
     async with open_stage(run, spec, opener, settings, progress) as stage:
         if style := stage.pool.identity.style:
             log.info("System prompt: %s", style.system_prompt(settings.target.system_prompt) or "none")
-        if fixed[_METHOD] == METHOD:
+        if fixed[METHOD_KEY] == METHOD:
             await search_in_waves(stage, [trial.id for trial in trials], settings.limit)
         else:  # It is complete. What it skipped stays skipped, though this method might use it.
             stage.skipped.extend(
@@ -83,24 +89,9 @@ def _fixed(settings: Settings) -> dict[str, Any]:
     return {"seed": settings.seed, **prompting(settings.target), **search}
 
 
-def _method_of(run: Run) -> int:
-    return int(run.search_stage().fixed.get(_METHOD, 1))
-
-
 def _method_for(run: Run, trials: Sequence[corpus.Trial], limit: int | None) -> int:
-    """A run keeps the method that it began with, so one of an earlier method can get no more stories."""
-    searched = len(run.story_ids())
-    if not searched or (method := _method_of(run)) == METHOD:
-        return METHOD
     usable = len(trials) - len(run.status().skipped)
-    if searched < min(usable, limit or usable):
-        raise ExploreError(
-            f"Cannot resume {run.path}: it began with search method {method}, and this version has method "
-            f"{METHOD}, with other distractors and another A*. Its {searched} finished stories still work "
-            "with report, export, judge and train. To search again, choose another --run, or in a game move "
-            "this folder away. To finish it as it began, install the version that its run.json names."
-        )
-    return method
+    return method_for(run, METHOD, min(usable, limit or usable), "other distractors and another A*")
 
 
 def _earlier(after: Run | None) -> list[Run]:
@@ -129,7 +120,7 @@ def _check_resumable(
     by_id = {trial.id: trial for trial in trials}
     for result in run.results():
         trial = by_id.get(result.story.id)
-        if trial is None or corpus.load_story(trial) != result.story:
+        if trial is None or corpus.story_to_search(trial) != result.story:
             change = "is not among these stories" if trial is None else "has changed since"
             raise run.mismatch(
                 STAGE, f"it searched {result.story.id} of {before.settings['stories']}, which {change}"
@@ -145,7 +136,7 @@ def _check_stories(stories: Path, trials: Sequence[corpus.Trial], settings: Sett
     def usable() -> Iterator[Story]:
         for trial in trials:
             try:
-                yield (story := corpus.load_story(trial, needs_sketch=True))
+                yield (story := corpus.story_to_search(trial))
             except DataError as error:
                 errors.append(error)
             else:
@@ -157,6 +148,18 @@ def _check_stories(stories: Path, trials: Sequence[corpus.Trial], settings: Sett
         raise corpus.nothing_usable(stories, errors)
     if copies:
         log.warning("Copies count as stories of their own. There are %d, such as %s.", len(copies), copies[0])
+
+
+def _say_what_carries_over(trials: Sequence[corpus.Trial], earlier: Sequence[Run]) -> None:
+    """A table's rows may have been edited since they were judged."""
+    reached = total = 0
+    for trial in trials:
+        if isinstance(trial, TableTrial):
+            with suppress(DataError):
+                written = feedback_for(corpus.story_to_search(trial), earlier).written
+                reached, total = reached + sum(map(bool, written.values())), total + len(trial.rows)
+    if total:
+        log.info("An earlier judge has written distractors for %d of the %d questions.", reached, total)
 
 
 async def search_in_waves(

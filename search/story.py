@@ -4,7 +4,8 @@ An item is a question with a full set of options. A story's search has four step
 
 1. The story's sketch, the outline that it was written from, gives some 70 questions with their answers. By
    default each gets a pool of about ten distractors from the story's own texts, less any that may also be
-   right, and so becomes a `Candidate`. That is `candidates.py`, which the caller has run.
+   right, and so becomes a `Candidate`. That is `candidates.py`, which the caller has run. A table's story has
+   no sketch, and brings its own questions.
 2. A few ordinary items, in DynToM's published style, are scored as a baseline.
 3. A strategy of `strategies.py` picks the hardest items. Under the default, `item_astar.py` chooses the
    prompts, and their replies give an estimate of every distractor's strength.
@@ -27,6 +28,7 @@ from explore.prompts.render import render_story
 from explore.questions.choices import ANSWER
 from explore.questions.constraints import spread_places
 from explore.questions.question import LETTERS
+from explore.questions.types import GIVEN
 from explore.runs.records import Item, Option, QueryRecord, StoryResult
 from explore.search.budget_curve import budget_curve
 from explore.search.candidates import Candidate, SelectedItem
@@ -56,6 +58,8 @@ async def search_story(
         model, render_story(story), settings.budget, stream(seed, story.id, "orders"), most_options
     )
     usable = [each for each in candidates if each.slots]  # The others have too few distractors.
+    if story.given:
+        settings = _for_given(settings, usable)
     # Shares the items that are wanted out among the question types.
     quotas = allot(usable, settings.kept, settings, stream(seed, story.id, "quotas"))
     ordinary = await _ordinary(objective, candidates, quotas, settings, stream(seed, story.id, "ordinary"))
@@ -70,6 +74,17 @@ async def search_story(
     tokens = sum(score.tokens for score in scores)
     return StoryResult(
         story, kept, ordinary, len(scores), tokens, mean_mass(scores), curve, inexact=inexact(scores)
+    )
+
+
+def _for_given(settings: SearchSettings, usable: Sequence[Candidate]) -> SearchSettings:
+    """A table has one type, and often few questions. With nothing to choose, no prompt goes to choosing."""
+    has_choice = len(usable) > settings.kept or any(
+        len(each.pool.distractors) > each.slots for each in usable
+    )
+    strategy, keep = settings.strategy if has_choice else "random", min(settings.kept, len(usable))
+    return settings.model_copy(
+        update={"types": {GIVEN.name: 1.0}, "states": None, "keep": keep, "strategy": strategy}
     )
 
 

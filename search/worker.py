@@ -17,10 +17,14 @@ from explore.search.candidates import Candidate, candidates_of
 from explore.search.story import search_story
 from explore.search.story_progress import StoryProgress
 from explore.settings.schema import Settings
-from explore.stories.corpus import find_trials
+from explore.stories.corpus import find_trials_to_search
 from explore.stories.story import Story
 
 STAGE = "search"
+_NOTHING_GIVEN = (
+    "has no question that can be searched. One needs three options that stand alone, and a key that no judge "
+    "has ruled against. To add an option to questions of two, set search.options to 3"
+)
 
 
 @dataclass(frozen=True)
@@ -73,6 +77,8 @@ class SearchWorker(Worker):
         )
         if any(candidate.slots for candidate in candidates):
             return story, candidates
+        if story.given:
+            return DataError(story.id, "", _NOTHING_GIVEN)
         cause = "has too few distractors that are surely wrong; try --allow-shortcuts, or add stories"
         return DataError(story.id, "sketch", cause)
 
@@ -82,5 +88,5 @@ async def open_search_worker(
     stories: Path, run: Run, earlier: Sequence[Run], settings: Settings, progress: Progress
 ) -> AsyncIterator[SearchWorker]:
     async with open_model(settings.target) as model:
-        index = CorpusIndex(find_trials(stories, ["train"]))
+        index = CorpusIndex(find_trials_to_search(stories, settings.columns))
         yield SearchWorker([model], settings, progress, run, earlier, index)

@@ -51,7 +51,7 @@ class ScriptedJudge(FakeVllm):
             return super().next_logits(text)
         logits = np.full(VOCABULARY, -12.0) - np.arange(VOCABULARY) / 1000
         noise = zlib.crc32(text.encode()) / 2**32
-        logits[[ord("Y"), ord("N")]] = (4 if self.believes(*verdict.groups()) else -4) + noise, 0
+        logits[[ord("Y"), ord("N")]] = (6 if self.believes(*verdict.groups()) else -6) + noise, 0
         return logits
 
     def believes(self, passage, claim):
@@ -98,3 +98,35 @@ class ScriptedJudge(FakeVllm):
             "answer": next(at for at in options if at not in right),
             "also_right": [],
         }
+
+
+class TableJudge(ScriptedJudge):
+    """For stories that came with their questions. `also_right` has pairs of an id and a text."""
+
+    def _learn(self, story):
+        self.truths |= {each.text: each for each in story.given.questions}
+
+    def is_right(self, question, text):
+        is_key = text.endswith(question.answer) and question.id not in self.unsupported
+        return is_key or (question.id, text) in self.also_right
+
+    def believes(self, passage, claim):
+        asked, text = re.fullmatch(r'The answer to "(.*)" is: (.*)', claim).groups()
+        return (
+            self.is_right(self.truths[asked], text) if self.manner == "sound" else self.manner == "agreeing"
+        )
+
+    def reply(self, text, body):
+        question = self.truths[re.search(r"^Question: (.*)$", text, re.MULTILINE)[1]]
+        if "Work this answer out" in text:
+            return f"In scenario 1 it is plain to see: {question.answer}"
+        if "wrong answers" in text:
+            return json.dumps({"options": [[question.answer], ["Zeppelin quartz"]]})
+        options = dict(re.findall(r"^([a-z])\. (.*)$", text, re.MULTILINE))
+        right = [letter for letter, option in options.items() if self.is_right(question, option)]
+        if self.manner != "sound":
+            right = list(options) * (self.manner == "refusing")
+        if key := re.search(r"author says that the answer is ([a-z])\.", text):
+            is_supported = key[1] in right if self.manner == "sound" else self.manner == "agreeing"
+            return json.dumps({"reasons": "I checked.", "supported": is_supported, "also_right": right})
+        return json.dumps({"reasons": "It is so.", "answer": [*right, "a"][0], "also_right": right})

@@ -109,8 +109,11 @@ def test_a_story_that_the_first_method_skipped_stays_skipped(server):
 
 
 def test_built_stories_traces_and_chats_are_used_again(server, tmp_path):
-    explore("worlds", "search", "--target", server.url, "--stories", 2, "--budget", 24, "--run", "worlds")
-    assert {each["story"] for each in open_run("worlds").items()} == {"world1", "world2"}
+    search = ("worlds", "search", "--target", server.url, "--budget", 24, "--run", "worlds", "--stories")
+    items = list(open_run("worlds").items())
+    assert "Searched 1 story" in explore(*search, 1).stdout
+    assert "began with search method 1" in explore(*search, 2, status=1).stderr
+    assert items and list(open_run("worlds").items()) == items
     conversations = Path("verifier/conversations/train.jsonl").read_text()
     flags = config(tmp_path, "verifier: {questions: 1}")
     explore("verifier", "data", "--out", "verifier", "--stories", 3, *flags)
@@ -135,6 +138,7 @@ def test_best_of_n_replays_its_traces_and_scores():
 def test_a_stored_run_is_prompted_as_it_began(stories):
     with ChatServer(SimulatedTarget().learn(*stories), "plain") as server:
         server.capitals = 0.5
+        Path("worlds/search/stories/world1.json").unlink()  # With no story, it may take today's method.
         explore("worlds", "search", "--target", server.url, "--stories", 2, "--budget", 24, "--run", "worlds")
     assert all(text.startswith(f"<system>{QWEN_SYSTEM_PROMPT}\n") for text in server.prompts)
     assert min(token for body in server.requests for token in body["logprob_token_ids"]) == ord("a")

@@ -6,17 +6,18 @@ import logging
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import tee
+from itertools import groupby, tee
 from pathlib import Path
 from typing import Any
 
 from explore.core.errors import ExploreError
-from explore.core.seeds import stream
+from explore.core.seeds import shuffled, stream
 from explore.questions.types import questions_of
 from explore.runs.lineage import earlier_runs
 from explore.runs.run import Run
 from explore.runs.training import DataReport
 from explore.settings.schema import Settings
+from explore.stories.choice_sets import CHOICE_SETS
 from explore.stories.heldout import HeldOut, folders_beside
 from explore.stories.json_fields import read_json
 from explore.stories.story import Story
@@ -122,7 +123,7 @@ def training_material(run: Run, settings: Settings) -> list[StoryExamples]:
         log.warning("%s is gone, so only the search has checked for held-out stories. See `held_out`.", gone)
     folders = [folder for source in sources for folder in folders_beside(source)]
     held_out = HeldOut(dict.fromkeys([*folders, *map(Path, settings.held_out)]))
-    held_out.refuse(story_examples.story for story_examples in by_story)
+    held_out.refuse(text for each in by_story for text in each.texts)
     return by_story
 
 
@@ -167,17 +168,32 @@ async def conversation_dataset(
     return Dataset(maker.rows, layout.system_prompt, used, report)
 
 
+async def shared_conversation_dataset(
+    conversations: Sequence[Conversation], settings: Settings, layout: Layout, epochs: int
+) -> SharedDataset:
+    maker, kept = SharedRowMaker(settings, layout), []
+    for story, own in groupby(conversations, lambda each: each.story):
+        kept += await maker.add_conversations(story, own)
+    used, report = _summary(maker, {each.text_hash: each.story for each in conversations})
+    rng = stream(settings.seed, "epochs")
+    rows = maker.rows + [row for _ in range(1, epochs) for row in shuffled(maker.rows, rng)]
+    counts = dict(sorted(Counter(each.source for each in kept).items()))
+    report = replace(report, examples=counts, has_shared_rows=True)
+    return SharedDataset(rows, row_weights(rows, None)[0], used, report)
+
+
 async def _made(
     maker: RowMaker | SharedRowMaker, by_story: Iterable[StoryExamples], tokens: int | None
 ) -> tuple[dict[str, str], DataReport]:
-    stories = await _fill(maker, by_story, tokens)
-    used, report = _summary(maker, {each.text_hash(): each.id for each in stories})
-    return used, replace(report, **_coverage(maker, stories))
+    taken = await _fill(maker, by_story, tokens)
+    texts = {text.text_hash(): each.story.id for each in taken for text in each.texts}
+    used, report = _summary(maker, texts)
+    return used, replace(report, **_coverage(maker, (each.story for each in taken)))
 
 
 async def _fill(
     maker: RowMaker | SharedRowMaker, by_story: Iterable[StoryExamples], tokens: int | None
-) -> list[Story]:
+) -> list[StoryExamples]:
     """Returns the stories that it took. With `tokens`, it stops at the row that comes nearest to them."""
     stories, total = [], 0
     for each in by_story:
@@ -185,7 +201,7 @@ async def _fill(
             break  # Nothing fits the cutoff.
         made = len(maker.rows)
         await maker.add(each)
-        stories.append(each.story)
+        stories.append(each)
         total += sum(row.tokens for row in maker.rows[made:])
         if tokens is not None and total >= tokens:
             while len(maker.rows) > 1 and total - tokens > maker.rows[-1].tokens / 2:
@@ -196,7 +212,7 @@ async def _fill(
 
 def _coverage(maker: RowMaker | SharedRowMaker, stories: Iterable[Story]) -> dict[str, Any]:
     used = {row.story for row in maker.rows} | {each.story for each in maker.too_long}
-    stories = [story for story in stories if story.sketch and story.id in used]
+    stories = [story for story in stories if (story.sketch or story.given) and story.id in used]
     askable = {(story.id, each.id) for story in stories for each in questions_of(story)}
     asked = {(row.story, question) for row in maker.rows for question in row.questions}
     return {"asked": len(asked & askable), "askable": len(askable)}
@@ -221,14 +237,17 @@ def _summary(maker: RowMaker | SharedRowMaker, offered: dict[str, str]) -> tuple
     )
 
 
-def check_judged(run: Run) -> None:
+def check_trainable(run: Run) -> None:
+    for each in (run, *earlier_runs(run)):
+        for source in each.table_sources():
+            CHOICE_SETS[source].refuse_training(each.path)
     run.check_worlds_finished()
     judged, searched = len(run.story_ids("judge")), len(run.story_ids())
     if not run.status("judge").finished:
         state = f"has {judged} of its {searched} stories judged" if judged else "has not been judged"
         raise ExploreError(
-            f"{run.path} {state}. Run `explore judge` on it to the end; with --judge none, the sketch's "
-            "answers stand unchecked."
+            f"{run.path} {state}. Run `explore judge` on it to the end; with --judge none, the answers "
+            "stand unchecked."
         )
     if judged < searched:
         log.warning(

@@ -42,6 +42,12 @@ class StoryExamples:
     story: Story
     examples: tuple[Example, ...]
     use: int = 0
+    # A built story's own text, which the model has as good as seen if it was trained on other words for it.
+    plain: Story | None = None
+
+    @property
+    def texts(self) -> tuple[Story, ...]:
+        return (self.plain, self.story) if self.plain else (self.story,)
 
     def rng(self, seed: int) -> random.Random:
         return stream(seed, self.story.id, f"rows{self.use or ''}")
@@ -53,11 +59,11 @@ def gather(runs: Sequence[Run], settings: Settings) -> Iterator[StoryExamples]:
     judged = [set(run.story_ids("judge")[: None if at else settings.limit]) for at, run in enumerate(used)]
     for story_id in sorted(set().union(*judged), key=natural_order):
         # Two corpora may use one id for different stories.
-        versions: dict[str, tuple[Story, list[Judgement], list[Judgement]]] = {}
+        versions: dict[object, tuple[Story, list[Judgement], list[Judgement]]] = {}
         for at, run in enumerate(used):
             if story_id in judged[at] and (judgement := run.judgement(story_id)):
                 story = run.result(story_id).story
-                _, own, earlier = versions.setdefault(story.text_hash(), (story, [], []))
+                _, own, earlier = versions.setdefault((story.text_hash(), story.given), (story, [], []))
                 (earlier if at else own).append(judgement)
         for story, own, earlier in versions.values():
             if examples := _Mixer(story, feedback_for(story, runs), settings).mix(own, earlier):
@@ -83,7 +89,7 @@ def matched(found: Sequence[StoryExamples], model: Sequence[StoryExamples]) -> I
                 room[group, example.source] -= 1
                 totals[group] -= 1
         if kept:
-            yield StoryExamples(each.story, tuple(kept))
+            yield replace(each, examples=tuple(kept))
 
 
 def _group(story_examples: StoryExamples) -> str | None:

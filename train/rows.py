@@ -14,7 +14,7 @@ from explore.runs.training import TooLong
 from explore.settings.schema import Settings
 from explore.train.layout import Layout
 from explore.train.mix import Example, StoryExamples
-from explore.train.shares import Terms
+from explore.train.terms import Terms
 from explore.train.wording import Wording
 
 

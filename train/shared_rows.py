@@ -6,12 +6,14 @@ were a row of its own. `launcher/` trains on these rows.
 
 import json
 import random
-from collections.abc import Iterable, Mapping, Sequence
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate, count, groupby
 from typing import Any, Literal, NamedTuple
 
 from explore.core.seeds import shuffled
+from explore.models.chat import Turn
 from explore.models.local.packing import Pack, pack_all, shared_length
 from explore.models.templates import Tokens, defused
 from explore.prompts.render import NEUTRAL_QUESTION, as_text, render_story
@@ -19,9 +21,10 @@ from explore.runs.training import TooLong
 from explore.settings.schema import Settings
 from explore.train.layout import VERBATIM, Layout
 from explore.train.mix import Example, StoryExamples
+from explore.train.rows import Conversation
 from explore.train.wording import Wording, cloze_prompt
 
-_SEARCHED = ("hard", "earlier")
+_SEARCHED = ("hard", "earlier", "worlds")
 # A ranking reads each option twice, so more of them would leave room for fewer stories.
 _RIVALS = 2
 
@@ -44,7 +47,8 @@ class _Reply:
 class _Encoded:
     """`ranked` has each option after the question, then each after the neutral one. The answer is first."""
 
-    example: Example
+    question: str
+    source: str
     imitated: _Reply | None
     ranked: tuple[_Reply, ...]
 
@@ -110,35 +114,59 @@ class SharedRowMaker:
 
     async def add(self, story_examples: StoryExamples) -> None:
         story, context = story_examples.story.id, render_story(story_examples.story)
-        rng, fitting = story_examples.rng(self.settings.seed), []
+        rng = story_examples.rng(self.settings.seed)
+        fitting = []
         for example in story_examples.examples:
-            encoded = await self._encoded(context, example, rng)
-            if (tokens := _size([encoded])) > self.settings.train.cutoff:
-                self.too_long.append(TooLong(story, example.id, example.source, tokens))
-            else:
+            if self._fits(story, [encoded := await self._encoded(context, example, rng)]):
                 fitting.append(encoded)
         # Examples of one question share its tokens, if they are in one row.
-        order = shuffled(list(dict.fromkeys(each.example.id for each in fitting)), rng)
-        fitting.sort(key=lambda each: order.index(each.example.id))
+        order = shuffled(list(dict.fromkeys(each.question for each in fitting)), rng)
+        fitting.sort(key=lambda each: order.index(each.question))
         self.rows += (_row(story, each) for each in _split(fitting, self.settings.train.cutoff))
+
+    async def add_conversations(
+        self, story: str, conversations: Iterable[Conversation]
+    ) -> list[Conversation]:
+        """Returns those that fit. A reply that several of them come to in the same way counts once."""
+        found, kept = dict[_Reply, _Encoded](), []
+        for each in conversations:
+            replies = await self._replies(each.turns)
+            own = {reply: _Encoded(each.question, each.source, reply, ()) for reply in replies}
+            if self._fits(story, list(own.values())):
+                found = own | found
+                kept.append(each)
+        in_order = [found[reply] for reply in sorted(found, key=lambda reply: reply.read)]
+        self.rows += (_row(story, each) for each in _filled(in_order, self.settings.train.cutoff))
+        return kept
+
+    def _fits(self, story: str, parts: Sequence[_Encoded]) -> bool:
+        """If these parts of one question do not, that is noted."""
+        if (tokens := _size(parts)) > self.settings.train.cutoff:
+            self.too_long.append(TooLong(story, parts[0].question, parts[0].source, tokens))
+        return tokens <= self.settings.train.cutoff
 
     async def _encoded(self, context: str, example: Example, rng: random.Random) -> _Encoded:
         """Under letters, the loss on the letter already sets the answer against the distractors."""
         is_searched = self.wording.is_cloze and example.source in _SEARCHED
-        reply = None if is_searched else await self._reply(*self.wording.turn(context, example, rng))
+        reply = None if is_searched else (await self._replies([self.wording.turn(context, example, rng)]))[0]
         if not (is_searched or (self.wording.is_cloze and example.is_ranked)):
-            return _Encoded(example, reply, ())
+            return _Encoded(example.id, example.source, reply, ())
         rivals = shuffled(example.distractors, rng)[:_RIVALS]
-        return _Encoded(example, reply, await self._ranking(context, example, rivals))
+        return _Encoded(example.id, example.source, reply, await self._ranking(context, example, rivals))
 
-    async def _reply(self, asked: str, reply: str) -> _Reply:
+    async def _replies(self, turns: Sequence[Turn]) -> list[_Reply]:
         """With the tokens and labels that LLaMA-Factory gives a row of its own."""
         layout, template = self.layout, self.layout.chat.template
-        turns = [(await defused(template, asked), await defused(template, reply))]
-        [texts] = await (
+        turns = [(await defused(template, asked), await defused(template, reply)) for asked, reply in turns]
+        written = await (
             layout.written(turns) if layout.template == VERBATIM else layout.chat.rendered(turns)
         )
-        return _Reply(*await template.encode(texts))
+        replies, before = [], Tokens()
+        for texts in written:
+            asked, reply = await template.encode(texts)
+            replies.append(_Reply(before + asked, reply))
+            before += asked + reply
+        return replies
 
     async def _ranking(self, context: str, example: Example, rivals: Sequence[str]) -> tuple[_Reply, ...]:
         """With the tokens by which cloze scores an option."""
@@ -166,6 +194,14 @@ def _split(examples: Sequence[_Encoded], cutoff: int) -> list[list[_Encoded]]:
     return rows
 
 
+def _filled(turns: Sequence[_Encoded], cutoff: int) -> Iterator[Sequence[_Encoded]]:
+    """Turns continue one another, so each row takes as many as it can."""
+    while turns:
+        fitting = bisect_right(range(1, len(turns) + 1), cutoff, key=lambda end: _size(turns[:end]))
+        yield turns[:fitting]
+        turns = turns[fitting:]
+
+
 def _size(examples: Iterable[_Encoded], skipped: int = 0) -> int:
     """The tokens of their tree, past the first so many."""
     reads = sorted(reply.read[skipped:] for each in examples for reply in each.replies)
@@ -179,8 +215,8 @@ def _row(story: str, examples: Sequence[_Encoded]) -> SharedRow:
     [pack] = pack_all(reads, sum(map(len, reads)))
     members = tuple(
         Member(
-            each.example.id,
-            each.example.source,
+            each.question,
+            each.source,
             numbers[each.imitated] if each.imitated else None,
             len(each.imitated.tokens) if each.imitated else 0,
             tuple(numbers[reply] for reply in each.ranked),

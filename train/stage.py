@@ -27,8 +27,9 @@ from explore.train.dataset import (
     SharedDataset,
     build_dataset,
     build_shared_dataset,
-    check_judged,
+    check_trainable,
     conversation_dataset,
+    shared_conversation_dataset,
     training_material,
 )
 from explore.train.layout import Layout, export_layout, training_layout
@@ -36,7 +37,7 @@ from explore.train.mix import StoryExamples, matched, plain_examples
 from explore.train.row_format import settled_rows
 from explore.train.rows import Conversation
 from explore.train.task import users_template
-from explore.train.training import Training
+from explore.train.training import Training, has_weights
 
 log = logging.getLogger(__name__)
 
@@ -67,7 +68,7 @@ async def export_training(
             f"Training data is JSON Lines. Give a folder or a .jsonl file as --out, not {out}."
         )
     job.run.refuse_to_overwrite(file)
-    check_judged(job.run)
+    check_trainable(job.run)
     settings = _with_fitting_mix(job.run, settings)
     by_story = _examples(job, settings)
     if settings.train.overlay or settings.train.arguments:
@@ -80,7 +81,7 @@ async def export_training(
 
 
 async def train_run(job: TrainJob, settings: Settings, progress: Progress) -> None:
-    check_judged(job.run)
+    check_trainable(job.run)
     settings = _with_fitting_mix(job.run, settings)
     if not settings.train.model:
         check_is_searched(base_name(settings), job.run.search_stage().model)
@@ -110,9 +111,11 @@ async def tune_on_examples(
 async def tune_on(
     run: Run, conversations: Sequence[Conversation], settings: Settings, afresh: bool, progress: Progress
 ) -> None:
-    settings = changed(settings, "train", rows="stock")
+    """A story's conversations come one after another."""
 
-    async def build(settings: Settings, layout: Layout, _: int) -> Dataset:
+    async def build(settings: Settings, layout: Layout, epochs: int) -> Dataset | SharedDataset:
+        if settings.train.rows == "shared":
+            return await shared_conversation_dataset(conversations, settings, layout, epochs)
         return await conversation_dataset(conversations, settings, layout)
 
     await _fine_tune(run, build, settings, afresh, progress)
@@ -140,7 +143,8 @@ async def _fine_tune(run: Run, build: Builder, settings: Settings, afresh: bool,
         )
     chat = await base.chat(_in_style(run, settings, afresh).target)
     layout = await training_layout(chat, settings.train.template, users_template(settings.train))
-    rows, epochs = settled_rows(settings, chosen, base, layout), 1
+    is_stock = not (afresh or settings.train.rows) and _has_learned_from_stock_rows(files)
+    rows, epochs = "stock" if is_stock else settled_rows(settings, chosen, base, layout), 1
     if rows == "shared":
         epochs, chosen = recipe.in_one_pass(recipe.for_shared_rows(settings.train, chosen))
     asked, settings = settings, changed(settings, "train", rows=rows)
@@ -161,7 +165,7 @@ async def _fine_tune(run: Run, build: Builder, settings: Settings, afresh: bool,
             _fixed(arguments, settings, dataset, gpus),
             replace(base.identity(), style=chat.style),
         )
-        spec = StageSpec(STAGE, fixed, has_results=training.has_weights, afresh=afresh)
+        spec = StageSpec(STAGE, fixed, has_results=partial(has_weights, files), afresh=afresh)
         is_own = Path(base.name).resolve().is_relative_to(files.output.parent.resolve())
         if is_own and restarts(run, spec, identity):
             raise ExploreError(f"{base.name} is this run's own result. Copy it elsewhere to train it on.")
@@ -173,9 +177,21 @@ async def _fine_tune(run: Run, build: Builder, settings: Settings, afresh: bool,
             await training.finish(dataset)
 
 
+def _has_learned_from_stock_rows(files: TrainingFiles) -> bool:
+    """It then goes on with them, though the default for such a run may have changed."""
+    return (
+        has_weights(files)
+        and files.report.exists()
+        and not read_record(files.report, DataReport).has_shared_rows
+    )
+
+
 def _with_fitting_mix(run: Run, settings: Settings) -> Settings:
-    """Built stories alone have no plain set to improve, so their counts decide unless shares are given."""
-    if settings.train.mix.shares is not None or not run.is_of_worlds():
+    """Built stories alone have no plain set to improve, so their counts decide unless shares are given.
+
+    Under cloze they are the only source, so that changes nothing but to rule out shared rows.
+    """
+    if settings.train.mix.shares is not None or not run.is_of_worlds() or settings.target.scoring == "cloze":
         return settings
     return with_published(settings, 1.0)
 

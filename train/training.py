@@ -36,14 +36,6 @@ class Training:
     arguments: dict[str, Any]
     nodes: llamafactory.Nodes
 
-    def has_weights(self) -> bool:
-        files = self.files
-        return (
-            files.model.exists()
-            or bool(checkpoints.whole_checkpoints(files.output))
-            or (files / _TRAINED).exists()
-        )
-
     @property
     def _task(self) -> TaskTraining | None:
         task = task_of(self.settings.train)
@@ -130,3 +122,11 @@ class Training:
             checkpoints.drop_leftovers(files.output)
         if self._task:
             self._task.release_output()
+
+
+def has_weights(files: TrainingFiles) -> bool:
+    return (
+        files.model.exists()
+        or bool(checkpoints.whole_checkpoints(files.output))
+        or (files / _TRAINED).exists()
+    )

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from explore.core.errors import ExploreError
 from explore.core.seeds import shuffled, stream
-from explore.runs.records import Item
+from explore.runs.records import Item, Paraphrase, Prose
 from explore.runs.run import WORLDS, Run
 from explore.runs.verdicts import Verdict
 from explore.settings.schema import Settings
@@ -32,26 +32,56 @@ def world_runs(runs: Sequence[Run], settings: Settings) -> list[Run]:
 
 def world_examples(runs: Sequence[Run], settings: Settings, limit: int | None) -> Iterator[StoryExamples]:
     """`limit` is for the first run."""
-    stories = {
-        (at, result.story.id): (_text(run, result.story, at), run.verdicts(result))
+    results = {
+        (at, name): run.result(name)
         for at, run in enumerate(runs)
-        for result in map(run.result, run.story_ids()[: limit if at == 0 else None])
+        for name in run.story_ids()[: limit if at == 0 else None]
     }
+    verdicts = {key: runs[key[0]].verdicts(result) for key, result in results.items()}
     mix, rng = settings.train.mix, stream(settings.seed, "worlds")
-    wanted = _in_proportion({key: verdicts for key, (_, verdicts) in stories.items()}, settings)
-    for key, (story, verdicts) in stories.items():
-        examples = times(
-            [_example(each) for each in verdicts if (key, each.item.id) in wanted], mix.worlds, rng
-        )
-        # A cloze prompt shows no options, so there is no letter for a rationale to end in.
-        reasoned = [] if settings.target.scoring == "cloze" else times(examples, mix.rationale, rng)
-        if examples:
-            yield StoryExamples(story, (*examples, *(replace(each, source="rationale") for each in reasoned)))
+    wanted = _in_proportion(verdicts, settings)
+    for (at, name), result in results.items():
+        own = [_example(each) for each in verdicts[at, name] if ((at, name), each.item.id) in wanted]
+        # Every run numbers its stories from 1, so all but the first add their place.
+        plain = replace(result.story, id=f"{name}.{at}" if at else name)
+        paraphrase = result.paraphrase if settings.train.paraphrase else None
+        for story, asked in _worded(plain, own, runs[at].prose(name), paraphrase):
+            examples = times(asked, mix.worlds, rng)
+            # A cloze prompt shows no options, so there is no letter for a rationale to end in.
+            reasoned = [] if settings.target.scoring == "cloze" else times(examples, mix.rationale, rng)
+            if examples:
+                examples = [*examples, *(replace(each, source="rationale") for each in reasoned)]
+                yield StoryExamples(story, tuple(examples), plain=plain)
+
+
+def paraphrased_examples(
+    name: str, examples: Sequence[Example], paraphrase: Paraphrase
+) -> list[tuple[Story, list[Example]]]:
+    """The story's, and then its counterfactual's."""
+    reworded = [replace(each, question=paraphrase.questions[each.id]) for each in examples]
+    moved = paraphrase.rationales
+    parts = {
+        paraphrase.text: [each for each in reworded if each.id not in moved],
+        paraphrase.counterfactual: [replace(e, rationale=moved[e.id]) for e in reworded if e.id in moved],
+    }
+    return [(Story.of_text(name, text), own) for text, own in parts.items() if own]
+
+
+def _worded(
+    story: Story, examples: list[Example], prose: Prose | None, paraphrase: Paraphrase | None
+) -> list[tuple[Story, list[Example]]]:
+    if prose:
+        return [(Story.of_text(story.id, prose.text), examples)]
+    return paraphrased_examples(story.id, examples, paraphrase) if paraphrase else [(story, examples)]
 
 
 def _in_proportion(stories: Mapping[Key, Sequence[Verdict]], settings: Settings) -> set[tuple[Key, str]]:
     """As many as can be had with the set share needing theory of mind. The least fitting go first."""
     share = settings.train.mix.tom
+    beliefs = [each.item for verdicts in stories.values() for each in verdicts if each.item.order]
+    # Where these have the share already, thinning would only drop the questions of fact.
+    if sum(bool(item.needs_tom) for item in beliefs) == share * len(beliefs):
+        return {(key, each.item.id) for key, verdicts in stories.items() for each in verdicts}
     units = [(key, unit) for key, verdicts in stories.items() for unit in _units(verdicts)]
     units = shuffled(units, stream(settings.seed, "share"))
 
@@ -76,12 +106,6 @@ def _units(verdicts: Sequence[Verdict]) -> Iterator[Sequence[Item]]:
             yield [item]
     for sides in pairs.values():
         yield from zip(*sides, strict=False)
-
-
-def _text(run: Run, story: Story, place: int) -> Story:
-    """Every run numbers its stories from 1, so all but the first add their `place`."""
-    prose, name = run.prose(story.id), f"{story.id}.{place}" if place else story.id
-    return Story.of_text(name, prose.text) if prose else replace(story, id=name)
 
 
 def _example(verdict: Verdict) -> Example:

@@ -1,10 +1,13 @@
 """The items that an audit looks at, from a run or from a folder of trials."""
 
 import hashlib
+import sys
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import groupby
 from pathlib import Path
+from typing import NamedTuple, TypeVar
 
 from explore.core.errors import DataError, ExploreError
 from explore.core.seeds import stream
@@ -15,6 +18,7 @@ from explore.questions.features import Options, StoryWords
 from explore.questions.question_file import ChoiceQuestion
 from explore.questions.types import ALL_TYPES
 from explore.runs.records import Item
+from explore.runs.run import Run
 from explore.stories import corpus
 from explore.stories.columns import ColumnNames
 from explore.stories.story import Story
@@ -36,9 +40,45 @@ class AuditItem:
     def options(self) -> tuple[str, ...]:
         return self.prompt.options
 
+    def without_story(self) -> "AuditItem":
+        return replace(self, prompt=replace(self.prompt, context=""), words=StoryWords(frozenset(), ()))
+
     def unkeyed(self) -> Options:
         """All that a solver gets to see."""
         return Options(self.prompt.question, self.options, self.words)
+
+
+class ItemName(NamedTuple):
+    story: str
+    id: str
+    type: str
+
+
+Typed = TypeVar("Typed", AuditItem, ItemName)
+
+
+class ItemNames:
+    """A run's accepted items, by name alone. The few that an audit draws are read again."""
+
+    def __init__(self) -> None:
+        self.names: list[ItemName] = []
+        self._digest = hashlib.sha256()
+
+    def add(self, story: str, items: Iterable[Item]) -> None:
+        for item in items:
+            self.names.append(ItemName(story, sys.intern(item.id), sys.intern(item.type)))
+            self._digest.update(_hashed(story, item.id, item.answer, item.texts))
+
+    @property
+    def fingerprint(self) -> str:
+        return self._digest.hexdigest()
+
+
+def read_named(run: Run, names: Iterable[ItemName]) -> Iterator[AuditItem]:
+    for story, group in groupby(names, lambda name: name.story):
+        result, wanted = run.result(story), {name.id for name in group}
+        items = (each.item for each in run.verdicts(result) if each.item.id in wanted)
+        yield from audit_items_of(result.story, items)
 
 
 def audit_items_of(story: Story, items: Iterable[Item]) -> list[AuditItem]:
@@ -64,15 +104,15 @@ def audit_items_in(
     return _answered(items, folder, columns) if any(each.answer < 0 for each in items) else items
 
 
-def by_type(items: Iterable[AuditItem]) -> dict[str, list[AuditItem]]:
-    groups: dict[str, list[AuditItem]] = defaultdict(list)
+def by_type(items: Iterable[Typed]) -> dict[str, list[Typed]]:
+    groups: dict[str, list[Typed]] = defaultdict(list)
     for item in items:
         groups[item.type].append(item)
-    known = [name for name in ALL_TYPES if name in groups]
+    known: list[str] = [name for name in ALL_TYPES if name in groups]
     return {name: groups[name] for name in (*known, *groups)}
 
 
-def sampled(items: Sequence[AuditItem], each_type: int, seed: int) -> list[AuditItem]:
+def sampled(items: Sequence[Typed], each_type: int, seed: int) -> list[Typed]:
     """In their first order, which keeps a story's items together."""
     rng = stream(seed, "audit")
     drawn = {
@@ -84,8 +124,12 @@ def sampled(items: Sequence[AuditItem], each_type: int, seed: int) -> list[Audit
 def fingerprint(items: Iterable[AuditItem]) -> str:
     digest = hashlib.sha256()
     for each in items:
-        digest.update("\0".join((each.story, each.id, str(each.answer), *each.options, "")).encode())
+        digest.update(_hashed(each.story, each.id, each.answer, each.options))
     return digest.hexdigest()
+
+
+def _hashed(story: str, name: str, answer: int, options: Sequence[str]) -> bytes:
+    return "\0".join((story, name, str(answer), *options, "")).encode()
 
 
 def _in_question_file(story: Story, questions: Iterable[ChoiceQuestion]) -> Iterator[AuditItem]:

@@ -1,5 +1,8 @@
 """Solvers that need no training. Each gives every option a score, and picks the highest."""
 
+import re
+from collections.abc import Callable, Sequence
+
 from explore.questions import features
 from explore.questions.features import Measure
 
@@ -36,3 +39,10 @@ QUESTION_BLIND: dict[str, Measure] = {
 RULES = STORY_BLIND | QUESTION_BLIND
 # The one learned solver that sees the story.
 LEARNED_WITH_STORY = "learned from the story"
+# These score an option by the places where the story names it.
+BY_POSITION: dict[str, Callable[[list[int]], int]] = {"named first": lambda at: -at[0], "named last": max}
+
+
+def mentions(story: str, options: Sequence[str]) -> list[list[int]]:
+    patterns = (rf"\b{re.escape(each)}\b" if each in story else None for each in options)
+    return [[found.start() for found in re.finditer(each, story)] if each else [] for each in patterns]

@@ -1,15 +1,21 @@
 """Runs every solver that lacks the story or the question, and says which of them beat chance."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
+import numpy as np
+
 from explore.audit.items import AuditItem, by_type
-from explore.audit.rule_solvers import RULES
+from explore.audit.rule_solvers import BY_POSITION, RULES, mentions
 from explore.core.stats import ClusteredMean, Estimate
 from explore.questions import features
 
 ALLOWANCE = 0.05
+# In place of a type, for the items whose every option the story names.
+NAMED_IN_STORY = "named in the story"
+# Such an item, and where each option is named.
+Named = tuple[AuditItem, list[list[int]]]
 # Over a hundred attempts are made, so at 95% a few would beat chance by luck.
 _BEYOND_LUCK = 0.999
 # Of one type, to learn from.
@@ -55,3 +61,16 @@ def solver_results(audit_items: Sequence[AuditItem]) -> list[SolverResult]:
             ]
             found.append(solver_result(kind, name, group, credits))
     return found
+
+
+def named_in_story(items: Iterable[AuditItem]) -> Iterator[Named]:
+    for each in items:
+        if all(places := mentions(each.prompt.context, each.options)):
+            yield each.without_story(), places
+
+
+def position_results(named: Sequence[Named]) -> Iterator[SolverResult]:
+    """Over all types together, since where a thing was at first is bound to be named first."""
+    for name, rule in BY_POSITION.items() if named else ():
+        credits = [float(features.credits(np.array(list(map(rule, at))))[each.answer]) for each, at in named]
+        yield solver_result(NAMED_IN_STORY, name, [each for each, _ in named], credits)

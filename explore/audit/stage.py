@@ -1,15 +1,23 @@
 """Audits a run or a folder of trials. A run keeps the result, for its report."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from explore.audit.items import AuditItem, audit_items_of, fingerprint, sampled
+from explore.audit.items import (
+    AuditItem,
+    ItemNames,
+    audit_items_of,
+    by_type,
+    fingerprint,
+    read_named,
+    sampled,
+)
 from explore.audit.model_checks import AuditModel, Transfer, marks_by_item, transfer_to, without_story
 from explore.audit.option_checks import Duplicates, letter_balance, twins
 from explore.audit.rule_solvers import RULES
-from explore.audit.solvers import SolverResult, solver_results
+from explore.audit.solvers import Named, SolverResult, named_in_story, position_results, solver_results
 from explore.core.errors import ExploreError, ModelError
 from explore.core.progress import Progress
 from explore.runs.run import AUDIT, Run
@@ -74,10 +82,21 @@ def subject_of(run: Run) -> Subject:
 
 def audit_options(items: Sequence[AuditItem], sample: int, seed: int = 0) -> Audit:
     """The part that needs no model, on at most `sample` items of each type."""
-    drawn = sampled(items, sample, seed)
-    sizes = (len(items), len(drawn), len({each.story for each in drawn}))
-    checks = (tuple(solver_results(drawn)), tuple(letter_balance(drawn)), tuple(twins(drawn)))
-    return Audit(*sizes, fingerprint(items), *checks)
+    return _audit_of(by_type(sampled(items, sample, seed)).values(), len(items), fingerprint(items))
+
+
+def _audit_of(types: Iterable[Sequence[AuditItem]], count: int, of_all: str) -> Audit:
+    """Only one type's stories need be in memory at a time."""
+    attempts, duplicates, drawn = list[SolverResult](), list[Duplicates](), list[AuditItem]()
+    named: list[Named] = []
+    for items in types:
+        attempts += solver_results(items)
+        named += named_in_story(items)
+        duplicates += twins(items)
+        drawn += (each.without_story() for each in items)
+    sizes = (count, len(drawn), len({each.story for each in drawn}))
+    attempts += position_results(named)
+    return Audit(*sizes, of_all, tuple(attempts), tuple(letter_balance(drawn)), tuple(duplicates))
 
 
 async def audit_models(audit: Audit, subject: Subject, request: AuditJob, progress: Progress) -> Audit:
@@ -92,14 +111,14 @@ async def audit_models(audit: Audit, subject: Subject, request: AuditJob, progre
     return replace(audit, transfer=await _transfer(drawn, subject, request, progress))
 
 
-def stored_audit(run: Run, items: Sequence[AuditItem]) -> Audit | None:
-    """None if the items have changed since."""
+def stored_audit(run: Run, of_items: str) -> Audit | None:
+    """None if the items have changed since, by their fingerprint."""
     audit = read_record(audit_file(run), Audit) if audit_file(run).exists() else None
-    return audit if audit and audit.fingerprint == fingerprint(items) else None
+    return audit if audit and audit.fingerprint == of_items else None
 
 
 def store_audit(run: Run, audit: Audit, items: Sequence[AuditItem]) -> None:
-    write_record(audit_file(run), fullest(audit, stored_audit(run, items) or audit))
+    write_record(audit_file(run), fullest(audit, stored_audit(run, fingerprint(items)) or audit))
 
 
 def fullest(new: Audit, old: Audit) -> Audit:
@@ -109,12 +128,13 @@ def fullest(new: Audit, old: Audit) -> Audit:
     return replace(larger, withheld=withheld, transfer=new.transfer or old.transfer)
 
 
-def audit_for_report(run: Run, items: Sequence[AuditItem]) -> Audit:
+def audit_for_report(run: Run, items: ItemNames) -> Audit:
     """The stored audit, made up to a quick one's size if it is smaller, outdated or absent."""
-    stored = stored_audit(run, items)
-    if stored and _has_every_rule(stored) and stored.examined >= len(sampled(items, _QUICK_SAMPLE, 0)):
+    stored, drawn = stored_audit(run, items.fingerprint), sampled(items.names, _QUICK_SAMPLE, 0)
+    if stored and _has_every_rule(stored) and stored.examined >= len(drawn):
         return stored
-    quick = audit_options(items, _QUICK_SAMPLE)
+    types = (list(read_named(run, names)) for names in by_type(drawn).values())
+    quick = _audit_of(types, len(items.names), items.fingerprint)
     return fullest(quick, stored or quick)
 
 

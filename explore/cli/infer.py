@@ -79,8 +79,8 @@ def infer(
     flags |= {"executor": executor, "ray.workers": workers, "token_limit": token_limit}
     settings = whole_settings(config, flags | {"seed": seed, "limit": limit})
     job = InferJob(stories_or_examples(test), out, Run(run) if run else None)
-    if WORKFLOWS[settings.infer.workflow].needs_verifier:
-        settings = settle_verifier(settings)
+    if WORKFLOWS[settings.infer.workflow].writes_traces:
+        settings = settle_verifier(settings) if settings.uses_verifier else settings
     elif verifier or rule:
         raise ExploreError("--verifier and --rule need --workflow best-of-n.")
     settings = settle_target(settings, keep_scoring=scoring is not None)

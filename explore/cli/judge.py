@@ -37,6 +37,7 @@ def judge(
     from explore.cli import console
     from explore.cli.running import run_stage
     from explore.config.loading import continued_settings
+    from explore.export.origins import is_for_testing
     from explore.judge.cost import judging_cost
     from explore.judge.stage import GateError, Start, judge_run
     from explore.reports.cost import cost_blocks
@@ -54,7 +55,7 @@ def judge(
     settings = continued_settings(directory.settings_for("judge"), config, flags)
     if not settings.has_judge:
         console.note(
-            "There is no judge, so the sketch's answers stand. Name one with --judge MODEL.", "yellow"
+            "There is no judge, so the answers stand unchecked. Name one with --judge MODEL.", "yellow"
         )
     if dry_run:
         costs, assumed = (
@@ -70,4 +71,7 @@ def judge(
             console.show(gate_blocks(gate))
         raise
     console.show(judging_blocks(summarise_judging(directory)))
-    console.say(f"\nTrain on them:  explore train {shlex.quote(str(run))}")
+    if is_for_testing(directory.table_sources()):
+        console.say(f"\nExport them:  explore export {shlex.quote(str(run))} --out items.jsonl")
+    else:
+        console.say(f"\nTrain on them:  explore train {shlex.quote(str(run))}")

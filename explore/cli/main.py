@@ -73,7 +73,7 @@ app.add_typer(
 app.add_typer(
     _group((verifier.data, verifier.train, verifier.curve)),
     name="verifier",
-    help="Train a verifier of belief traces, for infer's best-of-n.",
+    help="Train a verifier for best-of-n (experimental). A 2B model gains 2.5 points, within noise.",
 )
 
 

@@ -13,6 +13,14 @@ Stories = Annotated[
         show_default="the bundled stories",
     ),
 ]
+StoriesOrTable = Annotated[
+    Path | None,
+    Argument(
+        metavar="[STORIES]",
+        help="A workspace (its train/ is used), trials, DynToM.json, or a table of questions.",
+        show_default="the bundled stories",
+    ),
+]
 RunPath = Annotated[Path, Argument(metavar="RUN", help="A run directory.")]
 Config = Annotated[
     str | None, Option(metavar="NAME_OR_FILE", help="A bundled profile or a YAML file. Flags override it.")

@@ -57,7 +57,9 @@ def settle_verifier(settings: Settings) -> Settings:
     from explore.train.base_model import load_base
 
     if settings.verifier.model is None:
-        raise ExploreError("best-of-n needs --verifier MODEL. `explore verifier train` makes one.")
+        raise ExploreError(
+            "best-of-n needs --verifier MODEL, which `explore verifier train` makes, or --rule majority."
+        )
     if not is_served(settings.verifier.model):
         try:
             load_base(settings.verifier.model)

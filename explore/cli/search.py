@@ -11,7 +11,7 @@ from explore.core.errors import ModelError
 
 
 def search(
-    stories: options.Stories = None,
+    stories: options.StoriesOrTable = None,
     budget: Annotated[
         int | None, Option(metavar="N", help="The most prompts to score for one story.", show_default="100")
     ] = None,
@@ -36,6 +36,7 @@ def search(
         Path | None,
         Option(metavar="RUN", help="A judged run. Its written distractors and its rulings carry over."),
     ] = None,
+    columns: options.Columns = None,
     dry_run: options.DryRun = False,
     token_limit: options.TokenLimit = None,
     executor: options.Executor = None,
@@ -54,10 +55,12 @@ def search(
     from explore.runs.run import Run
     from explore.search.cost import search_cost
     from explore.search.stage import SearchJob, default_run, search_corpus
+    from explore.stories.columns import parse_column_names
 
-    flags = {"search.budget": budget, "search.keep": keep, "search.strategy": strategy}
+    flags: dict[str, object] = {"search.budget": budget, "search.keep": keep, "search.strategy": strategy}
     flags |= {"target.model": target, "target.scoring": scoring, "seed": seed, "limit": limit}
     flags |= {"executor": executor, "ray.workers": workers, "token_limit": token_limit}
+    flags |= {"columns": parse_column_names(columns)}
     settings = load_settings(config, flags | {"search.shortcut_proof": shortcut_proof})
     source = SearchJob(stories_or_examples(stories), Run.open(after) if after else None)
     try:
@@ -79,9 +82,13 @@ def search(
     run_stage(lambda progress: search_corpus(source, settings, directory, progress))
     model, how = settings.target, settings.search
     console.say(f"Target {model.model}, {model.scoring} scoring, {how.strategy}, budget {how.budget}.")
-    console.show(search_blocks(summarise(directory)))
+    console.show(search_blocks(summary := summarise(directory)))
     path = shlex.quote(str(directory.path))
     console.say(f"\nRead the items:  explore show {path} {shlex.quote(directory.story_ids()[0])}")
     console.say(f"Browse them:     explore report {path} --html report.html")
     console.say(f"Export them:     explore export {path} --format items --out items.jsonl")
-    console.say(f"Judge them:      explore judge {path} --judge MODEL")
+    if summary.sources and not after:
+        console.say(f"Judge them:      explore judge {path} --judge MODEL --write-distractors 4")
+        console.say(f"Then harden them with what it wrote: search again with --after {path} and a new --run.")
+    else:
+        console.say(f"Judge them:      explore judge {path} --judge MODEL")

@@ -39,15 +39,14 @@ def train(
     from explore.cli import console
     from explore.cli.running import run_stage
     from explore.config.loading import continued_settings, tuning_settings
-    from explore.dialogue.annotate import SOURCE, is_annotated
     from explore.dialogue.training import train_states
     from explore.rounds.record import matched_round
-    from explore.runs.run import Run
+    from explore.runs.run import SOURCE, Run
     from explore.train.stage import TrainJob, train_run
 
     directory, flags = Run.open(run), training_flags(model, recipe, overlay, script, executable)
     flags |= {"train.worlds": worlds or None, "seed": seed, "limit": limit}
-    if is_annotated(directory):
+    if directory.is_annotated():
         settings = tuning_settings(
             directory.manifest().stages[SOURCE].settings, config, flags | {"train.state": state}
         )

@@ -88,6 +88,9 @@ def train(
     limit: Annotated[
         int | None, Option(metavar="STORIES", help="Train on only so many stories, and test on no more.")
     ] = None,
+    contrasts: Annotated[
+        bool, Option("--contrasts", help="Train a start for the verifier, on each question's deciding step.")
+    ] = False,
 ) -> None:
     """Fine-tune the verifier from the target's base model, and test it on unseen stories."""
     from explore.cli import console
@@ -98,18 +101,24 @@ def train(
     from explore.settings.schema import changed
     from explore.verifier.evaluation import measure_quality
     from explore.verifier.store import Store
-    from explore.verifier.training import train_verifier, train_writer
+    from explore.verifier.training import train_contrasts, train_verifier, train_writer
 
+    if writer and contrasts:
+        raise BadParameter("it and --writer train different models; give one", param_hint="--contrasts")
     store, flags = Store.open(directory), training_flags(model, recipe, overlay, script, executable)
     settings = tuning_settings(store.settings(), config, flags | {"seed": seed, "limit": limit})
-    run_stage(
-        lambda progress: (train_writer if writer else train_verifier)(store, settings, afresh, progress)
-    )
-    if (folder := report_training(store.writer if writer else store.run)) is None:
+    tune, run = train_verifier, store.run
+    if writer or contrasts:
+        tune, run = (train_writer, store.writer) if writer else (train_contrasts, store.contrasts)
+    run_stage(lambda progress: tune(store, settings, afresh, progress))
+    if (folder := report_training(run)) is None:
         return
     trained, questions = shlex.quote(str(folder)), shlex.quote(str(store.questions / "valid"))
     if writer:
         console.say(f"\nTo add its traces, rerun `explore verifier data` with:  --target {trained}")
+        return
+    if contrasts:
+        console.say(f"\nNext:  explore verifier train {shlex.quote(str(directory))} --model {trained}")
         return
     settings = changed(settings, "verifier", model=str(folder))
     predictions = run_stage(lambda progress: measure_quality(store, settings, progress))

@@ -116,11 +116,13 @@ def settings(
     judge: options.Writer = None,
     config: options.Config = None,
     seed: options.Seed = None,
+    run: Annotated[Path, Option(metavar="DIR", help="Where to store replies.")] = Path("runs/settings"),
 ) -> None:
-    """Have the judge invent and check people, rooms, objects and topics."""
+    """Have the judge invent and check people, rooms, objects and topics. Rerun the command to resume."""
     from explore.cli import console
     from explore.cli.running import run_stage
     from explore.config.loading import load_settings
+    from explore.runs.run import Run
     from explore.system.files import check_writable, write_json
     from explore.worlds.setting_generation import sample_settings
 
@@ -130,9 +132,7 @@ def settings(
     if out.exists():
         raise ExploreError(f"{out} already exists. Choose another --out.")
     check_writable(out)
-    found = run_stage(
-        lambda progress: sample_settings(count, given, progress), "Stopped. Nothing was written."
-    )
+    found = run_stage(lambda progress: sample_settings(count, Run(run), given, progress))
     write_json(out, {"settings": [each.as_json() for each in found]})
     console.say(f"Wrote {len(found)} of {count} model-written settings to {out}.")
 

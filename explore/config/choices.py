@@ -3,16 +3,15 @@
 from collections.abc import Collection, Iterator
 from typing import Any, Literal, get_args, get_origin
 
-from explore.infer.workflows import WORKFLOWS, plain_workflows
+from explore.infer.workflows import WORKFLOWS
 from explore.questions.types import TYPES
 from explore.search.strategies import STRATEGIES
-from explore.settings.schema import PlainWorkflowName, Settings, StrategyName, TypeName, WorkflowName
+from explore.settings.schema import Settings, StrategyName, TypeName, WorkflowName
 
 _TABLES: dict[object, Collection[str]] = {
     TypeName: TYPES,
     StrategyName: STRATEGIES,
     WorkflowName: WORKFLOWS,
-    PlainWorkflowName: plain_workflows(),
 }
 
 
@@ -28,7 +27,7 @@ def unknown_names(settings: Settings) -> Iterator[str]:
         ("search.types", settings.search.types, TypeName),
         ("search.strategy", [settings.search.strategy], StrategyName),
         ("infer.workflow", [settings.infer.workflow], WorkflowName),
-        ("play.workflows", settings.play.workflows, PlainWorkflowName),
+        ("play.workflows", settings.play.workflows, WorkflowName),
     ):
         for name in (name for name in names if name not in _TABLES[kind]):
             yield f"{setting}: '{name}' is not one of {', '.join(map(repr, _TABLES[kind]))}"

@@ -2,6 +2,7 @@
 
 import math
 import statistics
+from array import array
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
@@ -47,34 +48,42 @@ class Difference:
 
 
 class ClusteredMean:
-    """Collects values story by story."""
+    """Collects values story by story. They stand in arrays, as a report has over a hundred such tallies."""
 
     def __init__(self, values: Iterable[tuple[str, float]] = ()) -> None:
-        self._sums: dict[str, tuple[float, int]] = {}
+        self._stories, self._totals, self._counts = list[str](), array("d"), array("i")
         self._squares = 0.0
         for story, value in values:
             self.add(story, value)
 
     def __bool__(self) -> bool:
-        return bool(self._sums)
+        return bool(self._stories)
 
     def add(self, story: str, value: float, values: int = 1) -> None:
         """One value, or the sum of several."""
-        total, count = self._sums.get(story, (0.0, 0))
-        self._sums[story] = (total + value, count + values)
+        if self._stories and self._stories[-1] == story:
+            self._totals[-1] += value
+            self._counts[-1] += values
+        else:
+            self._stories.append(story)
+            self._totals.append(value)
+            self._counts.append(values)
         self._squares += value * value / max(1, values)
 
     @staticmethod
     def jointly(figure: Callable[..., float], *tallies: "ClusteredMean") -> Estimate:
         """A figure made of several shares over the same stories, by the jackknife. The first is counted."""
-        sums = [(math.fsum(t for t, _ in each._sums.values()), each._moments()[1]) for each in tallies]
+        by_story = [each._by_story() for each in tallies]
+        sums = [
+            (math.fsum(t for t, _ in each.values()), sum(c for _, c in each.values())) for each in by_story
+        ]
         value = figure(*(total / count for total, count in sums))
-        stories = sorted(set().union(*(each._sums for each in tallies)))
-        if min(len(each._sums) for each in tallies) < 2:
+        stories = sorted(set().union(*by_story))
+        if min(map(len, by_story)) < 2:
             return Estimate(value, None, sums[0][1], len(stories))
 
         def without(story: str) -> float:
-            own = (each._sums.get(story, (0.0, 0)) for each in tallies)
+            own = (each.get(story, (0.0, 0)) for each in by_story)
             return figure(
                 *((total - t) / (count - c) for (total, count), (t, c) in zip(sums, own, strict=True))
             )
@@ -86,12 +95,14 @@ class ClusteredMean:
 
     def mean(self) -> Estimate:
         """For any values: Student's t on the cluster-robust standard error."""
-        mean, count, variance = self._moments()
-        if len(self._sums) < 2:
-            return Estimate(mean, None, count, len(self._sums))
+        mean, count, variance, stories = self._moments()
+        if stories < 2:
+            return Estimate(mean, None, count, stories)
         if math.sqrt(variance) < _NO_SPREAD:  # A few stories can agree by luck, while their items differ.
             variance = max(0.0, self._squares / count - mean**2) / (count - 1)
-        return Estimate(mean, _either_side(mean, self._t() * math.sqrt(variance)), count, len(self._sums))
+        return Estimate(
+            mean, _either_side(mean, student_t(stories - 1) * math.sqrt(variance)), count, stories
+        )
 
     def difference(self) -> Estimate:
         """For paired differences between shares."""
@@ -101,25 +112,30 @@ class ClusteredMean:
         """For values from 0 to 1: Wilson's interval at the number of independent items that the stories
         are worth, which is never more than there are. Unlike a t interval it keeps its width at 0% and 100%.
         """
-        mean, count, variance = self._moments()
-        if len(self._sums) < 2:
-            return Estimate(mean, None, count, len(self._sums))
+        mean, count, variance, stories = self._moments()
+        if stories < 2:
+            return Estimate(mean, None, count, stories)
         spread = max(0.0, mean * (1 - mean))
         worth = min(count, spread / variance) if variance > 0 and spread > 0 else count
-        pull = self._t(confidence) ** 2 / worth
+        pull = student_t(stories - 1, confidence) ** 2 / worth
         centre = (mean + pull / 2) / (1 + pull)
         margin = math.sqrt(pull * spread + pull**2 / 4) / (1 + pull)
-        return Estimate(mean, (max(0.0, centre - margin), min(1.0, centre + margin)), count, len(self._sums))
+        return Estimate(mean, (max(0.0, centre - margin), min(1.0, centre + margin)), count, stories)
 
-    def _moments(self) -> tuple[float, int, float]:
-        stories, sums = len(self._sums), self._sums.values()
+    def _by_story(self) -> dict[str, tuple[float, int]]:
+        sums: dict[str, tuple[float, int]] = {}
+        for story, value, values in zip(self._stories, self._totals, self._counts, strict=True):
+            total, count = sums.get(story, (0.0, 0))
+            sums[story] = (total + value, count + values)
+        return sums
+
+    def _moments(self) -> tuple[float, int, float, int]:
+        """The mean, the count, the mean's variance, and the number of stories."""
+        sums = self._by_story().values()
         count = sum([size for _, size in sums])
         mean = math.fsum([total for total, _ in sums]) / count
         squares = math.fsum([(total - mean * size) ** 2 for total, size in sums])
-        return mean, count, squares / count**2 * stories / max(1, stories - 1)
-
-    def _t(self, confidence: float = 0.95) -> float:
-        return student_t(len(self._sums) - 1, confidence)
+        return mean, count, squares / count**2 * len(sums) / max(1, len(sums) - 1), len(sums)
 
 
 def student_t(degrees: int, confidence: float = 0.95) -> float:

@@ -19,7 +19,7 @@ from explore.models.identity import NO_MODEL
 from explore.models.protocol import Model
 from explore.prompts.render import render_story
 from explore.runner.stage import StageSpec, begin_stage
-from explore.runs.run import Run
+from explore.runs.run import SOURCE, Run
 from explore.settings.schema import Settings
 from explore.stories import corpus
 from explore.stories.dyntom import read_story, write_story
@@ -31,8 +31,9 @@ from explore.system.files import write_json, write_keeping, write_lines
 
 log = logging.getLogger(__name__)
 
-STAGE, SOURCE = "annotate", "source"
+STAGE = "annotate"
 ANNOTATIONS_FILE, FAILURES_FILE = "annotations.jsonl", "failures.jsonl"
+_NOT_STORIES = ("README", "LICENSE", "NOTICE")
 
 
 @dataclass
@@ -68,10 +69,6 @@ async def annotate(path: Path, runner: JobRunner) -> Annotated:
     return done
 
 
-def is_annotated(run: Run) -> bool:
-    return run.exists() and SOURCE in run.manifest().stages
-
-
 def _stories(path: Path, settings: Settings, skipped: list[DataError]) -> list[Story]:
     if any(path.resolve().is_relative_to(folder) for folder in folders_beside(path)):
         log.warning("%s is held out. A model that is trained on its sketches cannot be tested on it.", path)
@@ -83,6 +80,7 @@ def _stories(path: Path, settings: Settings, skipped: list[DataError]) -> list[S
 def _readable(path: Path, settings: Settings, skipped: list[DataError]) -> Iterator[Story]:
     files = [] if corpus.holds_trials(path) or corpus.is_workspace(path) else [path, *path.glob("[!.]*")]
     texts = [each for each in files if each.is_file() and each.suffix.lower() in transcript.SUFFIXES]
+    texts = [each for each in texts if each == path or each.stem.upper() not in _NOT_STORIES]
     how, names = settings.annotate, set[str]()
     for each in sorted(texts, key=lambda file: corpus.natural_order(file.name)) or corpus.find_trials(
         path, ["train"]

@@ -5,9 +5,11 @@ import logging
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import count
 from pathlib import Path
 
 from explore.core.errors import DataError, skip
+from explore.core.seeds import stream
 from explore.dialogue.emotions import Ratings, by_the_rule, read_emotion, write_emotion
 from explore.stories.json_fields import Field, read_json, read_lines
 from explore.system.files import read_utf8
@@ -198,3 +200,12 @@ def _by_the_rule(chats: Chats, path: Path) -> Chats:
             "%s: %d lines rate a mixed emotion that has a part below 2. It counts as 0.", path, broken
         )
     return chats
+
+
+def from_other_chats(exchanges: Sequence[Exchange], seed: int) -> Iterator[Exchange | None]:
+    """For each, a random one of another chat, if there is any."""
+    has_several = len({each.chat for each in exchanges}) > 1
+    for exchange in exchanges:
+        rng = stream(seed, exchange.id, "another chat")
+        draws = (rng.choice(exchanges) for _ in count())
+        yield next(each for each in draws if each.chat != exchange.chat) if has_several else None

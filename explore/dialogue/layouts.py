@@ -54,7 +54,9 @@ def subtitle_turns(text: str, file: str, turn_in: Callable[[str], Turn | None]) 
     if (kind := next((name for name, start in _SUBTITLES.items() if start.match(text)), None)) is None:
         return None
     try:
-        captions = webvtt.from_buffer(io.StringIO(text), format=kind).captions
+        captions = webvtt.from_buffer(
+            io.StringIO("\n".join(map(str.rstrip, text.split("\n")))), format=kind
+        ).captions
     except (MalformedCaptionError, MalformedFileError) as error:
         raise DataError(file, "", f"is not valid as subtitles ({error})") from error
     if kind != "sbv" and len(captions) < len(re.findall(r"\d\s*-->\s*\d", text)):

@@ -1,7 +1,8 @@
 """Writes the supporter's next reply from inferred states, or without them as a baseline."""
 
 import logging
-from collections.abc import Awaitable, Callable, Sequence
+import re
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
@@ -19,6 +20,7 @@ from explore.dialogue.chats import (
     Exchange,
     States,
     Utterance,
+    from_other_chats,
     merged,
     read_chats,
     read_exchange,
@@ -34,7 +36,12 @@ from explore.stories.json_fields import read_lines
 
 log = logging.getLogger(__name__)
 
-_TASK = "Write the supporter's next reply{basis}, in at most 30 words. Give only its text."
+# Unless it is told how to use them, a model writes much the same with states as without.
+_FROM_STATES = (
+    "Write the supporter's next reply from these states, in at most 30 words. First say back to the seeker "
+    "what the supporter believes they are going through, with its particulars. Then act on the intent. "
+    "Give only its text."
+)
 
 
 @dataclass(frozen=True)
@@ -100,9 +107,27 @@ def _history_in(path: Path) -> tuple[Utterance, ...]:
     return history
 
 
-async def write_replies(chats: Chats, reader: ModelSettings | None, runner: JobRunner) -> list[Reply]:
-    """The `reader` infers the states, and the target then writes."""
-    settings, replies = runner.settings, {name: list(map(Reply, chat)) for name, chat in chats.items()}
+def annotated_states(chats: Chats, is_shuffled: bool, seed: int) -> dict[str, States]:
+    """By turn. Shuffled, each gets those of a turn in another chat."""
+    exchanges = [each for chat in chats.values() for each in chat]
+    annotated = [each for each in exchanges if each.states and not each.states.first_missing]
+    sources = from_other_chats(annotated, seed) if is_shuffled else annotated
+    pairs = zip(annotated, sources, strict=True)
+    if not (found := {each.id: source.states for each, source in pairs if source and source.states}):
+        chats_needed = "two annotated chats or more" if is_shuffled else "annotated chats"
+        raise ExploreError(f"These states need {chats_needed}. `explore annotate` makes them.")
+    return found
+
+
+async def write_replies(
+    chats: Chats, reader: ModelSettings | None, runner: JobRunner, given: Mapping[str, States] | None = None
+) -> list[Reply]:
+    """The `reader` infers the states, unless they are `given`, and the target then writes."""
+    settings = runner.settings
+    replies = {
+        name: [Reply(each, given.get(each.id, States()) if given else None) for each in chat]
+        for name, chat in chats.items()
+    }
     hashes = {each.id: each.text_hash() for chat in chats.values() for each in chat}
     for role in {each.model: each for each in (reader, settings.target) if each}.values():
         warn_if_trained_on(hashes, role, "model")
@@ -141,8 +166,9 @@ async def _with_text(reply: Reply, settings: Settings, model: Model) -> Reply:
     if reply.states and reply.states.first_missing:
         return reply
     chat = ChatContext.of(reply.exchange.history)
-    instruction = _TASK.format(basis=" from these states" if reply.states else "")
+    instruction = _FROM_STATES if reply.states else settings.reply.baseline_instruction
     task = chat.task(reply.states or States(), instruction)
     [completion] = await model.generate([GenerationRequest(chat.context, task, settings.reply.max_tokens)])
     text = " ".join(completion.text.split()).removeprefix("Supporter:").strip()
+    text = re.sub(r'^"([^"]*)"$', r"\1", text)
     return replace(reply, text=text or None, cut_off=not completion.complete)

@@ -6,8 +6,7 @@ from functools import partial
 from statistics import fmean
 from typing import Any
 
-from explore.dialogue.schemas import check_names, read_text, text_field
-from explore.judge.client import Judge
+from explore.judge.client import Judge, check_names, read_text, text_field
 from explore.questions.similarity import Similarity
 from explore.stories.sketch import reads_back
 from explore.stories.story import LINKS, STATES, Sketch, State, Story, Track

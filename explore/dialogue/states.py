@@ -7,8 +7,7 @@ from typing import Any
 
 from explore.dialogue.chats import DESIRE, Exchange, States, Utterance
 from explore.dialogue.emotions import BASIC, SCALE, Ratings, by_the_rule, in_words, mixable
-from explore.dialogue.schemas import check_names, read_text, text_field
-from explore.judge.client import Judge
+from explore.judge.client import Judge, check_names, read_text, text_field
 from explore.models.protocol import Model
 from explore.prompts.render import as_text, render_turn
 from explore.settings.schema import Settings

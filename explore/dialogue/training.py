@@ -9,7 +9,7 @@ from explore.dialogue.annotate import ANNOTATIONS_FILE
 from explore.dialogue.chats import Exchange, read_chats
 from explore.dialogue.states import training_turns
 from explore.runs.run import Run
-from explore.settings.schema import Settings
+from explore.settings.schema import Settings, changed
 from explore.train.rows import Conversation
 from explore.train.stage import tune_on
 
@@ -32,7 +32,7 @@ async def train_states(run: Run, settings: Settings, afresh: bool, progress: Pro
     ]
     if not conversations:
         raise ExploreError(f"{file} has no annotated turn in the split 'train'. Annotate more chats.")
-    await tune_on(run, conversations, settings, afresh, progress)
+    await tune_on(run, conversations, changed(settings, "train", rows="stock"), afresh, progress)
 
 
 def _conversations(exchange: Exchange) -> Iterator[Conversation]:

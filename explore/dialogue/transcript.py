@@ -1,15 +1,16 @@
-"""Reads a transcript, a chat export or subtitles as a story."""
+"""Reads a transcript, a chat export, subtitles or prose as a story."""
 
 import logging
 import re
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, field
-from itertools import pairwise
 from pathlib import Path
 
 from explore.core.errors import DataError
+from explore.dialogue import prose
 from explore.dialogue.layouts import messenger_turns, subtitle_turns
+from explore.dialogue.scenes import BREAK, cut_evenly
 from explore.stories.json_fields import plain_text
 from explore.stories.story import Scenario, Story, Turn
 from explore.system.files import MEGABYTE, read_text
@@ -26,7 +27,6 @@ _NAME = rf"\+\d[\d ()-]{{5,20}}\d|(?![\d>#\u2022-]){_WORD}{{1,40}}(?: {_WORD}{{1
 _LEAD = r"(?:[-*>\u2022] )?(?:[\[(]?\d[\d:,./ -]*(?:[apAP][mM])?[\])]?[ -]+)?"
 _ASIDE = r"(?: ?([(\[][^()\[\]]{1,80}[)\]]))?"
 _TURN = re.compile(rf"{_LEAD}\**({_NAME})\**{_ASIDE}\** ?(?:(?<!\d):|:(?!\d)|\uff1a)(?!//)\** ?(.*)")
-_BREAK = re.compile(r"[-=*_]{3,}|[#* ]*(?:scenario|scene) ?\d+\**(?: ?[:.-]\** ?(.*))?", re.IGNORECASE)
 _DIRECTION = re.compile(r"\(.*\)|\[.*\]")
 # A time that opens a line, or that ends a short one, as under a name in a chat that was copied.
 _STAMPED = re.compile(
@@ -45,6 +45,8 @@ class _Part:
 
 def read_transcript(path: Path, character: str | None, most_scenarios: int) -> Story:
     """Without breaks of its own it is cut evenly. The main character is by default whoever says most."""
+    if _is_prose(text := _text_of(path)):
+        return _prose_story(path, text, character, most_scenarios)
     scenarios = transcript_parts(path)
     if len(scenarios) == 1:
         scenarios = _cut(scenarios[0], most_scenarios)
@@ -66,14 +68,37 @@ def read_transcript(path: Path, character: str | None, most_scenarios: int) -> S
     return Story(path.stem, named[0], "", tuple(scenarios), None)
 
 
-def transcript_parts(path: Path) -> list[Scenario]:
+def _text_of(path: Path) -> str:
     text = plain_text(_COLOUR.sub("", read_text(path, _LARGEST))).replace("\r", "\n")
-    turn_in = _TurnReader(text)
+    return prose.without_front_matter(text) if path.suffix.lower() == ".md" else text
+
+
+def _is_prose(text: str) -> bool:
+    """One line may look like a turn, as `Title: The Plum` does."""
+    lines, turn_in = (
+        [each for each in text.splitlines() if not BREAK.fullmatch(each.strip())],
+        _TurnReader(text),
+    )
+    spaced = [" ".join(each.split()) for each in lines]
+    return sum(bool(turn_in(each) or _STAMPED.search(each)) for each in spaced) < 2 and prose.is_prose(lines)
+
+
+def _prose_story(path: Path, text: str, character: str | None, most_scenarios: int) -> Story:
+    scenarios = prose.prose_scenarios(text, most_scenarios, str(path))
+    name = prose.main_character(" ".join(each.background for each in scenarios), character, str(path))
+    log.info("%s: prose in %d scenarios; the states of %s.", path, len(scenarios), name)
+    return Story(path.stem, name, "", tuple(scenarios), None)
+
+
+def transcript_parts(path: Path) -> list[Scenario]:
+    turn_in = _TurnReader(text := _text_of(path))
     if turns := messenger_turns(text) or subtitle_turns(text, str(path), turn_in):
         turn_in.spellings |= {each.speaker: each.speaker for each in turns if each.speaker}
     parts = [_Part([], turns)] if turns else _plain_parts(text, str(path), turn_in)
     if not turn_in.spellings:
-        raise DataError(str(path), "", "has no line of the form 'Name: what they say'")
+        raise DataError(
+            str(path), "", "has no line of the form 'Name: what they say', and is not plainly prose"
+        )
     if not parts[0].turns and len(parts) > 1:
         parts[1].background[:0] = parts[0].background
         del parts[0]
@@ -110,7 +135,7 @@ def _plain_parts(text: str, file: str, turn_in: _TurnReader) -> list[_Part]:
     parts = [_Part()]
     for number, written in enumerate(text.splitlines(), 1):
         turns, line = parts[-1].turns, " ".join(written.split())
-        if heading := _BREAK.fullmatch(line):
+        if heading := BREAK.fullmatch(line):
             parts.append(_Part([heading[1]] if heading[1] else []))
         elif turn := turn_in(line):
             turns.append(turn)
@@ -135,7 +160,5 @@ def _may_change_speaker(line: str, names: Collection[str]) -> bool:
 
 
 def _cut(whole: Scenario, most: int) -> list[Scenario]:
-    turns = whole.dialogue
-    count = max(1, min(most, len(turns) // _TURNS_IN_A_SCENARIO))
-    edges = pairwise(len(turns) * at // count for at in range(count + 1))
-    return [Scenario("" if start else whole.background, turns[start:end]) for start, end in edges]
+    parts = cut_evenly(whole.dialogue, max(1, min(most, len(whole.dialogue) // _TURNS_IN_A_SCENARIO)))
+    return [Scenario("" if at else whole.background, tuple(turns)) for at, turns in enumerate(parts)]

@@ -9,6 +9,7 @@ import yaml
 
 from explore.audit.stage import Audit
 from explore.core.version import __version__
+from explore.export.origins import origin_of
 from explore.models.identity import NO_MODEL, Identity
 from explore.models.provenance import read_provenance
 from explore.models.style import Style
@@ -27,8 +28,8 @@ _FIELDS = {
     "story": ("string", "The story's id"),
     "id": ("string", "The question's id"),
     "type": ("string", "The question's type"),
-    "state": ("string", "The mental state that is asked about"),
-    "scenario": ("int64", "From 1; null for a whole sequence"),
+    "state": ("string", "The mental state that is asked about, or `other` if that is not known"),
+    "scenario": ("int64", "From 1; null if it is about the whole story"),
     "question": ("string", "The question"),
     "options": ("[string]", "The options, without letters"),
     "answer": ("string", "The right option's letter"),
@@ -49,6 +50,8 @@ _FIELDS = {
     "version": ("string", "A hash of the question and its options"),
     "order": ("int64", "For a built story, the order of the belief; 0 for a fact"),
     "needs_tom": ("bool", "For a built story, whether going by the facts gives a wrong answer"),
+    "source": ("string", "For a table's question, the set that it is from"),
+    "groups": ("[string]", "For a table's question, all that its set reports it under"),
     "context": ("string", "The story, as the target read it"),
     "label": ("int64", "The right option's index"),
     "prompt": ("string", "The user's turn that asks it, with the options in this order"),
@@ -56,10 +59,9 @@ _FIELDS = {
 
 _BODY = """# Hard theory-of-mind questions
 
-{questions} about {stories}, in DynToM's format.
+{questions} about {stories}.
 
-**The labels are model-made.** Each answer comes from the model-written sketch that its story was generated
-from. {review}
+{origin.labels} {review}
 
 ## How it was made
 
@@ -85,10 +87,7 @@ general skill and are no fair comparison between it and others.
 
 ## Credit and licence
 
-The format and the question types are DynToM's (Xiao et al., ACL 2025). The rows hold the full text of the
-stories that were searched, and parts of their sketches. An option of the kind `other_story` is from the
-sketch of another story in the same corpus. DynToM's repository states no licence, so check your right
-to share its stories before you publish them.
+{origin.credit}
 """
 
 _WORLDS_BODY = """# Hard theory-of-mind stories
@@ -125,7 +124,7 @@ The method follows ExploreToM (arXiv 2412.12175). None of its code or data is us
 
 _DETAILS = """## Splits
 
-By story: {splits}. The target was searched on all of them, and `explore train` on this run uses them all.
+By story: {splits}. The target was searched on all of them. {use}
 
 ## Settings
 
@@ -145,16 +144,19 @@ def dataset_card(
     """`stories` counts those of each split."""
     splits = [name for name in _SPLITS if stories[name]]
     stages, how = run.manifest().stages, summary.worlds or summary.settings
-    judging = summarise_judging(run)
+    judging, origin = summarise_judging(run), origin_of(run, summary.sources)
     checks = (*judging_findings(judging), *review_findings(summarise_review(run)))
     notes = (*headline(summary), *checks, *audit_findings(replace(audit, transfer=None)))
     body = (_WORLDS_BODY if summary.worlds else _BODY).format(
         questions=counted(statuses.total(), "multiple-choice question"),
         stories=counted(stories.total(), "story"),
         details=_DETAILS.format(
-            splits=", ".join(f"`{name}` has {stories[name]:,}" for name in splits), settings=_settings(run)
+            splits=", ".join(f"`{name}` has {stories[name]:,}" for name in splits),
+            use=origin.use,
+            settings=_settings(run, is_of_table=bool(summary.sources)),
         ),
-        review="Reviewers' decisions were imported, and overrule the sketch and the judge."
+        origin=origin,
+        review="Reviewers' decisions were imported, and overrule the key and the judge."
         if run.reviews
         else "This export adds no check by a person.",
         version=__version__,
@@ -162,7 +164,7 @@ def dataset_card(
         how=how,
         scoring=stages["search"].fixed["target.scoring"],
         seed=stages["search"].fixed["seed"],
-        proofing="Options were chosen so as not to give the answer away."
+        proofing=origin.proofing
         if summary.settings.shortcut_proof
         else "**Shortcuts were allowed, so some items can be answered without the story.**",
         unfinished="" if summary.status.finished else " The search had not finished.",
@@ -173,10 +175,10 @@ def dataset_card(
         findings="\n".join(f"- {text}" for text in (*(note.text for note in notes), *summary.warnings())),
         fields="\n".join(f"| `{name}` | {content} |" for name, (_, content) in _FIELDS.items()),
     )
-    return f"---\n{yaml.safe_dump(_metadata(splits), sort_keys=False)}---\n\n{body}"
+    return f"---\n{yaml.safe_dump(_metadata(splits) | origin.metadata, sort_keys=False)}---\n\n{body}"
 
 
-def _settings(run: Run) -> str:
+def _settings(run: Run, is_of_table: bool) -> str:
     """Those that decide the items. None is a path, a URL or a secret."""
     stages = run.manifest().stages
     search, style = stages["search"], stages["search"].model.style or Style()
@@ -185,6 +187,7 @@ def _settings(run: Run) -> str:
         name: value
         for name, value in (judging | search.fixed).items()
         if name.startswith(("search.", "judge.", "seed"))
+        and not (is_of_table and name.startswith(("search.types", "search.states")))
     }
     shown.pop("judge.system_prompt", None)
     prompting = {
@@ -203,8 +206,6 @@ def _metadata(splits: Sequence[str]) -> dict[str, object]:
     ]
     return {
         "task_categories": ["multiple-choice"],
-        "annotations_creators": ["machine-generated"],
-        "tags": ["theory-of-mind", "synthetic"],
         "configs": [
             {
                 "config_name": "default",

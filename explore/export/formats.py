@@ -1,32 +1,42 @@
 """Writes a run's items out for use elsewhere."""
 
 import json
+import logging
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
-from explore.audit.items import audit_items_of
+from explore.audit.items import ItemNames
 from explore.audit.stage import audit_for_report
 from explore.core.errors import ExploreError
 from explore.export.dataset_card import data_file, dataset_card
+from explore.export.harness_tasks import write_task
+from explore.export.origins import is_for_testing, notice
 from explore.prompts.render import Prompt, Scoring, render_question, render_story
 from explore.questions.question import LETTERS
-from explore.questions.question_file import ChoiceQuestion, write_question_file
+from explore.questions.question_file import write_question_file
 from explore.reports.summary import Summary
 from explore.runs.records import StoryResult
 from explore.runs.run import Run
+from explore.runs.trials import as_question
 from explore.runs.verdicts import Verdict
 from explore.stories.corpus import LETTERED_FILE, STORY_FILE
 from explore.stories.dyntom import write_story
 from explore.stories.story import Story
 from explore.system.files import new_folder, replacing, write_json, write_text
 
+log = logging.getLogger(__name__)
+
 _HELD_OUT_EVERY = 10
+_NOTICE = "NOTICE.md"
 
 
 def export_items(run: Run, out: Path) -> int:
     """JSON Lines by story and question id: the same bytes for the same result. Returns the count."""
+    if out.suffix.lower() in (".csv", ".tsv", ".parquet"):
+        log.warning("%s will hold JSON Lines. Name it .jsonl, or it will not be read back.", out)
     count = 0
     with replacing(out) as file:
         for row in item_rows(run):
@@ -44,26 +54,25 @@ def export_dyntom(run: Run, out: Path) -> int:
     count = 0
     with new_folder(out) as folder:
         for result, verdicts in _accepted(run):
-            questions = [
-                ChoiceQuestion(v.item.id, v.item.question, v.item.texts, v.item.answer) for v in verdicts
-            ]
-            if questions:
+            if questions := [as_question(result.story, each.item) for each in verdicts]:
                 write_json(folder / result.story.id / STORY_FILE, write_story(result.story))
                 write_json(folder / result.story.id / LETTERED_FILE, write_question_file(questions))
             count += len(questions)
         _need_items(run, count)
+        if sources := run.table_sources():
+            write_text(folder / _NOTICE, notice(run, sources))
     return count
 
 
 def export_hf(run: Run, out: Path) -> int:
     """A folder for `datasets.load_dataset`, with its card."""
-    summary, statuses, audit_items = Summary.empty(run), Counter[str](), []
+    summary, statuses, audit_items = Summary.empty(run), Counter[str](), ItemNames()
     scoring, splits = run.search_stage().fixed["target.scoring"], _splits(run)
     with new_folder(out) as folder:
         (folder / "data").mkdir()
         for result, verdicts in _accepted(run):
             summary.add(result, items := [each.item for each in verdicts])
-            audit_items += audit_items_of(result.story, items)
+            audit_items.add(result.story.id, items)
             statuses.update(each.status for each in verdicts)
             if verdicts:
                 with (folder / data_file(splits[result.story.id])).open("a") as file:
@@ -72,13 +81,24 @@ def export_hf(run: Run, out: Path) -> int:
                     )
         _need_items(run, statuses.total())
         audit = audit_for_report(run, audit_items)
-        stories = Counter(splits[story] for story in {each.story for each in audit_items})
+        stories = Counter(splits[story] for story in {each.story for each in audit_items.names})
         write_text(folder / "README.md", dataset_card(run, summary, statuses, stories, audit))
     return statuses.total()
 
 
+def export_task(harness: str, run: Run, out: Path) -> int:
+    items = ((result.story, each.item) for result, verdicts in _accepted(run) for each in verdicts)
+    with new_folder(out) as folder:
+        _need_items(run, count := write_task(harness, run, items, folder))
+        if not run.is_of_worlds():
+            write_text(folder / _NOTICE, notice(run, run.table_sources()))
+    return count
+
+
 def _splits(run: Run) -> dict[str, str]:
     """By story. A tenth is for validation and a tenth for tests, by the order of the texts' hashes."""
+    if is_for_testing(run.table_sources()):
+        return dict.fromkeys(run.story_ids(), "test")
     hashes = {result.story.id: result.story.text_hash() for result in run.results()}
     ranked = sorted(set(hashes.values()))
     held = len(ranked) // _HELD_OUT_EVERY
@@ -105,6 +125,8 @@ FORMATS = {
     "training": Format("for LLaMA-Factory", None),
     "dyntom": Format("trial folders", export_dyntom),
     "hf": Format("for datasets", export_hf),
+    "lm-eval": Format("a task for lm-evaluation-harness", partial(export_task, "lm-eval")),
+    "inspect": Format("a task for inspect_ai", partial(export_task, "inspect")),
 }
 
 
@@ -127,7 +149,7 @@ def _row(story: Story, verdict: Verdict) -> dict[str, object]:
     return {
         "story": story.id,
         "id": item.id,
-        "type": item.type,
+        "type": item.groups(story)[0],
         "state": item.state,
         "scenario": item.scenario,
         "question": item.question,
@@ -146,5 +168,7 @@ def _row(story: Story, verdict: Verdict) -> dict[str, object]:
         "version": item.version,
         "order": item.order,
         "needs_tom": item.needs_tom,
+        "source": story.given.source if story.given else None,
+        "groups": list(story.groups_of(item.id)),
         "context": render_story(story),
     }

@@ -16,11 +16,34 @@ _BY_SENTENCE = _TASK.format(unit="sentence", content="what happens", value=f"the
 _BY_SCENARIO = _TASK.format(
     unit="scenario", content="your reasons", value="the mental state that is asked about, in a few words"
 )
+# An untuned model copies the placeholders of the instruction alone, and puts events in the brackets.
+_SENTENCE_EXAMPLE = """\
+Go through the story one sentence at a time. Copy the sentence, and then give in square brackets the answer \
+to the question as it stands so far. If a sentence does not change the answer, repeat the last brackets. \
+Follow this example, which is for another story and "Where does Tom think the key is?":
+Step 1: Tom and Eva entered the shed. [unknown]
+Step 2: Eva put the key in the jar. [jar]
+Step 3: Eva moved the key to the tin. [tin]
+Step 4: Tom left the shed. [tin]
+Step 5: Eva moved the key to the boot. [tin]
+Final Answer: [tin]
+Now do so for the question above. Start each line with "Step" and end it with square brackets."""
+_SCENARIO_EXAMPLE = """\
+For each scenario write one line, with the mental state that is asked about in brackets. \
+Write nothing else. Follow this example, which is for another story and "How does Tom feel in scenario 2?":
+Step 1: Tom hears that he has got the job. [proud]
+Step 2: Eva tells him that the offer was a mistake. [let down]
+Step 3: Eva offers to help him apply elsewhere. [hopeful]
+Final Answer: [b]
+Now do so for the question above. Start each line with "Step" and end it with square brackets."""
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s+")
 _HEADINGS = [
     re.compile(rf"^[ \t#*>-]*{word} ?(\d{{1,4}})\b[ \t#*:.)-]*", re.IGNORECASE | re.MULTILINE)
     for word in ("step", "scenario")
 ]
+_LIST_NUMBER = re.compile(
+    r"^[ \t*]*(\d{1,4})[.):]?\**[ \t]+(?:\**step ?\1\b[*:.) ]*)?", re.IGNORECASE | re.MULTILINE
+)
 _FINAL = re.compile(r"final answer[ \t*]*:[\s*]*(?:[^\[\]\n]*\[([^\[\]]*)\]|(.*))", re.IGNORECASE)
 _BRACKET = re.compile(r"\[([^\[\]]*)\]")
 _LETTERED = re.compile(r"\(?([a-z])(?:[.):]\s*(.*))?", re.IGNORECASE | re.DOTALL)
@@ -70,8 +93,11 @@ def render_steps(story: Story) -> str:
     return render_story(replace(story, scenarios=(replace(only, background=numbered),)))
 
 
-def trace_task(story: Story, question: str, options: Sequence[str]) -> str:
-    instruction = _BY_SCENARIO if len(story.scenarios) > 1 else _BY_SENTENCE
+def trace_task(story: Story, question: str, options: Sequence[str], with_example: bool = False) -> str:
+    if len(story.scenarios) > 1:
+        instruction = _SCENARIO_EXAMPLE if with_example else _BY_SCENARIO
+    else:
+        instruction = _SENTENCE_EXAMPLE if with_example else _BY_SENTENCE
     return f"{with_options(Prompt('', question, tuple(options)))}\n{instruction}"
 
 
@@ -82,6 +108,11 @@ def verifier_turns(question: str, lines: Sequence[str]) -> tuple[str, ...]:
 
 def reviews_of(context: str, turns: Sequence[str]) -> list[StepQuery]:
     return [StepQuery(context, tuple(turns[:end])) for end in range(1, len(turns) + 1)]
+
+
+def with_step_headings(text: str) -> str:
+    """Models like to write the steps as a numbered list."""
+    return text if _HEADINGS[0].search(text) else _LIST_NUMBER.sub(r"Step \1: ", text)
 
 
 def read_trace(text: str, options: Sequence[str]) -> Trace | None:

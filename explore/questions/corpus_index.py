@@ -11,7 +11,7 @@ from explore.core.seeds import stream
 from explore.questions.blind_model import BlindModel, BlindPrediction, Table
 from explore.questions.characters import NameSwap, characters_of
 from explore.questions.question import sketch_of
-from explore.stories.corpus import Trial, load_story, natural_order
+from explore.stories.corpus import Trial, load_story, natural_order, story_to_search
 from explore.stories.story import Sketch, State, Story
 
 log = logging.getLogger(__name__)
@@ -48,7 +48,7 @@ class CorpusIndex:
         return {table: BlindModel(stories, table) for table in get_args(Table)}
 
     def story(self, story_id: str) -> Story:
-        return self._read.get(story_id) or load_story(self._by_id[story_id], needs_sketch=True)
+        return self._read.get(story_id) or story_to_search(self._by_id[story_id])
 
     def indexed(self, story: Story) -> IndexedStory:
         shelved = self._shelf.get(story.id)

@@ -6,7 +6,7 @@ from operator import or_
 from explore.questions.characters import characters_of
 from explore.questions.question import sketch_of
 from explore.questions.similarity import Similarity
-from explore.stories.story import State, Story
+from explore.stories.story import Sketch, State, Story
 
 # A text with this share of its meaningful words in a scenario may be true of it.
 _FITTING_SHARE = 0.6
@@ -19,9 +19,13 @@ TWIN_STATES: dict[State, State] = {"intention": "action", "action": "intention"}
 
 class ParaphraseFilter:
     def __init__(self, story: Story) -> None:
-        self._story, self.sketch = story, sketch_of(story)
+        self._story = story
         self.similarity = Similarity(" ".join(character.name for character in characters_of(story)))
         self._fitting: dict[tuple[str, State, int], bool] = {}
+
+    @cached_property
+    def sketch(self) -> Sketch:
+        return sketch_of(self._story)
 
     def share_told(self, text: str, at: int) -> float:
         """Of its meaningful words, those that the scenario has."""

@@ -34,6 +34,8 @@ Kind = Literal[
     "written",
     "recombined",
     "other_character",
+    "given",
+    "other_question",
 ]
 
 # An option before it is worded: one state, reason or influence; two states for a change, and none for

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator
 from itertools import chain, groupby
 
 from explore.audit.model_checks import Transfer
-from explore.audit.rule_solvers import LEARNED_WITH_STORY, QUESTION_BLIND
-from explore.audit.solvers import ALLOWANCE, FEWEST_ITEMS, FEWEST_STORIES, SolverResult
+from explore.audit.rule_solvers import BY_POSITION, LEARNED_WITH_STORY, QUESTION_BLIND
+from explore.audit.solvers import ALLOWANCE, FEWEST_ITEMS, FEWEST_STORIES, NAMED_IN_STORY, SolverResult
 from explore.audit.stage import Audit
 from explore.reports.blocks import ACCURACY, CHANCE, COUNT, TYPE, Block, Column, Grid, Note
 from explore.reports.formatting import counted, percent, points
@@ -81,7 +81,7 @@ def _best(attempts: Iterable[SolverResult]) -> list[SolverResult]:
 
 
 def _lacks(attempt: SolverResult) -> str:
-    return "question" if attempt.solver in (*QUESTION_BLIND, LEARNED_WITH_STORY) else "story"
+    return "question" if attempt.solver in (*QUESTION_BLIND, *BY_POSITION, LEARNED_WITH_STORY) else "story"
 
 
 def _lead(attempt: SolverResult, verb: str, more: str = "") -> Note:
@@ -94,7 +94,7 @@ def _lead(attempt: SolverResult, verb: str, more: str = "") -> Note:
 
 
 def _no_shortcut(tried: list[SolverResult], where: str) -> Note:
-    best = _best(tried)
+    best = _best(each for each in tried if each.type != NAMED_IN_STORY)
     doubt = max((each.accuracy.interval or (0, 1))[1] - each.chance for each in best)
     count = counted(sum(each.accuracy.count for each in best), "item")
     found = f"No blind solver is clearly more than {_MARGIN} above chance on {where}"

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from explore.core.stats import ClusteredMean, Difference
 from explore.dialogue.annotate import FAILURES_FILE, Annotated
+from explore.dialogue.preference import ELSEWHERE, PREFERRED, REPEATED
 from explore.reports.blocks import CHANCE, COUNT, Block, Column, Grid, Note
 from explore.reports.formatting import counted
 from explore.stories.story import STATES
@@ -82,3 +83,10 @@ def paired_blocks(first: str, second: str, differences: Mapping[str, Difference]
     for metric, each in differences.items():
         grid.add(metric, each.difference.count, each.first, each.second, each.difference)
     yield grid
+    planted = [differences[kind].difference for kind in (ELSEWHERE, REPEATED) if kind in differences]
+    if PREFERRED in differences and sum(each.is_above(0) for each in planted) < 2:
+        yield Note(
+            "This judge is not shown to prefer a true reply to a planted one, so do not rely on its choices "
+            "or ratings. Use a stronger --judge, or more chats if the intervals are wide.",
+            "warning",
+        )

@@ -21,7 +21,7 @@ from explore.reports.blocks import (
     skip_notes,
 )
 from explore.reports.formatting import counted, duration, percent, points
-from explore.reports.summary import ALL, NEEDS_TOM, WHOLE_STORY, Summary
+from explore.reports.summary import ALL, GROUP, NEEDS_TOM, WHOLE_STORY, Summary
 from explore.stories.corpus import natural_order
 from explore.stories.story import STATES
 
@@ -39,6 +39,8 @@ _KINDS = {
     "written": "written by the judge",
     "recombined": "halves of two of the story's texts",
     "other_character": "a text with its characters swapped",
+    "given": "one of the question's own",
+    "other_question": "from another question about the story",
 }
 _FIGURES = (
     "Accuracy is the share of right top choices, and p_correct the mean probability of the right answer, "
@@ -59,7 +61,7 @@ def search_blocks(summary: Summary) -> Iterator[Block]:
         f"Searched {counted(summary.stories, 'story')} with {summary.prompts:,} prompts and "
         f"{summary.tokens:,} tokens in {duration(summary.status.seconds)}."
     )
-    yield _pairs(summary, TYPE, (*ALL_TYPES, ALL))
+    yield _pairs(summary, TYPE, (ALL,) if summary.sources else (*ALL_TYPES, ALL))
     intervals = "Intervals are by story." if summary.stories > 1 else "An interval needs two stories."
     unjudged = "Until it is judged, a kept item may be hard only because a distractor is right too."
     yield Note(
@@ -78,11 +80,17 @@ def hardness_blocks(summary: Summary) -> Iterator[Block]:
         )
         yield _pairs(summary, Column("tom", "Theory of mind"), NEEDS_TOM.values())
         return
+    ordinary = "the table's own" if summary.sources else "published-style ones"
     yield Note(
-        "Ordinary items are published-style ones, drawn at random. Kept items are the search's, less any "
+        f"Ordinary items are {ordinary}, drawn at random. Kept items are the search's, less any "
         f"that the judge rejected. {_FIGURES} Brackets hold 95% intervals by story.",
         "quiet",
     )
+    if summary.sources:
+        groups = sorted({name for name in (*summary.ordinary, *summary.kept) if name.startswith(GROUP)})
+        yield _pairs(summary, Column("group", "Group"), (*groups, ALL))
+        yield from skip_notes(summary.status.skipped)
+        return
     scenarios = {name for name in (*summary.ordinary, *summary.kept) if name.startswith("scenario")}
     yield _pairs(summary, TYPE, (*ALL_TYPES, ALL))
     yield _pairs(summary, Column("state", "Mental state"), STATES)
@@ -249,5 +257,5 @@ def _pairs(summary: Summary, column: Column, names: Iterable[str]) -> Grid:
     for name in (name for name in names if name in summary.ordinary or name in summary.kept):
         for items, figures in (("ordinary", summary.ordinary), ("kept", summary.kept)):
             cells = figures[name].cells() if name in figures else (0, None, None, None)
-            grid.add(name, items, *cells, strong=name == ALL)
+            grid.add(name.removeprefix(GROUP), items, *cells, strong=name == ALL)
     return grid

@@ -2,10 +2,12 @@
 when it is first needed.
 """
 
-from collections.abc import Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, field
+import weakref
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from tempfile import TemporaryFile
+
+import msgspec
 
 from explore.prompts.render import render_story
 from explore.reports.pages import packed, write_offline_page
@@ -16,24 +18,27 @@ from explore.runs.verdicts import Verdict
 _STORIES_IN_CHUNK = 100
 
 
-@dataclass
 class ItemIndex:
-    """Collects the items. `templates/browser.js` reads these shapes. Chunks are packed on a thread."""
+    """Collects the items. `templates/browser.js` reads these shapes. Finished chunks wait in a file."""
 
-    listing: list[object] = field(default_factory=list)
-    _packer: ThreadPoolExecutor = field(default_factory=lambda: ThreadPoolExecutor(1))
-    _packed: list[Future[str]] = field(default_factory=list)
-    _waiting: list[object] = field(default_factory=list)
+    def __init__(self) -> None:
+        self.listing: list[msgspec.Raw] = []
+        self._waiting: list[object] = []
+        self._file = TemporaryFile("w+")  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
 
     def add(self, result: StoryResult, verdicts: Sequence[Verdict]) -> None:
-        self.listing.append([result.story.id, list(map(_listed, verdicts))])
+        listed = [result.story.id, list(map(_listed, verdicts))]
+        self.listing.append(msgspec.Raw(msgspec.json.encode(listed)))
         self._waiting.append({"text": render_story(result.story), "items": list(map(_detail, verdicts))})
         if len(self._waiting) == _STORIES_IN_CHUNK:
-            self._packed.append(self._packer.submit(packed, self._waiting))
+            print(packed(self._waiting), file=self._file)
             self._waiting = []
 
-    def chunks(self) -> list[str]:
-        return [*(each.result() for each in self._packed), packed(self._waiting)]
+    def chunks(self) -> Iterator[str]:
+        self._file.seek(0)
+        yield from map(str.rstrip, self._file)
+        yield packed(self._waiting)
 
 
 def write_page(report: Report, item_index: ItemIndex, out: Path) -> None:

@@ -33,7 +33,7 @@ def story_view(result: StoryResult, verdicts: Sequence[Verdict]) -> Group:
         right = f"{item.choices.count(item.answer)} of {len(item.choices)}"
         marks = (right, probability(item.p_correct)) if item.is_measured else ("-", "-")
         figures = (str(item.scenario or "all"), str(len(item.options)), f"{item.chance:.0%}", *marks)
-        table.add_row(item.id, item.state, *figures, *rulings.get(item.id, ()))
+        table.add_row(literal(item.id), item.state, *figures, *rulings.get(item.id, ()))
     heading = f"{counted(len(result.kept), 'item')} kept, hardest first, from {result.prompts} prompts"
     return Group(*_story(result), literal(heading, "bold"), table)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from explore.core.stats import ClusteredMean
 from explore.models.protocol import inexact_warnings
-from explore.questions.types import TYPES
+from explore.questions.types import GIVEN, TYPES
 from explore.reports.blocks import COUNT, TYPE, Block, Column, Grid, Note, skip_notes
 from explore.reports.formatting import counted, duration, percent, probability_range
 from explore.reports.summary import ALL, Figures
@@ -78,7 +78,7 @@ def summarise_judging(run: Run) -> JudgeSummary:
 
 def gate_blocks(gate: Gate) -> Iterator[Block]:
     columns = (Column("planted", "Planted items"), COUNT, Column("share", "Share (95%)", "share"))
-    if gate.by_type:
+    if gate.by_type.keys() - {GIVEN.name}:
         by_type = Grid("gate_by_type", (TYPE, *columns))
         for name, part in gate.by_type.items():
             _add_shares(by_type, part, name)
@@ -104,7 +104,8 @@ def _add_shares(grid: Grid, gate: Gate, *before: str) -> None:
 
 
 def _failed_types(gate: Gate) -> Iterator[Note]:
-    if gate.passed and (failed := [name for name in TYPES if not gate.trusts(name)]):
+    types = [GIVEN.name] if GIVEN.name in gate.by_type else TYPES
+    if gate.passed and (failed := [name for name in types if not gate.trusts(name)]):
         yield Note(f"It did not pass for {', '.join(failed)}, so those items stay unverified.", "warning")
 
 
@@ -157,7 +158,7 @@ def _verdicts(summary: JudgeSummary) -> Grid:
     seen = [outcome for outcome in _OUTCOMES if summary.outcomes[ALL][outcome]]
     counts = (Column(outcome, outcome.replace("_", " "), "count") for outcome in seen)
     grid = Grid("verdicts", (TYPE, COUNT, Column("kept", "Kept (95%)", "share"), *counts))
-    for name in (name for name in (*TYPES, ALL) if summary.outcomes[name]):
+    for name in (name for name in (*TYPES, GIVEN.name, ALL) if summary.outcomes[name]):
         outcomes, share = summary.outcomes[name], summary.kept[name].share() if name in summary.kept else None
         grid.add(name, outcomes.total(), share, *(outcomes[each] for each in seen), strong=name == ALL)
     return grid

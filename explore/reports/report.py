@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from explore.audit.items import AuditItem, audit_items_of
+from explore.audit.items import ItemNames
 from explore.audit.stage import audit_for_report, is_outdated
 from explore.core.errors import ExploreError
 from explore.infer.candidates import CANDIDATES_FILE, read_candidates
@@ -115,6 +115,19 @@ def _verifier_report(store: Store) -> Report:
 
 
 def _add_items(report: Report, run: Run, reader: StoryHook | None) -> None:
+    """The tallies are freed before the audit begins, whose learners take much memory."""
+    trust, items = _add_figures(report, run, reader)
+    if items.names:
+        audit = audit_for_report(run, items)
+        trust += audit_findings(audit)
+        report.show(
+            "audit", "Audit", (*audit_blocks(audit), *([_OUTDATED] if is_outdated(run, audit) else []))
+        )
+    report.find("trust", "Can the items be trusted?", trust)
+
+
+def _add_figures(report: Report, run: Run, reader: StoryHook | None) -> tuple[list[Note], ItemNames]:
+    """Returns the findings on trust so far, and the items to audit."""
     summary, judging, review, items = _read(run, reader)
     search = run.search_stage()
     scoring, how = search.fixed["target.scoring"], summary.worlds or summary.settings
@@ -141,17 +154,16 @@ def _add_items(report: Report, run: Run, reader: StoryHook | None) -> None:
     trust = [*(Note(warning, "warning") for warning in summary.warnings()), *judging_findings(judging)]
     trust += review_findings(review)
     report.show("review", "Reviewers' decisions", review_blocks(review))
-    if items:
-        audit = audit_for_report(run, items)
-        trust += audit_findings(audit)
-        report.show(
-            "audit", "Audit", (*audit_blocks(audit), *([_OUTDATED] if is_outdated(run, audit) else []))
-        )
-    report.find("trust", "Can the items be trusted?", trust)
+    return trust, items
 
 
-def _read(run: Run, reader: StoryHook | None) -> tuple[Summary, JudgeSummary, ReviewSummary, list[AuditItem]]:
-    summary, judging, review, items = Summary.empty(run), JudgeSummary.empty(run), ReviewSummary(), []
+def _read(run: Run, reader: StoryHook | None) -> tuple[Summary, JudgeSummary, ReviewSummary, ItemNames]:
+    summary, judging, review, items = (
+        Summary.empty(run),
+        JudgeSummary.empty(run),
+        ReviewSummary(),
+        ItemNames(),
+    )
     for result in run.results():
         if judgement := run.unreviewed(result.story.id):
             judging.add(judgement)
@@ -160,7 +172,7 @@ def _read(run: Run, reader: StoryHook | None) -> tuple[Summary, JudgeSummary, Re
         verdicts = run.reviews.applied(judgement).verdicts
         kept = [verdict.item for verdict in verdicts if verdict.accepted]
         summary.add(result, kept)
-        items += audit_items_of(result.story, kept)
+        items.add(result.story.id, kept)
         if reader:
             reader(result, verdicts)
     return summary, judging, review, items

@@ -3,15 +3,18 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import combinations
 
 from explore.core.stats import ClusteredMean, Estimate
 from explore.models.protocol import Basis, inexact_warnings, low_mass_warning
+from explore.reports.table_losses import TableLosses
 from explore.runs.records import BudgetPoint, Item, StageStatus, StoryResult
 from explore.runs.run import Run
 from explore.settings.schema import SearchSettings, WorldSettings
+from explore.stories.story import Story
 
-ALL, WHOLE_STORY = "all", "whole story"
+ALL, WHOLE_STORY, GROUP = "all", "whole story", "group "
 NEEDS_TOM = {True: "needed", False: "not needed"}
 _LEAST_SURVIVAL = 1 / 3
 _CLEAR_LEAD = 1.5
@@ -67,12 +70,17 @@ class StoryCurve:
 
 @dataclass
 class Summary:
-    """`ordinary` and `kept` are keyed by question type, mental state and scenario, and by `ALL`."""
+    """`ordinary` and `kept` are keyed by question type, mental state and scenario, and by `ALL`.
+
+    `sources` name the tables' sets, if the stories came with their questions.
+    """
 
     status: StageStatus
     settings: SearchSettings
     worlds: WorldSettings | None = None
+    sources: set[str] = field(default_factory=set)
     stories: int = 0
+    tables: TableLosses = field(default_factory=TableLosses)
     prompts: int = 0
     tokens: int = 0
     ordinary: dict[str, Figures] = field(default_factory=lambda: defaultdict(Figures))
@@ -96,7 +104,7 @@ class Summary:
     def add(self, result: StoryResult, kept: Sequence[Item]) -> None:
         """`kept` are the story's items as they stand, which a judge or a reviewer may have changed."""
         kept = [item for item in kept if item.is_measured]
-        self.add_briefly(result, kept, _all_names)
+        self.add_briefly(result, kept, partial(_all_names, result.story))
         story = result.story.id
         if result.milestones:
             milestones = {each.share: each for each in result.milestones}
@@ -109,7 +117,11 @@ class Summary:
         """Enough for the warnings, and for the accuracy under each of an item's `names`."""
         story = result.story.id
         self.stories += 1
-        self.short_stories += not self.worlds and len(result.kept) < self.settings.kept
+        if given := result.story.given:
+            self.sources.add(given.source)
+            self.tables.add(story, given, result.kept, self.settings)
+        else:
+            self.short_stories += not self.worlds and len(result.kept) < self.settings.kept
         self.searched_types.update(item.type for item in result.kept)
         self.prompts += result.prompts
         self.tokens += result.tokens
@@ -161,7 +173,8 @@ class Summary:
                 f"{self.short_stories} of the stories kept fewer items than asked for, because too few of "
                 "their questions have enough distractors. Lower --keep, or pass --allow-shortcuts."
             )
-        if not self.worlds and (missing := self._missing_types()):
+        found += self.tables.warnings()
+        if not (self.worlds or self.sources) and (missing := self._missing_types()):
             remedy = "Try --allow-shortcuts" if self.settings.shortcut_proof else "Give a larger corpus"
             found.append(
                 f"No item of {', '.join(missing)} was kept, for want of distractors that are surely wrong. "
@@ -177,7 +190,7 @@ class Summary:
         return found
 
     def _has_more_options(self) -> bool:
-        if self.worlds or not self.settings.options:
+        if self.worlds or self.sources or not self.settings.options:
             return False
         pairs = [(self.kept.get(name), self.ordinary.get(name)) for name in (ALL, *self.settings.types)]
         return any(
@@ -203,7 +216,9 @@ class Summary:
         return survival < _LEAST_SURVIVAL and (by_position or survival < _CLEAR_LEAD * chance)
 
 
-def _all_names(item: Item) -> tuple[str, ...]:
+def _all_names(story: Story, item: Item) -> tuple[str, ...]:
+    if story.given:
+        return item.type, *(GROUP + name for name in story.groups_of(item.id)), ALL
     if item.order is not None:
         return item.type, f"order {item.order}", NEEDS_TOM[bool(item.needs_tom)], ALL
     return item.type, item.state, f"scenario {item.scenario}" if item.scenario else WHOLE_STORY, ALL

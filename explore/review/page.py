@@ -1,5 +1,6 @@
 """Writes the review page. `reports/templates/review.js` reads these shapes."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +17,8 @@ from explore.review.decisions import UNCLEAR
 from explore.runs.reviews import Review
 from explore.runs.run import Run
 
+log = logging.getLogger(__name__)
+
 # From the most doubtful to the least.
 _OUTCOMES = ("unreadable", "adjudicated", "unverified", "second_right", "unsupported", "verified")
 _CHANGES = (ChangeQuestion.name, ReasonQuestion.name)
@@ -29,7 +32,10 @@ class BlindSample:
 
 def write_review_page(run: Run, out: Path, blind: BlindSample | None) -> int:
     """Returns the count of items on it."""
-    found = list(cases_of(run))
+    found, judged = list(cases_of(run)), set(run.story_ids("judge"))
+    if 0 < len(judged) < len(run.story_ids()):
+        log.warning("Some stories are not judged yet%s.", ", and are left out of the sample" if blind else "")
+        found = [case for case in found if case.story.id in judged or not blind]
     cases = _drawn(found, blind) if blind else sorted(found, key=_certainty)
     if not cases:
         raise ExploreError(f"{run.path} has no {'accepted' if found else 'kept'} item to review.")

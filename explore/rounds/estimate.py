@@ -14,12 +14,14 @@ from explore.settings.schema import Settings
 from explore.train import recipe
 from explore.train.mix import RANKED_SHARE
 from explore.train.row_format import settings_obstacle, wants_shared_rows
-from explore.train.shares import Terms
+from explore.train.terms import Terms
 
 _CHARACTERS_PER_TOKEN = 4.5
 _REPLY_TOKENS = 150
 _CLAIMS_AN_ITEM, _CLAIMS_A_PUBLISHED_QUESTION, _CLAIM_TOKENS = 25, 13, 60
 _REASONING_CALLS, _RATIONALE_CALLS, _PLANTED_SORTS = 2, 1.5, 15
+# A token that is trained on takes about as long as this many that are read.
+_TRAINING_COST = 3
 _CLOZE_ROW_TOKENS, _LETTER_TOKENS = 40, 3
 _KEY_ACTION_TOKENS, _WORLD_QUESTION_TOKENS = 25, 15
 _FULL_CHECKPOINT_BYTES, _GPU_MODEL_BYTES, _CPU_MODEL_BYTES = 14, 2, 4
@@ -94,8 +96,18 @@ class Estimator:
             cost = WORKFLOWS[workflow].cost(settings)
             tokens = inputs.test_stories * self._story + questions * cost * self._question
             prompts = questions * WORKFLOWS[workflow].prompts(settings)
+            if WORKFLOWS[workflow].writes_traces and settings.tunes_verifier:
+                tokens += self._verifier_tokens
             work.append(Work(f"final {workflow}", workflow, prompts, round(tokens)))
         return work
+
+    @property
+    def _verifier_tokens(self) -> float:
+        """Its samples and its training, as so many tokens that are read."""
+        verifier = self.settings.verifier
+        questions = min(self.stories, verifier.stories) * verifier.questions
+        trained = (1 + verifier.samples + verifier.planted) * (self._story + _REPLY_TOKENS) * self.epochs
+        return questions * (verifier.samples * _REPLY_TOKENS * WRITING_COST + trained * _TRAINING_COST)
 
     def assumptions(self, speeds: Speeds) -> list[str]:
         rates = ", ".join(f"{kind} {rate:,.0f}" for kind, rate in speeds.rates.items())

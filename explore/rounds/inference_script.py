@@ -36,6 +36,8 @@ def script_path(task: TaskFolder) -> Path:
 async def leave_script(context: RoundContext, task: TaskFolder, source: Source, out: Path) -> None:
     if source.workflow not in standalone_inference.WORKFLOWS:
         log.warning("There is no inference script for the workflow '%s'.", source.workflow)
+        if (earlier := script_path(task)).exists() and _is_ours(earlier):
+            move_aside(earlier)
         return
     model, path = load_base(context.weights(source.round).source), script_path(task)
     places = {"model": model.folder, "test": context.workspace / "test", "out": out.with_stem("again")}

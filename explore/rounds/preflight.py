@@ -12,6 +12,7 @@ from explore.infer.answer_key import read_key
 from explore.infer.evaluate import EvalItem
 from explore.infer.stage import story_questions_in
 from explore.infer.worker import StoryQuestions
+from explore.models.backends import is_served
 from explore.prompts.render import render_story
 from explore.questions.question_file import ChoiceQuestion
 from explore.questions.types import questions_of
@@ -19,6 +20,7 @@ from explore.rounds.forgetting import read_eval_items
 from explore.settings.schema import Settings
 from explore.stories import corpus
 from explore.stories.heldout import HeldOut, folders_beside
+from explore.train.base_model import load_base
 from explore.train.worlds import world_runs
 from explore.worlds.stage import usable_settings
 
@@ -54,6 +56,13 @@ def read_inputs(workspace: Path, settings: Settings) -> PlayInputs:
         raise ExploreError(
             f"{workspace} has no {' or '.join(missing)}. Make a workspace with `explore split`."
         )
+    if settings.tunes_verifier and is_served(settings.target.model) and not settings.serve.manage:
+        raise ExploreError(
+            "A game's best-of-n tunes a verifier, and serves it in the target's place. Let the game start "
+            "the servers (serve.manage), name a verifier.model of your own, or set infer.rule to majority."
+        )
+    if "best-of-n" in settings.play.workflows and (named := settings.verifier.model) and not is_served(named):
+        load_base(named)
     if settings.play.worlds:
         usable_settings(settings.worlds)
     given_worlds = sum(len(run.story_ids()) for run in world_runs((), settings))

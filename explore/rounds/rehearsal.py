@@ -119,6 +119,7 @@ def _scaled_down(settings: Settings, gpus: int) -> Settings:
     whole |= {"control": False, "plain_sft": False}
     small = changed(settings, "play", rounds=1, forgetting_questions=_stories(settings), **whole)
     small = changed(small, "worlds", stories=min(settings.worlds.stories, _stories(settings)))
+    small = changed(small, "verifier", stories=min(settings.verifier.stories, 2 + _stories(settings)))
     if not gpus:
         small = changed(small, "search", budget=PROMPTS_PER_KEPT_ITEM, keep=1)
         small = changed(small, "judge", planted=min(settings.judge.planted, _PLANTED_ON_A_CPU))

@@ -9,7 +9,7 @@ from explore.core.stats import ClusteredMean, Estimate
 from explore.infer import scoring
 from explore.infer.answer_key import read_key, read_predictions
 from explore.infer.evaluate import accuracy_of, evaluate, kept_eval_items
-from explore.infer.stage import Answers, InferJob, answer_questions
+from explore.infer.stage import Answers, InferJob, VerifierOpener, answer_questions
 from explore.judge.stage import Start, judge_run
 from explore.models.backends import is_served, open_model
 from explore.models.provenance import name_to_serve
@@ -88,16 +88,22 @@ class RoundContext:
         elif "judge" in begun:
             run.set_aside("judge")
 
-    async def answer(self, name: Name, test: str, workflow: str, out: Path) -> Answers:
+    async def answer(
+        self, name: Name, test: str, workflow: str, out: Path, verifier: VerifierOpener | None = None
+    ) -> Answers:
         target, limit = await self.servers.target(self.weights(name)), self.settings.play.valid_stories
         settings = changed(self.settings, "infer", workflow=workflow)
         settings = settings.model_copy(update={"target": target, "limit": limit if test == VALID else None})
-        job = InferJob(self._other_tests().get(test, self.workspace / test), out, self.game.folder(name))
+        job = InferJob(
+            self._other_tests().get(test, self.workspace / test), out, self.game.folder(name), verifier
+        )
         return await answer_questions(job, settings, self.progress)
 
-    async def score(self, name: Name, workflow: str, test: str = VALID) -> scoring.Accuracy:
+    async def score(
+        self, name: Name, workflow: str, test: str = VALID, verifier: VerifierOpener | None = None
+    ) -> scoring.Accuracy:
         out = self.game.predictions(name, workflow, test)
-        await self.answer(name, test, workflow, out)
+        await self.answer(name, test, workflow, out, verifier)
         return scoring.score(read_predictions(out), self._key(test)).groups[scoring.ALL]
 
     def _other_tests(self) -> dict[str, Path]:

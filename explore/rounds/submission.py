@@ -5,12 +5,13 @@ from functools import partial
 from pathlib import Path
 
 from explore.infer.scoring import Accuracy
-from explore.infer.workflows import plain_workflows
+from explore.infer.workflows import WORKFLOWS
 from explore.rounds.estimate import DIRECT
 from explore.rounds.inference_script import leave_script
 from explore.rounds.record import STAGE, Name, Outcome, PlayRun, folder_name
 from explore.rounds.round import RoundContext
 from explore.rounds.standing import Source, Submission
+from explore.rounds.verifying import verifier_for
 from explore.runs.run import Run
 from explore.runs.training import TrainingFiles
 from explore.settings.schema import Settings
@@ -45,7 +46,7 @@ async def submit(context: RoundContext, stopped: str) -> None:
     await context.servers.stop("judge")
     _move_outdated(context, best)
     scores: dict[str, Accuracy] = {}
-    for workflow in sorted(set(context.settings.play.workflows), key=plain_workflows().index):
+    for workflow in sorted(set(context.settings.play.workflows), key=list(WORKFLOWS).index):
         log.info("Answering valid and test with the workflow '%s'.", workflow)
         scores[workflow] = await context.servers.restarting(partial(_answer, context, best, workflow))
         answers = game.submission.of_workflow(workflow)
@@ -63,8 +64,9 @@ async def submit(context: RoundContext, stopped: str) -> None:
 async def _answer(context: RoundContext, best: Name, workflow: str) -> Accuracy:
     await context.servers.target(context.weights(best))
     with context.game.run.working(f"{STAGE}/{workflow}"):
-        valid = await context.score(best, workflow)
-        await context.answer(best, "test", workflow, context.game.submission.of_workflow(workflow))
+        verifier = await verifier_for(context, best) if WORKFLOWS[workflow].writes_traces else None
+        valid = await context.score(best, workflow, verifier=verifier)
+        await context.answer(best, "test", workflow, context.game.submission.of_workflow(workflow), verifier)
     return valid
 
 
@@ -83,7 +85,7 @@ async def _offer(context: RoundContext, answers: Path, source: Source) -> None:
 def _copy_workflows(context: RoundContext) -> None:
     own, *others = submissions(context)
     for out in filter(Submission.own_source, others):
-        for workflow in plain_workflows():
+        for workflow in WORKFLOWS:
             if own.of_workflow(workflow).exists():
                 with replacing(out.of_workflow(workflow)) as file:
                     file.write(own.of_workflow(workflow).read_bytes())
@@ -104,7 +106,7 @@ def _move_outdated(context: RoundContext, best: Name) -> None:
     before, (own, *others) = context.game.last_outcome(), submissions(context)
     if before is None or before.best_round == best:
         return
-    for workflow in plain_workflows():
+    for workflow in WORKFLOWS:
         if (file := own.of_workflow(workflow)).exists():
             for copy in (out.of_workflow(workflow) for out in others):
                 if copy.exists() and not copy.samefile(file) and copy.read_bytes() == file.read_bytes():

@@ -16,6 +16,7 @@ from explore.runner.worker import Role, resuming
 from explore.runs.default_paths import first_free, models_at, with_same_name
 from explore.runs.run import Run
 from explore.settings.schema import Settings
+from explore.system.files import remove_drafts
 
 
 @dataclass(frozen=True)
@@ -93,6 +94,7 @@ def begin_stage(
         run.begin(spec.name, spec.recorded or settings.model_dump(mode="json"), spec.fixed, model)
         with run.working(spec.name, skipped) if spec.keeps_status else nullcontext():
             yield
+        remove_drafts(run.path / spec.name)
 
 
 def restarts(run: Run, spec: StageSpec, model: Identity) -> bool:

@@ -2,7 +2,8 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 from explore.core.errors import ExploreError
@@ -12,6 +13,8 @@ from explore.questions.wide_pool import JudgeFeedback
 from explore.runs.run import Run
 from explore.runs.verdicts import Judgement
 from explore.stories.story import Story
+
+_GONE = ""
 
 
 def link(run: Run, earlier: Run) -> str:
@@ -34,24 +37,40 @@ def feedback_for(story: Story, runs: Sequence[Run]) -> JudgeFeedback:
     written: dict[str, list[Parts]] = defaultdict(list)
     barred: dict[str, set[str]] = defaultdict(set)
     unsupported = set()
-    for judgement in _judgements(story, runs):
+    for judgement, now in _judgements(story, runs):
         for question, options in judgement.written.items():
-            written[question] += options
+            written[now(question)] += options
         for verdict in judgement.verdicts:
-            barred[verdict.item.id].update(map(plain, verdict.barred))
+            barred[now(verdict.item.id)].update(map(plain, verdict.barred))
             if verdict.denies_sketch:
-                unsupported.add(verdict.item.id)
+                unsupported.add(now(verdict.item.id))
         upheld = {verdict.item.id for verdict in judgement.verdicts if verdict.accepted}
         for each in judgement.published:
-            barred[each.id].update(map(plain, each.barred))
+            barred[now(each.id)].update(map(plain, each.barred))
             if each.is_unsupported and each.id not in upheld:
-                unsupported.add(each.id)
-    return JudgeFeedback(dict(written), dict(barred), frozenset(unsupported))
+                unsupported.add(now(each.id))
+    written.pop(_GONE, None)
+    barred.pop(_GONE, None)
+    return JudgeFeedback(dict(written), dict(barred), frozenset(unsupported - {_GONE}))
 
 
-def _judgements(story: Story, runs: Sequence[Run]) -> Iterator[Judgement]:
+def _judgements(story: Story, runs: Sequence[Run]) -> Iterator[tuple[Judgement, Callable[[str], str]]]:
+    """Each with the id that its questions have now.
+
+    Another corpus may use the same ids. A table's stories are only numbered, so they are found by their text.
+    """
     for run in runs:
-        judgement = run.judgement(story.id)
-        # Another corpus may use the same id.
-        if judgement and run.result(story.id).story.text_hash() == story.text_hash():
-            yield judgement
+        name = run.ids_by_text.get(story.text_hash(), story.id) if story.given else story.id
+        if judgement := run.judgement(name):
+            then = run.result(name).story
+            if then.text_hash() == story.text_hash() and bool(then.given) == bool(story.given):
+                yield judgement, partial(_id_now, then, story)
+
+
+def _id_now(then: Story, now: Story, name: str) -> str:
+    """A table's question is the same as long as its words and its answer are."""
+    if not (then.given and now.given):
+        return name
+    asked = then.given.named(name)
+    same = [each.id for each in now.given.questions if (each.text, each.answer) == (asked.text, asked.answer)]
+    return name if name in same else next(iter(same), _GONE)

@@ -52,7 +52,7 @@ class Item:
 
     id: str
     type: str
-    state: State | Literal["knowledge", "fact"]
+    state: State | Literal["knowledge", "fact", "other"]
     scenario: int | None
     question: str
     options: tuple[Option, ...]
@@ -83,6 +83,10 @@ class Item:
         options[answer] = msgspec.structs.replace(options[answer], kind="answer")
         unmeasured = replace(self, choices=(), letters=(), steps=(), leads=(), p_search=None)
         return replace(unmeasured, options=tuple(options), answer=answer)
+
+    def groups(self, story: Story) -> tuple[str, ...]:
+        """What it is reported under: its table's own groups, or else its type."""
+        return story.groups_of(self.id) or (self.type,)
 
     @property
     def version(self) -> str:
@@ -127,6 +131,19 @@ class BudgetPoint:
 
 
 @dataclass(frozen=True)
+class Paraphrase:
+    """A built story in other words, with its kept questions by their ids.
+
+    Those that have new `rationales` are asked of the `counterfactual` instead, with the same answer.
+    """
+
+    text: str
+    questions: dict[str, str]
+    counterfactual: str = ""
+    rationales: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
 class StoryResult:
     """`ordinary` items are published-style ones drawn at random under the same quotas as the `kept`.
 
@@ -144,6 +161,7 @@ class StoryResult:
     ordinary_story: Story | None = None
     script: dict[str, Any] | None = None
     inexact: dict[Basis, int] = field(default_factory=dict)
+    paraphrase: Paraphrase | None = None
 
 
 @dataclass(frozen=True)

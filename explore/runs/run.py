@@ -7,7 +7,8 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import replace
-from itertools import count
+from functools import cached_property
+from itertools import count, takewhile
 from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import quote, unquote
@@ -36,13 +37,13 @@ from explore.system.files import read_record, unused, write_record
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 
-AUDIT, PROSE, WORLDS = "audit", "prose", "worlds"
+AUDIT, PROSE, SOURCE, WORLDS = "audit", "prose", "source", "worlds"
 _LOCK = ".lock"
 _RESUME = "Rerun the command to resume."
 _OTHER_KINDS = {
     "play": "It is a game, so give one of its rounds, such as round1.",
     "traces": "It is a verifier's, for `explore verifier train`.",
-    "source": "It has annotations, for `explore search`, or for `train` and `reply` if they are of chats.",
+    SOURCE: "It has annotations, for `explore search`, or for `train` and `reply` if they are of chats.",
     "infer": "It has a model's replies. For its predictions, use `explore score`.",
 }
 _FOLLOWING = ("judge", PROSE, "train")
@@ -65,6 +66,9 @@ class Run:
 
     def exists(self) -> bool:
         return (self.path / MANIFEST).is_file()
+
+    def is_annotated(self) -> bool:
+        return self.exists() and SOURCE in self.manifest().stages
 
     def for_workers(self) -> "Run":
         """Workers have another current folder."""
@@ -195,6 +199,16 @@ class Run:
         """Those of the stage's last start, or else the search's."""
         begun = self.manifest().stages.get(stage)
         return begun.settings if begun else self.search_settings()
+
+    def table_sources(self) -> set[str]:
+        """The sets that its questions came from. A run's stories are all of tables, or none is."""
+        given = takewhile(bool, (result.story.given for result in self.results()))
+        return {each.source for each in given if each}
+
+    @cached_property
+    def ids_by_text(self) -> dict[str, str]:
+        """By the hash of each story's text. It is read once, so it suits only a search that has ended."""
+        return {result.story.text_hash(): result.story.id for result in self.results()}
 
     def search_settings(self) -> dict[str, Any]:
         """What the later stages start from."""

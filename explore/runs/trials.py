@@ -5,11 +5,13 @@ from functools import cached_property
 from pathlib import Path
 
 from explore.questions.question_file import ChoiceQuestion, write_question_file
+from explore.runs.records import Item
 from explore.runs.run import Run
 from explore.stories import corpus
 from explore.stories.columns import ColumnNames
 from explore.stories.dyntom import write_story
 from explore.stories.json_fields import Field
+from explore.stories.story import Story
 
 
 @dataclass(frozen=True)
@@ -25,11 +27,12 @@ class RunTrial:
 
     @cached_property
     def accepted(self) -> list[ChoiceQuestion]:
-        items = (each.item for each in self.run.verdicts(self.run.result(self.id)) if each.accepted)
-        return [
-            ChoiceQuestion(each.id, each.question, each.texts, each.answer, groups=(each.type,))
-            for each in items
-        ]
+        result = self.run.result(self.id)
+        return [as_question(result.story, each.item) for each in self.run.verdicts(result) if each.accepted]
+
+
+def as_question(story: Story, item: Item) -> ChoiceQuestion:
+    return ChoiceQuestion(item.id, item.question, item.texts, item.answer, groups=item.groups(story))
 
 
 def is_searched(path: Path) -> bool:

@@ -18,7 +18,6 @@ from explore.stories.story import State
 TypeName = NewType("TypeName", str)
 StrategyName = NewType("StrategyName", str)
 WorkflowName = NewType("WorkflowName", str)
-PlainWorkflowName = NewType("PlainWorkflowName", str)
 Rule = Literal[
     "majority", "avg", "last", "min", "prod", "weighted-avg", "weighted-last", "weighted-min", "weighted-prod"
 ]
@@ -166,6 +165,7 @@ class TrainSettings(SettingsSection):
     mix: Mix = Mix()
     rows: Literal["shared", "stock"] | None = None
     worlds: tuple[str, ...] = ()
+    paraphrase: bool = True
     state: Literal["belief", "emotion", "intent"] | None = None
     overlay: str | None = None
     arguments: dict[str, JsonValue] = {}
@@ -183,6 +183,7 @@ class InferSettings(SettingsSection):
     temperature: Number = 0.7
     max_tokens: Whole = Field(default=512, ge=1)
     step_tokens: Whole = Field(default=96, ge=1)
+    example: bool | None = None
     rule: Rule = "weighted-prod"
 
     @property
@@ -210,6 +211,12 @@ class AnnotateSettings(SettingsSection):
 
 class ReplySettings(SettingsSection):
     max_tokens: Whole = Field(default=100, ge=1)
+    # As near as it can be to that of a reply from states, or a comparison would measure the instruction.
+    baseline_instruction: str = Field(
+        default="Write the supporter's next reply, in at most 30 words. First say back to the seeker what "
+        "they are going through, with its particulars. Then help them. Give only its text.",
+        min_length=1,
+    )
     embedder: str = Field(default="sentence-transformers/all-MiniLM-L6-v2", min_length=1)
 
 
@@ -231,7 +238,7 @@ class PlaySettings(SettingsSection):
     rehearsal_stories: Whole | None = Field(default=None, ge=1)
     train_from: Literal["last", "base"] = "last"
     valid_stories: Whole | None = Field(default=None, ge=1)
-    workflows: tuple[PlainWorkflowName, ...] = Field(default=(PlainWorkflowName("direct"),), min_length=1)
+    workflows: tuple[WorkflowName, ...] = Field(default=(WorkflowName("direct"),), min_length=1)
     control: bool = False
     plain_sft: bool = False
     transfer: str | None = Field(default=None, min_length=1)
@@ -282,6 +289,16 @@ class Settings(SettingsSection):
         if self.judge.rationales != "used":
             return float(self.judge.rationales)
         return 0.0 if self.target.scoring == "cloze" else min(1.0, self.train.mix.rationale)
+
+    @property
+    def uses_verifier(self) -> bool:
+        """Under best-of-n. Majority vote needs none, but one that is named still scores the candidates."""
+        return self.infer.rule != "majority" or self.verifier.model is not None
+
+    @property
+    def tunes_verifier(self) -> bool:
+        """Whether a game does."""
+        return "best-of-n" in self.play.workflows and self.uses_verifier and self.verifier.model is None
 
     @property
     def has_judge(self) -> bool:

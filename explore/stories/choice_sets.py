@@ -8,11 +8,12 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from explore.core.errors import DataError
+from explore.core.errors import DataError, ExploreError
 from explore.stories import tables
 from explore.stories.choice_rows import ChoiceRow, read_choice_rows
 from explore.stories.columns import ColumnNames, is_header, short
 from explore.stories.json_fields import Field
+from explore.stories.story import GivenQuestion, GivenSet
 
 log = logging.getLogger(__name__)
 
@@ -29,6 +30,14 @@ class ChoiceSet:
     columns: frozenset[str]
     groups: Callable[[ChoiceRow, dict[str, object]], tuple[str, ...]]
     is_for_testing: bool = False
+    credit: str = "The stories and questions are from a table. Check its licence before you publish them."
+
+    def refuse_training(self, what: object) -> None:
+        if self.is_for_testing:
+            raise ExploreError(
+                f"{what} holds {self.title}, which its authors allow for evaluation only. `infer`, `score`, "
+                "`audit` and `search` take it."
+            )
 
 
 def _tombench_groups(row: ChoiceRow, cells: dict[str, object]) -> tuple[str, ...]:
@@ -42,15 +51,32 @@ def _tomato_groups(_: ChoiceRow, cells: dict[str, object]) -> tuple[str, ...]:
 
 
 def _own_groups(row: ChoiceRow, _: dict[str, object]) -> tuple[str, ...]:
-    return (row.group,) if row.group else ()
+    """In a report, `all` is the total."""
+    return ("type: all" if row.group == "all" else row.group,) if row.group else ()
 
 
-_EXPORT = ChoiceSet("an export", frozenset(("story", "id", "pcorrect", "kinds")), _own_groups)
+def _export_groups(row: ChoiceRow, cells: dict[str, object]) -> tuple[str, ...]:
+    groups = cells.get("groups")
+    return tuple(map(str, groups)) if isinstance(groups, list) and groups else _own_groups(row, cells)
+
+
+_EXPORT = ChoiceSet("an export", frozenset(("story", "id", "pcorrect", "kinds")), _export_groups)
 # By the start of their stories' ids. The last takes any table.
 CHOICE_SETS = {
-    "tombench": ChoiceSet("ToMBench", frozenset(("ability", "index", "optiona")), _tombench_groups, True),
+    "tombench": ChoiceSet(
+        "ToMBench",
+        frozenset(("ability", "index", "optiona")),
+        _tombench_groups,
+        is_for_testing=True,
+        credit="The stories, questions and answers are ToMBench's (zhchen18/ToMBench), under MIT.",
+    ),
     "tomato": ChoiceSet(
-        "ToMATO", frozenset(("aidx", "mentalstate", "order", "falsebelief")), _tomato_groups, True
+        "ToMATO",
+        frozenset(("aidx", "mentalstate", "order", "falsebelief")),
+        _tomato_groups,
+        is_for_testing=True,
+        credit="The conversations, questions and answers are ToMATO's (nttmdlab-nlp/ToMATO), under the "
+        "Llama 3 Community License.",
     ),
     "export": _EXPORT,
     "story": ChoiceSet("a table", frozenset(), _own_groups),
@@ -66,6 +92,23 @@ class TableTrial:
     @property
     def is_numbered(self) -> bool:
         return self.kind is not _EXPORT
+
+    @property
+    def source(self) -> str:
+        """An export names the set that its items came from, whose terms still hold."""
+        name = next(name for name, kind in CHOICE_SETS.items() if kind is self.kind)
+        origin = str(_cells(self.rows[0]).get("source"))
+        return origin if self.kind is _EXPORT and origin in CHOICE_SETS else name
+
+    def given(self) -> GivenSet:
+        questions = []
+        for row in self.rows:
+            if row.answer is None:
+                raise row.row.error("has no answer to search against. Add a column 'answer'")
+            text, *options = (row.row.child("", each).line() for each in (row.question, *row.options))
+            answer, groups = options.pop(row.answer), self.kind.groups(row, _cells(row))
+            questions.append(GivenQuestion(row.id, text, answer, tuple(options), groups))
+        return GivenSet(self.source, tuple(questions))
 
     def story(self) -> Field:
         story = {"main character": "unknown", "story": [{"background": self.rows[0].story, "dialogue": []}]}

@@ -7,7 +7,7 @@ import hashlib
 import logging
 import re
 from collections.abc import Container, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Protocol
 
@@ -15,7 +15,7 @@ import msgspec
 
 from explore.core.errors import DataError, ExploreError, skip
 from explore.stories import readers
-from explore.stories.choice_sets import TableTrial, is_table, table_trials, tables_in
+from explore.stories.choice_sets import CHOICE_SETS, TableTrial, is_table, table_trials, tables_in
 from explore.stories.columns import ColumnNames
 from explore.stories.dyntom import read_story
 from explore.stories.json_fields import Field, plain_key
@@ -88,21 +88,28 @@ def find_trials(
 
     A set that is only for testing is refused to a caller that would take `train`.
     """
+    trials = _sorted_trials(path, splits := tuple(splits), columns or {})
+    for trial in trials if "train" in splits else ():
+        if isinstance(trial, TableTrial):
+            CHOICE_SETS[trial.source].refuse_training(path)
+    return trials
+
+
+def find_trials_to_search(path: Path, columns: ColumnNames) -> list[Trial]:
+    """Of a workspace, `train/`. A set that is only for testing may be hardened; training refuses it."""
+    return _sorted_trials(path, ("train",), columns)
+
+
+def _sorted_trials(path: Path, splits: tuple[str, ...], columns: ColumnNames) -> list[Trial]:
     if not path.exists():
-        raise ExploreError(f"{path} does not exist. Give a DynToM workspace, folder of trials or JSON file.")
-    trials = sorted(
-        _trials(path, splits := tuple(splits), columns or {}), key=lambda trial: natural_order(trial.id)
-    )
+        forms = "a DynToM workspace, folder of trials or JSON file, or a table of questions"
+        raise ExploreError(f"{path} does not exist. Give {forms}.")
+    trials = sorted(_trials(path, splits, columns), key=lambda trial: natural_order(trial.id))
     if not trials:
         if path.is_file():
             raise ExploreError(f"{path} has no stories in it. Check that it is the right file.")
         where = " or ".join(f"{split}/" for split in splits) if is_workspace(path) else "it"
         raise ExploreError(f"{path} has no stories in {where}. Expected folders such as trial7/{STORY_FILE}.")
-    if "train" in splits and isinstance(first := trials[0], TableTrial) and first.kind.is_for_testing:
-        raise ExploreError(
-            f"{path} is {first.kind.title}, which its authors allow for evaluation only. `infer`, `score` "
-            "and `audit` take it."
-        )
     seen: set[str] = set()
     for trial in trials:
         if trial.id in seen:
@@ -138,6 +145,13 @@ def load_story(trial: Trial, *, needs_sketch: bool = False) -> Story:
     return story
 
 
+def story_to_search(trial: Trial) -> Story:
+    """With what its questions come from: a table's rows, or else the sketch."""
+    if isinstance(trial, TableTrial):
+        return replace(load_story(trial), given=trial.given())
+    return load_story(trial, needs_sketch=True)
+
+
 def sketched_stories(trials: Iterable[Trial], skipped: list[DataError]) -> Iterator[Story]:
     """The stories that questions can be made from. The others are logged and added to `skipped`."""
     for trial in trials:
@@ -158,12 +172,14 @@ def story_id(name: str) -> str:
 
 
 def name_in_answers(trial: Trial) -> str:
-    """A story that is only numbered within its file also gets a hash of what is asked, so that answers to one
-    file never pass for another's."""
-    if not (isinstance(trial, readers.BenchmarkTrial | TableTrial) and trial.is_numbered):
+    """Outside DynToM's own forms, a story also gets a hash of what is asked, so that answers to one file
+    or run never pass for another's."""
+    if isinstance(trial, FolderTrial | PackedTrial) or (questions := trial.questions()) is None:
         return trial.id
-    asked = [(each["question"], each["options"]) for each in trial.questions().value.values()]
-    text = " ".join(msgspec.json.encode([trial.story().value, asked]).decode().split())
+    asked = [(each["question"], each["options"]) for each in questions.value.values()]
+    # A run and its exports hold one story in different forms.
+    is_numbered = isinstance(trial, readers.BenchmarkTrial | TableTrial) and trial.is_numbered
+    text = " ".join(msgspec.json.encode([trial.story().value if is_numbered else "", asked]).decode().split())
     return f"{trial.id}{HASH_MARK}{hashlib.sha256(text.encode()).hexdigest()[:8]}"
 
 

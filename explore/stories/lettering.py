@@ -20,6 +20,10 @@ NAMES_OTHERS = re.compile(
     rf"|^(?:both |either |neither |only |all of )?{_LETTER}(?:,? ?(?:,|&|\+|and |n?or ) ?{_LETTER})+"
     r"(?: only| are(?: both| all)? (?:true|correct|right))?\.?$"
 )
+_COUNTS_OTHERS = re.compile(
+    r"(?i)(?:both|neither|either|other|something else|(?:all|none|both|neither|either|any) of "
+    r"(?:these|those|them|the (?:others?|options|answers|choices))\b.*)\.?"
+)
 
 
 def without_labels(options: Sequence[str], field: Field) -> tuple[str, ...] | None:
@@ -39,3 +43,8 @@ def without_labels(options: Sequence[str], field: Field) -> tuple[str, ...] | No
 def names_others(options: Sequence[str]) -> bool:
     """Whether one would mean something else in another order."""
     return any(map(NAMES_OTHERS.search, options))
+
+
+def depends_on_others(options: Sequence[str]) -> bool:
+    """Whether one would mean something else beside other options."""
+    return names_others(options) or any(map(_COUNTS_OTHERS.fullmatch, options))

@@ -53,16 +53,44 @@ class Sketch:
 
 
 @dataclass(frozen=True)
+class GivenQuestion:
+    """`groups` are what its set reports it under."""
+
+    id: str
+    text: str
+    answer: str
+    distractors: tuple[str, ...]
+    groups: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class GivenSet:
+    """The questions that came with a story, in place of a sketch. `source` is a name in `CHOICE_SETS`."""
+
+    source: str
+    questions: tuple[GivenQuestion, ...]
+
+    def named(self, name: str) -> GivenQuestion:
+        return next(each for each in self.questions if each.id == name)
+
+
+@dataclass(frozen=True)
 class Story:
     id: str
     main_character: str
     characters: str
     scenarios: tuple[Scenario, ...]
     sketch: Sketch | None
+    # Unset, it is left out of what is stored, whose hash earlier runs have recorded.
+    given: GivenSet | msgspec.UnsetType = msgspec.UNSET
 
     @classmethod
     def of_text(cls, story_id: str, text: str) -> "Story":
         return cls(story_id, "unknown", "", (Scenario(text, ()),), None)
+
+    def groups_of(self, question_id: str) -> tuple[str, ...]:
+        """Of a table's question. One that has no group is `other`, as it is in a score."""
+        return (self.given.named(question_id).groups or ("other",)) if self.given else ()
 
     def text_hash(self) -> str:
         """Equal for two copies of a story, whatever their ids, spacing, case and dialogue format."""

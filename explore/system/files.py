@@ -119,12 +119,23 @@ def naming(path: Path, draft: Path | None = None) -> Iterator[None]:
         raise
 
 
+def _draft_of(path: Path) -> Path:
+    return path.with_name(f".{uuid.uuid4().hex}.tmp")
+
+
+def remove_drafts(folder: Path) -> None:
+    """The files, at any depth, that a killed process was writing. Nothing else may be writing there."""
+    for draft in folder.rglob(f".{'[0-9a-f]' * 32}.tmp"):
+        if draft.is_file():
+            draft.unlink()
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` only once the block has ended without an error."""
     check_writable(path)
     path = path.resolve()
-    draft = path.with_name(f".{uuid.uuid4().hex}.tmp")
+    draft = _draft_of(path)
     try:
         with naming(path, draft):
             with draft.open("wb") as file:
@@ -181,7 +192,7 @@ def new_folder(out: Path) -> Iterator[Path]:
     """A folder that appears as `out` only when it is complete. It never replaces anything."""
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise ExploreError(f"{out} already exists and is not an empty folder. Choose another --out.")
-    draft = out.resolve().with_name(f".{uuid.uuid4().hex}.tmp")
+    draft = _draft_of(out.resolve())
     draft.mkdir(parents=True)
     try:
         with naming(out, draft):

@@ -1,6 +1,7 @@
 """Gives traces their marks: true ones, ones with a planted fault, and ones that a model wrote."""
 
 import random
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -23,7 +24,7 @@ from explore.stories.story import Story
 from explore.verifier.gold_traces import TracedQuestion
 from explore.worlds.questions import NO
 
-Source = Literal["true", "planted", "sampled"]
+Source = Literal["true", "planted", "sampled", "contrast"]
 
 # Of planted faults, the shares that are a wrong final answer and an early end. The rest are wrong steps.
 _WRONG_ANSWER, _EARLY_END = 0.25, 0.05
@@ -69,6 +70,15 @@ def planted_trace(problem: TracedQuestion, rng: random.Random) -> LabelledTrace:
         wrong = rng.choice(likely if likely and rng.random() < 0.5 else rivals)
         return _marked(problem, "planted", (*trace.lines()[:at], wrong.line()), ends_right=False)
     return _marked(problem, "planted", faulty.lines(), ends_right=False)
+
+
+def contrast(problem: TracedQuestion, rng: random.Random) -> list[LabelledTrace]:
+    """The deciding step alone: once as it is, and once with the fault that a model is likely to make."""
+    steps, at = problem.trace.steps, _deciding_step(problem)
+    if not (rivals := problem.rivals[at]):
+        return []
+    wrong = rng.choice([each for each in rivals if _is_tempting(each, steps[max(0, at - 1)])] or rivals)
+    return [_marked(problem, "contrast", (each.line(),), each is not wrong) for each in (steps[at], wrong)]
 
 
 def sampled_trace(problem: TracedQuestion, story: Story, trace: Trace) -> LabelledTrace | None:
@@ -118,6 +128,13 @@ def _agrees_in_words(step: TraceStep, problem: TracedQuestion, similarity: Simil
 
 def _is_denial(form: str) -> bool:
     return not {"not", "no", "never", "t"}.isdisjoint(form.split())
+
+
+def _deciding_step(problem: TracedQuestion) -> int:
+    """The last scenario that the question names, or else the last step that is easy to get wrong."""
+    weights = list(_fault_weights(problem))
+    named = [int(each) - 1 for each in re.findall(r"\bscenario (\d+)", problem.entry.question)]
+    return named[-1] if named else max(reversed(range(len(weights))), key=weights.__getitem__)
 
 
 def _fault_weights(problem: TracedQuestion) -> Iterator[int]:

@@ -1,19 +1,21 @@
 """Fills a verifier's directory: true traces split by story, sampled ones, and conversations made of both."""
 
 import hashlib
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
+from typing import get_args
 
 import msgspec
 
 from explore.core.errors import DataError, ExploreError
 from explore.core.progress import Progress, together
 from explore.core.seeds import shuffled, stream
-from explore.infer.trace_sampling import sample_traces
+from explore.infer.trace_sampling import example_so_far, sample_traces, settle_example
 from explore.models.identity import NO_MODEL
 from explore.prompts.render import WRONG
 from explore.prompts.traces import read_trace
@@ -44,7 +46,9 @@ async def make_data(
 ) -> DataSummary:
     """`settings.limit` bounds the stories that are sampled for, in each of train and valid."""
     made, run = DataSummary(), store.run
-    filed = _split(list(_distinct(_cases(sources, settings, made.skipped), settings)), settings, made)
+    cases = [] if sources else _generated_before(store, settings)
+    cases = cases or list(_distinct(_cases(sources, settings, made.skipped), settings))
+    filed = _split(cases, settings, made)
     digest = hashlib.sha256(msgspec.json.encode(filed)).hexdigest()[:16]
     fixed = {
         "seed": settings.seed,
@@ -63,6 +67,17 @@ async def make_data(
         for split in ("train", "valid", "test"):
             made.counts[split] = _write_split(store, split, settings)
     return made
+
+
+def _generated_before(store: Store, settings: Settings) -> list[TracedStory]:
+    """A directory keeps its stories, though this version may draw others for the same request."""
+    if not (store.exists() and store.run.status(TRACES).finished):
+        return []
+    before, now = store.settings(), settings.model_dump(mode="json")
+    is_same = all(before["verifier"][name] == now["verifier"][name] for name in ("stories", "questions"))
+    is_same &= all(now["worlds"].get(name) == value for name, value in before["worlds"].items())
+    cases = [case for split in get_args(Split) for case in store.cases(split)]
+    return cases if is_same and all(re.fullmatch(r"world\d+", case.story.id) for case in cases) else []
 
 
 def _cases(sources: Sequence[Path], settings: Settings, skipped: list[DataError]) -> Iterator[TracedStory]:
@@ -143,6 +158,8 @@ def _true_lines(case: TracedStory) -> Iterator[dict[str, object]]:
 
 async def _sample(store: Store, settings: Settings, progress: Progress) -> None:
     run, infer = store.run, settings.infer
+    if {infer.example, example_so_far(run, SAMPLES)} == {True, False}:
+        raise run.mismatch(SAMPLES, f"infer.example was {not infer.example} and is now {infer.example}")
     fixed = {
         "target.system_prompt": settings.target.system_prompt,
         "infer.temperature": infer.temperature,
@@ -151,15 +168,18 @@ async def _sample(store: Store, settings: Settings, progress: Progress) -> None:
     wanted = [case.story.id for split in ("train", "valid") for case in store.cases(split)[: settings.limit]]
     opener = partial(open_worker, "target")
     async with open_stage(run, StageSpec(SAMPLES, fixed), opener, settings, progress) as stage:
-        await stage.map(wanted, partial(_sample_story, run.for_workers()))
+        with_example = settle_example(run, SAMPLES, settings)
+        await stage.map(wanted, partial(_sample_story, run.for_workers(), with_example))
 
 
-async def _sample_story(run: Run, worker: Worker, name: str) -> None:
+async def _sample_story(run: Run, with_example: bool, worker: Worker, name: str) -> None:
     case = run.story_record(TRACES, name, SplitStory).case
     entries = [problem.entry for problem in case.problems]
     settings = changed(worker.settings, "infer", samples=worker.settings.verifier.samples)
     with worker.asking(run, SAMPLES, name) as model:
-        texts = await together(sample_traces(model, case.story, each, settings) for each in entries)
+        texts = await together(
+            sample_traces(model, case.story, each, settings, with_example) for each in entries
+        )
     earlier = Store(run).samples(case)
     longest = {
         each.id: max(new, earlier.get(each.id, []), key=len) for each, new in zip(entries, texts, strict=True)

@@ -47,6 +47,10 @@ class Store:
         return Run(self.run.path / "writer")
 
     @property
+    def contrasts(self) -> Run:
+        return Run(self.run.path / "contrasts")
+
+    @property
     def questions(self) -> Path:
         return self.run.path / "questions"
 

@@ -1,7 +1,7 @@
 """Stories as sequences of actions, drawn at random towards what was requested."""
 
 import random
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -82,7 +82,10 @@ class StoryGenerator:
         )
 
     def extended(self, sequence: ActionSequence) -> ActionSequence | None:
-        """Some comings and goings, and then one more key action. None if that did not work out."""
+        """Some comings and goings, and then one more key action. None if that did not work out.
+
+        People also come and go after the last one, or else whoever left would always have missed something.
+        """
         draw = self._draw
         if not sequence.actions:
             room = pick(self._rooms, draw)
@@ -91,7 +94,9 @@ class StoryGenerator:
                     sequence = sequence.then(Enter(person, room)) or sequence
         for _ in range(_TRIES_AT_A_KEY_ACTION):
             if following := self._acted(self._stirred(sequence)):
-                return following if len(following.actions) <= self._request.steps else None
+                ending = self._stirred(following) if following.keys == self._request.actions else following
+                fitting = (each for each in (ending, following) if len(each.actions) <= self._request.steps)
+                return next(fitting, None)
         return None
 
     def completed(self, sequence: ActionSequence) -> ActionSequence | None:
@@ -100,6 +105,11 @@ class StoryGenerator:
         while following and following.keys < self._request.actions:
             following = self.extended(following)
         return following if following and self.meets_request(following) else None
+
+    def beginnings(self, sequence: ActionSequence) -> Iterator[ActionSequence]:
+        """It up to each of its key actions but the last."""
+        ends = [end for end, action in enumerate(sequence.actions, 1) if isinstance(action, KeyAction)]
+        return (replay(sequence.world.setting, sequence.actions[:end]) for end in ends[:-1])
 
     def _stirred(self, sequence: ActionSequence) -> ActionSequence:
         """After some people have come or gone."""

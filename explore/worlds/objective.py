@@ -8,13 +8,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from explore.core.seeds import shuffled, stream
 from explore.models.protocol import Model, Score
 from explore.prompts.render import Prompt
 from explore.runs.records import Item, Option
-from explore.settings.schema import WorldSettings
 from explore.worlds.generator import ActionSequence
-from explore.worlds.questions import WorldQuestion, belief_questions, chosen, fact_questions, rank
+from explore.worlds.pairs import rank
+from explore.worlds.questions import WorldQuestion
 
 ORDERS = ((0, 1), (1, 0))
 
@@ -28,24 +27,12 @@ class QuestionSet:
     questions: tuple[WorldQuestion, ...]
     items: tuple[Item, ...]
 
-    @property
-    def needs_tom(self) -> bool:
-        return any(question.needs_tom for question in self.questions)
 
-
-def question_set_for(sequence: ActionSequence, request: WorldSettings, salt: str) -> QuestionSet:
-    """The same story always gets the same questions."""
-    rng = stream(0, salt, text := sequence.text())
-    asked = chosen(
-        [*belief_questions(sequence.world, request.order), *fact_questions(sequence)], request.questions, salt
-    )
-    first = rng.randrange(2)
-    places = shuffled([(first + at) % 2 for at in range(len(asked))], rng)
-    items = (
-        _item(question, min(question.rivals, key=partial(rank, salt + question.text)), place, number)
-        for number, (question, place) in enumerate(zip(asked, places, strict=True), 1)
-    )
-    return QuestionSet(sequence, text, tuple(asked), tuple(items))
+def question_set_for(sequence: ActionSequence, questions: Sequence[WorldQuestion], salt: str) -> QuestionSet:
+    """A pair's options come in one order, so one of its answers is first and one is second."""
+    text = sequence.text()
+    items = (_item(each, number, f"{salt} {text}") for number, each in enumerate(questions, 1))
+    return QuestionSet(sequence, text, tuple(questions), tuple(items))
 
 
 class WorldObjective:
@@ -64,9 +51,9 @@ class WorldObjective:
         return tuple(item.measured([(order, next(replies)) for order in ORDERS]) for item in items)
 
 
-def _item(question: WorldQuestion, rival: str, answer_at: int, number: int) -> Item:
-    options, order = [Option(rival, "alternative", 0.0)], len(question.chain)
-    options.insert(answer_at, Option(question.answer, "answer", 0.0))
+def _item(question: WorldQuestion, number: int, salt: str) -> Item:
+    texts, order = sorted((question.answer, *question.rivals), key=partial(rank, salt)), len(question.chain)
+    options = (Option(each, "answer" if each == question.answer else "alternative", 0.0) for each in texts)
     return Item(
         id=f"{question.type}_{number}",
         type=question.type,
@@ -74,7 +61,7 @@ def _item(question: WorldQuestion, rival: str, answer_at: int, number: int) -> I
         scenario=None,
         question=question.text,
         options=tuple(options),
-        answer=answer_at,
+        answer=texts.index(question.answer),
         choices=(),
         order=order,
         needs_tom=question.needs_tom,

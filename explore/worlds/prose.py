@@ -20,7 +20,7 @@ from explore.stories.story import Story
 from explore.worlds.generator import ActionSequence, replay
 from explore.worlds.objective import WorldObjective
 from explore.worlds.prose_checks import checks_for
-from explore.worlds.questions import NO, YES, YES_OR_NO
+from explore.worlds.questions import YES, YES_OR_NO
 from explore.worlds.stage import sequence_of
 
 _RETELL = """The next thing that happens is this: {sentence}
@@ -61,11 +61,16 @@ async def retell(
 
 
 async def says_yes(judge: Judge, context: str, question: str) -> bool | None:
+    answer = await steady_choice(judge, context, question, YES_OR_NO)
+    return None if answer is None else answer == YES
+
+
+async def steady_choice(judge: Judge, context: str, question: str, options: tuple[str, ...]) -> str | None:
     """None if it gives no answer, or the order of the options decides it."""
-    orders = (YES_OR_NO, YES_OR_NO[::-1])
+    orders = (options, options[::-1])
     choices = [await judge.choose(Prompt(context, question, order)) for order in orders]
-    answers = {None if at is None else order[at] for order, at in zip(orders, choices, strict=True)}
-    return True if answers == {YES} else False if answers == {NO} else None
+    first, second = (None if at is None else order[at] for order, at in zip(orders, choices, strict=True))
+    return first if first == second else None
 
 
 async def _retold(judge: Judge, before: ActionSequence, after: ActionSequence) -> str | None:

@@ -1,10 +1,7 @@
 """Questions about a story, with the tracker's answers."""
 
-import hashlib
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
-from itertools import zip_longest
 
 from msgspec import Struct
 
@@ -71,36 +68,6 @@ def fact_questions(sequence: ActionSequence) -> Iterator[WorldQuestion]:
             yield WorldQuestion("fact", text, answer, (rival,), state, step=first.step if first else None)
         if containers:
             yield from _memories(sequence, thing, containers)
-
-
-def chosen(questions: Sequence[WorldQuestion], count: int, salt: str) -> list[WorldQuestion]:
-    """At most `count`, spread over types and orders, and over those that do and do not need theory of mind.
-
-    Yes-or-no questions come only in pairs of one type and order, one with each answer. The `salt` ranks
-    questions by their text, so a story keeps most of them as it grows, and its hardness with them.
-    """
-    groups: dict[tuple[bool, str], tuple[list[WorldQuestion], list[WorldQuestion]]] = defaultdict(
-        lambda: ([], [])
-    )
-    for each in sorted(questions, key=lambda each: rank(salt, each.text)):
-        is_yes_or_no = each.answer in YES_OR_NO
-        is_first = each.answer == NO if is_yes_or_no else each.needs_tom
-        groups[is_yes_or_no, f"{each.type} {len(each.chain)}"][0 if is_first else 1].append(each)
-    queues = [
-        list(zip(*groups[key], strict=False) if key[0] else zip_longest(*groups[key]))
-        for key in sorted(groups, key=lambda key: rank(salt, key[1]))
-    ]
-    queues.sort(key=lambda pairs: not (pairs and any(each and each.needs_tom for each in pairs[0])))
-    picked: list[WorldQuestion] = []
-    for pair in (pair for turn in zip_longest(*queues) for pair in turn if pair):
-        members = [each for each in pair if each]
-        if len(picked) + len(members) <= count:
-            picked += members
-    return picked
-
-
-def rank(salt: str, text: str) -> bytes:
-    return hashlib.sha256(f"{salt} {text}".encode()).digest()
 
 
 @lru_cache(maxsize=256)

@@ -12,7 +12,7 @@ from explore.system.yamlfile import read_yaml
 
 BUNDLED = Path(__file__).with_name("settings.yaml")
 _KEYS = ("people", "rooms", "objects", "topics")
-_LONGEST_NAME = 80
+LONGEST_NAME = 80
 
 
 @dataclass(frozen=True)
@@ -100,8 +100,8 @@ def _key(name: str, holder: Field) -> str:
 
 def _name(field: Field, keep_article: bool = False) -> str:
     """Sentences put "the" before rooms, containers and objects themselves."""
-    if len(name := field.line()) > _LONGEST_NAME:
-        raise field.error(f"is longer than {_LONGEST_NAME} characters")
+    if len(name := field.line()) > LONGEST_NAME:
+        raise field.error(f"is longer than {LONGEST_NAME} characters")
     article, _, rest = name.partition(" ")
     return rest if rest and not keep_article and article.casefold() in ("the", "a", "an") else name
 

@@ -1,7 +1,9 @@
 """Has the judge invent settings, and then check them."""
 
 import logging
-from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from itertools import islice
 from typing import Any
 
 from msgspec import convert
@@ -9,15 +11,16 @@ from msgspec import convert
 from explore.core.errors import DataError, ExploreError
 from explore.core.progress import Progress
 from explore.core.seeds import stream
-from explore.judge.client import Judge, clean, object_schema
-from explore.models.backends import open_model
+from explore.judge.client import Judge, list_schema, object_schema, read_text, text_field
 from explore.models.protocol import Model
-from explore.models.wrappers import Counted
+from explore.runner.stage import StageSpec, open_stage
+from explore.runner.worker import Worker, open_worker
+from explore.runs.run import Run
 from explore.settings.schema import Settings
 from explore.stories.json_fields import Field
 from explore.stories.story import Story
-from explore.worlds.prose import says_yes
-from explore.worlds.setting import StorySetting, read_setting
+from explore.worlds.prose import says_yes, steady_choice
+from explore.worlds.setting import LONGEST_NAME, Change, StorySetting, read_setting
 
 log = logging.getLogger(__name__)
 
@@ -26,46 +29,52 @@ _PLACES = """farm hospital ship museum school hotel factory theatre airport labo
 campsite library stadium monastery observatory mine zoo market train lighthouse studio"""
 _INVENT = """Invent setting number {number} for a short story, in or around this place: {place}. Reply \
 with one JSON object that has these fields:
-"people": four different first names
+"people": four different first names, capitalised
 "rooms": two rooms, each with a "name" and three "containers" in it that are not see-through
 "object": a small thing that fits in every container
 "changes": two things that someone could do to it, each with a past-tense "verb", the "state" that it is \
-then in, and whether that is "visible" at a glance
+then in, as a word or two that can follow "It is", and whether that is "visible" at a glance
 "topics": two things that people there might tell each other about
 Use short lower-case names for things, and no name twice."""
 
 
-def _list(items: object, count: int) -> dict[str, object]:
-    return {"type": "array", "items": items, "minItems": count, "maxItems": count}
-
-
-_NAME = {"type": "string", "maxLength": 40}
+_NAME = text_field(LONGEST_NAME)
 _FIELDS: dict[str, object] = {
-    "people": _list(_NAME, 4),
-    "rooms": _list(object_schema(name=_NAME, containers=_list(_NAME, 3)), 2),
+    "people": list_schema(_NAME, 4),
+    "rooms": list_schema(object_schema(name=_NAME, containers=list_schema(_NAME, 3)), 2),
     "object": _NAME,
-    "changes": _list(object_schema(verb=_NAME, state=_NAME, visible={"type": "boolean"}), 2),
-    "topics": _list(_NAME, 2),
+    "changes": list_schema(object_schema(verb=_NAME, state=_NAME, visible={"type": "boolean"}), 2),
+    "topics": list_schema(_NAME, 2),
 }
 
 
-async def sample_settings(count: int, settings: Settings, progress: Progress) -> list[StorySetting]:
+async def sample_settings(count: int, run: Run, settings: Settings, progress: Progress) -> list[StorySetting]:
     """Up to `count`. Those that fail a check are dropped, and nothing is made up in their place."""
     found: list[StorySetting] = []
-    async with open_model(settings.judge) as backend:
-        model = Counted(backend, progress.count)
+    tries = (f"setting{number}" for number in range(1, _TRIES_FOR_EACH * count + 1))
+    fixed = {"judge.system_prompt": settings.judge.system_prompt, "judge.scoring": settings.judge.scoring}
+    spec = StageSpec("settings/model", fixed, "judge", per_model=True)
+    run.check("settings", {})
+    async with open_stage(run, spec, partial(open_worker, "judge"), settings, progress) as stage:
         progress.start(count, 0, "settings")
-        for number in range(1, _TRIES_FOR_EACH * count + 1):
-            if (setting := await _sampled(number, model, settings)) and setting not in found:
-                found.append(setting)
-                progress.finish_one()
-            if len(found) == count:
-                break
+        while batch := list(islice(tries, count - len(found))):
+            drawn: dict[str, StorySetting | None] = {}
+            await stage.work(batch, partial(_try, run.for_workers(), stage.name), drawn.__setitem__)
+            for setting in map(drawn.get, batch):
+                if setting and setting not in found:
+                    found.append(setting)
+                    progress.finish_one()
     if not found:
         raise ExploreError(
-            f"None of the judge's {number} settings passed the checks. Use a stronger --judge."
+            f"None of the judge's {_TRIES_FOR_EACH * count} settings passed the checks. "
+            "Use a stronger --judge."
         )
     return found
+
+
+async def _try(run: Run, stage: str, worker: Worker, name: str) -> StorySetting | None:
+    with worker.asking(run, stage, name) as model:
+        return await _sampled(int(name.removeprefix("setting")), model, worker.settings)
 
 
 async def _sampled(number: int, model: Model, settings: Settings) -> StorySetting | None:
@@ -75,19 +84,18 @@ async def _sampled(number: int, model: Model, settings: Settings) -> StorySettin
     if setting is None:
         log.info("Setting %d was malformed.", number)
         return None
-    for question, answer in _checks(setting):
-        if await says_yes(judge, "", question) is not answer:
-            log.info("Setting %d failed on: %s", number, question)
-            return None
-    return setting
+    if (checked := await _checked(judge, setting)) is None:
+        log.info("Setting %d has no room with two containers that passed, or too heavy an object.", number)
+    return checked
 
 
 def _read(fields: Any) -> StorySetting:
+    fields = _whole_texts(fields)
     rooms = [convert(room, dict) for room in convert(fields["rooms"], list)]
     value = {
         "people": fields["people"],
-        "rooms": {clean(room["name"]): room["containers"] for room in rooms},
-        "objects": {clean(fields["object"]): fields["changes"]},
+        "rooms": {convert(room["name"], str): room["containers"] for room in rooms},
+        "objects": {convert(fields["object"], str): fields["changes"]},
         "topics": fields["topics"],
     }
     try:
@@ -96,14 +104,42 @@ def _read(fields: Any) -> StorySetting:
         raise ValueError(str(error)) from None
 
 
-def _checks(setting: StorySetting) -> Iterator[tuple[str, bool]]:
-    """Right answers are both yes and no, so a judge that always agrees passes nothing."""
-    for thing, changes in setting.objects.items():
-        for room, containers in setting.rooms.items():
-            yield f"Could one person carry the {thing} out of the {room}?", True
-            for container in containers:
-                yield f"Would the {thing} fit in the {container}?", True
-                yield f"Is the {container} usually see-through?", False
-        for change in changes:
-            yield f"Someone {change.verb} the {thing}. Is it {change.state} now?", True
-            yield f"Could you tell at a glance that the {thing} is {change.state}?", change.visible
+def _whole_texts(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _whole_texts(each) for name, each in value.items()}
+    if isinstance(value, list):
+        return list(map(_whole_texts, value))
+    return read_text(value, LONGEST_NAME) if isinstance(value, str) else value
+
+
+async def _checked(judge: Judge, setting: StorySetting) -> StorySetting | None:
+    """Without the parts that fail, since few settings pass every one of some twenty checks."""
+    [(thing, changes)] = setting.objects.items()
+    if not await _is_more(judge, "heavier", "a grown person", f"the {thing}"):
+        return None
+    rooms = {}
+    for room, containers in setting.rooms.items():
+        if len(hiding := [each for each in containers if await _hides(judge, each, thing)]) >= 2:
+            rooms[room] = tuple(hiding)
+    if not rooms:
+        return None
+    sound = [each for each in changes if await _is_sound(judge, each, thing)]
+    return replace(setting, rooms=rooms, objects={thing: tuple(sound)})
+
+
+async def _hides(judge: Judge, container: str, thing: str) -> bool:
+    return (
+        await _is_more(judge, "bigger", f"the {container}", f"the {thing}")
+        and await says_yes(judge, "", f"Is the {container} usually see-through?") is False
+    )
+
+
+async def _is_more(judge: Judge, comparative: str, more: str, less: str) -> bool:
+    """Asked for a yes or no, a small model denies that a key fits in a briefcase."""
+    return await steady_choice(judge, "", f"Which is usually {comparative}?", (more, less)) == more
+
+
+async def _is_sound(judge: Judge, change: Change, thing: str) -> bool:
+    follows = f"Someone {change.verb} the {thing}. Is it {change.state} now?"
+    shows = f"In everyday life, can you see that the {thing} is {change.state} just by looking at it?"
+    return bool(await says_yes(judge, "", follows)) and await says_yes(judge, "", shows) is change.visible

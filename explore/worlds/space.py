@@ -1,193 +1,154 @@
-"""Story prefixes as a space for A*, and the baselines that it is measured against."""
+"""Stories as a space for A*, whose heuristic is the difficulty that the run has learned so far."""
 
-from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass, field
-from itertools import islice
-from statistics import fmean
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 
-from explore.runs.records import Item
 from explore.search.astar import astar
-from explore.settings.schema import WorldSettings
-from explore.worlds.generator import ActionSequence, StoryGenerator
-from explore.worlds.objective import ORDERS, QuestionSet, WorldObjective, question_set_for
-from explore.worlds.questions import belief_questions
+from explore.worlds.generator import ActionSequence
+from explore.worlds.objective import WorldObjective
+from explore.worlds.pairs import hardest_pairs
+from explore.worlds.questions import WorldQuestion
+from explore.worlds.world_search import CandidateStory, WorldSearch, filter_search
 
-_TRIAL_DRAWS, _TRIAL_GOALS = 600, 2
-_ENOUGH_QUESTIONS = 6
-_BRANCHES, _COMPLETIONS = 3, 12
-# In units of p_correct: what a certain miss of the request counts for; each key action still to come, for a
-# story that would take prompts; how much harder than expected a story may be that nothing is known of; and
-# how much less is expected of a prefix each time that it is extended again.
-_MISS, _DISTANCE, _OPTIMISM, _FATIGUE = 0.1, 0.05, 0.1, 0.01
-# So that a request with very few stories cannot keep the search going for ever.
-_EXPANSIONS_FOR_EACH_STORY = 20
+# For each measurement: the random stories to start from, and the best ones whose beginnings are opened too.
+_FRESH, _REOPENED = 4, 1
+# The measured stories that stay open. All are ranked again after every question.
+_KEPT = 16
+_EXPANSIONS, _BRANCHES, _ROLLOUTS = 2, 4, 2
+# In units of p_correct: how much harder than predicted a question may be, and how much harder than its best
+# rollout a prefix may get with each key action that is still to come.
+_OPTIMISM, _PROMISE = 0.2, 0.03
 
 
-@dataclass(frozen=True)
-class ScoredStory:
-    """A whole story, and the prompts that had been spent once it was measured."""
+@dataclass(frozen=True, eq=False)
+class WholeStory:
+    """With its hardest pairs. `cost` is their measured share of the mean; the rest is predicted.
 
-    asked: QuestionSet
-    items: tuple[Item, ...]
-    spent: int
+    The `unmeasured` ones start with those that the target is likeliest to get right.
+    """
+
+    story: CandidateStory
+    asked: list[WorldQuestion]
+    unmeasured: list[WorldQuestion]
+    cost: float
+    heuristic: float
 
     @property
-    def p_correct(self) -> float:
-        return fmean(item.p_correct for item in self.items)
+    def estimate(self) -> float:
+        return self.cost + self.heuristic
 
 
-@dataclass
-class WorldSearch:
-    """One search. `measured` has the target's mean probability of the right answer, by a story's text."""
+@dataclass(frozen=True, eq=False)
+class Prefix:
+    """A story up to a key action, with some of its endings."""
 
-    generator: StoryGenerator
-    request: WorldSettings
-    salt: str
-    measured: dict[str, float] = field(default_factory=dict)
-    found: list[ScoredStory] = field(default_factory=list)
-
-    def asked(self, sequence: ActionSequence) -> QuestionSet:
-        return question_set_for(sequence, self.request, self.salt)
-
-    def is_worth_asking(self, asked: QuestionSet) -> bool:
-        """A story with only a question or two could look hard by luck."""
-        return asked.needs_tom and len(asked.questions) >= min(self.request.questions, _ENOUGH_QUESTIONS)
-
-    def is_goal(self, asked: QuestionSet) -> bool:
-        return self.is_worth_asking(asked) and self.generator.meets_request(asked.sequence)
-
-    def drawn(self) -> QuestionSet | None:
-        """A random story, if that turns out to be a goal."""
-        sequence = self.generator.completed(self.generator.start)
-        # Questions of high orders are many, so the low ones are looked at first.
-        if sequence and any(
-            each.needs_tom for each in belief_questions(sequence.world, min(2, self.request.order))
-        ):
-            return asked if self.is_goal(asked := self.asked(sequence)) else None
-        return None
-
-    def is_promising(self) -> bool:
-        goals = filter(None, (self.drawn() for _ in range(_TRIAL_DRAWS)))
-        return len(list(islice(goals, _TRIAL_GOALS))) == _TRIAL_GOALS
-
-    def random_question_set(self) -> QuestionSet:
-        """Only for a search that is promising."""
-        while (asked := self.drawn()) is None:
-            pass
-        return asked
-
-    def stories_left(self, objective: WorldObjective) -> int:
-        return (self.request.budget - len(objective.scores)) // (len(ORDERS) * self.request.questions)
-
-    async def measure(self, asked: QuestionSet, objective: WorldObjective) -> None:
-        scored = ScoredStory(
-            asked,
-            await objective.measured(asked.text, asked.items),
-            len(objective.scores),
-        )
-        self.measured[asked.text] = scored.p_correct
-        if self.is_goal(asked):
-            self.found.append(scored)
+    sequence: ActionSequence
+    rollouts: list[WholeStory]
+    heuristic: float
+    cost: float = 0.0
 
 
-@dataclass(eq=False)
-class StoryNode:
-    """`turns` counts its expansions. `endings` has what was measured of the stories that go on from it."""
-
-    asked: QuestionSet
-    miss: float
-    parent: "StoryNode | None"
-    turns: int = 0
-    endings: list[float] = field(default_factory=list)
-
-    def ancestors(self) -> list["StoryNode"]:
-        return [self.parent, *self.parent.ancestors()] if self.parent else []
+Node = WholeStory | Prefix
 
 
 class StorySpace:
-    """A node is a story up to a key action. Its cost is the target's `p_correct` on it, and its heuristic
-    grows with the share of random endings that miss the request. Cost does not add up along a path, so no
-    goal is proved best, and the search spends its budget."""
+    """Serves for one measurement, since what is learned from that changes every estimate."""
 
     def __init__(self, search: WorldSearch, objective: WorldObjective) -> None:
-        self._search, self._objective, self._seen = search, objective, set[str]()
-        self._expansions = _EXPANSIONS_FOR_EACH_STORY * search.stories_left(objective)
+        self._search, self._objective, self._expansions = search, objective, _EXPANSIONS
 
-    def node(self, sequence: ActionSequence, parent: StoryNode | None = None) -> StoryNode:
-        misses = sum(self._search.generator.completed(sequence) is None for _ in range(_COMPLETIONS))
-        return StoryNode(self._search.asked(sequence), misses / _COMPLETIONS, parent)
+    def starts(self) -> list[Node]:
+        search = self._search
+        candidates = [*dict.fromkeys(search.shortlist), *(search.random_story() for _ in range(_FRESH))]
+        stories = sorted(self._whole(candidates), key=lambda each: each.estimate)
+        search.shortlist = list(dict.fromkeys(each.story for each in stories if each.story.measured))[:_KEPT]
+        best = stories[:_REOPENED]
+        beginnings = (each for node in best for each in search.generator.beginnings(node.story.sequence))
+        return [*stories, *self._prefixes(beginnings)]
 
-    def cost(self, node: StoryNode) -> float:
-        """Until a story is measured, its parent stands in for it. What its endings score counts too."""
-        own = self._search.measured.get(node.asked.text)
-        if own is None:
-            own = self.cost(node.parent) if node.parent else 0.5
-        return fmean([own, *node.endings])
+    def cost(self, node: Node) -> float:
+        return node.cost
 
-    def heuristic(self, node: StoryNode) -> float:
-        is_unknown = not node.endings and node.asked.text not in self._search.measured
-        to_go = (self._search.request.actions - node.asked.sequence.keys) * self.needs_measuring(node)
-        return _MISS * node.miss + _DISTANCE * to_go + _FATIGUE * node.turns - _OPTIMISM * is_unknown
+    def heuristic(self, node: Node) -> float:
+        return node.heuristic
 
-    def group(self, node: StoryNode) -> int:
+    def group(self, node: Node) -> int:
         return 0
 
     def is_open(self, group: int) -> bool:
-        return self._expansions > 0
-
-    def is_wanted(self, node: StoryNode) -> bool:
         return True
 
-    def needs_measuring(self, node: StoryNode) -> bool:
-        return self._search.is_worth_asking(node.asked) and node.asked.text not in self._search.measured
+    def is_wanted(self, node: Node) -> bool:
+        left = self._search.questions_left(self._objective)
+        return isinstance(node, Prefix) or len(node.unmeasured) <= left
 
-    async def measure(self, nodes: Sequence[StoryNode]) -> Sequence[StoryNode]:
-        """Their ancestors are opened again, since a hard story makes its beginning more promising."""
-        # Enough for one whole story is kept back, until one has been reached.
-        affordable = nodes[: max(0, self._search.stories_left(self._objective) - (not self._search.found))]
-        for node in affordable:
-            await self._search.measure(node.asked, self._objective)
-            for ancestor in node.ancestors():
-                ancestor.endings.append(self._search.measured[node.asked.text])
-        return [each for node in affordable for each in (node, *node.ancestors())]
+    def needs_measuring(self, node: Node) -> bool:
+        return isinstance(node, WholeStory) and bool(node.unmeasured)
 
-    def is_goal(self, node: StoryNode) -> bool:
-        return self._search.is_goal(node.asked)
+    async def measure(self, nodes: Sequence[Node]) -> Sequence[Node]:
+        """One question, since most stories are given up at the first that is answered rightly."""
+        search = self._search
+        is_last_chance = not search.found and search.questions_left(self._objective) <= 2 * search.pairs
+        for node in (each for each in nodes if isinstance(each, WholeStory)):
+            await search.measure(
+                node.story, node.unmeasured[: None if is_last_chance else 1], self._objective
+            )
+            search.shortlist.append(node.story)
+            self._offer(node)
+        return ()
 
-    def children(self, node: StoryNode) -> list[StoryNode]:
-        """Some random next steps, and the node itself for more of them."""
+    def is_goal(self, node: Node) -> bool:
+        return isinstance(node, WholeStory)
+
+    def children(self, node: Node) -> list[Node]:
+        """Its rollouts, and while expansions are left, some random next steps."""
+        if isinstance(node, WholeStory):
+            return []
         self._expansions -= 1
-        node.turns += 1
-        search, children = self._search, [node]
-        for sequence in filter(
-            None, (search.generator.extended(node.asked.sequence) for _ in range(_BRANCHES))
-        ):
-            if (text := sequence.text()) not in self._seen:
-                self._seen.add(text)
-                child = self.node(sequence, node)
-                if self.is_goal(child) or sequence.keys < search.request.actions:
-                    children.append(child)
-        return children
+        steps = (self._search.generator.extended(node.sequence) for _ in range(_BRANCHES))
+        following = list(filter(None, steps)) if self._expansions >= 0 else []
+        if node.sequence.keys + 1 < self._search.request.actions:
+            return [*node.rollouts, *self._prefixes(following)]
+        return [*node.rollouts, *self._whole(map(self._search.ending_of, following))]
+
+    def _offer(self, node: WholeStory) -> None:
+        """Once enough is measured. Any question may have found a harder partner than was predicted."""
+        search, known = self._search, node.story.measured
+        hardest = hardest_pairs(list(known), search.pairs, lambda each: known[each].p_correct)
+        for asked in (node.asked, hardest):
+            if len(asked) >= len(node.asked) and all(each in known for each in asked):
+                search.offer(node.story, asked, self._objective)
+
+    def _prefixes(self, sequences: Iterable[ActionSequence]) -> Iterator[Prefix]:
+        """One whose rollouts all miss the request is dropped."""
+        for sequence in sequences:
+            if rollouts := list(self._whole(self._search.ending_of(sequence) for _ in range(_ROLLOUTS))):
+                promise = _PROMISE * (self._search.request.actions - sequence.keys)
+                yield Prefix(sequence, rollouts, min(each.estimate for each in rollouts) - promise)
+
+    def _whole(self, stories: Iterable[CandidateStory | None]) -> Iterator[WholeStory]:
+        search = self._search
+        for story in filter(None, stories):
+            expected = {
+                each: max(0.0, p_correct - _OPTIMISM)
+                for each, p_correct in story.expected(search.difficulty).items()
+            } | {each: item.p_correct for each, item in story.measured.items()}
+            asked = hardest_pairs(story.questions, search.pairs, expected.__getitem__)
+            if len(asked) >= 2 * search.fewest:
+                unmeasured = [each for each in asked if each not in story.measured]
+                unmeasured.sort(key=expected.__getitem__, reverse=True)
+                cost = sum(expected[each] for each in asked if each in story.measured) / len(asked)
+                yield WholeStory(
+                    story, asked, unmeasured, cost, sum(map(expected.__getitem__, unmeasured)) / len(asked)
+                )
 
 
 async def astar_search(search: WorldSearch, objective: WorldObjective) -> None:
-    space = StorySpace(search, objective)
-    async for _ in astar(space, [space.node(search.generator.start)]):
-        pass  # The first goal is seldom the hardest, and the search has them all.
+    """No goal is proved best, so it goes on while there is anything to measure that the budget allows."""
+    learned = 0
+    while learned < len(search.observations) and search.questions_left(objective):
+        search.difficulty.learn(search.observations[learned:])
+        learned, space = len(search.observations), StorySpace(search, objective)
+        async for _ in astar(space, space.starts()):
+            pass
     await filter_search(search, objective)
-
-
-async def filter_search(search: WorldSearch, objective: WorldObjective) -> None:
-    while search.stories_left(objective) > 0:
-        await random_search(search, objective)
-
-
-async def random_search(search: WorldSearch, objective: WorldObjective) -> None:
-    await search.measure(search.random_question_set(), objective)
-
-
-STRATEGIES: dict[str, Callable[[WorldSearch, WorldObjective], Awaitable[None]]] = {
-    "astar": astar_search,
-    "filter": filter_search,
-    "random": random_search,
-}

@@ -3,8 +3,10 @@
 import hashlib
 import json
 from collections.abc import Iterator, Sequence
+from copy import deepcopy
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -14,24 +16,33 @@ from explore.core.errors import ExploreError
 from explore.core.progress import Progress
 from explore.core.seeds import stream
 from explore.models.protocol import Model, inexact, mean_mass
-from explore.runner.stage import StageSpec, open_stage
+from explore.runner.stage import OpenStage, StageSpec, open_stage
 from explore.runner.worker import Worker, open_worker
 from explore.runs.default_paths import default_path
 from explore.runs.records import BudgetPoint, StoryResult
 from explore.runs.run import WORLDS, Run
 from explore.runs.verdicts import Judgement, Verdict
 from explore.search.budget_curve import SHARES
+from explore.search.method import METHOD_KEY, method_for
+from explore.search.waves import waves_of
 from explore.search.worker import STAGE
 from explore.settings.schema import Settings, WorldSettings, prompting
 from explore.stories.story import Story
 from explore.worlds.actions import AnyAction
+from explore.worlds.difficulty import DifficultyModel, Observation
 from explore.worlds.feasibility import fitting_settings
 from explore.worlds.generator import ActionSequence, StoryGenerator, cut_to_size, replay
-from explore.worlds.objective import QuestionSet, WorldObjective
+from explore.worlds.objective import QuestionSet, WorldObjective, question_set_for
+from explore.worlds.paraphrase import paraphrased
 from explore.worlds.rationales import rationale
 from explore.worlds.setting import StorySetting
-from explore.worlds.space import STRATEGIES, ScoredStory, WorldSearch
+from explore.worlds.space import astar_search
+from explore.worlds.world_search import ScoredStory, WorldSearch, filter_search, random_search
 
+STRATEGIES = {"astar": astar_search, "filter": filter_search, "random": random_search}
+# Raise it whenever the same replies would give other stories.
+_METHOD = 2
+_OBSERVED = f"{STAGE}/observed"
 # Settings to try. A request that passed at first should not fail later by bad luck.
 _TRIES_AT_FIRST, _TRIES_LATER = 6, 300
 
@@ -66,20 +77,40 @@ async def search_worlds(settings: Settings, run: Run, progress: Progress) -> Non
     if (before := run.manifest().stages.get(STAGE)) and not run.is_of_worlds():
         raise run.mismatch(STAGE, f"it is a search of {before.settings['stories']}")
     run.check(STAGE, fixed)
+    fixed[METHOD_KEY] = method_for(
+        run, _METHOD, len({*wanted, *run.story_ids()}), "paired questions and another A*"
+    )
     spec = StageSpec(STAGE, fixed, recorded={"stories": None, **settings.model_dump(mode="json")})
     async with open_stage(run, spec, partial(open_worker, "target"), settings, progress) as stage:
         with run.working("judge"):
-            await stage.map(wanted, partial(_write, run.for_workers(), places), set(run.story_ids()))
+            await _search_in_waves(stage, wanted, places, learns=settings.worlds.strategy == "astar")
+
+
+async def _search_in_waves(
+    stage: OpenStage[Worker], wanted: Sequence[str], places: Sequence[StorySetting], learns: bool
+) -> None:
+    """A search knows what the earlier waves observed, so neither workers nor restarts change any story."""
+    run, difficulty = stage.run, DifficultyModel()
+    left = set(wanted) - set(run.story_ids())
+    stage.progress.start(len(wanted), len(wanted) - len(left))
+    for wave in waves_of(wanted) if learns else [wanted]:
+        task = partial(_write, run.for_workers(), places, difficulty)
+        await stage.work(
+            [each for each in wave if each in left], task, lambda *_: stage.progress.finish_one()
+        )
+        left -= set(wave)
+        if left:
+            records = (run.story_record(_OBSERVED, name, list[Observation]) for name in wave)
+            difficulty.learn(chain.from_iterable(records))
 
 
 async def search_world(
-    name: str, places: Sequence[StorySetting], model: Model, settings: Settings
-) -> tuple[StoryResult, Judgement]:
+    name: str, places: Sequence[StorySetting], model: Model, settings: Settings, known: DifficultyModel
+) -> tuple[StoryResult, Judgement, list[Observation]]:
     """The hardest story found. Its ordinary items are those of a random story from the same setting."""
     search = _new_search(name, places, settings.worlds, settings.seed, _TRIES_LATER)
-    objective = WorldObjective(model)
-    usual = search.random_question_set()
-    ordinary = await objective.measured(usual.text, usual.items)
+    search.difficulty, objective, usual = deepcopy(known), WorldObjective(model), search.random_story()
+    ordinary = await search.observe(usual, usual.drawn, objective)
     await STRATEGIES[settings.worlds.strategy](search, objective)
     best, scores = min(search.found, key=lambda scored: scored.p_correct), objective.scores
     sequence = best.asked.sequence
@@ -96,19 +127,22 @@ async def search_world(
             {"setting": sequence.world.setting.as_json(), "actions": sequence.actions}
         ),
         inexact=inexact(scores),
+        paraphrase=paraphrased(best.asked, stream(settings.seed, name)),
     )
     verdicts = (
         Verdict(item, "proved", rationale=rationale(sequence, question))
         for item, question in zip(best.items, best.asked.questions, strict=True)
     )
-    return result, Judgement(name, tuple(verdicts))
+    return result, Judgement(name, tuple(verdicts)), search.observations
 
 
 def random_question_set(
     name: str, places: Sequence[StorySetting], request: WorldSettings, seed: int
 ) -> QuestionSet:
     """A story and its questions, with no model."""
-    return _new_search(name, places, request, seed, _TRIES_LATER).random_question_set()
+    search = _new_search(name, places, request, seed, _TRIES_LATER)
+    story = search.random_story()
+    return question_set_for(story.sequence, story.drawn, search.salt)
 
 
 def _milestones(found: Sequence[ScoredStory], spent: int) -> Iterator[BudgetPoint]:
@@ -118,9 +152,12 @@ def _milestones(found: Sequence[ScoredStory], spent: int) -> Iterator[BudgetPoin
             yield BudgetPoint(share, round(share * spent), len(best.items), best.p_correct)
 
 
-async def _write(run: Run, places: Sequence[StorySetting], worker: Worker, name: str) -> None:
+async def _write(
+    run: Run, places: Sequence[StorySetting], known: DifficultyModel, worker: Worker, name: str
+) -> None:
     with worker.asking(run, STAGE, name) as model:
-        result, judgement = await search_world(name, places, model, worker.settings)
+        result, judgement, observed = await search_world(name, places, model, worker.settings, known)
+    run.save_story_record(_OBSERVED, name, observed)
     run.save_judgement(judgement)
     run.save_result(result)  # Last, since it marks the story as done.
 

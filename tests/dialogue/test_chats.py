@@ -276,3 +276,16 @@ def test_in_a_batch_only_the_long_prompt_fails():
 
     first, long, last = asyncio.run(ask())
     assert (first[0].text, type(long), last[0].text) == ("a", PromptTooLongError, "b")
+
+
+@pytest.mark.parametrize(("written", "read"), [('"Go on."', "Go on."), ('"No" is "no"', '"No" is "no"')])
+def test_quotation_marks_around_a_whole_reply_are_dropped(annotator, written, read):
+    annotator.write = lambda *_: written
+    explore("reply", "chats.json", "--model", annotator.url, "--no-states")
+    assert {each["reply"] for each in lines("replies.jsonl")} == {read}
+
+
+def test_the_baseline_can_be_given_another_instruction(annotator):
+    Path("told.yaml").write_text("reply: {baseline_instruction: Say it back.}")
+    explore("reply", "chats.json", "--model", annotator.url, "--no-states", "--config", "told.yaml")
+    assert sum("Say it back." in text for text in annotator.asked) == len(lines("replies.jsonl")) == 6

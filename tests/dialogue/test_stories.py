@@ -6,7 +6,7 @@ import pytest
 
 from explore.core.errors import DataError
 from explore.dialogue.sketch_annotation import agreement
-from explore.dialogue.transcript import read_transcript
+from explore.dialogue.transcript import read_transcript, transcript_parts
 from explore.stories.corpus import find_trials, load_story
 from explore.stories.json_fields import Field
 from explore.stories.sketch import read_sketch, sketch_json
@@ -126,3 +126,9 @@ def test_the_manuals_transcript_can_be_searched(annotator, server, run):
     explore("annotate", "talk.txt", "--judge", annotator.url, "--out", "out")
     explore("search", "out", "--target", server.url, "--run", run)
     assert read_items(run)
+
+
+def test_subtitles_may_have_spaces_after_their_lines(tmp_path):
+    cues = (f"{at} \n00:00:0{at},000 --> 00:00:0{at},900 \nIda: Line {at}. \n \n" for at in range(1, 3))
+    (file := tmp_path / "talk.srt").write_text("".join(cues).replace("Ida", "Otto", 1))
+    assert [turn.speaker for turn in transcript_parts(file)[0].dialogue] == ["Otto", "Ida"]

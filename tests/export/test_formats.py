@@ -60,3 +60,9 @@ def test_datasets_opens_an_hf_export(search, judge, run, tmp_path, monkeypatch):
 def test_an_export_replaces_nothing(search, run, corpus, form):
     search("--limit", 1)
     assert "not an empty folder" in explore("export", run, "--format", form, "--out", corpus, status=1).stderr
+
+
+def test_items_under_a_tables_name_bring_a_warning(search, run, tmp_path):
+    search()
+    assert "JSON Lines" in explore("export", run, "--out", tmp_path / "items.csv").stderr
+    assert "JSON Lines" not in explore("export", run, "--out", tmp_path / "items.jsonl").stderr

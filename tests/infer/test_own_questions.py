@@ -76,8 +76,19 @@ def test_a_run_and_its_exports_are_the_same_test(infer, search, server, run, tmp
         if kind:
             explore("export", run, "--format", kind, "--out", name)
         server.requests.clear()
-        found.append((infer(name), sorted(server.about_stories), scored(name)["groups"]["all"]))
+        answers = {story.partition("@")[0]: each for story, each in infer(name).items()}
+        found.append((answers, sorted(server.about_stories), scored(name)["groups"]["all"]))
+        assert scored(run) == scored(name) or kind == "dyntom"
     assert found[0][2]["accuracy"]["count"] == 6 and found == [found[0]] * 4
+
+
+def test_answers_to_one_run_do_not_pass_for_another_on_the_same_stories(infer, search, run):
+    search("--limit", 2)
+    search("--limit", 2, "--seed", 1, "--run", other := run.with_name("other"))
+    infer(run)
+    assert "file or run" in " ".join(
+        explore("score", "out.json", "--answers", other, status=1).stderr.split()
+    )
 
 
 def test_a_key_from_another_file_is_refused_and_old_predictions_still_score(infer, tmp_path):

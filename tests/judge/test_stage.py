@@ -12,6 +12,7 @@ from explore.questions.question import Distractor
 from explore.questions.question_file import published_questions
 from explore.questions.types import questions_of
 from explore.runs.run import Run
+from explore.runs.verdicts import Judgement
 from explore.train.mix import gather
 from tests.cli.support import config, explore, exported, read_items
 from tests.fake_vllm import FakeVllm, is_about_story, refusal
@@ -83,8 +84,11 @@ def test_long_reasoning_decides_the_doubtful_items(judge, judge_server, run, tmp
     assert all(bool(each.reasons) == (each.status == "adjudicated") for each in verdicts(run))
 
 
-def test_thresholds_come_from_stories_that_the_gate_does_not_test(judge, judge_server, run, stories):
-    judge("--limit", 1)
+def test_thresholds_come_from_stories_that_the_gate_does_not_test(
+    judge, judge_server, run, stories, tmp_path
+):
+    by_claims = config(tmp_path, "judge: {doubtful: 0}")
+    judge("--limit", 1, *by_claims)
     gate = Run(run).gate()
     tested = [story for story in stories if story.id in {plant.story for plant in gate.plants}]
     sound = judge_server.believes
@@ -93,8 +97,56 @@ def test_thresholds_come_from_stories_that_the_gate_does_not_test(judge, judge_s
         or sound(passage, claim)
     )
     judge_server.models = [{"id": "other", "root": "/other"}]
-    judge("--limit", 1, "--afresh", status=1)
+    judge("--limit", 1, "--afresh", *by_claims, status=1)
     assert len(tested) == 3 and Run(run).gate().calibration == gate.calibration
+
+
+def test_a_scenario_that_draws_a_yes_to_everything_hides_no_fault(
+    judge, judge_server, run, stories, tmp_path
+):
+    def next_logits(text, usual=judge_server.next_logits):
+        logits = usual(text)
+        if "Does the story show" in text:
+            logits[ord("Y")] += 16 * any(story.scenarios[1].background in text for story in stories)
+        return logits
+
+    judge_server.next_logits = next_logits
+    judge("--limit", 1, *config(tmp_path, "judge: {doubtful: 0}"))
+    gate = Run(run).gate()
+    assert gate.share("wrong_key", "second_right").mean == 1 and gate.share("control").mean > 0.85
+
+
+def test_a_distractor_from_another_scenario_is_caught_where_its_state_lasts(
+    judge, judge_server, run, tmp_path
+):
+    lasting = {
+        (result.story.id, item.id): (result.story.scenarios[item.scenario - 1].background, option.text)
+        for result in Run(run).results()
+        for item in result.kept
+        for option in item.options
+        if item.type == "type_a_what" and option.kind == "other_scenario"
+    }
+    by_claims = config(tmp_path, "judge: {doubtful: 0, repairs: 0, rationales: false}")
+    judge(*by_claims)
+    gate, sound = Run(run).gate(), judge_server.believes
+    judge_server.believes = lambda passage, claim: (
+        sound(passage, claim)
+        or any(scenario in passage and claim.endswith(text) for scenario, text in lasting.values())
+    )
+    for each in ("stories", "replies"):
+        shutil.rmtree(run / "judge" / each)
+    Run(run).save_judgement(Judgement("none", ()))
+    judge(*by_claims)
+    causes = {(each.story, v.item.id): v.cause for each in Run(run).judgements() for v in each.verdicts}
+    assert Run(run).gate() == gate and lasting and {causes[key] for key in lasting} == {"second_right"}
+
+
+def test_thresholds_for_another_measure_of_support_are_refused(judge, run):
+    judge("--limit", 1)
+    manifest = json.loads((run / "run.json").read_text())
+    del manifest["stages"]["judge"]["fixed"]["the measure of support"]
+    (run / "run.json").write_text(json.dumps(manifest))
+    assert "--afresh" in judge(status=1).stderr
 
 
 def test_by_reasoning_alone_it_keeps_what_it_could_not_solve(judge, judge_server, run, tmp_path):

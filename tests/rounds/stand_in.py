@@ -10,6 +10,8 @@ import sys
 import time
 from pathlib import Path
 
+TRACE = "Step 1: She waits. [calm]\nFinal Answer: [a]"
+
 
 def event(text):
     folder = Path(os.environ["GAME"])
@@ -30,6 +32,8 @@ def skill(folder):
 
 
 def simulated(weights, name, port=0):
+    import numpy as np
+
     from explore.stories.corpus import EXAMPLES, find_trials, load_story
     from tests.fake_vllm import FakeVllm
     from tests.scripted import ScriptedJudge
@@ -40,6 +44,12 @@ def simulated(weights, name, port=0):
     if name != "judge":
         server.target.margin = skill(weights)
         server.target.letter_bias[0] += skill(weights) / 10
+        write = server.write
+        server.write = lambda text, body: TRACE if "Final Answer: [" in text else write(text, body)
+    if name.startswith("verifier"):
+        server.next_logits = lambda text, usual=server.next_logits: (
+            usual(text) if "Answer with the option" in text else -abs(np.arange(256.0) - ord("+"))
+        )
     server.models, server.port = [{"id": name, "root": weights}], port
     return server
 

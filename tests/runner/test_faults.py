@@ -226,3 +226,12 @@ def test_a_full_disk_stops_the_run_with_the_way_on(search, server, corpus, run, 
     assert json.loads((run / "run.json").read_text()) and not list(run.rglob("*.tmp"))
     search("--budget", 60)
     assert exported(run) == exported(tmp_path / "calm")
+
+
+def test_what_a_killed_process_was_writing_is_removed(search, run):
+    search("--limit", 1)
+    draft, own = run / "search" / "stories" / f".{'5a' * 16}.tmp", run / "search" / ".notes.tmp"
+    for each in (draft, own):
+        each.write_text("{")
+    search("--limit", 2)
+    assert not draft.exists() and own.exists()

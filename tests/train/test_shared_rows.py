@@ -14,11 +14,12 @@ from explore.config.loading import load_settings
 from explore.prompts.render import Prompt, render_story
 from explore.stories.story import Story
 from explore.train.base_model import load_base
-from explore.train.dataset import build_dataset, build_shared_dataset
+from explore.train.dataset import build_dataset, build_shared_dataset, shared_conversation_dataset
 from explore.train.layout import Layout
 from explore.train.mix import Example, StoryExamples, plain_examples
 from explore.train.recipe import in_one_pass
 from explore.train.row_format import MASKABLE
+from explore.train.rows import Conversation
 from tests.models.local.test_backend import LAPTOP, STORY, save_random, score, settings_for
 
 pytestmark = pytest.mark.model
@@ -222,3 +223,19 @@ def test_a_story_that_is_too_long_counts_against_the_coverage(build, story):
     plain = islice(plain_examples([short, story], load_settings(None, {})), 2)
     report = build(plain, "cloze", cutoff=500).report
     assert (report.asked, report.askable) == (71, 142)
+
+
+def test_conversations_fit_whole_or_not_at_all_and_share_their_beginnings(build):
+    from transformers import AutoTokenizer
+
+    start = (("The coin is in the vase. Step 1: [vase]", "+"),)
+    conversations = [
+        Conversation("one", "hash", "a", "true", (*start, ("Step 2: [mat]", "+"))),
+        Conversation("one", "hash", "a", "sampled", (*start, ("Step 2: [vase]", "-"))),
+        Conversation("one", "hash", "a", "planted", (*start, ("Step 2: [urn]", "+"), ("And " * 99, "-"))),
+    ]
+    dataset = build(conversations, make=shared_conversation_dataset, tokens=1, cutoff=120)
+    assert dataset.report.examples == {"sampled": 1, "true": 1} and len(dataset.report.too_long) == 1
+    [row] = map(json.loads, lines_of(dataset))
+    taught = [AutoTokenizer.from_pretrained(LAPTOP.model).decode(each["wanted"]) for each in row["replies"]]
+    assert Counter(each.split("<")[0].strip() for each in taught) == {"+": 2, "-": 1}

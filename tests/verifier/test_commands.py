@@ -7,13 +7,15 @@ import pytest
 
 from explore.config.loading import load_settings
 from explore.core.progress import Progress
+from explore.infer.trace_sampling import settle_example
 from explore.models.provenance import Provenance
+from explore.runs.run import Run
 from explore.settings.schema import changed
 from explore.stories.corpus import EXAMPLES
 from explore.verifier import evaluation
 from explore.verifier.evaluation import StepPrediction
 from explore.verifier.training import _base
-from tests.cli.support import explore
+from tests.cli.support import config, explore
 from tests.fake_vllm import refusal
 
 pytestmark = pytest.mark.slow
@@ -76,6 +78,15 @@ def test_a_perfect_verifier_reaches_the_ceiling(infer, verifier, version):
     assert "Of 72 traces" in said
     assert curve["prod"] == curve["last"] == curve["weighted-min"] == curve["ceiling"]
     assert accuracy == pytest.approx(curve["ceiling"]["6"]) and accuracy > curve["majority"]["6"]
+
+
+def test_majority_vote_needs_no_verifier(infer, writer):
+    infer("--rule", "majority")
+    flags = ("--workflow", "best-of-n", "--model", writer.url, "--run", "alone", "--out", "alone.json")
+    assert "needs --verifier" in explore("infer", "v/questions", *flags, status=1).stderr
+    assert "Of 192 samples" in explore("infer", "v/questions", *flags, "--rule", "majority").stdout
+    assert Path("alone.json").read_text() == Path("test.json").read_text()
+    assert not Path("alone.candidates.jsonl").exists()
 
 
 def test_rules_and_verifiers_are_compared_on_stored_traces(infer, writer, verifier):
@@ -158,3 +169,39 @@ def test_training_starts_from_the_first_base(tmp_path):
     settings = load_settings(None, {"target.model": str(tmp_path / "round2")})
     assert _base(settings) == "org/base"
     assert _base(changed(settings, "train", model=str(tmp_path / "round1"))) == str(tmp_path / "round1")
+
+
+def examples_shown(writer, *command):
+    shown = set()
+    writer.write = lambda text, body: shown.add("Follow this example" in text) or writer.trace(text, body)
+    explore(*command)
+    return shown
+
+
+def test_a_directory_goes_on_with_or_without_the_example_as_it_began(store, writer, tmp_path):
+    sample = ("verifier", "data", "--out", "v", "--stories", 20, "--target", writer.url)
+    assert examples_shown(writer, *sample, "--limit", 1, *config(tmp_path, "infer: {example: false}")) == {
+        False
+    }
+    Path("v/samples/example.json").unlink()  # As in a directory of an earlier release.
+    assert examples_shown(writer, *sample, "--limit", 2) == {False}
+    assert "infer.example" in explore(*sample, *config(tmp_path, "infer: {example: true}"), status=1).stderr
+    assert examples_shown(writer, *sample, "--limit", 1, "--out", "new") == {True}
+    assert examples_shown(writer, *sample, "--limit", 2, "--out", "new") == {True}
+    flags = ("--workflow", "best-of-n", "--rule", "majority", "--samples", 2, "--model", writer.url)
+    assert examples_shown(writer, "infer", "v/questions/test", *flags) == {True}
+    flags += config(tmp_path, "infer: {example: false}")
+    assert examples_shown(writer, "infer", "v/questions/test", *flags) == {False}
+
+
+@pytest.mark.parametrize(
+    ("flags", "shown"),
+    [
+        ({"target.model": "runs/a/train/model"}, True),
+        ({"target.model": "v/writer/train/model/"}, False),
+        ({"target.model": "http://127.0.0.1:8000/v1", "target.weights": "v/writer/train/model"}, False),
+        ({"target.model": "v/writer/train/model", "infer.example": True}, True),
+    ],
+)
+def test_a_tuned_writer_is_asked_as_it_learned(flags, shown, tmp_path):
+    assert settle_example(Run(tmp_path), "infer", load_settings(None, flags)) is shown

@@ -2,12 +2,14 @@
 
 import asyncio
 import json
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
 import yaml
 
 from explore.models.backends import open_model
+from explore.models.provenance import read_provenance
 from explore.prompts.render import VERIFIER_SYSTEM_PROMPT, GenerationRequest, StepQuery, render_turns
 from explore.prompts.traces import reviews_of
 from tests.cli.support import config, explore
@@ -70,18 +72,27 @@ def test_equal_samples_are_computed_once_and_others_as_if_alone():
     assert sum(each.tokens for each in together) <= sum(each.tokens for each in alone[1:]) + alone[1].tokens
 
 
+@pytest.mark.model
+def test_a_request_that_goes_on_from_the_last_reads_only_what_is_new():
+    known = "Ana believes that the coin is under the mat. " * 10
+
+    async def work(model):
+        return [
+            (await model.generate([GenerationRequest(STORY, known + end, 1)]))[0] for end in ("Who?", "Why?")
+        ]
+
+    first, second = using_model(work)
+    assert first.tokens > 100 and second.tokens < 15
+
+
 @pytest.mark.train
-def test_llamafactory_trains_on_the_tokens_that_are_scored(tmp_path, monkeypatch):
+@pytest.mark.parametrize("rows", ["stock", "shared"])
+def test_llamafactory_trains_on_the_tokens_that_are_scored(tmp_path, monkeypatch, rows):
     monkeypatch.chdir(tmp_path)
     tiny = save_random(tmp_path / "tiny", "llama")
-    explore("verifier", "data", "--out", "v", "--stories", 3, *config(tmp_path, "verifier: {questions: 2}"))
+    settings = config(tmp_path, f"verifier: {{questions: 2}}\ntrain: {{rows: {rows}}}")
+    explore("verifier", "data", "--out", "v", "--stories", 3, *settings)
     assert "1 unseen story" in " ".join(explore("verifier", "train", "v", "--model", tiny).stdout.split())
-    [rows] = through_llamafactory(
-        "tokens",
-        tmp_path,
-        yaml.safe_load(Path("v/train/llamafactory.yaml").read_text()) | {"output_dir": "out"},
-    )
-    data = list(map(json.loads, Path("v/train/data/training_data.jsonl").read_text().splitlines()))
 
     async def sent(turns):
         settings = settings_for("v/train/model", system_prompt=VERIFIER_SYSTEM_PROMPT)
@@ -93,9 +104,53 @@ def test_llamafactory_trains_on_the_tokens_that_are_scored(tmp_path, monkeypatch
             await model.review(reviews_of("", turns))
             return seen
 
-    assert len(rows) == 4
-    for row, line in zip(rows, data, strict=True):
-        turns, marks = zip(*line["history"], (line["input"], line["output"]), strict=True)
-        for reading, mark in zip(asyncio.run(sent(turns)), marks, strict=True):
-            assert row["ids"][: len(reading.tokens)] == list(reading.tokens)
-            assert row["labels"][len(reading.tokens)] == reading.wanted["+-".index(mark)]
+    scored = {}
+    for line in lines_in("v/conversations/train.jsonl"):
+        texts = [each["content"] for each in line["conversations"][1:]]
+        for reading, mark in zip(asyncio.run(sent(texts[::2])), texts[1::2], strict=True):
+            scored[reading.tokens] = reading.wanted["+-".index(mark)]
+    assert len(set(scored.values())) == 2
+    if rows == "stock":
+        assert dict(stock_marks(tmp_path)) == scored
+    else:
+        assert sorted(shared_marks()) == sorted(scored.items())
+        return
+    manifest = Path("v/run.json")
+    manifest.write_text(manifest.read_text().replace('"rows": "stock"', '"rows": null'))
+    assert "already trained" in explore("verifier", "train", "v", "--model", tiny).stderr
+
+
+@pytest.mark.train
+def test_contrasts_train_a_start_and_leave_the_verifier_alone(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    explore("verifier", "data", "--out", "v", "--stories", 3, *config(tmp_path, "verifier: {questions: 2}"))
+    command = ("verifier", "train", "v", "--contrasts", "--model", save_random(tmp_path / "tiny", "llama"))
+    assert "give one" in explore(*command, "--writer", status=2).stderr
+    said = " ".join(explore(*command).stdout.split())
+    assert "4 contrast" in said and f"--model {Path.cwd() / 'v/contrasts/train/model'}" in said
+    assert read_provenance("v/contrasts/train/model").system_prompt == VERIFIER_SYSTEM_PROMPT
+    assert not Path("v/train").exists()
+
+
+def lines_in(file):
+    return list(map(json.loads, Path(file).read_text().splitlines()))
+
+
+def stock_marks(folder):
+    """What comes before each reply that has a loss, and its first token."""
+    arguments = yaml.safe_load(Path("v/train/llamafactory.yaml").read_text()) | {"output_dir": "out"}
+    [rows] = through_llamafactory("tokens", folder, arguments)
+    for row in rows:
+        for at, (before, label) in enumerate(pairwise(row["labels"]), 1):
+            if before < 0 <= label:
+                yield tuple(row["ids"][:at]), label
+
+
+def shared_marks():
+    for row in lines_in("v/train/data/training_data.jsonl"):
+        for reply in row["replies"]:
+            path = dict(zip(row["depths"], row["tokens"][: reply["after"][0] + 1], strict=False))
+            yield (
+                tuple(path[depth] for depth in range(row["depths"][reply["after"][0]] + 1)),
+                reply["wanted"][0],
+            )

@@ -5,10 +5,10 @@ from dataclasses import replace
 import pytest
 
 from explore.config.loading import load_settings
-from explore.prompts.traces import Trace, TraceStep, read_trace, render_steps, step_count
+from explore.prompts.traces import Trace, TraceStep, read_trace, render_steps, step_count, with_step_headings
 from explore.stories.corpus import EXAMPLES
 from explore.verifier.gold_traces import cases_in, generated_cases
-from explore.verifier.labels import planted_trace, sampled_trace
+from explore.verifier.labels import contrast, planted_trace, sampled_trace
 from tests.conftest import DYNTOM
 
 OPTIONS = ("green_box", "red_box", "a")
@@ -147,3 +147,38 @@ def test_the_real_hi_tom_has_a_trace_wherever_the_tracker_agrees(dyntom):
     cases = list(cases_in(DYNTOM.with_name("hitom") / "Hi-ToM_data.json", SETTINGS, []))
     assert sum(len(case.problems) for case in cases) == 435
     assert all(len(each.trace.steps) == step_count(case.story) for case in cases for each in case.problems)
+
+
+def test_a_contrast_is_the_last_step_that_could_change_the_answer(hitom):
+    [problem] = hitom.problems
+    told = "Step 6: Bo privately told Ann that the fig is in the blue_box now."
+    assert [(*each.turns, *each.marks) for each in contrast(problem, random.Random(0))] == [
+        (f"Question: {HITOM['question']}\n{told} [blue_box]", "+"),
+        (f"Question: {HITOM['question']}\n{told} [red_box]", "-"),
+    ]
+
+
+def test_a_contrast_is_at_the_move_whether_or_not_that_was_seen():
+    settings = load_settings("benchmarks/verifier.yaml", {"verifier.stories": 20})
+    is_new = []
+    for problem in (each for case in generated_cases(settings) for each in case.problems):
+        right, wrong = (each.turns[0].rpartition(" [") for each in contrast(problem, random.Random(0)))
+        assert right[0] == wrong[0] and " moved " in right[0]
+        assert right[2] == f"{problem.trace.answer}]" != wrong[2]
+        is_new.append(right[0].endswith(f"to the {problem.trace.answer}."))
+    assert 0.4 < sum(is_new) / len(is_new) < 0.6
+
+
+def test_a_sketchs_contrast_is_at_the_scenario_that_is_asked_about():
+    problems = next(cases_in(EXAMPLES, SETTINGS, [])).problems
+    changes = [each for each in problems if "from scenario 2 to scenario 3" in each.entry.question]
+    turns = [one.turns[0] for each in changes for one in contrast(each, random.Random(0))]
+    assert turns and all("\nStep 3: " in each for each in turns)
+
+
+@pytest.mark.parametrize(
+    "heading", ["Step 2:", "2.", "2", "**2)**", "2. Step 2:", "2. **Step 2:**", "1. A plan\nStep 2:"]
+)
+def test_a_numbered_list_is_read_as_steps(heading):
+    trace = read_trace(with_step_headings(f"{heading} Bo left. [red_box]\nFinal Answer: [red_box]"), OPTIONS)
+    assert trace.steps == (TraceStep(2, "Bo left.", "red_box"),)

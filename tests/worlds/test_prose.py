@@ -9,7 +9,7 @@ import pytest
 from explore.runs.run import Run
 from explore.worlds.generator import replay
 from explore.worlds.prose_checks import _statements, checks_for
-from explore.worlds.setting import read_settings
+from explore.worlds.setting import LONGEST_NAME, read_settings
 from explore.worlds.stage import sequence_of
 from tests.cli.support import explore
 from tests.fake_vllm import FakeVllm
@@ -28,6 +28,10 @@ class Novelist(FakeVllm):
         self.write = lambda text, body: self.retell(re.search(r"is this: (.*)", text)[1])
 
     def logits(self, prompt):
+        if prompt.question.startswith("Which is usually"):
+            return np.array(
+                [-3.0 * (each == "the pear") - 6 * ("thimble" in each) for each in prompt.options]
+            )
         if "Yes" not in prompt.options:
             return -np.arange(len(prompt.options), dtype=float)
         wanted = "Yes" if self.says_yes(prompt) else "No"
@@ -95,18 +99,39 @@ def test_a_judge_that_does_not_read_passes_nothing(worlds, run, manner):
 def test_sampled_settings_are_checked_and_can_be_searched(worlds, tmp_path):
     def invent(text, body):
         number = int(re.search(r"number (\d+)", text)[1])
-        containers = ["glass jar" if number == 1 else "box", "bag", "bag" if number == 2 else f"tin {number}"]
+        containers = [
+            "glass jar" if number in (1, 4) else "box",
+            "bag",
+            "bag" if number == 2 else f"tin {number}",
+        ]
+        containers[1] = "thimble" if number == 1 else "bag"
         changes = [{"verb": "peeled", "state": "peeled", "visible": True}]
+        changes.append({"verb": "bit", "state": "bitten", "visible": False})
         rooms = [{"name": "the shed", "containers": containers}]
+        # Constrained output ends a string at the schema's limit, in the middle of a word.
+        topics = [("the lighthouse " * 6)[:LONGEST_NAME]] if number == 3 else []
         return json.dumps(
-            {"people": ["Al", "Bo", "Cy"], "rooms": rooms, "object": "pear", "changes": changes, "topics": []}
+            {
+                "people": ["Al", "Bo", "Cy"],
+                "rooms": rooms,
+                "object": "pear",
+                "changes": changes,
+                "topics": topics,
+            }
         )
 
     command = ("worlds", "settings", "--count", 2, "--out", tmp_path / "s.json", "--judge")
     with Novelist(lambda prompt: True) as judge:
         judge.write = invent
         assert "None of the judge's 8" in explore(*command, judge.url, status=1).stderr
+        command = (*command[:-1], "--run", tmp_path / "other", "--judge")
         judge.says_yes = lambda prompt: "see-through" not in prompt.question or "glass" in prompt.question
         explore(*command, judge.url)
-    assert [each.rooms["shed"][2] for each in read_settings(tmp_path / "s.json")] == ["tin 3", "tin 4"]
+        first = (tmp_path / "s.json").rename(tmp_path / "first.json")
+        judge.write = lambda text, body: "A rerun must not need this."
+        explore(*command, judge.url)
+    assert (tmp_path / "s.json").read_text() == first.read_text()
+    kept = read_settings(tmp_path / "s.json")
+    assert [each.rooms["shed"] for each in kept] == [("bag", "tin 4"), ("box", "bag", "tin 5")]
+    assert [change.state for change in kept[0].objects["pear"]] == ["peeled"]
     worlds("--settings", tmp_path / "s.json")

@@ -1,14 +1,19 @@
 import asyncio
 import json
 import re
+import shutil
 from collections import Counter
 from statistics import fmean
 
 import pytest
 
 from explore.config.loading import load_settings
+from explore.core.errors import ExploreError
 from explore.models.protocol import Score
 from explore.runs.run import Run
+from explore.train.dataset import training_material
+from explore.worlds.difficulty import DifficultyModel
+from explore.worlds.objective import WorldObjective
 from explore.worlds.questions import YES_OR_NO
 from explore.worlds.stage import search_world, sequence_of, usable_settings
 from tests.cli.support import config, explore, exported, read_items
@@ -25,16 +30,25 @@ SETTING = """settings:
 """
 
 
-class Stubborn(SimulatedTarget):
-    """Its view of a question does not depend on the story, so a prefix tells much about its endings."""
+class Literal(SimulatedTarget):
+    """Errs on second-order questions about stories with a secret watcher, and is fairly sure elsewhere."""
+
+    def __init__(self):
+        super().__init__()
+        self.truth = {}
 
     def strengths(self, prompt):
-        return [2 * generator(prompt.question, option).standard_normal() for option in prompt.options]
+        is_lost = "secretly" in prompt.context and " think" in prompt.question
+        lead = (-2 if is_lost else 2) + generator(prompt.context, prompt.question).standard_normal()
+        return [lead * (each == self.truth[prompt.context, prompt.question]) for each in prompt.options]
 
 
-def found(target, name="world1", **request):
+def found(target, name="world1", known=None, **request):
     settings = load_settings(None, {f"worlds.{key}": value for key, value in request.items()})
-    return asyncio.run(search_world(name, usable_settings(settings.worlds), target, settings))[0]
+    places, learned = usable_settings(settings.worlds), known or DifficultyModel()
+    result, _, observed = asyncio.run(search_world(name, places, target, settings, learned))
+    learned.learn(observed)
+    return result
 
 
 @pytest.mark.parametrize("strategy", ["astar", "filter", "random"])
@@ -61,12 +75,20 @@ def test_the_hardest_story_is_kept_and_not_the_first():
     ]
 
 
-def test_astar_beats_random_stories_and_keeps_up_with_filter():
+def test_astar_learns_what_the_target_misses_and_beats_filter(monkeypatch):
+    target, measured = Literal(), WorldObjective.measured
+
+    def telling(self, text, items):
+        target.truth |= {(text, item.question): item.texts[item.answer] for item in items}
+        return measured(self, text, items)
+
     def hardness(strategy):
-        results = (found(Stubborn(), f"world{number}", strategy=strategy, budget=150) for number in range(12))
+        known = DifficultyModel()
+        results = [found(target, f"world{at}", known, strategy=strategy, budget=96) for at in range(6)]
         return fmean(item.p_correct for result in results for item in result.kept)
 
-    assert hardness("astar") < min(hardness("filter") + 0.05, hardness("random") - 0.1)
+    monkeypatch.setattr(WorldObjective, "measured", telling)
+    assert hardness("astar") < hardness("filter") - 0.15
 
 
 def test_a_target_that_always_says_no_or_a_scores_exactly_chance():
@@ -114,6 +136,32 @@ def test_no_story_blind_solver_beats_many_stories(worlds, run):
     attempts = json.loads(explore("audit", run, "--target", "none", "--json").stdout)["attempts"]
     assert any(each["solver"].startswith("learned") for each in attempts)
     assert not [each for each in attempts if each["is_shortcut"]]
+    by_place = {each["solver"]: each["accuracy"]["mean"] for each in attempts if "named" in each["type"]}
+    assert by_place == {"named first": 0.5, "named last": 0.5}
+
+
+def test_the_audit_finds_answers_that_are_always_named_last(tmp_path):
+    ends = ("box,bag,b", "bag,box,a")
+    rows = (f"Key {at} went from the box to the bag.,Where is it?,{ends[at % 2]}" for at in range(40))
+    (file := tmp_path / "last.csv").write_text("\n".join(("story,question,a,b,answer", *rows)))
+    attempts = json.loads(explore("audit", file, "--target", "none", "--json").stdout)["attempts"]
+    assert [each["solver"] for each in attempts if each["is_shortcut"] and "named" in each["type"]] == [
+        "named last"
+    ]
+
+
+def test_a_run_of_the_first_method_gets_no_more_stories(worlds, server, run):
+    worlds("--stories", 2)
+    manifest = json.loads((run / "run.json").read_text())
+    del manifest["stages"]["search"]["fixed"]["method"]
+    (run / "run.json").write_text(json.dumps(manifest))
+    shutil.rmtree(run / "search" / "observed")
+    assert "Searched 2 stories" in worlds("--stories", 2).stdout
+    assert "began with search method 1" in worlds("--stories", 3, status=1).stderr
+
+
+def test_a_request_that_gives_few_pairs_is_still_met():
+    assert len(found(SimulatedTarget(), people=2, actions=2, kinds=["put"], twists=0, budget=48).kept) == 4
 
 
 def test_a_run_resumes_grows_and_refuses_other_requests(worlds, search, judge, server, run, tmp_path):
@@ -185,7 +233,8 @@ def test_training_takes_the_set_share_that_needs_theory_of_mind(worlds, run, tmp
     needs = {(item["story"], item["id"]): item["needs_tom"] for item in read_items(run)}
     rows = training_rows(run, tmp_path, f"train: {{mix: {{tom: {share}}}}}")
     direct = [needs[row["story"], row["questions"][0]] for row in rows if row["sources"] == ["worlds"]]
-    assert len(direct) > 10 and fmean(direct) == pytest.approx(share, abs=0.02)
+    assert len(direct) == len(needs) if share == 0.5 else fmean(direct) == pytest.approx(share, abs=0.02)
+    assert len(direct) > 10
     words = Counter(
         re.search(rf"\n{row['output']}\. (.*)", row["input"])[1] for row in rows if len(row["output"]) == 1
     )
@@ -211,3 +260,39 @@ def test_the_real_small_model_is_searched_and_asked_to_retell(run, tmp_path):
     assert "Searched 1 story" in done.stdout
     judge = "judge: {model: HuggingFaceTB/SmolLM2-135M-Instruct, attempts: 1, max_tokens: 16}"
     assert "were retold" in explore("worlds", "prose", run, *config(tmp_path, judge)).stdout
+
+
+def test_training_has_other_words_for_each_story_unless_told_not_to(worlds, run, tmp_path):
+    worlds("--kinds", "put")
+    items = {(item["story"], item["id"]): item for item in read_items(run)}
+
+    def as_searched(settings):
+        rows = training_rows(run, tmp_path, settings)
+        pairs = [(items[row["story"], row["questions"][0]], row["input"]) for row in rows]
+        assert all(
+            option in asked.partition("Question")[0] for item, asked in pairs for option in item["options"]
+        )
+        return [fmean(item[part] in asked for item, asked in pairs) for part in ("context", "question")]
+
+    assert as_searched("train: {paraphrase: false}") == [1, 1]
+    stories, questions = as_searched("train: {paraphrase: true}")
+    assert stories == 0 and questions < 0.3
+
+
+def test_a_model_trained_on_a_paraphrase_has_seen_the_story(worlds, run):
+    worlds()
+    taught = training_material(Run(run), load_settings(None, {}))
+    assert {each.plain.text_hash() for each in taught} == {
+        each.story.text_hash() for each in Run(run).results()
+    }
+    assert all(each.plain.text_hash() != each.story.text_hash() for each in taught)
+
+
+def test_a_paraphrase_does_not_hide_a_held_out_story(worlds, run, tmp_path):
+    worlds()
+    explore("export", run, "--format", "dyntom", "--out", held := tmp_path / "held")
+    next(held.iterdir()).rename(held / "trial77777")
+    for other in held.glob("*world*"):
+        shutil.rmtree(other)
+    with pytest.raises(ExploreError, match="has the text of the held-out story"):
+        training_material(Run(run), load_settings(None, {"held_out": [str(held)]}))

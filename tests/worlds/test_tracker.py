@@ -12,6 +12,7 @@ from explore.worlds.actions.moving import Enter, Leave
 from explore.worlds.actions.talk import Distrust, Lie, Mention, Tell
 from explore.worlds.generator import StoryGenerator, cut_to_size, replay
 from explore.worlds.objective import question_set_for
+from explore.worlds.pairs import hardest_pairs, spread_pairs, two_way_questions
 from explore.worlds.questions import YES_OR_NO, belief_questions, fact_questions
 from explore.worlds.rationales import rationale
 from explore.worlds.setting import BUNDLED, Change, StorySetting, read_settings
@@ -196,17 +197,24 @@ def test_names_that_share_letters_can_watch_and_be_distracted_at_once():
     assert [place(story, *chain) for chain in ((B,), (C,), (C, B), (A, C))] == ["box", "bag", "bag", None]
 
 
-def test_answers_are_balanced():
-    letters, words = Counter(), Counter()
+@pytest.mark.parametrize("choice", ["spread", "hardest"])
+def test_letters_words_beliefs_and_places_are_balanced_in_every_story(choice):
+    families = set()
     for number, (sequence, request) in enumerate(random_sequences(300)):
-        asked = question_set_for(sequence, request, str(number))
-        letters.update(item.answer for item in asked.items)
-        for each in (each for each in asked.questions if each.answer in YES_OR_NO):
-            words[each.type, len(each.chain), each.answer] += 1
-    assert letters[0] == pytest.approx(letters[1], rel=0.05)
-    assert len(words) == 10 and all(
-        words[kind, order, "Yes"] == words[kind, order, "No"] for kind, order, _ in words
-    )
+        pool, text = two_way_questions(sequence, request.order), sequence.text()
+        questions = spread_pairs(pool, 3, str(number))
+        if choice == "hardest":
+            questions = hardest_pairs(pool, 3, lambda each: len(each.text) + len(each.answer))
+        items = question_set_for(sequence, questions, str(number)).items
+        assert len({each.question for each in items}) == len(items) <= 6
+        assert 2 * sum(each.answer for each in items) == len(items)
+        beliefs = Counter((each.type, each.order, each.needs_tom) for each in items if each.order)
+        assert all(count == beliefs[kind, order, not tom] for (kind, order, tom), count in beliefs.items())
+        for rule in (text.find, text.rfind, str):
+            right = sum(max(each.texts, key=rule) == each.texts[each.answer] for each in items)
+            assert 2 * right == len(items)
+        families |= {(each.type, each.order) for each in items}
+    assert len(families) == 10
 
 
 def test_a_rationale_follows_the_chain():

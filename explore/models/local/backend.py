@@ -14,7 +14,7 @@ import torch
 from explore.core.errors import ModelError, PromptTooLongError
 from explore.models.chat import Chat, open_chat
 from explore.models.local.batching import Batcher
-from explore.models.local.checkpoint import Checkpoint, load_checkpoint
+from explore.models.local.checkpoint import Checkpoint, shared_checkpoint
 from explore.models.local.engine import Engine, Reading
 from explore.models.local.sampling import Sampler, Vocabulary
 from explore.models.local.template import LocalTemplate
@@ -134,14 +134,14 @@ class LocalModel:
 
     def _write(self, requests: list[GenerationRequest]) -> list[Completion]:
         before, limit = self._engine.computed, self._checkpoint.longest_prompt
-        self._turn_to(requests[0].context)
         prompts = self.encode([self.frame.wrap(render_turn(each.context, each.task)) for each in requests])
         samplers = [
             Sampler(request, self._vocabulary, limit - len(prompt), self._closing)
             for request, prompt in zip(requests, prompts, strict=True)
         ]
         with self._computing(prompts):
-            self._engine.write(self._prefix, prompts, samplers)
+            # All that they share is kept, since the next request often goes on from it.
+            self._engine.write(prompts[0], prompts, samplers)
         each, rest = divmod(self._engine.computed - before, len(requests))
         return [
             Completion(self._text_of(request, sampler.tokens), sampler.complete, each + (at < rest)).spoken()
@@ -227,10 +227,10 @@ def _reply_reading(start: Tokens, reply: Tokens) -> Reading:
 
 @asynccontextmanager
 async def open_local(name: str, settings: ModelSettings) -> AsyncIterator[LocalModel]:
-    checkpoint = load_checkpoint(name, settings)
-    Engine(checkpoint.network).check(name)
-    async with open_checkpoint(checkpoint, in_trained_style(settings, name)) as model:
-        yield model
+    with shared_checkpoint(name, settings) as checkpoint:
+        Engine(checkpoint.network).check(name)
+        async with open_checkpoint(checkpoint, in_trained_style(settings, name)) as model:
+            yield model
 
 
 @asynccontextmanager

@@ -2,6 +2,9 @@
 
 import logging
 import sys
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -41,6 +44,27 @@ class Checkpoint:
     def ends_of_text(self) -> list[int]:
         ends = self.network.generation_config.eos_token_id
         return [ends] if isinstance(ends, int) else list(ends or ())
+
+
+_open: dict[tuple[str, str, str], Checkpoint] = {}
+_users = Counter[tuple[str, str, str]]()
+
+
+@contextmanager
+def shared_checkpoint(name: str, settings: ModelSettings) -> Iterator[Checkpoint]:
+    """A model that is both judge and target is in memory once."""
+    key = (name, settings.device, settings.dtype)
+    if key not in _open:
+        _open[key] = load_checkpoint(name, settings)
+    _users[key] += 1
+    try:
+        yield _open[key]
+    finally:
+        _users[key] -= 1
+        if not _users[key]:
+            # Cycles keep the network until Python next collects them, but a trainer may need its memory now.
+            _open.pop(key).network.to_empty(device="meta")
+            torch.cuda.empty_cache()
 
 
 def load_checkpoint(name: str, settings: ModelSettings) -> Checkpoint:

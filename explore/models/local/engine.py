@@ -5,6 +5,7 @@ that one copy, and the output layer runs only at the places that are read.
 """
 
 import inspect
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -99,10 +100,13 @@ class Engine:
 
         def report(_: object, __: object, output: Any) -> None:
             nonlocal done
+            if threading.current_thread() is not thread:  # Another engine may have the same network.
+                return
             done += (output[0] if isinstance(output, tuple) else output).shape[-2] / len(self._layers)
             if watcher:
                 watcher(min(1, done / total), round(done))
 
+        thread = threading.current_thread()
         with ExitStack() as hooks:
             for layer in self._layers if watcher else ():
                 hooks.enter_context(layer.register_forward_hook(report))

@@ -6,6 +6,7 @@ from explore.core.seeds import stream
 from explore.questions.question import WORLD_TYPES, Distractor, Question, sketch_of
 from explore.questions.types.base import QuestionType
 from explore.questions.types.change import ChangeQuestion, ReasonQuestion
+from explore.questions.types.given import GivenQuestionType
 from explore.questions.types.influence import InfluenceQuestion
 from explore.questions.types.sequence import SequenceQuestion
 from explore.questions.types.state import StateQuestion
@@ -15,18 +16,30 @@ TYPES: dict[str, QuestionType] = {
     each.name: each
     for each in (StateQuestion(), InfluenceQuestion(), ReasonQuestion(), ChangeQuestion(), SequenceQuestion())
 }
-ALL_TYPES = (*TYPES, *WORLD_TYPES)
+GIVEN = GivenQuestionType()
+ALL_TYPES = (*TYPES, *WORLD_TYPES, GIVEN.name)
 # DynToM's, in the order of its files. Stored runs depend on this, so no other type joins them.
 _PUBLISHED = ("type_d_how", "type_d_why", "type_d_whether", "type_c_how", "type_a_what")
 
 
+def type_of(question: Question) -> QuestionType:
+    return GIVEN if question.type == GIVEN.name else TYPES[question.type]
+
+
 def questions_of(story: Story, also: Iterable[str] = ()) -> list[Question]:
-    """DynToM's questions about the story, and then those of any other types that are named."""
+    """DynToM's questions about the story, and then those of any other types that are named.
+
+    A story that came with questions has only those.
+    """
+    if story.given:
+        return GIVEN.questions_in(story.given)
     names, sketch = dict.fromkeys((*_PUBLISHED, *also)), sketch_of(story)
     return [each for name in names for each in TYPES[name].questions(sketch, story.main_character)]
 
 
 def published_distractors(story: Story, question: Question, seed: int) -> tuple[Distractor, ...]:
     """As DynToM published them, shortcuts included, since the test set has those. No option is repeated."""
+    if story.given:
+        return GIVEN.own_distractors(story.given, question)
     rng = stream(seed, story.id, question.id, "published")
     return TYPES[question.type].published_item(sketch_of(story), question, rng)

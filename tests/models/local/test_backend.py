@@ -70,6 +70,24 @@ def test_scores_equal_a_plain_forward_pass(which, scoring, qwen2, monkeypatch):
         assert found.logprobs == pytest.approx(expected, abs=1e-3)
 
 
+def test_a_closed_model_gives_its_memory_back_though_it_is_still_referred_to(qwen2):
+    model, _ = score(settings_for(qwen2), PROMPTS[:1])
+    assert all(each.is_meta for each in model._checkpoint.network.parameters())
+
+
+def test_a_model_in_two_roles_is_loaded_once_and_outlives_the_first_to_close(qwen2):
+    async def run():
+        async with open_model(settings_for(qwen2)) as first:
+            async with open_model(settings_for(qwen2)) as second:
+                assert first._checkpoint.network is second._checkpoint.network
+                together = await asyncio.gather(first.score(PROMPTS[:1]), second.score(PROMPTS[2:3]))
+            return [*together[0], *together[1], *await first.score(PROMPTS[3:])]
+
+    _, alone = score(settings_for(qwen2), PROMPTS[:1], PROMPTS[2:3], PROMPTS[3:])
+    for found, expected in zip(asyncio.run(run()), alone, strict=True):
+        assert found.logprobs == pytest.approx(expected.logprobs, abs=1e-4)
+
+
 def test_half_precision_stays_close(qwen2):
     full, half = (score(settings_for(qwen2, dtype=dtype), PROMPTS[1:2]) for dtype in ("float32", "bfloat16"))
     assert half[1][0].logprobs == pytest.approx(full[1][0].logprobs, abs=0.5)

@@ -18,8 +18,11 @@ class SharedRowTrainer(workflow.CustomSeq2SeqTrainer):  # type: ignore[misc]
         super().__init__(**arguments | {"data_collator": collate})
         self._in_bfloat16 = False
         if self.args.device.type == "cpu":
-            cpu_kernels.speed_up(self.model)
             self._in_bfloat16 = cpu_kernels.has_bfloat16() and os.getenv("EXPLORE_DTYPE") != "float32"
+            if not self._in_bfloat16:
+                # Under LoRA, the base is loaded in the precision of its files.
+                self.model.float()
+            cpu_kernels.speed_up(self.model)
 
     def compute_loss(self, model: Any, inputs: dict[str, Any], *_: Any, **__: Any) -> Any:
         """The batch has no `labels`, so the trainer averages this over accumulation steps and devices."""

@@ -1,0 +1,111 @@
+"""Reads a story that is told in sentences, and not in turns."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+from explore.core.errors import DataError
+from explore.dialogue.scenes import BREAK, cut_evenly
+from explore.stories.story import Scenario
+
+_ENDED = re.compile(r"""[.!?\u2026]["'\u201d\u2019)*_]*$""")
+_SENTENCE = re.compile(
+    r"""\S.*?(?:(?<!\bMr)(?<!\bMs)(?<!\bDr)(?<!\bMrs)[.!?\u2026]["'\u201d\u2019)]*(?= [^a-z])|$)"""
+)
+# What a transcript in an unknown layout starts its lines with, as in "Ida - " or "[Ida]".
+_LABEL = re.compile(
+    r"[\[<(*_]+[^\]>)*_]{1,40}[\]>)*_]|\S+(?: \S+){0,2}?(?=\t| ?[-\u2013\u2014>|=]+ |:(?!\d))"
+)
+_FRONT_MATTER = re.compile(r"\s*---\s*\n(?:[a-z][\w-]*:.*\n(?:[ -]+ .*\n)*)+---\s*\n")
+_WORD = re.compile(r"(?:\b((?i:in|at|to|from|of|the)) )?\b(?!Mrs?\b|Ms\b|Dr\b)([^\W\d_]{2,})")
+_WITHIN_A_SENTENCE = re.compile(r"(?<=[a-z,] )[^\W\d_]{2,}")
+_ALSO_NAMES = {"bill", "will", "may"}
+_WORDS_IN_A_LABEL, _WORDS_IN_A_TITLE, _SENTENCES_IN_A_SCENARIO, _FEWEST_PARAGRAPHS = 3, 10, 2, 3
+_SMALLEST_PART = 0.2
+
+
+def without_front_matter(text: str) -> str:
+    """It leaves the lines empty, so that the others keep their numbers."""
+    match = _FRONT_MATTER.match(text)
+    return "\n" * match[0].count("\n") + text[match.end() :] if match else text
+
+
+def is_prose(lines: Sequence[str]) -> bool:
+    """It must end sentences, and no label, or line as short as a name, may keep coming."""
+    told = [line for line in map(str.strip, lines) if line and not line.startswith("#")]
+    labels = [match[0] for line in told if (match := _LABEL.match(line))]
+    labels += [line for line in told if len(line.split()) <= _WORDS_IN_A_LABEL and not _ENDED.search(line)]
+    ends = sum(bool(_ENDED.search(each)) for each in _sentences(" ".join(told)))
+    is_labelled = len(set(labels)) < len(labels) or 2 * len(labels) > len(told)
+    return ends >= 2 * _SENTENCES_IN_A_SCENARIO and not is_labelled
+
+
+def prose_scenarios(text: str, most: int, file: str) -> list[Scenario]:
+    """Without breaks, it is cut at paragraphs or sentences."""
+    parts: list[list[str]] = [[]]
+    for line in _without_title(text.strip().splitlines()):
+        if heading := BREAK.fullmatch(line.strip()):
+            # What follows "Scene 2:" is the scene if it is a sentence, and otherwise its title.
+            parts.append([heading[1]] if heading[1] and not _is_title(heading[1]) else [])
+        else:
+            parts[-1].append(line)
+    found = list(filter(None, map(_paragraphs, parts)))
+    _refuse_notes([" ".join(each) for each in found], file)
+    if len(found) == 1:
+        pieces, least = found[0], 1
+        if len(pieces) < _FEWEST_PARAGRAPHS:
+            pieces, least = _sentences(" ".join(pieces)), _SENTENCES_IN_A_SCENARIO
+        found = [list(each) for each in cut_evenly(pieces, min(most, len(pieces) // least))]
+    return [Scenario(" ".join(each), ()) for each in found]
+
+
+def _is_title(line: str) -> bool:
+    return len(line.split()) <= _WORDS_IN_A_TITLE and not _ENDED.search(line.strip())
+
+
+def _without_title(lines: list[str]) -> list[str]:
+    """A first line that was only wrapped has its sentence go on in the next."""
+    first, second = (*lines, "")[:2]
+    is_apart = not second.strip() or all(word[0].isupper() or len(word) < 4 for word in first.split())
+    is_new = not "".join(lines[1:]).strip()[:1].islower()
+    return lines[1:] if _is_title(first) and is_apart and is_new and not BREAK.fullmatch(first) else lines
+
+
+def _refuse_notes(parts: Sequence[str], file: str) -> None:
+    """A lone break may only set off a credit or a footnote."""
+    for part in parts:
+        is_slight = len(parts) == 2 and len(part) < _SMALLEST_PART * max(map(len, parts))
+        if len(parts) > 1 and (is_slight or not any(map(_ENDED.search, _sentences(part)))):
+            cure = "Remove it, or the break beside it"
+            raise DataError(file, "", f"has a part that may be a note and not a scene, {part[:40]!r}. {cure}")
+
+
+def main_character(text: str, character: str | None, file: str) -> str:
+    """By default, the name that comes most, not counting where it could be a place's, as after "in"."""
+    from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS  # It takes seconds to load.
+
+    if character:
+        if found := re.search(rf"\b{re.escape(character.strip())}\b", text, re.IGNORECASE):
+            return found[0]
+        raise DataError(file, "", f"never names {character}, who is given as --character")
+    uses, within = _WORD.findall(text), set(_WITHIN_A_SENTENCE.findall(text))
+    words, common = Counter(word for _, word in uses), ENGLISH_STOP_WORDS - _ALSO_NAMES
+    for word, _ in Counter(word for before, word in uses if not before).most_common():
+        is_name = word.lower() not in common and (word in within or words[word] > words[word.lower()])
+        if words[word] > 1 and word[0].isupper() and is_name:
+            return str(word)
+    raise DataError(file, "", "names nobody twice. Say whose states to write, with --character")
+
+
+def _paragraphs(lines: Sequence[str]) -> list[str]:
+    """A line that stops within a sentence was only wrapped. Headings are left out."""
+    found, is_open = list[str](), False
+    for line in (" ".join(each.split()) for each in lines if not each.lstrip().startswith("#")):
+        if line:
+            found.append(f"{found.pop()} {line}" if is_open else line)
+            is_open = not _ENDED.search(line)
+    return found
+
+
+def _sentences(text: str) -> list[str]:
+    return _SENTENCE.findall(text)

@@ -1,0 +1,19 @@
+# lm_eval --model hf --model_args pretrained=MODEL --apply_chat_template \
+#   --include_path THIS_FOLDER --tasks explore_items
+task: explore_items
+custom_dataset: !function explore_items.load
+test_split: test
+output_type: multiple_choice
+description: system
+doc_to_text: prompt
+doc_to_choice: replies
+doc_to_target: label
+target_delimiter: ""
+num_fewshot: 0
+process_results: !function explore_items.marks
+metric_list:
+  - metric: acc
+    aggregation: mean
+    higher_is_better: true
+metadata:
+  version: 1
