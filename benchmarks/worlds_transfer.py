@@ -12,12 +12,11 @@ from explore.stories.story import Story
 from explore.train.mix import Example, StoryExamples
 from explore.train.stage import tune_on_examples
 from explore.train.worlds import paraphrased_examples
-from explore.worlds import paraphrase
 from explore.worlds.paraphrase import paraphrased
 from explore.worlds.stage import random_question_set, usable_settings
 
 
-def examples(name, places, settings):
+def examples(name, places, settings, is_easy):
     asked = random_question_set(name, places, settings.worlds, settings.seed)
     own = [
         Example(item.id, each.text, each.answer, each.rivals, "worlds")
@@ -25,7 +24,7 @@ def examples(name, places, settings):
     ]
     parts = [(Story.of_text(name, asked.text), own)]
     if settings.train.paraphrase:
-        parts = paraphrased_examples(name, own, paraphrased(asked, stream(settings.seed, name)))
+        parts = paraphrased_examples(name, own, paraphrased(asked, stream(settings.seed, name), is_easy))
     return [StoryExamples(story, tuple(each)) for story, each in parts]
 
 
@@ -38,12 +37,12 @@ if __name__ == "__main__":
     options.add_argument("--seed", type=int)
     options.add_argument("--easy", action="store_true", help="no asides and no counterfactuals")
     given = options.parse_args()
-    if given.easy:
-        paraphrase._MOST_ASIDES = paraphrase._COUNTERFACTUAL = 0
     flags = {"train.model": given.model, "worlds.stories": given.stories, "seed": given.seed}
     settings = load_settings(given.config, flags)
     places = usable_settings(settings.worlds)
     by_story = [
-        each for at in range(settings.worlds.stories) for each in examples(f"world{at + 1}", places, settings)
+        each
+        for at in range(settings.worlds.stories)
+        for each in examples(f"world{at + 1}", places, settings, given.easy)
     ]
     asyncio.run(tune_on_examples(Run(given.work), by_story, None, settings, Progress()))

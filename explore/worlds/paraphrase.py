@@ -53,10 +53,12 @@ _IN_QUESTIONS = {
 }
 
 
-def paraphrased(asked: QuestionSet, rng: random.Random) -> Paraphrase:
-    text, questions = _story(asked.sequence, rng), [each.text for each in asked.questions]
+def paraphrased(asked: QuestionSet, rng: random.Random, only_words: bool = False) -> Paraphrase:
+    """With `only_words`, it has no asides and no counterfactual."""
+    asides, counterfactual = (0, 0.0) if only_words else (_MOST_ASIDES, _COUNTERFACTUAL)
+    text, questions = _story(asked.sequence, asides, rng), [each.text for each in asked.questions]
     other, rationales = with_late_exits(asked.sequence), {}
-    if other.actions != asked.sequence.actions and rng.random() < _COUNTERFACTUAL:
+    if other.actions != asked.sequence.actions and rng.random() < counterfactual:
         for at, alike in stand_ins(asked.questions, other):
             chosen = rng.choice(alike)
             questions[at], rationales[asked.items[at].id] = chosen.text, rationale(other, chosen)
@@ -64,12 +66,12 @@ def paraphrased(asked: QuestionSet, rng: random.Random) -> Paraphrase:
         item.id: each if item.type in _OF_KNOWLEDGE else _question(each, rng)
         for item, each in zip(asked.items, questions, strict=True)
     }
-    return Paraphrase(text, reworded, _story(other, rng) if rationales else "", rationales)
+    return Paraphrase(text, reworded, _story(other, asides, rng) if rationales else "", rationales)
 
 
-def _story(sequence: ActionSequence, rng: random.Random) -> str:
+def _story(sequence: ActionSequence, most_asides: int, rng: random.Random) -> str:
     sentences = [_sentence(action, rng) for action in sequence.actions]
-    for _ in range(rng.randint(0, _MOST_ASIDES)):
+    for _ in range(rng.randint(0, most_asides)):
         aside = f"{rng.choice(sequence.world.setting.people)} {rng.choice(_ASIDES)}."
         sentences.insert(rng.randint(0, len(sentences)), aside)
     return " ".join(sentences)

@@ -32,6 +32,12 @@ def test_a_paraphrase_keeps_who_did_what_and_every_twist(monkeypatch):
         assert not re.search(r"will (looks|expects|will)|does \w+ think that \w+ (hunt|expect) ", str(words))
 
 
+def test_only_the_words_change_on_request():
+    for at, asked in enumerate(question_sets(30, actions=2, kinds=["put"], twists=0)):
+        words = paraphrased(asked, random.Random(at), only_words=True)
+        assert not words.rationales and words.text.count(".") == asked.text.count(".")
+
+
 def test_an_exit_is_put_off_unless_the_story_needs_it():
     start = (Enter(A, "kitchen"), Enter(B, "kitchen"), Enter(C, "kitchen"), Put(A, "apple", "box"))
     back, move = (Leave(C, "kitchen"), Enter(C, "kitchen")), Put(A, "apple", "bag", "box")
