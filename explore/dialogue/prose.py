@@ -1,5 +1,6 @@
 """Reads a story that is told in sentences, and not in turns."""
 
+import logging
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -7,6 +8,8 @@ from collections.abc import Sequence
 from explore.core.errors import DataError
 from explore.dialogue.scenes import BREAK, cut_evenly
 from explore.stories.story import Scenario
+
+log = logging.getLogger(__name__)
 
 _ENDED = re.compile(r"""[.!?\u2026]["'\u201d\u2019)*_]*$""")
 _SENTENCE = re.compile(
@@ -16,6 +19,10 @@ _SENTENCE = re.compile(
 _LABEL = re.compile(
     r"[\[<(*_]+[^\]>)*_]{1,40}[\]>)*_]|\S+(?: \S+){0,2}?(?=\t| ?[-\u2013\u2014>|=]+ |:(?!\d))"
 )
+# A play's "Ida. Where is it?" A wrapped line of prose may start like that too, but not in capitals.
+_ROLE = re.compile(r"(?!(?i:Mrs?|Ms|Dr|Prof|St)\b)[A-Z][^\W\d_]+(?: [A-Z]{2,})*\.(?= )")
+_HEADING = re.compile(r"\s*#+(?:\s|$)")
+_USUAL_KEY = re.compile(r"^(?:title|author|date|tags|layout|description|source):", re.MULTILINE)
 _FRONT_MATTER = re.compile(r"\s*---\s*\n(?:[a-z][\w-]*:.*\n(?:[ -]+ .*\n)*)+---\s*\n")
 _WORD = re.compile(r"(?:\b((?i:in|at|to|from|of|the)) )?\b(?!Mrs?\b|Ms\b|Dr\b)([^\W\d_]{2,})")
 _WITHIN_A_SENTENCE = re.compile(r"(?<=[a-z,] )[^\W\d_]{2,}")
@@ -27,23 +34,28 @@ _SMALLEST_PART = 0.2
 def without_front_matter(text: str) -> str:
     """It leaves the lines empty, so that the others keep their numbers."""
     match = _FRONT_MATTER.match(text)
-    return "\n" * match[0].count("\n") + text[match.end() :] if match else text
+    # A first scene between two breaks has the same form, if its speakers are in lower case.
+    if not (match and _USUAL_KEY.search(match[0])):
+        return text
+    return "\n" * match[0].count("\n") + text[match.end() :]
 
 
 def is_prose(lines: Sequence[str]) -> bool:
     """It must end sentences, and no label, or line as short as a name, may keep coming."""
-    told = [line for line in map(str.strip, lines) if line and not line.startswith("#")]
+    told = [line for line in map(str.strip, lines) if line and not _HEADING.match(line)]
     labels = [match[0] for line in told if (match := _LABEL.match(line))]
     labels += [line for line in told if len(line.split()) <= _WORDS_IN_A_LABEL and not _ENDED.search(line)]
+    roles = [match[0] for line in told if (match := _ROLE.match(line))]
+    labels += filter(str.isupper, roles)
     ends = sum(bool(_ENDED.search(each)) for each in _sentences(" ".join(told)))
-    is_labelled = len(set(labels)) < len(labels) or 2 * len(labels) > len(told)
+    is_labelled = len(set(labels)) < len(labels) or 2 * max(len(labels), len(roles)) > len(told)
     return ends >= 2 * _SENTENCES_IN_A_SCENARIO and not is_labelled
 
 
 def prose_scenarios(text: str, most: int, file: str) -> list[Scenario]:
     """Without breaks, it is cut at paragraphs or sentences."""
     parts: list[list[str]] = [[]]
-    for line in _without_title(text.strip().splitlines()):
+    for line in _without_title(text.strip().splitlines(), file):
         if heading := BREAK.fullmatch(line.strip()):
             # What follows "Scene 2:" is the scene if it is a sentence, and otherwise its title.
             parts.append([heading[1]] if heading[1] and not _is_title(heading[1]) else [])
@@ -63,12 +75,17 @@ def _is_title(line: str) -> bool:
     return len(line.split()) <= _WORDS_IN_A_TITLE and not _ENDED.search(line.strip())
 
 
-def _without_title(lines: list[str]) -> list[str]:
+def _without_title(lines: list[str], file: str) -> list[str]:
     """A first line that was only wrapped has its sentence go on in the next."""
     first, second = (*lines, "")[:2]
     is_apart = not second.strip() or all(word[0].isupper() or len(word) < 4 for word in first.split())
     is_new = not "".join(lines[1:]).strip()[:1].islower()
-    return lines[1:] if _is_title(first) and is_apart and is_new and not BREAK.fullmatch(first) else lines
+    if not (_is_title(first) and is_apart and is_new) or BREAK.fullmatch(first) or _HEADING.match(first):
+        return lines
+    log.warning(
+        "%s: %r is left out as a title. If it is part of the story, end it with a full stop.", file, first
+    )
+    return lines[1:]
 
 
 def _refuse_notes(parts: Sequence[str], file: str) -> None:
@@ -100,7 +117,7 @@ def main_character(text: str, character: str | None, file: str) -> str:
 def _paragraphs(lines: Sequence[str]) -> list[str]:
     """A line that stops within a sentence was only wrapped. Headings are left out."""
     found, is_open = list[str](), False
-    for line in (" ".join(each.split()) for each in lines if not each.lstrip().startswith("#")):
+    for line in (" ".join(each.split()) for each in lines if not _HEADING.match(each)):
         if line:
             found.append(f"{found.pop()} {line}" if is_open else line)
             is_open = not _ENDED.search(line)

@@ -46,7 +46,7 @@ def test_one_paragraph_is_cut_between_sentences_and_loses_no_word(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "turn", ["{} - {}", "{}\n{}", "[{}] {}", "{}\t{}", "{}> {}", "**{}** {}", "10:02 {} {}"]
+    "turn", ["{} - {}", "{}\n{}", "[{}] {}", "{}\t{}", "{}> {}", "**{}** {}", "10:02 {} {}", "{}. {}"]
 )
 def test_a_transcript_in_an_unknown_layout_is_not_taken_for_prose(tmp_path, turn):
     said = ["Where is the cake?", "I ate it.", "It was for my mother.", "I only hid it.", "Where is it?"]
@@ -79,3 +79,21 @@ def test_a_name_may_also_be_a_word_and_a_place_is_nobody(tmp_path, name):
 def test_a_time_does_not_make_a_transcript(tmp_path):
     text = "\n".join(f"At 9:{at}0, {each}" for at, each in enumerate(PARAGRAPHS))
     assert len(read(tmp_path, text).scenarios) == 3
+
+
+def test_a_play_with_long_speeches_is_not_taken_for_prose(tmp_path):
+    speeches = (f"{name}. {each}" for name, each in zip(("IDA", "OTTO", "IDA"), PARAGRAPHS, strict=True))
+    with pytest.raises(DataError, match="Name: what they say"):
+        read(tmp_path, "\n".join(textwrap.fill(each, 30) for each in speeches))
+
+
+def test_no_sentence_is_left_out_in_silence(tmp_path, caplog):
+    told = [*PARAGRAPHS, "#1 on her list was the bank."]
+    story = read(tmp_path, "\n\n".join(["Orla hid the key while Otto watched", *told]))
+    assert [each.background for each in story.scenarios] == told
+    assert "'Orla hid the key while Otto watched' is left out" in caplog.text
+
+
+def test_a_first_scene_is_not_taken_for_front_matter(tmp_path):
+    story = read(tmp_path, "---\nida: I hid the key.\nben: I did not see.\n" * 3)
+    assert len(story.scenarios) == 3
