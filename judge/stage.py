@@ -81,7 +81,7 @@ async def judge_run(run: Run, settings: Settings, start: Start, progress: Progre
         run, spec, partial(open_judge_worker, run.for_workers()), settings, progress
     ) as stage:
         # Until it has decided a verdict, it takes in the stories that the search has added.
-        gate = (run.story_ids(STAGE) and run.gate()) or await _run_gate(stage, settings)
+        gate = (run.story_ids(STAGE) and run.gate()) or await _run_gate(stage, settings, start)
         if gate.plants and not gate.passed and not start.override_gate:
             raise GateError(
                 "The judge is not clearly better than chance at telling planted faults from sound items. "
@@ -134,7 +134,7 @@ def gate_stories(run: Run, settings: Settings) -> tuple[list[str], list[str]]:
     return drawn[::2], drawn[1::2]
 
 
-async def _run_gate(stage: OpenStage[JudgeWorker], settings: Settings) -> Gate:
+async def _run_gate(stage: OpenStage[JudgeWorker], settings: Settings, start: Start) -> Gate:
     run, calibration, usage = stage.run, Calibration(), Usage()
     tested, others = gate_stories(run, settings)
     if others and settings.judge.doubtful < 1:
@@ -143,6 +143,13 @@ async def _run_gate(stage: OpenStage[JudgeWorker], settings: Settings) -> Gate:
     task = partial(JudgeWorker.run_gate, items=items, calibration=calibration)
     parts = (await stage.map(list(items), task, unit="stories with planted items")).values()
     results = tuple(result for part in parts for result in part.plants)
+    _warn_of_too_long([bool(part.plants) for part in parts], "test the judge")
+    if tested and not results and not start.override_gate:
+        cause = "Every story with planted items is too long for it" if items else "No item could be planted"
+        raise GateError(
+            f"The judge could not be tested. {cause}. Raise judge.planted to draw more stories, or give the "
+            "judge a longer context. --override-gate goes on, and marks what it accepts as unverified."
+        )
     run.save_gate(gate := Gate(results, sum((part.usage for part in parts), usage), calibration))
     return gate
 
@@ -153,8 +160,16 @@ async def _calibrate(
     items = planted_items(stage.run, stories, settings)
     task = partial(JudgeWorker.read_planted, items=items)
     parts = (await stage.map(list(items), task, unit="stories that set thresholds")).values()
+    _warn_of_too_long([bool(found) for found, _ in parts], "set its thresholds")
     calibration = calibrate((each for found, _ in parts for each in found), settings.judge.doubtful)
     return calibration, sum((usage for _, usage in parts), Usage())
+
+
+def _warn_of_too_long(were_read: Sequence[bool], purpose: str) -> None:
+    if unread := were_read.count(False):
+        log.warning(
+            "%d of the %d stories that were to %s are too long for it.", unread, len(were_read), purpose
+        )
 
 
 def planted_items(run: Run, stories: Sequence[str], settings: Settings) -> dict[str, list[GateItem]]:

@@ -37,11 +37,12 @@ class JudgeWorker(Worker):
     async def read_planted(
         self, story_id: str, items: Mapping[str, Sequence[GateItem]]
     ) -> tuple[list[PlantedEvidence], Usage]:
+        """Here and in the gate, a story that is too long for the judge gives nothing."""
         own = items[story_id]
         with self._judge_of(own[0].story) as judge:
             try:
                 found = await ClaimReader(judge).evidence([item.case for item in own])
-            except PromptTooLongError:  # `judge` reports the story.
+            except PromptTooLongError:
                 return [], judge.usage
         planted = zip(own, found, strict=True)
         return [
