@@ -1,7 +1,7 @@
 """Reads the right answers, and prediction files."""
 
 import logging
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -56,11 +56,23 @@ def read_against(
 def _with_hashes(predictions: Mapping[Place, str], key: Collection[Place]) -> dict[Place, str]:
     """For a file that names a benchmark's stories by their number alone, as version 0.1 wrote them."""
     names = {story.partition(corpus.HASH_MARK)[0]: story for story, _ in key if corpus.HASH_MARK in story}
+    _refuse_changed({story for story, _ in predictions}, names)
     if any(story in names for story, _ in predictions):
         log.warning(
             "These predictions name stories by number alone, so nothing shows that they are for this file."
         )
     return {(names.get(story, story), name): letter for (story, name), letter in predictions.items()}
+
+
+def _refuse_changed(answered: Set[str], names: Mapping[str, str]) -> None:
+    """Leaving them out would bias the score towards the stories that nobody corrected."""
+    bare = (story.partition(corpus.HASH_MARK) for story in answered - set(names.values()))
+    changed = sorted((name for name, mark, _ in bare if mark and name in names), key=corpus.natural_order)
+    if changed and not answered.isdisjoint(names.values()):
+        raise ExploreError(
+            f"The questions of {len(changed)} of the stories, {changed[0]} first, are not those that were "
+            "answered. If they have been edited, judged or reviewed since, rerun `explore infer`."
+        )
 
 
 def read_key(

@@ -128,8 +128,9 @@ async def answer_questions(job: InferJob, settings: Settings, progress: Progress
             write_keeping(candidates_beside(job.out), pools)
     elif has_traces:
         answers.vote()
-        if (earlier := candidates_beside(job.out)).exists():
-            move_aside(earlier)
+        for earlier in (candidates_beside(job.out), run.path / CANDIDATES_FILE):
+            if earlier.exists():
+                move_aside(earlier)
     if answers.letter_masses and (warning := low_mass_warning(fmean(answers.letter_masses))):
         log.warning("%s", warning)
     warn_of_inexact(answers.bases)

@@ -87,6 +87,8 @@ def test_majority_vote_needs_no_verifier(infer, writer):
     assert "Of 192 samples" in explore("infer", "v/questions", *flags, "--rule", "majority").stdout
     assert Path("alone.json").read_text() == Path("test.json").read_text()
     assert not Path("alone.candidates.jsonl").exists()
+    explore("infer", "v/questions", *flags, "--rule", "majority", "--run", "r", "--out", "test.json")
+    assert not Path("test.candidates.jsonl").exists() and not Path("r/candidates.jsonl").exists()
 
 
 def test_rules_and_verifiers_are_compared_on_stored_traces(infer, writer, verifier):
