@@ -1,6 +1,7 @@
 """Chooses what to train on: hard items, published-style ones, rationales and earlier runs' items."""
 
 import itertools
+import logging
 import random
 from collections import ChainMap, Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -10,13 +11,14 @@ from typing import TypeVar
 from explore.core.seeds import stream
 from explore.questions.question_file import published_questions
 from explore.questions.wide_pool import NO_FEEDBACK, JudgeFeedback
-from explore.runs.lineage import feedback_for
+from explore.runs.lineage import carried_over, feedback_for
 from explore.runs.run import Run
 from explore.runs.verdicts import Judgement, Verdict
 from explore.settings.schema import Settings, Source
 from explore.stories.corpus import natural_order
 from explore.stories.story import Story
 
+log = logging.getLogger(__name__)
 T = TypeVar("T")
 # Of the published-style questions. Ranking them all costs more tokens than it is worth.
 RANKED_SHARE = 0.5
@@ -54,8 +56,14 @@ class StoryExamples:
 
 
 def gather(runs: Sequence[Run], settings: Settings) -> Iterator[StoryExamples]:
-    """`runs` are the run to train, then those that it came after."""
+    """`runs` are the run to train, then those that it came after. Of tables, the newest has the last word."""
     used = runs if settings.train.mix.earlier else runs[:1]
+    older_tables = [run for run in used if run.table_sources()][1:]
+    for run in older_tables:
+        log.info(
+            "Items of %s are used only where the newest table still has their question and key.", run.path
+        )
+    used = [run for run in used if run not in older_tables]
     judged = [set(run.story_ids("judge")[: None if at else settings.limit]) for at, run in enumerate(used)]
     for story_id in sorted(set().union(*judged), key=natural_order):
         # Two corpora may use one id for different stories.
@@ -66,6 +74,8 @@ def gather(runs: Sequence[Run], settings: Settings) -> Iterator[StoryExamples]:
                 _, own, earlier = versions.setdefault((story.text_hash(), story.given), (story, [], []))
                 (earlier if at else own).append(judgement)
         for story, own, earlier in versions.values():
+            if story.given:
+                earlier += carried_over(story, story.given, older_tables)
             if examples := _Mixer(story, feedback_for(story, runs), settings).mix(own, earlier):
                 yield StoryExamples(story, examples)
 

@@ -103,8 +103,8 @@ class Summary:
 
     def add(self, result: StoryResult, kept: Sequence[Item]) -> None:
         """`kept` are the story's items as they stand, which a judge or a reviewer may have changed."""
-        kept = [item for item in kept if item.is_measured]
         self.add_briefly(result, kept, partial(_all_names, result.story))
+        kept = [item for item in kept if item.is_measured]
         story = result.story.id
         if result.milestones:
             milestones = {each.share: each for each in result.milestones}
@@ -117,9 +117,10 @@ class Summary:
         """Enough for the warnings, and for the accuracy under each of an item's `names`."""
         story = result.story.id
         self.stories += 1
+        self.tables.add(result, kept, self.settings)
+        kept = [item for item in kept if item.is_measured]
         if given := result.story.given:
             self.sources.add(given.source)
-            self.tables.add(story, given, result.kept, self.settings)
         else:
             self.short_stories += not self.worlds and len(result.kept) < self.settings.kept
         self.searched_types.update(item.type for item in result.kept)

@@ -1,4 +1,4 @@
-"""Names the questions of a table that a search left out, resized, or gave no new distractor."""
+"""Names the questions of a table that were left out, resized, or given no new distractor."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -6,12 +6,13 @@ from dataclasses import dataclass, field
 
 from explore.questions.choices import FEWEST_OPTIONS
 from explore.reports.formatting import counted
-from explore.runs.records import Item
+from explore.runs.records import Item, StoryResult
 from explore.settings.schema import SearchSettings
 from explore.stories.lettering import depends_on_others
-from explore.stories.story import GivenQuestion, GivenSet
+from explore.stories.story import GivenQuestion
 
 _IDS_SHOWN = 3
+_REJECTED = "Rejected by the judge or a reviewer"
 
 
 @dataclass
@@ -20,11 +21,13 @@ class TableLosses:
 
     found: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
 
-    def add(self, story: str, given: GivenSet, kept: Sequence[Item], settings: SearchSettings) -> None:
-        items = {item.id: item for item in kept}
-        for question in given.questions:
-            if loss := _loss(question, items.get(question.id), settings):
-                self.found[loss].append(f"{story} {question.id}")
+    def add(self, result: StoryResult, standing: Sequence[Item], settings: SearchSettings) -> None:
+        """`standing` are the kept items after any judge and reviewer."""
+        items = {item.id: item for item in standing}
+        rejected = {item.id for item in result.kept} - items.keys()
+        for each in result.story.given.questions if result.story.given else ():
+            if loss := _REJECTED if each.id in rejected else _loss(each, items.get(each.id), settings):
+                self.found[loss].append(f"{result.story.id} {each.id}")
 
     def warnings(self) -> list[str]:
         return [

@@ -3,6 +3,7 @@
 import os
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -10,9 +11,10 @@ from explore.core.errors import ExploreError
 from explore.questions.question import Parts
 from explore.questions.similarity import plain
 from explore.questions.wide_pool import JudgeFeedback
+from explore.runs.records import Item
 from explore.runs.run import Run
 from explore.runs.verdicts import Judgement
-from explore.stories.story import Story
+from explore.stories.story import GivenQuestion, GivenSet, Story
 
 _GONE = ""
 
@@ -54,17 +56,35 @@ def feedback_for(story: Story, runs: Sequence[Run]) -> JudgeFeedback:
     return JudgeFeedback(dict(written), dict(barred), frozenset(unsupported - {_GONE}))
 
 
+def carried_over(story: Story, given: GivenSet, runs: Sequence[Run]) -> Iterator[Judgement]:
+    """Earlier runs' verdicts and rationales, for the questions that a table still has, by their ids now."""
+    for judgement, now in _judgements(story, runs):
+        verdicts = tuple(
+            replace(each, item=replace(each.item, id=name))
+            for each in judgement.verdicts
+            if (name := now(each.item.id)) != _GONE and _has_its_options(given.named(name), each.item)
+        )
+        rationales = {now(name): text for name, text in judgement.rationales.items()}
+        yield Judgement(story.id, verdicts, rationales=rationales, explained=judgement.explained)
+
+
+def _has_its_options(question: GivenQuestion, item: Item) -> bool:
+    """The table's author may have taken one out because it was right too."""
+    own = {each.text for each in item.options if each.kind == "given"}
+    return own <= {question.answer, *question.distractors}
+
+
 def _judgements(story: Story, runs: Sequence[Run]) -> Iterator[tuple[Judgement, Callable[[str], str]]]:
     """Each with the id that its questions have now.
 
     Another corpus may use the same ids. A table's stories are only numbered, so they are found by their text.
     """
     for run in runs:
-        name = run.ids_by_text.get(story.text_hash(), story.id) if story.given else story.id
-        if judgement := run.judgement(name):
-            then = run.result(name).story
-            if then.text_hash() == story.text_hash() and bool(then.given) == bool(story.given):
-                yield judgement, partial(_id_now, then, story)
+        for name in run.ids_by_text.get(story.text_hash(), [story.id]) if story.given else [story.id]:
+            if judgement := run.judgement(name):
+                then = run.result(name).story
+                if then.text_hash() == story.text_hash() and bool(then.given) == bool(story.given):
+                    yield judgement, partial(_id_now, then, story)
 
 
 def _id_now(then: Story, now: Story, name: str) -> str:

@@ -206,9 +206,12 @@ class Run:
         return {each.source for each in given if each}
 
     @cached_property
-    def ids_by_text(self) -> dict[str, str]:
+    def ids_by_text(self) -> dict[str, list[str]]:
         """By the hash of each story's text. It is read once, so it suits only a search that has ended."""
-        return {result.story.text_hash(): result.story.id for result in self.results()}
+        found: dict[str, list[str]] = {}
+        for result in self.results():
+            found.setdefault(result.story.text_hash(), []).append(result.story.id)
+        return found
 
     def search_settings(self) -> dict[str, Any]:
         """What the later stages start from."""

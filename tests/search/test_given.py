@@ -4,6 +4,7 @@ import csv
 import json
 import re
 import shutil
+from collections import defaultdict
 
 import numpy as np
 import pytest
@@ -12,11 +13,14 @@ from explore.prompts.render import render_story
 from explore.questions.given_pool import GivenPools
 from explore.questions.types import questions_of
 from explore.questions.wide_pool import NO_FEEDBACK, JudgeFeedback
+from explore.runs.lineage import carried_over
 from explore.runs.run import Run
+from explore.settings.schema import Settings
 from explore.stories.corpus import EXAMPLES, find_trials_to_search, story_to_search
 from explore.stories.story import GivenQuestion, GivenSet, Story
+from explore.train.mix import gather
 from tests.cli.support import config, explore, read_items
-from tests.fake_vllm import FakeVllm
+from tests.fake_vllm import FakeVllm, refusal
 from tests.scripted import TableJudge
 
 TABLE = EXAMPLES / "questions.csv"
@@ -148,6 +152,92 @@ def test_a_judges_findings_follow_rows_that_move_and_not_those_that_change(searc
     said = search("--budget", 40, "--after", run, run=(second := run.with_name("second"))).stderr
     assert {each["id"] for each in read_items(second) if "written" not in each["kinds"]} == {"3"}
     assert "for 19 of the 20 questions" in " ".join(said.split())
+
+
+def trained_on(run):
+    """The sources of each question's rows."""
+    explore("export", run, "--format", "training", "--out", file := run.with_name("rows.jsonl"))
+    found = defaultdict(set)
+    for line in file.read_text().splitlines():
+        row = json.loads(line)
+        found[row["questions"][0]].add(row["sources"][0])
+    return found
+
+
+def test_training_follows_the_newest_table(search, table, run):
+    search("--budget", 20)
+    explore("judge", run, "--judge", "none")
+    first = {each["id"]: each for each in read_items(run)}
+    removed = next(each for each in KEYS["story2", "3"].distractors if each in first["3"]["options"])
+
+    def change(rows):
+        rows[1][7] = "C"
+        rows[3] = ["the moon" if cell == removed else cell for cell in rows[3]]
+        del rows[5:7]
+        rows[1:] = [[f"q{name}", *rest] for name, *rest in rows[:0:-1]]
+
+    rewrite(table, change)
+    search("--budget", 20, "--after", run, run=(second := run.with_name("second")))
+    explore("judge", second, "--judge", "none")
+    stories = list(gather([Run(second), Run(run)], Settings()))
+    assert [each.story for each in stories] == [each.story for each in Run(second).results()]
+    for each in stories:
+        assert all(each.story.given.named(e.id).answer == e.answer for e in each.examples)
+    assert sum(e.source == "published" for each in stories for e in each.examples) == 18
+    carried = {
+        verdict.item.id
+        for story in (each.story for each in stories)
+        for judgement in carried_over(story, story.given, [Run(run)])
+        for verdict in judgement.verdicts
+    }
+    assert carried == {f"q{name}" for name in first.keys() - {"1", "3", "5", "6"}}
+
+
+def test_an_earlier_runs_items_are_trained_on_under_their_new_ids(search, table, run):
+    search("--budget", 20)
+    explore("judge", run, "--judge", "none")
+    rewrite(table, lambda rows: [row.__setitem__(0, f"q{row[0]}") for row in rows[1:]])
+    second = run.with_name("second")
+    search("--budget", 20, "--keep", 1, "--after", run, run=second)
+    explore("judge", second, "--judge", "none")
+    found = trained_on(second)
+    assert found.keys() == {f"q{name}" for _, name in KEYS}
+    assert any("earlier" in sources for sources in found.values())
+
+
+def test_a_ruling_holds_when_two_stories_differ_only_in_punctuation(search, table, run):
+    rewrite(table, lambda rows: rows[2].__setitem__(1, rows[2][1].replace(",", "", 1)))
+    stories = [story_to_search(trial) for trial in find_trials_to_search(table, {})]
+    assert len(stories) == len(STORIES) + 1
+    search("--budget", 20)
+    with TableJudge(stories) as judge:
+        judge.unsupported = {"1"}
+        explore("judge", run, "--judge", judge.url, "--planted", 10, "--override-gate")
+    assert "1" not in trained_on(run)
+
+
+def test_a_judge_that_no_planted_item_fits_is_stopped(search, judge, judge_server):
+    search("--budget", 20)
+    too_long = refusal(400, "This model's maximum context length is 9 tokens.")
+    openings = [story.scenarios[0].background[:30] for story in STORIES]
+    judge_server.fault = lambda body: any(each in body["prompt"][0] for each in openings) and too_long
+    assert "could not be tested" in judge("--planted", 1, status=1).stderr
+    judge_server.manner, judge_server.fault = "refusing", lambda body: False
+    assert "not clearly better than chance" in judge("--planted", 1, status=1).stderr
+
+
+def test_what_a_judge_changes_is_named_and_voids_earlier_answers(search, judge, judge_server, table, run):
+    rewrite(table, lambda rows: rows.__delitem__(slice(2, None, 2)))
+    search("--budget", 20)
+    with FakeVllm(Misled()) as model:
+        explore("infer", run, "--model", model.url, "--out", answers := run.with_name("answers.json"))
+    judge_server.also_right, judge_server.unsupported = {("1", KEYS["story1", "1"].distractors[0])}, {"3"}
+    judge("--planted", 10)
+    reported = " ".join(explore("report", run).stdout.split())
+    assert "another chance: 1 question (story1 1)" in reported
+    assert "a reviewer: 1 question (story2 3)" in reported
+    refused = explore("score", answers, "--answers", run, status=1).stderr
+    assert "1 of the stories, story1 first" in " ".join(refused.split())
 
 
 @pytest.mark.parametrize("last", ["None of the above", "None of these", "Neither"])
