@@ -33,6 +33,9 @@ _STAMPED = re.compile(
     r"^[\[(]?[\d./, -]*\d:\d\d|^(?:\S+ ){1,5}[\[(]?\d\d?:\d\d(?::\d\d)?(?: ?[apAP][mM])?[\])]?$|^<[^>]+> "
 )
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
+_HEADER = re.compile(
+    r"(?i)\W*(?:title|date|time|place|location|setting|participants|subject|source|duration)\W*:"
+)
 _PARTICLES = {"de", "del", "der", "van", "von", "bin", "al", "da", "la"}
 _TURNS_IN_A_SCENARIO, _USES_OF_A_NAME = 2, 3
 
@@ -137,6 +140,8 @@ def _plain_parts(text: str, file: str, turn_in: _TurnReader) -> list[_Part]:
         turns, line = parts[-1].turns, " ".join(written.split())
         if heading := BREAK.fullmatch(line):
             parts.append(_Part([heading[1]] if heading[1] else []))
+        elif not turns and _HEADER.match(line):
+            parts[-1].background.append(line)
         elif turn := turn_in(line):
             turns.append(turn)
         elif line and not turns:

@@ -25,7 +25,7 @@ from explore.runs.verdicts import Verdict
 from explore.stories.corpus import LETTERED_FILE, STORY_FILE
 from explore.stories.dyntom import write_story
 from explore.stories.story import Story
-from explore.system.files import new_folder, replacing, write_json, write_text
+from explore.system.files import keep_unless_ours, new_folder, replacing, write_json, write_text
 
 log = logging.getLogger(__name__)
 
@@ -37,6 +37,7 @@ def export_items(run: Run, out: Path) -> int:
     """JSON Lines by story and question id: the same bytes for the same result. Returns the count."""
     if out.suffix.lower() in (".csv", ".tsv", ".parquet"):
         log.warning("%s will hold JSON Lines. Name it .jsonl, or it will not be read back.", out)
+    keep_unless_ours(out, "p_correct")
     count = 0
     with replacing(out) as file:
         for row in item_rows(run):

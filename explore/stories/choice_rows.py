@@ -19,6 +19,10 @@ _LETTERS = string.ascii_lowercase
 _BARE = re.compile(r"(?:(?:option|choice) ?)?[(\[]?([a-z]|\d\d?)(?:\.0)?[.):\]]?")
 # As a spreadsheet or pandas writes a column of numbers that has a gap.
 _WHOLE = re.compile(r"^(\d+)\.0$")
+_DITTO = re.compile(
+    r"(?i)(?:(?:the )?same(?: story)?|see)?(?: ?(?:as )?(?:above|before|previous))?"
+    r"""|ditto|idem|["'^\u201d\u3003-]+"""
+)
 # With fewer rows, an answer that is never 0 says nothing of where it counts from.
 _TELLING_ROWS = 20
 _WORDS_IN_A_SUBJECT = 4
@@ -46,7 +50,7 @@ def read_choice_rows(path: Path, given: ColumnNames, assumes_zero: bool = False)
         rows = _by_place(rows)
     names = list(dict.fromkeys(name for row in rows for name, _ in row.entries()))
     columns = find_columns(names, given, Field(None, str(path)))
-    read = [_choice_row(row, columns, number) for number, row in enumerate(rows, 1)]
+    read = _with_one_spelling([_choice_row(row, columns, number) for number, row in enumerate(rows, 1)])
     answers = [_cell(row, columns.answer) for row in rows]
     if not any(answers):
         return read
@@ -54,6 +58,12 @@ def read_choice_rows(path: Path, given: ColumnNames, assumes_zero: bool = False)
         raise blank.child(str(columns.answer), None).error("is empty, though other rows have an answer")
     places = _places(list(zip(filter(None, answers), read, strict=True)), columns.counts_from, assumes_zero)
     return [replace(each, answer=place) for each, place in zip(read, places, strict=True)]
+
+
+def _with_one_spelling(rows: Sequence[ChoiceRow]) -> list[ChoiceRow]:
+    """Groups that differ only in case are one, as it was first written."""
+    first = {row.group.casefold(): row.group for row in reversed(rows) if row.group}
+    return [replace(row, group=first[row.group.casefold()]) if row.group else row for row in rows]
 
 
 def _by_place(rows: Sequence[Field]) -> list[Field]:
@@ -97,7 +107,9 @@ def _text(field: Field) -> str:
 def _needed(row: Field, name: str) -> str:
     if (cell := _cell(row, name)) is None:
         raise row.child(name, None).error("is empty. Fill it in every row; merged cells are saved only once")
-    return _text(cell)
+    if _DITTO.fullmatch((text := _text(cell)).strip("(). \n")):
+        raise cell.error(f"is {text!r}. Fill it in every row")
+    return text
 
 
 def _choice_row(row: Field, columns: Columns, number: int) -> ChoiceRow:
@@ -126,7 +138,9 @@ def _options(row: Field, columns: Columns) -> tuple[str, ...]:
         raise where.error(f"should be 2 to {len(_LETTERS)}, but are {len(texts)}")
     if "" in texts:
         raise where.error(f"have no {_LETTERS[texts.index('')]}, but have later ones. Close the gap")
-    return without_labels(texts, where) or tuple(texts)
+    bare = without_labels(texts, where)
+    # In "A. Smith" and "B. Smith", the letters are all that tells them apart.
+    return bare if bare and len(set(bare)) > 1 else tuple(texts)
 
 
 def _listed(cell: Field) -> list[Field]:

@@ -1,6 +1,5 @@
 """Gives a table of multiple-choice questions, such as ToMBench or ToMATO, the shape of DynToM's trials."""
 
-import logging
 import string
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -14,12 +13,11 @@ from explore.stories.choice_rows import ChoiceRow, read_choice_rows
 from explore.stories.columns import ColumnNames, is_header, short
 from explore.stories.json_fields import Field
 from explore.stories.story import GivenQuestion, GivenSet
-
-log = logging.getLogger(__name__)
+from explore.stories.table_doubts import warn_of_doubts
+from explore.system.files import refuse_spreadsheet
 
 # The other files of ToMBench each test one ability, and belong to none of its tasks.
 _TOMBENCH_TASKS = ("Task", "Test")
-_ROWS_TO_SUSPECT = 8
 
 
 @dataclass(frozen=True)
@@ -129,9 +127,8 @@ class TableTrial:
 
 def is_table(path: Path, given: ColumnNames) -> bool:
     """BigToM's CSV has no header, and DynToM's JSON is no list."""
-    if (suffix := path.suffix.lower()) in tables.SPREADSHEETS:
-        raise DataError(str(path), "", "is a spreadsheet. Save it as CSV in UTF-8")
-    if suffix in tables.DELIMITED:
+    refuse_spreadsheet(path)
+    if (suffix := path.suffix.lower()) in tables.DELIMITED:
         return suffix != ".csv" or bool(given) or tables.has_header(path, partial(is_header, given=given))
     return suffix in tables.SUFFIXES or (suffix == ".json" and tables.is_json_list(path))
 
@@ -191,11 +188,4 @@ def _check(rows: Sequence[ChoiceRow], kind: ChoiceSet, given: ColumnNames) -> No
             "",
             f"has stories such as {rows[0].story!r}. Name the column of their text with --columns story=NAME",
         )
-    if (
-        len(rows) >= _ROWS_TO_SUSPECT
-        and rows[0].answer is not None
-        and len({row.answer for row in rows}) == 1
-    ):
-        log.warning(
-            "%s: every answer is in the same place, so a model that likes that letter scores well.", file
-        )
+    warn_of_doubts(rows, given)

@@ -99,6 +99,15 @@ def find_columns(names: Sequence[str], given: ColumnNames, where: Field) -> Colu
     return Columns(question, options, find("story"), find(role), counts_from, find("id"), find("group"))
 
 
+def answer_columns(names: Sequence[str], given: ColumnNames) -> list[str]:
+    """Those that could be the key, by preference. There are none to choose from if it is named."""
+    if any(role in given for role in _ANSWERS):
+        return []
+    taken = {short(name) for each in given.values() for name in each.split("+")}
+    usual = (each for role in _ANSWERS for each in _USUAL[role] if each not in taken)
+    return [name for each in usual for name in names if short(name) == each]
+
+
 def _option_columns(by_short: Mapping[str, str]) -> Iterator[str]:
     """The first run such as A, B, C or option_1, option_2. Past a gap, a column would be lost in silence."""
     for word in _OPTION_WORDS:

@@ -244,6 +244,8 @@ def _file_trials(path: Path) -> list[Trial]:
         return [FolderTrial(path.resolve().parent.name, path)]
     entries = {} if _reader_for(path, ()) else _entries(path)
     names = {plain_key(key.name) for key in entries}
+    if {"question", "answer"} <= names:
+        raise DataError(str(path), "", "should be a list of rows, as pandas writes with orient='records'")
     if "story" in names:
         return [FolderTrial(path.stem, path)]
     if (reader := _reader_for(path, names)) and (records := list(reader.read(path))):

@@ -130,9 +130,8 @@ def read_tomi(path: Path) -> Iterator[BenchmarkQuestion]:
             continue
         match = _NUMBERED.fullmatch(line.strip())
         if match is None or match[1] != str(len(lines) + 1):
-            raise DataError(
-                file, f"line {number}", f"should start with {len(lines) + 1}, as ToMi's lines are numbered"
-            )
+            cause = f"should start with {len(lines) + 1}, as ToMi's lines are numbered"
+            raise DataError(file, f"line {number}", f"{cause}. If it is a table, name it .csv or .tsv")
         question, mark, rest = match[2].partition("?")
         if not mark:
             lines.append(_sentence(match[2]))

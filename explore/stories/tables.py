@@ -10,7 +10,6 @@ from explore.system.files import read_csv, read_utf8
 
 DELIMITED = (".csv", ".tsv")
 SUFFIXES = (*DELIMITED, ".jsonl", ".ndjson", ".parquet")
-SPREADSHEETS = (".xlsx", ".xls", ".ods", ".numbers")
 # A row has at least a question, its options and an answer.
 _SEPARATORS, _FEWEST_CELLS, _SAMPLE = "\t,;", 3, 20
 

@@ -46,6 +46,11 @@ def read_text(path: Path, most: int = _LARGEST_FILE) -> str:
     return decode(read_utf8(path, most), str(path))
 
 
+def refuse_spreadsheet(path: Path) -> None:
+    if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".numbers"):
+        raise DataError(str(path), "", "is a spreadsheet. Save it as CSV in UTF-8")
+
+
 def read_csv(
     path: Path, separators: str, cells: int, sample: int, strict: bool = False
 ) -> Iterator[tuple[int, list[str]]]:
@@ -54,6 +59,7 @@ def read_csv(
 
     Unless it is `strict`, a quotation mark that is never closed takes in all later rows.
     """
+    refuse_spreadsheet(path)
     lines = (text := read_text(path)).lstrip().split("\n", sample)[:sample]
     fitting = {each: sum(line.count(each) >= cells - 1 for line in lines) for each in separators}
     mark = max(separators, key=fitting.__getitem__) if any(fitting.values()) else ","
@@ -181,6 +187,15 @@ def write_keeping(path: Path, values: Sequence[object]) -> None:
     if path.exists() and not set(path.read_bytes().splitlines()) <= set(map(msgspec.json.encode, values)):
         move_aside(path)
     write_lines(path, values)
+
+
+def keep_unless_ours(path: Path, field: str) -> None:
+    """A file of JSON Lines that we wrote has `field` in its first line. Any other is moved aside."""
+    if path.is_file():
+        with path.open("rb") as file:
+            first = file.readline()
+        if first and not (first.startswith(b"{") and f'"{field}":'.encode() in first):
+            move_aside(path)
 
 
 def move_aside(path: Path) -> None:

@@ -97,3 +97,9 @@ def test_no_sentence_is_left_out_in_silence(tmp_path, caplog):
 def test_a_first_scene_is_not_taken_for_front_matter(tmp_path):
     story = read(tmp_path, "---\nida: I hid the key.\nben: I did not see.\n" * 3)
     assert len(story.scenarios) == 3
+
+
+def test_a_transcripts_header_has_no_speakers(tmp_path):
+    story = read(tmp_path, "Title: Cake\n**Date:** 3 May\n\n" + "Ida: Where is it?\nOtto: I hid it.\n" * 2)
+    assert story.scenarios[0].background == "Title: Cake **Date:** 3 May"
+    assert {turn.speaker for each in story.scenarios for turn in each.dialogue} == {"Ida", "Otto"}

@@ -155,3 +155,42 @@ def test_the_published_sets_are_read_whole_and_never_trained_on(dyntom, name, co
     }
     with pytest.raises(ExploreError, match="evaluation only"):
         find_trials(dyntom.parent / name, ["train"])
+
+
+@pytest.mark.parametrize("ditto", ["same as above", "(Same)", '"', "See above.", "ditto", "-"])
+def test_a_ditto_is_no_story(tmp_path, ditto):
+    with pytest.raises(DataError, match="Fill it in every row"):
+        read(saved(tmp_path, "a.jsonl", [ROW, ROW | {"story": ditto}]))
+
+
+def test_initials_that_tell_options_apart_stay(tmp_path):
+    [(_, _, options, _)] = read(saved(tmp_path, "a.jsonl", [ROW | {"options": ["A. Smith", "B. Smith"]}]))
+    assert options == ("A. Smith", "B. Smith")
+
+
+@pytest.mark.parametrize(
+    ("change", "columns", "warning"),
+    [
+        ({}, None, None),
+        ({"options": ["Ines", "Ines", "Kofi"]}, None, "the same option twice"),
+        ({"options": ["the jar", "the tin", "-"]}, None, "offers '-' as an option"),
+        ({"options": ["the jar", "the tin", "#N/A"]}, None, "offers '#N/A' as an option"),
+        ({"options": ["+", "-"]}, None, None),
+        ({"Correct answer": "a"}, None, "read from 'answer', not 'Correct answer'"),
+        ({"Correct answer": "a"}, "answer=Correct answer", None),
+    ],
+)
+def test_what_may_not_be_meant_is_named_once(tmp_path, caplog, change, columns, warning):
+    file = saved(tmp_path, "a.jsonl", [ROW | change])
+    assert read(file, columns) == read(file, columns)
+    assert [warning in each for each in caplog.messages] == ([True] if warning else [])
+
+
+def test_a_group_is_the_same_in_any_case(tmp_path):
+    file = saved(tmp_path, "a.jsonl", [ROW | {"type": "False belief"}, ROW | {"type": "false belief"}])
+    assert {each.type for each in read_key(file, ()).values()} == {"False belief"}
+
+
+def test_a_table_by_column_is_told_how_to_save_itself(tmp_path):
+    with pytest.raises(DataError, match="orient='records'"):
+        find_trials(saved(tmp_path, "a.json", [{name: {"0": value} for name, value in ROW.items()}]))

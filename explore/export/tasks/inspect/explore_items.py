@@ -1,4 +1,7 @@
-"""The items beside this file, as a task: inspect eval explore_items.py --model PROVIDER/MODEL"""
+"""The items beside this file, as a task: inspect eval explore_items.py --model PROVIDER/MODEL
+
+An hf/ model also needs -M do_sample=false, or it refuses a temperature of 0.
+"""
 
 import re
 from pathlib import Path
