@@ -102,7 +102,9 @@ def _earlier(after: Run | None) -> list[Run]:
             f"{after.path} has no judge's findings. To train on it too, list it in train.worlds."
         )
     if not after.status("judge").finished:
-        raise ExploreError(f"--after needs a judged run. Finish `explore judge` on {after.path} first.")
+        raise ExploreError(
+            f"--after needs a judged run. Finish `explore judge` on {after.path} first; --judge none will do."
+        )
     return [after, *earlier_runs(after)]
 
 

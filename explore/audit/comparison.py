@@ -1,7 +1,7 @@
 """Scores a run's items on other models, beside the target that they were found for."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from explore.audit.items import sampled
 from explore.audit.model_checks import AuditModel, Transfer, marks_by_item, transfer_to
@@ -27,7 +27,7 @@ async def compare_models(
     subject = subject_of(run)
     hard, ordinary = (
         [(each, marks[each]) for each in sampled(list(marks), sample, seed)]
-        for marks in (subject.marks or {}, subject.ordinary or {})
+        for marks in (_by_own_groups(run, each or {}) for each in (subject.marks, subject.ordinary))
     )
     if not hard:
         raise ExploreError(f"Every item of {run.path} has been corrected, so the target has no score on any.")
@@ -38,3 +38,13 @@ async def compare_models(
         transfer = transfer_to(name, right, ordinary, hard) if ordinary else None
         found.append(Compared(name, {each: float(right[each]) for each, _ in hard}, transfer))
     return found
+
+
+def _by_own_groups(run: Run, marks: Marks) -> Marks:
+    """A table's items all have one type, so their first group takes its place."""
+    if not run.table_sources():
+        return marks
+    stories = {result.story.id: result.story for result in run.results()}
+    return {
+        replace(each, type=stories[each.story].groups_of(each.id)[0]): mark for each, mark in marks.items()
+    }

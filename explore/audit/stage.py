@@ -73,7 +73,10 @@ def subject_of(run: Run) -> Subject:
         kept = [verdict.item for verdict in run.verdicts(result) if verdict.accepted]
         audited += audit_items_of(result.story, kept)
         usual, measured = result.ordinary_story or result.story, [item for item in kept if item.is_measured]
-        for found, story, items in ((marks, result.story, measured), (ordinary, usual, result.ordinary)):
+        for found, story, items in (
+            (marks, result.story, measured),
+            (ordinary, usual, result.ordinary_beside(measured)),
+        ):
             found.update(zip(audit_items_of(story, items), (each.accuracy for each in items), strict=True))
     if not audited:
         raise ExploreError(f"No kept item of {run.path} is left to audit. `explore report` shows why.")

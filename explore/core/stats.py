@@ -89,8 +89,10 @@ class ClusteredMean:
             )
 
         interval = _around(value, list(map(without, stories)))
-        if interval is None:  # The stories happen to agree.
-            interval = newcombe(figure, *(each.share() for each in tallies))
+        # The jackknife takes a share on which the stories happen to agree, as at 0%, for certain.
+        if interval is None or any(math.sqrt(each._moments()[2]) < _NO_SPREAD for each in tallies):
+            ends = (*newcombe(figure, *(each.share() for each in tallies)), *(interval or ()))
+            interval = min(ends), max(ends)
         return Estimate(value, interval, sums[0][1], len(stories))
 
     def mean(self) -> Estimate:

@@ -129,7 +129,7 @@ class Summary:
         self.inexact.update(result.inexact)
         if result.letter_mass is not None:
             self.letter_mass.add(story, result.letter_mass)
-        for figures, items in ((self.ordinary, result.ordinary), (self.kept, kept)):
+        for figures, items in ((self.ordinary, result.ordinary_beside(kept)), (self.kept, kept)):
             for name, group in _grouped(items, names).items():
                 figures[name].add(story, group)
         self._add_repeats(story, kept)

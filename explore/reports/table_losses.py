@@ -44,7 +44,9 @@ def _loss(question: GivenQuestion, item: Item | None, settings: SearchSettings) 
             return "Left out, for an option such as 'None of the above'"
         if len(options) < FEWEST_OPTIONS:
             return "Left out, with two options and no third to add under search.options"
-        return f"Not kept, as a judge ruled against the key, or --keep is {settings.kept} a story"
+        return (
+            f"Not kept, as a judge or a reviewer ruled against the key, or --keep is {settings.kept} a story"
+        )
     if len(item.options) != len(options):
         return "With another number of options than in the table, and so another chance"
     return "With no new distractor" if set(item.texts) == options else None

@@ -163,6 +163,13 @@ class StoryResult:
     inexact: dict[Basis, int] = field(default_factory=dict)
     paraphrase: Paraphrase | None = None
 
+    def ordinary_beside(self, measured: Sequence[Item]) -> Sequence[Item]:
+        """A table has the same questions on both sides, so one that is rejected or corrected leaves both."""
+        if not self.story.given:
+            return self.ordinary
+        gone = {item.id for item in self.kept} - {item.id for item in measured}
+        return [item for item in self.ordinary if item.id not in gone]
+
 
 @dataclass(frozen=True)
 class Prose:

@@ -66,3 +66,11 @@ def test_stories_that_happen_to_agree_leave_doubt():
 
 def test_an_interval_holds_only_possible_values():
     assert ClusteredMean([("a", 1), ("b", -1)]).difference().interval == (-1, 1)
+
+
+def test_a_few_items_at_zero_are_not_taken_for_certain():
+    kept = ClusteredMean((story, 0) for story in "abc")
+    usual = ClusteredMean(
+        (story, (at + each) % 3 > 0) for at, story in enumerate("abcdefghij") for each in (0, 1)
+    )
+    assert not ClusteredMean.jointly(lambda one, other: one - other, kept, usual).is_below(0)

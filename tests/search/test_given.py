@@ -236,6 +236,7 @@ def test_what_a_judge_changes_is_named_and_voids_earlier_answers(search, judge, 
     reported = " ".join(explore("report", run).stdout.split())
     assert "another chance: 1 question (story1 1)" in reported
     assert "a reviewer: 1 question (story2 3)" in reported
+    assert "of 9 kept items" in reported and "of 9 ordinary ones" in reported
     refused = explore("score", answers, "--answers", run, status=1).stderr
     assert "1 of the stories, story1 first" in " ".join(refused.split())
 
@@ -276,6 +277,23 @@ def test_an_export_keeps_groups_and_none_is_mistaken_for_the_total(search, table
         ["type: all"],
         ["other"],
     ]
+
+
+def test_models_are_compared_by_the_tables_own_types(search, run):
+    search("--budget", 20)
+    with FakeVllm(Misled()) as other:
+        said = explore("compare", run, "--model", other.url).stdout
+    assert "second order" in said and "given" not in said
+
+
+@pytest.mark.parametrize(("form", "name"), [("items", "own.csv"), ("training", "own.jsonl")])
+def test_an_export_replaces_only_an_export(search, table, run, tmp_path, form, name):
+    search("--budget", 20)
+    explore("judge", run, "--judge", "none")
+    (out := tmp_path / name).write_bytes(own := table.read_bytes())
+    for _ in range(2):
+        explore("export", run, "--format", form, "--out", out)
+    assert [each.read_bytes() for each in tmp_path.glob("own*.old*")] == [own]
 
 
 def test_with_nothing_to_choose_no_prompt_is_spent_on_choosing(search, table, run):
