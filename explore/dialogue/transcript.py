@@ -33,9 +33,7 @@ _STAMPED = re.compile(
     r"^[\[(]?[\d./, -]*\d:\d\d|^(?:\S+ ){1,5}[\[(]?\d\d?:\d\d(?::\d\d)?(?: ?[apAP][mM])?[\])]?$|^<[^>]+> "
 )
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
-_HEADER = re.compile(
-    r"(?i)\W*(?:title|date|time|place|location|setting|participants|subject|source|duration)\W*:"
-)
+_HEADER = re.compile(r"(?i)\W*(?:title|date|time|place|location|setting|participants|duration)\W*:")
 _PARTICLES = {"de", "del", "der", "van", "von", "bin", "al", "da", "la"}
 _TURNS_IN_A_SCENARIO, _USES_OF_A_NAME = 2, 3
 

@@ -103,3 +103,8 @@ def test_a_transcripts_header_has_no_speakers(tmp_path):
     story = read(tmp_path, "Title: Cake\n**Date:** 3 May\n\n" + "Ida: Where is it?\nOtto: I hid it.\n" * 2)
     assert story.scenarios[0].background == "Title: Cake **Date:** 3 May"
     assert {turn.speaker for each in story.scenarios for turn in each.dialogue} == {"Ida", "Otto"}
+
+
+def test_an_interviews_subject_is_a_speaker(tmp_path):
+    story = read(tmp_path, "Subject: I hid the cake.\nOfficer: Where?\n" * 2)
+    assert story.main_character == "Subject" and not story.scenarios[0].background
