@@ -1,6 +1,6 @@
 """Scores a run's items on other models, beside the target that they were found for."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from explore.audit.items import sampled
@@ -9,6 +9,7 @@ from explore.audit.stage import Marks, subject_of
 from explore.core.errors import ExploreError
 from explore.core.progress import Progress
 from explore.runs.run import Run
+from explore.stories.story import Story
 
 
 @dataclass(frozen=True)
@@ -24,10 +25,10 @@ async def compare_models(
     run: Run, models: Sequence[AuditModel], sample: int, seed: int, progress: Progress
 ) -> list[Compared]:
     """The target is first, with the marks that the search confirmed. `sample` is for each type."""
-    subject = subject_of(run)
+    subject, tables = subject_of(run), {story.id: story for story in run.table_stories()}
     hard, ordinary = (
         [(each, marks[each]) for each in sampled(list(marks), sample, seed)]
-        for marks in (_by_own_groups(run, each or {}) for each in (subject.marks, subject.ordinary))
+        for marks in (_by_own_groups(tables, each or {}) for each in (subject.marks, subject.ordinary))
     )
     if not hard:
         raise ExploreError(f"Every item of {run.path} has been corrected, so the target has no score on any.")
@@ -40,11 +41,10 @@ async def compare_models(
     return found
 
 
-def _by_own_groups(run: Run, marks: Marks) -> Marks:
+def _by_own_groups(stories: Mapping[str, Story], marks: Marks) -> Marks:
     """A table's items all have one type, so their first group takes its place."""
-    if not run.table_sources():
+    if not stories:
         return marks
-    stories = {result.story.id: result.story for result in run.results()}
     return {
         replace(each, type=stories[each.story].groups_of(each.id)[0]): mark for each, mark in marks.items()
     }

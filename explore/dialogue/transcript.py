@@ -48,7 +48,7 @@ def read_transcript(path: Path, character: str | None, most_scenarios: int) -> S
     """Without breaks of its own it is cut evenly. The main character is by default whoever says most."""
     if _is_prose(text := _text_of(path)):
         return _prose_story(path, text, character, most_scenarios)
-    scenarios = transcript_parts(path)
+    scenarios = _parts_in(text, path)
     if len(scenarios) == 1:
         scenarios = _cut(scenarios[0], most_scenarios)
     if len(scenarios) < 2:
@@ -92,7 +92,11 @@ def _prose_story(path: Path, text: str, character: str | None, most_scenarios: i
 
 
 def transcript_parts(path: Path) -> list[Scenario]:
-    turn_in = _TurnReader(text := _text_of(path))
+    return _parts_in(_text_of(path), path)
+
+
+def _parts_in(text: str, path: Path) -> list[Scenario]:
+    turn_in = _TurnReader(text)
     if turns := messenger_turns(text) or subtitle_turns(text, str(path), turn_in):
         turn_in.spellings |= {each.speaker: each.speaker for each in turns if each.speaker}
     parts = [_Part([], turns)] if turns else _plain_parts(text, str(path), turn_in)

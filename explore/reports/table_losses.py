@@ -23,9 +23,11 @@ class TableLosses:
 
     def add(self, result: StoryResult, standing: Sequence[Item], settings: SearchSettings) -> None:
         """`standing` are the kept items after any judge and reviewer."""
+        if not result.story.given:
+            return
         items = {item.id: item for item in standing}
         rejected = {item.id for item in result.kept} - items.keys()
-        for each in result.story.given.questions if result.story.given else ():
+        for each in result.story.given.questions:
             if loss := _REJECTED if each.id in rejected else _loss(each, items.get(each.id), settings):
                 self.found[loss].append(f"{result.story.id} {each.id}")
 

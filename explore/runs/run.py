@@ -32,6 +32,7 @@ from explore.runs.reviews import REVIEW, Reviews
 from explore.runs.verdicts import Gate, Judgement, Verdict, unjudged
 from explore.runs.weight_checks import UncheckedReplies, is_checked
 from explore.stories.corpus import natural_order, refuse_to_overwrite_data
+from explore.stories.story import Story
 from explore.system.files import read_record, unused, write_record
 
 log = logging.getLogger(__name__)
@@ -200,10 +201,13 @@ class Run:
         begun = self.manifest().stages.get(stage)
         return begun.settings if begun else self.search_settings()
 
+    def table_stories(self) -> Iterator[Story]:
+        """A run's stories are all of tables, or none is."""
+        return takewhile(lambda story: story.given, (result.story for result in self.results()))
+
     def table_sources(self) -> set[str]:
-        """The sets that its questions came from. A run's stories are all of tables, or none is."""
-        given = takewhile(bool, (result.story.given for result in self.results()))
-        return {each.source for each in given if each}
+        """The sets that its questions came from."""
+        return {story.given.source for story in self.table_stories() if story.given}
 
     @cached_property
     def ids_by_text(self) -> dict[str, list[str]]:

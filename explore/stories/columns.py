@@ -79,8 +79,7 @@ def find_columns(names: Sequence[str], given: ColumnNames, where: Field) -> Colu
     def find(role: Role) -> str | None:
         if role in given:
             return named(given[role])
-        taken = {short(name) for each in given.values() for name in each.split("+")}
-        return next((by_short[name] for name in _USUAL[role] if name in by_short and name not in taken), None)
+        return next((by_short[name] for name in _unclaimed(role, given) if name in by_short), None)
 
     options = (
         tuple(map(named, given["options"].split("+")))
@@ -103,9 +102,14 @@ def answer_columns(names: Sequence[str], given: ColumnNames) -> list[str]:
     """Those that could be the key, by preference. There are none to choose from if it is named."""
     if any(role in given for role in _ANSWERS):
         return []
-    taken = {short(name) for each in given.values() for name in each.split("+")}
-    usual = (each for role in _ANSWERS for each in _USUAL[role] if each not in taken)
+    usual = (each for role in _ANSWERS for each in _unclaimed(role, given))
     return [name for each in usual for name in names if short(name) == each]
+
+
+def _unclaimed(role: Role, given: ColumnNames) -> list[str]:
+    """Its usual names, less those that --columns gives to any role."""
+    taken = {short(name) for each in given.values() for name in each.split("+")}
+    return [name for name in _USUAL[role] if name not in taken]
 
 
 def _option_columns(by_short: Mapping[str, str]) -> Iterator[str]:
