@@ -72,12 +72,18 @@ def in_trained_style(settings: ModelSettings, model: str | None) -> ModelSetting
     return in_style(settings, provenance.style) if provenance else settings
 
 
-def warn_if_trained_on(hashes: Mapping[str, str], model: ModelSettings, role: str) -> None:
-    """`hashes` has each story's text hash, by id. A server's note is with its `weights`."""
+def trained_stories(model: ModelSettings) -> frozenset[str]:
+    """The text hashes of the stories that the model was trained on. A server's note is with its `weights`."""
     provenance = read_provenance(model.model) or read_provenance(
         model.weights if "://" in (model.model or "") else None
     )
-    if provenance and (seen := [story for story, text in hashes.items() if text in provenance.stories]):
+    return frozenset(provenance.stories if provenance else ())
+
+
+def warn_if_trained_on(hashes: Mapping[str, str], model: ModelSettings, role: str) -> None:
+    """`hashes` has each story's text hash, by id."""
+    trained = trained_stories(model)
+    if seen := [story for story, text in hashes.items() if text in trained]:
         log.warning(
             "The %s was trained on %d of these stories, such as %s, so its accuracy here is no test.",
             role,

@@ -145,10 +145,12 @@ class Paraphrase:
 
 @dataclass(frozen=True)
 class StoryResult:
-    """`ordinary` items are published-style ones drawn at random under the same quotas as the `kept`.
+    """`unsearched` items are the baseline: they come from the same pools as the `kept`, under the same
+    quotas, and no reply chose them. `ordinary` items are random ones in the published style.
 
-    In `explore worlds` they are about an `ordinary_story`, and `script` has the setting and the actions.
-    `inexact` counts the prompts whose scores are not exact.
+    In `explore worlds` the baseline is about an `ordinary_story`, and `script` has the setting and the
+    actions. `inexact` counts the prompts whose scores are not exact. If the target was `trained_on` the
+    story, no hardness figure counts it.
     """
 
     story: Story
@@ -162,6 +164,8 @@ class StoryResult:
     script: dict[str, Any] | None = None
     inexact: dict[Basis, int] = field(default_factory=dict)
     paraphrase: Paraphrase | None = None
+    unsearched: tuple[Item, ...] = ()
+    trained_on: bool = False
 
     def ordinary_beside(self, measured: Sequence[Item]) -> Sequence[Item]:
         """A table has the same questions on both sides, so one that is rejected or corrected leaves both."""
