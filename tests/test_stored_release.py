@@ -1,0 +1,158 @@
+"""What release 0a38639 stored, which every later version must open.
+
+The folder was made in /runs, from the bundled stories with simulated models and model-written decisions.
+Weights and the larger files of replies were left out. Never make it again or edit it.
+"""
+
+import json
+import shutil
+from dataclasses import asdict
+from pathlib import Path
+
+import pytest
+
+from explore import open_run
+from explore.runs.run import Run
+from explore.stories.corpus import find_trials, load_story
+from explore.verifier.store import Store
+from tests.cli.support import config, explore
+from tests.dialogue.conftest import Annotator, lines
+from tests.rounds.conftest import save_base
+from tests.test_stored import STORED, assert_holds
+from tests.verifier.conftest import Knowing
+
+SEARCHES = ("search", "table", "worlds", "game")
+ARM = ("round", "valid_accuracy", "valid", "rows", "questions", "unverified", "tokens")
+
+
+@pytest.fixture(autouse=True)
+def stored(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(STORED / "format1-0a38639", tmp_path / "stored"))
+
+
+def printed(*command):
+    return json.loads(explore(*command, "--json").stdout)
+
+
+def verdicts(name):
+    run = Run.open(Path(name))
+    judgements = map(run.unreviewed, run.story_ids())
+    return {
+        judgement.story: [[v.item.id, v.status, v.cause, v.confidence] for v in judgement.verdicts]
+        for judgement in judgements
+    }
+
+
+def arms():
+    game = open_run("game").report()
+    played = (*game["rounds"], game["control"], *game["plain_sft"])
+    return {
+        "arms": [{name: arm[name] for name in ARM} for arm in played],
+        "outcome": game["outcome"],
+        "submitted": {name: game["submitted"][name] for name in ("round", "workflow", "questions", "sha256")},
+    }
+
+
+def transcript():
+    [story] = map(load_story, find_trials(Path("transcript")))
+    return {
+        "turns": [[turn.speaker, turn.line] for scenario in story.scenarios for turn in scenario.dialogue],
+        "states": {state: list(track.long) for state, track in story.sketch.tracks.items()},
+    }
+
+
+def decisions():
+    run = Run.open(Path("search"))
+    return [
+        [story, name, review.ruling, review.answer, review.blind and asdict(review.blind)]
+        for story in run.story_ids()
+        for name, review in run.reviews.of(story).items()
+    ]
+
+
+READINGS = {
+    "items": lambda: {name: open_run(name).items() for name in (*SEARCHES, "game/control")},
+    "verdicts": lambda: {name: verdicts(name) for name in ("search", "table", "worlds", "game/round1")},
+    "decisions": decisions,
+    "review": lambda: {name: open_run("search").report()["tables"][name] for name in ("review", "blind")},
+    "prose": lambda: list(Run.open(Path("worlds")).prose("world1").retold),
+    "game": arms,
+    "curve": lambda: printed("verifier", "curve", "best-of-n.candidates.jsonl"),
+    "predictions": lambda: printed("score", "predictions.json", "--answers", "questions.csv")["groups"],
+    "best-of-n": lambda: printed("score", "best-of-n.json", "--answers", "verifier/questions")["groups"],
+    "replies": lambda: printed("score", "replies.jsonl", "--embedder", "none"),
+    "transcript": transcript,
+}
+
+
+def expected(name):
+    return json.loads(Path("expected.json").read_text())[name]
+
+
+@pytest.mark.parametrize("name", READINGS)
+def test_it_reads_as_it_did(name):
+    assert_holds(READINGS[name](), expected(name))
+
+
+@pytest.mark.parametrize("name", SEARCHES)
+def test_a_search_reports_and_exports(name):
+    items = expected("items")[name]
+    assert explore("report", name, "--html", "page.html", "--tables", "tables").stdout
+    assert list(Path("tables").glob("*.csv")) and Path("page.html").stat().st_size
+    explore("export", name, "--format", "items", "--out", "items.jsonl")
+    assert_holds(lines("items.jsonl"), items)
+    explore("export", name, "--format", "hf", "--out", "hub")
+    rows = [row for file in Path("hub").rglob("*.jsonl") for row in lines(file)]
+    assert {item["question"] for item in items} <= {row["question"] for row in rows}
+
+
+def test_the_audit_stays_in_the_report():
+    stored = printed("report", "search")
+    shutil.rmtree("search/audit")
+    assert stored != printed("report", "search")
+
+
+def training_rows(name, tmp_path):
+    flags = config(tmp_path, f"train: {{model: {save_base(tmp_path / 'base')}}}")
+    explore("export", name, "--format", "training", "--out", "data", *flags)
+    return json.dumps(lines("data/training_data.jsonl"))
+
+
+@pytest.mark.parametrize("name", SEARCHES)
+def test_a_search_gives_training_data(name, tmp_path):
+    rows = training_rows(name, tmp_path)
+    assert any(item["question"] in rows for item in expected("items")[name])
+
+
+def test_a_search_is_judged_again_and_its_decisions_stand(server, judge_server):
+    explore("judge", "search", "--judge", judge_server.url, "--target", server.url, "--afresh")
+    fields = ("story", "id", "options", "answer", "status")
+    before = [{name: item[name] for name in fields} for item in expected("items")["search"]]
+    assert_holds(open_run("search").items(), before)
+
+
+def test_a_table_is_judged_again():
+    explore("judge", "table", "--judge", "none", "--afresh")
+    assert {item["status"] for item in open_run("table").items()} == {"unverified"}
+
+
+def test_imports_are_taken_back_one_at_a_time():
+    assert "2 decisions from search-decisions.csv" in explore("review", "search", "--undo").stdout
+    assert [ruling for _, _, ruling, *_ in decisions()] == ["accept", "reject", "accept"]
+
+
+def test_traces_and_scores_of_best_of_n_are_used_again():
+    with Knowing(Store(Run(Path("verifier")))) as model:
+        model.write = lambda text, body: "Asked again."
+        flags = ("--model", model.url, "--verifier", model.url, "--samples", 4, "--run", "best-of-n")
+        explore("infer", "verifier/questions", "--workflow", "best-of-n", *flags)
+    assert_holds(lines("test.candidates.jsonl"), lines("best-of-n.candidates.jsonl"))
+
+
+def test_annotations_are_used_again(server):
+    with Annotator() as annotator:
+        explore("annotate", "talk.txt", "--judge", annotator.url, "--out", "transcript")
+        assert not annotator.asked
+    assert "4 turns had states" in explore("annotate", "chats/annotations.jsonl", "--out", "chats").stdout
+    explore("search", "transcript", "--target", server.url, "--budget", 30, "--run", "talk")
+    assert open_run("talk").items()
