@@ -14,7 +14,7 @@ from explore.stories.columns import ColumnNames, is_header, short
 from explore.stories.json_fields import Field
 from explore.stories.story import GivenQuestion, GivenSet
 from explore.stories.table_doubts import warn_of_doubts
-from explore.system.files import refuse_spreadsheet
+from explore.system.files import read_utf8
 
 # The other files of ToMBench each test one ability, and belong to none of its tasks.
 _TOMBENCH_TASKS = ("Task", "Test")
@@ -127,10 +127,17 @@ class TableTrial:
 
 def is_table(path: Path, given: ColumnNames) -> bool:
     """BigToM's CSV has no header, and DynToM's JSON is no list."""
-    refuse_spreadsheet(path)
+    tables.refuse_other_spreadsheet(path)
     if (suffix := path.suffix.lower()) in tables.DELIMITED:
-        return suffix != ".csv" or bool(given) or tables.has_header(path, partial(is_header, given=given))
-    return suffix in tables.SUFFIXES or (suffix == ".json" and tables.is_json_list(path))
+        return (
+            suffix != ".csv"
+            or bool(given)
+            or any(
+                is_header(row.value, given)
+                for row in tables.read_cells(path, partial(is_header, given=given))
+            )
+        )
+    return suffix in tables.SUFFIXES or (suffix == ".json" and read_utf8(path).lstrip().startswith(b"["))
 
 
 def tables_in(folder: Path) -> list[Path]:

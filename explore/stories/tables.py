@@ -1,64 +1,168 @@
-"""The rows of a CSV, TSV, JSON, JSON Lines or Parquet file."""
+"""The rows of a CSV, TSV, Excel, JSON, JSON Lines or Parquet file."""
 
-from collections.abc import Callable, Iterator, Sequence
+import csv
+import io
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import islice
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from explore.core.errors import DataError
 from explore.stories.json_fields import Field, read_json, read_lines
+from explore.stories.workbook import read_sheets
 from explore.system.extras import install_command
-from explore.system.files import read_csv, read_utf8
+from explore.system.files import read_text, read_utf8
 
-DELIMITED = (".csv", ".tsv")
-SUFFIXES = (*DELIMITED, ".jsonl", ".ndjson", ".parquet")
-# A row has at least a question, its options and an answer.
-_SEPARATORS, _FEWEST_CELLS, _SAMPLE = "\t,;", 3, 20
+if TYPE_CHECKING:
+    from _csv import Reader
+
+DELIMITED, WORKBOOKS = (".csv", ".tsv"), (".xlsx", ".xlsm")
+SUFFIXES = (*DELIMITED, *WORKBOOKS, ".jsonl", ".ndjson", ".parquet")
+_OTHER_SPREADSHEETS = (".xls", ".xlsb", ".ods", ".numbers")
+_SEPARATORS = "\t,;|"
+# The header is looked for in so many rows.
+_SAMPLE = 50
+# A story, a question, two options and the key. A title has fewer.
+_CELLS_IN_A_RECORD = 5
+_LONGEST_CELL = 2**31 - 1
 
 IsHeader = Callable[[Sequence[str]], bool]
 
 
-def read_rows(path: Path, is_header: IsHeader) -> Iterator[Field]:
-    """Each is an object by column. In a delimited file with no header, each is a list."""
-    if (suffix := path.suffix.lower()) in DELIMITED:
-        return _delimited(path, is_header)
-    if suffix == ".parquet":
+def read_rows(path: Path, is_header: IsHeader, sheet: str | None = None) -> Iterator[Field]:
+    """Each row is an object by column, whose path says where it is, as in `line 3`.
+
+    In a CSV, TSV or Excel file with no header, each row is a list. A file of another suffix is read as CSV.
+    """
+    if (suffix := path.suffix.lower()) == ".parquet":
         return _parquet(path)
-    return iter(read_json(path).elements()) if is_json_list(path) else read_lines(path)
+    if suffix in (".json", ".jsonl", ".ndjson"):
+        return iter(_json_rows(path))
+    rows = _sheet(path, is_header, sheet) if suffix in WORKBOOKS else read_cells(path, is_header)
+    at = _header_at((row.value for row in rows), is_header)
+    return iter(rows) if at is None else _under_header(rows, at)
 
 
-def is_json_list(path: Path) -> bool:
-    return read_utf8(path).lstrip().startswith(b"[")
-
-
-def has_header(path: Path, is_header: IsHeader) -> bool:
-    return any(
-        is_header(cells) for _, (_, cells) in zip(range(_SAMPLE), _cells(path, strict=False), strict=False)
+def read_cells(path: Path, is_header: IsHeader = lambda _: False) -> list[Field]:
+    """The rows of a CSV or TSV file that are not blank, each as a list."""
+    refuse_other_spreadsheet(path)
+    text, file = read_text(path), str(path)
+    separator = max(_SEPARATORS, key=lambda mark: _fit(text, mark, is_header))
+    plain = _parsed(text, file, separator, is_quoted=False) if '"' in text else []
+    start = _header_at((row.value for row in plain), is_header) or 0
+    is_plain_even = len({len(row.value) for row in plain[start:]}) == 1
+    # Many programs write TSV with no quoting, so a quotation mark may be the story's own.
+    try:
+        quoted = _parsed(text, file, separator, is_quoted=True)
+    except DataError:
+        if is_plain_even and separator == "\t":
+            return plain
+        raise
+    if not is_plain_even or len(quoted) == len(plain):
+        return quoted
+    if separator == "\t":
+        return plain
+    joined = next((row for row in quoted if "\n" in "".join(row.value)), quoted[-1])
+    raise joined.error(
+        "has a quotation mark that takes in the next line, which could also be a row of its own. Close the "
+        "quotation, or save the table as .xlsx"
     )
 
 
-def _cells(path: Path, strict: bool) -> Iterator[tuple[int, list[str]]]:
-    return read_csv(path, _SEPARATORS, _FEWEST_CELLS, _SAMPLE, strict)
-
-
-def _delimited(path: Path, is_header: IsHeader) -> Iterator[Field]:
-    """Rows above the header are titles. It may come again, as where two files were joined."""
-    is_headed, header = has_header(path, is_header), list[str]()
-    for line, cells in _cells(path, strict=path.suffix.lower() == ".csv"):
-        row = Field(cells, str(path), f"line {line}")
-        if not is_headed:
-            yield row
-        elif (not header and is_header(cells)) or cells == header:
-            header = cells
-            if twice := [name for name in header if name.strip() and header.count(name) > 1]:
-                raise row.error(f"has two columns named {twice[0]}; rename one")
-        elif header:
-            if len(cells) < len(trimmed(header)) or len(trimmed(cells)) > len(header):
-                raise row.error(f"has {len(cells)} cells, but the header has {len(header)}")
-            yield Field(dict(zip(header, cells, strict=False)), row.file, row.path)
+def refuse_other_spreadsheet(path: Path) -> None:
+    if path.suffix.lower() in _OTHER_SPREADSHEETS:
+        raise DataError(
+            str(path), "", "is a kind of spreadsheet that is not read. Save it as .xlsx or as CSV"
+        )
 
 
 def trimmed(cells: Sequence[str]) -> list[str]:
-    """Less the empty ones at the end."""
+    """The cells without the empty ones at the end."""
     return list(cells[: max((at for at, cell in enumerate(cells, 1) if cell.strip()), default=0)])
+
+
+def _reader(text: str, separator: str, is_quoted: bool, strict: bool) -> "Reader":
+    csv.field_size_limit(_LONGEST_CELL)
+    return csv.reader(
+        io.StringIO(text, newline=""),
+        delimiter=separator,
+        quoting=csv.QUOTE_MINIMAL if is_quoted else csv.QUOTE_NONE,
+        skipinitialspace=True,
+        strict=strict,
+    )
+
+
+def _fit(text: str, separator: str, is_header: IsHeader) -> tuple[int, int]:
+    """The separator is the one that gives a header, or else the one that splits every row the most."""
+    rows = list(islice(filter(trimmed, _reader(text, separator, is_quoted=True, strict=False)), _SAMPLE))
+    at = _header_at(rows, is_header)
+    return (0, min(map(len, rows), default=0)) if at is None else (1, len(rows[at]))
+
+
+def _parsed(text: str, file: str, separator: str, is_quoted: bool) -> list[Field]:
+    reader, rows, line = _reader(text, separator, is_quoted, strict=True), [], 1
+    try:
+        for cells in reader:
+            if trimmed(cells):
+                rows.append(Field(cells, file, f"line {line}"))
+            line = reader.line_num + 1
+    except csv.Error as error:
+        cure = 'Put a cell that has quotation marks in quotation marks, and write its own as ""'
+        raise DataError(file, f"line {line}", f"is not valid CSV ({error}). {cure}") from error
+    return rows
+
+
+def _header_at(rows: Iterable[Sequence[str]], is_header: IsHeader) -> int | None:
+    return next((at for at, cells in enumerate(islice(rows, _SAMPLE)) if is_header(cells)), None)
+
+
+def _under_header(rows: Sequence[Field], at: int) -> Iterator[Field]:
+    """Rows above the header are titles. The header may come again, as where two files were joined."""
+    header = _names(rows[at])
+    if twice := [name for name in header if header.count(name) > 1]:
+        raise rows[at].error(f"has two columns named {twice[0]}; rename one")
+    width = len(trimmed(rows[at].value))
+    for row in rows[:at]:
+        if len(row.value) >= width and sum(map(bool, row.value)) >= min(width, _CELLS_IN_A_RECORD):
+            raise row.error(f"is a full row above the header, which is {rows[at].path}. Move or delete it")
+    for row in rows[at + 1 :]:
+        if sorted(_names(row)[:width]) == sorted(header[:width]):
+            header = _names(row)
+        elif len(row.value) < width or len(trimmed(row.value)) > len(header):
+            raise row.error(
+                f"has {len(row.value)} cells, but the header has {len(header)}. Give it one for each column, "
+                "with quotation marks around any that holds the separator, or delete it"
+            )
+        else:
+            yield Field(dict(zip(header, row.value, strict=False)), row.file, row.path)
+
+
+def _names(header: Field) -> list[str]:
+    """A column with no name is called by its place."""
+    return [cell.strip().strip("\ufeff") or f"column {at}" for at, cell in enumerate(header.value, 1)]
+
+
+def _sheet(path: Path, is_header: IsHeader, name: str | None) -> list[Field]:
+    """The rows of the sheet that is named, or else of the only one that has the header."""
+    sheets = read_sheets(path, name)
+    headed = {
+        title: rows
+        for title, rows in sheets.items()
+        if _header_at((row.value for row in rows), is_header) is not None
+    }
+    if len(fitting := headed or sheets) > 1:
+        cure = f"Choose one, as in --columns 'sheet={next(iter(fitting))}', or save it alone"
+        raise DataError(str(path), "", f"has the sheets {', '.join(map(repr, fitting))}. {cure}")
+    return next(iter(fitting.values()), [])
+
+
+def _json_rows(path: Path) -> Iterable[Field]:
+    """A file is JSON Lines if its first line is a whole object, whatever the file is called."""
+    first = read_utf8(path).lstrip().partition(b"\n")[0].strip()
+    if not first or (first.startswith(b"{") and (first.endswith(b"}") or path.suffix.lower() != ".json")):
+        return read_lines(path)
+    whole = read_json(path)
+    return whole.elements() if isinstance(whole.value, list) else [whole]
 
 
 def _parquet(path: Path) -> Iterator[Field]:
