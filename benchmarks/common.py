@@ -1,10 +1,14 @@
 """What the benchmarks share: their stories, and how they state a target."""
 
 import argparse
+import math
+from dataclasses import replace
 from pathlib import Path
+from statistics import fmean, stdev
 
-from explore.core.stats import ClusteredMean
+from explore.core.stats import ClusteredMean, student_t
 from explore.questions.corpus_index import CorpusIndex
+from explore.reports.formatting import points
 from explore.stories.corpus import EXAMPLES, find_trials, load_story
 
 
@@ -38,6 +42,41 @@ def interval(estimate, digits=3):
 def paired(first, second):
     """The mean of first - second, from two maps of story to value."""
     return ClusteredMean((story, first[story] - second[story]) for story in first).mean()
+
+
+def model_lead(first, second):
+    """One model minus another, by story. Each maps (story, question) to its mark."""
+    return ClusteredMean((place[0], first[place] - second[place]) for place in first).difference()
+
+
+def mean_marks(models):
+    return {place: fmean(marks[place] for marks in models) for place in models[0]}
+
+
+def method_lead(firsts, seconds):
+    """One way of training minus another, from the marks of one model of each for every seed.
+
+    All seeds are tested on the same stories, so a t interval over seeds leaves out the luck of those, and one
+    by story leaves out the luck of training. The margin combines the two. One seed gives no interval.
+    """
+    by_seed = [model_lead(*pair).mean for pair in zip(firsts, seconds, strict=True)]
+    lead = model_lead(mean_marks(firsts), mean_marks(seconds))
+    if len(by_seed) < 2 or lead.stories < 2:
+        return replace(lead, interval=None)
+    of_seeds = student_t(len(by_seed) - 1) * stdev(by_seed) / math.sqrt(len(by_seed))
+    of_stories = max(abs(end - lead.mean) for end in lead.interval or [lead.mean])
+    margin = math.hypot(of_seeds, of_stories)
+    return replace(lead, interval=(lead.mean - margin, lead.mean + margin)).within(-1, 1)
+
+
+def print_lead(title, firsts, seconds):
+    """Prints the method's difference and each seed's own, and returns the method's."""
+    lead = method_lead(firsts, seconds)
+    basis = "over seeds and stories" if lead.interval else "with no interval, so it does not rank the methods"
+    print(f"{title}: {points(lead)}, {basis}")
+    for pair in zip(firsts, seconds, strict=True):
+        print(f"  one seed's models, by story: {points(model_lead(*pair))}")
+    return lead
 
 
 def check(met, target):

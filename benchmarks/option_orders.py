@@ -8,14 +8,14 @@ import asyncio
 import tempfile
 from pathlib import Path
 
-from benchmarks.common import check
+from benchmarks.common import check, print_lead
 from explore.config.loading import load_settings
 from explore.core.progress import Progress
 from explore.core.seeds import shuffled, stream
 from explore.core.stats import ClusteredMean
 from explore.models.backends import open_model
 from explore.prompts.render import Prompt, render_story
-from explore.reports.formatting import percent, points
+from explore.reports.formatting import percent
 from explore.runs.run import Run
 from explore.runs.training import TrainingFiles
 from explore.stories.story import Story
@@ -60,14 +60,14 @@ async def marks(order, seed, folder):
 
 if __name__ == "__main__":
     options = argparse.ArgumentParser(description=__doc__)
-    options.add_argument("--seed", type=int, default=0)
-    seed = options.parse_args().seed
-    with tempfile.TemporaryDirectory() as folder:
-        found = {order: asyncio.run(marks(order, seed, Path(folder))) for order in ("fixed", "fresh")}
-    for order, each in found.items():
-        accuracy = ClusteredMean((story, right) for (story, _), right in each.items()).share()
-        print(f"{order}: {percent(accuracy)} of {len(each)} questions, where chance is 25%")
-    fixed, fresh = found.values()
-    lead = ClusteredMean((place[0], fresh[place] - fixed[place]) for place in fresh).difference()
-    print(f"fresh less fixed: {points(lead)}")
-    raise SystemExit(not check(lead.mean >= 0, "fresh orders do no worse"))
+    options.add_argument("--seed", type=int, default=0, help="the first")
+    options.add_argument("--seeds", type=int, default=3)
+    given, found = options.parse_args(), {"fixed": [], "fresh": []}
+    for seed in range(given.seed, given.seed + given.seeds):
+        with tempfile.TemporaryDirectory() as folder:
+            for order, models in found.items():
+                models.append(right := asyncio.run(marks(order, seed, Path(folder))))
+                accuracy = ClusteredMean((story, mark) for (story, _), mark in right.items()).share()
+                print(f"seed {seed}, {order}: {percent(accuracy)} of {len(right)}, where chance is 25%")
+    lead = print_lead("fresh minus fixed", found["fresh"], found["fixed"])
+    raise SystemExit(not check(lead.is_above(0), "fresh orders do better"))

@@ -10,7 +10,7 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
-from benchmarks.common import check, parser
+from benchmarks.common import check, mean_marks, parser, print_lead
 from explore.config.loading import load_settings, whole_settings
 from explore.core.progress import Progress
 from explore.core.stats import ClusteredMean
@@ -19,7 +19,7 @@ from explore.infer.stage import InferJob, answer_questions
 from explore.judge.stage import Start, judge_run
 from explore.questions.question import LETTERS
 from explore.questions.workspace import write_shortcut_proof_valid
-from explore.reports.formatting import percent, points
+from explore.reports.formatting import percent
 from explore.runs.run import Run
 from explore.runs.training import DataReport, TrainingFiles
 from explore.search.stage import SearchJob, search_corpus
@@ -29,6 +29,8 @@ from explore.system.files import read_record
 from explore.train.stage import TrainJob, train_plain, train_run
 
 PUBLISHED, PROOF = "published", "shortcut-proof"
+# The gain that is wanted on shortcut-proof questions, and the loss on published ones that must be ruled out.
+TARGET = 0.05
 
 
 @dataclass(frozen=True)
@@ -126,26 +128,29 @@ async def marks(arm, seed, test, arguments):
     return {place: letters[place] == LETTERS[each.answer] for place, each in read_key(folder, ()).items()}
 
 
-def over_seeds(found, arm):
-    """Each question's mean over the seeds, so that an interval is by story and not also by seed."""
-    runs = [each for (name, _), each in found.items() if name == arm]
-    return {place: sum(each[place] for each in runs) / len(runs) for place in runs[0]}
+def report(test, by_arm):
+    """`by_arm` has each seed's marks. Returns the default's lead on plain SFT."""
+    print(f"\n{test}: {len(by_arm['plain'][0])} questions")
+    for arm, models in by_arm.items():
+        accuracy = ClusteredMean((place[0], right) for place, right in mean_marks(models).items()).share()
+        print(f"{arm:11} {percent(accuracy)}, by story, for the models that were trained here")
+    if "unsearched" in by_arm:
+        print_lead("unsearched minus plain", by_arm["unsearched"], by_arm["plain"])
+        print_lead("default minus unsearched", by_arm["default"], by_arm["unsearched"])
+    return print_lead("default minus plain", by_arm["default"], by_arm["plain"])
 
 
-def lead(first, second):
-    return ClusteredMean((place[0], first[place] - second[place]) for place in first).difference()
-
-
-def report(test, found, seeds):
-    means = {arm: over_seeds(found, arm) for arm, _ in found}
-    print(f"\n{test}: {len(means['plain'])} questions")
-    for arm, each in means.items():
-        accuracy = ClusteredMean((place[0], right) for place, right in each.items()).share()
-        by_seed = ", ".join(f"{100 * lead(found[arm, n], found['plain', n]).mean:+.1f}" for n in seeds)
-        print(f"{arm:11} {percent(accuracy)}; less plain {points(lead(each, means['plain']))} ({by_seed})")
-    if "unsearched" in means:
-        print(f"default less unsearched: {points(lead(means['default'], means['unsearched']))}")
-    return lead(means["default"], means["plain"])
+def meets_targets(found):
+    published, proof = (report(test, found[test]) for test in (PUBLISHED, PROOF))
+    gains = check(
+        proof.mean >= TARGET and proof.is_above(0),
+        "5 points over plain SFT on shortcut-proof questions, with an interval above 0",
+    )
+    holds = check(
+        published.mean >= 0 and published.is_above(-TARGET),
+        "no loss on published questions, with an interval above -5",
+    )
+    return gains and holds
 
 
 def report_tokens(work, arms, seeds):
@@ -159,22 +164,20 @@ def report_tokens(work, arms, seeds):
 async def main(arguments):
     design = DESIGNS[arguments.profile]
     write_tests(arguments.corpus, arguments.work, design)
-    seeds, found = range(arguments.seed, arguments.seed + design.seeds), {PUBLISHED: {}, PROOF: {}}
+    seeds = range(arguments.seed, arguments.seed + (arguments.seeds or design.seeds))
+    found = {test: {arm: [] for arm in design.arms} for test in (PUBLISHED, PROOF)}
     for seed in seeds:
         for arm in design.arms:
             await train(arm, seed, arguments)
-            for test, each in found.items():
-                each[arm, seed] = await marks(arm, seed, test, arguments)
+            for test, by_arm in found.items():
+                by_arm[arm].append(await marks(arm, seed, test, arguments))
     report_tokens(arguments.work, design.arms, seeds)
-    published, proof = (report(test, each, seeds) for test, each in found.items())
-    gains = check(
-        proof.mean >= 0.05 and proof.is_above(0), "5 points over plain SFT on shortcut-proof questions"
-    )
-    return check(published.mean >= 0, "no loss on published questions") and gains
+    return meets_targets(found)
 
 
 if __name__ == "__main__":
     options = parser(__doc__, stories=None)
     options.add_argument("--profile", choices=DESIGNS, default="laptop")
+    options.add_argument("--seeds", type=int, help="how many; it takes two or more to meet a target")
     options.add_argument("--work", type=Path, required=True)
     raise SystemExit(not asyncio.run(main(options.parse_args())))
