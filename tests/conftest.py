@@ -18,6 +18,13 @@ settings.load_profile("seeded")
 DYNTOM = Path(__file__).parents[2] / "shared" / "data" / "dyntom"
 
 
+@pytest.fixture(scope="session", autouse=True)
+def own_record_of_outputs(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patched:
+        patched.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
+        yield
+
+
 @pytest.fixture(scope="session")
 def dyntom():
     if not DYNTOM.is_dir():

@@ -33,13 +33,15 @@ from explore.runs.verdicts import Gate, Judgement, Verdict, unjudged
 from explore.runs.weight_checks import UncheckedReplies, is_checked
 from explore.stories.corpus import natural_order, refuse_to_overwrite_data
 from explore.stories.story import Story
-from explore.system.files import read_record, unused, write_record
+from explore.system.file_names import file_name, is_hashed
+from explore.system.files import naming, read_record, unused, write_record
+from explore.system.read_only import refuse_read_only
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 AUDIT, PROSE, SOURCE, WORLDS = "audit", "prose", "source", "worlds"
-_LOCK = ".lock"
+_LOCK, _ID = ".lock", ".id"
 _RESUME = "Rerun the command to resume."
 _OTHER_KINDS = {
     "play": "It is a game, so give one of its rounds, such as round1.",
@@ -85,6 +87,7 @@ class Run:
         if self._is_locked:  # One stage may start inside another.
             yield
             return
+        refuse_read_only(self.path)
         self.path.mkdir(parents=True, exist_ok=True)
         lock = filelock.FileLock(self.path / _LOCK, timeout=0)
         try:
@@ -106,6 +109,7 @@ class Run:
 
     def check(self, stage: str, fixed: Mapping[str, Any]) -> StageRecord | None:
         """The stage as it was run before, if it was. Refuses other settings, and a folder that is no run."""
+        refuse_read_only(self.path)
         if self.path.exists() and not (self.path / MANIFEST).exists():
             occupied = self.path.is_file() or any(
                 not each.name.startswith(".") for each in self.path.iterdir()
@@ -191,7 +195,8 @@ class Run:
                 write_record(folder / "stage.json", manifest.stages[stage])
             old = folder.rename(unused(self.path / f"{stage}.old"))
             if keep_replies and (old / "replies").is_dir():
-                shutil.copytree(old / "replies", folder / "replies")
+                with naming(folder / "replies"):
+                    shutil.copytree(old / "replies", folder / "replies")
             log.info("Moved the earlier %s stage to %s. To resume, rerun without --afresh.", stage, old)
         stages = {name: record for name, record in manifest.stages.items() if name != stage}
         write_manifest(self.path, replace(manifest, stages=stages))
@@ -235,6 +240,7 @@ class Run:
 
     def refuse_to_overwrite(self, out: Path) -> None:
         """Exports may go in the run directory, but never in place of its own files."""
+        refuse_read_only(out)
         refuse_to_overwrite_data(out)
         root, target = self.path.resolve(), out.resolve()
         own = [root / name for name in (MANIFEST, _LOCK, AUDIT, REVIEW, *_FOLLOWING, *self.manifest().stages)]
@@ -248,13 +254,14 @@ class Run:
                 f"{platform.node()} cannot see the run at {self.path}. It must be there throughout, and with "
                 "Ray on a file system that every node mounts at the same path."
             )
-        path = self.path / stage / "replies" / f"{_file_name(story_id)}.jsonl"
+        path = self.path / stage / "replies" / f"{self._file_name(story_id)}.jsonl"
         return open_replies(path, is_checked(self.path, stage))
 
     def story_ids(self, stage: str = "search") -> list[str]:
         """The stories that the stage has finished, in order."""
-        files = (self.path / stage / "stories").glob("[!.]*.json")
-        return sorted((unquote(file.stem) for file in files), key=natural_order)
+        files = (self.path / stage / "stories").glob("*.json")
+        # macOS leaves a file named ._NAME beside each one that it copies.
+        return sorted((_id_of(file) for file in files if not file.name.startswith("._")), key=natural_order)
 
     def results(self) -> Iterator[StoryResult]:
         return map(self.result, self.story_ids())
@@ -263,7 +270,7 @@ class Run:
         return read_record(self._story_path("search", story_id), StoryResult)
 
     def save_result(self, result: StoryResult) -> None:
-        write_record(self._story_path("search", result.story.id), result)
+        self.save_story_record("search", result.story.id, result)
 
     def judgement(self, story_id: str) -> Judgement | None:
         """With the reviewers' decisions, which need no judge to have run."""
@@ -285,7 +292,7 @@ class Run:
         return filter(None, map(self.judgement, self.story_ids("judge")))
 
     def save_judgement(self, judgement: Judgement) -> None:
-        write_record(self._story_path("judge", judgement.story), judgement)
+        self.save_story_record("judge", judgement.story, judgement)
 
     def is_of_worlds(self) -> bool:
         search = self.manifest().stages.get("search")
@@ -303,7 +310,7 @@ class Run:
         return read_record(path, Prose) if path.exists() else None
 
     def save_prose(self, prose: Prose) -> None:
-        write_record(self._story_path(PROSE, prose.story), prose)
+        self.save_story_record(PROSE, prose.story, prose)
 
     def has_story(self, stage: str, story_id: str) -> bool:
         return self._story_path(stage, story_id).exists()
@@ -312,7 +319,10 @@ class Run:
         return read_record(self._story_path(stage, story_id), kind)
 
     def save_story_record(self, stage: str, story_id: str, record: object) -> None:
-        write_record(self._story_path(stage, story_id), record)
+        path = self._story_path(stage, story_id)
+        if is_hashed(path.stem):
+            write_record(path.with_suffix(_ID), story_id)
+        write_record(path, record)
 
     def gate(self) -> Gate | None:
         path = self.path / "judge" / "gate.json"
@@ -347,8 +357,18 @@ class Run:
         return UncheckedReplies(self.path, stage)
 
     def _story_path(self, stage: str, story_id: str) -> Path:
-        return self.path / stage / "stories" / f"{_file_name(story_id)}.json"
+        return self.path / stage / "stories" / f"{self._file_name(story_id)}.json"
+
+    def _file_name(self, story_id: str) -> str:
+        """Earlier releases only quoted the id. A story that was stored so keeps that name."""
+        name, quoted = file_name(story_id), quote(story_id, safe="")
+        return quoted if name != quoted and quoted in self._stored_names else name
+
+    @cached_property
+    def _stored_names(self) -> set[str]:
+        files = (*self.path.glob("**/stories/*.json"), *self.path.glob("**/replies/*.jsonl"))
+        return {file.stem for file in files if not is_hashed(file.stem)}
 
 
-def _file_name(story_id: str) -> str:
-    return quote(story_id, safe="")
+def _id_of(file: Path) -> str:
+    return read_record(file.with_suffix(_ID), str) if is_hashed(file.stem) else unquote(file.stem)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from explore.core.errors import ExploreError
+from explore.system import read_only
 
 DATA_FILE = "training_data.jsonl"
 
@@ -50,15 +50,11 @@ class TaskFolder:
         return self.workspace / DATA_FILE, self.trained_file
 
     def is_read_only(self, path: Path) -> bool:
-        places = [self.checkpoints, *self.checkpoints.glob("*"), self.checkout, self.script]
-        places += [self.workspace / split for split in ("reference", "valid", "test")]
-        return any(path.resolve().is_relative_to(place.resolve()) for place in places)
+        return read_only.is_read_only(path, self.root)
 
     def refuse_read_only(self, path: Path) -> None:
-        if self.is_read_only(path):
-            raise ExploreError(f"{path} is in a read-only part of the task. Choose one in {self.outputs}.")
+        read_only.refuse_read_only(path, self.root)
 
 
 def task_at(path: Path) -> TaskFolder | None:
-    task = TaskFolder(path.absolute())
-    return task if (task.workspace / "train").is_dir() else None
+    return TaskFolder(path.absolute()) if read_only.is_task(path) else None

@@ -2,6 +2,7 @@
 
 import codecs
 import csv
+import errno
 import io
 import json
 import logging
@@ -9,7 +10,8 @@ import os
 import shutil
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import BinaryIO, TypeVar
@@ -17,6 +19,7 @@ from typing import BinaryIO, TypeVar
 import msgspec
 
 from explore.core.errors import DataError, ExploreError
+from explore.system.read_only import refuse_read_only
 
 log = logging.getLogger(__name__)
 
@@ -107,6 +110,7 @@ def check_writable(path: Path) -> None:
     is_stream = str(path.absolute()).startswith(("/dev/std", "/dev/fd/", "/proc/"))
     if is_stream or (path.exists() and not path.is_file()):
         raise ExploreError(f"{path} is a folder or a device. Give the name of a file to write.")
+    refuse_read_only(path)
     folder = path.resolve().parent
     folder.mkdir(parents=True, exist_ok=True)
     if not os.access(folder, os.W_OK):
@@ -119,6 +123,10 @@ def naming(path: Path, draft: Path | None = None) -> Iterator[None]:
     try:
         yield
     except OSError as error:
+        if error.errno is None:  # It would print as "[Errno None] None" once it has a file's name.
+            # `copytree` gathers a cause for each file.
+            cause = error.args[0][0][2] if error.args and isinstance(error.args[0], list) else error
+            error.strerror, error.errno = str(cause), errno.EIO
         named = Path(str(error.filename or draft or path))
         if named.is_relative_to(draft or path):
             error.filename = str(path / named.relative_to(draft or path))
@@ -137,20 +145,45 @@ def remove_drafts(folder: Path) -> None:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` only once the block has ended without an error."""
+def replacing(path: Path, draft: Path | None = None) -> Iterator[BinaryIO]:
+    """A file that takes the place and the mode of `path`, once the block has ended without an error."""
     check_writable(path)
     path = path.resolve()
-    draft = _draft_of(path)
+    draft = draft or _draft_of(path)
     try:
         with naming(path, draft):
-            with draft.open("wb") as file:
+            with _created_like(path, draft) as file:
                 yield file
                 file.flush()
                 os.fsync(file.fileno())
             draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def copy_file(source: Path, copy: Path) -> None:
+    """With the source's mode. `shutil.copy` would let others read it until it is whole."""
+    check_writable(copy)
+    with naming(copy), source.open("rb") as original, _created_like(source, copy) as file:
+        shutil.copyfileobj(original, file)
+
+
+@contextmanager
+def _created_like(original: Path, new: Path) -> Iterator[BinaryIO]:
+    with open(new, "wb", opener=partial(os.open, mode=0o600 if original.exists() else 0o666)) as file:
+        keep_mode(original, new)
+        yield file
+
+
+def keep_mode(original: Path, new: Path) -> None:
+    """And its group and owner, as far as we may set them. Some file systems have none of the three."""
+    if original.exists():
+        before = original.stat()
+        with suppress(OSError):
+            os.chown(new, -1, before.st_gid)
+            os.chown(new, before.st_uid, -1)
+        with suppress(OSError):
+            shutil.copymode(original, new)
 
 
 def write_text(path: Path, text: str) -> None:
@@ -199,6 +232,8 @@ def keep_unless_ours(path: Path, field: str) -> None:
 
 
 def move_aside(path: Path) -> None:
+    """Of a link, the file that it leads to, since that is the one which would be written."""
+    path = path.resolve() if path.is_symlink() else path
     log.warning("Moved the earlier %s to %s.", path, path.rename(unused(path.with_suffix(".old"))))
 
 
