@@ -11,12 +11,10 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from explore.config.loading import continued_settings, load_settings, whole_settings
-from explore.core.errors import ExploreError
 from explore.core.progress import Progress
 from explore.export.formats import item_rows
 from explore.infer import stage as inference
-from explore.infer.answer_key import read_against
-from explore.infer.scoring import score
+from explore.infer.scoring import score_files
 from explore.infer.workflows import WORKFLOWS
 from explore.judge.stage import Start, judge_run
 from explore.models.backends import settled
@@ -132,19 +130,23 @@ def answer_questions(
             models["verifier"] = await settled(given.verifier, keep_scoring=True)
         return await inference.answer_questions(job, given.model_copy(update=models), Progress())
 
-    if (answers := _wait_for(answer())).skipped:
-        raise ExploreError(f"{out} lacks stories that could not be read, such as {answers.skipped[0]}")
+    answers = _wait_for(answer())
+    answers.check(job.out)
     return answers.predictions
 
 
 def score_answers(
-    predictions: Place, answers: Place | None = None, *, columns: Mapping[str, str] | None = None
+    predictions: Place,
+    answers: Place | None = None,
+    *,
+    columns: Mapping[str, str] | None = None,
+    partial: bool = False,
 ) -> dict[str, Any]:
     """What `explore score --json` prints."""
     names = load_settings(None, {"columns": columns}).columns
-    [given], key = read_against([Path(predictions)], Path(answers or EXAMPLES), names)
-    card: dict[str, Any] = json.loads(json.dumps(asdict(score(given, key))))
-    return card
+    [card], _ = score_files([Path(predictions)], Path(answers or EXAMPLES), names, partial)
+    figures: dict[str, Any] = json.loads(json.dumps(asdict(card)))
+    return figures
 
 
 def _named(place: Place | None) -> str | None:

@@ -1,15 +1,19 @@
 """Accuracy by type and by mental state, and paired differences, with intervals by story."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
 from statistics import fmean
 
 from explore.core.errors import ExploreError
 from explore.core.stats import ClusteredMean, Difference, Estimate
-from explore.infer.answer_key import GoldAnswer, Place
+from explore.infer.answer_key import GoldAnswer, Place, read_against
+from explore.infer.fallbacks import mostly_fell_back, read_fallbacks
 from explore.questions.question import LETTERS, OTHER
 from explore.questions.types import ALL_TYPES
+from explore.stories import corpus
+from explore.stories.columns import ColumnNames
 from explore.stories.story import STATES
 
 ALL = "all"
@@ -18,17 +22,22 @@ Key = Mapping[Place, GoldAnswer]
 
 @dataclass(frozen=True)
 class Accuracy:
-    """`chance` is None unless every question's options are known."""
+    """`chance` is None unless every question's options are known.
+
+    `fallbacks` counts the questions that `direct` answered in place of a workflow that samples.
+    """
 
     accuracy: Estimate
     chance: float | None
+    fallbacks: int | None = None
 
 
 @dataclass(frozen=True)
 class Scorecard:
-    """`groups` cover the answered questions. `of_key` covers all, and counts a missing answer as wrong.
+    """`groups` cover the whole key, as `of_key` does, unless the card `is_partial`.
 
-    `invalid` answers name no offered option, and are wrong. `unknown` ones are not in the key.
+    `missing` answers are wrong, as are `invalid` ones, which name no offered option. `unknown` ones are not
+    in the key. A `workflow` is named if it could fall back, and `has_failed` if it mostly did.
     """
 
     groups: dict[str, Accuracy]
@@ -36,65 +45,93 @@ class Scorecard:
     missing: list[Place]
     unknown: list[Place]
     invalid: list[Place]
+    is_partial: bool = False
+    workflow: str | None = None
+    has_failed: bool = False
 
 
-def score(predictions: Mapping[Place, str], key: Key) -> Scorecard:
-    right = _marked(predictions, key)
-    if not right:
+def score_files(
+    files: Sequence[Path], answers: Path, columns: ColumnNames | None, partial: bool = False
+) -> tuple[list[Scorecard], list[dict[str, Difference]]]:
+    """Each file's card, and the first file minus each other.
+
+    With `partial`, every figure is on the questions that all the files answer.
+    """
+    given, key = read_against(files, answers, columns)
+    cards = [score_file(file, predictions, key) for file, predictions in zip(files, given, strict=True)]
+    if partial and any(card.missing for card in cards):
+        key = {place: truth for place, truth in key.items() if all(place in letters for letters in given)}
+        if not key:
+            raise ExploreError("The prediction files have no answered question in common.")
+        cards = [
+            replace(card, groups=score_file(file, predictions, key).groups, is_partial=True)
+            for card, file, predictions in zip(cards, files, given, strict=True)
+        ]
+    return cards, [compare(given[0], other, key) for other in given[1:]]
+
+
+def score_file(file: Path, predictions: Mapping[Place, str], key: Key) -> Scorecard:
+    """The `predictions` that `file` holds, with the fallbacks that are recorded beside it."""
+    if not (recorded := read_fallbacks(file)):
+        return score(predictions, key)
+    places = {(corpus.story_id(story), question) for story, question in recorded.questions}
+    has_failed = mostly_fell_back(len(places), len(predictions))
+    return replace(score(predictions, key, places), workflow=recorded.workflow, has_failed=has_failed)
+
+
+def score(
+    predictions: Mapping[Place, str], key: Key, fell_back: Collection[Place] | None = None
+) -> Scorecard:
+    if not (answered := [place for place in key if place in predictions]):
         given, wanted = (" ".join(next(iter(each), ("nothing",))) for each in (predictions, key))
         raise ExploreError(
             f"No prediction is for a question that has an answer. The predictions start with {given}, and "
             f"the answers with {wanted}. Check that --answers is for the same split, file or run."
         )
-    groups = {}
-    for name, places in _grouped(right, key):
+    right, groups = _marked(predictions, key), {}
+    for name, places in _grouped(key):
         counts = [count for place in places if (count := key[place].option_count)]
-        chance = fmean(1 / count for count in counts) if len(counts) == len(places) else None
-        groups[name] = Accuracy(ClusteredMean((place[0], right[place]) for place in places).share(), chance)
+        groups[name] = Accuracy(
+            ClusteredMean((place[0], right[place]) for place in places).share(),
+            fmean(1 / count for count in counts) if len(counts) == len(places) else None,
+            None if fell_back is None else sum(place in fell_back for place in places),
+        )
     return Scorecard(
         groups,
-        of_key=ClusteredMean((place[0], right.get(place, False)) for place in key).share(),
+        of_key=groups[ALL].accuracy,
         missing=[place for place in key if place not in predictions],
         unknown=[place for place in predictions if place not in key],
         invalid=[
-            place for place in right if predictions[place] not in list(LETTERS[: key[place].option_count])
+            place for place in answered if predictions[place] not in list(LETTERS[: key[place].option_count])
         ],
     )
 
 
 def compare(first: Mapping[Place, str], second: Mapping[Place, str], key: Key) -> dict[str, Difference]:
     one, other = _marked(first, key), _marked(second, key)
-    shared = {place: right for place, right in one.items() if place in other}
-    if not shared:
-        raise ExploreError("The two prediction files have no answered question in common.")
     return {
         name: Difference(
             fmean(one[place] for place in places),
             fmean(other[place] for place in places),
             ClusteredMean((place[0], one[place] - other[place]) for place in places).difference(),
         )
-        for name, places in _grouped(shared, key)
+        for name, places in _grouped(key)
     }
 
 
 def _marked(predictions: Mapping[Place, str], key: Key) -> dict[Place, bool]:
-    return {
-        place: predictions[place] == LETTERS[truth.answer]
-        for place, truth in key.items()
-        if place in predictions
-    }
+    return {place: predictions.get(place) == LETTERS[truth.answer] for place, truth in key.items()}
 
 
-def _grouped(places: Mapping[Place, bool], key: Key) -> Iterator[tuple[str, list[Place]]]:
+def _grouped(key: Key) -> Iterator[tuple[str, list[Place]]]:
     groups: dict[str, list[Place]] = defaultdict(list)
-    for place in places:
-        truth = key[place]
+    for place, truth in key.items():
         for name in {ALL, truth.type, *truth.groups, "other state" if truth.state == OTHER else truth.state}:
             if name:
                 groups[name].append(place)
     states = (*STATES, "other state") if groups.keys() & set(STATES) else ()
     others = sorted(
-        {name for place in places for name in (key[place].type, *key[place].groups)}
+        {name for truth in key.values() for name in (truth.type, *truth.groups)}
         - {ALL, *ALL_TYPES, OTHER, *states}
     )
     return ((name, groups[name]) for name in (ALL, *ALL_TYPES, *others, OTHER, *states) if name in groups)

@@ -13,6 +13,7 @@ from explore.core.errors import DataError, ExploreError, skip
 from explore.core.progress import Progress
 from explore.infer.answer_key import read_predictions
 from explore.infer.candidates import CANDIDATES_FILE, Candidates, candidates_beside
+from explore.infer.fallbacks import Fallbacks, mostly_fell_back, save_fallbacks
 from explore.infer.step_scoring import StepScores, score_steps
 from explore.infer.trace_sampling import chosen_letter, settle_example, turns_of
 from explore.infer.worker import (
@@ -57,7 +58,10 @@ class InferJob:
 
 @dataclass
 class Answers:
+    """`fell_back` has, by story, the questions that `direct` answered since no sample did."""
+
     predictions: Predictions = field(default_factory=dict)
+    fell_back: dict[str, list[str]] = field(default_factory=dict)
     skipped: list[DataError] = field(default_factory=list)
     votes: Votes = field(default_factory=Votes)
     letter_masses: list[float] = field(default_factory=list)
@@ -66,8 +70,31 @@ class Answers:
     prompts: int = 0
     tokens: int = 0
 
+    @property
+    def questions(self) -> int:
+        return sum(map(len, self.predictions.values()))
+
+    @property
+    def fallbacks(self) -> int:
+        return sum(map(len, self.fell_back.values()))
+
+    def check(self, out: Path) -> None:
+        """Raises if `out`, though it was written, is not the workflow's answers to the whole test set."""
+        if self.skipped:
+            stories = "1 story" if len(self.skipped) == 1 else f"{len(self.skipped):,} stories"
+            raise ExploreError(
+                f"{out} lacks {stories} that could not be read. Mend and rerun; "
+                f"stored replies are reused. The first: {self.skipped[0]}"
+            )
+        if mostly_fell_back(self.fallbacks, self.questions):
+            raise ExploreError(
+                f"The workflow failed: {self.fallbacks:,} of the {self.questions:,} answers in {out} are "
+                "those of direct, as no sample gave one. If the samples were cut off, raise infer.max_tokens "
+                "for reason or infer.step_tokens for best-of-n. Otherwise use another model or workflow."
+            )
+
     def add(self, story: str, predicted: StoryPredictions) -> None:
-        self.predictions[story] = predicted.letters
+        self.predictions[story], self.fell_back[story] = predicted.letters, predicted.fell_back
         if predicted.candidates:
             self.candidates[story] = predicted.candidates
         self.votes += predicted.votes
@@ -87,7 +114,7 @@ class Answers:
         self.predictions[story] = {
             str(each.id): chosen_letter(each, rule) or direct[str(each.id)] for each in pools
         }
-        self.votes += Votes(len(step_scores.scores), step_scores.scores.count(()), len(direct))
+        self.votes += Votes(len(step_scores.scores), step_scores.scores.count(()))
         self.prompts += step_scores.prompts
         self.tokens += step_scores.tokens
 
@@ -134,12 +161,19 @@ async def answer_questions(job: InferJob, settings: Settings, progress: Progress
     if answers.letter_masses and (warning := low_mass_warning(fmean(answers.letter_masses))):
         log.warning("%s", warning)
     warn_of_inexact(answers.bases)
-    trials = (each for each in find_test_trials(job.stories, settings.columns) if each.id in hashes)
-    answers.predictions = {corpus.name_in_answers(each): answers.predictions[each.id] for each in trials}
+    _write_predictions(job, settings, answers)
+    return answers
+
+
+def _write_predictions(job: InferJob, settings: Settings, answers: Answers) -> None:
+    trials = find_test_trials(job.stories, settings.columns)
+    names = {trial.id: corpus.name_in_answers(trial) for trial in trials if trial.id in answers.predictions}
+    answers.predictions = {name: answers.predictions[story] for story, name in names.items()}
     if job.out.exists() and _has_others(job.out, answers.predictions):
         move_aside(job.out)
     write_json(job.out, answers.predictions)
-    return answers
+    places = [(name, question) for story, name in names.items() for question in answers.fell_back[story]]
+    save_fallbacks(job.out, Fallbacks(settings.infer.workflow, places) if answers.votes.samples else None)
 
 
 async def _answer_stories(
@@ -175,10 +209,14 @@ def story_questions_in(
 
 
 def _has_others(file: Path, predictions: Predictions) -> bool:
-    """Whether it holds more than answers to these questions, as after a lower limit or for another set."""
-    answered = {(corpus.story_id(story), name) for story, each in predictions.items() for name in each}
+    """Whether it holds an answer that these lack, as another model's file or a fuller one does."""
+    answered = {
+        ((corpus.story_id(story), name), letter)
+        for story, letters in predictions.items()
+        for name, letter in letters.items()
+    }
     try:
-        return not read_predictions(file).keys() <= answered
+        return not read_predictions(file).items() <= answered
     except DataError:
         return file.stat().st_size > 0
 

@@ -33,6 +33,7 @@ class StoryPredictions:
     """One story's answers, and what they took."""
 
     letters: dict[str, str] = field(default_factory=dict)
+    fell_back: list[str] = field(default_factory=list)
     votes: Votes = field(default_factory=Votes)
     letter_masses: list[float] = field(default_factory=list)
     bases: Counter[Basis] = field(default_factory=Counter)
@@ -78,18 +79,16 @@ class InferWorker(Worker):
                     for each, pool in zip(shown, predicted.candidates, strict=True)
                     if not any(turns_of(pool))
                 ]
-            answerer = Answerer(
-                model,
-                settings.infer,
-                settings.seed,
-                predicted.votes,
-                predicted.letter_masses,
-                predicted.bases,
-            )
+            tallies = (predicted.votes, predicted.letter_masses, predicted.bases)
+            answerer = Answerer(model, settings.infer, settings.seed, *tallies)
             context = render_story(story)
-            choices = await answerer.answer(
-                [Prompt(context, entry.question, entry.options) for entry, _ in shown]
-            )
+            prompts = [Prompt(context, entry.question, entry.options) for entry, _ in shown]
+            choices = await answerer.answer(prompts)
+        predicted.fell_back = [
+            entry.id
+            for (entry, _), prompt in zip(shown, prompts, strict=True)
+            if predicted.candidates or prompt in answerer.fell_back
+        ]
         predicted.letters = {
             entry.id: letters[choice] for (entry, letters), choice in zip(shown, choices, strict=True)
         }

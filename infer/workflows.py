@@ -9,7 +9,8 @@ from operator import add
 from explore.core.progress import together
 from explore.core.seeds import stream
 from explore.models.protocol import Basis, Model, Score
-from explore.prompts.render import GenerationRequest, Prompt, read_reasoned_reply, reasoning_task
+from explore.prompts.render import GenerationRequest, Prompt, reasoning_task
+from explore.prompts.votes import read_reasoned_reply
 from explore.settings.schema import InferSettings, Settings, changed
 from explore.stories.lettering import names_others
 
@@ -26,7 +27,6 @@ class Votes:
 
     samples: int = 0
     unreadable: int = 0
-    fallbacks: int = 0
     ties: int = 0
 
     def __add__(self, other: "Votes") -> "Votes":
@@ -35,12 +35,15 @@ class Votes:
 
 @dataclass(frozen=True)
 class Answerer:
+    """`fell_back` gains the prompts for which no sample voted."""
+
     model: Model
     settings: InferSettings
     seed: int
     votes: Votes = field(default_factory=Votes)
     letter_masses: list[float] = field(default_factory=list)
     bases: Counter[Basis] = field(default_factory=Counter)
+    fell_back: set[Prompt] = field(default_factory=set)
 
     async def answer(self, prompts: Sequence[Prompt]) -> list[int]:
         return await WORKFLOWS[self.settings.workflow].answer(self, prompts)
@@ -59,7 +62,7 @@ class Answerer:
 
     async def rotated(self, prompts: Sequence[Prompt]) -> list[int]:
         """With every rotation, each option stands at each letter once, so letter bias evens out."""
-        shifts = [_shifts(prompt.options, self.settings.orders) for prompt in prompts]
+        shifts = [_shifts(prompt, self.settings.orders) for prompt in prompts]
         asked = [
             Prompt(prompt.context, prompt.question, prompt.options[by:] + prompt.options[:by])
             for prompt, each in zip(prompts, shifts, strict=True)
@@ -93,13 +96,15 @@ class Answerer:
         if len(leaders) == 1:
             return leaders[0]
         votes.ties += bool(counts)
-        votes.fallbacks += not counts
+        if not counts:
+            self.fell_back.add(prompt)
         [direct] = await self.score([prompt])
         return max(leaders, key=direct.logprobs.__getitem__)
 
 
-def _shifts(options: Sequence[str], most: int | None) -> list[int]:
-    count = 1 if names_others(options) else min(len(options), most or len(options))
+def _shifts(prompt: Prompt, most: int | None) -> list[int]:
+    options = prompt.options
+    count = 1 if names_others(options, prompt.question) else min(len(options), most or len(options))
     return [turn * len(options) // count for turn in range(count)]
 
 

@@ -68,7 +68,6 @@ def infer(
     from explore.infer.candidates import candidates_beside
     from explore.infer.stage import InferJob, answer_questions
     from explore.infer.workflows import WORKFLOWS
-    from explore.reports.formatting import counted
     from explore.reports.scores import answers_blocks
     from explore.runs.run import Run
     from explore.stories.columns import parse_column_names
@@ -92,11 +91,7 @@ def infer(
     console.say(f"Wrote {out}")
     if answers.candidates:
         console.say(f"Compare the rules:  explore verifier curve {shlex.quote(str(candidates_beside(out)))}")
-    if answers.skipped:
-        raise ExploreError(
-            f"{out} lacks {counted(len(answers.skipped), 'story')} that could not be read. Mend and rerun; "
-            f"stored replies are reused. The first: {answers.skipped[0]}"
-        )
+    answers.check(out)
 
 
 def score(
@@ -115,6 +110,10 @@ def score(
         list[Path] | None,
         Option(metavar="PREDICTIONS", help="Another file, for paired differences. It may be repeated."),
     ] = None,
+    partial: Annotated[
+        bool,
+        Option("--partial", help="Score only what every file answers. Otherwise a missing answer is wrong."),
+    ] = False,
     judge: Annotated[str | None, Option(metavar="MODEL", help="For replies: a model to rate them.")] = None,
     embedder: Annotated[
         str | None,
@@ -140,20 +139,21 @@ def score(
     elif judge or embedder:
         raise ExploreError("--judge and --embedder are for a .jsonl file that `explore reply` wrote.")
     else:
-        _score_predictions(files, answers, columns, as_json)
+        _score_predictions(files, answers, columns, partial, as_json)
 
 
-def _score_predictions(files: list[Path], answers: Path | None, columns: str | None, as_json: bool) -> None:
+def _score_predictions(
+    files: list[Path], answers: Path | None, columns: str | None, partial: bool, as_json: bool
+) -> None:
     from explore.cli import console
     from explore.cli.running import stories_or_examples
-    from explore.infer import scoring
-    from explore.infer.answer_key import read_against
+    from explore.infer.scoring import score_files
     from explore.reports.scores import comparison_blocks, scorecard_blocks
     from explore.stories.columns import parse_column_names
 
-    given, key = read_against(files, stories_or_examples(answers), parse_column_names(columns))
-    cards = [scoring.score(each, key) for each in given]
-    differences = [scoring.compare(given[0], each, key) for each in given[1:]]
+    cards, differences = score_files(
+        files, stories_or_examples(answers), parse_column_names(columns), partial
+    )
     if as_json:
         console.show_scores_as_json(cards, *differences)
         return

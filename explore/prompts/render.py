@@ -19,11 +19,6 @@ VERIFIER_SYSTEM_PROMPT = f"Reply {RIGHT} if the step is right, or {WRONG} if it 
 NEUTRAL_QUESTION = "What is true?"
 _LETTER_INSTRUCTION = "Answer with the option's letter only."
 _REASON_INSTRUCTION = 'Reason from the story step by step. Then end with a line "Answer: " and the letter.'
-ANSWER_LINE = re.compile(
-    r"(?im)(?:(?:^\W*|(?<=[.!?,] )\W*)(?:(?:so|thus|therefore|hence),? )?(?:(?:the|my) )?(?:final |correct )?"
-    r"answer(?:\W*:| is:?)[\s*$(\[]*(?:option )?(?:\\\W)?(?:\\boxed\{)?|\\boxed\{)(?:\\text\w*\{)?\(?"
-    r"([a-z])(?:[ *$).\]}\\]*|[*).]+ (.+))$"
-)
 # A letter needs a mark or an end after it, or "A friend" and "I think" would be answers.
 _LETTER_REPLY = re.compile(
     r"(?:(?:[\w ]+, )?(?:the )?(?:correct |right |best )?(?:answer|option|choice)(?: is)?[\s:*]+)?"
@@ -121,18 +116,6 @@ def reasoning_task(prompt: Prompt) -> str:
 
 def reasoned_reply(rationale: str, answer: int) -> str:
     return f"{as_text(rationale)}\nAnswer: {LETTERS[answer]}"
-
-
-def read_reasoned_reply(text: str, options: Sequence[str]) -> int | None:
-    """The last line must give an offered letter, bare or with its own text, and no earlier line another."""
-    found = list(ANSWER_LINE.finditer(text := text.strip()))
-    letters = {match[1].lower() for match in found}
-    if len(letters) != 1 or found[-1].end() != len(text):
-        return None
-    choice = LETTERS.find(letters.pop())
-    if not 0 <= choice < len(options) or (found[-1][2] and plain(found[-1][2]) != plain(options[choice])):
-        return None
-    return choice
 
 
 def read_letter(text: str, options: Sequence[str]) -> int | None:

@@ -97,6 +97,11 @@ def _caveats(game: PlayRun) -> Iterator[str]:
     if game.run.manifest().stages[STAGE].settings["train"].get("trust_script"):
         yield "With train.trust_script, nothing has shown which data and model the training script used."
     yield from plain_caveats(game)
+    for workflow in outcome.failed if (outcome := game.outcome()) else ():
+        yield (
+            f"The workflow {workflow} failed, and was not chosen: most valid or test questions fell back to "
+            "direct, as no sample gave an answer."
+        )
     if not game.round(CONTROL):
         return
     is_cloze = game.run.manifest().stages[STAGE].fixed["target.scoring"] == "cloze"
@@ -163,9 +168,11 @@ def _forgetting(records: dict[Name, Round]) -> Iterator[Block]:
 def _outcome(outcome: Outcome, source: Source | None) -> Iterator[Block]:
     yield Note(outcome.stopped)
     columns = (Column("file", "Submission"), Column("accuracy", "Valid accuracy (95%)", "share"))
-    grid = Grid("submissions", columns)
+    fell_back = [Column(f"{test}_fallbacks", f"Fell back, of {test}", "count") for test in ("valid", "test")]
+    grid = Grid("submissions", (*columns, *fell_back) if outcome.test_fallbacks else columns)
     for workflow, row in outcome.workflows.items():
-        grid.add(f"test-{workflow}.json", row.accuracy)
+        counts = (row.fallbacks, outcome.test_fallbacks.get(workflow)) if outcome.test_fallbacks else ()
+        grid.add(f"test-{workflow}.json", row.accuracy, *counts)
     yield grid
     number = source.round if source else outcome.best_round
     if number != outcome.best_round:

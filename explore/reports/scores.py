@@ -11,23 +11,30 @@ from explore.reports.formatting import counted, percent
 from explore.stories.readers import BenchmarkQuestion
 
 _IDS_SHOWN = 3
+FELL_BACK = Column("fallbacks", "Fell back to direct", "count")
 _QUESTIONS = Column("questions", "Questions")
 
 
 def scorecard_blocks(name: str, card: Scorecard) -> Iterator[Block]:
-    stories = card.groups[ALL].accuracy.stories
-    intervals = "Intervals are by story." if stories > 1 else "An interval needs two stories."
-    yield Note(f"{name}: {counted(stories, 'story')}. {intervals}")
-    grid = Grid("scores", (_QUESTIONS, COUNT, CHANCE, ACCURACY))
+    overall = card.groups[ALL].accuracy
+    intervals = "Intervals are by story." if overall.stories > 1 else "An interval needs two stories."
+    yield Note(f"{name}: {counted(overall.stories, 'story')}. {intervals}")
+    if card.is_partial:
+        yield Note(
+            f"Partial: only {overall.count:,} of the {counted(card.of_key.count, 'question')} are scored "
+            f"({overall.count / card.of_key.count:.1%}). On all, accuracy is {percent(card.of_key)}.",
+            "warning",
+        )
+    grid = Grid("scores", (_QUESTIONS, COUNT, CHANCE, ACCURACY, *([FELL_BACK] if card.workflow else [])))
     for group, row in card.groups.items():
-        chance = "?" if row.chance is None else row.chance
-        grid.add(group, row.accuracy.count, chance, row.accuracy, strong=group == ALL)
+        cells = (row.accuracy.count, "?" if row.chance is None else row.chance, row.accuracy)
+        grid.add(group, *cells, *([row.fallbacks] if card.workflow else []), strong=group == ALL)
     yield grid
     yield from (Note(line, "warning") for line in _faults(card))
 
 
 def comparison_blocks(first: str, second: str, differences: Mapping[str, Difference]) -> Iterator[Block]:
-    yield Note(f"{first} less {second}, paired on the questions that both answer:")
+    yield Note(f"{first} minus {second}, paired by question:")
     sides = (Column("first", "First", "chance"), Column("second", "Second", "chance"))
     grid = Grid("paired", (_QUESTIONS, COUNT, *sides, Column("difference", "Points (95%)", "points")))
     for group, row in differences.items():
@@ -51,7 +58,7 @@ def agreement_blocks(solved: Sequence[tuple[BenchmarkQuestion, str | None]]) -> 
 
 
 def answers_blocks(answers: Answers) -> Iterator[Block]:
-    questions, votes = sum(map(len, answers.predictions.values())), answers.votes
+    questions, votes = answers.questions, answers.votes
     yield Note(
         f"Answered {counted(questions, 'question')} about {counted(len(answers.predictions), 'story')} with "
         f"{counted(answers.prompts, 'prompt')} and {answers.tokens:,} tokens."
@@ -59,21 +66,23 @@ def answers_blocks(answers: Answers) -> Iterator[Block]:
     if answers.candidates:
         yield Note(
             f"Of {counted(votes.samples, 'trace')}, {votes.unreadable:,} were unparsable and had no vote. "
-            f"{counted(votes.fallbacks, 'question')} had no parsable trace, and fell back to direct."
+            f"{counted(answers.fallbacks, 'question')} had no parsable trace, and fell back to direct."
         )
     elif votes.samples:
         yield Note(
             f"Of {counted(votes.samples, 'sample')}, {votes.unreadable:,} were cut off or named no letter. "
-            f"{counted(votes.fallbacks, 'question')} fell back to direct, which also broke "
+            f"{counted(answers.fallbacks, 'question')} fell back to direct, which also broke "
             f"{counted(votes.ties, 'tie')}."
         )
 
 
 def _faults(card: Scorecard) -> Iterator[str]:
-    if card.missing:
+    if card.has_failed:
+        yield f"The workflow {card.workflow} failed: most of these answers are those of direct."
+    if card.missing and not card.is_partial:
         yield (
-            f"Missing: {_some(card.missing)}. The table leaves them out. Counted as wrong, accuracy on all "
-            f"{card.of_key.count:,} is {percent(card.of_key)}."
+            f"Missing, and counted as wrong: {_some(card.missing)}. To score only the answered ones, as "
+            "after infer --limit, add --partial."
         )
     if card.unknown:
         yield f"Unknown, and ignored: {_some(card.unknown)}."

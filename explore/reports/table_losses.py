@@ -42,8 +42,8 @@ class TableLosses:
 def _loss(question: GivenQuestion, item: Item | None, settings: SearchSettings) -> str | None:
     options = {question.answer, *question.distractors}
     if item is None:
-        if depends_on_others(list(options)):
-            return "Left out, for an option such as 'None of the above'"
+        if depends_on_others(list(options), question.text):
+            return "Left out, for an option such as 'None of the above' or a question that letters them"
         if len(options) < FEWEST_OPTIONS:
             return "Left out, with two options and no third to add under search.options"
         return (

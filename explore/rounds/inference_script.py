@@ -1,8 +1,11 @@
 """Leaves the task a copy of `standalone_inference.py`, set to give the submitted answers."""
 
+import importlib
+import inspect
 import logging
 import os
 import pprint
+import re
 from pathlib import Path
 from typing import Any
 
@@ -11,20 +14,21 @@ from explore.infer.stage import story_questions_in
 from explore.models.identity import as_begun
 from explore.models.local.template import LocalTemplate
 from explore.models.spelling import spelled_letters
-from explore.prompts.render import ANSWER_LINE, as_text, render_story
+from explore.prompts.render import as_text, render_story
 from explore.rounds import standalone_inference
 from explore.rounds.record import Name
 from explore.rounds.round import RoundContext
 from explore.rounds.standing import Source
-from explore.stories.lettering import NAMES_OTHERS
+from explore.stories.lettering import GIVES_LETTERS, NAMES_OTHERS
 from explore.stories.task import TaskFolder
-from explore.system.files import move_aside, read_text, write_text
+from explore.system.files import move_aside, write_text
 from explore.train.base_model import StartingModel, load_base
 
 log = logging.getLogger(__name__)
 
-PATTERNS = {"answer_line": ANSWER_LINE.pattern, "names_others": NAMES_OTHERS.pattern}
+PATTERNS = {"gives_letters": GIVES_LETTERS.pattern, "names_others": NAMES_OTHERS.pattern}
 _NAME, _BLANK = "inference.py", "SETTINGS: dict[str, Any] = {}"
+_OWN_IMPORT = re.compile(r"^from (explore\S+) import .*$", re.MULTILINE)
 
 
 def script_path(task: TaskFolder) -> Path:
@@ -44,12 +48,19 @@ async def leave_script(context: RoundContext, task: TaskFolder, source: Source, 
     settings: dict[str, Any] = {name: _from_script(task, place) for name, place in places.items()}
     settings |= {"workflow": source.workflow} | _sampling(context)
     settings |= await _prompting(context, model, source.round)
-    filled = _BLANK.removesuffix("{}") + pprint.pformat(settings, width=100, compact=True, sort_dicts=False)
     if path.exists() and not _is_ours(path):
         move_aside(path)
-    write_text(path, read_text(Path(standalone_inference.__file__)).replace(_BLANK, filled))
+    write_text(path, script_text(settings))
     if not _reads_alike(context.workspace / "test"):
         log.warning("%s cannot read these test files as explore does, so its answers will differ.", path)
+
+
+def script_text(settings: dict[str, Any]) -> str:
+    """The modules of ours that the script imports are written into it, so that it runs without explore."""
+    filled = _BLANK.removesuffix("{}") + pprint.pformat(settings, width=100, compact=True, sort_dicts=False)
+    script = inspect.getsource(standalone_inference)
+    script = _OWN_IMPORT.sub(lambda match: inspect.getsource(importlib.import_module(match[1])), script)
+    return script.replace(_BLANK, filled)
 
 
 def _is_ours(path: Path) -> bool:

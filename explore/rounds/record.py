@@ -56,7 +56,11 @@ class Round:
 
 @dataclass(frozen=True)
 class Outcome:
-    """`rounds` leaves out round 0. `workflows` holds each one's valid accuracy with the best round."""
+    """`rounds` leaves out round 0. `workflows` holds each one's valid accuracy with the best round.
+
+    `test_fallbacks` counts, for each workflow that samples, the test questions that `direct` answered for it.
+    The `failed` ones mostly fell back, on valid or on test, and are never the best.
+    """
 
     rounds: int
     best_round: Name
@@ -64,6 +68,8 @@ class Outcome:
     workflows: dict[str, Accuracy]
     stopped: str
     plain_rounds: int = 0
+    test_fallbacks: dict[str, int] = field(default_factory=dict)
+    failed: tuple[str, ...] = ()
 
 
 def folder_name(name: Name) -> str:

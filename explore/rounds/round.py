@@ -104,7 +104,7 @@ class RoundContext:
     ) -> scoring.Accuracy:
         out = self.game.predictions(name, workflow, test)
         await self.answer(name, test, workflow, out, verifier)
-        return scoring.score(read_predictions(out), self._key(test)).groups[scoring.ALL]
+        return scoring.score_file(out, read_predictions(out), self._key(test)).groups[scoring.ALL]
 
     def _other_tests(self) -> dict[str, Path]:
         proof, transfer = self.game.shortcut_proof, self.settings.play.transfer
@@ -112,7 +112,11 @@ class RoundContext:
         return found | ({TRANSFER: Path(transfer)} if transfer else {})
 
     def _key(self, test: str) -> scoring.Key:
-        return read_key(self._other_tests().get(test, self.workspace / test), (), self.settings.columns)
+        """Of valid, only the stories that `play.valid_stories` asks for."""
+        key = read_key(self._other_tests().get(test, self.workspace / test), (), self.settings.columns)
+        limit = self.settings.play.valid_stories if test == VALID else None
+        asked = set(list(dict.fromkeys(story for story, _ in key))[:limit])
+        return {place: truth for place, truth in key.items() if place[0] in asked}
 
     def _tuned_from(self, name: Name) -> Name:
         last = number_of(name) - 1 if self.settings.play.train_from == "last" else 0

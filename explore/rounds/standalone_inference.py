@@ -8,6 +8,7 @@ Each question is asked by itself, with its story. By default it gives the submit
 from __future__ import annotations
 
 import argparse
+import hashlib
 import json
 import math
 import os
@@ -18,6 +19,10 @@ from collections import Counter
 from pathlib import Path
 from string import ascii_lowercase as letters
 from typing import Any
+
+# In the copy that the task gets, the text of these two modules stands here.
+from explore.models.thoughts import without_thoughts
+from explore.prompts.votes import read_reasoned_reply
 
 SETTINGS: dict[str, Any] = {}
 
@@ -79,6 +84,7 @@ class Model:
     def __init__(self, folder: str) -> None:
         import vllm
 
+        self.fell_back: list[tuple[str, str]] = []
         # Log-probabilities after masking are exact for every letter. Older versions give them on V0.
         engine = SETTINGS["engine"] | {"max_logprobs": 128, "enable_prefix_caching": True}
         if hasattr(vllm.EngineArgs, "logprobs_mode"):
@@ -120,11 +126,12 @@ def direct(model: Model, questions: list[Question]) -> list[int]:
 def rotate(model: Model, questions: list[Question]) -> list[int]:
     """Sums each option's probability over rotations of the options."""
     asked, totals = [], [[0.0] * len(each[4]) for each in questions]
-    for total, (*rest, options) in zip(totals, questions):
+    for total, (*rest, question, options) in zip(totals, questions):
         count = min(len(options), SETTINGS["orders"] or len(options))
-        count = 1 if any(re.search(SETTINGS["names_others"], each) for each in options) else count
+        names_others = any(re.search(SETTINGS["names_others"], option) for option in options)
+        count = 1 if names_others or re.search(SETTINGS["gives_letters"], question) else count
         shifts = (turn * len(options) // count for turn in range(count))
-        asked += [(total, by, (*rest, options[by:] + options[:by])) for by in shifts]
+        asked += [(total, by, (*rest, question, options[by:] + options[:by])) for by in shifts]
     shown: list[Any] = [question for _, _, question in asked]
     for (total, by, _), found in zip(asked, model.probabilities(shown)):
         for at, probability in enumerate(found):
@@ -133,20 +140,13 @@ def rotate(model: Model, questions: list[Question]) -> list[int]:
 
 
 def vote_of(reply: Any, options: list[str]) -> int | None:
-    """The last line must give an offered letter, bare or with its text, and no earlier line another."""
-    found = list(re.finditer(SETTINGS["answer_line"], text := reply.text.strip()))
-    chosen = {letters.find(match[1].lower()) for match in found}
-    if reply.finish_reason != "stop" or len(chosen) != 1 or found[-1].end() != len(text):
-        return None
-    choice = chosen.pop()
-    if not 0 <= choice < len(options):
-        return None
-    said, meant = (re.findall(r"[^\W_]+", each.casefold()) for each in (found[-1][2] or "", options[choice]))
-    return choice if not found[-1][2] or said == meant else None
+    return (
+        read_reasoned_reply(without_thoughts(reply.text), options) if reply.finish_reason == "stop" else None
+    )
 
 
 def reason(model: Model, questions: list[Question]) -> list[int]:
-    """The majority of several sampled reasonings. The direct answer breaks a tie."""
+    """The majority of sampled reasonings. The direct answer breaks a tie, and answers if none votes."""
     texts, sampling, choices = [], [], []
     for _, _, story, question, options in questions:
         task = task_text(question, options, ASK_REASONS)
@@ -156,14 +156,26 @@ def reason(model: Model, questions: list[Question]) -> list[int]:
             SETTINGS["sampling"] | {"seed": seeds.getrandbits(31)} for _ in range(SETTINGS["samples"])
         ]
     replies = iter(model.generate(texts, sampling))
-    for (*_, options), found in zip(questions, model.probabilities(questions)):
+    for (story, name, *_, options), found in zip(questions, model.probabilities(questions)):
         votes = Counter(vote_of(next(replies), options) for _ in range(SETTINGS["samples"]))
+        if set(votes) == {None}:
+            model.fell_back.append((story, name))
         ranks = [(votes[at], probability) for at, probability in enumerate(found)]
         choices.append(ranks.index(max(ranks)))
     return choices
 
 
 WORKFLOWS = {"direct": direct, "rotate": rotate, "reason": reason}
+
+
+def record_fallbacks(out: Path, workflow: str, fell_back: list[tuple[str, str]]) -> None:
+    """Where `explore score` looks for them."""
+    file, digest = out.with_suffix(".fallbacks.json"), hashlib.sha256(out.read_bytes()).hexdigest()
+    if workflow == "reason":
+        file.write_text(json.dumps({digest: {"workflow": workflow, "questions": fell_back}}))
+        print(f"{len(fell_back)} questions fell back to direct.")
+    else:
+        file.unlink(missing_ok=True)
 
 
 def main() -> None:
@@ -173,10 +185,14 @@ def main() -> None:
         parser.add_argument(f"--{name}", type=Path, default=Path(__file__).resolve().parent / SETTINGS[name])
     given = parser.parse_args()
     questions, answers = read_questions(given.test), dict[str, dict[str, str]]()
-    choices = WORKFLOWS[given.workflow](Model(str(given.model.resolve())), questions)
+    model = Model(str(given.model.resolve()))
+    choices = WORKFLOWS[given.workflow](model, questions)
     for (story, name, *_), choice in zip(questions, choices):
         answers.setdefault(story, {})[name] = letters[choice]
     given.out.write_text(json.dumps(answers, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
+    record_fallbacks(given.out, given.workflow, model.fell_back)
+    if 2 * len(model.fell_back) > len(questions):
+        raise SystemExit(f"The workflow failed: most of the {len(questions)} answers are those of direct.")
 
 
 if __name__ == "__main__":

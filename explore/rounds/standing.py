@@ -6,6 +6,7 @@ import os
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from explore.infer.fallbacks import read_fallbacks, save_fallbacks
 from explore.infer.scoring import Accuracy
 from explore.system.files import move_aside, read_record, replacing, write_record
 
@@ -22,6 +23,12 @@ class Source:
     questions: str
     game: str = ""
     sha256: str = ""
+
+
+def copy_answers(source: Path, copy: Path) -> None:
+    with replacing(copy) as file:
+        file.write(source.read_bytes())
+    save_fallbacks(copy, read_fallbacks(source))
 
 
 @dataclass(frozen=True)
@@ -46,18 +53,22 @@ class Submission:
             return True
         return offered.valid.accuracy.mean > standing.valid.accuracy.mean
 
-    def offer(self, answers: bytes, offered: Source) -> None:
+    def offer(self, file: Path, offered: Source) -> None:
         if not self.is_beaten_by(offered):
             return
-        standing = self.source()
+        standing, answers = self.source(), file.read_bytes()
         is_foreign = standing is None or standing.questions != offered.questions
         if is_foreign and self.file.exists() and self.file.read_bytes() != answers:
             move_aside(self.file)
-        with replacing(self.file) as file:
-            file.write(answers)
+        copy_answers(file, self.file)
         digest = hashlib.sha256(answers).hexdigest()
         write_record(self._note, replace(offered, game=self._game, sha256=digest))
         log.info("%s now holds round %s's answers, by '%s'.", self.file, offered.round, offered.workflow)
+
+    def withdraw(self, number: int | str, workflow: str) -> None:
+        """Lets any answers replace those of a workflow that has since been found to fail."""
+        if (source := self.own_source()) and (source.round, source.workflow) == (number, workflow):
+            self._note.unlink()
 
     def of_workflow(self, workflow: str) -> Path:
         return self.file.with_stem(f"{self.file.stem}-{workflow}")

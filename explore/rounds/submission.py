@@ -1,21 +1,23 @@
 """Answers the test set: with each round that is the best so far, and at the end with each workflow."""
 
 import logging
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from explore.infer.fallbacks import mostly_fell_back
 from explore.infer.scoring import Accuracy
+from explore.infer.stage import Answers
 from explore.infer.workflows import WORKFLOWS
 from explore.rounds.estimate import DIRECT
 from explore.rounds.inference_script import leave_script
 from explore.rounds.record import STAGE, Name, Outcome, PlayRun, folder_name
 from explore.rounds.round import RoundContext
-from explore.rounds.standing import Source, Submission
+from explore.rounds.standing import Source, Submission, copy_answers
 from explore.rounds.verifying import verifier_for
 from explore.runs.run import Run
 from explore.runs.training import TrainingFiles
 from explore.settings.schema import Settings
-from explore.system.files import replacing
 from explore.train.llamafactory import CONFIG
 from explore.train.task import put_in_place, task_of
 
@@ -45,29 +47,48 @@ async def submit(context: RoundContext, stopped: str) -> None:
     log.info("%s The best is round %s.", stopped, best)
     await context.servers.stop("judge")
     _move_outdated(context, best)
-    scores: dict[str, Accuracy] = {}
+    outcome = Outcome(len(game.rounds()) - 1, best, DIRECT, {}, stopped, len(game.plain_rounds()))
     for workflow in sorted(set(context.settings.play.workflows), key=list(WORKFLOWS).index):
-        log.info("Answering valid and test with the workflow '%s'.", workflow)
-        scores[workflow] = await context.servers.restarting(partial(_answer, context, best, workflow))
-        answers = game.submission.of_workflow(workflow)
-        await _offer(context, answers, _source(context, best, workflow, scores[workflow]))
-        leader = max(scores, key=lambda name: scores[name].accuracy.mean)
-        game.save_outcome(
-            Outcome(len(game.rounds()) - 1, best, leader, scores, stopped, len(game.plain_rounds()))
-        )
-        _copy_workflows(context)
+        outcome = await _with_workflow(context, outcome, workflow)
+    if len(outcome.failed) == len(outcome.workflows):
+        await _with_workflow(context, outcome, DIRECT)
     if not (out := submissions(context)[-1]).own_source():
         log.warning("%s stays as it is: it is from another game, which did at least as well.", out.file)
     restore_handed_in(context.settings)
 
 
-async def _answer(context: RoundContext, best: Name, workflow: str) -> Accuracy:
+async def _with_workflow(context: RoundContext, outcome: Outcome, workflow: str) -> Outcome:
+    """Answers with one more workflow, offers the best so far that has not failed, and saves the outcome."""
+    log.info("Answering valid and test with the workflow '%s'.", workflow)
+    game, best = context.game, outcome.best_round
+    valid, test = await context.servers.restarting(partial(_answer, context, best, workflow))
+    scores = outcome.workflows | {workflow: valid}
+    if test.votes.samples:
+        outcome = replace(outcome, test_fallbacks=outcome.test_fallbacks | {workflow: test.fallbacks})
+    counts = ((valid.fallbacks or 0, valid.accuracy.count), (test.fallbacks, test.questions))
+    if any(mostly_fell_back(*count) for count in counts):
+        log.warning("The workflow '%s' failed: most questions fell back to direct.", workflow)
+        outcome = replace(outcome, failed=(*outcome.failed, workflow))
+        for submission in submissions(context):
+            submission.withdraw(best, workflow)
+    working = [name for name in scores if name not in outcome.failed]
+    leader = max(working, key=lambda name: scores[name].accuracy.mean, default=DIRECT)
+    if working:
+        await _offer(
+            context, game.submission.of_workflow(leader), _source(context, best, leader, scores[leader])
+        )
+    game.save_outcome(outcome := replace(outcome, workflows=scores, best_workflow=leader))
+    _copy_workflows(context)
+    return outcome
+
+
+async def _answer(context: RoundContext, best: Name, workflow: str) -> tuple[Accuracy, Answers]:
     await context.servers.target(context.weights(best))
     with context.game.run.working(f"{STAGE}/{workflow}"):
         verifier = await verifier_for(context, best) if WORKFLOWS[workflow].writes_traces else None
         valid = await context.score(best, workflow, verifier=verifier)
-        await context.answer(best, "test", workflow, context.game.submission.of_workflow(workflow), verifier)
-    return valid
+        out = context.game.submission.of_workflow(workflow)
+        return valid, await context.answer(best, "test", workflow, out, verifier)
 
 
 def _source(context: RoundContext, name: Name, workflow: str, valid: Accuracy) -> Source:
@@ -76,7 +97,7 @@ def _source(context: RoundContext, name: Name, workflow: str, valid: Accuracy) -
 
 async def _offer(context: RoundContext, answers: Path, source: Source) -> None:
     for each in submissions(context):
-        each.offer(answers.read_bytes(), source)
+        each.offer(answers, source)
     task, out = task_of(context.settings.train), submissions(context)[-1]
     if task and context.settings.play.out and (standing := out.own_source()):
         await leave_script(context, task, standing, out.file)
@@ -87,8 +108,7 @@ def _copy_workflows(context: RoundContext) -> None:
     for out in filter(Submission.own_source, others):
         for workflow in WORKFLOWS:
             if own.of_workflow(workflow).exists():
-                with replacing(out.of_workflow(workflow)) as file:
-                    file.write(own.of_workflow(workflow).read_bytes())
+                copy_answers(own.of_workflow(workflow), out.of_workflow(workflow))
 
 
 def restore_handed_in(settings: Settings) -> None:

@@ -12,13 +12,19 @@ LABELLED = re.compile(
     r"(?:[.):\]\u3001\uff09\uff0e\uff1a]+|\** [-\u2013] |\*\*)\**\s*(.*)"
 )
 _LETTER = r"(?:options? |choices? |answers? )?\(?[a-z]\)?"
-# As in "Both a and b", "A, B or C", "Same as (b)" and "None of the above".
+# As in "Both a and b", "A, B or C", "Same as (b)", "None of the above", "Both 1 and 2" and "b".
 NAMES_OTHERS = re.compile(
     r"(?i)\b(?:all|none|both|neither|either|any) of (?:the )?(?:options? |answers? )?"
-    r"(?:above|below|preceding)\b"
+    r"(?:above|below|preceding|previous|foregoing)\b"
+    r"|^[(\[]?[a-h][)\].]?$|^(?:both|either|neither) \(?\d\)? (?:and|n?or) \(?\d\)?\.?$|\bas above\b"
+    r"|\b(?:first|second|third|last|previous|next)(?: two| three)? (?:options?|choices)\W*$"
     r"|\ball the above\b|\b(?:options?|choices?) \(?[a-z]\)?(?:$|[.,]| (?:and|or|is)\b)|\bas \([a-z]\)"
     rf"|^(?:both |either |neither |only |all of )?{_LETTER}(?:,? ?(?:,|&|\+|and |n?or ) ?{_LETTER})+"
     r"(?: only| are(?: both| all)? (?:true|correct|right))?\.?$"
+)
+# A question such as "Where? (a) the hook (b) the mat", or "Why is option b wrong?".
+GIVES_LETTERS = re.compile(
+    r"(?is)(?<![^\s(\[])a[)\]].*[\s(\[]b[)\]]|[?:]\s+a[.:]\s.*\sb[.:]\s|\boption \(?(?:[b-h]\b|a(?! \w))"
 )
 _COUNTS_OTHERS = re.compile(
     r"(?i)(?:both|neither|either|other|something else|(?:all|none|both|neither|either|any) of "
@@ -40,11 +46,11 @@ def without_labels(options: Sequence[str], field: Field) -> tuple[str, ...] | No
     return None
 
 
-def names_others(options: Sequence[str]) -> bool:
+def names_others(options: Sequence[str], question: str = "") -> bool:
     """Whether one would mean something else in another order."""
-    return any(map(NAMES_OTHERS.search, options))
+    return any(map(NAMES_OTHERS.search, options)) or bool(GIVES_LETTERS.search(question))
 
 
-def depends_on_others(options: Sequence[str]) -> bool:
+def depends_on_others(options: Sequence[str], question: str = "") -> bool:
     """Whether one would mean something else beside other options."""
-    return names_others(options) or any(map(_COUNTS_OTHERS.fullmatch, options))
+    return names_others(options, question) or any(map(_COUNTS_OTHERS.fullmatch, options))

@@ -4,8 +4,11 @@ import shutil
 
 import pytest
 
+from explore import answer_questions
+from explore.core.errors import ExploreError
 from explore.models.provenance import Provenance
-from explore.prompts.render import read_reasoned_reply, render_story
+from explore.prompts.render import render_story
+from explore.prompts.votes import read_reasoned_reply
 from explore.questions.question_file import published_questions, write_plain_question_file
 from tests.cli.support import config, explore
 from tests.fake_vllm import is_about_story, refusal
@@ -33,6 +36,14 @@ def test_a_fuller_file_of_predictions_is_not_lost(infer, tmp_path):
     whole = (tmp_path / "test.json").read_text()
     assert "Moved" not in infer().stderr and "Moved" in infer("--limit", 1).stderr
     assert (tmp_path / "test.old1").read_text() == whole
+
+
+def test_another_models_predictions_are_not_lost(infer, server, tmp_path):
+    infer("--limit", 1)
+    first = (tmp_path / "test.json").read_text()
+    server.target.letter_bias[1] = 60
+    infer("--run", "other")
+    assert (tmp_path / "test.old1").read_text() == first
 
 
 def predictions(job):
@@ -108,6 +119,42 @@ def test_an_unlettered_sheet_gives_nothing_away(infer, job, server, stories):
                 "Answer: option b",
             )
         ),
+        *(
+            (ending, 1)
+            for ending in (
+                'Answer: "b"',
+                "The answer is: 'b'",
+                "Answer: \u201cB\u201d.",
+                "Answer: `b`",
+                "Answer: b (the tin)",
+                "Answer: b (Two)",
+                "Answer: b - two",
+                "Answer: b: Two",
+                "Answer: b, because she never saw it move.",
+                "Answer: b because she doesn't know that a friend took three.",
+                "Answer: (b) Two, since it's not one.",
+            )
+        ),
+        *(
+            (ending, None)
+            for ending in (
+                "Answer: I'm not sure",
+                "Answer: 'a friend'",
+                "Answer: a, b",
+                "Answer: b, a",
+                "Answer: b, or maybe a.",
+                "Answer: b (or c)",
+                "Answer: b (three)",
+                "Answer: b (the third: three)",
+                "Answer: (b) is wrong",
+                "Answer: b?",
+                "Answer: a.m.",
+                "Answer: a-ha",
+                "Answer: b, because she left. No wait, it is three.",
+                "Answer: b, because she left. So the answer is a.",
+                "Answer: a, because she left.\nAnswer: b",
+            )
+        ),
         ("It is doubtful that the answer is c", None),
         ("The answer is not c", None),
         ("", None),
@@ -115,6 +162,18 @@ def test_an_unlettered_sheet_gives_nothing_away(infer, job, server, stories):
 )
 def test_reasoned_replies_are_read_strictly(text, choice):
     assert read_reasoned_reply(text, ("One", "Two", "Three", "Four")) == choice
+
+
+@pytest.mark.parametrize(
+    ("text", "options"),
+    [
+        ("Answer: A. Smith", ("B. Jones", "A. Smith")),
+        ("Answer: a. Because he was late", ("Because she lied", "Because he was late to it")),
+        ("Answer: a (sad, then calm)", ("Calm, then sad", "Sad, then calm")),
+    ],
+)
+def test_a_letter_with_another_options_text_is_no_vote(text, options):
+    assert read_reasoned_reply(text, options) is None
 
 
 def test_reasoning_votes(infer, job, server, tmp_path):
@@ -132,11 +191,42 @@ def test_reasoning_votes(infer, job, server, tmp_path):
     assert "Of 355 samples, 142 were" in done.stdout and "0 questions fell back" in done.stdout
 
 
-def test_reasoning_falls_back_to_direct_and_says_so(infer, job):
+def scored(job, file="test.json"):
+    return json.loads(explore("score", file, "--answers", job, "--partial", "--json").stdout)
+
+
+@pytest.mark.parametrize("workflow", ["reason", "best-of-n"])
+def test_a_workflow_that_mostly_fell_back_has_failed(infer, job, server, tmp_path, workflow):
+    flags = ("--limit", 1, *config(tmp_path, "infer: {samples: 1, rule: majority}"))
+    done = infer("--workflow", workflow, *flags, status=1)
+    assert "failed: 71 of the 71 answers" in done.stderr
+    card, letters = scored(job), predictions(job)
+    assert (card["workflow"], card["has_failed"], card["groups"]["all"]["fallbacks"]) == (workflow, True, 71)
+    assert f"{workflow} failed" in explore("score", "test.json", "--answers", job).stdout
+    with pytest.raises(ExploreError, match="workflow failed"):
+        answer_questions(job, model=server.url, workflow=workflow, limit=1, config=flags[-1])
+    infer(*flags)
+    assert predictions(job) == letters and not scored(job)["has_failed"]
+
+
+def test_a_few_fallbacks_are_counted_with_the_score(infer, job, server):
+    server.write = lambda text, body: "Hm." if "Question: Why" in text else "Answer: b"
+    assert "16 questions fell back" in infer("--workflow", "reason", "--samples", 1, "--limit", 1).stdout
+    assert "Fell back" in explore("score", "test.json", "--answers", job).stdout
     infer("--limit", 1)
-    direct = predictions(job)
-    assert "71 questions fell back" in infer("--workflow", "reason", "--limit", 1).stdout
-    assert predictions(job) == direct
+    card = scored(job, "test.old1")
+    counts = [card["groups"][name]["fallbacks"] for name in ("all", "type_d_why", "type_a_what")]
+    assert counts == [16, 16, 0] and not card["has_failed"]
+
+
+@pytest.mark.parametrize("options", [["a", "b"], ["the hook", "the mat"]])
+def test_options_that_the_question_letters_are_not_rotated(server, tmp_path, options):
+    row = {"story": "Ilse hides her key under the mat.", "question": "Where? (a) the hook (b) the mat"}
+    (table := tmp_path / "own.jsonl").write_text(json.dumps(row | {"options": options, "answer": options[1]}))
+    out = ("--out", tmp_path / "out.json", "--run", tmp_path / "run")
+    explore("infer", table, "--model", server.url, "--workflow", "rotate", *out)
+    [prompt] = (text for text in server.prompts if "Ilse" in text)
+    assert "\na. {}\nb. {}\n".format(*options) in prompt
 
 
 @pytest.mark.parametrize(("answers_probes", "asked_again"), [(True, 71), (False, 213)])

@@ -3,6 +3,7 @@ import shutil
 
 import pytest
 
+from explore import score_answers
 from explore.infer.answer_key import read_key
 from explore.questions.types import questions_of
 from explore.stories.corpus import EXAMPLES
@@ -58,10 +59,23 @@ def test_missing_unknown_and_invalid_are_reported(tmp_path, key):
     }
     file = saved(tmp_path, key | {"trial1": {"[bold]q": "a"}})
     card = figures(file, "--answers", EXAMPLES)
-    assert (card["groups"]["all"]["accuracy"]["mean"], card["of_key"]["mean"]) == (53 / 55, 53 / 56)
+    assert (card["groups"]["all"]["accuracy"]["mean"], card["of_key"]["mean"]) == (53 / 56, 53 / 56)
     assert [len(card[name]) for name in ("missing", "unknown", "invalid")] == [1, 1, 2]
     text = " ".join(explore("score", file, "--answers", EXAMPLES).stdout.split())
-    assert "accuracy on all 56 is 94.6%" in text and "trial1 [bold]q" in text
+    assert "Missing, and counted as wrong: 1 question" in text and "trial1 [bold]q" in text
+
+
+def test_part_of_a_test_set_is_scored_only_when_that_is_asked_for(tmp_path):
+    key = {f"trial{n}": {"q1": "a", "q2": "b"} for n in range(7)}
+    whole, part = saved(tmp_path, key, "key.json"), saved(tmp_path, {"trial0": key["trial0"]})
+    for flags, mean, count in (((), 1 / 7, 14), (("--partial",), 1, 2)):
+        card = figures(part, "--answers", whole, "--compare", whole, *flags)
+        overall, gap = card["groups"]["all"]["accuracy"], card["differences"]["all"]["difference"]
+        assert (overall["mean"], overall["count"], card["is_partial"]) == (mean, count, bool(flags))
+        assert (gap["mean"], gap["count"]) == (pytest.approx(mean - 1), count)
+        assert card["other"]["groups"]["all"]["accuracy"]["count"] == count
+        assert score_answers(part, whole, partial=bool(flags))["groups"] == card["groups"]
+    assert "only 2 of the 14 questions" in explore("score", part, "--answers", whole, "--partial").stdout
 
 
 def test_a_paired_comparison(tmp_path):

@@ -1,32 +1,33 @@
 """The inference script, on a stand-in for vLLM that answers as the simulated server does."""
 
 import json
+import runpy
 import sys
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
+from explore.infer.fallbacks import read_fallbacks
 from explore.infer.stage import story_questions_in
 from explore.prompts.render import PLAIN_SYSTEM_PROMPT, render_story
 from explore.questions.question import LETTERS
 from explore.rounds import standalone_inference as script
-from explore.rounds.inference_script import PATTERNS
+from explore.rounds.inference_script import PATTERNS, script_text
 from explore.stories.corpus import EXAMPLES, find_trials, load_story
 from tests.cli.support import config, explore
 
 
 def write(text, body):
-    return ("Answer: a", "So.\nAnswer: **b**", "Answer: c\nAnswer: a", "No idea.", "Answer: c. Wrong")[
-        body["seed"] % 5
-    ]
+    endings = ("Answer: a (so)", "So.\nAnswer: **b**", "Answer: c\nAnswer: a", "Answer: c. Wrong")
+    return (*endings, "<think>Answer: a</think>Answer: 'c'")[body["seed"] % 5]
 
 
 def stand_in(server):
     def reply(prompt, sampling):
         text = "".join(map(chr, prompt["prompt_token_ids"]))
         if "seed" in sampling:
-            return SimpleNamespace(text=write(text, sampling), finish_reason="stop")
+            return SimpleNamespace(text=server.write(text, sampling), finish_reason="stop")
         logits = server.next_logits(text)[allowed := sampling["allowed_token_ids"]]
         values = (SimpleNamespace(logprob=each) for each in logits - np.logaddexp.reduce(logits))
         return SimpleNamespace(logprobs=[dict(zip(allowed, values, strict=True))])
@@ -39,26 +40,41 @@ def stand_in(server):
     return SimpleNamespace(LLM=lambda *_, **__: llm, SamplingParams=dict, EngineArgs=engine)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("workflow", script.WORKFLOWS)
-def test_it_answers_as_infer_does(server, run, tmp_path, monkeypatch, workflow):
-    server.write, flags = write, config(tmp_path, "infer: {orders: 3, samples: 3}\nseed: 7")
-    out = ("--out", tmp_path / "infer.json", "--run", run)
-    explore("infer", EXAMPLES, "--model", server.url, "--workflow", workflow, *out, *flags)
+def run_script(server, tmp_path, monkeypatch, workflow):
     settings = {
         "model": "any",
-        "test": EXAMPLES / "test",
-        "out": tmp_path / "alone.json",
+        "test": str(EXAMPLES / "test"),
+        "out": str(tmp_path / "alone.json"),
         "workflow": workflow,
     }
     settings |= {"before": f"<system>{PLAIN_SYSTEM_PROMPT}\n<user>", "after": "\n<assistant>\n", "prefix": ""}
     settings |= PATTERNS
     settings |= {"letter_tokens": [[ord(each)] for each in LETTERS], "control_tokens": [], "engine": {}}
-    monkeypatch.setattr(script, "SETTINGS", settings | {"orders": 3, "samples": 3, "seed": 7, "sampling": {}})
+    text = script_text(settings | {"orders": 3, "samples": 3, "seed": 7, "sampling": {}})
+    assert "from explore" not in text
+    (file := tmp_path / "inference.py").write_text(text)
     monkeypatch.setitem(sys.modules, "vllm", stand_in(server))
-    monkeypatch.setattr(sys, "argv", ["inference.py"])
-    script.main()
-    assert (tmp_path / "alone.json").read_text() == (tmp_path / "infer.json").read_text()
+    monkeypatch.setattr(sys, "argv", [file.name])
+    runpy.run_path(str(file), run_name="__main__")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("workflow", script.WORKFLOWS)
+def test_it_answers_as_infer_does(server, run, tmp_path, monkeypatch, workflow):
+    server.write, flags = write, config(tmp_path, "infer: {orders: 3, samples: 3}\nseed: 7")
+    ours, alone = tmp_path / "infer.json", tmp_path / "alone.json"
+    explore(
+        "infer", EXAMPLES, "--model", server.url, "--workflow", workflow, "--out", ours, "--run", run, *flags
+    )
+    run_script(server, tmp_path, monkeypatch, workflow)
+    assert alone.read_text() == ours.read_text() and read_fallbacks(alone) == read_fallbacks(ours)
+
+
+def test_it_fails_if_it_mostly_fell_back(server, tmp_path, monkeypatch):
+    server.write = lambda text, body: "No idea."
+    with pytest.raises(SystemExit, match="failed"):
+        run_script(server, tmp_path, monkeypatch, "reason")
+    assert len(read_fallbacks(tmp_path / "alone.json").questions) == 56
 
 
 @pytest.mark.slow

@@ -130,7 +130,11 @@ def test_numbers_are_labels_but_an_options_own_start_is_not():
             for each in ("Both a and b", "A, B and C", "None of the above", "(a) or (c)", "A & B only")
         ),
         *((each, True) for each in ("Same as (b)", "Only option c is true", "All of the options above.")),
-        *((each, False) for each in ("A cat and a dog", "The shelf above", "He has no choice a priori", "a")),
+        *(
+            (each, True)
+            for each in ("a", "(B)", "Both 1 and 2", "The first two options", "None of the previous")
+        ),
+        *((each, False) for each in ("A cat and a dog", "The shelf above", "He has no choice a priori", "I")),
     ],
 )
 def test_options_that_speak_of_others(option, expected):

@@ -6,7 +6,8 @@ from collections import Counter, defaultdict
 import pytest
 
 from explore.config.loading import load_settings
-from explore.prompts.render import PLAIN_SYSTEM_PROMPT, read_reasoned_reply, render_story
+from explore.prompts.render import PLAIN_SYSTEM_PROMPT, render_story
+from explore.prompts.votes import read_reasoned_reply
 from explore.questions.types import questions_of
 from explore.runs.run import Run
 from explore.settings.schema import ModelSettings

@@ -27,7 +27,7 @@ class GivenQuestionType(QuestionType):
         return [
             Question(each.id, self.name, state, None, each.text, (each.answer,))
             for each in given.questions
-            if not depends_on_others((each.answer, *each.distractors))
+            if not depends_on_others((each.answer, *each.distractors), each.text)
         ]
 
     def own_distractors(self, given: GivenSet, question: Question) -> tuple[Distractor, ...]:
