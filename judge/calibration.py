@@ -18,6 +18,8 @@ _GRID = 60
 # Of a type's spread of support. Counting errors softly puts a threshold midway in a gap, and not at its edge.
 _SOFTNESS = 0.1
 _STEEPEST = 5.0
+# The gate allows a false alarm on under one control in three, and thresholds do worse on its stories.
+_CONTROLS_FOR_A_FALSE_ALARM = 5
 
 
 @dataclass(frozen=True)
@@ -66,7 +68,7 @@ def _balancing(is_sound: NDArray[np.bool_]) -> Floats:
 
 
 def _thresholds(items: Sequence[PlantedEvidence]) -> Thresholds:
-    """The pair with the best balanced accuracy."""
+    """The pair with the best balanced accuracy, of those that rule against few enough controls."""
     keys, rivals = np.array([[each.evidence.key, each.rival] for each in items]).T
     seen = np.concatenate([keys, rivals[np.isfinite(rivals)]])
     width = _SOFTNESS * float(seen.std()) or 1.0
@@ -75,6 +77,9 @@ def _thresholds(items: Sequence[PlantedEvidence]) -> Thresholds:
     alone = np.tanh((grid[:, None] - rivals) / width) / 2 + 0.5
     is_sound = _is_sound(items)
     gains = (supported * np.where(is_sound, 1, -1) * _balancing(is_sound)) @ alone.T
+    passing = (keys[is_sound] >= grid[:, None]).astype(int) @ (rivals[is_sound] <= grid[:, None]).T
+    controls = int(is_sound.sum())
+    gains[controls - passing > (controls + 1) // _CONTROLS_FOR_A_FALSE_ALARM] = -math.inf
     key, distractor = np.unravel_index(gains.argmax(), gains.shape)
     return Thresholds(float(grid[key]), float(grid[distractor]))
 

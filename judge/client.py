@@ -58,8 +58,8 @@ class Judge:
         """In that order, each passage is computed once."""
         order = sorted(range(len(asked)), key=lambda at: asked[at].context)
         scores = dict(zip(order, await call([asked[at] for at in order]), strict=True))
-        tokens, bases = sum(score.tokens for score in scores.values()), inexact(scores.values())
-        self.usage += Usage(len(scores), tokens, bases["unanswered"], bases["bounded"], bases["sampled"])
+        tokens = sum(score.tokens for score in scores.values())
+        self.usage += Usage(len(scores), tokens, inexact(scores.values())["unanswered"])
         return [scores[at] for at in range(len(asked))]
 
     async def choose(self, prompt: Prompt) -> int | None:

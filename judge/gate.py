@@ -1,7 +1,7 @@
 """Planted faults and sound controls, which show whether a judge can tell them apart."""
 
 import random
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations, islice, product, zip_longest
 from typing import get_args
@@ -13,10 +13,12 @@ from explore.questions.similarity import plain
 from explore.questions.types import GIVEN, TYPES, published_distractors, questions_of
 from explore.questions.wide_pool import WidePools
 from explore.runs.records import StoryResult
-from explore.runs.verdicts import GateItemKind
+from explore.runs.verdicts import Gate, GateItemKind, GateItemResult
 from explore.stories.story import STATES, Sketch, Story, Track
 
 _KINDS: tuple[GateItemKind, ...] = get_args(GateItemKind)
+# Of each kind and type. With fewer, the interval of a judge that makes no mistake still reaches chance.
+FEWEST_PLANTED = 4
 _MOST_DISTRACTORS = 5
 _RESTATED = ("In short: {}", "Most likely: {}", "By the story: {}")
 
@@ -35,6 +37,16 @@ class GateItem:
         if self.kind == "control":
             return decision.is_accepted
         return decision.outcome == "unsupported" or self.twin in decision.also_right
+
+    def result(self, is_right: bool) -> GateItemResult:
+        question = self.case.question
+        return GateItemResult(self.story.id, question.id, self.kind, is_right, question.type)
+
+
+def passable_types(plants: Iterable[GateItemResult]) -> set[str]:
+    """Those that a judge would pass for if it got every one of these items right."""
+    perfect = Gate(tuple(replace(plant, right=True) for plant in plants))
+    return set(filter(perfect.trusts, perfect.by_type))
 
 
 def draw_gate_items(results: Sequence[StoryResult], count: int, seed: int) -> list[GateItem]:

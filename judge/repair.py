@@ -4,24 +4,29 @@ import random
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from explore.models.protocol import Model
+from explore.models.wrappers import Replies, is_stored
 from explore.questions.choices import FEWEST_OPTIONS
 from explore.questions.constraints import kind_room
 from explore.questions.features import parts_of
 from explore.questions.paraphrases import ParaphraseFilter
 from explore.questions.question import Distractor, Kind, Question
 from explore.questions.types import type_of
-from explore.runs.measuring import measured
+from explore.runs.measuring import fresh_orders, measured_on
 from explore.runs.records import Item, Option
 
 
 @dataclass(frozen=True)
 class Repairer:
+    """`searched` has the search's replies. They ranked the spares, so their prompts are not used again."""
+
     target: Model
     context: str
     limits: Mapping[Kind, float]
     paraphrases: ParaphraseFilter
+    searched: Replies
 
     async def repaired(
         self, question: Question, item: Item, right: Collection[int], rng: random.Random
@@ -44,7 +49,8 @@ class Repairer:
             return None
         shown = tuple(options[at] for at in places)
         mended = replace(item, options=shown, answer=places.index(item.answer), spares=tuple(spares))
-        return await measured(mended, self.context, len(item.choices), self.target, rng)
+        orders = fresh_orders(mended, self.context, len(item.choices), rng, partial(is_stored, self.searched))
+        return await measured_on(mended, orders, self.context, self.target)
 
     def _unlike(
         self, question: Question, spares: Iterable[Distractor], texts: Sequence[str]

@@ -11,15 +11,15 @@ from explore.core.errors import ExploreError
 from explore.core.progress import Progress
 from explore.core.seeds import shuffled, stream
 from explore.judge.calibration import calibrate
-from explore.judge.gate import GateItem, draw_gate_items
+from explore.judge.gate import FEWEST_PLANTED, GateItem, draw_gate_items, passable_types
 from explore.judge.story import JudgingPolicy
 from explore.judge.worker import STAGE, JudgeWorker, open_judge_worker
 from explore.models.identity import NO_MODEL
 from explore.runner.stage import OpenStage, StageSpec, begin_stage, open_stage
 from explore.runs.lineage import earlier_runs
 from explore.runs.run import Run
-from explore.runs.verdicts import Calibration, Gate, Usage, unjudged
-from explore.settings.schema import Settings, changed
+from explore.runs.verdicts import GATE_METHOD, Calibration, Gate, GateItemResult, Usage, unjudged
+from explore.settings.schema import JudgeSettings, Settings, changed
 from explore.stories.corpus import nothing_usable
 
 log = logging.getLogger(__name__)
@@ -40,10 +40,14 @@ _FIXED = (
     "rationales",
     "write_distractors",
 )
+_OVERRIDE = (
+    "--override-gate goes on all the same: what the judge accepts is marked as unverified, and what it "
+    "rejects is removed."
+)
 
 
 class GateError(ExploreError):
-    """The judge did not do clearly better than chance on the planted items."""
+    """The judge did not pass its test on the planted items."""
 
 
 @dataclass(frozen=True)
@@ -77,17 +81,14 @@ async def judge_run(run: Run, settings: Settings, start: Start, progress: Progre
             for story_id in story_ids:
                 run.save_judgement(unjudged(run.result(story_id)))
         return
+    check_gate(run, settings, start)
     async with open_stage(
         run, spec, partial(open_judge_worker, run.for_workers()), settings, progress
     ) as stage:
         # Until it has decided a verdict, it takes in the stories that the search has added.
         gate = (run.story_ids(STAGE) and run.gate()) or await _run_gate(stage, settings, start)
         if gate.plants and not gate.passed and not start.override_gate:
-            raise GateError(
-                "The judge is not clearly better than chance at telling planted faults from sound items. "
-                "Use a stronger --judge, or raise judge.planted if the interval is wide. --override-gate "
-                "goes on with this one, and marks what it accepts as unverified."
-            )
+            raise GateError(f"{_failure(gate)} {_OVERRIDE}")
         if judged := set(run.story_ids(STAGE)):
             log.info("Resuming: %d stories are already judged.", len(judged))
         policy = JudgingPolicy(gate, start.override_gate, settings.explained_share)
@@ -96,16 +97,75 @@ async def judge_run(run: Run, settings: Settings, start: Start, progress: Progre
             raise nothing_usable(run.path, stage.skipped)
 
 
-def _spec(run: Run, settings: Settings, afresh: bool) -> StageSpec:
-    def has_verdicts() -> bool:
-        return run.begun_with(STAGE) not in (None, NO_MODEL) and bool(run.story_ids(STAGE))
+def check_gate(run: Run, settings: Settings, start: Start) -> None:
+    """Refuses what no reply of the judge could mend, before any is asked for."""
+    if not settings.has_judge:
+        return
+    if not start.afresh and _has_verdicts(run) and (gate := run.gate()):
+        if gate.is_outdated:
+            raise ExploreError(
+                f"{run.path} has verdicts from a judge that rejects too many sound items to pass today's "
+                "gate. Rerun with --afresh, which sets the thresholds anew and reuses the judge's replies."
+            )
+    elif settings.judge.planted and not start.override_gate:
+        plants = _planned(run, settings)
+        if not passable_types(plants):
+            raise ExploreError(f"{_too_few(plants)} {_more_items(run, settings)} {_OVERRIDE}")
 
+
+def _planned(run: Run, settings: Settings) -> list[GateItemResult]:
+    by_story = planted_items(run, gate_stories(run, settings)[0], settings)
+    return [item.result(True) for items in by_story.values() for item in items]
+
+
+def _too_few(plants: Sequence[GateItemResult]) -> str:
+    return (
+        f"Even a perfect judge could not pass the gate on {len(plants)} planted items. A type of question "
+        f"needs {FEWEST_PLANTED} of each kind."
+    )
+
+
+def _more_items(run: Run, settings: Settings) -> str:
+    for count in range(max(FEWEST_PLANTED, settings.judge.planted + 1), JudgeSettings().planted + 1):
+        if passable_types(_planned(run, changed(settings, "judge", planted=count))):
+            return f"Set --planted to {count} or more."
+    return (
+        f"Search more stories: half of them test the judge, and that half needs {FEWEST_PLANTED} questions. "
+        "Or use --judge none, and check the items yourself with `explore review`."
+    )
+
+
+def _failure(gate: Gate) -> str:
+    if not passable_types(gate.plants):
+        return f"{_too_few(gate.plants)} The other stories are too long for it, so give it a longer context."
+    if not gate.beats_chance:
+        return (
+            "The judge is not clearly better than chance at telling planted faults from sound items. "
+            "Use a stronger --judge, or raise judge.planted if the interval is wide."
+        )
+    alarms, controls = gate.false_alarms
+    return (
+        f"The judge ruled against {alarms} of {controls} sound items, and must stay clear of a third. "
+        "Use a stronger --judge."
+    )
+
+
+def _has_verdicts(run: Run) -> bool:
+    return run.begun_with(STAGE) not in (None, NO_MODEL) and bool(run.story_ids(STAGE))
+
+
+def _spec(run: Run, settings: Settings, afresh: bool) -> StageSpec:
     fixed = {"seed": settings.seed} | {f"judge.{name}": getattr(settings.judge, name) for name in _FIXED}
     fixed[_SUPPORT] = _SUPPORT_VERSION
     # A reply's key covers everything else that decides it.
     deciding = ("judge.scoring", "judge.system_prompt")
     return StageSpec(
-        STAGE, fixed, "judge", has_results=has_verdicts, afresh=afresh, replies_depend_on=deciding
+        STAGE,
+        fixed,
+        "judge",
+        has_results=partial(_has_verdicts, run),
+        afresh=afresh,
+        replies_depend_on=deciding,
     )
 
 
@@ -129,8 +189,13 @@ def _warn_of_another_method(run: Run) -> None:
 
 
 def gate_stories(run: Run, settings: Settings) -> tuple[list[str], list[str]]:
-    """Those that test the thresholds, and the others that set them."""
-    drawn = shuffled(run.story_ids(), stream(settings.seed, "plants"))[: 2 * settings.judge.planted]
+    """Those that test the thresholds, and the others that set them. No text is drawn twice."""
+    by_text: dict[str, str] = {}
+    for story_id in shuffled(run.story_ids(), stream(settings.seed, "plants")):
+        if len(by_text) == 2 * settings.judge.planted:
+            break
+        by_text.setdefault(run.result(story_id).story.text_hash(), story_id)
+    drawn = list(by_text.values())
     return drawn[::2], drawn[1::2]
 
 
@@ -145,12 +210,12 @@ async def _run_gate(stage: OpenStage[JudgeWorker], settings: Settings, start: St
     results = tuple(result for part in parts for result in part.plants)
     _warn_of_too_long([bool(part.plants) for part in parts], "test the judge")
     if tested and not results and not start.override_gate:
-        cause = "Every story with planted items is too long for it" if items else "No item could be planted"
         raise GateError(
-            f"The judge could not be tested. {cause}. Raise judge.planted to draw more stories, or give the "
-            "judge a longer context. --override-gate goes on, and marks what it accepts as unverified."
+            "The judge could not be tested. Every story with planted items is too long for it. Raise "
+            f"judge.planted to draw more stories, or give the judge a longer context. {_OVERRIDE}"
         )
-    run.save_gate(gate := Gate(results, sum((part.usage for part in parts), usage), calibration))
+    gate = Gate(results, sum((part.usage for part in parts), usage), calibration, GATE_METHOD)
+    run.save_gate(gate)
     return gate
 
 

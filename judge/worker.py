@@ -17,7 +17,7 @@ from explore.models.backends import open_model
 from explore.questions.paraphrases import ParaphraseFilter
 from explore.runner.worker import Worker, open_searched
 from explore.runs.run import Run
-from explore.runs.verdicts import Calibration, Gate, GateItemResult, Usage
+from explore.runs.verdicts import Calibration, Gate, Usage
 from explore.settings.schema import Settings
 from explore.stories.story import Story
 
@@ -58,21 +58,21 @@ class JudgeWorker(Worker):
                 decisions = await Checker(judge, calibration).decide([item.case for item in own])
             except PromptTooLongError:
                 return Gate((), judge.usage)
-        results = (
-            GateItemResult(story_id, i.case.question.id, i.kind, i.is_met_by(each), i.case.question.type)
-            for i, each in zip(own, decisions, strict=True)
-        )
+        results = (item.result(item.is_met_by(ruled)) for item, ruled in zip(own, decisions, strict=True))
         return Gate(tuple(results), judge.usage)
 
     async def judge(self, story_id: str, policy: JudgingPolicy) -> DataError | None:
         """A story that is too long for the judge comes back as that reason."""
         result, limits = self.run.result(story_id), self.settings.search.limits
-        with self._judge_of(result.story) as judge, self.run.replies(f"{STAGE}/repairs", story_id) as replies:
+        with (
+            self._judge_of(result.story) as judge,
+            self.run.replies(f"{STAGE}/repairs", story_id) as replies,
+            self.run.replies("search", story_id) as searched,
+        ):
             repairer = None
             if self.settings.judge.repairs:
-                repairer = Repairer(
-                    self.cached(replies, 1), judge.context, limits, ParaphraseFilter(result.story)
-                )
+                target, paraphrases = self.cached(replies, 1), ParaphraseFilter(result.story)
+                repairer = Repairer(target, judge.context, limits, paraphrases, searched)
             try:
                 self.run.save_judgement(await StoryJudge(judge, repairer, policy).of(result.kept))
             except PromptTooLongError as error:

@@ -1,11 +1,14 @@
 """`explore judge`."""
 
 import shlex
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
 from explore.cli import options
+
+if TYPE_CHECKING:
+    from explore.runs.run import Run
 
 
 def judge(
@@ -16,7 +19,7 @@ def judge(
         int | None, Option(metavar="N", help="Planted items of each kind, for each type.", show_default="30")
     ] = None,
     override_gate: Annotated[
-        bool, Option("--override-gate", help="Go on with a judge that fails; its items are unverified.")
+        bool, Option("--override-gate", help="Let a judge that fails reject items; the rest are unverified.")
     ] = False,
     write_distractors: Annotated[
         int | None, Option(metavar="N", help="New distractors to write for each kept question.")
@@ -37,9 +40,8 @@ def judge(
     from explore.cli import console
     from explore.cli.running import run_stage
     from explore.config.loading import continued_settings
-    from explore.export.origins import is_for_testing
     from explore.judge.cost import judging_cost
-    from explore.judge.stage import GateError, Start, judge_run
+    from explore.judge.stage import GateError, Start, check_gate, judge_run
     from explore.reports.cost import cost_blocks
     from explore.reports.judging import gate_blocks, judging_blocks, summarise_judging
     from explore.runs.run import Run
@@ -57,7 +59,9 @@ def judge(
         console.note(
             "There is no judge, so the answers stand unchecked. Name one with --judge MODEL.", "yellow"
         )
+    start = Start(override_gate, afresh)
     if dry_run:
+        check_gate(directory, settings, start)
         costs, assumed = (
             judging_cost(directory, settings, afresh),
             "no repairs or second attempts, short replies",
@@ -65,13 +69,26 @@ def judge(
         console.show(cost_blocks(costs, assumed, settings.token_limit))
         return
     try:
-        run_stage(lambda progress: judge_run(directory, settings, Start(override_gate, afresh), progress))
+        run_stage(lambda progress: judge_run(directory, settings, start, progress))
     except GateError:
         if gate := directory.gate():
             console.show(gate_blocks(gate))
         raise
     console.show(judging_blocks(summarise_judging(directory)))
-    if is_for_testing(directory.table_sources()):
-        console.say(f"\nExport them:  explore export {shlex.quote(str(run))} --out items.jsonl")
-    else:
-        console.say(f"\nTrain on them:  explore train {shlex.quote(str(run))}")
+    console.say(f"\n{_next_steps(directory)}")
+
+
+def _next_steps(run: "Run") -> str:
+    from explore.export.origins import is_for_testing
+
+    path = shlex.quote(str(run.path))
+    if not any(verdict.accepted for judgement in run.judgements() for verdict in judgement.verdicts):
+        return (
+            f"No judged item is left to train on or export. Read the judge's reasons with `explore review "
+            f"{path}`, and overrule it there if it is wrong. Or judge again with a stronger --judge and "
+            "--afresh, or search other stories."
+        )
+    hardness = f"See how hard they are now:  explore report {path}"
+    if is_for_testing(run.table_sources()):
+        return f"{hardness}\nExport them:  explore export {path} --out items.jsonl"
+    return f"{hardness}\nTrain on them:  explore train {path}"

@@ -24,6 +24,10 @@ class Replies(Protocol):
     def put(self, replies: Mapping[str, Score | Completion]) -> None: ...
 
 
+def is_stored(replies: Replies, prompt: Prompt) -> bool:
+    return replies.get(_key(prompt), Score) is not None
+
+
 class Cached:
     """Asks everything once. Servers drift between identical requests, so the first reply stands."""
 

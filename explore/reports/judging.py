@@ -3,14 +3,17 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from explore.core.stats import ClusteredMean
+from explore.judge.gate import FEWEST_PLANTED, passable_types
 from explore.models.protocol import inexact_warnings
 from explore.questions.types import GIVEN, TYPES
 from explore.reports.blocks import COUNT, TYPE, Block, Column, Grid, Note, skip_notes
-from explore.reports.formatting import counted, duration, percent, probability_range
-from explore.reports.summary import ALL, Figures
+from explore.reports.formatting import counted, duration, percent
+from explore.reports.summary import ALL
 from explore.runs.records import StageStatus
+from explore.runs.reply_cache import bases_in
 from explore.runs.run import Run
 from explore.runs.verdicts import FAULTS, Gate, GateItemKind, Judgement, Usage
 
@@ -25,16 +28,17 @@ _OUTCOMES = ("verified", "adjudicated", "unverified", "unsupported", "second_rig
 @dataclass
 class JudgeSummary:
     """`kept` and `outcomes` are keyed by question type, and by `ALL`. `kept` leaves out the items of a
-    type that the judge passed over."""
+    type that the judge passed over. `untrusted` counts those that it changed without passing the gate."""
 
     searched: int
     gate: Gate
     status: StageStatus
+    folder: Path
     stories: int = 0
     usage: Usage = field(default_factory=Usage)
     kept: dict[str, ClusteredMean] = field(default_factory=lambda: defaultdict(ClusteredMean))
     outcomes: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
-    accepted: Figures = field(default_factory=Figures)
+    untrusted: int = 0
     repaired: Counter[bool] = field(default_factory=Counter)
     rationales: int = 0
     rationale_faults: Counter[str] = field(default_factory=Counter)
@@ -44,7 +48,7 @@ class JudgeSummary:
     @classmethod
     def empty(cls, run: Run) -> "JudgeSummary":
         gate = run.gate() or Gate()
-        return cls(len(run.story_ids()), gate, run.status("judge"), usage=gate.usage)
+        return cls(len(run.story_ids()), gate, run.status("judge"), run.path / "judge", usage=gate.usage)
 
     def add(self, judgement: Judgement) -> None:
         self.stories += 1
@@ -54,14 +58,15 @@ class JudgeSummary:
             self.published[
                 "unsupported" if each.is_unsupported else "barred" if each.barred else "sound"
             ] += 1
-        self.accepted.add(judgement.story, [each.item for each in judgement.verdicts if each.accepted])
         for verdict in judgement.verdicts:
             is_unread = verdict.status == "unverified" and verdict.confidence is None and not verdict.reasons
-            is_passed_over = self.gate.passed and is_unread
+            is_passed_over = self.gate.beats_chance and is_unread
             for name in (verdict.item.type, ALL):
                 if not is_passed_over:
                     self.kept[name].add(judgement.story, verdict.accepted)
                 self.outcomes[name][verdict.cause or verdict.status] += 1
+            if verdict.repairs or not verdict.accepted:
+                self.untrusted += not self.gate.trusts(verdict.item.type)
             if verdict.repairs:
                 self.repaired[verdict.accepted] += 1
             if verdict.rationale_fault:
@@ -87,7 +92,10 @@ def gate_blocks(gate: Gate) -> Iterator[Block]:
     yield whole
     unit = "story" if gate.by_story else "item, as there are too few stories"
     outcome = "passed" if gate.passed else "did not pass"
-    line = f"The judge {outcome}: the balanced interval must lie above chance, 50%. Intervals are by {unit}."
+    line = (
+        f"The judge {outcome}: the balanced interval must lie above chance, 50%, and over two thirds of the "
+        f"sound controls must pass. Intervals are by {unit}."
+    )
     yield Note(line, "plain" if gate.passed else "warning")
     for fault in FAULTS:
         if gate.passed and not gate.can_tell(fault):
@@ -105,22 +113,46 @@ def _add_shares(grid: Grid, gate: Gate, *before: str) -> None:
 
 def _failed_types(gate: Gate) -> Iterator[Note]:
     types = [GIVEN.name] if GIVEN.name in gate.by_type else TYPES
-    if gate.passed and (failed := [name for name in types if not gate.trusts(name)]):
+    failed = [name for name in types if not gate.trusts(name)]
+    if gate.is_outdated:
+        yield Note(
+            "Its verdicts were given under an earlier gate, which let a judge reject any share of sound "
+            f"items. It fails today's for {', '.join(failed)}. Judge again with --afresh.",
+            "warning",
+        )
+    elif gate.passed and failed:
         yield Note(f"It did not pass for {', '.join(failed)}, so those items stay unverified.", "warning")
+        if few := [name for name in failed if name not in passable_types(gate.plants)]:
+            yield Note(
+                f"No judge could pass for {', '.join(few)}: a type needs {FEWEST_PLANTED} planted items of "
+                "each kind. Search more stories, then judge with --afresh.",
+                "warning",
+            )
+
+
+def _untrusted(summary: JudgeSummary) -> Iterator[Note]:
+    if summary.untrusted:
+        yield Note(
+            f"It rejected or repaired {counted(summary.untrusted, 'item')} without passing the gate for "
+            "their type, so they may have been sound.",
+            "warning",
+        )
 
 
 def judging_blocks(summary: JudgeSummary) -> Iterator[Block]:
+    bases, tokens = bases_in(summary.folder)  # As the report's table of costs counts them.
     yield Note(
         f"Judged {summary.stories:,} of {counted(summary.searched, 'story')} with "
-        f"{counted(summary.usage.calls, 'call')} and {summary.usage.tokens:,} tokens in "
-        f"{duration(summary.status.seconds)}."
+        f"{counted(bases.total(), 'prompt')} and {tokens:,} tokens in {duration(summary.status.seconds)}."
     )
     if summary.gate.plants:
         yield from gate_blocks(summary.gate)
     if summary.stories:
         yield _verdicts(summary)
-    if notes := list(_notes(summary)):
+    inexact = inexact_warnings({"bounded": bases["bounded"], "sampled": bases["sampled"]}, bases.total())
+    if notes := [*_notes(summary), *inexact]:
         yield Note("\n".join(notes))
+    yield from _untrusted(summary)
     if unverified := summary.outcomes[ALL]["unverified"]:
         yield Note(
             f"Warning: no judge that passed the gate has checked {counted(unverified, 'item')}.", "warning"
@@ -141,15 +173,18 @@ def judging_findings(summary: JudgeSummary) -> Iterator[Note]:
         yield Note("The judge was not tested on planted faults, so the items count as unverified.", "warning")
     else:
         passed = summary.gate.passed
+        alarms, controls = summary.gate.false_alarms
         yield Note(
             f"The judge {'passed' if passed else 'failed'} its test, with a balanced accuracy of "
-            f"{percent(balanced)} on {counted(balanced.count, 'planted item')}, where chance is 50%.",
+            f"{percent(balanced)} on {counted(balanced.count, 'planted item')}, where chance is 50%. It "
+            f"ruled against {alarms:,} of the {controls:,} that were sound.",
             "plain" if passed else "warning",
         )
         yield from _failed_types(summary.gate)
     if summary.usage.calls and ALL in summary.kept:
         kept = summary.kept[ALL].share()
         yield Note(f"It kept {percent(kept)} of {counted(kept.count, 'item')}.")
+        yield from _untrusted(summary)
     if summary.usage.calls and (waiting := summary.searched - summary.stories):
         yield Note(f"Not judged yet: {counted(waiting, 'story')}.", "warning")
 
@@ -165,12 +200,6 @@ def _verdicts(summary: JudgeSummary) -> Grid:
 
 
 def _notes(summary: JudgeSummary) -> Iterator[str]:
-    if summary.accepted.accuracy:
-        count, chance, accuracy, p_correct = summary.accepted.cells()
-        yield (
-            f"The target on the {count:,} kept: accuracy {percent(accuracy)}, chance {chance:.1%}, "
-            f"p_correct {probability_range(p_correct)}."
-        )
     if summary.repaired:
         yield f"Repaired {counted(summary.repaired.total(), 'item')}; kept {summary.repaired[True]:,}."
     if summary.rationales or summary.rationale_faults:
@@ -185,7 +214,5 @@ def _notes(summary: JudgeSummary) -> Iterator[str]:
         )
     if summary.usage.unreadable:
         yield f"Replies that were cut off or malformed, and not used: {summary.usage.unreadable:,}."
-    usage = summary.usage
-    yield from inexact_warnings({"bounded": usage.bounded, "sampled": usage.sampled}, usage.calls)
     if summary.written:
         yield f"Wrote {counted(summary.written, 'distractor')} for a later `explore search --after` this run."

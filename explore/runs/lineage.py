@@ -13,7 +13,7 @@ from explore.questions.similarity import plain
 from explore.questions.wide_pool import JudgeFeedback
 from explore.runs.records import Item
 from explore.runs.run import Run
-from explore.runs.verdicts import Judgement
+from explore.runs.verdicts import Gate, Judgement
 from explore.stories.story import GivenQuestion, GivenSet, Story
 
 _GONE = ""
@@ -84,7 +84,20 @@ def _judgements(story: Story, runs: Sequence[Run]) -> Iterator[tuple[Judgement, 
             if judgement := run.judgement(name):
                 then = run.result(name).story
                 if then.text_hash() == story.text_hash() and bool(then.given) == bool(story.given):
-                    yield judgement, partial(_id_now, then, story)
+                    yield _trusted(judgement, run.gate()), partial(_id_now, then, story)
+
+
+def _trusted(judgement: Judgement, gate: Gate | None) -> Judgement:
+    """Less the rulings that only an earlier gate allowed, so that they remove no question for good."""
+    if gate is None or not gate.is_outdated:
+        return judgement
+    verdicts = (
+        verdict if verdict.is_reviewed or gate.trusts(verdict.item.type) else replace(verdict, barred=())
+        for verdict in judgement.verdicts
+        if verdict.is_reviewed or verdict.accepted or gate.trusts(verdict.item.type)
+    )
+    published = tuple(verdict for verdict in judgement.published if gate.trusts(verdict.type))
+    return replace(judgement, verdicts=tuple(verdicts), published=published)
 
 
 def _id_now(then: Story, now: Story, name: str) -> str:

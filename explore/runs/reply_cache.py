@@ -5,6 +5,7 @@ Plain files are safe on NFS, where SQLite's locking is not, and memory holds onl
 
 import logging
 import os
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
@@ -13,7 +14,7 @@ from typing import BinaryIO
 import msgspec
 
 from explore.models.allowance import Reply
-from explore.models.protocol import Completion, Score
+from explore.models.protocol import Basis, Completion, Score
 from explore.system.files import naming
 
 log = logging.getLogger(__name__)
@@ -24,6 +25,7 @@ _LINE = msgspec.json.Decoder(tuple[str, dict[str, object]])
 
 class _Spent(msgspec.Struct):
     tokens: int = 0
+    basis: Basis = "exact"
 
 
 _SPENT = msgspec.json.Decoder(tuple[str, _Spent])
@@ -86,12 +88,18 @@ def size_before(path: Path, time_ns: int) -> int:
 
 def usage_in(folder: Path) -> tuple[int, int]:
     """The number of stored replies under a folder, and their tokens. It only reads."""
-    replies = tokens = 0
+    bases, tokens = bases_in(folder)
+    return bases.total(), tokens
+
+
+def bases_in(folder: Path) -> tuple[Counter[Basis], int]:
+    """As `usage_in`, with the replies counted by what they rest on."""
+    bases, tokens = Counter[Basis](), 0
     for path in folder.glob("**/*.jsonl"):
         spent = _spent(path.read_bytes())
-        replies += len(spent)
+        bases.update(each.basis for _, each in spent)
         tokens += sum(each.tokens for _, each in spent)
-    return replies, tokens
+    return bases, tokens
 
 
 def _spent(lines: bytes) -> list[tuple[str, _Spent]]:

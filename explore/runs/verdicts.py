@@ -19,6 +19,8 @@ FAULTS: tuple[GateItemKind, ...] = ("wrong_key", "second_right")
 
 # With fewer stories an interval by story is too wide for any judge to pass.
 FEWEST_GATE_STORIES = 5
+# Raise it whenever the same replies would give other thresholds, or another outcome of the gate.
+GATE_METHOD = 2
 
 
 @dataclass(frozen=True)
@@ -72,16 +74,11 @@ class PublishedVerdict:
 
 @dataclass(frozen=True)
 class Usage:
-    """The judge's calls and tokens. `unreadable` counts the replies that were cut off or malformed.
-
-    `bounded` and `sampled` count the scores that a chat server could not give exactly.
-    """
+    """What the judge was asked, repeats included. `unreadable` counts cut off or malformed replies."""
 
     calls: int = 0
     tokens: int = 0
     unreadable: int = 0
-    bounded: int = 0
-    sampled: int = 0
 
     def __add__(self, other: "Usage") -> "Usage":
         return Usage(*map(add, vars(self).values(), vars(other).values()))
@@ -140,11 +137,15 @@ class Calibration:
 
 @dataclass(frozen=True)
 class Gate:
-    """How the judge did on planted faults and sound controls."""
+    """How the judge did on planted faults and sound controls. Any gate is held to today's test.
+
+    `method` is the one that its run's verdicts were given under. Method 1 had no limit on false alarms.
+    """
 
     plants: tuple[GateItemResult, ...] = ()
     usage: Usage = Usage()
     calibration: Calibration = field(default_factory=Calibration)
+    method: int = 1
 
     @cached_property
     def by_type(self) -> dict[str, "Gate"]:
@@ -153,11 +154,21 @@ class Gate:
 
     def trusts(self, question_type: str) -> bool:
         """It must pass as a whole too, since one type in five may pass by luck."""
+        return self._catches(question_type) and self.passed and self.by_type.get(question_type, self).passed
+
+    def _catches(self, question_type: str) -> bool:
+        """The test, less its limit on false alarms."""
         if not self.by_type:
-            return self.passed
-        if not self.passed or (own := self.by_type.get(question_type)) is None:
+            return self.beats_chance
+        if not self.beats_chance or (own := self.by_type.get(question_type)) is None:
             return False
-        return own.passed and all(caught.mean >= 0.5 for fault in FAULTS if (caught := own.share(fault)))
+        return own.beats_chance and all(caught.mean >= 0.5 for each in FAULTS if (caught := own.share(each)))
+
+    @property
+    def is_outdated(self) -> bool:
+        """Whether an earlier method let this judge rule on items that today's test keeps from it."""
+        types = self.by_type or [""]
+        return self.method == 1 and any(self._catches(name) and not self.trusts(name) for name in types)
 
     @property
     def by_story(self) -> bool:
@@ -165,7 +176,23 @@ class Gate:
 
     @cached_property
     def passed(self) -> bool:
+        return self.beats_chance and self.spares_sound_items
+
+    @cached_property
+    def beats_chance(self) -> bool:
         return self.can_tell(*FAULTS)
+
+    @property
+    def false_alarms(self) -> tuple[int, int]:
+        """The controls that the judge ruled against, and the number of controls."""
+        passed = [plant.right for plant in self.plants if plant.kind == "control"]
+        return passed.count(False), len(passed)
+
+    @property
+    def spares_sound_items(self) -> bool:
+        """By Laplace's estimate, since a bad judge often passes three controls in four by luck."""
+        alarms, controls = self.false_alarms
+        return 3 * (alarms + 1) < controls + 2
 
     def can_tell(self, *faults: GateItemKind) -> bool:
         balanced = self.balanced_accuracy(*faults)

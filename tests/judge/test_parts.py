@@ -58,7 +58,7 @@ def gate(caught, passed, stories=1):
 
 @pytest.mark.parametrize("stories", [1, 30])
 def test_the_gate_needs_an_interval_above_a_half(stories):
-    assert gate(48, 24, stories).passed
+    assert gate(48, 24, stories).passed and not gate(60, 20, stories).passed
     assert not any(gate(*counts, stories).passed for counts in ((60, 0), (0, 30), (33, 17), (60, 1)))
     assert gate(48, 15, stories).balanced_accuracy().mean == pytest.approx(0.65)
 
@@ -89,7 +89,9 @@ def test_a_type_is_trusted_only_if_the_whole_gate_passes():
         return [GateItemResult(str(at), "q", kind, is_right, name) for at, kind in enumerate(kinds)]
 
     assert not Gate((*plants("good", True), *plants("bad", False))).trusts("good")
-    found = Gate((*plants("good", True), *plants("fine", True), *plants("bad", False)))
+    a_third_rejected = (*plants("good", True), *plants("fine", True), *plants("bad", False))
+    assert Gate(a_third_rejected).beats_chance and not Gate(a_third_rejected).trusts("good")
+    found = Gate((*a_third_rejected, *plants("sound", True)))
     assert [found.trusts(name) for name in ("good", "bad", "untested")] == [True, False, False]
     missed = [GateItemResult(str(at), "q", "second_right", False, "good") for at in range(10)]
     blind_to_one = Gate((*plants("good", True), *missed))

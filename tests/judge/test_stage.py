@@ -1,16 +1,19 @@
 import json
 import re
 import shutil
+import zlib
 from dataclasses import replace
 
 import pytest
 
 from explore import Results
 from explore.config.loading import load_settings
+from explore.judge.stage import gate_stories
 from explore.prompts.render import story_blocks
 from explore.questions.question import Distractor
 from explore.questions.question_file import published_questions
-from explore.questions.types import questions_of
+from explore.questions.types import TYPES, questions_of
+from explore.runs.lineage import feedback_for
 from explore.runs.run import Run
 from explore.runs.verdicts import Judgement
 from explore.train.mix import gather
@@ -39,6 +42,10 @@ def searched(searched_once, server, run):
 
 def verdicts(run):
     return [verdict for judgement in Run(run).judgements() for verdict in judgement.verdicts]
+
+
+def said(done):
+    return " ".join((done.stdout + done.stderr).split())
 
 
 def first_item(run, kind="type_a_what"):
@@ -231,6 +238,91 @@ def test_a_judge_that_cannot_tell_is_stopped(judge, judge_server, run, tmp_path,
     assert {verdict.status for verdict in verdicts(run)} == {status}
 
 
+def raise_false_alarms(judge_server, types, share):
+    """In long reasoning, it rules that share of the sound items of those types unsupported."""
+
+    def decision(question, options, right, key, sound=judge_server.decision):
+        is_alarm = question.type in types and zlib.crc32(question.text.encode()) / 2**32 < share
+        judge_server.unsupported = {question.id} if is_alarm else set()
+        return sound(question, options, right, key)
+
+    judge_server.decision = decision
+
+
+def test_a_judge_that_rejects_most_sound_items_removes_nothing(judge, judge_server, run, tmp_path):
+    before = exported(run)
+    raise_false_alarms(judge_server, TYPES, 0.7)
+    done = judge("--planted", 12, *config(tmp_path, "judge: {doubtful: 1}"), status=1)
+    gate = Run(run).gate()
+    assert gate.beats_chance and "ruled against {} of {} sound".format(*gate.false_alarms) in said(done)
+    assert exported(run) == before
+
+
+def test_false_alarms_in_one_type_remove_nothing_of_it(judge, judge_server, run, tmp_path):
+    raise_false_alarms(judge_server, ["type_a_what"], 0.6)
+    judge("--planted", 20, *config(tmp_path, "judge: {doubtful: 1}"))
+    assert Run(run).gate().by_type["type_a_what"].beats_chance
+    for verdict in verdicts(run):
+        assert verdict.accepted and (verdict.status == "unverified") == (verdict.item.type == "type_a_what")
+
+
+def test_verdicts_that_only_the_earlier_gate_allowed_are_not_built_on(judge, judge_server, run, story):
+    judge("--planted", 12, "--limit", 1)
+    stored, judged = json.loads((file := run / "judge" / "gate.json").read_text()), Run(run)
+    del stored["method"]
+    file.write_text(json.dumps(stored))
+    rejected = [replace(each, status="rejected", cause="unsupported") for each in verdicts(run)]
+    judged.save_judgement(Judgement(story.id, tuple(rejected)))
+    assert len(feedback_for(story, [judged]).unsupported) == len(rejected)
+    judge("--planted", 12, "--limit", 2)
+
+    controls = [
+        each for each in stored["plants"] if (each["kind"], each["type"]) == ("control", "type_c_how")
+    ]
+    for plant in controls[::2]:
+        plant["right"] = False
+    file.write_text(json.dumps(stored))
+    others = {each.item.id for each in rejected if each.item.type != "type_c_how"}
+    assert feedback_for(story, [judged]).unsupported == others and len(others) < len(rejected)
+    assert "fails today's for type_c_how" in said(explore("report", run))
+    judge_server.requests.clear()
+    assert "--afresh" in judge("--planted", 12, status=1).stderr and not judge_server.requests
+    judge("--planted", 12, "--afresh")
+    assert all(verdict.accepted for verdict in verdicts(run))
+
+
+@pytest.mark.parametrize("flags", [(), ("--dry-run",)])
+def test_too_few_planted_items_are_refused_before_any_prompt(judge, judge_server, run, flags):
+    refused = said(judge("--planted", 3, *flags, status=1))
+    assert "Even a perfect judge" in refused and "Set --planted to 4 or more" in refused
+    assert not judge_server.requests and not (run / "judge").exists()
+
+
+def test_training_is_not_offered_when_nothing_is_left(judge, judge_server, run, stories):
+    assert "explore train" in judge("--planted", 0, "--limit", 1).stdout
+    judge_server.manner, judge_server.models = "refusing", [{"id": "other", "root": "/other"}]
+    printed = said(judge("--planted", 0, "--afresh"))
+    assert "explore train" not in printed and "No judged item is left" in printed
+    assert "rejected or repaired 30 items without passing the gate" in printed
+
+
+def test_the_judges_section_and_the_table_of_costs_agree(judge, judge_server, run):
+    judge_server.also_right = {a_distractor(first_item(run))}
+    printed = said(judge())
+    [cost] = [row for row in Results(run).report()["tables"]["costs"] if row["stage"] == "judge"]
+    line = f"with {cost['prompts']:,} prompts and {cost['tokens']:,} tokens"
+    assert "Repaired" in printed and line in printed and line in said(explore("report", run))
+
+
+def test_a_copy_of_a_story_does_not_test_the_thresholds_that_it_set(run):
+    searched = Run(run)
+    for result in list(searched.results()):
+        searched.save_result(replace(result, story=replace(result.story, id=f"{result.story.id} again")))
+    halves = gate_stories(searched, load_settings(None, {}))
+    texts = [searched.result(name).story.text_hash() for half in halves for name in half]
+    assert len(texts) == len(set(texts)) == 6
+
+
 def test_skipping_the_gate_verifies_nothing(judge, run):
     assert "Warning" in judge("--planted", 0).stdout
     assert {verdict.status for verdict in verdicts(run)} == {"unverified"}
@@ -263,6 +355,22 @@ def test_a_second_right_option_is_replaced_and_scored_again(judge, judge_server,
     assert sum(option.p for option in verdict.item.options) == pytest.approx(1)
     assert verdict.item.p_correct != item.p_correct and any(new in prompt for prompt in server.prompts)
     assert "Ruled right too" in explore("show", run, "trial9001", item.id).stdout
+
+
+def test_a_repaired_item_is_scored_on_prompts_that_the_search_never_asked(judge, judge_server, server, run):
+    def repair():
+        server.requests.clear()
+        judge("--planted", 0, "--limit", 1)
+        return {prompt for prompt in server.prompts if item.question in prompt}
+
+    item = first_item(run)
+    judge_server.also_right = {a_distractor(item)}
+    first = repair()
+    with (run / "search" / "replies" / "trial9001.jsonl").open("ab") as searched:
+        searched.write((run / "judge" / "repairs" / "replies" / "trial9001.jsonl").read_bytes())
+    shutil.rmtree(run / "judge")
+    second = repair()
+    assert len(first) == len(second) == len(item.choices) and first.isdisjoint(second)
 
 
 def test_an_option_with_no_spare_is_dropped(judge, judge_server, run):
