@@ -18,8 +18,8 @@ _GRID = 60
 # Of a type's spread of support. Counting errors softly puts a threshold midway in a gap, and not at its edge.
 _SOFTNESS = 0.1
 _STEEPEST = 5.0
-# The gate allows a false alarm on under one control in three, and thresholds do worse on its stories.
-_CONTROLS_FOR_A_FALSE_ALARM = 5
+# Thresholds do worse on other stories. With 30 controls, this keeps about 19 pairs in 20 under a third there.
+_MOST_FALSE_ALARMS = 1 / 7
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,7 @@ def _thresholds(items: Sequence[PlantedEvidence]) -> Thresholds:
     gains = (supported * np.where(is_sound, 1, -1) * _balancing(is_sound)) @ alone.T
     passing = (keys[is_sound] >= grid[:, None]).astype(int) @ (rivals[is_sound] <= grid[:, None]).T
     controls = int(is_sound.sum())
-    gains[controls - passing > (controls + 1) // _CONTROLS_FOR_A_FALSE_ALARM] = -math.inf
+    gains[controls - passing > round(_MOST_FALSE_ALARMS * controls)] = -math.inf
     key, distractor = np.unravel_index(gains.argmax(), gains.shape)
     return Thresholds(float(grid[key]), float(grid[distractor]))
 
