@@ -2,11 +2,22 @@
 
 from collections.abc import Iterator
 
+from explore.core.stats import Estimate
 from explore.reports.blocks import Block, Column, Grid, Note
 from explore.reports.formatting import counted, points, verdict
 from explore.rounds.record import SHORTCUT_PROOF, STAGE, TRANSFER, VALID, PlayRun, is_plain, plain_name
 
 _TITLES = {VALID: "published", SHORTCUT_PROOF: "shortcut-proof", TRANSFER: "transfer"}
+ONE_TRAINING = Note(
+    "Each model was trained once, and intervals are by story. So they say which model is better, and never "
+    "which method: another seed can reverse a lead. To compare methods, play three or more games with "
+    "different values of --seed, and take an interval over their leads."
+)
+
+
+def better_model(lead: Estimate, first: str, second: str) -> str:
+    """`lead` is the model `first` minus the model `second`."""
+    return verdict(lead, f"the model {first}", f"the model {second}", "neither model") + " is clearly better"
 
 
 def plain_findings(game: PlayRun) -> Iterator[Note]:
@@ -18,13 +29,15 @@ def plain_findings(game: PlayRun) -> Iterator[Note]:
         yield Note(f"From round {waiting} on, the comparison with plain SFT has not finished.", "warning")
     for number, record in reversed(compared):
         leads = "; ".join(
-            f"{points(lead)} points on {counted(lead.count, f'{_TITLES[test]} question')}, "
-            f"{verdict(lead, 'a clear gain', 'a clear loss', 'no clear difference')}"
+            f"{points(lead)} points on {counted(lead.count, f'{_TITLES[test]} question')}, where "
+            + better_model(lead, f"round{number}", plain_name(number))
             for test, lead in record.leads.items()
         )
-        yield Note(f"Round {number} less plain SFT on as many tokens: {leads}.")
+        yield Note(f"Round {number}'s model minus that of plain SFT on as many tokens: {leads}.")
     if (source := game.submission.source()) and is_plain(source.round):
-        yield Note(f"Plain SFT did best on valid, so {source.round} answers the test set.", "warning")
+        yield Note(
+            f"A model of plain SFT did best on valid, so {source.round} answers the test set.", "warning"
+        )
 
 
 def plain_blocks(game: PlayRun) -> Iterator[Block]:
@@ -36,7 +49,7 @@ def plain_blocks(game: PlayRun) -> Iterator[Block]:
     grid = Grid("plain_sft", (Column("round", "Round"), *tokens, *leads))
     for number, (ours, plain) in enumerate(zip(game.rounds()[1:], compared, strict=False), 1):
         grid.add(str(number), ours.tokens or None, plain.tokens, *map(plain.leads.get, tests))
-    yield Note("Each round less plain SFT, in points, paired by story. Tokens are those of one epoch.")
+    yield Note("Each round's model minus plain SFT's, in points, paired by story. Tokens are one epoch's.")
     yield grid
 
 

@@ -5,8 +5,8 @@ from dataclasses import asdict
 from typing import Any
 
 from explore.reports.blocks import ACCURACY, CHANCE, COUNT, Block, Column, Grid, Note
-from explore.reports.formatting import counted, percent, points, verdict
-from explore.reports.plain_sft import plain_blocks, plain_caveats, plain_findings
+from explore.reports.formatting import counted, percent, points
+from explore.reports.plain_sft import ONE_TRAINING, better_model, plain_blocks, plain_caveats, plain_findings
 from explore.rounds.record import (
     CONTROL,
     SHORTCUT_PROOF,
@@ -56,8 +56,11 @@ def game_blocks(game: PlayRun) -> Iterator[Block]:
     yield from plain_blocks(game)
     yield from _valid(game, records)
     yield from _other_tests(records)
+    if control or game.plain_rounds():
+        yield ONE_TRAINING
     yield from (Note(line, "warning") for line in _caveats(game))
     yield from _solved(records)
+    yield from _seen_stories(game)
     yield from _forgetting(records)
     if outcome := game.outcome():
         yield from _outcome(outcome, game.submission.source())
@@ -76,19 +79,38 @@ def game_findings(game: PlayRun) -> Iterator[Note]:
             accuracy = record.valid.accuracy
             yield Note(
                 f"After round {number}, accuracy on {counted(accuracy.count, 'valid question')} is "
-                f"{percent(accuracy)}. That is {points(record.gain)} points on the untouched model: "
-                f"{verdict(record.gain, 'a clear gain', 'a clear loss', 'no clear change')}."
+                f"{percent(accuracy)}. That is {points(record.gain)} points on the untouched model, so "
+                f"{better_model(record.gain, f'round{number}', 'round0')}."
             )
     if control and (lead := control.gain_over):
-        effect = verdict(lead, "the search helped", "the search did harm", "no clear effect of the search")
         yield Note(
-            f"Round 1 is {points(lead)} points on the control, which trained on unsearched items: {effect}."
+            f"Round 1 is {points(lead)} points on the control, which trained on unsearched items, so "
+            f"{better_model(lead, 'round1', CONTROL)}."
         )
     elif game.folder(CONTROL).exists():
-        yield Note("The control arm has not finished, so no gain can be credited to the search yet.")
+        yield Note("The control arm has not finished, so no gain can be credited to the search.")
     elif len(rounds) > 1:
         yield Note("No control arm has been played, so no gain can be credited to the search.")
+    if control or game.plain_rounds():
+        yield ONE_TRAINING
+    yield from _seen_stories(game)
     yield from (Note(line, "warning") for line in _caveats(game))
+
+
+def _seen_stories(game: PlayRun) -> Iterator[Note]:
+    for number, record in enumerate(game.rounds()):
+        if not (seen := record.seen_stories):
+            continue
+        if seen < (searched := len(game.folder(number).story_ids())):
+            yield Note(
+                f"Round {number}'s hardness figures leave out {seen:,} of its {searched:,} stories, which "
+                "its target had been trained on."
+            )
+        else:
+            yield Note(
+                f"Round {number} has no hardness figure, since its target had been trained on every story "
+                "that it searched. In a new game, --limit holds stories over for later rounds."
+            )
 
 
 def _caveats(game: PlayRun) -> Iterator[str]:
@@ -124,7 +146,7 @@ def _valid(game: PlayRun, records: dict[Name, Round]) -> Iterator[Block]:
         grid.add(str(name), *cells, strong=name == game.winner())
     yield grid
     if CONTROL in records and (lead := records[CONTROL].gain_over):
-        yield Note(f"Round 1 less the control, which trained on unsearched items: {points(lead)} points.")
+        yield Note(f"Round 1 minus the control, which trained on unsearched items: {points(lead)} points.")
 
 
 def _other_tests(records: dict[Name, Round]) -> Iterator[Block]:
@@ -148,7 +170,10 @@ def _solved(records: dict[Name, Round]) -> Iterator[Block]:
         if solved := record.solved:
             grid.add(str(name), solved.accuracy.count, solved.chance, record.solved_before, solved.accuracy)
     if grid.rows:
-        yield Note("Each round's own items. It was tuned on them, so this shows fit, not skill.")
+        yield Note(
+            "Each round's own items, about stories that were new to its target. The new model was tuned on "
+            "them, so what it solves shows fit, and not skill."
+        )
         yield grid
 
 

@@ -14,6 +14,7 @@ from explore.runs.manifest import changed_settings
 from explore.runs.moved_games import model_paths
 from explore.runs.run import WORLDS, Run
 from explore.runs.training import DATA_HASH, DataReport, TrainingFiles
+from explore.settings.schema import PROMPTS_PER_KEPT_ITEM, PlaySettings, Settings, changed
 from explore.system.files import read_record, write_record
 
 log = logging.getLogger(__name__)
@@ -31,7 +32,8 @@ class Round:
     """`gain` and `forgetting_change` are paired differences from round 0.
 
     The control's `gain_over` is round 1 less the control. `solved` is the new model's accuracy on the round's
-    own items, which it was tuned on, and `solved_before` that of the model that was searched.
+    own items, which it was tuned on, and `solved_before` that of the model that was searched. Both leave out
+    the `seen_stories`, which the searched model had been trained on.
     `forgetting_marks` has a 1 or a 0 for each question. `valid_seconds` leaves out starting servers.
     `tests` are the accuracies on other sets than valid. Plain SFT's `leads` are its round less it, by set.
     """
@@ -52,6 +54,7 @@ class Round:
     tests: dict[str, Accuracy] = field(default_factory=dict)
     leads: dict[str, Estimate] = field(default_factory=dict)
     tokens: int = 0
+    seen_stories: int | None = None
 
 
 @dataclass(frozen=True)
@@ -89,6 +92,14 @@ def number_of(name: Name) -> int:
     return name if isinstance(name, int) else 1 if name == CONTROL else int(name.removeprefix(_PLAIN))
 
 
+def settings_of(settings: Settings, name: Name) -> Settings:
+    """Each round draws afresh. The control differs from round 1 only in not searching."""
+    if name != CONTROL:
+        return settings.model_copy(update={"seed": settings.seed + number_of(name) - 1})
+    kept, settings = settings.search.kept, changed(settings, "worlds", strategy="random")
+    return changed(settings, "search", strategy="random", keep=kept, budget=PROMPTS_PER_KEPT_ITEM * kept)
+
+
 @dataclass(frozen=True)
 class PlayRun:
     run: Run
@@ -101,6 +112,9 @@ class PlayRun:
         if not (path := folder.path / "round.json").exists():
             return None
         record, paths = read_record(path, Round), model_paths(folder.path)
+        if record.seen_stories is None and (seen := len(folder.unmarked_trained_ids)):
+            # An earlier release counted those stories in both figures.
+            record = replace(record, seen_stories=seen, solved=None, solved_before=None)
         return (
             replace(record, model=paths.now(paths.base if name == 0 else record.model)) if paths else record
         )
@@ -115,6 +129,28 @@ class PlayRun:
     def plain_rounds(self) -> list[Round]:
         """The finished ones, from that of round 1."""
         return [each for each in takewhile(bool, map(self.round, map(plain_name, count(1)))) if each]
+
+    def names_left(self, play: PlaySettings) -> list[Name]:
+        """What is still to be played, in order, if each round is the best so far."""
+        finished, compared = len(self.rounds()), len(self.plain_rounds())
+        has_stalled = finished > 1 and finished - 1 - self.best() >= play.patience
+        last = finished - 1 if has_stalled else max(finished - 1, play.rounds)
+        names: list[Name] = [] if finished else [0]
+        for number in range(1, last + 1):
+            names += [number] if number >= finished else []
+            names += [plain_name(number)] if play.plain_sft and number > compared else []
+            # It follows round 1, or all that a game which adds it later has played.
+            is_due = number == max(1, finished - 1)
+            names += [CONTROL] if play.control and is_due and not self.round(CONTROL) else []
+        return names
+
+    def is_trained(self, name: Name) -> bool:
+        return TrainingFiles(self.folder(name)).model.exists()
+
+    def last_begun(self, name: Name) -> str | None:
+        """Of a round's judging and its training."""
+        begun = self.folder(name).manifest().stages
+        return next((stage for stage in ("train", "judge") if stage in begun), None)
 
     def contenders(self) -> dict[Name, Round]:
         """The models that may answer the test set."""

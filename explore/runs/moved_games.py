@@ -48,3 +48,13 @@ def model_paths(run: Path) -> ModelPaths | None:
     train, target = play.settings["train"], play.settings["target"]
     base = train["model"] or (target["weights"] if "://" in target["model"] else target["model"])
     return ModelPaths(folder.parent, play.model.name, base)
+
+
+def taught_by(run: Path) -> list[str]:
+    """The rounds on whose stories the target of this round of a game had been trained."""
+    folder = run.absolute()
+    fixed = read_manifest(folder.parent).stages["play"].fixed
+    number = int(folder.name.removeprefix("round")) if folder.name.startswith("round") else 1
+    earlier = [f"round{at}" for at in range(1, number)]
+    forgets = fixed.get("play.train_from") == "base" and fixed.get("train.mix.earlier") == 0
+    return earlier[-1:] if forgets else earlier

@@ -17,6 +17,7 @@ import filelock
 
 from explore.core.errors import DataError, ExploreError, ModelError
 from explore.models.identity import Identity
+from explore.models.provenance import read_provenance
 from explore.runs.manifest import (
     MANIFEST,
     Manifest,
@@ -25,7 +26,7 @@ from explore.runs.manifest import (
     read_manifest,
     write_manifest,
 )
-from explore.runs.moved_games import model_paths
+from explore.runs.moved_games import model_paths, taught_by
 from explore.runs.records import Prose, Skip, StageStatus, StoryResult
 from explore.runs.reply_cache import ReplyLog, open_replies
 from explore.runs.reviews import REVIEW, Reviews
@@ -49,6 +50,8 @@ _OTHER_KINDS = {
     SOURCE: "It has annotations, for `explore search`, or for `train` and `reply` if they are of chats.",
     "infer": "It has a model's replies. For its predictions, use `explore score`.",
 }
+# The first method of search that marks the stories which its target was trained on.
+_MARKING_METHOD = 3
 _FOLLOWING = ("judge", PROSE, "train")
 
 
@@ -142,6 +145,16 @@ class Run:
         self.unchecked(stage).settle()
         if before.is_served and not before.matches(now):  # The server may have changed before the last end.
             self.unchecked(stage).set_aside()
+        self.refuse_other_model(stage, now)
+        if now.style and now.style.date and not (before.style and before.style.date):
+            log.warning(
+                "%s has no record of the date that its chat template printed. From now on it is %s.",
+                self.path,
+                now.style.date,
+            )
+
+    def refuse_other_model(self, stage: str, now: Identity) -> None:
+        before = self.manifest().stages[stage].model
         if before.dtype and now.dtype and before.dtype != now.dtype:
             raise self.mismatch(stage, f"the precision, dtype, was {before.dtype} and is now {now.dtype}")
         if changes := before.style_changes(now):
@@ -151,12 +164,6 @@ class Run:
                 stage,
                 f"the model is not the one it was made with ({before.name}): its weights, precision or "
                 "backend differ",
-            )
-        if now.style and now.style.date and not (before.style and before.style.date):
-            log.warning(
-                "%s has no record of the date that its chat template printed. From now on it is %s.",
-                self.path,
-                now.style.date,
             )
 
     def begun_with(self, stage: str) -> Identity | None:
@@ -267,7 +274,24 @@ class Run:
         return map(self.result, self.story_ids())
 
     def result(self, story_id: str) -> StoryResult:
-        return read_record(self._story_path("search", story_id), StoryResult)
+        result = read_record(self._story_path("search", story_id), StoryResult)
+        return replace(result, trained_on=True) if story_id in self.unmarked_trained_ids else result
+
+    @cached_property
+    def unmarked_trained_ids(self) -> frozenset[str]:
+        """Of a game's round that an earlier release searched, the stories that its target was trained on.
+
+        The earlier rounds tell, since the target's own note goes when its model is pruned.
+        """
+        paths, stages = model_paths(self.path), read_manifest(self.path).stages
+        if not paths or "search" not in stages or stages["search"].fixed.get("method", 1) >= _MARKING_METHOD:
+            return frozenset()
+        ids = set(self.story_ids())
+        seen = {story for name in taught_by(self.path) for story in Run(paths.game / name).story_ids("judge")}
+        if note := read_provenance(paths.base):
+            stored = (self.story_record("search", story, StoryResult).story for story in ids)
+            seen |= {story.id for story in stored if story.text_hash() in note.stories}
+        return frozenset(ids & seen)
 
     def save_result(self, result: StoryResult) -> None:
         self.save_story_record("search", result.story.id, result)

@@ -24,7 +24,7 @@ def test_each_round_is_compared_on_three_sets_and_the_best_model_submits(
     done = arena.play("--rounds", 2, *flags)
     report = arena.report()
     assert arena.names("train") == ["round1", "plain1", "round2", "plain2"]
-    assert done.stdout.lstrip().startswith("Each round less plain SFT")
+    assert done.stdout.lstrip().startswith("Each round's model minus plain SFT's")
     assert report["caveats"] == ["The rounds trained on 4 searched items that no trusted judge verified."]
 
     for ours, plain, sign in zip(report["rounds"][1:], report["plain_sft"], (1, -1), strict=True):
@@ -49,7 +49,9 @@ def test_each_round_is_compared_on_three_sets_and_the_best_model_submits(
     assert report["submitted"]["round"] == report["outcome"]["best_round"] == "plain2"
     assert (arena.run / "test.json").read_bytes() == (arena.run / "plain2/test-direct.json").read_bytes()
     text = " ".join(explore("report", arena.run).stdout.split())
-    assert text.index("Round 2 less plain SFT") < text.index("After round 1") and "plain2 answers the" in text
+    assert text.index("Round 2's model minus") < text.index("After round 1") and "plain2 answers the" in text
+    assert "never which method" in text and "never which method" in " ".join(done.stdout.split())
+    assert "the model plain2 is clearly better" in text and "clear gain" not in text
 
     shutil.rmtree(tmp_path / "transfer")
     explore("questions", unseen, "--out", tmp_path / "transfer")

@@ -32,7 +32,7 @@ def test_rounds_from_start_to_submissions(arena, tmp_path):
     assert report["rounds"][1]["solved"]["accuracy"]["count"] == 4
     assert report["control"]["rows"] == report["rounds"][1]["rows"] == 12
     assert report["caveats"] == []
-    assert "Round 1 less the control" in done.stdout and "round2 is answering" in done.stderr
+    assert "Round 1 minus the control" in done.stdout and "round2 is answering" in done.stderr
     assert arena.names("train") == ["round1", "control", "round2"] and not arena.survivors()
 
     searched = [
