@@ -10,6 +10,7 @@ import signal
 from collections.abc import AsyncIterator, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from dataclasses import dataclass
+from importlib.util import find_spec
 from typing import Any, Generic, cast, get_args
 from unittest import mock
 
@@ -181,10 +182,9 @@ def connected(settings: RaySettings) -> Iterator[Any]:
     """The `ray` module, joined to the cluster that is named, or else to a new one on this machine."""
     address = settings.address or os.environ.get("RAY_ADDRESS") or "local"
     with mock.patch.dict(os.environ, _LOOPBACK_ONLY if address == "local" else {}):
-        try:
-            import ray
-        except ModuleNotFoundError:
-            raise ExploreError(f"--executor ray needs Ray. Run: {install_command('ray')}") from None
+        check_ray()
+        import ray
+
         if ray.is_initialized():
             yield ray
             return
@@ -242,3 +242,8 @@ async def _reply(reference: Any) -> Any:
             f"A Ray worker could not start, or died again and again. Check that every node has explore "
             f"installed and memory to spare. Ray said: {error}"
         ) from None
+
+
+def check_ray() -> None:
+    if find_spec("ray") is None:
+        raise ExploreError(f"--executor ray needs Ray. Run: {install_command('ray')}")

@@ -106,13 +106,19 @@ def decode(data: bytes, file: str, encoding: str = "utf-8") -> str:
 
 def check_writable(path: Path) -> None:
     """Makes the file's folder if need be."""
+    refuse_unwritable(path)
+    path.resolve().parent.mkdir(parents=True, exist_ok=True)
+
+
+def refuse_unwritable(path: Path) -> None:
     # /dev/stdout can lead to a plain file, which a rename would take away from under the shell.
     is_stream = str(path.absolute()).startswith(("/dev/std", "/dev/fd/", "/proc/"))
     if is_stream or (path.exists() and not path.is_file()):
         raise ExploreError(f"{path} is a folder or a device. Give the name of a file to write.")
     refuse_read_only(path)
-    folder = path.resolve().parent
-    folder.mkdir(parents=True, exist_ok=True)
+    folder = next(parent for parent in path.resolve().parents if parent.exists())
+    if not folder.is_dir():
+        raise NotADirectoryError(errno.ENOTDIR, os.strerror(errno.ENOTDIR), str(folder))
     if not os.access(folder, os.W_OK):
         raise ExploreError(f"Cannot write in {folder}. Change its permissions, or choose another place.")
 
