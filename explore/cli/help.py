@@ -1,8 +1,11 @@
 """Help that lists the names in a table. The tables are slow to import, so only such help loads them."""
 
+import re
 from typing import Any
 
 from typer.core import TyperCommand
+
+_PLACE = re.compile(r"\{(\w+)\}")
 
 
 class CommandWithNames(TyperCommand):
@@ -10,8 +13,8 @@ class CommandWithNames(TyperCommand):
 
     def format_help(self, ctx: Any, formatter: Any) -> None:
         options: list[Any] = self.params
-        for option in (each for each in options if "{" in (each.help or "")):
-            option.help = option.help.format(**_names())
+        for option in options:
+            option.help = option.help and _PLACE.sub(lambda place: _names()[place[1]], option.help)
         super().format_help(ctx, formatter)
 
 

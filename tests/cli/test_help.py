@@ -1,0 +1,30 @@
+import re
+
+import pytest
+import typer
+
+from explore.cli.main import app
+from tests.cli.support import explore
+
+
+def command_lines(command, words=()):
+    yield words
+    for name, subcommand in getattr(command, "commands", {}).items():
+        yield from command_lines(subcommand, (*words, name))
+
+
+COMMANDS = list(command_lines(typer.main.get_command(app)))
+
+
+def test_subcommands_are_among_the_commands():
+    assert {(), ("search",), ("worlds",), ("worlds", "solve"), ("verifier", "curve")} <= set(COMMANDS)
+
+
+@pytest.mark.parametrize("words", COMMANDS, ids=" ".join)
+def test_every_command_has_help_with_its_names_filled_in(words):
+    text = explore(*words, "--help").stdout
+    assert text.startswith(" ".join(("Usage: explore", *words))) and not re.search(r"\{[a-z]+s\}", text)
+
+
+def test_braces_in_help_are_shown():
+    assert "{sample_id: container}" in explore("worlds", "solve", "--help").stdout
