@@ -65,6 +65,8 @@ def training_command(
     """`settings.rows` must be settled."""
     # The `datasets` cache goes by a file's path and time, and would serve another run's rows.
     environment = {"HF_DATASETS_CACHE": str(files / "cache")}
+    # It holds our launcher, and the `sitecustomize` that keeps torchrun on loopback.
+    environment["PYTHONPATH"] = os.pathsep.join(filter(None, (str(_LAUNCHER_PATH), os.getenv("PYTHONPATH"))))
     if arguments.get("deepspeed") or nodes.count > 1:
         environment["FORCE_TORCHRUN"] = "1"
     if arguments.get("use_cpu"):
@@ -78,12 +80,7 @@ def training_command(
             return Command(_starting(script), environment | _uncompiled(settings), script_folder(settings))
         return _script_command(Path(str(settings.script)), files, arguments, environment)
     executable = find_llamafactory(settings)
-    program = [str(executable)]
-    if settings.rows == "shared":
-        program = [*python_of(executable), "-m", LAUNCHER]
-        environment["PYTHONPATH"] = os.pathsep.join(
-            filter(None, (str(_LAUNCHER_PATH), os.getenv("PYTHONPATH")))
-        )
+    program = [*python_of(executable), "-m", LAUNCHER] if settings.rows == "shared" else [str(executable)]
     # The launcher splits its arguments on spaces, so the config's path is given from the run.
     return Command((*program, "train", f"train/{CONFIG}"), environment | beside(executable), files.run.path)
 

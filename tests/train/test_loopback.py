@@ -1,0 +1,55 @@
+import json
+import os
+import socket
+import subprocess
+import sys
+
+import pytest
+
+from explore.runs.run import Run
+from explore.runs.training import TrainingFiles
+from explore.settings.schema import TrainSettings
+from explore.train.llamafactory import Nodes, training_command
+
+WORKER = """
+import json, psutil, torch, torch.distributed as distributed
+distributed.init_process_group("gloo")
+distributed.all_reduce(total := torch.ones(1))
+if distributed.get_rank() == 0:
+    torchrun = psutil.Process().parent()
+    sockets = [found for process in (torchrun, *torchrun.children()) for found in process.net_connections()]
+    print(json.dumps([total.item(), [found.laddr.ip for found in sockets if found.status == "LISTEN"]]))
+distributed.barrier()
+"""
+
+
+def run_script(tmp_path, text):
+    """In the environment that a trainer gets."""
+    (script := tmp_path / "train.sh").write_text(text)
+    arguments = dict.fromkeys(("model_name_or_path", "dataset", "dataset_dir", "output_dir"), "unused")
+    command = training_command(
+        TrainSettings(script=str(script)), TrainingFiles(Run(tmp_path)), arguments, Nodes()
+    )
+    environment = os.environ | command.environment
+    return subprocess.run(command.arguments, env=environment, capture_output=True, text=True, check=True)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("flags", ["--master_addr 127.0.0.1 --master_port {port}", "--standalone"])
+def test_torchrun_on_one_node_listens_only_on_loopback(tmp_path, flags):
+    pytest.importorskip("psutil")
+    (worker := tmp_path / "worker.py").write_text(WORKER)
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        flags = flags.format(port=free.getsockname()[1])
+    done = run_script(
+        tmp_path, f"'{sys.executable}' -m torch.distributed.run --nproc_per_node 2 {flags} '{worker}'"
+    )
+    total, addresses = json.loads(done.stdout.splitlines()[-1])
+    assert total == 2 and len(addresses) >= 3 and set(addresses) == {"127.0.0.1"}
+
+
+def test_the_environments_own_sitecustomize_still_runs(tmp_path, monkeypatch):
+    (tmp_path / "sitecustomize.py").write_text("print('theirs')")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    done = run_script(tmp_path, f"'{sys.executable}' -c pass")
+    assert (done.stdout, done.stderr) == ("theirs\n", "")
