@@ -10,10 +10,10 @@ from explore.core.stats import Estimate
 from explore.reports.blocks import Block, Cell, Grid, Picture
 from explore.reports.charts import interval_chart, saved
 from explore.reports.formatting import literal
-from explore.system.files import new_folder
+from explore.system.outputs import new_folder
 
 _PARTS = ("", "_low", "_high", "_count", "_stories")
-_FORMULA = ("=", "+", "-", "@", "\t", "\r")
+_FORMULA = ("=", "+", "-", "@", "\t")
 _LATEX = str.maketrans(
     {each: rf"\{each}" for each in "&%$#_{}"}
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "\n": " "}
@@ -47,7 +47,9 @@ def _as_csv(grid: Grid) -> str:
     ]
     writer = csv.writer(file := io.StringIO())
     writer.writerow(
-        each.key + part for each, width in zip(grid.columns, widths, strict=True) for part in _PARTS[:width]
+        _as_text(column.key + part)
+        for column, width in zip(grid.columns, widths, strict=True)
+        for part in _PARTS[:width]
     )
     for row in grid.rows:
         writer.writerow(
@@ -59,9 +61,13 @@ def _as_csv(grid: Grid) -> str:
 def _values(cell: Cell) -> tuple[object, ...]:
     if isinstance(cell, Estimate):
         return (cell.mean, *(cell.interval or (None, None)), cell.count, cell.stories)
-    # A spreadsheet would take it for a formula.
-    is_formula = isinstance(cell, str) and cell.lstrip(" ").startswith(_FORMULA)
-    return (f"'{cell}" if is_formula else cell, *[None] * (len(_PARTS) - 1))
+    return (_as_text(cell) if isinstance(cell, str) else cell, *[None] * (len(_PARTS) - 1))
+
+
+def _as_text(cell: str) -> str:
+    """A terminal must not take it for a command, nor a spreadsheet for a formula."""
+    text = literal(cell).plain
+    return f"'{text}" if text.lstrip(" ").startswith(_FORMULA) else text
 
 
 def _as_latex(grid: Grid) -> str:
