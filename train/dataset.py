@@ -21,7 +21,8 @@ from explore.stories.choice_sets import CHOICE_SETS
 from explore.stories.heldout import HeldOut, folders_beside
 from explore.stories.json_fields import read_json
 from explore.stories.story import Story
-from explore.system.files import replacing, write_json
+from explore.system.files import replacing
+from explore.system.outputs import output_file, write_json_output
 from explore.train.layout import Layout
 from explore.train.mix import StoryExamples, gather
 from explore.train.rows import Conversation, RowMaker, TrainingRow
@@ -51,11 +52,12 @@ class Dataset:
         info = file.with_name(INFO_FILE)
         entries = {name: each.value for name, each in read_json(info).entries()} if info.exists() else {}
         self.write_rows(file, {})
-        write_json(info, entries | {file.stem: {"file_name": file.name, "columns": self.columns}})
+        if entries.get(file.stem) != (entry := {"file_name": file.name, "columns": self.columns}):
+            write_json_output(info, entries | {file.stem: entry})
 
     def write_rows(self, file: Path, copies: Mapping[str, str | None]) -> None:
         """Each of `copies` is a further column, which repeats one of ours or is empty."""
-        with replacing(file) as out:
+        with output_file(file) as out:
             out.writelines(self._lines(copies))
 
     @property

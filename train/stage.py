@@ -17,7 +17,7 @@ from explore.runs.training import DATA_HASH, DataReport, TrainingFiles
 from explore.settings.schema import Settings, changed, with_published
 from explore.stories import corpus
 from explore.stories.task import DATA_FILE
-from explore.system.files import keep_unless_ours, read_record
+from explore.system.files import read_record
 from explore.system.gpus import visible_gpus
 from explore.system.processes import wait_for_earlier
 from explore.train import llamafactory, recipe
@@ -76,8 +76,6 @@ async def export_training(
     async with any_chat(_in_style(job.run, settings, afresh=False)) as chat:
         layout = await export_layout(chat, _template(job.run, settings))
         dataset = await build_dataset(by_story, settings, layout)
-    if out == file:
-        keep_unless_ours(file, "questions")
     dataset.write(file)
     return file, dataset.report, layout.template
 

@@ -14,7 +14,8 @@ from explore.settings.schema import TrainSettings
 from explore.stories.json_fields import Field, read_json
 from explore.stories.task import DATA_FILE, TaskFolder
 from explore.system.environments import release, versions_beside
-from explore.system.files import naming, read_text, write_json, write_text
+from explore.system.files import read_text, write_json, write_text
+from explore.system.outputs import copy_in_place
 from explore.system.processes import find_executable
 from explore.system.yamlfile import read_yaml
 from explore.train import llamafactory
@@ -69,9 +70,7 @@ def users_template(settings: TrainSettings) -> str | None:
 def put_in_place(task: TaskFolder, files: TrainingFiles) -> None:
     """The task's data files and YAML become those that this run trains on, wherever the task was then."""
     for file in task.data_files:
-        # In place, since a draft beside it would be in a read-only folder.
-        with naming(file):
-            shutil.copyfile(files / "data" / DATA_FILE, file)
+        copy_in_place(files / "data" / DATA_FILE, file, task.outputs)
     begun = files.run.manifest().stages.get("train")
     before = Path(begun.settings["train"]["task"]) if begun else task.root
     arguments = read_yaml(files / llamafactory.CONFIG)

@@ -4,7 +4,6 @@ import json
 import logging
 import math
 import re
-import shutil
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -14,7 +13,8 @@ import yaml
 
 from explore.core.errors import DataError
 from explore.core.secrets import is_secret
-from explore.system.files import move_aside, read_text, write_text
+from explore.system.files import copy_file, move_aside, read_text
+from explore.system.outputs import write_output
 from explore.system.yamlfile import read_yaml
 
 log = logging.getLogger(__name__)
@@ -40,7 +40,7 @@ def write_arguments(path: Path, wanted: Mapping[str, Any]) -> None:
     """Makes the file say `wanted`. The user's secrets are no part of that, and stay."""
     text, now, theirs = read_text(path), read_yaml(path), users_arguments(path)
     wanted = {**wanted, **{name: value for name, value in theirs.items() if is_secret(name)}}
-    if not _CHANGE.search(text):
+    if is_original := not _CHANGE.search(text):
         _keep_original(path)
     edits = {name: wanted.get(name) for name in {**now, **wanted} if now.get(name) != wanted.get(name)}
     changes = (
@@ -49,14 +49,16 @@ def write_arguments(path: Path, wanted: Mapping[str, Any]) -> None:
         if theirs.get(name) != wanted.get(name)
     )
     record = "".join(f"{_CHANGED}{json.dumps(change, default=str)}\n" for change in changes)
-    write_text(path, _edited(_CHANGE.sub("", text), edits, wanted) + record)
+    write_output(
+        path, (_edited(_CHANGE.sub("", text), edits, wanted) + record).encode(), is_copied=is_original
+    )
 
 
 def _keep_original(path: Path) -> None:
     original = path.with_suffix(f".original{path.suffix}")
     if original.exists() and original.read_bytes() != path.read_bytes():
         move_aside(original)
-    shutil.copy(path, original)
+    copy_file(path, original)
     log.info("Your %s is kept as %s", path.name, original)
 
 

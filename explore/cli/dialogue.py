@@ -104,7 +104,8 @@ def reply(
     from explore.dialogue.reply import annotated_states, chats_to_answer, write_replies
     from explore.reports.formatting import counted
     from explore.runs.run import Run
-    from explore.system.files import check_writable, write_keeping
+    from explore.system.files import check_writable
+    from explore.system.outputs import write_keeping
 
     sources = {"nobody": no_states, "the annotator": true_states, "other chats": shuffled_states}
     if sum(map(bool, (states_from, *sources.values()))) > 1:

@@ -123,7 +123,8 @@ def settings(
     from explore.cli.running import run_stage
     from explore.config.loading import load_settings
     from explore.runs.run import Run
-    from explore.system.files import check_writable, write_json
+    from explore.system.files import check_writable
+    from explore.system.outputs import write_json_output
     from explore.worlds.setting_generation import sample_settings
 
     given = load_settings(config, {"judge.model": judge, "seed": seed})
@@ -133,7 +134,7 @@ def settings(
         raise ExploreError(f"{out} already exists. Choose another --out.")
     check_writable(out)
     found = run_stage(lambda progress: sample_settings(count, Run(run), given, progress))
-    write_json(out, {"settings": [each.as_json() for each in found]})
+    write_json_output(out, {"settings": [each.as_json() for each in found]})
     console.say(f"Wrote {len(found)} of {count} model-written settings to {out}.")
 
 
@@ -145,14 +146,14 @@ def solve(
     from explore.cli import console
     from explore.reports.scores import agreement_blocks
     from explore.stories.corpus import refuse_to_overwrite_data
-    from explore.system.files import write_json
+    from explore.system.outputs import write_json_output
     from explore.worlds.solve import solve_file
 
     refuse_to_overwrite_data(out)
     if out.exists() and file.exists() and out.samefile(file):
         raise ExploreError(f"{out} is the input itself. Choose another --out.")
     solved = solve_file(file)
-    write_json(out, {record.id: answer for record, answer in solved})
+    write_json_output(out, {record.id: answer for record, answer in solved})
     console.show(agreement_blocks(solved))
     console.say(f"Wrote {out}")
 

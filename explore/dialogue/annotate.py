@@ -19,6 +19,7 @@ from explore.models.identity import NO_MODEL
 from explore.models.protocol import Model
 from explore.prompts.render import render_story
 from explore.runner.stage import StageSpec, begin_stage
+from explore.runs.manifest import MANIFEST
 from explore.runs.run import SOURCE, Run
 from explore.settings.schema import Settings
 from explore.stories import corpus
@@ -27,7 +28,9 @@ from explore.stories.heldout import folders_beside
 from explore.stories.json_fields import Field, read_json
 from explore.stories.sketch import sketch_json
 from explore.stories.story import Sketch, Story
-from explore.system.files import write_json, write_keeping, write_lines
+from explore.stories.trial_folders import trial_folders
+from explore.system.files import write_json, write_lines
+from explore.system.outputs import write_keeping
 
 log = logging.getLogger(__name__)
 
@@ -135,6 +138,8 @@ async def _annotate_stories(stories: list[Story], runner: JobRunner, done: Annot
     sketches = await runner.map(
         STAGE, settings.judge, {each.id: partial(sketch_of, each) for each in stories}
     )
+    folders = trial_folders((story.id for story in stories), MANIFEST, FAILURES_FILE, STAGE)
+    folders |= {file.parent.name: file.parent.name for file in runner.run.path.glob(f"*/{corpus.STORY_FILE}")}
     for story in stories:
         if isinstance(sketch := sketches[story.id], str):
             done.failures[story.id] = sketch
@@ -142,7 +147,7 @@ async def _annotate_stories(stories: list[Story], runner: JobRunner, done: Annot
         if story.sketch:
             done.agreements[story.id] = list(agreement(story, story.sketch, sketch))
         content = write_story(story) | {"sketch": {"labels": _labels(runner.run), **sketch_json(sketch)}}
-        if not (file := runner.run.path / story.id / corpus.STORY_FILE).exists():
+        if not (file := runner.run.path / folders[story.id] / corpus.STORY_FILE).exists():
             write_json(file, content)
         if read_json(file).value == content:
             done.written += 1

@@ -25,11 +25,12 @@ from explore.runs.verdicts import Verdict
 from explore.stories.corpus import LETTERED_FILE, STORY_FILE
 from explore.stories.dyntom import write_story
 from explore.stories.story import Story
-from explore.system.files import keep_unless_ours, new_folder, replacing, write_json, write_text
+from explore.stories.trial_folders import trial_folders
+from explore.system.files import write_json, write_text
+from explore.system.outputs import new_folder, output_file
 
 log = logging.getLogger(__name__)
 
-_HELD_OUT_EVERY = 10
 _NOTICE = "NOTICE.md"
 
 
@@ -37,9 +38,8 @@ def export_items(run: Run, out: Path) -> int:
     """JSON Lines by story and question id: the same bytes for the same result. Returns the count."""
     if out.suffix.lower() in (".csv", ".tsv", ".parquet"):
         log.warning("%s will hold JSON Lines. Name it .jsonl, or it will not be read back.", out)
-    keep_unless_ours(out, "p_correct")
     count = 0
-    with replacing(out) as file:
+    with output_file(out) as file:
         for row in item_rows(run):
             file.write(json.dumps(row).encode() + b"\n")
             count += 1
@@ -52,12 +52,12 @@ def item_rows(run: Run) -> Iterator[dict[str, object]]:
 
 def export_dyntom(run: Run, out: Path) -> int:
     """Trial folders with answers and no sketch."""
-    count = 0
+    count, names = 0, trial_folders(run.story_ids(), _NOTICE)
     with new_folder(out) as folder:
         for result, verdicts in _accepted(run):
             if questions := [as_question(result.story, each.item) for each in verdicts]:
-                write_json(folder / result.story.id / STORY_FILE, write_story(result.story))
-                write_json(folder / result.story.id / LETTERED_FILE, write_question_file(questions))
+                write_json(folder / names[result.story.id] / STORY_FILE, write_story(result.story))
+                write_json(folder / names[result.story.id] / LETTERED_FILE, write_question_file(questions))
             count += len(questions)
         _need_items(run, count)
         if sources := run.table_sources():
@@ -68,7 +68,9 @@ def export_dyntom(run: Run, out: Path) -> int:
 def export_hf(run: Run, out: Path) -> int:
     """A folder for `datasets.load_dataset`, with its card."""
     summary, statuses, audit_items = Summary.empty(run), Counter[str](), ItemNames()
-    scoring, splits = run.search_stage().fixed["target.scoring"], _splits(run)
+    scoring = run.search_stage().fixed["target.scoring"]
+    # Training takes every story of a run, unless it refuses them all.
+    split = "test" if is_for_testing(run.table_sources()) else "train"
     with new_folder(out) as folder:
         (folder / "data").mkdir()
         for result, verdicts in _accepted(run):
@@ -76,13 +78,13 @@ def export_hf(run: Run, out: Path) -> int:
             audit_items.add(result.story.id, items)
             statuses.update(each.status for each in verdicts)
             if verdicts:
-                with (folder / data_file(splits[result.story.id])).open("a") as file:
+                with (folder / data_file(split)).open("a") as file:
                     file.writelines(
                         json.dumps(_hub_row(result.story, each, scoring)) + "\n" for each in verdicts
                     )
         _need_items(run, statuses.total())
         audit = audit_for_report(run, audit_items)
-        stories = Counter(splits[story] for story in {each.story for each in audit_items.names})
+        stories = Counter({split: len({name.story for name in audit_items.names})})
         write_text(folder / "README.md", dataset_card(run, summary, statuses, stories, audit))
     return statuses.total()
 
@@ -94,17 +96,6 @@ def export_task(harness: str, run: Run, out: Path) -> int:
         if not run.is_of_worlds():
             write_text(folder / _NOTICE, notice(run, run.table_sources()))
     return count
-
-
-def _splits(run: Run) -> dict[str, str]:
-    """By story. A tenth is for validation and a tenth for tests, by the order of the texts' hashes."""
-    if is_for_testing(run.table_sources()):
-        return dict.fromkeys(run.story_ids(), "test")
-    hashes = {result.story.id: result.story.text_hash() for result in run.results()}
-    ranked = sorted(set(hashes.values()))
-    held = len(ranked) // _HELD_OUT_EVERY
-    named = dict.fromkeys(ranked[:held], "validation") | dict.fromkeys(ranked[held : 2 * held], "test")
-    return {story: named.get(text, "train") for story, text in hashes.items()}
 
 
 def _hub_row(story: Story, verdict: Verdict, scoring: Scoring) -> dict[str, object]:

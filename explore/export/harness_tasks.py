@@ -2,7 +2,6 @@
 
 import json
 import logging
-import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -25,7 +24,8 @@ def write_task(harness: str, run: Run, items: Iterable[tuple[Story, Item]], fold
     if search.fixed["target.scoring"] != "letter":
         log.warning("The task asks for a letter, but the search scored by cloze. Its figures will differ.")
     system = style.system_prompt(search.fixed["target.system_prompt"])
-    shutil.copytree(_TASKS / harness, folder, dirs_exist_ok=True, ignore=shutil.ignore_patterns("__*"))
+    for template in (_TASKS / harness).glob("[!_]*"):
+        (folder / template.name).write_bytes(template.read_bytes())
     with (folder / "items.jsonl").open("w") as file:
         for story, item in items:
             file.write(json.dumps(_row(story, item, system, style)) + "\n")

@@ -28,7 +28,9 @@ from explore.stories import corpus
 from explore.stories.dyntom import without_sketch
 from explore.stories.json_fields import Field, read_json
 from explore.stories.story import Story
-from explore.system.files import new_folder, write_json
+from explore.stories.trial_folders import trial_folders
+from explore.system.files import write_json
+from explore.system.outputs import new_folder
 
 log = logging.getLogger(__name__)
 
@@ -74,6 +76,7 @@ def write_questions(
     trials = {trial.id: trial for trial in corpus.find_trials(stories, ["train"])}
     homes = {name: each.file.parent for name, each in trials.items() if isinstance(each, corpus.FolderTrial)}
     is_in_place = {home.parent.resolve() for home in homes.values()} == {out.resolve()}
+    names = trial_folders(trials)
     with nullcontext(out) if is_in_place else new_folder(out) as folder:
         index, balance = CorpusIndex(list(trials.values())) if shortcut_proof else None, Balance()
         for story in islice(corpus.sketched_stories(trials.values(), skipped), limit):
@@ -86,7 +89,7 @@ def write_questions(
                 skip(DataError(story.id, "sketch", "gives no question with enough distractors"), skipped)
                 continue
             if not is_in_place:
-                _write_trial(folder / story.id, trials[story.id].story(), questions)
+                _write_trial(folder / names[story.id], trials[story.id].story(), questions)
             elif not _add_missing(homes[story.id], questions, stream(seed, story.id, "sheet")):
                 counts.update(untouched=1)
                 continue
@@ -99,14 +102,16 @@ def write_questions(
 def write_shortcut_proof_valid(workspace: Path, out: Path, seed: int, limit: int | None) -> int:
     """Shortcut-proof questions about the valid stories, which no model trains on. Returns their number."""
     index, balance, count = CorpusIndex(corpus.find_trials(workspace, ["train"])), Balance(), 0
+    trials = corpus.find_trials(workspace / "valid")[:limit]
+    names = trial_folders(trial.id for trial in trials)
     with new_folder(out) as folder:
-        for trial in corpus.find_trials(workspace / "valid")[:limit]:
+        for trial in trials:
             story = corpus.load_story(trial)
             sketched = (
                 story if story.sketch else with_recovered_sketch(story, _questions(trial, story, None, seed))
             )
             if sketched and (questions := shortcut_proof_questions(sketched, index, seed, balance)):
-                _write_trial(folder / story.id, trial.story(), questions)
+                _write_trial(folder / names[story.id], trial.story(), questions)
                 count += len(questions)
     return count
 
@@ -142,12 +147,12 @@ def split_corpus(source: Path, out: Path, sizes: Sizes, seed: int, limit: int | 
         loaded = list(islice(_load(source, seed, skipped), limit))
         if not loaded:
             raise corpus.nothing_usable(source, skipped)
-        splits = _assign(loaded, sizes, seed)
+        splits, folders = _assign(loaded, sizes, seed), trial_folders(member.story.id for member in loaded)
         for name, members in splits.items():
             (folder / name).mkdir()
             for member in members:
-                _write_member(folder / name, member)
-        write_json(folder / corpus.ANSWERS_FILE, _answer_key(splits["test"]))
+                _write_member(folder / name / folders[member.story.id], member)
+        write_json(folder / corpus.ANSWERS_FILE, _answer_key(splits["test"], folders))
     return Written({name: len(members) for name, members in splits.items()}, skipped)
 
 
@@ -208,8 +213,8 @@ def _assign(loaded: list[_Loaded], sizes: Sizes, seed: int) -> dict[str, list[_L
     return splits
 
 
-def _write_member(split: Path, member: _Loaded) -> None:
-    folder = split / member.story.id
+def _write_member(folder: Path, member: _Loaded) -> None:
+    split = folder.parent
     if split.name == "valid":
         _write_trial(folder, member.content, member.questions)
     elif split.name == "test":
@@ -220,9 +225,9 @@ def _write_member(split: Path, member: _Loaded) -> None:
         write_json(folder / corpus.PLAIN_FILE, write_plain_question_file(member.questions))
 
 
-def _answer_key(members: list[_Loaded]) -> dict[str, dict[str, str]]:
+def _answer_key(members: list[_Loaded], folders: dict[str, str]) -> dict[str, dict[str, str]]:
     return {
-        member.story.id: {
+        folders[member.story.id]: {
             entry.id: LETTERS[entry.answer] for entry in member.questions if entry.answer is not None
         }
         for member in sorted(members, key=lambda member: corpus.natural_order(member.story.id))

@@ -11,7 +11,8 @@ from explore.infer.aggregation import RULES
 from explore.reports.blocks import Block, Column, Grid, Note, Picture
 from explore.reports.charts import saved
 from explore.reports.formatting import counted, percent, points
-from explore.system.files import check_writable, replacing
+from explore.system.files import check_writable
+from explore.system.outputs import write_output
 from explore.verifier.curve import CEILING, MAJORITY, Curve
 
 if TYPE_CHECKING:
@@ -76,8 +77,7 @@ def check_plot(path: Path) -> None:
 
 
 def write_plot(curve: Curve, path: Path) -> None:
-    with replacing(path) as file:
-        file.write(saved(_drawn(curve), path.suffix[1:].lower()))
+    write_output(path, saved(_drawn(curve), path.suffix[1:].lower()))
 
 
 def _drawn(curve: Curve) -> "Figure":

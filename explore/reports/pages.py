@@ -12,7 +12,8 @@ from explore.core.errors import ExploreError
 from explore.core.stats import Estimate
 from explore.core.version import __version__
 from explore.reports.blocks import Grid, Picture
-from explore.system.files import check_writable, replacing
+from explore.system.files import check_writable
+from explore.system.outputs import output_file
 
 _TEMPLATES = Path(__file__).with_name("templates")
 
@@ -42,7 +43,7 @@ def write_offline_page(out: Path, template: str, script: str, **values: object) 
     page = environment.get_template(template).generate(
         version=__version__, script=code, script_hash=digest, **values
     )
-    with replacing(out) as file:
+    with output_file(out) as file:
         file.writelines(part.encode(errors="replace") for part in page)
 
 

@@ -26,7 +26,9 @@ from explore.runs.run import Run
 from explore.settings.schema import Settings, changed
 from explore.stories import corpus
 from explore.stories.dyntom import write_story
-from explore.system.files import new_folder, write_json, write_lines
+from explore.stories.trial_folders import trial_folders
+from explore.system.files import write_json, write_lines
+from explore.system.outputs import new_folder
 from explore.verifier.gold_traces import TracedStory, cases_in, generated_cases
 from explore.verifier.store import SAMPLES, TRACES, Split, SplitStory, Store
 
@@ -115,9 +117,10 @@ def _write_questions(store: Store, filed: Sequence[SplitStory]) -> None:
     """The unseen stories as a workspace, for `infer` and `score`."""
     if store.questions.exists():
         return
+    names = trial_folders(split_story.case.story.id for split_story in filed)
     with new_folder(store.questions) as folder:
         for each in (each for each in filed if each.split != "train"):
-            trial = folder / each.split / each.case.story.id
+            trial = folder / each.split / names[each.case.story.id]
             write_json(trial / corpus.STORY_FILE, write_story(each.case.story))
             write_json(
                 trial / corpus.LETTERED_FILE, write_question_file([one.entry for one in each.case.problems])

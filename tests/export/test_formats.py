@@ -66,3 +66,15 @@ def test_items_under_a_tables_name_bring_a_warning(search, run, tmp_path):
     search()
     assert "JSON Lines" in explore("export", run, "--out", tmp_path / "items.csv").stderr
     assert "JSON Lines" not in explore("export", run, "--out", tmp_path / "items.jsonl").stderr
+
+
+def test_no_story_that_training_takes_is_in_a_split_for_testing(server, run, tmp_path):
+    rows = (
+        f"Wren has {count} plums in the tin.,Where are they?,the jar,the tin,the bag,B" for count in range(20)
+    )
+    (table := tmp_path / "questions.csv").write_text("\n".join(("story,question,A,B,C,answer", *rows)))
+    explore("search", table, "--target", server.url, "--run", run, "--budget", 10)
+    explore("export", run, "--format", "hf", "--out", out := tmp_path / "hub")
+    assert {file.name: len(file.read_text().splitlines()) for file in out.glob("data/*")} == {
+        "train.jsonl": 20
+    }

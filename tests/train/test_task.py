@@ -158,3 +158,27 @@ def test_an_old_server_finds_the_precision_under_its_old_name(tmp_path):
         (tmp_path / name).write_text(text)
     make_servable(tmp_path, tmp_path)
     assert json.loads((tmp_path / "config.json").read_text())["torch_dtype"] == "bfloat16"
+
+
+def test_the_users_training_data_is_kept_once_and_outside_the_checkout(task):
+    for file, text in zip(task.data_files, ("Their first.", "Their second."), strict=True):
+        file.write_text(text)
+        file.chmod(0o600)
+    prepared(task, "one")
+    prepared(task, "two", default_system=False)
+    backups = sorted(task.root.rglob("training_data.old*"))
+    assert [file.read_text() for file in backups] == ["Their first.", "Their second."]
+    assert {file.parent for file in backups} == {task.outputs}
+    assert {file.stat().st_mode & 0o777 for file in (*backups, *task.data_files)} == {0o600}
+
+
+def test_a_private_yaml_stays_private_in_every_copy(task):
+    task.config.write_text(original := task.config.read_text() + "hf_hub_token: hf_secret\n")
+    task.config.chmod(0o600)
+    prepared(task, "one")
+    task.config.write_text(edited := task.config.read_text() + "# Edited since.\n")
+    prepared(task, "two")
+    prepared(task, "three")
+    copies = [file for file in task.root.rglob("*") if file.is_file() and b"hf_secret" in file.read_bytes()]
+    assert {file.stat().st_mode & 0o777 for file in copies} == {0o600}
+    assert sorted(file.read_text() for file in copies if file != task.config) == sorted([original, edited])
