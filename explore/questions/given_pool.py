@@ -6,7 +6,7 @@ from itertools import combinations, islice
 
 from explore.questions.characters import characters_of
 from explore.questions.question import Distractor, Question
-from explore.questions.similarity import Similarity, plain
+from explore.questions.similarity import Similarity, meaningful, plain, share_most_words
 from explore.questions.types import GIVEN
 from explore.questions.wide_pool import POOL_SIZE, JudgeFeedback, Pool
 from explore.stories.lettering import depends_on_others
@@ -43,7 +43,10 @@ class GivenPools:
 
     def _others(self, question: Question) -> list[Distractor]:
         written = self._feedback.written.get(question.id, ())
-        lenders = filter(partial(_asks_alike, self._given.named(question.id)), self._given.questions)
+        asked = self._given.named(question.id)
+        lenders = filter(partial(_asks_alike, asked), self._given.questions)
+        # A table may ask one question twice, with other options. Both keys are then right.
+        keys = [other.answer for other in self._given.questions if _asks_the_same(asked, other)]
         neighbours = (text for each in lenders for text in (each.answer, *each.distractors))
         offered = (
             *(Distractor(question.word(parts), "written") for parts in written),
@@ -52,8 +55,14 @@ class GivenPools:
         return [
             each
             for each in offered
-            if not (depends_on_others([each.text]) or self._similarity.alike(each.text, question.answer))
+            if not (
+                depends_on_others([each.text]) or any(self._similarity.alike(each.text, key) for key in keys)
+            )
         ]
+
+
+def _asks_the_same(one: GivenQuestion, other: GivenQuestion) -> bool:
+    return share_most_words(meaningful(one.text), meaningful(other.text))
 
 
 def _asks_alike(one: GivenQuestion, other: GivenQuestion) -> bool:

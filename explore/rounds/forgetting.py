@@ -5,14 +5,15 @@ from pathlib import Path
 from explore.core.errors import DataError
 from explore.infer.evaluate import EvalItem
 from explore.prompts.render import Prompt
-from explore.stories.choice_rows import read_choice_rows
+from explore.stories.choice_rows import question_rows, read_choice_rows
 from explore.stories.columns import ColumnNames
 
 
 def read_eval_items(path: Path, columns: ColumnNames | None = None) -> list[EvalItem]:
     """It needs no story. Questions that share one share an interval."""
-    items = []
-    for at, row in enumerate(read_choice_rows(path, columns or {}, assumes_zero=True)):
+    items, given = [], columns or {}
+    rows = question_rows(path, given, needs_story=False)
+    for at, row in enumerate(read_choice_rows(rows, given, needs_story=False)):
         if row.answer is None:
             raise DataError(str(path), "", "has no answers. Name their column with --columns answer=NAME")
         items.append(EvalItem(row.story or str(at), Prompt(row.story, row.question, row.options), row.answer))

@@ -1,30 +1,35 @@
-"""Reads any table of multiple-choice questions. Where its answers could mean two things, it is refused."""
+"""Reads any table of multiple-choice questions, and says which columns it read as what."""
 
-import ast
-import math
+import logging
 import re
-import string
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 from explore.core.errors import DataError
-from explore.stories.columns import ColumnNames, Columns, find_columns, is_header
+from explore.stories.choice_cells import Options, cell_line, cell_text, read_keys, read_options
+from explore.stories.columns import (
+    ColumnNames,
+    Columns,
+    cell_in,
+    find_columns,
+    is_header,
+    names_id,
+    names_question,
+    shown,
+)
 from explore.stories.json_fields import Field
-from explore.stories.lettering import LABELLED, without_labels
 from explore.stories.tables import read_rows, trimmed
 
-_LETTERS = string.ascii_lowercase
-_BARE = re.compile(r"(?:(?:option|choice) ?)?[(\[]?([a-z]|\d\d?)(?:\.0)?[.):\]]?")
+log = logging.getLogger(__name__)
+
 # As a spreadsheet or pandas writes a column of numbers that has a gap.
 _WHOLE = re.compile(r"^(\d+)\.0$")
 _DITTO = re.compile(
     r"(?i)(?:(?:the )?same(?: story)?|see)?(?: ?(?:as )?(?:above|before|previous))?"
-    r"""|ditto|idem|["'^\u201d\u3003-]+"""
+    r"""|ditto|idem|#?n/a|nan|null|["'^\u201d\u3003-]+"""
 )
-# With fewer rows, an answer that is never 0 says nothing of where it counts from.
-_TELLING_ROWS = 20
 _WORDS_IN_A_SUBJECT = 4
 
 
@@ -38,26 +43,102 @@ class ChoiceRow:
     question: str
     options: tuple[str, ...]
     group: str | None
-    answer: int | None = None
+    answer: int | None
 
 
-def read_choice_rows(path: Path, given: ColumnNames, assumes_zero: bool = False) -> list[ChoiceRow]:
-    """With `assumes_zero`, a few answers that could count from 0 or from 1 count from 0."""
-    rows = list(read_rows(path, partial(is_header, given=given)))
+def question_rows(path: Path, given: ColumnNames, needs_story: bool = True) -> list[Field]:
+    """One object for each question. Only a table that needs no story can do without a header."""
+    rows = list(read_rows(path, partial(is_header, given=given), given.get("sheet")))
     if not rows:
         raise DataError(str(path), "", "holds no questions")
-    if isinstance(rows[0].value, list):
-        rows = _by_place(rows)
-    names = list(dict.fromkeys(name for row in rows for name, _ in row.entries()))
-    columns = find_columns(names, given, Field(None, str(path)))
-    read = _with_one_spelling([_choice_row(row, columns, number) for number, row in enumerate(rows, 1)])
-    answers = [_cell(row, columns.answer) for row in rows]
-    if not any(answers):
-        return read
-    if blank := next((row for row, answer in zip(rows, answers, strict=True) if not answer), None):
-        raise blank.child(str(columns.answer), None).error("is empty, though other rows have an answer")
-    places = _places(list(zip(filter(None, answers), read, strict=True)), columns.counts_from, assumes_zero)
-    return [replace(each, answer=place) for each, place in zip(read, places, strict=True)]
+    if not isinstance(rows[0].value, list):
+        return [inner for row in rows for inner in _unnested(row, given)]
+    if needs_story:
+        raise rows[0].error(
+            f"is no header of known names: {shown(*map(str, rows[0].value))[:200]}. Add a header with story, "
+            "question, A, B and answer, or name the columns with --columns story=NAME,question=NAME"
+        )
+    return _by_place(rows)
+
+
+def read_choice_rows(
+    rows: Sequence[Field], given: ColumnNames, needs_story: bool = True, is_quiet: bool = False
+) -> list[ChoiceRow]:
+    columns = find_columns(rows, given, needs_story)
+    stories = [_joined(row, columns.story, "\n\n") for row in rows]
+    options = [read_options(row, columns.options, story) for row, story in zip(rows, stories, strict=True)]
+    keys, key_reading = read_keys(rows, columns, options)
+    keyed = {own.texts[key] for own, key in zip(options, keys, strict=True) if key is not None}
+    read = [
+        ChoiceRow(
+            row,
+            _WHOLE.sub(r"\1", cell_line(cell_in(row, columns.id)) or str(at + 1)),
+            stories[at],
+            _joined(row, columns.question, " "),
+            _unpadded(options[at], keyed),
+            cell_line(cell_in(row, columns.group)) or None,
+            keys[at],
+        )
+        for at, row in enumerate(rows)
+    ]
+    if not is_quiet:
+        fillers = {
+            text for own, row in zip(options, read, strict=True) for text in own.texts[len(row.options) :]
+        }
+        _say(_reading(rows, columns, key_reading, sorted(fillers)))
+    return _with_one_spelling(read)
+
+
+def _reading(rows: Sequence[Field], columns: Columns, key: str, fillers: Sequence[str]) -> str:
+    names = {"story": columns.story, "question": columns.question, "options": columns.options}
+    parts = [f"{role} {shown(*own)}" for role, own in names.items() if own] + [key]
+    parts += [
+        f"{role} {shown(name)}" for role, name in (("id", columns.id), ("group", columns.group)) if name
+    ]
+    parts += [f"{shown(*fillers)} as no option"] if fillers else []
+    unread = f" Not read: {shown(*columns.unread)}." if columns.unread else ""
+    return f"Read {len(rows):,} row{'s' if rows[1:] else ''} of {rows[0].file}: {'; '.join(parts)}.{unread}"
+
+
+@cache
+def _say(message: str) -> None:
+    """Once, though a command may read its table several times."""
+    log.info("%s", message)
+
+
+def _unpadded(options: Options, keyed: set[str]) -> tuple[str, ...]:
+    """A last option such as `N/A` fills an unused cell, unless it is right in some row."""
+    count = len(options.texts) - options.padding
+    return options.texts[:count] if keyed.isdisjoint(options.texts[count:]) else options.texts
+
+
+def _unnested(row: Field, given: ColumnNames) -> Iterator[Field]:
+    """A story that has a list of questions gives a row for each."""
+    entries = row.entries()
+    if twice := [name for name, cell in entries if cell.value is not row.value[name]]:
+        row.find(twice[0])
+    lists = {name: cell for name, cell in entries if _lists_questions(cell.value, given)}
+    if len(lists) > 1:
+        raise row.error(f"has lists of questions under {shown(*lists)}. Join them, or save one alone")
+    if not lists:
+        yield row
+        return
+    for inner in next(iter(lists.values())).elements():
+        own = {name for name, _ in inner.entries()}
+        outer = {
+            f"outer {name}" if name in own or names_id(name) else name: cell.value
+            for name, cell in entries
+            if name not in lists
+        }
+        for question in _unnested(inner, given):
+            yield Field(outer | question.value, row.file, question.path)
+
+
+def _lists_questions(value: object, given: ColumnNames) -> bool:
+    first = value[0] if isinstance(value, list) and value else None
+    return isinstance(first, dict) and any(
+        names_question(name, given) or _lists_questions(inner, given) for name, inner in first.items()
+    )
 
 
 def _with_one_spelling(rows: Sequence[ChoiceRow]) -> list[ChoiceRow]:
@@ -68,7 +149,7 @@ def _with_one_spelling(rows: Sequence[ChoiceRow]) -> list[ChoiceRow]:
 
 def _by_place(rows: Sequence[Field]) -> list[Field]:
     """MMLU's layout: the question, its options, the answer."""
-    cells = [trimmed(list(map(str, row.value))) for row in rows]
+    cells = [trimmed([cell if isinstance(cell, str) else str(cell) for cell in row.value]) for row in rows]
     for row, own in zip(rows, cells, strict=True):
         if len(own) < 4:
             raise row.error("should be a question, its options and the answer's letter, with commas between")
@@ -90,118 +171,14 @@ def _has_extra_column(cells: Sequence[str]) -> bool:
     return is_label and ("?" in cells[1] or is_longest) and not any("?" in cell for cell in cells[2:])
 
 
-def _cell(row: Field, name: str | None) -> Field | None:
-    """None if it is empty in any of the ways that programs write that."""
-    value = row.value.get(name)
-    is_empty = value is None or (isinstance(value, float) and math.isnan(value)) or not str(value).strip()
-    return None if is_empty else row.child(" ".join(str(name).split()), value)
-
-
-def _text(field: Field) -> str:
-    """A number or a truth value may be an option, and a story may be a list of lines."""
-    if isinstance(field.value, list):
-        return "\n".join(map(_text, field.elements()))
-    return str(field.value) if isinstance(field.value, int | float) else field.text()
-
-
-def _needed(row: Field, name: str) -> str:
-    if (cell := _cell(row, name)) is None:
-        raise row.child(name, None).error("is empty. Fill it in every row; merged cells are saved only once")
-    if _DITTO.fullmatch((text := _text(cell)).strip("(). \n")):
-        raise cell.error(f"is {text!r}. Fill it in every row")
-    return text
-
-
-def _choice_row(row: Field, columns: Columns, number: int) -> ChoiceRow:
-    name, group = (
-        " ".join(_text(cell).split()) if cell else None
-        for cell in (_cell(row, columns.id), _cell(row, columns.group))
-    )
-    story = _needed(row, columns.story) if columns.story else ""
-    return ChoiceRow(
-        row,
-        _WHOLE.sub(r"\1", name or str(number)),
-        story,
-        _needed(row, columns.question),
-        _options(row, columns),
-        group,
-    )
-
-
-def _options(row: Field, columns: Columns) -> tuple[str, ...]:
-    cells = [_cell(row, name) for name in columns.options]
-    if len(cells) == 1 and cells[0]:
-        cells = [_cell(Field({each.path: each.value}, each.file), each.path) for each in _listed(cells[0])]
-    texts = trimmed([" ".join(_text(cell).split()) if cell else "" for cell in cells])
-    where = row.child("options", texts)
-    if not 2 <= len(texts) <= len(_LETTERS):
-        raise where.error(f"should be 2 to {len(_LETTERS)}, but are {len(texts)}")
-    if "" in texts:
-        raise where.error(f"have no {_LETTERS[texts.index('')]}, but have later ones. Close the gap")
-    bare = without_labels(texts, where)
-    # In "A. Smith" and "B. Smith", the letters are all that tells them apart.
-    return bare if bare and len(set(bare)) > 1 else tuple(texts)
-
-
-def _listed(cell: Field) -> list[Field]:
-    """A list, perhaps saved as text; or a map of letters to options; or ARC's lists of labels and texts."""
-    if isinstance(cell.value, str):
-        try:
-            cell = Field(ast.literal_eval(cell.value.strip()), cell.file, cell.path)
-        except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
-            raise cell.error(
-                'should be a list such as ["x", "y"]. Name their columns A, B, C instead'
-            ) from None
-    if not isinstance(cell.value, dict):
-        return cell.elements()
-    labels, texts = cell.find("label"), cell.find("text")
-    names = list(map(_text, labels.elements())) if labels and texts else list(map(str, cell.value))
-    without_labels([f"{name}) x" for name in names], cell)
-    return texts.elements() if labels and texts else [value for _, value in cell.entries()]
-
-
-def _places(
-    pairs: Sequence[tuple[Field, ChoiceRow]], counts_from: int | None, assumes_zero: bool
-) -> list[int]:
-    """By the one reading that fits every row."""
-    ways: dict[str, Callable[[Field, Sequence[str]], int | None]] = {
-        str(first): partial(_by_mark, first=first) for first in (0, 1) if counts_from in (None, first)
-    }
-    ways |= {"text": _by_text} if counts_from is None else {}
-    tried = {name: [way(answer, row.options) for answer, row in pairs] for name, way in ways.items()}
-    fitting = {
-        name: [at for at in found if at is not None] for name, found in tried.items() if None not in found
-    }
-    if not fitting:
-        answer = pairs[min(tried.values(), key=lambda found: found.count(None)).index(None)][0]
-        raise answer.error(f"should be an option's letter, text or number, but is {str(answer.value)[:40]!r}")
-    if assumes_zero and len(pairs) < _TELLING_ROWS and "0" in fitting:
-        fitting.pop("1", None)
-    first, *others = fitting.values()
-    if any(other != first for other in others):
-        doubt = (
-            "could be an option's text or its index"
-            if "text" in fitting
-            else "is never 0, so it may count from 1"
+def _joined(row: Field, names: Sequence[str], between: str) -> str:
+    """The text of these columns, of which at least one must be filled."""
+    cells = [cell for name in names if (cell := cell_in(row, name))]
+    if names and not cells:
+        raise row.child(names[0], None).error(
+            "is empty. Fill it in every row; CSV saves merged cells only once"
         )
-        cure = "Use letters, or say where it counts from with --columns index0=NAME or index1=NAME"
-        raise DataError(pairs[0][0].file, "answer", f"{doubt}. {cure}")
-    return first
-
-
-def _by_mark(answer: Field, options: Sequence[str], first: int) -> int | None:
-    """A letter or a number, which may be followed by its option's text."""
-    given = " ".join(str(answer.value).casefold().split())
-    if not (match := _BARE.fullmatch(given) or LABELLED.fullmatch(given)):
-        return None
-    at = int(match[1]) - first if match[1].isdecimal() else _LETTERS.find(match[1])
-    fits = 0 <= at < len(options) and match.groups()[1:] in ((), (options[at].casefold(),))
-    return at if fits else None
-
-
-def _by_text(answer: Field, options: Sequence[str]) -> int | None:
-    if not isinstance(answer.value, str | bool):
-        return None
-    given = " ".join(_text(answer).casefold().split())
-    found = [at for at, option in enumerate(options) if option.casefold() == given]
-    return found[0] if len(found) == 1 else None
+    for cell in cells:
+        if _DITTO.fullmatch((text := cell_text(cell)).strip("(). \n")):
+            raise cell.error(f"is {text!r}. Fill it in every row")
+    return between.join(map(cell_text, cells))

@@ -1,34 +1,42 @@
 """Gives a table of multiple-choice questions, such as ToMBench or ToMATO, the shape of DynToM's trials."""
 
+import re
 import string
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
+import msgspec
+
 from explore.core.errors import DataError, ExploreError
 from explore.stories import tables
-from explore.stories.choice_rows import ChoiceRow, read_choice_rows
-from explore.stories.columns import ColumnNames, is_header, short
+from explore.stories.choice_rows import ChoiceRow, question_rows, read_choice_rows
+from explore.stories.columns import ColumnNames, is_header, names_question, short
 from explore.stories.json_fields import Field
 from explore.stories.story import GivenQuestion, GivenSet
-from explore.stories.table_doubts import warn_of_doubts
 from explore.system.files import read_utf8
 
 # The other files of ToMBench each test one ability, and belong to none of its tasks.
 _TOMBENCH_TASKS = ("Task", "Test")
+_FEWEST_BIGTOM_CELLS = 14
+_JSON_KEY = re.compile(r'"([^"\\]{1,80})"\s*:')
 
 
 @dataclass(frozen=True)
 class ChoiceSet:
-    """It is known by its `columns`. `groups` are those of a row, as its authors report them."""
+    """It is known by its `columns`. `groups` are those of a row, as its authors report them.
+
+    `names` are its columns' roles, where the usual names would not settle them.
+    """
 
     title: str
     columns: frozenset[str]
     groups: Callable[[ChoiceRow, dict[str, object]], tuple[str, ...]]
     is_for_testing: bool = False
     credit: str = "The stories and questions are from a table. Check its licence before you publish them."
+    names: ColumnNames = field(default_factory=dict)
 
     def refuse_training(self, what: object) -> None:
         if self.is_for_testing:
@@ -58,7 +66,12 @@ def _export_groups(row: ChoiceRow, cells: dict[str, object]) -> tuple[str, ...]:
     return tuple(map(str, groups)) if isinstance(groups, list) and groups else _own_groups(row, cells)
 
 
-_EXPORT = ChoiceSet("an export", frozenset(("story", "id", "pcorrect", "kinds")), _export_groups)
+_EXPORT = ChoiceSet(
+    "an export",
+    frozenset(("story", "id", "pcorrect", "kinds")),
+    _export_groups,
+    names={"story": "context", "question": "question"},
+)
 # By the start of their stories' ids. The last takes any table.
 CHOICE_SETS = {
     "tombench": ChoiceSet(
@@ -75,6 +88,7 @@ CHOICE_SETS = {
         is_for_testing=True,
         credit="The conversations, questions and answers are ToMATO's (nttmdlab-nlp/ToMATO), under the "
         "Llama 3 Community License.",
+        names={"story": "conversation", "index0": "a_idx"},
     ),
     "export": _EXPORT,
     "story": ChoiceSet("a table", frozenset(), _own_groups),
@@ -126,25 +140,39 @@ class TableTrial:
 
 
 def is_table(path: Path, given: ColumnNames) -> bool:
-    """BigToM's CSV has no header, and DynToM's JSON is no list."""
+    """BigToM's CSV has many columns and no header."""
     tables.refuse_other_spreadsheet(path)
-    if (suffix := path.suffix.lower()) in tables.DELIMITED:
+    if (suffix := path.suffix.lower()) == ".csv" and not given:
+        has_header = partial(is_header, given=given)
+        rows = [row.value for row in tables.read_cells(path, has_header)]
         return (
-            suffix != ".csv"
-            or bool(given)
-            or any(
-                is_header(row.value, given)
-                for row in tables.read_cells(path, partial(is_header, given=given))
-            )
+            not rows or len(rows[0]) < _FEWEST_BIGTOM_CELLS or tables.header_at(rows, has_header) is not None
         )
-    return suffix in tables.SUFFIXES or (suffix == ".json" and read_utf8(path).lstrip().startswith(b"["))
+    return suffix in tables.SUFFIXES or (suffix == ".json" and _is_json_table(read_utf8(path), given))
+
+
+def _is_json_table(data: bytes, given: ColumnNames) -> bool:
+    """A list, JSON Lines, one question, or an object with a list of questions that is not Hi-ToM's."""
+    try:
+        entries = msgspec.json.decode(data, type=dict[str, msgspec.Raw])
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        return data.lstrip().startswith(b"[") or tables.is_json_lines(data)
+    for name, content in entries.items():
+        start = bytes(memoryview(content)[:1])
+        if start == b'"' and names_question(name, given):
+            return True
+        if start == b"[":
+            inner = set(_JSON_KEY.findall(bytes(content).decode(errors="replace")))
+            if any(names_question(key, given) for key in inner):
+                return not {"sampleid", "questionorder"} & set(map(short, inner)) or short(name) != "data"
+    return False
 
 
 def tables_in(folder: Path) -> list[Path]:
     """Or in its data/, where ToMBench's repository and our own export keep them."""
     for place in (folder / "data", folder):
         files = sorted(
-            each for each in place.glob("[!.]*") if each.suffix.lower() in (*tables.SUFFIXES, ".json")
+            each for each in place.glob("[!.~]*") if each.suffix.lower() in (*tables.SUFFIXES, ".json")
         )
         if files := [each for each in files if each.is_file() and is_table(each, {})]:
             return files
@@ -153,20 +181,28 @@ def tables_in(folder: Path) -> list[Path]:
 
 def table_trials(files: Sequence[Path], given: ColumnNames) -> list[TableTrial]:
     """Questions about one story go together, as their intervals must."""
-    rows = read_choice_rows(files[0], given)
-    name, kind = next(pair for pair in CHOICE_SETS.items() if pair[1].columns <= _cells(rows[0]).keys())
+    first = question_rows(files[0], given)
+    names = set(map(short, first[0].value))
+    name, kind = next(pair for pair in CHOICE_SETS.items() if pair[1].columns <= names)
     if files[1:] and name not in ("tombench", "export"):
-        names = ", ".join(each.name for each in files[:5])
-        raise DataError(str(files[0].parent), "", f"holds several tables, such as {names}. Name one")
-    rows += [row for file in files[1:] for row in read_choice_rows(file, given)]
-    _check(rows, kind, given)
+        listed = ", ".join(file.name for file in files[:5])
+        raise DataError(str(files[0].parent), "", f"holds several tables, such as {listed}. Name one")
+    if kind is _EXPORT and "context" not in names:
+        cause = "has its stories' ids, but not their text. Export it again, or give the run"
+        raise DataError(str(files[0]), "", cause)
+    columns = {**kind.names, **given}
+    rows = read_choice_rows(first, columns)
+    for file in files[1:]:
+        rows += read_choice_rows(question_rows(file, given), columns, is_quiet=True)
     by_story: dict[str, list[ChoiceRow]] = defaultdict(list)
     if files[1:] and kind is not _EXPORT:
         rows = [replace(row, id=str(number)) for number, row in enumerate(rows, 1)]
     for row in rows:
         own = by_story[str(_cells(row)["story"]) if kind is _EXPORT else " ".join(row.story.split())]
         if any(each.id == row.id for each in own):
-            raise row.row.error(f"repeats the id {row.id} for its story; change one")
+            raise row.row.error(
+                f"repeats the id {row.id} for its story. Change one, or name other ids with --columns id=NAME"
+            )
         own.append(row)
     numbered = enumerate(by_story.items(), 1)
     return [
@@ -177,22 +213,3 @@ def table_trials(files: Sequence[Path], given: ColumnNames) -> list[TableTrial]:
 
 def _cells(row: ChoiceRow) -> dict[str, object]:
     return {short(name): value for name, value in row.row.value.items()}
-
-
-def _check(rows: Sequence[ChoiceRow], kind: ChoiceSet, given: ColumnNames) -> None:
-    file, cells = rows[0].row.file, _cells(rows[0])
-    if kind is _EXPORT and "context" not in cells:
-        raise DataError(
-            file, "", "has its stories' ids, but not their text. Export it again, or give the run"
-        )
-    if not rows[0].story:
-        raise DataError(
-            file, "", f"has no story. Say which of {', '.join(cells)} it is, as in --columns story=NAME"
-        )
-    if "story" not in given and all(len(row.story.split()) < 3 and row.story.isascii() for row in rows):
-        raise DataError(
-            file,
-            "",
-            f"has stories such as {rows[0].story!r}. Name the column of their text with --columns story=NAME",
-        )
-    warn_of_doubts(rows, given)

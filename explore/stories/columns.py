@@ -1,123 +1,260 @@
-"""Which column of a multiple-choice table holds what."""
+"""Which column of a multiple-choice table holds what. Where two could, the table is refused."""
 
+import math
 import re
 import string
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import count, takewhile
+from functools import lru_cache
+from itertools import takewhile
 from typing import Literal, get_args
 
-from explore.core.errors import ExploreError
+from explore.core.errors import DataError, ExploreError
 from explore.stories.json_fields import Field, plain_key
 
-# `index0` and `index1` are answers that count the options from 0, or from 1.
-Role = Literal["story", "question", "options", "answer", "index0", "index1", "id", "group"]
+KeyRole = Literal["answer", "answer_letter", "answer_text", "index0", "index1"]
+Role = Literal["story", "question", "options", KeyRole, "id", "group", "sheet"]
 ColumnNames = Mapping[Role, str]
+_KEY_ROLES: tuple[KeyRole, ...] = get_args(KeyRole)
 
-# By preference. Our own exports have the story's text as `context`, and its id as `story`.
-_USUAL: dict[Role, tuple[str, ...]] = {
-    "story": ("context", "story", "passage", "narrative", "conversation", "dialogue", "scenario", "article"),
-    "question": ("question", "query", "q"),
-    "options": ("options", "choices", "candidates", "endings"),
-    "answer": ("answer", "trueanswer", "correctanswer", "answerkey", "correct", "gold", "label", "target"),
-    "index0": ("aidx",),
-    "index1": (),
-    "id": ("id", "questionid", "qid"),
-    "group": ("type", "questiontype", "category", "group"),
+_STORIES = "context|story|passage|narrative|conversation|dialog|dialogue|scenario|article|vignette|paragraph"
+_USUAL: dict[Role, re.Pattern[str]] = {
+    "story": re.compile(rf"(?:{_STORIES}|situation|background|transcript)(?:text|content)?|text"),
+    "question": re.compile(r"(?:question|query|q)(?:text|stem|wording)?"),
+    "options": re.compile(r"(?:answer)?(?:options|choices|candidates|endings|alternatives)|targetscores"),
+    "answer": re.compile(
+        r"(?:(?:true|correct|right|gold|expected)(?:answer|label|option|choice)|answer|ans|correct|gold|label"
+        r"|target|key|solution|groundtruth|aidx)(?:key|letter|label|index|idx|text)?"
+    ),
 }
-_ANSWERS: tuple[Role, ...] = ("index0", "index1", "answer")
-_OPTION_WORDS = ("option", "choice", "answer", "a", "")
+# These only name a question or its group, so the first that a table has will do.
+_IDS, _GROUPS = ("id", "questionid", "qid"), ("type", "questiontype", "category", "group")
+_OPTION_WORDS = "option|choice|answeroption|answerchoice|answer|ans|opt|ending|alternative|candidate"
+_OPTION = re.compile(rf"({_OPTION_WORDS}|a|)([a-z]|\d\d?)")
+_MARKS = (string.ascii_lowercase, [str(at) for at in range(27)], [str(at) for at in range(1, 28)])
+# A column called N or p is a count or a probability, and no option that follows a gap.
+_LIKELY_MARKS = 8
+_SPEAKS_OF_OPTIONS = re.compile(r"^column\d+$|option|choice|distract|foil")
+_COMMENTARY = re.compile(r"explan|rationale|reason|note|comment|solution|justif|feedback|source|url|response")
+# As in "D (optional)" and "Answer (A-D)".
+_HINT = re.compile(r"(?i)\((?:optional|if [^)]*|\w(?:\W+\w)+)\)")
+_NUMBER = re.compile(r"[-+]?[\d.,]+(?:e-?\d+)?%?")
 
 
 @dataclass(frozen=True)
 class Columns:
-    """`options` is one column of lists, or one column for each option. `counts_from` may be unknown."""
+    """`options` is one column of lists, or a column for each option. Each of `keys` may hold the key."""
 
-    question: str
+    story: tuple[str, ...]
+    question: tuple[str, ...]
     options: tuple[str, ...]
-    story: str | None
-    answer: str | None
-    counts_from: int | None
+    keys: tuple[str, ...]
+    key_role: KeyRole
     id: str | None
     group: str | None
+    unread: tuple[str, ...]
 
 
 def parse_column_names(text: str | None) -> dict[Role, str] | None:
     """From `story=passage,answer=gold`."""
     if text is None:
         return None
-    roles: dict[str, Role] = {role: role for role in get_args(Role)}
+    roles: dict[str, Role] = {plain_key(role): role for role in get_args(Role)}
     pairs = [
-        (plain_key(role), name.strip()) for role, _, name in (each.partition("=") for each in text.split(","))
+        (plain_key(role), name.strip()) for role, _, name in (pair.partition("=") for pair in text.split(","))
     ]
     if any(role not in roles or not name for role, name in pairs):
         raise ExploreError(
-            f"--columns takes pairs such as story=passage,answer=gold, for {', '.join(roles)}."
+            f"--columns takes pairs such as story=passage,answer=gold, for {', '.join(roles.values())}."
         )
     return {roles[role]: name for role, name in pairs}
 
 
+@lru_cache(maxsize=1024)
 def short(name: str) -> str:
-    """ToMBench's names are in Chinese, with the English on a second line."""
-    return plain_key(name.strip().rpartition("\n")[2])
+    """A name without case, spacing, punctuation and hints. ToMBench has the English on a second line."""
+    line = _HINT.sub("", name).strip().rpartition("\n")[2]
+    return re.sub(r"[\W_]", "", line).casefold() or line
+
+
+def shown(*names: str) -> str:
+    return ", ".join(repr(" ".join(name.split())) for name in names)
+
+
+def cell_in(row: Field, name: str | None) -> Field | None:
+    """None if the cell is empty in any of the ways that programs write that."""
+    value = row.value.get(name)
+    is_nan = isinstance(value, float) and math.isnan(value)
+    is_empty = value is None or is_nan or value == [] or not str(value).strip()
+    return None if is_empty else row.child(" ".join(str(name).split()), value)
+
+
+def names_question(name: str, given: ColumnNames) -> bool:
+    if "question" in given:
+        return short(name) in map(short, (given["question"], *given["question"].split("+")))
+    return bool(_USUAL["question"].fullmatch(short(name)))
+
+
+def names_id(name: str) -> bool:
+    return short(name) in _IDS
 
 
 def is_header(cells: Sequence[str], given: ColumnNames) -> bool:
-    wanted = (short(given["question"]),) if "question" in given else _USUAL["question"]
-    return sum(bool(cell.strip()) for cell in cells) > 1 and any(short(cell) in wanted for cell in cells)
+    """A header names the question and something else, or failing that the story and the key."""
+    names = [short(cell) for cell in cells if len(cell) < 100]
+    roles = {role for role, usual in _USUAL.items() for name in names if usual.fullmatch(name)}
+    named = {short(part) for value in given.values() for part in value.split("+")} & set(names)
+    if any(names_question(name, given) for name in names):
+        has_options = sum(bool(_OPTION.fullmatch(name)) for name in names) > 1
+        return has_options or bool(roles - {"question"}) or len(named) > 1 or len(set(names) - {""}) > 3
+    return ({"story", "answer"} <= roles or len(named) > 1) and not any("?" in cell for cell in cells)
 
 
-def find_columns(names: Sequence[str], given: ColumnNames, where: Field) -> Columns:
-    by_short = {short(name): name for name in reversed(names)}
-    listed = ", ".join(" ".join(name.split()) for name in names if name.strip())
-
-    def named(name: str) -> str:
-        if short(name) not in by_short:
-            raise where.error(f"has no column {name}, which --columns names. It has {listed}")
-        return by_short[short(name)]
-
-    def find(role: Role) -> str | None:
-        if role in given:
-            return named(given[role])
-        return next((by_short[name] for name in _unclaimed(role, given) if name in by_short), None)
-
-    options = (
-        tuple(map(named, given["options"].split("+")))
-        if "options" in given
-        else tuple(_option_columns(by_short)) or tuple(filter(None, [find("options")]))
-    )
-    if (question := find("question")) is None:
-        raise where.error(f"has no question. Say which of {listed} it is, as in --columns question=NAME")
-    if not options:
-        raise where.error(
-            "has no options. Name their columns A, B, C and so on, or use --columns options=X+Y+Z"
-        )
-    present = [each for each in _ANSWERS if each in given] or [each for each in _ANSWERS if find(each)]
-    role: Role = present[0] if present else "answer"
-    counts_from = None if role == "answer" else int(role[-1])
-    return Columns(question, options, find("story"), find(role), counts_from, find("id"), find("group"))
+def find_columns(rows: Sequence[Field], given: ColumnNames, needs_story: bool) -> Columns:
+    table = _Table(rows, given)
+    key_role = next((own for role in reversed([*given]) for own in _KEY_ROLES if own == role), "answer")
+    question, story = table.text_columns("question", True), table.text_columns("story", needs_story)
+    options = table.option_columns()
+    keys = table.named(key_role) or tuple(name for name in table.usual("answer") if name not in options)
+    name, group = table.first_of("id", _IDS), table.first_of("group", _GROUPS)
+    read = {*question, *story, *options, *keys, name, group}
+    unread = tuple(column for column, cells in table.cells.items() if cells and column not in read)
+    for role, chosen in (("story", story), ("question", question)):
+        if role not in given and chosen and (rival := table.rival(role, chosen[0], unread)):
+            raise table.undecided(role, [chosen[0], rival])
+    if "options" not in given and options[1:]:
+        table.refuse_stray_option(options, unread)
+    return Columns(story, question, options, keys, key_role, name, group, unread)
 
 
-def answer_columns(names: Sequence[str], given: ColumnNames) -> list[str]:
-    """Those that could be the key, by preference. There are none to choose from if it is named."""
-    if any(role in given for role in _ANSWERS):
-        return []
-    usual = (each for role in _ANSWERS for each in _unclaimed(role, given))
-    return [name for each in usual for name in names if short(name) == each]
+class _Table:
+    def __init__(self, rows: Sequence[Field], given: ColumnNames) -> None:
+        self._file, self._given = rows[0].file, given
+        names = dict.fromkeys(name for row in rows for name, _ in row.entries())
+        # By column, the values that are not empty.
+        self.cells = {name: [cell.value for row in rows if (cell := cell_in(row, name))] for name in names}
+        taken = {name for role in given if role != "sheet" for name in self.named(role)}
+        self._free = [name for name in names if name not in taken]
+
+    def named(self, role: Role) -> tuple[str, ...]:
+        """The columns that --columns gives a role."""
+        if (value := self._given.get(role)) is None:
+            return ()
+        return tuple(map(self._called, [value] if value in self.cells else value.split("+")))
+
+    def usual(self, role: Role) -> list[str]:
+        """The columns that have a name usual for a role, and hold something. Copies count once."""
+        found = [name for name in self._free if self.cells[name] and _USUAL[role].fullmatch(short(name))]
+        return [
+            name
+            for at, name in enumerate(found)
+            if all(self.cells[name] != self.cells[earlier] for earlier in found[:at])
+        ]
+
+    def first_of(self, role: Role, names: Sequence[str]) -> str | None:
+        if role in self._given:
+            return self.named(role)[0]
+        found = (column for name in names for column in self._free if short(column) == name)
+        return next((column for column in found if self._holds_text(column)), None)
+
+    def text_columns(self, role: Role, is_needed: bool) -> tuple[str, ...]:
+        if role in self._given:
+            return self.named(role)
+        usual = self.usual(role)
+        found = [name for name in usual if not all(map(_is_name, self.cells[name]))]
+        if found[1:]:
+            raise self.undecided(role, found)
+        if is_needed and not found:
+            why = (
+                f", as {shown(usual[0])} holds only names such as {self.cells[usual[0]][0]!r}"
+                if usual
+                else ""
+            )
+            cure = f"Say which of {shown(*self.cells)} it is, as in --columns {role}=NAME"
+            raise DataError(self._file, "", f"has no {role}{why}. {cure}")
+        return tuple(found)
+
+    def option_columns(self) -> tuple[str, ...]:
+        if "options" in self._given:
+            return self.named("options")
+        found = [*self._runs(), *((name,) for name in self.usual("options"))]
+        if found[1:]:
+            raise self.undecided("options", ["+".join(names) for names in found])
+        if not found:
+            cure = f"Say which of {shown(*self.cells)} they are, as in --columns options=X+Y+Z"
+            raise DataError(self._file, "", f"has no options. {cure}")
+        return found[0]
+
+    def rival(self, role: str, chosen: str, unread: Sequence[str]) -> str | None:
+        """A column of another name whose text is more like a story, or a question, than the chosen one's."""
+        measure = len if role == "story" else (lambda text: text.rstrip().endswith(("?", "\uff1f")))
+        own = list(map(str, self.cells[chosen]))
+        for name in filter(self._holds_text, unread):
+            texts = list(map(str, self.cells[name]))
+            # A whole prompt has the chosen text in it, and an instruction is the same in every row.
+            is_aside = own[0] in texts[0] or len(set(texts)) == 1 < len(set(own))
+            is_likelier = sum(map(measure, texts)) > (1 if role == "story" else 2) * sum(map(measure, own))
+            if is_likelier and not (is_aside or _COMMENTARY.search(short(name))):
+                return name
+        return None
+
+    def refuse_stray_option(self, run: Sequence[str], unread: Sequence[str]) -> None:
+        """A column that may be one more option, or a last one that may be none, is never guessed at."""
+        order = list(self.cells)
+        places = [order.index(name) for name in run]
+        if places[-1] != places[-2] + 1 and self._is_unlike(run[-1], run[:-1]):
+            raise self.undecided("options", ["+".join(run[:-1]), "+".join(run)])
+        marks = next(marks for marks in _MARKS if short(run[0]).endswith(marks[0]))
+        later = "|".join(marks[len(run) : max(len(run) + 2, _LIKELY_MARKS)]) or "$"
+        follows = re.compile(rf"(?i)\W*(?:{_OPTION_WORDS}|a)?[\W_]*(?:{later})(?![^\W_])")
+        for name in unread:
+            is_beside = min(places) <= order.index(name) <= max(places) + 1
+            may_be_option = follows.match(name) or (is_beside and _SPEAKS_OF_OPTIONS.search(short(name)))
+            if may_be_option and (self._holds_numbers(run[0]) or not self._holds_numbers(name)):
+                raise self.undecided("options", ["+".join(run), "+".join((*run, name))])
+
+    def undecided(self, role: str, names: Sequence[str]) -> DataError:
+        flags = " or ".join(f"--columns {shown(f'{role}={name}')}" for name in names)
+        joined = f". {shown('story=' + '+'.join(names))} joins them" if role == "story" else ""
+        either = " or ".join(map(shown, names))
+        return DataError(self._file, "", f"could have its {role} in {either}. Choose with {flags}{joined}")
+
+    def _called(self, name: str) -> str:
+        found = [name] if name in self.cells else [own for own in self.cells if short(own) == short(name)]
+        if len(found) != 1:
+            problem = "two columns like" if found else "no column"
+            cause = f"has {problem} {name}, which --columns names. It has {shown(*self.cells)}"
+            raise DataError(self._file, "", cause)
+        return found[0]
+
+    def _runs(self) -> Iterator[tuple[str, ...]]:
+        """Each run of columns such as A, B, C or option_1, option_2."""
+        marked: dict[str, dict[str, list[str]]] = {}
+        for name in self._free:
+            if match := _OPTION.fullmatch(short(name)):
+                marked.setdefault(match[1], {}).setdefault(match[2], []).append(name)
+        for by_mark in marked.values():
+            runs = ([by_mark[mark] for mark in takewhile(by_mark.__contains__, marks)] for marks in _MARKS)
+            if len(run := max(runs, key=len)) > 1 and any(self.cells[names[0]] for names in run):
+                if twice := next((names for names in run if names[1:]), None):
+                    cause = f"has both {shown(*twice)}. Name the options, as in --columns options=X+Y+Z"
+                    raise DataError(self._file, "", cause)
+                yield tuple(names[0] for names in run)
+
+    def _is_unlike(self, name: str, others: Sequence[str]) -> bool:
+        is_other_kind = self._holds_numbers(name) and not any(map(self._holds_numbers, others))
+        return is_other_kind or name.islower() != others[0].islower()
+
+    def _holds_numbers(self, name: str) -> bool:
+        return bool(self.cells[name]) and all(_NUMBER.fullmatch(str(value)) for value in self.cells[name])
+
+    def _holds_text(self, name: str) -> bool:
+        """Or numbers, or lists of lines."""
+        parts = (part for cell in self.cells[name] for part in (cell if isinstance(cell, list) else [cell]))
+        return bool(self.cells[name]) and all(isinstance(part, str | int | float) for part in parts)
 
 
-def _unclaimed(role: Role, given: ColumnNames) -> list[str]:
-    """Its usual names, less those that --columns gives to any role."""
-    taken = {short(name) for each in given.values() for name in each.split("+")}
-    return [name for name in _USUAL[role] if name not in taken]
-
-
-def _option_columns(by_short: Mapping[str, str]) -> Iterator[str]:
-    """The first run such as A, B, C or option_1, option_2. Past a gap, a column would be lost in silence."""
-    for word in _OPTION_WORDS:
-        for marks in (iter(string.ascii_lowercase), map(str, count(0)), map(str, count(1))):
-            if len(run := list(takewhile(by_short.__contains__, (word + mark for mark in marks)))) > 1:
-                kind = r"\d+" if run[0][-1].isdigit() else "[a-p]" if not word else "[a-z]"
-                later = (name for name in by_short if name not in run and re.fullmatch(word + kind, name))
-                yield from (by_short[name] for name in (*run, *sorted(later)))
-                return
+def _is_name(value: object) -> bool:
+    """As `Q1`, `story 7` and `at home` are. Chinese has no spaces, so there only the length tells."""
+    text = str(value)
+    return len(text.split()) < 3 and not {"?", "\uff1f"} & set(text) and (text.isascii() or len(text) < 7)

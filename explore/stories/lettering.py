@@ -11,6 +11,8 @@ LABELLED = re.compile(
     r"(?i)\**(?:(?:option|choice) )?[(\[\uff08]?([a-z]|\d\d?(?=\W+ ))"
     r"(?:[.):\]\u3001\uff09\uff0e\uff1a]+|\** [-\u2013] |\*\*)\**\s*(.*)"
 )
+# What only looks like a label, as in "1 - 2 hours", "2: 30", "A - C" and "A.J. Hall".
+_OWN_START = re.compile(r"(?i)\d+ ?[-\u2013:] ?\W?\d|[a-z] [-\u2013] [a-h]$|[a-z]\.[a-z]\.")
 _LETTER = r"(?:options? |choices? |answers? )?\(?[a-z]\)?"
 # As in "Both a and b", "A, B or C", "Same as (b)", "None of the above", "Both 1 and 2" and "b".
 NAMES_OTHERS = re.compile(
@@ -33,16 +35,18 @@ _COUNTS_OTHERS = re.compile(
 
 
 def without_labels(options: Sequence[str], field: Field) -> tuple[str, ...] | None:
-    """None if they have none. `field` is where they stand."""
-    found = [LABELLED.fullmatch(each) for each in options]
-    labels = [match[1].lower() if match else None for match in found]
+    """None unless all are labelled a, b, c or 1, 2, 3. `field` is where they stand."""
+    found = [None if _OWN_START.match(option) else LABELLED.fullmatch(option) for option in options]
+    labels = [match[1].lower() if match and match[2] else "" for match in found]
     in_place = sum(
-        label in (string.ascii_lowercase[at : at + 1], str(at + 1)) for at, label in enumerate(labels)
+        label == str(at + 1) or [label] == list(string.ascii_lowercase[at : at + 1])
+        for at, label in enumerate(labels)
     )
     if in_place == len(options):
         return tuple(match[2] for match in found if match)
-    if in_place > 1 or all(label and label.isalpha() for label in labels):
-        raise field.error("should all be lettered a, b, c and so on, in that order")
+    # With labels out of order, or one left out, a key's letter could mean a label or a place.
+    if in_place > 1 or set(labels) <= set(string.ascii_lowercase[: len(options) + 1]):
+        raise field.error("should all be lettered a, b, c and so on, in that order, or none should")
     return None
 
 

@@ -12,7 +12,8 @@ from typing import Literal
 from explore.core.errors import DataError
 from explore.core.seeds import shuffled, stream
 from explore.stories.json_fields import Field, read_json
-from explore.system.files import read_csv, read_text
+from explore.stories.tables import read_cells
+from explore.system.files import read_text
 
 _NUMBERED = re.compile(r"(\d+)\s+(.*)")
 _SENTENCE_END = re.compile(r"(?<=\.)\s+")
@@ -160,10 +161,10 @@ def read_tomi(path: Path) -> Iterator[BenchmarkQuestion]:
 
 def read_bigtom(path: Path) -> Iterator[BenchmarkQuestion]:
     """What differs between a template's conditions opens the question, so that they share their story."""
-    for number, (line, row) in enumerate(read_csv(path, ";\t,", _BIGTOM_COLUMNS, sample=1), 1):
-        cells = [" ".join(cell.split()) for cell in row]
+    for number, row in enumerate(read_cells(path), 1):
+        cells = [" ".join(cell.split()) for cell in row.value]
         if len(_trimmed(cells)) != _BIGTOM_COLUMNS or not all(cells[:14]):
-            raise DataError(str(path), f"line {line}", _NO_BIGTOM)
+            raise row.error(_NO_BIGTOM)
         yield from _conditions(cells, str(path), number)
 
 

@@ -2,6 +2,7 @@
 
 import csv
 import io
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
@@ -39,7 +40,7 @@ def read_rows(path: Path, is_header: IsHeader, sheet: str | None = None) -> Iter
     if suffix in (".json", ".jsonl", ".ndjson"):
         return iter(_json_rows(path))
     rows = _sheet(path, is_header, sheet) if suffix in WORKBOOKS else read_cells(path, is_header)
-    at = _header_at((row.value for row in rows), is_header)
+    at = header_at((row.value for row in rows), is_header)
     return iter(rows) if at is None else _under_header(rows, at)
 
 
@@ -49,7 +50,7 @@ def read_cells(path: Path, is_header: IsHeader = lambda _: False) -> list[Field]
     text, file = read_text(path), str(path)
     separator = max(_SEPARATORS, key=lambda mark: _fit(text, mark, is_header))
     plain = _parsed(text, file, separator, is_quoted=False) if '"' in text else []
-    start = _header_at((row.value for row in plain), is_header) or 0
+    start = header_at((row.value for row in plain), is_header) or 0
     is_plain_even = len({len(row.value) for row in plain[start:]}) == 1
     # Many programs write TSV with no quoting, so a quotation mark may be the story's own.
     try:
@@ -92,11 +93,13 @@ def _reader(text: str, separator: str, is_quoted: bool, strict: bool) -> "Reader
     )
 
 
-def _fit(text: str, separator: str, is_header: IsHeader) -> tuple[int, int]:
-    """The separator is the one that gives a header, or else the one that splits every row the most."""
+def _fit(text: str, separator: str, is_header: IsHeader) -> tuple[int, ...]:
+    """The separator is the one that gives a header, or else the one that splits the most rows alike."""
     rows = list(islice(filter(trimmed, _reader(text, separator, is_quoted=True, strict=False)), _SAMPLE))
-    at = _header_at(rows, is_header)
-    return (0, min(map(len, rows), default=0)) if at is None else (1, len(rows[at]))
+    if (at := header_at(rows, is_header)) is not None:
+        return 1, len(rows[at])
+    widths = Counter(len(cells) for cells in rows if len(cells) > 2)
+    return max(((0, count, width) for width, count in widths.items()), default=(0, 0, separator == ","))
 
 
 def _parsed(text: str, file: str, separator: str, is_quoted: bool) -> list[Field]:
@@ -112,7 +115,7 @@ def _parsed(text: str, file: str, separator: str, is_quoted: bool) -> list[Field
     return rows
 
 
-def _header_at(rows: Iterable[Sequence[str]], is_header: IsHeader) -> int | None:
+def header_at(rows: Iterable[Sequence[str]], is_header: IsHeader) -> int | None:
     return next((at for at, cells in enumerate(islice(rows, _SAMPLE)) if is_header(cells)), None)
 
 
@@ -148,7 +151,7 @@ def _sheet(path: Path, is_header: IsHeader, name: str | None) -> list[Field]:
     headed = {
         title: rows
         for title, rows in sheets.items()
-        if _header_at((row.value for row in rows), is_header) is not None
+        if header_at((row.value for row in rows), is_header) is not None
     }
     if len(fitting := headed or sheets) > 1:
         cure = f"Choose one, as in --columns 'sheet={next(iter(fitting))}', or save it alone"
@@ -156,10 +159,15 @@ def _sheet(path: Path, is_header: IsHeader, name: str | None) -> list[Field]:
     return next(iter(fitting.values()), [])
 
 
+def is_json_lines(data: bytes) -> bool:
+    """Whether the first line is a whole object, whatever the file is called."""
+    first, _, rest = data.strip().partition(b"\n")
+    return first.startswith(b"{") and first.rstrip().endswith(b"}") and rest.lstrip().startswith(b"{")
+
+
 def _json_rows(path: Path) -> Iterable[Field]:
-    """A file is JSON Lines if its first line is a whole object, whatever the file is called."""
-    first = read_utf8(path).lstrip().partition(b"\n")[0].strip()
-    if not first or (first.startswith(b"{") and (first.endswith(b"}") or path.suffix.lower() != ".json")):
+    data = read_utf8(path)
+    if is_json_lines(data) or (path.suffix.lower() != ".json" and not data.lstrip().startswith(b"[")):
         return read_lines(path)
     whole = read_json(path)
     return whole.elements() if isinstance(whole.value, list) else [whole]

@@ -131,7 +131,7 @@ def test_a_dry_run_counts_built_stories(node):
     assert with_worlds["round2", "train"] - without["round2", "train"] == 2 * 7 * 4 * 2
 
 
-ROW = {"question": "Which?", "choices": ["x, y", 2, "z"], "answer": 1}
+ROW = {"question": "Which?", "choices": ["x, y", 2, "z"], "answer": "b"}
 
 
 @pytest.mark.parametrize(
@@ -140,8 +140,8 @@ ROW = {"question": "Which?", "choices": ["x, y", 2, "z"], "answer": 1}
         ("a.csv", 'Which?,"x, y",2,z,B\r\n\r\n'),
         ("a.csv", '\ufeffquestion,A,B,C,D,Answer\nWhich?,"x, y",2,z,,b\n'),
         ("a.csv", ',question,subject,A,B,C,answer\n0,Which?,maths,"x, y",2,z,B'),
-        ("a.csv", 'answer,question,option_1,option_2,option_3\n1,Which?,"x, y",2,z'),
-        ("a.csv", "C;answer;A;B;question\nz;1.0;x, y;2;Which?"),
+        ("a.csv", 'answer,question,option_1,option_2,option_3\noption_2,Which?,"x, y",2,z'),
+        ("a.csv", "C;answer;A;B;question\nz;b;x, y;2;Which?"),
         ("a.tsv", "Which?\tx, y\t2\tz\tB"),
         ("a.jsonl", json.dumps(ROW) + "\n"),
         ("a.json", json.dumps([ROW | {"answer": "B"}], indent=2)),
@@ -160,13 +160,13 @@ def test_forms_of_the_forgetting_file(tmp_path, name, text):
 @pytest.mark.parametrize(
     ("name", "text", "message"),
     [
-        ("a.csv", "Which?|x|y|A", "line 1: should be a question"),
+        ("a.csv", "Which?/x/y/A", "line 1: should be a question"),
         ("a.csv", "Which?,x,y,C", "line 1 > answer"),
-        ("a.jsonl", (json.dumps(ROW) + "\n") * 20, "count from 1"),
+        ("a.jsonl", json.dumps(ROW | {"answer": 1}), "places from 1 or as places from 0"),
         ("a.csv", "0,Which?,x,y,B", "index column"),
         ("a.csv", "question,A,B,answer\nOne, or two?,x,y,B", "line 2: has 5 cells"),
-        ("a.csv", "question,choices,answer\nWhich?,[x y],B", "Name their columns"),
-        ("a.jsonl", json.dumps(ROW | {"choices": ["2", "1", "0"], "answer": "2"}), "text or its index"),
+        ("a.csv", "question,choices,answer\nWhich?,[x y],B", "give each option a column"),
+        ("a.jsonl", json.dumps(ROW | {"choices": ["2", "1", "0"], "answer": "2"}), "texts or as places"),
         ("a.jsonl", "", "is empty"),
     ],
 )

@@ -68,7 +68,7 @@ def test_parquet(tmp_path):
     import pyarrow.parquet
 
     pyarrow.parquet.write_table(pyarrow.Table.from_pylist([ROW]), tmp_path / "a.parquet")
-    assert read(tmp_path / "a.parquet") == read(saved(tmp_path, "a.jsonl", [ROW]))
+    assert read(tmp_path / "a.parquet") == [(STORY, "Where?", ("the jar", "the tin", "2"), 1)]
 
 
 @pytest.mark.parametrize(("answers", "places"), [((0, 2), [0, 2]), ((1, 3), [0, 2])])
@@ -81,23 +81,29 @@ def test_numbers_count_from_where_all_rows_fit(tmp_path, answers, places):
 @pytest.mark.parametrize(
     ("name", "content", "columns", "message"),
     [
-        ("a.jsonl", [ROW | {"answer": 1}, ROW | {"answer": 2}], None, "may count from 1"),
-        ("a.jsonl", [ROW | {"options": ["B", "A"]}], None, "text or its index"),
+        ("a.jsonl", [ROW | {"answer": 1}, ROW | {"answer": 2}], None, "places from 1 or as places from 0"),
+        ("a.jsonl", [ROW | {"options": ["B", "A"]}], None, "texts or as letters"),
         ("a.jsonl", [ROW, ROW | {"answer": "e"}], None, "line 2 > answer"),
         ("a.jsonl", [ROW | {"answer": "b. the jar"}], None, "line 1 > answer"),
         ("a.jsonl", [ROW, ROW | {"answer": None}], None, "line 2 > answer: is empty"),
         ("a.jsonl", [ROW, ROW | {"story": " "}], None, "line 2 > story: is empty"),
         ("a.jsonl", [ROW | {"id": 1}] * 2, None, "repeats the id 1"),
         ("a.jsonl", [ROW | {"story": "trial7"}], None, "--columns story=NAME"),
-        ("a.jsonl", [ROW | {"options": {"B": "x", "A": "y"}}], None, "in that order"),
+        ("a.jsonl", [ROW | {"options": ["B. x", "A. y"]}], None, "in that order"),
         ("a.jsonl", [ROW], "answer=gold", "no column gold"),
-        ("a.csv", f"tale,question,A,B,answer\n{STORY},Where?,x,y,a", None, "has no story. Say which of tale"),
+        (
+            "a.csv",
+            f"tale,question,A,B,answer\n{STORY},Where?,x,y,a",
+            None,
+            "has no story. Say which of 'tale'",
+        ),
         ("a.csv", f"story,question,A,B,C,answer\n{STORY},Where?,x,,y,a", None, "have no b"),
         ("a.csv", f'story,question,A,B,answer\n"{STORY},Where?,x,y,a', None, "not valid CSV"),
         ("a.csv", f"story,question,A,A,answer\n{STORY},Where?,x,y,a", None, "two columns named A"),
-        ("a.csv", f"{STORY},Where?,x,y,a", None, "add a header"),
+        ("a.csv", f"{STORY},Where?,x,y,a", None, "Add a header"),
         ("a.parquet", "text", None, "not valid Parquet"),
-        ("a.xlsx", "", None, "Save it as CSV"),
+        ("a.xlsx", "", None, "not a workbook"),
+        ("a.ods", "", None, "Save it as .xlsx"),
     ],
 )
 def test_what_could_be_misread_is_refused(tmp_path, name, content, columns, message):
@@ -170,24 +176,6 @@ def test_a_ditto_is_no_story(tmp_path, ditto):
 def test_initials_that_tell_options_apart_stay(tmp_path):
     [(_, _, options, _)] = read(saved(tmp_path, "a.jsonl", [ROW | {"options": ["A. Smith", "B. Smith"]}]))
     assert options == ("A. Smith", "B. Smith")
-
-
-@pytest.mark.parametrize(
-    ("change", "columns", "warning"),
-    [
-        ({}, None, None),
-        ({"options": ["Ines", "Ines", "Kofi"]}, None, "the same option twice"),
-        ({"options": ["the jar", "the tin", "-"]}, None, "offers '-' as an option"),
-        ({"options": ["the jar", "the tin", "#N/A"]}, None, "offers '#N/A' as an option"),
-        ({"options": ["+", "-"]}, None, None),
-        ({"Correct answer": "a"}, None, "read from 'answer', not 'Correct answer'"),
-        ({"Correct answer": "a"}, "answer=Correct answer", None),
-    ],
-)
-def test_what_may_not_be_meant_is_named_once(tmp_path, caplog, change, columns, warning):
-    file = saved(tmp_path, "a.jsonl", [ROW | change])
-    assert read(file, columns) == read(file, columns)
-    assert [warning in each for each in caplog.messages] == ([True] if warning else [])
 
 
 def test_a_group_is_the_same_in_any_case(tmp_path):
