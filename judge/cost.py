@@ -8,6 +8,7 @@ from explore.judge.stage import gate_stories, planted_items
 from explore.judge.story import case_of
 from explore.judge.verification import JudgeInput
 from explore.judge.worker import STAGE
+from explore.models.identity import NO_MODEL
 from explore.prompts.render import Prompt, render_story, with_options
 from explore.questions.question_file import published_questions
 from explore.questions.types import TYPES, questions_of
@@ -29,7 +30,8 @@ def judging_cost(run: Run, settings: Settings, afresh: bool) -> dict[str, Cost]:
     wanted, costs = run.story_ids()[: settings.limit], dict[str, Cost]()
     if afresh or run.gate() is None:
         costs["Planted items"] = _gate_cost(run, settings)
-    judged = set() if afresh else set(run.story_ids(STAGE))
+    is_new = afresh or run.begun_with(STAGE) == NO_MODEL  # A judge replaces the verdicts of `none`.
+    judged = set() if is_new else set(run.story_ids(STAGE))
     waiting = [story_id for story_id in wanted if story_id not in judged]
     cost = from_sample(waiting, lambda story_id: _story_cost(run.result(story_id), settings))
     return costs | {f"Judging {len(waiting):,} of {len(wanted):,} stories": cost}

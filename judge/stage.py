@@ -15,7 +15,7 @@ from explore.judge.gate import FEWEST_PLANTED, GateItem, draw_gate_items, passab
 from explore.judge.story import JudgingPolicy
 from explore.judge.worker import STAGE, JudgeWorker, open_judge_worker
 from explore.models.identity import NO_MODEL
-from explore.runner.stage import OpenStage, StageSpec, begin_stage, open_stage
+from explore.runner.stage import OpenStage, StageSpec, begin_stage, check_executor, open_stage
 from explore.runs.lineage import earlier_runs
 from explore.runs.run import Run
 from explore.runs.verdicts import GATE_METHOD, Calibration, Gate, GateItemResult, Usage, unjudged
@@ -57,31 +57,13 @@ class Start:
 
 
 async def judge_run(run: Run, settings: Settings, start: Start, progress: Progress) -> None:
-    if run.is_of_worlds():
-        run.check_worlds_finished()
-        raise ExploreError(
-            f"The tracker has proved the answers of {run.path}. It is ready for `explore train`."
-        )
-    if not run.status().finished:
-        log.warning(
-            "The search has not finished. Judge again once it has, to cover the other stories, and with "
-            "--afresh to draw the gate from them too."
-        )
-    story_ids, spec = run.story_ids()[: settings.limit], _spec(run, settings, start.afresh)
-    if not start.afresh and spec.has_results() and _DOUBTFUL not in run.manifest().stages[STAGE].fixed:
-        settings, spec = _by_reasoning_alone(run, settings)
-    elif settings.has_judge and settings.judge.doubtful < 1:
-        _warn_of_another_method(run)
-        if not start.afresh and spec.has_results() and _SUPPORT not in run.manifest().stages[STAGE].fixed:
-            raise ExploreError(
-                f"{run.path} has thresholds for another measure of support. Rerun with --afresh."
-            )
+    settings, spec = check_judging(run, settings, start)
+    story_ids = run.story_ids()[: settings.limit]
     if not settings.has_judge:
         with begin_stage(run, spec, NO_MODEL, settings):
             for story_id in story_ids:
                 run.save_judgement(unjudged(run.result(story_id)))
         return
-    check_gate(run, settings, start)
     async with open_stage(
         run, spec, partial(open_judge_worker, run.for_workers()), settings, progress
     ) as stage:
@@ -97,10 +79,37 @@ async def judge_run(run: Run, settings: Settings, start: Start, progress: Progre
             raise nothing_usable(run.path, stage.skipped)
 
 
-def check_gate(run: Run, settings: Settings, start: Start) -> None:
+def check_judging(run: Run, settings: Settings, start: Start) -> tuple[Settings, StageSpec]:
+    """Refuses all that needs no judge to see, and writes nothing. Returns how the stage goes on."""
+    if run.is_of_worlds():
+        run.check_worlds_finished()
+        raise ExploreError(
+            f"The tracker has proved the answers of {run.path}. It is ready for `explore train`."
+        )
+    if not run.status().finished:
+        log.warning(
+            "The search has not finished. Judge again once it has, to cover the other stories, and with "
+            "--afresh to draw the gate from them too."
+        )
+    spec = _spec(run, settings, start.afresh)
+    if not start.afresh and spec.has_results() and _DOUBTFUL not in run.manifest().stages[STAGE].fixed:
+        settings, spec = _by_reasoning_alone(run, settings)
+    elif settings.has_judge and settings.judge.doubtful < 1:
+        _warn_of_another_method(run)
+        if not start.afresh and spec.has_results() and _SUPPORT not in run.manifest().stages[STAGE].fixed:
+            raise ExploreError(
+                f"{run.path} has thresholds for another measure of support. Rerun with --afresh."
+            )
+    if not start.afresh and spec.has_results():
+        run.check(STAGE, spec.fixed)
+    if settings.has_judge:
+        check_executor(settings)
+        _check_gate(run, settings, start)
+    return settings, spec
+
+
+def _check_gate(run: Run, settings: Settings, start: Start) -> None:
     """Refuses what no reply of the judge could mend, before any is asked for."""
-    if not settings.has_judge:
-        return
     if not start.afresh and _has_verdicts(run) and (gate := run.gate()):
         if gate.is_outdated:
             raise ExploreError(

@@ -41,7 +41,7 @@ def judge(
     from explore.cli.running import run_stage
     from explore.config.loading import continued_settings
     from explore.judge.cost import judging_cost
-    from explore.judge.stage import GateError, Start, check_gate, judge_run
+    from explore.judge.stage import GateError, Start, check_judging, judge_run
     from explore.reports.cost import cost_blocks
     from explore.reports.judging import gate_blocks, judging_blocks, summarise_judging
     from explore.runs.run import Run
@@ -61,7 +61,7 @@ def judge(
         )
     start = Start(override_gate, afresh)
     if dry_run:
-        check_gate(directory, settings, start)
+        settings, _ = check_judging(directory, settings, start)
         costs, assumed = (
             judging_cost(directory, settings, afresh),
             "no repairs or second attempts, short replies",

@@ -55,6 +55,12 @@ def serve(
     servers = vllm_servers.plan_servers(settings, role, weights, served_name, gpus)
     if dry_run:
         console.say("\n".join(server.shell_line() for server in servers))
+        try:
+            vllm_servers.vllm_executable(settings)
+            for server in servers:
+                vllm_servers.check_startable(server, settings)
+        except ExploreError as error:  # The lines may be wanted for another machine.
+            console.note(f"Here the command itself would stop: {error}", "yellow")
         return
 
     async def keep_serving(_: object) -> None:

@@ -11,7 +11,7 @@ from explore.core.errors import DataError, ExploreError, skip
 from explore.core.progress import Progress
 from explore.models.identity import Identity
 from explore.runner.pool import Opener, R, Task, W, WorkerPool, local_pool
-from explore.runner.ray_pool import ray_pool
+from explore.runner.ray_pool import check_ray, ray_pool
 from explore.runner.worker import Role, resuming
 from explore.runs.default_paths import first_free, models_at, with_same_name
 from explore.runs.run import Run
@@ -111,6 +111,13 @@ def _replies_hold(run: Run, spec: StageSpec, model: Identity) -> bool:
     return before.model.is_surely(model) and all(before.fixed[name] == spec.fixed[name] for name in names)
 
 
+def check_executor(settings: Settings) -> None:
+    if settings.executor == "ray":
+        if settings.token_limit:
+            raise ExploreError("--token-limit counts one process's tokens. Leave out it or --executor ray.")
+        check_ray()
+
+
 async def _begun_with(place: Run | Path, spec: StageSpec, settings: Settings) -> Identity | None:
     """The model as an earlier start opened it, so that it gets the same precision and style."""
     model = getattr(settings, spec.role)
@@ -126,9 +133,8 @@ async def _begun_with(place: Run | Path, spec: StageSpec, settings: Settings) ->
 async def _open_pool(
     role: Role, opener: Opener[W], settings: Settings, progress: Progress
 ) -> AsyncIterator[WorkerPool[W]]:
+    check_executor(settings)
     if settings.executor == "ray":
-        if settings.token_limit:
-            raise ExploreError("--token-limit counts one process's tokens. Leave out it or --executor ray.")
         async with ray_pool(opener, settings, progress, role) as pool:
             yield pool
     else:

@@ -111,6 +111,16 @@ def test_dry_runs_send_nothing_and_come_near_the_cost(server, search, judge, jud
     assert (prompts, sent * CHARACTERS_IN_A_TOKEN) == pytest.approx(usage_in(run / "judge"), rel=0.25)
 
 
+def test_a_judges_dry_run_refuses_and_counts_as_the_command_does(search, judge):
+    search()
+    whole = row(judge("--dry-run"), "Judging")
+    judge("--judge", "none")
+    assert row(judge("--dry-run"), "Judging") == whole
+    judge("--limit", 1)
+    assert "judge.planted was" in said(judge("--dry-run", "--planted", 9, status=1))
+    assert "Judging" in said(judge("--dry-run", "--planted", 9, "--afresh"))
+
+
 @pytest.mark.parametrize("stage", ["search", "judge"])
 def test_a_token_limit_stops_in_time_loses_nothing_and_changes_no_item(search, judge, run, tmp_path, stage):
     whole, command = tmp_path / "whole", {"search": search, "judge": judge}[stage]
