@@ -27,6 +27,8 @@ log = logging.getLogger(__name__)
 _TRIES_FOR_EACH = 4
 _PLACES = """farm hospital ship museum school hotel factory theatre airport laboratory bakery castle
 campsite library stadium monastery observatory mine zoo market train lighthouse studio"""
+# None would hide a key. Answers about a story with such a container would be wrong, and yet count as proved.
+_PLANTED = ("glass cabinet", "fish tank", "wire cage", "easel", "table", "coat hook")
 _INVENT = """Invent setting number {number} for a short story, in or around this place: {place}. Reply \
 with one JSON object that has these fields:
 "people": four different first names, capitalised
@@ -57,6 +59,7 @@ async def sample_settings(count: int, run: Run, settings: Settings, progress: Pr
     run.check("settings", {})
     async with open_stage(run, spec, partial(open_worker, "judge"), settings, progress) as stage:
         progress.start(count, 0, "settings")
+        await stage.work(["planted"], partial(_test_judge, run.for_workers(), stage.name), lambda *_: None)
         while batch := list(islice(tries, count - len(found))):
             drawn: dict[str, StorySetting | None] = {}
             await stage.work(batch, partial(_try, run.for_workers(), stage.name), drawn.__setitem__)
@@ -70,6 +73,17 @@ async def sample_settings(count: int, run: Run, settings: Settings, progress: Pr
             "Use a stronger --judge."
         )
     return found
+
+
+async def _test_judge(run: Run, stage: str, worker: Worker, name: str) -> None:
+    with worker.asking(run, stage, name) as model:
+        judge = Judge(model, Story.of_text(name, ""), worker.settings.judge, worker.settings.seed)
+        passed = [container for container in _PLANTED if await _hides(judge, container, "key")]
+    if passed:
+        raise ExploreError(
+            f"The judge cannot check containers: it takes these to hide a key: {', '.join(passed)}. "
+            "Use a stronger --judge, or write the settings yourself."
+        )
 
 
 async def _try(run: Run, stage: str, worker: Worker, name: str) -> StorySetting | None:
@@ -131,6 +145,7 @@ async def _hides(judge: Judge, container: str, thing: str) -> bool:
     return (
         await _is_more(judge, "bigger", f"the {container}", f"the {thing}")
         and await says_yes(judge, "", f"Is the {container} usually see-through?") is False
+        and await says_yes(judge, "", f"Can the {thing} be put inside the {container}, out of sight?") is True
     )
 
 
