@@ -15,19 +15,23 @@ from explore.worlds.stage import search_worlds
 
 
 async def search(settings, budgets, work):
-    """Both get the same setting and random story for each search. A* changes stories more often, and so
-    reads more tokens for a prompt."""
-    results = {}
-    for strategy, budget in budgets.items():
-        run = Run(work / strategy)
-        await search_worlds(changed(settings, "worlds", strategy=strategy, budget=budget), run, Progress())
-        results[strategy] = list(run.results())
-    return results
+    """They take turns, so both have the same searches whenever it is stopped.
+
+    A* changes stories more often, and so reads more tokens for a prompt.
+    """
+    for stories in range(1, settings.worlds.stories + 1):
+        for strategy, budget in budgets.items():
+            if len((run := Run(work / strategy)).story_ids()) < stories:
+                own = changed(settings, "worlds", strategy=strategy, budget=budget, stories=stories)
+                await search_worlds(own, run, Progress())
+    results = {strategy: list(Run(work / strategy).results()) for strategy in budgets}
+    return {strategy: found[: settings.worlds.stories] for strategy, found in results.items()}
 
 
 def report(results):
     items = {name: {each.story.id: each.kept for each in found} for name, found in results.items()}
-    items["random"] = {each.story.id: each.ordinary for each in results["filter"]}
+    for name, found in results.items():
+        items[f"unsearched, in {name}'s mix"] = {result.story.id: result.unsearched for result in found}
     means = {
         name: {story: fmean(item.accuracy for item in own) for story, own in stories.items()}
         for name, stories in items.items()
@@ -52,8 +56,8 @@ if __name__ == "__main__":
     options.add_argument("--work", type=Path, required=True)
     options.add_argument("--stories", type=int, default=8)
     options.add_argument("--budget", type=int, default=120)
-    options.add_argument("--filter-budget", type=int, default=156)
-    options.add_argument("--seed", type=int, default=0)
+    options.add_argument("--filter-budget", type=int, default=180)
+    options.add_argument("--seed", type=int, default=2027)
     options.add_argument("--config", default="granite")
     given = options.parse_args()
     flags = {"worlds.stories": given.stories, "worlds.people": 5, "worlds.actions": 4, "seed": given.seed}

@@ -12,23 +12,30 @@ from explore.runs.run import PROSE, Run
 def prose_blocks(run: Run) -> Iterator[Block]:
     plain, retold, steps, change = Figures(), Figures(), ClusteredMean(), ClusteredMean()
     for prose in filter(None, map(run.prose, run.story_ids(PROSE))):
-        before = run.result(prose.story).kept
-        plain.add(prose.story, before)
-        retold.add(prose.story, prose.items)
         steps.add(prose.story, sum(prose.retold), len(prose.retold))
-        for old, new in zip(before, prose.items, strict=True):
-            change.add(prose.story, new.accuracy - old.accuracy)
+        # Earlier releases measured the plain text on the replies that chose it, and kept no unsearched items.
+        if (result := run.result(prose.story)).unsearched:
+            plain.add(prose.story, result.kept)
+            for old, new in zip(result.kept, prose.items, strict=True):
+                change.add(prose.story, new.accuracy - old.accuracy)
+        if result.unsearched or any(prose.retold):
+            retold.add(prose.story, prose.items)
     if not steps:
         return
     share = steps.share()
+    moved = (
+        f"Accuracy moved by {points(change.difference())} points."
+        if change
+        else "This run has no fair figure of the plain text to compare with. Search again for one."
+    )
     yield Note(
         f"In {counted(share.stories, 'story')}, {percent(share)} of {counted(share.count, 'step')} were "
-        "retold. The others failed a check and keep their plain sentence. Accuracy moved by "
-        f"{points(change.difference())} points. Stories were chosen in their plain form, so some rise is "
-        "to be expected from that alone.",
+        f"retold. The others failed a check and keep their plain sentence. {moved}",
         "plain" if share.mean else "warning",
     )
     grid = Grid("prose", (Column("text", "Text"), COUNT, CHANCE, ACCURACY, P_CORRECT))
-    grid.add("plain", *plain.cells())
-    grid.add("prose", *retold.cells())
-    yield grid
+    for text, figures in (("plain", plain), ("prose", retold)):
+        if figures.accuracy:
+            grid.add(text, *figures.cells())
+    if grid.rows:
+        yield grid

@@ -8,7 +8,7 @@ from explore.core.errors import ExploreError
 from explore.settings.schema import WorldSettings
 from explore.worlds.actions import KEY_ACTIONS
 from explore.worlds.actions.talk import Talk
-from explore.worlds.objective import ORDERS
+from explore.worlds.objective import ORDERS, PROMPTS_PER_PAIR
 from explore.worlds.setting import BUNDLED, StorySetting, read_settings
 
 _MOST_CHAINS = 5000
@@ -62,7 +62,7 @@ def _bad_sizes(request: WorldSettings) -> Iterator[str]:
         )
     if people * (people - 1) ** (request.order - 1) > _MOST_CHAINS:
         yield f"{people} people have over {_MOST_CHAINS:,} beliefs of that order. Lower --order."
-    if request.budget < (least := 2 * len(ORDERS) * request.questions):
+    if request.budget < (least := max(PROMPTS_PER_PAIR, 2 * len(ORDERS) * request.questions)):
         yield f"{request.questions} questions a story need a budget of at least {least}. Raise --budget."
 
 

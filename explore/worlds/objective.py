@@ -16,6 +16,8 @@ from explore.worlds.pairs import rank
 from explore.worlds.questions import WorldQuestion
 
 ORDERS = ((0, 1), (1, 0))
+# The least that a searched pair costs: it is asked in disguise and in plain text, beside an unsearched pair.
+PROMPTS_PER_PAIR = 3 * 2 * len(ORDERS)
 
 
 @dataclass(frozen=True)

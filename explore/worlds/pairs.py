@@ -30,8 +30,31 @@ def spread_pairs(questions: Sequence[WorldQuestion], count: int, salt: str) -> l
         turns[family := _family(pair[0])] += 1
         return turns[family], not pair[0].chain, rank(salt, family)
 
-    pairs = _paired(sorted(questions, key=lambda each: rank(salt, f"{each.text} {each.rivals}")))
-    return _first(sorted(pairs, key=place), count)
+    return _first(sorted(_paired(_shuffled(questions, salt)), key=place), count)
+
+
+def pairs_like(
+    questions: Sequence[WorldQuestion], kept: Sequence[WorldQuestion], salt: str
+) -> list[WorldQuestion]:
+    """For each kept pair, a random one of the same types, order and need of theory of mind, if any."""
+    wanted = Counter(map(_mix, zip(kept[::2], kept[1::2], strict=True)))
+    picked: dict[str, WorldQuestion] = {}
+    for pair in _paired(_shuffled(questions, salt)):
+        if wanted[_mix(pair)] and not any(question.text in picked for question in pair):
+            wanted[_mix(pair)] -= 1
+            picked |= {question.text: question for question in pair}
+    return list(picked.values())
+
+
+def pairable(questions: Sequence[WorldQuestion], salt: str) -> list[WorldQuestion]:
+    """All that have a partner. Whole pairs come first, as `spread_pairs` draws them."""
+    sides = {(_family(one), one.answer, one.rivals[0], one.needs_tom) for one in questions}
+    partnered = (
+        one
+        for one in _shuffled(questions, salt)
+        if (_family(one), one.rivals[0], one.answer, bool(one.chain) and not one.needs_tom) in sides
+    )
+    return list(dict.fromkeys((*spread_pairs(questions, len(questions), salt), *partnered)))
 
 
 def hardest_pairs(
@@ -43,6 +66,14 @@ def hardest_pairs(
 
 def rank(salt: str, text: str) -> bytes:
     return hashlib.sha256(f"{salt} {text}".encode()).digest()
+
+
+def _shuffled(questions: Iterable[WorldQuestion], salt: str) -> list[WorldQuestion]:
+    return sorted(questions, key=lambda question: rank(salt, f"{question.text} {question.rivals}"))
+
+
+def _mix(pair: Pair) -> frozenset[tuple[str, int, bool]]:
+    return frozenset((question.type, len(question.chain), question.needs_tom) for question in pair)
 
 
 def _family(question: WorldQuestion) -> str:

@@ -1,8 +1,15 @@
-"""Other words for a built story and its questions, so that training teaches the rules and not one wording."""
+"""Other words for a built story and its questions.
+
+With them, training teaches the rules and not one wording, and the search leaves the plain text unasked.
+"""
 
 import random
 import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import cache
 
+from explore.core.seeds import shuffled
 from explore.runs.records import Paraphrase
 from explore.worlds.actions.base import Action
 from explore.worlds.actions.handling import Put
@@ -11,7 +18,11 @@ from explore.worlds.counterfactuals import stand_ins, with_late_exits
 from explore.worlds.generator import ActionSequence
 from explore.worlds.objective import QuestionSet
 from explore.worlds.rationales import rationale
+from explore.worlds.setting import BUNDLED, StorySetting, read_settings
 
+Choose = Callable[[Sequence[str]], str]
+
+# Every list of wordings starts with the plain one.
 _ENTERING = ("entered", "came into", "walked into", "went into", "arrived in", "stepped into")
 _LEAVING = ("left", "went out of", "walked out of", "departed from", "stepped out of", "exited")
 _PUTTING = (
@@ -51,6 +62,10 @@ _IN_QUESTIONS = {
     r" now\?$": (" now?", " in fact?", " actually?", " at the end?", " in reality?"),
     r" at first\?$": (" at first?", " at the start?", " originally?", " to begin with?", " at the outset?"),
 }
+_IN_KNOWLEDGE_QUESTIONS = {
+    r"\b(knows?) about\b": (r"\1 about", r"\1 of"),
+    r"\bbelieve(s?) that\b": (r"believe\1 that", r"think\1 that"),
+}
 
 
 def paraphrased(asked: QuestionSet, rng: random.Random, only_words: bool = False) -> Paraphrase:
@@ -63,33 +78,62 @@ def paraphrased(asked: QuestionSet, rng: random.Random, only_words: bool = False
             chosen = rng.choice(alike)
             questions[at], rationales[asked.items[at].id] = chosen.text, rationale(other, chosen)
     reworded = {
-        item.id: each if item.type in _OF_KNOWLEDGE else _question(each, rng)
+        item.id: each if item.type in _OF_KNOWLEDGE else _question(each, _IN_QUESTIONS, rng.choice)
         for item, each in zip(asked.items, questions, strict=True)
     }
     return Paraphrase(text, reworded, _story(other, asides, rng) if rationales else "", rationales)
 
 
+def disguised(asked: QuestionSet, rng: random.Random) -> QuestionSet:
+    """The same plot, questions and options, with other people's names and never the plain wording."""
+
+    def choose(wordings: Sequence[str]) -> str:
+        return rng.choice([wording for wording in wordings if wording != wordings[0]])
+
+    rename = _renaming(asked.sequence.world.setting, rng)
+    text = " ".join(_sentence(action, choose) for action in asked.sequence.actions)
+    items = []
+    for item in asked.items:
+        wordings = _IN_KNOWLEDGE_QUESTIONS if item.type in _OF_KNOWLEDGE else _IN_QUESTIONS
+        items.append(replace(item, question=rename(_question(item.question, wordings, choose))))
+    return replace(asked, text=rename(text), items=tuple(items))
+
+
+def _renaming(setting: StorySetting, rng: random.Random) -> Callable[[str], str]:
+    """A name within another, as in "Mara's desk", stays, since the options do."""
+    names = sorted((*setting.people, *setting.room_of, *setting.objects, *setting.topics), key=len)[::-1]
+    strangers = shuffled([name for name in _bundled_people() if name not in names], rng)
+    others = dict(zip(setting.people, strangers, strict=False))
+    pattern = re.compile(rf"(?<!\w)(?:{'|'.join(map(re.escape, names))})(?!\w)")
+    return lambda text: pattern.sub(lambda match: others.get(match[0], match[0]), text)
+
+
+@cache
+def _bundled_people() -> list[str]:
+    return sorted({name for setting in read_settings(BUNDLED) for name in setting.people})
+
+
 def _story(sequence: ActionSequence, most_asides: int, rng: random.Random) -> str:
-    sentences = [_sentence(action, rng) for action in sequence.actions]
+    sentences = [_sentence(action, rng.choice) for action in sequence.actions]
     for _ in range(rng.randint(0, most_asides)):
         aside = f"{rng.choice(sequence.world.setting.people)} {rng.choice(_ASIDES)}."
         sentences.insert(rng.randint(0, len(sentences)), aside)
     return " ".join(sentences)
 
 
-def _question(question: str, rng: random.Random) -> str:
-    for pattern, wordings in _IN_QUESTIONS.items():
-        question = re.sub(pattern, rng.choice(wordings), question, count=1)
+def _question(question: str, patterns: Mapping[str, Sequence[str]], choose: Choose) -> str:
+    for pattern, wordings in patterns.items():
+        question = re.sub(pattern, choose(wordings), question, count=1)
     return question
 
 
-def _sentence(action: Action, rng: random.Random) -> str:
+def _sentence(action: Action, choose: Choose) -> str:
     if isinstance(action, Enter | Leave):
-        verb = rng.choice(_ENTERING if isinstance(action, Enter) else _LEAVING)
+        verb = choose(_ENTERING if isinstance(action, Enter) else _LEAVING)
         return f"{action.actor} {verb} the {action.room}."
     if not isinstance(action, Put):
         return action.sentence()
-    deed = rng.choice(_MOVING if action.source else _PUTTING).format(
+    deed = choose(_MOVING if action.source else _PUTTING).format(
         actor=action.actor, thing=action.thing, source=action.source, container=action.container
     )
     return deed + action.sentence().removeprefix(action.deed())

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from explore.search.astar import astar
 from explore.worlds.generator import ActionSequence
-from explore.worlds.objective import WorldObjective
+from explore.worlds.objective import QuestionSet, WorldObjective
 from explore.worlds.pairs import hardest_pairs
 from explore.worlds.questions import WorldQuestion
 from explore.worlds.world_search import CandidateStory, WorldSearch, filter_search
@@ -94,7 +94,7 @@ class StorySpace:
                 node.story, node.unmeasured[: None if is_last_chance else 1], self._objective
             )
             search.shortlist.append(node.story)
-            self._offer(node)
+            search.offer(node.story, node.asked)
         return ()
 
     def is_goal(self, node: Node) -> bool:
@@ -111,14 +111,6 @@ class StorySpace:
             return [*node.rollouts, *self._prefixes(following)]
         return [*node.rollouts, *self._whole(map(self._search.ending_of, following))]
 
-    def _offer(self, node: WholeStory) -> None:
-        """Once enough is measured. Any question may have found a harder partner than was predicted."""
-        search, known = self._search, node.story.measured
-        hardest = hardest_pairs(list(known), search.pairs, lambda each: known[each].p_correct)
-        for asked in (node.asked, hardest):
-            if len(asked) >= len(node.asked) and all(each in known for each in asked):
-                search.offer(node.story, asked, self._objective)
-
     def _prefixes(self, sequences: Iterable[ActionSequence]) -> Iterator[Prefix]:
         """One whose rollouts all miss the request is dropped."""
         for sequence in sequences:
@@ -132,7 +124,7 @@ class StorySpace:
             expected = {
                 each: max(0.0, p_correct - _OPTIMISM)
                 for each, p_correct in story.expected(search.difficulty).items()
-            } | {each: item.p_correct for each, item in story.measured.items()}
+            } | story.measured
             asked = hardest_pairs(story.questions, search.pairs, expected.__getitem__)
             if len(asked) >= 2 * search.fewest:
                 unmeasured = [each for each in asked if each not in story.measured]
@@ -143,12 +135,13 @@ class StorySpace:
                 )
 
 
-async def astar_search(search: WorldSearch, objective: WorldObjective) -> None:
+async def astar_search(search: WorldSearch, objective: WorldObjective) -> QuestionSet:
     """No goal is proved best, so it goes on while there is anything to measure that the budget allows."""
-    learned = 0
-    while learned < len(search.observations) and search.questions_left(objective):
-        search.difficulty.learn(search.observations[learned:])
-        learned, space = len(search.observations), StorySpace(search, objective)
+    while search.questions_left(objective):
+        known, space = len(search.observations), StorySpace(search, objective)
         async for _ in astar(space, space.starts()):
             pass
-    await filter_search(search, objective)
+        if len(search.observations) == known:
+            break
+        search.difficulty.learn(search.observations[known:])
+    return await filter_search(search, objective)

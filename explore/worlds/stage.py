@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import partial
@@ -16,13 +16,13 @@ from explore.core.errors import ExploreError
 from explore.core.progress import Progress
 from explore.core.seeds import stream
 from explore.models.protocol import Model, inexact, mean_mass
+from explore.models.provenance import trained_stories
 from explore.runner.stage import OpenStage, StageSpec, open_stage
 from explore.runner.worker import Worker, open_worker
 from explore.runs.default_paths import default_path
-from explore.runs.records import BudgetPoint, StoryResult
+from explore.runs.records import StoryResult
 from explore.runs.run import WORLDS, Run
 from explore.runs.verdicts import Judgement, Verdict
-from explore.search.budget_curve import SHARES
 from explore.search.method import METHOD_KEY, method_for
 from explore.search.waves import waves_of
 from explore.search.worker import STAGE
@@ -37,11 +37,11 @@ from explore.worlds.paraphrase import paraphrased
 from explore.worlds.rationales import rationale
 from explore.worlds.setting import StorySetting
 from explore.worlds.space import astar_search
-from explore.worlds.world_search import ScoredStory, WorldSearch, filter_search, random_search
+from explore.worlds.world_search import WorldSearch, filter_search, random_search
 
 STRATEGIES = {"astar": astar_search, "filter": filter_search, "random": random_search}
 # Raise it whenever the same replies would give other stories.
-_METHOD = 2
+_METHOD = 3
 _OBSERVED = f"{STAGE}/observed"
 # Settings to try. A request that passed at first should not fail later by bad luck.
 _TRIES_AT_FIRST, _TRIES_LATER = 6, 300
@@ -78,7 +78,10 @@ async def search_worlds(settings: Settings, run: Run, progress: Progress) -> Non
         raise run.mismatch(STAGE, f"it is a search of {before.settings['stories']}")
     run.check(STAGE, fixed)
     fixed[METHOD_KEY] = method_for(
-        run, _METHOD, len({*wanted, *run.story_ids()}), "paired questions and another A*"
+        run,
+        _METHOD,
+        len({*wanted, *run.story_ids()}),
+        "kept questions measured on prompts that did not choose them",
     )
     spec = StageSpec(STAGE, fixed, recorded={"stories": None, **settings.model_dump(mode="json")})
     async with open_stage(run, spec, partial(open_worker, "target"), settings, progress) as stage:
@@ -107,31 +110,33 @@ async def _search_in_waves(
 async def search_world(
     name: str, places: Sequence[StorySetting], model: Model, settings: Settings, known: DifficultyModel
 ) -> tuple[StoryResult, Judgement, list[Observation]]:
-    """The hardest story found. Its ordinary items are those of a random story from the same setting."""
-    search = _new_search(name, places, settings.worlds, settings.seed, _TRIES_LATER)
-    search.difficulty, objective, usual = deepcopy(known), WorldObjective(model), search.random_story()
-    ordinary = await search.observe(usual, usual.drawn, objective)
-    await STRATEGIES[settings.worlds.strategy](search, objective)
-    best, scores = min(search.found, key=lambda scored: scored.p_correct), objective.scores
-    sequence = best.asked.sequence
+    """The hardest story found, and a random one from the same setting. Only these are asked in plain text."""
+    search = _new_search(
+        name, places, settings.worlds, settings.seed, _TRIES_LATER, trained_stories(settings.target)
+    )
+    search.difficulty, objective = deepcopy(known), WorldObjective(model)
+    best = await STRATEGIES[settings.worlds.strategy](search, objective)
+    usual = search.unsearched_like(best)
+    kept, unsearched = [await objective.measured(asked.text, asked.items) for asked in (best, usual)]
+    sequence, scores = best.sequence, objective.scores
     result = StoryResult(
-        Story.of_text(name, best.asked.text),
-        best.items,
-        ordinary,
+        Story.of_text(name, best.text),
+        kept,
+        (),
         len(scores),
         sum(score.tokens for score in scores),
         mean_mass(scores),
-        tuple(_milestones(search.found, len(scores))),
+        unsearched=unsearched,
         ordinary_story=Story.of_text(name, usual.text),
         script=msgspec.to_builtins(
             {"setting": sequence.world.setting.as_json(), "actions": sequence.actions}
         ),
         inexact=inexact(scores),
-        paraphrase=paraphrased(best.asked, stream(settings.seed, name)),
+        paraphrase=paraphrased(best, stream(settings.seed, name)),
     )
     verdicts = (
         Verdict(item, "proved", rationale=rationale(sequence, question))
-        for item, question in zip(best.items, best.asked.questions, strict=True)
+        for item, question in zip(kept, best.questions, strict=True)
     )
     return result, Judgement(name, tuple(verdicts)), search.observations
 
@@ -140,16 +145,9 @@ def random_question_set(
     name: str, places: Sequence[StorySetting], request: WorldSettings, seed: int
 ) -> QuestionSet:
     """A story and its questions, with no model."""
-    search = _new_search(name, places, request, seed, _TRIES_LATER)
+    search = _new_search(name, places, request.model_copy(update={"strategy": "random"}), seed, _TRIES_LATER)
     story = search.random_story()
     return question_set_for(story.sequence, story.drawn, search.salt)
-
-
-def _milestones(found: Sequence[ScoredStory], spent: int) -> Iterator[BudgetPoint]:
-    for share in SHARES:
-        if so_far := [scored for scored in found if scored.spent <= share * spent]:
-            best = min(so_far, key=lambda scored: scored.p_correct)
-            yield BudgetPoint(share, round(share * spent), len(best.items), best.p_correct)
 
 
 async def _write(
@@ -163,18 +161,23 @@ async def _write(
 
 
 def _new_search(
-    name: str, places: Sequence[StorySetting], request: WorldSettings, seed: int, tries: int
+    name: str,
+    places: Sequence[StorySetting],
+    request: WorldSettings,
+    seed: int,
+    tries: int,
+    trained: frozenset[str] = frozenset(),
 ) -> WorldSearch:
     """In the first setting drawn that can give such stories."""
     rng = stream(seed, name, "plots")
     for _ in range(tries):
         generator = StoryGenerator(cut_to_size(rng.choice(places), request, rng), request, rng)
-        if (search := WorldSearch(generator, request, f"{seed} {name}")).is_promising():
+        if (search := WorldSearch(generator, request, f"{seed} {name}", trained)).is_promising():
             return search
     raise ExploreError(
         "Hardly any random story has the people, rooms and actions that are asked for, with enough "
-        "questions and one that needs theory of mind. Allow more --actions, --kinds or worlds.steps, or "
-        "ask for less."
+        "questions and one that needs theory of mind, and is new to the target. Allow more --actions, "
+        "--kinds or worlds.steps, or ask for less."
     )
 
 

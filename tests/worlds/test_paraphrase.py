@@ -9,7 +9,7 @@ from explore.worlds.actions.handling import Put
 from explore.worlds.actions.moving import Enter, Leave
 from explore.worlds.counterfactuals import with_late_exits
 from explore.worlds.generator import replay
-from explore.worlds.paraphrase import paraphrased
+from explore.worlds.paraphrase import disguised, paraphrased
 from explore.worlds.questions import belief_questions
 from explore.worlds.stage import random_question_set, usable_settings
 from tests.worlds.test_tracker import HOUSE, A, B, C
@@ -30,6 +30,23 @@ def test_a_paraphrase_keeps_who_did_what_and_every_twist(monkeypatch):
         assert all(re.findall(names, plain) == re.findall(names, other) for plain, other in texts)
         assert all("Yes" in item.texts or item.texts[item.answer] in words.text for item in asked.items)
         assert not re.search(r"will (looks|expects|will)|does \w+ think that \w+ (hunt|expect) ", str(words))
+
+
+def test_a_disguise_has_other_names_and_words_for_the_same_plot():
+    for at, asked in enumerate(question_sets(40, people=4, rooms=2, actions=4, twists=2, questions=12)):
+        other, setting = disguised(asked, random.Random(at)), asked.sequence.world.setting
+        plain, hidden = (
+            " ".join([one.text, *(item.question for item in one.items)]) for one in (asked, other)
+        )
+        cast = r"\b(?!(?:The|In|Where|Does|Is)\b)[A-Z]\w+"
+        names = set(zip(re.findall(cast, plain), re.findall(cast, hidden), strict=True))
+        assert len(names) == len({new for _, new in names} - set(setting.people)) == 4
+        for old, new in names:
+            hidden = re.sub(rf"\b{new}\b", old, hidden)
+        assert not any(item.question in hidden for item in asked.items) and " entered " not in hidden
+        assert [(item.texts, item.answer) for item in other.items] == [
+            (item.texts, item.answer) for item in asked.items
+        ]
 
 
 def test_only_the_words_change_on_request():

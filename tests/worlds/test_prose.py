@@ -1,11 +1,13 @@
 import json
 import random
 import re
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
 import pytest
 
+from explore.reports.prose import prose_blocks
 from explore.runs.run import Run
 from explore.worlds.generator import replay
 from explore.worlds.prose_checks import _statements, checks_for
@@ -30,7 +32,10 @@ class Novelist(FakeVllm):
     def logits(self, prompt):
         if prompt.question.startswith("Which is usually"):
             return np.array(
-                [-3.0 * (each == "the pear") - 6 * ("thimble" in each) for each in prompt.options]
+                [
+                    -3.0 * (each in ("the pear", "the key")) - 6 * ("thimble" in each)
+                    for each in prompt.options
+                ]
             )
         if "Yes" not in prompt.options:
             return -np.arange(len(prompt.options), dtype=float)
@@ -96,6 +101,32 @@ def test_a_judge_that_does_not_read_passes_nothing(worlds, run, manner):
     assert not any(retold for _, retold in steps_of(run))
 
 
+def knows_containers(prompt):
+    if "see-through" in prompt.question:
+        return "glass" in prompt.question
+    return not re.search("inside the (fish tank|wire cage|easel|table|coat hook)", prompt.question)
+
+
+def test_a_judge_that_would_hide_a_key_in_an_easel_invents_no_settings(tmp_path):
+    command = ("worlds", "settings", "--out", tmp_path / "s.json", "--run", tmp_path / "run", "--judge")
+    with Novelist(lambda prompt: knows_containers(prompt) or "inside the easel" in prompt.question) as judge:
+        assert "hide a key: easel." in " ".join(explore(*command, judge.url, status=1).stderr.split())
+        assert not any("Invent" in text for text in judge.prompts)
+    assert not (tmp_path / "s.json").exists()
+
+
+def test_a_plain_figure_that_chose_its_questions_is_not_compared_with_prose(worlds, run):
+    worlds("--stories", 2)
+    with Novelist(reader_of(run)) as judge:
+        assert "Accuracy moved by" in " ".join(
+            explore("worlds", "prose", run, "--judge", judge.url).stdout.split()
+        )
+    for result in Run(run).results():
+        Run(run).save_result(replace(result, ordinary=result.unsearched, unsearched=()))
+    note, grid = prose_blocks(Run(run))
+    assert "Accuracy moved" not in note.text and [row["text"] for row in grid.as_json()] == ["prose"]
+
+
 def test_sampled_settings_are_checked_and_can_be_searched(worlds, tmp_path):
     def invent(text, body):
         number = int(re.search(r"number (\d+)", text)[1])
@@ -125,7 +156,7 @@ def test_sampled_settings_are_checked_and_can_be_searched(worlds, tmp_path):
         judge.write = invent
         assert "None of the judge's 8" in explore(*command, judge.url, status=1).stderr
         command = (*command[:-1], "--run", tmp_path / "other", "--judge")
-        judge.says_yes = lambda prompt: "see-through" not in prompt.question or "glass" in prompt.question
+        judge.says_yes = knows_containers
         explore(*command, judge.url)
         first = (tmp_path / "s.json").rename(tmp_path / "first.json")
         judge.write = lambda text, body: "A rerun must not need this."

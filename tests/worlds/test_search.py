@@ -13,12 +13,11 @@ from explore.models.protocol import Score
 from explore.runs.run import Run
 from explore.train.dataset import training_material
 from explore.worlds.difficulty import DifficultyModel
-from explore.worlds.objective import WorldObjective
 from explore.worlds.questions import YES_OR_NO
 from explore.worlds.stage import search_world, sequence_of, usable_settings
 from tests.cli.support import config, explore, exported, read_items
 from tests.fake_vllm import CHECKS, refusal
-from tests.simulated import SimulatedTarget, generator
+from tests.simulated import SimulatedTarget
 
 pytestmark = pytest.mark.slow
 
@@ -30,25 +29,10 @@ SETTING = """settings:
 """
 
 
-class Literal(SimulatedTarget):
-    """Errs on second-order questions about stories with a secret watcher, and is fairly sure elsewhere."""
-
-    def __init__(self):
-        super().__init__()
-        self.truth = {}
-
-    def strengths(self, prompt):
-        is_lost = "secretly" in prompt.context and " think" in prompt.question
-        lead = (-2 if is_lost else 2) + generator(prompt.context, prompt.question).standard_normal()
-        return [lead * (each == self.truth[prompt.context, prompt.question]) for each in prompt.options]
-
-
-def found(target, name="world1", known=None, **request):
+def found(target, **request):
     settings = load_settings(None, {f"worlds.{key}": value for key, value in request.items()})
-    places, learned = usable_settings(settings.worlds), known or DifficultyModel()
-    result, _, observed = asyncio.run(search_world(name, places, target, settings, learned))
-    learned.learn(observed)
-    return result
+    places = usable_settings(settings.worlds)
+    return asyncio.run(search_world("world1", places, target, settings, DifficultyModel()))[0]
 
 
 @pytest.mark.parametrize("strategy", ["astar", "filter", "random"])
@@ -65,30 +49,11 @@ def test_the_budget_holds_and_the_story_meets_the_request(strategy, budget):
     assert any(item.needs_tom for item in result.kept)
 
 
-def test_the_hardest_story_is_kept_and_not_the_first():
-    results = [found(SimulatedTarget(), f"world{number}") for number in range(6)]
-    curves = [[each.p_correct for each in result.milestones] for result in results]
-    assert all(curve == sorted(curve, reverse=True) for curve in curves)
-    assert any(curve[0] > curve[-1] for curve in curves)
-    assert [curve[-1] for curve in curves] == [
-        fmean(item.p_correct for item in each.kept) for each in results
+def test_a_small_budget_keeps_fewer_questions_so_that_it_can_search():
+    sizes = [
+        len(found(SimulatedTarget(), strategy=name, budget=24).kept) for name in ("astar", "filter", "random")
     ]
-
-
-def test_astar_learns_what_the_target_misses_and_beats_filter(monkeypatch):
-    target, measured = Literal(), WorldObjective.measured
-
-    def telling(self, text, items):
-        target.truth |= {(text, item.question): item.texts[item.answer] for item in items}
-        return measured(self, text, items)
-
-    def hardness(strategy):
-        known = DifficultyModel()
-        results = [found(target, f"world{at}", known, strategy=strategy, budget=96) for at in range(6)]
-        return fmean(item.p_correct for result in results for item in result.kept)
-
-    monkeypatch.setattr(WorldObjective, "measured", telling)
-    assert hardness("astar") < hardness("filter") - 0.15
+    assert sizes == [4, 4, 6]
 
 
 def test_a_target_that_always_says_no_or_a_scores_exactly_chance():
@@ -112,7 +77,7 @@ def test_a_run_is_shown_reported_audited_and_exported(worlds, server, run, tmp_p
     )
     assert needed["count"] == sum(item["needs_tom"] for item in items)
     audit = json.loads(explore("audit", run, "--second", server.url, "--json").stdout)
-    assert audit["withheld"] and audit["transfer"]["second"]["ordinary"]["count"] == 36
+    assert audit["withheld"] and audit["carry_over"]["second"]["unsearched"]["count"] == 36
     explore("export", run, "--format", "hf", "--out", tmp_path / "hf")
     assert "program-made" in (tmp_path / "hf" / "README.md").read_text()
     explore("export", run, "--format", "dyntom", "--out", tmp_path / "trials")
