@@ -35,7 +35,8 @@ from explore.runs.trials import find_test_trials
 from explore.settings.schema import Rule, Settings, VerifierSettings, prompting
 from explore.stories import corpus
 from explore.stories.columns import ColumnNames
-from explore.system.files import check_writable, move_aside, write_json, write_keeping, write_lines
+from explore.system.files import check_writable, move_aside, write_lines
+from explore.system.outputs import write_json_output, write_keeping
 
 log = logging.getLogger(__name__)
 
@@ -169,9 +170,8 @@ def _write_predictions(job: InferJob, settings: Settings, answers: Answers) -> N
     trials = find_test_trials(job.stories, settings.columns)
     names = {trial.id: corpus.name_in_answers(trial) for trial in trials if trial.id in answers.predictions}
     answers.predictions = {name: answers.predictions[story] for story, name in names.items()}
-    if job.out.exists() and _has_others(job.out, answers.predictions):
-        move_aside(job.out)
-    write_json(job.out, answers.predictions)
+    loses_answers = job.out.exists() and _has_others(job.out, answers.predictions)
+    write_json_output(job.out, answers.predictions, keep=loses_answers or None)
     places = [(name, question) for story, name in names.items() for question in answers.fell_back[story]]
     save_fallbacks(job.out, Fallbacks(settings.infer.workflow, places) if answers.votes.samples else None)
 

@@ -50,7 +50,9 @@ def write_arguments(path: Path, wanted: Mapping[str, Any]) -> None:
     )
     record = "".join(f"{_CHANGED}{json.dumps(change, default=str)}\n" for change in changes)
     write_output(
-        path, (_edited(_CHANGE.sub("", text), edits, wanted) + record).encode(), is_copied=is_original
+        path,
+        (_edited(_CHANGE.sub("", text), edits, wanted) + record).encode(),
+        keep=False if is_original else None,
     )
 
 

@@ -21,7 +21,8 @@ from explore.rounds.round import RoundContext
 from explore.rounds.standing import Source
 from explore.stories.lettering import GIVES_LETTERS, NAMES_OTHERS
 from explore.stories.task import TaskFolder
-from explore.system.files import move_aside, write_text
+from explore.system.files import move_aside
+from explore.system.outputs import write_output
 from explore.train.base_model import StartingModel, load_base
 
 log = logging.getLogger(__name__)
@@ -48,9 +49,7 @@ async def leave_script(context: RoundContext, task: TaskFolder, source: Source, 
     settings: dict[str, Any] = {name: _from_script(task, place) for name, place in places.items()}
     settings |= {"workflow": source.workflow} | _sampling(context)
     settings |= await _prompting(context, model, source.round)
-    if path.exists() and not _is_ours(path):
-        move_aside(path)
-    write_text(path, script_text(settings))
+    write_output(path, script_text(settings).encode())
     if not _reads_alike(context.workspace / "test"):
         log.warning("%s cannot read these test files as explore does, so its answers will differ.", path)
 

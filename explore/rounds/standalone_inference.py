@@ -9,11 +9,13 @@ from __future__ import annotations
 
 import argparse
 import hashlib
+import itertools
 import json
 import math
 import os
 import random
 import re
+import shutil
 import unicodedata
 from collections import Counter
 from pathlib import Path
@@ -178,6 +180,16 @@ def record_fallbacks(out: Path, workflow: str, fell_back: list[tuple[str, str]])
         file.unlink(missing_ok=True)
 
 
+def write_keeping(out: Path, content: bytes) -> None:
+    """Other content that the file had is kept as NAME.old1, or under the next free number."""
+    if out.is_file() and out.read_bytes() != content:
+        backups = (out.with_suffix(f".old{number}") for number in itertools.count(1))
+        backup = next(path for path in backups if not path.exists())
+        backup.touch(0o600)
+        print(f"The earlier {out} is kept as {shutil.copy(out, backup)}.")
+    out.write_bytes(content)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--workflow", choices=WORKFLOWS, default=SETTINGS["workflow"])
@@ -189,7 +201,7 @@ def main() -> None:
     choices = WORKFLOWS[given.workflow](model, questions)
     for (story, name, *_), choice in zip(questions, choices):
         answers.setdefault(story, {})[name] = letters[choice]
-    given.out.write_text(json.dumps(answers, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
+    write_keeping(given.out, (json.dumps(answers, indent=2, ensure_ascii=False) + "\n").encode())
     record_fallbacks(given.out, given.workflow, model.fell_back)
     if 2 * len(model.fell_back) > len(questions):
         raise SystemExit(f"The workflow failed: most of the {len(questions)} answers are those of direct.")

@@ -8,7 +8,8 @@ from pathlib import Path
 
 from explore.infer.fallbacks import read_fallbacks, save_fallbacks
 from explore.infer.scoring import Accuracy
-from explore.system.files import move_aside, read_record, replacing, write_record
+from explore.system.files import read_record, write_record
+from explore.system.outputs import write_output
 
 log = logging.getLogger(__name__)
 
@@ -25,9 +26,8 @@ class Source:
     sha256: str = ""
 
 
-def copy_answers(source: Path, copy: Path) -> None:
-    with replacing(copy) as file:
-        file.write(source.read_bytes())
+def copy_answers(source: Path, copy: Path, keep: bool | None = None) -> None:
+    write_output(copy, source.read_bytes(), keep)
     save_fallbacks(copy, read_fallbacks(source))
 
 
@@ -58,9 +58,9 @@ class Submission:
             return
         standing, answers = self.source(), file.read_bytes()
         is_foreign = standing is None or standing.questions != offered.questions
-        if is_foreign and self.file.exists() and self.file.read_bytes() != answers:
-            move_aside(self.file)
-        copy_answers(file, self.file)
+        copy_answers(
+            file, self.file, keep=is_foreign and self.file.exists() and self.file.read_bytes() != answers
+        )
         digest = hashlib.sha256(answers).hexdigest()
         write_record(self._note, replace(offered, game=self._game, sha256=digest))
         log.info("%s now holds round %s's answers, by '%s'.", self.file, offered.round, offered.workflow)

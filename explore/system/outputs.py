@@ -28,34 +28,36 @@ _NO_HOME = (OSError, RuntimeError)
 
 
 @contextmanager
-def output_file(path: Path, is_copied: bool = False) -> Iterator[BinaryIO]:
-    """As `replacing`, but a file that is not ours is moved aside, unless it `is_copied` elsewhere."""
+def output_file(path: Path, keep: bool | None = None) -> Iterator[BinaryIO]:
+    """As `replacing`, but the earlier file is moved aside unless it is ours.
+
+    `keep` is True where ours holds results that would be lost, and False where nothing can be lost.
+    """
     check_writable(path)
     target = path.resolve()
     with _sole_draft(target) as draft, replacing(target, draft) as file:
         yield file
         file.flush()
         _note_as_ours(draft, target.name)
-        if not (is_copied or _is_replaceable(target)):
+        if target.exists() and (not _is_replaceable(target) if keep is None else keep):
             move_aside(path)
 
 
-def write_output(path: Path, content: bytes, is_copied: bool = False) -> None:
-    with output_file(path, is_copied) as file:
+def write_output(path: Path, content: bytes, keep: bool | None = None) -> None:
+    with output_file(path, keep) as file:
         file.write(content)
 
 
-def write_json_output(path: Path, value: object) -> None:
-    write_output(path, json.dumps(value, indent=2, ensure_ascii=False).encode() + b"\n")
+def write_json_output(path: Path, value: object, keep: bool | None = None) -> None:
+    write_output(path, json.dumps(value, indent=2, ensure_ascii=False).encode() + b"\n", keep)
 
 
 def write_keeping(path: Path, values: Sequence[object]) -> None:
     """As JSON Lines. Our own file is moved aside too if lines would be lost, as after a lower limit."""
     lines = [msgspec.json.encode(value) for value in values]
-    with output_file(path) as file:
+    loses_lines = path.is_file() and not set(path.read_bytes().splitlines()) <= set(lines)
+    with output_file(path, keep=loses_lines or None) as file:
         file.writelines(line + b"\n" for line in lines)
-        if path.exists() and not set(path.read_bytes().splitlines()) <= set(lines):
-            move_aside(path)
 
 
 def copy_in_place(source: Path, path: Path, backups: Path) -> None:

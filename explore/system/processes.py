@@ -17,6 +17,7 @@ from typing import BinaryIO
 
 from explore.core.errors import ExploreError
 from explore.core.secrets import secrets_of
+from explore.system.read_only import refuse_read_only
 
 _SUPERVISOR = Path(__file__).with_name("supervisor.py")
 _LOG_WAIT_SECONDS = 60
@@ -87,6 +88,7 @@ async def wait_for_earlier(log: Path) -> None:
 @asynccontextmanager
 async def started(command: Command, log: Path) -> AsyncIterator[Child]:
     """The process and its group are gone when the block has ended."""
+    refuse_read_only(log)
     log.parent.mkdir(parents=True, exist_ok=True)
     with log.open("ab") as file:
         await _lock(file, log)

@@ -31,6 +31,16 @@ def infer(job, server, tmp_path):
     return infer
 
 
+def test_predictions_that_were_edited_are_kept_with_their_mode(infer, tmp_path):
+    infer()
+    out = tmp_path / "test.json"
+    out.write_text(edited := json.dumps(json.loads(out.read_text())))
+    out.chmod(0o600)
+    infer()
+    assert (tmp_path / "test.old1").read_text() == edited
+    assert {file.stat().st_mode & 0o777 for file in (out, tmp_path / "test.old1")} == {0o600}
+
+
 def test_a_fuller_file_of_predictions_is_not_lost(infer, tmp_path):
     infer()
     whole = (tmp_path / "test.json").read_text()

@@ -89,3 +89,13 @@ def test_it_reads_every_published_story_as_explore_does(dyntom):
         for each in questions
     ]
     assert script.read_questions(dyntom / "test") == ours
+
+
+def test_it_keeps_other_content_of_its_file_once(tmp_path):
+    (out := tmp_path / "again.json").write_bytes(b"theirs")
+    for _ in range(2):
+        script.write_keeping(out, b"ours")
+    assert {file.name: file.read_bytes() for file in tmp_path.iterdir()} == {
+        out.name: b"ours",
+        "again.old1": b"theirs",
+    }
