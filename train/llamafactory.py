@@ -55,6 +55,12 @@ def find_llamafactory(settings: TrainSettings) -> Path:
     return found
 
 
+def find_script(settings: TrainSettings) -> Path:
+    if not (script := Path(str(settings.script))).is_file():
+        raise ExploreError(f"The training script {script} is not a file.")
+    return script
+
+
 def write_config(path: Path, arguments: dict[str, Any]) -> None:
     write_text(path, yaml.safe_dump(arguments, sort_keys=False))
 
@@ -78,7 +84,7 @@ def training_command(
         if settings.task:
             script = TaskFolder(Path(settings.task)).script
             return Command(_starting(script), environment | _uncompiled(settings), script_folder(settings))
-        return _script_command(Path(str(settings.script)), files, arguments, environment)
+        return _script_command(find_script(settings), files, arguments, environment)
     executable = find_llamafactory(settings)
     program = [*python_of(executable), "-m", LAUNCHER] if settings.rows == "shared" else [str(executable)]
     # The launcher splits its arguments on spaces, so the config's path is given from the run.
@@ -88,8 +94,6 @@ def training_command(
 def _script_command(
     script: Path, files: TrainingFiles, arguments: dict[str, Any], environment: dict[str, str]
 ) -> Command:
-    if not script.is_file():
-        raise ExploreError(f"The training script {script} is not a file.")
     environment |= {
         "EXPLORE_CONFIG": str(files / CONFIG),
         "EXPLORE_MODEL": arguments["model_name_or_path"],

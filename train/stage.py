@@ -130,8 +130,26 @@ def _builder(examples: Callable[[Settings], Iterable[StoryExamples]], tokens: in
     return build
 
 
-async def _fine_tune(run: Run, build: Builder, settings: Settings, afresh: bool, progress: Progress) -> None:
-    """On every node but the first, this only lends its GPUs."""
+async def check_training(run: Run, settings: Settings, afresh: bool) -> None:
+    """Refuses all that training would, short of its data. It writes nothing."""
+    prepared = await _prepare(run, settings, afresh)
+    if not afresh and has_weights(prepared.training.files):
+        run.check(STAGE, prepared.fixed)
+
+
+@dataclass(frozen=True)
+class _Prepared:
+    """`fixed` lacks only the data's hash. `asked` are the settings before their rows were settled."""
+
+    training: Training
+    asked: Settings
+    recipe: str
+    gpus: int
+    epochs: int
+    fixed: dict[str, Any]
+
+
+async def _prepare(run: Run, settings: Settings, afresh: bool) -> _Prepared:
     nodes, files = llamafactory.Nodes.from_environment(), TrainingFiles(run)
     gpus = len(visible_gpus()) * nodes.count
     name, chosen = recipe.chosen_arguments(settings.train, gpus)
@@ -151,25 +169,30 @@ async def _fine_tune(run: Run, build: Builder, settings: Settings, afresh: bool,
     arguments = recipe.training_arguments(chosen, settings, str(layout.template))
     paths = recipe.path_arguments(base.name, files)
     training = Training(files, settings, base, layout, arguments | paths, nodes)
-    log.info(
-        "Training %s with the recipe '%s' on %s.", base.name, name, f"{gpus} GPUs" if gpus else "the CPU"
-    )
-    if nodes.rank:
+    fixed = _fixed(arguments, settings, gpus)
+    return _Prepared(training, asked, name, gpus, epochs, fixed)
+
+
+async def _fine_tune(run: Run, build: Builder, settings: Settings, afresh: bool, progress: Progress) -> None:
+    """On every node but the first, this only lends its GPUs."""
+    prepared = await _prepare(run, settings, afresh)
+    training, base, files = prepared.training, prepared.training.base, prepared.training.files
+    place = f"{prepared.gpus} GPUs" if prepared.gpus else "the CPU"
+    log.info("Training %s with the recipe '%s' on %s.", base.name, prepared.recipe, place)
+    if rank := training.nodes.rank:
         if afresh or not files.model.exists():
-            await training.launch(run.path / f"train-node{nodes.rank}.log", progress)
+            await training.launch(run.path / f"train-node{rank}.log", progress)
         return
     with run.locked():
-        dataset = await build(settings, layout, epochs)
+        dataset = await build(training.settings, training.layout, prepared.epochs)
         await wait_for_earlier(files / llamafactory.LOG)
-        fixed, identity = (
-            _fixed(arguments, settings, dataset, gpus),
-            replace(base.identity(), style=chat.style),
-        )
+        fixed = {DATA_HASH: dataset.digest(), **prepared.fixed}
+        identity = replace(base.identity(), style=training.layout.chat.style)
         spec = StageSpec(STAGE, fixed, has_results=partial(has_weights, files), afresh=afresh)
         is_own = Path(base.name).resolve().is_relative_to(files.output.parent.resolve())
         if is_own and restarts(run, spec, identity):
             raise ExploreError(f"{base.name} is this run's own result. Copy it elsewhere to train it on.")
-        with begin_stage(run, spec, identity, asked):
+        with begin_stage(run, spec, identity, prepared.asked):
             if files.model.exists():
                 log.info("This run is already trained, so nothing is run. --afresh trains it again.")
                 return
@@ -218,14 +241,11 @@ def _examples(job: TrainJob, settings: Settings) -> list[StoryExamples]:
     return list(matched(training_material(job.run, with_published(settings, float(most))), model))
 
 
-def _fixed(
-    arguments: dict[str, Any], settings: Settings, dataset: Dataset | SharedDataset, gpus: int
-) -> dict[str, Any]:
+def _fixed(arguments: dict[str, Any], settings: Settings, gpus: int) -> dict[str, Any]:
     deciding = {name: value for name, value in arguments.items() if name not in recipe.FREE}
     if isinstance(deciding.get("deepspeed"), str):
         deciding["deepspeed"] = Path(deciding["deepspeed"]).name
     return {
-        DATA_HASH: dataset.digest(),
         "the number of GPUs": gpus,
         "train.script": settings.train.script,
         "arguments": deciding,
