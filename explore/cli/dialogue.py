@@ -97,7 +97,7 @@ def reply(
     A judge's preference for them over replies from no states is 46% (31 to 61).
     """
     from explore.cli import console
-    from explore.cli.running import run_stage, settle_target
+    from explore.cli.running import run_stage, settle_writer
     from explore.config.loading import load_settings
     from explore.dialogue.annotate import ANNOTATIONS_FILE
     from explore.dialogue.jobs import JobRunner
@@ -120,12 +120,10 @@ def reply(
         raise ExploreError(f"--out {out} should be a .jsonl file, and not the chats' own.")
     check_writable(out)
     asked = chats_to_answer(chats, limit, [])
-    settings = settle_target(load_settings(config, {"target.model": model, "seed": seed}), keep_scoring=False)
+    settings = settle_writer(load_settings(config, {"target.model": model, "seed": seed}))
     reader = settings.target
     if states_from:
-        reader = settle_target(
-            load_settings(config, {"target.model": states_from}), keep_scoring=False
-        ).target
+        reader = settle_writer(load_settings(config, {"target.model": states_from})).target
     source = next(filter(sources.__getitem__, sources), None)
     given = (
         annotated_states(asked, shuffled_states, settings.seed) if true_states or shuffled_states else None

@@ -48,6 +48,11 @@ def open_game(
     return workspace, begun, game
 
 
+def settle_writer(settings: Settings) -> Settings:
+    """For a target that only writes, so that a server will do whatever scoring it was tuned for."""
+    return settle_target(settings, keep_scoring=is_served(settings.target.model))
+
+
 def settle_target(settings: Settings, keep_scoring: bool) -> Settings:
     return settings.model_copy(update={"target": run_stage(lambda _: settled(settings.target, keep_scoring))})
 

@@ -42,7 +42,7 @@ def data(
 ) -> None:
     """Write true, planted and sampled traces as marked conversations. Rerun the command to resume."""
     from explore.cli import console
-    from explore.cli.running import run_stage, settle_target
+    from explore.cli.running import run_stage, settle_writer
     from explore.config.loading import default_model, whole_settings
     from explore.reports.blocks import skip_notes
     from explore.reports.verifier import data_blocks
@@ -59,7 +59,7 @@ def data(
         settings = changed(settings, "verifier", samples=0)
     how = settings.verifier
     if how.samples:
-        settings = settle_target(settings, keep_scoring=False)
+        settings = settle_writer(settings)
     sampling = (
         f"{how.samples} samples from {settings.target.model}" if how.samples else "no samples (see --target)"
     )

@@ -83,7 +83,13 @@ async def settled(settings: ModelSettings, keep_scoring: bool = False) -> ModelS
         return as_trained(settings, read_provenance(settings.model), keep_scoring)
     _, root = await ask(settings)
     settings = settings.model_copy(update={"weights": root or settings.weights})
-    return as_trained(settings, read_provenance(root), keep_scoring=True)
+    provenance = read_provenance(root)
+    if provenance and provenance.scoring != "letter" and not keep_scoring:
+        raise ModelError(
+            f"{root} was tuned for {provenance.scoring} scoring, and a server can only score letters. Give "
+            "that folder as the model, to run it in-process, or ask for letters with --scoring letter."
+        )
+    return as_trained(settings, provenance, keep_scoring=True)
 
 
 async def model_name(settings: ModelSettings) -> str | None:

@@ -112,13 +112,22 @@ class Identity:
 
     def style_changes(self, other: "Identity") -> list[str]:
         route = self.route.changes_to(other.route) if self.is_served and other.is_served else []
+        if not route and self._is_elsewhere(other):
+            return [f"path on its server was {self.root} and is now {other.root}"]
         return route or (self.style or Style()).changes_to(other.style or Style())
+
+    def _is_elsewhere(self, other: "Identity") -> bool:
+        """Light tuning passes the probes, so only our own note can show that two paths hold one model."""
+        has_same_note = self.tuning is not None and self.tuning == other.tuning
+        return bool(self.root and other.root and Path(self.root) != Path(other.root) and not has_same_note)
 
     def matches(self, other: "Identity") -> bool:
         if self.weights or other.weights or len(self.answers) != len(other.answers):
             return self.weights is not None and self.weights == other.weights
+        if (self.tuning, self.route) != (other.tuning, other.route) or self._is_elsewhere(other):
+            return False
         tolerance = min(_WIDEST_TOLERANCE, max(_TOLERANCE, 3 * self.drift, 3 * other.drift))
-        return (self.tuning, self.route) == (other.tuning, other.route) and self.distance(other) <= tolerance
+        return self.distance(other) <= tolerance
 
     def is_surely(self, other: "Identity") -> bool:
         """For a directory that models share. Light tuning can pass the probes, so labels must agree too."""

@@ -35,7 +35,10 @@ class ModelPaths:
         for section in {"target", "train"} & settings.keys():
             named = {"model", "weights"} & settings[section].keys()
             settings[section] = settings[section] | {key: self.now(settings[section][key]) for key in named}
-        model = replace(stage.model, name=self.now(stage.model.name), root=self.now(stage.model.root))
+        # A round whose note could not be read is on another machine, and did not move with the game.
+        is_remote = stage.model.tuning is None and _MODEL.fullmatch(stage.model.root or "")
+        root = stage.model.root if is_remote else self.now(stage.model.root)
+        model = replace(stage.model, name=self.now(stage.model.name), root=root)
         return replace(stage, settings=settings, model=model)
 
 

@@ -129,14 +129,6 @@ class Run:
         before = self.check(stage, fixed)
         if before:
             self._check_model(stage, before.model, model)
-        if before and before.model.root and model.root and before.model.root != model.root:
-            log.warning(
-                "%s began with %s, and the server now reports %s. They answer alike, so it goes on. If they "
-                "are different weights, stop and use another directory.",
-                self.path,
-                before.model.root,
-                model.root,
-            )
         record = StageRecord.started(settings, fixed, model, before)
         manifest = self.manifest()
         write_manifest(self.path, replace(manifest, stages=manifest.stages | {stage: record}))

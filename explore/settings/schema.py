@@ -64,6 +64,7 @@ class ModelSettings(SettingsSection):
     route: Api | None = None
     top_logprobs: Whole | None = Field(default=None, ge=0)
     thinks: bool | None = None
+    context_length: Whole = Field(default=2048, ge=1)
     api_key_env: str = DEFAULT_KEY_VARIABLE
     concurrency: Whole = Field(default=DEFAULT_CONCURRENCY, ge=1)
     timeout: Number = Field(default=600, gt=0)

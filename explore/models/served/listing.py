@@ -1,7 +1,7 @@
 """Which of a server's models is meant. Where there is a choice, only the user makes it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from explore.core.errors import ModelError
@@ -13,16 +13,11 @@ _NOT_FOUND = (404, 405)
 
 @dataclass(frozen=True)
 class Listed:
-    """`root` is the hub name or folder that it was loaded from, and `parent` an adapter's base model.
-
-    `aliases` are the other names with the same root, if no name was asked for. One may be an adapter.
-    """
+    """`root` is the hub name or folder that it was loaded from."""
 
     name: str
     root: str | None = None
-    parent: str | None = None
     owner: str | None = None
-    aliases: tuple[str, ...] = ()
 
 
 async def served_model(connection: Connection, wanted: str | None) -> Listed:
@@ -40,16 +35,14 @@ async def served_model(connection: Connection, wanted: str | None) -> Listed:
     by_name = {each.name: each for each in listed}
     if wanted and (found := by_name.get(wanted) or by_name.get(f"{wanted}:latest")):
         return found
-    is_one = len({each.root or each.name for each in listed}) == 1 and (
-        len(listed) == 1 or not any(e.parent for e in listed)
-    )
-    if not wanted and is_one:
-        return replace(listed[0], aliases=tuple(by_name)[1:])
+    # Names that share a root may still differ: some servers list an adapter under its base model's.
+    if not wanted and len(by_name) == 1:
+        return listed[0]
     problem = f"has no model named '{wanted}'" if wanted else f"serves {len(by_name)} models"
-    raise choice_needed(connection, problem, list(by_name))
+    raise _choice_needed(connection, problem, list(by_name))
 
 
-def choice_needed(connection: Connection, problem: str, names: Sequence[str]) -> NotServedError:
+def _choice_needed(connection: Connection, problem: str, names: Sequence[str]) -> NotServedError:
     if not names:
         return NotServedError(f"{connection.root} has no model. Load one there first.")
     more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
@@ -91,4 +84,4 @@ async def _listed(connection: Connection, wanted: str | None) -> list[Listed] | 
 def _read(reply: Any) -> list[Listed]:
     """Ollama's empty list is null, and some services leave out the object around theirs."""
     entries = reply if isinstance(reply, list) else reply["data"] or ()
-    return [Listed(str(e["id"]), e.get("root"), e.get("parent"), e.get("owned_by")) for e in entries]
+    return [Listed(str(e["id"]), e.get("root"), e.get("owned_by")) for e in entries]

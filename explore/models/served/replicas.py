@@ -233,5 +233,6 @@ async def _is_alike(server: Server, identity: Identity) -> bool:
 
 def _unlike(url: str, others: str) -> WeightsChangedError:
     return WeightsChangedError(
-        f"{url} answers unlike {others}. Replicas must serve the same weights, in the same way."
+        f"{url} answers unlike {others}, or reports another path for its model. Replicas must serve the same "
+        "weights, from the same path and in the same way."
     )

@@ -1,15 +1,13 @@
 """Finds out what a server serves, and the fastest exact way to ask it."""
 
 import logging
-from dataclasses import replace
 
 from explore.core.errors import ModelError
-from explore.models.identity import as_begun
 from explore.models.provenance import in_trained_style, name_to_serve
 from explore.models.served.chat.backend import meet_by_chat
 from explore.models.served.client import Connection, NotServedError
 from explore.models.served.fingerprint import Server
-from explore.models.served.listing import Listed, choice_needed, served_model
+from explore.models.served.listing import Listed, served_model
 from explore.models.served.vllm.backend import meet_by_completions
 from explore.models.served.vllm.logprobs import NoRouteError
 from explore.settings.schema import ModelSettings
@@ -29,11 +27,7 @@ async def meet(connection: Connection, settings: ModelSettings) -> Server:
             f"{listed.root} was trained again, and {connection.root} may still hold its earlier weights. "
             f"Start it again under a name that ends in {wanted.removeprefix(listed.name)}."
         )
-    settings = in_trained_style(settings, listed.root)
-    server = await _by_best_route(connection, listed, settings)
-    if listed.aliases:
-        await _check_aliases(server, listed, as_begun(settings, server.identity))
-    return server
+    return await _by_best_route(connection, listed, in_trained_style(settings, listed.root))
 
 
 async def _by_best_route(connection: Connection, listed: Listed, settings: ModelSettings) -> Server:
@@ -47,18 +41,3 @@ async def _by_best_route(connection: Connection, listed: Listed, settings: Model
                 raise
             log.debug("%s", error)
     return await meet_by_chat(connection, listed, settings)
-
-
-async def _check_aliases(server: Server, listed: Listed, settings: ModelSettings) -> None:
-    """Some servers list an adapter with its base model's root and no parent, as they do another name."""
-    connection, first, names = server.connection, server.identity, (listed.name, *listed.aliases)
-    for alias in listed.aliases:
-        other = (await _by_best_route(connection, replace(listed, name=alias), settings)).identity
-        if not (first.answers and first.matches(replace(other, route=first.route))):
-            raise choice_needed(connection, f"serves {len(names)} models", names)
-    log.warning(
-        "%s lists %s, which answer alike, so %s is used. If one is a light adapter, end the URL with #NAME.",
-        connection.root,
-        ", ".join(names),
-        listed.name,
-    )

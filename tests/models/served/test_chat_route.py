@@ -133,9 +133,14 @@ def test_one_check_for_cuts_clears_prompts_of_a_like_length(chat):
     assert len(fake.requests) == 9 + 3
 
 
-def test_a_server_that_counts_no_tokens_is_said_to_hide_cuts(chat, caplog):
-    _, [found] = score(chat(counts=False), story_of(4400))
-    assert 1000 < found.tokens < 1050 and "cannot be caught" in caplog.text
+def test_a_server_that_counts_no_tokens_gets_no_prompt_that_it_might_cut(chat):
+    fake = chat(counts=False)
+    _, [found] = score(fake, story_of(4400))
+    assert 1000 < found.tokens < 1050
+    with pytest.raises(PromptTooLongError, match="set context_length"):
+        score(fake, story_of(7000), before=fake.requests.clear)
+    assert not fake.requests
+    assert len(score(fake, story_of(7000), context_length=4096)[1]) == 1
 
 
 @pytest.mark.parametrize("system", ["refuse", "drop"])

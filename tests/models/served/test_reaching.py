@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 import pytest
 
 from explore.core.errors import ModelError
+from explore.models.provenance import Provenance
 from explore.models.served.environment import key_variable, proxy_for
 from explore.prompts.render import Prompt
 from explore.settings.schema import ModelSettings
@@ -79,10 +80,40 @@ def test_an_adapter_under_its_bases_root_is_never_picked_or_passed_over(server, 
         score(server)
 
 
-def test_another_name_for_the_same_model_is_mentioned(server, caplog):
-    server.models.append({"id": "alias", "root": "weights"})
-    score(server)
-    assert "lists served, alias, which answer alike, so served is used" in caplog.text
+def test_an_adapter_too_light_to_move_the_probes_is_not_passed_over(server):
+    server.models.append({"id": "light", "root": "weights"})
+    with pytest.raises(ModelError, match=r"#NAME, or set served_name to one of: served, light\."):
+        score(server)
+    assert score(server, served_name="light")[0].identity.name == "light"
+
+
+def test_only_our_own_note_shows_that_two_paths_hold_one_model(server, tmp_path):
+    def identity_at(name):
+        server.models[0]["root"] = f"{tmp_path}/{name}"
+        return score(server)[0].identity
+
+    assert identity_at("base").matches(identity_at("base/"))
+    assert not identity_at("base").matches(identity_at("tuned"))
+    for name in ("tuned", "moved"):
+        Provenance("base", "one hash", "letter", "", {}).save(tmp_path / name)
+    assert identity_at("tuned").matches(identity_at("moved"))
+
+
+def test_a_served_fine_tune_gets_another_scoring_only_on_request(search, server, tmp_path):
+    Provenance("base", "hash", "cloze", "", {}).save(tuned := tmp_path / "tuned")
+    server.models[0]["root"] = str(tuned)
+    assert "--scoring letter" in " ".join(search("--limit", 1, status=1).stderr.split())
+    assert not server.about_stories
+    search("--limit", 1, "--scoring", "letter")
+    assert server.about_stories
+
+
+def test_a_run_does_not_go_on_with_a_model_from_another_path(search, judge, server):
+    search("--limit", 1)
+    server.models[0]["root"], asked = "lightly-tuned", len(server.about_stories)
+    for refused in (search("--limit", 2, status=1), judge(status=1)):
+        assert "path on its server was weights and is now lightly-tuned" in " ".join(refused.stderr.split())
+    assert len(server.about_stories) == asked
 
 
 @pytest.mark.parametrize(

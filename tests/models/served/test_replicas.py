@@ -46,6 +46,12 @@ def stories_at(server):
     return {parse(text).context for text in server.prompts if "Story" in text}
 
 
+def test_a_replica_that_answers_alike_from_another_path_is_refused(servers):
+    servers[1].models[0]["root"] = "lightly-tuned"
+    with pytest.raises(WeightsChangedError, match="from the same path"):
+        using(servers, ask)
+
+
 @pytest.mark.parametrize("at_once", [1, 12])
 def test_stories_are_shared_out_evenly_and_stay(servers, at_once):
     scores = using(servers, lambda model: ask(model, at_once=at_once))

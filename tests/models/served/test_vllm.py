@@ -150,7 +150,7 @@ def test_the_key_comes_from_the_environment_and_stays_out_of_errors(server, monk
 
 def test_choosing_among_served_models(server):
     server.models.append({"id": "alias", "root": "weights"})
-    assert score(server)[0].identity.name == "served"
+    assert score(server, served_name="alias")[0].identity.name == "alias"
     server.models.append({"id": "adapter", "root": "lora"})
     with pytest.raises(ModelError, match="served_name to one of: served, alias, adapter"):
         score(server)

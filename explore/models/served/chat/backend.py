@@ -54,7 +54,7 @@ class ChatModel:
             str(self.identity.route),
             *([] if self._framing.takes_prefix else ["no answer prefix"]),
             "structured output" if has_schemas else "no structured output",
-            "cut prompts are caught" if self._framing.bare else "cut prompts cannot be caught",
+            "cut prompts are caught" if self._framing.bare else "prompts are held to context_length",
         )
         return ", ".join(found)
 
@@ -71,7 +71,7 @@ async def meet_by_chat(connection: Connection, listed: Listed, settings: ModelSe
     client = await open_client(connection, listed.name, style.chat_template == "adapted")
     framing = await open_framing(client, style.system_prompt(settings.system_prompt))
     thinks = await _thinks(framing) if settings.thinks is None else settings.thinks
-    conversation = Conversation(framing, THOUGHT_TOKENS if thinks else 0)
+    conversation = Conversation(framing, THOUGHT_TOKENS if thinks else 0, settings.context_length)
     reader = await open_reader(conversation, settings)
     parts = (client.answers_as or listed.name, *await applied_adapters(connection))
     route = Route("chat", reader.listed, " + ".join(parts), thinks)
@@ -105,7 +105,6 @@ def _tell(reader: ChatReader, route: Route, settings: ModelSettings) -> None:
         "answers": reader.conversation.thought_tokens,
         "takes no temperature, so its answers are drawn at random": "temperature"
         not in framing.client.fields,
-        "gives no usable count of tokens, so a prompt that it cuts short cannot be caught": not framing.bare,
         "prints its own date in the chat template, if it prints any": settings.date,
     }
     for text in filter(warnings.get, warnings):

@@ -24,9 +24,9 @@ _PROBE_SCHEMA = {"type": "object", "properties": {"word": {"enum": [_PROBE_WORD]
 class Conversation:
     """`thought_tokens` are added to every reply's limit, for a model that thinks whatever it is told."""
 
-    def __init__(self, framing: Framing, thought_tokens: int) -> None:
+    def __init__(self, framing: Framing, thought_tokens: int, context_length: int) -> None:
         self.framing, self.thought_tokens = framing, thought_tokens
-        self._client, self._truncation = framing.client, TruncationCheck(framing)
+        self._client, self._truncation = framing.client, TruncationCheck(framing, context_length)
         self._takes_schemas: bool | None = None
         self._probing = asyncio.Lock()
 

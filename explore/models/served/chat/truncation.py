@@ -1,7 +1,8 @@
 """Catches a server that cuts a long prompt and says nothing, as Ollama does.
 
 A text that is read whole counts as many tokens as its parts. That is checked for the longest prompt so
-far, and first for that prompt twice over, which clears most later ones too.
+far, and first for that prompt twice over, which clears most later ones too. A server that counts no tokens
+gets no prompt that is longer than it is known to read.
 """
 
 import asyncio
@@ -14,13 +15,15 @@ from explore.models.served.client import FilteredError
 
 # Tokens merge otherwise where two parts meet.
 _SLACK = 3
+# English takes about four bytes a token, and Chinese three.
+_BYTES_IN_A_TOKEN = 3
 
 
 class TruncationCheck:
     """It takes bytes and tokens into account, since a cut prompt has few tokens and a dense one few bytes."""
 
-    def __init__(self, framing: Framing) -> None:
-        self._framing = framing
+    def __init__(self, framing: Framing, context_length: int) -> None:
+        self._framing, self._context_length = framing, context_length
         self._bytes = self._tokens = self._frame = 0
         # What a text came to that is known to have been cut.
         self._limit: int | None = None
@@ -29,6 +32,15 @@ class TruncationCheck:
 
     async def require_whole(self, text: str, tokens: int) -> None:
         """`tokens` is what the server counted for the prompt that holds `text`, if it has been sent."""
+        if (
+            not self._framing.bare
+            and (most := len(text.encode()) // _BYTES_IN_A_TOKEN) > self._context_length
+        ):
+            raise PromptTooLongError(
+                f"A prompt may have {most:,} tokens, and {self._framing.client.connection.root} counts none, "
+                f"so it could cut the prompt unseen. If it reads more than {self._context_length:,}, set "
+                "context_length for this model to what it reads."
+            )
         if self._is_cleared(text, tokens):
             return
         async with self._checking:
