@@ -34,7 +34,7 @@ def scorecard_blocks(name: str, card: Scorecard) -> Iterator[Block]:
 
 
 def comparison_blocks(first: str, second: str, differences: Mapping[str, Difference]) -> Iterator[Block]:
-    yield Note(f"{first} minus {second}, paired by question:")
+    yield Note(f"{first} minus {second}, paired on the questions that are scored:")
     sides = (Column("first", "First", "chance"), Column("second", "Second", "chance"))
     grid = Grid("paired", (_QUESTIONS, COUNT, *sides, Column("difference", "Points (95%)", "points")))
     for group, row in differences.items():

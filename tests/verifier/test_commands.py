@@ -61,9 +61,11 @@ def test_held_out_stories_are_refused_however_their_file_is_named(tmp_path, corp
 
 @pytest.fixture
 def infer(store, writer, verifier):
-    def infer(*flags):
+    def infer(*flags, status=0):
         models = ("--model", writer.url, "--verifier", verifier.url)
-        done = explore("infer", "v/questions", "--workflow", "best-of-n", *models, "--run", "r", *flags)
+        done = explore(
+            "infer", "v/questions", "--workflow", "best-of-n", *models, "--run", "r", *flags, status=status
+        )
         score = json.loads(explore("score", "test.json", "--answers", "v/questions", "--json").stdout)
         return done.stdout, score["groups"]["all"]["accuracy"]["mean"]
 
@@ -133,10 +135,10 @@ def test_unfinished_sampling_is_not_trained_on(store, writer):
     assert "has not finished" in explore("verifier", "train", "v", status=1).stderr
 
 
-def test_with_no_readable_trace_the_answer_is_direct(infer, writer):
+def test_with_no_readable_trace_the_answer_is_direct_and_the_workflow_fails(infer, writer):
     writer.write = lambda *_: "No."
     assert "24 were unparsable and had no vote. 12 questions had no parsable trace" in " ".join(
-        infer("--samples", 2)[0].split()
+        infer("--samples", 2, status=1)[0].split()
     )
     assert all(each["step_scores"] == [[], []] for each in lines("test.candidates.jsonl"))
 
