@@ -29,8 +29,11 @@ def review(
     ] = None,
     seed: Annotated[int | None, Option(metavar="N", help="Draws the blind sample.", show_default="0")] = None,
     decisions: Annotated[
-        Path | None, Option("--import", metavar="FILE", help="Apply the decisions in this CSV file.")
+        Path | None, Option("--import", metavar="FILE", help="Apply the decisions in this CSV or .xlsx file.")
     ] = None,
+    overrule: Annotated[
+        bool, Option("--overrule", help="Also import decisions that were since overruled or undone.")
+    ] = False,
     undo: Annotated[bool, Option("--undo", help="Take back the last import.")] = False,
 ) -> None:
     """Check a run's items on an offline page, and import your decisions."""
@@ -42,9 +45,11 @@ def review(
         raise BadParameter("--sample and --seed are for the sample that --blind draws. Add --blind.")
     if sum(map(bool, (decisions, undo, out or blind))) > 1:
         raise BadParameter("Write a page, --import or --undo, one at a time.")
+    if overrule and not decisions:
+        raise BadParameter("--overrule is for the decisions of a file. Add --import FILE.")
     directory = searched_run(given := Run.open(run))
     if decisions:
-        _import(directory, decisions)
+        _import(directory, decisions, overrule)
     elif undo:
         _undo(directory)
     else:
@@ -66,23 +71,26 @@ def _write(run: "Run", out: Path, blind: "BlindSample | None") -> None:
     say(f"\nThen apply it:  explore review {shlex.quote(str(run.path))} --import FILE.csv")
 
 
-def _import(run: "Run", file: Path) -> None:
+def _import(run: "Run", file: Path, overrule: bool) -> None:
     from explore.cli.console import say
     from explore.reports.formatting import counted
     from explore.reports.review import in_words
     from explore.review.decisions import import_decisions
+    from explore.review.rows import listed
 
-    done = import_decisions(run, file)
+    done = import_decisions(run, file, overrule)
     say(f"Imported {counted(done.rulings.total(), 'decision')}: {in_words(done.rulings)}.")
     others = (
-        ("Earlier decisions that they replace", done.replaced),
-        ("Decisions that already stood", done.unchanged),
-        ("Rows with no decision", done.undecided),
+        ("Decisions that already stood", done.unchanged, ()),
+        ("Rows with no decision", done.undecided, ()),
+        ("Earlier decisions that they replace", len(done.replaced), done.replaced),
+        ("Old decisions that were not imported, as they need --overrule", len(done.outdated), done.outdated),
+        ("Of those, counted for the label error rate all the same", done.blind_only, ()),
     )
-    for name, count in others:
+    for name, count, lines in others:
         if count:
-            say(f"{name}: {count:,}.")
-    if done.rulings:
+            say(f"{name}: {count:,}.\n{listed(lines)}".strip())
+    if done.rulings.total() or done.blind_only:
         _show_standing(run)
         say(f"\nTo take this back:  explore review {shlex.quote(str(run.path))} --undo")
 

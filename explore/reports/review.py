@@ -31,7 +31,8 @@ class ReviewSummary:
             # A judge that ran later may have dropped or repaired the item.
             if review.blind and verdict.accepted and review.is_of(verdict.item):
                 self.errors.add(review.story, review.blind.is_error)
-                self.disagreed.add(review.story, review.blind.choice != review.item.answer)
+                if not review.blind.follows_open:
+                    self.disagreed.add(review.story, review.blind.choice != review.item.answer)
 
 
 def summarise_review(run: Run) -> ReviewSummary:
@@ -54,9 +55,19 @@ def review_findings(summary: ReviewSummary) -> Iterator[Note]:
         errors = summary.errors.share()
         yield Note(
             f"Label error rate before review: {percent(errors)}, rejected or corrected in a blind sample of "
-            f"{counted(errors.count, 'item')} from {counted(errors.stories, 'story')}. Before the key was "
-            f"shown, {percent(summary.disagreed.share())} of the reviewers' answers differed from it."
+            f"{counted(errors.count, 'item')} from {counted(errors.stories, 'story')}."
+            + _first_answers(summary)
         )
+
+
+def _first_answers(summary: ReviewSummary) -> str:
+    if not summary.disagreed:
+        return ""
+    share = summary.disagreed.share()
+    text = f" Before the key was shown, {percent(share)} of the reviewers' answers differed from it."
+    if known := summary.errors.share().count - share.count:
+        text += f" That leaves out {counted(known, 'item')} whose key an open review had shown."
+    return text
 
 
 def review_blocks(summary: ReviewSummary) -> Iterator[Block]:
@@ -71,5 +82,6 @@ def review_blocks(summary: ReviewSummary) -> Iterator[Block]:
             "blind", (Column("figure", "Blind sample"), COUNT, Column("share", "Share (95%)", "share"))
         )
         for name, tally in (("Label errors", summary.errors), ("First answer differed", summary.disagreed)):
-            grid.add(name, tally.share().count, tally.share())
+            if tally:
+                grid.add(name, tally.share().count, tally.share())
         yield grid

@@ -1,164 +1,98 @@
-"""Reads a CSV file of decisions, and applies all of it or none."""
+"""Applies a file of decisions to a run, so that an old decision never overrules a newer one."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+import time
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from explore.core.errors import DataError, ExploreError
-from explore.questions.question import LETTERS, question_id
-from explore.review.cases import ReviewCase, cases_of
+from explore.review.cases import by_item, cases_of, run_id
+from explore.review.rows import read_decisions
 from explore.runs.reviews import BlindAnswer, Review, Ruling
 from explore.runs.run import Run
-from explore.stories.json_fields import plain_key
-from explore.system.files import read_csv
 
-_NEEDED = ("story", "id", "decision")
-_COLUMNS = (*_NEEDED, "answer", "blindanswer", "version")
-_RULINGS: dict[str, Ruling] = {
-    "accept": "accept",
-    "accepted": "accept",
-    "reject": "reject",
-    "rejected": "reject",
-    "correct": "correct",
-    "corrected": "correct",
-}
-_SEPARATORS = ",;\t|"
-_SAMPLE_ROWS = 50
-_FAULTS_SHOWN = 10
-_CELL_SHOWN = 60
-UNCLEAR = "unclear"
+History = Sequence[tuple[str, Review]]
+
+_UNDONE = "it was undone"
 
 
-class _RowError(Exception):
-    pass
-
-
-@dataclass(frozen=True)
+@dataclass
 class Imported:
-    """`rulings` counts the decisions that changed anything. Of those, `replaced` overrule earlier ones."""
+    """`rulings` counts the decisions that changed anything.
 
-    rulings: Counter[Ruling]
-    replaced: int
-    unchanged: int
+    `replaced` has a line for each earlier decision that they overrule, and `outdated` for each decision
+    of the file that was passed over. Of those, `blind_only` still gave a blind answer.
+    """
+
     undecided: int
+    rulings: Counter[Ruling] = field(default_factory=Counter)
+    unchanged: int = 0
+    blind_only: int = 0
+    replaced: list[str] = field(default_factory=list)
+    outdated: list[str] = field(default_factory=list)
 
 
-def import_decisions(run: Run, file: Path) -> Imported:
-    rows = list(_rows(file))
-    decided = [(line, row) for line, row in rows if row["decision"]]
-    if not decided:
-        raise DataError(str(file), "", "holds no decision; write accept, reject or correct under `decision`")
+def import_decisions(run: Run, file: Path, overrule: bool = False) -> Imported:
+    """With `overrule`, every decision of the file counts as made now."""
     with run.locked():
-        reviews = _reviews(decided, _Cases(cases_of(run)), file)
-        earlier = {at: run.reviews.of(each.story).get(each.item.id) for at, each in enumerate(reviews)}
-        new = {at: each for at, each in enumerate(reviews) if each != earlier[at]}
+        reviews, undecided = read_decisions(file, cases_of(run), run_id(run))
+        earlier, undone = by_item(run.reviews.imports()), by_item(run.reviews.undone())
+        done, new = Imported(undecided), []
+        for review in reviews:
+            key = review.story, review.item.id
+            given = replace(review, time=0) if overrule else review
+            why = None if overrule else _why_outdated(review, file.name, earlier[key], undone[key])
+            if applied := _settle(given, why, earlier[key], done):
+                new.append(applied)
+                done.rulings[applied.ruling] += why is None
         if new:
-            run.reviews.add(file.name, list(new.values()))
-    rulings = Counter[Ruling](each.ruling for each in new.values())
-    replaced = sum(earlier[at] is not None for at in new)
-    return Imported(rulings, replaced, len(reviews) - len(new), len(rows) - len(decided))
+            run.reviews.add(file.name, new)
+    return done
 
 
-def _rows(file: Path) -> Iterator[tuple[int, dict[str, str]]]:
-    """Rows above the header are titles. It may come again, as where two files were joined."""
-    places: dict[str, int] = {}
-    for line, cells in read_csv(file, _SEPARATORS, len(_NEEDED), _SAMPLE_ROWS, strict=True):
-        names = [plain_key(cell) for cell in cells]
-        if set(_NEEDED) <= set(names):
-            if twice := [name for name in _COLUMNS if names.count(name) > 1]:
-                raise DataError(str(file), f"line {line}", f"has two columns named {twice[0]}; rename one")
-            places = {name: names.index(name) for name in _COLUMNS if name in names}
-        elif places:
-            given = {name: cells[at].strip() for name, at in places.items() if at < len(cells)}
-            yield line, dict.fromkeys(_COLUMNS, "") | given
-        elif set(names) & set(_RULINGS) and len(cells) >= len(_NEEDED):
-            break
-    if not places:
-        raise DataError(
-            str(file), "", "needs a first row that names the columns story, id, decision and answer"
-        )
-
-
-class _Cases:
-    def __init__(self, cases: Iterable[ReviewCase]) -> None:
-        self._by_story: dict[str, dict[str, ReviewCase]] = defaultdict(dict)
-        for case in cases:
-            self._by_story[case.story.id][case.item.id] = case
-        self._alike: dict[str, list[str]] = defaultdict(list)
-        for story in self._by_story:
-            self._alike[story.casefold()].append(story)
-
-    def find(self, story: str, name: str) -> ReviewCase:
-        cases = self._by_story[self._story(story)]
-        if (case := cases.get(question_id(name))) is None:
-            raise _RowError(f"{story} has no kept item {_quoted(name)}; it has {', '.join(cases)}")
-        return case
-
-    def _story(self, cell: str) -> str:
-        """The page puts an apostrophe before a cell that a spreadsheet would take for a formula."""
-        for name in (cell, cell.removeprefix("'")):
-            if name in self._by_story:
-                return name
-            if len(alike := self._alike.get(name.casefold(), [])) == 1:
-                return alike[0]
-        raise _RowError(f"the run has no items of a story {_quoted(cell)}")
-
-
-def _reviews(rows: Iterable[tuple[int, Mapping[str, str]]], cases: _Cases, file: Path) -> list[Review]:
-    found: dict[tuple[str, str], tuple[int, Review]] = {}
-    faults = []
-    for line, row in rows:
-        try:
-            review = _review(row, cases.find(row["story"], row["id"]))
-            first, same = found.setdefault((review.story, review.item.id), (line, review))
-            if same.answer != review.answer:
-                raise _RowError(f"{review.story} {review.item.id} has another decision on line {first}")
-            found[review.story, review.item.id] = first, replace(same, blind=same.blind or review.blind)
-        except _RowError as error:
-            faults.append(f"  line {line}: {error}")
-    if faults:
-        more = [f"  and {len(faults) - _FAULTS_SHOWN:,} more"] if len(faults) > _FAULTS_SHOWN else []
-        heading = f"Nothing was imported. Mend or delete these rows of {file}, and import it again:"
-        raise ExploreError("\n".join((heading, *faults[:_FAULTS_SHOWN], *more)))
-    return [review for _, review in found.values()]
-
-
-def _review(row: Mapping[str, str], case: ReviewCase) -> Review:
-    if row["version"] and row["version"].lower() != case.item.version:
-        raise _RowError("the item has other options than when this row was made; review it again")
-    answer, blind = _answer(row, case), case.earlier.blind if case.earlier else None
-    if cell := row["blindanswer"]:
-        choice = None if cell.lower() == UNCLEAR else _option(cell, case)
-        # A first answer stands, since the reviewer has seen the key by the second.
-        blind = BlindAnswer(blind.choice if blind else choice, is_error=answer != case.item.answer)
-    return Review(case.story.id, replace(case.item, steps=(), spares=()), answer, blind)
-
-
-def _answer(row: Mapping[str, str], case: ReviewCase) -> int | None:
-    if (ruling := _RULINGS.get(row["decision"].lower())) is None:
-        raise _RowError(f"the decision {_quoted(row['decision'])} is not accept, reject or correct")
-    if ruling == "reject":
+def _why_outdated(review: Review, source: str, earlier: History, undone: History) -> str | None:
+    if earlier and earlier[-1][1].answer == review.answer:
         return None
-    if ruling == "correct":
-        if not row["answer"]:
-            raise _RowError("to correct an item, give the right option's letter under `answer`")
-        return _option(row["answer"], case)
-    exported = case.earlier.answer if case.earlier and case.earlier.answer is not None else case.item.answer
-    given = _option(row["answer"], case) if row["answer"] else exported
-    if given not in (exported, case.item.answer):
-        raise _RowError(
-            f"it accepts {LETTERS[given]}, but the key is {LETTERS[exported]}; to change it, write correct"
-        )
-    return given
+    if review.time and any(old.answer == review.answer and old.time >= review.time for _, old in undone):
+        return _UNDONE
+    if not earlier:
+        return None
+    last_source, last = earlier[-1]
+    # A row with no time is old if another file has overruled the same decision.
+    is_repeat = last_source != source and any(old.answer == review.answer for _, old in earlier)
+    is_old = review.time < last.time if review.time else is_repeat
+    return f"it has since been {last.in_words} in {last_source}" if is_old else None
 
 
-def _option(cell: str, case: ReviewCase) -> int:
-    letters = list(LETTERS[: len(case.item.options)])
-    if (letter := cell.strip("().").lower()) not in letters:
-        raise _RowError(f"the answer {_quoted(cell)} is not one of the item's letters, a to {letters[-1]}")
-    return letters.index(letter)
+def _settle(review: Review, why_outdated: str | None, earlier: History, done: Imported) -> Review | None:
+    """What is to be stored for the item, if anything. The rest goes into `done`."""
+    name = f"{review.story} {review.item.id}"
+    source, last = earlier[-1] if earlier else ("", None)
+    if why_outdated:
+        done.outdated.append(f"{name}: {review.in_words}, but {why_outdated}")
+        # To drop the blind answers of just the disputed items would bias the error rate.
+        if why_outdated != _UNDONE and last and review.blind and not last.blind:
+            done.blind_only += 1
+            return replace(last, blind=review.blind)
+        return None
+    now = max(time.time_ns() // 1_000_000, last.time + 1 if last else 0)
+    review = replace(review, time=review.time or now)
+    if last is None:
+        return review
+    review = replace(review, blind=_blind_answer(review, last))
+    if last.answer != review.answer:
+        done.replaced.append(f"{name}: {last.in_words} in {source}, and now {review.in_words}")
+        return review
+    if last.blind == review.blind:
+        done.unchanged += 1
+        return None
+    return replace(review, time=max(review.time, last.time))
 
 
-def _quoted(cell: str) -> str:
-    return repr(cell[:_CELL_SHOWN])
+def _blind_answer(review: Review, last: Review) -> BlindAnswer | None:
+    """A first answer stands, since the reviewer has seen the key by the second."""
+    if review.blind is None:
+        return last.blind
+    if last.blind is None:
+        return replace(review.blind, follows_open=last.time < review.time)
+    return replace(last.blind, is_error=review.blind.is_error)

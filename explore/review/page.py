@@ -9,11 +9,10 @@ from explore.core.errors import ExploreError
 from explore.core.seeds import shuffled, stream
 from explore.core.stats import student_t
 from explore.prompts.render import story_blocks
-from explore.questions.question import LETTERS
 from explore.questions.types.change import ChangeQuestion, ReasonQuestion
 from explore.reports.pages import packed, write_offline_page
-from explore.review.cases import ReviewCase, cases_of
-from explore.review.decisions import UNCLEAR
+from explore.review.cases import ReviewCase, by_item, cases_of, run_id
+from explore.review.rows import UNCLEAR
 from explore.runs.reviews import Review
 from explore.runs.run import Run
 
@@ -22,6 +21,7 @@ log = logging.getLogger(__name__)
 # From the most doubtful to the least.
 _OUTCOMES = ("unreadable", "adjudicated", "unverified", "second_right", "unsupported", "verified")
 _CHANGES = (ChangeQuestion.name, ReasonQuestion.name)
+_REJECTED = -1
 
 
 @dataclass(frozen=True)
@@ -40,15 +40,16 @@ def write_review_page(run: Run, out: Path, blind: BlindSample | None) -> int:
     if not cases:
         raise ExploreError(f"{run.path} has no {'accepted' if found else 'kept'} item to review.")
     stories = {case.story.id: case.story for case in cases}
-    name = run.path.resolve().name
+    name, identity, undone = run.path.resolve().name, run_id(run), by_item(run.reviews.undone())
     content = {
-        "storage": f"{name}/{f'blind{blind.seed}' if blind else 'open'}",
-        "file": f"{name}-{'blind-' if blind else ''}decisions.csv",
+        "run": identity,
+        "storage": f"{identity}/{f'blind{blind.seed}' if blind else 'open'}",
+        "file": f"{name}-{identity}-{'blind-' if blind else ''}decisions.csv",
         "isBlind": blind is not None,
         "unclear": UNCLEAR,
         "studentT": [student_t(count) for count in range(1, len(stories))] if blind else [],
         "stories": [[key, story_blocks(story)] for key, story in stories.items()],
-        "items": [_shown(case) for case in cases],
+        "items": [_shown(case, undone[case.story.id, case.item.id]) for case in cases],
     }
     write_offline_page(out, "review.html", "review.js", name=name, blind=blind, content=packed(content))
     return len(cases)
@@ -71,7 +72,7 @@ def _certainty(case: ReviewCase) -> tuple[bool, float, int, bool, float]:
     return case.earlier is not None, sureness, outcome, not verdict.repairs, case.item.p_correct
 
 
-def _shown(case: ReviewCase) -> dict[str, object]:
+def _shown(case: ReviewCase, undone: Sequence[tuple[str, Review]]) -> dict[str, object]:
     item = case.item
     return {
         "story": case.story.id,
@@ -80,11 +81,17 @@ def _shown(case: ReviewCase) -> dict[str, object]:
         "question": item.question,
         "options": [(option.text, round(option.p, 3)) for option in item.options],
         "key": item.answer,
-        "imported": case.earlier.answer if case.earlier else None,
+        "imported": _decision(case.earlier) if case.earlier else None,
+        "undone": [_decision(review) for _, review in undone],
+        "isDropped": not case.verdict.accepted,
         "scenarios": _scenarios(case),
         "passages": case.verdict.passages,
         "notes": [note for note in _notes(case) if note[1]],
     }
+
+
+def _decision(review: Review) -> dict[str, int]:
+    return {"answer": _REJECTED if review.answer is None else review.answer, "time": review.time}
 
 
 def _scenarios(case: ReviewCase) -> list[int]:
@@ -96,15 +103,10 @@ def _scenarios(case: ReviewCase) -> list[int]:
 
 
 def _notes(case: ReviewCase) -> list[tuple[str, str | None]]:
-    verdict, earlier = case.verdict, case.earlier
+    verdict = case.verdict
     cause = f" ({verdict.cause.replace('_', ' ')})" if verdict.cause else ""
     return [
         ("The judge", f"{verdict.status}{cause}. {verdict.explanation}"),
         ("Ruled right too", "\n".join(verdict.barred)),
         ("Rationale", verdict.rationale),
-        ("Decision already imported", _in_words(earlier) if earlier else None),
     ]
-
-
-def _in_words(review: Review) -> str:
-    return review.ruling if review.answer is None else f"{review.ruling} {LETTERS[review.answer]}"

@@ -7,12 +7,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
+from explore.questions.question import LETTERS
 from explore.runs.records import Item
 from explore.runs.verdicts import Judgement, Verdict
 from explore.stories.corpus import natural_order
 from explore.system.files import read_record, unused, write_record
 
 REVIEW = "review"
+_UNDONE = "undone"
 Ruling = Literal["accept", "reject", "correct"]
 
 
@@ -21,24 +23,34 @@ class BlindAnswer:
     """Given before the key was shown. `choice` is None if the reviewer found no one clear answer.
 
     `is_error` says that they then rejected or corrected the item. A later open review leaves both alone.
+    `follows_open` says that an open review of the item came first, so the key may have been known.
     """
 
     choice: int | None
     is_error: bool
+    follows_open: bool = False
 
 
 @dataclass(frozen=True)
 class Review:
-    """`item` is as the reviewer saw it, since a judge may change it later. No `answer` rejects it."""
+    """`item` is as the reviewer saw it, since a judge may change it later. No `answer` rejects it.
+
+    `time` is when it was decided, in milliseconds since 1970, or 0 if that is not known.
+    """
 
     story: str
     item: Item
     answer: int | None
     blind: BlindAnswer | None = None
+    time: int = 0
 
     @property
     def ruling(self) -> Ruling:
         return "reject" if self.answer is None else "accept" if self.answer == self.item.answer else "correct"
+
+    @property
+    def in_words(self) -> str:
+        return f"corrected to {LETTERS[self.answer or 0]}" if self.ruling == "correct" else f"{self.ruling}ed"
 
     def is_of(self, item: Item) -> bool:
         return (item.texts, item.answer) == (self.item.texts, self.item.answer)
@@ -86,6 +98,13 @@ class Reviews:
         verdicts = (reviews[v.item.id].overrule(v) if v.item.id in reviews else v for v in judgement.verdicts)
         return replace(judgement, verdicts=tuple(verdicts))
 
+    def imports(self) -> list[ReviewImport]:
+        """Those that stand, the earliest first."""
+        return list(map(_read, self._files()))
+
+    def undone(self) -> list[ReviewImport]:
+        return [_read(file) for file in self._folder.glob(f"{_UNDONE}*[0-9]")]
+
     def add(self, source: str, reviews: Sequence[Review]) -> None:
         last = int(files[-1].stem.removeprefix("import")) if (files := self._files()) else 0
         write_record(self._folder / f"import{last + 1}.json", ReviewImport(source, tuple(reviews)))
@@ -96,7 +115,7 @@ class Reviews:
         if not (files := self._files()):
             return None
         undone = _read(files[-1])
-        files[-1].rename(unused(self._folder / "undone"))
+        files[-1].rename(unused(self._folder / _UNDONE))
         vars(self).pop("_by_story", None)
         return undone
 
@@ -107,8 +126,8 @@ class Reviews:
     @cached_property
     def _by_story(self) -> dict[str, dict[str, Review]]:
         found: dict[str, dict[str, Review]] = defaultdict(dict)
-        for file in self._files():
-            for review in _read(file).reviews:
+        for imported in self.imports():
+            for review in imported.reviews:
                 found[review.story][review.item.id] = review
         return found
 

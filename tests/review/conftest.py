@@ -1,7 +1,13 @@
+from pathlib import Path
+
+import numpy as np
 import pytest
 
 from tests.cli.support import explore, read_items
+from tests.fake_vllm import FakeVllm
 from tests.reports.conftest import hostile  # noqa: F401
+
+HERE = Path(__file__).parent
 
 
 @pytest.fixture
@@ -13,10 +19,12 @@ def items(search, judge, run):
 
 @pytest.fixture
 def decide(run, tmp_path):
-    def decide(*rows, header="story,id,decision,answer", **expected):
-        lines = (",".join((item["story"], item["id"], *cells)) for item, *cells in rows)
-        (tmp_path / "decisions.csv").write_text("\n".join((header, *lines)))
-        return explore("review", run, "--import", tmp_path / "decisions.csv", **expected)
+    def decide(*rows, header="version,story,id,decision,answer", name="decisions.csv", flags=(), **expected):
+        """A row is an item, which fills the columns up to `id`, and the other cells."""
+        own = header.partition(",id,")[0].split(",")
+        lines = (",".join((*map(item.get, own), item["id"], *cells)) for item, *cells in rows)
+        (tmp_path / name).write_text("\n".join((header, *lines)))
+        return explore("review", run, "--import", tmp_path / name, *flags, **expected)
 
     return decide
 
@@ -31,3 +39,22 @@ def by_id(items):
 
 def now(run, item):
     return by_id(read_items(run)).get((item["story"], item["id"]))
+
+
+class Unsure:
+    def logits(self, prompt):
+        return -np.arange(len(prompt.options), dtype=float)
+
+
+@pytest.fixture
+def search_ids(run, tmp_path):
+    def search_ids(*replacements):
+        text = (HERE / "review-ids.csv").read_text()
+        for old, new in replacements:
+            text = text.replace(old, new)
+        (tmp_path / "table.csv").write_text(text)
+        with FakeVllm(Unsure()) as target:
+            explore("search", tmp_path / "table.csv", "--target", target.url, "--run", run)
+        return {item["id"]: item for item in read_items(run)}
+
+    return search_ids

@@ -1,16 +1,22 @@
 import json
 import shutil
 from dataclasses import replace
+from itertools import permutations
 
+import openpyxl
 import pytest
 
 from explore.config.loading import load_settings
+from explore.review.cases import run_id
 from explore.runs.lineage import feedback_for
 from explore.runs.run import Run
 from explore.runs.verdicts import PublishedVerdict
 from explore.train.mix import gather
 from tests.cli.support import explore, exported, read_items
-from tests.review.conftest import now, other_letter
+from tests.review.conftest import HERE, now, other_letter
+
+BLIND = "version,story,id,decision,answer,blind_answer"
+PLAIN = "story,id,decision,answer"
 
 
 def report(run):
@@ -139,7 +145,7 @@ def test_reports_leave_out_corrected_scores_and_rate_only_blind_reviews(items, d
     rows = [(each, "accept", "", each["answer"]) for each in items[:6]]
     rows += [(items[6], "accept", "", other_letter(items[6])), (items[7], "reject", "", "unclear")]
     rows += [(items[8], "correct", other_letter(items[8]), "")]
-    decide(*rows, header="story,id,decision,answer,blind_answer")
+    decide(*rows, header=BLIND)
     tables = report(run)["tables"]
     assert [(row["count"], row["share"]["mean"]) for row in tables["blind"]] == [(8, 1 / 8), (8, 2 / 8)]
     decide((items[7], "accept", ""))
@@ -169,11 +175,11 @@ def test_every_reader_copes_when_all_items_are_corrected(items, decide, run, tmp
 def test_files_from_spreadsheets(items, run, tmp_path):
     first, second = items[:2]
     rows = [
-        ["Notes", "ID", "Story", "Decision", "Answer"],
-        ['"one, two; three"', first["id"].upper(), first["story"].title(), " Reject ", ""],
-        [""] * 5,
-        ["", second["id"], second["story"], "CORRECT", other_letter(second).upper() + "."],
-        ["", items[2]["id"], items[2]["story"], "", items[2]["answer"]],
+        ["Notes", "ID", "Story", "Decision", "Answer", "Version"],
+        ['"one, two; three"', first["id"].upper(), first["story"].title(), " Reject ", "", ""],
+        [""] * 6,
+        ["", second["id"], second["story"], "CORRECT", other_letter(second).upper() + ".", second["version"]],
+        ["", items[2]["id"], items[2]["story"], "", items[2]["answer"], ""],
     ]
     for mark, encoding in ((",", "utf-8"), (";", "utf-8-sig"), ("\t", "utf-16"), ("|", "utf-8")):
         text = "\r\n".join(("My review", "", *map(mark.join, rows)))
@@ -194,10 +200,10 @@ def test_a_bad_row_is_named_and_nothing_changes(items, decide, run):
         ((item, "correct", "z"), "'z' is not one of"),
         ((item, "correct", "ab"), "'ab' is not one of"),
         ((item, "accept", other_letter(item)), "write correct"),
-        ((item, "accept", "", "v00000000"), "other options"),
+        ((item | {"version": "v00000000"}, "accept", ""), "other options"),
         ((item, "accept", '"'), "not valid CSV"),
     ):
-        said = decide(good, row, header="story,id,decision,answer,version", status=1).stderr
+        said = decide(good, row, status=1).stderr
         assert "line 3" in said and cause in said
     assert "names the columns" in decide(good, header="story,id,verdict", status=1).stderr
     assert "two columns" in decide(good, header="story,id,decision,Decision", status=1).stderr
@@ -211,3 +217,124 @@ def test_the_page_never_replaces_a_file_of_the_run(items, decide, run):
         assert "part of the run" in explore("review", run, "--out", run / name, status=1).stderr
     assert "--blind" in explore("review", run, "--sample", 5, status=2).stderr
     assert "one at a time" in explore("review", run, "--undo", "--blind", status=2).stderr
+
+
+def test_a_workbook_and_exported_lines_are_read(items, run, tmp_path):
+    book = openpyxl.Workbook()
+    book.active.append(["Checked on Monday"])
+    sheet = book.create_sheet("Decisions")
+    for row in (["My review"], ["Story", "ID", "Decision"], [items[0]["story"], items[0]["id"], "Reject"]):
+        sheet.append(row)
+    book.save(tmp_path / "sheet.xlsx")
+    explore("review", run, "--import", tmp_path / "sheet.xlsx")
+    changed = items[1] | {"decision": "correct", "answer": other_letter(items[1])}
+    (tmp_path / "items.jsonl").write_text("\n".join(map(json.dumps, (changed, items[2]))))
+    assert "no decision: 1" in explore("review", run, "--import", tmp_path / "items.jsonl").stdout
+    assert now(run, items[0]) is None and now(run, items[1])["answer"] == changed["answer"]
+
+
+def test_a_decision_above_the_header_is_no_title(items, run, tmp_path):
+    first, second = (f"{item['story']},{item['id']},reject," for item in items[:2])
+    (tmp_path / "sorted.csv").write_text(f"{first}\n{PLAIN}\n{second}")
+    said = explore("review", run, "--import", tmp_path / "sorted.csv", status=1).stderr
+    assert "above every decision" in said
+
+
+def test_ids_are_found_as_the_page_and_a_spreadsheet_write_them(search_ids, run):
+    assert search_ids().keys() == {"007", "-1"}
+    assert "2 rejected" in explore("review", run, "--import", HERE / "review-ids-decisions.csv").stdout
+    assert [verdict.cause for verdict in Run(run).judgement("story1").verdicts] == ["reviewer"] * 2
+
+
+def test_an_id_that_two_items_fit_is_refused_until_it_is_plain(search_ids, decide, run):
+    seven = search_ids(("\n-1,", "\n7,"))["7"]
+    said = decide((seven, "reject", ""), header=PLAIN, status=1).stderr
+    assert "story1 007" in said and "story1 7" in said
+    assert "no kept item '07'" in decide((seven | {"id": "07"}, "reject", ""), status=1).stderr
+    for item, header in ((seven, f"version,{PLAIN}"), (seven | {"id": "'7"}, PLAIN)):
+        decide((item, "reject", ""), header=header)
+        assert [item["id"] for item in read_items(run)] == ["007"]
+        explore("review", run, "--undo")
+
+
+def test_a_correction_names_the_options_text_or_the_items_version(items, decide, run):
+    item = next(item for item in items if "," not in "".join(item["options"]))
+    before, letter = exported(run), other_letter(item)
+    text, key = item["options"][ord(letter) - 97], item["options"][ord(item["answer"]) - 97]
+    for cells, cause in (
+        ((letter, "", ""), "a letter alone"),
+        (("Another run's option", "", ""), "is not one of the item's options"),
+        ((letter, "Another run's option", ""), "is not one of the item's options"),
+        ((letter, key, ""), "clear one"),
+        ((text, "", "Another question?"), "is not the item's"),
+    ):
+        header = f"{PLAIN},answer_text,question"
+        assert cause in decide((item, "correct", *cells), header=header, status=1).stderr
+    assert exported(run) == before
+    for cells in ((text.upper(), ""), ("", text), (letter, text)):
+        decide((item, "correct", *cells), header=f"{PLAIN},answer_text")
+        assert now(run, item)["answer"] == letter
+        explore("review", run, "--undo")
+    header = f"{PLAIN},blind_answer"
+    assert "`version`" in decide((item, "accept", "", letter), header=header, status=1).stderr
+
+
+def test_to_overrule_the_judge_needs_the_items_version(search, judge, judge_server, decide, run):
+    search()
+    item = read_items(run)[0]
+    judge_server.also_right.add(item["options"][ord(other_letter(item)) - 97])
+    judge()
+    assert "`version`" in decide((item, "accept", ""), header=PLAIN, status=1).stderr
+
+
+def test_a_file_that_was_overruled_does_not_come_back_unasked(items, decide, run):
+    mine = (items[0], "accept", ""), (items[1], "reject", "")
+    decide(mine[0])
+    said = decide((items[0], "reject", ""), name="colleague.csv").stdout
+    assert f"{items[0]['id']}: accepted in decisions.csv, and now rejected" in said
+    assert "since been rejected in colleague.csv" in decide(*mine).stdout
+    assert now(run, items[0]) is None and now(run, items[1]) is None
+    decide(*mine, flags=["--overrule"])
+    assert now(run, items[0])["status"] == "reviewed"
+
+
+def stamped(item, decision, hour, blind=""):
+    answer = item["answer"] if decision == "accept" else "reject"
+    return item, decision, "", blind, f"{answer} at 2020-01-01T{hour:02}:00:00.000Z"
+
+
+@pytest.mark.parametrize("hours", list(permutations((9, 10))))
+def test_the_newer_decision_stands_and_the_blind_one_counts_in_either_order(hours, items, decide, run):
+    rows = {9: stamped(items[0], "accept", 9, "unclear"), 10: stamped(items[0], "reject", 10)}
+    for hour in hours:
+        decide(rows[hour], header=f"{BLIND},page_stamp")
+    assert now(run, items[0]) is None
+    assert [(row["count"], row["share"]["mean"]) for row in report(run)["tables"]["blind"]] == [
+        (1, 0),
+        (1, 1),
+    ]
+
+
+def test_a_row_that_was_edited_is_newer_than_the_pages(items, decide, run):
+    downloaded, header = stamped(items[0], "accept", 9), f"{BLIND},page_stamp"
+    decide((items[0], "reject", *downloaded[2:]), header=header)
+    assert "need --overrule: 1" in decide(downloaded, header=header).stdout
+    assert now(run, items[0]) is None
+    assert "page_stamp" in decide((*downloaded[:-1], "Monday"), header=header, status=1).stderr
+
+
+def test_an_answer_after_an_open_review_is_no_first_answer(items, decide, run):
+    decide((items[0], "accept", ""))
+    rows = (items[0], "accept", "", items[0]["answer"]), (items[1], "accept", "", "unclear")
+    assert "leaves out 1 item" in " ".join(decide(*rows, header=BLIND).stdout.split())
+    assert [(row["count"], row["share"]["mean"]) for row in report(run)["tables"]["blind"]] == [
+        (2, 0),
+        (1, 1),
+    ]
+
+
+def test_a_runs_id_follows_a_move_but_not_a_copy(items, run, tmp_path):
+    first = run_id(Run(run))
+    assert run_id(Run(shutil.copytree(run, tmp_path / "copy" / run.name))) != first
+    assert run_id(Run(run.rename(tmp_path / "moved"))) == first
+    assert run_id(Run(shutil.copytree(tmp_path / "moved", run))) != first

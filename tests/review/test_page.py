@@ -2,6 +2,7 @@ import csv
 import json
 import math
 import re
+import shutil
 from contextlib import contextmanager
 
 import pytest
@@ -114,3 +115,174 @@ def test_text_stays_text_in_the_page_and_the_file(hostile, corpus, search, brows
     assert (row["story"], row["question"]) == ("'=1+1", item["question"])
     explore("review", run, "--import", file)
     assert now(run, item)["status"] == "reviewed"
+
+
+def write_again(page, run, tmp_path, *flags):
+    """Another page in the same place, so that the browser gives it the same storage."""
+    explore("review", run, "--out", tmp_path / "review.html", *flags)
+    page.reload()
+    page.wait_for_selector(".option")
+
+
+def go_to(page, item, items):
+    press(page, *["ArrowLeft"] * (int(page.input_value("#place")) - 1))
+    for _ in items:
+        if shown(page, items) == item:
+            return
+        press(page, "ArrowRight")
+    raise AssertionError(f"{item['id']} is not on the page")
+
+
+def download_and_import(page, run, tmp_path, *flags):
+    download(page, file := tmp_path / "mine.csv")
+    return explore("review", run, "--import", file, *flags).stdout
+
+
+@pytest.mark.parametrize("flags", [(), ("--blind",)])
+def test_two_runs_of_one_name_share_neither_decisions_nor_downloads(flags, items, browse, run, tmp_path):
+    def file_name():
+        with page.expect_download() as started:
+            page.click("#download")
+        return started.value.suggested_filename
+
+    with browse(*flags) as page:
+        press(page, "-", "-")
+        progress, name = page.inner_text("#progress"), file_name()
+        download(page, file := tmp_path / "first.csv")
+        write_again(page, twin := shutil.copytree(run, tmp_path / "other" / run.name), tmp_path, *flags)
+        assert page.inner_text("#progress").startswith("0 of") and not page.inner_text("#standing")
+        assert page.locator(".answer").count() == (not flags)
+        press(page, "a", "Enter", "Enter")
+        assert file_name() != name
+        write_again(page, run, tmp_path, *flags)
+        assert page.inner_text("#progress") == progress
+    assert "another run" in explore("review", twin, "--import", file, status=1).stderr
+    assert read_items(twin) == items
+    explore("review", run, "--import", file)
+
+
+@pytest.mark.parametrize("is_written_again", [False, True])
+def test_old_decisions_reverse_neither_a_colleague_nor_an_undo(
+    is_written_again, items, browse, decide, run, tmp_path
+):
+    with browse() as page:
+        disputed = shown(page, items)
+        press(page, "Enter")
+        download_and_import(page, run, tmp_path)
+        undone = shown(page, items)
+        press(page, "-")
+        download_and_import(page, run, tmp_path)
+        explore("review", run, "--undo")
+        decide((disputed, "reject", ""), name="colleague.csv")
+        new = shown(page, items)
+        if is_written_again:
+            write_again(page, run, tmp_path)
+            go_to(page, undone, items)
+            assert page.inner_text("#standing") == "Your decision: rejected, which was undone."
+            go_to(page, disputed, items)
+            assert "accepted, which the imported one overrules" in page.inner_text("#standing")
+        go_to(page, new, items)
+        press(page, "-")
+        said = download_and_import(page, run, tmp_path)
+        assert (now(run, disputed), now(run, undone), now(run, new)) == (None, undone, None)
+        if is_written_again:
+            go_to(page, disputed, items)
+            press(page, disputed["answer"], "Enter")
+            go_to(page, undone, items)
+            press(page, "-")
+            assert "rejected in colleague.csv, and now accepted" in download_and_import(page, run, tmp_path)
+        else:
+            assert "since been rejected in colleague.csv" in said and "it was undone" in said
+            download_and_import(page, run, tmp_path, "--overrule")
+        assert now(run, disputed)["status"] == "reviewed" and now(run, undone) is None
+
+
+def test_a_change_of_mind_replaces_ones_own_import(items, browse, run, tmp_path):
+    with browse() as page:
+        item = shown(page, items)
+        press(page, "Enter")
+        download(page, first := tmp_path / "first.csv")
+        explore("review", run, "--import", first)
+        press(page, "ArrowLeft", "-")
+        download_and_import(page, run, tmp_path)
+    assert "need --overrule: 1" in explore("review", run, "--import", first).stdout
+    assert now(run, item) is None
+
+
+def test_the_page_shows_a_standing_rejection_and_enter_keeps_it(items, browse, decide, run, tmp_path):
+    decide((items[0], "reject", ""))
+    with browse() as page:
+        assert re.match(r"1 of \d+ decided: 0 accepted, 1 rejected", page.inner_text("#progress"))
+        own = shown(page, items)
+        press(page, "-", "ArrowLeft", "Enter")
+        go_to(page, items[0], items)
+        assert page.inner_text("#standing") == "Imported decision: rejected."
+        assert page.inner_text("#confirm") == "Keep rejected (Enter)"
+        assert page.locator("[aria-checked=true]").count() == 0
+        press(page, "Enter")
+        assert "0 accepted, 2 rejected" in page.inner_text("#progress")
+        download_and_import(page, run, tmp_path)
+    assert now(run, items[0]) is None and now(run, own) is None
+
+
+def test_a_blind_page_hides_a_standing_rejection_until_the_answer(items, browse, decide):
+    decide(*((item, "reject", "") for item in items))
+    with browse("--blind") as page:
+        assert not page.inner_text("#standing") and page.inner_text("#progress").startswith("0 of")
+        press(page, "a", "Enter")
+        assert "Imported decision: rejected." in page.inner_text("#standing")
+        press(page, "Enter", "ArrowLeft", "Escape")
+        assert "0 accepted, 1 rejected" in page.inner_text("#progress")
+
+
+def test_a_double_click_is_one_decision(items, browse):
+    with browse() as page:
+        for number in range(1, len(items)):
+            page.dblclick("#confirm" if number % 3 else "#reject")
+            assert page.inner_text("#progress").startswith(f"{number} of")
+            assert page.input_value("#place") == str(number + 1)
+            assert page.inner_text("#confirm") == f"Accept {shown(page, items)['answer']} (Enter)"
+
+
+def test_a_double_click_on_a_blind_answer_decides_nothing(items, browse):
+    with browse("--blind") as page:
+        page.dblclick("#reject")
+        assert page.inner_text("#standing") == "You answered: no clear answer."
+        assert page.inner_text("#progress").startswith("0 of")
+
+
+@pytest.mark.parametrize("flags", [(), ("--blind",)])
+def test_a_key_that_names_no_option_is_refused(flags, items, browse):
+    with browse(*flags) as page:
+        item = shown(page, items)
+        for key in ("z", "2"):
+            press(page, "a", key, "Enter")
+            assert page.is_visible("#refusal") and f"no option {key}" in page.inner_text("#refusal")
+            assert shown(page, items) == item and not page.inner_text("#standing")
+            assert page.inner_text("#progress").startswith("0 of")
+        press(page, "b")
+        assert page.is_hidden("#refusal") and page.inner_text("#confirm").endswith("b (Enter)")
+
+
+def test_a_correction_from_another_run_never_picks_an_unrelated_option(items, search, browse, run, tmp_path):
+    search("--seed", 1, run=(other := tmp_path / "other"))
+    theirs = by_id(read_items(other))
+    item = next(
+        item for key, item in by_id(items).items() if theirs.get(key, item)["options"] != item["options"]
+    )
+    with browse() as page:
+        go_to(page, item, items)
+        press(page, other_letter(item), "Enter")
+        [row] = download(page, file := tmp_path / "mine.csv")
+    file.write_text(f"story,id,decision,answer\n{row['story']},{row['id']},{row['decision']},{row['answer']}")
+    assert "a letter alone" in explore("review", other, "--import", file, status=1).stderr
+    assert by_id(read_items(other)) == theirs
+
+
+def test_ids_that_a_spreadsheet_would_change_come_back(search_ids, browse, run, tmp_path):
+    search_ids()
+    with browse() as page:
+        press(page, "Enter", "Enter")
+        rows = download(page, file := tmp_path / "mine.csv")
+    assert {row["id"] for row in rows} == {"'007", "'-1"}
+    assert "2 accepted" in explore("review", run, "--import", file).stdout
