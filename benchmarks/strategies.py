@@ -14,7 +14,7 @@ from explore.search.strategies import STRATEGIES
 # Each baseline's tokens, as a multiple of A*'s.
 MULTIPLES = {"greedy": 1, "filter": 5}
 # What a budget leaves for the strategy.
-_SEARCHING_SHARE = 0.7
+_SEARCHING_SHARE = 0.6
 _FEWEST_TOKENS_IN_A_PROMPT = 30
 
 

@@ -86,6 +86,8 @@ def candidates_of(
     for question in questions_of(story, settings.types):
         if not (story.given or settings.types.get(TypeName(question.type))):
             continue
+        if question.span > 1 and not settings.shortcut_proof:
+            continue
         published = published_distractors(story, question, seed)
         usual = len(published) + 1
         may_grow = story.given and settings.options

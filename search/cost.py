@@ -10,7 +10,7 @@ from explore.questions.corpus_index import CorpusIndex
 from explore.runner.cost import Cost, from_sample
 from explore.runs.run import Run
 from explore.search.candidates import candidates_of
-from explore.search.stage import SearchJob
+from explore.search.stage import SearchJob, trials_in_order
 from explore.settings.schema import Settings
 from explore.stories import corpus
 from explore.stories.story import Story
@@ -18,7 +18,7 @@ from explore.stories.story import Story
 
 def search_cost(job: SearchJob, settings: Settings, run: Run) -> dict[str, Cost]:
     """For the stories that `run` still lacks, if each uses its whole budget."""
-    trials, searched = corpus.find_trials_to_search(job.stories, settings.columns), set(run.story_ids())
+    (trials, _), searched = trials_in_order(job, settings), set(run.story_ids())
     index, errors = CorpusIndex(trials), list[DataError]()
 
     def usable() -> Iterator[Story]:

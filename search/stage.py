@@ -11,6 +11,7 @@ from typing import Any
 
 from explore.core.errors import DataError, ExploreError, skip
 from explore.core.progress import Progress
+from explore.models.provenance import trained_stories
 from explore.questions.balance import Balance
 from explore.runner.stage import OpenStage, StageSpec, open_stage
 from explore.runs.default_paths import default_path
@@ -28,7 +29,7 @@ from explore.stories.story import Story
 log = logging.getLogger(__name__)
 
 # Raise it whenever the same replies would give other items.
-METHOD = 2
+METHOD = 3
 
 
 @dataclass(frozen=True)
@@ -52,20 +53,25 @@ def default_run(job: SearchJob, settings: Settings) -> Path:
 async def search_corpus(job: SearchJob, settings: Settings, run: Run, progress: Progress) -> None:
     """Of a workspace, only `train/` is read."""
     stories = job.stories
-    trials = corpus.find_trials_to_search(stories, settings.columns)
-    start = job.start % len(trials)
-    trials = trials[start:] + trials[:start]
+    trained = trained_stories(settings.target)
+    trials, unseen = trials_in_order(job, settings)
     earlier = _earlier(job.after)
     fixed = _fixed(settings) | {"after": job.after and link(run, job.after)}
     _check_resumable(run, fixed, settings.limit, trials)
     fixed[METHOD_KEY] = _method_for(run, trials, settings.limit)
     _check_stories(stories, trials, settings)
+    if unseen < len(trials):
+        _say_what_is_unseen(unseen, len(trials), settings.limit)
     if earlier:
         _say_what_carries_over(trials[: settings.limit], earlier)
     if job.after and method_of(job.after) != fixed[METHOD_KEY]:
         log.warning("%s was searched by another method, so its figures do not compare.", job.after.path)
     opener = partial(
-        open_search_worker, stories.absolute(), run.for_workers(), [each.for_workers() for each in earlier]
+        open_search_worker,
+        stories.absolute(),
+        run.for_workers(),
+        [each.for_workers() for each in earlier],
+        trained,
     )
     recorded = {"stories": str(stories.resolve()), "after": fixed["after"]} | settings.model_dump(mode="json")
     if Run(stories).is_annotated():
@@ -84,6 +90,34 @@ async def search_corpus(job: SearchJob, settings: Settings, run: Run, progress: 
         raise corpus.nothing_usable(stories, stage.skipped)
 
 
+def trials_in_order(job: SearchJob, settings: Settings) -> tuple[list[corpus.Trial], int]:
+    """The stories that the target was not trained on come first. Returns their number too."""
+    trials = corpus.find_trials_to_search(job.stories, settings.columns)
+    start, trained = job.start % len(trials), trained_stories(settings.target)
+    unseen, seen = list[corpus.Trial](), list[corpus.Trial]()
+    for trial in trials[start:] + trials[:start]:
+        (seen if trained and _text_hash(trial) in trained else unseen).append(trial)
+    return unseen + seen, len(unseen)
+
+
+def _text_hash(trial: corpus.Trial) -> str | None:
+    try:
+        return corpus.load_story(trial).text_hash()
+    except DataError:
+        return None
+
+
+def _say_what_is_unseen(unseen: int, stories: int, limit: int | None) -> None:
+    rest = " The rest give items, but no hardness figure counts them." if (limit or stories) > unseen else ""
+    log.info(
+        "By its explore.json, the target was trained on %d of these %d stories. The other %d come first.%s",
+        stories - unseen,
+        stories,
+        unseen,
+        rest,
+    )
+
+
 def _fixed(settings: Settings) -> dict[str, Any]:
     search = dict(dotted(settings.search, "search.")) | {"search.keep": settings.search.kept}
     return {"seed": settings.seed, **prompting(settings.target), **search}
@@ -91,7 +125,7 @@ def _fixed(settings: Settings) -> dict[str, Any]:
 
 def _method_for(run: Run, trials: Sequence[corpus.Trial], limit: int | None) -> int:
     usable = len(trials) - len(run.status().skipped)
-    return method_for(run, METHOD, min(usable, limit or usable), "other distractors and another A*")
+    return method_for(run, METHOD, min(usable, limit or usable), "unsearched items as a baseline")
 
 
 def _earlier(after: Run | None) -> list[Run]:

@@ -1,18 +1,19 @@
 """Searches one story. This is the place to start reading.
 
-An item is a question with a full set of options. A story's search has four steps:
+An item is a question with a full set of options. A story's search has five steps:
 
 1. The story's sketch, the outline that it was written from, gives some 70 questions with their answers. By
    default each gets a pool of about ten distractors from the story's own texts, less any that may also be
    right, and so becomes a `Candidate`. That is `candidates.py`, which the caller has run. A table's story has
    no sketch, and brings its own questions.
-2. A few ordinary items, in DynToM's published style, are scored as a baseline.
+2. A few ordinary items, in DynToM's published style, are scored, as a figure of their own.
 3. A strategy of `strategies.py` picks the hardest items. Under the default, `item_astar.py` chooses the
    prompts, and their replies give an estimate of every distractor's strength.
 4. The picked items are scored again in fresh orders, since the scores that chose them are too low by luck.
    All are kept, whatever that shows.
+5. As many unsearched items are drawn from the same pools, and scored in the same way. They are the baseline.
 
-By default 10 items are kept and the budget is 100 prompts, of which steps 2, 3 and 4 get 10, 70 and 20, as
+By default 10 items are kept and the budget is 100 prompts, of which steps 2 to 5 get 10, 60, 20 and 10, as
 step 4 takes at least two orders an item. Every prompt goes through `objective.py`, which shuffles the
 options and keeps the budget. This folder installs as `explore.search`; other packages are under `explore/`.
 """
@@ -27,14 +28,12 @@ from explore.models.protocol import Scorer, inexact, mean_mass
 from explore.prompts.render import render_story
 from explore.questions.choices import ANSWER
 from explore.questions.constraints import spread_places
-from explore.questions.question import LETTERS
 from explore.questions.types import GIVEN
 from explore.runs.records import Item, Option, QueryRecord, StoryResult
-from explore.search.budget_curve import budget_curve
 from explore.search.candidates import Candidate, SelectedItem
-from explore.search.objective import Objective, Query, QueryResult
+from explore.search.objective import BY_LETTER, Objective, Prompting, Query, QueryResult
 from explore.search.quotas import Quota, allot
-from explore.search.strategies import STRATEGIES
+from explore.search.strategies import STRATEGIES, unsearched_like
 from explore.settings.schema import SearchSettings
 from explore.stories.corpus import natural_order
 from explore.stories.story import Story
@@ -51,11 +50,10 @@ async def search_story(
     settings: SearchSettings,
     seed: int,
     *,
-    most_options: int = len(LETTERS),
+    prompting: Prompting = BY_LETTER,
 ) -> StoryResult:
-    """A probe keeps within `most_options`, for a server that lists few letters."""
     objective = Objective(
-        model, render_story(story), settings.budget, stream(seed, story.id, "orders"), most_options
+        model, render_story(story), settings.budget, stream(seed, story.id, "orders"), prompting
     )
     usable = [each for each in candidates if each.slots]  # The others have too few distractors.
     if story.given:
@@ -65,15 +63,24 @@ async def search_story(
     ordinary = await _ordinary(objective, candidates, quotas, settings, stream(seed, story.id, "ordinary"))
 
     orders = min(_MOST_ORDERS, max(_FEWEST_ORDERS, int(_CONFIRMING_SHARE * settings.budget / settings.kept)))
-    with objective.reserving(orders * settings.kept):
+    with objective.reserving((orders + orders // 2) * settings.kept):
         selected = await STRATEGIES[settings.strategy](objective, quotas)
-    curve = budget_curve(objective.replies, quotas)
+    selected.sort(key=lambda each: natural_order(each.candidate.question.id))
     kept = await _confirmed(objective, selected, orders)
+    drawn = unsearched_like(selected, quotas, stream(seed, story.id, "unsearched"))
+    unsearched = await _unsearched(objective, drawn, orders // 2)
 
     scores = [reply.score for reply in objective.replies]
     tokens = sum(score.tokens for score in scores)
     return StoryResult(
-        story, kept, ordinary, len(scores), tokens, mean_mass(scores), curve, inexact=inexact(scores)
+        story,
+        kept,
+        ordinary,
+        len(scores),
+        tokens,
+        mean_mass(scores),
+        inexact=inexact(scores),
+        unsearched=unsearched,
     )
 
 
@@ -95,18 +102,24 @@ async def _ordinary(
     settings: SearchSettings,
     rng: random.Random,
 ) -> tuple[Item, ...]:
-    """In the kept items' mix of types, so that the two accuracies compare."""
+    """Questions that DynToM asks, in the kept items' mix of types."""
     if mix := Counter(each.question.type for quota in quotas for each in quota.drawn):
         settings = settings.model_copy(update={"types": {name: mix[name] for name in settings.types}})
     count = min(2 * settings.kept, int(_ORDINARY_SHARE * settings.budget))
-    drawn = [each for quota in allot(candidates, count, settings, rng) for each in quota.drawn]
+    published = [each for each in candidates if each.question.span == 1]
+    drawn = [each for quota in allot(published, count, settings, rng) for each in quota.drawn]
     drawn.sort(key=lambda each: natural_order(each.question.id))
     queries = [objective.shuffled(each, tuple(range(len(each.published))), "ordinary") for each in drawn]
     return tuple(_item(reply.query, [reply]) for reply in await objective.put(queries))
 
 
+async def _unsearched(objective: Objective, drawn: Sequence[SelectedItem], orders: int) -> tuple[Item, ...]:
+    groups = [objective.fresh(each.candidate, each.picks, orders, "unsearched") for each in drawn]
+    replies = iter(await objective.put([query for group in groups for query in group]))
+    return tuple(_item(group[0], [next(replies) for _ in group]) for group in groups)
+
+
 async def _confirmed(objective: Objective, selected: Sequence[SelectedItem], orders: int) -> tuple[Item, ...]:
-    selected = sorted(selected, key=lambda each: natural_order(each.candidate.question.id))
     queries = [query for each in selected for query in objective.fresh(each.candidate, each.picks, orders)]
     await objective.put(queries)
     places = spread_places([len(each.picks) + 1 for each in selected], objective.rng)

@@ -1,5 +1,6 @@
 """The ways to choose a story's items. All get the same pools, prices, quotas and budget."""
 
+import random
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -29,13 +30,7 @@ async def astar_search(objective: Objective, quotas: Sequence[Quota]) -> list[Se
 
 async def random_search(objective: Objective, quotas: Sequence[Quota]) -> list[SelectedItem]:
     """Items that are chosen for balance alone."""
-    selections = []
-    for quota in quotas:
-        drawn = {candidate: candidate.fairly_drawn(objective.rng) for candidate in quota.candidates}
-        selections += [
-            SelectedItem(candidate, drawn[candidate][1])
-            for candidate in sorted(drawn, key=drawn.__getitem__)[: quota.count]
-        ]
+    selections = [each for quota in quotas for each in _drawn(quota.candidates, quota.count, objective.rng)]
     return with_spares(selections, OddsModel(selection.candidate for selection in selections))
 
 
@@ -73,6 +68,31 @@ STRATEGIES: dict[str, Callable[[Objective, Sequence[Quota]], Awaitable[list[Sele
     "filter": filter_search,
     "random": random_search,
 }
+
+
+def unsearched_like(
+    kept: Sequence[SelectedItem], quotas: Sequence[Quota], rng: random.Random
+) -> list[SelectedItem]:
+    """For each kept item, one that `random` might have drawn from its quota, with as many options.
+
+    Strategies favour questions with more options, which would look harder even to a coin.
+    """
+    partners: dict[Candidate, SelectedItem] = {}
+    for quota in quotas:
+        chosen = [each.candidate for each in kept if each.candidate in quota.candidates]
+        for slots in dict.fromkeys(each.slots for each in chosen):
+            alike = [each for each in chosen if each.slots == slots]
+            drawn = _drawn([each for each in quota.candidates if each.slots == slots], len(alike), rng)
+            # A question that is on both sides is its own partner, so that a bad key leaves both together.
+            partners |= {each.candidate: each for each in drawn if each.candidate in alike}
+            others = (each for each in drawn if each.candidate not in alike)
+            partners |= {each: next(others) for each in alike if each not in partners}
+    return [partners[each.candidate] for each in kept]
+
+
+def _drawn(candidates: Sequence[Candidate], count: int, rng: random.Random) -> list[SelectedItem]:
+    draws = {candidate: candidate.fairly_drawn(rng) for candidate in candidates}
+    return [SelectedItem(each, draws[each][1]) for each in sorted(draws, key=draws.__getitem__)[:count]]
 
 
 def hardest_estimated(odds_model: OddsModel, quotas: Sequence[Quota]) -> list[SelectedItem]:

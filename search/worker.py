@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from explore.core.errors import DataError
@@ -14,6 +14,7 @@ from explore.runner.worker import Worker
 from explore.runs.lineage import feedback_for
 from explore.runs.run import Run
 from explore.search.candidates import Candidate, candidates_of
+from explore.search.objective import Prompting
 from explore.search.story import search_story
 from explore.search.story_progress import StoryProgress
 from explore.settings.schema import Settings
@@ -29,11 +30,15 @@ _NOTHING_GIVEN = (
 
 @dataclass(frozen=True)
 class SearchWorker(Worker):
-    """A story that cannot be used comes back as the reason. The judges of `earlier` runs give feedback."""
+    """A story that cannot be used comes back as the reason. The judges of `earlier` runs give feedback.
+
+    `trained` has the text hashes of the stories that the target was trained on.
+    """
 
     run: Run
     earlier: Sequence[Run]
     index: CorpusIndex
+    trained: frozenset[str]
 
     async def vet(self, story_id: str) -> DataError | None:
         prepared = self._prepared(story_id)
@@ -47,15 +52,11 @@ class SearchWorker(Worker):
         story, candidates = prepared
         with run.replies(STAGE, story_id) as replies:
             model = StoryProgress(self.cached(replies), self.progress, candidates, settings.search.budget)
+            prompting = Prompting(settings.target.scoring, self.models[0].identity.most_options)
             result = await search_story(
-                story,
-                candidates,
-                model,
-                settings.search,
-                settings.seed,
-                most_options=self.models[0].identity.most_options,
+                story, candidates, model, settings.search, settings.seed, prompting=prompting
             )
-        run.save_result(result)
+        run.save_result(replace(result, trained_on=story.text_hash() in self.trained))
         model.finish()
         return None
 
@@ -85,8 +86,13 @@ class SearchWorker(Worker):
 
 @asynccontextmanager
 async def open_search_worker(
-    stories: Path, run: Run, earlier: Sequence[Run], settings: Settings, progress: Progress
+    stories: Path,
+    run: Run,
+    earlier: Sequence[Run],
+    trained: frozenset[str],
+    settings: Settings,
+    progress: Progress,
 ) -> AsyncIterator[SearchWorker]:
     async with open_model(settings.target) as model:
         index = CorpusIndex(find_trials_to_search(stories, settings.columns))
-        yield SearchWorker([model], settings, progress, run, earlier, index)
+        yield SearchWorker([model], settings, progress, run, earlier, index, trained)

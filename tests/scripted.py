@@ -64,7 +64,7 @@ class ScriptedJudge(FakeVllm):
     def reply(self, text, body):
         story = next(story for context, story in self.stories.items() if context in text)
         asked = re.search(r"^Question: (.*)$", text, re.MULTILINE)[1]
-        question = next(each for each in questions_of(story) if each.text == asked)
+        question = next(each for each in questions_of(story, TYPES) if each.text == asked)
         if "Work this answer out" in text:
             return self.rationale.format(answer=question.answer)
         if "wrong answers" in text:

@@ -11,7 +11,8 @@ import numpy as np
 from explore.models.identity import Identity
 from explore.models.protocol import Score
 from explore.prompts.render import Prompt, render_story
-from explore.questions.types import questions_of
+from explore.questions.types import TYPES, questions_of
+from explore.search.objective import reworded
 
 
 def generator(*keys):
@@ -53,7 +54,10 @@ class SimulatedTarget:
         for story in stories:
             context = render_story(story)
             self.sketches[context] = str(story.sketch)
-            self.answers |= {(context, question.text): question.answer for question in questions_of(story)}
+            for question in questions_of(story, TYPES):
+                self.answers |= {
+                    (context, text): question.answer for text in (question.text, reworded(question.text))
+                }
         return self
 
     def strengths(self, prompt):

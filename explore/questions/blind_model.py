@@ -54,10 +54,10 @@ class BlindPrediction:
     places: Floats
     states: Floats
 
-    def around(self, place: int) -> Floats:
-        """Each two texts' probability of standing just before there, and there."""
+    def in_places(self, first: int, second: int) -> Floats:
+        """Each two texts' probability of standing in these two places."""
         size = self.orders.shape[1]
-        pairs = self.orders[:, place - 1] * size + self.orders[:, place]
+        pairs = self.orders[:, first] * size + self.orders[:, second]
         return np.bincount(pairs, self.chances, size * size).astype(float).reshape(size, size)
 
 

@@ -51,7 +51,8 @@ def as_sequence(parts: Parts) -> str:
 class Question:
     """`scenario` counts from 1. A change has the scenario it leads to; a whole sequence has none.
 
-    `parts` are the answer's, and `word` makes an option's text of parts.
+    `parts` are the answer's, and `word` makes an option's text of parts. `span` is the number of steps
+    between scenarios that a change covers. DynToM itself asks only about one step.
     """
 
     id: str
@@ -61,6 +62,7 @@ class Question:
     text: str
     parts: Parts
     word: Callable[[Parts], str] = field(default=as_sequence, repr=False)
+    span: int = 1
 
     @cached_property
     def answer(self) -> str:

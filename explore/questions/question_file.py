@@ -14,7 +14,7 @@ from explore.questions.corpus_index import CorpusIndex
 from explore.questions.features import StoryWords
 from explore.questions.question import LETTERS, question_id
 from explore.questions.shortcut_proof_pool import ShortcutProofPools
-from explore.questions.types import TYPES, published_distractors, questions_of
+from explore.questions.types import PUBLISHED_TYPES, TYPES, published_distractors, questions_of
 from explore.stories.json_fields import Field
 from explore.stories.lettering import names_others, without_labels
 from explore.stories.story import Story
@@ -76,7 +76,7 @@ def shortcut_proof_questions(
     pools = ShortcutProofPools(story, index, seed)
     words = StoryWords.of(story)
     drawn = []
-    for question in questions_of(story):
+    for question in questions_of(story, PUBLISHED_TYPES):
         wanted = min(FAIR_OPTIONS - 1, len(published_distractors(story, question, seed)))
         choices = ItemChoices(
             question, pools.of(question), wanted, {}, words, balance.prices.get(question.type)

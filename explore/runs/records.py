@@ -16,7 +16,7 @@ from explore.models.protocol import Basis, Score
 from explore.questions.question import Distractor, Kind
 from explore.stories.story import State, Story
 
-Purpose = Literal["ordinary", "probe", "score", "confirm"]
+Purpose = Literal["ordinary", "unsearched", "probe", "score", "confirm"]
 
 
 class Option(msgspec.Struct, frozen=True):
@@ -166,6 +166,12 @@ class StoryResult:
     paraphrase: Paraphrase | None = None
     unsearched: tuple[Item, ...] = ()
     trained_on: bool = False
+
+    def unsearched_beside(self, measured: Sequence[Item]) -> list[Item]:
+        """Each kept item has an unsearched partner, which leaves with it if it is rejected or corrected."""
+        standing = {item.id for item in measured}
+        gone = {place for place, item in enumerate(self.kept) if item.id not in standing}
+        return [item for place, item in enumerate(self.unsearched) if place not in gone]
 
     def ordinary_beside(self, measured: Sequence[Item]) -> Sequence[Item]:
         """A table has the same questions on both sides, so one that is rejected or corrected leaves both."""

@@ -19,7 +19,7 @@ TYPES: dict[str, QuestionType] = {
 GIVEN = GivenQuestionType()
 ALL_TYPES = (*TYPES, *WORLD_TYPES, GIVEN.name)
 # DynToM's, in the order of its files. Stored runs depend on this, so no other type joins them.
-_PUBLISHED = ("type_d_how", "type_d_why", "type_d_whether", "type_c_how", "type_a_what")
+PUBLISHED_TYPES = ("type_d_how", "type_d_why", "type_d_whether", "type_c_how", "type_a_what")
 
 
 def type_of(question: Question) -> QuestionType:
@@ -27,14 +27,21 @@ def type_of(question: Question) -> QuestionType:
 
 
 def questions_of(story: Story, also: Iterable[str] = ()) -> list[Question]:
-    """DynToM's questions about the story, and then those of any other types that are named.
+    """DynToM's questions about the story, and then any others of the types that are named.
 
     A story that came with questions has only those.
     """
     if story.given:
         return GIVEN.questions_in(story.given)
-    names, sketch = dict.fromkeys((*_PUBLISHED, *also)), sketch_of(story)
-    return [each for name in names for each in TYPES[name].questions(sketch, story.main_character)]
+    named, about = list(also), (sketch_of(story), story.main_character)
+    return [
+        *(
+            each
+            for name in dict.fromkeys((*PUBLISHED_TYPES, *named))
+            for each in TYPES[name].questions(*about)
+        ),
+        *(each for name in named for each in TYPES[name].further_questions(*about)),
+    ]
 
 
 def published_distractors(story: Story, question: Question, seed: int) -> tuple[Distractor, ...]:

@@ -26,6 +26,10 @@ class QuestionType(ABC):
     def questions(self, sketch: Sketch, character: str) -> Iterator[Question]:
         """Each one's id is the type's name and a number."""
 
+    def further_questions(self, sketch: Sketch, character: str) -> Iterable[Question]:
+        """Those that DynToM does not ask, and that shortcut-proof items need beside the others."""
+        return ()
+
     @abstractmethod
     def published(self, sketch: Sketch, question: Question) -> Distractors:
         """The distractors of an ordinary item."""

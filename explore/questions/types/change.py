@@ -1,23 +1,39 @@
-"""Questions about one step between scenarios: whether a state changes, and why."""
+"""Questions about a change between scenarios: whether a state changes, and why."""
 
 import random
 from collections.abc import Iterable, Iterator
-from itertools import pairwise, permutations
+from itertools import combinations, pairwise, permutations, product
 
+from explore.core.seeds import stream
 from explore.questions.paraphrases import ParaphraseFilter
-from explore.questions.question import Claim, Kind, Parts, Question, state_claim
+from explore.questions.question import Claim, Parts, Question, state_claim
 from explore.questions.similarity import plain
 from explore.questions.story_texts import CandidateOption, StoryTexts
 from explore.questions.types.base import Distractors, QuestionType, each_of
 from explore.stories.story import STATES, Sketch, State
 
 
-def _steps(sketch: Sketch, character: str) -> Iterator[tuple[State, int, str, Parts]]:
-    """For each step: the state, the scenario that it leads to, its wording, and the change, if any."""
-    for state in STATES:
-        for end, (before, after) in enumerate(pairwise(sketch.tracks[state].short), 2):
-            step = f"the {state} of {character} change from scenario {end - 1} to scenario {end}?"
-            yield state, end, step, () if plain(before) == plain(after) else (before, after)
+def _step(state: State, character: str, start: int, end: int) -> str:
+    return f"the {state} of {character} change from scenario {start + 1} to scenario {end + 1}?"
+
+
+def _steps(sketch: Sketch) -> Iterator[tuple[State, int]]:
+    """Each state, with the index of each scenario that a step leads to."""
+    return ((state, end) for state in STATES for end in range(1, len(sketch.tracks[state].short)))
+
+
+def _change(sketch: Sketch, state: State, start: int, end: int) -> Parts:
+    """The state before and after, or nothing if they are the same."""
+    before, after = (sketch.tracks[state].short[at] for at in (start, end))
+    return () if plain(before) == plain(after) else (before, after)
+
+
+def _across_the_cut(sketch: Sketch, state: State) -> list[tuple[int, int]]:
+    """Cuts the story in two, at a place that the state's texts pick. Pairs each scenario before the cut with
+    each scenario after it."""
+    short = sketch.tracks[state].short
+    cut = stream(0, *short).randrange(1, len(short))
+    return list(product(range(cut), range(cut, len(short))))
 
 
 def _as_change(parts: Parts) -> str:
@@ -28,27 +44,46 @@ class ChangeQuestion(QuestionType):
     name, description = "type_d_whether", "from what to what a state changes"
 
     def questions(self, sketch: Sketch, character: str) -> Iterator[Question]:
-        for number, (state, end, step, change) in enumerate(_steps(sketch, character), 1):
-            text = f"Whether {step} if yes, from what to what?"
-            yield Question(f"{self.name}_{number}", self.name, state, end, text, change, _as_change)
+        for number, (state, end) in enumerate(_steps(sketch), 1):
+            yield self._question(number, sketch, character, state, (end - 1, end))
+
+    def further_questions(self, sketch: Sketch, character: str) -> Iterator[Question]:
+        """The changes across the cut that take several steps."""
+        first = len(list(_steps(sketch))) + 1
+        pairs = combinations(range(len(sketch.tracks[STATES[0]].short)), 2)
+        longer = product(STATES, [(start, end) for start, end in pairs if end - start > 1])
+        asked = {state: _across_the_cut(sketch, state) for state in STATES}
+        for number, (state, pair) in enumerate(longer, first):
+            if pair in asked[state]:
+                yield self._question(number, sketch, character, state, pair)
+
+    def _question(
+        self, number: int, sketch: Sketch, character: str, state: State, pair: tuple[int, int]
+    ) -> Question:
+        start, end = pair
+        text = f"Whether {_step(state, character, start, end)} if yes, from what to what?"
+        change = _change(sketch, state, start, end)
+        return Question(
+            f"{self.name}_{number}", self.name, state, end + 1, text, change, _as_change, end - start
+        )
 
     def published(self, sketch: Sketch, question: Question) -> Distractors:
         yield (), "no_change"
-        pairs = pairwise(sketch.tracks[question.state].short)
-        yield from ((pair, "other_scenario") for pair in pairs if plain(pair[0]) != plain(pair[1]))
+        for end in range(1, len(sketch.tracks[question.state].short)):
+            if end != question.at and (change := _change(sketch, question.state, end - 1, end)):
+                yield change, "other_scenario"
 
     def shortcut_proof(self, texts: StoryTexts, question: Question, slots: int) -> Iterator[CandidateOption]:
-        """The true changes, since a reader without the question could rule out any other pair of states. One
-        from the last state to the first closes their chain, whose ends would tell the answer. Other pairs
-        come in only if more options are asked for."""
-        short = texts.sketch.tracks[question.state].short
-        chances = texts.guesses["short"][question.state].around(question.at).tolist()
-        kinds: dict[int, Kind] = {1: "other_scenario", -1: "reversed"}
-        for first, second in permutations(range(len(short)), 2):
-            is_wanted = (second - first) % len(short) == 1 or slots >= len(short)
-            if is_wanted and plain(short[first]) != plain(short[second]):
-                kind = kinds.get(second - first, "reordered")
-                yield CandidateOption((short[first], short[second]), kind, chances[first][second])
+        """The changes across the cut, each of which answers a question that has the same options.
+
+        Changes of one step would link up into a chain, and any pair that is never asked about could be ruled
+        out without the question. A question that does not cross the cut is not searched."""
+        state, asked = question.state, (question.at - question.span, question.at)
+        pairs = _across_the_cut(texts.sketch, state)
+        chances = texts.guesses["short"][state].in_places(*asked).tolist()
+        for start, end in pairs if asked in pairs else ():
+            if change := _change(texts.sketch, state, start, end):
+                yield CandidateOption(change, "other_scenario", chances[start][end])
 
     def wide(self, sketch: Sketch, question: Question, rng: random.Random) -> Distractors:
         short, at = sketch.tracks[question.state].short, question.at
@@ -65,10 +100,10 @@ class ChangeQuestion(QuestionType):
         return list(pairwise(donor.tracks[question.state].short))[:2]
 
     def also_right(self, paraphrases: ParaphraseFilter, question: Question, parts: Parts) -> bool:
-        state, start = question.state, question.at - 1
+        state, ends = question.state, (question.at - question.span, question.at)
         if not parts:
-            return paraphrases.similarity.alike(*paraphrases.sketch.tracks[state].short[start : start + 2])
-        return all(paraphrases.fits_state(text, state, at) for at, text in enumerate(parts, start))
+            return paraphrases.similarity.alike(*(paraphrases.sketch.tracks[state].short[at] for at in ends))
+        return all(paraphrases.fits_state(text, state, at) for at, text in zip(ends, parts, strict=True))
 
     def claims(self, question: Question, text: str, parts: Parts, character: str) -> tuple[Claim, ...]:
         """To say that nothing changes is to say that each of the key's states holds in the other's place."""
@@ -78,11 +113,13 @@ class ChangeQuestion(QuestionType):
             parts = question.parts[::-1]
         if len(parts) != 2:
             return super().claims(question, text, parts, character)
-        states = enumerate(parts, question.at - 1)
+        states = zip((question.at - question.span, question.at), parts, strict=True)
         return tuple(state_claim(character, question.state, part, at) for at, part in states)
 
     def reworded(self, sketch: Sketch, question: Question) -> Parts:
-        return sketch.tracks[question.state].long[question.at - 1 : question.at + 1]
+        return sketch.tracks[question.state].long[
+            question.at - question.span : question.at + 1 : question.span
+        ]
 
     def shape(self, question: Question) -> tuple[int, str]:
         return 2, f"two texts, the {question.state} before and the {question.state} after"
@@ -92,10 +129,13 @@ class ReasonQuestion(QuestionType):
     name, description = "type_d_why", "why a state changes"
 
     def questions(self, sketch: Sketch, character: str) -> Iterator[Question]:
-        for number, (state, end, step, change) in enumerate(_steps(sketch, character), 1):
-            if change:
-                reason = sketch.tracks[state].reasons[end - 2]
-                yield Question(f"{self.name}_{number}", self.name, state, end, f"Why does {step}", (reason,))
+        for number, (state, end) in enumerate(_steps(sketch), 1):
+            if _change(sketch, state, end - 1, end):
+                text, reason = (
+                    f"Why does {_step(state, character, end - 1, end)}",
+                    sketch.tracks[state].reasons[end - 1],
+                )
+                yield Question(f"{self.name}_{number}", self.name, state, end + 1, text, (reason,))
 
     def published(self, sketch: Sketch, question: Question) -> Distractors:
         yield from each_of(sketch.tracks[question.state].reasons, "other_scenario")
