@@ -100,3 +100,26 @@ class SimulatedTarget:
         noise = self.noise * rng.standard_normal(bias.shape)
         weights = np.exp(self.strengths(Prompt(context, question, options)) + bias + noise)
         return float((weights[:, options.index(self.answers[context, question])] / weights.sum(1)).mean())
+
+
+@dataclass
+class Coin(SimulatedTarget):
+    """Answers at random, and the same prompt always alike. Under cloze the order is no part of a prompt."""
+
+    scoring: str = "letter"
+
+    def logits(self, prompt):
+        if self.scoring == "cloze":
+            return np.array(
+                [coin(self.seed, prompt.context, prompt.question, text) for text in prompt.options]
+            )
+        return np.array(
+            [
+                coin(self.seed, prompt.context, prompt.question, *prompt.options, at)
+                for at in range(len(prompt.options))
+            ]
+        )
+
+
+def coin(*keys):
+    return 6 * int.from_bytes(hashlib.md5(repr(keys).encode()).digest()[:4]) / 2**32

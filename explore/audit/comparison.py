@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from explore.audit.items import sampled
-from explore.audit.model_checks import AuditModel, Transfer, marks_by_item, transfer_to
+from explore.audit.model_checks import AuditModel, CarryOver, carry_over_to, marks_by_item
 from explore.audit.stage import Marks, subject_of
 from explore.core.errors import ExploreError
 from explore.core.progress import Progress
@@ -14,30 +14,41 @@ from explore.stories.story import Story
 
 @dataclass(frozen=True)
 class Compared:
-    """`marks` are on the kept items. The target has no `transfer`."""
+    """`marks` are on the kept items. The target has no `carry_over`."""
 
     name: str
     marks: Marks
-    transfer: Transfer | None = None
+    carry_over: CarryOver | None = None
 
 
 async def compare_models(
     run: Run, models: Sequence[AuditModel], sample: int, seed: int, progress: Progress
 ) -> list[Compared]:
-    """The target is first, with the marks that the search confirmed. `sample` is for each type."""
+    """The target is first, with the marks that the search confirmed. `sample` is for each type.
+
+    Stories that any of the models was trained on are left out for all of them.
+    """
     subject, tables = subject_of(run), {story.id: story for story in run.table_stories()}
-    hard, ordinary = (
-        [(each, marks[each]) for each in sampled(list(marks), sample, seed)]
-        for marks in (_by_own_groups(tables, each or {}) for each in (subject.marks, subject.ordinary))
+    if not (counted := list(subject.marks or {})):
+        raise ExploreError(
+            f"The target has no score that counts on any item of {run.path}. `explore report` says why."
+        )
+    for model in models:
+        counted = await model.unseen(counted)
+    stories = {item.story for item in counted}
+    hard, unsearched = (
+        [
+            (item, marks[item])
+            for item in sampled([item for item in marks if item.story in stories], sample, seed)
+        ]
+        for marks in (_by_own_groups(tables, each or {}) for each in (subject.marks, subject.unsearched))
     )
-    if not hard:
-        raise ExploreError(f"Every item of {run.path} has been corrected, so the target has no score on any.")
     found = [Compared("the target", dict(hard))]
     for number, model in enumerate(models, 1):
-        name, right = await marks_by_item((*ordinary, *hard), model, progress)
+        name, right = await marks_by_item((*unsearched, *hard), model, progress)
         name = f"{name} ({number})" if any(each.name == name for each in found) else name
-        transfer = transfer_to(name, right, ordinary, hard) if ordinary else None
-        found.append(Compared(name, {each: float(right[each]) for each, _ in hard}, transfer))
+        carry_over = carry_over_to(name, right, unsearched, hard) if unsearched else None
+        found.append(Compared(name, {each: float(right[each]) for each, _ in hard}, carry_over))
     return found
 
 

@@ -26,7 +26,7 @@ from explore.stories.story import Story
 
 @dataclass(frozen=True)
 class AuditItem:
-    """An unlettered file gives the answer no letter."""
+    """An unlettered file gives the answer no letter. `story_hash` is that of the story's text."""
 
     story: str
     id: str
@@ -34,6 +34,7 @@ class AuditItem:
     prompt: Prompt
     answer: int
     words: StoryWords
+    story_hash: str
     lettered: bool = True
 
     @property
@@ -82,10 +83,10 @@ def read_named(run: Run, names: Iterable[ItemName]) -> Iterator[AuditItem]:
 
 
 def audit_items_of(story: Story, items: Iterable[Item]) -> list[AuditItem]:
-    context, words = render_story(story), StoryWords.of(story)
+    context, about = render_story(story), (StoryWords.of(story), story.text_hash())
     return [
         AuditItem(
-            story.id, item.id, item.type, Prompt(context, item.question, item.texts), item.answer, words
+            story.id, item.id, item.type, Prompt(context, item.question, item.texts), item.answer, *about
         )
         for item in items
     ]
@@ -135,6 +136,7 @@ def _hashed(story: str, name: str, answer: int, options: Sequence[str]) -> bytes
 def _in_question_file(story: Story, questions: Iterable[ChoiceQuestion]) -> Iterator[AuditItem]:
     """An answer that the file lacks is -1."""
     context, words, rng = render_story(story), StoryWords.of(story), stream(0, story.id, "audit")
+    story_hash = story.text_hash()
     for read in questions:
         entry = read if read.lettered else read.shuffled(rng)
         prompt, answer = Prompt(context, entry.question, entry.options), entry.answer
@@ -145,6 +147,7 @@ def _in_question_file(story: Story, questions: Iterable[ChoiceQuestion]) -> Iter
             prompt,
             -1 if answer is None else answer,
             words,
+            story_hash,
             entry.lettered,
         )
 

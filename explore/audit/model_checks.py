@@ -1,7 +1,8 @@
 """The parts of an audit that need a model: the target without the story, and a second model with it."""
 
+import logging
 import operator
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -10,16 +11,22 @@ from statistics import fmean
 
 from explore.audit.items import AuditItem, by_type
 from explore.audit.solvers import SolverResult, solver_result
+from explore.core.errors import ExploreError
 from explore.core.progress import Progress
+from explore.core.seeds import shuffled, stream
 from explore.core.stats import ClusteredMean, Estimate
 from explore.infer.evaluate import EvalItem, evaluate
 from explore.models.backends import open_model, settled
-from explore.prompts.render import prompt_style
+from explore.models.provenance import trained_stories
+from explore.prompts.render import Prompt, prompt_style
 from explore.runner.stage import StageSpec, open_stage
 from explore.runner.worker import Worker, open_searched
 from explore.runs.default_paths import default_path
 from explore.runs.run import AUDIT, Run
+from explore.search.objective import reworded
 from explore.settings.schema import ModelSettings, Settings
+
+log = logging.getLogger(__name__)
 
 WITHHELD = "target, story withheld"
 
@@ -35,9 +42,26 @@ class AuditModel:
     searched: Run | None = None
     keep_scoring: bool = False
 
+    async def unseen(self, items: Iterable[AuditItem]) -> list[AuditItem]:
+        """Those whose stories the model was not trained on."""
+        trained, listed = trained_stories(await self._settled()), list(items)
+        if seen := {item.story for item in listed if item.story_hash in trained}:
+            if all(item.story in seen for item in listed):
+                raise ExploreError(
+                    f"{self.settings.model} was trained on all of these stories, so they cannot test it. "
+                    "Use a run or a folder of other stories."
+                )
+            log.info(
+                "%s was trained on %d of the stories, so they are left out.", self.settings.model, len(seen)
+            )
+        return [item for item in listed if item.story not in seen]
+
+    async def _settled(self) -> ModelSettings:
+        return self.settings if self.searched else await settled(self.settings, self.keep_scoring)
+
     async def marks(self, items: Sequence[AuditItem], progress: Progress) -> tuple[str, list[bool]]:
         """The model's name, and whether it is right on each."""
-        target = self.settings if self.searched else await settled(self.settings, self.keep_scoring)
+        target = await self._settled()
         prefix = self.folder / default_path(AUDIT, target, {}).name
         fixed = {"system_prompt": target.system_prompt, "wording": prompt_style(target.scoring)}
         spec = StageSpec(AUDIT, fixed, recorded=target.model_dump(mode="json"), keeps_status=False)
@@ -56,20 +80,20 @@ class AuditModel:
 
 @dataclass(frozen=True)
 class Gap:
-    """One model on ordinary and on hard items. `change` is the second accuracy less the first."""
+    """One model on unsearched and on hard items. `change` is the second accuracy less the first."""
 
     model: str
-    ordinary: Estimate
+    unsearched: Estimate
     hard: Estimate
     change: Estimate
 
 
 @dataclass(frozen=True)
-class Transfer:
+class CarryOver:
     """`carried` is the second model's loss as a share of the target's.
 
     It is None unless the target has a clear loss, and the second model some skill to lose. `chances` are
-    those of the ordinary and the hard items.
+    those of the unsearched and the hard items.
     """
 
     target: Gap
@@ -90,6 +114,21 @@ async def without_story(
     ]
 
 
+async def missed_in_another_form(
+    items: Sequence[AuditItem], target: AuditModel, progress: Progress
+) -> set[AuditItem]:
+    """Asks in another wording and order, so that the items' own form is left to measure them on."""
+    _, marks = await target.marks(list(map(_in_another_form, items)), progress)
+    return {item for item, is_right in zip(items, marks, strict=True) if not is_right}
+
+
+def _in_another_form(item: AuditItem) -> AuditItem:
+    order = shuffled(range(len(item.options)), stream(0, item.story, item.id, "another form"))
+    options = tuple(item.options[at] for at in order)
+    prompt = Prompt(item.prompt.context, reworded(item.prompt.question), options)
+    return replace(item, prompt=prompt, answer=order.index(item.answer))
+
+
 async def marks_by_item(
     items: ScoredItems, model: AuditModel, progress: Progress
 ) -> tuple[str, dict[AuditItem, bool]]:
@@ -99,31 +138,31 @@ async def marks_by_item(
     return name, dict(zip(asked, marks, strict=True))
 
 
-def transfer_to(
-    other: str, right: Mapping[AuditItem, bool], ordinary: ScoredItems, hard: ScoredItems
-) -> Transfer:
-    """`ordinary` and `hard` come with the target's marks, and `right` has the other model's."""
-    first = [ClusteredMean((each.story, value) for each, value in group) for group in (hard, ordinary)]
-    then = [ClusteredMean((each.story, right[each]) for each, _ in group) for group in (hard, ordinary)]
-    easy, tough = (fmean(1 / len(each.options) for each, _ in group) for group in (ordinary, hard))
+def carry_over_to(
+    other: str, right: Mapping[AuditItem, bool], unsearched: ScoredItems, hard: ScoredItems
+) -> CarryOver:
+    """`unsearched` and `hard` come with the target's marks, and `right` has the other model's."""
+    first = [ClusteredMean((each.story, value) for each, value in group) for group in (hard, unsearched)]
+    then = [ClusteredMean((each.story, right[each]) for each, _ in group) for group in (hard, unsearched)]
+    easy, tough = (fmean(1 / len(each.options) for each, _ in group) for group in (unsearched, hard))
     target, second_gap = _gap("the target", *first), _gap(other, *then)
-    is_telling = target.change.is_below(0) and second_gap.ordinary.is_above(easy)
+    is_telling = target.change.is_below(0) and second_gap.unsearched.is_above(easy)
     carried = (
         ClusteredMean.jointly(partial(_carried, (tough, easy, tough, easy)), *first, *then)
         if is_telling
         else None
     )
-    return Transfer(target, second_gap, carried, (easy, tough))
+    return CarryOver(target, second_gap, carried, (easy, tough))
 
 
-def _gap(name: str, hard: ClusteredMean, ordinary: ClusteredMean) -> Gap:
-    change = ClusteredMean.jointly(operator.sub, hard, ordinary).within(-1, 1)
-    return Gap(name, ordinary.share(), hard.share(), change)
+def _gap(name: str, hard: ClusteredMean, unsearched: ClusteredMean) -> Gap:
+    change = ClusteredMean.jointly(operator.sub, hard, unsearched).within(-1, 1)
+    return Gap(name, unsearched.share(), hard.share(), change)
 
 
 def _carried(chances: Sequence[float], *accuracies: float) -> float:
-    """Hard items have fewer options, so each accuracy counts as its share of the way from chance to 1."""
-    hard, ordinary, second_hard, second_ordinary = (
+    """The two sets may differ in chance, so each accuracy counts as its share of the way from chance to 1."""
+    hard, unsearched, second_hard, second_unsearched = (
         (accuracy - chance) / (1 - chance) for accuracy, chance in zip(accuracies, chances, strict=True)
     )
-    return (second_ordinary - second_hard) / max(1e-9, ordinary - hard)
+    return (second_unsearched - second_hard) / max(1e-9, unsearched - hard)

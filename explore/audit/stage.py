@@ -14,12 +14,20 @@ from explore.audit.items import (
     read_named,
     sampled,
 )
-from explore.audit.model_checks import AuditModel, Transfer, marks_by_item, transfer_to, without_story
+from explore.audit.model_checks import (
+    AuditModel,
+    CarryOver,
+    carry_over_to,
+    marks_by_item,
+    missed_in_another_form,
+    without_story,
+)
 from explore.audit.option_checks import Duplicates, letter_balance, twins
 from explore.audit.rule_solvers import RULES
 from explore.audit.solvers import Named, SolverResult, named_in_story, position_results, solver_results
 from explore.core.errors import ExploreError, ModelError
 from explore.core.progress import Progress
+from explore.runs.hardness import Exclusions
 from explore.runs.run import AUDIT, Run
 from explore.system.files import read_record, write_record
 
@@ -42,16 +50,24 @@ class Audit:
     letters: tuple[SolverResult, ...]
     twins: tuple[Duplicates, ...]
     withheld: tuple[SolverResult, ...] = ()
-    transfer: Transfer | None = None
+    carry_over: CarryOver | None = None
 
 
 @dataclass(frozen=True)
 class Subject:
-    """A run also knows the target's accuracy on its items, and on its ordinary ones."""
+    """A run also knows the target's `marks` on its items and on `unsearched` ones, where those count."""
 
     items: Sequence[AuditItem]
     marks: Marks | None = None
-    ordinary: Marks | None = None
+    unsearched: Marks | None = None
+
+    def baseline(self) -> Marks:
+        if not self.unsearched:
+            raise ExploreError(
+                "This run has no unsearched items on stories that are new to its target, so no model can be "
+                "set against a fair baseline. Search such stories into a new run, and use that."
+            )
+        return self.unsearched
 
 
 @dataclass(frozen=True)
@@ -67,20 +83,22 @@ class AuditJob:
 
 def subject_of(run: Run) -> Subject:
     marks: Marks = {}
-    ordinary: Marks = {}
-    audited: list[AuditItem] = []
+    unsearched: Marks = {}
+    audited, exclusions = list[AuditItem](), Exclusions(run)
     for result in run.results():
         kept = [verdict.item for verdict in run.verdicts(result) if verdict.accepted]
         audited += audit_items_of(result.story, kept)
+        if exclusions.of(result):
+            continue
         usual, measured = result.ordinary_story or result.story, [item for item in kept if item.is_measured]
         for found, story, items in (
             (marks, result.story, measured),
-            (ordinary, usual, result.ordinary_beside(measured)),
+            (unsearched, usual, result.unsearched_beside(measured)),
         ):
             found.update(zip(audit_items_of(story, items), (each.accuracy for each in items), strict=True))
     if not audited:
         raise ExploreError(f"No kept item of {run.path} is left to audit. `explore report` shows why.")
-    return Subject(list(dict.fromkeys(audited)), marks, ordinary)
+    return Subject(list(dict.fromkeys(audited)), marks, unsearched)
 
 
 def audit_options(items: Sequence[AuditItem], sample: int, seed: int = 0) -> Audit:
@@ -104,6 +122,8 @@ def _audit_of(types: Iterable[Sequence[AuditItem]], count: int, of_all: str) -> 
 
 async def audit_models(audit: Audit, subject: Subject, request: AuditJob, progress: Progress) -> Audit:
     drawn = sampled(subject.items, request.sample, request.seed)
+    if request.second and subject.marks is not None:
+        subject.baseline()
     if request.target:
         try:
             audit = replace(audit, withheld=tuple(await without_story(drawn, request.target, progress)))
@@ -111,7 +131,7 @@ async def audit_models(audit: Audit, subject: Subject, request: AuditJob, progre
             if not request.optional:
                 raise
             log.warning("The target was not asked; --target can name it. %s", error)
-    return replace(audit, transfer=await _transfer(drawn, subject, request, progress))
+    return replace(audit, carry_over=await _carry_over(drawn, subject, request, progress))
 
 
 def stored_audit(run: Run, of_items: str) -> Audit | None:
@@ -128,7 +148,7 @@ def fullest(new: Audit, old: Audit) -> Audit:
     """Of two audits of the same items, each part from the one that examined more."""
     withheld = max(new.withheld, old.withheld, key=lambda tried: sum(each.accuracy.count for each in tried))
     larger = max(new, old, key=lambda audit: (_has_every_rule(audit), audit.examined))
-    return replace(larger, withheld=withheld, transfer=new.transfer or old.transfer)
+    return replace(larger, withheld=withheld, carry_over=new.carry_over or old.carry_over)
 
 
 def audit_for_report(run: Run, items: ItemNames) -> Audit:
@@ -154,23 +174,27 @@ def audit_file(run: Run) -> Path:
     return run.path / AUDIT / "audit.json"
 
 
-async def _transfer(
+async def _carry_over(
     drawn: Sequence[AuditItem], subject: Subject, request: AuditJob, progress: Progress
-) -> Transfer | None:
-    """In a folder, every item is an ordinary one, and those that the target gets wrong are hard too."""
-    if request.second is None:
+) -> CarryOver | None:
+    """In a folder, every item is an unsearched one, and those that the target misses are hard too."""
+    if (second := request.second) is None:
         return None
-    if subject.marks is not None and subject.ordinary:
-        some = sampled(list(subject.ordinary), request.sample, request.seed)
-        ordinary = [(each, subject.ordinary[each]) for each in some]
-        hard = [(each, subject.marks[each]) for each in drawn if each in subject.marks]
+    if subject.marks is not None:
+        some = sampled(await second.unseen(baseline := subject.baseline()), request.sample, request.seed)
+        unsearched, stories = [(item, baseline[item]) for item in some], {item.story for item in some}
+        hard = [
+            (item, subject.marks[item]) for item in drawn if item in subject.marks and item.story in stories
+        ]
     elif request.target:
+        drawn = await second.unseen(await request.target.unseen(drawn))
+        missed = await missed_in_another_form(drawn, request.target, progress)
         _, right = await request.target.marks(drawn, progress)
-        ordinary = list(zip(drawn, map(float, right), strict=True))
-        hard = [pair for pair in ordinary if not pair[1]]
+        unsearched = list(zip(drawn, map(float, right), strict=True))
+        hard = [pair for pair in unsearched if pair[0] in missed]
     else:
         return None
     if not hard:
         log.warning("The target got every item right, so there is no hardness to carry over.")
         return None
-    return transfer_to(*await marks_by_item((*ordinary, *hard), request.second, progress), ordinary, hard)
+    return carry_over_to(*await marks_by_item((*unsearched, *hard), second, progress), unsearched, hard)

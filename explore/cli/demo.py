@@ -6,17 +6,14 @@ _BUDGET = 50
 
 
 def demo(target: options.Target = None, config: options.Config = None, run: options.RunDir = None) -> None:
-    """Search one bundled story, and show an item beside its published form."""
+    """Search one bundled story, and set its hardest items against unsearched ones."""
     import shlex
 
     from explore.cli import console
     from explore.cli.running import run_stage, settle_target, stories_or_examples
     from explore.config.loading import default_model, load_settings
-    from explore.core.progress import Progress
-    from explore.reports.items import comparison_view
-    from explore.runs.records import Item
+    from explore.reports.items import demo_view
     from explore.runs.run import Run
-    from explore.search.published_items import with_published
     from explore.search.stage import SearchJob, default_run, search_corpus
 
     flags = {"target.model": target, "search.budget": _BUDGET, "limit": 1}
@@ -24,13 +21,9 @@ def demo(target: options.Target = None, config: options.Config = None, run: opti
     source = SearchJob(stories_or_examples(None))
     directory = Run(run or default_run(source, settings))
 
-    async def search(progress: Progress) -> list[tuple[Item, Item]]:
-        await search_corpus(source, settings, directory, progress)
-        return await with_published(directory, settings, progress)
-
-    pairs = run_stage(search)
+    run_stage(lambda progress: search_corpus(source, settings, directory, progress))
     console.say(f"Target {settings.target.model}, {settings.target.scoring} scoring, budget {_BUDGET}.\n")
-    console.out.print(comparison_view(pairs, next(directory.results()).ordinary))
+    console.out.print(demo_view(next(directory.results())))
     console.say(
         f"\nRead the story:  explore show {shlex.quote(str(directory.path))} {directory.story_ids()[0]}"
     )

@@ -146,7 +146,7 @@ def dataset_card(
     stages, how = run.manifest().stages, summary.worlds or summary.settings
     judging, origin = summarise_judging(run), origin_of(run, summary.sources)
     checks = (*judging_findings(judging), *review_findings(summarise_review(run)))
-    notes = (*headline(summary), *checks, *audit_findings(replace(audit, transfer=None)))
+    notes = (*headline(summary), *checks, *audit_findings(replace(audit, carry_over=None)))
     body = (_WORLDS_BODY if summary.worlds else _BODY).format(
         questions=counted(statuses.total(), "multiple-choice question"),
         stories=counted(stories.total(), "story"),

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from itertools import chain, groupby
 
-from explore.audit.model_checks import Transfer
+from explore.audit.model_checks import CarryOver
 from explore.audit.rule_solvers import BY_POSITION, LEARNED_WITH_STORY, QUESTION_BLIND
 from explore.audit.solvers import ALLOWANCE, FEWEST_ITEMS, FEWEST_STORIES, NAMED_IN_STORY, SolverResult
 from explore.audit.stage import Audit
@@ -14,8 +14,6 @@ _SOLVER = Column("solver", "Solver")
 _MARGIN = f"{100 * ALLOWANCE:.0f} points"
 # Where a solver could still be this far above chance, finding nothing shows little.
 _WIDEST_DOUBT = 0.15
-# Sets with as many options for each type differ this much in chance by their mix of types.
-_LIKE_CHANCES = 0.02
 
 
 def audit_findings(audit: Audit) -> Iterator[Note]:
@@ -38,8 +36,8 @@ def audit_findings(audit: Audit) -> Iterator[Note]:
             f"In {twins:,} of {audit.examined:,} items, a distractor shares most of the answer's words.",
             "warning",
         )
-    if audit.transfer:
-        yield Note(carried_text(audit.transfer))
+    if audit.carry_over:
+        yield Note(carried_text(audit.carry_over))
 
 
 def audit_blocks(audit: Audit) -> Iterator[Block]:
@@ -69,8 +67,8 @@ def audit_blocks(audit: Audit) -> Iterator[Block]:
         )
     yield from _letters(audit)
     yield from _twins(audit)
-    if audit.transfer:
-        yield _transfer(audit.transfer)
+    if audit.carry_over:
+        yield _carry_over(audit.carry_over)
 
 
 def _best(attempts: Iterable[SolverResult]) -> list[SolverResult]:
@@ -107,24 +105,23 @@ def _no_shortcut(tried: list[SolverResult], where: str) -> Note:
     return Note(f"{found}, over {count}.{untaught}")
 
 
-def carried_text(transfer: Transfer) -> str:
-    second, carried = transfer.second, transfer.carried
+def carried_text(carry_over: CarryOver) -> str:
+    second, carried = carry_over.second, carry_over.carried
     drops = (
-        f"From ordinary to hard items, the target's accuracy moves by {points(transfer.target.change)} "
+        f"From unsearched to hard items, the target's accuracy moves by {points(carry_over.target.change)} "
         f"points, and that of {second.model} by {points(second.change)}, on {second.hard.count:,} items."
     )
-    if not second.ordinary.is_above(transfer.chances[0]):
-        return f"{drops} That model is not clearly above chance on ordinary items, so it has little to lose."
+    if not second.unsearched.is_above(carry_over.chances[0]):
+        return (
+            f"{drops} That model is not clearly above chance on unsearched items, so it has little to lose."
+        )
     if carried is None or carried.interval is None:
         return f"{drops} The target's loss is too uncertain to say what share carries over."
     low, high = (f"{100 * each:.0f}" for each in carried.interval)
-    share = f"{drops} So {carried.mean:.0%} ({low} to {high}) of the hardness carries over."
-    if transfer.chances[1] - transfer.chances[0] < _LIKE_CHANCES:
-        return share
-    return (
-        f"{share} The hard items have fewer options, which eases them, so this reads too low. For what no "
-        "carrying over looks like, compare that model's accuracy on a run of --strategy random."
-    )
+    share = f"{carried.mean:.0%} ({low} to {high})"
+    if not carried.is_above(0):
+        return f"{drops} So no hardness clearly carries over. Its share is {share}."
+    return f"{drops} So {share} of the hardness carries over."
 
 
 def _letters(audit: Audit) -> Iterator[Block]:
@@ -150,11 +147,11 @@ def _twins(audit: Audit) -> Iterator[Block]:
         yield Note(f"Answers with a twin include {', '.join(examples)}.", "quiet")
 
 
-def _transfer(transfer: Transfer) -> Grid:
-    grid = Grid("transfer", (Column("model", "Model"), Column("items", "Items"), COUNT, CHANCE, ACCURACY))
-    for gap in (transfer.target, transfer.second):
+def _carry_over(carry_over: CarryOver) -> Grid:
+    grid = Grid("carry_over", (Column("model", "Model"), Column("items", "Items"), COUNT, CHANCE, ACCURACY))
+    for gap in (carry_over.target, carry_over.second):
         for name, chance, accuracy in zip(
-            ("ordinary", "hard"), transfer.chances, (gap.ordinary, gap.hard), strict=True
+            ("unsearched", "hard"), carry_over.chances, (gap.unsearched, gap.hard), strict=True
         ):
             grid.add(gap.model, name, accuracy.count, chance, accuracy)
     return grid

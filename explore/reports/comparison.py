@@ -20,16 +20,20 @@ def model_blocks(models: Sequence[Compared]) -> Iterator[Block]:
         "quiet",
     )
     yield _by_type(models)
-    transfers = [each.transfer for each in models if each.transfer]
-    if transfers:
-        shares = (Column("ordinary", "Ordinary (95%)", "share"), Column("kept", "Kept (95%)", "share"))
+    carry_overs = [each.carry_over for each in models if each.carry_over]
+    if carry_overs:
+        shares = (Column("unsearched", "Unsearched (95%)", "share"), Column("kept", "Kept (95%)", "share"))
         grid = Grid("carried", (_MODEL, *shares, Column("change", "Points (95%)", "points")))
-        for gap in (transfers[0].target, *(each.second for each in transfers)):
-            grid.add(gap.model, gap.ordinary, gap.hard, gap.change)
-        easy, hard = transfers[0].chances
-        yield Note(f"Chance is {easy:.1%} on the ordinary items, and {hard:.1%} on the kept ones.", "quiet")
+        for gap in (carry_overs[0].target, *(each.second for each in carry_overs)):
+            grid.add(gap.model, gap.unsearched, gap.hard, gap.change)
+        easy, hard = carry_overs[0].chances
+        yield Note(f"Chance is {easy:.1%} on the unsearched items, and {hard:.1%} on the kept ones.", "quiet")
         yield grid
-        yield from (Note(carried_text(each)) for each in transfers)
+        yield from (Note(carried_text(each)) for each in carry_overs)
+    else:
+        yield Note(
+            "This run scored no unsearched items, so it cannot show what carries over. A new search can."
+        )
 
 
 def _by_type(models: Sequence[Compared]) -> Grid:

@@ -1,10 +1,10 @@
 """Draws one story's kept items, or a single item, in the terminal."""
 
 from collections.abc import Iterator, Sequence
-from itertools import zip_longest
 from statistics import fmean
 
 from rich.console import Group, RenderableType
+from rich.table import Table
 
 from explore.prompts.render import render_story
 from explore.questions.question import LETTERS
@@ -40,11 +40,6 @@ def story_view(result: StoryResult, verdicts: Sequence[Verdict]) -> Group:
 
 def item_view(result: StoryResult, item: Item, verdict: Verdict | None) -> Group:
     item = verdict.item if verdict else item
-    options = table_of("", "Option", "Kind", ">p")
-    for at, option in enumerate(item.options):
-        style = "bold green" if at == item.answer else ""
-        p = probability(option.p) if item.is_measured else "-"
-        options.add_row(LETTERS[at], literal(option.text), option.kind, p, style=style)
     steps = table_of(">Prompt", "Purpose", ">Options", ">p_correct", "Target's choice")
     for step in item.steps:
         figures = (str(step.number), step.purpose, str(step.option_count), probability(step.p_correct))
@@ -53,7 +48,7 @@ def item_view(result: StoryResult, item: Item, verdict: Verdict | None) -> Group
     return Group(
         *_story(result),
         literal(f"{item.id}: {item.question}", "bold"),
-        options,
+        _options_table(item),
         literal(f"\nThe answer is {LETTERS[item.answer]}. {_marks(item)}\n"),
         *(map(literal, _verdict_lines(verdict)) if verdict else ()),
         *((finding, steps) if item.steps else ()),
@@ -71,36 +66,35 @@ def _marks(item: Item) -> str:
     )
 
 
-def comparison_view(pairs: Sequence[tuple[Item, Item]], ordinary: Sequence[Item]) -> Group:
-    """Each pair is one question as published and as kept. That with the largest fall is shown whole."""
-    table = table_of("Kept question", ">Published", ">Chance", ">Searched", ">Chance")
-    for pair in pairs:
-        table.add_row(
-            pair[0].id,
-            *(cell for each in pair for cell in (probability(each.p_correct), f"{each.chance:.0%}")),
-        )
-    published, kept = max(pairs, key=lambda pair: pair[0].p_correct - pair[1].p_correct)
-    options = table_of("Published-style options", ">p", "Searched options", ">p")
-    for row in zip_longest(_by_probability(published), _by_probability(kept), fillvalue=("", "")):
-        options.add_row(*row[0], *row[1])
+def demo_view(result: StoryResult) -> Group:
+    """The kept items beside their baseline, and then the hardest of them."""
+    table = table_of("Items", ">Count", ">Chance", ">Accuracy", ">p_correct")
+    sets = {"published-style": result.ordinary, "unsearched": result.unsearched, "kept": result.kept}
+    for name, items in sets.items():
+        chance, accuracy = fmean(item.chance for item in items), fmean(item.accuracy for item in items)
+        p_correct = probability(fmean(item.p_correct for item in items))
+        table.add_row(name, str(len(items)), f"{chance:.0%}", f"{accuracy:.0%}", p_correct)
+    hardest = min(result.kept, key=lambda item: item.p_correct)
     return Group(
-        literal("The model's probability of the right answer, on fresh orders:", "bold"),
         table,
         literal(
-            f"\nOn {counted(len(ordinary), 'random question')} in the published style, it averages "
-            f"{probability(fmean(item.p_correct for item in ordinary))}, where chance is "
-            f"{fmean(item.chance for item in ordinary):.0%}. One story is too few for an interval."
+            "\nUnsearched items are random ones from the same pools as the kept ones, and so are their "
+            "baseline. p_correct is the model's probability of the right answer, on prompts that played no "
+            "part in the search. One story is too few for an interval."
         ),
-        literal("\nThe question on which it fell most. A star marks the right answer."),
-        literal(kept.question, "bold"),
-        options,
+        literal(f"\nThe hardest item, whose answer is {LETTERS[hardest.answer]}:"),
+        literal(hardest.question, "bold"),
+        _options_table(hardest),
     )
 
 
-def _by_probability(item: Item) -> Iterator[tuple[RenderableType, RenderableType]]:
-    for option in sorted(item.options, key=lambda option: -option.p):
-        mark, style = ("* ", "bold green") if option.kind == "answer" else ("", "")
-        yield literal(mark + option.text, style), probability(option.p)
+def _options_table(item: Item) -> Table:
+    options = table_of("", "Option", "Kind", ">p")
+    for at, option in enumerate(item.options):
+        style = "bold green" if at == item.answer else ""
+        p = probability(option.p) if item.is_measured else "-"
+        options.add_row(LETTERS[at], literal(option.text), option.kind, p, style=style)
+    return options
 
 
 def _verdict_lines(verdict: Verdict) -> Iterator[str]:

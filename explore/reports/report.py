@@ -144,9 +144,8 @@ def _add_figures(report: Report, run: Run, reader: StoryHook | None) -> tuple[li
         f"{proofing}, {counted(summary.stories, 'story')}."
     ) + ("" if report.finished else " The search has not finished.")
     report.find("weak", "Where is the model weak?", hardness.hardness_findings(summary))
-    report.show("hardness", "Ordinary against kept items", hardness.hardness_blocks(summary))
+    report.show("hardness", "Kept against unsearched items", hardness.hardness_blocks(summary))
     report.show("distractors", "What fools the target", hardness.distractor_blocks(summary))
-    report.show("budget", "Hardness against budget", hardness.budget_blocks(summary))
     report.show("position", "Position bias", hardness.position_blocks(summary, scoring))
     if judging.usage.calls:
         report.show("judge", "The judge", judging_blocks(judging))

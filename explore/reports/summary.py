@@ -1,4 +1,4 @@
-"""Adds up a run's items: the target's accuracy on ordinary and on kept ones, and what it chose instead."""
+"""Adds up a run's items: the target's accuracy on kept, unsearched and ordinary ones, and its mistakes."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
@@ -9,7 +9,8 @@ from itertools import combinations
 from explore.core.stats import ClusteredMean, Estimate
 from explore.models.protocol import Basis, inexact_warnings, low_mass_warning
 from explore.reports.table_losses import TableLosses
-from explore.runs.records import BudgetPoint, Item, StageStatus, StoryResult
+from explore.runs.hardness import Exclusion, Exclusions
+from explore.runs.records import Item, StageStatus, StoryResult
 from explore.runs.run import Run
 from explore.settings.schema import SearchSettings, WorldSettings
 from explore.stories.story import Story
@@ -20,8 +21,6 @@ _LEAST_SURVIVAL = 1 / 3
 _CLEAR_LEAD = 1.5
 
 Names = Callable[[Item], Iterable[str]]
-# Published items differ a little in their number of options, so two samples' chances do too.
-_CLEARLY_LESS = 0.9
 
 
 @dataclass
@@ -53,30 +52,23 @@ class ChoiceRate:
         self.chosen.add(story, chosen, offered)
         self.expected += expected
 
-    def cells(self) -> tuple[int, float, Estimate]:
+    def cells(self, confidence: float = 0.95) -> tuple[int, float, Estimate]:
         """The count, the share expected of a target with no preference, and the real one."""
-        share = self.chosen.share()
+        share = self.chosen.share(confidence)
         return share.count, self.expected / share.count, share
-
-
-@dataclass(frozen=True)
-class StoryCurve:
-    """How one story's search went. `confirmed` has each item's p_correct and chance, before any judge."""
-
-    story: str
-    milestones: dict[float, BudgetPoint]
-    confirmed: list[tuple[float, float]]
 
 
 @dataclass
 class Summary:
-    """`ordinary` and `kept` are keyed by question type, mental state and scenario, and by `ALL`.
+    """`ordinary`, `unsearched` and `kept` are keyed by type, mental state and scenario, and by `ALL`.
 
+    `excluded` counts the stories that are in none of those, by the reason.
     `sources` name the tables' sets, if the stories came with their questions.
     """
 
     status: StageStatus
     settings: SearchSettings
+    exclusions: Exclusions
     worlds: WorldSettings | None = None
     sources: set[str] = field(default_factory=set)
     stories: int = 0
@@ -84,10 +76,11 @@ class Summary:
     prompts: int = 0
     tokens: int = 0
     ordinary: dict[str, Figures] = field(default_factory=lambda: defaultdict(Figures))
+    unsearched: dict[str, Figures] = field(default_factory=lambda: defaultdict(Figures))
     kept: dict[str, Figures] = field(default_factory=lambda: defaultdict(Figures))
     kinds: dict[str, ChoiceRate] = field(default_factory=lambda: defaultdict(ChoiceRate))
     letters: dict[int, ChoiceRate] = field(default_factory=lambda: defaultdict(ChoiceRate))
-    curves: list[StoryCurve] = field(default_factory=list)
+    excluded: Counter[Exclusion] = field(default_factory=Counter)
     survival: ClusteredMean = field(default_factory=ClusteredMean)
     same_letter: ClusteredMean = field(default_factory=ClusteredMean)
     short_stories: int = 0
@@ -99,17 +92,14 @@ class Summary:
     def empty(cls, run: Run) -> "Summary":
         settings = run.search_stage().settings
         worlds = WorldSettings.model_validate(settings["worlds"]) if run.is_of_worlds() else None
-        return cls(run.status(), SearchSettings.model_validate(settings["search"]), worlds)
+        return cls(run.status(), SearchSettings.model_validate(settings["search"]), Exclusions(run), worlds)
 
     def add(self, result: StoryResult, kept: Sequence[Item]) -> None:
         """`kept` are the story's items as they stand, which a judge or a reviewer may have changed."""
         self.add_briefly(result, kept, partial(_all_names, result.story))
-        kept = [item for item in kept if item.is_measured]
-        story = result.story.id
-        if result.milestones:
-            milestones = {each.share: each for each in result.milestones}
-            confirmed = [(item.p_correct, item.chance) for item in result.kept]
-            self.curves.append(StoryCurve(story, milestones, confirmed))
+        if self.exclusions.of(result):
+            return
+        story, kept = result.story.id, [item for item in kept if item.is_measured]
         self._add_kinds(story, kept)
         self._add_letters(story, [item for item in kept if item.letters])
 
@@ -129,7 +119,14 @@ class Summary:
         self.inexact.update(result.inexact)
         if result.letter_mass is not None:
             self.letter_mass.add(story, result.letter_mass)
-        for figures, items in ((self.ordinary, result.ordinary_beside(kept)), (self.kept, kept)):
+        if reason := self.exclusions.of(result):
+            self.excluded[reason] += 1
+            return
+        for figures, items in (
+            (self.ordinary, result.ordinary_beside(kept)),
+            (self.unsearched, result.unsearched_beside(kept)),
+            (self.kept, kept),
+        ):
             for name, group in _grouped(items, names).items():
                 figures[name].add(story, group)
         self._add_repeats(story, kept)
@@ -181,24 +178,9 @@ class Summary:
                 f"No item of {', '.join(missing)} was kept, for want of distractors that are surely wrong. "
                 f"{remedy}."
             )
-        if self._has_more_options():
-            found.append(
-                "Kept items have more options than ordinary ones, which makes them harder by itself. Compare "
-                "each accuracy with its own chance, or unset search.options."
-            )
         if self.letter_mass and (warning := low_mass_warning(self.letter_mass.mean().mean)):
             found.append(warning)
         return found
-
-    def _has_more_options(self) -> bool:
-        if self.worlds or self.sources or not self.settings.options:
-            return False
-        pairs = [(self.kept.get(name), self.ordinary.get(name)) for name in (ALL, *self.settings.types)]
-        return any(
-            kept.chance.mean().mean < _CLEARLY_LESS * ordinary.chance.mean().mean
-            for kept, ordinary in pairs
-            if kept and ordinary and kept.chance and ordinary.chance
-        )
 
     def _missing_types(self) -> list[str]:
         """Owed an item in every story, and with none before any judge."""

@@ -6,7 +6,7 @@ from explore.questions.types import TYPES
 from explore.stories.corpus import EXAMPLES
 from tests.cli.support import explore
 from tests.fake_vllm import FakeVllm
-from tests.simulated import SimulatedTarget
+from tests.simulated import Coin, SimulatedTarget
 
 pytestmark = pytest.mark.slow
 
@@ -47,36 +47,40 @@ def test_a_target_that_needs_no_story_is_a_shortcut(search, run, server):
     assert any("has a shortcut" in line and "story withheld" in line for line in result["findings"])
 
 
-@pytest.mark.parametrize(("seed", "least", "most"), [(0, 0.7, 1.3), (1, -0.4, 0.4)])
-def test_hardness_carries_over_to_the_same_model_only(search, run, stories, seed, least, most):
-    search("--budget", 200, "--allow-shortcuts")
+@pytest.mark.parametrize("flags", [(), ("--allow-shortcuts",)])
+@pytest.mark.parametrize(("seed", "share"), [(0, 1), (1, 0)])
+def test_hardness_carries_over_to_the_same_model_only(search, run, stories, seed, share, flags):
+    search("--budget", 200, *flags)
     with FakeVllm(SimulatedTarget(seed).learn(*stories)) as second:
         result = audit(run, "--second", second.url)
-    assert least < result["transfer"]["carried"]["mean"] < most
-    assert result["transfer"]["second"]["hard"]["count"] == 60
-    assert result["findings"][-1].endswith("of the hardness carries over.")
-
-
-def test_with_fewer_options_the_share_is_said_to_read_too_low(search, run, stories):
-    search("--budget", 200)
-    with FakeVllm(SimulatedTarget(seed=1).learn(*stories)) as unrelated:
-        result = audit(run, "--second", unrelated.url)
-    assert result["transfer"]["carried"]["mean"] < 0 and "reads too low" in result["findings"][-1]
+    low, high = result["carry_over"]["carried"]["interval"]
+    assert low < share < high and not low < 1 - share < high
+    assert result["carry_over"]["second"]["hard"]["count"] == 60
+    assert result["findings"][-1].endswith("of the hardness carries over.") == bool(share)
 
 
 def test_a_second_model_that_guesses_shows_nothing(search, run):
     search("--budget", 200)
     with FakeVllm(SimulatedTarget(seed=1)) as guesser:
         result = audit(run, "--second", guesser.url)
-    assert result["transfer"]["carried"] is None and "little to lose" in result["findings"][-1]
+    assert result["carry_over"]["carried"] is None and "little to lose" in result["findings"][-1]
 
 
 def test_in_a_folder_the_hard_items_are_those_that_the_target_misses(corpus, server, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     explore("questions", corpus, "--out", "set")
     assert "Give --target too" in explore("audit", "set", "--second", server.url, status=1).stderr
-    transfer = audit("set", "--target", server.url, "--second", server.url, "--items", 20)["transfer"]
-    assert transfer["target"]["hard"]["mean"] == 0 and transfer["carried"]["mean"] == pytest.approx(1)
+    found = audit("set", "--target", server.url, "--second", server.url, "--items", 20)["carry_over"]
+    assert found["target"]["change"]["interval"][1] < 0 and found["carried"]["mean"] == pytest.approx(1)
+
+
+def test_in_a_folder_no_item_is_hard_for_a_coin(corpus, server, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    explore("questions", corpus, "--shortcut-proof", "--out", "set")
+    with FakeVllm(Coin(0)) as coin:
+        found = audit("set", "--target", coin.url, "--second", server.url)["carry_over"]
+    low, high = found["target"]["hard"]["interval"]
+    assert low < found["chances"][1] < high and found["carried"] is None
 
 
 def test_other_weights_are_never_reported_as_the_target(search, run, stories, server):

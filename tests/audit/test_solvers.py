@@ -22,6 +22,7 @@ def an_item(options, answer=0, story="s", question="What?", lettered=True):
         Prompt("", question, tuple(options)),
         answer,
         StoryWords(frozenset({"ann"}), (frozenset(),)),
+        story,
         lettered,
     )
 

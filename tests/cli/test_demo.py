@@ -1,5 +1,7 @@
 import asyncio
+import re
 from itertools import pairwise
+from statistics import fmean
 
 import pytest
 
@@ -13,12 +15,14 @@ from explore.search.story_progress import StoryProgress
 from tests.cli.support import explore
 
 
-def test_the_demo_ends_with_one_question_in_both_forms(server, run, monkeypatch):
+def test_the_demo_sets_kept_items_against_unsearched_ones(server, run, monkeypatch):
     monkeypatch.setattr("explore.cli.console.out.width", 600)
     shown = explore("demo", "--target", server.url, "--run", run).stdout
     [item] = [each for each in next(Run(run).results()).kept if each.question in shown]
     assert all(text in shown for text in item.texts)
-    assert shown.count(f"* {item.texts[item.answer]}") == 2
+    result = next(Run(run).results())
+    for name, items in (("unsearched", result.unsearched), ("kept", result.kept)):
+        assert re.search(rf"{name} +5 +\d+% +{fmean(each.accuracy for each in items):.0%}", shown)
     assert "--config granite" not in shown
     asked = len(server.about_stories)
     assert explore("demo", "--target", server.url, "--run", run).stdout == shown

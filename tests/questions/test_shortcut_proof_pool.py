@@ -1,7 +1,8 @@
 import json
 import random
+import re
 from dataclasses import replace
-from itertools import combinations
+from itertools import combinations, permutations
 from statistics import fmean
 
 import pytest
@@ -41,7 +42,7 @@ class Shelf(CorpusIndex):
 
 def pools(story, corpus_index, seed=0, **more):
     builder = ShortcutProofPools(story, corpus_index, seed, **more)
-    return {question: builder.of(question) for question in questions_of(story)}
+    return {question: builder.of(question) for question in questions_of(story, TYPES)}
 
 
 def test_the_prior_learns_an_arc_but_never_from_the_story_itself(story):
@@ -49,7 +50,7 @@ def test_the_prior_learns_an_arc_but_never_from_the_story_itself(story):
     usual = with_short(story, "emotion", *ARC)
     guess = BlindModel(shelf.stories, "short").guess(usual)["emotion"]
     assert guess.chances.argmax() == 0 and guess.places[0, 0] > 0.5
-    assert guess.around(1).sum() == pytest.approx(1) and guess.around(1).argmax() == 1
+    assert guess.in_places(0, 1).sum() == pytest.approx(1) and guess.in_places(0, 1).argmax() == 1
     assert BlindModel([usual], "short").guess(usual)["emotion"].places[0] == pytest.approx([0.2] * 5)
 
 
@@ -83,12 +84,27 @@ def test_distractors_are_about_the_story_and_most_questions_have_some(stories, c
     assert fmean(size >= 2 for size in sizes) > 0.85
 
 
-def test_the_changes_on_offer_close_their_chain(story, corpus_index):
-    story = with_short(story, "emotion", *ARC)
-    for question, pool in pools(story, corpus_index).items():
-        if (question.type, question.state) == ("type_d_whether", "emotion"):
-            circle = {question.word((ARC[at - 1], ARC[at])) for at in range(5)}
-            assert circle <= {question.answer, *(each.text for each in pool.distractors)}
+def test_every_change_on_offer_is_right_for_a_question_with_the_same_options(stories, corpus_index):
+    spans = set()
+    for story, order in zip(stories, permutations(ARC), strict=False):
+        if len(story.scenarios) != len(ARC):
+            continue
+        offers = {
+            question: {question.answer, *(each.text for each in pool.distractors)}
+            for question, pool in pools(with_short(story, "emotion", *order), corpus_index).items()
+            if (question.type, question.state) == ("type_d_whether", "emotion") and pool.distractors
+        }
+        assert len(offers) >= 4 and all(
+            offer == {each.answer for each in offers} for offer in offers.values()
+        )
+        assert not {each.parts[0] for each in offers} & {each.parts[1] for each in offers}
+        for question in offers:
+            start, end = (int(number) - 1 for number in re.findall(r"scenario (\d)", question.text))
+            assert question.parts == (order[start], order[end])
+            claims = TYPES[question.type].claims(question, question.answer, (), "Ann")
+            assert [claim.scenarios.start for claim in claims] == [start, end]
+            spans.add(question.span)
+    assert spans == {1, 2, 3, 4}
 
 
 def test_reasons_for_one_step_never_share_an_item(story, corpus_index):
