@@ -54,16 +54,13 @@ class SimulatedTarget:
         for story in stories:
             context = render_story(story)
             self.sketches[context] = str(story.sketch)
-            for question in questions_of(story, TYPES):
-                self.answers |= {
-                    (context, text): question.answer for text in (question.text, reworded(question.text))
-                }
+            self.answers |= {(context, each.text): each.answer for each in questions_of(story, TYPES)}
         return self
 
     def strengths(self, prompt):
-        story = zlib.crc32(prompt.context.encode())
-        rows = np.array([traits(self.seed, story, prompt.question, option) for option in prompt.options])
-        answer = self.answers.get((prompt.context, prompt.question))
+        story, question = zlib.crc32(prompt.context.encode()), prompt.question.removeprefix(reworded(""))
+        rows = np.array([traits(self.seed, story, question, option) for option in prompt.options])
+        answer = self.answers.get((prompt.context, question))
         is_answer = np.array([option == answer for option in prompt.options])
         values = 1.2 * rows[:, 0] + self.margin * is_answer
         if self.taste and answer:

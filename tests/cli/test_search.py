@@ -21,7 +21,9 @@ from tests.simulated import SimulatedTarget
 def test_a_search_from_start_to_export(search, server, run):
     done = search()
     assert "Searched 6 stories with 180 prompts" in done.stdout
-    assert re.search(r"all +ordinary +18 .*\n +kept +18 +[\d.]+% +[\d.]+% \(\d+-\d+\)", done.stdout)
+    assert re.search(
+        r"all +ordinary +18 .*\n +unsearched +18 .*\n +kept +18 +[\d.]+% +[\d.]+% \(\d+-\d+\)", done.stdout
+    )
     assert "6/6 stories" in done.stderr and "\x1b" not in done.stderr
     # The weights are checked after each wave, and there are two.
     assert len(server.prompts) == 180 + CHECKS + len(PROBES)
@@ -33,7 +35,8 @@ def test_a_search_from_start_to_export(search, server, run):
         assert item["p_correct"] == item["probabilities"][item["kinds"].index("answer")]
     first = items[0]
     assert first["id"] in explore("show", run, first["story"]).stdout
-    shown = explore("show", run, first["story"], first["id"]).stdout
+    probed = next(item for item in next(Run(run).results()).kept if len(item.steps) > len(item.choices))
+    shown = explore("show", run, first["story"], probed.id).stdout
     assert "How it was found" in shown and "score" in shown and "confirm" in shown
     assert first["id"] in explore("show", run, first["story"], "type_x", status=1).stderr
     assert "trial9002" in explore("show", run, "../run", status=1).stderr

@@ -72,7 +72,8 @@ def test_distractors_are_about_the_story_and_most_questions_have_some(stories, c
             assert len(set(map(plain, options))) == len(options)
             assert set(plain(" ".join(options)).split()) <= own
             kinds.update(each.kind for each in pool.distractors)
-            sizes.append(len(pool.distractors))
+            if question.type != "type_d_whether":  # Only those that cross their state's cut are searched.
+                sizes.append(len(pool.distractors))
     assert kinds == {
         "other_scenario",
         "other_state",

@@ -38,7 +38,10 @@ def test_every_table_agrees_with_the_exported_items(search, judge, judge_server,
     fooled = sum(row["count"] * row["chosen"]["mean"] for row in tables["distractors"])
     assert fooled == pytest.approx(sum(1 - item["accuracy"] for item in items))
     assert fooled == pytest.approx(sum(row["count"] * row["expected"] for row in tables["distractors"]))
-    assert len({row["count"] for row in tables["budget"]}) == 1
+    kept, unsearched = (
+        [row for row in tables["by_type"] if row["items"] == name] for name in ("kept", "unsearched")
+    )
+    assert [row["count"] for row in kept] == [row["count"] for row in unsearched]
 
 
 def test_findings_say_what_is_known_and_what_is_not(search, judge, run):
@@ -46,7 +49,7 @@ def test_findings_say_what_is_known_and_what_is_not(search, judge, run):
     result = report(run)
     assert "are clearly harder" in said(result, "weak") and "No judge has checked" in said(result, "trust")
     assert "cannot rule out" in said(result, "trust")
-    assert "ordinary ones, where it is" in said(result, "weak")
+    assert all(f"{count} items right" in said(result, "weak") for count in ("60 unsearched", "120 ordinary"))
     assert (result["rounds"], result["finished"]) == ([], True)
     judge()
     assert "The judge passed its test" in said(report(run), "trust")
@@ -55,7 +58,7 @@ def test_findings_say_what_is_known_and_what_is_not(search, judge, run):
 def test_unsearched_items_are_not_called_harder(search, run):
     search("--budget", 100, "--strategy", "random")
     result = report(run)
-    assert "not clearly harder" in said(result, "weak") and "budget" not in result["tables"]
+    assert "not clearly harder" in said(result, "weak")
 
 
 def test_a_weak_type_and_a_favourite_letter_are_found(search, run, server):
@@ -83,10 +86,19 @@ def test_a_type_with_no_distractors_is_named(search, run, tmp_path):
     assert "No item of type_d_how" in said(report(run), "trust").replace("type_d_whether, ", "")
 
 
-@pytest.mark.parametrize(("options", "is_warned"), [(4, False), (20, True)])
-def test_hardness_from_more_options_is_pointed_out(search, run, tmp_path, options, is_warned):
-    search(*config(tmp_path, f"search: {{options: {options}}}"), "--budget", 50, "--allow-shortcuts")
-    assert ("more options than ordinary" in said(report(run), "trust")) == is_warned
+def test_more_options_are_not_taken_for_the_searchs_effect(search, run, tmp_path):
+    search(
+        *config(tmp_path, "search: {options: 20}"),
+        "--budget",
+        50,
+        "--allow-shortcuts",
+        "--strategy",
+        "random",
+    )
+    result = report(run)
+    *_, ordinary, unsearched, kept = (row["chance"] for row in result["tables"]["by_type"])
+    assert kept == pytest.approx(unsearched) and kept < ordinary / 2
+    assert "not clearly harder" in said(result, "weak")
 
 
 def test_a_small_audit_hides_no_shortcut(search, run):

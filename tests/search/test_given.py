@@ -165,7 +165,7 @@ def trained_on(run):
 
 
 def test_training_follows_the_newest_table(search, table, run):
-    search("--budget", 20)
+    search("--budget", 20, "--strategy", "random")
     explore("judge", run, "--judge", "none")
     first = {each["id"]: each for each in read_items(run)}
     removed = next(each for each in KEYS["story2", "3"].distractors if each in first["3"]["options"])
@@ -236,7 +236,7 @@ def test_what_a_judge_changes_is_named_and_voids_earlier_answers(search, judge, 
     reported = " ".join(explore("report", run).stdout.split())
     assert "another chance: 1 question (story1 1)" in reported
     assert "a reviewer: 1 question (story2 3)" in reported
-    assert "of 9 kept items" in reported and "of 9 ordinary ones" in reported
+    assert all(f"of 9 {name} items" in reported for name in ("kept", "unsearched", "ordinary"))
     refused = explore("score", answers, "--answers", run, status=1).stderr
     assert "1 of the stories, story1 first" in " ".join(refused.split())
 
@@ -299,7 +299,7 @@ def test_an_export_replaces_only_an_export(search, table, run, tmp_path, form, n
 def test_with_nothing_to_choose_no_prompt_is_spent_on_choosing(search, table, run):
     rewrite(table, lambda rows: rows.__delitem__(slice(2, None, 2)))
     search()
-    assert {result.prompts for result in Run(run).results()} == {1 + 4}
+    assert {result.prompts for result in Run(run).results()} == {1 + 4 + 4}
 
 
 def test_other_columns_and_ids_that_look_like_markup(search, table, run):

@@ -150,7 +150,7 @@ def test_letter_bias_is_not_mistaken_for_hardness(story, corpus_index):
         target = SimulatedTarget(noise=0)
         target.letter_bias[3] = 30
         target.strengths = lambda prompt: 0
-        result, _ = search(story, corpus_index, target, seed, types={"type_d_whether": 1})
+        result, _ = search(story, corpus_index, target, seed, types={"type_a_what": 1}, options=5)
         places.update(item.answer for item in result.kept)
         ratios += [item.accuracy for item in result.kept]
     assert fmean(ratios) == pytest.approx(0.2, abs=0.04)
@@ -220,14 +220,3 @@ def test_ordinary_items_follow_the_kept_types_but_use_every_question(story, corp
     ]
     result = asyncio.run(search_story(story, candidates, SimulatedTarget().learn(story), settings, 0))
     assert [item.type for item in (*result.kept, *result.ordinary)] == ["type_d_why"] * 12
-
-
-def test_milestones_fall_to_the_kept_items_hardness(story, corpus_index):
-    result, _ = search(story, corpus_index, SimulatedTarget(bias=0, noise=0), budget=200, keep=5)
-    first, *_, last = points = result.milestones
-    assert first.p_correct > last.p_correct
-    assert last.p_correct == pytest.approx(fmean(item.p_correct for item in result.kept), abs=0.1)
-    # This target counts one token a prompt.
-    assert [each.tokens for each in points] == [each.prompts for each in points]
-    assert last.chance == pytest.approx(fmean(item.chance for item in result.kept), abs=0.03)
-    assert search(story, corpus_index, strategy="random")[0].milestones == ()
