@@ -116,21 +116,6 @@ class Item:
 
 
 @dataclass(frozen=True)
-class BudgetPoint:
-    """The estimated `p_correct` of the best `items` after a `share` of the strategy's prompts.
-
-    Older runs have no `tokens` or `chance`.
-    """
-
-    share: float
-    prompts: int
-    items: int
-    p_correct: float
-    tokens: int | None = None
-    chance: float | None = None
-
-
-@dataclass(frozen=True)
 class Paraphrase:
     """A built story in other words, with its kept questions by their ids.
 
@@ -159,7 +144,6 @@ class StoryResult:
     prompts: int
     tokens: int
     letter_mass: float | None
-    milestones: tuple[BudgetPoint, ...] = ()
     ordinary_story: Story | None = None
     script: dict[str, Any] | None = None
     inexact: dict[Basis, int] = field(default_factory=dict)

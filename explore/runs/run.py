@@ -271,16 +271,18 @@ class Run:
 
     @cached_property
     def unmarked_trained_ids(self) -> frozenset[str]:
-        """Of a game's round that an earlier release searched, the stories that its target was trained on.
+        """Of a search by an earlier release, the stories that its target was trained on.
 
-        The earlier rounds tell, since the target's own note goes when its model is pruned.
+        In a game the earlier rounds tell, since the target's own note goes when its model is pruned.
         """
-        paths, stages = model_paths(self.path), read_manifest(self.path).stages
-        if not paths or "search" not in stages or stages["search"].fixed.get("method", 1) >= _MARKING_METHOD:
+        paths, search = model_paths(self.path), read_manifest(self.path).stages.get("search")
+        if search is None or search.fixed.get("method", 1) >= _MARKING_METHOD:
             return frozenset()
-        ids = set(self.story_ids())
-        seen = {story for name in taught_by(self.path) for story in Run(paths.game / name).story_ids("judge")}
-        if note := read_provenance(paths.base):
+        ids, seen, first_model = set(self.story_ids()), set[str](), search.model.root or search.model.name
+        if paths:
+            rounds = (Run(paths.game / name) for name in taught_by(self.path))
+            seen, first_model = {story for run in rounds for story in run.story_ids("judge")}, paths.base
+        if note := read_provenance(first_model):
             stored = (self.story_record("search", story, StoryResult).story for story in ids)
             seen |= {story.id for story in stored if story.text_hash() in note.stories}
         return frozenset(ids & seen)

@@ -165,7 +165,7 @@ def trained_on(run):
 
 
 def test_training_follows_the_newest_table(search, table, run):
-    search("--budget", 20, "--strategy", "random")
+    search("--budget", 30)
     explore("judge", run, "--judge", "none")
     first = {each["id"]: each for each in read_items(run)}
     removed = next(each for each in KEYS["story2", "3"].distractors if each in first["3"]["options"])
