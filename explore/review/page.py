@@ -1,6 +1,7 @@
 """Writes the review page. `reports/templates/review.js` reads these shapes."""
 
 import logging
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,6 +22,7 @@ log = logging.getLogger(__name__)
 # From the most doubtful to the least.
 _OUTCOMES = ("unreadable", "adjudicated", "unverified", "second_right", "unsupported", "verified")
 _CHANGES = (ChangeQuestion.name, ReasonQuestion.name)
+_START = re.compile(r"from scenario (\d+) to scenario")
 _REJECTED = -1
 
 
@@ -98,8 +100,9 @@ def _scenarios(case: ReviewCase) -> list[int]:
     """The blocks of the story that the question is about."""
     if (scenario := case.item.scenario) is None:
         return []
-    last = bool(case.story.characters) + scenario - 1
-    return [last - 1, last] if case.item.type in _CHANGES else [last]
+    first = bool(case.story.characters) - 1
+    start = _START.search(case.item.question) if case.item.type in _CHANGES else None
+    return [first + number for number in ((int(start[1]), scenario) if start else (scenario,))]
 
 
 def _notes(case: ReviewCase) -> list[tuple[str, str | None]]:
