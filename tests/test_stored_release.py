@@ -86,7 +86,11 @@ READINGS = {
 
 
 def expected(name):
-    return json.loads(Path("expected.json").read_text())[name]
+    found = json.loads(Path("expected.json").read_text())
+    # A missing emotion is now always wrong, so that figure has the plain name.
+    metrics = found["replies"]["metrics"]
+    metrics["emotion macro-F1"] = metrics.pop("emotion macro-F1, missing as wrong")
+    return found[name]
 
 
 @pytest.mark.parametrize("name", READINGS)

@@ -15,6 +15,15 @@ _SCORING_PACKAGES = ("sacrebleu", "rouge_score", "nltk", "sentence_transformers"
 
 ReplyRun = Annotated[Path, Option(metavar="DIR", help="Where the models' output on chats is kept.")]
 ChatLimit = Annotated[int | None, Option(metavar="N", help="Use only the first so many stories or chats.")]
+Layout = Annotated[
+    str | None,
+    Option(
+        metavar="NAME",
+        help="A transcript's layout, where two fit: named, narrated, play, screenplay, whatsapp, time-name, "
+        "name-time, zoom-chat or subtitles. annotate also takes prose.",
+        show_default="the one that fits",
+    ),
+]
 
 
 def annotate(
@@ -22,15 +31,16 @@ def annotate(
         Path,
         Argument(
             metavar="PATH",
-            help="Stories, 'Name: line' transcripts in .txt files, ESConv's JSON, or ToMESC's JSON Lines.",
+            help="Stories, transcripts, chat exports, subtitles, ESConv's JSON, or ToMESC's JSON Lines.",
         ),
     ],
     out: Annotated[Path, Option(metavar="DIR", help="Where the trials or the annotated chats go.")],
     judge: Annotated[str | None, Option(metavar="MODEL", help="The model that writes the states.")] = None,
     character: Annotated[
         str | None,
-        Option(metavar="NAME", help="Whose states, in a transcript.", show_default="whoever says most"),
+        Option(metavar="NAME", help="Whose states. Prose needs it.", show_default="whoever says most"),
     ] = None,
+    layout: Layout = None,
     config: options.Config = None,
     seed: options.Seed = None,
     limit: ChatLimit = None,
@@ -46,7 +56,7 @@ def annotate(
     from explore.runs.run import Run
 
     flags = {"judge.model": judge, "annotate.character": character, "seed": seed, "limit": limit}
-    settings = whole_settings(config, flags)
+    settings = whole_settings(config, flags | {"annotate.layout": layout})
     done = run_stage(lambda progress: annotate_path(path, JobRunner(Run(out), settings, progress)))
     console.show(annotation_blocks(done))
     if not (done.written or (done.given and not done.failures)):
@@ -87,6 +97,7 @@ def reply(
         bool, Option("--shuffled-states", help="Reply from another chat's annotated states, as a control.")
     ] = False,
     out: Annotated[Path, Option(metavar="FILE", help="The replies to write.")] = Path("replies.jsonl"),
+    layout: Layout = None,
     run: ReplyRun = REPLY_RUN,
     config: options.Config = None,
     seed: options.Seed = None,
@@ -101,7 +112,7 @@ def reply(
     from explore.config.loading import load_settings
     from explore.dialogue.annotate import ANNOTATIONS_FILE
     from explore.dialogue.jobs import JobRunner
-    from explore.dialogue.reply import annotated_states, chats_to_answer, write_replies
+    from explore.dialogue.reply import annotated_states, chats_to_answer, unseen_chats, write_replies
     from explore.reports.formatting import counted
     from explore.runs.run import Run
     from explore.system.files import check_writable
@@ -119,11 +130,12 @@ def reply(
     ):
         raise ExploreError(f"--out {out} should be a .jsonl file, and not the chats' own.")
     check_writable(out)
-    asked = chats_to_answer(chats, limit, [])
+    asked = chats_to_answer(chats, limit, [], layout)
     settings = settle_writer(load_settings(config, {"target.model": model, "seed": seed}))
     reader = settings.target
     if states_from:
         reader = settle_writer(load_settings(config, {"target.model": states_from})).target
+    asked = unseen_chats(asked, (reader, settings.target))
     source = next(filter(sources.__getitem__, sources), None)
     given = (
         annotated_states(asked, shuffled_states, settings.seed) if true_states or shuffled_states else None
@@ -149,7 +161,12 @@ def reply(
 
 
 def score_replies(
-    files: Sequence[Path], run: Path, config: str | None, flags: dict[str, object], as_json: bool
+    files: Sequence[Path],
+    run: Path,
+    config: str | None,
+    flags: dict[str, object],
+    partial: bool,
+    as_json: bool,
 ) -> None:
     from explore.cli import console
     from explore.cli.running import run_stage
@@ -166,6 +183,8 @@ def score_replies(
     _require(_SCORING_PACKAGES if embedder else _SCORING_PACKAGES[:-1])
     from explore.dialogue import metrics
 
+    totals = list(map(len, given))
+    given = metrics.answered_by_all(given) if partial else given
     pairs, everything = metrics.pair_up(*given) if given[1:] else [], [each for one in given for each in one]
     ratings = {}
     if settings.has_judge:
@@ -173,7 +192,10 @@ def score_replies(
             lambda progress: rate_replies(everything, JobRunner(Run(run), settings, progress))
         )
     wanted = metrics.metrics_for(everything, embedder, ratings)
-    cards, differences = [metrics.measure(each, wanted) for each in given], metrics.compare(pairs, wanted)
+    cards, differences = (
+        [metrics.measure(replies, wanted, total) for replies, total in zip(given, totals, strict=True)],
+        metrics.compare(pairs, wanted),
+    )
     if pairs and settings.has_judge:
         differences |= run_stage(lambda progress: preferences(pairs, JobRunner(Run(run), settings, progress)))
     if as_json:

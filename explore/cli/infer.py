@@ -135,7 +135,9 @@ def score(
             raise ExploreError("A file of replies holds its own answers. Leave out --answers.")
         if len(files) > 2:
             raise ExploreError("Replies are compared two files at a time. Give --compare once.")
-        score_replies(files, run, config, {"judge.model": judge, "reply.embedder": embedder}, as_json)
+        score_replies(
+            files, run, config, {"judge.model": judge, "reply.embedder": embedder}, partial, as_json
+        )
     elif judge or embedder:
         raise ExploreError("--judge and --embedder are for a .jsonl file that `explore reply` wrote.")
     else:

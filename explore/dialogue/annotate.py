@@ -74,7 +74,10 @@ async def annotate(path: Path, runner: JobRunner) -> Annotated:
 
 def _stories(path: Path, settings: Settings, skipped: list[DataError]) -> list[Story]:
     if any(path.resolve().is_relative_to(folder) for folder in folders_beside(path)):
-        log.warning("%s is held out. A model that is trained on its sketches cannot be tested on it.", path)
+        raise ExploreError(
+            f"{path} is held out, and its sketches would let it be searched and trained on. Annotate the "
+            "training stories."
+        )
     if not (stories := list(islice(_readable(path, settings, skipped), settings.limit))):
         raise corpus.nothing_usable(path, skipped)
     return stories
@@ -90,7 +93,7 @@ def _readable(path: Path, settings: Settings, skipped: list[DataError]) -> Itera
     ):
         try:
             if isinstance(each, Path):
-                story = transcript.read_transcript(each, how.character, how.scenarios)
+                story = transcript.read_transcript(each, how.character, how.scenarios, how.layout)
                 story = replace(story, id=f"trial-{story.id}")
             else:
                 story = corpus.load_story(each)

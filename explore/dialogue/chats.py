@@ -1,20 +1,17 @@
 """Support chats: read from ESConv's JSON or ToMESC's JSON Lines, and written as the latter."""
 
 import hashlib
-import logging
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 
 from explore.core.errors import DataError, skip
 from explore.core.seeds import stream
-from explore.dialogue.emotions import Ratings, by_the_rule, read_emotion, write_emotion
+from explore.dialogue.emotions import Ratings, read_emotion, write_emotion
 from explore.stories.json_fields import Field, read_json, read_lines
 from explore.system.files import read_utf8
-
-log = logging.getLogger(__name__)
 
 SEEKER, SUPPORTER = "seeker", "supporter"
 DESIRE = "To ease the seeker's distress and help them cope with their problem."
@@ -117,7 +114,7 @@ def read_chats(path: Path, skipped: list[DataError]) -> Chats:
             skip(DataError(str(path), f"chat {name}", f"is a copy of chat {first}"), skipped)
     if not chats:
         raise DataError(str(path), "", f"has no usable chat. {skipped[0] if skipped else ''}".strip())
-    return _by_the_rule({name: chats[name] for name in first_with_text.values()}, path)
+    return {name: chats[name] for name in first_with_text.values()}
 
 
 def read_exchange(line: Field) -> Exchange:
@@ -186,20 +183,6 @@ def _utterance(turn: Field, text_key: str, notes: Field | None) -> Utterance:
     return Utterance(
         role, " ".join(turn.get(text_key).text(may_be_empty=True).split()), tuple(filter(None, named))
     )
-
-
-def _by_the_rule(chats: Chats, path: Path) -> Chats:
-    broken = 0
-    for exchanges in chats.values():
-        for at, each in enumerate(exchanges):
-            if each.states and (rated := each.states.emotion) and rated != by_the_rule(rated):
-                exchanges[at] = replace(each, states=replace(each.states, emotion=by_the_rule(rated)))
-                broken += 1
-    if broken:
-        log.warning(
-            "%s: %d lines rate a mixed emotion that has a part below 2. It counts as 0.", path, broken
-        )
-    return chats
 
 
 def from_other_chats(exchanges: Sequence[Exchange], seed: int) -> Iterator[Exchange | None]:

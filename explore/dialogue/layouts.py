@@ -1,86 +1,92 @@
-"""Who says what in a messenger's export, or in subtitles."""
+"""The layouts of transcripts, and the choice of the one that accounts for all of a file's lines."""
 
-import html
-import io
 import re
-from collections.abc import Callable, Iterator
-
-import webvtt
-from webvtt.errors import MalformedCaptionError, MalformedFileError
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import zip_longest
 
 from explore.core.errors import DataError
-from explore.stories.story import Turn
+from explore.dialogue import messages, scripts, subtitles
+from explore.dialogue.turns import Line, MisfitError, Part
 
-# iOS puts the first before an attachment or a notice. The others surround phone numbers and mentions.
-_NOT_SAID = "\u200e"
-_MARKS = dict.fromkeys(map(ord, "\u200e\u200f\u202a\u202b\u202c\u2068\u2069"))
-_WHEN = r"\d{1,4}[./-] ?\d\d?[./-] ?\d{1,4}\.?,? (?:\S{1,4} ?)?\d\d?[:.]\d\d(?:[:.]\d\d)?(?: ?[ap]\.? ?m\.?)?"
-_MESSAGE = re.compile(rf"{_NOT_SAID}?(?:\[{_WHEN}\]|{_WHEN}(?: [-\u2013]|:)) ?(.*)", re.IGNORECASE)
-# A notice may quote a colon, as one of a new subject does.
-_NOTICE = re.compile(r'["\u201c\u201e\u00ab]| (?:added|changed|created|joined|left|pinned|removed)\b')
-_SUBTITLES = {
-    "vtt": re.compile(r"WEBVTT"),
-    "srt": re.compile(r"\d+\s*\n\s*[\d:,.]+\s*-->"),
-    "sbv": re.compile(r"[\d:.]{9,12},[\d:.]{9,12}\n"),
+PROSE = "prose"
+
+
+@dataclass(frozen=True)
+class Layout:
+    """`opening` is the form of a line that opens a turn."""
+
+    opening: re.Pattern[str]
+    reader: Callable[[re.Pattern[str], Sequence[Line]], list[Part]]
+
+
+_SPOKEN, _NARRATED = (partial(scripts.read_script, is_narrated=flag) for flag in (False, True))
+LAYOUTS = {
+    "named": Layout(scripts.NAMED, _SPOKEN),
+    "narrated": Layout(scripts.NAMED, _NARRATED),
+    "play": Layout(scripts.IN_CAPITALS, _SPOKEN),
+    "screenplay": Layout(scripts.IN_CAPITALS, _NARRATED),
+    "whatsapp": Layout(messages.WHATSAPP, lambda _, lines: messages.read_whatsapp(lines)),
+    "time-name": Layout(messages.TIME_FIRST, messages.read_messages),
+    "name-time": Layout(messages.NAME_FIRST, messages.read_messages),
+    "zoom-chat": Layout(messages.ZOOM_CHAT, messages.read_messages),
+    "subtitles": Layout(subtitles.TIMING, lambda _, lines: subtitles.read_subtitles(lines)),
 }
-_VOICE = re.compile(r"<v(?:\.[\w.]+)? ([^>]+)>")
-_NEW_SPEAKER = re.compile(r"^(?:>>|[-\u2013]) ?")
-_ENDED = re.compile(r"""[.!?\u2026\u3002]["'\u201d)]*$""")
 
 
-def messenger_turns(text: str) -> list[Turn] | None:
-    """None unless it starts as WhatsApp's exports do. A line with no date continues a message."""
-    lines = list(filter(None, (" ".join(line.split()) for line in text.splitlines())))
-    if not lines or not _MESSAGE.fullmatch(lines[0]):
-        return None
-    turns: list[Turn] = []
-    for line in lines:
-        if match := _MESSAGE.fullmatch(line):
-            turns.append(_message(match[1]))
-        else:
-            turns.append(Turn(turns[-1].speaker, f"{turns.pop().line} {line.translate(_MARKS)}".strip()))
-    return turns
+def read_layout(lines: Sequence[Line], chosen: str | None, file: str) -> tuple[str, list[Part]]:
+    """The layout's name and what it reads. Layouts that fit alike must read alike, unless one is `chosen`."""
+    readings, misfits = {}, {}
+    for name in _likeliest(lines, chosen, file):
+        try:
+            readings[name] = LAYOUTS[name].reader(LAYOUTS[name].opening, lines)
+        except MisfitError as misfit:
+            misfits[name] = misfit
+    if not readings:
+        name, first = next(iter(misfits.items()))
+        raise DataError(file, f"line {first.line.number}", f"{first}. The file was read as --layout {name}")
+    (name, parts), *others = readings.items()
+    for other, reading in others:
+        if reading != parts:
+            raise _two_readings({name: parts, other: reading}, lines, file)
+    return name, parts
 
 
-def _message(body: str) -> Turn:
-    name, colon, said = f"{body} ".partition(": ")
-    if not colon or said.startswith(_NOT_SAID) or _NOTICE.search(name):
-        return Turn("", f"({body.translate(_MARKS)})")
-    return Turn(name.translate(_MARKS).removeprefix("~").strip(), said.translate(_MARKS).strip())
+def _likeliest(lines: Sequence[Line], chosen: str | None, file: str) -> list[str]:
+    """Those whose form opens the most lines. A cue may hold several turns, so timings outweigh those."""
+    joined = messages.with_times_joined(lines)
+    counts = {
+        name: sum(
+            bool(layout.opening.fullmatch(line.text)) for line in (joined if name == "name-time" else lines)
+        )
+        for name, layout in LAYOUTS.items()
+        if chosen in (name, None)
+    }
+    if counts.get("subtitles"):
+        return ["subtitles"]
+    if not (most := max(counts.values())):
+        cause = (
+            f"has no line that opens a turn as --layout {chosen} has it"
+            if chosen
+            else "has no line of the form 'Name: what they say', or of another known layout. Write its turns "
+            "so, or give --layout prose if it is a story"
+        )
+        raise DataError(file, f"line {lines[0].number}" if lines else "", cause)
+    return [name for name, count in counts.items() if count == most]
 
 
-def subtitle_turns(text: str, file: str, turn_in: Callable[[str], Turn | None]) -> list[Turn] | None:
-    """None unless it is WebVTT, SubRip or SubViewer. `turn_in` reads a line that starts with a name."""
-    if (kind := next((name for name, start in _SUBTITLES.items() if start.match(text)), None)) is None:
-        return None
-    try:
-        captions = webvtt.from_buffer(
-            io.StringIO("\n".join(map(str.rstrip, text.split("\n")))), format=kind
-        ).captions
-    except (MalformedCaptionError, MalformedFileError) as error:
-        raise DataError(file, "", f"is not valid as subtitles ({error})") from error
-    if kind != "sbv" and len(captions) < len(re.findall(r"\d\s*-->\s*\d", text)):
-        raise DataError(file, "", "has a cue that is empty or malformed; mend or remove it")
-    turns: list[Turn] = []
-    for caption in captions:
-        for turn, is_new in _cue_turns(caption, turn_in):
-            # A cue with no name may be anyone's, unless it finishes a sentence.
-            goes_on = turns and not turn.speaker and not (is_new and _ENDED.search(turns[-1].line))
-            if goes_on or (turns and turn.speaker and turn.speaker == turns[-1].speaker):
-                turn = Turn(turns[-1].speaker, f"{turns.pop().line} {turn.line}")
-            turns.append(turn)
-    if 2 * sum(bool(turn.speaker) for turn in turns) <= len(turns):
-        raise DataError(file, "", "mostly does not say who speaks. Start each cue with 'Name: '")
-    return turns
-
-
-def _cue_turns(caption: webvtt.Caption, turn_in: Callable[[str], Turn | None]) -> Iterator[tuple[Turn, bool]]:
-    """Each line, and whether another speaker could have begun with it."""
-    for at, (raw, plain) in enumerate(
-        zip(caption.raw_text.split("\n"), caption.text.split("\n"), strict=True)
-    ):
-        line = _NEW_SPEAKER.sub("", written := " ".join(html.unescape(plain).split()))
-        if voice := _VOICE.search(raw):
-            yield Turn(" ".join(html.unescape(voice[1]).split()), line), True
-        elif line:
-            yield turn_in(line) or Turn("", line), not at or line != written
+def _two_readings(readings: dict[str, list[Part]], lines: Sequence[Line], file: str) -> DataError:
+    one, other = (
+        [(turn.speaker, word) for part in parts for turn in part.turns for word in turn.line.split()]
+        for parts in readings.values()
+    )
+    differences = ((at, pair) for at, pair in enumerate(zip_longest(one, other)) if len(set(pair)) > 1)
+    at, pair = next(differences, (0, (None, None)))
+    words = [word for _, word in one[at:]]
+    line = next((line for line in lines if words[: len(line.text.split())] == line.text.split()), lines[0])
+    whose = (f"{said[0]}'s" if said and said[0] else "nobody's" for said in pair)
+    choices = ", and ".join(
+        f"{owner} under --layout {name}" for owner, name in zip(whose, readings, strict=True)
+    )
+    return DataError(file, f"line {line.number}", f"{line.text[:60]!r} is {choices}. Choose one")

@@ -1,4 +1,7 @@
-"""Scores replies and inferred states against the true ones, with intervals by chat."""
+"""Scores replies and inferred states against the true ones, with intervals by chat.
+
+A reply or a state that is missing scores as a wholly wrong one does.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -9,12 +12,12 @@ from nltk.util import ngrams
 from rouge_score.rouge_scorer import RougeScorer
 from sacrebleu.metrics.bleu import BLEU
 from sacrebleu.tokenizers.tokenizer_13a import Tokenizer13a
-from sklearn.metrics import f1_score, mean_absolute_error
+from sklearn.metrics import f1_score
 
 from explore.core.errors import ExploreError, ModelError
 from explore.core.stats import Difference, Estimate, jackknife
 from explore.dialogue.chats import States
-from explore.dialogue.emotions import EMOTIONS
+from explore.dialogue.emotions import EMOTIONS, SCALE
 from explore.dialogue.rating import QUALITIES, ReplyRatings
 from explore.dialogue.reply import Reply
 
@@ -30,7 +33,7 @@ class Metric:
 
     name: str
     figure: Figure
-    applies: Callable[[Reply], object] = lambda reply: reply.text
+    applies: Callable[[Reply], object] = lambda reply: True
     baseline: Figure | None = None
     bounds: tuple[float, float] = (0, 1)
 
@@ -43,25 +46,30 @@ class Measured:
 
 @dataclass(frozen=True)
 class ReplyScores:
+    """`turns` are those that are scored, of the `turns_in_file`."""
+
     turns: int
     missing_replies: int
     cut_off: int
     missing_emotions: int
     metrics: dict[str, Measured]
+    turns_in_file: int
 
 
 def metrics_for(replies: Sequence[Reply], embedder: str | None, ratings: ReplyRatings) -> list[Metric]:
     found = [
         Metric("BLEU", bleu),
-        Metric("ROUGE-L", _mean(lambda each: rouge_l(_true(each), str(each.text)))),
+        Metric("ROUGE-L", _mean(lambda each: rouge_l(_true(each), each.text or ""))),
     ]
-    found += [Metric(f"Distinct-{size}", partial(distinct, size)) for size in (1, 2, 3)]
+    found += [
+        Metric(f"Distinct-{size}", partial(distinct, size), lambda reply: reply.text) for size in (1, 2, 3)
+    ]
     if embedder:
         found.append(Metric("embedding similarity", _mean(_similarity(replies, embedder)), bounds=(-1, 1)))
     if ratings:
 
         def is_rated(reply: Reply) -> bool:
-            return (reply.exchange.id, reply.text) in ratings
+            return not reply.text or (reply.exchange.id, reply.text) in ratings
 
         found += [
             Metric(each, _mean(partial(_rating, ratings, each)), is_rated, bounds=(1, 3))
@@ -70,7 +78,7 @@ def metrics_for(replies: Sequence[Reply], embedder: str | None, ratings: ReplyRa
     return [*found, *_state_metrics()]
 
 
-def measure(replies: Sequence[Reply], metrics: Sequence[Metric]) -> ReplyScores:
+def measure(replies: Sequence[Reply], metrics: Sequence[Metric], turns_in_file: int = 0) -> ReplyScores:
     found = {}
     for metric in metrics:
         if covered := list(filter(metric.applies, replies)):
@@ -82,7 +90,15 @@ def measure(replies: Sequence[Reply], metrics: Sequence[Metric]) -> ReplyScores:
         sum(each.cut_off for each in replies),
         sum(each.states is not None and each.states.emotion is None for each in replies),
         found,
+        turns_in_file or len(replies),
     )
+
+
+def answered_by_all(files: Sequence[Sequence[Reply]]) -> list[list[Reply]]:
+    shared = set.intersection(*({reply.exchange.id for reply in replies if reply.text} for replies in files))
+    if not shared:
+        raise ExploreError("No turn has a reply in every file, so --partial leaves nothing to score.")
+    return [[reply for reply in replies if reply.exchange.id in shared] for replies in files]
 
 
 def pair_up(first: Sequence[Reply], second: Sequence[Reply]) -> list[tuple[Reply, Reply]]:
@@ -90,11 +106,16 @@ def pair_up(first: Sequence[Reply], second: Sequence[Reply]) -> list[tuple[Reply
     pairs = [(each, others[each.exchange.id]) for each in first if each.exchange.id in others]
     if not pairs or any(one.exchange.text_hash() != other.exchange.text_hash() for one, other in pairs):
         raise ExploreError("The two files are not replies to the same chats, so they cannot be paired.")
+    if len(pairs) < max(len(first), len(second)):
+        raise ExploreError(
+            f"The files have {len(first):,} and {len(second):,} turns, and share {len(pairs):,}. Reply to "
+            "the same chats in both, or add --partial to score only what both answer."
+        )
     return pairs
 
 
 def compare(pairs: Sequence[tuple[Reply, Reply]], metrics: Sequence[Metric]) -> dict[str, Difference]:
-    """Each metric on the turns for which both have it."""
+    """Each metric on the turns for which it applies to both."""
     found = {}
     for metric in metrics:
         if covered := [pair for pair in pairs if all(map(metric.applies, pair))]:
@@ -106,7 +127,7 @@ def compare(pairs: Sequence[tuple[Reply, Reply]], metrics: Sequence[Metric]) -> 
 
 def bleu(replies: Sequence[Reply]) -> float:
     """Corpus BLEU-4 with sacreBLEU's defaults, from 0 to 1."""
-    written, true = [str(each.text) for each in replies], list(map(_true, replies))
+    written, true = [each.text or "" for each in replies], list(map(_true, replies))
     return float(BLEU(force=True).corpus_score(written, [true]).score) / 100
 
 
@@ -122,25 +143,17 @@ def distinct(size: int, replies: Sequence[Reply]) -> float:
 
 
 def _state_metrics() -> Iterator[Metric]:
-    def has(name: str, reply: Reply) -> bool:
-        return all(getattr(each or States(), name) for each in (reply.states, reply.exchange.states))
+    def was_asked(name: str, reply: Reply) -> object:
+        return reply.states and getattr(reply.exchange.states or States(), name)
 
     def overlap(name: str, reply: Reply) -> float:
-        return rouge_l(getattr(reply.exchange.states, name), getattr(reply.states, name))
-
-    def was_asked(reply: Reply) -> object:
-        return reply.states and reply.exchange.states and reply.exchange.states.emotion
+        return rouge_l(getattr(reply.exchange.states, name), getattr(reply.states, name) or "")
 
     for name in ("belief", "intent"):
-        yield Metric(f"{name} ROUGE-L", _mean(partial(overlap, name)), partial(has, name))
-    for name, figure, applies, most in (
-        ("emotion error", mean_absolute_error, partial(has, "emotion"), 3),
-        ("emotion macro-F1", _macro_f1, partial(has, "emotion"), 1),
-        ("emotion macro-F1, missing as wrong", _macro_f1, was_asked, 1),
-    ):
-        yield Metric(
-            name, partial(_of_ratings, figure, False), applies, partial(_of_ratings, figure, True), (0, most)
-        )
+        yield Metric(f"{name} ROUGE-L", _mean(partial(overlap, name)), partial(was_asked, name))
+    for name, figure, most in (("emotion error", _mean_error, 3), ("emotion macro-F1", _macro_f1, 1)):
+        own, all_zero = (partial(_of_ratings, figure, is_zero) for is_zero in (False, True))
+        yield Metric(name, own, partial(was_asked, "emotion"), all_zero, (0, most))
 
 
 def _of_ratings(
@@ -152,6 +165,13 @@ def _of_ratings(
     true = [rating for each in replies for rating in listed(each.exchange.states)]
     return float(
         figure(true, [0 if all_zero else rating for each in replies for rating in listed(each.states)])
+    )
+
+
+def _mean_error(true: list[int], inferred: list[int]) -> float:
+    return fmean(
+        max(right, SCALE[-1] - right) if given == _MISSING else abs(right - given)
+        for right, given in zip(true, inferred, strict=True)
     )
 
 
@@ -173,11 +193,11 @@ def _similarity(replies: Sequence[Reply], embedder: str) -> Callable[[Reply], fl
     vectors = dict(
         zip(texts, model.encode(texts, normalize_embeddings=True, show_progress_bar=False), strict=True)
     )
-    return lambda reply: float(vectors[str(reply.text)] @ vectors[_true(reply)])
+    return lambda reply: float(vectors[reply.text] @ vectors[_true(reply)]) if reply.text else 0.0
 
 
 def _rating(ratings: ReplyRatings, quality: str, reply: Reply) -> float:
-    return ratings[reply.exchange.id, str(reply.text)][quality]
+    return ratings[reply.exchange.id, reply.text][quality] if reply.text else 1
 
 
 def _gap(figure: Figure, pairs: Sequence[tuple[Reply, Reply]]) -> float:

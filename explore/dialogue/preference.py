@@ -53,7 +53,7 @@ def _lead(first: Estimate) -> Difference:
 
 
 def _with_planted(pairs: Sequence[tuple[Reply, Reply]], seed: int) -> Iterator[ReplyPair]:
-    yield from (ReplyPair(PREFERRED, a.exchange, a.text, b.text) for a, b in pairs if a.text and b.text)
+    yield from (ReplyPair(PREFERRED, a.exchange, a.text or "", b.text or "") for a, b in pairs)
     exchanges = [one.exchange for one, _ in pairs]
     for exchange, other in zip(exchanges, from_other_chats(exchanges, seed), strict=True):
         true = exchange.turns[-1].text
@@ -64,11 +64,17 @@ def _with_planted(pairs: Sequence[tuple[Reply, Reply]], seed: int) -> Iterator[R
 
 
 async def _choose(pairs: Sequence[ReplyPair], model: Model) -> list[tuple[str, float]]:
-    """Each pair is offered in both orders, so that a liking for the first or the second adds nothing."""
+    """Each pair is offered in both orders, so that a liking for the first or the second adds nothing.
+
+    A reply that is missing loses.
+    """
     found = []
     for pair in pairs:
         if pair.first == pair.second:
             found.append((pair.kind, 0.5))
+            continue
+        if not (pair.first and pair.second):
+            found.append((pair.kind, float(bool(pair.first))))
             continue
         chat, texts = ChatContext.of(pair.exchange.history), (pair.first, pair.second)
         context = "\n\n".join((chat.context, *chat.rest))

@@ -1,17 +1,12 @@
 """Reads a story that is told in sentences, and not in turns."""
 
-import logging
 import re
-from collections import Counter
 from collections.abc import Sequence
 
 from explore.core.errors import DataError
-from explore.dialogue.scenes import BREAK, cut_evenly
+from explore.dialogue.scenes import BREAK, ENDED, cut_evenly
 from explore.stories.story import Scenario
 
-log = logging.getLogger(__name__)
-
-_ENDED = re.compile(r"""[.!?\u2026]["'\u201d\u2019)*_]*$""")
 _SENTENCE = re.compile(
     r"""\S.*?(?:(?<!\bMr)(?<!\bMs)(?<!\bDr)(?<!\bMrs)[.!?\u2026]["'\u201d\u2019)]*(?= [^a-z])|$)"""
 )
@@ -24,10 +19,7 @@ _ROLE = re.compile(r"(?!(?i:Mrs?|Ms|Dr|Prof|St)\b)[A-Z][^\W\d_]+(?: [A-Z]{2,})*\
 _HEADING = re.compile(r"\s*#+(?:\s|$)")
 _USUAL_KEY = re.compile(r"^(?:title|author|date|tags|layout|description|source):", re.MULTILINE)
 _FRONT_MATTER = re.compile(r"\s*---\s*\n(?:[a-z][\w-]*:.*\n(?:[ -]+ .*\n)*)+---\s*\n")
-_WORD = re.compile(r"(?:\b((?i:in|at|to|from|of|the)) )?\b(?!Mrs?\b|Ms\b|Dr\b)([^\W\d_]{2,})")
-_WITHIN_A_SENTENCE = re.compile(r"(?<=[a-z,] )[^\W\d_]{2,}")
-_ALSO_NAMES = {"bill", "will", "may"}
-_WORDS_IN_A_LABEL, _WORDS_IN_A_TITLE, _SENTENCES_IN_A_SCENARIO, _FEWEST_PARAGRAPHS = 3, 10, 2, 3
+_WORDS_IN_A_LABEL, _SENTENCES_IN_A_SCENARIO, _FEWEST_PARAGRAPHS = 3, 2, 3
 _SMALLEST_PART = 0.2
 
 
@@ -44,74 +36,52 @@ def is_prose(lines: Sequence[str]) -> bool:
     """It must end sentences, and no label, or line as short as a name, may keep coming."""
     told = [line for line in map(str.strip, lines) if line and not _HEADING.match(line)]
     labels = [match[0] for line in told if (match := _LABEL.match(line))]
-    labels += [line for line in told if len(line.split()) <= _WORDS_IN_A_LABEL and not _ENDED.search(line)]
+    labels += [line for line in told if len(line.split()) <= _WORDS_IN_A_LABEL and not ENDED.search(line)]
     roles = [match[0] for line in told if (match := _ROLE.match(line))]
     labels += filter(str.isupper, roles)
-    ends = sum(bool(_ENDED.search(each)) for each in _sentences(" ".join(told)))
+    ends = sum(bool(ENDED.search(each)) for each in _sentences(" ".join(told)))
     is_labelled = len(set(labels)) < len(labels) or 2 * max(len(labels), len(roles)) > len(told)
     return ends >= 2 * _SENTENCES_IN_A_SCENARIO and not is_labelled
 
 
 def prose_scenarios(text: str, most: int, file: str) -> list[Scenario]:
-    """Without breaks, it is cut at paragraphs or sentences."""
+    """Without breaks, it is cut at paragraphs or sentences. Only Markdown's headings are left out."""
     parts: list[list[str]] = [[]]
-    for line in _without_title(text.strip().splitlines(), file):
+    for line in text.splitlines():
         if heading := BREAK.fullmatch(line.strip()):
-            # What follows "Scene 2:" is the scene if it is a sentence, and otherwise its title.
-            parts.append([heading[1]] if heading[1] and not _is_title(heading[1]) else [])
+            parts.append([heading[1] or ""])
         else:
             parts[-1].append(line)
     found = list(filter(None, map(_paragraphs, parts)))
+    if found[1:] and not any(map(ENDED.search, found[0])):
+        found[:2] = [found[0] + found[1]]  # A title is no scene.
     _refuse_notes([" ".join(each) for each in found], file)
     if len(found) == 1:
         pieces, least = found[0], 1
         if len(pieces) < _FEWEST_PARAGRAPHS:
             pieces, least = _sentences(" ".join(pieces)), _SENTENCES_IN_A_SCENARIO
-        found = [list(each) for each in cut_evenly(pieces, min(most, len(pieces) // least))]
+        found = [list(each) for each in cut_evenly(pieces, max(1, min(most, len(pieces) // least)))]
     return [Scenario(" ".join(each), ()) for each in found]
-
-
-def _is_title(line: str) -> bool:
-    return len(line.split()) <= _WORDS_IN_A_TITLE and not _ENDED.search(line.strip())
-
-
-def _without_title(lines: list[str], file: str) -> list[str]:
-    """A first line that was only wrapped has its sentence go on in the next."""
-    first, second = (*lines, "")[:2]
-    is_apart = not second.strip() or all(word[0].isupper() or len(word) < 4 for word in first.split())
-    is_new = not "".join(lines[1:]).strip()[:1].islower()
-    if not (_is_title(first) and is_apart and is_new) or BREAK.fullmatch(first) or _HEADING.match(first):
-        return lines
-    log.warning(
-        "%s: %r is left out as a title. If it is part of the story, end it with a full stop.", file, first
-    )
-    return lines[1:]
 
 
 def _refuse_notes(parts: Sequence[str], file: str) -> None:
     """A lone break may only set off a credit or a footnote."""
     for part in parts:
         is_slight = len(parts) == 2 and len(part) < _SMALLEST_PART * max(map(len, parts))
-        if len(parts) > 1 and (is_slight or not any(map(_ENDED.search, _sentences(part)))):
+        if len(parts) > 1 and (is_slight or not any(map(ENDED.search, _sentences(part)))):
             cure = "Remove it, or the break beside it"
             raise DataError(file, "", f"has a part that may be a note and not a scene, {part[:40]!r}. {cure}")
 
 
-def main_character(text: str, character: str | None, file: str) -> str:
-    """By default, the name that comes most, not counting where it could be a place's, as after "in"."""
-    from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS  # It takes seconds to load.
-
-    if character:
-        if found := re.search(rf"\b{re.escape(character.strip())}\b", text, re.IGNORECASE):
-            return found[0]
-        raise DataError(file, "", f"never names {character}, who is given as --character")
-    uses, within = _WORD.findall(text), set(_WITHIN_A_SENTENCE.findall(text))
-    words, common = Counter(word for _, word in uses), ENGLISH_STOP_WORDS - _ALSO_NAMES
-    for word, _ in Counter(word for before, word in uses if not before).most_common():
-        is_name = word.lower() not in common and (word in within or words[word] > words[word.lower()])
-        if words[word] > 1 and word[0].isupper() and is_name:
-            return str(word)
-    raise DataError(file, "", "names nobody twice. Say whose states to write, with --character")
+def named_character(text: str, character: str | None, file: str) -> str:
+    """As the text writes it. No count of names can tell whom a story is about, as when "I" tell it."""
+    if not character:
+        raise DataError(
+            file, "", "is prose, which has no speakers. Say whose states to write, with --character"
+        )
+    if found := re.search(rf"(?<!\w){re.escape(character.strip())}(?!\w)", text, re.IGNORECASE):
+        return found[0]
+    raise DataError(file, "", f"never names {character}, who is given as --character")
 
 
 def _paragraphs(lines: Sequence[str]) -> list[str]:
@@ -120,7 +90,7 @@ def _paragraphs(lines: Sequence[str]) -> list[str]:
     for line in (" ".join(each.split()) for each in lines if not _HEADING.match(each)):
         if line:
             found.append(f"{found.pop()} {line}" if is_open else line)
-            is_open = not _ENDED.search(line)
+            is_open = not ENDED.search(line)
     return found
 
 

@@ -57,10 +57,14 @@ async def _rate(replies: Sequence[Reply], model: Model) -> ReplyRatings:
             for way in (1, -1)
         ]
         try:
-            scores = iter(await model.score(prompts))
+            found = await model.score(prompts)
         except PromptTooLongError as error:
             log.warning("%s is not rated. %s", reply.exchange.id, error)
             continue
+        if any(score.basis == "unanswered" for score in found):
+            log.warning("%s is not rated, as the judge named no rating.", reply.exchange.id)
+            continue
+        scores = iter(found)
         ratings[reply.exchange.id, str(reply.text)] = {
             quality: fmean(_expected(next(scores).logprobs[::way]) for way in (1, -1))
             for quality in QUALITIES

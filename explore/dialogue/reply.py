@@ -29,13 +29,14 @@ from explore.dialogue.chats import (
 from explore.dialogue.jobs import JobRunner
 from explore.dialogue.states import ChatContext, infer_states
 from explore.models.protocol import Model
-from explore.models.provenance import warn_if_trained_on
+from explore.models.provenance import trained_stories
 from explore.prompts.render import GenerationRequest
 from explore.settings.schema import ModelSettings, Settings
 from explore.stories.json_fields import read_lines
 
 log = logging.getLogger(__name__)
 
+_ROLES = ROLES | {"patient": SEEKER} | dict.fromkeys(("therapist", "counsellor", "counselor"), SUPPORTER)
 # Unless it is told how to use them, a model writes much the same with states as without.
 _FROM_STATES = (
     "Write the supporter's next reply from these states, in at most 30 words. First say back to the seeker "
@@ -80,10 +81,12 @@ def read_replies(path: Path) -> list[Reply]:
     return list(replies.values())
 
 
-def chats_to_answer(path: Path, limit: int | None, skipped: list[DataError]) -> Chats:
+def chats_to_answer(
+    path: Path, limit: int | None, skipped: list[DataError], layout: str | None = None
+) -> Chats:
     """Of annotations that have a split, only the test chats. A transcript is answered at its end."""
     if path.suffix.lower() in transcript.SUFFIXES:
-        return {path.stem: [Exchange(f"{path.stem}_1", _history_in(path), None)]}
+        return {path.stem: [Exchange(f"{path.stem}_1", _history_in(path, layout), None)]}
     chats = read_chats(path / ANNOTATIONS_FILE if path.is_dir() else path, skipped)
     unseen = ((name, chat) for name, chat in chats.items() if all(each.split != "train" for each in chat))
     if not (found := dict(islice(unseen, limit))):
@@ -91,16 +94,28 @@ def chats_to_answer(path: Path, limit: int | None, skipped: list[DataError]) -> 
     return found
 
 
-def _history_in(path: Path) -> tuple[Utterance, ...]:
-    """Whoever speaks last is the seeker, unless all speakers are named by their roles."""
-    parts = transcript.transcript_parts(path)
-    turns = [turn for part in parts for turn in part.dialogue if turn.speaker and turn.line]
-    names = {turn.speaker.casefold() for turn in turns}
-    roles = (
-        ROLES
-        if names <= ROLES.keys()
-        else dict.fromkeys(names, SUPPORTER) | {turns[-1].speaker.casefold(): SEEKER}
-    )
+def unseen_chats(chats: Chats, models: Sequence[ModelSettings]) -> Chats:
+    """Less those that one of the models was trained on, whose replies would be no test."""
+    trained = frozenset[str]().union(*map(trained_stories, models))
+    unseen = {name: chat for name, chat in chats.items() if trained.isdisjoint(map(Exchange.text_hash, chat))}
+    if not unseen:
+        raise ExploreError(
+            "The model was trained on every one of these chats. Give others, or a higher --limit."
+        )
+    if len(unseen) < len(chats):
+        log.warning(
+            "Left out %d of the %d chats, which a model was trained on.", len(chats) - len(unseen), len(chats)
+        )
+    return unseen
+
+
+def _history_in(path: Path, layout: str | None) -> tuple[Utterance, ...]:
+    """A speaker who is named by a role has it. Where none is the seeker, whoever speaks last is."""
+    parts = transcript.transcript_parts(path, layout)
+    turns = [turn for part in parts for turn in part.dialogue if turn.speaker]
+    roles = {name: _ROLES.get(name, SUPPORTER) for name in (turn.speaker.casefold() for turn in turns)}
+    if SEEKER not in roles.values() and (last := turns[-1].speaker.casefold()) not in _ROLES:
+        roles[last] = SEEKER
     history = merged(Utterance(roles[turn.speaker.casefold()], turn.line) for turn in turns)
     if not history or history[-1].speaker != SEEKER:
         raise DataError(str(path), "", "should end with a line of the seeker's, to reply to")
@@ -128,9 +143,6 @@ async def write_replies(
         name: [Reply(each, given.get(each.id, States()) if given else None) for each in chat]
         for name, chat in chats.items()
     }
-    hashes = {each.id: each.text_hash() for chat in chats.values() for each in chat}
-    for role in {each.model: each for each in (reader, settings.target) if each}.values():
-        warn_if_trained_on(hashes, role, "model")
     runner.run.check("reply", {})
     with runner.run.locked():
         if reader:

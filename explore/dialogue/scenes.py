@@ -7,9 +7,11 @@ from typing import TypeVar
 
 T = TypeVar("T")
 
+ENDED = re.compile(r"""[.!?\u2026\u3002\uff01\uff1f]["'\u201d\u2019)\]*_]*$""")
+_NUMBERED = r"(?:scenario|scene|chapter|act)(?: ?\d+| (?-i:[IVX]+)\b)"
 # A whole line. Its group is what follows a heading's number.
 BREAK = re.compile(
-    r"(?:[-=*_] ?){3,}|[#* ]*(?:scenario|scene|chapter) ?\d+\**(?: ?[:.-]\** ?(.*))?", re.IGNORECASE
+    rf"(?:[-=*_] ?){{3,}}|[#* ]*{_NUMBERED}(?:[,.]? {_NUMBERED})?\**(?: ?[:.-]\** ?(.*))?", re.IGNORECASE
 )
 
 

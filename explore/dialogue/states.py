@@ -67,7 +67,7 @@ async def _emotion(judge: Judge, chat: ChatContext, belief: str) -> Ratings | No
 
 def training_turns(history: Sequence[Utterance], states: States) -> Iterator[tuple[str, str, str]]:
     """Each state's name, prompt and answer, with the true earlier states. The reply is not at hand here."""
-    chat, emotion = ChatContext.of(history), states.emotion or {}
+    chat, emotion = ChatContext.of(history), by_the_rule(states.emotion or {})
     basic = {name: emotion[name] for name in BASIC}
     mixed = {name: emotion[name] for name in mixable(basic)}
     steps: list[tuple[str, States, str, Mapping[str, object]]] = [

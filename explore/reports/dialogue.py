@@ -62,9 +62,11 @@ def _agreement_blocks(done: Annotated) -> Iterator[Block]:
 
 
 def card_blocks(name: str, card: "ReplyScores") -> Iterator[Block]:
+    if card.turns < card.turns_in_file:
+        yield Note(f"Partial: only {card.turns:,} of the {card.turns_in_file:,} turns are scored.", "warning")
     yield Note(
-        f"{name}: {counted(card.turns, 'turn')}. Missing, and left out: {card.missing_replies:,} replies and "
-        f"{card.missing_emotions:,} emotions. Cut off: {card.cut_off:,}. Intervals are by chat.",
+        f"{name}: {counted(card.turns, 'turn')}. Missing, and counted as wrong: {card.missing_replies:,} "
+        f"replies and {card.missing_emotions:,} emotions. Cut off: {card.cut_off:,}. Intervals are by chat.",
         "warning" if card.missing_replies or card.missing_emotions else "plain",
     )
     grid = Grid(
@@ -77,7 +79,7 @@ def card_blocks(name: str, card: "ReplyScores") -> Iterator[Block]:
 
 
 def paired_blocks(first: str, second: str, differences: Mapping[str, Difference]) -> Iterator[Block]:
-    yield Note(f"{first} less {second}, paired on the turns that both answer:")
+    yield Note(f"{first} minus {second}, paired on the turns that are scored:")
     sides = (Column("first", "First", "number"), Column("second", "Second", "number"))
     grid = Grid("paired", (_METRIC, COUNT, *sides, Column("difference", "Difference (95%)", "number")))
     for metric, each in differences.items():

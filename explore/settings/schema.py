@@ -206,6 +206,7 @@ class VerifierSettings(ModelSettings):
 
 class AnnotateSettings(SettingsSection):
     character: Word | None = None
+    layout: Word | None = None
     scenarios: Whole = Field(default=5, ge=2, le=40)
     test_every: Annotated[Whole, Field(ge=2)] | None = 5
 

@@ -9,6 +9,7 @@ from explore.dialogue.chats import read_chats
 from explore.dialogue.emotions import BASIC, read_emotion
 from explore.models.local.batching import Batcher
 from explore.models.protocol import Completion
+from explore.models.provenance import Provenance
 from explore.prompts.render import GenerationRequest
 from tests.cli.support import config, explore
 from tests.dialogue.conftest import chat, lines
@@ -93,7 +94,7 @@ def test_what_fails_the_schema_is_retried_reported_and_never_filled_in(annotator
     assert len(lines("out/annotations.jsonl")) == 4
 
 
-def test_tomescs_own_lines_are_read_with_no_model_and_held_to_the_rule(annotator):
+def test_tomescs_own_lines_are_read_with_no_model_and_keep_their_ratings(annotator):
     basic = ", ".join(
         f"{name.title()} (opposite Joy): {2 if name in ('sadness', 'trust') else 0}" for name in BASIC
     )
@@ -110,7 +111,6 @@ def test_tomescs_own_lines_are_read_with_no_model_and_held_to_the_rule(annotator
     partial = line | {"data_idx": "8_1", "mental_state": {"Emotion": "[Basic] Joy: 1"}}
     Path("theirs.jsonl").write_text(f"{json.dumps(line)}\n{json.dumps(partial)}\n")
     done = explore("annotate", "theirs.jsonl", "--out", "out")
-    assert "1 lines rate a mixed emotion" in done.stderr
     assert "line 2 > mental_state > Emotion: has no rating for sadness" in done.stderr
     [written] = lines("out/annotations.jsonl")
     ratings = read_emotion(written["mental_state"]["Emotion"])
@@ -118,6 +118,7 @@ def test_tomescs_own_lines_are_read_with_no_model_and_held_to_the_rule(annotator
         "sadness": 2,
         "trust": 2,
         "sentimentality": 1,
+        "hope": 3,
     }
 
 
@@ -181,6 +182,37 @@ def test_with_no_states_there_is_no_reply(annotator):
     assert "6 replies and 6 emotions" in " ".join(
         explore("score", "replies.jsonl", "--embedder", "none").stdout.split()
     )
+
+
+def test_replies_are_scored_in_part_only_when_that_is_asked_for(annotator):
+    explore("reply", "chats.json", "--model", annotator.url, "--no-states")
+    first, *others = lines("replies.jsonl")
+    kept = [
+        first | {"reply": first["conversation"][-1]["text"]},
+        *(line | {"reply": None} for line in others),
+    ]
+    Path("replies.jsonl").write_text("".join(f"{json.dumps(line)}\n" for line in kept))
+    command = ("score", "replies.jsonl", "--embedder", "none")
+    for flags, mean in (((), 1 / 6), (("--partial",), 1)):
+        card = json.loads(explore(*command, *flags, "--json").stdout)
+        assert card["metrics"]["ROUGE-L"]["value"]["mean"] == pytest.approx(mean)
+    assert "only 1 of the 6 turns" in explore(*command, "--partial").stdout
+
+
+def test_chats_that_the_model_was_trained_on_are_left_out(annotator, tmp_path):
+    [seen, *_], *others = read_chats(Path("chats.json"), []).values()
+    Provenance("base", "hash", "letter", "", {seen.text_hash(): seen.id}).save(tmp_path / "tuned")
+    annotator.models[0]["root"] = str(tmp_path / "tuned")
+    assert "Left out 1 of the 3 chats" in explore("reply", "chats.json", "--model", annotator.url).stderr
+    assert [line["data_idx"] for line in lines("replies.jsonl")] == [
+        turn.id for chat in others for turn in chat
+    ]
+
+
+@pytest.mark.parametrize("names", [("Ida", "Therapist"), ("Client", "Dr. Lu")])
+def test_a_supporter_who_speaks_last_is_not_taken_for_the_seeker(annotator, names):
+    Path("talk.txt").write_text("{}: I failed.\n{}: Tell me.".format(*names))
+    assert "should end with a line of the seeker's" in explore("reply", "talk.txt", status=1).stderr
 
 
 def test_a_transcript_is_answered_at_its_end(annotator):

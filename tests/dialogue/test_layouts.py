@@ -8,12 +8,54 @@ from explore.core.errors import DataError
 from explore.dialogue.chats import is_chats, read_chats
 from explore.dialogue.transcript import transcript_parts
 
+TWO = "Ines: So.\nTomas: No.\n" * 2
+SAID = ["Have you seen the van keys?", "They were on the hook at 9:00", "The hook is empty.", "ok"] * 2
+RULE = "=" * 62
+# What stands above the turns, a turn, and what stands below them.
+FORMS = {
+    "plain": ("", "{name}: {said}\n", ""),
+    "interview": ("Interviewer: Jo Reh\nDate: 2 May 2025\n\n", "{name}: {said}\n\n", "[End of recording]"),
+    "numbered": ("# The keys\n\n", "{at}. **{name}:** {said}\n", ""),
+    "words below": ("", "{name}:\n{said}\n\n", ""),
+    "timed": ("", "[00:0{at}:10] {name}: {said}\n", ""),
+    "Rev": ("", "{name} (00:0{at}):\n{said}\n\n", ""),
+    "Meet": ("Stand-up - Transcript\n", "00:0{at}:00\n\n{name}: {said}\n", ""),
+    "Discord's export": (
+        f"{RULE}\nGuild: Depot\nChannel: drivers\n{RULE}\n\n",
+        "[5/2/2025 9:1{at} AM] {name}\n{said}\n\n{{Reactions}}\nthumbsup (2)\n\n",
+        f"{RULE}\nExported 8 message(s)\n{RULE}\n",
+    ),
+    "Discord, copied": ("", "{name} \u2014 Today at 9:1{at} AM\n{said}\n", ""),
+    "Slack": ("", "{name}  9:1{at} AM\n{said}\n:eyes:\n2\n3 replies\n", ""),
+    "Slack, on two lines": ("", "{name}\n  9:1{at} AM\n{said}\n\n", ""),
+    "Slack, with a status": ("Today\n", "{name}\n:house:  9:1{at} AM\n{said}\n9:20\n", "Yesterday"),
+    "Slack, in brackets": ("", "{name} [9:1{at} AM]\n{said}\n", ""),
+    "Teams' chat": ("", "[Yesterday 9:1{at} AM] {name}\n    {said}\n", ""),
+    "Teams' transcript": (
+        "Stand-up\nMay 2, 2025, 9:10AM\n4m 10s\n\nJo Reh started transcription\n\n",
+        "{name}   0:0{at}\n{said}\n\n",
+        "Jo Reh stopped transcription",
+    ),
+    "Teams' subtitles": (
+        "WEBVTT\n\n",
+        "a1/{at}-0\n00:00:0{at}.000 --> 00:00:0{at}.900\n<v {name}>{said}</v>\n\n",
+        "",
+    ),
+    "Telegram": ("", "{name}, [02.05.2025 09:1{at}]\n{said}\n\n", ""),
+    "WhatsApp": ("Chat with the depot\n", "02/05/2025, 09:1{at} - {name}: {said}\n", ""),
+    "WhatsApp, copied": ("", "[09:1{at}, 02/05/2025] {name}: {said}\n", ""),
+    "Zoom's captions": ("", "[{name}] 09:10:0{at}\n{said}\n\n", ""),
+    "Zoom's chat": ("", "09:10:0{at} From {name} to Everyone:\n\t{said}\n", ""),
+    "Zoom's older chat": ("", "09:10:0{at}\t From  {name} : {said}\n", ""),
+    "Zoom's subtitles": ("WEBVTT\n\n", "{at}\n00:00:0{at}.000 --> 00:00:0{at}.900\n{name}: {said}\n\n", ""),
+}
 
-def turns(tmp_path, text):
+
+def turns(tmp_path, text, layout=None):
     (tmp_path / "talk.txt").write_text(text, encoding="utf-8")
     return [
         (turn.speaker, turn.line)
-        for part in transcript_parts(tmp_path / "talk.txt")
+        for part in transcript_parts(tmp_path / "talk.txt", layout)
         for turn in part.dialogue
     ]
 
@@ -71,15 +113,87 @@ def test_subtitles_give_their_turns(tmp_path, text):
             "who speaks",
         ),
         ("WEBVTT\n\n00:00.100 --> 00:00.900\nInes: So.\n\n1 --> 2\nTomas: No.\n", "malformed"),
-        ("Ines: So.\nTomas Reh  10:31 AM\nNo.", "line 2: may or may not be Ines's"),
+        ("Ines: So.\nTomas Reh  10:31 AM\nNo.", "line 2: .* may or may not open a turn"),
         ("Ines: So.\n[10:31] No.", "line 2"),
         ("Ines: So.\nTomas: Hm.\nInes to the others: No.", "line 3"),
         ("Ines: So.\n<tomas> No.", "line 2"),
+        ("\n\n" + TWO + "Tomas - It is gone.", "line 7"),
+        (TWO + "Tomas It is gone.", "line 5"),
+        (TWO + "the man at the door: It is gone.", "line 5"),
+        (TWO + "Note: this part was hard to hear.", "line 5"),
+        (TWO + "Ines: I went to\nParis: it rained.", "line 6: .* speaks nowhere else"),
+        (TWO + "Ines: Well? Tomas: Gone.", "line 5: .* second turn"),
+        (TWO + "Ines to Tomas: Go.\n" * 2, "line 5: .* one name throughout"),
+        (TWO + "---\nTyped up by the clerk.", "line 6: .* may be a note"),
+        (TWO + "- Who is there?", "line 5"),
+        ("Ines: Ines Reh\nTomas: Tomas Lund\n\n" + TWO, "line 1: .* a heading or a turn"),
+        ("[2025-05-02 09:10] <ines> so\n" * 2, "line 2: .* has no words"),
+        ("Depot: North\n" + TWO, "line 1: .* a heading or a turn"),
+        ("Pia Lund: Hello.\n" + "PL: So.\nTomas: No.\n" * 2, "line 1: .* PL's"),
+        ("Q1: Where?\nA1: Here.\nQ2: When?\nA2: Now.", "nobody who speaks twice"),
+        ("Ines  10:31\nWhen?\nTomas  10:32\nSoon.\n" * 2 + "Lunch 12:30\nOr later.", "line 9"),
+        ("[9:10 AM] Ines\nSo.\n[9:11 AM] Tomas\nNo.\n" * 2 + "Alma  9:12 AM\nYes.", "line 9"),
+        ("[9:10 AM] Ines\nSo.\n[9:11 AM] Tomas\nNo.\n" * 2 + "Ines: Yes.", "line 9"),
+        ("14/03/2024, 18:00 - Ines: So.\n" * 2 + "14 Mar 2024, 18:01 - Tomas: No.", "line 3: .* its date"),
+        ("1\n00:00:01,000 --> 00:00:02,000\nInes: So.\n\nTomas: No.\n", "line 5: .* in no cue"),
     ],
 )
 def test_a_layout_that_is_not_understood_is_refused(tmp_path, text, message):
     with pytest.raises(DataError, match=message):
         turns(tmp_path, text)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "Okafor, Dele",
+        "dele",
+        "dele_o#0042",
+        "Speaker 2",
+        "Dr. Dele van der Okafor",
+        "Dele (Depot)",
+        "\u5fb7\u52d2",
+    ],
+)
+@pytest.mark.parametrize("form", FORMS)
+def test_each_app_gives_each_speaker_their_own_words(tmp_path, form, name):
+    above, turn, below = FORMS[form]
+    expected = [((name, "Pia Lund")[at % 2], said) for at, said in enumerate(SAID)]
+    text = "".join(turn.format(at=at, name=who, said=said) for at, (who, said) in enumerate(expected))
+    assert [turn for turn in turns(tmp_path, above + text + below) if turn[0]] == expected
+
+
+@pytest.mark.parametrize("form", ["{}. {}\n", "{}.\n{}\n\n", "     {}\n  {}\n\n"])
+def test_a_play_has_speakers_directions_and_scenes(tmp_path, form):
+    scene = (
+        form.format("IDA", "Where is\nthe cake?")
+        + "[Enter Otto, with\na plate.]\n\n"
+        + form.format("OTTO", "Gone.")
+    )
+    text = "THE CAKE\n\nCAST\nIDA. A baker.\n\nACT I\n\n"
+    text += f"SCENE I. A kitchen.\n\n{scene}\nSCENE II.\n\n{scene}\nCURTAIN"
+    said = [("IDA", "Where is the cake?"), ("", "[Enter Otto, with a plate.]"), ("OTTO", "Gone.")]
+    assert turns(tmp_path, text) == [*said, *said, ("", "CURTAIN")]
+    assert [part.background for part in transcript_parts(tmp_path / "talk.txt")] == [
+        "THE CAKE CAST IDA. A baker. A kitchen.",
+        "",
+    ]
+
+
+@pytest.mark.parametrize(("gap", "line"), [("\n", "The door shuts."), ("", "Ines leaves the room.")])
+def test_a_line_that_may_be_speech_or_narration_needs_a_layout(tmp_path, gap, line):
+    text = TWO + gap + line
+    choice = f"line {5 + len(gap)}: .* Tomas's under --layout named, and nobody's under --layout narrated"
+    with pytest.raises(DataError, match=choice):
+        turns(tmp_path, text)
+    assert turns(tmp_path, text, "named")[-1] == ("Tomas", f"No. {line}")
+    assert turns(tmp_path, text, "narrated")[-2:] == [("Tomas", "No."), ("", line)]
+
+
+def test_a_dash_or_a_second_voice_in_a_cue_is_another_speaker(tmp_path):
+    cues = ("<v Ines>So.</v> <v Tomas>No.</v>", "- Ines: But you\n- Never.")
+    text = "WEBVTT\n\n" + "".join(f"00:00.100 --> 00:00.900\n{cue}\n\n" for cue in cues)
+    assert turns(tmp_path, text) == [("Ines", "So."), ("Tomas", "No."), ("Ines", "But you"), ("", "Never.")]
 
 
 def test_esconvs_own_splits_are_chats(tmp_path):

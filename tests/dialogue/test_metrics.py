@@ -36,11 +36,11 @@ def test_text():
         reply("2_1", "that is so hard", "that is so hard"),
         reply("2_2", "anything", None),
     )
-    # Matching n-grams of those written; 9 words against 10.
-    assert values["BLEU"] == pytest.approx(math.exp(1 - 10 / 9) * (8 / 9 * 6 / 7 * 4 / 5 * 2 / 3) ** 0.25)
-    assert values["ROUGE-L"] == pytest.approx((2 * 4 / (5 + 6) + 1) / 2)
+    # Matching n-grams of those written; 9 words against 11.
+    assert values["BLEU"] == pytest.approx(math.exp(1 - 11 / 9) * (8 / 9 * 6 / 7 * 4 / 5 * 2 / 3) ** 0.25)
+    assert values["ROUGE-L"] == pytest.approx((2 * 4 / (5 + 6) + 1 + 0) / 3)
     assert (values["Distinct-1"], values["Distinct-2"]) == (pytest.approx(8 / 9), 1)
-    assert (card.turns, card.missing_replies, card.metrics["BLEU"].value.count) == (3, 1, 2)
+    assert (card.turns, card.missing_replies, card.metrics["BLEU"].value.count) == (3, 1, 3)
 
 
 def test_emotions_with_one_missing():
@@ -49,11 +49,12 @@ def test_emotions_with_one_missing():
         reply("2_1", "a", None, {"joy": 2}, None),
     )
     assert card.missing_emotions == 1
-    assert values["emotion error"] == pytest.approx((1 + 3) / 22)
-    assert card.metrics["emotion error"].baseline == pytest.approx((2 + 1) / 22)
+    # Each missing rating is as far from the true one as it could be.
+    assert values["emotion error"] == pytest.approx((1 + 3 + 2 + 21 * 3) / 44)
+    assert values["belief ROUGE-L"] == 1 / 2
+    assert card.metrics["emotion error"].baseline == pytest.approx((2 + 1 + 2) / 44)
     # F1 is 2 hits / (true + inferred). The rating 1 has no hit, and no true rating is 3.
-    assert values["emotion macro-F1"] == pytest.approx((2 * 19 / (20 + 20) + 0 + 1) / 3)
-    assert values["emotion macro-F1, missing as wrong"] == pytest.approx((2 * 19 / (41 + 20) + 0 + 2 / 3) / 3)
+    assert values["emotion macro-F1"] == pytest.approx((2 * 19 / (41 + 20) + 0 + 2 / 3) / 3)
 
 
 def test_ratings_are_weighted_by_probability_and_free_of_letter_bias():
@@ -74,6 +75,11 @@ def test_pairs_are_of_the_same_turns():
     first = [reply(f"{at}_1", "a b", text) for at, text in enumerate(("a b", "a c", "a b"))]
     second = [reply(f"{at}_1", "a b", text) for at, text in enumerate(("c", "a c", None))]
     paired = metrics.compare(metrics.pair_up(first, second), metrics.metrics_for(first, None, {}))["ROUGE-L"]
+    assert (paired.first, paired.second, paired.difference.count) == (2.5 / 3, 0.5 / 3, 3)
+    with pytest.raises(ExploreError, match="add --partial"):
+        metrics.pair_up(first, second[:2])
+    pairs = metrics.pair_up(*metrics.answered_by_all([first, second]))
+    paired = metrics.compare(pairs, metrics.metrics_for(first, None, {}))["ROUGE-L"]
     assert (paired.first, paired.second, paired.difference.count) == (0.75, 0.25, 2)
     assert paired.difference.interval == pytest.approx((0.5 - 12.706 * 0.5, 0.5 + 12.706 * 0.5), abs=1e-3)
     with pytest.raises(ExploreError, match="same chats"):

@@ -12,9 +12,9 @@ PARAGRAPHS = [
 ]
 
 
-def read(tmp_path, text, character=None):
+def read(tmp_path, text, character="Orla", layout=None):
     (file := tmp_path / "cake.md").write_bytes(text.encode())
-    return read_transcript(file, character, 5)
+    return read_transcript(file, character, 5, layout)
 
 
 @pytest.mark.parametrize(
@@ -22,17 +22,14 @@ def read(tmp_path, text, character=None):
     [
         "\n\n".join(PARAGRAPHS),
         "\r\n".join(PARAGRAPHS),
-        "The missing cake\n\n" + "\n\n".join(PARAGRAPHS),
-        "The Missing Cake\n" + "\n".join(PARAGRAPHS),
         "---\ntitle: The cake\ntags:\n  - food\ndate: 2020\n---\n" + "\n\n".join(PARAGRAPHS),
         "\n\n* * *\n\n".join(PARAGRAPHS),
-        "".join(f"Chapter {at}: The cake\n{each}\n" for at, each in enumerate(PARAGRAPHS, 1)),
         "\ufeff# The cake\n\n" + "\n---\n".join(PARAGRAPHS),
         "\n\n".join(textwrap.fill(each, 30) for each in PARAGRAPHS),
         "".join(f"Scene {at}\n{each}\n" for at, each in enumerate(PARAGRAPHS, 1)),
     ],
 )
-def test_prose_is_cut_at_its_paragraphs_and_is_about_the_commonest_name(tmp_path, text):
+def test_prose_is_cut_at_its_paragraphs(tmp_path, text):
     story = read(tmp_path, text)
     assert [each.background for each in story.scenarios] == PARAGRAPHS and story.main_character == "Orla"
 
@@ -55,8 +52,8 @@ def test_a_transcript_in_an_unknown_layout_is_not_taken_for_prose(tmp_path, turn
 
 
 def test_prose_needs_someone_to_be_about(tmp_path):
-    with pytest.raises(DataError, match="names nobody twice"):
-        read(tmp_path, "She came in. She sat down. The rain fell. The tea was cold.")
+    with pytest.raises(DataError, match="Say whose states to write, with --character"):
+        read(tmp_path, "\n".join(PARAGRAPHS), None)
     with pytest.raises(DataError, match="never names Ida"):
         read(tmp_path, "\n".join(PARAGRAPHS), "Ida")
 
@@ -67,13 +64,9 @@ def test_a_note_after_a_break_is_not_taken_for_a_scene(tmp_path, note):
         read(tmp_path, "\n\n".join([*PARAGRAPHS, "---", note]))
 
 
-@pytest.mark.parametrize("name", ["Bill", "Will", "Rose"])
-def test_a_name_may_also_be_a_word_and_a_place_is_nobody(tmp_path, name):
-    text = (
-        f"{name} went to Leeds. In Leeds the {name.lower()} was lost. {name} asked Otto at Leeds station. "
-        f"Otto was from Leeds. {name} left."
-    )
-    assert read(tmp_path, text).main_character == name
+def test_prose_that_looks_like_a_transcript_is_read_when_that_is_asked_for(tmp_path):
+    told = [f"Monday: {paragraph}" for paragraph in PARAGRAPHS]
+    assert [part.background for part in read(tmp_path, "\n".join(told), layout="prose").scenarios] == told
 
 
 def test_a_time_does_not_make_a_transcript(tmp_path):
@@ -83,28 +76,32 @@ def test_a_time_does_not_make_a_transcript(tmp_path):
 
 def test_a_play_with_long_speeches_is_not_taken_for_prose(tmp_path):
     speeches = (f"{name}. {each}" for name, each in zip(("IDA", "OTTO", "IDA"), PARAGRAPHS, strict=True))
-    with pytest.raises(DataError, match="Name: what they say"):
-        read(tmp_path, "\n".join(textwrap.fill(each, 30) for each in speeches))
+    with pytest.raises(DataError, match="too short"):
+        read(tmp_path, "\n".join(textwrap.fill(each, 30) for each in speeches), None, "play")
 
 
-def test_no_sentence_is_left_out_in_silence(tmp_path, caplog):
+@pytest.mark.parametrize("gap", ["\n", "\n\n", "\n\nChapter 1\n"])
+def test_a_first_line_is_never_left_out_as_a_title(tmp_path, gap):
     told = [*PARAGRAPHS, "#1 on her list was the bank."]
-    story = read(tmp_path, "\n\n".join(["Orla hid the key while Otto watched", *told]))
-    assert [each.background for each in story.scenarios] == told
-    assert "'Orla hid the key while Otto watched' is left out" in caplog.text
+    story = read(tmp_path, f"Orla hid the key while Otto watched{gap}" + "\n\n".join(told))
+    assert " ".join(part.background for part in story.scenarios).split() == (
+        " ".join(["Orla hid the key while Otto watched", *told]).split()
+    )
 
 
 def test_a_first_scene_is_not_taken_for_front_matter(tmp_path):
-    story = read(tmp_path, "---\nida: I hid the key.\nben: I did not see.\n" * 3)
+    story = read(tmp_path, "---\nida: I hid the key.\nben: I did not see.\n" * 3, None)
     assert len(story.scenarios) == 3
 
 
 def test_a_transcripts_header_has_no_speakers(tmp_path):
-    story = read(tmp_path, "Title: Cake\n**Date:** 3 May\n\n" + "Ida: Where is it?\nOtto: I hid it.\n" * 2)
+    story = read(
+        tmp_path, "Title: Cake\n**Date:** 3 May\n\n" + "Ida: Where is it?\nOtto: I hid it.\n" * 2, None
+    )
     assert story.scenarios[0].background == "Title: Cake **Date:** 3 May"
     assert {turn.speaker for each in story.scenarios for turn in each.dialogue} == {"Ida", "Otto"}
 
 
 def test_an_interviews_subject_is_a_speaker(tmp_path):
-    story = read(tmp_path, "Subject: I hid the cake.\nOfficer: Where?\n" * 2)
+    story = read(tmp_path, "Subject: I hid the cake.\nOfficer: Where?\n" * 2, None)
     assert story.main_character == "Subject" and not story.scenarios[0].background

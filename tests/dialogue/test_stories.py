@@ -7,7 +7,7 @@ import pytest
 from explore.core.errors import DataError
 from explore.dialogue.sketch_annotation import agreement
 from explore.dialogue.transcript import read_transcript, transcript_parts
-from explore.stories.corpus import find_trials, load_story
+from explore.stories.corpus import EXAMPLES, find_trials, load_story
 from explore.stories.json_fields import Field
 from explore.stories.sketch import read_sketch, sketch_json
 from explore.stories.story import Turn
@@ -69,6 +69,32 @@ def test_a_transcript_goes_through_annotate_and_search(annotator, server, run):
     file.write_text(edited := file.read_text().replace("cake", "tart"))
     assert "is kept" in explore(*command).stderr
     assert file.read_text() == edited and len(annotator.asked) == 12
+
+
+def test_a_layout_is_chosen_by_its_flag(annotator):
+    Path("talk.txt").write_text(f"{TALK}\nThe oven pings.")
+    command = ("annotate", "talk.txt", "--judge", annotator.url, "--out", "out")
+    assert "--layout narrated" in explore(*command, status=1).stderr and not annotator.asked
+    assert "not one of named" in explore(*command, "--layout", "told", status=1).stderr
+    explore(*command, "--layout", "narrated")
+    assert load_story(find_trials(Path("out"))[0]).scenarios[-1].dialogue[-1] == Turn("", "The oven pings.")
+
+
+def test_the_main_character_is_no_narrator_and_may_be_given_by_part_of_a_name(tmp_path):
+    text = (
+        "Narrator: It was a long and rainy day.\nOkafor, Dele: Keys?\nPia Lund: No idea.\nJo Lund: No.\n" * 2
+    )
+    assert [transcript(tmp_path, text, name).main_character for name in (None, "dele")] == [
+        "Pia Lund",
+        "Okafor, Dele",
+    ]
+    with pytest.raises(DataError, match="more than one speaker Lund"):
+        transcript(tmp_path, text, "Lund")
+
+
+def test_held_out_stories_get_no_sketch(annotator):
+    done = explore("annotate", EXAMPLES / "test", "--judge", annotator.url, "--out", "out", status=1)
+    assert "is held out" in done.stderr and not annotator.asked
 
 
 def test_marks_that_would_misread_a_sketch_fail_the_schema(annotator):

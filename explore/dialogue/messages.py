@@ -1,0 +1,181 @@
+"""Reads chats and meetings in which each message opens with a name and a time."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+from explore.dialogue.scenes import BREAK
+from explore.dialogue.scripts import NAMED, labelled_by
+from explore.dialogue.turns import (
+    CLOCK,
+    DATE,
+    ENDS_IN_A_TIME,
+    STAMPED,
+    TIME_ALONE,
+    Line,
+    MisfitError,
+    Part,
+    Speakers,
+    initials,
+)
+from explore.stories.story import Turn
+
+# iOS puts it before an attachment or a notice.
+NOT_SAID = "\u200e"
+_WHEN = rf"(?:{DATE},? (?:\S{{1,4}} ?)?\d\d?[:.]\d\d(?:[:.]\d\d)?(?: ?[apAP]\.? ?[mM]\.?)?|{CLOCK}, {DATE})"
+WHATSAPP = re.compile(rf"(?:\[{_WHEN}\](?=.*:)|{_WHEN}(?: [-\u2013]|:)) ?(?P<said>.*)")
+_DATED = re.compile(rf"(?:\[{_WHEN}\]|{_WHEN}(?: [-\u2013]|:)) ?(?P<said>.*)")
+# A notice may quote a colon, as one of a new subject does.
+_WHATSAPP_NOTICE = re.compile(
+    r'["\u201c\u201e\u00ab]| (?:added|changed|created|joined|left|pinned|removed)\b'
+)
+_WORDS_IN_A_NAME = 6
+_ATTACHMENT = re.compile(r"<[^<>]+>|This message was deleted\.?|You deleted this message\.?")
+
+_DAY = (
+    rf"(?:{DATE}|\d\d?[ -][A-Z][a-z]+[ -]\d{{2,4}}|[A-Z][a-z]+ \d\d?, \d{{4}}|\d\d?/\d\d?"
+    r"|(?:[A-Z][a-z]+|To)day)"
+)
+_TIME = rf"(?:{_DAY},? (?:at )?)?{CLOCK}"
+_NAME = r"(?P<name>[^\s:\[][^:]{0,59}?)"
+TIME_FIRST = re.compile(rf"\[{_TIME}\] {_NAME}(?: \(pinned\))?")
+NAME_FIRST = re.compile(rf"(?!\d+[:./])[\[*]*{_NAME}[\]*]*,? (?:[-\u2013\u2014|] )?[\[(]?{_TIME}[\])]?")
+_TIME_UNDER_A_NAME = re.compile(rf"(?::[a-z][\w+-]*: )?{_TIME}")
+ZOOM_CHAT = re.compile(rf"(?:{DATE} )?{CLOCK} From (?P<name>.+?)(?: [tT]o [^:]+?)? ?: ?(?P<said>.*)")
+
+# What an app writes among the messages.
+_WEEKDAY = r"(?:Mon|Tues|Wednes|Thurs|Fri|Satur|Sun)day"
+_NOTICE = re.compile(
+    r"Exported [\d,]+ message\(s\)|\d+ repl(?:y|ies)|Last reply .*|View thread|\(edited\)"
+    r"|(?:Pinned a message|Joined the server)\.|.+ (?:started|stopped) transcription|Transcribed by \S+"
+    r"|.{1,60} (?:joined|left) the meeting|(?:joined|left) #\S+|(?:Reacted|Replying) to \".*"
+    rf"|{_WEEKDAY}, [A-Z][a-z]+ \d\d?(?:st|nd|rd|th)?(?:, \d{{4}})?"
+)
+_EXTRAS = re.compile(r"\{(?:Attachments|Embed|Reactions|Stickers)\}")
+_REACTION = re.compile(r"(?<!\S):[\w+-]+:")
+
+
+def read_whatsapp(lines: Sequence[Line]) -> list[Part]:
+    """A line with no date goes on from the message above it."""
+    part = Part()
+    for line in lines:
+        if match := _DATED.fullmatch(line.text):
+            name, colon, said = f"{match['said']} ".partition(": ")
+            is_said = f": {NOT_SAID}" not in line.written and not _ATTACHMENT.fullmatch(said.strip())
+            if (
+                colon
+                and is_said
+                and not _WHATSAPP_NOTICE.search(name)
+                and len(name.split()) <= _WORDS_IN_A_NAME
+            ):
+                part.turns.append(Turn(name.removeprefix("~").strip(), said.strip()))
+            else:
+                part.turns.append(Turn("", f"({match['said']})"))
+        elif not part.turns:
+            _add_background(part, line, Speakers(()))
+        elif re.match(rf"(?:\[[^\]]*{CLOCK}[^\]]*\]|\d[^:]* {CLOCK} -) [^:]+: ", line.text):
+            raise MisfitError(line, "may be a message, but its date is not written as the others are")
+        else:
+            part.extend(line.text)
+    return [part]
+
+
+def read_messages(opening: re.Pattern[str], lines: Sequence[Line]) -> list[Part]:
+    """A message runs from its heading to the next one."""
+    lines = with_times_joined(lines) if opening is NAME_FIRST else lines
+    headings = {line: match for line in lines if (match := opening.fullmatch(line.text))}
+    speakers, part = Speakers(match["name"] for match in headings.values()), Part()
+    avatars = {
+        (line.number - 1, initials(match["name"])) for line, match in headings.items() if " " in match["name"]
+    }
+    for line in lines:
+        is_waiting = bool(part.turns) and not part.turns[-1].line
+        if (match := headings.get(line)) and (name := _sender(match, line, speakers, part)):
+            if is_waiting:
+                raise MisfitError(
+                    line, "may be a heading, but the one above it has no words. Mend either one"
+                )
+            part.turns.append(Turn(name, match.groupdict().get("said", "")))
+        elif (
+            part.turns
+            and not is_waiting
+            and ((line.number, line.text) in avatars or line.text in ("Today", "Yesterday"))
+        ):
+            part.turns.append(Turn("", f"({line.text})"))
+        elif BREAK.fullmatch(line.text) and not line.text[-1].isalnum():
+            continue
+        elif not part.turns:
+            _add_background(part, line, speakers)
+        elif _NOTICE.fullmatch(line.text) or _EXTRAS.fullmatch(line.text):
+            part.turns.append(Turn("", f"({line.text})"))
+        else:
+            _add_words(part, line, speakers)
+    return [part]
+
+
+def with_times_joined(lines: Sequence[Line]) -> list[Line]:
+    """Slack puts a time under its name, indented or with AM or PM. Other times are of later messages."""
+    joined: list[Line] = []
+    for line in lines:
+        is_of_name = line.written[0] in ": \t\xa0" or line.text[-1] in "Mm"
+        if (
+            line.above
+            and is_of_name
+            and _TIME_UNDER_A_NAME.fullmatch(line.text)
+            and not STAMPED.search(line.above)
+        ):
+            name = joined.pop()
+            line = replace(
+                name,
+                text=f"{name.text} {_REACTION.sub('', line.text).lstrip()}",
+                written=f"{name.text} {line.written}",
+            )
+        joined.append(line)
+    return joined
+
+
+def _sender(match: re.Match[str], line: Line, speakers: Speakers, part: Part) -> str | None:
+    """Where the name comes first, a message such as "Lunch 12:30" has the form of a heading."""
+    if match.re is not NAME_FIRST:
+        return match["name"]
+    name = speakers.named(match["name"])
+    if name and name not in speakers.regulars and speakers.regulars:
+        is_set_off = re.search(r"\S(?:\s\s+|\t| [\u2014|] |\] | \[)", line.written.strip())
+        if not part.turns and not is_set_off:
+            if re.search(_DAY, line.text):
+                return None  # The meeting's name and date.
+            raise MisfitError(
+                line, "may be a title or open a message. Remove it, or put two spaces after the name"
+            )
+        speakers.check(name, line, bool(is_set_off))
+    return name
+
+
+def _add_background(part: Part, line: Line, speakers: Speakers) -> None:
+    match = labelled_by(NAMED, line)
+    is_a_turn = match and match["name"] not in ("Subject", "After", "Before")
+    if (
+        is_a_turn
+        or WHATSAPP.fullmatch(line.text)
+        or (speakers.after_name(line.text) is not None and STAMPED.search(line.text))
+    ):
+        raise MisfitError(line, "may be a turn in another layout. Write it as the others are, or remove it")
+    part.background.append(line.text)
+
+
+def _add_words(part: Part, line: Line, speakers: Speakers) -> None:
+    last, rest = part.turns[-1], speakers.after_name(line.text)
+    is_count = line.text.isdigit() and _REACTION.fullmatch(line.above)
+    if last.line and (TIME_ALONE.fullmatch(line.text) or _REACTION.fullmatch(line.text) or is_count):
+        return
+    is_stamped = ENDS_IN_A_TIME.match(line.text) or re.match(rf"\[[^\]]*{CLOCK}|{CLOCK} From ", line.text)
+    is_named = rest is not None and (not rest or rest.startswith(": "))
+    if last.line and (is_stamped or is_named):
+        raise MisfitError(
+            line, "may or may not open a message. Write it as the others, or join it to the line before"
+        )
+    if last.speaker or _EXTRAS.search(last.line):
+        part.extend(line.text)
+    else:
+        speaker = next(turn.speaker for turn in reversed(part.turns) if turn.speaker)
+        part.turns.append(Turn(speaker, line.text))
