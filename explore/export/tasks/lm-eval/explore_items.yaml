@@ -13,7 +13,10 @@ num_fewshot: 0
 process_results: !function explore_items.marks
 metric_list:
   - metric: acc
-    aggregation: mean
+    aggregation: !function explore_items.accuracy
     higher_is_better: true
+  - metric: stderr_by_story
+    aggregation: !function explore_items.stderr_by_story
+    higher_is_better: false
 metadata:
   version: 1
