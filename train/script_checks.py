@@ -31,12 +31,13 @@ class Doubt:
 
     text: str
     is_sure: bool = False
+    has_traces: bool = True
 
 
 def settle(doubts: Sequence[Doubt | None], settings: TrainSettings) -> None:
     """`--script` may run any trainer, so only the task's script has to leave LLaMA-Factory's traces."""
     for doubt in filter(None, doubts):
-        if not settings.trust_script and (doubt.is_sure or settings.task):
+        if not settings.trust_script and (doubt.has_traces or settings.task):
             raise ExploreError(
                 f"{doubt.text} Check what the script passes to its trainer, then rerun with --afresh. To "
                 "accept the model as it is, set train.trust_script."
@@ -47,7 +48,9 @@ def settle(doubts: Sequence[Doubt | None], settings: TrainSettings) -> None:
 def doubt_of_model(files: TrainingFiles, base: str) -> Doubt | None:
     card = files.output / "README.md"
     if not (found := card.is_file() and _STARTED_FROM.search(read_text(card))):
-        return Doubt(f"Nothing shows that the script started from {base}: it left no model card.")
+        return Doubt(
+            f"Nothing shows that the script started from {base}: it left no model card.", has_traces=False
+        )
     if Path(found[1]).resolve() != Path(base).resolve():
         return Doubt(f"The script started from {found[1]}, and not from {base}.", is_sure=True)
     return None
@@ -57,7 +60,10 @@ async def doubt_of_data(files: TrainingFiles, dataset: Dataset, layout: Layout) 
     """Looks for a spread of rows, the last among them, in the trainer's cache of token ids."""
     caches = [file for file in (files / "cache").rglob("cache-*.arrow") if _holds_tokens(file)]
     if not caches:
-        return Doubt("Nothing shows which data the script read: it left no tokenized rows in our cache.")
+        return Doubt(
+            "Nothing shows which data the script read: it left no tokenized rows in our cache.",
+            has_traces=False,
+        )
     places = np.unique(np.linspace(0, len(dataset.rows) - 1, _SAMPLED_ROWS).astype(int))
     asked, template = [dataset.rows[at].turns[0][0] for at in places], layout.chat.template
     read = sum(_is_in(caches, tokens[_EDGE:-_EDGE]) for tokens in await template.encode(asked))
