@@ -27,8 +27,8 @@ from explore.settings.schema import Settings, changed
 from explore.stories import corpus
 from explore.stories.dyntom import write_story
 from explore.stories.trial_folders import trial_folders
-from explore.system.files import write_json, write_lines
-from explore.system.outputs import new_folder
+from explore.system.files import write_json
+from explore.system.outputs import new_folder, write_keeping
 from explore.verifier.gold_traces import TracedStory, cases_in, generated_cases
 from explore.verifier.store import SAMPLES, TRACES, Split, SplitStory, Store
 
@@ -130,7 +130,7 @@ def _write_questions(store: Store, filed: Sequence[SplitStory]) -> None:
 def _write_split(store: Store, split: Split, settings: Settings) -> Counter[str]:
     cases, folder = store.cases(split), store.run.path
     counts = Counter(stories=len(cases), questions=sum(len(case.problems) for case in cases))
-    write_lines(folder / "true" / f"{split}.jsonl", (line for case in cases for line in _true_lines(case)))
+    write_keeping(folder / "true" / f"{split}.jsonl", [line for case in cases for line in _true_lines(case)])
     if split == "test":
         return counts
     lines = []
@@ -148,7 +148,7 @@ def _write_split(store: Store, split: Split, settings: Settings) -> Counter[str]
             lines.append(
                 {"story": case.story.id, "id": each.question, "source": each.source, "conversations": turns}
             )
-    write_lines(folder / "conversations" / f"{split}.jsonl", lines)
+    write_keeping(folder / "conversations" / f"{split}.jsonl", lines)
     return counts
 
 
