@@ -22,6 +22,7 @@ from explore.settings.schema import NO_JUDGE, ModelSettings, Settings, changed
 from explore.system.environments import release, versions_beside
 from explore.system.gpus import Gpu
 from explore.system.processes import Child, Command, beside, find_executable, started, wait_for_earlier
+from explore.train.launcher import on_python_path
 
 log = logging.getLogger(__name__)
 
@@ -31,6 +32,7 @@ ROLES: tuple[Role, ...] = ("judge", "target")
 _LOOPBACK = ("127.0.0.1", "localhost", "::1")
 _PORTS = {"target": 8000, "judge": 8100}
 _POLL_SECONDS = 0.5
+_INTERFACES = ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME")
 # Servers that start together corrupt a compile cache that they share, so each gets a folder in these.
 _CACHES = {"VLLM_CACHE_ROOT": "~/.cache/vllm", "TORCHINDUCTOR_CACHE_DIR": "~/.cache/torchinductor"}
 
@@ -222,6 +224,8 @@ def _command(
     arguments = (*serve.command, weights, *(str(each) for pair in flags.items() for each in pair))
     # vLLM's own workers talk over sockets too, and would bind them to the machine's address.
     environment = {"VLLM_HOST_IP": "127.0.0.1", "VLLM_API_KEY": os.environ.get(model.api_key_env, "").strip()}
+    if "VLLM_HOST_IP" not in serve.environment:  # With another address, the server may span nodes.
+        environment |= {name: os.environ.get(name, "lo") for name in _INTERFACES} | on_python_path()
     for variable, usual in _CACHES.items():
         shared = Path(os.environ.get(variable) or usual).expanduser()
         environment[variable] = str(shared / f"port-{flags['--port']}")

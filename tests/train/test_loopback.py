@@ -1,15 +1,16 @@
 import json
 import os
-import socket
 import subprocess
 import sys
 
 import pytest
 
+from explore.rounds.vllm_servers import plan_servers
 from explore.runs.run import Run
 from explore.runs.training import TrainingFiles
-from explore.settings.schema import TrainSettings
+from explore.settings.schema import Settings, TrainSettings
 from explore.train.llamafactory import Nodes, training_command
+from tests.real_vllm import free_port
 
 WORKER = """
 import json, psutil, torch, torch.distributed as distributed
@@ -39,8 +40,7 @@ def run_script(tmp_path, text):
 def test_torchrun_on_one_node_listens_only_on_loopback(tmp_path, flags):
     pytest.importorskip("psutil")
     (worker := tmp_path / "worker.py").write_text(WORKER)
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        flags = flags.format(port=free.getsockname()[1])
+    flags = flags.format(port=free_port())
     done = run_script(
         tmp_path, f"'{sys.executable}' -m torch.distributed.run --nproc_per_node 2 {flags} '{worker}'"
     )
@@ -53,3 +53,20 @@ def test_the_environments_own_sitecustomize_still_runs(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     done = run_script(tmp_path, f"'{sys.executable}' -c pass")
     assert (done.stdout, done.stderr) == ("theirs\n", "")
+
+
+@pytest.mark.slow
+def test_the_store_of_a_vllm_server_listens_only_on_loopback():
+    """Older releases of vLLM start torch in this way."""
+    pytest.importorskip("psutil")
+    settings = Settings.model_validate({"target": {"model": "http://127.0.0.1:8000/v1"}})
+    [server] = plan_servers(settings, "target", "weights", "name", [])
+    code = (
+        "import psutil, torch.distributed as distributed\n"
+        f"distributed.init_process_group('gloo', 'tcp://127.0.0.1:{free_port()}', rank=0, world_size=1)\n"
+        "print(*{found.laddr.ip for found in psutil.Process().net_connections() if found.status == 'LISTEN'})"
+    )
+    printed = subprocess.check_output(
+        [sys.executable, "-c", code], env=os.environ | server.command.environment
+    )
+    assert printed.split() == [b"127.0.0.1"]
