@@ -125,7 +125,9 @@ async def marks(arm, seed, test, arguments):
             InferJob(folder, out, run), whole_settings(arguments.profile, flags), Progress()
         )
     letters = read_predictions(out)
-    return {place: letters[place] == LETTERS[each.answer] for place, each in read_key(folder, ()).items()}
+    return {
+        place: asked.accepts(LETTERS.find(letters[place])) for place, asked in read_key(folder, ()).items()
+    }
 
 
 def report(test, by_arm):

@@ -2,12 +2,12 @@
 
 import logging
 from collections.abc import Collection, Iterator, Mapping, Sequence, Set
-from dataclasses import dataclass
+from dataclasses import replace
 from pathlib import Path
 
 from explore.core.errors import ExploreError
-from explore.questions.question import LETTERS, OTHER, question_id, state_in
-from explore.questions.question_file import ChoiceQuestion, read_letter, read_question_file
+from explore.questions.question import LETTERS, OTHER, question_id
+from explore.questions.question_file import load_questions, read_letter
 from explore.questions.similarity import plain
 from explore.questions.types import ALL_TYPES
 from explore.runs.trials import find_test_trials, is_searched
@@ -15,25 +15,18 @@ from explore.stories import corpus
 from explore.stories.choice_sets import is_table
 from explore.stories.columns import ColumnNames
 from explore.stories.json_fields import Field, read_json
+from explore.stories.loaded import HASH_MARK
 from explore.stories.readers import READERS
+from explore.stories.story import ChoiceQuestion
 
 log = logging.getLogger(__name__)
 
 # A story's id and a question's id.
 Place = tuple[str, str]
+# From a bare file of letters, the questions have no text and no options.
+Questions = dict[Place, ChoiceQuestion]
 
 _EXAMPLE = '{"trial1": {"type_a_what_1": "c"}}'
-
-
-@dataclass(frozen=True)
-class GoldAnswer:
-    """A bare file of letters gives neither the number of options nor the mental state."""
-
-    answer: int
-    type: str
-    option_count: int | None = None
-    state: str | None = None
-    groups: tuple[str, ...] = ()
 
 
 def read_predictions(path: Path) -> dict[Place, str]:
@@ -46,7 +39,7 @@ def read_predictions(path: Path) -> dict[Place, str]:
 
 def read_against(
     files: Sequence[Path], answers: Path, columns: ColumnNames | None
-) -> tuple[list[dict[Place, str]], dict[Place, GoldAnswer]]:
+) -> tuple[list[dict[Place, str]], Questions]:
     """Each file's predictions, and the key that they are for."""
     given = list(map(read_predictions, files))
     key = read_key(answers, {story for each in given for story, _ in each}, columns)
@@ -55,7 +48,7 @@ def read_against(
 
 def _with_hashes(predictions: Mapping[Place, str], key: Collection[Place]) -> dict[Place, str]:
     """For a file that names a benchmark's stories by their number alone, as version 0.1 wrote them."""
-    names = {story.partition(corpus.HASH_MARK)[0]: story for story, _ in key if corpus.HASH_MARK in story}
+    names = {story.partition(HASH_MARK)[0]: story for story, _ in key if HASH_MARK in story}
     _refuse_changed({story for story, _ in predictions}, names)
     if any(story in names for story, _ in predictions):
         log.warning(
@@ -66,7 +59,7 @@ def _with_hashes(predictions: Mapping[Place, str], key: Collection[Place]) -> di
 
 def _refuse_changed(answered: Set[str], names: Mapping[str, str]) -> None:
     """Leaving them out would bias the score towards the stories that nobody corrected."""
-    bare = (story.partition(corpus.HASH_MARK) for story in answered - set(names.values()))
+    bare = (story.partition(HASH_MARK) for story in answered - set(names.values()))
     changed = sorted((name for name, mark, _ in bare if mark and name in names), key=corpus.natural_order)
     if changed and not answered.isdisjoint(names.values()):
         raise ExploreError(
@@ -75,14 +68,12 @@ def _refuse_changed(answered: Set[str], names: Mapping[str, str]) -> None:
         )
 
 
-def read_key(
-    path: Path, stories: Collection[str], columns: ColumnNames | None = None
-) -> dict[Place, GoldAnswer]:
+def read_key(path: Path, stories: Collection[str], columns: ColumnNames | None = None) -> Questions:
     """Of a workspace, the splits that any of `stories` belongs to."""
     is_read_elsewhere = path.is_dir() or path.suffix.lower() in (each.suffix for each in READERS.values())
     if (
         path.exists()
-        and not (is_read_elsewhere or is_table(path, {}))
+        and not (is_read_elsewhere or is_table(path, columns or {}))
         and _is_letter_file(file := read_json(path))
     ):
         return _from_letters(file, path.with_name("test"))
@@ -100,50 +91,43 @@ def read_key(
     }
 
 
-def _from_folder(path: Path, columns: ColumnNames) -> dict[Place, GoldAnswer]:
-    question_files = _question_files(path, columns)
-    key = {
-        place: _truth(place, each.answer, each)
-        for place, each in question_files.items()
-        if each.answer is not None
-    }
-    if question_files and len(key) == len(question_files):
-        _warn_of_two_keys(key, question_files)
-        return key
-    if (
-        not key
-        and (beside := path.resolve().with_name(corpus.ANSWERS_FILE)).is_file()
-        and path.resolve().name == "test"
-    ):
+def _from_folder(path: Path, columns: ColumnNames) -> Questions:
+    questions = _questions_in(path, columns)
+    unkeyed = [place for place, entry in questions.items() if entry.answer is None]
+    if questions and not unkeyed:
+        _warn_of_two_keys(questions)
+        return questions
+    beside = path.resolve().with_name(corpus.ANSWERS_FILE)
+    if len(unkeyed) == len(questions) and beside.is_file() and path.resolve().name == "test":
         return _from_letters(read_json(beside), path)
-    first = next((" ".join(place) for place in question_files if place not in key), "any question")
+    if path.is_file() and is_table(path, columns):
+        raise ExploreError(
+            f"{path} has no key. If one of its columns holds the key, name it with --columns answer=NAME."
+        )
+    first = " ".join(unkeyed[0]) if unkeyed else "any question"
     raise ExploreError(
         f"{path} has no 'true answer' for {first}. Give a folder with answers, or a file like "
         f"{corpus.ANSWERS_FILE}."
     )
 
 
-def _from_letters(file: Field, questions: Path) -> dict[Place, GoldAnswer]:
-    question_files = _question_files(questions, {}) if corpus.holds_trials(questions) else {}
+def _from_letters(file: Field, folder: Path) -> Questions:
+    questions = _questions_in(folder, {}) if corpus.holds_trials(folder) else {}
     key = {}
     for place, field in _letters(file):
-        entry = question_files.get(place)
-        key[place] = _truth(place, read_letter(field, len(entry.options if entry else LETTERS)), entry)
-    _warn_of_two_keys(key, question_files)
+        entry = questions.get(place) or ChoiceQuestion(place[1], "", (), None)
+        key[place] = replace(entry, answer=read_letter(field, len(entry.options or LETTERS)))
+    _warn_of_two_keys(key)
     return key
 
 
-def _warn_of_two_keys(key: Mapping[Place, GoldAnswer], entries: Mapping[Place, ChoiceQuestion]) -> None:
-    first: dict[object, tuple[Place, str]] = {}
+def _warn_of_two_keys(key: Questions) -> None:
+    first: dict[object, ChoiceQuestion] = {}
     clashes = []
-    for place, entry in entries.items():
-        if place in key:
-            asked, right = (
-                (place[0], plain(entry.question), frozenset(entry.options)),
-                entry.options[key[place].answer],
-            )
-            if (seen := first.setdefault(asked, (place, right)))[1] != right:
-                clashes.append(f"{place[0]} {seen[0][1]} and {place[1]}")
+    for (story, name), entry in key.items():
+        seen = first.setdefault((story, plain(entry.question), frozenset(entry.options)), entry)
+        if entry.options and seen.right_option != entry.right_option:
+            clashes.append(f"{story} {seen.id} and {name}")
     if clashes:
         log.warning(
             "%s have the same question and options, but two different keys. Such pairs: %d.",
@@ -152,16 +136,11 @@ def _warn_of_two_keys(key: Mapping[Place, GoldAnswer], entries: Mapping[Place, C
         )
 
 
-def _question_files(path: Path, columns: ColumnNames) -> dict[Place, ChoiceQuestion]:
-    fields = (
-        (corpus.story_id(corpus.name_in_answers(trial)), trial.questions())
-        for trial in find_test_trials(path, columns)
-    )
+def _questions_in(path: Path, columns: ColumnNames) -> Questions:
     return {
-        (story, entry.id): entry
-        for story, field in fields
-        if field
-        for entry in read_question_file(field, None)
+        (corpus.story_id(corpus.name_in_answers(trial)), entry.id): entry
+        for trial in find_test_trials(path, columns)
+        for entry in load_questions(trial) or ()
     }
 
 
@@ -173,14 +152,6 @@ def type_of(question_id: str) -> str:
 
 def first_group(entry: ChoiceQuestion) -> str:
     return entry.groups[0] if entry.groups else type_of(entry.id)
-
-
-def _truth(place: Place, answer: int, entry: ChoiceQuestion | None) -> GoldAnswer:
-    if entry is None:
-        return GoldAnswer(answer, type_of(place[1]))
-    return GoldAnswer(
-        answer, first_group(entry), len(entry.options), state_in(entry.question), (entry.groups or ())[1:]
-    )
 
 
 def _is_letter_file(file: Field) -> bool:

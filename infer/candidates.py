@@ -51,8 +51,8 @@ def with_answers(questions: Sequence[Candidates], key_path: Path | None, file: P
     key = read_key(key_path, {each.story or "" for each in questions}) if key_path else {}
     for each in questions:
         truth = key.get((corpus.story_id(each.story or ""), each.id or ""))
-        if each.answer is None and truth and LETTERS[truth.answer] in each.letters:
-            each = replace(each, answer=each.options[each.letters.index(LETTERS[truth.answer])])
+        if each.answer is None and truth and LETTERS[truth.key] in each.letters:
+            each = replace(each, answer=each.options[each.letters.index(LETTERS[truth.key])])
         if each.answer is None:
             name = f"{each.story} {each.id}" if each.id else repr(each.question[:60])
             raise DataError(str(file), name, "has no answer; give --answers with the key that has it")

@@ -50,7 +50,7 @@ async def evaluate(
 
     def take(name: str, scores: list[Score]) -> None:
         for item, score in zip(batches[name], scores, strict=True):
-            right[item] = score.choice == item.answer
+            right[item] = item.prompt.options[score.choice] == item.prompt.options[item.answer]
             bases[score.basis] += 1
             progress.finish_one()
 

@@ -8,16 +8,17 @@ from statistics import fmean
 
 from explore.core.errors import ExploreError
 from explore.core.stats import ClusteredMean, Difference, Estimate
-from explore.infer.answer_key import GoldAnswer, Place, read_against
+from explore.infer.answer_key import Place, first_group, read_against
 from explore.infer.fallbacks import mostly_fell_back, read_fallbacks
-from explore.questions.question import LETTERS, OTHER
+from explore.questions.question import LETTERS, OTHER, state_in
 from explore.questions.types import ALL_TYPES
 from explore.stories import corpus
 from explore.stories.columns import ColumnNames
-from explore.stories.story import STATES
+from explore.stories.story import STATES, ChoiceQuestion
 
 ALL = "all"
-Key = Mapping[Place, GoldAnswer]
+Key = Mapping[Place, ChoiceQuestion]
+_PLACES = {letter: at for at, letter in enumerate(LETTERS)}
 
 
 @dataclass(frozen=True)
@@ -90,10 +91,10 @@ def score(
         )
     right, groups = _marked(predictions, key), {}
     for name, places in _grouped(key):
-        counts = [count for place in places if (count := key[place].option_count)]
+        chances = [key[place].chance for place in places if key[place].options]
         groups[name] = Accuracy(
             ClusteredMean((place[0], right[place]) for place in places).share(),
-            fmean(1 / count for count in counts) if len(counts) == len(places) else None,
+            fmean(chances) if len(chances) == len(places) else None,
             None if fell_back is None else sum(place in fell_back for place in places),
         )
     return Scorecard(
@@ -102,7 +103,9 @@ def score(
         missing=[place for place in key if place not in predictions],
         unknown=[place for place in predictions if place not in key],
         invalid=[
-            place for place in answered if predictions[place] not in list(LETTERS[: key[place].option_count])
+            place
+            for place in answered
+            if predictions[place] not in list(LETTERS[: len(key[place].options) or None])
         ],
     )
 
@@ -120,18 +123,16 @@ def compare(first: Mapping[Place, str], second: Mapping[Place, str], key: Key) -
 
 
 def _marked(predictions: Mapping[Place, str], key: Key) -> dict[Place, bool]:
-    return {place: predictions.get(place) == LETTERS[truth.answer] for place, truth in key.items()}
+    return {place: truth.accepts(_PLACES.get(predictions.get(place, ""), -1)) for place, truth in key.items()}
 
 
 def _grouped(key: Key) -> Iterator[tuple[str, list[Place]]]:
     groups: dict[str, list[Place]] = defaultdict(list)
+    own = {place: {first_group(truth), *(truth.groups or ())} for place, truth in key.items()}
     for place, truth in key.items():
-        for name in {ALL, truth.type, *truth.groups, "other state" if truth.state == OTHER else truth.state}:
-            if name:
-                groups[name].append(place)
+        state = state_in(truth.question) if truth.question else ALL
+        for name in {ALL, *own[place], "other state" if state == OTHER else state}:
+            groups[name].append(place)
     states = (*STATES, "other state") if groups.keys() & set(STATES) else ()
-    others = sorted(
-        {name for truth in key.values() for name in (truth.type, *truth.groups)}
-        - {ALL, *ALL_TYPES, OTHER, *states}
-    )
+    others = sorted(set[str]().union(*own.values()) - {ALL, *ALL_TYPES, OTHER, *states})
     return ((name, groups[name]) for name in (ALL, *ALL_TYPES, *others, OTHER, *states) if name in groups)

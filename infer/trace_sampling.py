@@ -18,10 +18,9 @@ from explore.prompts.traces import (
     verifier_turns,
     with_step_headings,
 )
-from explore.questions.question_file import ChoiceQuestion
 from explore.runs.run import Run
 from explore.settings.schema import Rule, Settings
-from explore.stories.story import Story
+from explore.stories.story import ChoiceQuestion, Story
 from explore.system.files import read_record, write_record
 
 log = logging.getLogger(__name__)

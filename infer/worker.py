@@ -16,13 +16,13 @@ from explore.models.protocol import Basis, Model
 from explore.models.wrappers import Counted
 from explore.prompts.render import Prompt, render_story
 from explore.questions.question import LETTERS
-from explore.questions.question_file import ChoiceQuestion, read_question_file
+from explore.questions.question_file import load_questions
 from explore.runner.worker import Worker
 from explore.runs.run import Run
 from explore.runs.trials import find_test_trials
 from explore.settings.schema import Settings
 from explore.stories import corpus
-from explore.stories.story import Story
+from explore.stories.story import ChoiceQuestion, Story
 
 STAGE = "infer"
 StoryQuestions = tuple[Story, list[ChoiceQuestion]]
@@ -48,10 +48,10 @@ class StoryPredictions:
 
 
 def read_story_questions(trial: corpus.Trial) -> StoryQuestions:
-    story, questions = corpus.load_story(trial), trial.questions()
+    story, questions = corpus.load_story(trial), load_questions(trial)
     if questions is None:
         raise trial.story().error(f"has no {corpus.LETTERED_FILE}; `explore questions` can write one")
-    return story, read_question_file(questions, None)
+    return story, questions
 
 
 @dataclass(frozen=True)
@@ -103,7 +103,7 @@ class InferWorker(Worker):
         return Candidates(entry.question, answer, texts, (), *named, entry.options, letters)
 
     def _order(self, story: Story, entry: ChoiceQuestion) -> list[int]:
-        """An unlettered file lists the answer first, which a model that likes `a` would profit from."""
+        """An unlettered file has the answer in one place, which a model that likes it would profit from."""
         order = list(range(len(entry.options)))
         if not entry.lettered:
             stream(self.settings.seed, story.id, entry.id, "exam").shuffle(order)

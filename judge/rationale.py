@@ -6,9 +6,9 @@ from explore.core.seeds import stream
 from explore.judge.client import Judge
 from explore.models.protocol import Completion
 from explore.prompts.render import Prompt
-from explore.questions.question_file import ChoiceQuestion
 from explore.questions.similarity import plain
 from explore.runs.verdicts import RationaleFault
+from explore.stories.story import ChoiceQuestion
 
 _TASK = """Question: {question}
 Answer: {answer}

@@ -12,11 +12,11 @@ from explore.judge.rationale import write_rationale
 from explore.judge.repair import Repairer
 from explore.judge.verification import Decision, JudgeInput
 from explore.questions.question import Question
-from explore.questions.question_file import ChoiceQuestion, published_questions
+from explore.questions.question_file import published_questions
 from explore.questions.types import TYPES, questions_of
 from explore.runs.records import Item
 from explore.runs.verdicts import Gate, Judgement, PublishedVerdict, Verdict
-from explore.stories.story import Story
+from explore.stories.story import ChoiceQuestion, Story
 
 
 @dataclass(frozen=True)

@@ -22,8 +22,8 @@ from explore.search.waves import kept_in, waves_of
 from explore.search.worker import STAGE, SearchWorker, open_search_worker
 from explore.settings.schema import Settings, dotted, prompting
 from explore.stories import corpus
-from explore.stories.choice_sets import TableTrial
 from explore.stories.heldout import HeldOut, folders_beside
+from explore.stories.loaded import LoadedTrial
 from explore.stories.story import Story
 
 log = logging.getLogger(__name__)
@@ -190,10 +190,10 @@ def _say_what_carries_over(trials: Sequence[corpus.Trial], earlier: Sequence[Run
     """A table's rows may have been edited since they were judged."""
     reached = total = 0
     for trial in trials:
-        if isinstance(trial, TableTrial):
+        if isinstance(trial, LoadedTrial) and trial.source:
             with suppress(DataError):
                 written = feedback_for(corpus.story_to_search(trial), earlier).written
-                reached, total = reached + sum(map(bool, written.values())), total + len(trial.rows)
+                reached, total = reached + sum(map(bool, written.values())), total + len(trial.content[1])
     if total:
         log.info("An earlier judge has written distractors for %d of the %d questions.", reached, total)
 

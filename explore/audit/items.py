@@ -15,13 +15,12 @@ from explore.infer.answer_key import first_group, read_key
 from explore.infer.stage import story_questions_in
 from explore.prompts.render import Prompt, render_story
 from explore.questions.features import Options, StoryWords
-from explore.questions.question_file import ChoiceQuestion
 from explore.questions.types import ALL_TYPES
 from explore.runs.records import Item
 from explore.runs.run import Run
 from explore.stories import corpus
 from explore.stories.columns import ColumnNames
-from explore.stories.story import Story
+from explore.stories.story import ChoiceQuestion, Story
 
 
 @dataclass(frozen=True)
@@ -160,4 +159,4 @@ def _answered(items: Sequence[AuditItem], folder: Path, columns: ColumnNames | N
             raise ExploreError(
                 f"{folder} has no lettered answer for {each.story} {each.id}. Add its 'true answer'."
             )
-    return [replace(each, answer=key[corpus.story_id(each.story), each.id].answer) for each in items]
+    return [replace(each, answer=key[corpus.story_id(each.story), each.id].key) for each in items]

@@ -146,6 +146,7 @@ def solve(
     from explore.cli import console
     from explore.reports.scores import agreement_blocks
     from explore.stories.corpus import refuse_to_overwrite_data
+    from explore.stories.readers import number_of
     from explore.system.outputs import write_json_output
     from explore.worlds.solve import solve_file
 
@@ -153,7 +154,7 @@ def solve(
     if out.exists() and file.exists() and out.samefile(file):
         raise ExploreError(f"{out} is the input itself. Choose another --out.")
     solved = solve_file(file)
-    write_json_output(out, {record.id: answer for record, answer in solved})
+    write_json_output(out, {number_of(asked): answer for _, asked, answer in solved})
     console.show(agreement_blocks(solved))
     console.say(f"Wrote {out}")
 

@@ -2,9 +2,9 @@
 
 import math
 import random
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-from msgspec import UNSET, UnsetType
+from msgspec import UNSET
 
 from explore.core.seeds import shuffled, stream
 from explore.questions.balance import Balance
@@ -15,44 +15,15 @@ from explore.questions.features import StoryWords
 from explore.questions.question import LETTERS, question_id
 from explore.questions.shortcut_proof_pool import ShortcutProofPools
 from explore.questions.types import PUBLISHED_TYPES, TYPES, published_distractors, questions_of
+from explore.stories.corpus import Trial
 from explore.stories.json_fields import Field
 from explore.stories.lettering import names_others, without_labels
+from explore.stories.loaded import LoadedTrial
+from explore.stories.story import ChoiceQuestion as ChoiceQuestion
 from explore.stories.story import Story
 
 # Which questions are asked does as much for balance as which distractors they get.
 FAIR_SHARE = 0.4
-
-
-@dataclass(frozen=True)
-class ChoiceQuestion:
-    """A question as it is put to a model. `answer` indexes the options, and is None in a test set.
-
-    `groups` are what its set reports it under, if that is not the type in its id.
-    """
-
-    id: str
-    question: str
-    options: tuple[str, ...]
-    answer: int | None
-    lettered: bool = True
-    # Unset, it is left out of what is stored, whose hash earlier runs have recorded.
-    groups: tuple[str, ...] | UnsetType = UNSET
-
-    @property
-    def right_option(self) -> str:
-        if self.answer is None:
-            raise ValueError(f"{self.id} has no answer")
-        return self.options[self.answer]
-
-    def reordered(self, order: list[int]) -> "ChoiceQuestion":
-        answer = None if self.answer is None else order.index(self.answer)
-        return replace(self, options=tuple(self.options[at] for at in order), answer=answer)
-
-    def shuffled(self, rng: random.Random) -> "ChoiceQuestion":
-        return self.reordered(rng.sample(range(len(self.options)), len(self.options)))
-
-    def answer_first(self) -> "ChoiceQuestion":
-        return self.reordered(sorted(range(len(self.options)), key=lambda at: at != self.answer))
 
 
 def published_questions(story: Story, seed: int) -> list[ChoiceQuestion]:
@@ -97,6 +68,18 @@ def _fair_entry(choices: ItemChoices, picks: Picks, place: int, rng: random.Rand
     question, options = choices.question, [choices.options.texts[at] for at in shuffled(picks, rng)]
     options.insert(place, question.answer)
     return ChoiceQuestion(question.id, question.text, tuple(options), place)
+
+
+def load_questions(
+    trial: Trial, rng: random.Random | None = None, key: Field | None = None
+) -> list[ChoiceQuestion] | None:
+    """None if it has no file of questions. The arguments are those of `read_question_file`."""
+    if not isinstance(trial, LoadedTrial):
+        return read_question_file(field, rng, key) if (field := trial.questions()) else None
+    questions = [replace(asked, id=question_id(asked.id)) for asked in trial.content[1]]
+    if len({asked.id for asked in questions}) < len(questions):
+        raise trial.story().error("has two spellings of one question's id; change one")
+    return questions
 
 
 def read_question_file(

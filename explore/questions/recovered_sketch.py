@@ -3,10 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from explore.questions.question_file import ChoiceQuestion
 from explore.questions.similarity import plain
 from explore.questions.types import questions_of
-from explore.stories.story import LINKS, STATES, Sketch, Story, Track
+from explore.stories.story import LINKS, STATES, ChoiceQuestion, Sketch, Story, Track
 
 
 def with_recovered_sketch(story: Story, questions: Sequence[ChoiceQuestion]) -> Story | None:

@@ -15,9 +15,8 @@ from explore.questions.balance import Balance
 from explore.questions.corpus_index import CorpusIndex
 from explore.questions.question import LETTERS
 from explore.questions.question_file import (
-    ChoiceQuestion,
+    load_questions,
     published_questions,
-    read_question_file,
     shortcut_proof_questions,
     write_plain_question_file,
     write_question_file,
@@ -27,7 +26,7 @@ from explore.questions.types import questions_of
 from explore.stories import corpus
 from explore.stories.dyntom import without_sketch
 from explore.stories.json_fields import Field, read_json
-from explore.stories.story import Story
+from explore.stories.story import ChoiceQuestion, Story
 from explore.stories.trial_folders import trial_folders
 from explore.system.files import write_json
 from explore.system.outputs import new_folder
@@ -123,8 +122,9 @@ def _add_missing(folder: Path, questions: list[ChoiceQuestion], rng: random.Rand
     if not (missing := [name for name in writers if name not in present]):
         return False
     try:
-        own = corpus.FolderTrial(folder.name, folder / corpus.STORY_FILE).questions()
-        questions = read_question_file(own, rng) if own else questions
+        questions = (
+            load_questions(corpus.FolderTrial(folder.name, folder / corpus.STORY_FILE), rng) or questions
+        )
     except DataError as error:
         log.warning("Left as it is: %s", error)
         return False
@@ -174,12 +174,11 @@ def _load(source: Path, seed: int, skipped: list[DataError]) -> Iterator[_Loaded
 
 def _questions(trial: corpus.Trial, story: Story, key: Field | None, seed: int) -> list[ChoiceQuestion]:
     """The published questions where the corpus has them, so that scores compare with other people's."""
-    field = trial.questions()
-    if field is None:
+    questions = load_questions(trial, stream(seed, story.id, "sheet"), key)
+    if questions is None:
         if story.sketch is None:
             raise trial.story().error("has neither a sketch nor questions")
         return published_questions(story, seed)
-    questions = read_question_file(field, stream(seed, story.id, "sheet"), key)
     if story.sketch and any(entry.answer is None for entry in questions):
         return published_questions(story, seed)
     return questions

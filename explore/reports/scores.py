@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from explore.core.stats import Difference
-from explore.infer.answer_key import Place
+from explore.infer.answer_key import Place, type_of
 from explore.infer.scoring import ALL, Scorecard
 from explore.infer.stage import Answers
 from explore.reports.blocks import ACCURACY, CHANCE, COUNT, Block, Column, Grid, Note
 from explore.reports.formatting import counted, percent
-from explore.stories.readers import BenchmarkQuestion
+from explore.stories.story import ChoiceQuestion, Story
 
 _IDS_SHOWN = 3
 FELL_BACK = Column("fallbacks", "Fell back to direct", "count")
@@ -42,16 +42,20 @@ def comparison_blocks(first: str, second: str, differences: Mapping[str, Differe
     yield grid
 
 
-def agreement_blocks(solved: Sequence[tuple[BenchmarkQuestion, str | None]]) -> Iterator[Block]:
+def agreement_blocks(solved: Sequence[tuple[Story, ChoiceQuestion, str | None]]) -> Iterator[Block]:
     """Counts, since the tracker is no sample of anything."""
-    blank = sum(answer is None for _, answer in solved)
+    blank = sum(answer is None for *_, answer in solved)
     yield Note(
         f"Answered {counted(len(solved), 'question')}. The rules give no belief, and so null, for {blank:,}."
     )
-    marks = [(each, answer == each.answer) for each, answer in solved if each.answer is not None]
+    marks = [
+        (type_of(asked.id), answer == asked.right_option)
+        for _, asked, answer in solved
+        if asked.answer is not None
+    ]
     grid = Grid("agreement", (_QUESTIONS, COUNT, Column("same", "As published", "count")))
-    for name in (*sorted({each.type for each, _ in marks}), ALL):
-        group = [is_same for each, is_same in marks if name in (each.type, ALL)]
+    for name in (*sorted({kind for kind, _ in marks}), ALL):
+        group = [is_same for kind, is_same in marks if name in (kind, ALL)]
         grid.add(name, len(group), sum(group), strong=name == ALL)
     if marks:
         yield grid

@@ -1,34 +1,17 @@
 """The trials to answer or to score against: those of any corpus, or a run's accepted items."""
 
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
-from explore.questions.question_file import ChoiceQuestion, write_question_file
+from msgspec import UNSET
+
 from explore.runs.records import Item
 from explore.runs.run import Run
 from explore.stories import corpus
 from explore.stories.columns import ColumnNames
-from explore.stories.dyntom import write_story
-from explore.stories.json_fields import Field
-from explore.stories.story import Story
-
-
-@dataclass(frozen=True)
-class RunTrial:
-    id: str
-    run: Run
-
-    def story(self) -> Field:
-        return Field(write_story(self.run.result(self.id).story), str(self.run.path), self.id)
-
-    def questions(self) -> Field:
-        return Field(write_question_file(self.accepted), str(self.run.path), self.id)
-
-    @cached_property
-    def accepted(self) -> list[ChoiceQuestion]:
-        result = self.run.result(self.id)
-        return [as_question(result.story, each.item) for each in self.run.verdicts(result) if each.accepted]
+from explore.stories.loaded import LoadedTrial
+from explore.stories.story import ChoiceQuestion, Story
 
 
 def as_question(story: Story, item: Item) -> ChoiceQuestion:
@@ -45,4 +28,12 @@ def find_test_trials(path: Path, columns: ColumnNames) -> list[corpus.Trial]:
     if not is_searched(path):
         return corpus.find_trials(path, ["test"], columns)
     (run := Run(path)).search_settings()
-    return [trial for name in run.story_ids() if (trial := RunTrial(name, run)).accepted]
+    return list(_accepted(run))
+
+
+def _accepted(run: Run) -> Iterator[LoadedTrial]:
+    for result in run.results():
+        if items := [verdict.item for verdict in run.verdicts(result) if verdict.accepted]:
+            story = replace(result.story, sketch=None, given=UNSET)
+            questions = [as_question(result.story, item) for item in items]
+            yield LoadedTrial.of(story, questions, str(run.path), is_numbered=False)

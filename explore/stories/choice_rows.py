@@ -3,7 +3,7 @@
 import logging
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
 
@@ -20,6 +20,8 @@ from explore.stories.columns import (
     shown,
 )
 from explore.stories.json_fields import Field
+from explore.stories.lettering import names_others
+from explore.stories.story import ChoiceQuestion
 from explore.stories.tables import read_rows, trimmed
 
 log = logging.getLogger(__name__)
@@ -31,6 +33,8 @@ _DITTO = re.compile(
     r"""|ditto|idem|#?n/a|nan|null|["'^\u201d\u3003-]+"""
 )
 _WORDS_IN_A_SUBJECT = 4
+# In fewer rows, all keys may be in one place by chance.
+_ROWS_TO_TELL = 8
 
 
 @dataclass(frozen=True)
@@ -38,12 +42,8 @@ class ChoiceRow:
     """`row` has all its columns. `story` is empty where there is none."""
 
     row: Field
-    id: str
     story: str
-    question: str
-    options: tuple[str, ...]
-    group: str | None
-    answer: int | None
+    asked: ChoiceQuestion
 
 
 def question_rows(path: Path, given: ColumnNames, needs_story: bool = True) -> list[Field]:
@@ -69,24 +69,23 @@ def read_choice_rows(
     options = [read_options(row, columns.options, story) for row, story in zip(rows, stories, strict=True)]
     keys, key_reading = read_keys(rows, columns, options)
     keyed = {own.texts[key] for own, key in zip(options, keys, strict=True) if key is not None}
-    read = [
-        ChoiceRow(
-            row,
-            _WHOLE.sub(r"\1", cell_line(cell_in(row, columns.id)) or str(at + 1)),
-            stories[at],
-            _joined(row, columns.question, " "),
-            _unpadded(options[at], keyed),
-            cell_line(cell_in(row, columns.group)) or None,
-            keys[at],
+    groups = _groups(rows, columns.group)
+    has_one_place = len(rows) >= _ROWS_TO_TELL and keys[0] is not None and len(set(keys)) == 1
+    read, fillers = [], set[str]()
+    for at, row in enumerate(rows):
+        name = _WHOLE.sub(r"\1", cell_line(cell_in(row, columns.id)) or str(at + 1))
+        question, texts = _joined(row, columns.question, " "), _unpadded(options[at], keyed)
+        keeps_order = not has_one_place or names_others(texts, question)
+        read.append(
+            ChoiceRow(
+                row, stories[at], ChoiceQuestion(name, question, texts, keys[at], keeps_order, groups[at])
+            )
         )
-        for at, row in enumerate(rows)
-    ]
+        fillers.update(options[at].texts[len(texts) :])
     if not is_quiet:
-        fillers = {
-            text for own, row in zip(options, read, strict=True) for text in own.texts[len(row.options) :]
-        }
+        key_reading += ", always in one place, so options are shuffled" if has_one_place else ""
         _say(_reading(rows, columns, key_reading, sorted(fillers)))
-    return _with_one_spelling(read)
+    return read
 
 
 def _reading(rows: Sequence[Field], columns: Columns, key: str, fillers: Sequence[str]) -> str:
@@ -141,10 +140,11 @@ def _lists_questions(value: object, given: ColumnNames) -> bool:
     )
 
 
-def _with_one_spelling(rows: Sequence[ChoiceRow]) -> list[ChoiceRow]:
-    """Groups that differ only in case are one, as it was first written."""
-    first = {row.group.casefold(): row.group for row in reversed(rows) if row.group}
-    return [replace(row, group=first[row.group.casefold()]) if row.group else row for row in rows]
+def _groups(rows: Sequence[Field], column: str | None) -> list[tuple[str, ...]]:
+    """Groups that differ only in case are one, as it was first written. In a report, `all` is the total."""
+    names = [cell_line(cell_in(row, column)) for row in rows]
+    first = {name.casefold(): "type: all" if name == "all" else name for name in reversed(names)}
+    return [(first[name.casefold()],) if name else () for name in names]
 
 
 def _by_place(rows: Sequence[Field]) -> list[Field]:
@@ -176,9 +176,9 @@ def _joined(row: Field, names: Sequence[str], between: str) -> str:
     cells = [cell for name in names if (cell := cell_in(row, name))]
     if names and not cells:
         raise row.child(names[0], None).error(
-            "is empty. Fill it in every row; CSV saves merged cells only once"
+            "is empty. Fill it in every row, as CSV saves a merged cell only once, or delete the row"
         )
     for cell in cells:
         if _DITTO.fullmatch((text := cell_text(cell)).strip("(). \n")):
             raise cell.error(f"is {text!r}. Fill it in every row")
-    return between.join(map(cell_text, cells))
+    return between.join(map(cell_text, cells)).replace("\xa0", " ")

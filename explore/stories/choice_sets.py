@@ -1,7 +1,6 @@
-"""Gives a table of multiple-choice questions, such as ToMBench or ToMATO, the shape of DynToM's trials."""
+"""Finds tables of multiple-choice questions, such as ToMBench or ToMATO, and groups their rows by story."""
 
 import re
-import string
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -14,8 +13,8 @@ from explore.core.errors import DataError, ExploreError
 from explore.stories import tables
 from explore.stories.choice_rows import ChoiceRow, question_rows, read_choice_rows
 from explore.stories.columns import ColumnNames, is_header, names_question, short
-from explore.stories.json_fields import Field
-from explore.stories.story import GivenQuestion, GivenSet
+from explore.stories.loaded import LoadedTrial
+from explore.stories.story import Story
 from explore.system.files import read_utf8
 
 # The other files of ToMBench each test one ability, and belong to none of its tasks.
@@ -57,8 +56,7 @@ def _tomato_groups(_: ChoiceRow, cells: dict[str, object]) -> tuple[str, ...]:
 
 
 def _own_groups(row: ChoiceRow, _: dict[str, object]) -> tuple[str, ...]:
-    """In a report, `all` is the total."""
-    return ("type: all" if row.group == "all" else row.group,) if row.group else ()
+    return row.asked.groups or ()
 
 
 def _export_groups(row: ChoiceRow, cells: dict[str, object]) -> tuple[str, ...]:
@@ -93,50 +91,6 @@ CHOICE_SETS = {
     "export": _EXPORT,
     "story": ChoiceSet("a table", frozenset(), _own_groups),
 }
-
-
-@dataclass(frozen=True)
-class TableTrial:
-    id: str
-    kind: ChoiceSet
-    rows: Sequence[ChoiceRow]
-
-    @property
-    def is_numbered(self) -> bool:
-        return self.kind is not _EXPORT
-
-    @property
-    def source(self) -> str:
-        """An export names the set that its items came from, whose terms still hold."""
-        name = next(name for name, kind in CHOICE_SETS.items() if kind is self.kind)
-        origin = str(_cells(self.rows[0]).get("source"))
-        return origin if self.kind is _EXPORT and origin in CHOICE_SETS else name
-
-    def given(self) -> GivenSet:
-        questions = []
-        for row in self.rows:
-            if row.answer is None:
-                raise row.row.error("has no answer to search against. Add a column 'answer'")
-            text, *options = (row.row.child("", each).line() for each in (row.question, *row.options))
-            answer, groups = options.pop(row.answer), self.kind.groups(row, _cells(row))
-            questions.append(GivenQuestion(row.id, text, answer, tuple(options), groups))
-        return GivenSet(self.source, tuple(questions))
-
-    def story(self) -> Field:
-        story = {"main character": "unknown", "story": [{"background": self.rows[0].story, "dialogue": []}]}
-        return Field(story, self.rows[0].row.file, self.id)
-
-    def questions(self) -> Field:
-        return Field({each.id: self._entry(each) for each in self.rows}, self.rows[0].row.file, self.id)
-
-    def _entry(self, row: ChoiceRow) -> dict[str, object]:
-        letters = string.ascii_lowercase
-        return {
-            "question": row.question,
-            "options": [f"{letter}. {text}" for letter, text in zip(letters, row.options, strict=False)],
-            "true answer": None if row.answer is None else letters[row.answer],
-            "groups": list(self.kind.groups(row, _cells(row))),
-        }
 
 
 def is_table(path: Path, given: ColumnNames) -> bool:
@@ -179,7 +133,7 @@ def tables_in(folder: Path) -> list[Path]:
     return []
 
 
-def table_trials(files: Sequence[Path], given: ColumnNames) -> list[TableTrial]:
+def table_trials(files: Sequence[Path], given: ColumnNames) -> list[LoadedTrial]:
     """Questions about one story go together, as their intervals must."""
     first = question_rows(files[0], given)
     names = set(map(short, first[0].value))
@@ -194,21 +148,27 @@ def table_trials(files: Sequence[Path], given: ColumnNames) -> list[TableTrial]:
     rows = read_choice_rows(first, columns)
     for file in files[1:]:
         rows += read_choice_rows(question_rows(file, given), columns, is_quiet=True)
-    by_story: dict[str, list[ChoiceRow]] = defaultdict(list)
     if files[1:] and kind is not _EXPORT:
-        rows = [replace(row, id=str(number)) for number, row in enumerate(rows, 1)]
+        rows = [replace(row, asked=replace(row.asked, id=str(at))) for at, row in enumerate(rows, 1)]
+    by_story: dict[str, dict[str, ChoiceRow]] = defaultdict(dict)
     for row in rows:
         own = by_story[str(_cells(row)["story"]) if kind is _EXPORT else " ".join(row.story.split())]
-        if any(each.id == row.id for each in own):
-            raise row.row.error(
-                f"repeats the id {row.id} for its story. Change one, or name other ids with --columns id=NAME"
-            )
-        own.append(row)
-    numbered = enumerate(by_story.items(), 1)
+        if own.setdefault(row.asked.id, row) is not row:
+            cure = "Change one, or name other ids with --columns id=NAME"
+            raise row.row.error(f"repeats the id {row.asked.id} for its story. {cure}")
     return [
-        TableTrial(key if kind is _EXPORT else f"{name}{number}", kind, own)
-        for number, (key, own) in numbered
+        _trial(key if kind is _EXPORT else f"{name}{number}", list(own.values()), name)
+        for number, (key, own) in enumerate(by_story.items(), 1)
     ]
+
+
+def _trial(story_id: str, rows: Sequence[ChoiceRow], source: str) -> LoadedTrial:
+    """An export names the set that its items came from, whose terms still hold."""
+    kind, origin = CHOICE_SETS[source], str(_cells(rows[0]).get("source"))
+    questions = [replace(row.asked, groups=kind.groups(row, _cells(row))) for row in rows]
+    story = Story.of_text(story_id, rows[0].story)
+    trial = LoadedTrial.of(story, questions, rows[0].row.file, is_numbered=kind is not _EXPORT)
+    return replace(trial, source=origin if kind is _EXPORT and origin in CHOICE_SETS else source)
 
 
 def _cells(row: ChoiceRow) -> dict[str, object]:

@@ -112,7 +112,9 @@ def is_header(cells: Sequence[str], given: ColumnNames) -> bool:
 
 def find_columns(rows: Sequence[Field], given: ColumnNames, needs_story: bool) -> Columns:
     table = _Table(rows, given)
-    key_role = next((own for role in reversed([*given]) for own in _KEY_ROLES if own == role), "answer")
+    key_role: KeyRole = next(
+        (own for role in reversed([*given]) for own in _KEY_ROLES if own == role), "answer"
+    )
     question, story = table.text_columns("question", True), table.text_columns("story", needs_story)
     options = table.option_columns()
     keys = table.named(key_role) or tuple(name for name in table.usual("answer") if name not in options)
@@ -165,11 +167,7 @@ class _Table:
         if found[1:]:
             raise self.undecided(role, found)
         if is_needed and not found:
-            why = (
-                f", as {shown(usual[0])} holds only names such as {self.cells[usual[0]][0]!r}"
-                if usual
-                else ""
-            )
+            why = self._why_not(role, usual)
             cure = f"Say which of {shown(*self.cells)} it is, as in --columns {role}=NAME"
             raise DataError(self._file, "", f"has no {role}{why}. {cure}")
         return tuple(found)
@@ -218,6 +216,12 @@ class _Table:
         joined = f". {shown('story=' + '+'.join(names))} joins them" if role == "story" else ""
         either = " or ".join(map(shown, names))
         return DataError(self._file, "", f"could have its {role} in {either}. Choose with {flags}{joined}")
+
+    def _why_not(self, role: Role, usual: Sequence[str]) -> str:
+        if usual:
+            return f", as {shown(usual[0])} holds only names such as {self.cells[usual[0]][0]!r}"
+        empty = [name for name in self._free if _USUAL[role].fullmatch(short(name))]
+        return f", as {shown(empty[0])} is empty" if empty else ""
 
     def _called(self, name: str) -> str:
         found = [name] if name in self.cells else [own for own in self.cells if short(own) == short(name)]

@@ -3,23 +3,23 @@
 A trial is read only when it is asked for, so a large corpus costs little memory.
 """
 
-import hashlib
 import logging
 import re
 from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Protocol
 
 import msgspec
 
 from explore.core.errors import DataError, ExploreError, skip
 from explore.stories import readers
-from explore.stories.choice_sets import CHOICE_SETS, TableTrial, is_table, table_trials, tables_in
+from explore.stories.choice_sets import CHOICE_SETS, is_table, table_trials, tables_in
 from explore.stories.columns import ColumnNames
 from explore.stories.dyntom import read_story
 from explore.stories.json_fields import Field, plain_key
-from explore.stories.story import Story
+from explore.stories.loaded import HASH_MARK as HASH_MARK
+from explore.stories.loaded import LoadedTrial
+from explore.stories.story import GivenQuestion, GivenSet, Story
 from explore.system.files import MEGABYTE, check_size, read_utf8, too_deep
 
 log = logging.getLogger(__name__)
@@ -28,21 +28,11 @@ EXAMPLES = Path(__file__).parent.parent / "examples"
 SPLITS = ("reference", "train", "valid", "test")
 STORY_FILE, LETTERED_FILE, PLAIN_FILE = "story.json", "question_new.json", "question.json"
 ANSWERS_FILE = "test_answers.json"
-HASH_MARK = "@"
 _TRIAL = re.compile(r"(?:trial)?(\d+)")
 _REPOSITORY_DATA = Path("data/script/data")
 _PACKED_FILE = "DynToM.json"
 # A real story is about 15 kB, and its questions 70 kB.
 _LARGEST_TRIAL = 16 * MEGABYTE
-
-
-class Trial(Protocol):
-    @property
-    def id(self) -> str: ...
-
-    def story(self) -> Field: ...
-
-    def questions(self) -> Field | None: ...
 
 
 @dataclass(frozen=True)
@@ -77,6 +67,9 @@ class PackedTrial:
         return Field.parse(bytes(self.content), str(self.file), self.id)
 
 
+Trial = FolderTrial | PackedTrial | LoadedTrial
+
+
 def _read_trial_file(path: Path) -> Field:
     return Field.parse(read_utf8(path, _LARGEST_TRIAL), str(path))
 
@@ -90,7 +83,7 @@ def find_trials(
     """
     trials = _sorted_trials(path, splits := tuple(splits), columns or {})
     for trial in trials if "train" in splits else ():
-        if isinstance(trial, TableTrial):
+        if isinstance(trial, LoadedTrial) and trial.source:
             CHOICE_SETS[trial.source].refuse_training(path)
     return trials
 
@@ -138,18 +131,20 @@ def is_workspace(path: Path) -> bool:
 
 
 def load_story(trial: Trial, *, needs_sketch: bool = False) -> Story:
-    field = trial.story()
-    story = read_story(trial.id, field)
+    story = trial.content[0] if isinstance(trial, LoadedTrial) else read_story(trial.id, trial.story())
     if needs_sketch and story.sketch is None:
-        raise field.child("sketch", None).error("is missing, and questions are made from it")
+        raise trial.story().child("sketch", None).error("is missing, and questions are made from it")
     return story
 
 
 def story_to_search(trial: Trial) -> Story:
     """With what its questions come from: a table's rows, or else the sketch."""
-    if isinstance(trial, TableTrial):
-        return replace(load_story(trial), given=trial.given())
-    return load_story(trial, needs_sketch=True)
+    if not (isinstance(trial, LoadedTrial) and trial.source):
+        return load_story(trial, needs_sketch=True)
+    story, questions = trial.content
+    if any(asked.answer is None for asked in questions):
+        raise DataError(trial.file, trial.id, "has no answer to search against. Add a column 'answer'")
+    return replace(story, given=GivenSet(trial.source, tuple(map(GivenQuestion.of, questions))))
 
 
 def sketched_stories(trials: Iterable[Trial], skipped: list[DataError]) -> Iterator[Story]:
@@ -172,15 +167,7 @@ def story_id(name: str) -> str:
 
 
 def name_in_answers(trial: Trial) -> str:
-    """Outside DynToM's own forms, a story also gets a hash of what is asked, so that answers to one file
-    or run never pass for another's."""
-    if isinstance(trial, FolderTrial | PackedTrial) or (questions := trial.questions()) is None:
-        return trial.id
-    asked = [(each["question"], each["options"]) for each in questions.value.values()]
-    # A run and its exports hold one story in different forms.
-    is_numbered = isinstance(trial, readers.BenchmarkTrial | TableTrial) and trial.is_numbered
-    text = " ".join(msgspec.json.encode([trial.story().value if is_numbered else "", asked]).decode().split())
-    return f"{trial.id}{HASH_MARK}{hashlib.sha256(text.encode()).hexdigest()[:8]}"
+    return trial.name if isinstance(trial, LoadedTrial) else trial.id
 
 
 def natural_order(name: str) -> tuple[list[str | int], str]:
@@ -228,7 +215,7 @@ class _Key:
         self.name = name
 
 
-def read_benchmark(path: Path) -> list[readers.BenchmarkQuestion] | None:
+def read_benchmark(path: Path) -> list[readers.Record] | None:
     """None unless one of the readers takes it."""
     reader = _reader_for(path, ()) or _reader_for(path, {plain_key(key.name) for key in _entries(path)})
     return list(reader.read(path)) if reader else None
@@ -249,7 +236,7 @@ def _file_trials(path: Path) -> list[Trial]:
     if "story" in names:
         return [FolderTrial(path.stem, path)]
     if (reader := _reader_for(path, names)) and (records := list(reader.read(path))):
-        return list(readers.as_trials(readers.in_one_style(records)))
+        return list(readers.as_trials(records, str(path)))
     return [PackedTrial(story_id(key.name), path, content) for key, content in entries.items()]
 
 

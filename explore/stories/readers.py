@@ -1,17 +1,17 @@
-"""Reads ToMi, Hi-ToM and BigToM, and gives their questions the shape of DynToM's trials."""
+"""Reads ToMi, Hi-ToM and BigToM."""
 
 import re
-import string
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from itertools import cycle
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
 from explore.core.errors import DataError
 from explore.core.seeds import shuffled, stream
-from explore.stories.json_fields import Field, read_json
+from explore.stories.json_fields import Field, plain_text, read_json
+from explore.stories.loaded import LoadedTrial
+from explore.stories.story import ChoiceQuestion, Scenario, Story, Turn
 from explore.stories.tables import read_cells
 from explore.system.files import read_text
 
@@ -19,7 +19,7 @@ _NUMBERED = re.compile(r"(\d+)\s+(.*)")
 _SENTENCE_END = re.compile(r"(?<=\.)\s+")
 _CONTAINER = re.compile(r"(?:is in|to) the (\w+)")
 _CHOICE = re.compile(r"(?:^|, *)[A-Za-z]\. *")
-_BIGTOM_COLUMNS = 19
+_BIGTOM_COLUMNS, _MOST_OPTIONS = 19, 26
 _NO_BIGTOM = (
     "should have BigToM's 19 cells, with ; between them. For questions of your own, add a header with story, "
     "question, A, B and answer, or name the columns with --columns"
@@ -30,77 +30,57 @@ _HITOM_RULES = (
 )
 
 
-@dataclass(frozen=True)
-class BenchmarkQuestion:
-    """`id` is the record's own, or its number. `lines` are the story's sentences."""
-
-    file: str
-    id: str
-    type: str
-    lines: tuple[str, ...]
-    question: str
-    options: tuple[str, ...]
-    answer: str | None
-
-    @property
-    def reader(self) -> "Reader":
-        return READERS[self.type.partition("_")[0]]
+# A question with its story, which has no id yet. Its own id is its type and then its record's number.
+Record = tuple[Story, ChoiceQuestion]
 
 
-@dataclass(frozen=True)
-class BenchmarkTrial:
-    id: str
-    records: Sequence[BenchmarkQuestion]
+def as_trials(records: Iterable[Record], file: str) -> list[LoadedTrial]:
+    """Questions about one story go together, as their intervals must.
 
-    is_numbered = True
-
-    def story(self) -> Field:
-        first = self.records[0]
-        rules = [_HITOM_RULES] if first.type.startswith("hitom") else []
-        story = {
-            "main character": "unknown",
-            "story": [{"background": " ".join(first.lines), "dialogue": rules}],
-        }
-        return Field(story, first.file, self.id)
-
-    def questions(self) -> Field:
-        questions = {f"{each.type}_{each.id}": _entry(each) for each in self.records}
-        return Field(questions, self.records[0].file, self.id)
-
-
-def as_trials(records: Iterable[BenchmarkQuestion]) -> list[BenchmarkTrial]:
-    """Questions about one story go together, as their intervals must."""
-    by_story: dict[tuple[str, ...], list[BenchmarkQuestion]] = defaultdict(list)
-    for record in records:
-        by_story[record.lines].append(record)
+    Hi-ToM has each question in two styles, whose answers often differ. CoTP's follow its rules better.
+    """
+    records, by_story = list(records), defaultdict[Story, list[ChoiceQuestion]](list)
+    for story, asked in [record for record in records if not record[1].id.startswith("hitom_vp")] or records:
+        by_story[story].append(asked)
     return [
-        BenchmarkTrial(f"{each[0].type.split('_')[0]}{number}", each)
-        for number, each in enumerate(by_story.values(), 1)
+        LoadedTrial.of(replace(story, id=f"{own[0].id.partition('_')[0]}{at}"), own, file, is_numbered=True)
+        for at, (story, own) in enumerate(by_story.items(), 1)
     ]
 
 
-def read_hitom(path: Path) -> list[BenchmarkQuestion]:
+def reader_of(asked: ChoiceQuestion) -> "Reader":
+    return READERS[asked.id.partition("_")[0]]
+
+
+def number_of(asked: ChoiceQuestion) -> str:
+    return asked.id.rpartition("_")[2]
+
+
+def sentences_of(story: Story) -> list[str]:
+    return _SENTENCE_END.split(story.scenarios[0].background)
+
+
+def read_hitom(path: Path) -> Iterator[Record]:
     """Every record. The type of one in the style `VP` starts with `hitom_vp`."""
-    records: dict[str, BenchmarkQuestion] = {}
-    file = read_json(path)
-    for each in file.get("data").elements():
-        name, style = _whole(each.get("sample_id")), each.find("prompting_type")
-        if name in records:
-            raise each.get("sample_id").error("is given twice; keep one")
+    names = set()
+    for record in read_json(path).get("data").elements():
+        name, style = _whole(record.get("sample_id")), record.find("prompting_type")
+        if name in names:
+            raise record.get("sample_id").error("is given twice; keep one")
+        names.add(name)
         prefix = "hitom_vp" if style and style.text().casefold() == "vp" else "hitom"
-        options, answer = tuple(filter(None, _CHOICE.split(each.get("choices").line()))), each.find("answer")
+        choices, answer = record.get("choices"), record.find("answer")
+        if not 2 <= len(options := tuple(filter(None, _CHOICE.split(choices.line())))) <= _MOST_OPTIONS:
+            raise choices.error(f"should be 2 to {_MOST_OPTIONS}, as in 'A. tin, B. jar'")
         if answer and answer.line() not in options:
             raise answer.error("is not among the choices")
-        records[name] = BenchmarkQuestion(
-            file.file,
-            name,
-            f"{prefix}_order{_whole(each.get('question_order'))}",
-            tuple(_hitom_lines(each.get("story"))),
-            each.get("question").line(),
-            options,
-            answer.line() if answer else None,
+        scenario = Scenario(" ".join(_hitom_lines(record.get("story"))), (Turn("", _HITOM_RULES),))
+        name = f"{prefix}_order{_whole(record.get('question_order'))}_{name}"
+        key = options.index(answer.line()) if answer else None
+        yield (
+            Story("", "unknown", "", (scenario,), None),
+            ChoiceQuestion(name, record.get("question").line(), options, key),
         )
-    return list(records.values())
 
 
 def _hitom_lines(story: Field) -> Iterator[str]:
@@ -118,13 +98,7 @@ def _hitom_lines(story: Field) -> Iterator[str]:
         yield _sentence(match[2])
 
 
-def in_one_style(records: Sequence[BenchmarkQuestion]) -> Sequence[BenchmarkQuestion]:
-    """Hi-ToM has each question in two styles, whose answers often differ. CoTP's follow its rules better."""
-    main = [each for each in records if not each.type.startswith("hitom_vp")]
-    return main or records
-
-
-def read_tomi(path: Path) -> Iterator[BenchmarkQuestion]:
+def read_tomi(path: Path) -> Iterator[Record]:
     file, lines, count = str(path), list[str](), 0
     for number, line in enumerate(read_text(path).splitlines(), 1):
         if not line.strip():
@@ -140,32 +114,25 @@ def read_tomi(path: Path) -> Iterator[BenchmarkQuestion]:
         count += 1
         containers = _CONTAINER.findall(" ".join(lines))
         answer, options = next(iter(rest.split()), ""), tuple(dict.fromkeys(containers))
-        if answer not in options or len(options) < 2:
+        if answer not in options or not 2 <= len(options) <= _MOST_OPTIONS:
             raise DataError(
                 file, f"line {number}", "should end in a tab and one of the story's two containers"
             )
         kind = _tomi_type(question, answer == containers[-1])
-        yield BenchmarkQuestion(
-            file,
-            str(count),
-            kind,
-            tuple(lines),
-            f"{' '.join(question.split())}?",
-            _mixed(options, count),
-            answer,
-        )
+        text = f"{' '.join(question.split())}?"
+        yield _record(" ".join(lines), f"{kind}_{count}", text, _mixed(options, count), answer)
         lines = []
     if lines or not count:
         raise DataError(file, "", "should end with a question, as ToMi's stories do")
 
 
-def read_bigtom(path: Path) -> Iterator[BenchmarkQuestion]:
+def read_bigtom(path: Path) -> Iterator[Record]:
     """What differs between a template's conditions opens the question, so that they share their story."""
     for number, row in enumerate(read_cells(path), 1):
         cells = [" ".join(cell.split()) for cell in row.value]
         if len(_trimmed(cells)) != _BIGTOM_COLUMNS or not all(cells[:14]):
             raise row.error(_NO_BIGTOM)
-        yield from _conditions(cells, str(path), number)
+        yield from _conditions(cells, number)
 
 
 @dataclass(frozen=True)
@@ -174,7 +141,7 @@ class Reader:
     who learns what, if the tracker can follow its stories."""
 
     title: str
-    read: Callable[[Path], Iterable[BenchmarkQuestion]]
+    read: Callable[[Path], Iterable[Record]]
     suffix: str | None = None
     key: str | None = None
     tracker: Literal["tomi", "hitom"] | None = None
@@ -188,7 +155,7 @@ READERS = {
 }
 
 
-def _conditions(cells: Sequence[str], file: str, number: int) -> Iterator[BenchmarkQuestion]:
+def _conditions(cells: Sequence[str], number: int) -> Iterator[Record]:
     # The columns of the first clue, of the question and of its first answer.
     columns = {"forward_belief": (1, 5, 8), "forward_action": (1, 7, 10), "backward_belief": (3, 5, 8)}
     for name, (clue, question, answer) in columns.items():
@@ -196,9 +163,7 @@ def _conditions(cells: Sequence[str], file: str, number: int) -> Iterator[Benchm
         for unaware, belief in enumerate(("true", "false")):
             if answers[0] != answers[1]:
                 text, options = f"{cells[clue + unaware]} {cells[question]}", _mixed(answers, number, name)
-                yield BenchmarkQuestion(
-                    file, str(number), f"bigtom_{name}_{belief}", (cells[0],), text, options, answers[unaware]
-                )
+                yield _record(cells[0], f"bigtom_{name}_{belief}_{number}", text, options, answers[unaware])
 
 
 def _trimmed(cells: Sequence[str]) -> Sequence[str]:
@@ -211,10 +176,10 @@ def _tomi_type(question: str, is_true: bool) -> str:
     return "tomi_memory" if "beginning" in question else "tomi_reality"
 
 
-def _entry(record: BenchmarkQuestion) -> dict[str, object]:
-    options = list(zip(cycle(string.ascii_lowercase), record.options))
-    key = {"true answer": options[record.options.index(record.answer)][0]} if record.answer else {}
-    return {"question": record.question, "options": [f"{letter}. {text}" for letter, text in options], **key}
+def _record(story: str, name: str, question: str, options: tuple[str, ...], answer: str) -> Record:
+    return Story.of_text("", plain_text(story)), ChoiceQuestion(
+        name, question, options, options.index(answer)
+    )
 
 
 def _mixed(options: Iterable[str], *keys: object) -> tuple[str, ...]:

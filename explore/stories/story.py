@@ -1,8 +1,9 @@
-"""One DynToM story, whichever way its file spelled it."""
+"""A story and a question about it, whichever way their file spelled them."""
 
 import hashlib
+import random
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, get_args
 
 import msgspec
@@ -53,14 +54,67 @@ class Sketch:
 
 
 @dataclass(frozen=True)
+class ChoiceQuestion:
+    """A question as it is put to a model. `answer` indexes the options, and is None in a test set.
+
+    `groups` are what its set reports it under, if that is not the type in its id. It is not `lettered`
+    if its file always has the answer in one place, and then it must be shuffled before it is asked.
+    """
+
+    id: str
+    question: str
+    options: tuple[str, ...]
+    answer: int | None
+    lettered: bool = True
+    # Unset, it is left out of what is stored, whose hash earlier runs have recorded.
+    groups: tuple[str, ...] | msgspec.UnsetType = msgspec.UNSET
+
+    @property
+    def right_option(self) -> str:
+        return self.options[self.key]
+
+    @property
+    def key(self) -> int:
+        """The answer, of a question that must have one."""
+        if self.answer is None:
+            raise ValueError(f"{self.id} has no answer")
+        return self.answer
+
+    @property
+    def chance(self) -> float:
+        return self.options.count(self.right_option) / len(self.options)
+
+    def accepts(self, place: int) -> bool:
+        """An option that has the key's very text is as right as the key."""
+        return place == self.answer or (
+            0 <= place < len(self.options) and self.options[place] == self.right_option
+        )
+
+    def reordered(self, order: list[int]) -> "ChoiceQuestion":
+        answer = None if self.answer is None else order.index(self.answer)
+        return replace(self, options=tuple(self.options[at] for at in order), answer=answer)
+
+    def shuffled(self, rng: random.Random) -> "ChoiceQuestion":
+        return self.reordered(rng.sample(range(len(self.options)), len(self.options)))
+
+    def answer_first(self) -> "ChoiceQuestion":
+        return self.reordered(sorted(range(len(self.options)), key=lambda at: at != self.answer))
+
+
+@dataclass(frozen=True)
 class GivenQuestion:
-    """`groups` are what its set reports it under."""
+    """A table's question as a run stores it, with no order of options."""
 
     id: str
     text: str
     answer: str
     distractors: tuple[str, ...]
     groups: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, asked: ChoiceQuestion) -> "GivenQuestion":
+        answer, *distractors = asked.answer_first().options
+        return cls(asked.id, asked.question, answer, tuple(distractors), asked.groups or ())
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,7 @@
 """Reading text however it was saved, and writing files so that they are whole or absent."""
 
 import codecs
-import csv
 import errno
-import io
 import json
 import logging
 import os
@@ -47,30 +45,6 @@ def read_utf8(path: Path, most: int = _LARGEST_FILE) -> bytes:
 
 def read_text(path: Path, most: int = _LARGEST_FILE) -> str:
     return decode(read_utf8(path, most), str(path))
-
-
-def refuse_spreadsheet(path: Path) -> None:
-    if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".numbers"):
-        raise DataError(str(path), "", "is a spreadsheet. Save it as CSV in UTF-8")
-
-
-def read_csv(
-    path: Path, separators: str, cells: int, sample: int, strict: bool = False
-) -> Iterator[tuple[int, list[str]]]:
-    """The rows that are not blank, with their lines. The separator is the first that gives the most of the
-    first `sample` rows so many `cells`. `csv.Sniffer` fails on rows of unequal length.
-
-    Unless it is `strict`, a quotation mark that is never closed takes in all later rows.
-    """
-    refuse_spreadsheet(path)
-    lines = (text := read_text(path)).lstrip().split("\n", sample)[:sample]
-    fitting = {each: sum(line.count(each) >= cells - 1 for line in lines) for each in separators}
-    mark = max(separators, key=fitting.__getitem__) if any(fitting.values()) else ","
-    rows = csv.reader(io.StringIO(text, newline=""), delimiter=mark, strict=strict)
-    try:
-        yield from ((rows.line_num, row) for row in rows if "".join(row).strip())
-    except csv.Error as error:
-        raise DataError(str(path), f"line {rows.line_num}", f"is not valid CSV ({error})") from error
 
 
 def check_size(size: int, most: int, file: str, field: str = "") -> None:

@@ -2,14 +2,14 @@
 
 import logging
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from explore.core.errors import DataError, ExploreError
 from explore.core.seeds import shuffled, stream
 from explore.prompts.traces import UNKNOWN, Trace, TraceStep, sentences
 from explore.questions.question import sketch_of
-from explore.questions.question_file import ChoiceQuestion, published_questions
+from explore.questions.question_file import published_questions
 from explore.questions.similarity import Similarity
 from explore.questions.types import questions_of
 from explore.runs.records import Item
@@ -17,8 +17,9 @@ from explore.runs.run import Run
 from explore.settings.schema import Settings
 from explore.stories import corpus
 from explore.stories.heldout import HeldOut, folders_beside
-from explore.stories.readers import BenchmarkTrial
-from explore.stories.story import Story, Track
+from explore.stories.loaded import LoadedTrial
+from explore.stories.readers import reader_of, sentences_of
+from explore.stories.story import ChoiceQuestion, Story, Track
 from explore.worlds.generator import ActionSequence, replay
 from explore.worlds.questions import NO, YES, YES_OR_NO, WorldQuestion, belief_questions, fact_questions
 from explore.worlds.solve import beliefs_in_turn
@@ -57,7 +58,7 @@ def cases_in(source: Path, settings: Settings, skipped: list[DataError]) -> Iter
         yield from (_world_case(each.story.id, sequence_of(each), each.kept) for each in run.results())
         return
     trials = corpus.find_trials(source, ["train"])
-    if benchmark := [trial for trial in trials if isinstance(trial, BenchmarkTrial)]:
+    if benchmark := [trial for trial in trials if isinstance(trial, LoadedTrial) and not trial.source]:
         yield from _benchmark_cases(benchmark, source)
         return
     held_out = HeldOut([*folders_beside(source), *map(Path, settings.held_out)])
@@ -95,24 +96,21 @@ def _answer_after(sequence: ActionSequence, question: WorldQuestion) -> str:
     return sequence.world.setting.room_of[value] if question.answer in sequence.world.setting.rooms else value
 
 
-def _benchmark_cases(trials: Sequence[BenchmarkTrial], source: Path) -> Iterator[TracedStory]:
+def _benchmark_cases(trials: Sequence[LoadedTrial], source: Path) -> Iterator[TracedStory]:
     disputed = 0
     for trial in trials:
-        problems = []
-        for record in trial.records:
-            if not record.reader.tracker:
-                raise DataError(
-                    str(source), "", f"is {record.reader.title}'s, whose stories no tracker can follow"
-                )
-            values = [each or UNKNOWN for each in beliefs_in_turn(record)]
-            if values[-1] in record.options and record.answer in (None, values[-1]):
-                answer = record.options.index(values[-1])
-                entry = ChoiceQuestion(f"{record.type}_{record.id}", record.question, record.options, answer)
-                problems.append(_problem(entry, list(zip(record.lines, values, strict=True))))
+        (story, questions), problems = trial.content, []
+        for asked in questions:
+            if not (reader := reader_of(asked)).tracker:
+                raise DataError(str(source), "", f"is {reader.title}'s, whose stories no tracker can follow")
+            values = [value or UNKNOWN for value in beliefs_in_turn(story, asked, source)]
+            if values[-1] in asked.options and (asked.answer is None or asked.right_option == values[-1]):
+                entry = replace(asked, answer=asked.options.index(values[-1]))
+                problems.append(_problem(entry, list(zip(sentences_of(story), values, strict=True))))
             else:
                 disputed += 1
         if problems:
-            yield TracedStory(corpus.load_story(trial), tuple(problems))
+            yield TracedStory(story, tuple(problems))
     if disputed:
         log.warning("%s: left out %d questions on which the tracker and the file differ.", source, disputed)
 

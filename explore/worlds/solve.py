@@ -8,7 +8,9 @@ from msgspec import Struct
 
 from explore.core.errors import DataError
 from explore.stories.corpus import read_benchmark
-from explore.stories.readers import BenchmarkQuestion
+from explore.stories.json_fields import Field
+from explore.stories.readers import number_of, reader_of, sentences_of
+from explore.stories.story import ChoiceQuestion, Story
 from explore.worlds.tracker import Beliefs, Chain, Seen, Update
 
 _SENTENCES = {
@@ -92,24 +94,21 @@ class _Reader:
         self.beliefs = self.beliefs.after((parts["thing"],), update)
 
 
-def solve_file(path: Path) -> list[tuple[BenchmarkQuestion, str | None]]:
+def solve_file(path: Path) -> list[tuple[Story, ChoiceQuestion, str | None]]:
+    """The answer is None where, by the rules, the one who is asked about has no belief."""
     records = read_benchmark(path)
-    if records is None or not all(each.reader.tracker for each in records):
+    if records is None or not all(reader_of(asked).tracker for _, asked in records):
         raise DataError(
             str(path), "", "is neither Hi-ToM's JSON, with a list under 'data', nor a .txt of ToMi's"
         )
-    return [(each, solve(each)) for each in records]
+    return [(story, asked, beliefs_in_turn(story, asked, path)[-1]) for story, asked in records]
 
 
-def solve(record: BenchmarkQuestion) -> str | None:
-    """None where, by the rules, the one who is asked about has no belief."""
-    return beliefs_in_turn(record)[-1]
-
-
-def beliefs_in_turn(record: BenchmarkQuestion) -> list[str | None]:
-    """The answer as it stands after each line."""
-    events, states = [_event(line, record) for line in record.lines], []
-    reader = _Reader(entering_shows=record.reader.tracker == "hitom")
+def beliefs_in_turn(story: Story, record: ChoiceQuestion, path: Path) -> list[str | None]:
+    """The answer as it stands after each sentence."""
+    where = Field(None, str(path), number_of(record))
+    events, states = [_event(line, where) for line in sentences_of(story)], []
+    reader = _Reader(entering_shows=reader_of(record).tracker == "hitom")
     for at, (kind, parts) in enumerate(events):
         reader.read(kind, parts, events[at:])
         states.append(reader.beliefs)
@@ -120,11 +119,11 @@ def beliefs_in_turn(record: BenchmarkQuestion) -> list[str | None]:
         else:
             values = [each.value(fact, chain) for each in states]
         return [None if value is None else str(value) for value in values]
-    raise DataError(record.file, record.id, f"asks about no object of its story: {record.question[:80]!r}")
+    raise where.error(f"asks about no object of its story: {record.question[:80]!r}")
 
 
-def _event(line: str, record: BenchmarkQuestion) -> tuple[str, dict[str, str]]:
+def _event(line: str, where: Field) -> tuple[str, dict[str, str]]:
     for kind, pattern in _PATTERNS.items():
         if match := pattern.fullmatch(line):
             return kind, match.groupdict()
-    raise DataError(record.file, record.id, f"has a sentence of no known kind: {line[:80]!r}")
+    raise where.error(f"has a sentence of no known kind: {line[:80]!r}")

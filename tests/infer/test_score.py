@@ -5,6 +5,7 @@ import pytest
 
 from explore import score_answers
 from explore.infer.answer_key import read_key
+from explore.questions.question import state_in
 from explore.questions.types import questions_of
 from explore.stories.corpus import EXAMPLES
 from tests.cli.support import explore
@@ -46,7 +47,9 @@ def test_a_bare_key_gives_no_made_up_chance(tmp_path, key):
 def test_states_are_those_of_the_search(corpus, stories, tmp_path):
     explore("questions", corpus, "--out", tmp_path / "exam", "--limit", 1)
     key = read_key(tmp_path / "exam", ())
-    assert all(key[stories[0].id, each.id].state == each.state for each in questions_of(stories[0]))
+    assert all(
+        state_in(key[stories[0].id, each.id].question) == each.state for each in questions_of(stories[0])
+    )
 
 
 def test_missing_unknown_and_invalid_are_reported(tmp_path, key):

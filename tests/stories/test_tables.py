@@ -160,9 +160,7 @@ def test_options_that_speak_of_others(option, expected):
 )
 def test_the_published_sets_are_read_whole_and_never_trained_on(dyntom, name, count, groups):
     key = read_key(dyntom.parent / name, ())
-    assert len(key) == count and groups <= {
-        name for each in key.values() for name in (each.type, *each.groups)
-    }
+    assert len(key) == count and groups <= {name for asked in key.values() for name in asked.groups}
     with pytest.raises(ExploreError, match="evaluation only"):
         find_trials(dyntom.parent / name, ["train"])
 
@@ -180,7 +178,7 @@ def test_initials_that_tell_options_apart_stay(tmp_path):
 
 def test_a_group_is_the_same_in_any_case(tmp_path):
     file = saved(tmp_path, "a.jsonl", [ROW | {"type": "False belief"}, ROW | {"type": "false belief"}])
-    assert {each.type for each in read_key(file, ()).values()} == {"False belief"}
+    assert {asked.groups for asked in read_key(file, ()).values()} == {("False belief",)}
 
 
 def test_a_table_by_column_is_told_how_to_save_itself(tmp_path):

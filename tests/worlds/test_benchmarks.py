@@ -7,6 +7,7 @@ import pytest
 
 from explore.infer.answer_key import read_key
 from explore.stories.corpus import find_trials
+from explore.stories.readers import number_of, sentences_of
 from explore.worlds.solve import solve_file
 from tests.cli.support import explore
 
@@ -92,10 +93,7 @@ def test_infer_and_score_read_it(server, run, tmp_path, name, text, types):
 @pytest.mark.parametrize("mark", ";,\t")
 def test_bigtoms_conditions_get_their_own_clue_and_answer(tmp_path, mark):
     [trial] = find_trials(saved(tmp_path, "b.csv", BIGTOM.replace(";", mark)))
-    found = {
-        each["question"]: next(text[3:] for text in each["options"] if text[0] == each["true answer"])
-        for each in trial.questions().value.values()
-    }
+    found = {asked.question: asked.right_option for asked in trial.content[1]}
     assert found == {
         "Al sees it. Belief?": "Off.",
         "Al misses it. Belief?": "On.",
@@ -112,7 +110,9 @@ def test_the_tracker_solves_both_by_their_rules(tmp_path):
     assert json.loads(out.read_text()) == {str(at): each for at, each in enumerate(HITOM.values())} | {
         "9": "green_box"
     }
-    assert all(each.answer == answer for each, answer in solve_file(saved(tmp_path, "t.txt", TOMI)))
+    assert all(
+        asked.right_option == answer for _, asked, answer in solve_file(saved(tmp_path, "t.txt", TOMI))
+    )
 
 
 @pytest.mark.parametrize(
@@ -136,19 +136,20 @@ def test_a_fault_is_named(tmp_path, name, text, message):
 
 def test_the_tracker_gives_hitoms_published_answers(dyntom):
     solved = solve_file(dyntom.with_name("hitom") / "Hi-ToM_data.json")
-    main = [(each, answer) for each, answer in solved if "_vp_" not in each.type]
-    misses = {int(each.id) for each, answer in main if answer != each.answer}
+    main = [(asked, answer) for _, asked, answer in solved if "_vp_" not in asked.id]
+    misses = {int(number_of(asked)) for asked, answer in main if answer != asked.right_option}
     assert len(main) == 450 and len(misses) <= 15 and misses <= DISPUTED
 
 
 def test_the_tracker_differs_from_tomi_in_two_ways(dyntom):
     """Either the person came back, which ToMi takes as seeing into containers, or they never saw the move."""
     causes = Counter()
-    for each, answer in solve_file(dyntom.with_name("tomi") / "test_first1200.txt"):
-        if answer != each.answer:
-            moved = next(at for at, line in enumerate(each.lines) if " moved " in line)
-            came_back = any(line in each.lines[:moved] for line in each.lines[moved:] if " entered " in line)
-            assert each.type.endswith("_true") and (came_back or "order2" in each.type)
+    for story, asked, answer in solve_file(dyntom.with_name("tomi") / "test_first1200.txt"):
+        if answer != asked.right_option:
+            lines = sentences_of(story)
+            moved = next(at for at, line in enumerate(lines) if " moved " in line)
+            came_back = any(line in lines[:moved] for line in lines[moved:] if " entered " in line)
+            assert "_true_" in asked.id and (came_back or "order2" in asked.id)
             causes[came_back] += 1
     assert causes == {True: 63, False: 48}
 
