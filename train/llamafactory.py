@@ -20,9 +20,9 @@ from explore.system.environments import python_of
 from explore.system.extras import install_command
 from explore.system.files import read_text, write_text
 from explore.system.processes import Command, beside, find_executable, started
+from explore.train.launcher import on_python_path
 
 CONFIG, LOG, LAUNCHER = "llamafactory.yaml", "log.txt", "explore_launcher"
-_LAUNCHER_PATH = Path(__file__).resolve().with_name("launcher")
 _POLL_SECONDS = 0.5
 _RELATIVE_PATH = re.compile(
     r"(?<![\w/.}$)-])(?:(?:\./)?(?:\.\.|task|repositories|scripts)/[\w./-]*|\.\.(?!\.)|training_config\.yaml)"
@@ -70,9 +70,7 @@ def training_command(
 ) -> Command:
     """`settings.rows` must be settled."""
     # The `datasets` cache goes by a file's path and time, and would serve another run's rows.
-    environment = {"HF_DATASETS_CACHE": str(files / "cache")}
-    # It holds our launcher, and the `sitecustomize` that keeps torchrun on loopback.
-    environment["PYTHONPATH"] = os.pathsep.join(filter(None, (str(_LAUNCHER_PATH), os.getenv("PYTHONPATH"))))
+    environment = {"HF_DATASETS_CACHE": str(files / "cache")} | on_python_path()
     if arguments.get("deepspeed") or nodes.count > 1:
         environment["FORCE_TORCHRUN"] = "1"
     if arguments.get("use_cpu"):

@@ -1,7 +1,6 @@
 """The dataset card of an `hf` export: how the items were made, and whose labels they carry."""
 
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import PurePath
 
@@ -9,7 +8,7 @@ import yaml
 
 from explore.audit.stage import Audit
 from explore.core.version import __version__
-from explore.export.origins import origin_of
+from explore.export.origins import origin_of, split_of
 from explore.models.identity import NO_MODEL, Identity
 from explore.models.provenance import read_provenance
 from explore.models.style import Style
@@ -20,8 +19,6 @@ from explore.reports.judging import judging_findings, summarise_judging
 from explore.reports.review import review_findings, summarise_review
 from explore.reports.summary import Summary
 from explore.runs.run import Run
-
-_SPLITS = ("train", "validation", "test")
 
 # Declared, because a column that starts with nulls would otherwise be given no type.
 _FIELDS = {
@@ -124,7 +121,7 @@ The method follows ExploreToM (arXiv 2412.12175). None of its code or data is us
 
 _DETAILS = """## Splits
 
-By story: {splits}. The target was searched on all of them. {use}
+There is one split, `{split}`. The target was searched on all of its stories. {use}
 
 ## Settings
 
@@ -138,20 +135,17 @@ def data_file(split: str) -> str:
     return f"data/{split}.jsonl"
 
 
-def dataset_card(
-    run: Run, summary: Summary, statuses: Counter[str], stories: Counter[str], audit: Audit
-) -> str:
-    """`stories` counts those of each split."""
-    splits = [name for name in _SPLITS if stories[name]]
+def dataset_card(run: Run, summary: Summary, statuses: Counter[str], stories: int, audit: Audit) -> str:
+    split = split_of(run.table_sources())
     stages, how = run.manifest().stages, summary.worlds or summary.settings
     judging, origin = summarise_judging(run), origin_of(run, summary.sources)
     checks = (*judging_findings(judging), *review_findings(summarise_review(run)))
     notes = (*headline(summary), *checks, *audit_findings(replace(audit, carry_over=None)))
     body = (_WORLDS_BODY if summary.worlds else _BODY).format(
         questions=counted(statuses.total(), "multiple-choice question"),
-        stories=counted(stories.total(), "story"),
+        stories=counted(stories, "story"),
         details=_DETAILS.format(
-            splits=", ".join(f"`{name}` has {stories[name]:,}" for name in splits),
+            split=split,
             use=origin.use,
             settings=_settings(run, is_of_table=bool(summary.sources)),
         ),
@@ -175,7 +169,7 @@ def dataset_card(
         findings="\n".join(f"- {text}" for text in (*(note.text for note in notes), *summary.warnings())),
         fields="\n".join(f"| `{name}` | {content} |" for name, (_, content) in _FIELDS.items()),
     )
-    return f"---\n{yaml.safe_dump(_metadata(splits) | origin.metadata, sort_keys=False)}---\n\n{body}"
+    return f"---\n{yaml.safe_dump(_metadata(split) | origin.metadata, sort_keys=False)}---\n\n{body}"
 
 
 def _settings(run: Run, is_of_table: bool) -> str:
@@ -199,7 +193,7 @@ def _settings(run: Run, is_of_table: bool) -> str:
     ).replace("```", "")
 
 
-def _metadata(splits: Sequence[str]) -> dict[str, object]:
+def _metadata(split: str) -> dict[str, object]:
     features = [
         {"name": name, "sequence" if kind.startswith("[") else "dtype": kind.strip("[]")}
         for name, (kind, _) in _FIELDS.items()
@@ -209,7 +203,7 @@ def _metadata(splits: Sequence[str]) -> dict[str, object]:
         "configs": [
             {
                 "config_name": "default",
-                "data_files": [{"split": each, "path": data_file(each)} for each in splits],
+                "data_files": [{"split": split, "path": data_file(split)}],
             }
         ],
         "dataset_info": {"features": features},

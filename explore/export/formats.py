@@ -13,7 +13,7 @@ from explore.audit.stage import audit_for_report
 from explore.core.errors import ExploreError
 from explore.export.dataset_card import data_file, dataset_card
 from explore.export.harness_tasks import write_task
-from explore.export.origins import is_for_testing, notice
+from explore.export.origins import notice, split_of
 from explore.prompts.render import Prompt, Scoring, render_question, render_story
 from explore.questions.question import LETTERS
 from explore.questions.question_file import write_question_file
@@ -68,9 +68,7 @@ def export_dyntom(run: Run, out: Path) -> int:
 def export_hf(run: Run, out: Path) -> int:
     """A folder for `datasets.load_dataset`, with its card."""
     summary, statuses, audit_items = Summary.empty(run), Counter[str](), ItemNames()
-    scoring = run.search_stage().fixed["target.scoring"]
-    # Training takes every story of a run, unless it refuses them all.
-    split = "test" if is_for_testing(run.table_sources()) else "train"
+    scoring, split = run.search_stage().fixed["target.scoring"], split_of(run.table_sources())
     with new_folder(out) as folder:
         (folder / "data").mkdir()
         for result, verdicts in _accepted(run):
@@ -84,7 +82,7 @@ def export_hf(run: Run, out: Path) -> int:
                     )
         _need_items(run, statuses.total())
         audit = audit_for_report(run, audit_items)
-        stories = Counter({split: len({name.story for name in audit_items.names})})
+        stories = len({name.story for name in audit_items.names})
         write_text(folder / "README.md", dataset_card(run, summary, statuses, stories, audit))
     return statuses.total()
 

@@ -65,6 +65,11 @@ def is_for_testing(sources: Collection[str]) -> bool:
     return any(CHOICE_SETS[name].is_for_testing for name in sources)
 
 
+def split_of(sources: Collection[str]) -> str:
+    """Training takes every story of a run, unless it refuses them all. So a dataset has one split."""
+    return "test" if is_for_testing(sources) else "train"
+
+
 def notice(run: Run, sources: Collection[str]) -> str:
     """For an export that has no card."""
     origin = origin_of(run, sources)
