@@ -37,6 +37,8 @@ LAYOUTS = {
 
 def read_layout(lines: Sequence[Line], chosen: str | None, file: str) -> tuple[str, list[Part]]:
     """The layout's name and what it reads. Layouts that fit alike must read alike, unless one is `chosen`."""
+    if not lines:
+        raise DataError(file, "", "is empty")
     readings, misfits = {}, {}
     for name in _likeliest(lines, chosen, file):
         try:
@@ -72,7 +74,7 @@ def _likeliest(lines: Sequence[Line], chosen: str | None, file: str) -> list[str
             else "has no line of the form 'Name: what they say', or of another known layout. Write its turns "
             "so, or give --layout prose if it is a story"
         )
-        raise DataError(file, f"line {lines[0].number}" if lines else "", cause)
+        raise DataError(file, f"line {lines[0].number}", cause)
     return [name for name, count in counts.items() if count == most]
 
 

@@ -136,7 +136,8 @@ def _add_unnamed(part: Part, line: Line, speakers: Speakers, is_narrated: bool) 
         else:
             part.turns.append(Turn("", text))
         return
-    check_unnamed(line, speakers)
+    if last.line or not line.above:
+        check_unnamed(line, speakers)
     check_one_turn(text, line, speakers)
     tells_of_someone = _ENTRANCE.match(text) or re.match(r" [a-z]", speakers.after_name(text) or "")
     follows_direction = not last.speaker and last.line.rstrip("*_.").endswith((")", "]"))

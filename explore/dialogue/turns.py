@@ -16,15 +16,15 @@ _AFTER_NO_PREPOSITION = "".join(rf"(?<! {word} )" for word in _PREPOSITIONS)
 # As a short line does under a name in a chat that was copied.
 ENDS_IN_A_TIME = re.compile(rf"^(?:\S+ ){{1,7}}{_AFTER_NO_PREPOSITION}[\[(]?{CLOCK}[\])]?:?$")
 STAMPED = re.compile(rf"^[\[(]?[\d./, -]*\d:\d\d|{ENDS_IN_A_TIME.pattern}")
-LABEL = re.compile(r"((?:[^\s:\uff1a]+ ){0,14}?[^\s:\uff1a]+) ?(?::(?![\d/])|\uff1a)")
+LABEL = re.compile(r"((?:[^\s:\uff1a]+ ){0,14}?[^\s:\uff1a]+) ?(?::(?![\d/()])|\uff1a)")
 HEADER = re.compile(
     r"(?i)\W*(?:title|author|date|time|place|location|setting|participants|attendees|present|cast|characters"
     r"|duration|guild|channel|meeting|topic|project|source|transcript|notes?|edit|p\.?s)\W*:"
 )
 # As "The truth is" does, before a colon, and "See you at" before a time.
 CLAUSE = re.compile(rf" (?:is|was|are|were|this|that|thing|said|says|asked|{'|'.join(_PREPOSITIONS)})$")
-# Messengers put these around phone numbers, mentions and notices.
-_MARKS = dict.fromkeys(map(ord, "\u200b\u200e\u200f\u202a\u202b\u202c\u2068\u2069\ufeff"))
+# Messengers put these around phone numbers, mentions and notices, and some exports pad with NUL.
+_MARKS = dict.fromkeys(map(ord, "\0\u200b\u200e\u200f\u202a\u202b\u202c\u2068\u2069\ufeff"))
 _PARTICLES = {"de", "del", "der", "van", "von", "bin", "al", "da", "la", "of", "the"}
 
 

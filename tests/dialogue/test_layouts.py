@@ -9,7 +9,7 @@ from explore.dialogue.chats import is_chats, read_chats
 from explore.dialogue.transcript import transcript_parts
 
 TWO = "Ines: So.\nTomas: No.\n" * 2
-SAID = ["Have you seen the van keys?", "They were on the hook at 9:00", "The hook is empty.", "ok"] * 2
+SAID = ["Have you seen the van keys?", "They were on the hook at 9:00", "The hook is empty :(", "ok"] * 2
 RULE = "=" * 62
 # What stands above the turns, a turn, and what stands below them.
 FORMS = {
@@ -125,6 +125,7 @@ def test_subtitles_give_their_turns(tmp_path, text):
         (TWO + "Ines: Well? Tomas: Gone.", "line 5: .* second turn"),
         (TWO + "Ines to Tomas: Go.\n" * 2, "line 5: .* one name throughout"),
         (TWO + "---\nTyped up by the clerk.", "line 6: .* may be a note"),
+        (" \n", "is empty"),
         (TWO + "- Who is there?", "line 5"),
         ("Ines: Ines Reh\nTomas: Tomas Lund\n\n" + TWO, "line 1: .* a heading or a turn"),
         ("[2025-05-02 09:10] <ines> so\n" * 2, "line 2: .* has no words"),
