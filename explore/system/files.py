@@ -7,7 +7,7 @@ import logging
 import os
 import shutil
 import uuid
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import count
@@ -192,23 +192,6 @@ def write_lines(path: Path, values: Iterable[object]) -> None:
     """As JSON Lines."""
     with replacing(path) as file:
         file.writelines(msgspec.json.encode(value) + b"\n" for value in values)
-
-
-def write_keeping(path: Path, values: Sequence[object]) -> None:
-    """As JSON Lines. A file whose lines would be lost, as after an edit or a lower limit, is moved aside."""
-    check_writable(path)
-    if path.exists() and not set(path.read_bytes().splitlines()) <= set(map(msgspec.json.encode, values)):
-        move_aside(path)
-    write_lines(path, values)
-
-
-def keep_unless_ours(path: Path, field: str) -> None:
-    """A file of JSON Lines that we wrote has `field` in its first line. Any other is moved aside."""
-    if path.is_file():
-        with path.open("rb") as file:
-            first = file.readline()
-        if first and not (first.startswith(b"{") and f'"{field}":'.encode() in first):
-            move_aside(path)
 
 
 def move_aside(path: Path) -> None:
