@@ -35,7 +35,7 @@ _LEAD = (
 _TIME = rf"(?: (?:- )?[\[(]?{CLOCK}[\])]?)?"
 _ASIDE = r"(?: ?(?P<aside>[(\[][^()\[\]]{1,80}[)\]]))?"
 NAMED = re.compile(
-    rf"{_LEAD}[*_]*(?P<name>{_NAME})[*_]*{_TIME}{_ASIDE}{_TIME}\** ?(?:(?<!\d):|:(?!\d)|\uff1a)(?!//)"
+    rf"{_LEAD}[*_]*(?P<name>{_NAME})[*_]*{_TIME}{_ASIDE}{_TIME}\** ?(?:(?<!\d):|:(?!\d)|\uff1a)(?!//|[()]\B)"
     r"(?:\*+|_+(?= ))? ?(?P<said>.*)"
 )
 _CAPITALS = r"(?!(?:MRS?|MS|DR)\.)[A-Z\u00c0-\u00de][A-Z\u00c0-\u00de'\u2019-]+"
