@@ -13,6 +13,7 @@ from explore.stories.lettering import depends_on_others
 from explore.stories.story import GivenQuestion, GivenSet, Story
 
 _ASKS = re.compile(r"\b(?:how (?:many|much|long|old|often)|how|what|when|where|which|whose|who|why)\b")
+_NAME = re.compile(r"(?<= )[A-Z]\w*|\d+")
 
 
 class GivenPools:
@@ -62,7 +63,9 @@ class GivenPools:
 
 
 def _asks_the_same(one: GivenQuestion, other: GivenQuestion) -> bool:
-    return share_most_words(meaningful(one.text), meaningful(other.text))
+    """In much the same words, and of the same people and places."""
+    has_same_names = _NAME.findall(one.text) == _NAME.findall(other.text)
+    return has_same_names and share_most_words(meaningful(one.text), meaningful(other.text))
 
 
 def _asks_alike(one: GivenQuestion, other: GivenQuestion) -> bool:

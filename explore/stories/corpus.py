@@ -17,7 +17,6 @@ from explore.stories.choice_sets import CHOICE_SETS, is_table, table_trials, tab
 from explore.stories.columns import ColumnNames
 from explore.stories.dyntom import read_story
 from explore.stories.json_fields import Field, plain_key
-from explore.stories.loaded import HASH_MARK as HASH_MARK
 from explore.stories.loaded import LoadedTrial
 from explore.stories.story import GivenQuestion, GivenSet, Story
 from explore.system.files import MEGABYTE, check_size, read_utf8, too_deep

@@ -10,7 +10,8 @@ from contextlib import chdir
 import pytest
 
 from explore.config.loading import load_settings
-from explore.stories.corpus import EXAMPLES, HASH_MARK
+from explore.stories.corpus import EXAMPLES
+from explore.stories.loaded import HASH_MARK
 from tests.cli.support import config, explore, read_items
 
 pytestmark = pytest.mark.model
