@@ -2,10 +2,10 @@
 
 import argparse
 import asyncio
+import operator
 from pathlib import Path
-from statistics import fmean
 
-from benchmarks.common import check, interval, paired
+from benchmarks.common import check, interval
 from explore.config.loading import load_settings
 from explore.core.progress import Progress
 from explore.core.stats import ClusteredMean
@@ -28,26 +28,33 @@ async def search(settings, budgets, work):
     return {strategy: found[: settings.worlds.stories] for strategy, found in results.items()}
 
 
+def tally(found, side):
+    return ClusteredMean(
+        (result.story.id, item.accuracy) for result in found for item in getattr(result, side)
+    )
+
+
+def gap(first, second):
+    return ClusteredMean.jointly(operator.sub, first, second).within(-1, 1)
+
+
 def report(results):
-    items = {name: {each.story.id: each.kept for each in found} for name, found in results.items()}
+    """Every figure is from the plain text, which chose nothing. Tokens are those of all prompts."""
+    kept = {name: tally(found, "kept") for name, found in results.items()}
+    spent = {name: sum(result.tokens for result in found) for name, found in results.items()}
+    print("| Strategy | Questions | Tokens | Kept | Unsearched | Kept minus unsearched |")
+    effects = {}
     for name, found in results.items():
-        items[f"unsearched, in {name}'s mix"] = {result.story.id: result.unsearched for result in found}
-    means = {
-        name: {story: fmean(item.accuracy for item in own) for story, own in stories.items()}
-        for name, stories in items.items()
-    }
-    print("| Stories | Questions | Tokens | Accuracy | astar minus this |")
-    for name, stories in items.items():
-        accuracy = ClusteredMean(
-            (story, item.accuracy) for story, own in stories.items() for item in own
-        ).share()
-        tokens, gap = sum(each.tokens for each in results.get(name, ())), paired(means["astar"], means[name])
-        print(f"| {name} | {accuracy.count} | {tokens:,} | {interval(accuracy)} | {interval(gap)} |")
-    spent = {name: sum(each.tokens for each in found) for name, found in results.items()}
+        accuracy, unsearched = kept[name].share(), tally(found, "unsearched")
+        effects[name] = gap(kept[name], unsearched)
+        figures = " | ".join(map(interval, (accuracy, unsearched.share(), effects[name])))
+        print(f"| {name} | {accuracy.count} | {spent[name]:,} | {figures} |")
+    print(f"astar minus filter: {interval(lead := gap(kept['astar'], kept['filter']))}")
     return [
         check(spent["filter"] >= spent["astar"], "filter read as many tokens"),
-        check(paired(means["astar"], means["filter"]).is_below(0), "A* beats filter"),
-        check(fmean(means["astar"].values()) < 0.15, "kept stories under 15%"),
+        check(effects["astar"].is_below(0), "A* beats unsearched questions"),
+        check(lead.is_below(0), "A* beats filter"),
+        check(kept["astar"].share().mean < 0.15, "kept stories under 15%"),
     ]
 
 

@@ -45,8 +45,9 @@ _FIGURES = (
 )
 _BASELINE = "Unsearched items are drawn at random from the same pools as the kept ones, with as many options."
 _OF_WORLDS = (
-    "Kept items are about the hardest story of each search, and unsearched ones about a random story from "
-    f"the same setting. {_FIGURES}"
+    "Kept items are about the hardest story of each search, which was chosen under other names and wording. "
+    "Unsearched ones are random questions of the same types, about a random story from the same setting. "
+    f"{_FIGURES}"
 )
 _EXCLUDED = {
     "trained_on": "that the target was trained on",

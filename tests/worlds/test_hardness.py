@@ -76,13 +76,13 @@ def excludes(estimate, value):
 
 
 @pytest.mark.parametrize("scoring", ["letter", "cloze"])
-@pytest.mark.parametrize("strategy", STRATEGIES)
-def test_a_target_that_guesses_shows_no_effect_in_any_table(searched, strategy, scoring):
+@pytest.mark.parametrize(("strategy", "budget"), [("astar", 30), ("filter", 72), ("random", 30)])
+def test_a_target_that_guesses_shows_no_effect_in_any_table(searched, strategy, budget, scoring):
     alarms, overall = defaultdict(list), []
     for seed in range(SEEDS):
         flags = {"seed": seed, "target.scoring": scoring}
         run = searched(
-            Coin(seed, scoring=scoring), flags, strategy=strategy, stories=5, budget=30, questions=4
+            Coin(seed, scoring=scoring), flags, strategy=strategy, stories=5, budget=budget, questions=4
         )
         report = build_report(run).as_json()
         alarms["headline"].append(is_called_harder(report))
