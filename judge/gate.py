@@ -1,18 +1,21 @@
 """Planted faults and sound controls, which show whether a judge can tell them apart."""
 
 import random
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import combinations, islice, product, zip_longest
+from itertools import combinations, islice, product, starmap, zip_longest
+from math import inf
+from operator import ne
 from typing import get_args
 
 from explore.core.seeds import shuffled, stream
 from explore.judge.verification import Decision, JudgeInput
+from explore.questions.features import parts_of
 from explore.questions.question import Question, sketch_of
 from explore.questions.similarity import plain
 from explore.questions.types import GIVEN, TYPES, published_distractors, questions_of
 from explore.questions.wide_pool import WidePools
-from explore.runs.records import StoryResult
+from explore.runs.records import Item, StoryResult
 from explore.runs.verdicts import Gate, GateItemKind, GateItemResult
 from explore.stories.story import STATES, Sketch, Story, Track
 
@@ -51,9 +54,8 @@ def passable_types(plants: Iterable[GateItemResult]) -> set[str]:
 
 def draw_gate_items(results: Sequence[StoryResult], count: int, seed: int) -> list[GateItem]:
     """`count` of each kind and type, spread evenly over the stories, or as many as the stories can give."""
-    sources: dict[str, set[str]] = {name: set() for name in TYPES}
-    for item in (item for result in results for item in result.kept):
-        sources.setdefault(item.type, set()).update(option.kind for option in item.options)
+    kept = [item for result in results for item in result.kept]
+    sources = {name: _KeptOptions.of([item for item in kept if item.type == name]) for name in TYPES}
     makers = [
         _GivenItemMaker(story, seed) if story.given else _GateItemMaker(story, seed, sources)
         for story in (result.story for result in results)
@@ -65,10 +67,30 @@ def draw_gate_items(results: Sequence[StoryResult], count: int, seed: int) -> li
     return items
 
 
-class _GateItemMaker:
-    """`sources` are the kinds of option that each type's kept items have."""
+@dataclass(frozen=True)
+class _KeptOptions:
+    """The kinds of option in one type's kept items, and the fewest parts that make one of them wrong."""
 
-    def __init__(self, story: Story, seed: int, sources: Mapping[str, Container[str]]) -> None:
+    kinds: frozenset[str]
+    nearest: float
+
+    @classmethod
+    def of(cls, items: Sequence[Item]) -> "_KeptOptions":
+        wrong = (
+            count for item in items for count in _wrong_parts(item.texts[item.answer], item.texts) if count
+        )
+        return cls(
+            frozenset(option.kind for item in items for option in item.options), min(wrong, default=inf)
+        )
+
+
+def _wrong_parts(answer: str, options: Sequence[str]) -> list[int]:
+    right, *others = parts_of([answer, *options])
+    return [sum(starmap(ne, zip_longest(right, parts))) for parts in others]
+
+
+class _GateItemMaker:
+    def __init__(self, story: Story, seed: int, sources: Mapping[str, _KeptOptions]) -> None:
         self._story, self._seed, self._sketch, self._sources = story, seed, sketch_of(story), sources
         self._pools = WidePools(story, (), seed)
         self._states = shuffled(STATES, stream(seed, story.id, "plants"))
@@ -116,9 +138,15 @@ class _GateItemMaker:
     def _wrong_options(self, question: Question) -> list[str]:
         """Like a kept item's, and from the pool, which has no option that is the answer reworded."""
         count = min(_MOST_DISTRACTORS, len(published_distractors(self._story, question, self._seed)))
-        pool = self._pools.of(question)
-        alike = [each for each in pool if each.kind in self._sources[question.type]]
-        return [each.text for each in (alike or pool)[:count]]
+        pool, kept = self._pools.of(question), self._sources[question.type]
+        texts = [option.text for option in pool]
+        usual = ([option.text for option in pool if option.kind in kept.kinds] or texts)[:count]
+        wrong_parts = dict(zip(texts, _wrong_parts(question.answer, texts), strict=True))
+        if any(wrong_parts[text] <= kept.nearest for text in usual):
+            return usual
+        # Thresholds that were set on options with two wrong parts would take one with a single for right.
+        near = [text for text in texts if wrong_parts[text] == kept.nearest]
+        return [*near[: (count + 1) // 2], *usual][:count]
 
 
 class _GivenItemMaker:

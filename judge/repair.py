@@ -14,7 +14,7 @@ from explore.questions.features import parts_of
 from explore.questions.paraphrases import ParaphraseFilter
 from explore.questions.question import Distractor, Kind, Question
 from explore.questions.types import type_of
-from explore.runs.measuring import fresh_orders, measured_on
+from explore.runs.measuring import fresh_orders, measured
 from explore.runs.records import Item, Option
 
 
@@ -50,7 +50,7 @@ class Repairer:
         shown = tuple(options[at] for at in places)
         mended = replace(item, options=shown, answer=places.index(item.answer), spares=tuple(spares))
         orders = fresh_orders(mended, self.context, len(item.choices), rng, partial(is_stored, self.searched))
-        return await measured_on(mended, orders, self.context, self.target)
+        return await measured(mended, orders, self.context, self.target)
 
     def _unlike(
         self, question: Question, spares: Iterable[Distractor], texts: Sequence[str]

@@ -11,11 +11,7 @@ from explore.runs.records import Item
 _MOST_DRAWS = 20
 
 
-async def measured(item: Item, context: str, count: int, target: Scorer, rng: random.Random) -> Item:
-    return await measured_on(item, fresh_orders(item, context, count, rng, lambda _: False), context, target)
-
-
-async def measured_on(item: Item, orders: Sequence[Sequence[int]], context: str, target: Scorer) -> Item:
+async def measured(item: Item, orders: Sequence[Sequence[int]], context: str, target: Scorer) -> Item:
     scores = await target.score([_prompt(item, context, order) for order in orders])
     return item.measured(list(zip(orders, scores, strict=True)))
 

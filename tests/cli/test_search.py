@@ -148,7 +148,7 @@ def test_other_weights_at_the_same_url_are_not_taken_for_a_resumed_search(server
     server.models, asked = [{"id": "mine", "root": "/second"}], len(server.about_stories)
     explore(*flags)
     assert len(server.about_stories) == 2 * asked
-    assert "now reports /second" in explore(*flags, "--run", first).stderr
+    assert "was /first and is now /second" in explore(*flags, "--run", first, status=1).stderr
 
 
 def test_a_malformed_story_is_skipped_and_counted(search, corpus, raw):

@@ -81,6 +81,12 @@ def test_a_sound_judge_passes_and_reasons_only_on_a_few_items(judge, judge_serve
         assert item["passages"][-1] in [line for block in asked for line in block.splitlines()[1:]]
 
 
+def test_thresholds_that_pass_the_controls_pass_the_sound_kept_items_too(judge, run, tmp_path):
+    judge(*config(tmp_path, "judge: {doubtful: 0, rationales: false}"))
+    assert {(each.status, each.repairs) for each in verdicts(run)} == {("verified", 0)}
+    assert min(each.confidence for each in verdicts(run)) > 0.9
+
+
 def test_long_reasoning_decides_the_doubtful_items(judge, judge_server, run, tmp_path):
     judge(*config(tmp_path, "judge: {doubtful: 0.5}"))
     sureness = {
@@ -191,6 +197,7 @@ def test_claims_find_a_wrong_key_and_a_second_right_option(judge, judge_server, 
     judge("--limit", 1, *flags)
     shutil.rmtree(run / "judge" / "replies")
     shutil.rmtree(run / "judge" / "stories")
+    Run(run).save_judgement(Judgement("none", ()))  # The thresholds stay, as the faults are not planted ones.
     item, wrong = first_item(run), first_item(run, "type_c_how")
     judge_server.also_right, judge_server.unsupported = {a_distractor(item)}, {wrong.id}
     judge("--limit", 1, *flags)
@@ -508,7 +515,7 @@ def test_a_later_search_takes_the_judges_findings(judge, judge_server, search, s
     asked = [prompt for prompt in server.prompts if item.question in prompt and "Zeppelin" in prompt]
     assert asked and not any(f". {a_distractor(item)}\n" in prompt for prompt in asked)
     assert not any(dropped.question in prompt for prompt in server.prompts)
-    answers = {question.id: question.answer for question in questions_of(story)}
+    answers = {question.id: question.answer for question in questions_of(story, TYPES)}
     later = read_items(tmp_path / "next")
     assert any("written" in each["kinds"] for each in later)
     assert all(each["options"].count(answers[each["id"]]) == 1 for each in later)

@@ -221,9 +221,16 @@ def test_a_judge_that_no_planted_item_fits_is_stopped(search, judge, judge_serve
     too_long = refusal(400, "This model's maximum context length is 9 tokens.")
     openings = [story.scenarios[0].background[:30] for story in STORIES]
     judge_server.fault = lambda body: any(each in body["prompt"][0] for each in openings) and too_long
-    assert "could not be tested" in judge("--planted", 1, status=1).stderr
+    assert "could not be tested" in judge("--planted", 4, status=1).stderr
     judge_server.manner, judge_server.fault = "refusing", lambda body: False
-    assert "not clearly better than chance" in judge("--planted", 1, status=1).stderr
+    assert "not clearly better than chance" in judge("--planted", 4, status=1).stderr
+
+
+def test_a_table_too_small_for_any_judge_to_pass_is_told_what_it_needs(search, judge, judge_server):
+    search("--budget", 20, "--limit", 2)
+    refused = " ".join(judge(status=1).stderr.split())
+    assert "Even a perfect judge" in refused and "Search more stories" in refused
+    assert not judge_server.requests
 
 
 def test_what_a_judge_changes_is_named_and_voids_earlier_answers(search, judge, judge_server, table, run):
