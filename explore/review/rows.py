@@ -74,7 +74,7 @@ def _rows(file: Path) -> Iterator[tuple[str, Row]]:
             raise no_header
         return False
 
-    for row in read_rows(file, is_header):
+    for row in read_rows(file, is_header, fewest_cells=len(_NEEDED)):
         if not isinstance(row.value, dict):
             raise no_header
         yield row.path, _cells(row)
@@ -187,7 +187,7 @@ def _time(stamp: str, answer: int | None) -> int:
 
 
 def _answer(row: Row, case: ReviewCase) -> int | None:
-    if (ruling := _RULINGS.get(row["decision"].lower())) is None:
+    if (ruling := _RULINGS.get(row["decision"].lower().removesuffix("."))) is None:
         raise _RowError(f"the decision {_quoted(row['decision'])} is not accept, reject or correct")
     if ruling == "reject":
         return None

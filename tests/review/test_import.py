@@ -338,3 +338,9 @@ def test_a_runs_id_follows_a_move_but_not_a_copy(items, run, tmp_path):
     assert run_id(Run(shutil.copytree(run, tmp_path / "copy" / run.name))) != first
     assert run_id(Run(run.rename(tmp_path / "moved"))) == first
     assert run_id(Run(shutil.copytree(tmp_path / "moved", run))) != first
+
+
+def test_a_typed_row_may_end_at_its_decision(items, decide, run):
+    assert "has 2 cells" in decide((items[0], "reject"), (items[1],), header=PLAIN, status=1).stderr
+    decide((items[0], "Reject."), header=PLAIN)
+    assert now(run, items[0]) is None
