@@ -104,6 +104,8 @@ def _listed(cell: Field) -> tuple[list[Field], list[str], int | None]:
             return [cell.child(name, name) for name in names], [], scores.index(1)
         return _by_label(cell, names, values)
     items = cell.elements()
+    if any(isinstance(item.value, list) for item in items):
+        raise cell.error("holds a list for each of several questions. Give each question a row of its own")
     if not all(isinstance(item.value, dict) for item in items):
         return items, [], None
     options = [item.get("text") for item in items]
@@ -127,8 +129,11 @@ def _by_label(
 
 
 def _parsed(cell: Field) -> Field:
-    """A list or a map that was saved as text, by JSON, Python or numpy."""
+    """Labelled lines, or a list or a map that JSON, Python or numpy saved as text."""
     text = cell_text(cell)
+    lines = [line.strip() for line in text.splitlines() if line.strip()]
+    if lines[1:] and all(map(LABELLED.fullmatch, lines)):
+        return Field(lines, cell.file, cell.path)
     # numpy writes no commas, and Python would join its strings into one.
     between = _QUOTED.sub("'", text)
     if re.fullmatch(r"\[[\s']*\]", between):
@@ -146,11 +151,13 @@ def _parsed(cell: Field) -> Field:
 
 def read_keys(rows: Sequence[Field], columns: Columns, options: Sequence[Options]) -> tuple[Places, str]:
     """The keys by the one reading that fits every row, and what that reading is."""
-    found = [_KeyColumn(name, rows, options, columns.key_role) for name in columns.keys]
+    found = [_KeyColumn(name, rows, options, columns.key_role or "answer") for name in columns.keys]
     found = [column for column in found if not column.is_withheld()]
     # A `label` of "false belief" is plainly no key. An `answer` that fits no row may be a faulty one.
     has_sound = any(column.has_words for column in found)
     found = [column for column in found if column.may_be_key(has_sound)] or found[:1]
+    if found and not (has_sound or columns.key_role):
+        found += _worded_keys(rows, columns.unread, options)
     readings = {column.name: column.fitting for column in found}
     if None not in (marked := tuple(option.marked for option in options)):
         readings[columns.options[0]] = {marked: "scores"}
@@ -163,6 +170,18 @@ def read_keys(rows: Sequence[Field], columns: Columns, options: Sequence[Options
     if len(shared) == 1:
         return shared[0], f"key {shown(name)} ({first[shared[0]]})"
     raise _two_readings(rows[0].file, name, first) if shared else _two_keys(rows[0].file, list(readings))
+
+
+def _worded_keys(
+    rows: Sequence[Field], names: Sequence[str], options: Sequence[Options]
+) -> list["_KeyColumn"]:
+    """Columns of any name whose letters or texts name an option in every row, as numbers do by accident."""
+    found = []
+    for name in names:
+        with suppress(DataError):
+            if (column := _KeyColumn(name, rows, options, "answer")).has_words:
+                found.append(column)
+    return found
 
 
 def _two_keys(file: str, names: Sequence[str]) -> DataError:

@@ -114,13 +114,13 @@ def _unpadded(options: Options, keyed: set[str]) -> tuple[str, ...]:
 def _unnested(row: Field, given: ColumnNames) -> Iterator[Field]:
     """A story that has a list of questions gives a row for each."""
     entries = row.entries()
-    if twice := [name for name, cell in entries if cell.value is not row.value[name]]:
-        row.find(twice[0])
+    if twice := [cell for name, cell in entries if cell.value not in [row.value[name]]]:
+        raise twice[0].error("is given twice, with different values; keep one")
     lists = {name: cell for name, cell in entries if _lists_questions(cell.value, given)}
     if len(lists) > 1:
         raise row.error(f"has lists of questions under {shown(*lists)}. Join them, or save one alone")
     if not lists:
-        yield row
+        yield from _unwrapped(row, given)
         return
     for inner in next(iter(lists.values())).elements():
         own = {name for name, _ in inner.entries()}
@@ -131,6 +131,19 @@ def _unnested(row: Field, given: ColumnNames) -> Iterator[Field]:
         }
         for question in _unnested(inner, given):
             yield Field(outer | question.value, row.file, question.path)
+
+
+def _unwrapped(row: Field, given: ColumnNames) -> Iterator[Field]:
+    """The rows of a map by id, or a row whose question is an object that has the options too."""
+    inner = {name: cell for name, cell in row.entries() if _lists_questions([cell.value], given)}
+    if not inner:
+        yield row
+    elif len(inner) == len(row.value):
+        yield from (Field({"id": name} | cell.value, cell.file, cell.path) for name, cell in inner.items())
+    else:
+        name = next((name for name in inner if names_question(name, given)), None)
+        outer = {own: value for own, value in row.value.items() if own != name}
+        yield Field(outer | (inner[name].value if name else {}), row.file, row.path)
 
 
 def _lists_questions(value: object, given: ColumnNames) -> bool:

@@ -78,6 +78,7 @@ CHOICE_SETS = {
         _tombench_groups,
         is_for_testing=True,
         credit="The stories, questions and answers are ToMBench's (zhchen18/ToMBench), under MIT.",
+        names={"story": "story", "question": "question"},
     ),
     "tomato": ChoiceSet(
         "ToMATO",
@@ -86,7 +87,7 @@ CHOICE_SETS = {
         is_for_testing=True,
         credit="The conversations, questions and answers are ToMATO's (nttmdlab-nlp/ToMATO), under the "
         "Llama 3 Community License.",
-        names={"story": "conversation", "index0": "a_idx"},
+        names={"story": "conversation", "question": "q", "index0": "a_idx"},
     ),
     "export": _EXPORT,
     "story": ChoiceSet("a table", frozenset(), _own_groups),
@@ -106,20 +107,32 @@ def is_table(path: Path, given: ColumnNames) -> bool:
 
 
 def _is_json_table(data: bytes, given: ColumnNames) -> bool:
-    """A list, JSON Lines, one question, or an object with a list of questions that is not Hi-ToM's."""
+    """JSON Lines, one question, or a list or a map of them. A list may lie under a key, as Hi-ToM's does."""
     try:
         entries = msgspec.json.decode(data, type=dict[str, msgspec.Raw])
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
         return data.lstrip().startswith(b"[") or tables.is_json_lines(data)
+    if any(_is_one_question(part, given) for part in (data, *[*entries.values()][:1])):
+        return True
     for name, content in entries.items():
-        start = bytes(memoryview(content)[:1])
-        if start == b'"' and names_question(name, given):
-            return True
-        if start == b"[":
+        if memoryview(content)[:1] == b"[":
             inner = set(_JSON_KEY.findall(bytes(content).decode(errors="replace")))
             if any(names_question(key, given) for key in inner):
-                return not {"sampleid", "questionorder"} & set(map(short, inner)) or short(name) != "data"
+                is_hitom = short(name) == "data" and {"sampleid", "questionorder"} & set(map(short, inner))
+                return not is_hitom
     return False
+
+
+def _is_one_question(data: bytes | msgspec.Raw, given: ColumnNames) -> bool:
+    """Its question is text. That of a DynToM trial is an object, and a file of answers has letters."""
+    try:
+        entries = msgspec.json.decode(data, type=dict[str, msgspec.Raw])
+    except msgspec.DecodeError:
+        return False
+    return any(
+        names_question(name, given) and bytes(content).startswith(b'"') and len(content) > len('"(a)"')
+        for name, content in entries.items()
+    )
 
 
 def tables_in(folder: Path) -> list[Path]:

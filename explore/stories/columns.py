@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import takewhile
+from statistics import fmean
 from typing import Literal, get_args
 
 from explore.core.errors import DataError, ExploreError
@@ -20,13 +21,14 @@ _KEY_ROLES: tuple[KeyRole, ...] = get_args(KeyRole)
 _STORIES = "context|story|passage|narrative|conversation|dialog|dialogue|scenario|article|vignette|paragraph"
 _USUAL: dict[Role, re.Pattern[str]] = {
     "story": re.compile(rf"(?:{_STORIES}|situation|background|transcript)(?:text|content)?|text"),
-    "question": re.compile(r"(?:question|query|q)(?:text|stem|wording)?"),
+    "question": re.compile(r"(?:question|query|q)(?:text|stem|wording)?|stem"),
     "options": re.compile(r"(?:answer)?(?:options|choices|candidates|endings|alternatives)|targetscores"),
     "answer": re.compile(
         r"(?:(?:true|correct|right|gold|expected)(?:answer|label|option|choice)|answer|ans|correct|gold|label"
         r"|target|key|solution|groundtruth|aidx)(?:key|letter|label|index|idx|text)?"
     ),
 }
+_MENTIONS = {"story": re.compile(_STORIES), "question": re.compile("question")}
 # These only name a question or its group, so the first that a table has will do.
 _IDS, _GROUPS = ("id", "questionid", "qid"), ("type", "questiontype", "category", "group")
 _OPTION_WORDS = "option|choice|answeroption|answerchoice|answer|ans|opt|ending|alternative|candidate"
@@ -34,22 +36,28 @@ _OPTION = re.compile(rf"({_OPTION_WORDS}|a|)([a-z]|\d\d?)")
 _MARKS = (string.ascii_lowercase, [str(at) for at in range(27)], [str(at) for at in range(1, 28)])
 # A column called N or p is a count or a probability, and no option that follows a gap.
 _LIKELY_MARKS = 8
-_SPEAKS_OF_OPTIONS = re.compile(r"^column\d+$|option|choice|distract|foil")
+_SPEAKS_OF_OPTIONS = re.compile(
+    r"^column\d+$|option|choice|distract|foil|^(?:other|none|extra|spare|fourth|fifth)"
+)
 _COMMENTARY = re.compile(r"explan|rationale|reason|note|comment|solution|justif|feedback|source|url|response")
 # As in "D (optional)" and "Answer (A-D)".
 _HINT = re.compile(r"(?i)\((?:optional|if [^)]*|\w(?:\W+\w)+)\)")
+_ASKING, _SENTENCE_END = re.compile("[?\uff1f]"), re.compile(r"\s.*\w[.!]\W*$|\u3002")
 _NUMBER = re.compile(r"[-+]?[\d.,]+(?:e-?\d+)?%?")
 
 
 @dataclass(frozen=True)
 class Columns:
-    """`options` is one column of lists, or a column for each option. Each of `keys` may hold the key."""
+    """`options` is one column of lists, or a column for each option. Each of `keys` may hold the key.
+
+    `key_role` is None unless --columns names the key.
+    """
 
     story: tuple[str, ...]
     question: tuple[str, ...]
     options: tuple[str, ...]
     keys: tuple[str, ...]
-    key_role: KeyRole
+    key_role: KeyRole | None
     id: str | None
     group: str | None
     unread: tuple[str, ...]
@@ -112,17 +120,17 @@ def is_header(cells: Sequence[str], given: ColumnNames) -> bool:
 
 def find_columns(rows: Sequence[Field], given: ColumnNames, needs_story: bool) -> Columns:
     table = _Table(rows, given)
-    key_role: KeyRole = next(
-        (own for role in reversed([*given]) for own in _KEY_ROLES if own == role), "answer"
-    )
+    key_role = next((own for role in reversed([*given]) for own in _KEY_ROLES if own == role), None)
     question, story = table.text_columns("question", True), table.text_columns("story", needs_story)
     options = table.option_columns()
-    keys = table.named(key_role) or tuple(name for name in table.usual("answer") if name not in options)
+    keys = table.named(key_role or "answer") or tuple(
+        name for name in table.usual("answer") if name not in options
+    )
     name, group = table.first_of("id", _IDS), table.first_of("group", _GROUPS)
     read = {*question, *story, *options, *keys, name, group}
     unread = tuple(column for column, cells in table.cells.items() if cells and column not in read)
     for role, chosen in (("story", story), ("question", question)):
-        if role not in given and chosen and (rival := table.rival(role, chosen[0], unread)):
+        if role not in given and chosen and (rival := table.rival(role, chosen[0], unread, question[0])):
             raise table.undecided(role, [chosen[0], rival])
     if "options" not in given and options[1:]:
         table.refuse_stray_option(options, unread)
@@ -183,16 +191,24 @@ class _Table:
             raise DataError(self._file, "", f"has no options. {cure}")
         return found[0]
 
-    def rival(self, role: str, chosen: str, unread: Sequence[str]) -> str | None:
-        """A column of another name whose text is more like a story, or a question, than the chosen one's."""
-        measure = len if role == "story" else (lambda text: text.rstrip().endswith(("?", "\uff1f")))
-        own = list(map(str, self.cells[chosen]))
+    def rival(self, role: str, chosen: str, unread: Sequence[str], question: str) -> str | None:
+        """A column of another name that could hold the story or the question, or a part of the story."""
+        own, order = list(map(str, self.cells[chosen])), list(self.cells)
         for name in filter(self._holds_text, unread):
-            texts = list(map(str, self.cells[name]))
+            texts, is_called_so = list(map(str, self.cells[name])), _MENTIONS[role].search(short(name))
             # A whole prompt has the chosen text in it, and an instruction is the same in every row.
             is_aside = own[0] in texts[0] or len(set(texts)) == 1 < len(set(own))
-            is_likelier = sum(map(measure, texts)) > (1 if role == "story" else 2) * sum(map(measure, own))
-            if is_likelier and not (is_aside or _COMMENTARY.search(short(name))):
+            if is_aside or (_COMMENTARY.search(short(name)) and not short(name).endswith("text")):
+                continue
+            if role == "question":
+                is_rival = _likeness(texts) > _likeness(own) + 0.5 or (
+                    is_called_so and _likeness(texts) > 1.5
+                )
+            else:
+                is_placed_so = order.index(chosen) < order.index(name) < order.index(question)
+                is_part = (is_called_so or is_placed_so) and _likeness(texts) > 0.5
+                is_rival = is_part or sum(map(len, texts)) > sum(map(len, own))
+            if is_rival:
                 return name
         return None
 
@@ -206,7 +222,7 @@ class _Table:
         later = "|".join(marks[len(run) : max(len(run) + 2, _LIKELY_MARKS)]) or "$"
         follows = re.compile(rf"(?i)\W*(?:{_OPTION_WORDS}|a)?[\W_]*(?:{later})(?![^\W_])")
         for name in unread:
-            is_beside = min(places) <= order.index(name) <= max(places) + 1
+            is_beside = min(places) - 1 <= order.index(name) <= max(places) + 1
             may_be_option = follows.match(name) or (is_beside and _SPEAKS_OF_OPTIONS.search(short(name)))
             if may_be_option and (self._holds_numbers(run[0]) or not self._holds_numbers(name)):
                 raise self.undecided("options", ["+".join(run), "+".join((*run, name))])
@@ -258,7 +274,13 @@ class _Table:
         return bool(self.cells[name]) and all(isinstance(part, str | int | float) for part in parts)
 
 
+def _likeness(texts: Sequence[str]) -> float:
+    """It is 2 for questions, 1 for other sentences, and 0 for labels."""
+    return fmean(2 if _ASKING.search(text) else bool(_SENTENCE_END.search(text)) for text in texts)
+
+
 def _is_name(value: object) -> bool:
-    """As `Q1`, `story 7` and `at home` are. Chinese has no spaces, so there only the length tells."""
+    """As `Q1`, `Question no. 7` and `at home` are. Chinese has no spaces, so there only the length tells."""
     text = str(value)
-    return len(text.split()) < 3 and not {"?", "\uff1f"} & set(text) and (text.isascii() or len(text) < 7)
+    is_short = len(text.split()) < 3 and (text.isascii() or len(text) < 7)
+    return bool(is_short or re.fullmatch(r"\D{1,16}\d+\w?", text)) and not _ASKING.search(text)

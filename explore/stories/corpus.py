@@ -230,7 +230,7 @@ def _file_trials(path: Path) -> list[Trial]:
         return [FolderTrial(path.resolve().parent.name, path)]
     entries = {} if _reader_for(path, ()) else _entries(path)
     names = {plain_key(key.name) for key in entries}
-    if {"question", "answer"} <= names:
+    if {"question", "answer"} <= names or {"columns", "data"} <= names:
         raise DataError(str(path), "", "should be a list of rows, as pandas writes with orient='records'")
     if "story" in names:
         return [FolderTrial(path.stem, path)]

@@ -45,7 +45,9 @@ def without_labels(options: Sequence[str], field: Field) -> tuple[str, ...] | No
     if in_place == len(options):
         return tuple(match[2] for match in found if match)
     # With labels out of order, or one left out, a key's letter could mean a label or a place.
-    if in_place > 1 or set(labels) <= set(string.ascii_lowercase[: len(options) + 1]):
+    if (in_place > 1 and not all(map(str.isalpha, labels))) or set(labels) <= set(
+        string.ascii_lowercase[: len(options) + 1]
+    ):
         raise field.error("should all be lettered a, b, c and so on, in that order, or none should")
     return None
 
