@@ -34,8 +34,10 @@ def saved(figure: "Figure", form: str) -> bytes:
             "".join(sorted(missing)[:5]),
             form.upper(),
         )
-    style = {"svg.hashsalt": "explore", "svg.fonttype": "none", "pdf.fonttype": 42}
-    with rc_context(style), warnings.catch_warnings():
+    with (
+        rc_context({"svg.hashsalt": "explore", "svg.fonttype": "none", "pdf.fonttype": 42}),
+        warnings.catch_warnings(),
+    ):
         warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not support")
         figure.savefig(file := io.BytesIO(), format=form, dpi=150, metadata=_UNDATED[form])
     return file.getvalue()
