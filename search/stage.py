@@ -13,7 +13,7 @@ from explore.core.errors import DataError, ExploreError, skip
 from explore.core.progress import Progress
 from explore.models.provenance import trained_stories
 from explore.questions.balance import Balance
-from explore.runner.stage import OpenStage, StageSpec, open_stage
+from explore.runner.stage import OpenStage, StageSpec, check_executor, open_stage
 from explore.runs.default_paths import default_path
 from explore.runs.lineage import earlier_runs, feedback_for, link
 from explore.runs.run import Run
@@ -54,14 +54,7 @@ async def search_corpus(job: SearchJob, settings: Settings, run: Run, progress: 
     """Of a workspace, only `train/` is read."""
     stories = job.stories
     trained = trained_stories(settings.target)
-    trials, unseen = trials_in_order(job, settings)
-    earlier = _earlier(job.after)
-    fixed = _fixed(settings) | {"after": job.after and link(run, job.after)}
-    _check_resumable(run, fixed, settings.limit, trials)
-    fixed[METHOD_KEY] = _method_for(run, trials, settings.limit)
-    _check_stories(stories, trials, settings)
-    if unseen < len(trials):
-        _say_what_is_unseen(unseen, len(trials), settings.limit)
+    trials, earlier, fixed = check_search(job, settings, run)
     if earlier:
         _say_what_carries_over(trials[: settings.limit], earlier)
     if job.after and method_of(job.after) != fixed[METHOD_KEY]:
@@ -88,6 +81,25 @@ async def search_corpus(job: SearchJob, settings: Settings, run: Run, progress: 
             )
     if not run.story_ids():
         raise corpus.nothing_usable(stories, stage.skipped)
+
+
+def check_search(
+    job: SearchJob, settings: Settings, run: Run
+) -> tuple[list[corpus.Trial], list[Run], dict[str, Any]]:
+    """Refuses all that needs no model to see, and writes nothing.
+
+    Returns the stories in order, the earlier runs, and what a resume may not change.
+    """
+    check_executor(settings)
+    trials, unseen = trials_in_order(job, settings)
+    earlier = _earlier(job.after)
+    fixed = _fixed(settings) | {"after": job.after and link(run, job.after)}
+    _check_resumable(run, fixed, settings.limit, trials)
+    fixed[METHOD_KEY] = _method_for(run, trials, settings.limit)
+    _check_stories(job.stories, trials, settings)
+    if unseen < len(trials):
+        _say_what_is_unseen(unseen, len(trials), settings.limit)
+    return trials, earlier, fixed
 
 
 def trials_in_order(job: SearchJob, settings: Settings) -> tuple[list[corpus.Trial], int]:

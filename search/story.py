@@ -62,8 +62,8 @@ async def search_story(
     quotas = allot(usable, settings.kept, settings, stream(seed, story.id, "quotas"))
     ordinary = await _ordinary(objective, candidates, quotas, settings, stream(seed, story.id, "ordinary"))
 
-    orders = min(_MOST_ORDERS, max(_FEWEST_ORDERS, int(_CONFIRMING_SHARE * settings.budget / settings.kept)))
-    with objective.reserving((orders + orders // 2) * settings.kept):
+    orders = _confirming_orders(settings)
+    with objective.reserving(measuring_prompts(settings)):
         selected = await STRATEGIES[settings.strategy](objective, quotas)
     selected.sort(key=lambda each: natural_order(each.candidate.question.id))
     kept = await _confirmed(objective, selected, orders)
@@ -82,6 +82,20 @@ async def search_story(
         inexact=inexact(scores),
         unsearched=unsearched,
     )
+
+
+def ordinary_prompts(settings: SearchSettings) -> int:
+    return min(2 * settings.kept, int(_ORDINARY_SHARE * settings.budget))
+
+
+def measuring_prompts(settings: SearchSettings) -> int:
+    """Those of the kept and the unsearched items."""
+    orders = _confirming_orders(settings)
+    return (orders + orders // 2) * settings.kept
+
+
+def _confirming_orders(settings: SearchSettings) -> int:
+    return min(_MOST_ORDERS, max(_FEWEST_ORDERS, int(_CONFIRMING_SHARE * settings.budget / settings.kept)))
 
 
 def _for_given(settings: SearchSettings, usable: Sequence[Candidate]) -> SearchSettings:
@@ -105,8 +119,8 @@ async def _ordinary(
     """Questions that DynToM asks, in the kept items' mix of types."""
     if mix := Counter(each.question.type for quota in quotas for each in quota.drawn):
         settings = settings.model_copy(update={"types": {name: mix[name] for name in settings.types}})
-    count = min(2 * settings.kept, int(_ORDINARY_SHARE * settings.budget))
     published = [each for each in candidates if each.question.span == 1]
+    count = ordinary_prompts(settings)
     drawn = [each for quota in allot(published, count, settings, rng) for each in quota.drawn]
     drawn.sort(key=lambda each: natural_order(each.question.id))
     queries = [objective.shuffled(each, tuple(range(len(each.published))), "ordinary") for each in drawn]

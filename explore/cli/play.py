@@ -53,7 +53,9 @@ def play(
     afresh: Annotated[
         bool, Option("--afresh", help="Start the unfinished round's judging or training again.")
     ] = False,
-    dry_run: Annotated[bool, Option("--dry-run", help="Print the plan and start nothing.")] = False,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Check the game, print what is left, and stop.")
+    ] = False,
     executor: options.Executor = None,
     workers: options.Workers = None,
     config: options.Config = None,
@@ -63,10 +65,7 @@ def play(
     """Search, judge, train and validate, round after round, then answer the test set. Rerun to resume."""
     from explore.cli import console
     from explore.cli.running import open_game
-    from explore.reports.plan import plan_blocks
-    from explore.rounds.plan import make_plan
     from explore.rounds.play import PlayJob
-    from explore.rounds.rehearsal import measured_speeds
     from explore.stories.columns import parse_column_names
 
     flags: dict[str, object] = {"target.model": target, "judge.model": judge, "search.budget": budget}
@@ -91,13 +90,28 @@ def play(
     if hours is not None and hours <= 0:
         console.note(f"The deadline, {settings.play.deadline}, has passed, so no round is played.", "yellow")
     if dry_run:
-        plan = make_plan(source, settings, game, measured_speeds(game))
-        console.say("\n".join((*plan.commands, "")))
-        console.show(plan_blocks(plan))
+        _dry_run(job, settings)
     elif rehearse:
         _rehearse(job, settings)
     else:
         _play(job, settings)
+
+
+def _dry_run(job: "PlayJob", settings: "Settings") -> None:
+    """The plan comes before any fault of this machine, since it may be wanted for another."""
+    from explore.cli import console
+    from explore.cli.running import run_stage
+    from explore.reports.plan import plan_blocks
+    from explore.rounds.dry_run import check_the_way
+    from explore.rounds.plan import make_plan
+    from explore.rounds.play import check_game
+
+    settings, inputs = run_stage(lambda _: check_game(job, settings), "Stopped.")
+    plan = make_plan(job, settings, inputs)
+    if plan.commands:
+        console.say("\n".join((*plan.commands, "")))
+    console.show(plan_blocks(plan))
+    run_stage(lambda _: check_the_way(job, settings, inputs), "Stopped.")
 
 
 def _rehearse(job: "PlayJob", settings: "Settings") -> None:
@@ -106,6 +120,7 @@ def _rehearse(job: "PlayJob", settings: "Settings") -> None:
     from explore.reports.judging import gate_blocks
     from explore.reports.plan import plan_blocks, rehearsal_blocks
     from explore.rounds.plan import make_plan
+    from explore.rounds.preflight import read_inputs
     from explore.rounds.rehearsal import rehearsal_game, rehearse
 
     with _explaining(game := rehearsal_game(job.run), job.afresh):
@@ -113,7 +128,7 @@ def _rehearse(job: "PlayJob", settings: "Settings") -> None:
     if (gate := game.folder(1).gate()) and gate.plants:
         console.show(gate_blocks(gate))
     console.show(rehearsal_blocks(rehearsal))
-    console.show(plan_blocks(make_plan(job.workspace, settings, job.run, rehearsal.speeds)))
+    console.show(plan_blocks(make_plan(job, settings, read_inputs(job.workspace, settings))))
 
 
 def _play(job: "PlayJob", settings: "Settings") -> None:

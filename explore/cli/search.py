@@ -54,7 +54,7 @@ def search(
     from explore.reports.summary import summarise
     from explore.runs.run import Run
     from explore.search.cost import search_cost
-    from explore.search.stage import SearchJob, default_run, search_corpus
+    from explore.search.stage import SearchJob, check_search, default_run, search_corpus
     from explore.stories.columns import parse_column_names
 
     flags: dict[str, object] = {"search.budget": budget, "search.keep": keep, "search.strategy": strategy}
@@ -71,8 +71,9 @@ def search(
         console.note(f"The search itself would stop: {error}", "yellow")
     directory = Run(run or default_run(source, settings))
     if dry_run:
+        check_search(source, settings, directory)
         costs = search_cost(source, settings, directory)
-        console.show(cost_blocks(costs, "that each story uses its whole budget", settings.token_limit))
+        console.show(cost_blocks(costs, "that no search ends early", settings.token_limit))
         return
     console.note(
         f"Searching with {settings.search.strategy} and {settings.target.scoring} scoring: budget "

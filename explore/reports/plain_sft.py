@@ -17,7 +17,7 @@ ONE_TRAINING = Note(
 
 def better_model(lead: Estimate, first: str, second: str) -> str:
     """`lead` is the model `first` minus the model `second`."""
-    return verdict(lead, f"the model {first}", f"the model {second}", "neither model") + " is clearly better"
+    return verdict(lead, f"{first}'s model", f"{second}'s model", "neither model") + " is clearly better"
 
 
 def plain_findings(game: PlayRun) -> Iterator[Note]:

@@ -1,10 +1,11 @@
 """The plan for a game."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from explore.models.protocol import low_mass_warning
 from explore.reports.blocks import Block, Column, Grid, Note
 from explore.reports.formatting import counted
+from explore.rounds.estimate import Work
 from explore.rounds.plan import Plan
 from explore.rounds.rehearsal import Rehearsal
 
@@ -12,19 +13,29 @@ _COUNTS = (Column("prompts", "Prompts", "count"), Column("tokens", "Tokens", "co
 
 
 def plan_blocks(plan: Plan) -> Iterator[Block]:
-    grid = Grid("plan", (Column("step", "Step"), *_COUNTS, Column("hours", "Hours", "number")))
+    yield from map(Note, plan.notes)
+    if not plan.work:
+        yield Note("Nothing is left to do.")
+        return
+    speeds, hours = plan.speeds, [Column("hours", "Hours", "number")]
+    grid = Grid("plan", (Column("step", "Step"), *_COUNTS, *(hours if speeds else [])))
+
+    def add_row(name: str, steps: Sequence[Work], strong: bool = False) -> None:
+        counts = sum(work.prompts for work in steps), sum(work.tokens for work in steps)
+        grid.add(name, *counts, *([f"{speeds.seconds(steps) / 3600:.2f}"] if speeds else []), strong=strong)
+
     for work in plan.work:
-        grid.add(work.name, work.prompts, work.tokens, f"{plan.speeds.seconds([work]) / 3600:.2f}")
-    hours = plan.speeds.seconds(plan.work) / 3600
-    prompts, tokens = sum(each.prompts for each in plan.work), sum(each.tokens for each in plan.work)
-    grid.add("all", prompts, tokens, f"{hours:.2f}", strong=True)
+        add_row(work.name, [work])
+    add_row("all", plan.work, strong=True)
     yield grid
-    disk = f"Disk for models and checkpoints: {plan.disk_bytes / 2**30:,.1f} GiB. The estimate assumes:"
-    yield Note("\n".join((disk, *(f"- {line}" for line in plan.assumptions))))
-    if plan.hours_allowed is not None and hours > plan.hours_allowed:
+    disk = f"More disk for models and checkpoints: {plan.disk_bytes / 2**30:,.1f} GiB. The estimate assumes:"
+    yield Note("\n".join((disk, *(f"- {line}" for line in (*plan.assumptions, speeds) if line))))
+    if speeds is None:
+        yield Note("No speed is known for this model on this machine. To get the hours, pass --rehearse.")
+    elif plan.hours_allowed is not None and 0 < plan.hours_allowed < speeds.seconds(plan.work) / 3600:
         yield Note(
-            f"This is more than the time limit, of which {max(0, plan.hours_allowed):.1f} hours are left. So "
-            "play will shorten a round, or play fewer. To choose for yourself, lower --limit or --budget.",
+            f"This is more than the time limit, of which {plan.hours_allowed:.1f} hours are left. So play "
+            "will shorten a round, or play fewer. To choose for yourself, lower --limit or --budget.",
             "warning",
         )
 

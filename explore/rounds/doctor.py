@@ -15,6 +15,7 @@ from explore.models.served.routes import check_scoring, meet
 from explore.rounds.estimate import disk_bytes
 from explore.rounds.play import with_base
 from explore.rounds.preflight import read_inputs
+from explore.rounds.record import PlayRun
 from explore.rounds.vllm_servers import (
     ROLES,
     Role,
@@ -159,9 +160,7 @@ class _Doctor:
         return _fits(f"'{name}' on {len(self.gpus)} GPUs, before activations,", needed, self.gpus)
 
     async def disk(self) -> Finding:
-        arguments = self._recipe()[1]
-        is_full, on_gpus = arguments.get("finetuning_type") == "full", not arguments.get("use_cpu")
-        needed = disk_bytes(self.settings, self._base().parameters(), is_full, on_gpus)
+        needed = disk_bytes(self.settings, PlayRun(self.run), self._base().parameters(), self._recipe()[1])
         task = task_of(self.settings.train)
         saves = Path(str(users_arguments(task.config).get("output_dir", ""))) if task else Path()
         free = min(map(_free_bytes, [self.run.path.absolute(), *([saves] if saves.is_absolute() else [])]))

@@ -2,23 +2,35 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
 
 from explore.infer.workflows import WORKFLOWS, WRITING_COST
-from explore.models.backends import urls_of
+from explore.models.backends import is_served, urls_of
+from explore.prompts.render import CHARACTERS_IN_A_TOKEN
 from explore.questions.question_file import FAIR_SHARE
 from explore.rounds.preflight import PlayInputs
-from explore.rounds.record import CONTROL, Name, folder_name, is_plain, number_of, plain_name
+from explore.rounds.record import (
+    CONTROL,
+    Name,
+    PlayRun,
+    folder_name,
+    is_plain,
+    number_of,
+    plain_name,
+    settings_of,
+)
+from explore.search.cost import prompts_asked
 from explore.settings.schema import Settings
 from explore.train import recipe
 from explore.train.mix import RANKED_SHARE
 from explore.train.row_format import settings_obstacle, wants_shared_rows
 from explore.train.terms import Terms
 
-_CHARACTERS_PER_TOKEN = 4.5
 _REPLY_TOKENS = 150
 _CLAIMS_AN_ITEM, _CLAIMS_A_PUBLISHED_QUESTION, _CLAIM_TOKENS = 25, 13, 60
+# The planted items of one question share most of their claims.
+_CLAIMS_A_PLANTED_ITEM = 10
 _REASONING_CALLS, _RATIONALE_CALLS, _PLANTED_SORTS = 2, 1.5, 15
 # A token that is trained on takes about as long as this many that are read.
 _TRAINING_COST = 3
@@ -30,6 +42,7 @@ _FULL_CHECKPOINT_BYTES, _GPU_MODEL_BYTES, _CPU_MODEL_BYTES = 14, 2, 4
 # Tokens a second: read by one target replica, read by the judge, and trained on by one device.
 _GPU_GUESSES = (15_000, 5_000, 2_500, "guesses for Qwen2-7B and 72B on 80 GB GPUs, never measured")
 _CPU_GUESSES = (200, 30, 50, "those of SmolLM2-135M and 1.7B on two 2 GHz cores")
+_GPU_PARAMETERS, _CPU_PARAMETERS = 7_600_000_000, 135_000_000
 SEARCH, JUDGE, TRAIN, DIRECT = "search", "judge", "train", "direct"
 
 
@@ -49,11 +62,27 @@ class Speeds:
         rates, besides = self.rates, {TRAIN: self.round_seconds}
         return sum(w.tokens / rates.get(w.kind, rates[DIRECT]) + besides.get(w.kind, 0) for w in work)
 
+    def __str__(self) -> str:
+        rates = ", ".join(f"{kind} {rate:,.0f}" for kind, rate in self.rates.items())
+        besides = (
+            f"A round takes {self.round_seconds:,.0f} seconds to start servers and to load and save models."
+            if self.is_measured
+            else "Starting servers and saving checkpoints are not counted."
+        )
+        return f"Tokens a second, on the whole machine: {rates}. These are {self.basis}. {besides}"
+
 
 def guessed_speeds(settings: Settings, gpus: int) -> Speeds:
     target, judge, training, basis = _GPU_GUESSES if gpus else _CPU_GUESSES
     reading = target * (len(urls_of(settings.target.model)) or 1)
     return Speeds({DIRECT: reading, JUDGE: judge, TRAIN: training * max(1, gpus)}, basis)
+
+
+def guesses_hold(settings: Settings, gpus: int, parameters: int) -> bool:
+    """They are for a model of about one size. With no GPU here, a server's hardware is unknown."""
+    if not gpus and is_served(settings.target.model):
+        return False
+    return 0.5 <= parameters / (_GPU_PARAMETERS if gpus else _CPU_PARAMETERS) <= 2
 
 
 @dataclass(frozen=True)
@@ -65,13 +94,19 @@ class Work:
     prompts: int
     tokens: int
 
+    def scaled(self, share: float) -> "Work":
+        return replace(self, prompts=round(share * self.prompts), tokens=round(share * self.tokens))
 
-def disk_bytes(settings: Settings, parameters: int, is_full: bool, on_gpus: bool) -> int:
-    """The models that are kept, and two checkpoints, as the old one goes only once the new one is whole."""
+
+def disk_bytes(settings: Settings, game: PlayRun, parameters: int, arguments: Mapping[str, object]) -> int:
+    """The models that are still to come, and two checkpoints, as one goes only once the next is whole."""
     play = settings.play
-    models = (min(3, play.rounds) if play.prune else play.rounds) * (1 + play.plain_sft) + play.control
-    size = _GPU_MODEL_BYTES if on_gpus else _CPU_MODEL_BYTES
-    return parameters * (models * size + 2 * _FULL_CHECKPOINT_BYTES * is_full)
+    models = sum(name != 0 and not game.is_trained(name) for name in game.names_left(play))
+    checkpoints = 2 * (models > 0 and arguments.get("finetuning_type") == "full")
+    if play.prune:
+        models = min(models, 3 * (1 + play.plain_sft) + play.control)
+    size = _CPU_MODEL_BYTES if arguments.get("use_cpu") else _GPU_MODEL_BYTES
+    return parameters * (models * size + checkpoints * _FULL_CHECKPOINT_BYTES)
 
 
 @dataclass(frozen=True)
@@ -81,25 +116,18 @@ class Estimator:
     epochs: float
     has_shared_rows: bool
 
-    def all_work(self) -> list[Work]:
-        work = [self.validation("round0")]
-        for number in range(1, self.settings.play.rounds + 1):
-            work += self.with_plain(number, self.stories)
-            if number == 1 and self.settings.play.control:
-                work += self.round(CONTROL, self.stories)
-        return work + self.final()
-
     def final(self) -> list[Work]:
-        settings, inputs, work = self.settings, self.inputs, []
-        for workflow in settings.play.workflows:
-            questions = inputs.test_questions + inputs.valid_questions * (workflow != DIRECT)
-            cost = WORKFLOWS[workflow].cost(settings)
-            tokens = inputs.test_stories * self._story + questions * cost * self._question
-            prompts = questions * WORKFLOWS[workflow].prompts(settings)
-            if WORKFLOWS[workflow].writes_traces and settings.tunes_verifier:
-                tokens += self._verifier_tokens
-            work.append(Work(f"final {workflow}", workflow, prompts, round(tokens)))
-        return work
+        return [self.answering(f"final {workflow}", workflow) for workflow in self.settings.play.workflows]
+
+    def answering(self, name: str, workflow: str) -> Work:
+        """The test set, and valid too unless the round's validation has answered it in this way."""
+        settings, inputs, with_valid = self.settings, self.inputs, workflow != DIRECT
+        questions = inputs.test_questions + inputs.valid_questions * with_valid
+        tokens = (inputs.test_stories + inputs.valid_stories * with_valid) * self._story
+        tokens += questions * WORKFLOWS[workflow].cost(settings) * self._question
+        if WORKFLOWS[workflow].writes_traces and settings.tunes_verifier:
+            tokens += self._verifier_tokens
+        return Work(name, workflow, questions * WORKFLOWS[workflow].prompts(settings), round(tokens))
 
     @property
     def _verifier_tokens(self) -> float:
@@ -109,34 +137,30 @@ class Estimator:
         trained = (1 + verifier.samples + verifier.planted) * (self._story + _REPLY_TOKENS) * self.epochs
         return questions * (verifier.samples * _REPLY_TOKENS * WRITING_COST + trained * _TRAINING_COST)
 
-    def assumptions(self, speeds: Speeds) -> list[str]:
-        rates = ", ".join(f"{kind} {rate:,.0f}" for kind, rate in speeds.rates.items())
+    def assumptions(self) -> list[str]:
         built = f"A built story has {self._world} tokens, and its question {_WORLD_QUESTION_TOKENS}."
-        besides = (
-            f"Each takes {speeds.round_seconds:,.0f} seconds to start servers and to load and save models."
-            if speeds.is_measured
-            else "Starting servers and saving checkpoints are not counted."
-        )
         return [
             f"Round 1 trains on {self.published:,} of the {self.inputs.published_questions:,} "
             f"published-style questions, in {'shared' if self.has_shared_rows else 'stock'} rows.",
-            f"Tokens a second, on the whole machine: {rates}. These are {speeds.basis}.",
-            f"A token is {_CHARACTERS_PER_TOKEN} characters, so a story has {self._story:.0f} and a question "
-            f"with its options {self._question:.0f}. A search prompt has twice the options.",
+            f"A story has about {self._story:.0f} tokens, a published question with its options "
+            f"{self._question:.0f}, and a search's prompt {self._searched:.0f}. A story is read once.",
             f"The judge reads {_CLAIMS_AN_ITEM} claims of {_CLAIM_TOKENS} tokens an item, and accepts all. "
             f"A written reply has {_REPLY_TOKENS} tokens, each as slow as {WRITING_COST} that are read.",
             *([built] if self.settings.play.worlds or self.inputs.given_worlds else []),
-            f"Every round is played. {besides}",
+            "Each round is the best so far, so it answers the test set, and another round follows.",
         ]
 
     @property
     def _story(self) -> float:
-        return self.inputs.story_length / _CHARACTERS_PER_TOKEN
+        return self.inputs.story_length / CHARACTERS_IN_A_TOKEN
 
     @property
     def _question(self) -> float:
-        """Under cloze, options are also read after the neutral question."""
-        return self.inputs.question_length / _CHARACTERS_PER_TOKEN * (1.5 if self._is_cloze else 1)
+        return self.inputs.question_tokens
+
+    @property
+    def _searched(self) -> float:
+        return self.inputs.search_tokens()
 
     @property
     def _is_cloze(self) -> bool:
@@ -167,14 +191,14 @@ class Estimator:
         if is_searched:
             yield from self._finding(number, stories)
         yield self._training(name, number_of(number), stories)
-        yield self.validation(name, is_searched * stories * self.settings.search.kept)
+        unseen = min(stories, max(0, self.inputs.train_stories - (number_of(number) - 1) * self.stories))
+        yield self.validation(name, is_searched * unseen * self.settings.search.kept)
 
     def _finding(self, number: Name, stories: int) -> Iterator[Work]:
         settings, worlds = self.settings, self.settings.worlds
         name = folder_name(number)
-        budget = 3 * settings.search.kept if number == CONTROL else settings.search.budget
-        each_prompt = self._question * (1 if self._is_cloze else 2)
-        tokens = stories * (self._story + budget * each_prompt)
+        budget = prompts_asked(settings_of(settings, number).search)
+        tokens = stories * (self._story + budget * self._searched)
         yield Work(f"{name} search", SEARCH, stories * budget, round(tokens))
         if settings.play.worlds:
             prompts = worlds.stories * (4 * worlds.questions if number == CONTROL else worlds.budget)
@@ -187,7 +211,8 @@ class Estimator:
         judge, kept = self.settings.judge, stories * self.settings.search.kept
         published = judge.published * stories * self.inputs.published_questions / self.inputs.train_stories
         planted, doubtful = _PLANTED_SORTS * judge.planted, judge.doubtful if judge.planted else 1
-        claims = _CLAIMS_AN_ITEM * (kept + 2 * planted) + _CLAIMS_A_PUBLISHED_QUESTION * published
+        claims: float = _CLAIMS_AN_ITEM * kept + _CLAIMS_A_PLANTED_ITEM * 2 * planted
+        claims += _CLAIMS_A_PUBLISHED_QUESTION * published
         claims *= doubtful < 1
         explained = self.settings.explained_share * (kept + stories * judge.published_rationales)
         replies = _REASONING_CALLS * doubtful * (kept + planted + published) + _RATIONALE_CALLS * explained
@@ -251,8 +276,8 @@ class Estimator:
     def validation(self, name: str, hard_items: int = 0) -> Work:
         inputs = self.inputs
         others = round(FAIR_SHARE * inputs.valid_questions) + hard_items + len(inputs.forgetting)
-        tokens = self.valid_tokens + inputs.valid_stories * self._story + others * self._question
-        tokens += inputs.transfer_length / _CHARACTERS_PER_TOKEN
+        tokens = self.valid_tokens + inputs.valid_stories * self._story + others * self._searched
+        tokens += inputs.transfer_length / CHARACTERS_IN_A_TOKEN
         prompts = inputs.valid_questions + others + inputs.transfer_questions
         return Work(f"{name} validate", DIRECT, prompts, round(tokens))
 

@@ -39,8 +39,8 @@ def script_path(task: TaskFolder) -> Path:
 
 
 async def leave_script(context: RoundContext, task: TaskFolder, source: Source, out: Path) -> None:
-    if source.workflow not in standalone_inference.WORKFLOWS:
-        log.warning("There is no inference script for the workflow '%s'.", source.workflow)
+    if obstacle := _obstacle(source.workflow, context.workspace / "test"):
+        log.warning("There is no inference script, since %s. Use `explore infer`.", obstacle)
         if (earlier := script_path(task)).exists() and _is_ours(earlier):
             move_aside(earlier)
         return
@@ -50,8 +50,12 @@ async def leave_script(context: RoundContext, task: TaskFolder, source: Source, 
     settings |= {"workflow": source.workflow} | _sampling(context)
     settings |= await _prompting(context, model, source.round)
     write_output(path, script_text(settings).encode())
-    if not _reads_alike(context.workspace / "test"):
-        log.warning("%s cannot read these test files as explore does, so its answers will differ.", path)
+
+
+def _obstacle(workflow: str, test: Path) -> str | None:
+    if workflow not in standalone_inference.WORKFLOWS:
+        return f"it lacks the workflow '{workflow}'"
+    return None if _reads_alike(test) else "it would not read these test files as explore does"
 
 
 def script_text(settings: dict[str, Any]) -> str:

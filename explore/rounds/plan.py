@@ -1,16 +1,29 @@
-"""What `play` would do, worked out without starting anything."""
+"""What `play` would do, and what is left of it, worked out without starting or writing anything."""
 
 import shlex
+from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
+from itertools import takewhile
 
 from explore.core.errors import ExploreError
 from explore.models.backends import is_served
-from explore.rounds.estimate import Speeds, Work, disk_bytes, estimator_for, guessed_speeds
-from explore.rounds.preflight import read_inputs
-from explore.rounds.record import PlayRun
-from explore.rounds.vllm_servers import Role, assumed_gpus, section, shell_lines
-from explore.runs.run import Run
+from explore.rounds.estimate import (
+    DIRECT,
+    Estimator,
+    Speeds,
+    Work,
+    disk_bytes,
+    estimator_for,
+    guessed_speeds,
+    guesses_hold,
+)
+from explore.rounds.play import PlayJob
+from explore.rounds.preflight import PlayInputs
+from explore.rounds.record import Name, PlayRun, folder_name, is_plain, number_of
+from explore.rounds.rehearsal import measured_speeds, rehearses_first
+from explore.rounds.speeds import shown_speeds
+from explore.rounds.vllm_servers import ROLES, Role, assumed_gpus, section, shell_lines
+from explore.runs.run import WORLDS, Run
 from explore.runs.training import TrainingFiles
 from explore.settings.schema import Settings
 from explore.system.gpus import Gpu, visible_gpus
@@ -24,65 +37,136 @@ _ASSUMED_PARAMETERS = 7_600_000_000
 
 @dataclass(frozen=True)
 class Plan:
+    """`speeds` is None where none are known for this model on this machine. `notes` come before the work."""
+
     commands: list[str]
+    notes: list[str]
     work: list[Work]
-    speeds: Speeds
+    speeds: Speeds | None
     disk_bytes: int
     assumptions: list[str]
     hours_allowed: float | None
 
 
-def make_plan(workspace: Path, settings: Settings, run: Run, measured: Speeds | None = None) -> Plan:
-    gpus, notes = visible_gpus(), []
-    name, arguments = recipe.chosen_arguments(settings.train, len(gpus))
-    if not gpus and not arguments.get("use_cpu"):
+def make_plan(job: PlayJob, settings: Settings, inputs: PlayInputs) -> Plan:
+    game, gpus, notes = PlayRun(job.run), visible_gpus(), []
+    if not gpus and _needs_gpus(settings):
         gpus = assumed_gpus(settings)
-        notes.append(f"No GPU is visible here, so {len(gpus)} are assumed.")
+        notes.append(f"No GPU is visible here. This is the plan for the {len(gpus)} that the settings need.")
     try:
         parameters = load_base(base_name(settings)).parameters()
     except ExploreError:
         parameters = _ASSUMED_PARAMETERS
         notes.append("The model's config cannot be read here, so it is assumed to be the size of Qwen2-7B.")
-    estimator = estimator_for(settings, read_inputs(workspace, settings), len(gpus))
-    speeds = measured or guessed_speeds(settings, len(gpus))
-    disk = disk_bytes(settings, parameters, arguments.get("finetuning_type") == "full", bool(gpus))
+    if rehearses_first(job, settings, inputs):
+        notes.append("play would begin with a rehearsal, to measure this machine. That is not counted.")
+    if job.run.exists():
+        notes.append("This game has begun, so only what is left is counted.")
+    estimator, names = estimator_for(settings, inputs, len(gpus)), _names_left(game, settings)
+    recipe_name, arguments = recipe.chosen_arguments(settings.train, len(gpus))
+    to_train = [name for name in names if name != 0][:1]
     return Plan(
-        _commands(settings, PlayRun(run), gpus, name, estimator.has_shared_rows),
-        estimator.all_work(),
-        speeds,
-        disk,
-        [*estimator.assumptions(speeds), *notes],
+        [line for name in to_train for line in _commands(estimator, game, name, gpus, recipe_name)],
+        notes,
+        [work for work in _work_left(estimator, game, names, job.afresh) if work.prompts],
+        _speeds(estimator, game, len(gpus), parameters),
+        disk_bytes(settings, game, parameters, arguments),
+        estimator.assumptions(),
         settings.play.hours,
     )
 
 
-def _commands(
-    settings: Settings, game: PlayRun, gpus: list[Gpu], recipe_name: str, is_shared: bool
-) -> list[str]:
-    """Those of round 1. Later rounds differ only in their paths and names."""
+def _needs_gpus(settings: Settings) -> bool:
+    """A task's YAML is adapted to a CPU, so there only the servers tell."""
+    is_split = settings.serve.manage and any(section(settings, role).gpus > 1 for role in ROLES)
+    return is_split or not recipe.chosen_arguments(settings.train, 0)[1].get("use_cpu")
 
-    def servers(role: Role, weights: str | None, name: str) -> list[str]:
+
+def _speeds(estimator: Estimator, game: PlayRun, gpus: int, parameters: int) -> Speeds | None:
+    speeds = measured_speeds(game.run) or guessed_speeds(estimator.settings, gpus)
+    if game.round(1) and gpus == len(visible_gpus()):
+        speeds = shown_speeds(game, estimator, speeds, 0)
+    return speeds if speeds.is_measured or guesses_hold(estimator.settings, gpus, parameters) else None
+
+
+def _names_left(game: PlayRun, settings: Settings) -> list[Name]:
+    """Past its deadline, a game only validates the models that it has."""
+    names, hours = game.names_left(settings.play), settings.play.hours
+    if hours is None or hours > 0:
+        return names
+    return list(takewhile(lambda name: name == 0 or game.is_trained(name), names))
+
+
+def _work_left(estimator: Estimator, game: PlayRun, names: list[Name], afresh: bool) -> Iterator[Work]:
+    restarted = next((name for name in names if afresh and name != 0 and game.folder(name).exists()), None)
+    for name in names:
+        if name == 0:
+            yield estimator.validation(folder_name(name))
+        else:
+            stories = min(game.stories_planned(number_of(name)) or estimator.stories, estimator.stories)
+            done = _shares_done(game, name, stories, estimator.settings.worlds.stories)
+            done |= {game.last_begun(name): 0} if name == restarted else {}
+            for work in estimator.round(name, stories):
+                yield work.scaled(1 - done.get(work.name.split()[-1], 0))
+        if isinstance(name, int):
+            yield estimator.answering(f"{folder_name(name)} test", DIRECT)
+    yield from (
+        work for work in estimator.final() if work.kind not in _answered(game, names, estimator.inputs)
+    )
+
+
+def _answered(game: PlayRun, names: list[Name], inputs: PlayInputs) -> set[str]:
+    """The workflows whose final answers will be there already."""
+    if any(isinstance(name, int) for name in names):
+        return {DIRECT}
+    source = game.submission.own_source()
+    if not (source and source.round == game.winner() and source.questions == inputs.questions_hash):
+        return set()
+    outcome = None if names else game.outcome()
+    return {DIRECT, *(outcome.workflows if outcome else ())}
+
+
+def _shares_done(game: PlayRun, name: Name, stories: int, worlds: int) -> dict[str | None, float]:
+    def share(run: Run, stage: str, whole: int) -> float:
+        return 1 if run.status(stage).finished else min(1, len(run.story_ids(stage)) / whole)
+
+    folder = game.folder(name)
+    return {
+        "search": share(folder, "search", stories),
+        WORLDS: share(Run(folder.path / WORLDS), "search", worlds),
+        "judge": share(folder, "judge", stories),
+        "train": game.is_trained(name),
+    }
+
+
+def _commands(
+    estimator: Estimator, game: PlayRun, name: Name, gpus: list[Gpu], recipe_name: str
+) -> list[str]:
+    """Those of one round. Later rounds differ only in their paths and names."""
+    settings, train, folder = estimator.settings, estimator.settings.train, game.folder(name)
+
+    def servers(role: Role, weights: str | None, served_name: str) -> list[str]:
         if not is_served(section(settings, role).model):
             return []
-        return shell_lines(settings, role, weights or "WEIGHTS", name, gpus)
+        return shell_lines(settings, role, weights or "WEIGHTS", served_name, gpus)
 
-    first, train = game.folder(1), settings.train
-    before = servers("judge", settings.judge.weights, "judge") + servers(
-        "target", train.model or settings.target.weights, "round0"
-    )
-    after = servers("target", str(TrainingFiles(first).model), "round1")
-    who = "play starts" if settings.serve.manage else "you run"
+    def target(of: Name) -> list[str]:
+        weights = str(TrainingFiles(game.folder(of)).model) if of else train.model or settings.target.weights
+        return servers("target", weights, folder_name(of))
+
+    before = servers("judge", settings.judge.weights, "judge") + target(number_of(name) - 1)
+    who, after = "play starts" if settings.serve.manage else "you run", target(name)
     if task := task_of(train):
         trainer, place = ["bash", str(task.script)], f"by {task.config.name}, in {script_folder(train)}"
     else:
-        own = [train.script, str(TrainingFiles(first) / CONFIG)] if train.script else None
-        program = ["python", "-m", LAUNCHER] if is_shared else [train.executable]
+        own = [train.script, str(TrainingFiles(folder) / CONFIG)] if train.script else None
+        program = ["python", "-m", LAUNCHER] if estimator.has_shared_rows else [train.executable]
         trainer = own or [*program, "train", f"train/{CONFIG}"]
-        place = f"with the recipe '{recipe_name}', in {first.path}"
-        place += ", by LLaMA-Factory's Python with our launcher on its path" if is_shared else ""
+        place = f"with the recipe '{recipe_name}', in {folder.path}"
+        place += ", by LLaMA-Factory's Python with our launcher on its path" * estimator.has_shared_rows
+    is_searching = before and not is_plain(name) and not folder.status("judge").finished
     return [
-        *([f"# To search and judge, {who}:", *before] if before else []),
-        f"# To train {place}:",
-        shlex.join(trainer),
+        *([f"# To search and judge, {who}:", *before] if is_searching else []),
+        *([] if game.is_trained(name) else [f"# To train {place}:", shlex.join(trainer)]),
         *([f"# To validate, {who}:", *after] if after else []),
     ]

@@ -10,29 +10,31 @@ from typing import Any
 
 from explore.core.errors import ExploreError
 from explore.core.progress import Progress
+from explore.judge.gate import FEWEST_PLANTED
 from explore.models.backends import is_served, settled
 from explore.models.provenance import as_trained, read_provenance
 from explore.models.served.routes import check_scoring
 from explore.questions.workspace import write_shortcut_proof_valid
 from explore.rounds.estimate import Estimator, Speeds, estimator_for, guessed_speeds
 from explore.rounds.preflight import PlayInputs, digest, read_inputs
-from explore.rounds.record import CONTROL, STAGE, Name, PlayRun, number_of, plain_name
+from explore.rounds.record import STAGE, Name, PlayRun, number_of, plain_name
 from explore.rounds.round import RoundContext
 from explore.rounds.serving import ServeNextError, open_servers
 from explore.rounds.speeds import MARGIN, shown_speeds, stories_that_fit
 from explore.rounds.submission import submissions, submit, submit_best_so_far
 from explore.rounds.task import add_questions
-from explore.rounds.vllm_servers import ROLES, manages, vllm_executable
+from explore.rounds.vllm_servers import ROLES, manages, plan_servers, vllm_executable, weights_of
 from explore.runner.stage import StageSpec, begin_stage
 from explore.runs.default_paths import default_path
 from explore.runs.run import Run
 from explore.runs.training import TrainingFiles
 from explore.settings.schema import STYLE, Settings, changed, dotted, with_published
-from explore.system.files import check_writable
+from explore.system.files import refuse_unwritable
 from explore.system.gpus import visible_gpus
 from explore.train.base_model import base_name, load_base
 from explore.train.checkpoints import drop_leftovers
-from explore.train.llamafactory import Nodes, find_llamafactory
+from explore.train.llamafactory import Nodes, find_llamafactory, find_script
+from explore.train.stage import check_training
 from explore.train.task import check_task, task_of
 
 log = logging.getLogger(__name__)
@@ -89,10 +91,8 @@ async def with_base(settings: Settings, run: Run) -> Settings:
 async def play(job: PlayJob, settings: Settings, progress: Progress) -> float:
     """Returns the seconds that the last start of servers took."""
     workspace, run = job.workspace, job.run
-    inputs = read_inputs(workspace, settings)
-    check_programs(settings)
-    _check_out(settings, run)
-    settings = await with_base(settings, run)
+    settings, inputs = await check_game(job, settings)
+    await check_programs(settings, PlayRun(run))
     base, fixed = load_base(base_name(settings)), fixed_settings(settings) | _fixed_inputs(inputs)
     recorded = {"stories": str(workspace.resolve()), **settings.model_dump(mode="json")}
     with begin_stage(
@@ -149,22 +149,50 @@ async def _play_and_submit(rounds: "_Rounds") -> None:
     await submit(context, stopped)
 
 
-def check_programs(settings: Settings) -> None:
-    if Nodes.from_environment().count > 1:
-        raise ExploreError("play runs on one node. Unset NNODES, or run the stages one by one.")
+async def check_game(job: PlayJob, settings: Settings) -> tuple[Settings, PlayInputs]:
+    """Refuses the data and the settings that no machine could play with. It writes nothing.
+
+    Returns the settings with the untouched model settled, and what the data holds.
+    """
+    inputs = read_inputs(job.workspace, settings)
     if settings.token_limit:
         raise ExploreError("play takes no token_limit. Use --time-limit, or run the stages one by one.")
+    _check_out(settings, job.run)
+    settings = await with_base(settings, job.run)
     for model in (settings.target, settings.judge):
         if is_served(model.model):
             check_scoring(model)
+    if settings.has_judge and 0 < settings.judge.planted < FEWEST_PLANTED and not settings.play.override_gate:
+        raise ExploreError(f"No judge can pass its gate with judge.planted under {FEWEST_PLANTED}. Raise it.")
+    trained = note.stories if (note := read_provenance(base_name(settings))) else {}
+    if seen := [story for text, story in inputs.tested_stories.items() if text in trained]:
+        raise ExploreError(
+            f"{base_name(settings)} was trained on {len(seen)} of the stories that a game tests on, such as "
+            f"{seen[0]}. Remove them from valid, test and the transfer set, or start from another model."
+        )
+    job.run.check(STAGE, fixed_settings(settings) | _fixed_inputs(inputs))
+    return settings, inputs
+
+
+async def check_programs(settings: Settings, game: PlayRun) -> None:
+    """Refuses a machine that lacks what the game needs, now and not after hours. It writes nothing."""
+    if Nodes.from_environment().count > 1:
+        raise ExploreError("play runs on one node. Unset NNODES, or run the stages one by one.")
     if settings.has_judge and not is_served(settings.judge.model):
         load_base(str(settings.judge.model))
     if task := task_of(settings.train):
         check_task(task)
-    elif not settings.train.script:
+    elif settings.train.script:
+        find_script(settings.train)
+    else:
         find_llamafactory(settings.train)
     if manages(settings, *ROLES):
         vllm_executable(settings)
+    for role in (role for role in ROLES if manages(settings, role)):
+        weights = base_name(settings) if role == "target" else weights_of(settings, role)
+        plan_servers(settings, role, weights, role, visible_gpus())
+    if settings.play.rounds and not game.is_trained(1):
+        await check_training(game.folder(1), settings, afresh=True)
 
 
 def _check_out(settings: Settings, run: Run) -> None:
@@ -172,7 +200,7 @@ def _check_out(settings: Settings, run: Run) -> None:
         run.refuse_to_overwrite(out := Path(settings.play.out))
         if out.resolve().is_relative_to(run.path.resolve()):
             raise ExploreError(f"{run.path} gets a test.json of its own. Choose an --out elsewhere, or none.")
-        check_writable(out)
+        refuse_unwritable(out)
 
 
 def fixed_settings(settings: Settings) -> dict[str, Any]:
@@ -205,11 +233,11 @@ class _Rounds:
             played = len(game.rounds()) - 1
             await submit_best_so_far(self.context)
             self._prune()
-            name = self._owed(played) or played + 1
-            if isinstance(name, int) and played >= play.rounds:
-                return "The rounds that were asked for are played."
-            if isinstance(name, int) and played - game.best() >= play.patience:
+            if not (left := game.names_left(play)):
+                if played >= play.rounds:
+                    return "The rounds that were asked for are played."
                 return "Valid accuracy stopped rising. A higher --patience goes on."
+            name = left[0]
             if afresh and game.folder(name).exists():
                 self.context.set_aside(name)
                 afresh = False
@@ -218,19 +246,12 @@ class _Rounds:
                     log.warning("No round finished in time, so the untouched model answers the test set.")
                 return "The time limit left no room for another round. A rerun goes on from here."
 
-    def _owed(self, played: int) -> Name | None:
-        """A comparison that a finished round still lacks."""
-        game, play = self.context.game, self.context.settings.play
-        if play.plain_sft and (compared := len(game.plain_rounds())) < played:
-            return plain_name(compared + 1)
-        return CONTROL if play.control and played and not game.round(CONTROL) else None
-
     async def _play_in_time(self, name: Name) -> bool:
         """A round that overruns its estimate is stopped, with its work saved, to make room for the end."""
         context, game = self.context, self.context.game
         limit = game.stories_planned(number_of(name)) or context.settings.limit
         # A model that is trained is always worth its validation.
-        if self.job.end is None or TrainingFiles(game.folder(name)).model.exists():
+        if self.job.end is None or game.is_trained(name):
             await self.play(name, limit)
             return True
         estimator, speeds = self._estimates()

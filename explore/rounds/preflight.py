@@ -1,7 +1,9 @@
 """Reads all that a game needs from the user, so that a fault shows at the start and not after two days."""
 
 import hashlib
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache, partial
 from itertools import islice
 from pathlib import Path
 from statistics import fmean
@@ -17,6 +19,7 @@ from explore.prompts.render import render_story
 from explore.questions.question_file import ChoiceQuestion
 from explore.questions.types import questions_of
 from explore.rounds.forgetting import read_eval_items
+from explore.search.cost import mean_prompt_tokens, task_tokens
 from explore.settings.schema import Settings
 from explore.stories import corpus
 from explore.stories.heldout import HeldOut, folders_beside
@@ -24,13 +27,17 @@ from explore.train.base_model import load_base
 from explore.train.worlds import world_runs
 from explore.worlds.stage import usable_settings
 
+_SAMPLED = 8
+
 
 @dataclass(frozen=True)
 class PlayInputs:
     """`valid_stories` counts those that are used, and `given_worlds` the stories of `train.worlds`.
 
-    Lengths are in characters: means, but for the whole transfer set's. `published_questions` are those that
-    the training stories give.
+    Lengths are in characters: a story's mean, and the whole transfer set's. `question_tokens` and
+    `search_tokens` are the means of a valid question and of a search's prompt, after the story. The second is
+    worked out only on demand, since it needs an index of the corpus.
+    `published_questions` are those that the training stories give. `tested_stories` has ids by text hash.
     """
 
     train_stories: int
@@ -42,32 +49,26 @@ class PlayInputs:
     valid_hash: str
     test_hash: str
     story_length: float
-    question_length: float
+    question_tokens: float
+    search_tokens: Callable[[], float]
     forgetting: list[EvalItem]
     skipped: list[DataError]
     published_questions: int
     transfer_questions: int
     transfer_length: int
     transfer_hash: str | None
+    tested_stories: dict[str, str]
+
+    @property
+    def questions_hash(self) -> str:
+        return self.valid_hash + self.test_hash
 
 
 def read_inputs(workspace: Path, settings: Settings) -> PlayInputs:
-    if missing := [f"{name}/" for name in ("train", "valid", "test") if not (workspace / name).is_dir()]:
-        raise ExploreError(
-            f"{workspace} has no {' or '.join(missing)}. Make a workspace with `explore split`."
-        )
-    if settings.tunes_verifier and is_served(settings.target.model) and not settings.serve.manage:
-        raise ExploreError(
-            "A game's best-of-n tunes a verifier, and serves it in the target's place. Let the game start "
-            "the servers (serve.manage), name a verifier.model of your own, or set infer.rule to majority."
-        )
-    if "best-of-n" in settings.play.workflows and (named := settings.verifier.model) and not is_served(named):
-        load_base(named)
-    if settings.play.worlds:
-        usable_settings(settings.worlds)
+    _check_usable(workspace, settings)
     given_worlds = sum(len(run.story_ids()) for run in world_runs((), settings))
     skipped: list[DataError] = []
-    stories = list(corpus.sketched_stories(corpus.find_trials(workspace, ["train"]), skipped))
+    stories = list(corpus.sketched_stories(trials := corpus.find_trials(workspace, ["train"]), skipped))
     if not stories:
         raise corpus.nothing_usable(workspace, skipped)
     held_out = filter(None, (*settings.held_out, settings.play.transfer))
@@ -99,14 +100,32 @@ def read_inputs(workspace: Path, settings: Settings) -> PlayInputs:
         valid_hash=_questions_hash(valid),
         test_hash=_questions_hash(test),
         story_length=fmean(len(render_story(story)) for story in stories),
-        question_length=fmean(map(_length, entries)),
+        question_tokens=fmean(task_tokens(entry.question, entry.options, settings) for entry in entries),
+        search_tokens=cache(partial(mean_prompt_tokens, trials, stories[:_SAMPLED], settings)),
         forgetting=_forgetting(settings),
         skipped=skipped,
         published_questions=sum(len(questions_of(story)) for story in stories),
         transfer_questions=sum(len(questions) for _, questions in transfer),
         transfer_length=sum(len(render_story(story)) + sum(map(_length, each)) for story, each in transfer),
         transfer_hash=_questions_hash(transfer) if given else None,
+        tested_stories={story.text_hash(): story.id for story, _ in (*valid, *test, *transfer)},
     )
+
+
+def _check_usable(workspace: Path, settings: Settings) -> None:
+    if missing := [f"{name}/" for name in ("train", "valid", "test") if not (workspace / name).is_dir()]:
+        raise ExploreError(
+            f"{workspace} has no {' or '.join(missing)}. Make a workspace with `explore split`."
+        )
+    if settings.tunes_verifier and is_served(settings.target.model) and not settings.serve.manage:
+        raise ExploreError(
+            "A game's best-of-n tunes a verifier, and serves it in the target's place. Let the game start "
+            "the servers (serve.manage), name a verifier.model of your own, or set infer.rule to majority."
+        )
+    if "best-of-n" in settings.play.workflows and (named := settings.verifier.model) and not is_served(named):
+        load_base(named)
+    if settings.play.worlds:
+        usable_settings(settings.worlds)
 
 
 def _length(entry: ChoiceQuestion) -> int:

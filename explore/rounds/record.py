@@ -10,6 +10,7 @@ from pathlib import Path
 from explore.core.stats import Estimate
 from explore.infer.scoring import Accuracy
 from explore.rounds.standing import Submission
+from explore.runs.hardness import Exclusions
 from explore.runs.manifest import changed_settings
 from explore.runs.moved_games import model_paths
 from explore.runs.run import WORLDS, Run
@@ -111,10 +112,7 @@ class PlayRun:
         folder = self.folder(name)
         if not (path := folder.path / "round.json").exists():
             return None
-        record, paths = read_record(path, Round), model_paths(folder.path)
-        if record.seen_stories is None and (seen := len(folder.unmarked_trained_ids)):
-            # An earlier release counted those stories in both figures.
-            record = replace(record, seen_stories=seen, solved=None, solved_before=None)
+        record, paths = _with_fair_figures(read_record(path, Round), folder), model_paths(folder.path)
         return (
             replace(record, model=paths.now(paths.base if name == 0 else record.model)) if paths else record
         )
@@ -236,6 +234,15 @@ class PlayRun:
 
     def save_outcome(self, outcome: Outcome) -> None:
         write_record(self.run.path / STAGE / "outcome.json", outcome)
+
+
+def _with_fair_figures(record: Round, folder: Run) -> Round:
+    """An earlier release counted every story in both figures, and stored no marks to count again from."""
+    if record.seen_stories is not None or (first := next(folder.results(), None)) is None:
+        return record
+    if seen := len(folder.unmarked_trained_ids):
+        return replace(record, seen_stories=seen, solved=None, solved_before=None)
+    return replace(record, solved_before=None) if Exclusions(folder).of(first) else record
 
 
 def game_in(run: Run) -> PlayRun | None:

@@ -16,8 +16,8 @@ from explore.models.backends import is_served
 from explore.models.style import Style
 from explore.questions.question_file import write_question_file
 from explore.rounds.estimate import Speeds, estimator_for, guessed_speeds
-from explore.rounds.play import PlayJob, check_programs, fixed_settings, play
-from explore.rounds.preflight import read_inputs
+from explore.rounds.play import PlayJob, check_game, check_programs, fixed_settings, play
+from explore.rounds.preflight import PlayInputs, read_inputs
 from explore.rounds.record import STAGE, PlayRun
 from explore.rounds.speeds import shown_speeds, workflow_rates
 from explore.rounds.submission import restore_handed_in
@@ -34,6 +34,8 @@ _RESULT = "rehearsal.json"
 # A job with fewer times the rehearsal's stories is its own rehearsal.
 _WORTH_REHEARSING = 4
 _PLANTED_ON_A_CPU = 2
+# Speeds are in the estimator's own tokens, so raise this whenever it counts the same work otherwise.
+_COUNTING = 2
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,7 @@ class Rehearsal:
     speeds: Speeds
     style: Style | None
     letter_mass: float | None
+    counting: int = 1
 
 
 def _folder_of(run: Run) -> Path:
@@ -54,23 +57,28 @@ def rehearsal_game(run: Run) -> PlayRun:
 
 
 def measured_speeds(run: Run) -> Speeds | None:
-    """Those of the last rehearsal, if it had as many GPUs."""
+    """Those of the last rehearsal, if it had as many GPUs and counted tokens as this version does."""
     file = _folder_of(run) / _RESULT
     rehearsal = read_record(file, Rehearsal) if file.exists() else None
-    return rehearsal.speeds if rehearsal and rehearsal.gpus == len(visible_gpus()) else None
+    is_like = rehearsal and (rehearsal.gpus, rehearsal.counting) == (len(visible_gpus()), _COUNTING)
+    return rehearsal.speeds if rehearsal and is_like else None
+
+
+def rehearses_first(job: PlayJob, settings: Settings, inputs: PlayInputs) -> bool:
+    """A large job with a time limit begins with a rehearsal, unless it has had one."""
+    needs_the_user = is_served(settings.target.model) and not settings.serve.manage
+    if job.end is None or needs_the_user or job.run.exists() or measured_speeds(job.run):
+        return False
+    stories = min(inputs.train_stories, settings.limit or inputs.train_stories)
+    return settings.play.rounds > 0 and stories >= _WORTH_REHEARSING * _stories(settings)
 
 
 async def speeds_to_plan_with(job: PlayJob, settings: Settings, progress: Progress) -> Speeds | None:
-    """A large job with a time limit begins with a rehearsal, unless it has had one."""
     if speeds := measured_speeds(job.run):
         return speeds
-    needs_the_user = is_served(settings.target.model) and not settings.serve.manage
-    if job.end is None or needs_the_user or job.run.exists() or not settings.play.rounds:
+    if job.end is None or not rehearses_first(job, settings, read_inputs(job.workspace, settings)):
         return None
-    stories = read_inputs(job.workspace, settings).train_stories
-    if min(stories, settings.limit or stories) < _WORTH_REHEARSING * _stories(settings):
-        return None
-    check_programs(settings)
+    await check_programs((await check_game(job, settings))[0], PlayRun(job.run))
     log.info("Rehearsing first, to measure this machine.")
     try:
         return (await rehearse(job, settings, progress)).speeds
@@ -103,6 +111,7 @@ async def rehearse(job: PlayJob, settings: Settings, progress: Progress) -> Rehe
         replace(speeds, rates=rates, basis="measured in a rehearsal"),
         searched.search_stage().model.style,
         fmean(masses) if masses else None,
+        _COUNTING,
     )
     write_record(folder / _RESULT, rehearsal)
     shutil.rmtree(TrainingFiles(searched).model)

@@ -10,7 +10,7 @@ from explore.infer import scoring
 from explore.infer.answer_key import read_key, read_predictions
 from explore.infer.evaluate import accuracy_of, evaluate, kept_eval_items
 from explore.infer.stage import Answers, InferJob, VerifierOpener, answer_questions
-from explore.judge.stage import Start, judge_run
+from explore.judge.stage import Start, check_judging, judge_run
 from explore.models.backends import is_served, open_model
 from explore.models.provenance import name_to_serve
 from explore.rounds.preflight import PlayInputs
@@ -26,17 +26,19 @@ from explore.rounds.record import (
     matched_round,
     number_of,
     plain_name,
+    settings_of,
 )
 from explore.rounds.serving import ModelServers, Weights
 from explore.runner.pool import local_pool
 from explore.runner.worker import open_worker, resuming
 from explore.runs.default_paths import with_same_name
+from explore.runs.hardness import Exclusions
 from explore.runs.run import WORLDS, Run
 from explore.runs.training import DataReport, TrainingFiles
-from explore.search.stage import SearchJob, search_corpus
-from explore.settings.schema import PROMPTS_PER_KEPT_ITEM, Settings, changed
+from explore.search.stage import SearchJob, check_search, search_corpus
+from explore.settings.schema import Settings, changed
 from explore.system.files import read_record
-from explore.train.stage import TrainJob, train_plain, train_run
+from explore.train.stage import TrainJob, check_training, train_plain, train_run
 from explore.worlds.stage import search_worlds
 
 log = logging.getLogger(__name__)
@@ -79,14 +81,25 @@ class RoundContext:
 
     def set_aside(self, name: Name) -> None:
         """Clears an unfinished round's judging or training, whichever began last."""
-        run = self.game.folder(name)
-        begun = run.manifest().stages
-        if "train" in begun:
+        run, stage = self.game.folder(name), self.game.last_begun(name)
+        if stage == "train":
             # The stored answers to valid are those of the weights that go.
             run.set_aside("infer")
-            run.set_aside("train")
-        elif "judge" in begun:
-            run.set_aside("judge")
+        if stage:
+            run.set_aside(stage)
+
+    async def check_resumable(self, name: Name, afresh: bool) -> None:
+        """Refuses what the stage in which an unfinished round stopped would refuse. It writes nothing."""
+        run, settings = self.game.folder(name), settings_of(self.settings, name)
+        restarted = self.game.last_begun(name) if afresh else None
+        if self.game.is_trained(name) and not restarted:
+            return
+        if run.begun_with("search") and not run.status().finished:
+            limit = self.game.stories_planned(number_of(name)) or settings.limit
+            check_search(self._search_job(name), settings.model_copy(update={"limit": limit}), run)
+        elif run.status().finished and not run.status("judge").finished:
+            check_judging(run, settings, Start(settings.play.override_gate, restarted == "judge"))
+        await check_training(run, self._training_settings(name), restarted == "train")
 
     async def answer(
         self, name: Name, test: str, workflow: str, out: Path, verifier: VerifierOpener | None = None
@@ -122,32 +135,27 @@ class RoundContext:
         last = number_of(name) - 1 if self.settings.play.train_from == "last" else 0
         return plain_name(last) if last and is_plain(name) else last
 
-    def _settings_of(self, name: Name) -> Settings:
-        """Each round draws afresh. The control differs from round 1 only in not searching."""
-        if name != CONTROL:
-            return self.settings.model_copy(update={"seed": self.settings.seed + number_of(name) - 1})
-        kept = self.settings.search.kept
-        settings = changed(self.settings, "worlds", strategy="random")
-        return changed(settings, "search", strategy="random", keep=kept, budget=PROMPTS_PER_KEPT_ITEM * kept)
+    def _search_job(self, name: Name) -> SearchJob:
+        earlier = number_of(name) - 1
+        after = self.game.folder(earlier) if earlier else None
+        return SearchJob(self.workspace, after, earlier * (self.settings.limit or 0))
+
+    def _training_settings(self, name: Name) -> Settings:
+        model = self.weights(self._tuned_from(name)).source
+        return changed(settings_of(self.settings, name), "train", model=model)
 
     async def _find_items(self, name: Name, run: Run, limit: int | None) -> None:
         if run.status("judge").finished:
             return
-        earlier = name - 1 if isinstance(name, int) else 0
-        target = await self.servers.target(self.weights(earlier), with_judge=True)
-        settings = self._settings_of(name).model_copy(update={"target": target})
+        target = await self.servers.target(self.weights(number_of(name) - 1), with_judge=True)
+        settings = settings_of(self.settings, name).model_copy(update={"target": target})
         if not run.status().finished:
             if is_served(settings.judge.model):
                 async with open_model(settings.judge):
                     log.info("The judge is ready.")
             log.info("%s: searching.", run.path.name)
-            after = self.game.folder(earlier) if earlier else None
-            await search_corpus(
-                SearchJob(self.workspace, after, earlier * (settings.limit or 0)),
-                settings.model_copy(update={"limit": limit}),
-                run,
-                self.progress,
-            )
+            limited = settings.model_copy(update={"limit": limit})
+            await search_corpus(self._search_job(name), limited, run, self.progress)
         if settings.play.worlds:
             log.info("%s: searching for whole stories.", run.path.name)
             await search_worlds(settings, Run(run.path / WORLDS), self.progress)
@@ -158,15 +166,13 @@ class RoundContext:
         await judge_run(run, settings, Start(settings.play.override_gate), self.progress)
 
     async def _train(self, name: Name, run: Run) -> None:
-        if TrainingFiles(run).model.exists():
+        if self.game.is_trained(name):
             return
         log.info("%s: training.", run.path.name)
         await self.servers.stop()
         if is_served(self.settings.target.model) and not self.settings.serve.manage:
             log.warning("Training starts now. If your servers hold these GPUs, stop them and rerun.")
-        settings = changed(
-            self._settings_of(name), "train", model=self.weights(self._tuned_from(name)).source
-        )
+        settings = self._training_settings(name)
         if is_plain(name):
             await train_plain(run, self.game.folder(number_of(name)), self.workspace, settings, self.progress)
         else:
@@ -179,7 +185,8 @@ class RoundContext:
             valid = await self.score(name, "direct")
         tests = {test: await self.score(name, "direct", test) for test in self._other_tests()}
         record = Round(weights.source, valid, self.game.run.status(clock).seconds, tests=tests)
-        hard = kept_eval_items(run)
+        seen = {result.story.id for result in run.results() if result.trained_on}
+        hard = [item for item in kept_eval_items(run) if item.group not in seen]
         if hard or self.inputs.forgetting:
             target = await self.servers.target(self.weights(name))
             settings = self.settings.model_copy(update={"target": target})
@@ -189,7 +196,7 @@ class RoundContext:
                 marks = await evaluate(self.inputs.forgetting, pool, run, self.progress)
             record = self._with_forgetting(record, marks) if marks else record
             record = replace(record, solved=accuracy_of(hard, solved)) if hard else record
-        return record if name == 0 else self._with_training(name, run, record)
+        return record if name == 0 else self._with_training(name, run, record, seen)
 
     def _with_forgetting(self, record: Round, marks: list[bool]) -> Round:
         first, change = self.game.round(0), None
@@ -199,10 +206,12 @@ class RoundContext:
         accuracy, text = accuracy_of(self.inputs.forgetting, marks), "".join(str(int(each)) for each in marks)
         return replace(record, forgetting=accuracy, forgetting_change=change, forgetting_marks=text)
 
-    def _with_training(self, name: Name, run: Run, record: Round) -> Round:
+    def _with_training(self, name: Name, run: Run, record: Round, seen: set[str]) -> Round:
         data = read_record(TrainingFiles(run).report, DataReport)
         accepted = [(each.story, v) for each in run.judgements() for v in each.verdicts if v.accepted]
-        before = ClusteredMean((story, v.item.accuracy) for story, v in accepted if v.item.is_measured)
+        fair = {result.story.id for result in run.results() if not Exclusions(run).of(result)}
+        counted = ((story, v.item) for story, v in accepted if v.item.is_measured and story in fair)
+        before = ClusteredMean((story, item.accuracy) for story, item in counted)
         return replace(
             record,
             gain=self._difference(name, 0),
@@ -213,6 +222,7 @@ class RoundContext:
             questions=sum(data.examples.values()),
             unverified=sum(verdict.status == "unverified" for _, verdict in accepted),
             solved_before=before.share() if before else None,
+            seen_stories=len(seen),
         )
 
     def _leads(self, name: Name, record: Round) -> dict[str, Estimate]:

@@ -92,7 +92,7 @@ async def _answer(context: RoundContext, best: Name, workflow: str) -> tuple[Acc
 
 
 def _source(context: RoundContext, name: Name, workflow: str, valid: Accuracy) -> Source:
-    return Source(name, workflow, valid, context.inputs.valid_hash + context.inputs.test_hash)
+    return Source(name, workflow, valid, context.inputs.questions_hash)
 
 
 async def _offer(context: RoundContext, answers: Path, source: Source) -> None:

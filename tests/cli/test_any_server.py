@@ -111,6 +111,14 @@ def test_dry_runs_send_nothing_and_come_near_the_cost(server, search, judge, jud
     assert (prompts, sent * CHARACTERS_IN_A_TOKEN) == pytest.approx(usage_in(run / "judge"), rel=0.25)
 
 
+def test_a_searchs_dry_run_refuses_and_counts_as_the_command_does(search, run):
+    planned = row(search("--strategy", "random", "--limit", 2, "--dry-run"), "Searching")[0]
+    search("--strategy", "random", "--limit", 2)
+    assert planned == usage_in(run / "search")[0]
+    assert "search.strategy was" in said(search("--dry-run", status=1))
+    assert "needs a judged run" in said(search("--dry-run", "--after", run, run=run / "next", status=1))
+
+
 def test_a_judges_dry_run_refuses_and_counts_as_the_command_does(search, judge):
     search()
     whole = row(judge("--dry-run"), "Judging")

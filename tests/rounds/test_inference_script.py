@@ -1,5 +1,6 @@
 """The inference script, on a stand-in for vLLM that answers as the simulated server does."""
 
+import asyncio
 import json
 import runpy
 import sys
@@ -13,9 +14,10 @@ from explore.infer.stage import story_questions_in
 from explore.prompts.render import PLAIN_SYSTEM_PROMPT, render_story
 from explore.questions.question import LETTERS
 from explore.rounds import standalone_inference as script
-from explore.rounds.inference_script import PATTERNS, script_text
+from explore.rounds.inference_script import PATTERNS, leave_script, script_text
 from explore.stories.corpus import EXAMPLES, find_trials, load_story
 from tests.cli.support import config, explore
+from tests.rounds.task_folder import make_task
 
 
 def write(text, body):
@@ -99,3 +101,13 @@ def test_it_keeps_other_content_of_its_file_once(tmp_path):
         out.name: b"ours",
         "again.old1": b"theirs",
     }
+
+
+def test_none_is_left_that_would_misread_the_test_set(tmp_path, caplog):
+    task = make_task(tmp_path / "root")
+    (earlier := task.scripts / "inference.py").write_text(script_text({}))
+    for file in (task.workspace / "test").glob("*/question_new.json"):
+        file.rename(file.with_name("Question_new.json"))
+    context, source = SimpleNamespace(workspace=task.workspace), SimpleNamespace(workflow="direct")
+    asyncio.run(leave_script(context, task, source, task.outputs / "test.json"))
+    assert not earlier.exists() and "would not read these test files" in caplog.text

@@ -51,7 +51,7 @@ def test_each_round_is_compared_on_three_sets_and_the_best_model_submits(
     text = " ".join(explore("report", arena.run).stdout.split())
     assert text.index("Round 2's model minus") < text.index("After round 1") and "plain2 answers the" in text
     assert "never which method" in text and "never which method" in " ".join(done.stdout.split())
-    assert "the model plain2 is clearly better" in text and "clear gain" not in text
+    assert "plain2's model is clearly better" in text and "clear gain" not in text
 
     shutil.rmtree(tmp_path / "transfer")
     explore("questions", unseen, "--out", tmp_path / "transfer")
