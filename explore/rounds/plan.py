@@ -110,9 +110,8 @@ def _work_left(estimator: Estimator, game: PlayRun, names: list[Name], afresh: b
                 yield work.scaled(1 - done.get(work.name.split()[-1], 0))
         if isinstance(name, int):
             yield estimator.answering(f"{folder_name(name)} test", DIRECT)
-    yield from (
-        work for work in estimator.final() if work.kind not in _answered(game, names, estimator.inputs)
-    )
+    answered = _answered(game, names, estimator.inputs)
+    yield from (work for work in estimator.final() if work.kind not in answered)
 
 
 def _answered(game: PlayRun, names: list[Name], inputs: PlayInputs) -> set[str]:
