@@ -49,8 +49,11 @@ def in_words(rulings: Counter[Ruling]) -> str:
 def review_findings(summary: ReviewSummary) -> Iterator[Note]:
     if not (rulings := sum(summary.rulings.values(), Counter[Ruling]())):
         return
-    left_out = " The target's figures leave the corrected ones out." if rulings["correct"] else ""
-    yield Note(f"Reviewers decided on {counted(rulings.total(), 'item')}: {in_words(rulings)}.{left_out}")
+    left_out = ", and leave the corrected ones out" if rulings["correct"] else ""
+    yield Note(
+        f"Reviewers decided on {counted(rulings.total(), 'item')}: {in_words(rulings)}. The judge's figures "
+        f"are from before that. The target's are of the items that stand after it{left_out}."
+    )
     if summary.errors:
         errors = summary.errors.share()
         yield Note(

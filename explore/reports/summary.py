@@ -216,8 +216,9 @@ def _grouped(items: Iterable[Item], names: Names) -> dict[str, list[Item]]:
 
 
 def summarise(run: Run) -> Summary:
-    """By type, of the items as the search kept them."""
+    """By type, of the items that stand after any judge and review, as in the report."""
     summary = Summary.empty(run)
     for result in run.results():
-        summary.add_briefly(result, result.kept, lambda item: (item.type, ALL))
+        kept = [verdict.item for verdict in run.verdicts(result) if verdict.accepted]
+        summary.add_briefly(result, kept, lambda item: (item.type, ALL))
     return summary

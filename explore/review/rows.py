@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
+from unicodedata import normalize
 
 from explore.core.errors import DataError, ExploreError
 from explore.questions.question import LETTERS, question_id
@@ -238,7 +239,8 @@ def _spelled(cell: str, texts: Sequence[str]) -> int | None:
 
 
 def _is_text(cell: str, text: str) -> bool:
-    return cell.removeprefix("'").casefold().split() == text.removeprefix("'").casefold().split()
+    first, second = (normalize("NFC", words).removeprefix("'").casefold().split() for words in (cell, text))
+    return first == second
 
 
 def _letter(cell: str, case: ReviewCase) -> int | None:

@@ -344,3 +344,21 @@ def test_a_typed_row_may_end_at_its_decision(items, decide, run):
     assert "has 2 cells" in decide((items[0], "reject"), (items[1],), header=PLAIN, status=1).stderr
     decide((items[0], "Reject."), header=PLAIN)
     assert now(run, items[0]) is None
+
+
+def test_after_a_review_kept_items_have_one_accuracy(items, search, judge, decide, run, tmp_path):
+    def figure(items):
+        return f"{sum(item['p_correct'] for item in items) / len(items):.3f}"
+
+    def kept_lines(text):
+        return [line for line in text.splitlines() if " kept" in line]
+
+    standing = sorted(items, key=lambda item: item["p_correct"])[len(items) // 2 :]
+    assert figure(items) != figure(standing) and figure(items) in explore("report", run).stdout
+    decide(*((item, "reject", "") for item in items if item not in standing))
+    reported = explore("report", run).stdout
+    assert figure(standing) in reported and "The judge's figures are from before" in " ".join(
+        reported.split()
+    )
+    for text in (reported, search().stdout, judge().stdout):
+        assert not [line for line in kept_lines(text) if figure(items) in line]
