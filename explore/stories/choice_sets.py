@@ -115,7 +115,7 @@ def _is_json_table(data: bytes, given: ColumnNames) -> bool:
     if any(_is_one_question(part, given) for part in (data, *[*entries.values()][:1])):
         return True
     for name, content in entries.items():
-        if memoryview(content)[:1] == b"[":
+        if bytes(memoryview(content)[:1]) == b"[":
             inner = set(_JSON_KEY.findall(bytes(content).decode(errors="replace")))
             if any(names_question(key, given) for key in inner):
                 is_hitom = short(name) == "data" and {"sampleid", "questionorder"} & set(map(short, inner))

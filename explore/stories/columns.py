@@ -36,13 +36,14 @@ _OPTION = re.compile(rf"({_OPTION_WORDS}|a|)([a-z]|\d\d?)")
 _MARKS = (string.ascii_lowercase, [str(at) for at in range(27)], [str(at) for at in range(1, 28)])
 # A column called N or p is a count or a probability, and no option that follows a gap.
 _LIKELY_MARKS = 8
+_WORDS_IN_A_NAME = 4
 _SPEAKS_OF_OPTIONS = re.compile(
     r"^column\d+$|option|choice|distract|foil|^(?:other|none|extra|spare|fourth|fifth)"
 )
 _COMMENTARY = re.compile(r"explan|rationale|reason|note|comment|solution|justif|feedback|source|url|response")
 # As in "D (optional)" and "Answer (A-D)".
 _HINT = re.compile(r"(?i)\((?:optional|if [^)]*|\w(?:\W+\w)+)\)")
-_ASKING, _SENTENCE_END = re.compile("[?\uff1f]"), re.compile(r"\s.*\w[.!]\W*$|\u3002")
+_ASKING, _SENTENCE_END = re.compile("[?\uff1f]"), re.compile(r"\s\S*\w[.!]\W*$|\u3002")
 _NUMBER = re.compile(r"[-+]?[\d.,]+(?:e-?\d+)?%?")
 
 
@@ -109,6 +110,9 @@ def names_id(name: str) -> bool:
 
 def is_header(cells: Sequence[str], given: ColumnNames) -> bool:
     """A header names the question and something else, or failing that the story and the key."""
+    # In a file with no header a row starts with its question, and "stem" or "Q" may be among its options.
+    if any("?" in cell or len(cell.split()) > _WORDS_IN_A_NAME for cell in cells[:1]):
+        return False
     names = [short(cell) for cell in cells if len(cell) < 100]
     roles = {role for role, usual in _USUAL.items() for name in names if usual.fullmatch(name)}
     named = {short(part) for value in given.values() for part in value.split("+")} & set(names)

@@ -3,6 +3,7 @@
 import json
 import shutil
 
+import openpyxl
 import pytest
 
 from explore.core.errors import DataError
@@ -66,6 +67,22 @@ def test_a_table_is_answered_scored_and_audited_by_its_own_ids_and_groups(infer,
         "fact": 2,
     }
     assert "belief test" in explore("audit", "own.csv", *flags).stdout
+
+
+def test_a_workbooks_sheet_is_answered_and_scored_unless_its_keys_are_withheld(infer, tmp_path):
+    book = openpyxl.Workbook()
+    hidden = book.create_sheet("Blind")
+    for at, cells in enumerate(line.split(",") for line in TABLE.replace("tale", "story").splitlines()):
+        book.active.append(cells)
+        hidden.append([*cells[:6], -1 if at else "label"])
+    book.save(tmp_path / "own.xlsx")
+    assert [list(own) for own in infer("own.xlsx", "--columns", "sheet=Blind").values()] == [
+        ["w1", "w2"],
+        ["a1"],
+    ]
+    refused = explore("score", "out.json", "--answers", "own.xlsx", "--columns", "sheet=Blind", status=1)
+    assert "has no key" in refused.stderr
+    assert scored("own.xlsx", "--columns", "sheet=Sheet")["groups"]["all"]["accuracy"]["count"] == 3
 
 
 @pytest.mark.slow
