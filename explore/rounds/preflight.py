@@ -16,13 +16,13 @@ from explore.infer.stage import story_questions_in
 from explore.infer.worker import StoryQuestions
 from explore.models.backends import is_served
 from explore.prompts.render import render_story
-from explore.questions.question_file import ChoiceQuestion
 from explore.questions.types import questions_of
 from explore.rounds.forgetting import read_eval_items
 from explore.search.cost import mean_prompt_tokens, task_tokens
 from explore.settings.schema import Settings
 from explore.stories import corpus
 from explore.stories.heldout import HeldOut, folders_beside
+from explore.stories.story import ChoiceQuestion
 from explore.train.base_model import load_base
 from explore.train.worlds import world_runs
 from explore.worlds.stage import usable_settings
