@@ -50,7 +50,8 @@ async def evaluate(
 
     def take(name: str, scores: list[Score]) -> None:
         for item, score in zip(batches[name], scores, strict=True):
-            right[item] = item.prompt.options[score.choice] == item.prompt.options[item.answer]
+            options = item.prompt.options
+            right[item] = score.answer is not None and options[score.answer] == options[item.answer]
             bases[score.basis] += 1
             progress.finish_one()
 

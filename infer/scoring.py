@@ -9,14 +9,14 @@ from statistics import fmean
 from explore.core.errors import ExploreError
 from explore.core.stats import ClusteredMean, Difference, Estimate
 from explore.infer.answer_key import Place, first_group, read_against
-from explore.infer.fallbacks import mostly_fell_back, read_fallbacks
+from explore.infer.notes import mostly_fell_back, read_notes
 from explore.questions.question import LETTERS, OTHER, state_in
 from explore.questions.types import ALL_TYPES
 from explore.stories import corpus
 from explore.stories.columns import ColumnNames
 from explore.stories.story import STATES, ChoiceQuestion
 
-ALL = "all"
+ALL, TRAINED_ON, UNSEEN = "all", "trained-on stories", "unseen stories"
 Key = Mapping[Place, ChoiceQuestion]
 _PLACES = {letter: at for at, letter in enumerate(LETTERS)}
 
@@ -68,16 +68,30 @@ def score_files(
             replace(card, groups=score_file(file, predictions, key).groups, is_partial=True)
             for card, file, predictions in zip(cards, files, given, strict=True)
         ]
-    return cards, [compare(given[0], other, key) for other in given[1:]]
+    others = zip(files[1:], given[1:], strict=True)
+    return cards, [compare(given[0], other, _apart(key, (files[0], file))) for file, other in others]
 
 
 def score_file(file: Path, predictions: Mapping[Place, str], key: Key) -> Scorecard:
-    """The `predictions` that `file` holds, with the fallbacks that are recorded beside it."""
-    if not (recorded := read_fallbacks(file)):
-        return score(predictions, key)
-    places = {(corpus.story_id(story), question) for story, question in recorded.questions}
-    has_failed = mostly_fell_back(len(places), len(predictions))
-    return replace(score(predictions, key, places), workflow=recorded.workflow, has_failed=has_failed)
+    """The `predictions` that `file` holds, with what is noted beside it."""
+    notes = read_notes(file)
+    places = {(corpus.story_id(story), question) for story, question in notes.fell_back}
+    card = score(predictions, _apart(key, [file]), places if notes.workflow else None)
+    return replace(card, workflow=notes.workflow, has_failed=mostly_fell_back(len(places), len(predictions)))
+
+
+def _apart(key: Key, files: Sequence[Path]) -> Key:
+    """Stories that a file's model was trained on are no test, so they and the others each get a group."""
+    trained = {corpus.story_id(story) for file in files for story in read_notes(file).trained_on}
+    if not any(story in trained for story, _ in key):
+        return key
+    return {
+        place: replace(
+            truth,
+            groups=(*(truth.groups or [first_group(truth)]), TRAINED_ON if place[0] in trained else UNSEEN),
+        )
+        for place, truth in key.items()
+    }
 
 
 def score(
@@ -134,5 +148,9 @@ def _grouped(key: Key) -> Iterator[tuple[str, list[Place]]]:
         for name in {ALL, *own[place], "other state" if state == OTHER else state}:
             groups[name].append(place)
     states = (*STATES, "other state") if groups.keys() & set(STATES) else ()
-    others = sorted(set[str]().union(*own.values()) - {ALL, *ALL_TYPES, OTHER, *states})
-    return ((name, groups[name]) for name in (ALL, *ALL_TYPES, *others, OTHER, *states) if name in groups)
+    others = sorted(set[str]().union(*own.values()) - {ALL, UNSEEN, TRAINED_ON, *ALL_TYPES, OTHER, *states})
+    return (
+        (name, groups[name])
+        for name in (UNSEEN, TRAINED_ON, ALL, *ALL_TYPES, *others, OTHER, *states)
+        if name in groups
+    )

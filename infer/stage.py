@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import islice
@@ -13,7 +13,7 @@ from explore.core.errors import DataError, ExploreError, skip
 from explore.core.progress import Progress
 from explore.infer.answer_key import read_predictions
 from explore.infer.candidates import CANDIDATES_FILE, Candidates, candidates_beside
-from explore.infer.fallbacks import Fallbacks, mostly_fell_back, save_fallbacks
+from explore.infer.notes import AnswerNotes, mostly_fell_back, save_notes
 from explore.infer.step_scoring import StepScores, score_steps
 from explore.infer.trace_sampling import chosen_letter, settle_example, turns_of
 from explore.infer.worker import (
@@ -27,12 +27,12 @@ from explore.infer.worker import (
 from explore.infer.workflows import WORKFLOWS, Votes
 from explore.models.backends import model_name
 from explore.models.protocol import Basis, low_mass_warning, warn_of_inexact
-from explore.models.provenance import warn_if_trained_on
+from explore.models.provenance import trained_stories
 from explore.runner.stage import StageSpec, open_stage
 from explore.runs.default_paths import default_path
 from explore.runs.run import Run
 from explore.runs.trials import find_test_trials
-from explore.settings.schema import Rule, Settings, VerifierSettings, prompting
+from explore.settings.schema import ModelSettings, Rule, Settings, VerifierSettings, prompting
 from explore.stories import corpus
 from explore.stories.columns import ColumnNames
 from explore.system.files import check_writable, move_aside, write_lines
@@ -63,6 +63,7 @@ class Answers:
 
     predictions: Predictions = field(default_factory=dict)
     fell_back: dict[str, list[str]] = field(default_factory=dict)
+    trained_on: set[str] = field(default_factory=set)
     skipped: list[DataError] = field(default_factory=list)
     votes: Votes = field(default_factory=Votes)
     letter_masses: list[float] = field(default_factory=list)
@@ -137,7 +138,7 @@ async def answer_questions(job: InferJob, settings: Settings, progress: Progress
     if not hashes:
         raise corpus.nothing_usable(job.stories, answers.skipped)
     _check_out(job)
-    warn_if_trained_on(hashes, settings.target, "model")
+    answers.trained_on = _trained_on(hashes, settings.target, "model")
     has_traces = WORKFLOWS[settings.infer.workflow].writes_traces
     if is_verified := has_traces and settings.uses_verifier:
         check_writable(candidates_beside(job.out))
@@ -145,7 +146,7 @@ async def answer_questions(job: InferJob, settings: Settings, progress: Progress
     if is_verified:
         if job.open_verifier:
             settings = settings.model_copy(update={"verifier": await job.open_verifier()})
-        warn_if_trained_on(hashes, settings.verifier, "verifier")
+        answers.trained_on |= _trained_on(hashes, settings.verifier, "verifier")
         with run.locked():
             log.info("Scoring the traces with %s.", settings.verifier.model)
             step_scores = await score_steps(run, STAGE, list(hashes), settings, progress)
@@ -173,7 +174,16 @@ def _write_predictions(job: InferJob, settings: Settings, answers: Answers) -> N
     loses_answers = job.out.exists() and _has_others(job.out, answers.predictions)
     write_json_output(job.out, answers.predictions, keep=loses_answers or None)
     places = [(name, question) for story, name in names.items() for question in answers.fell_back[story]]
-    save_fallbacks(job.out, Fallbacks(settings.infer.workflow, places) if answers.votes.samples else None)
+    trained_on = [name for story, name in names.items() if story in answers.trained_on]
+    workflow = settings.infer.workflow if answers.votes.samples else None
+    save_notes(job.out, AnswerNotes(workflow, places, trained_on))
+
+
+def _trained_on(hashes: Mapping[str, str], model: ModelSettings, role: str) -> set[str]:
+    trained = trained_stories(model)
+    if seen := {story for story, text in hashes.items() if text in trained}:
+        log.warning("The %s was trained on %d of these stories, which score reports apart.", role, len(seen))
+    return seen
 
 
 async def _answer_stories(

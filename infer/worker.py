@@ -25,6 +25,8 @@ from explore.stories import corpus
 from explore.stories.story import ChoiceQuestion, Story
 
 STAGE = "infer"
+# For a question to which the model named no option. Any letter could be right by luck.
+NO_LETTER = "?"
 StoryQuestions = tuple[Story, list[ChoiceQuestion]]
 
 
@@ -90,7 +92,8 @@ class InferWorker(Worker):
             if predicted.candidates or prompt in answerer.fell_back
         ]
         predicted.letters = {
-            entry.id: letters[choice] for (entry, letters), choice in zip(shown, choices, strict=True)
+            entry.id: NO_LETTER if choice is None else letters[choice]
+            for (entry, letters), choice in zip(shown, choices, strict=True)
         }
         return predicted
 

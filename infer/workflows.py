@@ -45,13 +45,14 @@ class Answerer:
     bases: Counter[Basis] = field(default_factory=Counter)
     fell_back: set[Prompt] = field(default_factory=set)
 
-    async def answer(self, prompts: Sequence[Prompt]) -> list[int]:
+    async def answer(self, prompts: Sequence[Prompt]) -> Sequence[int | None]:
+        """None where the model named no option."""
         return await WORKFLOWS[self.settings.workflow].answer(self, prompts)
 
-    async def direct(self, prompts: Sequence[Prompt]) -> list[int]:
-        return [score.choice for score in await self.score(prompts)]
+    async def direct(self, prompts: Sequence[Prompt]) -> list[int | None]:
+        return [score.answer for score in await self.score(prompts)]
 
-    async def reasoned(self, prompts: Sequence[Prompt]) -> list[int]:
+    async def reasoned(self, prompts: Sequence[Prompt]) -> list[int | None]:
         return await together(map(self._reasoned, prompts))
 
     async def score(self, prompts: Sequence[Prompt]) -> list[Score]:
@@ -60,7 +61,7 @@ class Answerer:
         self.bases.update(score.basis for score in scores)
         return scores
 
-    async def rotated(self, prompts: Sequence[Prompt]) -> list[int]:
+    async def rotated(self, prompts: Sequence[Prompt]) -> list[int | None]:
         """With every rotation, each option stands at each letter once, so letter bias evens out."""
         shifts = [_shifts(prompt, self.settings.orders) for prompt in prompts]
         asked = [
@@ -72,12 +73,13 @@ class Answerer:
         for prompt, each in zip(prompts, shifts, strict=True):
             totals = [0.0] * len(prompt.options)
             for by in each:
-                for at, logprob in enumerate(next(scores).logprobs):
+                score = next(scores)
+                for at, logprob in enumerate(() if score.answer is None else score.logprobs):
                     totals[(at + by) % len(totals)] += math.exp(logprob)
-            choices.append(totals.index(max(totals)))
+            choices.append(totals.index(max(totals)) if any(totals) else None)
         return choices
 
-    async def _reasoned(self, prompt: Prompt) -> int:
+    async def _reasoned(self, prompt: Prompt) -> int | None:
         settings, task, votes = self.settings, reasoning_task(prompt), self.votes
         rng = stream(self.seed, prompt.context, task)
         requests = [
@@ -99,7 +101,7 @@ class Answerer:
         if not counts:
             self.fell_back.add(prompt)
         [direct] = await self.score([prompt])
-        return max(leaders, key=direct.logprobs.__getitem__)
+        return max(leaders, key=direct.logprobs.__getitem__) if counts else direct.answer
 
 
 def _shifts(prompt: Prompt, most: int | None) -> list[int]:
@@ -122,7 +124,7 @@ class Workflow:
     """`prompts` and `prompt_cost` are for estimates of time: those of a question, and what one costs beside
     one of `direct`."""
 
-    answer: Callable[[Answerer, Sequence[Prompt]], Awaitable[list[int]]]
+    answer: Callable[[Answerer, Sequence[Prompt]], Awaitable[Sequence[int | None]]]
     prompts: Callable[[Settings], int] = lambda _: 1
     prompt_cost: int = 1
     writes_traces: bool = False

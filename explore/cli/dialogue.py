@@ -175,7 +175,7 @@ def score_replies(
     from explore.dialogue.preference import preferences
     from explore.dialogue.rating import rate_replies
     from explore.dialogue.reply import read_replies
-    from explore.reports.dialogue import card_blocks, paired_blocks
+    from explore.reports.dialogue import reply_score_blocks
     from explore.runs.run import Run
 
     settings, given = load_settings(config, flags), list(map(read_replies, files))
@@ -200,11 +200,8 @@ def score_replies(
         differences |= run_stage(lambda progress: preferences(pairs, JobRunner(Run(run), settings, progress)))
     if as_json:
         console.show_scores_as_json(cards, differences)
-        return
-    blocks = [
-        block for file, card in zip(files, cards, strict=True) for block in card_blocks(str(file), card)
-    ]
-    console.show([*blocks, *(paired_blocks(str(files[0]), str(files[1]), differences) if pairs else ())])
+    else:
+        console.show(reply_score_blocks(list(map(str, files)), cards, differences))
 
 
 def _require(packages: Sequence[str]) -> None:

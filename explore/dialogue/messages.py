@@ -21,7 +21,7 @@ from explore.dialogue.turns import (
 from explore.stories.story import Turn
 
 # iOS puts it before an attachment or a notice.
-NOT_SAID = "\u200e"
+_NOT_SAID = "\u200e"
 _WHEN = rf"(?:{DATE},? (?:\S{{1,4}} ?)?\d\d?[:.]\d\d(?:[:.]\d\d)?(?: ?[apAP]\.? ?[mM]\.?)?|{CLOCK}, {DATE})"
 WHATSAPP = re.compile(rf"(?:\[{_WHEN}\](?=.*:)|{_WHEN}(?: [-\u2013]|:)) ?(?P<said>.*)")
 _DATED = re.compile(rf"(?:\[{_WHEN}\]|{_WHEN}(?: [-\u2013]|:)) ?(?P<said>.*)")
@@ -61,13 +61,9 @@ def read_whatsapp(lines: Sequence[Line]) -> list[Part]:
     for line in lines:
         if match := _DATED.fullmatch(line.text):
             name, colon, said = f"{match['said']} ".partition(": ")
-            is_said = f": {NOT_SAID}" not in line.written and not _ATTACHMENT.fullmatch(said.strip())
-            if (
-                colon
-                and is_said
-                and not _WHATSAPP_NOTICE.search(name)
-                and len(name.split()) <= _WORDS_IN_A_NAME
-            ):
+            is_said = f": {_NOT_SAID}" not in line.written and not _ATTACHMENT.fullmatch(said.strip())
+            is_name = len(name.split()) <= _WORDS_IN_A_NAME and not _WHATSAPP_NOTICE.search(name)
+            if colon and is_name and is_said:
                 part.turns.append(Turn(name.removeprefix("~").strip(), said.strip()))
             else:
                 part.turns.append(Turn("", f"({match['said']})"))
@@ -90,23 +86,18 @@ def read_messages(opening: re.Pattern[str], lines: Sequence[Line]) -> list[Part]
     }
     for line in lines:
         is_waiting = bool(part.turns) and not part.turns[-1].line
+        is_divider = (line.number, line.text) in avatars or line.text in ("Today", "Yesterday")
         if (match := headings.get(line)) and (name := _sender(match, line, speakers, part)):
             if is_waiting:
                 raise MisfitError(
                     line, "may be a heading, but the one above it has no words. Mend either one"
                 )
             part.turns.append(Turn(name, match.groupdict().get("said", "")))
-        elif (
-            part.turns
-            and not is_waiting
-            and ((line.number, line.text) in avatars or line.text in ("Today", "Yesterday"))
-        ):
-            part.turns.append(Turn("", f"({line.text})"))
         elif BREAK.fullmatch(line.text) and not line.text[-1].isalnum():
             continue
         elif not part.turns:
             _add_background(part, line, speakers)
-        elif _NOTICE.fullmatch(line.text) or _EXTRAS.fullmatch(line.text):
+        elif _NOTICE.fullmatch(line.text) or _EXTRAS.fullmatch(line.text) or (is_divider and not is_waiting):
             part.turns.append(Turn("", f"({line.text})"))
         else:
             _add_words(part, line, speakers)
@@ -117,19 +108,10 @@ def with_times_joined(lines: Sequence[Line]) -> list[Line]:
     """Slack puts a time under its name, indented or with AM or PM. Other times are of later messages."""
     joined: list[Line] = []
     for line in lines:
-        is_of_name = line.written[0] in ": \t\xa0" or line.text[-1] in "Mm"
-        if (
-            line.above
-            and is_of_name
-            and _TIME_UNDER_A_NAME.fullmatch(line.text)
-            and not STAMPED.search(line.above)
-        ):
-            name = joined.pop()
-            line = replace(
-                name,
-                text=f"{name.text} {_REACTION.sub('', line.text).lstrip()}",
-                written=f"{name.text} {line.written}",
-            )
+        is_time = _TIME_UNDER_A_NAME.fullmatch(line.text) and not STAMPED.search(line.above)
+        if is_time and line.above and (line.written[0] in ": \t\xa0" or line.text[-1] in "Mm"):
+            name, time = joined.pop(), _REACTION.sub("", line.text).lstrip()
+            line = replace(name, text=f"{name.text} {time}", written=f"{name.text} {line.written}")
         joined.append(line)
     return joined
 

@@ -18,7 +18,7 @@ ENDS_IN_A_TIME = re.compile(rf"^(?:\S+ ){{1,7}}{_AFTER_NO_PREPOSITION}[\[(]?{CLO
 STAMPED = re.compile(rf"^[\[(]?[\d./, -]*\d:\d\d|{ENDS_IN_A_TIME.pattern}")
 LABEL = re.compile(r"((?:[^\s:\uff1a]+ ){0,14}?[^\s:\uff1a]+) ?(?::(?![\d/()])|\uff1a)")
 HEADER = re.compile(
-    r"(?i)\W*(?:title|author|date|time|place|location|setting|participants|attendees|present|cast|characters"
+    r"(?i)\W*(?:title|date|time|place|location|setting|participants|attendees|present|cast|characters"
     r"|duration|guild|channel|meeting|topic|project|source|transcript|notes?|edit|p\.?s)\W*:"
 )
 # As "The truth is" does, before a colon, and "See you at" before a time.

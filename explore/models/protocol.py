@@ -26,7 +26,8 @@ _INEXACT: dict[Basis, str] = {
     "could matter. A missing answer was given the most that it could have had.",
     "sampled": "the server gave one written answer and no probabilities. So any p_correct is only a share of "
     "right answers.",
-    "unanswered": "the model gave none of the offered answers. Each counts as a guess at the first.",
+    "unanswered": "the model gave none of the offered answers. A search counts each as a guess at the "
+    "first, and a score counts it as wrong.",
 }
 
 
@@ -61,6 +62,11 @@ class Score:
     def choice(self) -> int:
         """The likeliest option; of tied ones, the first."""
         return self.logprobs.index(max(self.logprobs))
+
+    @property
+    def answer(self) -> int | None:
+        """The choice, if the model made one."""
+        return None if self.basis == "unanswered" else self.choice
 
 
 def fault_in(values: Sequence[float]) -> str | None:

@@ -2,7 +2,6 @@
 
 import logging
 import os
-from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -78,15 +77,3 @@ def trained_stories(model: ModelSettings) -> frozenset[str]:
         model.weights if "://" in (model.model or "") else None
     )
     return frozenset(provenance.stories if provenance else ())
-
-
-def warn_if_trained_on(hashes: Mapping[str, str], model: ModelSettings, role: str) -> None:
-    """`hashes` has each story's text hash, by id."""
-    trained = trained_stories(model)
-    if seen := [story for story, text in hashes.items() if text in trained]:
-        log.warning(
-            "The %s was trained on %d of these stories, such as %s, so its accuracy here is no test.",
-            role,
-            len(seen),
-            seen[0],
-        )

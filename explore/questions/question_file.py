@@ -143,6 +143,6 @@ def _entry(name: str, field: Field, rng: random.Random | None, key: Field | None
     entry = ChoiceQuestion(name, field.get("question").line(), tuple(options), answer, groups=groups)
     if texts := without_labels(options, listed):
         return replace(entry, options=texts)
-    if names_others(options):
+    if names_others(options, entry.question):
         raise listed.error("speak of each other's places, but have no letters. Letter them a, b, c and so on")
     return entry.shuffled(rng) if rng else replace(entry, lettered=False)

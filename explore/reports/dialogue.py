@@ -1,6 +1,6 @@
 """What annotation did, and the scores of replies."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 from statistics import fmean
 from typing import TYPE_CHECKING
@@ -61,7 +61,16 @@ def _agreement_blocks(done: Annotated) -> Iterator[Block]:
     )
 
 
-def card_blocks(name: str, card: "ReplyScores") -> Iterator[Block]:
+def reply_score_blocks(
+    names: Sequence[str], cards: Sequence["ReplyScores"], differences: Mapping[str, Difference]
+) -> Iterator[Block]:
+    for name, card in zip(names, cards, strict=True):
+        yield from _card_blocks(name, card)
+    if names[1:]:
+        yield from paired_blocks(names[0], names[1], differences)
+
+
+def _card_blocks(name: str, card: "ReplyScores") -> Iterator[Block]:
     if card.turns < card.turns_in_file:
         yield Note(f"Partial: only {card.turns:,} of the {card.turns_in_file:,} turns are scored.", "warning")
     yield Note(

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from explore.core.stats import Difference
 from explore.infer.answer_key import Place, type_of
-from explore.infer.scoring import ALL, Scorecard
+from explore.infer.scoring import ALL, TRAINED_ON, UNSEEN, Scorecard
 from explore.infer.stage import Answers
 from explore.reports.blocks import ACCURACY, CHANCE, COUNT, Block, Column, Grid, Note
 from explore.reports.formatting import counted, percent
@@ -28,7 +28,9 @@ def scorecard_blocks(name: str, card: Scorecard) -> Iterator[Block]:
     grid = Grid("scores", (_QUESTIONS, COUNT, CHANCE, ACCURACY, *([FELL_BACK] if card.workflow else [])))
     for group, row in card.groups.items():
         cells = (row.accuracy.count, "?" if row.chance is None else row.chance, row.accuracy)
-        grid.add(group, *cells, *([row.fallbacks] if card.workflow else []), strong=group == ALL)
+        grid.add(
+            group, *cells, *([row.fallbacks] if card.workflow else []), strong=group == _headline(card.groups)
+        )
     yield grid
     yield from (Note(line, "warning") for line in _faults(card))
 
@@ -38,7 +40,14 @@ def comparison_blocks(first: str, second: str, differences: Mapping[str, Differe
     sides = (Column("first", "First", "chance"), Column("second", "Second", "chance"))
     grid = Grid("paired", (_QUESTIONS, COUNT, *sides, Column("difference", "Points (95%)", "points")))
     for group, row in differences.items():
-        grid.add(group, row.difference.count, row.first, row.second, row.difference, strong=group == ALL)
+        grid.add(
+            group,
+            row.difference.count,
+            row.first,
+            row.second,
+            row.difference,
+            strong=group == _headline(differences),
+        )
     yield grid
 
 
@@ -80,7 +89,14 @@ def answers_blocks(answers: Answers) -> Iterator[Block]:
         )
 
 
+def _headline(groups: Mapping[str, object]) -> str:
+    return UNSEEN if TRAINED_ON in groups else ALL
+
+
 def _faults(card: Scorecard) -> Iterator[str]:
+    if trained := card.groups.get(TRAINED_ON):
+        test = f"Only the row '{UNSEEN}' is a test" if UNSEEN in card.groups else "No row is a test"
+        yield f"{test}: a model was trained on {trained.accuracy.stories:,} of these stories."
     if card.has_failed:
         yield f"The workflow {card.workflow} failed: most of these answers are those of direct."
     if card.missing and not card.is_partial:

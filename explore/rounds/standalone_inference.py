@@ -63,6 +63,11 @@ def read_questions(test: Path) -> list[Question]:
         story = story_text(json.loads(file.read_bytes()))
         for name, entry in json.loads(file.with_name("question_new.json").read_bytes()).items():
             question, *options = (" ".join(clean(t).split()) for t in (entry["question"], *entry["options"]))
+            if any(
+                option[:2].lower() not in (f"{letter}.", f"{letter})", f"{letter}:")
+                for letter, option in zip(letters, options)
+            ):
+                raise ValueError(f"{file.parent} {name}: this script needs options that start 'a.', 'b.'.")
             questions.append(
                 (file.parent.name, name, story, question, [each[2:].lstrip() for each in options])
             )
@@ -172,9 +177,9 @@ WORKFLOWS = {"direct": direct, "rotate": rotate, "reason": reason}
 
 def record_fallbacks(out: Path, workflow: str, fell_back: list[tuple[str, str]]) -> None:
     """Where `explore score` looks for them."""
-    file, digest = out.with_suffix(".fallbacks.json"), hashlib.sha256(out.read_bytes()).hexdigest()
+    file, digest = out.with_suffix(".infer-notes.json"), hashlib.sha256(out.read_bytes()).hexdigest()
     if workflow == "reason":
-        file.write_text(json.dumps({digest: {"workflow": workflow, "questions": fell_back}}))
+        file.write_text(json.dumps({digest: {"workflow": workflow, "fell_back": fell_back}}))
         print(f"{len(fell_back)} questions fell back to direct.")
     else:
         file.unlink(missing_ok=True)

@@ -6,7 +6,7 @@ import os
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from explore.infer.fallbacks import read_fallbacks, save_fallbacks
+from explore.infer.notes import read_notes, save_notes
 from explore.infer.scoring import Accuracy
 from explore.system.files import read_record, write_record
 from explore.system.outputs import write_output
@@ -28,7 +28,7 @@ class Source:
 
 def copy_answers(source: Path, copy: Path, keep: bool | None = None) -> None:
     write_output(copy, source.read_bytes(), keep)
-    save_fallbacks(copy, read_fallbacks(source))
+    save_notes(copy, read_notes(source))
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from explore.infer.fallbacks import mostly_fell_back
+from explore.infer.notes import mostly_fell_back
 from explore.infer.scoring import Accuracy
 from explore.infer.stage import Answers
 from explore.infer.workflows import WORKFLOWS

@@ -102,6 +102,7 @@ def test_a_transcripts_header_has_no_speakers(tmp_path):
     assert {turn.speaker for each in story.scenarios for turn in each.dialogue} == {"Ida", "Otto"}
 
 
-def test_an_interviews_subject_is_a_speaker(tmp_path):
-    story = read(tmp_path, "Subject: I hid the cake.\nOfficer: Where?\n" * 2, None)
-    assert story.main_character == "Subject" and not story.scenarios[0].background
+@pytest.mark.parametrize("name", ["Subject", "Author"])
+def test_an_interviews_subject_is_a_speaker(tmp_path, name):
+    story = read(tmp_path, f"{name}: I hid the cake.\nOfficer: Where?\n" * 2, None)
+    assert story.main_character == name and not story.scenarios[0].background

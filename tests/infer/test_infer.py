@@ -11,6 +11,7 @@ from explore.prompts.render import render_story
 from explore.prompts.votes import read_reasoned_reply
 from explore.questions.question_file import published_questions, write_plain_question_file
 from tests.cli.support import config, explore
+from tests.fake_chat import FakeChat
 from tests.fake_vllm import is_about_story, refusal
 
 
@@ -282,6 +283,41 @@ def test_a_served_fine_tune_is_prompted_as_it_was_trained(infer, server, story, 
         server.requests.clear()
         assert "trained on 1 of these stories" in infer("--limit", 1).stderr
         assert sum(f"You are tuned.\n<user>{render_story(story)}" in text for text in server.prompts) == 71
+
+
+def test_stories_that_were_trained_on_are_scored_apart(infer, job, server, story, tmp_path):
+    server.models[0]["root"] = str(tmp_path / "tuned")
+    Provenance("base", "hash", "letter", "", {story.text_hash(): story.id}).save(tmp_path / "tuned")
+    infer()
+    command = ("score", "test.json", "--answers", job, "--compare", "test.json")
+    card = json.loads(explore(*command, "--json").stdout)
+    counts = [(name, row["accuracy"]["count"]) for name, row in card["groups"].items()]
+    assert counts[:3] == [("unseen stories", 142), ("trained-on stories", 71), ("all", 213)]
+    assert card["differences"]["unseen stories"]["difference"]["count"] == 142
+    assert "Only the row 'unseen stories' is a test" in explore(*command).stdout
+
+
+@pytest.mark.parametrize("workflow", ["direct", "rotate"])
+def test_a_reply_that_names_no_option_is_never_right_by_luck(server, tmp_path, workflow):
+    row = {"story": "Ilse hides her key under the mat.", "question": "Where?", "answer": "the mat"}
+    table, out = tmp_path / "own.jsonl", tmp_path / "out.json"
+    table.write_text(json.dumps(row | {"options": ["the mat", "the hook"]}))
+    with FakeChat(server, "Ollama") as chat:
+        chat.fault = lambda body: "Ilse" in json.dumps(body) and refusal(403, "Your input was flagged.")
+        explore(
+            "infer",
+            table,
+            "--model",
+            chat.url,
+            "--workflow",
+            workflow,
+            "--out",
+            out,
+            "--run",
+            tmp_path / "run",
+        )
+    card = scored(table, out)
+    assert (card["groups"]["all"]["accuracy"]["mean"], len(card["invalid"])) == (0, 1)
 
 
 def test_a_model_that_would_not_reply_with_a_letter_is_flagged(infer, server):

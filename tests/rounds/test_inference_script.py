@@ -3,13 +3,14 @@
 import asyncio
 import json
 import runpy
+import shutil
 import sys
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
-from explore.infer.fallbacks import read_fallbacks
+from explore.infer.notes import read_notes
 from explore.infer.stage import story_questions_in
 from explore.prompts.render import PLAIN_SYSTEM_PROMPT, render_story
 from explore.questions.question import LETTERS
@@ -69,14 +70,23 @@ def test_it_answers_as_infer_does(server, run, tmp_path, monkeypatch, workflow):
         "infer", EXAMPLES, "--model", server.url, "--workflow", workflow, "--out", ours, "--run", run, *flags
     )
     run_script(server, tmp_path, monkeypatch, workflow)
-    assert alone.read_text() == ours.read_text() and read_fallbacks(alone) == read_fallbacks(ours)
+    assert alone.read_text() == ours.read_text() and read_notes(alone) == read_notes(ours)
+
+
+def test_it_refuses_options_that_it_would_misread(tmp_path):
+    folder = shutil.copytree(EXAMPLES / "test" / "trial9004", tmp_path / "trial1")
+    (folder / "question_new.json").write_text(
+        json.dumps({"q": {"question": "How?", "options": ["Sad", "Calm"]}})
+    )
+    with pytest.raises(ValueError, match="trial1 q: this script needs options"):
+        script.read_questions(tmp_path)
 
 
 def test_it_fails_if_it_mostly_fell_back(server, tmp_path, monkeypatch):
     server.write = lambda text, body: "No idea."
     with pytest.raises(SystemExit, match="failed"):
         run_script(server, tmp_path, monkeypatch, "reason")
-    assert len(read_fallbacks(tmp_path / "alone.json").questions) == 56
+    assert len(read_notes(tmp_path / "alone.json").fell_back) == 56
 
 
 @pytest.mark.slow
