@@ -4,7 +4,6 @@ import logging
 import os
 import shutil
 from dataclasses import dataclass, replace
-from itertools import islice
 from pathlib import Path
 from statistics import fmean
 
@@ -25,8 +24,10 @@ from explore.runs.run import Run
 from explore.runs.training import TrainingFiles
 from explore.settings.schema import PROMPTS_PER_KEPT_ITEM, Settings, changed
 from explore.stories import corpus
-from explore.system.files import new_folder, read_record, unused, write_json, write_record
+from explore.stories.trial_folders import trial_folders
+from explore.system.files import read_record, unused, write_json, write_record
 from explore.system.gpus import visible_gpus
+from explore.system.outputs import new_folder
 
 log = logging.getLogger(__name__)
 
@@ -149,8 +150,12 @@ def _sample_workspace(source: Path, out: Path, settings: Settings, questions: in
     with new_folder(out) as folder:
         (folder / "train").symlink_to(os.path.relpath((source / "train").resolve(), out))
         for split in ("valid", "test"):
-            for trial in islice(corpus.find_trials(source / split), max(1, _stories(settings) // 2)):
+            trials = corpus.find_trials(source / split)[: max(1, _stories(settings) // 2)]
+            names = trial_folders(trial.id for trial in trials)
+            for trial in trials:
                 asked, rng = read_story_questions(trial)[1], stream(settings.seed, trial.id, "rehearsal")
                 drawn = [each.shuffled(rng) for each in rng.sample(asked, min(questions, len(asked)))]
-                write_json(folder / split / trial.id / corpus.STORY_FILE, trial.story().value)
-                write_json(folder / split / trial.id / corpus.LETTERED_FILE, write_question_file(drawn))
+                write_json(folder / split / names[trial.id] / corpus.STORY_FILE, trial.story().value)
+                write_json(
+                    folder / split / names[trial.id] / corpus.LETTERED_FILE, write_question_file(drawn)
+                )

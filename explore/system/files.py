@@ -200,21 +200,6 @@ def move_aside(path: Path) -> None:
     log.warning("Moved the earlier %s to %s.", path, path.rename(unused(path.with_suffix(".old"))))
 
 
-@contextmanager
-def new_folder(out: Path) -> Iterator[Path]:
-    """A folder that appears as `out` only when it is complete. It never replaces anything."""
-    if out.exists() and (not out.is_dir() or any(out.iterdir())):
-        raise ExploreError(f"{out} already exists and is not an empty folder. Choose another --out.")
-    draft = _draft_of(out.resolve())
-    draft.mkdir(parents=True)
-    try:
-        with naming(out, draft):
-            yield draft
-            draft.replace(out.resolve())
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)
-
-
 def unused(prefix: Path) -> Path:
     """The first of PREFIX1, PREFIX2 and so on that does not exist."""
     names = (prefix.with_name(f"{prefix.name}{number}") for number in count(1))
