@@ -24,7 +24,7 @@ from tests.simulated import Coin, SimulatedTarget, generator
 pytestmark = pytest.mark.slow
 
 STRATEGIES = ["astar", "filter", "random"]
-SEEDS = 20
+SEEDS = {"astar": 20, "filter": 20, "random": 60}
 
 
 @dataclass
@@ -75,14 +75,22 @@ def excludes(estimate, value):
     return not low <= value <= high
 
 
+# Each budget leaves enough choice that figures from the choosing replies would fail this.
 @pytest.mark.parametrize("scoring", ["letter", "cloze"])
-@pytest.mark.parametrize(("strategy", "budget"), [("astar", 30), ("filter", 72), ("random", 30)])
-def test_a_target_that_guesses_shows_no_effect_in_any_table(searched, strategy, budget, scoring):
+@pytest.mark.parametrize(
+    ("strategy", "budget", "questions"), [("astar", 28, 2), ("filter", 72, 4), ("random", 24, 6)]
+)
+def test_a_target_that_guesses_shows_no_effect_in_any_table(searched, strategy, budget, questions, scoring):
     alarms, overall = defaultdict(list), []
-    for seed in range(SEEDS):
+    for seed in range(SEEDS[strategy]):
         flags = {"seed": seed, "target.scoring": scoring}
         run = searched(
-            Coin(seed, scoring=scoring), flags, strategy=strategy, stories=5, budget=budget, questions=4
+            Coin(seed, scoring=scoring),
+            flags,
+            strategy=strategy,
+            stories=5,
+            budget=budget,
+            questions=questions,
         )
         report = build_report(run).as_json()
         alarms["headline"].append(is_called_harder(report))
