@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
 from functools import cache
 from itertools import groupby
 from statistics import fmean
@@ -16,48 +15,40 @@ from explore.prompts.render import Prompt, render_story
 from explore.runner.pool import WorkerPool
 from explore.runner.worker import Worker
 from explore.runs.run import Run
+from explore.runs.trials import as_question
+from explore.stories.story import StoryQuestion
 
 _BATCH = 32
 _STAGE, _REPLIES = "infer/quiz", "replies"
 
 
-@dataclass(frozen=True)
-class EvalItem:
-    """Items of one `group`, such as a story, are not independent."""
-
-    group: str
-    prompt: Prompt
-    answer: int
-
-
-def kept_eval_items(run: Run) -> list[EvalItem]:
+def kept_eval_items(run: Run) -> list[StoryQuestion]:
     """Those that the searched model has figures for, to compare with."""
     return [
-        EvalItem(each.story, Prompt(context, verdict.item.question, verdict.item.texts), verdict.item.answer)
-        for each in run.judgements()
-        for context in [render_story(run.result(each.story).story)]
-        for verdict in each.verdicts
+        (story, as_question(story, verdict.item))
+        for judgement in run.judgements()
+        for story in [run.result(judgement.story).story]
+        for verdict in judgement.verdicts
         if verdict.accepted and verdict.item.is_measured
     ]
 
 
 async def evaluate(
-    items: Sequence[EvalItem], pool: WorkerPool[Worker], run: Run, progress: Progress
+    items: Sequence[StoryQuestion], pool: WorkerPool[Worker], run: Run, progress: Progress
 ) -> list[bool]:
     """Whether the model is right on each. The caller has checked that `run`'s replies are this model's."""
-    right, bases = dict[EvalItem, bool](), Counter[Basis]()
-    batches = {str(number): batch for number, batch in enumerate(_batches(items))}
+    prompts = [Prompt(render_story(story), asked.question, asked.options) for story, asked in items]
+    answers, bases = dict[Prompt, int | None](), Counter[Basis]()
+    batches = {str(number): batch for number, batch in enumerate(_batches(prompts))}
 
     def take(name: str, scores: list[Score]) -> None:
-        for item, score in zip(batches[name], scores, strict=True):
-            options = item.prompt.options
-            right[item] = score.answer is not None and options[score.answer] == options[item.answer]
+        for prompt, score in zip(batches[name], scores, strict=True):
+            answers[prompt] = score.answer
             bases[score.basis] += 1
             progress.finish_one()
 
     async def score(worker: Worker, name: str) -> list[Score]:
-        model = worker.cached(replies(), count=progress.count)
-        return await model.score([each.prompt for each in batches[name]])
+        return await worker.cached(replies(), count=progress.count).score(batches[name])
 
     progress.start(len(items), 0, "questions")
     run.unchecked(_STAGE).settle()
@@ -66,15 +57,15 @@ async def evaluate(
         replies = cache(lambda: closing.enter_context(run.replies(_STAGE, _REPLIES)))
         await pool.work(list(batches), score, take, run.unchecked(_STAGE))
     warn_of_inexact(bases)
-    return [right[item] for item in items]
+    return [asked.accepts(answers[prompt]) for (_, asked), prompt in zip(items, prompts, strict=True)]
 
 
-def accuracy_of(items: Sequence[EvalItem], right: Sequence[bool]) -> Accuracy:
-    marks = ClusteredMean((item.group, each) for item, each in zip(items, right, strict=True))
-    return Accuracy(marks.share(), fmean(1 / len(item.prompt.options) for item in items))
+def accuracy_of(items: Sequence[StoryQuestion], right: Sequence[bool]) -> Accuracy:
+    marks = ClusteredMean((story.id, mark) for (story, _), mark in zip(items, right, strict=True))
+    return Accuracy(marks.share(), fmean(asked.chance for _, asked in items))
 
 
-def _batches(items: Sequence[EvalItem]) -> Iterator[list[EvalItem]]:
-    for _, group in groupby(items, key=lambda item: item.prompt.context):
+def _batches(prompts: Sequence[Prompt]) -> Iterator[list[Prompt]]:
+    for _, group in groupby(prompts, key=lambda prompt: prompt.context):
         members = list(group)
         yield from (members[start : start + _BATCH] for start in range(0, len(members), _BATCH))

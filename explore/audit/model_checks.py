@@ -15,7 +15,7 @@ from explore.core.errors import ExploreError
 from explore.core.progress import Progress
 from explore.core.seeds import shuffled, stream
 from explore.core.stats import ClusteredMean, Estimate
-from explore.infer.evaluate import EvalItem, evaluate
+from explore.infer.evaluate import evaluate
 from explore.models.backends import open_model, settled
 from explore.models.provenance import trained_stories
 from explore.prompts.render import Prompt, prompt_style
@@ -25,6 +25,7 @@ from explore.runs.default_paths import default_path
 from explore.runs.run import AUDIT, Run
 from explore.search.objective import reworded
 from explore.settings.schema import ModelSettings, Settings
+from explore.stories.story import ChoiceQuestion, Story
 
 log = logging.getLogger(__name__)
 
@@ -66,7 +67,13 @@ class AuditModel:
         fixed = {"system_prompt": target.system_prompt, "wording": prompt_style(target.scoring)}
         spec = StageSpec(AUDIT, fixed, recorded=target.model_dump(mode="json"), keeps_status=False)
         async with open_stage(prefix, spec, self._open, Settings(target=target), progress) as stage:
-            asked = [EvalItem(each.story, each.prompt, each.answer) for each in items]
+            asked = [
+                (
+                    Story.of_text(item.story, item.prompt.context),
+                    ChoiceQuestion(item.id, item.prompt.question, item.options, item.answer),
+                )
+                for item in items
+            ]
             return stage.pool.identity.name, await evaluate(asked, stage.pool, stage.run, progress)
 
     @asynccontextmanager

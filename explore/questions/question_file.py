@@ -19,8 +19,7 @@ from explore.stories.corpus import Trial
 from explore.stories.json_fields import Field
 from explore.stories.lettering import names_others, without_labels
 from explore.stories.loaded import LoadedTrial
-from explore.stories.story import ChoiceQuestion as ChoiceQuestion
-from explore.stories.story import Story
+from explore.stories.story import ChoiceQuestion, Story
 
 # Which questions are asked does as much for balance as which distractors they get.
 FAIR_SHARE = 0.4

@@ -108,9 +108,10 @@ class _Doctor:
         inputs = read_inputs(self.workspace, self.settings)
         found = f"{inputs.train_stories} train, {inputs.valid_stories} valid, {inputs.test_stories} test."
         if inputs.forgetting:
-            prompt, answer = inputs.forgetting[0].prompt, inputs.forgetting[0].answer
-            key = prompt.options[answer]
-            found += f" One forgetting question is {prompt.question[:80]!r}, keyed {key[:80]!r}."
+            _, asked = inputs.forgetting[0]
+            found += (
+                f" One forgetting question is {asked.question[:80]!r}, keyed {asked.right_option[:80]!r}."
+            )
         if inputs.skipped:
             return (
                 "warning",

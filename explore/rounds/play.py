@@ -14,6 +14,7 @@ from explore.judge.gate import FEWEST_PLANTED
 from explore.models.backends import is_served, settled
 from explore.models.provenance import as_trained, read_provenance
 from explore.models.served.routes import check_scoring
+from explore.prompts.render import render_story
 from explore.questions.workspace import write_shortcut_proof_valid
 from explore.rounds.estimate import Estimator, Speeds, estimator_for, guessed_speeds
 from explore.rounds.preflight import PlayInputs, digest, read_inputs
@@ -211,8 +212,8 @@ def fixed_settings(settings: Settings) -> dict[str, Any]:
 
 def _fixed_inputs(inputs: PlayInputs) -> dict[str, Any]:
     rows = [
-        (each.prompt.context + each.prompt.question, each.prompt.options, each.answer)
-        for each in inputs.forgetting
+        (render_story(story) + asked.question, asked.options, asked.answer)
+        for story, asked in inputs.forgetting
     ]
     hashes = {"the valid questions' hash": inputs.valid_hash, "the forgetting file's hash": digest(rows)}
     return hashes | {"the transfer set's hash": inputs.transfer_hash}

@@ -11,7 +11,6 @@ from statistics import fmean
 from explore.core.errors import DataError, ExploreError
 from explore.core.seeds import stream
 from explore.infer.answer_key import read_key
-from explore.infer.evaluate import EvalItem
 from explore.infer.stage import story_questions_in
 from explore.infer.worker import StoryQuestions
 from explore.models.backends import is_served
@@ -22,7 +21,7 @@ from explore.search.cost import mean_prompt_tokens, task_tokens
 from explore.settings.schema import Settings
 from explore.stories import corpus
 from explore.stories.heldout import HeldOut, folders_beside
-from explore.stories.story import ChoiceQuestion
+from explore.stories.story import ChoiceQuestion, StoryQuestion
 from explore.train.base_model import load_base
 from explore.train.worlds import world_runs
 from explore.worlds.stage import usable_settings
@@ -51,7 +50,7 @@ class PlayInputs:
     story_length: float
     question_tokens: float
     search_tokens: Callable[[], float]
-    forgetting: list[EvalItem]
+    forgetting: list[StoryQuestion]
     skipped: list[DataError]
     published_questions: int
     transfer_questions: int
@@ -145,7 +144,7 @@ def _questions_hash(stories: list[StoryQuestions]) -> str:
     )
 
 
-def _forgetting(settings: Settings) -> list[EvalItem]:
+def _forgetting(settings: Settings) -> list[StoryQuestion]:
     """A random sample, since MMLU is ordered by subject."""
     play = settings.play
     problems = read_eval_items(Path(play.forgetting), settings.columns) if play.forgetting else []

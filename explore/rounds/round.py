@@ -186,7 +186,7 @@ class RoundContext:
         tests = {test: await self.score(name, "direct", test) for test in self._other_tests()}
         record = Round(weights.source, valid, self.game.run.status(clock).seconds, tests=tests)
         seen = {result.story.id for result in run.results() if result.trained_on}
-        hard = [item for item in kept_eval_items(run) if item.group not in seen]
+        hard = [(story, asked) for story, asked in kept_eval_items(run) if story.id not in seen]
         if hard or self.inputs.forgetting:
             target = await self.servers.target(self.weights(name))
             settings = self.settings.model_copy(update={"target": target})
@@ -202,7 +202,9 @@ class RoundContext:
         first, change = self.game.round(0), None
         if first:
             pairs = zip(self.inputs.forgetting, marks, first.forgetting_marks, strict=True)
-            change = ClusteredMean((item.group, now - int(then)) for item, now, then in pairs).difference()
+            change = ClusteredMean(
+                (story.id, now - int(then)) for (story, _), now, then in pairs
+            ).difference()
         accuracy, text = accuracy_of(self.inputs.forgetting, marks), "".join(str(int(each)) for each in marks)
         return replace(record, forgetting=accuracy, forgetting_change=change, forgetting_marks=text)
 

@@ -18,7 +18,7 @@ from explore.stories.columns import ColumnNames
 from explore.stories.dyntom import read_story
 from explore.stories.json_fields import Field, plain_key
 from explore.stories.loaded import LoadedTrial
-from explore.stories.story import GivenQuestion, GivenSet, Story
+from explore.stories.story import GivenQuestion, GivenSet, Story, StoryQuestion
 from explore.system.files import MEGABYTE, check_size, read_utf8, too_deep
 
 log = logging.getLogger(__name__)
@@ -214,7 +214,7 @@ class _Key:
         self.name = name
 
 
-def read_benchmark(path: Path) -> list[readers.Record] | None:
+def read_benchmark(path: Path) -> list[StoryQuestion] | None:
     """None unless one of the readers takes it."""
     reader = _reader_for(path, ()) or _reader_for(path, {plain_key(key.name) for key in _entries(path)})
     return list(reader.read(path)) if reader else None

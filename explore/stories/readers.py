@@ -1,4 +1,4 @@
-"""Reads ToMi, Hi-ToM and BigToM."""
+"""Reads ToMi, Hi-ToM and BigToM. A question's id is its type and then its record's number."""
 
 import re
 from collections import defaultdict
@@ -11,7 +11,7 @@ from explore.core.errors import DataError
 from explore.core.seeds import shuffled, stream
 from explore.stories.json_fields import Field, plain_text, read_json
 from explore.stories.loaded import LoadedTrial
-from explore.stories.story import ChoiceQuestion, Scenario, Story, Turn
+from explore.stories.story import ChoiceQuestion, Scenario, Story, StoryQuestion, Turn
 from explore.stories.tables import read_cells
 from explore.system.files import read_text
 
@@ -30,11 +30,7 @@ _HITOM_RULES = (
 )
 
 
-# A question with its story, which has no id yet. Its own id is its type and then its record's number.
-Record = tuple[Story, ChoiceQuestion]
-
-
-def as_trials(records: Iterable[Record], file: str) -> list[LoadedTrial]:
+def as_trials(records: Iterable[StoryQuestion], file: str) -> list[LoadedTrial]:
     """Questions about one story go together, as their intervals must.
 
     Hi-ToM has each question in two styles, whose answers often differ. CoTP's follow its rules better.
@@ -60,7 +56,7 @@ def sentences_of(story: Story) -> list[str]:
     return _SENTENCE_END.split(story.scenarios[0].background)
 
 
-def read_hitom(path: Path) -> Iterator[Record]:
+def read_hitom(path: Path) -> Iterator[StoryQuestion]:
     """Every record. The type of one in the style `VP` starts with `hitom_vp`."""
     names = set()
     for record in read_json(path).get("data").elements():
@@ -98,7 +94,7 @@ def _hitom_lines(story: Field) -> Iterator[str]:
         yield _sentence(match[2])
 
 
-def read_tomi(path: Path) -> Iterator[Record]:
+def read_tomi(path: Path) -> Iterator[StoryQuestion]:
     file, lines, count = str(path), list[str](), 0
     for number, line in enumerate(read_text(path).splitlines(), 1):
         if not line.strip():
@@ -126,7 +122,7 @@ def read_tomi(path: Path) -> Iterator[Record]:
         raise DataError(file, "", "should end with a question, as ToMi's stories do")
 
 
-def read_bigtom(path: Path) -> Iterator[Record]:
+def read_bigtom(path: Path) -> Iterator[StoryQuestion]:
     """What differs between a template's conditions opens the question, so that they share their story."""
     for number, row in enumerate(read_cells(path), 1):
         cells = [" ".join(cell.split()) for cell in row.value]
@@ -141,7 +137,7 @@ class Reader:
     who learns what, if the tracker can follow its stories."""
 
     title: str
-    read: Callable[[Path], Iterable[Record]]
+    read: Callable[[Path], Iterable[StoryQuestion]]
     suffix: str | None = None
     key: str | None = None
     tracker: Literal["tomi", "hitom"] | None = None
@@ -155,7 +151,7 @@ READERS = {
 }
 
 
-def _conditions(cells: Sequence[str], number: int) -> Iterator[Record]:
+def _conditions(cells: Sequence[str], number: int) -> Iterator[StoryQuestion]:
     # The columns of the first clue, of the question and of its first answer.
     columns = {"forward_belief": (1, 5, 8), "forward_action": (1, 7, 10), "backward_belief": (3, 5, 8)}
     for name, (clue, question, answer) in columns.items():
@@ -176,7 +172,7 @@ def _tomi_type(question: str, is_true: bool) -> str:
     return "tomi_memory" if "beginning" in question else "tomi_reality"
 
 
-def _record(story: str, name: str, question: str, options: tuple[str, ...], answer: str) -> Record:
+def _record(story: str, name: str, question: str, options: tuple[str, ...], answer: str) -> StoryQuestion:
     return Story.of_text("", plain_text(story)), ChoiceQuestion(
         name, question, options, options.index(answer)
     )

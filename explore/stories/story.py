@@ -84,11 +84,11 @@ class ChoiceQuestion:
     def chance(self) -> float:
         return self.options.count(self.right_option) / len(self.options)
 
-    def accepts(self, place: int) -> bool:
+    def accepts(self, place: int | None) -> bool:
         """An option that has the key's very text is as right as the key."""
-        return place == self.answer or (
-            0 <= place < len(self.options) and self.options[place] == self.right_option
-        )
+        if place is None or not 0 <= place < len(self.options):
+            return place == self.key
+        return self.options[place] == self.right_option
 
     def reordered(self, order: list[int]) -> "ChoiceQuestion":
         answer = None if self.answer is None else order.index(self.answer)
@@ -149,3 +149,6 @@ class Story:
     def text_hash(self) -> str:
         """Equal for two copies of a story, whatever their ids, spacing, case and dialogue format."""
         return hashlib.sha256(" ".join(each.words() for each in self.scenarios).encode()).hexdigest()
+
+
+StoryQuestion = tuple[Story, ChoiceQuestion]

@@ -149,8 +149,8 @@ ROW = {"question": "Which?", "choices": ["x, y", 2, "z"], "answer": "b"}
 )
 def test_forms_of_the_forgetting_file(tmp_path, name, text):
     (tmp_path / name).write_text(text, encoding="utf-8")
-    [problem] = read_eval_items(tmp_path / name)
-    assert (problem.prompt.question, problem.prompt.options, problem.answer) == (
+    [(_, asked)] = read_eval_items(tmp_path / name)
+    assert (asked.question, asked.options, asked.answer) == (
         "Which?",
         ("x, y", "2", "z"),
         1,
