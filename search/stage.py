@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from explore.core.errors import DataError, ExploreError, skip
 from explore.core.progress import Progress
@@ -54,7 +54,7 @@ async def search_corpus(job: SearchJob, settings: Settings, run: Run, progress: 
     """Of a workspace, only `train/` is read."""
     stories = job.stories
     trained = trained_stories(settings.target)
-    trials, earlier, fixed = check_search(job, settings, run)
+    trials, copies, earlier, fixed = check_search(job, settings, run)
     if earlier:
         _say_what_carries_over(trials[: settings.limit], earlier)
     if job.after and method_of(job.after) != fixed[METHOD_KEY]:
@@ -75,6 +75,8 @@ async def search_corpus(job: SearchJob, settings: Settings, run: Run, progress: 
             log.info("System prompt: %s", style.system_prompt(settings.target.system_prompt) or "none")
         if fixed[METHOD_KEY] == METHOD:
             await search_in_waves(stage, [trial.id for trial in trials], settings.limit)
+            for error in copies:
+                skip(error, stage.skipped)
         else:  # It is complete. What it skipped stays skipped, though this method might use it.
             stage.skipped.extend(
                 DataError(each.file, each.field, each.cause) for each in run.status().skipped
@@ -83,23 +85,29 @@ async def search_corpus(job: SearchJob, settings: Settings, run: Run, progress: 
         raise corpus.nothing_usable(stories, stage.skipped)
 
 
-def check_search(
-    job: SearchJob, settings: Settings, run: Run
-) -> tuple[list[corpus.Trial], list[Run], dict[str, Any]]:
-    """Refuses all that needs no model to see, and writes nothing.
+class SearchPlan(NamedTuple):
+    """The stories in order, those left out as copies, the earlier runs, and what a resume may not change."""
 
-    Returns the stories in order, the earlier runs, and what a resume may not change.
-    """
+    trials: list[corpus.Trial]
+    copies: list[DataError]
+    earlier: list[Run]
+    fixed: dict[str, Any]
+
+
+def check_search(job: SearchJob, settings: Settings, run: Run) -> SearchPlan:
+    """Refuses all that needs no model to see, and writes nothing."""
     check_executor(settings)
     trials, unseen = trials_in_order(job, settings)
     earlier = _earlier(job.after)
     fixed = _fixed(settings) | {"after": job.after and link(run, job.after)}
     _check_resumable(run, fixed, settings.limit, trials)
     fixed[METHOD_KEY] = _method_for(run, trials, settings.limit)
-    _check_stories(job.stories, trials, settings)
+    copies = _check_stories(job.stories, trials, settings)
     if unseen < len(trials):
         _say_what_is_unseen(unseen, len(trials), settings.limit)
-    return trials, earlier, fixed
+    return SearchPlan(
+        [trial for trial in trials if trial.id not in copies], list(copies.values()), earlier, fixed
+    )
 
 
 def trials_in_order(job: SearchJob, settings: Settings) -> tuple[list[corpus.Trial], int]:
@@ -175,11 +183,14 @@ def _check_resumable(
             )
 
 
-def _check_stories(stories: Path, trials: Sequence[corpus.Trial], settings: Settings) -> None:
-    """Fails before a model is loaded: on a held-out story, or if no story is usable, as in valid/."""
+def _check_stories(stories: Path, trials: Sequence[corpus.Trial], settings: Settings) -> dict[str, DataError]:
+    """Fails before a model is loaded: on a held-out story, or if no story is usable, as in valid/.
+
+    Returns the copies of other stories, which would make every interval too narrow.
+    """
     errors: list[DataError] = []
     firsts: dict[int, str] = {}
-    copies: list[str] = []
+    copies: dict[str, DataError] = {}
 
     def usable() -> Iterator[Story]:
         for trial in trials:
@@ -188,14 +199,14 @@ def _check_stories(stories: Path, trials: Sequence[corpus.Trial], settings: Sett
             except DataError as error:
                 errors.append(error)
             else:
-                if (first := firsts.setdefault(hash(story.scenarios), story.id)) != story.id:
-                    copies.append(f"{story.id} of {first}")
+                first = firsts.setdefault(hash((story.scenarios, story.given)), story.id)
+                if first != story.id:
+                    copies[story.id] = DataError(story.id, "", f"is a copy of {first}")
 
     HeldOut([*folders_beside(stories), *map(Path, settings.held_out)]).refuse(usable())
     if len(errors) == len(trials):
         raise corpus.nothing_usable(stories, errors)
-    if copies:
-        log.warning("Copies count as stories of their own. There are %d, such as %s.", len(copies), copies[0])
+    return copies
 
 
 def _say_what_carries_over(trials: Sequence[corpus.Trial], earlier: Sequence[Run]) -> None:

@@ -160,33 +160,27 @@ def _kept_item(selected: SelectedItem, answer_at: int, objective: Objective) -> 
 
 def _item(shown: Query, replies: Sequence[QueryResult]) -> Item:
     """The item with its options in the order `shown`, and the target's view of them from `replies`."""
-    totals, source = dict.fromkeys(shown.order, 0.0), shown.source
-    for reply in replies:
-        for place, at in enumerate(reply.query.order):
-            totals[at] += reply.score.p(place)
-
-    def option(at: int, text: str) -> Option:
-        p = totals[at] / len(replies)
-        if at == ANSWER:
-            return Option(text, "answer", p)
-        return Option(text, source[at].kind, p)
-
+    options = (
+        Option(text, "answer" if at == ANSWER else shown.source[at].kind, 0)
+        for at, text in zip(shown.order, shown.options(), strict=True)
+    )
     question = shown.candidate.question
-    return Item(
+    item = Item(
         id=question.id,
         type=question.type,
         state=question.state,
         scenario=question.scenario,
         question=question.text,
-        options=tuple(map(option, shown.order, shown.options())),
+        options=tuple(options),
         answer=shown.order.index(ANSWER),
-        choices=tuple(shown.order.index(reply.query.order[reply.score.choice]) for reply in replies),
-        letters=tuple(reply.score.choice for reply in replies),
+        choices=(),
+    )
+    return item.measured(
+        [(list(map(shown.order.index, reply.query.order)), reply.score) for reply in replies]
     )
 
 
 def _step(number: int, reply: QueryResult) -> QueryRecord:
     query = reply.query
-    choice = query.order[reply.score.choice]
-    text = query.candidate.question.answer if choice == ANSWER else query.source[choice].text
+    text = "no answer" if reply.score.answer is None else query.options()[reply.score.answer]
     return QueryRecord(number, query.purpose, len(query.order), reply.p_correct, text)

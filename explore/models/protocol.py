@@ -26,8 +26,7 @@ _INEXACT: dict[Basis, str] = {
     "could matter. A missing answer was given the most that it could have had.",
     "sampled": "the server gave one written answer and no probabilities. So any p_correct is only a share of "
     "right answers.",
-    "unanswered": "the model gave none of the offered answers. A search counts each as a guess at the "
-    "first, and a score counts it as wrong.",
+    "unanswered": "the model gave none of the offered answers. Each counts as wrong.",
 }
 
 

@@ -10,7 +10,7 @@ from explore.core.stats import ClusteredMean, Estimate
 from explore.models.protocol import Basis, inexact_warnings, low_mass_warning
 from explore.reports.table_losses import TableLosses
 from explore.runs.hardness import Exclusion, Exclusions
-from explore.runs.records import Item, StageStatus, StoryResult
+from explore.runs.records import NO_ANSWER, Item, StageStatus, StoryResult
 from explore.runs.run import Run
 from explore.settings.schema import SearchSettings, WorldSettings
 from explore.stories.story import Story
@@ -142,16 +142,18 @@ class Summary:
     def _add_kinds(self, story: str, items: Sequence[Item]) -> None:
         for item in items:
             kinds = [option.kind for option in item.options]
-            chosen = [kinds[at] for at in item.choices]
+            chosen = [kinds[at] for at in item.choices if at != NO_ANSWER]
             # Kept items are mostly missed, so every distractor is chosen more often than by chance.
-            by_luck = (1 - item.accuracy) / (len(kinds) - 1)
+            by_luck = (len(chosen) / len(item.choices) - item.accuracy) / (len(kinds) - 1)
             for kind in dict.fromkeys(kinds):
                 offered = kinds.count(kind)
-                self.kinds[kind].add(story, chosen.count(kind) / len(chosen), offered, by_luck * offered)
+                self.kinds[kind].add(
+                    story, chosen.count(kind) / len(item.choices), offered, by_luck * offered
+                )
 
     def _add_letters(self, story: str, items: Sequence[Item]) -> None:
         chosen = Counter(place for item in items for place in item.letters)
-        sizes = Counter(len(item.options) for item in items for _ in item.letters)
+        sizes = Counter(len(item.options) for item in items for place in item.letters if place != NO_ANSWER)
         offered, expected = 0, 0.0
         for place in reversed(range(max(sizes, default=0))):
             offered += sizes[place + 1]

@@ -17,6 +17,8 @@ from explore.questions.question import Distractor, Kind
 from explore.stories.story import State, Story
 
 Purpose = Literal["ordinary", "unsearched", "probe", "score", "confirm"]
+# Stands for a choice where a chat model named no option.
+NO_ANSWER = -1
 
 
 class Option(msgspec.Struct, frozen=True):
@@ -72,8 +74,8 @@ class Item:
             msgspec.structs.replace(option, p=fmean(score.p(order.index(at)) for order, score in seen))
             for at, option in enumerate(self.options)
         )
-        choices = tuple(order[score.choice] for order, score in seen)
-        letters = tuple(score.choice for _, score in seen)
+        choices = tuple(NO_ANSWER if score.answer is None else order[score.answer] for order, score in seen)
+        letters = tuple(NO_ANSWER if score.answer is None else score.answer for _, score in seen)
         return replace(self, options=options, choices=choices, letters=letters, p_search=None)
 
     def corrected(self, answer: int) -> "Item":

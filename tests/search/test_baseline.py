@@ -2,6 +2,8 @@
 
 import asyncio
 import json
+import math
+import shutil
 from collections import Counter
 from dataclasses import replace
 from statistics import fmean
@@ -11,6 +13,7 @@ from scipy.stats import binom
 
 from explore.audit.items import audit_items_of
 from explore.audit.model_checks import carry_over_to
+from explore.models.protocol import Score
 from explore.models.provenance import Provenance
 from explore.reports import hardness
 from explore.reports.blocks import Grid
@@ -194,3 +197,23 @@ def test_compare_leaves_out_what_another_model_was_trained_on(search, run, stori
         assert [row["accuracy"]["stories"] for row in rows[:2]] == [4, 4]
         tuned.models[0]["root"] = tuned_on(tmp_path / "all", stories)
         assert "trained on all" in explore("compare", run, "--model", tuned.url, status=1).stderr
+
+
+def test_a_copy_of_a_story_is_not_counted_as_another(search, run, corpus):
+    shutil.copytree(corpus / "trial9001", corpus / "trial9999")
+    assert "is a copy of trial9001" in search().stderr
+    assert report(run)["tables"]["by_type"][-1]["accuracy"]["stories"] == 6
+
+
+def test_a_reply_that_names_no_option_is_wrong(story, corpus_index, empty_summary):
+    class Silent:
+        async def score(self, prompts):
+            return [Score((-math.log(len(p.options)),) * len(p.options), basis="unanswered") for p in prompts]
+
+    settings, summary = SearchSettings(), empty_summary()
+    result = asyncio.run(
+        search_story(story, candidates_of(story, corpus_index, settings, 0), Silent(), settings, 0)
+    )
+    summary.add(result, result.kept)
+    assert {item.accuracy for item in (*result.kept, *result.unsearched, *result.ordinary)} == {0}
+    assert {rate.cells()[2].mean for rate in summary.kinds.values()} == {0} and not summary.letters
