@@ -24,7 +24,7 @@ from explore.rounds.serving import ServeNextError, open_servers
 from explore.rounds.speeds import MARGIN, shown_speeds, stories_that_fit
 from explore.rounds.submission import submissions, submit, submit_best_so_far
 from explore.rounds.task import add_questions
-from explore.rounds.vllm_servers import ROLES, manages, plan_servers, vllm_executable, weights_of
+from explore.rounds.vllm_servers import ROLES, manages, plan_servers, section, vllm_executable, weights_of
 from explore.runner.stage import StageSpec, begin_stage
 from explore.runs.default_paths import default_path
 from explore.runs.run import Run
@@ -187,11 +187,15 @@ async def check_programs(settings: Settings, game: PlayRun) -> None:
         find_script(settings.train)
     else:
         find_llamafactory(settings.train)
-    if manages(settings, *ROLES):
-        vllm_executable(settings)
     for role in (role for role in ROLES if manages(settings, role)):
         weights = base_name(settings) if role == "target" else weights_of(settings, role)
+        if (wanted := section(settings, role).gpus) > 1 and not visible_gpus():
+            raise ExploreError(
+                f"The {role} is to be served on {wanted} GPUs, and nvidia-smi shows none. Play on a machine "
+                "that has them, or start the servers yourself and pass --own-servers."
+            )
         plan_servers(settings, role, weights, role, visible_gpus())
+        vllm_executable(settings)
     if settings.play.rounds and not game.is_trained(1):
         await check_training(game.folder(1), settings, afresh=True)
 

@@ -97,11 +97,9 @@ def test_hours_are_given_only_for_a_machine_whose_speeds_are_known(arena, tmp_pa
     done = explore("play", task.root, "--dry-run", *flags, status=1)
     assert "Hours" not in done.stdout and "no GPU to train" in refusal(done)
 
-    with pytest.MonkeyPatch.context() as patched:
-        patched.setattr("explore.rounds.vllm_servers.find_executable", lambda *_: None)
-        done = explore("play", task.root, "--dry-run", "--config", "qwen2-8gpu", status=1)
+    done = explore("play", task.root, "--dry-run", "--config", "qwen2-8gpu", status=1)
     said = " ".join(done.stdout.split())
-    assert "the plan for the 8" in said and "80 GB GPUs" in said and "Cannot find vllm" in done.stderr
+    assert "the plan for the 8" in said and "80 GB GPUs" in said and "shows none" in refusal(done)
 
 
 def test_the_order_of_a_new_game(tmp_path):
