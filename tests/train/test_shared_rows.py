@@ -130,6 +130,25 @@ def test_bfloat16_on_a_cpu_changes_only_the_rounding(build, tmp_path, monkeypatc
     assert error() < 1.5 * with_torchs_kernels < 0.2
 
 
+@pytest.mark.parametrize(("dtype", "most"), [("float32", 1e-4), ("bfloat16", 0.1)])
+def test_gradients_on_cuda_equal_those_of_separate_rows_on_a_cpu(build, tmp_path, dtype, most):
+    import torch
+
+    from explore.train.launcher.explore_launcher.loss import collate, row_loss
+
+    if not torch.cuda.is_available():
+        pytest.skip("needs a CUDA GPU")
+    network = network_of(save_random(tmp_path, hidden_size=512, initializer_range=0.05))
+    lines = lines_of(build(SHORT))
+    expected = gradients(network, sum(separate_loss(network, json.loads(row)) for row in lines) / len(lines))
+    network.to("cuda", getattr(torch, dtype)).train().gradient_checkpointing_enable({"use_reentrant": False})
+    batch = {name: value if name == "rows" else value.cuda() for name, value in collate(lines).items()}
+    found = gradients(network, row_loss(network, batch, network.dtype)).cpu()
+    error = (found - expected).norm() / expected.norm()
+    print(f"\n{dtype}: the gradient is off by {error:.1e} of its norm")
+    assert error < most
+
+
 @pytest.mark.parametrize("example", [EXAMPLES[0], replace(EXAMPLES[1], is_ranked=True)])
 def test_the_listwise_loss_is_that_of_a_quarter_of_the_score_that_cloze_gives(build, tmp_path, example):
     story, model = SHORT[0].story, save_random(tmp_path, "llama")
