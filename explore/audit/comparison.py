@@ -29,10 +29,11 @@ async def compare_models(
     Stories that any of the models was trained on are left out for all of them.
     """
     subject, tables = subject_of(run), {story.id: story for story in run.table_stories()}
-    if not (counted := list(subject.marks or {})):
+    if not subject.marks:
         raise ExploreError(
             f"The target has no score that counts on any item of {run.path}. `explore report` says why."
         )
+    counted = [*subject.marks, *(subject.unsearched or {})]
     for model in models:
         counted = await model.unseen(counted)
     stories = {item.story for item in counted}

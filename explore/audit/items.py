@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from explore.core.errors import DataError, ExploreError
-from explore.core.seeds import stream
+from explore.core.seeds import shuffled, stream
 from explore.infer.answer_key import first_group, read_key
 from explore.infer.stage import story_questions_in
 from explore.prompts.render import Prompt, render_story
@@ -119,6 +119,14 @@ def sampled(items: Sequence[Typed], each_type: int, seed: int) -> list[Typed]:
         each for group in by_type(items).values() for each in rng.sample(group, min(each_type, len(group)))
     }
     return [each for each in items if each in drawn]
+
+
+def sampled_like(chosen: Sequence[AuditItem], items: Sequence[AuditItem], seed: int) -> list[AuditItem]:
+    """As many of `items` as were chosen of each type and number of options, so that chance is the same."""
+    rng, forms = stream(seed, "baseline"), defaultdict[tuple[str, int], list[AuditItem]](list)
+    for item in shuffled(items, rng):
+        forms[item.type, len(item.options)].append(item)
+    return [forms[item.type, len(item.options)].pop() for item in chosen]
 
 
 def fingerprint(items: Iterable[AuditItem]) -> str:

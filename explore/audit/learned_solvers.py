@@ -20,7 +20,9 @@ _FOLDS = 5
 def learned_scores(items: Sequence[AuditItem], options: Sequence[Options]) -> dict[str, list[Floats]]:
     """Each item is scored by a model that saw no item of its story."""
     form, asked, told = (_form(options, measures) for measures in (OF_OPTIONS, WITH_QUESTION, WITH_STORY))
-    scenarios = np.array([[item.scenario or 1] for item in options for _ in item.texts])
+    scenarios = np.array(
+        [[item.scenario or 1, max(item.scenarios, default=1)] for item in options for _ in item.texts]
+    )
     words = FeatureHasher(2**16, input_type="string").transform(
         tokens for item in options for tokens in item.claims
     )

@@ -44,7 +44,7 @@ class AuditModel:
     keep_scoring: bool = False
 
     async def unseen(self, items: Iterable[AuditItem]) -> list[AuditItem]:
-        """Those whose stories the model was not trained on."""
+        """Those whose stories the model was not trained on. A world and its baseline go together."""
         trained, listed = trained_stories(await self._settled()), list(items)
         if seen := {item.story for item in listed if item.story_hash in trained}:
             if all(item.story in seen for item in listed):
@@ -123,10 +123,10 @@ async def without_story(
 
 async def missed_in_another_form(
     items: Sequence[AuditItem], target: AuditModel, progress: Progress
-) -> set[AuditItem]:
+) -> list[AuditItem]:
     """Asks in another wording and order, so that the items' own form is left to measure them on."""
     _, marks = await target.marks(list(map(_in_another_form, items)), progress)
-    return {item for item, is_right in zip(items, marks, strict=True) if not is_right}
+    return [item for item, is_right in zip(items, marks, strict=True) if not is_right]
 
 
 def _in_another_form(item: AuditItem) -> AuditItem:
@@ -168,7 +168,7 @@ def _gap(name: str, hard: ClusteredMean, unsearched: ClusteredMean) -> Gap:
 
 
 def _carried(chances: Sequence[float], *accuracies: float) -> float:
-    """The two sets may differ in chance, so each accuracy counts as its share of the way from chance to 1."""
+    """A repair can change an item's chance, so each accuracy is scaled to run from 0 at chance to 1."""
     hard, unsearched, second_hard, second_unsearched = (
         (accuracy - chance) / (1 - chance) for accuracy, chance in zip(accuracies, chances, strict=True)
     )

@@ -13,6 +13,7 @@ from explore.audit.items import (
     fingerprint,
     read_named,
     sampled,
+    sampled_like,
 )
 from explore.audit.model_checks import (
     AuditModel,
@@ -177,24 +178,25 @@ def audit_file(run: Run) -> Path:
 async def _carry_over(
     drawn: Sequence[AuditItem], subject: Subject, request: AuditJob, progress: Progress
 ) -> CarryOver | None:
-    """In a folder, every item is an unsearched one, and those that the target misses are hard too."""
+    """In a folder, the hard items are those that the target misses, and the baseline is a like sample."""
     if (second := request.second) is None:
         return None
     if subject.marks is not None:
-        some = sampled(await second.unseen(baseline := subject.baseline()), request.sample, request.seed)
-        unsearched, stories = [(item, baseline[item]) for item in some], {item.story for item in some}
-        hard = [
-            (item, subject.marks[item]) for item in drawn if item in subject.marks and item.story in stories
-        ]
+        baseline = subject.baseline()
+        unseen = set(await second.unseen([*subject.marks, *baseline]))
+        some = sampled([item for item in baseline if item in unseen], request.sample, request.seed)
+        unsearched = [(item, baseline[item]) for item in some]
+        hard = [(item, subject.marks[item]) for item in drawn if item in unseen and item in subject.marks]
     elif request.target:
         drawn = await second.unseen(await request.target.unseen(drawn))
         missed = await missed_in_another_form(drawn, request.target, progress)
         _, right = await request.target.marks(drawn, progress)
-        unsearched = list(zip(drawn, map(float, right), strict=True))
-        hard = [pair for pair in unsearched if pair[0] in missed]
+        marks = dict(zip(drawn, map(float, right), strict=True))
+        unsearched = [(item, marks[item]) for item in sampled_like(missed, drawn, request.seed)]
+        hard = [(item, marks[item]) for item in missed]
     else:
         return None
     if not hard:
-        log.warning("The target got every item right, so there is no hardness to carry over.")
+        log.warning("No hard item is left to ask about, so there is no hardness to carry over.")
         return None
     return carry_over_to(*await marks_by_item((*unsearched, *hard), second, progress), unsearched, hard)

@@ -13,17 +13,19 @@ def demo(target: options.Target = None, config: options.Config = None, run: opti
     from explore.cli.running import run_stage, settle_target, stories_or_examples
     from explore.config.loading import default_model, load_settings
     from explore.reports.items import demo_view
+    from explore.reports.summary import summarise
     from explore.runs.run import Run
-    from explore.search.stage import SearchJob, default_run, search_corpus
+    from explore.search.stage import METHOD, SearchJob, default_run, search_corpus
 
     flags = {"target.model": target, "search.budget": _BUDGET, "limit": 1}
     settings = settle_target(load_settings(config, flags), False)
     source = SearchJob(stories_or_examples(None))
-    directory = Run(run or default_run(source, settings))
+    default = default_run(source, settings)
+    directory = Run(run or default.with_name(f"demo{METHOD}-{default.name}"))
 
     run_stage(lambda progress: search_corpus(source, settings, directory, progress))
     console.say(f"Target {settings.target.model}, {settings.target.scoring} scoring, budget {_BUDGET}.\n")
-    console.out.print(demo_view(next(directory.results())))
+    console.out.print(demo_view(summarise(directory), next(directory.results())))
     console.say(
         f"\nRead the story:  explore show {shlex.quote(str(directory.path))} {directory.story_ids()[0]}"
     )

@@ -34,6 +34,11 @@ _FIELDS = {
     "accuracy": ("float64", "The share of orders in which the target was right"),
     "chance": ("float64", "One over the number of options"),
     "orders": ("int64", "The number of those orders"),
+    "excluded": (
+        "string",
+        "Null, or why those figures are no measure of hardness: the target was `trained_on` the story, or "
+        "they are `unconfirmed` by fresh prompts",
+    ),
     "kinds": ("[string]", "Where each option came from"),
     "probabilities": ("[float64]", "The target's mean probability of each option"),
     "status": (

@@ -18,6 +18,7 @@ from explore.prompts.render import Prompt, Scoring, render_question, render_stor
 from explore.questions.question import LETTERS
 from explore.questions.question_file import write_question_file
 from explore.reports.summary import Summary
+from explore.runs.hardness import Exclusion, Exclusions
 from explore.runs.records import StoryResult
 from explore.runs.run import Run
 from explore.runs.trials import as_question
@@ -47,7 +48,9 @@ def export_items(run: Run, out: Path) -> int:
 
 
 def item_rows(run: Run) -> Iterator[dict[str, object]]:
-    return (_row(result.story, each) for result, verdicts in _accepted(run) for each in verdicts)
+    exclusions = Exclusions(run)
+    for result, verdicts in _accepted(run):
+        yield from (_row(result.story, verdict, exclusions.of(result)) for verdict in verdicts)
 
 
 def export_dyntom(run: Run, out: Path) -> int:
@@ -76,9 +79,11 @@ def export_hf(run: Run, out: Path) -> int:
             audit_items.add(result.story.id, items)
             statuses.update(each.status for each in verdicts)
             if verdicts:
+                excluded = summary.exclusions.of(result)
                 with (folder / data_file(split)).open("a") as file:
                     file.writelines(
-                        json.dumps(_hub_row(result.story, each, scoring)) + "\n" for each in verdicts
+                        json.dumps(_hub_row(result.story, each, excluded, scoring)) + "\n"
+                        for each in verdicts
                     )
         _need_items(run, statuses.total())
         audit = audit_for_report(run, audit_items)
@@ -96,10 +101,12 @@ def export_task(harness: str, run: Run, out: Path) -> int:
     return count
 
 
-def _hub_row(story: Story, verdict: Verdict, scoring: Scoring) -> dict[str, object]:
+def _hub_row(
+    story: Story, verdict: Verdict, excluded: Exclusion | None, scoring: Scoring
+) -> dict[str, object]:
     item = verdict.item
     prompt = render_question(Prompt(render_story(story), item.question, item.texts), scoring)
-    return _row(story, verdict) | {"label": item.answer, "prompt": prompt}
+    return _row(story, verdict, excluded) | {"label": item.answer, "prompt": prompt}
 
 
 @dataclass(frozen=True)
@@ -134,7 +141,7 @@ def _accepted(run: Run) -> Iterator[tuple[StoryResult, list[Verdict]]]:
         yield result, [verdict for verdict in run.verdicts(result) if verdict.accepted]
 
 
-def _row(story: Story, verdict: Verdict) -> dict[str, object]:
+def _row(story: Story, verdict: Verdict, excluded: Exclusion | None) -> dict[str, object]:
     item, is_measured = verdict.item, verdict.item.is_measured
     return {
         "story": story.id,
@@ -149,6 +156,7 @@ def _row(story: Story, verdict: Verdict) -> dict[str, object]:
         "accuracy": item.accuracy if is_measured else None,
         "chance": item.chance,
         "orders": len(item.choices),
+        "excluded": excluded,
         "kinds": [option.kind for option in item.options],
         "probabilities": [option.p for option in item.options] if is_measured else None,
         "status": verdict.status,

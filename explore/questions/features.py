@@ -5,10 +5,10 @@ row of `sets` holds indexes into the options, and the result has a value in each
 """
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import combinations, pairwise
+from itertools import combinations, count, pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -55,8 +55,9 @@ class Options:
     def __init__(self, question: str, texts: Sequence[str], story: StoryWords) -> None:
         self.question, self.texts, self.story = question, texts, story
         self.words = [roots(text) for text in texts]
-        # The first that the question names.
-        self.scenario = int(match[0]) if (match := _NUMBER.search(question)) else None
+        # Those that the question names, and the first of them.
+        self.scenarios = list(map(int, _NUMBER.findall(question)))
+        self.scenario = self.scenarios[0] if self.scenarios else None
 
     @property
     def all(self) -> Sets:
@@ -88,12 +89,21 @@ class Options:
         """Each word by itself, with the state that is asked about, and with the time it is claimed for."""
         state, first = state_in(self.question), self.scenario or 1
 
+        def times(parts: Sequence[str]) -> Iterable[int]:
+            return self.scenarios if len(self.scenarios) == len(parts) else count(first)
+
         def claimed(part: str, time: int) -> Iterator[str]:
             for word in ("#name" if each in self.story.names else each for each in roots(part)):
                 yield from (word, f"{word} {state}", f"{word} {time}", f"{word} {state} {time}")
 
         return [
-            sorted({word for time, part in enumerate(parts, first) for word in claimed(part, time)})
+            sorted(
+                {
+                    word
+                    for time, part in zip(times(parts), parts, strict=False)
+                    for word in claimed(part, time)
+                }
+            )
             for parts in self.parts
         ]
 

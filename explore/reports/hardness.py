@@ -178,9 +178,7 @@ def search_effect(summary: Summary) -> Estimate:
 
 def _effect(summary: Summary) -> str:
     if ALL not in summary.unsearched:
-        return (
-            "This run scored no unsearched items, so the search's effect is unknown. A new search gives it."
-        )
+        return "The search's effect is unknown, as this run has no unsearched items. Search into a new --run."
     baseline, change = (
         f"It gets {_accuracy(summary.unsearched[ALL], 'unsearched item')}.",
         search_effect(summary),

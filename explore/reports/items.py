@@ -1,7 +1,6 @@
 """Draws one story's kept items, or a single item, in the terminal."""
 
 from collections.abc import Iterator, Sequence
-from statistics import fmean
 
 from rich.console import Group, RenderableType
 from rich.table import Table
@@ -9,6 +8,8 @@ from rich.table import Table
 from explore.prompts.render import render_story
 from explore.questions.question import LETTERS
 from explore.reports.formatting import counted, literal, probability
+from explore.reports.hardness import headline
+from explore.reports.summary import ALL, Summary
 from explore.reports.terminal import table_of
 from explore.runs.records import Item, StoryResult
 from explore.runs.verdicts import Verdict
@@ -66,17 +67,16 @@ def _marks(item: Item) -> str:
     )
 
 
-def demo_view(result: StoryResult) -> Group:
+def demo_view(summary: Summary, result: StoryResult) -> Group:
     """The kept items beside their baseline, and then the hardest of them."""
     table = table_of("Items", ">Count", ">Chance", ">Accuracy", ">p_correct")
-    sets = {"published-style": result.ordinary, "unsearched": result.unsearched, "kept": result.kept}
-    for name, items in sets.items():
-        chance, accuracy = fmean(item.chance for item in items), fmean(item.accuracy for item in items)
-        p_correct = probability(fmean(item.p_correct for item in items))
-        table.add_row(name, str(len(items)), f"{chance:.0%}", f"{accuracy:.0%}", p_correct)
+    sets = {"published-style": summary.ordinary, "unsearched": summary.unsearched, "kept": summary.kept}
+    for name, figures in ((name, figures[ALL]) for name, figures in sets.items() if ALL in figures):
+        count, chance, accuracy, p_correct = figures.cells()
+        table.add_row(name, str(count), f"{chance:.0%}", f"{accuracy.mean:.0%}", probability(p_correct.mean))
     hardest = min(result.kept, key=lambda item: item.p_correct)
     return Group(
-        table,
+        table if table.rows else literal(" ".join(note.text for note in headline(summary))),
         literal(
             "\nUnsearched items are random ones from the same pools as the kept ones, and so are their "
             "baseline. p_correct is the model's probability of the right answer, on prompts that played no "

@@ -136,7 +136,8 @@ class Summary:
             (self.survival, [item.choices for item in items]),
             (self.same_letter, [item.letters for item in items]),
         ):
-            if same := [first == second for row in rows for first, second in combinations(row, 2)]:
+            pairs = (pair for row in rows for pair in combinations(row, 2) if NO_ANSWER not in pair)
+            if same := [first == second for first, second in pairs]:
                 repeats.add(story, sum(same), len(same))
 
     def _add_kinds(self, story: str, items: Sequence[Item]) -> None:

@@ -176,13 +176,15 @@ WORKFLOWS = {"direct": direct, "rotate": rotate, "reason": reason}
 
 
 def record_fallbacks(out: Path, workflow: str, fell_back: list[tuple[str, str]]) -> None:
-    """Where `explore score` looks for them."""
+    """Where `explore score` looks for them. The entries for earlier answers stay."""
     file, digest = out.with_suffix(".infer-notes.json"), hashlib.sha256(out.read_bytes()).hexdigest()
+    notes = json.loads(file.read_text()) if file.exists() else {}
+    notes.pop(digest, None)
     if workflow == "reason":
-        file.write_text(json.dumps({digest: {"workflow": workflow, "fell_back": fell_back}}))
+        notes[digest] = {"workflow": workflow, "fell_back": fell_back}
         print(f"{len(fell_back)} questions fell back to direct.")
-    else:
-        file.unlink(missing_ok=True)
+    if notes or file.exists():
+        file.write_text(json.dumps(notes))
 
 
 def write_keeping(out: Path, content: bytes) -> None:

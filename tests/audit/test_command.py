@@ -72,6 +72,7 @@ def test_in_a_folder_the_hard_items_are_those_that_the_target_misses(corpus, ser
     assert "Give --target too" in explore("audit", "set", "--second", server.url, status=1).stderr
     found = audit("set", "--target", server.url, "--second", server.url, "--items", 20)["carry_over"]
     assert found["target"]["change"]["interval"][1] < 0 and found["carried"]["mean"] == pytest.approx(1)
+    assert found["chances"][0] == pytest.approx(found["chances"][1])
 
 
 def test_in_a_folder_no_item_is_hard_for_a_coin(corpus, server, tmp_path, monkeypatch):

@@ -14,6 +14,13 @@ from explore.questions.features import StoryWords, credits
 WORDS = [f"{first}{second}x" for first in "bcdfghjklm" for second in "aeiou"]
 
 
+def test_a_change_is_claimed_for_the_scenarios_that_its_question_names():
+    item = an_item(
+        ["Yes, from Calm to Proud", "Yes, from Sad to Bored"], question="From scenario 2 to scenario 5?"
+    )
+    assert {"calm 2", "proud 5"} <= set(item.unkeyed().claims[0])
+
+
 def an_item(options, answer=0, story="s", question="What?", lettered=True):
     return AuditItem(
         story,

@@ -25,7 +25,7 @@ from explore.search.story import search_story
 from explore.search.strategies import STRATEGIES
 from explore.settings.schema import SearchSettings
 from explore.stories.corpus import EXAMPLES, find_trials_to_search, story_to_search
-from tests.cli.support import explore
+from tests.cli.support import explore, read_items
 from tests.fake_vllm import FakeVllm
 from tests.simulated import Coin, SimulatedTarget
 
@@ -176,7 +176,8 @@ def test_unseen_stories_come_first_and_only_they_are_counted(search, run, server
         search().stdout.split()
     )
     after = report(run)["tables"]
-    assert len(Run(run).story_ids()) == 6
+    marks = {item["story"]: item["excluded"] for item in read_items(run)}
+    assert list(marks.values()) == ["trained_on"] * 4 + [None] * 2
     assert all(after[name] == before[name] for name in ("by_type", "by_state", "distractors", "letters"))
 
 
@@ -217,3 +218,11 @@ def test_a_reply_that_names_no_option_is_wrong(story, corpus_index, empty_summar
     summary.add(result, result.kept)
     assert {item.accuracy for item in (*result.kept, *result.unsearched, *result.ordinary)} == {0}
     assert {rate.cells()[2].mean for rate in summary.kinds.values()} == {0} and not summary.letters
+
+
+def test_a_model_that_trained_on_the_kept_worlds_is_no_second_model(run, server, tmp_path):
+    explore("worlds", "search", "--target", server.url, "--stories", 2, "--budget", 40, "--run", run)
+    with FakeVllm(SimulatedTarget(1)) as tuned:
+        tuned.models[0]["root"] = tuned_on(tmp_path / "tuned", [each.story for each in Run(run).results()])
+        refusal = explore("audit", run, "--target", "none", "--second", tuned.url, status=1).stderr
+    assert "trained on all" in " ".join(refusal.split())

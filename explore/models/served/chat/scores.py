@@ -59,5 +59,5 @@ def _most(top: TopTokens, count: int) -> float:
 
 
 def _unanswered(count: int, tokens: int) -> Score:
-    """A guess, so that a model's silence makes no item look hard."""
+    """Even odds, so that silence favours no option. It still counts as a wrong answer."""
     return Score((-math.log(count),) * count, None, tokens, "unanswered")
