@@ -83,7 +83,7 @@ def search(
     run_stage(lambda progress: search_corpus(source, settings, directory, progress))
     model, how = settings.target, settings.search
     console.say(f"Target {model.model}, {model.scoring} scoring, {how.strategy}, budget {how.budget}.")
-    console.show(search_blocks(summary := summarise(directory)))
+    console.show(search_blocks(directory, summary := summarise(directory)))
     path = shlex.quote(str(directory.path))
     console.say(f"\nRead the items:  explore show {path} {shlex.quote(directory.story_ids()[0])}")
     console.say(f"Browse them:     explore report {path} --html report.html")

@@ -75,7 +75,7 @@ def search(
         f"{settings.seed}, run {directory.path}"
     )
     run_stage(lambda progress: search_worlds(settings, directory, progress))
-    console.show(search_blocks(summarise(directory)))
+    console.show(search_blocks(directory, summarise(directory)))
     path = shlex.quote(str(directory.path))
     console.say(f"\nRead a story:   explore show {path} {directory.story_ids()[0]}")
     console.say(f"Browse them:    explore report {path} --html report.html")

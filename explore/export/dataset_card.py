@@ -59,7 +59,7 @@ _FIELDS = {
     "prompt": ("string", "The user's turn that asks it, with the options in this order"),
 }
 
-_BODY = """# Hard theory-of-mind questions
+_BODY = """# Searched theory-of-mind questions
 
 {questions} about {stories}.
 
@@ -92,7 +92,7 @@ general skill and are no fair comparison between it and others.
 {origin.credit}
 """
 
-_WORLDS_BODY = """# Hard theory-of-mind stories
+_WORLDS_BODY = """# Searched theory-of-mind stories
 
 {questions} about {stories}, built from actions by a program.
 

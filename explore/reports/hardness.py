@@ -20,6 +20,8 @@ from explore.reports.blocks import (
 )
 from explore.reports.formatting import counted, duration, percent, points
 from explore.reports.summary import ALL, GROUP, NEEDS_TOM, WHOLE_STORY, Figures, Summary
+from explore.runs.reply_cache import usage_in
+from explore.runs.run import Run
 from explore.stories.corpus import natural_order
 from explore.stories.story import STATES
 
@@ -55,11 +57,12 @@ _EXCLUDED = {
 }
 
 
-def search_blocks(summary: Summary) -> Iterator[Block]:
+def search_blocks(run: Run, summary: Summary) -> Iterator[Block]:
     """What closes a search."""
+    prompts, tokens = usage_in(run.path / "search")
     yield Note(
-        f"Searched {counted(summary.stories, 'story')} with {summary.prompts:,} prompts and "
-        f"{summary.tokens:,} tokens in {duration(summary.status.seconds)}."
+        f"Searched {counted(summary.stories, 'story')} with {prompts:,} prompts and "
+        f"{tokens:,} tokens in {duration(summary.status.seconds)}."
     )
     yield from _by_group(summary, TYPE, (ALL,) if summary.sources else (*ALL_TYPES, ALL))
     intervals = "Intervals are by story." if summary.stories > 1 else "An interval needs two stories."

@@ -74,7 +74,6 @@ class Summary:
     stories: int = 0
     tables: TableLosses = field(default_factory=TableLosses)
     prompts: int = 0
-    tokens: int = 0
     ordinary: dict[str, Figures] = field(default_factory=lambda: defaultdict(Figures))
     unsearched: dict[str, Figures] = field(default_factory=lambda: defaultdict(Figures))
     kept: dict[str, Figures] = field(default_factory=lambda: defaultdict(Figures))
@@ -115,7 +114,6 @@ class Summary:
             self.short_stories += not self.worlds and len(result.kept) < self.settings.kept
         self.searched_types.update(item.type for item in result.kept)
         self.prompts += result.prompts
-        self.tokens += result.tokens
         self.inexact.update(result.inexact)
         if result.letter_mass is not None:
             self.letter_mass.add(story, result.letter_mass)
