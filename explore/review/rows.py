@@ -1,8 +1,10 @@
 """Reads a file of decisions into reviews of a run's items, or names the rows that cannot be read."""
 
+import json
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
@@ -13,14 +15,24 @@ from explore.questions.question import LETTERS, question_id
 from explore.review.cases import ReviewCase
 from explore.runs.reviews import BlindAnswer, Review, Ruling
 from explore.stories.json_fields import Field, plain_key
-from explore.stories.tables import read_rows
-from explore.stories.workbook import UnclearCell
+from explore.stories.tables import WORKBOOKS, header_at, read_cells, read_rows, trimmed
+from explore.stories.workbook import UnclearCell, read_sheets
 
+# The columns that are read go by their plain names, and the others by their headings.
 Row = Mapping[str, str]
 
 UNCLEAR = "unclear"
 _NEEDED = ("story", "id", "decision")
-_COLUMNS = (*_NEEDED, "answer", "answertext", "blindanswer", "question", "version", "runid", "pagestamp")
+_TEXTS = ("question", "options", "answertext")
+_COLUMNS = (*_NEEDED, *_TEXTS, "answer", "blindanswer", "version", "runid", "pagestamp")
+_RECORDS = (".json", ".jsonl", ".ndjson", ".parquet")
+_NO_HEADER = "needs a first row that names the columns story, id and decision, above every decision"
+# Plain names of columns that are not read.
+_NOT_THE_REVIEWERS = re.compile(r"old|orig|prev|judge|model|target")
+_LIKE_A_DECISION = re.compile(r"(?:decision|verdict|ruling)\d*$")
+_LIKE_AN_ANSWER = re.compile(r"(?:answer|key)\d*$")
+_ABOUT_AN_ANSWER = re.compile(r"answer|key|gold|correct")
+_OPTION = re.compile(r"(?:option|choice)?([a-z])")
 _RULINGS: dict[str, Ruling] = {
     "accept": "accept",
     "accepted": "accept",
@@ -64,34 +76,85 @@ def listed(lines: Sequence[str]) -> str:
 
 
 def _rows(file: Path) -> Iterator[tuple[str, Row]]:
-    cause = "needs a first row that names the columns story, id and decision, above every decision"
-    no_header = DataError(str(file), "", cause)
+    if file.suffix.lower() in _RECORDS:
+        for row in read_rows(file, _is_header):
+            if not isinstance(row.value, dict):
+                raise row.error("should be an object with a story, an id and a decision")
+            yield row.path, _cells(row, row.value.items())
+        return
+    header: list[str] = []
+    for row in _table(file):
+        if _is_header(row.value):  # It comes again where files were joined, perhaps with other columns.
+            header = [cell.strip("\ufeff") or f"column {at}" for at, cell in enumerate(row.value, 1)]
+        elif not header:
+            if any(map(_ruling, row.value)) and sum(map(bool, row.value)) >= len(_NEEDED):
+                raise row.error(_NO_HEADER)
+        elif len(row.value) < len(_NEEDED) or len(trimmed(row.value)) > len(header):
+            raise row.error(
+                f"has {len(row.value)} cells, but the header has {len(header)}. Give it one for each column, "
+                "with quotation marks around any that holds the separator"
+            )
+        else:
+            yield row.path, _cells(row, zip(header, row.value, strict=False))
+    if not header:
+        raise DataError(str(file), "", _NO_HEADER)
 
-    def is_header(cells: Sequence[str]) -> bool:
-        names = {plain_key(cell) for cell in cells}
-        if names >= set(_NEEDED):
-            return True
-        if names & set(_RULINGS) and len(names - {""}) >= len(_NEEDED):  # It would be taken for a title.
-            raise no_header
-        return False
 
-    for row in read_rows(file, is_header, fewest_cells=len(_NEEDED)):
-        if not isinstance(row.value, dict):
-            raise no_header
-        yield row.path, _cells(row)
+def _is_header(cells: Sequence[str]) -> bool:
+    return {plain_key(cell.strip("\ufeff")) for cell in cells} >= set(_NEEDED)
 
 
-def _cells(row: Field) -> Row:
+def _table(file: Path) -> list[Field]:
+    if file.suffix.lower() not in WORKBOOKS:
+        return read_cells(file, _is_header)
+    sheets = {
+        title: rows
+        for title, rows in read_sheets(file, None).items()
+        if header_at((row.value for row in rows), _is_header) is not None
+    }
+    if len(sheets) > 1:
+        titles = ", ".join(map(repr, sheets))
+        raise DataError(
+            str(file), "", f"has decisions in the sheets {titles}. Save each as a file of its own"
+        )
+    return next(iter(sheets.values()), [])
+
+
+def _cells(row: Field, headed: Iterable[tuple[str, object]]) -> Row:
     cells: dict[str, str] = {}
-    for heading, cell in row.value.items():
+    for heading, cell in headed:
+        text = json.dumps(cell) if isinstance(cell, list) else "" if cell is None else str(cell).strip()
         if (name := plain_key(heading)) not in _COLUMNS:
+            if text and not _NOT_THE_REVIEWERS.match(name):
+                cells[heading] = text
             continue
         if name in cells:
             raise row.error(f"has two columns named {heading.strip()}; rename one")
-        if isinstance(cell, UnclearCell) and name not in ("question", "answertext"):
+        if isinstance(cell, UnclearCell) and name not in _TEXTS:
             raise row.error(f"has a cell under `{heading}` that {cell.cause}")
-        cells[name] = "" if cell is None else str(cell).strip()
-    return dict.fromkeys(_COLUMNS, "") | cells
+        cells[name] = text
+    cells = dict.fromkeys(_COLUMNS, "") | cells
+    for heading, name, text in _unread(cells):
+        is_exported = (name, text) == ("status", "corrected")
+        is_decision = _LIKE_A_DECISION.search(name) or (_ruling(text) and not is_exported)
+        if is_decision and _ruling(text) != _ruling(cells["decision"]):
+            raise row.error(_not_read(heading, text, "decision"))
+    return cells
+
+
+def _unread(row: Row) -> list[tuple[str, str, str]]:
+    return [(heading, plain_key(heading), cell) for heading, cell in row.items() if heading not in _COLUMNS]
+
+
+def _not_read(heading: str, cell: str, column: str) -> str:
+    return (
+        f"{_quoted(heading)} holds {_quoted(cell)}, which may be another {column}, but only `{column}` is "
+        "read. Write the one that counts there, and delete the other column"
+    )
+
+
+def _ruling(cell: str) -> Ruling | None:
+    return _RULINGS.get(cell.strip().lower().removesuffix("."))
 
 
 def _spellings(name: str) -> set[str]:
@@ -163,8 +226,8 @@ def _reviews(rows: Iterable[tuple[str, Row]], cases: _Cases, file: Path) -> list
 
 
 def _review(row: Row, case: ReviewCase) -> Review:
-    if not row["version"] and row["question"] and not _is_text(row["question"], case.item.question):
-        raise _RowError(f"its `question` is not the item's, which is {case.item.question!r}")
+    _check_unedited(row, case)
+    _check_one_answer(row, case)
     answer, blind = _answer(row, case), None
     if cell := row["blindanswer"]:
         if not row["version"]:
@@ -173,6 +236,42 @@ def _review(row: Row, case: ReviewCase) -> Review:
         blind = BlindAnswer(choice, is_error=answer != case.item.answer)
     item = replace(case.item, steps=(), spares=())
     return Review(case.story.id, item, answer, blind, _time(row["pagestamp"], answer))
+
+
+def _check_unedited(row: Row, case: ReviewCase) -> None:
+    cure = "A review cannot edit an item, so restore it, delete the column or reject the item as it was"
+    if row["question"] and not _is_text(row["question"], case.item.question):
+        raise _RowError(f"its `question` is not the item's, which is {case.item.question!r}. {cure}")
+    texts = dict(zip(LETTERS, case.item.texts, strict=False))
+    is_edited = any(
+        (option := _OPTION.fullmatch(name)) and not _is_text(cell, texts.get(option[1], cell))
+        for _, name, cell in _unread(row)
+    )
+    if is_edited or (row["options"] and not _are_options(row["options"], case.item.texts)):
+        raise _RowError(f"its options are not the item's, which are {list(case.item.texts)!r}. {cure}")
+
+
+def _are_options(cell: str, texts: Sequence[str]) -> bool:
+    """A table may join them in any way, so only a JSON list is compared with its punctuation."""
+    with suppress(ValueError):
+        if isinstance(given := json.loads(cell), list):
+            return len(given) == len(texts) and all(map(_is_text, map(str, given), texts))
+    return _is_text(*(re.sub(r"\W", " ", words) for words in (cell, " ".join(texts))))
+
+
+def _check_one_answer(row: Row, case: ReviewCase) -> None:
+    if _ruling(row["decision"]) == "reject":
+        return
+    given = _named(row, case)[1]
+    for heading, name, cell in _unread(row):
+        other = _spelled(cell, case.item.texts) if (letter := _letter(cell, case)) is None else letter
+        is_answer = _LIKE_AN_ANSWER.search(name) or (other is not None and _ABOUT_AN_ANSWER.search(name))
+        if is_answer and other != (_present_key(case) if given is None else given):
+            raise _RowError(_not_read(heading, cell, "answer"))
+
+
+def _present_key(case: ReviewCase) -> int:
+    return case.earlier.answer if case.earlier and case.earlier.answer is not None else case.item.answer
 
 
 def _time(stamp: str, answer: int | None) -> int:
@@ -188,11 +287,11 @@ def _time(stamp: str, answer: int | None) -> int:
 
 
 def _answer(row: Row, case: ReviewCase) -> int | None:
-    if (ruling := _RULINGS.get(row["decision"].lower().removesuffix("."))) is None:
+    if (ruling := _ruling(row["decision"])) is None:
         raise _RowError(f"the decision {_quoted(row['decision'])} is not accept, reject or correct")
     if ruling == "reject":
         return None
-    by_text, given = _named(row, case)
+    (by_text, given), exported = _named(row, case), _present_key(case)
     if ruling == "correct":
         if given is None:
             raise _RowError("to correct an item, give the right option's letter or text under `answer`")
@@ -200,10 +299,14 @@ def _answer(row: Row, case: ReviewCase) -> int | None:
             raise _RowError(
                 f"a letter alone may be of another run's options; write the option's text, or {_ADD_VERSION}"
             )
+        if given == exported == case.item.answer:
+            raise _RowError(
+                f"it corrects the key to {LETTERS[given]}, which is the key already; write accept, or give "
+                "the new key under `answer`"
+            )
         return given
     if not row["version"] and (case.verdict.repairs or not case.verdict.accepted):
         raise _RowError(f"the judge changed or rejected this item, so to accept it, {_ADD_VERSION}")
-    exported = case.earlier.answer if case.earlier and case.earlier.answer is not None else case.item.answer
     if given not in (None, exported, case.item.answer):
         raise _RowError(
             f"it accepts {LETTERS[given]}, but the key is {LETTERS[exported]}; to change it, write correct"

@@ -200,6 +200,7 @@ def test_a_bad_row_is_named_and_nothing_changes(items, decide, run):
         ((item, "correct", "z"), "'z' is not one of"),
         ((item, "correct", "ab"), "'ab' is not one of"),
         ((item, "accept", other_letter(item)), "write correct"),
+        ((item, "correct", item["answer"]), "is the key already"),
         ((item | {"version": "v00000000"}, "accept", ""), "other options"),
         ((item, "accept", '"'), "not valid CSV"),
     ):
@@ -231,6 +232,68 @@ def test_a_workbook_and_exported_lines_are_read(items, run, tmp_path):
     (tmp_path / "items.jsonl").write_text("\n".join(map(json.dumps, (changed, items[2]))))
     assert "no decision: 1" in explore("review", run, "--import", tmp_path / "items.jsonl").stdout
     assert now(run, items[0]) is None and now(run, items[1])["answer"] == changed["answer"]
+
+
+def test_decisions_in_two_sheets_are_refused_with_a_cure_that_works(items, run, tmp_path):
+    book = openpyxl.Workbook()
+    for sheet in (book.active, book.create_sheet("Rater 2")):
+        sheet.append(["story", "id", "decision"])
+    book.save(tmp_path / "two.xlsx")
+    said = explore("review", run, "--import", tmp_path / "two.xlsx", status=1).stderr
+    assert "'Rater 2'. Save each" in said and "--columns" not in said
+
+
+def test_a_column_that_is_not_read_may_not_say_otherwise(items, decide, run):
+    item, before = items[0], exported(run)
+    key, other = item["answer"], other_letter(item)
+    for heading, cells, kind in (
+        ("new_answer", ("correct", key, other), "answer"),
+        ("Corrected answer", ("accept", "", "A new option"), "answer"),
+        ("correction", ("accept", key, other), "answer"),
+        ("Final decision", ("accept", "", "drop"), "decision"),
+        ("decision_2", ("", "", "reject"), "decision"),
+        ("Bea", ("accept", "", "Rejected"), "decision"),
+    ):
+        said = decide((item, *cells), header=f"version,{PLAIN},{heading}", status=1).stderr
+        assert heading in said and f"may be another {kind}" in said
+    assert exported(run) == before
+    header = f"version,{PLAIN},decision_2,new_answer,old_answer,answer notes,Final decision"
+    decide((item, "correct", other, "Corrected", other, key, "Plain enough", ""), header=header)
+    assert now(run, item)["answer"] == other
+
+
+def test_an_exported_item_may_not_be_edited(items, run, tmp_path):
+    def decide(row, **expected):
+        (tmp_path / "items.jsonl").write_text(json.dumps(row))
+        return explore("review", run, "--import", tmp_path / "items.jsonl", **expected)
+
+    item, before = items[0] | {"decision": "accept"}, exported(run)
+    options, correction = item["options"], {"decision": "correct", "answer": other_letter(item)}
+    for edit in (
+        {"question": "Where is it really?"},
+        {"options": ["The moon", *options[1:]]},
+        {"options": options[:-1]},
+        {"options": options[::-1]} | correction,
+        {"options": " | ".join(options[::-1])},
+        {"Option A": options[1]},
+    ):
+        assert "cannot edit an item" in decide(item | edit, status=1).stderr
+    assert exported(run) == before
+    decide(item | correction | {"options": " | ".join(options), "A": options[0]})
+    assert "already stood: 1" in decide(now(run, item) | {"decision": "accept"}).stdout
+    decide(item | {"decision": "correct"})
+    assert now(run, item)["answer"] == item["answer"]
+
+
+def test_joined_files_are_each_read_by_their_own_header(items, run, tmp_path):
+    headers = ("story,id,note,version,decision", "decision,id,story", "id,a note,x,y,story,decision")
+    lines = []
+    for header, item in zip(headers, items, strict=False):
+        cells = item | {"decision": "reject"}
+        lines += [f"\ufeff{header}", ",".join(cells.get(name, "") for name in header.split(","))]
+    (tmp_path / "joined.csv").write_text("\n".join(lines), encoding="utf-8")
+    explore("review", run, "--import", tmp_path / "joined.csv")
+    assert read_items(run) == items[3:]
 
 
 def test_a_decision_above_the_header_is_no_title(items, run, tmp_path):
