@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import zip_longest
 
 from explore.dialogue.scenes import BREAK
 from explore.dialogue.scripts import NAMED, labelled_by
@@ -40,8 +41,10 @@ _TIME = rf"(?:{_DAY},? (?:at )?)?{CLOCK}"
 _NAME = r"(?P<name>[^\s:\[][^:]{0,59}?)"
 TIME_FIRST = re.compile(rf"\[{_TIME}\] {_NAME}(?: \(pinned\))?")
 NAME_FIRST = re.compile(rf"(?!\d+[:./])[\[*]*{_NAME}[\]*]*,? (?:[-\u2013\u2014|] )?[\[(]?{_TIME}[\])]?")
-_TIME_UNDER_A_NAME = re.compile(rf"(?::[a-z][\w+-]*: )?{_TIME}")
-ZOOM_CHAT = re.compile(rf"(?:{DATE} )?{CLOCK} From (?P<name>.+?)(?: [tT]o [^:]+?)? ?: ?(?P<said>.*)")
+# A status, or the badge of a program, may stand before it.
+_TIME_UNDER_A_NAME = re.compile(rf"(?P<badge>(?::[a-z][\w+-]*:|APP|WORKFLOW) )?(?P<time>{_TIME})")
+ZOOM_CHAT = re.compile(rf"(?:{DATE} )?{CLOCK} From (?P<name>.+?)(?: [tT]o (?P<to>[^:]+?))? ?: ?(?P<said>.*)")
+_PRIVATE = re.compile(r"(?i) ?\((?:direct message|privately)\)$")
 
 # What an app writes among the messages.
 _WEEKDAY = r"(?:Mon|Tues|Wednes|Thurs|Fri|Satur|Sun)day"
@@ -50,6 +53,11 @@ _NOTICE = re.compile(
     r"|(?:Pinned a message|Joined the server)\.|.+ (?:started|stopped) transcription|Transcribed by \S+"
     r"|.{1,60} (?:joined|left) the meeting|(?:joined|left) #\S+|(?:Reacted|Replying) to \".*"
     rf"|{_WEEKDAY}, [A-Z][a-z]+ \d\d?(?:st|nd|rd|th)?(?:, \d{{4}})?"
+)
+# Apps write these between messages, and so may a person at the end of one.
+_DIVIDER = re.compile(
+    rf"(?i:new|(?:new|unread) messages?|unread|last read)|{_WEEKDAY}"
+    r"|[A-Z][a-z]+ \d\d?(?:st|nd|rd|th)?, \d{4}|\d\d? [A-Z][a-z]+ \d{4}"
 )
 _EXTRAS = re.compile(r"\{(?:Attachments|Embed|Reactions|Stickers)\}")
 _REACTION = re.compile(r"(?<!\S):[\w+-]+:")
@@ -84,7 +92,8 @@ def read_messages(opening: re.Pattern[str], lines: Sequence[Line]) -> list[Part]
     avatars = {
         (line.number - 1, initials(match["name"])) for line, match in headings.items() if " " in match["name"]
     }
-    for line in lines:
+    asides, aside = {}, ""
+    for line, below in zip_longest(lines, lines[1:]):
         is_waiting = bool(part.turns) and not part.turns[-1].line
         is_divider = (line.number, line.text) in avatars or line.text in ("Today", "Yesterday")
         if (match := headings.get(line)) and (name := _sender(match, line, speakers, part)):
@@ -93,25 +102,40 @@ def read_messages(opening: re.Pattern[str], lines: Sequence[Line]) -> list[Part]
                     line, "may be a heading, but the one above it has no words. Mend either one"
                 )
             part.turns.append(Turn(name, match.groupdict().get("said", "")))
+            aside = _addressee(match)
         elif BREAK.fullmatch(line.text) and not line.text[-1].isalnum():
             continue
         elif not part.turns:
             _add_background(part, line, speakers)
         elif _NOTICE.fullmatch(line.text) or _EXTRAS.fullmatch(line.text) or (is_divider and not is_waiting):
             part.turns.append(Turn("", f"({line.text})"))
+        elif _DIVIDER.fullmatch(line.text) and below in headings and not is_waiting:
+            raise MisfitError(line, "may be the app's divider. Remove it, or join it to the line before")
         else:
             _add_words(part, line, speakers)
+        asides[len(part.turns) - 1] = aside
+    part.turns = [
+        Turn(turn.speaker, asides[at] + turn.line) if turn.speaker and turn.line else turn
+        for at, turn in enumerate(part.turns)
+    ]
     return [part]
+
+
+def _addressee(heading: re.Match[str]) -> str:
+    """An aside to open a message that not everyone could read."""
+    name, is_private = _PRIVATE.subn("", heading.groupdict().get("to") or "Everyone")
+    return "" if name.casefold() == "everyone" else f"({'privately ' * is_private}to {name}) "
 
 
 def with_times_joined(lines: Sequence[Line]) -> list[Line]:
     """Slack puts a time under its name, indented or with AM or PM. Other times are of later messages."""
     joined: list[Line] = []
     for line in lines:
-        is_time = _TIME_UNDER_A_NAME.fullmatch(line.text) and not STAMPED.search(line.above)
-        if is_time and line.above and (line.written[0] in ": \t\xa0" or line.text[-1] in "Mm"):
-            name, time = joined.pop(), _REACTION.sub("", line.text).lstrip()
-            line = replace(name, text=f"{name.text} {time}", written=f"{name.text} {line.written}")
+        time = _TIME_UNDER_A_NAME.fullmatch(line.text)
+        is_under = line.above and not STAMPED.search(line.above)
+        if time and is_under and (time["badge"] or line.written[0] in " \t\xa0" or line.text[-1] in "Mm"):
+            name = joined.pop()
+            line = replace(name, text=f"{name.text} {time['time']}", written=f"{name.text} {line.written}")
         joined.append(line)
     return joined
 

@@ -21,8 +21,8 @@ from explore.dialogue.turns import (
 )
 from explore.stories.story import Turn
 
-# A name is a phone number, or up to six words with any symbols and one comma. It may be bold, follow a
-# bullet or a time, and have a time or an aside after it. A line with a date is a messenger's.
+# A name is a phone number, or up to six words with any symbols and one comma. It may be bold or in brackets,
+# follow a bullet or a time, and have a time or an aside after it. A line with a date is a messenger's.
 _WORD = r"""[^\s:\uff1a*,;!?"\u201c\u201d(){}\[\]<>]{1,40}"""
 _NAME = (
     r"\+\d[\d ()-]{5,20}\d|"
@@ -35,7 +35,8 @@ _LEAD = (
 _TIME = rf"(?: (?:- )?[\[(]?{CLOCK}[\])]?)?"
 _ASIDE = r"(?: ?(?P<aside>[(\[][^()\[\]]{1,80}[)\]]))?"
 NAMED = re.compile(
-    rf"{_LEAD}[*_]*(?P<name>{_NAME})[*_]*{_TIME}{_ASIDE}{_TIME}\** ?(?:(?<!\d):|:(?!\d)|\uff1a)(?!//|[()]\B)"
+    rf"{_LEAD}[*_]*(?P<bracket>\[(?=[A-Z]))?(?P<name>{_NAME})(?(bracket)\](?=:))[*_]*"
+    rf"{_TIME}{_ASIDE}{_TIME}\** ?(?:(?<!\d):|:(?!\d)|\uff1a)(?!//|[()]\B)"
     r"(?:\*+|_+(?= ))? ?(?P<said>.*)"
 )
 _CAPITALS = r"(?!(?:MRS?|MS|DR)\.)[A-Z\u00c0-\u00de][A-Z\u00c0-\u00de'\u2019-]+"
@@ -64,6 +65,7 @@ def read_script(opening: re.Pattern[str], lines: Sequence[Line], is_narrated: bo
     header = _header(lines, labelled)
     said = turns_in({line: match for line, match in labelled.items() if line not in header})
     speakers, parts = Speakers(turn.speaker for turn in said.values()), [Part()]
+    is_capitalised = 2 * sum(turn.line[:1].isupper() for turn in said.values()) > len(said)
     for line in lines:
         part, turn = parts[-1], said.get(line)
         if heading := BREAK.fullmatch(line.text) or _SCENE.fullmatch(line.text):
@@ -71,14 +73,16 @@ def read_script(opening: re.Pattern[str], lines: Sequence[Line], is_narrated: bo
         elif line in header or (not part.turns and HEADER.match(line.text)):
             part.background.append(line.text)
         elif turn and (name := speakers.named(turn.speaker)):
-            speakers.check(name, line, line.is_apart or not part.turns)
+            goes_on = not line.is_apart or (is_capitalised and turn.line[:1].islower())
+            speakers.check(name, line, not (goes_on and part.turns))
             check_one_turn(turn.line, line, speakers)
             part.turns.append(Turn(name, turn.line))
         elif part.turns:
             _add_unnamed(part, line, speakers, is_narrated)
         elif not (TIME_ALONE.fullmatch(line.text) or _END.fullmatch(line.text)):
             is_first = not any(earlier.turns for earlier in parts)
-            check_unnamed(line, speakers, is_title=is_first and not ENDED.search(line.text))
+            if not _is_direction(line.text):
+                check_unnamed(line, speakers, is_title=is_first and not ENDED.search(line.text))
             part.background.append(line.text)
     if not parts[-1].turns and parts[-1].background and any(part.turns for part in parts):
         raise MisfitError(lines[-1], "may be a note and not a scene. Remove it, or the break above it")
@@ -130,7 +134,7 @@ def _add_unnamed(part: Part, line: Line, speakers: Speakers, is_narrated: bool) 
     last, text = part.turns[-1], line.text
     if TIME_ALONE.fullmatch(text) and last.line:
         return
-    if _DIRECTION.fullmatch(text) and not STAMPED.match(text):
+    if _is_direction(text):
         if not last.line or _is_wrapped(line) or (line.above and re.match(r"\([a-z]", text)):
             part.extend(text)
         else:
@@ -149,6 +153,10 @@ def _add_unnamed(part: Part, line: Line, speakers: Speakers, is_narrated: bool) 
         part.extend(text)
     else:
         part.turns.append(Turn(next(turn.speaker for turn in reversed(part.turns) if turn.speaker), text))
+
+
+def _is_direction(text: str) -> bool:
+    return bool(_DIRECTION.fullmatch(text)) and not STAMPED.match(text)
 
 
 def _is_wrapped(line: Line) -> bool:

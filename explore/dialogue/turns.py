@@ -23,6 +23,11 @@ HEADER = re.compile(
 )
 # As "The truth is" does, before a colon, and "See you at" before a time.
 CLAUSE = re.compile(rf" (?:is|was|are|were|this|that|thing|said|says|asked|{'|'.join(_PREPOSITIONS)})$")
+# Labels that order what one person says.
+_SIGNPOST = re.compile(
+    r"(?i)(?:first|second|third|last|final)(?:ly)?"
+    r"|(?:reason|example|update|summary|result|step|option)s?(?: \w)?"
+)
 # Messengers put these around phone numbers, mentions and notices, and some exports pad with NUL.
 _MARKS = dict.fromkeys(map(ord, "\0\u200b\u200e\u200f\u202a\u202b\u202c\u2068\u2069\ufeff"))
 _PARTICLES = {"de", "del", "der", "van", "von", "bin", "al", "da", "la", "of", "the"}
@@ -87,7 +92,7 @@ class Speakers:
     """The labels that open a file's turns. Those that differ only in case are one."""
 
     def __init__(self, labels: Iterable[str]) -> None:
-        labels = [label for label in labels if not CLAUSE.search(label)]
+        labels = [label for label in labels if not (CLAUSE.search(label) or _SIGNPOST.fullmatch(label))]
         self._uses = Counter(label.casefold() for label in labels)
         self._spellings = {label.casefold(): label for label in reversed(labels)}
         self.regulars = {self._spellings[name] for name, uses in self._uses.items() if uses > 1}

@@ -29,6 +29,7 @@ FORMS = {
     "Slack": ("", "{name}  9:1{at} AM\n{said}\n:eyes:\n2\n3 replies\n", ""),
     "Slack, on two lines": ("", "{name}\n  9:1{at} AM\n{said}\n\n", ""),
     "Slack, with a status": ("Today\n", "{name}\n:house:  9:1{at} AM\n{said}\n9:20\n", "Yesterday"),
+    "Slack's apps": ("", "{name}\nAPP  9:1{at} AM\n{said}\n", ""),
     "Slack, in brackets": ("", "{name} [9:1{at} AM]\n{said}\n", ""),
     "Teams' chat": ("", "[Yesterday 9:1{at} AM] {name}\n    {said}\n", ""),
     "Teams' transcript": (
@@ -122,6 +123,11 @@ def test_subtitles_give_their_turns(tmp_path, text):
         (TWO + "the man at the door: It is gone.", "line 5"),
         (TWO + "Note: this part was hard to hear.", "line 5"),
         (TWO + "Ines: I went to\nParis: it rained.", "line 6: .* speaks nowhere else"),
+        (TWO + "Oven: too warm.\nFridge: too obvious.", "line 5: .* speaks nowhere else"),
+        (TWO + "First: You owe me.\nSecond: Say sorry.", "line 5: .* join it"),
+        ((TWO + "\nReason: It was late.\n") * 2, "line 6: .* join it"),
+        ("Ines  9:10 AM\nSo.\nNew\nTomas  9:11 AM\nNo.\n" * 2, "line 3: .* divider"),
+        ("Ines  9:10 AM\nSo.\nMay 2nd, 2025\nTomas  9:11 AM\nNo.\n" * 2, "line 3: .* divider"),
         (TWO + "Ines: Well? Tomas: Gone.", "line 5: .* second turn"),
         (TWO + "Ines to Tomas: Go.\n" * 2, "line 5: .* one name throughout"),
         (TWO + "---\nTyped up by the clerk.", "line 6: .* may be a note"),
@@ -195,6 +201,36 @@ def test_a_dash_or_a_second_voice_in_a_cue_is_another_speaker(tmp_path):
     cues = ("<v Ines>So.</v> <v Tomas>No.</v>", "- Ines: But you\n- Never.")
     text = "WEBVTT\n\n" + "".join(f"00:00.100 --> 00:00.900\n{cue}\n\n" for cue in cues)
     assert turns(tmp_path, text) == [("Ines", "So."), ("Tomas", "No."), ("Ines", "But you"), ("", "Never.")]
+
+
+@pytest.mark.parametrize(
+    ("text", "last"),
+    [
+        (TWO + "Waiter: Your bill.", ("Waiter", "Your bill.")),
+        (TWO + "\nAlma: ok", ("Alma", "ok")),
+        (TWO.lower() + "alma: ok", ("alma", "ok")),
+        ("[Scene: Kitchen.]\n" + TWO, ("Tomas", "No.")),
+        ("Ines  9:10 AM\nOld or new?\nTomas  9:11 AM\nNew\n" * 2, ("Tomas", "New")),
+        ("Ines  9:10 AM\nSo.\n" * 2 + "Polly\nAPP  9:12 AM\nNew poll", ("Polly", "New poll")),
+        ("1\n00:00:00,000 --> 00:00:00,900\n[SPEAKER_00]: Where?\n", ("SPEAKER_00", "Where?")),
+    ],
+)
+def test_a_line_with_one_reading_is_read(tmp_path, text, last):
+    assert turns(tmp_path, text)[-1] == last
+
+
+@pytest.mark.parametrize(
+    ("heading", "aside"),
+    [
+        ("to Bea(Direct Message):\n\t", "privately to Bea"),
+        ("to  Bea (Privately) : ", "privately to Bea"),
+        ('to Bea(direct message):\n\tReplying to "So."\n\t', "privately to Bea"),
+        ("To Hosts and panelists:\n\t", "to Hosts and panelists"),
+    ],
+)
+def test_a_direct_message_keeps_whom_it_was_for(tmp_path, heading, aside):
+    text = f"09:10:10 From Otto {heading}I ate it.\n09:10:20 From Otto to Everyone:\n\tNo idea."
+    assert turns(tmp_path, text)[-2:] == [("Otto", f"({aside}) I ate it."), ("Otto", "No idea.")]
 
 
 def test_esconvs_own_splits_are_chats(tmp_path):
