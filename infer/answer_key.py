@@ -64,7 +64,8 @@ def _refuse_changed(answered: Set[str], names: Mapping[str, str]) -> None:
     if changed and not answered.isdisjoint(names.values()):
         raise ExploreError(
             f"The questions of {len(changed)} of the stories, {changed[0]} first, are not those that were "
-            "answered. If they have been edited, judged or reviewed since, rerun `explore infer`."
+            "answered. If they have been edited, judged or reviewed since, rerun `explore infer`. "
+            "A table's rows must also keep their order."
         )
 
 

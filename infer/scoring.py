@@ -101,7 +101,8 @@ def score(
         given, wanted = (" ".join(next(iter(each), ("nothing",))) for each in (predictions, key))
         raise ExploreError(
             f"No prediction is for a question that has an answer. The predictions start with {given}, and "
-            f"the answers with {wanted}. Check that --answers is for the same split, file or run."
+            f"the answers with {wanted}. Check that --answers is for the same split, file or run, "
+            "and that a table's rows have not been sorted since."
         )
     right, groups = _marked(predictions, key), {}
     for name, places in _grouped(key):

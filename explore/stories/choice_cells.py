@@ -27,6 +27,14 @@ _PADDING = re.compile(r"(?i)[-\u2013\u2014.]+|#?n/a|na|nan|null")
 # What test sets have in place of their keys.
 _WITHHELD = re.compile(rf"{_PADDING.pattern}|-1(?:00)?(?:\.0)?|\?+|hidden|unknown|none")
 _VERDICTS = {"0", "1", "0.0", "1.0", "true", "false", "yes", "no"}
+_TRUTHS = {"1": re.compile(r"(?:yes|true)(?:,.*)?"), "0": re.compile(r"(?:no|false)(?:,.*)?")}
+# As in "Revised answer" and "Expected". What somebody answered, or what the key once was, is no rival.
+_SPEAKS_OF_KEY = re.compile(
+    r"^(?!.*(?:model|llm|gpt|pred|respon|particip|student|human|wrong|incorrect|distract|orig|prev)|old)"
+    r".*(?:answer|key|correct|gold|expected|truth|label|^(?:right|final|revised)(?:one|option|choice)?$)"
+)
+# Numbers fit by accident, as those of `n_correct` do.
+_NUMBERS_A_KEY = re.compile(r"(?:answer|key|expected|corrected)(?:index|idx|v?\d|new|final|revised)?$")
 _WAYS_SHOWN = {
     "answer_letter": "letters or labels",
     "index0": "places from 0",
@@ -82,7 +90,7 @@ def read_options(row: Field, names: Sequence[str], story: str) -> Options:
     count = max(2, len(trimmed(["" if _PADDING.fullmatch(text) else text for text in texts])))
     count = count if any(map(str.isalnum, texts[0])) else len(texts)
     # "A. Smith" is a name if the story has it, or if only the letter tells it from another.
-    is_named = any(re.match(r"[A-Z]\. ?[A-Z]", text) and text in story for text in texts)
+    is_named = any(re.match(r"[A-Z]\. ?[A-Za-z]", text) and text in story for text in texts)
     bare = None if is_named else without_labels(texts[:count], where)
     if bare and len(set(bare)) > 1:
         labels = [match[1].lower() for text in texts[:count] if (match := LABELLED.fullmatch(text))]
@@ -129,11 +137,13 @@ def _by_label(
 
 
 def _parsed(cell: Field) -> Field:
-    """Labelled lines, or a list or a map that JSON, Python or numpy saved as text."""
+    """Labelled lines, texts between bars, or a list or a map as JSON, Python or numpy writes it."""
     text = cell_text(cell)
     lines = [line.strip() for line in text.splitlines() if line.strip()]
     if lines[1:] and all(map(LABELLED.fullmatch, lines)):
         return Field(lines, cell.file, cell.path)
+    if "|" in text and not re.search(r"[(\[{][^)]*\||^[\[{]", text):
+        return Field(text.split("|"), cell.file, cell.path)
     # numpy writes no commas, and Python would join its strings into one.
     between = _QUOTED.sub("'", text)
     if re.fullmatch(r"\[[\s']*\]", between):
@@ -168,6 +178,9 @@ def read_keys(rows: Sequence[Field], columns: Columns, options: Sequence[Options
     (name, first), *others = readings.items()
     shared = [places for places in first if all(places in other for _, other in others)]
     if len(shared) == 1:
+        for other in () if columns.key_role else columns.unread:
+            if _contradicts(other, rows, options, shared[0]):
+                raise _two_keys(rows[0].file, [name, other])
         return shared[0], f"key {shown(name)} ({first[shared[0]]})"
     raise _two_readings(rows[0].file, name, first) if shared else _two_keys(rows[0].file, list(readings))
 
@@ -184,6 +197,16 @@ def _worded_keys(
     return found
 
 
+def _contradicts(name: str, rows: Sequence[Field], options: Sequence[Options], keys: Places) -> bool:
+    """Whether it is a second column of keys that differ. One of corrections may be filled in few rows."""
+    filled = [at for at, row in enumerate(rows) if _SPEAKS_OF_KEY.match(short(name)) and cell_in(row, name)]
+    with suppress(DataError):
+        column = _KeyColumn(name, [rows[at] for at in filled], [options[at] for at in filled], "answer")
+        if column.fitting and (column.has_words or _NUMBERS_A_KEY.search(short(name))):
+            return tuple(keys[at] for at in filled) not in column.fitting
+    return False
+
+
 def _two_keys(file: str, names: Sequence[str]) -> DataError:
     flags = " or ".join(f"--columns {shown(f'answer={name}')}" for name in names)
     either = " or ".join(map(shown, names))
@@ -194,7 +217,9 @@ def _two_readings(file: str, name: str, fitting: Mapping[Places, str]) -> DataEr
     roles = {way: role for role, way in _WAYS_SHOWN.items()}
     flags = " or ".join(f"--columns {shown(f'{roles[way]}={name}')}" for way in fitting.values())
     ways = " or as ".join(fitting.values())
-    return DataError(file, name, f"fits every row as {ways}, which give other keys. Choose with {flags}")
+    truth = ". As a text, 1 also means yes or true" if _WAYS_SHOWN["answer_text"] in ways else ""
+    cause = f"fits every row as {ways}, which give other keys{truth}. Choose with {flags}"
+    return DataError(file, name, cause)
 
 
 class _KeyColumn:
@@ -215,7 +240,8 @@ class _KeyColumn:
             if role in (way, "answer")
         }
         ways_that_fit = [way for way, places in self._tried.items() if None not in places]
-        self.has_words = bool({"answer_letter", "answer_text"} & set(ways_that_fit))
+        are_bits = {_loosely(key) for key in self._keys} <= _TRUTHS.keys()
+        self.has_words = "answer_letter" in ways_that_fit or ("answer_text" in ways_that_fit and not are_bits)
         if "answer_letter" in ways_that_fit:
             # A number that the file itself gives an option says where the numbers count from.
             ways_that_fit = [way for way in ways_that_fit if not way.startswith("index")]
@@ -284,6 +310,8 @@ def _by_text(key: str, options: Options) -> int | None:
     if key in options.texts:
         return options.texts.index(key)
     found = [at for at, text in enumerate(options.texts) if key and _loosely(text) == _loosely(key)]
+    if not found and (truth := _TRUTHS.get(_loosely(key))):
+        found = [at for at, text in enumerate(options.texts) if truth.fullmatch(_loosely(text))]
     return found[0] if len(found) == 1 else None
 
 

@@ -3,7 +3,7 @@
 import logging
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
 
@@ -22,16 +22,24 @@ from explore.stories.columns import (
 from explore.stories.json_fields import Field
 from explore.stories.lettering import names_others
 from explore.stories.story import ChoiceQuestion
-from explore.stories.tables import read_rows, trimmed
+from explore.stories.tables import DELIMITED, read_rows, trimmed
 
 log = logging.getLogger(__name__)
 
 # As a spreadsheet or pandas writes a column of numbers that has a gap.
 _WHOLE = re.compile(r"^(\d+)\.0$")
+_PLACE = r"(?:story|passage|text|context|scenario|vignette|row|line|cell|item|question|q)"
+_POINTER = r"(?:same|see|refer|as|above|before|previous|prev|cont|cont'?d|continued|ditto|idem|ibid)"
+# Only words that point elsewhere, as in "See story 1", or a start such as "Same as above, but".
 _DITTO = re.compile(
-    r"(?i)(?:(?:the )?same(?: story)?|see)?(?: ?(?:as )?(?:above|before|previous))?"
-    r"""|ditto|idem|#?n/a|nan|null|["'^\u201d\u3003-]+"""
+    rf"(?is)(?:the )?(?:{_POINTER}|{_PLACE}\W*\d+)"
+    rf"(?>\W+(?:{_POINTER}|{_PLACE}\d*|the|in|to|for|from|last|first|one|no|[a-z]?\d+|[a-z])\b)*"
+    rf"|(?:same(?: {_PLACE})? as (?:above|{_PLACE} ?\d+)\b|cont(?:'?d|inued)?\.?\)).*"
+    r"""|#?n/a|nan|null|["'^\u2191\u201d\u3003-]*|\u540c\u4e0a"""
 )
+_TICK = re.compile(r"(?i)[(\[](?:correct|(?:correct |right )?answer)[)\]]|[\u2713\u2714\u2705]\ufe0f?")
+_STAR = re.compile(r"^\*+(?= ?\w)|(?<=\w[\w.]) ?\*+$")
+_ANY_MARK = re.compile(rf"{_TICK.pattern}|{_STAR.pattern}|[(\[](?:incorrect|wrong)[)\]]")
 _WORDS_IN_A_SUBJECT = 4
 # In fewer rows, all keys may be in one place by chance.
 _ROWS_TO_TELL = 8
@@ -82,10 +90,49 @@ def read_choice_rows(
             )
         )
         fillers.update(options[at].texts[len(texts) :])
+    read = _without_marks(read)
+    if Path(rows[0].file).suffix.lower() in DELIMITED:
+        _refuse_shifted(read)
     if not is_quiet:
         key_reading += ", always in one place, so options are shuffled" if has_one_place else ""
         _say(_reading(rows, columns, key_reading, sorted(fillers)))
     return read
+
+
+def _without_marks(rows: list[ChoiceRow]) -> list[ChoiceRow]:
+    """A mark on the key would give it away. A star in few rows, or in the story too, is an option's own."""
+    starred = sum(len(_marked(row, _STAR)) == 1 for row in rows)
+    mark = re.compile(f"{_TICK.pattern}|{_STAR.pattern}") if 2 * starred >= len(rows) else _TICK
+    bare = []
+    for row in rows:
+        texts = row.asked.options
+        if len(marked := _marked(row, mark)) == 1:
+            if marked != [row.asked.answer]:
+                raise row.row.error(
+                    f"marks {texts[marked[0]]!r} as if it were right, but no key says so. Remove the mark, "
+                    "and give the right option in a column called answer"
+                )
+            texts = tuple(_ANY_MARK.sub("", text).strip() for text in texts)
+        bare.append(replace(row, asked=replace(row.asked, options=texts)))
+    return bare
+
+
+def _marked(row: ChoiceRow, mark: re.Pattern[str]) -> list[int]:
+    told = f"{row.story} {row.asked.question}"
+    found = [(at, text) for at, text in enumerate(row.asked.options) if mark.search(text)]
+    return [at for at, text in found if text not in told and any(map(str.isalnum, mark.sub("", text)))]
+
+
+def _refuse_shifted(rows: Sequence[ChoiceRow]) -> None:
+    """A stray comma moves the question's end into the options, and an empty last option hides the shift."""
+    odd = [row for row in rows if not re.search(r"[?\uff1f_]|(?::|\.\.\.|\u2026)$", row.asked.question)]
+    for row in odd if 2 * len(odd) <= len(rows) else ():
+        first, *others = row.asked.options
+        if first.endswith("?") and not any("?" in text for text in others):
+            raise row.row.error(
+                f"has {first[:40]!r}, which could be its first option or the end of its question. Put "
+                "quotation marks around a cell that holds the separator, or end the question with ? or :"
+            )
 
 
 def _reading(rows: Sequence[Field], columns: Columns, key: str, fillers: Sequence[str]) -> str:
@@ -96,7 +143,9 @@ def _reading(rows: Sequence[Field], columns: Columns, key: str, fillers: Sequenc
     ]
     parts += [f"{shown(*fillers)} as no option"] if fillers else []
     unread = f" Not read: {shown(*columns.unread)}." if columns.unread else ""
-    return f"Read {len(rows):,} row{'s' if rows[1:] else ''} of {rows[0].file}: {'; '.join(parts)}.{unread}"
+    # In full, so that the line is the same however the file was named.
+    file = Path(rows[0].file).resolve()
+    return f"Read {len(rows):,} row{'s' if rows[1:] else ''} of {file}: {'; '.join(parts)}.{unread}"
 
 
 @cache
@@ -113,7 +162,7 @@ def _unpadded(options: Options, keyed: set[str]) -> tuple[str, ...]:
 
 def _unnested(row: Field, given: ColumnNames) -> Iterator[Field]:
     """A story that has a list of questions gives a row for each."""
-    entries = row.entries()
+    entries = (row := _zipped(row)).entries()
     if twice := [cell for name, cell in entries if cell.value not in [row.value[name]]]:
         raise twice[0].error("is given twice, with different values; keep one")
     lists = {name: cell for name, cell in entries if _lists_questions(cell.value, given)}
@@ -131,6 +180,21 @@ def _unnested(row: Field, given: ColumnNames) -> Iterator[Field]:
         }
         for question in _unnested(inner, given):
             yield Field(outer | question.value, row.file, question.path)
+
+
+def _zipped(row: Field) -> Field:
+    """RACE has a list of questions, one of their options and one of their answers."""
+    cells = {name: cell.value for name, cell in row.entries()}
+    names = [name for name in ("questions", "options", "answers") if isinstance(cells.get(name), list)]
+    if names[:2] != ["questions", "options"]:
+        return row
+    if len({len(cells[name]) for name in names}) > 1:
+        raise row.error(
+            f"has lists of different lengths under {shown(*names)}. Give each an item per question"
+        )
+    lists = zip(*map(cells.pop, names), strict=True)
+    asked = [dict(zip(("question", "options", "answer"), own, strict=False)) for own in lists]
+    return Field(cells | {"questions": asked}, row.file, row.path)
 
 
 def _unwrapped(row: Field, given: ColumnNames) -> Iterator[Field]:

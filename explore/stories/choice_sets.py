@@ -112,6 +112,8 @@ def _is_json_table(data: bytes, given: ColumnNames) -> bool:
         entries = msgspec.json.decode(data, type=dict[str, msgspec.Raw])
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
         return data.lstrip().startswith(b"[") or tables.is_json_lines(data)
+    if {"questions", "options"} <= entries.keys():
+        return True
     if any(_is_one_question(part, given) for part in (data, *[*entries.values()][:1])):
         return True
     for name, content in entries.items():

@@ -25,10 +25,13 @@ _USUAL: dict[Role, re.Pattern[str]] = {
     "options": re.compile(r"(?:answer)?(?:options|choices|candidates|endings|alternatives)|targetscores"),
     "answer": re.compile(
         r"(?:(?:true|correct|right|gold|expected)(?:answer|label|option|choice)|answer|ans|correct|gold|label"
-        r"|target|key|solution|groundtruth|aidx)(?:key|letter|label|index|idx|text)?"
+        r"|target|key|solution|groundtruth|aidx)(?:key|letter|label|index|idx|text)?|correct(?:answer|option)id"
     ),
 }
-_MENTIONS = {"story": re.compile(_STORIES), "question": re.compile("question")}
+_MENTIONS = {
+    "story": re.compile(rf"{_STORIES}|setup|setting|background|situation|premise|plot|prologue|continu"),
+    "question": re.compile("question"),
+}
 # These only name a question or its group, so the first that a table has will do.
 _IDS, _GROUPS = ("id", "questionid", "qid"), ("type", "questiontype", "category", "group")
 _OPTION_WORDS = "option|choice|answeroption|answerchoice|answer|ans|opt|ending|alternative|candidate"
@@ -36,9 +39,12 @@ _OPTION = re.compile(rf"({_OPTION_WORDS}|a|)([a-z]|\d\d?)")
 _MARKS = (string.ascii_lowercase, [str(at) for at in range(27)], [str(at) for at in range(1, 28)])
 # A column called N or p is a count or a probability, and no option that follows a gap.
 _LIKELY_MARKS = 8
-_WORDS_IN_A_NAME = 4
+_WORDS_IN_A_NAME, _WORDS_IN_A_TITLE = 4, 8
 _SPEAKS_OF_OPTIONS = re.compile(
     r"^column\d+$|option|choice|distract|foil|^(?:other|none|extra|spare|fourth|fifth)"
+)
+_ONE_MORE_OPTION = re.compile(
+    r"(?:extra|other|spare|additional|fourth|fifth|\dth)(?:option|choice|distractor|foil)|(?:distractor|foil)\d?"
 )
 _COMMENTARY = re.compile(r"explan|rationale|reason|note|comment|solution|justif|feedback|source|url|response")
 # As in "D (optional)" and "Answer (A-D)".
@@ -188,6 +194,8 @@ class _Table:
         if "options" in self._given:
             return self.named("options")
         found = [*self._runs(), *((name,) for name in self.usual("options"))]
+        if not found and self.usual("answer"):
+            found = [(name,) for name in self._free if short(name) == "answers"]
         if found[1:]:
             raise self.undecided("options", ["+".join(names) for names in found])
         if not found:
@@ -198,11 +206,15 @@ class _Table:
     def rival(self, role: str, chosen: str, unread: Sequence[str], question: str) -> str | None:
         """A column of another name that could hold the story or the question, or a part of the story."""
         own, order = list(map(str, self.cells[chosen])), list(self.cells)
+        are_titles = not _likeness(own) and all(len(text.split()) <= _WORDS_IN_A_TITLE for text in own)
         for name in filter(self._holds_text, unread):
             texts, is_called_so = list(map(str, self.cells[name])), _MENTIONS[role].search(short(name))
             # A whole prompt has the chosen text in it, and an instruction is the same in every row.
-            is_aside = own[0] in texts[0] or len(set(texts)) == 1 < len(set(own))
-            if is_aside or (_COMMENTARY.search(short(name)) and not short(name).endswith("text")):
+            is_constant = len(set(texts)) == 1 < len(set(own))
+            may_be_part = role == "story" and is_called_so and "instruct" not in short(name)
+            is_note = _COMMENTARY.search(short(name)) and not short(name).endswith("text")
+            may_be_plot = role == "story" and are_titles and _likeness(texts) > 0.5
+            if own[0] in texts[0] or (is_constant and not may_be_part) or (is_note and not may_be_plot):
                 continue
             if role == "question":
                 is_rival = _likeness(texts) > _likeness(own) + 0.5 or (
@@ -225,15 +237,18 @@ class _Table:
         marks = next(marks for marks in _MARKS if short(run[0]).endswith(marks[0]))
         later = "|".join(marks[len(run) : max(len(run) + 2, _LIKELY_MARKS)]) or "$"
         follows = re.compile(rf"(?i)\W*(?:{_OPTION_WORDS}|a)?[\W_]*(?:{later})(?![^\W_])")
+        known = {str(value) for name in run for value in (short(name)[-1].upper(), *self.cells[name])}
         for name in unread:
             is_beside = min(places) - 1 <= order.index(name) <= max(places) + 1
             may_be_option = follows.match(name) or (is_beside and _SPEAKS_OF_OPTIONS.search(short(name)))
-            if may_be_option and (self._holds_numbers(run[0]) or not self._holds_numbers(name)):
+            is_new = _ONE_MORE_OPTION.fullmatch(short(name)) and set(map(str, self.cells[name])) - known
+            if (may_be_option or is_new) and (self._holds_numbers(run[0]) or not self._holds_numbers(name)):
                 raise self.undecided("options", ["+".join(run), "+".join((*run, name))])
 
     def undecided(self, role: str, names: Sequence[str]) -> DataError:
         flags = " or ".join(f"--columns {shown(f'{role}={name}')}" for name in names)
-        joined = f". {shown('story=' + '+'.join(names))} joins them" if role == "story" else ""
+        in_order = "+".join(name for name in self.cells if name in names)
+        joined = f". {shown(f'story={in_order}')} joins them" if role == "story" else ""
         either = " or ".join(map(shown, names))
         return DataError(self._file, "", f"could have its {role} in {either}. Choose with {flags}{joined}")
 

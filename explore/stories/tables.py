@@ -149,17 +149,22 @@ def _names(header: Field) -> list[str]:
 
 
 def _sheet(path: Path, is_header: IsHeader, name: str | None) -> list[Field]:
-    """The rows of the sheet that is named, or else of the only one that has the header."""
+    """The rows of the sheet that is named, or else of the only one that has the header or questions."""
     sheets = read_sheets(path, name)
-    headed = {
+    asking = {
         title: rows
         for title, rows in sheets.items()
-        if header_at((row.value for row in rows), is_header) is not None
+        if header_at((row.value for row in rows), is_header) is not None or _asks_questions(rows)
     }
-    if len(fitting := headed or sheets) > 1:
+    if len(fitting := asking or sheets) > 1:
         cure = f"Choose one, as in --columns 'sheet={next(iter(fitting))}', or save it alone"
         raise DataError(str(path), "", f"has the sheets {', '.join(map(repr, fitting))}. {cure}")
     return next(iter(fitting.values()), [])
+
+
+def _asks_questions(rows: Sequence[Field]) -> bool:
+    full = [row.value for row in rows if sum(map(bool, row.value)) >= _CELLS_IN_A_RECORD]
+    return 2 * sum(any(cell.rstrip().endswith(("?", "\uff1f")) for cell in row) for row in full) > len(rows)
 
 
 def is_json_lines(data: bytes) -> bool:
