@@ -30,13 +30,10 @@ _LONGEST_CELL = 2**31 - 1
 IsHeader = Callable[[Sequence[str]], bool]
 
 
-def read_rows(
-    path: Path, is_header: IsHeader, sheet: str | None = None, fewest_cells: int | None = None
-) -> Iterator[Field]:
+def read_rows(path: Path, is_header: IsHeader, sheet: str | None = None) -> Iterator[Field]:
     """Each row is an object by column, whose path says where it is, as in `line 3`.
 
     In a CSV, TSV or Excel file with no header, each row is a list. A file of another suffix is read as CSV.
-    With `fewest_cells`, a row may end before the header does.
     """
     if (suffix := path.suffix.lower()) == ".parquet":
         return _parquet(path)
@@ -44,7 +41,7 @@ def read_rows(
         return iter(_json_rows(path))
     rows = _sheet(path, is_header, sheet) if suffix in WORKBOOKS else read_cells(path, is_header)
     at = header_at((row.value for row in rows), is_header)
-    return iter(rows) if at is None else _under_header(rows, at, fewest_cells)
+    return iter(rows) if at is None else _under_header(rows, at)
 
 
 def read_cells(path: Path, is_header: IsHeader = lambda _: False) -> list[Field]:
@@ -122,7 +119,7 @@ def header_at(rows: Iterable[Sequence[str]], is_header: IsHeader) -> int | None:
     return next((at for at, cells in enumerate(islice(rows, _SAMPLE)) if is_header(cells)), None)
 
 
-def _under_header(rows: Sequence[Field], at: int, fewest_cells: int | None) -> Iterator[Field]:
+def _under_header(rows: Sequence[Field], at: int) -> Iterator[Field]:
     """Rows above the header are titles. The header may come again, as where two files were joined."""
     header = _names(rows[at])
     if twice := [name for name in header if header.count(name) > 1]:
@@ -134,7 +131,7 @@ def _under_header(rows: Sequence[Field], at: int, fewest_cells: int | None) -> I
     for row in rows[at + 1 :]:
         if sorted(_names(row)[:width]) == sorted(header[:width]):
             header = _names(row)
-        elif len(row.value) < (fewest_cells or width) or len(trimmed(row.value)) > len(header):
+        elif len(row.value) < width or len(trimmed(row.value)) > len(header):
             raise row.error(
                 f"has {len(row.value)} cells, but the header has {len(header)}. Give it one for each column, "
                 "with quotation marks around any that holds the separator, or delete it"

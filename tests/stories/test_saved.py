@@ -67,7 +67,7 @@ def test_a_renamed_trial_is_read_and_a_copy_is_named(search, corpus):
     (corpus / "trial9001" / "story.json").rename(corpus / "trial9001" / "Story.JSON")
     shutil.copytree(corpus / "trial9001", corpus / "trial9001 copy")
     done = search()
-    assert "Searched 7 stories" in done.stdout and "trial9001 copy of trial9001" in done.stderr
+    assert "Searched 6 stories" in done.stdout and "trial9001 copy: is a copy of trial9001" in done.stderr
 
 
 def test_two_spellings_of_one_prediction_are_refused(tmp_path):
