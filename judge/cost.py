@@ -22,30 +22,34 @@ _REPLY_TOKENS = 150
 # One to answer an item, and one to rule on it with the sketch.
 _REASONING_CALLS = 2
 
+# The passages and claims counted so far. A claim that the gate has asked is replayed for a kept item.
+_Asked = set[tuple[str, str]]
+
 
 def judging_cost(run: Run, settings: Settings, afresh: bool) -> dict[str, Cost]:
     """For what `run` still lacks, if every item is accepted at the first attempt."""
     if not settings.has_judge:
         return {}
     wanted, costs = run.story_ids()[: settings.limit], dict[str, Cost]()
+    asked: _Asked = set()
     if afresh or run.gate() is None:
-        costs["Planted items"] = _gate_cost(run, settings)
+        costs["Planted items"] = _gate_cost(run, settings, asked)
     is_new = afresh or run.begun_with(STAGE) == NO_MODEL  # A judge replaces the verdicts of `none`.
     judged = set() if is_new else set(run.story_ids(STAGE))
     waiting = [story_id for story_id in wanted if story_id not in judged]
-    cost = from_sample(waiting, lambda story_id: _story_cost(run.result(story_id), settings))
+    cost = from_sample(waiting, lambda story_id: _story_cost(run.result(story_id), settings, asked))
     return costs | {f"Judging {len(waiting):,} of {len(wanted):,} stories": cost}
 
 
-def _gate_cost(run: Run, settings: Settings) -> Cost:
+def _gate_cost(run: Run, settings: Settings, asked: _Asked) -> Cost:
     (tested, others), doubtful, cost = gate_stories(run, settings), settings.judge.doubtful, Cost()
     for stories, reasoned in ((tested, doubtful), (others if doubtful < 1 else [], 0.0)):
         for items in planted_items(run, stories, settings).values():
-            cost += _checking(items[0].story, [item.case for item in items], reasoned)
+            cost += _checking(items[0].story, [item.case for item in items], reasoned, asked)
     return cost
 
 
-def _story_cost(result: StoryResult, settings: Settings) -> Cost:
+def _story_cost(result: StoryResult, settings: Settings, asked: _Asked) -> Cost:
     story, judge = result.story, settings.judge
     questions = {question.id: question for question in questions_of(story, TYPES)}
     kept = [case_of(story, questions[item.id], item.texts, item.answer) for item in result.kept]
@@ -53,16 +57,18 @@ def _story_cost(result: StoryResult, settings: Settings) -> Cost:
     others = [case_of(story, questions[each.id], each.options, each.answer or 0) for each in published]
     replies = settings.explained_share * (1 + judge.published_rationales / max(1, len(kept)))
     passages = (each for case in kept for each in StoryClaims(story).passage_prompts(case).values())
-    cost = _checking(story, [*kept, *others], judge.doubtful) + _writing(story, kept) * (
+    cost = _checking(story, [*kept, *others], judge.doubtful, asked) + _writing(story, kept) * (
         replies + bool(judge.write_distractors)
     )
     return sum((Cost.of(each.context, [with_options(each)]) for each in passages if judge.doubtful < 1), cost)
 
 
-def _checking(story: Story, cases: Sequence[JudgeInput], reasoned: float) -> Cost:
+def _checking(story: Story, cases: Sequence[JudgeInput], reasoned: float, asked: _Asked) -> Cost:
     claims, by_passage = StoryClaims(story), defaultdict[str, list[str]](list)
     for passage, question in map(claims.query, claims.wanted(cases) if reasoned < 1 else ()):
-        by_passage[passage].append(question)
+        if (passage, question) not in asked:
+            asked.add((passage, question))
+            by_passage[passage].append(question)
     return sum(
         map(Cost.of, by_passage, by_passage.values()), _writing(story, cases) * (reasoned * _REASONING_CALLS)
     )

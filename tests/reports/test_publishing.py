@@ -76,7 +76,7 @@ def test_judging_from_python(search, run, judge_server):
     assert [item["status"] for item in results.items()].count("verified") == 3
 
 
-def test_the_hub_export_is_split_by_story_and_names_the_weights(
+def test_the_hub_export_is_one_training_split_and_names_the_weights(
     search, run, corpus, server, tmp_path, monkeypatch
 ):
     import datasets
@@ -89,8 +89,7 @@ def test_the_hub_export_is_split_by_story_and_names_the_weights(
     search("--budget", 10)
     explore("export", run, "--format", "hf", "--out", out := tmp_path / "hub")
     splits = datasets.load_dataset(str(out), cache_dir=str(tmp_path / "cache"))
-    contexts = [set(each["context"]) for each in splits.values()]
-    assert list(map(len, contexts)) == [8, 1, 1] and len(set().union(*contexts)) == 10
+    assert list(splits) == ["train"] and len(set(splits["train"]["context"])) == 10
     assert sum(map(len, splits.values())) == len(read_items(run)) == 10
     row = splits["train"][0]
     assert row["prompt"].startswith(row["context"]) and row["prompt"].endswith("letter only.")

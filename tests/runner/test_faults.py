@@ -73,7 +73,7 @@ def test_a_kill_loses_the_replies_since_the_last_check_and_no_others(
 ):
     flags, first = ("--budget", 100, *config(tmp_path, "target: {concurrency: 1}")), server.target
     search(*flags, run=tmp_path / "calm")
-    checked = []
+    checked, whole = [], len(server.about_stories)
 
     def fault(body):
         asked = len(server.about_stories)
@@ -92,7 +92,7 @@ def test_a_kill_loses_the_replies_since_the_last_check_and_no_others(
     server.requests, server.fault, server.target = [], lambda body: False, first
     assert "doubted1" in search(*flags).stderr
     assert exported(run) == exported(tmp_path / "calm") and not list(run.rglob("*.sizes"))
-    assert 600 - checked[-1] <= len(server.about_stories) <= 600 - checked[-1] + 64
+    assert whole - checked[-1] <= len(server.about_stories) <= whole - checked[-1] + 64
 
 
 @pytest.mark.parametrize("replicas", [1, 3])
