@@ -63,7 +63,7 @@ if __name__ == "__main__":
     options.add_argument("--work", type=Path, required=True)
     options.add_argument("--stories", type=int, default=8)
     options.add_argument("--budget", type=int, default=120)
-    options.add_argument("--filter-budget", type=int, default=180)
+    options.add_argument("--filter-budget", type=int, default=244)
     options.add_argument("--seed", type=int, default=2027)
     options.add_argument("--config", default="granite")
     given = options.parse_args()
