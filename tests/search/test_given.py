@@ -257,7 +257,7 @@ def test_questions_that_cannot_be_reordered_are_left_out_and_named(search, table
 
     rewrite(table, change)
     warned = " ".join(search("--budget", 20).stdout.split())
-    assert "'None of the above': 1 question (story1 1)" in warned
+    assert "'None of the above' or a question that letters them: 1 question (story1 1)" in warned
     assert re.search(r"with two options.*: 1 question \(story2 3\)", warned)
     items = {each["id"]: each for each in read_items(run)}
     assert {"1", "3"}.isdisjoint(items) and set(items["2"]["options"]) == {"5", "-5", "0.5", "50"}

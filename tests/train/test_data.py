@@ -8,7 +8,7 @@ import pytest
 from explore.config.loading import load_settings
 from explore.prompts.render import PLAIN_SYSTEM_PROMPT, render_story
 from explore.prompts.votes import read_reasoned_reply
-from explore.questions.types import questions_of
+from explore.questions.types import TYPES, questions_of
 from explore.runs.run import Run
 from explore.settings.schema import ModelSettings
 from explore.stories.corpus import EXAMPLES, find_trials, load_story
@@ -48,7 +48,7 @@ def sources(rows):
 def test_rows_are_right_balanced_and_worded_as_at_inference(judged, export, stories):
     _, rows = export()
     assert sources(rows) == {"hard": 60, "published": 60, "rationale": 60}
-    truth = {(story.id, each.id): each.answer for story in stories for each in questions_of(story)}
+    truth = {(story.id, each.id): each.answer for story in stories for each in questions_of(story, TYPES)}
     letters = defaultdict(Counter)
     for row in rows:
         reasoned = row["sources"] == ["rationale"]
@@ -151,7 +151,7 @@ def test_cloze_rows_are_conversations_split_at_the_cutoff(judged, run, story, tm
         return asyncio.run(build_dataset(training_material(Run(run), settings), settings, layout)).rows
 
     [whole] = rows(100_000)
-    answers = {each.text: each.answer for each in questions_of(story)}
+    answers = {each.text: each.answer for each in questions_of(story, TYPES)}
     assert len(set(whole.questions)) == len(whole.turns) == 20
     assert all(answers[asked.rpartition("Question: ")[2]] == reply for asked, reply in whole.turns)
     assert list(whole.sources[:10]) != ["hard"] * 10
@@ -177,6 +177,7 @@ def test_no_sketch_text_reaches_the_target(corpus, search, judge, judge_server, 
     shutil.copy(corpus / "trial9001" / "story.json", questions.parent)
     search()
     judge()
+    server.write = lambda text, body: "Answer: a"
     for workflow in ("direct", "reason"):
         explore(
             "infer",
