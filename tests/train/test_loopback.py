@@ -1,5 +1,6 @@
 import json
 import os
+import socket
 import subprocess
 import sys
 
@@ -10,7 +11,6 @@ from explore.runs.run import Run
 from explore.runs.training import TrainingFiles
 from explore.settings.schema import Settings, TrainSettings
 from explore.train.llamafactory import Nodes, training_command
-from tests.real_vllm import free_port
 
 WORKER = """
 import json, psutil, torch, torch.distributed as distributed
@@ -21,7 +21,17 @@ if distributed.get_rank() == 0:
     sockets = [found for process in (torchrun, *torchrun.children()) for found in process.net_connections()]
     print(json.dumps([total.item(), [found.laddr.ip for found in sockets if found.status == "LISTEN"]]))
 distributed.barrier()
+distributed.destroy_process_group()
 """
+
+
+@pytest.fixture
+def port():
+    """Bound but not listening, so no other test is given it while torch starts."""
+    with socket.socket() as holder:
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        holder.bind(("127.0.0.1", 0))
+        yield holder.getsockname()[1]
 
 
 def run_script(tmp_path, text):
@@ -32,15 +42,17 @@ def run_script(tmp_path, text):
         TrainSettings(script=str(script)), TrainingFiles(Run(tmp_path)), arguments, Nodes()
     )
     environment = os.environ | command.environment
-    return subprocess.run(command.arguments, env=environment, capture_output=True, text=True, check=True)
+    done = subprocess.run(command.arguments, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("flags", ["--master_addr 127.0.0.1 --master_port {port}", "--standalone"])
-def test_torchrun_on_one_node_listens_only_on_loopback(tmp_path, flags):
+def test_torchrun_on_one_node_listens_only_on_loopback(tmp_path, flags, port):
     pytest.importorskip("psutil")
     (worker := tmp_path / "worker.py").write_text(WORKER)
-    flags = flags.format(port=free_port())
+    flags = flags.format(port=port)
     done = run_script(
         tmp_path, f"'{sys.executable}' -m torch.distributed.run --nproc_per_node 2 {flags} '{worker}'"
     )
@@ -56,14 +68,14 @@ def test_the_environments_own_sitecustomize_still_runs(tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
-def test_the_store_of_a_vllm_server_listens_only_on_loopback():
+def test_the_store_of_a_vllm_server_listens_only_on_loopback(port):
     """Older releases of vLLM start torch in this way."""
     pytest.importorskip("psutil")
     settings = Settings.model_validate({"target": {"model": "http://127.0.0.1:8000/v1"}})
     [server] = plan_servers(settings, "target", "weights", "name", [])
     code = (
         "import psutil, torch.distributed as distributed\n"
-        f"distributed.init_process_group('gloo', 'tcp://127.0.0.1:{free_port()}', rank=0, world_size=1)\n"
+        f"distributed.init_process_group('gloo', 'tcp://127.0.0.1:{port}', rank=0, world_size=1)\n"
         "print(*{found.laddr.ip for found in psutil.Process().net_connections() if found.status == 'LISTEN'})"
     )
     printed = subprocess.check_output(
