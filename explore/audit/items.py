@@ -82,10 +82,16 @@ def read_named(run: Run, names: Iterable[ItemName]) -> Iterator[AuditItem]:
 
 
 def audit_items_of(story: Story, items: Iterable[Item]) -> list[AuditItem]:
-    context, about = render_story(story), (StoryWords.of(story), story.text_hash())
+    context, words, story_hash = render_story(story), StoryWords.of(story), story.text_hash()
     return [
         AuditItem(
-            story.id, item.id, item.type, Prompt(context, item.question, item.texts), item.answer, *about
+            story.id,
+            item.id,
+            item.type,
+            Prompt(context, item.question, item.texts),
+            item.answer,
+            words,
+            story_hash,
         )
         for item in items
     ]

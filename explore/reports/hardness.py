@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Iterable, Iterator
 
-from explore.core.stats import ClusteredMean, Estimate
+from explore.core.stats import ClusteredMean
 from explore.questions.question import LETTERS
 from explore.questions.types import ALL_TYPES, TYPES
 from explore.reports.blocks import (
@@ -173,19 +173,12 @@ def _accuracy(figures: Figures, noun: str) -> str:
     return f"{percent(accuracy)} of {counted(count, noun)} right, where chance is {chance:.1%}"
 
 
-def search_effect(summary: Summary) -> Estimate:
-    """The accuracy on kept items minus that on unsearched ones."""
-    both = summary.kept[ALL].accuracy, summary.unsearched[ALL].accuracy
-    return ClusteredMean.jointly(operator.sub, *both).within(-1, 1)
-
-
 def _effect(summary: Summary) -> str:
     if ALL not in summary.unsearched:
         return "The search's effect is unknown, as this run has no unsearched items. Search into a new --run."
-    baseline, change = (
-        f"It gets {_accuracy(summary.unsearched[ALL], 'unsearched item')}.",
-        search_effect(summary),
-    )
+    kept, unsearched = summary.kept[ALL], summary.unsearched[ALL]
+    baseline = f"It gets {_accuracy(unsearched, 'unsearched item')}."
+    change = ClusteredMean.jointly(operator.sub, kept.accuracy, unsearched.accuracy).within(-1, 1)
     if change.interval is None:
         return f"{baseline} An interval needs two stories."
     verdict = "clearly" if change.is_below(0) else "not clearly"
