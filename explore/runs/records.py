@@ -14,6 +14,7 @@ import msgspec
 from explore.core.errors import DataError
 from explore.models.protocol import Basis, Score
 from explore.questions.question import Distractor, Kind
+from explore.questions.references import Reference
 from explore.stories.story import State, Story
 
 Purpose = Literal["ordinary", "unsearched", "probe", "score", "confirm"]
@@ -49,6 +50,7 @@ class Item:
     `p_search` is the estimate that the item was chosen by, which selection makes too low.
     `spares` are distractors that were left out, the strongest first where they were measured.
     `leads` say how far the item, as it was kept, favours each shortcut; see `questions/balance.py`.
+    A composed question finds its scenario by a `reference`, and has the id of the one that gives the number.
     An item of `explore worlds` has the `order` of its belief, and whether it needs theory of mind.
     """
 
@@ -67,6 +69,7 @@ class Item:
     order: int | None = None
     needs_tom: bool | None = None
     leads: tuple[float, ...] = ()
+    reference: Reference | None = None
 
     def measured(self, seen: Sequence[tuple[Sequence[int], Score]]) -> "Item":
         """With the target's view of it from these scores. Each comes with the order that its options had."""

@@ -2,14 +2,14 @@
 
 import random
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import ClassVar
 
 from explore.questions.paraphrases import ParaphraseFilter
 from explore.questions.question import LETTERS, Claim, Distractor, Kind, Parts, Question
 from explore.questions.similarity import plain
 from explore.questions.story_texts import CandidateOption, StoryTexts
-from explore.stories.story import Sketch
+from explore.stories.story import Sketch, State
 
 # Possible distractors. The pools drop the answer and any repeats.
 Distractors = Iterable[tuple[Parts, Kind]]
@@ -21,6 +21,8 @@ class QuestionType(ABC):
     name: ClassVar[str]
     # Completes "This type asks for ...".
     description: ClassVar[str]
+    # Three ways to ask, with a numbered field for each of `scenarios`. A type with none is never composed.
+    wordings: ClassVar[tuple[str, ...]] = ()
 
     @abstractmethod
     def questions(self, sketch: Sketch, character: str) -> Iterator[Question]:
@@ -29,6 +31,21 @@ class QuestionType(ABC):
     def further_questions(self, sketch: Sketch, character: str) -> Iterable[Question]:
         """Those that DynToM does not ask, and that shortcut-proof items need beside the others."""
         return ()
+
+    def scenarios(self, question: Question) -> tuple[int, ...]:
+        """The numbers of those that it names. A reference can stand for any one of them."""
+        return (question.scenario,) if question.scenario and self.wordings else ()
+
+    def places(self, question: Question, found: int) -> Sequence[str]:
+        """What it calls each of its scenarios, once a reference has led to the one numbered `found`."""
+        return ["this scenario" if each == found else f"scenario {each}" for each in self.scenarios(question)]
+
+    def states(self, question: Question) -> Sequence[State]:
+        """Those that its answer tells of."""
+        return (question.state,)
+
+    def worded(self, question: Question, character: str, wording: int, places: Sequence[str]) -> str:
+        return self.wordings[wording].format(*places, state=question.state, name=character)
 
     @abstractmethod
     def published(self, sketch: Sketch, question: Question) -> Distractors:

@@ -1,7 +1,7 @@
 """Questions about a change between scenarios: whether a state changes, and why."""
 
 import random
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import combinations, pairwise, permutations, product
 
 from explore.core.seeds import stream
@@ -42,6 +42,14 @@ def _as_change(parts: Parts) -> str:
 
 class ChangeQuestion(QuestionType):
     name, description = "type_d_whether", "from what to what a state changes"
+    wordings = (
+        "Does the {state} of {name} change from {0} to {1}? If so, from what to what?",
+        "Between {0} and {1}, does {name}'s {state} change? If it does, how?",
+        "Is there a change in the {state} of {name} from {0} to {1}, and if so, what is it?",
+    )
+
+    def scenarios(self, question: Question) -> tuple[int, ...]:
+        return question.at + 1 - question.span, question.at + 1
 
     def questions(self, sketch: Sketch, character: str) -> Iterator[Question]:
         for number, (state, end) in enumerate(_steps(sketch), 1):
@@ -127,6 +135,20 @@ class ChangeQuestion(QuestionType):
 
 class ReasonQuestion(QuestionType):
     name, description = "type_d_why", "why a state changes"
+    wordings = (
+        "Why does the {state} of {name} change from {0} to {1}?",
+        "What makes {name}'s {state} change between {0} and {1}?",
+        "What explains the change in the {state} of {name} from {0} to {1}?",
+    )
+
+    def scenarios(self, question: Question) -> tuple[int, ...]:
+        return question.at, question.at + 1
+
+    def places(self, question: Question, found: int) -> Sequence[str]:
+        """The other scenario's number would give this one's away."""
+        return (
+            ("this scenario", "the next") if found == question.at else ("the previous scenario", "this one")
+        )
 
     def questions(self, sketch: Sketch, character: str) -> Iterator[Question]:
         for number, (state, end) in enumerate(_steps(sketch), 1):

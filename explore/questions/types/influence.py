@@ -1,7 +1,7 @@
 """Questions such as: In scenario 2, how does the belief of Ada influence the emotion of Ada?"""
 
 import random
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from math import sqrt
 
 from explore.questions.paraphrases import ParaphraseFilter
@@ -10,13 +10,18 @@ from explore.questions.recombine import cause_and_effect, recombinations
 from explore.questions.similarity import plain, share_most_words
 from explore.questions.story_texts import CandidateOption, StoryTexts
 from explore.questions.types.base import Distractors, QuestionType, each_of
-from explore.stories.story import LINKS, STATES, Sketch
+from explore.stories.story import LINKS, STATES, Sketch, State
 
 _CAUSES = {state: [each for each in STATES if each in cause.split("&")] for cause, state in LINKS.items()}
 
 
 class InfluenceQuestion(QuestionType):
     name, description = "type_c_how", "how one state influences the next"
+    wordings = (
+        "In {0}, how {do} the {causes} of {name} influence the {state} of {name}?",
+        "In {0}, how {do} {name}'s {causes} affect {first}'s {state}?",
+        "What effect {do} the {causes} of {name} have on {first}'s {state} in {0}?",
+    )
 
     def questions(self, sketch: Sketch, character: str) -> Iterator[Question]:
         cells = [
@@ -26,6 +31,18 @@ class InfluenceQuestion(QuestionType):
             link = f"the {cause} of {character} influence the {state} of {character}"
             text = f"In scenario {scenario}, how does {link}?"
             yield Question(f"{self.name}_{number}", self.name, state, scenario, text, (answer,))
+
+    def states(self, question: Question) -> Sequence[State]:
+        return (*_CAUSES[question.state], question.state)
+
+    def worded(self, question: Question, character: str, wording: int, places: Sequence[str]) -> str:
+        causes = _CAUSES[question.state]
+        fields = {
+            "causes": " and ".join(causes),
+            "do": "do" if causes[1:] else "does",
+            "first": character.split()[0],
+        }
+        return self.wordings[wording].format(*places, state=question.state, name=character, **fields)
 
     def published(self, sketch: Sketch, question: Question) -> Distractors:
         links = sketch.influences
@@ -68,7 +85,7 @@ class InfluenceQuestion(QuestionType):
 
     def reworded(self, sketch: Sketch, question: Question) -> Parts:
         """The states themselves, joined."""
-        states = (*_CAUSES[question.state], question.state)
+        states = self.states(question)
         *causes, effect = (
             f'{each} "{sketch.tracks[each].short[question.at].rstrip(".")}"' for each in states
         )

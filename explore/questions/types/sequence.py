@@ -19,6 +19,11 @@ _SHUFFLES = 8
 
 class SequenceQuestion(QuestionType):
     name, description = "type_d_how", "a state's whole course"
+    wordings = (
+        "How does the {state} of {name} change across the scenarios?",
+        "How does {name}'s {state} change from the first scenario to the last?",
+        "How does the {state} of {name} develop, scenario by scenario?",
+    )
 
     def questions(self, sketch: Sketch, character: str) -> Iterator[Question]:
         for number, state in enumerate(STATES, 1):

@@ -14,6 +14,11 @@ from explore.stories.story import STATES, Sketch
 
 class StateQuestion(QuestionType):
     name, description = "type_a_what", "one state in one scenario"
+    wordings = (
+        "What is the {state} of {name} in {0}?",
+        "In {0}, what is {name}'s {state}?",
+        "How would you describe the {state} of {name} in {0}?",
+    )
 
     def questions(self, sketch: Sketch, character: str) -> Iterator[Question]:
         cells = [(state, *cell) for state in STATES for cell in enumerate(sketch.tracks[state].short, 1)]
