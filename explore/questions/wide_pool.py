@@ -18,11 +18,15 @@ POOL_SIZE = 50
 
 @dataclass(frozen=True)
 class JudgeFeedback:
-    """What judges have said about one story, by question id. `barred` holds options in their `plain` form."""
+    """What judges have said about one story, by question id. `barred` holds options in their `plain` form.
+
+    `anchors` are the clauses of anchors that do not mark their scenario alone, which no question may use.
+    """
 
     written: Mapping[str, Sequence[Parts]] = field(default_factory=dict)
     barred: Mapping[str, set[str]] = field(default_factory=dict)
     unsupported: frozenset[str] = frozenset()
+    anchors: frozenset[str] = frozenset()
 
     def bars(self, question_id: str, option: str) -> bool:
         return question_id in self.barred and plain(option) in self.barred[question_id]
