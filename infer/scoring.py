@@ -10,7 +10,8 @@ from explore.core.errors import ExploreError
 from explore.core.stats import ClusteredMean, Difference, Estimate
 from explore.infer.answer_key import Place, first_group, read_against
 from explore.infer.notes import mostly_fell_back, read_notes
-from explore.questions.question import LETTERS, OTHER, state_in
+from explore.questions.question import LETTERS, OTHER
+from explore.questions.question_text import read_question
 from explore.questions.types import ALL_TYPES
 from explore.stories import corpus
 from explore.stories.columns import ColumnNames
@@ -145,7 +146,7 @@ def _grouped(key: Key) -> Iterator[tuple[str, list[Place]]]:
     groups: dict[str, list[Place]] = defaultdict(list)
     own = {place: {first_group(truth), *(truth.groups or ())} for place, truth in key.items()}
     for place, truth in key.items():
-        state = state_in(truth.question) if truth.question else ALL
+        state = read_question(truth.question).state if truth.question else ALL
         for name in {ALL, *own[place], "other state" if state == OTHER else state}:
             groups[name].append(place)
     states = (*STATES, "other state") if groups.keys() & set(STATES) else ()

@@ -15,6 +15,7 @@ from explore.infer.answer_key import first_group, read_key
 from explore.infer.stage import story_questions_in
 from explore.prompts.render import Prompt, render_story
 from explore.questions.features import Options, StoryWords
+from explore.questions.question_text import quoted_scenario
 from explore.questions.types import ALL_TYPES
 from explore.runs.records import Item
 from explore.runs.run import Run
@@ -25,7 +26,10 @@ from explore.stories.story import ChoiceQuestion, Story
 
 @dataclass(frozen=True)
 class AuditItem:
-    """An unlettered file gives the answer no letter. `story_hash` is that of the story's text."""
+    """An unlettered file gives the answer no letter. `story_hash` is that of the story's text.
+
+    `anchor` is the number of the scenario that a composed question starts from, if that is known.
+    """
 
     story: str
     id: str
@@ -35,6 +39,7 @@ class AuditItem:
     words: StoryWords
     story_hash: str
     lettered: bool = True
+    anchor: int | None = None
 
     @property
     def options(self) -> tuple[str, ...]:
@@ -45,7 +50,7 @@ class AuditItem:
 
     def unkeyed(self) -> Options:
         """All that a solver gets to see."""
-        return Options(self.prompt.question, self.options, self.words)
+        return Options(self.prompt.question, self.options, self.words, self.anchor)
 
 
 class ItemName(NamedTuple):
@@ -67,7 +72,8 @@ class ItemNames:
     def add(self, story: str, items: Iterable[Item]) -> None:
         for item in items:
             self.names.append(ItemName(story, sys.intern(item.id), sys.intern(item.type)))
-            self._digest.update(_hashed(story, item.id, item.answer, item.texts))
+            composed = [item.question] if item.reference else []
+            self._digest.update(_hashed(story, item.id, item.answer, [*item.texts, *composed]))
 
     @property
     def fingerprint(self) -> str:
@@ -92,6 +98,7 @@ def audit_items_of(story: Story, items: Iterable[Item]) -> list[AuditItem]:
             item.answer,
             words,
             story_hash,
+            anchor=item.reference.anchor.scenario if item.reference else None,
         )
         for item in items
     ]
@@ -138,12 +145,14 @@ def sampled_like(chosen: Sequence[AuditItem], items: Sequence[AuditItem], seed: 
 def fingerprint(items: Iterable[AuditItem]) -> str:
     digest = hashlib.sha256()
     for each in items:
-        digest.update(_hashed(each.story, each.id, each.answer, each.options))
+        composed = [each.prompt.question] if each.anchor else []
+        digest.update(_hashed(each.story, each.id, each.answer, [*each.options, *composed]))
     return digest.hexdigest()
 
 
-def _hashed(story: str, name: str, answer: int, options: Sequence[str]) -> bytes:
-    return "\0".join((story, name, str(answer), *options, "")).encode()
+def _hashed(story: str, name: str, answer: int, texts: Sequence[str]) -> bytes:
+    """A plain question's text follows from its id. A composed one's does not, so it is among `texts`."""
+    return "\0".join((story, name, str(answer), *texts, "")).encode()
 
 
 def _in_question_file(story: Story, questions: Iterable[ChoiceQuestion]) -> Iterator[AuditItem]:
@@ -162,6 +171,7 @@ def _in_question_file(story: Story, questions: Iterable[ChoiceQuestion]) -> Iter
             words,
             story_hash,
             entry.lettered,
+            quoted_scenario(entry.question, story),
         )
 
 

@@ -1,7 +1,7 @@
 """Solvers that learn from the items of other stories, without the story or without the question."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 from sklearn.ensemble import HistGradientBoostingClassifier
@@ -13,6 +13,7 @@ from threadpoolctl import threadpool_limits
 from explore.audit.items import AuditItem
 from explore.audit.rule_solvers import LEARNED_WITH_STORY
 from explore.questions.features import OF_OPTIONS, WITH_QUESTION, WITH_STORY, Floats, Measure, Options
+from explore.questions.references import AnchorKind
 
 _FOLDS = 5
 
@@ -20,9 +21,7 @@ _FOLDS = 5
 def learned_scores(items: Sequence[AuditItem], options: Sequence[Options]) -> dict[str, list[Floats]]:
     """Each item is scored by a model that saw no item of its story."""
     form, asked, told = (_form(options, measures) for measures in (OF_OPTIONS, WITH_QUESTION, WITH_STORY))
-    scenarios = np.array(
-        [[item.scenario or 1, max(item.scenarios, default=1)] for item in options for _ in item.texts]
-    )
+    scenarios = np.repeat(list(map(_times, options)), [len(item.texts) for item in options], axis=0)
     words = FeatureHasher(2**16, input_type="string").transform(
         tokens for item in options for tokens in item.claims
     )
@@ -34,6 +33,13 @@ def learned_scores(items: Sequence[AuditItem], options: Sequence[Options]) -> di
         LEARNED_WITH_STORY: _held_out(items, np.hstack([form, told]), trees),
         "learned from words": _held_out(items, words, LogisticRegression(C=0.1, solver="liblinear")),
     }
+
+
+def _times(item: Options) -> list[int]:
+    """What the question's text tells of its scenarios. A number that it does not give is 0."""
+    numbers = [number or 0 for number in item.scenarios] or [1]
+    kind, steps, place = item.lead_in or (None, 0, 0)
+    return [numbers[0], max(numbers), steps, place, *(kind == name for name in get_args(AnchorKind))]
 
 
 def _held_out(items: Sequence[AuditItem], rows: Any, learner: Any) -> list[Floats]:

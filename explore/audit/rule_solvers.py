@@ -11,6 +11,11 @@ def _least(measure: Measure) -> Measure:
     return lambda options, sets: -measure(options, sets)
 
 
+def _all_but(measure: Measure) -> Measure:
+    """Picks evenly among the options that `measure` would not pick."""
+    return lambda options, sets: -features.credits(measure(options, sets))
+
+
 STORY_BLIND: dict[str, Measure] = {
     "longest": features.length,
     "shortest": _least(features.length),
@@ -37,6 +42,13 @@ QUESTION_BLIND: dict[str, Measure] = {
     "told one after the other": features.told_in_turn,
 }
 RULES = STORY_BLIND | QUESTION_BLIND
+# These find the scenario that a composed question starts from, and take none of its steps.
+STEP_BLIND: dict[str, Measure] = {
+    "answers about the quoted scenario": features.told_at_the_anchor,
+    "avoids the quoted scenario": _all_but(features.told_at_the_anchor),
+}
+# Tried on the types that have composed questions.
+COMPOSED_RULES = STEP_BLIND | {"avoids echoes of the question": _least(features.echo)}
 # The one learned solver that sees the story.
 LEARNED_WITH_STORY = "learned from the story"
 # These score an option by the places where the story names it.

@@ -7,7 +7,7 @@ from statistics import fmean
 import numpy as np
 
 from explore.audit.items import AuditItem, by_type
-from explore.audit.rule_solvers import BY_POSITION, RULES, mentions
+from explore.audit.rule_solvers import BY_POSITION, COMPOSED_RULES, RULES, mentions
 from explore.core.stats import ClusteredMean, Estimate
 from explore.questions import features
 
@@ -50,7 +50,8 @@ def solver_results(audit_items: Sequence[AuditItem]) -> list[SolverResult]:
     found = []
     for kind, group in by_type(audit_items).items():
         items = [each.unkeyed() for each in group]
-        scores = {name: [rule(item, item.all)[0] for item in items] for name, rule in RULES.items()}
+        rules = RULES | (COMPOSED_RULES if any(item.anchor or item.lead_in for item in items) else {})
+        scores = {name: [rule(item, item.all)[0] for item in items] for name, rule in rules.items()}
         if len(group) >= FEWEST_ITEMS and len({each.story for each in group}) >= FEWEST_STORIES:
             from explore.audit.learned_solvers import learned_scores  # scikit-learn takes seconds to load.
 

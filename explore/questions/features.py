@@ -5,16 +5,16 @@ row of `sets` holds indexes into the options, and the result has a value in each
 """
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import combinations, count, pairwise
+from itertools import combinations, pairwise
 
 import numpy as np
 from numpy.typing import NDArray
 
 from explore.questions.characters import characters_of
-from explore.questions.question import state_in
+from explore.questions.question_text import read_question
 from explore.questions.similarity import meaningful, roots
 from explore.stories.story import Story
 
@@ -23,7 +23,6 @@ Sets = NDArray[np.intp]
 
 _CHANGE = re.compile(r"yes\W+from (.*)", re.IGNORECASE)
 _ARROW = re.compile(r"\s*->\s*")
-_NUMBER = re.compile(r"\d{1,3}")
 _TIE = 1e-9
 
 
@@ -50,14 +49,20 @@ def parts_of(texts: Sequence[str]) -> list[tuple[str, ...]]:
 
 
 class Options:
-    """A question's options, with no word of which is right."""
+    """A question's options, with no word of which is right.
 
-    def __init__(self, question: str, texts: Sequence[str], story: StoryWords) -> None:
-        self.question, self.texts, self.story = question, texts, story
+    `anchor` is the number of the scenario that a composed question starts from. Only a reader of the story
+    could know it, so none of `MEASURES` uses it.
+    """
+
+    def __init__(
+        self, question: str, texts: Sequence[str], story: StoryWords, anchor: int | None = None
+    ) -> None:
+        self.question, self.texts, self.story, self.anchor = question, texts, story, anchor
         self.words = [roots(text) for text in texts]
-        # Those that the question names, and the first of them.
-        self.scenarios = list(map(int, _NUMBER.findall(question)))
-        self.scenario = self.scenarios[0] if self.scenarios else None
+        self.state, self.scenarios, self.lead_in = read_question(question)
+        # The first that the question names. If only a later one has a number, it is taken to be one step on.
+        self.scenario = next((n - at for at, n in enumerate(self.scenarios) if n is not None), None)
 
     @property
     def all(self) -> Sets:
@@ -87,25 +92,24 @@ class Options:
     @cached_property
     def claims(self) -> list[list[str]]:
         """Each word by itself, with the state that is asked about, and with the time it is claimed for."""
-        state, first = state_in(self.question), self.scenario or 1
 
-        def times(parts: Sequence[str]) -> Iterable[int]:
-            return self.scenarios if len(self.scenarios) == len(parts) else count(first)
+        def claimed(parts: Sequence[str]) -> Iterator[str]:
+            for at, part in enumerate(parts):
+                for word in ("#name" if each in self.story.names else each for each in roots(part)):
+                    yield from (word, f"{word} {self.state}")
+                    for time in self._times(at, len(parts)):
+                        yield from (f"{word} {time}", f"{word} {self.state} {time}")
 
-        def claimed(part: str, time: int) -> Iterator[str]:
-            for word in ("#name" if each in self.story.names else each for each in roots(part)):
-                yield from (word, f"{word} {state}", f"{word} {time}", f"{word} {state} {time}")
+        return [sorted(set(claimed(parts))) for parts in self.parts]
 
-        return [
-            sorted(
-                {
-                    word
-                    for time, part in zip(times(parts), parts, strict=False)
-                    for word in claimed(part, time)
-                }
-            )
-            for parts in self.parts
-        ]
+    def _times(self, at: int, parts: int) -> tuple[int | str, ...]:
+        """The number of the scenario that an option's part is about, or else what the lead-in tells of it."""
+        if len(self.scenarios) == parts and (number := self.scenarios[at]) is not None:
+            return (number,)
+        if not self.lead_in:
+            return ((self.scenario or 1) + at,)
+        kind, steps, place = self.lead_in
+        return kind, f"{steps + at - place:+}"
 
     @cached_property
     def paraphrases(self) -> list[frozenset[str]]:
@@ -207,6 +211,14 @@ def told_in_turn(options: Options, sets: Sets) -> Floats:
         return max(map(float.__add__, before, after[1:]), default=0)
 
     return _each([fit(*parts) if len(parts) == 2 else 0 for parts in options.told], sets)
+
+
+def told_at_the_anchor(options: Options, sets: Sets) -> Floats:
+    """Takes the anchor's scenario for the one that is meant. Without an anchor, all options tie."""
+    if options.anchor is None:
+        return np.zeros(sets.shape)
+    place = options.lead_in.place if options.lead_in else 0
+    return _each([parts[min(place, len(parts) - 1)][options.anchor - 1] for parts in options.told], sets)
 
 
 OF_OPTIONS = (length, word_count, names, closeness, twin, consensus, beside_the_centre)

@@ -19,7 +19,6 @@ WorldType = Literal["container", "room", "object_state", "topic", "fact", "memor
 WORLD_TYPES: tuple[str, ...] = get_args(WorldType)
 
 _ID = re.compile(r"type([a-z])(what|how|why|whether)(\d+)")
-_STATE = re.compile(rf"\bthe ({'|'.join(STATES)})s? of\b", re.IGNORECASE)
 # The type or the state of a question that is not DynToM's.
 OTHER = "other"
 
@@ -106,12 +105,6 @@ def question_id(name: str) -> str:
     """`Type A What 1` is `type_a_what_1`."""
     match = _ID.fullmatch(plain_key(name))
     return f"type_{match[1]}_{match[2]}_{match[3]}" if match else name.strip()
-
-
-def state_in(question: str) -> str:
-    """In a question about influence, the last state named is the one that is influenced."""
-    states: list[str] = _STATE.findall(question)
-    return states[-1].lower() if states else OTHER
 
 
 def sketch_of(story: Story) -> Sketch:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from itertools import chain, groupby
 
 from explore.audit.model_checks import CarryOver
-from explore.audit.rule_solvers import BY_POSITION, LEARNED_WITH_STORY, QUESTION_BLIND
+from explore.audit.rule_solvers import BY_POSITION, LEARNED_WITH_STORY, QUESTION_BLIND, STEP_BLIND
 from explore.audit.solvers import ALLOWANCE, FEWEST_ITEMS, FEWEST_STORIES, NAMED_IN_STORY, SolverResult
 from explore.audit.stage import Audit
 from explore.reports.blocks import ACCURACY, CHANCE, COUNT, TYPE, Block, Column, Grid, Note
@@ -44,16 +44,17 @@ def audit_blocks(audit: Audit) -> Iterator[Block]:
     part = "all" if audit.examined == audit.items else f"a random {audit.examined:,} of the"
     yield Note(
         f"Examined {part} {counted(audit.items, 'item')}, from {counted(audit.stories, 'story')}. For each "
-        "type, the table has the best rule without the story, the best without the question, and each "
-        f"learned solver. Those learn only from other stories' items, given {FEWEST_ITEMS} from "
-        f"{FEWEST_STORIES} stories. A solver in bold is a shortcut: more than {_MARGIN} above chance, "
-        "beyond luck.",
+        "type, the table has the best rule without the story, the best without the question, any that "
+        "ignore a composed question's steps, and each learned solver. Those learn only from other stories' "
+        f"items, given {FEWEST_ITEMS} from {FEWEST_STORIES} stories. A solver in bold is a shortcut: more "
+        f"than {_MARGIN} above chance, beyond luck.",
         "quiet",
     )
     learned = [each for each in audit.attempts if each.solver.startswith("learned")]
     rules = [each for each in audit.attempts if each not in learned]
     best = (_best(each for each in rules if _lacks(each) == lacks) for lacks in ("story", "question"))
-    shown = [*chain.from_iterable(best), *learned, *audit.withheld]
+    step_blind = (each for each in rules if each.solver in STEP_BLIND)
+    shown = [*chain.from_iterable(best), *step_blind, *learned, *audit.withheld]
     grid = Grid("solvers", (TYPE, _SOLVER, Column("without", "Without"), COUNT, CHANCE, ACCURACY))
     for kind in dict.fromkeys(each.type for each in shown):
         for each in (each for each in shown if each.type == kind):
@@ -79,6 +80,8 @@ def _best(attempts: Iterable[SolverResult]) -> list[SolverResult]:
 
 
 def _lacks(attempt: SolverResult) -> str:
+    if attempt.solver in STEP_BLIND:
+        return "steps"
     return "question" if attempt.solver in (*QUESTION_BLIND, *BY_POSITION, LEARNED_WITH_STORY) else "story"
 
 

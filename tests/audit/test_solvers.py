@@ -6,10 +6,11 @@ import pytest
 
 from explore.audit.items import AuditItem
 from explore.audit.option_checks import letter_balance, twins
-from explore.audit.rule_solvers import QUESTION_BLIND, RULES
+from explore.audit.rule_solvers import COMPOSED_RULES, QUESTION_BLIND, RULES, STEP_BLIND
 from explore.audit.solvers import solver_results
 from explore.prompts.render import Prompt
 from explore.questions.features import StoryWords, credits
+from explore.questions.references import Anchor, Reference
 
 WORDS = [f"{first}{second}x" for first in "bcdfghjklm" for second in "aeiou"]
 
@@ -82,7 +83,7 @@ def test_a_chain_is_linked_through_states_that_hold_the_word_to():
 
 def picked(rule, item):
     options = item.unkeyed()
-    return credits(RULES[rule](options, options.all))[0].tolist()
+    return credits((RULES | COMPOSED_RULES)[rule](options, options.all))[0].tolist()
 
 
 def test_a_closed_chain_has_no_position():
@@ -122,3 +123,66 @@ def test_twins_are_counted():
     )
     assert (counted.duplicate.mean, counted.near.mean, counted.of_answer.mean) == (0.25, 0.25, 0.25)
     assert counted.examples == ("t q",)
+
+
+def composed(item, steps, anchor=3, kind="state", clause="Ann waits 2 days."):
+    """Each option is told in the scenario that has its place."""
+    lead_in = Reference(Anchor(kind, anchor, clause), steps).lead_in(0)
+    prompt = replace(item.prompt, question=f"{lead_in} In this scenario, what is Ann's belief?")
+    told = StoryWords(frozenset(), tuple(frozenset(option.split()) for option in item.options))
+    return replace(item, prompt=prompt, words=told, anchor=anchor)
+
+
+def test_the_quoted_scenario_is_picked_or_avoided_whatever_the_steps():
+    item = composed(an_item(WORDS[:5]), steps=1)
+    assert picked("answers about the quoted scenario", item) == [0, 0, 1, 0, 0]
+    assert picked("avoids the quoted scenario", item) == [0.25, 0.25, 0, 0.25, 0.25]
+    assert [picked(rule, replace(item, anchor=None)) for rule in STEP_BLIND] == [[0.2] * 5] * 2
+
+
+def test_the_anchor_of_a_change_is_matched_with_the_state_that_it_stands_for():
+    item = composed(an_item(["bax", "bex", "bix"]), steps=0, anchor=2)
+    asked = "Find the scenario where Ann waits. Does the belief of Ann change from {} to {}?"
+    changes = ("Yes, from bex to bix", "Yes, from bax to bex")
+    for places, expected in (
+        (("this scenario", "scenario 3"), [1, 0]),
+        (("scenario 1", "this scenario"), [0, 1]),
+    ):
+        change = replace(item, prompt=Prompt("", asked.format(*places), changes))
+        assert picked("answers about the quoted scenario", change) == expected
+
+
+def test_a_set_that_never_or_always_takes_a_step_is_found():
+    never = [composed(item, 0, anchor=item.answer + 1) for item in items()]
+    always = [composed(item, 1, anchor=(item.answer - 1) % 4 + 1) for item in items(count=900)]
+    assert found(never) == {"answers about the quoted scenario"}
+    assert found(always) == {"avoids the quoted scenario"}
+
+
+def test_options_that_echo_the_anchor_are_avoided():
+    item = composed(an_item(WORDS[:3]), 1, kind="quote", clause=f'Ann says, "Oh, {WORDS[1]}!"')
+    assert picked("avoids echoes of the question", item) == [0.5, 0, 0.5]
+
+
+def test_the_learners_see_the_steps_and_not_the_hidden_scenario():
+    def marked(item, number):
+        """The longest option is right after a step forward, and the shortest after a step back."""
+        steps, options = 1 if number % 2 else -1, list(item.options)
+        right, wrong = ("latex longer", "ax") if steps > 0 else ("ax", "latex longer")
+        options[item.answer], options[item.answer - 1] = right, wrong
+        return replace(
+            composed(an_item(options, item.answer, item.story), steps), words=item.words, anchor=None
+        )
+
+    results = solver_results([marked(item, number) for number, item in enumerate(items())])
+    accuracy = {result.solver: result.accuracy.mean for result in results}
+    assert accuracy["longest"] == 0.5
+    assert min(accuracy["learned from form"], accuracy["learned from words"]) > 0.95
+    claims = [composed(an_item(["Calm", "Sad"]), 1, anchor).unkeyed().claims for anchor in (1, 2)]
+    assert claims[0] == claims[1] and not any("2" in claim for claim in claims[0][0])
+
+
+def test_a_chain_is_counted_from_the_number_that_is_left():
+    options = [f"Yes, from {first} to {second}" for first, second in ("CD", "AB", "BC")]
+    asked = 'Find the scenario where Ann says, "Take 1." Does it change from this scenario to scenario 3?'
+    assert picked("chain position", an_item(options, question=asked)) == [0, 0, 1]

@@ -5,7 +5,7 @@ import pytest
 
 from explore import score_answers
 from explore.infer.answer_key import read_key
-from explore.questions.question import state_in
+from explore.questions.question_text import read_question
 from explore.questions.types import questions_of
 from explore.stories.corpus import EXAMPLES
 from tests.cli.support import explore
@@ -48,7 +48,8 @@ def test_states_are_those_of_the_search(corpus, stories, tmp_path):
     explore("questions", corpus, "--out", tmp_path / "exam", "--limit", 1)
     key = read_key(tmp_path / "exam", ())
     assert all(
-        state_in(key[stories[0].id, each.id].question) == each.state for each in questions_of(stories[0])
+        read_question(key[stories[0].id, each.id].question).state == each.state
+        for each in questions_of(stories[0])
     )
 
 
