@@ -25,7 +25,7 @@ class Checker:
         return await together(self._decide(case, evidence.get(at)) for at, case in enumerate(cases))
 
     def _thresholds(self, case: JudgeInput) -> Thresholds | None:
-        return self._calibration.thresholds.get(case.question.type)
+        return self._calibration.thresholds.get(case.type)
 
     async def _decide(self, case: JudgeInput, evidence: Evidence | None) -> Decision:
         if evidence is None or not evidence.is_whole or (thresholds := self._thresholds(case)) is None:

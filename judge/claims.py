@@ -52,7 +52,7 @@ class StoryClaims:
     def of(self, case: JudgeInput) -> list[tuple[Claim, ...]]:
         """Each option's."""
         kind, name = type_of(case.question), self._story.main_character
-        return [
+        return list(case.anchor_claims) or [
             kind.claims(case.question, text, parts, name)
             for text, parts in zip(case.options, parts_of(case.options), strict=True)
         ]

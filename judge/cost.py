@@ -3,13 +3,14 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
+from explore.judge.anchors import anchor_case, state_anchor
 from explore.judge.claims import StoryClaims
 from explore.judge.stage import gate_stories, planted_items
 from explore.judge.story import case_of
 from explore.judge.verification import JudgeInput
 from explore.judge.worker import STAGE
 from explore.models.identity import NO_MODEL
-from explore.prompts.render import Prompt, render_story, with_options
+from explore.prompts.render import render_story, with_options
 from explore.questions.question_file import published_questions
 from explore.questions.types import TYPES, questions_of
 from explore.runner.cost import Cost, from_sample
@@ -52,11 +53,15 @@ def _gate_cost(run: Run, settings: Settings, asked: _Asked) -> Cost:
 def _story_cost(result: StoryResult, settings: Settings, asked: _Asked) -> Cost:
     story, judge = result.story, settings.judge
     questions = {question.id: question for question in questions_of(story, TYPES)}
-    kept = [case_of(story, questions[item.id], item.texts, item.answer) for item in result.kept]
+    kept = [case_of(story, questions[item.id], item) for item in result.kept]
     published = published_questions(story, settings.seed) if judge.published else []
-    others = [case_of(story, questions[each.id], each.options, each.answer or 0) for each in published]
+    others = [case_of(story, questions[each.id], each) for each in published]
+    others += [
+        anchor_case(story, anchor) for anchor in dict.fromkeys(map(state_anchor, result.kept)) if anchor
+    ]
     replies = settings.explained_share * (1 + judge.published_rationales / max(1, len(kept)))
-    passages = (each for case in kept for each in StoryClaims(story).passage_prompts(case).values())
+    claims = StoryClaims(story)
+    passages = dict.fromkeys(prompt for case in kept for prompt in claims.passage_prompts(case).values())
     cost = _checking(story, [*kept, *others], judge.doubtful, asked) + _writing(story, kept) * (
         replies + bool(judge.write_distractors)
     )
@@ -76,5 +81,4 @@ def _checking(story: Story, cases: Sequence[JudgeInput], reasoned: float, asked:
 
 def _writing(story: Story, cases: Sequence[JudgeInput]) -> Cost:
     """One reply about each."""
-    tasks = [with_options(Prompt("", case.question.text, case.options)) for case in cases]
-    return Cost.of(render_story(story), tasks, _REPLY_TOKENS)
+    return Cost.of(render_story(story), [case.as_asked for case in cases], _REPLY_TOKENS)

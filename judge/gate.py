@@ -3,20 +3,26 @@
 import random
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import combinations, islice, product, starmap, zip_longest
 from math import inf
 from operator import ne
 from typing import get_args
 
+from msgspec import structs
+
 from explore.core.seeds import shuffled, stream
+from explore.judge.anchors import anchor_case, may_last
 from explore.judge.verification import Decision, JudgeInput
 from explore.questions.features import parts_of
+from explore.questions.paraphrases import ParaphraseFilter
 from explore.questions.question import Question, sketch_of
+from explore.questions.references import Anchor, anchors_of
 from explore.questions.similarity import plain
 from explore.questions.types import GIVEN, TYPES, published_distractors, questions_of
 from explore.questions.wide_pool import WidePools
 from explore.runs.records import Item, StoryResult
-from explore.runs.verdicts import Gate, GateItemKind, GateItemResult
+from explore.runs.verdicts import STATE_ANCHOR, Gate, GateItemKind, GateItemResult
 from explore.stories.story import STATES, Sketch, Story, Track
 
 _KINDS: tuple[GateItemKind, ...] = get_args(GateItemKind)
@@ -39,11 +45,12 @@ class GateItem:
         """A fault counts as caught only if it could not have reached training, even after a repair."""
         if self.kind == "control":
             return decision.is_accepted
+        if self.case.type == STATE_ANCHOR:  # No anchor is repaired.
+            return decision.outcome in ("unsupported", "second_right")
         return decision.outcome == "unsupported" or self.twin in decision.also_right
 
     def result(self, is_right: bool) -> GateItemResult:
-        question = self.case.question
-        return GateItemResult(self.story.id, question.id, self.kind, is_right, question.type)
+        return GateItemResult(self.story.id, self.case.question.id, self.kind, is_right, self.case.type)
 
 
 def passable_types(plants: Iterable[GateItemResult]) -> set[str]:
@@ -62,9 +69,16 @@ def draw_gate_items(results: Sequence[StoryResult], count: int, seed: int) -> li
     ]
     items: list[GateItem] = []
     for name, kind in product((*TYPES, GIVEN.name), _KINDS):
-        in_turn = zip_longest(*(maker.items(name, kind) for maker in makers))
-        items += islice((item for turn in in_turn for item in turn if item), count)
+        items += _in_turn([maker.items(name, kind) for maker in makers], count)
+    if any(item.reference for item in kept):
+        anchors = [_AnchorItemMaker(result.story, seed) for result in results if result.story.sketch]
+        for kind in _KINDS:
+            items += _in_turn([maker.items(kind) for maker in anchors], count)
     return items
+
+
+def _in_turn(by_story: Sequence[Iterator[GateItem]], count: int) -> Iterator[GateItem]:
+    return islice((item for turn in zip_longest(*by_story) for item in turn if item), count)
 
 
 @dataclass(frozen=True)
@@ -171,6 +185,46 @@ class _GivenItemMaker:
         twin = rng.choice(_RESTATED).format(question.answer)
         case = _case(question, [twin, *wrong[1:]], None, rng)
         return GateItem(self._story, kind, case, case.options.index(twin))
+
+
+class _AnchorItemMaker:
+    """Of the state anchors that a search may use."""
+
+    def __init__(self, story: Story, seed: int) -> None:
+        self._story, self._seed = story, seed
+
+    @cached_property
+    def _anchors(self) -> list[Anchor]:
+        """In one order for every kind, since a control and a wrong key then share their claims."""
+        found = [anchor for anchor in anchors_of(self._story, ParaphraseFilter(self._story)) if anchor.state]
+        return shuffled(found, stream(self._seed, self._story.id, "plants", STATE_ANCHOR))
+
+    def items(self, kind: GateItemKind) -> Iterator[GateItem]:
+        rng = stream(self._seed, self._story.id, "plants", STATE_ANCHOR, kind)
+        for anchor in self._anchors:
+            if kind == "control":
+                yield GateItem(self._story, kind, anchor_case(self._story, anchor))
+            elif item := self._moved(anchor, rng) if kind == "wrong_key" else self._doubled(anchor, rng):
+                yield item
+
+    def _moved(self, anchor: Anchor, rng: random.Random) -> GateItem:
+        """It is true of another scenario than the one in which the sketch has it."""
+        story, own = self._story, anchor.scenario - 1
+        order = rng.choice([order for order in _disorders(len(story.scenarios)) if order[own] != own])
+        case = anchor_case(story, structs.replace(anchor, scenario=order.index(own) + 1))
+        return GateItem(story, "wrong_key", replace(case, sketch=_reordered(sketch_of(story), order)))
+
+    def _doubled(self, anchor: Anchor, rng: random.Random) -> GateItem | None:
+        """It is true of another scenario as well, as it offers that one's state as an alternative."""
+        others = [
+            other for other in self._anchors if other.scenario != anchor.scenario and not may_last(other)
+        ]
+        if may_last(anchor) or not others:
+            return None
+        other = rng.choice(others)
+        first, second = shuffled([anchor.clause, other.clause], rng)
+        either = structs.replace(anchor, clause=f"{first.removesuffix('.')}, or {second}")
+        return GateItem(self._story, "second_right", anchor_case(self._story, either), other.scenario - 1)
 
 
 def _case(question: Question, others: Sequence[str], sketch: Sketch | None, rng: random.Random) -> JudgeInput:

@@ -6,6 +6,7 @@ from explore.core.seeds import stream
 from explore.judge.client import Judge
 from explore.models.protocol import Completion
 from explore.prompts.render import Prompt
+from explore.questions.references import Reference
 from explore.questions.similarity import plain
 from explore.runs.verdicts import RationaleFault
 from explore.stories.story import ChoiceQuestion
@@ -15,6 +16,10 @@ Answer: {answer}
 
 Work this answer out from the story, as a reader would who had not been told it. \
 Write at most four sentences. Name the scenarios that you rely on, and what is said or done in them."""
+_FIND_FIRST = """
+
+Begin with one or two more sentences that find the scenario, and give the numbers: the question's clue fits \
+scenario {anchor}, so it points to scenario {meant}."""
 
 _TOLD = re.compile(
     r"\bsketch\w*|\bground[ -]truth\b|\banswer key\b|\b(?:given|provided|stated|supplied) answer\b"
@@ -27,18 +32,26 @@ _OPTION = re.compile(
 )
 _DISOWNED = re.compile(r"\b(?:not|n't) (?:\w+ )?support (?:this|the) answer\b", re.IGNORECASE)
 _SCENARIO = re.compile(r"\bscenarios? (\d{1,9})\b", re.IGNORECASE)
+_SCENARIOS = re.compile(r"\bscenarios? \d+(?:(?:,|,? and| to) \d+)*", re.IGNORECASE)
 _QUOTE = re.compile('["\u201c]([^"\u201c\u201d]*)["\u201d]')
 _CITED_WORDS = 5
 
 
-async def write_rationale(judge: Judge, item: ChoiceQuestion) -> tuple[str | None, RationaleFault | None]:
+async def write_rationale(
+    judge: Judge, item: ChoiceQuestion, reference: Reference | None = None
+) -> tuple[str | None, RationaleFault | None]:
     """A rationale that ends in the answer's own words, or what was wrong with the last attempt."""
     answer = item.right_option
     fault: RationaleFault | None = None
-    for request in judge.attempts(_TASK.format(question=item.question, answer=answer)):
+    task = _TASK.format(question=item.question, answer=answer)
+    if reference:
+        task += _FIND_FIRST.format(anchor=reference.anchor.scenario, meant=reference.scenario)
+    for request in judge.attempts(task):
         completion = await judge.write(request)
         text = " ".join(completion.text.split())
         fault = fault_in(completion, judge.context, len(judge.story.scenarios), f"{item.question} {answer}")
+        if fault is None and reference and not finds_scenario(text, reference):
+            fault = "no_scenario"
         if fault is None and not await _leads_to_answer(judge, item, text, request.seed):
             fault = "misleads"
         if fault is None:
@@ -69,6 +82,12 @@ def fault_in(completion: Completion, story: str, scenarios: int, asked: str) -> 
     words = plain(text).split()
     runs = (" ".join(words[at : at + _CITED_WORDS]) for at in range(len(words) - _CITED_WORDS + 1))
     return None if numbers or any(f" {run} " in told for run in runs) else "no_citation"
+
+
+def finds_scenario(text: str, reference: Reference) -> bool:
+    """Whether it names the anchor's scenario and the one that is meant."""
+    named = {number for listed in _SCENARIOS.findall(text) for number in re.findall(r"\d+", listed)}
+    return {str(reference.anchor.scenario), str(reference.scenario)} <= named
 
 
 def _in_story(match: re.Match[str], story: str) -> bool:

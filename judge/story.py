@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from explore.core.progress import together
 from explore.core.seeds import shuffled, stream
+from explore.judge.anchors import anchor_case, state_anchor
 from explore.judge.checker import Checker
 from explore.judge.client import Judge
 from explore.judge.distractors import write_distractors
@@ -15,7 +16,7 @@ from explore.questions.question import Question
 from explore.questions.question_file import published_questions
 from explore.questions.types import TYPES, questions_of
 from explore.runs.records import Item
-from explore.runs.verdicts import Gate, Judgement, PublishedVerdict, Verdict
+from explore.runs.verdicts import STATE_ANCHOR, Gate, Judgement, PublishedVerdict, Verdict
 from explore.stories.story import ChoiceQuestion, Story
 
 
@@ -44,7 +45,8 @@ class StoryJudge:
         verdicts = await self._with_rationales(await self._with_passages(await self._verdicts(kept)))
         wanted = self._to_write_for(verdicts) if judge.settings.write_distractors else []
         written = await together(write_distractors(judge, self._questions[name]) for name in wanted)
-        left_out = {item.id for item in kept} | {each.id for each in published if each.is_unsupported}
+        left_out = {v.item.id for v in verdicts if v.denies_sketch or not v.item.reference}
+        left_out |= {each.id for each in published if each.is_unsupported}
         rationales = await self._published_rationales(left_out)
         return Judgement(
             judge.story.id,
@@ -62,17 +64,43 @@ class StoryJudge:
         unsupported = {each.item.id for each in verdicts if each.cause == "unsupported"}
         return [name for name in names if name not in unsupported]
 
-    def _case(self, name: str, options: Sequence[str], answer: int) -> JudgeInput:
-        return case_of(self._judge.story, self._questions[name], options, answer)
+    def _case(self, item: Item | ChoiceQuestion) -> JudgeInput:
+        return case_of(self._judge.story, self._questions[item.id], item)
 
     async def _verdicts(self, kept: Sequence[Item]) -> list[Verdict]:
         judged = [item for item in kept if self._policy.judges(item.type)]
-        decisions = await self._checker.decide(
-            [self._case(each.id, each.texts, each.answer) for each in judged]
-        )
-        found = await together(map(self._repaired, judged, decisions))
-        by_id = {verdict.item.id: verdict for verdict in found}
+        anchors = await self._anchors(judged)
+        by_id = {
+            item.id: _for_its_anchor(item, anchors[item.id])
+            for item in judged
+            if item.id in anchors and not anchors[item.id].is_accepted
+        }
+        standing = [item for item in judged if item.id not in by_id]
+        decisions = await self._checker.decide(list(map(self._case, standing)))
+        for verdict in await together(map(self._repaired, standing, decisions)):
+            by_id[verdict.item.id] = self._with_anchor(verdict, anchors.get(verdict.item.id))
         return [by_id.get(item.id) or Verdict(item, "unverified") for item in kept]
+
+    async def _anchors(self, items: Sequence[Item]) -> dict[str, Decision]:
+        """By item. An anchor that several items share is decided once."""
+        if not self._policy.judges(STATE_ANCHOR):
+            return {}
+        used = {item.id: anchor for item in items if (anchor := state_anchor(item))}
+        cases = {anchor: anchor_case(self._judge.story, anchor) for anchor in used.values()}
+        decided = dict(zip(cases, await self._checker.decide(list(cases.values())), strict=True))
+        return {name: decided[anchor] for name, anchor in used.items()}
+
+    def _with_anchor(self, verdict: Verdict, anchor: Decision | None) -> Verdict:
+        """An accepted item is only as sure as its state anchor."""
+        if not (verdict.accepted and state_anchor(verdict.item)):
+            return verdict
+        if anchor is None or not self._policy.gate.trusts(STATE_ANCHOR):
+            return replace(verdict, status="unverified")
+        if verdict.confidence is not None and anchor.confidence is not None:
+            verdict = replace(verdict, confidence=min(verdict.confidence, anchor.confidence))
+        if (verdict.status, anchor.outcome) == ("verified", "adjudicated"):
+            return replace(verdict, status="adjudicated", reasons=anchor.reasons)
+        return verdict
 
     async def _repaired(self, item: Item, decision: Decision) -> Verdict:
         judge, repairs = self._judge, 0
@@ -83,7 +111,7 @@ class StoryJudge:
             if repaired is None:
                 break
             item, repairs = repaired, repairs + 1
-            [decision] = await self._checker.decide([self._case(item.id, item.texts, item.answer)])
+            [decision] = await self._checker.decide([self._case(item)])
             barred += [item.texts[at] for at in sorted(decision.also_right)]
         verdict = self._concluded(item, decision)
         return replace(verdict, barred=tuple(barred), repairs=repairs, confidence=decision.confidence)
@@ -95,8 +123,8 @@ class StoryJudge:
         return Verdict(item, "rejected", decision.outcome, decision.reasons)
 
     async def _with_passages(self, verdicts: list[Verdict]) -> list[Verdict]:
-        items = [v.item for v in verdicts if v.confidence is not None and v.cause != "unsupported"]
-        found = await self._checker.reader.passages([self._case(i.id, i.texts, i.answer) for i in items])
+        items = [v.item for v in verdicts if v.confidence is not None and v.cause in (None, "second_right")]
+        found = await self._checker.reader.passages(list(map(self._case, items)))
         passages = dict(zip((item.id for item in items), found, strict=True))
         return [replace(verdict, passages=passages.get(verdict.item.id, ())) for verdict in verdicts]
 
@@ -105,7 +133,7 @@ class StoryJudge:
             if not (verdict.accepted and self._is_explained(item := verdict.item)):
                 return verdict
             question = ChoiceQuestion(item.id, item.question, item.texts, item.answer)
-            rationale, fault = await write_rationale(self._judge, question)
+            rationale, fault = await write_rationale(self._judge, question, item.reference)
             return replace(verdict, rationale=rationale, rationale_fault=fault)
 
         return await together(map(explained, verdicts))
@@ -116,8 +144,7 @@ class StoryJudge:
 
     async def _published(self) -> tuple[PublishedVerdict, ...]:
         questions = published_questions(self._judge.story, self._judge.seed)
-        cases = [self._case(each.id, each.options, each.answer or 0) for each in questions]
-        cases = [case for case in cases if self._policy.judges(case.question.type)]
+        cases = [case for case in map(self._case, questions) if self._policy.judges(case.type)]
         decided = zip(cases, await self._checker.decide(cases), strict=True)
         return tuple(_published_verdict(case, each) for case, each in decided if each.outcome != "unreadable")
 
@@ -133,8 +160,22 @@ class StoryJudge:
         return {each.id: text for each, (text, _) in zip(drawn, written, strict=True) if text}
 
 
-def case_of(story: Story, question: Question, options: Sequence[str], answer: int) -> JudgeInput:
-    return JudgeInput(question, tuple(options), answer, story.sketch)
+def case_of(story: Story, question: Question, item: Item | ChoiceQuestion) -> JudgeInput:
+    """`question` is the plain one with the item's id."""
+    if isinstance(item, ChoiceQuestion):
+        return JudgeInput(question, item.options, item.answer or 0, story.sketch)
+    composed = item.question if item.reference else None
+    return JudgeInput(question, item.texts, item.answer, story.sketch, composed)
+
+
+def _for_its_anchor(item: Item, anchor: Decision) -> Verdict:
+    """Rejects the item with no ruling on its answer or its options, which the plain question shares."""
+    if anchor.outcome == "unreadable":
+        return Verdict(item, "rejected", "unreadable")
+    found = ["The story does not show the anchor in its scenario."] * (anchor.outcome == "unsupported")
+    found += [f"The anchor fits scenario {at + 1}." for at in sorted(anchor.also_right)]
+    reasons = " ".join((*found, anchor.reasons)).strip()
+    return Verdict(item, "rejected", "bad_anchor", reasons, confidence=anchor.confidence, anchor_failed=True)
 
 
 def _published_verdict(case: JudgeInput, decision: Decision) -> PublishedVerdict:

@@ -7,8 +7,9 @@ from msgspec import convert
 
 from explore.judge.client import Judge, clean
 from explore.prompts.render import Prompt, with_options
-from explore.questions.question import LETTERS, Question
+from explore.questions.question import LETTERS, Claim, Question
 from explore.questions.types import type_of
+from explore.runs.verdicts import STATE_ANCHOR
 from explore.stories.story import Sketch
 
 _SOLVE = """{question}
@@ -31,6 +32,11 @@ _BY_AUTHOR = """{question}
 The question's author says that the answer is {letter}. But an author can be wrong, and two options can mean \
 the same."""
 
+# Else a judge that loses its way to the scenario would rule against the plain question's key and options.
+_STANDS_FOR = """{question}
+
+With the scenario's number, the question is: {plain}"""
+
 _ADJUDICATE = """{key} Check both. Reply with one JSON object that has these fields:
 "reasons": your findings, in at most three sentences
 "supported": true if the story itself supports option {letter}, else false
@@ -39,12 +45,27 @@ _ADJUDICATE = """{key} Check both. Reply with one JSON object that has these fie
 
 @dataclass(frozen=True)
 class JudgeInput:
-    """An item as the judge gets it. A planted fault comes with a doctored sketch, if there is one."""
+    """An item as the judge gets it. A planted fault comes with a doctored sketch, if there is one.
+
+    `question` is always the plain one, and `composed` is the text of an item that stands for it.
+    An item about a state anchor has `anchor_claims`, which are each option's.
+    """
 
     question: Question
     options: tuple[str, ...]
     answer: int
     sketch: Sketch | None
+    composed: str | None = None
+    anchor_claims: tuple[tuple[Claim, ...], ...] = ()
+
+    @property
+    def type(self) -> str:
+        """That of its thresholds, and of its part of the gate."""
+        return STATE_ANCHOR if self.anchor_claims else self.question.type
+
+    @property
+    def as_asked(self) -> str:
+        return with_options(Prompt("", self.composed or self.question.text, self.options))
 
 
 @dataclass(frozen=True)
@@ -62,7 +83,6 @@ class Decision:
 async def rule(judge: Judge, case: JudgeInput) -> Decision:
     """Strong judges miss many change questions, so to disagree is no reason to drop an item."""
     letters = LETTERS[: len(case.options)]
-    question = with_options(Prompt("", case.question.text, case.options))
     letter = {"type": "string", "enum": list(letters)}
     reasons, others = {"type": "string"}, {"type": "array", "items": letter}
 
@@ -82,19 +102,26 @@ async def rule(judge: Judge, case: JudgeInput) -> Decision:
         return Decision("second_right" if right else "adjudicated", said, right)
 
     fields: dict[str, object] = {"reasons": reasons, "answer": letter, "also_right": others}
-    first = await judge.fill(_SOLVE.format(question=question), fields, read_answer)
+    first = await judge.fill(_SOLVE.format(question=case.as_asked), fields, read_answer)
     if first is None:
         return Decision("unreadable")
     if first[1:] == (case.answer, frozenset()):
         return Decision("verified", first[0])
-    told = {"name": judge.story.main_character, "question": question, "letter": letters[case.answer]}
+    task = _adjudication(case, judge.story.main_character)
+    fields = {"reasons": reasons, "supported": {"type": "boolean"}, "also_right": others}
+    return await judge.fill(task, fields, read_decision) or Decision("unreadable")
+
+
+def _adjudication(case: JudgeInput, character: str) -> str:
+    question = case.as_asked
+    if case.composed:
+        question = _STANDS_FOR.format(question=question, plain=case.question.text)
+    told = {"name": character, "question": question, "letter": LETTERS[case.answer]}
     if case.sketch:
         key = _BY_SKETCH.format(sketch=_excerpt(case.sketch, case.question), **told)
     else:
         key = _BY_AUTHOR.format(**told)
-    task = _ADJUDICATE.format(key=key, **told)
-    fields = {"reasons": reasons, "supported": {"type": "boolean"}, "also_right": others}
-    return await judge.fill(task, fields, read_decision) or Decision("unreadable")
+    return _ADJUDICATE.format(key=key, **told)
 
 
 def _excerpt(sketch: Sketch, question: Question) -> str:

@@ -45,9 +45,7 @@ class JudgeWorker(Worker):
             except PromptTooLongError:
                 return [], judge.usage
         planted = zip(own, found, strict=True)
-        return [
-            PlantedEvidence(i.case.question.type, i.kind, each, i.twin) for i, each in planted
-        ], judge.usage
+        return [PlantedEvidence(i.case.type, i.kind, each, i.twin) for i, each in planted], judge.usage
 
     async def run_gate(
         self, story_id: str, items: Mapping[str, Sequence[GateItem]], calibration: Calibration

@@ -7,10 +7,19 @@ import zlib
 import numpy as np
 
 from explore.prompts.render import render_story, story_blocks
+from explore.questions.composing import Composer, wordings
+from explore.questions.paraphrases import ParaphraseFilter
+from explore.questions.question import LETTERS
 from explore.questions.types import TYPES, questions_of
 from tests.fake_vllm import VOCABULARY, FakeVllm
 
 VERDICT = re.compile(r"<user>(.*)\n\nDoes the story show .*?\nClaim: (.*)\n<assistant>", re.DOTALL)
+ANCHOR_CLAIM = re.compile(r"In this scenario, ([A-Z].*)")
+ANCHOR_QUESTION = re.compile(r"Which is the scenario in which (.*)\?")
+
+
+def composer_of(story):
+    return Composer(story, questions_of(story, TYPES), ParaphraseFilter(story))
 
 
 class Reader:
@@ -24,7 +33,8 @@ class Reader:
 class ScriptedJudge(FakeVllm):
     """`manner` is "sound", "agreeing" or "refusing". The sound one knows the truth, but in long reasoning it
     misses the first step of every `type_d_why`. It rules `also_right` texts right, and `unsupported`
-    questions wrong. It agrees with any claim that has one of the `gullible` phrases."""
+    questions wrong. It agrees with any claim that has one of the `gullible` phrases. An anchor holds in its
+    own scenario, unless `anchor_places` has other numbers for its clause."""
 
     def __init__(self, stories):
         super().__init__(Reader())
@@ -33,7 +43,8 @@ class ScriptedJudge(FakeVllm):
         self.rationale = "In scenario 2 it is plain to see: {answer}"
         self.write = self.reply
         self.stories = {render_story(story): story for story in stories}
-        self.truths = {}
+        self.truths, self.anchor_places, self._asked, self._anchors = {}, {}, {}, {}
+        self.finding = "The clue fits scenario {0.anchor.scenario}, which leads to scenario {0.scenario}. "
         for story in stories:
             self._learn(story)
 
@@ -59,14 +70,58 @@ class ScriptedJudge(FakeVllm):
             return self.manner == "agreeing"
         if claim.endswith(tuple(self.also_right)) or any(phrase in claim for phrase in self.gullible):
             return True
+        if anchor := ANCHOR_CLAIM.fullmatch(claim):
+            story = next(story for context, story in self.stories.items() if passage in context)
+            return int(passage.split()[1]) in self.places_of(story, anchor[1])
         return self.truths.get((passage, claim)) not in (None, *self.unsupported)
+
+    def places_of(self, story, clauses):
+        """The numbers of the scenarios in which any of the clauses holds."""
+        if story.id not in self._anchors:
+            self._anchors[story.id] = [anchor for anchor in composer_of(story).anchors if anchor.state]
+        return {
+            number
+            for anchor in self._anchors[story.id]
+            if anchor.clause.replace(" first believes", " believes")[:-1]
+            in clauses.replace(" first believes", " believes")
+            for number in self.anchor_places.get(anchor.clause, [anchor.scenario])
+        }
+
+    def meant_by(self, story, asked):
+        """The question that a text stands for, and its reference."""
+        if story.id not in self._asked:
+            composer = composer_of(story)
+            self._asked[story.id] = {
+                text: (question, reference)
+                for question in questions_of(story, TYPES)
+                for reference in (None, *composer.references(question))
+                for text in wordings(question, story.main_character, reference)
+            }
+        return self._asked[story.id][asked]
+
+    def anchor_decision(self, story, clauses, key):
+        right = [LETTERS[number - 1] for number in sorted(self.places_of(story, clauses))]
+        if self.manner != "sound":
+            return {
+                "reasons": "A guess.",
+                "answer": "a",
+                "supported": self.manner == "agreeing",
+                "also_right": [],
+            }
+        if key:
+            return {"reasons": "I checked.", "supported": key in right, "also_right": right}
+        return {"reasons": "It is so.", "answer": [*right, "a"][0], "also_right": right or ["a", "b"]}
 
     def reply(self, text, body):
         story = next(story for context, story in self.stories.items() if context in text)
         asked = re.search(r"^Question: (.*)$", text, re.MULTILINE)[1]
-        question = next(each for each in questions_of(story, TYPES) if each.text == asked)
+        key = re.search(r"the answer is ([a-z])\.", text)
+        if anchor := ANCHOR_QUESTION.fullmatch(asked):
+            return json.dumps(self.anchor_decision(story, anchor[1], key and key[1]))
+        question, reference = self.meant_by(story, asked)
         if "Work this answer out" in text:
-            return self.rationale.format(answer=question.answer)
+            found = self.finding.format(reference) if reference else ""
+            return found + self.rationale.format(answer=question.answer)
         if "wrong answers" in text:
             size = 2 if question.type == "type_d_whether" else len(question.parts)
             invented = [[f"Zeppelin{n} quartz{at}" for at in range(size)] for n in range(3)]
@@ -78,7 +133,6 @@ class ScriptedJudge(FakeVllm):
             *self.also_right,
         }
         right = [letter for letter, option in options.items() if option in truths]
-        key = re.search(r"the answer is ([a-z])\.", text)
         return json.dumps(self.decision(question, options, right, key and key[1]))
 
     def decision(self, question, options, right, key):

@@ -15,14 +15,22 @@ from explore.reports.summary import ALL
 from explore.runs.records import StageStatus
 from explore.runs.reply_cache import bases_in
 from explore.runs.run import Run
-from explore.runs.verdicts import FAULTS, Gate, GateItemKind, Judgement, Usage
+from explore.runs.verdicts import FAULTS, STATE_ANCHOR, Gate, GateItemKind, Judgement, Usage
 
 _GATE_ITEMS: dict[GateItemKind, str] = {
     "wrong_key": "Wrong keys caught",
     "second_right": "Second right options caught",
     "control": "Sound controls passed",
 }
-_OUTCOMES = ("verified", "adjudicated", "unverified", "unsupported", "second_right", "unreadable")
+_OUTCOMES = (
+    "verified",
+    "adjudicated",
+    "unverified",
+    "unsupported",
+    "second_right",
+    "bad_anchor",
+    "unreadable",
+)
 
 
 @dataclass
@@ -66,7 +74,9 @@ class JudgeSummary:
                     self.kept[name].add(judgement.story, verdict.accepted)
                 self.outcomes[name][verdict.cause or verdict.status] += 1
             if verdict.repairs or not verdict.accepted:
-                self.untrusted += not self.gate.trusts(verdict.item.type)
+                self.untrusted += not self.gate.trusts(
+                    STATE_ANCHOR if verdict.anchor_failed else verdict.item.type
+                )
             if verdict.repairs:
                 self.repaired[verdict.accepted] += 1
             if verdict.rationale_fault:
@@ -112,7 +122,7 @@ def _add_shares(grid: Grid, gate: Gate, *before: str) -> None:
 
 
 def _failed_types(gate: Gate) -> Iterator[Note]:
-    types = [GIVEN.name] if GIVEN.name in gate.by_type else TYPES
+    types = [GIVEN.name] if GIVEN.name in gate.by_type else [*TYPES, *gate.by_type.keys() & {STATE_ANCHOR}]
     failed = [name for name in types if not gate.trusts(name)]
     if gate.is_outdated:
         yield Note(

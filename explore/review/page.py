@@ -20,7 +20,15 @@ from explore.runs.run import Run
 log = logging.getLogger(__name__)
 
 # From the most doubtful to the least.
-_OUTCOMES = ("unreadable", "adjudicated", "unverified", "second_right", "unsupported", "verified")
+_OUTCOMES = (
+    "unreadable",
+    "adjudicated",
+    "unverified",
+    "second_right",
+    "bad_anchor",
+    "unsupported",
+    "verified",
+)
 _CHANGES = (ChangeQuestion.name, ReasonQuestion.name)
 _START = re.compile(r"from scenario (\d+) to scenario")
 _REJECTED = -1

@@ -38,7 +38,7 @@ def earlier_runs(run: Run) -> list[Run]:
 def feedback_for(story: Story, runs: Sequence[Run]) -> JudgeFeedback:
     written: dict[str, list[Parts]] = defaultdict(list)
     barred: dict[str, set[str]] = defaultdict(set)
-    unsupported = set()
+    unsupported, anchors = set(), set()
     for judgement, now in _judgements(story, runs):
         for question, options in judgement.written.items():
             written[now(question)] += options
@@ -46,6 +46,8 @@ def feedback_for(story: Story, runs: Sequence[Run]) -> JudgeFeedback:
             barred[now(verdict.item.id)].update(map(plain, verdict.barred))
             if verdict.denies_sketch:
                 unsupported.add(now(verdict.item.id))
+            if verdict.denies_anchor and verdict.item.reference:
+                anchors.add(verdict.item.reference.anchor.clause)
         upheld = {verdict.item.id for verdict in judgement.verdicts if verdict.accepted}
         for each in judgement.published:
             barred[now(each.id)].update(map(plain, each.barred))
@@ -53,7 +55,9 @@ def feedback_for(story: Story, runs: Sequence[Run]) -> JudgeFeedback:
                 unsupported.add(now(each.id))
     written.pop(_GONE, None)
     barred.pop(_GONE, None)
-    return JudgeFeedback(dict(written), dict(barred), frozenset(unsupported - {_GONE}))
+    return JudgeFeedback(
+        dict(written), dict(barred), frozenset(unsupported - {_GONE}), anchors=frozenset(anchors)
+    )
 
 
 def carried_over(story: Story, given: GivenSet, runs: Sequence[Run]) -> Iterator[Judgement]:

@@ -10,12 +10,14 @@ from explore.questions.question import Parts
 from explore.runs.records import Item, StoryResult
 
 Status = Literal["verified", "adjudicated", "unverified", "rejected", "proved", "reviewed", "corrected"]
-Cause = Literal["unsupported", "second_right", "unreadable", "reviewer"]
+Cause = Literal["unsupported", "second_right", "bad_anchor", "unreadable", "reviewer"]
 RationaleFault = Literal[
-    "cut_off", "no_citation", "false_quote", "mentions_sketch", "names_option", "misleads"
+    "cut_off", "no_citation", "false_quote", "mentions_sketch", "names_option", "no_scenario", "misleads"
 ]
 GateItemKind = Literal["wrong_key", "second_right", "control"]
 FAULTS: tuple[GateItemKind, ...] = ("wrong_key", "second_right")
+# The gate tests the judge on these as it does on a type of question.
+STATE_ANCHOR = "state_anchor"
 
 # With fewer stories an interval by story is too wide for any judge to pass.
 FEWEST_GATE_STORIES = 5
@@ -28,6 +30,7 @@ class Verdict:
     """`item` is as it stands after any repair. `barred` are the distractors that were ruled right.
 
     `confidence` is the judge's that the item is sound, and `passages` are the lines that support its key.
+    `anchor_failed` is the judge's finding, which stays when a reviewer changes the `cause`.
     """
 
     item: Item
@@ -40,6 +43,7 @@ class Verdict:
     rationale_fault: RationaleFault | None = None
     confidence: float | None = None
     passages: tuple[str, ...] = ()
+    anchor_failed: bool = False
 
     @property
     def accepted(self) -> bool:
@@ -58,7 +62,16 @@ class Verdict:
     @property
     def denies_sketch(self) -> bool:
         """Whether the sketch's answer is not to be used, with these options or any others."""
-        return self.cause in ("unsupported", "reviewer") or self.status == "corrected"
+        return self.cause == "unsupported" or (self._is_faulted_by_reviewer and not self.anchor_failed)
+
+    @property
+    def denies_anchor(self) -> bool:
+        """A reviewer gives no reason, so the fault may lie in the anchor as well as in the answer."""
+        return self.cause == "bad_anchor" or self._is_faulted_by_reviewer
+
+    @property
+    def _is_faulted_by_reviewer(self) -> bool:
+        return self.cause == "reviewer" or self.status == "corrected"
 
 
 @dataclass(frozen=True)
