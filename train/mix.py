@@ -10,6 +10,7 @@ from typing import TypeVar
 
 from explore.core.seeds import stream
 from explore.questions.question_file import published_questions
+from explore.questions.references import Reference
 from explore.questions.wide_pool import NO_FEEDBACK, JudgeFeedback
 from explore.runs.lineage import carried_over, feedback_for
 from explore.runs.run import Run
@@ -26,7 +27,11 @@ RANKED_SHARE = 0.5
 
 @dataclass(frozen=True)
 class Example:
-    """`is_ranked` marks a published-style one whose distractors are to teach under cloze too."""
+    """`is_ranked` marks a published-style one whose distractors are to teach under cloze too.
+
+    A composed one has a `reference`, and the id of its plain question. Its `lure` is the distractor that the
+    target preferred to the answer.
+    """
 
     id: str
     question: str
@@ -35,6 +40,8 @@ class Example:
     source: Source
     rationale: str | None = None
     is_ranked: bool = False
+    reference: Reference | None = None
+    lure: str | None = None
 
 
 @dataclass(frozen=True)
@@ -153,23 +160,29 @@ class _Mixer:
         return [example for example in found if example]
 
     def _key(self, example: Example) -> object:
-        return example.id if self._is_cloze else (example.id, frozenset(example.distractors))
+        return example.id, example.reference, None if self._is_cloze else frozenset(example.distractors)
 
     def _accepted(self, verdicts: Sequence[Verdict], source: Source) -> list[Example]:
         found = ((verdict, self._searched(verdict)) for verdict in verdicts if verdict.accepted)
-        return [replace(each, source=source, rationale=verdict.rationale) for verdict, each in found if each]
+        return [_from_verdict(each, verdict, source) for verdict, each in found if each]
 
     def _searched(self, verdict: Verdict) -> Example | None:
         """What a reviewer has upheld stands, whatever any judge has ruled."""
         item = verdict.item
-        if not verdict.is_reviewed:
-            return self._example(item.id, item.question, item.texts, item.answer)
-        wrong = tuple(text for at, text in enumerate(item.texts) if at != item.answer)
-        return Example(item.id, item.question, item.texts[item.answer], wrong, "hard")
+        if verdict.is_reviewed:
+            wrong = tuple(text for at, text in enumerate(item.texts) if at != item.answer)
+            return Example(item.id, item.question, item.texts[item.answer], wrong, "hard")
+        if item.reference and item.reference.anchor.clause in self._feedback.anchors:
+            return None
+        return self._example(item.id, item.question, item.texts, item.answer)
 
     def _published(self, verdicts: Sequence[Verdict], count: int) -> list[Example]:
-        """Questions that were not kept come first. One that a judge rejected is never used."""
-        kept, rejected = {v.item.id for v in verdicts}, {v.item.id for v in verdicts if not v.accepted}
+        """Questions that were not kept come first. One that a judge rejected is never used.
+
+        A composed item takes no question's place.
+        """
+        plain = [verdict for verdict in verdicts if not verdict.item.reference]
+        kept, rejected = {v.item.id for v in plain}, {v.item.id for v in plain if not v.accepted}
         left_out = kept if self._is_cloze else rejected
         questions = [entry.answer_first() for entry in self._questions]
         self._rng.shuffle(questions)
@@ -191,13 +204,28 @@ class _Mixer:
         return Example(name, question, options[answer], tuple(wrong), "published")
 
 
+def _from_verdict(example: Example, verdict: Verdict, source: Source) -> Example:
+    item = verdict.item
+    fooling = [each for each in item.options if each.p > item.p_correct and each.text in example.distractors]
+    lure = max(fooling, key=lambda option: option.p).text if fooling and item.reference else None
+    return replace(example, source=source, rationale=verdict.rationale, reference=item.reference, lure=lure)
+
+
 def _not_overruled(judgements: Sequence[Judgement]) -> list[Verdict]:
     """Given the newest first. A reviewer's decision on a question replaces the older runs' items of it."""
     found: list[Verdict] = []
     for judgement in judgements:
-        decided = {each.item.id for each in found if each.is_reviewed}
-        found += [each for each in judgement.verdicts if each.item.id not in decided]
+        decided = [each for each in found if each.is_reviewed]
+        found += [old for old in judgement.verdicts if not any(_replaces(new, old) for new in decided)]
     return found
+
+
+def _replaces(newer: Verdict, older: Verdict) -> bool:
+    """Another reference makes another question, but the two share their answer."""
+    is_about_answer = newer.denies_sketch or older.denies_sketch
+    return newer.item.id == older.item.id and (
+        is_about_answer or newer.item.reference == older.item.reference
+    )
 
 
 def times(examples: Sequence[T], factor: float, rng: random.Random) -> list[T]:

@@ -4,7 +4,7 @@ import random
 import sys
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from explore.core.errors import PromptTooLongError
 from explore.models.chat import Turn
@@ -20,13 +20,17 @@ from explore.train.wording import Wording
 
 @dataclass(frozen=True)
 class TrainingRow:
-    """`questions` and `sources` have an entry for each example in the row."""
+    """`questions` and `sources` have an entry for each example in the row.
+
+    `plain_questions` leaves out the composed ones.
+    """
 
     story: str
     turns: tuple[Turn, ...]
     questions: tuple[str, ...]
     sources: tuple[str, ...]
     tokens: int
+    plain_questions: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -86,6 +90,8 @@ class RowMaker:
 
     async def _keep(self, story: str, turns: Sequence[Turn], examples: Sequence[Example]) -> None:
         if await self.keep(story, turns, [(example.id, example.source) for example in examples]):
+            plain = tuple(example.id for example in examples if not example.reference)
+            self.rows[-1] = replace(self.rows[-1], plain_questions=plain)
             for example in examples:
                 self.terms.add(example.source, await self.wording.loss_tokens(example))
 
@@ -113,7 +119,7 @@ class RowMaker:
 
 
 def _without_repeats(examples: Sequence[Example]) -> Iterator[list[Example]]:
-    """A question's second use goes in a second conversation, where its answer cannot be copied."""
+    """A question's second use, plain or composed, goes in another conversation, so it cannot be copied."""
     uses = Counter[str]()
     conversations: dict[int, list[Example]] = defaultdict(list)
     for example in examples:

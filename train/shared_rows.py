@@ -51,6 +51,7 @@ class _Encoded:
     source: str
     imitated: _Reply | None
     ranked: tuple[_Reply, ...]
+    is_composed: bool = False
 
     @property
     def replies(self) -> tuple[_Reply, ...]:
@@ -80,6 +81,7 @@ class SharedRow:
     tokens: int
     tree: str
     members: tuple[Member, ...]
+    plain_questions: tuple[str, ...]
 
     @property
     def questions(self) -> tuple[str, ...]:
@@ -149,10 +151,11 @@ class SharedRowMaker:
         """Under letters, the loss on the letter already sets the answer against the distractors."""
         is_searched = self.wording.is_cloze and example.source in _SEARCHED
         reply = None if is_searched else (await self._replies([self.wording.turn(context, example, rng)]))[0]
-        if not (is_searched or (self.wording.is_cloze and example.is_ranked)):
-            return _Encoded(example.id, example.source, reply, ())
-        rivals = shuffled(example.distractors, rng)[:_RIVALS]
-        return _Encoded(example.id, example.source, reply, await self._ranking(context, example, rivals))
+        ranked: tuple[_Reply, ...] = ()
+        if is_searched or (self.wording.is_cloze and example.is_ranked):
+            rivals = sorted(shuffled(example.distractors, rng), key=lambda text: text != example.lure)
+            ranked = await self._ranking(context, example, rivals[:_RIVALS])
+        return _Encoded(example.id, example.source, reply, ranked, example.reference is not None)
 
     async def _replies(self, turns: Sequence[Turn]) -> list[_Reply]:
         """With the tokens and labels that LLaMA-Factory gives a row of its own."""
@@ -223,7 +226,8 @@ def _row(story: str, examples: Sequence[_Encoded]) -> SharedRow:
         )
         for each in examples
     )
-    return SharedRow(story, len(pack.tokens), json.dumps(_tree(pack, list(numbers))), members)
+    plain = tuple(each.question for each in examples if not each.is_composed)
+    return SharedRow(story, len(pack.tokens), json.dumps(_tree(pack, list(numbers))), members, plain)
 
 
 def _tree(pack: Pack, replies: Sequence[_Reply]) -> dict[str, Any]:

@@ -21,7 +21,7 @@ class DataReport:
     """`examples` counts questions by their source. A row may hold many.
 
     `shares` are the sources' parts of the loss. Of its stories' published-style questions, it asks `asked` of
-    `askable`, in any form.
+    `askable`, with any options. A composed item does not count.
     """
 
     stories: int
