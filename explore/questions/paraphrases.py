@@ -1,27 +1,42 @@
-"""Tests of whether an option may also be right, from the words of one story and its sketch."""
+"""Tests of whether a key is borne out and whether an option may also be right, from one story's words.
 
-from functools import cached_property, reduce
-from operator import or_
+An option that only shares some words with the scenario passes, since that is what tempts a reader.
+"""
+
+from functools import cached_property
+from itertools import pairwise
 
 from explore.questions.characters import characters_of
 from explore.questions.question import sketch_of
 from explore.questions.similarity import Similarity
 from explore.stories.story import Sketch, State, Story
 
-# A text with this share of its meaningful words in a scenario may be true of it.
-_FITTING_SHARE = 0.6
-_FITTING_SHARE_OF_A_REASON = 0.5
-# With less than this share, a scenario's text does not tell it.
-_TELLING_SHARE = 1 / 3
+# Shares of a text's meaningful words. With less than the first, a scenario does not tell it.
+_SOME, _HALF, _MOST = 1 / 3, 0.5, 0.6
+# A reason must point to its own step this many times as strongly as to the one that is asked about.
+_CLEARLY = 2
+# Votes are whole numbers, so that a tie does not depend on the order of a sum.
+_VOTE = 1680
 # What someone means to do and what they do are often one thing in two wordings.
 TWIN_STATES: dict[State, State] = {"intention": "action", "action": "intention"}
+
+# Where a story tells one of these feelings, a reader may well see the others too.
+_GLAD = "happy satisfied excited"
+# Reasons and influences are made of these, whatever happens in the story.
+_VAGUE = """belief emotion emotional intention action state scenario change shift turn move transition adjust
+evolve evolution progress development increase continue further new deeper direct directly
+positive negative response reaction outcome result feedback interaction conversation discussion situation
+behavior approach need desire want decide decision realize realization recognition understanding perceive
+perception observation based due after during following because lead cause make drive driven prompt motivate
+influence guide fuel trigger combined translate manifest take"""
 
 
 class ParaphraseFilter:
     def __init__(self, story: Story) -> None:
         self._story = story
         self.similarity = Similarity(" ".join(character.name for character in characters_of(story)))
-        self._fitting: dict[tuple[str, State, int], bool] = {}
+        self._holding: dict[tuple[str, State, int], bool] = {}
+        self._votes: dict[str, list[int]] = {}
 
     @cached_property
     def sketch(self) -> Sketch:
@@ -29,57 +44,88 @@ class ParaphraseFilter:
 
     def share_told(self, text: str, at: int) -> float:
         """Of its meaningful words, those that the scenario has."""
-        return self._share(text, self._told[at])
+        words = self.similarity.words(text)
+        return (words.meaning & self._told[at]).bit_count() / words.weight
 
-    def is_told_elsewhere(self, answer: str, at: int) -> bool:
-        """Stories sometimes stray from their sketch, and tell the answer in another scenario."""
-        shares = [self._share(answer, told) for told in self._told]
-        return shares[at] < _TELLING_SHARE and max(shares) >= _FITTING_SHARE
+    def is_told_elsewhere(self, text: str, at: int) -> bool:
+        """Stories sometimes stray from their sketch, and tell a state in another scenario."""
+        shares = [self.share_told(text, place) for place in range(len(self._told))]
+        return shares[at] < _HALF and max(shares) >= max(_MOST, shares[at] + _SOME)
 
-    def is_told_better(self, text: str, answer: str, at: int) -> bool:
-        share = self.share_told(text, at)
-        return share >= _TELLING_SHARE and share > self.share_told(answer, at)
+    def bears_out(self, state: State, at: int) -> bool:
+        """Whether the scenario tells the sketch's state, in either of its wordings."""
+        track = self.sketch.tracks[state]
+        short, long = (self.share_told(texts[at], at) for texts in (track.short, track.long))
+        return (short >= _SOME or long >= _HALF) and not self.is_told_elsewhere(track.short[at], at)
 
-    def fits(self, text: str, at: int) -> bool:
-        return self._share(text, self._known[at]) >= _FITTING_SHARE
-
-    def fits_state(self, text: str, state: State, at: int) -> bool:
-        if (key := (text, state, at)) not in self._fitting:
-            tracks = [self.sketch.tracks[each] for each in {state, TWIN_STATES.get(state, state)}]
-            self._fitting[key] = (
-                any(self.similarity.alike(text, track.short[at]) for track in tracks)
-                or any(self.similarity.says(track.long[at], text) for track in tracks)
-                or self.fits(text, at)
+    def may_hold(self, text: str, state: State, at: int) -> bool:
+        """Whether the sketch has that state there in like words, or the story tells it as well as the key."""
+        if (key := (text, state, at)) not in self._holding:
+            track, similarity = self.sketch.tracks[state], self.similarity
+            twin = self.sketch.tracks[TWIN_STATES.get(state, state)]
+            long = track.long[track.short.index(text)] if text in track.short else text
+            self._holding[key] = (
+                similarity.alike(text, track.short[at])
+                or similarity.alike(long, track.long[at])
+                or any(
+                    similarity.says(whole, text) for whole in (track.long[at], twin.short[at], twin.long[at])
+                )
+                or (state == "emotion" and all(map(self._is_glad, (text, track.short[at]))))
+                or self.share_told(text, at) >= max(_HALF, self.share_told(track.short[at], at))
             )
-        return self._fitting[key]
+        return self._holding[key]
+
+    def specifics(self, text: str) -> int:
+        """The meaningful words of a reason or an influence, as bits, less those that would suit any."""
+        return self.similarity.words(text).meaning & ~self.similarity.words(_VAGUE).meaning
+
+    def share_specifics(self, first: str, second: str) -> bool:
+        """Whether one has half of the other's. A text with none may stand for any other."""
+        one, other = self.specifics(first), self.specifics(second)
+        return 2 * (one & other).bit_count() >= min(one.bit_count(), other.bit_count())
+
+    def explains(self, reason: str, at: int) -> bool:
+        """Whether it names something that happens in the step to that scenario, as much as in any other."""
+        steps = self._steps_told(reason)
+        return steps[at - 1] == max(steps) > 0
 
     def may_explain(self, reason: str, answer: str, at: int) -> bool:
         """A reason such as "Positive response" explains any step. So a wrong one must name something that
-        the story tells in another scenario, and not in the one that this step leads to."""
+        belongs to another step, and be unlike every state's reason for the step to that scenario."""
+        steps, told, own = (
+            self._steps_told(reason),
+            self._scenarios_told(reason),
+            self._scenarios_told(answer),
+        )
+        # If the answer lies in the scenario that the step leaves, whatever else happens there may do too.
+        here = told[at - 1] + told[at] if own[at - 1] >= max(own[at], 1) else steps[at - 1]
         reasons = (track.reasons[at - 1] for track in self.sketch.tracks.values())
-        if any(self.similarity.alike(reason, other) for other in reasons):
-            return True
-        here = self._known[at]
-        # What happens in the scenario before can explain the step too, if that is where the answer is told.
-        if not self._share(answer, self._told[at] & ~self._told[at - 1]):
-            here |= self._known[at - 1]
-        elsewhere = reduce(or_, self._told) & ~here
-        return not self._share(reason, elsewhere) or self._share(reason, here) > _FITTING_SHARE_OF_A_REASON
+        return (
+            not any(steps)
+            or _CLEARLY * here > max(steps)
+            or any(self.specifics(other) and self.share_specifics(reason, other) for other in reasons)
+        )
 
-    def _share(self, text: str, meaning: int) -> float:
-        words = self.similarity.words(text)
-        return (words.meaning & meaning).bit_count() / words.weight
+    def _is_glad(self, feeling: str) -> bool:
+        return bool(self.similarity.words(feeling).meaning & self.similarity.words(_GLAD).meaning)
+
+    def _steps_told(self, reason: str) -> list[int]:
+        """How strongly it points to each step. The scenario that a step leaves counts for half."""
+        return [before // 2 + after for before, after in pairwise(self._scenarios_told(reason))]
+
+    def _scenarios_told(self, reason: str) -> list[int]:
+        """Each specific word has one vote, which is shared among the scenarios that have it."""
+        if reason not in self._votes:
+            votes, left = [0] * len(self._told), self.specifics(reason)
+            while word := left & -left:
+                left ^= word
+                places = [at for at, words in enumerate(self._told) if words & word]
+                for at in places:
+                    votes[at] += _VOTE // len(places)
+            self._votes[reason] = votes
+        return self._votes[reason]
 
     @cached_property
     def _told(self) -> list[int]:
         """The meaningful words of each scenario."""
-        return [self.similarity.words(each.words()).meaning for each in self._story.scenarios]
-
-    @cached_property
-    def _known(self) -> list[int]:
-        """Those, with the sketch's words for the states in that scenario."""
-        tracks = self.sketch.tracks.values()
-        return [
-            told | self.similarity.words(" ".join(f"{t.short[at]} {t.long[at]}" for t in tracks)).meaning
-            for at, told in enumerate(self._told)
-        ]
+        return [self.similarity.words(scenario.words()).meaning for scenario in self._story.scenarios]

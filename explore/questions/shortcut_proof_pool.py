@@ -9,6 +9,7 @@ from itertools import combinations
 from explore.core.rounding import DECIMALS
 from explore.core.seeds import stream
 from explore.questions.corpus_index import CorpusIndex
+from explore.questions.grammar import styled_like
 from explore.questions.question import Distractor, Kind, Question
 from explore.questions.similarity import plain
 from explore.questions.story_texts import CandidateOption, StoryTexts
@@ -16,11 +17,6 @@ from explore.questions.types import TYPES
 from explore.questions.wide_pool import NO_FEEDBACK, JudgeFeedback, Pool
 from explore.stories.story import Story
 
-# Small enough to weigh every item that a pool allows.
-_POOL_SIZE = 10
-# Altered texts can read a little oddly, so the story's own are preferred.
-_ALTERED = ("recombined", "other_character")
-_SHARE_ALTERED = 0.4
 _LEAST_CHANCE = 1e-9
 
 
@@ -46,17 +42,22 @@ class ShortcutProofPools:
             *self._ranked(question, candidates),
         ]
         taken: list[CandidateOption] = []
-        size = len(written) + max(slots, _POOL_SIZE)
+        size = len(written) + max(slots, TYPES[question.type].pool_size)
         for each in ranked:
             if len(taken) < size and each.kind not in without and self._may_join(question, each, taken):
                 taken.append(each)
-        # An item gets as many distractors as the start of its pool allows, and altered texts allow fewer.
-        taken.sort(key=lambda each: each.kind in _ALTERED)
         return Pool(
-            tuple(Distractor(question.word(each.parts), each.kind) for each in taken),
+            tuple(Distractor(self._worded(question, each), each.kind) for each in taken),
             tuple(round(chance, DECIMALS) for chance in (*(each.guess for each in taken), guess)),
             self._alike_pairs(question, taken),
         )
+
+    def _worded(self, question: Question, option: CandidateOption) -> str:
+        """A state of the sketch looks the same in every change or sequence that has it."""
+        if len(question.parts) > 1 and option.kind != "written":
+            return question.word(option.parts)
+        pairs = zip(question.parts, option.parts, strict=True)
+        return question.word(tuple(styled_like(own, text, self._texts.names) for own, text in pairs))
 
     def _alike_pairs(self, question: Question, taken: list[CandidateOption]) -> frozenset[tuple[int, int]]:
         """No distractor is like the answer. Two that were like each other would both be seen to be wrong."""
@@ -74,13 +75,10 @@ class ShortcutProofPools:
 
     def _may_join(self, question: Question, candidate: CandidateOption, taken: list[CandidateOption]) -> bool:
         text = question.word(candidate.parts)
-        if candidate.kind in _ALTERED:
-            altered = sum(each.kind in _ALTERED for each in taken)
-            if altered >= _SHARE_ALTERED * _POOL_SIZE:
-                return False
         return not (
             any(plain(question.word(each.parts)) == plain(text) for each in taken)
             or self._feedback.bars(question.id, text)
+            or not TYPES[question.type].matches_grammar(question, candidate.parts)
             or TYPES[question.type].also_right(self._paraphrases, question, candidate.parts)
             or self._marks_its_place(candidate)
         )

@@ -1,10 +1,9 @@
 """One story's own texts as options, each with the chance that a blind guess gives it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from explore.questions.blind_model import Table
-from explore.questions.characters import NameSwap
 from explore.questions.corpus_index import IndexedStory
 from explore.questions.paraphrases import ParaphraseFilter
 from explore.questions.question import Kind, Parts, Question
@@ -23,8 +22,7 @@ class CandidateOption(NamedTuple):
 class StoryTexts:
     def __init__(self, story: Story, indexed: IndexedStory) -> None:
         self.sketch, self.guesses, self.paraphrases = indexed.sketch, indexed.guesses, ParaphraseFilter(story)
-        characters = indexed.characters
-        self._swap = NameSwap(characters, [*characters[1::-1], *characters[2:]])
+        self.names = {word for character in indexed.characters for word in character.name.split()}
 
     def options(
         self, table: Table, texts: Sequence[str], state: State, question: Question, place: int
@@ -34,10 +32,3 @@ class StoryTexts:
         kind: Kind = "other_scenario" if state == question.state else "other_state"
         chances = (guess.places[place] * guess.states[asked]).tolist()
         return [CandidateOption((text,), kind, chance) for text, chance in zip(texts, chances, strict=True)]
-
-    def of_the_other_character(self, options: Sequence[CandidateOption]) -> Iterator[CandidateOption]:
-        """The two leading characters change places. Names count as no meaning, so a text that would be right
-        as it stood is still left out: feelings between two people are often mutual."""
-        for each in options:
-            if (text := self._swap.text(each.parts[0])) and text != each.parts[0]:
-                yield each._replace(parts=(text,), kind="other_character")

@@ -1,16 +1,16 @@
 import json
 import random
 import re
+from collections import Counter
 from dataclasses import replace
 from itertools import combinations, permutations
-from statistics import fmean
 
 import pytest
 
 from explore.questions.blind_model import BlindModel
 from explore.questions.corpus_index import CorpusIndex
+from explore.questions.grammar import have_one_form, styled_like
 from explore.questions.paraphrases import ParaphraseFilter
-from explore.questions.recombine import cause_and_effect, feelings, recombinations
 from explore.questions.shortcut_proof_pool import ShortcutProofPools
 from explore.questions.similarity import plain
 from explore.questions.types import TYPES, questions_of
@@ -57,32 +57,26 @@ def test_the_prior_learns_an_arc_but_never_from_the_story_itself(story):
 def test_a_pool_favours_the_orders_that_a_blind_guess_does(story):
     shelf = Shelf(story, 100)
     odd = [each for each in shelf.stories if each.sketch.tracks["emotion"].short != ARC][:10]
-    for each in odd:
-        question = next(q for q in questions_of(each) if q.id == "type_d_how_2")
-        pool = ShortcutProofPools(each, shelf, 0).of(question)
+    for untold in odd:
+        order = untold.sketch.tracks["emotion"].short
+        story = told(untold, *order, states=order)
+        question = next(q for q in questions_of(story) if q.id == "type_d_how_2")
+        pool = ShortcutProofPools(story, shelf, 0).of(question)
         assert pool.guesses[[d.text for d in pool.distractors].index(" -> ".join(ARC))] > pool.guesses[-1]
 
 
-def test_distractors_are_about_the_story_and_most_questions_have_some(stories, corpus_index):
-    kinds, sizes = set(), []
+def test_distractors_are_the_storys_own_texts_and_every_type_has_questions(stories, corpus_index):
+    kinds = set()
     for story in stories:
-        own = set(plain(f"{story.sketch} {story.characters} yes from to").split())
+        own, usable = plain(str(story.sketch)), Counter()
         for question, pool in pools(story, corpus_index).items():
-            options = [question.answer, *(each.text for each in pool.distractors)]
+            options = [question.answer, *(option.text for option in pool.distractors)]
             assert len(set(map(plain, options))) == len(options)
-            assert set(plain(" ".join(options)).split()) <= own
-            kinds.update(each.kind for each in pool.distractors)
-            if question.type != "type_d_whether":  # Only those that cross their state's cut are searched.
-                sizes.append(len(pool.distractors))
-    assert kinds == {
-        "other_scenario",
-        "other_state",
-        "other_character",
-        "recombined",
-        "reordered",
-        "reversed",
-    }
-    assert fmean(size >= 2 for size in sizes) > 0.85
+            assert len(question.parts) != 1 or all(plain(text) in own for text in options)
+            kinds.update(option.kind for option in pool.distractors)
+            usable[question.type] += len(pool.distractors) >= 2
+        assert min(usable[name] for name in TYPES) >= 2
+    assert kinds == {"other_scenario", "other_state", "reordered", "reversed"}
 
 
 def test_every_change_on_offer_is_right_for_a_question_with_the_same_options(stories, corpus_index):
@@ -92,7 +86,7 @@ def test_every_change_on_offer_is_right_for_a_question_with_the_same_options(sto
             continue
         offers = {
             question: {question.answer, *(each.text for each in pool.distractors)}
-            for question, pool in pools(with_short(story, "emotion", *order), corpus_index).items()
+            for question, pool in pools(told(story, *order, states=order), corpus_index).items()
             if (question.type, question.state) == ("type_d_whether", "emotion") and pool.distractors
         }
         assert len(offers) >= 4 and all(
@@ -119,10 +113,10 @@ def test_reasons_for_one_step_never_share_an_item(story, corpus_index):
     assert checked
 
 
-def told(story, *backgrounds):
-    """With a sketch that has no word in common with any of them."""
+def told(story, *backgrounds, states=ARC):
+    """Every track of its sketch has those states."""
     tracks = {
-        state: replace(track, short=ARC, long=ARC, reasons=("Storm flooding the barn", "x", "y", "z"))
+        state: replace(track, short=states, long=states, reasons=("Storm flooding the barn", "x", "y", "z"))
         for state, track in story.sketch.tracks.items()
     }
     scenarios = tuple(Scenario(text, ()) for text in backgrounds)
@@ -136,7 +130,8 @@ def told(story, *backgrounds):
         ("The goats escaping", True),
         ("A flood in the barn", True),
         ("Winning the prize", False),
-        ("Painting the fence", False),
+        ("Painting the fence", True),
+        ("The shared lunch", False),
     ],
 )
 def test_a_wrong_reason_names_something_from_another_scenario(story, reason, may_be_right):
@@ -146,26 +141,90 @@ def test_a_wrong_reason_names_something_from_another_scenario(story, reason, may
     assert TYPES[question.type].also_right(ParaphraseFilter(story), question, (reason,)) == may_be_right
 
 
+def unsupported(story):
+    words = ParaphraseFilter(story)
+    return {q.id for q in questions_of(story) if TYPES[q.type].is_unsupported(words, q)}
+
+
 def test_an_answer_that_the_story_does_not_bear_out_is_not_asked(story):
-    story = told(story, "All is wary.", "They talk.", "All is curious.", "They eat.", "They part.")
-    unsupported = {
-        q.id for q in questions_of(story) if TYPES[q.type].is_unsupported(ParaphraseFilter(story), q)
-    }
-    assert {"type_a_what_2", "type_d_why_1"} <= unsupported
-    assert not {"type_a_what_1", "type_a_what_3"} & unsupported
+    closed = unsupported(told(story, "All is gloomy.", "They talk.", "All is curious.", "Hopeful.", "Bye."))
+    assert {"type_a_what_2", "type_c_how_2", "type_d_why_1", "type_d_whether_1", "type_d_whether_2"} <= closed
+    assert not {"type_a_what_1", "type_a_what_3", "type_c_how_1", "type_d_whether_3", "type_d_how_1"} & closed
 
 
-def test_only_halves_that_make_a_sentence_are_recombined():
-    def made(texts, cut):
-        return {text for text, _, _ in recombinations(texts, cut)}
+def test_a_sequence_that_the_story_tells_in_another_order_is_not_asked(story):
+    assert "type_d_how_1" in unsupported(told(story, "Wary.", "They talk.", *ARC[2:]))
 
-    emotions = ["Sad and tired", "Proud and calm", "Relief and gratitude", "Bored"]
-    assert made(emotions, feelings) == {"Sad and calm", "Proud and tired"}
-    links = ["Her wish to make peace leads to a call.", "Her fear causes a row.", "Her hopes drive her on."]
-    assert made(links, cause_and_effect) == {
-        "Her wish to make peace causes a row.",
-        "Her fear leads to a call.",
-    }
+
+@pytest.mark.parametrize(
+    ("reason", "is_asked"),
+    [("The storm", True), ("Change in belief", False), ("Positive response", False), ("The prize", False)],
+)
+def test_a_key_reason_names_something_that_happens_in_its_step(story, reason, is_asked):
+    story = told(
+        story, "Rest.", "A storm changes a belief. A positive response.", "Tea.", "Lunch.", "A prize."
+    )
+    question = replace(next(q for q in questions_of(story) if q.id == "type_d_why_1"), parts=(reason,))
+    assert TYPES[question.type].is_unsupported(ParaphraseFilter(story), question) != is_asked
+
+
+@pytest.mark.parametrize(
+    ("key", "option", "may_be_right"),
+    [
+        ("Afraid of the storm", "Angry about the storm damage and the barn", True),
+        ("Afraid of thunder", "Proud of the barn roof", False),
+        ("Afraid of thunder", "Scared", True),
+        ("Afraid of lightning", "Tired", True),
+        ("Afraid and excited", "Content", True),
+    ],
+)
+def test_an_option_may_echo_the_scenario_if_the_key_is_told_better(story, key, option, may_be_right):
+    story = told(story, "She is afraid of thunder, and tired. A storm hits the barn roof.", *ARC[1:])
+    story = with_short(story, "emotion", key, *ARC[1:])
+    assert ParaphraseFilter(story).may_hold(option, "emotion", 0) == may_be_right
+
+
+def test_orders_are_near_and_far_and_differ_where_the_story_tells_states_apart(story, corpus_index):
+    story = told(story, *ARC[:3], "They eat.", "They part.")
+    [pool] = [pool for q, pool in pools(story, corpus_index).items() if q.id == "type_d_how_1"]
+    orders = [option.text.split(" -> ") for option in pool.distractors]
+    moved = [{at for at, state in enumerate(order) if state != ARC[at]} for order in orders]
+    assert len(moved) == 24 and all(places & {0, 1, 2} for places in moved)
+    assert min(map(len, moved)) <= 3 and max(map(len, moved)) == 5
+
+
+@pytest.mark.parametrize(
+    ("answer", "text", "styled"),
+    [
+        ("Offers help.", "asks why", "Asks why."),
+        ("offers help", "Asks why.", "asks why"),
+        ("is hiding something", "Ann is tired.", "Ann is tired"),
+        ("is hiding something", "HR is unfair", "HR is unfair"),
+    ],
+)
+def test_an_option_takes_the_answers_capital_and_full_stop(answer, text, styled):
+    assert styled_like(answer, text, {"Ann"}) == styled
+
+
+@pytest.mark.parametrize(
+    ("state", "first", "second", "is_one"),
+    [
+        ("action", "Offers support", "Offer support", False),
+        ("action", "Offers support", "Gently probes", True),
+        ("intention", "Discuss it", "Apply insights", True),
+        ("emotion", "Guilty", "Relief and joy", False),
+        ("emotion", "Guilty", "Content", True),
+    ],
+)
+def test_forms(state, first, second, is_one):
+    assert have_one_form(state, first, second) == is_one
+
+
+def test_a_pool_has_the_grammar_of_its_answer(story, corpus_index):
+    actions = ("Paints a fence.", "feeds goats", "Sells eggs.", "Public quarrel.", "Naps.")
+    story = told(story, *actions, states=actions)
+    [pool] = [pool for q, pool in pools(story, corpus_index).items() if q.id == "type_a_what_16"]
+    assert {option.text for option in pool.distractors} == {"Feeds goats.", "Sells eggs.", "Naps."}
 
 
 def test_no_change_is_never_asked_since_it_would_be_right_whenever_offered(story, corpus_index):

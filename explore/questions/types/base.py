@@ -23,6 +23,8 @@ class QuestionType(ABC):
     description: ClassVar[str]
     # Three ways to ask, with a numbered field for each of `scenarios`. A type with none is never composed.
     wordings: ClassVar[tuple[str, ...]] = ()
+    # Of a shortcut-proof pool. The default is small enough to weigh every item that a pool allows.
+    pool_size: ClassVar[int] = 10
 
     @abstractmethod
     def questions(self, sketch: Sketch, character: str) -> Iterator[Question]:
@@ -74,6 +76,10 @@ class QuestionType(ABC):
 
     def say_the_same(self, paraphrases: ParaphraseFilter, one: Parts, other: Parts) -> bool:
         return len(one) == len(other) and all(map(paraphrases.similarity.alike, one, other))
+
+    def matches_grammar(self, question: Question, parts: Parts) -> bool:
+        """Whether it has the answer's form. Capitals and full stops are mended later."""
+        return True
 
     def is_unsupported(self, paraphrases: ParaphraseFilter, question: Question) -> bool:
         """Whether the story fails to bear the answer out."""

@@ -1,6 +1,7 @@
 """Questions about a change between scenarios: whether a state changes, and why."""
 
 import random
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import combinations, pairwise, permutations, product
 
@@ -11,6 +12,8 @@ from explore.questions.similarity import plain
 from explore.questions.story_texts import CandidateOption, StoryTexts
 from explore.questions.types.base import Distractors, QuestionType, each_of
 from explore.stories.story import STATES, Sketch, State
+
+_NAMES_A_STATE = re.compile(rf"\b(?:{'|'.join(STATES)})|^(?:shift|change)\w* (?:from|to)\b", re.IGNORECASE)
 
 
 def _step(state: State, character: str, start: int, end: int) -> str:
@@ -111,7 +114,12 @@ class ChangeQuestion(QuestionType):
         state, ends = question.state, (question.at - question.span, question.at)
         if not parts:
             return paraphrases.similarity.alike(*(paraphrases.sketch.tracks[state].short[at] for at in ends))
-        return all(paraphrases.fits_state(text, state, at) for at, text in zip(ends, parts, strict=True))
+        return all(paraphrases.may_hold(text, state, at) for at, text in zip(ends, parts, strict=True))
+
+    def is_unsupported(self, paraphrases: ParaphraseFilter, question: Question) -> bool:
+        return not all(
+            paraphrases.bears_out(question.state, number - 1) for number in self.scenarios(question)
+        )
 
     def claims(self, question: Question, text: str, parts: Parts, character: str) -> tuple[Claim, ...]:
         """To say that nothing changes is to say that each of the key's states holds in the other's place."""
@@ -165,24 +173,23 @@ class ReasonQuestion(QuestionType):
             yield from each_of(sketch.tracks[state].reasons, "other_state")
 
     def shortcut_proof(self, texts: StoryTexts, question: Question, slots: int) -> Iterator[CandidateOption]:
-        """A reason's wording says little of its state, so those of the other states serve too."""
+        """The other states' reasons serve too, unless they name a state and so answer another question."""
         for state, track in texts.sketch.tracks.items():
             reasons = texts.options("reasons", track.reasons, state, question, question.at - 1)
-            yield from (row := [each._replace(step=step) for step, each in enumerate(reasons)])
-            yield from texts.of_the_other_character(row)
+            for step, reason in enumerate(reasons):
+                if state == question.state or not _NAMES_A_STATE.search(reason.parts[0]):
+                    yield reason._replace(step=step)
 
     def foreign(self, donor: Sketch, question: Question) -> Iterable[Parts]:
-        return (
-            (text,) for state in (question.state, question.others[0]) for text in donor.tracks[state].reasons
-        )
+        return ((text,) for track in donor.tracks.values() for text in track.reasons)
 
     def also_right(self, paraphrases: ParaphraseFilter, question: Question, parts: Parts) -> bool:
-        asked = (parts[0], question.answer, question.at)
-        return paraphrases.is_told_better(*asked) or paraphrases.may_explain(*asked)
+        return paraphrases.may_explain(parts[0], question.answer, question.at) or self.say_the_same(
+            paraphrases, question.parts, parts
+        )
 
     def is_unsupported(self, paraphrases: ParaphraseFilter, question: Question) -> bool:
-        """A reason may name nothing that happens."""
-        return not any(paraphrases.share_told(question.answer, at) for at in (question.at - 1, question.at))
+        return not paraphrases.explains(question.answer, question.at)
 
     def claims(self, question: Question, text: str, parts: Parts, character: str) -> tuple[Claim, ...]:
         change = f"The {question.state} of {character} changes from the first scenario to the second"

@@ -2,11 +2,9 @@
 
 import random
 from collections.abc import Iterable, Iterator, Sequence
-from math import sqrt
 
 from explore.questions.paraphrases import ParaphraseFilter
 from explore.questions.question import Claim, Parts, Question
-from explore.questions.recombine import cause_and_effect, recombinations
 from explore.questions.similarity import plain, share_most_words
 from explore.questions.story_texts import CandidateOption, StoryTexts
 from explore.questions.types.base import Distractors, QuestionType, each_of
@@ -52,12 +50,9 @@ class InfluenceQuestion(QuestionType):
         # The published questions never borrow from the last scenario.
         yield from each_of(links[question.state][:-1], "other_scenario")
 
-    def shortcut_proof(self, texts: StoryTexts, question: Question, slots: int) -> Iterator[CandidateOption]:
+    def shortcut_proof(self, texts: StoryTexts, question: Question, slots: int) -> Iterable[CandidateOption]:
         links = texts.sketch.influences[question.state]
-        yield from (own := texts.options("influences", links, question.state, question, question.at))
-        for text, cause, effect in recombinations(links, cause_and_effect):
-            if not self.also_right(texts.paraphrases, question, own[effect].parts):
-                yield CandidateOption((text,), "recombined", sqrt(own[cause].guess * own[effect].guess))
+        return texts.options("influences", links, question.state, question, question.at)
 
     def wide(self, sketch: Sketch, question: Question, rng: random.Random) -> Distractors:
         yield from each_of(sketch.influences[question.state], "other_scenario")
@@ -67,16 +62,26 @@ class InfluenceQuestion(QuestionType):
         return ((text,) for text in donor.influences[question.state])
 
     def also_right(self, paraphrases: ParaphraseFilter, question: Question, parts: Parts) -> bool:
-        truth, text = _claims(question.answer, parts[0])
-        return (
-            share_most_words(*(frozenset(plain(each).split()) for each in (question.answer, parts[0])))
-            or paraphrases.is_told_better(text, truth, question.at)
-            or paraphrases.similarity.alike(text, truth)
-            or paraphrases.fits(text, question.at)
+        """Another scenario's influence may be right where a cause of it and its effect may both hold."""
+        if self.say_the_same(paraphrases, question.parts, parts) or _is_vague(paraphrases, parts[0]):
+            return True
+        sketch, links = paraphrases.sketch, paraphrases.sketch.influences[question.state]
+        if parts[0] not in links:
+            return paraphrases.may_hold(parts[0], question.state, question.at)
+        *causes, effect = (
+            paraphrases.may_hold(sketch.tracks[state].short[links.index(parts[0])], state, question.at)
+            for state in self.states(question)
         )
+        return effect and any(causes)
 
     def say_the_same(self, paraphrases: ParaphraseFilter, one: Parts, other: Parts) -> bool:
-        return paraphrases.similarity.alike(*_claims(one[0], other[0]))
+        words = (frozenset(plain(parts[0]).split()) for parts in (one, other))
+        return share_most_words(*words) or paraphrases.share_specifics(one[0], other[0])
+
+    def is_unsupported(self, paraphrases: ParaphraseFilter, question: Question) -> bool:
+        return _is_vague(paraphrases, question.answer) or not paraphrases.bears_out(
+            question.state, question.at
+        )
 
     def claims(self, question: Question, text: str, parts: Parts, character: str) -> tuple[Claim, ...]:
         causes = " and ".join(_CAUSES[question.state])
@@ -96,7 +101,6 @@ class InfluenceQuestion(QuestionType):
         return (f"What leads to it in scenario {number}: {cause}" for number, cause in causes)
 
 
-def _claims(first: str, second: str) -> tuple[str, str]:
-    """Two influences with the very same cause differ only in their effects."""
-    one, other = cause_and_effect(first), cause_and_effect(second)
-    return (one.second, other.second) if one and other and one.first == other.first else (first, second)
+def _is_vague(paraphrases: ParaphraseFilter, influence: str) -> bool:
+    """As "Her intention leads directly to her action" is: it names no cause and no effect."""
+    return paraphrases.specifics(influence).bit_count() < 2

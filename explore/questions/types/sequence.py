@@ -19,6 +19,7 @@ _SHUFFLES = 8
 
 class SequenceQuestion(QuestionType):
     name, description = "type_d_how", "a state's whole course"
+    pool_size = 24
     wordings = (
         "How does the {state} of {name} change across the scenarios?",
         "How does {name}'s {state} change from the first scenario to the last?",
@@ -46,10 +47,16 @@ class SequenceQuestion(QuestionType):
         return best
 
     def shortcut_proof(self, texts: StoryTexts, question: Question, slots: int) -> Iterator[CandidateOption]:
-        guess, short = texts.guesses["short"][question.state], question.parts
-        orders = map(tuple, np.array(short, dtype=object)[guess.orders].tolist())
-        for parts, chance in zip(orders, guess.chances.tolist(), strict=True):
-            yield CandidateOption(parts, "reversed" if parts == short[::-1] else "reordered", chance)
+        """Orders that put two states where they do not hold, one of them where the story tells the key's."""
+        state, short, paraphrases = question.state, question.parts, texts.paraphrases
+        guess, places = texts.guesses["short"][state], range(len(short))
+        holds = np.array([[paraphrases.may_hold(text, state, at) for text in short] for at in places])
+        errors, told = ~holds[places, guess.orders], [paraphrases.bears_out(state, at) for at in places]
+        for row in (0, *np.flatnonzero((errors.sum(axis=1) > 1) & (errors & told).any(axis=1))):
+            parts = tuple(short[at] for at in guess.orders[row])
+            yield CandidateOption(
+                parts, "reversed" if parts == short[::-1] else "reordered", float(guess.chances[row])
+            )
 
     def wide(self, sketch: Sketch, question: Question, rng: random.Random) -> Distractors:
         parts, places = question.parts, range(len(question.parts))
@@ -66,13 +73,17 @@ class SequenceQuestion(QuestionType):
 
     def also_right(self, paraphrases: ParaphraseFilter, question: Question, parts: Parts) -> bool:
         if len(parts) == len(truth := question.parts):
-            return all(paraphrases.fits_state(text, question.state, at) for at, text in enumerate(parts))
+            return all(paraphrases.may_hold(text, question.state, at) for at, text in enumerate(parts))
         # A sequence that drops one of two like states in a row still tells the same course of events.
         return any(
             parts == _replaced(truth, at) and paraphrases.similarity.alike(truth[at], truth[neighbour])
             for pair in pairwise(range(len(truth)))
             for at, neighbour in (pair, pair[::-1])
         )
+
+    def is_unsupported(self, paraphrases: ParaphraseFilter, question: Question) -> bool:
+        """A reader can place a state that is not told by elimination, but not one told in another place."""
+        return any(paraphrases.is_told_elsewhere(part, at) for at, part in enumerate(question.parts))
 
     def claims(self, question: Question, text: str, parts: Parts, character: str) -> tuple[Claim, ...]:
         if any("->" in part for part in question.parts):  # Its options cannot be cut into their states.

@@ -2,11 +2,10 @@
 
 import random
 from collections.abc import Iterable, Iterator
-from math import sqrt
 
-from explore.questions.paraphrases import TWIN_STATES, ParaphraseFilter
+from explore.questions.grammar import have_one_form
+from explore.questions.paraphrases import ParaphraseFilter
 from explore.questions.question import Claim, Parts, Question, state_claim
-from explore.questions.recombine import feelings, recombinations
 from explore.questions.story_texts import CandidateOption, StoryTexts
 from explore.questions.types.base import Distractors, QuestionType, each_of
 from explore.stories.story import STATES, Sketch
@@ -32,21 +31,9 @@ class StateQuestion(QuestionType):
             (sketch.tracks[each].short[question.at] for each in question.others), "other_state"
         )
 
-    def shortcut_proof(self, texts: StoryTexts, question: Question, slots: int) -> Iterator[CandidateOption]:
-        state, tracks = question.state, texts.sketch.tracks
-        own = texts.options("short", tracks[state].short, state, question, question.at)
-        yield from own
-        if twin := TWIN_STATES.get(state):
-            yield from texts.options("short", tracks[twin].short, twin, question, question.at)
-        if state == "belief":
-            yield from texts.of_the_other_character(own)
-        if state == "emotion":
-            for text, first, second in recombinations(tracks[state].short, feelings):
-                # One feeling that is right makes half a right answer.
-                if not any(
-                    self.also_right(texts.paraphrases, question, own[at].parts) for at in (first, second)
-                ):
-                    yield CandidateOption((text,), "recombined", sqrt(own[first].guess * own[second].guess))
+    def shortcut_proof(self, texts: StoryTexts, question: Question, slots: int) -> Iterable[CandidateOption]:
+        state = question.state
+        return texts.options("short", texts.sketch.tracks[state].short, state, question, question.at)
 
     def wide(self, sketch: Sketch, question: Question, rng: random.Random) -> Distractors:
         return each_of(
@@ -57,10 +44,13 @@ class StateQuestion(QuestionType):
         return ((text,) for text in donor.tracks[question.state].short)
 
     def also_right(self, paraphrases: ParaphraseFilter, question: Question, parts: Parts) -> bool:
-        text, at = parts[0], question.at
-        return paraphrases.is_told_better(text, question.answer, at) or paraphrases.fits_state(
-            text, question.state, at
-        )
+        return paraphrases.may_hold(parts[0], question.state, question.at)
+
+    def matches_grammar(self, question: Question, parts: Parts) -> bool:
+        return have_one_form(question.state, question.answer, parts[0])
+
+    def is_unsupported(self, paraphrases: ParaphraseFilter, question: Question) -> bool:
+        return not paraphrases.bears_out(question.state, question.at)
 
     def claims(self, question: Question, text: str, parts: Parts, character: str) -> tuple[Claim, ...]:
         return (state_claim(character, question.state, text, question.at),)

@@ -1,0 +1,37 @@
+"""Keeps an item's options in the grammar of its answer, so that none stands out."""
+
+import re
+from collections.abc import Collection
+
+from explore.stories.story import State
+
+# "Offers help" and "Gently probes", but not "Discuss", "Focus" or "Apply insights".
+_THIRD_PERSON = re.compile(r"(?:\w+[^p]ly )?[\w-]+[^su\W]s\b", re.IGNORECASE)
+_NOUN_OF_FEELING = re.compile(
+    r"(?:\w+(?:ion|ness|ie?ty|ment|ce|ief|ude|ism|iasm|thy)"
+    r"|concern|hope|joy|pride|guilt|fear|anger|worry|shock|surprise|betrayal)\b",
+    re.IGNORECASE,
+)
+_FORMS: dict[State, re.Pattern[str]] = {
+    "emotion": _NOUN_OF_FEELING,
+    "intention": _THIRD_PERSON,
+    "action": _THIRD_PERSON,
+}
+
+
+def have_one_form(state: State, first: str, second: str) -> bool:
+    """Of two values of that state. "Offer help" and "Offers help" do not, nor do "Relief" and "Anxious"."""
+    form = _FORMS.get(state)
+    return not form or bool(form.match(first)) == bool(form.match(second))
+
+
+def styled_like(answer: str, text: str, names: Collection[str]) -> str:
+    """With the answer's capital and final full stop, or without them. A name keeps its capital."""
+    first = re.split(r"\W", text)[0]
+    if answer[:1].isupper():
+        text = text[:1].upper() + text[1:]
+    elif answer[:1].islower() and first not in names and first[1:].islower():
+        text = text[0].lower() + text[1:]
+    if answer.endswith("."):
+        return text if text.endswith((".", "?", "!", '"')) else f"{text}."
+    return text.removesuffix(".")
