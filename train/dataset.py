@@ -216,7 +216,7 @@ def _coverage(maker: RowMaker | SharedRowMaker, stories: Iterable[Story]) -> dic
     used = {row.story for row in maker.rows} | {each.story for each in maker.too_long}
     stories = [story for story in stories if (story.sketch or story.given) and story.id in used]
     askable = {(story.id, each.id) for story in stories for each in questions_of(story)}
-    asked = {(row.story, question) for row in maker.rows for question in row.plain_questions}
+    asked = {(row.story, question) for row in maker.rows for question in row.questions}
     return {"asked": len(asked & askable), "askable": len(askable)}
 
 

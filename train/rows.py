@@ -4,13 +4,14 @@ import random
 import sys
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from explore.core.errors import PromptTooLongError
 from explore.models.chat import Turn
 from explore.models.templates import defused
 from explore.prompts.render import render_story
 from explore.runs.training import TooLong
+from explore.runs.trials import public_id
 from explore.settings.schema import Settings
 from explore.train.layout import Layout
 from explore.train.mix import Example, StoryExamples
@@ -20,17 +21,13 @@ from explore.train.wording import Wording
 
 @dataclass(frozen=True)
 class TrainingRow:
-    """`questions` and `sources` have an entry for each example in the row.
-
-    `plain_questions` leaves out the composed ones.
-    """
+    """`questions` and `sources` have an entry for each example in the row."""
 
     story: str
     turns: tuple[Turn, ...]
     questions: tuple[str, ...]
     sources: tuple[str, ...]
     tokens: int
-    plain_questions: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -89,9 +86,7 @@ class RowMaker:
         await self._keep(story, turns, members)
 
     async def _keep(self, story: str, turns: Sequence[Turn], examples: Sequence[Example]) -> None:
-        if await self.keep(story, turns, [(example.id, example.source) for example in examples]):
-            plain = tuple(example.id for example in examples if not example.reference)
-            self.rows[-1] = replace(self.rows[-1], plain_questions=plain)
+        if await self.keep(story, turns, [(public_id(example), example.source) for example in examples]):
             for example in examples:
                 self.terms.add(example.source, await self.wording.loss_tokens(example))
 

@@ -18,6 +18,7 @@ from explore.models.local.packing import Pack, pack_all, shared_length
 from explore.models.templates import Tokens, defused
 from explore.prompts.render import NEUTRAL_QUESTION, as_text, render_story
 from explore.runs.training import TooLong
+from explore.runs.trials import public_id
 from explore.settings.schema import Settings
 from explore.train.layout import VERBATIM, Layout
 from explore.train.mix import Example, StoryExamples
@@ -51,7 +52,6 @@ class _Encoded:
     source: str
     imitated: _Reply | None
     ranked: tuple[_Reply, ...]
-    is_composed: bool = False
 
     @property
     def replies(self) -> tuple[_Reply, ...]:
@@ -81,7 +81,6 @@ class SharedRow:
     tokens: int
     tree: str
     members: tuple[Member, ...]
-    plain_questions: tuple[str, ...]
 
     @property
     def questions(self) -> tuple[str, ...]:
@@ -155,7 +154,7 @@ class SharedRowMaker:
         if is_searched or (self.wording.is_cloze and example.is_ranked):
             rivals = sorted(shuffled(example.distractors, rng), key=lambda text: text != example.lure)
             ranked = await self._ranking(context, example, rivals[:_RIVALS])
-        return _Encoded(example.id, example.source, reply, ranked, example.reference is not None)
+        return _Encoded(public_id(example), example.source, reply, ranked)
 
     async def _replies(self, turns: Sequence[Turn]) -> list[_Reply]:
         """With the tokens and labels that LLaMA-Factory gives a row of its own."""
@@ -226,8 +225,7 @@ def _row(story: str, examples: Sequence[_Encoded]) -> SharedRow:
         )
         for each in examples
     )
-    plain = tuple(each.question for each in examples if not each.is_composed)
-    return SharedRow(story, len(pack.tokens), json.dumps(_tree(pack, list(numbers))), members, plain)
+    return SharedRow(story, len(pack.tokens), json.dumps(_tree(pack, list(numbers))), members)
 
 
 def _tree(pack: Pack, replies: Sequence[_Reply]) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """The items that an audit looks at, from a run or from a folder of trials."""
 
 import hashlib
+import re
 import sys
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -21,7 +22,9 @@ from explore.runs.records import Item
 from explore.runs.run import Run
 from explore.stories import corpus
 from explore.stories.columns import ColumnNames
-from explore.stories.story import ChoiceQuestion, Story
+from explore.stories.story import ChoiceQuestion, Scenario, Story
+
+_HEADING = re.compile(r"^Scenario \d+$", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -157,8 +160,9 @@ def _hashed(story: str, name: str, answer: int, texts: Sequence[str]) -> bytes:
 
 def _in_question_file(story: Story, questions: Iterable[ChoiceQuestion]) -> Iterator[AuditItem]:
     """An answer that the file lacks is -1."""
-    context, words, rng = render_story(story), StoryWords.of(story), stream(0, story.id, "audit")
-    story_hash = story.text_hash()
+    context, story_hash, rng = render_story(story), story.text_hash(), stream(0, story.id, "audit")
+    story = _in_scenarios(story)
+    words = StoryWords.of(story)
     for read in questions:
         entry = read if read.lettered else read.shuffled(rng)
         prompt, answer = Prompt(context, entry.question, entry.options), entry.answer
@@ -173,6 +177,14 @@ def _in_question_file(story: Story, questions: Iterable[ChoiceQuestion]) -> Iter
             entry.lettered,
             quoted_scenario(entry.question, story),
         )
+
+
+def _in_scenarios(story: Story) -> Story:
+    """An export's rows have the story as one text, in which only headings mark the scenarios."""
+    _, *parts = _HEADING.split(story.scenarios[0].background)
+    if len(story.scenarios) > 1 or len(parts) < 2:
+        return story
+    return replace(story, scenarios=tuple(Scenario(part, ()) for part in parts))
 
 
 def _answered(items: Sequence[AuditItem], folder: Path, columns: ColumnNames | None) -> list[AuditItem]:

@@ -64,6 +64,7 @@ def show(
     from explore.reports.items import item_view, story_view
     from explore.rounds.record import searched_run
     from explore.runs.run import Run
+    from explore.runs.trials import public_id
 
     directory = searched_run(Run.open(run))
     if story not in (ids := directory.story_ids()):
@@ -72,11 +73,11 @@ def show(
             f"{run} has no story '{story}'. It has {', '.join(ids[:_NAMES_SHOWN]) or 'none'}{more}."
         )
     result = directory.result(story)
-    items = {item.id: item for item in result.kept}
+    items = {public_id(item): item for item in result.kept}
     if question is not None and question not in items:
         raise ExploreError(f"'{question}' was not kept for {story}. These were: {', '.join(items)}.")
     judgement = directory.judgement(story)
-    verdicts = {verdict.item.id: verdict for verdict in judgement.verdicts} if judgement else {}
+    verdicts = {public_id(verdict.item): verdict for verdict in judgement.verdicts} if judgement else {}
     if question is None:
         out.print(story_view(result, list(verdicts.values())))
     else:

@@ -23,10 +23,16 @@ from explore.runs.run import Run
 # Declared, because a column that starts with nulls would otherwise be given no type.
 _FIELDS = {
     "story": ("string", "The story's id"),
-    "id": ("string", "The question's id"),
+    "id": ("string", "The question's id, which ends in `_composed` if the question is composed"),
     "type": ("string", "The question's type"),
     "state": ("string", "The mental state that is asked about, or `other` if that is not known"),
     "scenario": ("int64", "From 1; null if it is about the whole story"),
+    "anchor": (
+        "string",
+        "What a composed question finds a scenario by: `quote`, `state`, `first` or `last`; otherwise null",
+    ),
+    "steps": ("int64", "From that scenario to the one that is meant, negative if it is earlier; or null"),
+    "anchor_scenario": ("int64", "The scenario that the steps start from, or null"),
     "question": ("string", "The question"),
     "options": ("[string]", "The options, without letters"),
     "answer": ("string", "The right option's letter"),
@@ -70,7 +76,7 @@ _BODY = """# Searched theory-of-mind questions
 `explore` {version} searched each story's questions and distractors for those that the target finds
 hardest. The target was {target}, with `{scoring}` scoring. The strategy was `{how.strategy}`, with
 {how.budget} prompts a story and seed {seed}.
-{proofing}{unfinished}
+{proofing}{unfinished}{composed}
 
 {judge} By status: {statuses}.
 
@@ -91,6 +97,13 @@ general skill and are no fair comparison between it and others.
 
 {origin.credit}
 """
+
+_COMPOSED = """
+
+Some questions are **composed**. In place of a scenario's number, such a question gives a quoted line, another
+mental state, or the first or last time that a speaker does something. It may then go one or two scenarios
+forward or back. A program wrote these questions from templates, and DynToM did not publish them. Show a model
+only `prompt`, or `context`, `question` and `options`, since other fields give the scenario away."""
 
 _WORLDS_BODY = """# Searched theory-of-mind stories
 
@@ -167,6 +180,7 @@ def dataset_card(run: Run, summary: Summary, statuses: Counter[str], stories: in
         if summary.settings.shortcut_proof
         else "**Shortcuts were allowed, so some items can be answered without the story.**",
         unfinished="" if summary.status.finished else " The search had not finished.",
+        composed=_COMPOSED if summary.has_composed else "",
         judge=f"The judge was {_named(stages['judge'].model)}. Items that it rejected are left out."
         if judging.usage.calls
         else "There was no judge.",

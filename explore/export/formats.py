@@ -4,7 +4,7 @@ import json
 import logging
 from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -12,20 +12,21 @@ from explore.audit.items import ItemNames
 from explore.audit.stage import audit_for_report
 from explore.core.errors import ExploreError
 from explore.export.dataset_card import data_file, dataset_card
-from explore.export.harness_tasks import write_task
+from explore.export.harness_tasks import reference_fields, write_task
 from explore.export.origins import notice, split_of
 from explore.prompts.render import Prompt, Scoring, render_question, render_story
 from explore.questions.question import LETTERS
 from explore.questions.question_file import write_question_file
+from explore.reports.references import reference_groups
 from explore.reports.summary import Summary
 from explore.runs.hardness import Exclusion, Exclusions
-from explore.runs.records import StoryResult
+from explore.runs.records import Item, StoryResult
 from explore.runs.run import Run
-from explore.runs.trials import as_question
+from explore.runs.trials import as_question, public_id
 from explore.runs.verdicts import Verdict
 from explore.stories.corpus import LETTERED_FILE, STORY_FILE
 from explore.stories.dyntom import write_story
-from explore.stories.story import Story
+from explore.stories.story import ChoiceQuestion, Story
 from explore.stories.trial_folders import trial_folders
 from explore.system.files import write_json, write_text
 from explore.system.outputs import new_folder, output_file
@@ -58,7 +59,7 @@ def export_dyntom(run: Run, out: Path) -> int:
     count, names = 0, trial_folders(run.story_ids(), _NOTICE)
     with new_folder(out) as folder:
         for result, verdicts in _accepted(run):
-            if questions := [as_question(result.story, each.item) for each in verdicts]:
+            if questions := [_trial_question(result.story, each.item) for each in verdicts]:
                 write_json(folder / names[result.story.id] / STORY_FILE, write_story(result.story))
                 write_json(folder / names[result.story.id] / LETTERED_FILE, write_question_file(questions))
             count += len(questions)
@@ -66,6 +67,16 @@ def export_dyntom(run: Run, out: Path) -> int:
         if sources := run.table_sources():
             write_text(folder / _NOTICE, notice(run, sources))
     return count
+
+
+def _trial_question(story: Story, item: Item) -> ChoiceQuestion:
+    """Groups are all the metadata that the format has."""
+    question = as_question(story, item)
+    return (
+        replace(question, groups=(*item.groups(story), *reference_groups(item)))
+        if item.reference
+        else question
+    )
 
 
 def export_hf(run: Run, out: Path) -> int:
@@ -145,10 +156,12 @@ def _row(story: Story, verdict: Verdict, excluded: Exclusion | None) -> dict[str
     item, is_measured = verdict.item, verdict.item.is_measured
     return {
         "story": story.id,
-        "id": item.id,
+        "id": public_id(item),
         "type": item.groups(story)[0],
         "state": item.state,
         "scenario": item.scenario,
+        **reference_fields(item),
+        "anchor_scenario": item.reference and item.reference.anchor.scenario,
         "question": item.question,
         "options": [option.text for option in item.options],
         "answer": LETTERS[item.answer],

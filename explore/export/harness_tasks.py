@@ -10,6 +10,7 @@ from explore.prompts.render import Prompt, render_question, render_story
 from explore.questions.question import LETTERS
 from explore.runs.records import Item
 from explore.runs.run import Run
+from explore.runs.trials import public_id
 from explore.stories.story import Story
 
 log = logging.getLogger(__name__)
@@ -33,12 +34,19 @@ def write_task(harness: str, run: Run, items: Iterable[tuple[Story, Item]], fold
     return count
 
 
+def reference_fields(item: Item) -> dict[str, object]:
+    """Null for a plain question."""
+    reference = item.reference
+    return {"anchor": reference and reference.anchor.kind, "steps": reference and reference.steps}
+
+
 def _row(story: Story, item: Item, system: str, style: Style) -> dict[str, object]:
     letters = LETTERS[: len(item.options)]
     return {
         "story": story.id,
-        "id": item.id,
+        "id": public_id(item),
         "type": item.groups(story)[0],
+        **reference_fields(item),
         "system": system,
         "prompt": render_question(Prompt(render_story(story), item.question, item.texts), "letter"),
         "options": item.texts,

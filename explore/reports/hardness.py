@@ -1,7 +1,7 @@
 """Where the target is weak: its accuracy on kept items against their baseline, and what it falls for."""
 
 import operator
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 from explore.core.stats import ClusteredMean
 from explore.questions.question import LETTERS
@@ -19,6 +19,7 @@ from explore.reports.blocks import (
     skip_notes,
 )
 from explore.reports.formatting import counted, duration, percent, points
+from explore.reports.references import STEPS, WAYS
 from explore.reports.summary import ALL, GROUP, NEEDS_TOM, WHOLE_STORY, Figures, Summary
 from explore.runs.reply_cache import usage_in
 from explore.runs.run import Run
@@ -26,6 +27,7 @@ from explore.stories.corpus import natural_order
 from explore.stories.story import STATES
 
 _CHOSEN = Column("chosen", "Chosen (95%)", "share")
+_ITEMS = Column("items", "Items")
 _TOPICS = {name: each.description for name, each in TYPES.items()}
 _KINDS = {
     "other_scenario": "true at another time",
@@ -108,6 +110,38 @@ def _about_items(summary: Summary) -> str:
     return f"{_BASELINE} Ordinary items are {ordinary}. {_FIGURES}"
 
 
+def missed_blocks(summary: Summary) -> Iterator[Block]:
+    for grid in _with_missed(summary, "missed", TYPE, (ALL,) if summary.sources else (*ALL_TYPES, ALL)):
+        yield Note("An item is missed if the target gets it wrong on every confirming prompt.", "quiet")
+        yield grid
+
+
+def reference_blocks(summary: Summary) -> Iterator[Block]:
+    """Nothing, for a run with no composed question."""
+    if not any(name in summary.kept or name in summary.unsearched for name in STEPS):
+        return
+    yield Note(
+        "A composed question finds its scenario by a quote, a state, or the first or last of a kind, and may "
+        "then take steps before or after it. Kept items were chosen to be wrong, so their accuracy does not "
+        "show which steps fool the target. The unsearched items' accuracy does.",
+        "quiet",
+    )
+    yield from _with_missed(summary, "by_way", Column("way", "Found"), WAYS)
+    yield from _with_missed(summary, "by_steps", Column("steps", "Steps"), STEPS)
+    yield Note(
+        "The search keeps more of what fools the target, so compare each kind's two shares as well. A way's "
+        "share is of the items that are about a scenario, and a step's share is of the composed items.",
+        "quiet",
+    )
+    sets = ("unsearched", "kept")
+    columns = (Column(items, f"Of {items} (95%)", "share") for items in sets)
+    grid = Grid("reference_shares", (Column("reference", "Reference"), *columns))
+    for name in (name for name in (*WAYS, *STEPS) if name in summary.kept or name in summary.unsearched):
+        tallies = (summary.shares.get((items, name)) for items in sets)
+        grid.add(name, *(tally.share() if tally else None for tally in tallies))
+    yield grid
+
+
 def distractor_blocks(summary: Summary) -> Iterator[Block]:
     names = (Column("kind", "Kind"), Column("meaning", "Meaning"))
     grid = Grid("distractors", (*names, COUNT, Column("expected", "Expected", "chance"), _CHOSEN))
@@ -143,8 +177,11 @@ def hardness_findings(summary: Summary) -> Iterator[Note]:
     yield from headline(summary)
     if summary.stories < 2:
         return
-    yield from _weakest(summary, "question type", ALL_TYPES)
-    yield from _weakest(summary, "mental state", STATES)
+    usual = "unsearched" if summary.worlds else "ordinary"
+    yield from _weakest(summary, usual, "question type", ALL_TYPES)
+    yield from _weakest(summary, usual, "mental state", STATES)
+    yield from _weakest(summary, "unsearched", "way to find a scenario", WAYS)
+    yield from _weakest(summary, "unsearched", "kind of step", STEPS)
     yield from _cost_of_tom(summary)
     for kind in (kinds := _strongest_kinds(summary))[:1]:
         count, expected, chosen = summary.kinds[kind].cells()
@@ -160,6 +197,7 @@ def headline(summary: Summary) -> Iterator[Note]:
     """The search's effect, then the ordinary items' own figure, then the stories that count in neither."""
     if ALL in summary.kept:
         yield Note(f"The target gets {_accuracy(summary.kept[ALL], 'kept item')}. {_effect(summary)}")
+        yield Note(_missed(summary))
     if ALL in summary.ordinary:
         style = "have the table's own options" if summary.sources else "are in DynToM's published style"
         yield Note(f"It gets {_accuracy(summary.ordinary[ALL], 'ordinary item')}. Those {style}.")
@@ -171,6 +209,16 @@ def headline(summary: Summary) -> Iterator[Note]:
 def _accuracy(figures: Figures, noun: str) -> str:
     count, chance, accuracy, _ = figures.cells()
     return f"{percent(accuracy)} of {counted(count, noun)} right, where chance is {chance:.1%}"
+
+
+def _missed(summary: Summary) -> str:
+    sets = {"kept item": summary.kept, "unsearched item": summary.unsearched}
+    counts = (
+        f"{figures[ALL].missed:,} of {counted(figures[ALL].cells()[0], noun)}"
+        for noun, figures in sets.items()
+        if ALL in figures
+    )
+    return f"It is wrong on every confirming prompt for {', and for '.join(counts)}."
 
 
 def _effect(summary: Summary) -> str:
@@ -194,10 +242,10 @@ def _cost_of_tom(summary: Summary) -> Iterator[Note]:
         )
 
 
-def _weakest(summary: Summary, what: str, names: Iterable[str]) -> Iterator[Note]:
+def _weakest(summary: Summary, items: str, what: str, names: Iterable[str]) -> Iterator[Note]:
     """Not on kept items, which were chosen to be wrong. Types differ in their number of options, so
     accuracy counts as the part of the way from chance to perfect."""
-    items, figures = ("unsearched", summary.unsearched) if summary.worlds else ("ordinary", summary.ordinary)
+    figures = summary.unsearched if items == "unsearched" else summary.ordinary
     cells = {name: figures[name].cells() for name in names if name in figures}
     if len(cells) < 2:
         return
@@ -233,12 +281,28 @@ def _strongest_kinds(summary: Summary) -> list[str]:
 
 
 def _by_group(summary: Summary, column: Column, names: Iterable[str]) -> Iterator[Grid]:
-    grid = Grid(f"by_{column.key}", (column, Column("items", "Items"), COUNT, CHANCE, ACCURACY, P_CORRECT))
+    grid = Grid(f"by_{column.key}", (column, _ITEMS, COUNT, CHANCE, ACCURACY, P_CORRECT))
     every = {"ordinary": summary.ordinary, "unsearched": summary.unsearched, "kept": summary.kept}
-    sets = {items: figures for items, figures in every.items() if figures}
-    for name in (name for name in names if any(name in figures for figures in sets.values())):
-        for items, figures in sets.items():
-            cells = figures[name].cells() if name in figures else (0, None, None, None)
-            grid.add(name.removeprefix(GROUP), items, *cells, strong=name == ALL)
+    for name, items, figures in _rows(every, names):
+        cells = figures.cells() if figures else (0, None, None, None)
+        grid.add(name.removeprefix(GROUP), items, *cells, strong=name == ALL)
     if grid.rows:
         yield grid
+
+
+def _with_missed(summary: Summary, key: str, column: Column, names: Iterable[str]) -> Iterator[Grid]:
+    """Ordinary items have no confirming prompts, and no reference."""
+    grid = Grid(key, (column, _ITEMS, COUNT, CHANCE, ACCURACY, Column("missed", "Missed", "count")))
+    for name, items, figures in _rows({"unsearched": summary.unsearched, "kept": summary.kept}, names):
+        grid.add(name, items, *((*figures.cells()[:3], figures.missed) if figures else (0, None, None, 0)))
+    if grid.rows:
+        yield grid
+
+
+def _rows(
+    every: Mapping[str, Mapping[str, Figures]], names: Iterable[str]
+) -> Iterator[tuple[str, str, Figures | None]]:
+    """Each name that any set of items has, with its figures in each set."""
+    sets = {items: figures for items, figures in every.items() if figures}
+    for name in (name for name in names if any(name in figures for figures in sets.values())):
+        yield from ((name, items, figures.get(name)) for items, figures in sets.items())

@@ -11,8 +11,10 @@ import msgspec
 
 from explore.prompts.render import render_story
 from explore.reports.pages import packed, write_offline_page
+from explore.reports.references import reference_groups, reference_in_words
 from explore.reports.report import Report
 from explore.runs.records import StoryResult
+from explore.runs.trials import public_id
 from explore.runs.verdicts import Verdict
 
 _STORIES_IN_CHUNK = 100
@@ -55,13 +57,15 @@ def _listed(verdict: Verdict) -> list[object]:
         len(item.choices),
         len(item.options),
     )
-    return [item.id, item.type, item.state, item.scenario, item.question, verdict.status, *figures]
+    about = (public_id(item), item.type, item.state, item.scenario, item.question)
+    return [*about, verdict.status, *figures, *reference_groups(item)]
 
 
 def _detail(verdict: Verdict) -> dict[str, object]:
     item = verdict.item
     return {
         "options": [(option.text, option.kind, _rounded(option.p)) for option in item.options],
+        "reference": reference_in_words(item.reference),
         "cause": verdict.cause,
         "reasons": verdict.explanation,
         "barred": verdict.barred,

@@ -9,9 +9,11 @@ from explore.prompts.render import render_story
 from explore.questions.question import LETTERS
 from explore.reports.formatting import counted, literal, probability
 from explore.reports.hardness import headline
+from explore.reports.references import reference_in_words
 from explore.reports.summary import ALL, Summary
 from explore.reports.terminal import table_of
 from explore.runs.records import Item, StoryResult
+from explore.runs.trials import public_id
 from explore.runs.verdicts import Verdict
 
 
@@ -20,12 +22,12 @@ def story_view(result: StoryResult, verdicts: Sequence[Verdict]) -> Group:
         "Question",
         "State",
         ">Scenario",
-        ">Options",
         ">Chance",
         ">Right",
         ">p_correct",
         *(["Verdict"] if verdicts else []),
     )
+    table.columns[0].no_wrap = True
     rulings = {verdict.item.id: [verdict.status] for verdict in verdicts}
     for item in sorted(
         [verdict.item for verdict in verdicts] or result.kept,
@@ -33,8 +35,9 @@ def story_view(result: StoryResult, verdicts: Sequence[Verdict]) -> Group:
     ):
         right = f"{item.choices.count(item.answer)} of {len(item.choices)}"
         marks = (right, probability(item.p_correct)) if item.is_measured else ("-", "-")
-        figures = (str(item.scenario or "all"), str(len(item.options)), f"{item.chance:.0%}", *marks)
-        table.add_row(literal(item.id), item.state, *figures, *rulings.get(item.id, ()))
+        found = f"\n{item.reference.anchor.kind} {item.reference.steps:+}" if item.reference else ""
+        figures = (f"{item.scenario or 'all'}{found}", f"{item.chance:.0%}", *marks)
+        table.add_row(literal(public_id(item)), item.state, *figures, *rulings.get(item.id, ()))
     heading = f"{counted(len(result.kept), 'item')} kept, hardest first, from {result.prompts} prompts"
     return Group(*_story(result), literal(heading, "bold"), table)
 
@@ -48,7 +51,8 @@ def item_view(result: StoryResult, item: Item, verdict: Verdict | None) -> Group
     finding = literal(f"How it was found: {len(item.steps)} of the story's {result.prompts} prompts", "bold")
     return Group(
         *_story(result),
-        literal(f"{item.id}: {item.question}", "bold"),
+        literal(f"{public_id(item)}: {item.question}", "bold"),
+        *([literal(reference_in_words(item.reference))] if item.reference else []),
         _options_table(item),
         literal(f"\nThe answer is {LETTERS[item.answer]}. {_marks(item)}\n"),
         *(map(literal, _verdict_lines(verdict)) if verdict else ()),

@@ -145,6 +145,8 @@ def _add_figures(report: Report, run: Run, reader: StoryHook | None) -> tuple[li
     ) + ("" if report.finished else " The search has not finished.")
     report.find("weak", "Where is the model weak?", hardness.hardness_findings(summary))
     report.show("hardness", "Kept against unsearched items", hardness.hardness_blocks(summary))
+    report.show("missed", "Items that the target misses", hardness.missed_blocks(summary))
+    report.show("references", "Which steps fool the target", hardness.reference_blocks(summary))
     report.show("distractors", "What fools the target", hardness.distractor_blocks(summary))
     report.show("position", "Position bias", hardness.position_blocks(summary, scoring))
     if judging.usage.calls:

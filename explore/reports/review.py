@@ -17,17 +17,22 @@ _RULINGS: tuple[Ruling, ...] = get_args(Ruling)
 
 @dataclass
 class ReviewSummary:
-    """`rulings` are keyed by the judge's status. Only blind reviews count for `errors` and `disagreed`."""
+    """`rulings` are keyed by the judge's status. Only blind reviews count for `errors` and `disagreed`.
+
+    `spared` counts the rejected items whose published question stands, since they are composed.
+    """
 
     rulings: dict[str, Counter[Ruling]] = field(default_factory=lambda: defaultdict(Counter))
     errors: ClusteredMean = field(default_factory=ClusteredMean)
     disagreed: ClusteredMean = field(default_factory=ClusteredMean)
+    spared: int = 0
 
     def add(self, unreviewed: Judgement, reviews: Mapping[str, Review]) -> None:
         for verdict in unreviewed.verdicts:
             if (review := reviews.get(verdict.item.id)) is None:
                 continue
             self.rulings[verdict.status][review.ruling] += 1
+            self.spared += review.ruling == "reject" and not review.overrule(verdict).denies_sketch
             # A judge that ran later may have dropped or repaired the item.
             if review.blind and verdict.accepted and review.is_of(verdict.item):
                 self.errors.add(review.story, review.blind.is_error)
@@ -54,6 +59,11 @@ def review_findings(summary: ReviewSummary) -> Iterator[Note]:
         f"Reviewers decided on {counted(rulings.total(), 'item')}: {in_words(rulings)}. The judge's figures "
         f"are from before that. The target's are of the items that stand after it{left_out}."
     )
+    if summary.spared:
+        yield Note(
+            f"For {counted(summary.spared, 'rejected item')} the fault may lie only in the reference, so "
+            "training keeps the published question. If the key is wrong, correct the item instead."
+        )
     if summary.errors:
         errors = summary.errors.share()
         yield Note(

@@ -8,6 +8,7 @@ from itertools import combinations
 
 from explore.core.stats import ClusteredMean, Estimate
 from explore.models.protocol import Basis, inexact_warnings, low_mass_warning
+from explore.reports.references import STEPS, WAYS, reference_groups
 from explore.reports.table_losses import TableLosses
 from explore.runs.hardness import Exclusion, Exclusions
 from explore.runs.records import NO_ANSWER, Item, StageStatus, StoryResult
@@ -28,12 +29,15 @@ class Figures:
     accuracy: ClusteredMean = field(default_factory=ClusteredMean)
     p_correct: ClusteredMean = field(default_factory=ClusteredMean)
     chance: ClusteredMean = field(default_factory=ClusteredMean)
+    # The items that the target got wrong on every prompt that measured them.
+    missed: int = 0
 
     def add(self, story: str, items: Sequence[Item]) -> None:
         if items:
             self.accuracy.add(story, sum([item.accuracy for item in items]), len(items))
             self.p_correct.add(story, sum([item.p_correct for item in items]), len(items))
             self.chance.add(story, sum([item.chance for item in items]), len(items))
+            self.missed += sum([item.answer not in item.choices for item in items])
 
     def cells(self) -> tuple[int, float, Estimate, Estimate]:
         """The count, chance, accuracy and p_correct."""
@@ -63,6 +67,7 @@ class Summary:
     """`ordinary`, `unsearched` and `kept` are keyed by type, mental state and scenario, and by `ALL`.
 
     `excluded` counts the stories that are in none of those, by the reason.
+    The same three are keyed by `WAYS` and `STEPS`, and `shares` has those names' shares of the items.
     `sources` name the tables' sets, if the stories came with their questions.
     """
 
@@ -74,9 +79,11 @@ class Summary:
     stories: int = 0
     tables: TableLosses = field(default_factory=TableLosses)
     prompts: int = 0
+    has_composed: bool = False
     ordinary: dict[str, Figures] = field(default_factory=lambda: defaultdict(Figures))
     unsearched: dict[str, Figures] = field(default_factory=lambda: defaultdict(Figures))
     kept: dict[str, Figures] = field(default_factory=lambda: defaultdict(Figures))
+    shares: dict[tuple[str, str], ClusteredMean] = field(default_factory=lambda: defaultdict(ClusteredMean))
     kinds: dict[str, ChoiceRate] = field(default_factory=lambda: defaultdict(ChoiceRate))
     letters: dict[int, ChoiceRate] = field(default_factory=lambda: defaultdict(ChoiceRate))
     excluded: Counter[Exclusion] = field(default_factory=Counter)
@@ -99,6 +106,8 @@ class Summary:
         if self.exclusions.of(result):
             return
         story, kept = result.story.id, [item for item in kept if item.is_measured]
+        self._add_shares(story, "unsearched", result.unsearched_beside(kept))
+        self._add_shares(story, "kept", kept)
         self._add_kinds(story, kept)
         self._add_letters(story, [item for item in kept if item.letters])
 
@@ -107,6 +116,7 @@ class Summary:
         story = result.story.id
         self.stories += 1
         self.tables.add(result, kept, self.settings)
+        self.has_composed |= any(item.reference for item in kept)
         kept = [item for item in kept if item.is_measured]
         if given := result.story.given:
             self.sources.add(given.source)
@@ -137,6 +147,13 @@ class Summary:
             pairs = (pair for row in rows for pair in combinations(row, 2) if NO_ANSWER not in pair)
             if same := [first == second for first, second in pairs]:
                 repeats.add(story, sum(same), len(same))
+
+    def _add_shares(self, story: str, label: str, items: Sequence[Item]) -> None:
+        counts = Counter(name for item in items for name in reference_groups(item))
+        for names in (WAYS, STEPS):
+            if total := sum(counts[name] for name in names):
+                for name in names:
+                    self.shares[label, name].add(story, counts[name], total)
 
     def _add_kinds(self, story: str, items: Sequence[Item]) -> None:
         for item in items:
@@ -205,7 +222,8 @@ def _all_names(story: Story, item: Item) -> tuple[str, ...]:
         return item.type, *(GROUP + name for name in story.groups_of(item.id)), ALL
     if item.order is not None:
         return item.type, f"order {item.order}", NEEDS_TOM[bool(item.needs_tom)], ALL
-    return item.type, item.state, f"scenario {item.scenario}" if item.scenario else WHOLE_STORY, ALL
+    scenario = f"scenario {item.scenario}" if item.scenario else WHOLE_STORY
+    return item.type, item.state, scenario, *reference_groups(item), ALL
 
 
 def _grouped(items: Iterable[Item], names: Names) -> dict[str, list[Item]]:

@@ -10,6 +10,7 @@ from explore.review.cases import by_item, cases_of, run_id
 from explore.review.rows import read_decisions
 from explore.runs.reviews import BlindAnswer, Review, Ruling
 from explore.runs.run import Run
+from explore.runs.trials import public_id
 
 History = Sequence[tuple[str, Review]]
 
@@ -66,7 +67,7 @@ def _why_outdated(review: Review, source: str, earlier: History, undone: History
 
 def _settle(review: Review, why_outdated: str | None, earlier: History, done: Imported) -> Review | None:
     """What is to be stored for the item, if anything. The rest goes into `done`."""
-    name = f"{review.story} {review.item.id}"
+    name = f"{review.story} {public_id(review.item)}"
     source, last = earlier[-1] if earlier else ("", None)
     if why_outdated:
         done.outdated.append(f"{name}: {review.in_words}, but {why_outdated}")

@@ -10,12 +10,16 @@ from explore.core.errors import ExploreError
 from explore.core.seeds import shuffled, stream
 from explore.core.stats import student_t
 from explore.prompts.render import story_blocks
+from explore.questions.references import Anchor
 from explore.questions.types.change import ChangeQuestion, ReasonQuestion
 from explore.reports.pages import packed, write_offline_page
+from explore.reports.references import reference_in_words
 from explore.review.cases import ReviewCase, by_item, cases_of, run_id
 from explore.review.rows import UNCLEAR
+from explore.runs.records import Item
 from explore.runs.reviews import Review
 from explore.runs.run import Run
+from explore.runs.trials import public_id
 
 log = logging.getLogger(__name__)
 
@@ -29,8 +33,7 @@ _OUTCOMES = (
     "unsupported",
     "verified",
 )
-_CHANGES = (ChangeQuestion.name, ReasonQuestion.name)
-_START = re.compile(r"from scenario (\d+) to scenario")
+_NUMBERED = re.compile(r"\bscenario (\d+)")
 _REJECTED = -1
 
 
@@ -86,7 +89,7 @@ def _shown(case: ReviewCase, undone: Sequence[tuple[str, Review]]) -> dict[str, 
     item = case.item
     return {
         "story": case.story.id,
-        "id": item.id,
+        "id": public_id(item),
         "version": item.version,
         "question": item.question,
         "options": [(option.text, round(option.p, 3)) for option in item.options],
@@ -94,7 +97,8 @@ def _shown(case: ReviewCase, undone: Sequence[tuple[str, Review]]) -> dict[str, 
         "imported": _decision(case.earlier) if case.earlier else None,
         "undone": [_decision(review) for _, review in undone],
         "isDropped": not case.verdict.accepted,
-        "scenarios": _scenarios(case),
+        "scenarios": [_block(case, number) for number in _scenarios(item)],
+        "anchor": item.reference and _anchor(case, item.reference.anchor),
         "passages": case.verdict.passages,
         "notes": [note for note in _notes(case) if note[1]],
     }
@@ -104,19 +108,42 @@ def _decision(review: Review) -> dict[str, int]:
     return {"answer": _REJECTED if review.answer is None else review.answer, "time": review.time}
 
 
-def _scenarios(case: ReviewCase) -> list[int]:
-    """The blocks of the story that the question is about."""
-    if (scenario := case.item.scenario) is None:
+def _block(case: ReviewCase, scenario: int) -> int:
+    """The scenario's place among the story's blocks."""
+    return bool(case.story.characters) + scenario - 1
+
+
+def _scenarios(item: Item) -> list[int]:
+    """The numbers of those that the question is about."""
+    if item.scenario is None:
         return []
-    first = bool(case.story.characters) - 1
-    start = _START.search(case.item.question) if case.item.type in _CHANGES else None
-    return [first + number for number in ((int(start[1]), scenario) if start else (scenario,))]
+    if item.type == ReasonQuestion.name:
+        return [item.scenario - 1, item.scenario]
+    if item.type != ChangeQuestion.name:
+        return [item.scenario]
+    found = [item.reference.scenario] if item.reference else []
+    return sorted([*found, *map(int, _NUMBERED.findall(item.question))])
+
+
+def _anchor(case: ReviewCase, anchor: Anchor) -> dict[str, object]:
+    """Its block, and the speaker's lines that have what it quotes. A word is marked wherever it is used."""
+    quoted = anchor.clause.split('"')[1:2]
+    lines = [
+        line
+        for scenario in case.story.scenarios
+        for turn in scenario.dialogue
+        if anchor.clause.startswith(f"{turn.speaker} ")
+        for line in f"{turn.speaker}: {turn.line}".splitlines()
+        if any(words in line for words in quoted)
+    ]
+    return {"block": _block(case, anchor.scenario), "lines": lines}
 
 
 def _notes(case: ReviewCase) -> list[tuple[str, str | None]]:
     verdict = case.verdict
     cause = f" ({verdict.cause.replace('_', ' ')})" if verdict.cause else ""
     return [
+        ("The reference", reference_in_words(case.item.reference)),
         ("The judge", f"{verdict.status}{cause}. {verdict.explanation}"),
         ("Ruled right too", "\n".join(verdict.barred)),
         ("Rationale", verdict.rationale),

@@ -14,6 +14,7 @@ from explore.core.errors import DataError, ExploreError
 from explore.questions.question import LETTERS, question_id
 from explore.review.cases import ReviewCase
 from explore.runs.reviews import BlindAnswer, Review, Ruling
+from explore.runs.trials import public_id
 from explore.stories.json_fields import Field, plain_key
 from explore.stories.tables import WORKBOOKS, header_at, read_cells, read_rows, trimmed
 from explore.stories.workbook import UnclearCell, read_sheets
@@ -184,7 +185,7 @@ class _Cases:
     def __init__(self, cases: Iterable[ReviewCase]) -> None:
         self.by_story: dict[str, dict[str, ReviewCase]] = defaultdict(dict)
         for case in cases:
-            self.by_story[case.story.id][case.item.id] = case
+            self.by_story[case.story.id][public_id(case.item)] = case
         self._stories = _Names(self.by_story)
         self._items = {story: _Names(items) for story, items in self.by_story.items()}
 
@@ -201,7 +202,7 @@ class _Cases:
         if not fitting:
             raise _RowError("the item has other options than when this row was made; review it again")
         if len(fitting) > 1:
-            both = " or ".join(f"{case.story.id} {case.item.id}" for case in fitting)
+            both = " or ".join(f"{case.story.id} {public_id(case.item)}" for case in fitting)
             raise _RowError(f"it could mean {both}; write the story and id as here, each after an apostrophe")
         return fitting[0]
 
@@ -214,7 +215,7 @@ def _reviews(rows: Iterable[tuple[str, Row]], cases: _Cases, file: Path) -> list
             review = _review(row, cases.find(row))
             first, same = found.setdefault((review.story, review.item.id), (place, review))
             if same.answer != review.answer:
-                raise _RowError(f"{review.story} {review.item.id} has another decision on {first}")
+                raise _RowError(f"{review.story} {public_id(review.item)} has another decision on {first}")
             merged = replace(same, blind=same.blind or review.blind, time=max(same.time, review.time))
             found[review.story, review.item.id] = first, merged
         except _RowError as error:

@@ -61,7 +61,8 @@ class Review:
     def overrule(self, verdict: Verdict) -> Verdict:
         item = self.seen(verdict)
         if self.answer is None:
-            return replace(verdict, item=item, status="rejected", cause="reviewer", rationale=None)
+            rejected = replace(verdict, item=item, status="rejected", cause="reviewer", rationale=None)
+            return replace(rejected, key_failed=verdict.cause == "unsupported")
         barred = tuple(text for text in verdict.barred if text not in item.texts)
         upheld = replace(verdict, item=item, status="reviewed", cause=None, barred=barred)
         if self.answer == item.answer:

@@ -3,9 +3,11 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import Protocol
 
 from msgspec import UNSET
 
+from explore.questions.references import Reference
 from explore.runs.records import Item
 from explore.runs.run import Run
 from explore.stories import corpus
@@ -14,8 +16,23 @@ from explore.stories.loaded import LoadedTrial
 from explore.stories.story import ChoiceQuestion, Story
 
 
+class Asked(Protocol):
+    """An item, or a training example that was made of one."""
+
+    @property
+    def id(self) -> str: ...
+
+    @property
+    def reference(self) -> Reference | None: ...
+
+
+def public_id(item: Asked) -> str:
+    """Its id outside the run. A composed item must not pass for the published question that it stands for."""
+    return f"{item.id}_composed" if item.reference else item.id
+
+
 def as_question(story: Story, item: Item) -> ChoiceQuestion:
-    return ChoiceQuestion(item.id, item.question, item.texts, item.answer, groups=item.groups(story))
+    return ChoiceQuestion(public_id(item), item.question, item.texts, item.answer, groups=item.groups(story))
 
 
 def is_searched(path: Path) -> bool:

@@ -30,7 +30,7 @@ class Verdict:
     """`item` is as it stands after any repair. `barred` are the distractors that were ruled right.
 
     `confidence` is the judge's that the item is sound, and `passages` are the lines that support its key.
-    `anchor_failed` is the judge's finding, which stays when a reviewer changes the `cause`.
+    `anchor_failed` and `key_failed` keep the judge's finding when a reviewer changes the `cause`.
     """
 
     item: Item
@@ -44,6 +44,7 @@ class Verdict:
     confidence: float | None = None
     passages: tuple[str, ...] = ()
     anchor_failed: bool = False
+    key_failed: bool = False
 
     @property
     def accepted(self) -> bool:
@@ -61,17 +62,18 @@ class Verdict:
 
     @property
     def denies_sketch(self) -> bool:
-        """Whether the sketch's answer is not to be used, with these options or any others."""
-        return self.cause == "unsupported" or (self._is_faulted_by_reviewer and not self.anchor_failed)
+        """Whether the sketch's answer is not to be used, with these options or any others.
+
+        A reviewer who rejects a composed item may be rejecting only its reference.
+        """
+        if self.cause == "reviewer":
+            return self.key_failed or not self.item.reference
+        return self.cause == "unsupported" or (self.status == "corrected" and not self.anchor_failed)
 
     @property
     def denies_anchor(self) -> bool:
         """A reviewer gives no reason, so the fault may lie in the anchor as well as in the answer."""
-        return self.cause == "bad_anchor" or self._is_faulted_by_reviewer
-
-    @property
-    def _is_faulted_by_reviewer(self) -> bool:
-        return self.cause == "reviewer" or self.status == "corrected"
+        return self.cause in ("bad_anchor", "reviewer") or self.status == "corrected"
 
 
 @dataclass(frozen=True)

@@ -100,11 +100,18 @@ def test_a_reviewer_may_uphold_an_anchor(runs_of, items, story):
     assert not feedback_for(story, runs).anchors
 
 
-def test_an_answer_that_a_reviewer_denies_goes_under_every_reference(runs_of, items, story):
+def test_a_reviewer_who_rejects_a_composed_item_leaves_the_published_one(runs_of, items, story):
     new, old = (Verdict(item, "verified") for item in items)
-    runs = runs_of(reviewed(new, None), reviewed(old, 0))
-    assert not asked(runs, settings_of())
+    runs = runs_of(reviewed(new, None), old)
+    assert asked(runs, settings_of()) == [("earlier", old.item.reference), ("published", None)]
     assert feedback_for(story, runs).anchors == {new.item.reference.anchor.clause}
+
+
+@pytest.mark.parametrize(("cause", "answer"), [(None, 1), ("unsupported", None)])
+def test_an_answer_that_is_denied_goes_under_every_reference(runs_of, items, cause, answer):
+    new, old = Verdict(items[0], "rejected" if cause else "verified", cause), Verdict(items[1], "verified")
+    found = asked(runs_of(reviewed(new, answer), reviewed(old, 0)), settings_of())
+    assert found == ([] if cause else [("hard", new.item.reference)])
 
 
 @pytest.fixture
@@ -124,8 +131,9 @@ def build(runs_of, items):
 @pytest.mark.model
 def test_no_conversation_has_a_question_and_its_twin(build):
     rows = build(build_dataset).rows
-    counts = [row.questions.count(NAME) for row in rows]
+    counts = [row.questions.count(NAME) + row.questions.count(f"{NAME}_composed") for row in rows]
     assert max(counts) == 1 and sum(counts) >= 3
+    assert sum(row.questions.count(NAME) for row in rows) == 1
 
 
 @pytest.mark.model

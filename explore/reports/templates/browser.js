@@ -1,7 +1,7 @@
 // The item browser. An item that a reviewer has corrected has no `p`.
 
 const PAGE_SIZE = 25;
-const FILTERS = ["type", "state", "scenario", "status", "outcome"];
+const FILTERS = ["type", "state", "scenario", "way", "steps", "status", "outcome"];
 const ORDERS = {
   hardest: (one, other) => (one.p ?? 2) - (other.p ?? 2),
   easiest: (one, other) => (other.p ?? -1) - (one.p ?? -1),
@@ -23,8 +23,8 @@ const words = (name) => name.replaceAll("_", " ");
 
 function listed(listing) {
   return listing.flatMap(([story, rows], storyAt) =>
-    rows.map(([id, type, state, scenario, question, status, p, right, orders, options], at) => ({
-      story, storyAt, at, id, type, state, question, status, p, right, orders, options,
+    rows.map(([id, type, state, scenario, question, status, p, right, orders, options, way, steps], at) => ({
+      story, storyAt, at, id, type, state, question, status, p, right, orders, options, way, steps,
       scenario: scenario === null ? "whole story" : String(scenario),
       outcome: p === null ? "not measured" : right === 0 ? "always wrong" : right === orders ? "always right" : "sometimes right",
     })),
@@ -73,7 +73,8 @@ function turnTo(number) {
 function row(item) {
   const marks = `right on ${item.right} of ${item.orders} orders · chance ${Math.round(100 / item.options)}%`;
   const figures = item.p === null ? "not measured" : `p_correct ${probability(item.p)} · ${marks}`;
-  const facts = element("span", "facts", `${item.story} · ${item.id} · ${figures} · ${item.status}`);
+  const found = item.steps ? ` · ${item.way}, ${item.steps}` : "";
+  const facts = element("span", "facts", `${item.story} · ${item.id}${found} · ${figures} · ${item.status}`);
   const made = element("details", "item", element("summary", "", element("span", "typed", item.question), facts));
   made.addEventListener("toggle", async () => made.append(await detailOf(item)), { once: true });
   return made;
@@ -89,9 +90,9 @@ function optionRow([text, kind, p], at, isMeasured) {
 
 async function detailOf(item) {
   const story = (await chunk(Math.floor(item.storyAt / chunkSize)))[item.storyAt % chunkSize];
-  const { options, cause, reasons, barred, rationale } = story.items[item.at];
+  const { options, reference, cause, reasons, barred, rationale } = story.items[item.at];
   const verdict = `${item.status}${cause ? ` (${words(cause)})` : ""}. ${reasons}`;
-  const notes = [["Verdict", verdict], ["Ruled right too", barred.join("\n")], ["Rationale", rationale]]
+  const notes = [["Reference", reference], ["Verdict", verdict], ["Ruled right too", barred.join("\n")], ["Rationale", rationale]]
     .filter(([, text]) => text)
     .flatMap(([title, text]) => [element("h3", "", title), element("p", "typed", text)]);
   const asked = element("div", "", ...options.map((option, at) => optionRow(option, at, item.p !== null)), ...notes);
@@ -101,9 +102,10 @@ async function detailOf(item) {
 async function start() {
   items = listed(await unpack(byId("listing")));
   for (const name of FILTERS) {
-    const values = [...new Set(items.map((item) => item[name]))];
+    const values = [...new Set(items.map((item) => item[name]))].filter(Boolean);
     values.sort((one, other) => one.localeCompare(other, "en", { numeric: true }));
     form.elements[name].append(...values.map((value) => new Option(value)));
+    if (!values.length) form.elements[name].parentElement.style.display = "none";
   }
   form.addEventListener("input", filter);
   form.addEventListener("submit", (event) => event.preventDefault());

@@ -117,12 +117,18 @@ function confirmText(item) {
 
 function drawStory(item) {
   const passages = isHidden(item) ? [] : item.passages;
-  const marked = (line) => (passages.includes(line.replace(/\r?\n$/, "")) ? element("mark", "", line) : line);
-  const sections = stories.get(item.story).map((block, place) =>
-    element("section", item.scenarios.includes(place) ? "asked" : "", ...block.split(/(?<=\n)/).map(marked)),
-  );
+  // A blind answer must test the reference too, so nothing shows where it leads.
+  const { anchor, scenarios } = isHidden(item) && item.anchor ? { scenarios: [] } : item;
+  const marked = (line) => {
+    const bare = line.replace(/\r?\n$/, ""), text = anchor?.lines.includes(bare) ? element("u", "", line) : line;
+    return passages.includes(bare) ? element("mark", "", text) : text;
+  };
+  const sections = stories.get(item.story).map((block, place) => {
+    const roles = [scenarios.includes(place) && "asked", anchor?.block === place && "anchor"];
+    return element("section", roles.filter(Boolean).join(" "), ...block.split(/(?<=\n)/).map(marked));
+  });
   byId("story").replaceChildren(...sections);
-  byId("story").scrollTop = byId("story").querySelector(".asked, mark")?.offsetTop ?? 0;
+  byId("story").scrollTop = byId("story").querySelector(".asked, .anchor, mark")?.offsetTop ?? 0;
 }
 
 function optionRow(item, [text, p], place) {

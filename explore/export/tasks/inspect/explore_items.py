@@ -50,5 +50,5 @@ def _sample(row: dict[str, Any]) -> Sample:
         input=[*turns, ChatMessageUser(content=row["prompt"])],
         target=row["answer"],
         id=f"{row['story']}/{row['id']}",
-        metadata={"story": row["story"], "type": row["type"]},
+        metadata={name: row[name] for name in ("story", "type", "anchor", "steps")},
     )

@@ -1,0 +1,36 @@
+"""Gives a searched run a known mix of plain and composed items, whatever its search chose."""
+
+from dataclasses import replace
+from itertools import count
+
+from explore.questions.composing import wordings
+from explore.questions.references import WORDINGS
+from explore.questions.types import TYPES, questions_of
+from explore.runs.run import Run
+from tests.scripted import composer_of
+
+
+def compose(path, change=lambda item: item):
+    """Every fourth item is plain. Each kept and unsearched one then goes through `change`."""
+    run, turns = Run(path), count()
+    for result in list(run.results()):
+        story, composer = result.story, composer_of(result.story)
+        questions = {question.id: question for question in questions_of(story, TYPES)}
+        sets = {"kept": [], "unsearched": []}
+        for name, made in sets.items():
+            for item, turn in zip(getattr(result, name), turns, strict=False):
+                references = composer.references(questions[item.id]) if turn % 4 else ()
+                reference = references[7 * turn % len(references)] if references else None
+                text = wordings(questions[item.id], story.main_character, reference)[turn % WORDINGS]
+                made.append(change(replace(item, question=text, reference=reference)))
+        run.save_result(replace(result, **{name: tuple(made) for name, made in sets.items()}))
+    return Run(path)
+
+
+def kept_items(run):
+    """By story and by the id that exports give them."""
+    return {
+        (result.story.id, item.id + "_composed" * bool(item.reference)): item
+        for result in run.results()
+        for item in result.kept
+    }
