@@ -12,12 +12,11 @@ from benchmarks.common import check, chosen_stories, search_parser
 from explore.audit.items import audit_items_of
 from explore.audit.rule_solvers import STORY_BLIND
 from explore.audit.solvers import solver_results
-from explore.questions.balance import Balance
 from explore.questions.types import TYPES
 from explore.reports.formatting import percent
 from explore.search.candidates import candidates_of
 from explore.search.story import search_story
-from explore.search.waves import kept_in, waves_of
+from explore.search.waves import Learner, waves_of
 from explore.settings.schema import SearchSettings
 from tests.fitted import FittedTarget
 
@@ -26,18 +25,18 @@ ALLOWANCES = {"rule": 0.05, "learned or question-blind": 0.08}
 
 
 def searched(stories, corpus_index, settings, arguments):
-    balance, items, accuracies, seed = Balance(), [], [], arguments.seed
+    learner, items, accuracies, seed = Learner(), [], [], arguments.seed
     for wave in waves_of(stories):
-        kept = []
+        results = []
         for story in wave:
-            candidates = candidates_of(story, corpus_index, settings, seed, prices=balance.prices)
+            candidates = candidates_of(story, corpus_index, settings, seed, experience=learner.experience)
             target = FittedTarget(story, candidates, seed, arguments.taste)
             result = asyncio.run(search_story(story, candidates, target, settings, seed))
             items += audit_items_of(story, result.kept)
             accuracies += [item.accuracy for item in result.kept]
-            kept += kept_in(result)
+            results.append(result)
         if arguments.balance:
-            balance.add(kept)
+            learner.add_results(results)
     print(f"Simulated target, {len(stories)} stories. Its accuracy on kept items: {fmean(accuracies):.1%}")
     return items
 

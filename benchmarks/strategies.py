@@ -1,20 +1,28 @@
-"""Runs the strategies on one story, with the baselines' tokens set by what A* spent."""
+"""Compares the strategies story by story, with the baselines' tokens set by what A* spent.
+
+Each strategy has its own prices and forecasts, as in a real search.
+"""
 
 import contextlib
 from bisect import bisect
-from dataclasses import replace
+from collections import defaultdict
 from itertools import accumulate
+from statistics import fmean
 
+from benchmarks.common import check, interval, paired
 from explore.core.seeds import stream
+from explore.core.stats import ClusteredMean
 from explore.prompts.render import render_story
-from explore.search.objective import Objective
+from explore.questions.composing import own_wording
+from explore.search.candidates import candidates_of, rough_tokens
+from explore.search.objective import Objective, Prompting
 from explore.search.quotas import allot
+from explore.search.story import measuring_prompts, observations, ordinary_prompts
 from explore.search.strategies import STRATEGIES
+from explore.search.waves import Learner, waves_of
 
-# Each baseline's tokens, as a multiple of A*'s.
-MULTIPLES = {"greedy": 1, "filter": 5}
-# What a budget leaves for the strategy.
-_SEARCHING_SHARE = 0.6
+# Each strategy's tokens, as a multiple of A*'s.
+MULTIPLES = {"astar": 1, "greedy": 1, "filter": 5, "random": 0}
 _FEWEST_TOKENS_IN_A_PROMPT = 30
 
 
@@ -32,28 +40,20 @@ class Planner(Objective):
 
 def tokens_of(query):
     """After the story, which a prefix cache reads once whatever the strategy."""
-    return query.candidate.tokens(tuple(at for at in query.order if at >= 0))
-
-
-def priced(candidates, balance):
-    return [replace(candidate, price=balance.prices.get(candidate.question.type)) for candidate in candidates]
+    return rough_tokens(query.question, query.options())
 
 
 async def run(name, story, candidates, model, settings, spent=None):
-    """The finds, and the tokens spent on them. `spent` are A*'s."""
+    """The items, and the replies that chose them. `spent` are A*'s tokens."""
     search, seed = settings.search, settings.seed
-    quotas = allot(
-        [candidate for candidate in candidates if candidate.slots],
-        search.kept,
-        search,
-        stream(seed, story.id, "quotas"),
-    )
-    prompts = int(_SEARCHING_SHARE * search.budget)
-    if name in MULTIPLES:
+    usable = [candidate for candidate in candidates if candidate.slots]
+    quotas = allot(usable, search.kept, search, stream(seed, story.id, "quotas"))
+    prompts = search.budget - ordinary_prompts(search) - measuring_prompts(search)
+    if name in ("greedy", "filter"):
         prompts = await prompts_for(name, story, quotas, MULTIPLES[name] * spent, seed)
-    objective = Objective(model, render_story(story), prompts, stream(seed, story.id, "orders"))
-    selections = await STRATEGIES[name](objective, quotas)
-    return selections, sum(tokens_of(reply.query) for reply in objective.replies)
+    rng, prompting = stream(seed, story.id, "orders"), Prompting(settings.target.scoring)
+    objective = Objective(model, render_story(story), prompts, rng, prompting)
+    return await STRATEGIES[name](objective, quotas), objective.replies
 
 
 async def prompts_for(strategy, story, quotas, tokens, seed):
@@ -67,9 +67,53 @@ async def prompts_for(strategy, story, quotas, tokens, seed):
     return count + count % 2 if strategy == "filter" else count
 
 
-def texts_of(selection):
-    """The answer first."""
-    return (
-        selection.candidate.question.answer,
-        *(selection.candidate.options.texts[at] for at in selection.pick.picks),
-    )
+def as_kept(item):
+    """Its question in its own wording, and its options with the answer first."""
+    candidate = item.candidate
+    options = tuple(candidate.options.texts[at] for at in (-1, *item.picks))
+    return candidate.worded(item.reference, own_wording(item.reference)), options
+
+
+async def measure(stories, corpus_index, settings, open_target, names=MULTIPLES):
+    """For each strategy and figure, the value by story.
+
+    `open_target(story, candidates)` is a context that gives the target, and a function from an item to its
+    accuracy and p_correct.
+    """
+    learners, figures = defaultdict(Learner), {name: defaultdict(dict) for name in names}
+    for wave in waves_of(stories):
+        kept, observed = defaultdict(list), defaultdict(list)
+        for story, name in ((story, name) for story in wave for name in names):
+            experience, own = learners[name].experience, figures[name]
+            candidates = candidates_of(
+                story, corpus_index, settings.search, settings.seed, experience=experience
+            )
+            with open_target(story, candidates) as (target, figures_of):
+                spent = figures["astar"]["tokens"].get(story.id)
+                items, replies = await run(name, story, candidates, target, settings, spent)
+                accuracies, p_correct = zip(*[await figures_of(item) for item in items], strict=True)
+            own["tokens"][story.id] = sum(tokens_of(reply.query) for reply in replies)
+            own["chance"][story.id] = fmean(1 / (len(item.picks) + 1) for item in items)
+            own["accuracy"][story.id], own["p_correct"][story.id] = fmean(accuracies), fmean(p_correct)
+            kept[name] += [item.candidate.kept(item.picks, item.reference) for item in items]
+            observed[name] += observations(replies)
+        for name in names:
+            learners[name].add(kept[name], observed[name])
+    return figures
+
+
+def report(figures):
+    """Prints the table, and returns whether each target is met."""
+    print("| Strategy | Tokens a story | Chance | Accuracy | `p_correct` | `astar` minus this |")
+    print("|---|---|---|---|---|---|")
+    leads = {name: paired(figures["astar"]["p_correct"], own["p_correct"]) for name, own in figures.items()}
+    for name, own in figures.items():
+        tokens, chance, *rest = (
+            ClusteredMean(own[key].items()).mean() for key in ("tokens", "chance", "accuracy", "p_correct")
+        )
+        cells = (f"{tokens.mean:,.0f}", f"{chance.mean:.3f}", *(interval(each.within(0, 1)) for each in rest))
+        print(f"| `{name}` | {' | '.join(cells)} | {'' if name == 'astar' else interval(leads[name])} |")
+    return [
+        check(leads["filter"].mean <= 0, "astar is as hard as filter with a fifth of its tokens"),
+        check(leads["greedy"].is_below(0), "astar is clearly harder than greedy at equal tokens"),
+    ]

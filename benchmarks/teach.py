@@ -21,7 +21,6 @@ from explore.models.local.packing import pack_all
 from explore.models.provenance import read_provenance
 from explore.prompts.render import NEUTRAL_QUESTION, Prompt, render_question, render_story
 from explore.questions.composing import Composer, wordings
-from explore.questions.paraphrases import ParaphraseFilter
 from explore.questions.references import WORDINGS
 from explore.questions.types import TYPES, published_distractors, questions_of
 from explore.train.launcher.explore_launcher import cpu_kernels, loss
@@ -36,7 +35,7 @@ FROZEN_LAYERS, SAVE_EVERY = 5, 40
 def examples(story, rng):
     """Each is a question and its options, with the answer first."""
     questions = [each for each in questions_of(story, TYPES) if each.parts]
-    composer, name = Composer(story, questions, ParaphraseFilter(story)), story.main_character
+    composer, name = Composer(story, questions), story.main_character
     # Questions that open alike share those tokens, and those of one state share their neutral readings.
     wording_of = {anchor: rng.randrange(WORDINGS) for anchor in composer.anchors}
     anchors = set(shuffled(composer.anchors, rng)[:9])

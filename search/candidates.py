@@ -1,20 +1,27 @@
-"""A candidate is a question with its pool: the distractors that it may take."""
+"""A candidate is a question with the distractors and the references that it may take."""
 
+import random
 from bisect import bisect
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import accumulate
+from typing import NamedTuple
 
+from explore.core.difficulty import EVEN
 from explore.prompts.render import CHARACTERS_IN_A_TOKEN
 from explore.questions.balance import NO_PRICES, Prices
-from explore.questions.choices import ANSWER, FAIR_OPTIONS, FEWEST_OPTIONS, ItemChoices, Picks, PricedPicks
+from explore.questions.choices import FAIR_OPTIONS, FEWEST_OPTIONS, ItemChoices, Picks, PricedPicks
+from explore.questions.composing import Composer, wordings
 from explore.questions.corpus_index import CorpusIndex
 from explore.questions.features import StoryWords
 from explore.questions.given_pool import GivenPools
 from explore.questions.question import LETTERS, Distractor, Question
+from explore.questions.references import Reference
 from explore.questions.shortcut_proof_pool import ShortcutProofPools
-from explore.questions.types import published_distractors, questions_of
+from explore.questions.types import published_distractors, questions_of, type_of
 from explore.questions.wide_pool import NO_FEEDBACK, JudgeFeedback, Pool, WidePools
+from explore.search.forecasts import NO_FORECASTS, Forecasts, Route, route_of
 from explore.settings.schema import SearchSettings, TypeName
 from explore.stories.story import Story
 
@@ -22,6 +29,8 @@ from explore.stories.story import Story
 _PROBE_CHARACTERS = 6000
 # The target's own count depends on what it has cached, and a choice of prompt must not.
 _TOKENS_AROUND, _TOKENS_FOR_A_LETTER = 12, 4.2
+# Those of a reference, besides its anchor.
+_TOKENS_LEADING_IN = 11
 
 
 def rough_tokens(question: str, options: Sequence[str]) -> float:
@@ -30,19 +39,60 @@ def rough_tokens(question: str, options: Sequence[str]) -> float:
     return _TOKENS_AROUND + _TOKENS_FOR_A_LETTER * len(options) + characters / CHARACTERS_IN_A_TOKEN
 
 
+class Experience(NamedTuple):
+    """What a run's earlier stories have left: the prices of shortcuts, and which steps fool the target."""
+
+    prices: Prices = NO_PRICES
+    forecasts: Forecasts = NO_FORECASTS
+
+
+NO_EXPERIENCE = Experience()
+
+
 @dataclass(frozen=True, eq=False)
 class Candidate(ItemChoices):
     """An item of it is the answer and `slots` of the pool's distractors, which `picks` name by their indexes.
 
     It inherits `hardest(odds)`: of all its items, that with the least `p_correct` plus charge. The charge is
     for feeding a shortcut, as when the answer is longest and the kept items already have too many such.
-    `published` are its distractors in an ordinary item.
+    `published` are its distractors in an ordinary item. With no `composer`, it only gives the number.
     """
 
     published: tuple[Distractor, ...]
+    character: str
+    composer: Composer | None
+    forecasts: Mapping[Route, float]
 
-    def tokens(self, picks: Picks) -> float:
-        return rough_tokens(self.question.text, [self.options.texts[at] for at in (*picks, ANSWER)])
+    @cached_property
+    def references(self) -> tuple[Reference, ...]:
+        return self.composer.references(self.question) if self.composer else ()
+
+    def any_reference(self, rng: random.Random) -> Reference | None:
+        return rng.choice((None, *self.references))
+
+    def worded(self, reference: Reference | None, wording: int) -> str:
+        return wordings(self.question, self.character, reference)[wording]
+
+    def forecast(self, reference: Reference | None) -> float:
+        return self.forecasts.get(route_of(reference), EVEN)
+
+    def end_found(self, reference: Reference) -> int:
+        """0 if the reference finds the first of the question's scenarios, and otherwise 1."""
+        return int(reference.scenario != self._scenarios[0])
+
+    def usual_tokens(self, reference: Reference | None) -> float:
+        """Those of a full item's prompt."""
+        if reference is None:
+            return self._usual_tokens
+        return self._usual_tokens + _TOKENS_LEADING_IN + len(reference.anchor.clause) / CHARACTERS_IN_A_TOKEN
+
+    @cached_property
+    def _usual_tokens(self) -> float:
+        return rough_tokens(self.question.text, self.options.texts[-1 - self.slots :])
+
+    @cached_property
+    def _scenarios(self) -> tuple[int, ...]:
+        return type_of(self.question).scenarios(self.question)
 
     def probe(self, preferred: Iterable[int], most_options: int = len(LETTERS)) -> Picks:
         """For `greedy`: as many distractors as one prompt can measure."""
@@ -62,6 +112,7 @@ class SelectedItem:
     pick: PricedPicks
     p_search: float | None = None
     spares: Picks = ()
+    reference: Reference | None = None
 
     @property
     def picks(self) -> Picks:
@@ -79,11 +130,13 @@ def candidates_of(
     seed: int,
     *,
     feedback: JudgeFeedback = NO_FEEDBACK,
-    prices: Prices = NO_PRICES,
+    experience: Experience = NO_EXPERIENCE,
 ) -> list[Candidate]:
     """The story's questions. Those that can make no item are listed too, since ordinary items use them."""
     pool_of, words, candidates = _pools(story, index, settings, seed, feedback), StoryWords.of(story), []
-    for question in questions_of(story, settings.types):
+    questions, (prices, forecasts) = questions_of(story, settings.types), experience
+    composer = Composer(story, questions, feedback.anchors) if settings.composed else None
+    for question in questions:
         if not (story.given or settings.types.get(TypeName(question.type))):
             continue
         if question.span > 1 and not settings.shortcut_proof:
@@ -95,8 +148,16 @@ def candidates_of(
             continue
         is_capped = settings.shortcut_proof and not story.given
         wanted = (settings.options or (min(usual, FAIR_OPTIONS) if is_capped else usual)) - 1
-        pool, price = pool_of(question, wanted), prices.get(question.type)
-        candidates.append(Candidate(question, pool, wanted, settings.limits, words, price, published))
+        choices = (
+            question,
+            pool_of(question, wanted),
+            wanted,
+            settings.limits,
+            words,
+            prices.get(question.type),
+        )
+        known = forecasts.get(question.type, {})
+        candidates.append(Candidate(*choices, published, story.main_character, composer, known))
     return candidates
 
 

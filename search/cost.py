@@ -85,5 +85,6 @@ def _typical_prompts(story: Story, index: CorpusIndex, settings: Settings) -> li
         picks = candidate.probe(pool) if is_probe else pool[: candidate.slots]
         wrong = [candidate.pool.distractors[pick] for pick in picks]
         texts = [option.text for option in (candidate.published if at < ordinary_prompts(search) else wrong)]
-        prompts.append(Prompt("", candidate.question.text, (*texts, candidate.question.answer)))
+        reference = None if at < ordinary_prompts(search) else candidate.any_reference(rng)
+        prompts.append(Prompt("", candidate.worded(reference, 0), (*texts, candidate.question.answer)))
     return prompts

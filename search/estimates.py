@@ -1,239 +1,221 @@
-"""What a story's replies say about the odds of each distractor against each answer.
+"""What a story's replies say about the odds of each distractor against its answer, in every form.
 
-A real reader mostly likes or dislikes an option's words, whichever scenario it is asked about. So a text has
-one strength for all the questions of a type, like texts have like strengths, and one prompt tells of many
-questions. Each question's answer gets a margin of its own, each letter a bias, and each prompt noise. All are
-Gaussian, so the estimates and their errors have a closed form.
+All the effects of `effects.py` are Gaussian, as are the noise of a wording, that of an order and the bias
+of a letter. So the estimates are those of a ridge regression.
 """
 
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from math import pi
-from statistics import fmean
-from typing import NamedTuple
 
 import numpy as np
+from scipy.sparse.linalg import LinearOperator, cg
 
-from explore.core.rounding import DECIMALS
-from explore.questions.choices import ANSWER, ChoiceTable, PricedPicks
-from explore.questions.features import Floats, likeness
-from explore.questions.question import LETTERS
-from explore.search.calibration import Observations, calibrate
+from explore.prompts.render import Scoring
+from explore.questions.choices import PricedPicks
+from explore.questions.features import Floats
+from explore.questions.references import WORDINGS
 from explore.search.candidates import Candidate
+from explore.search.effects import Effects, Indexes, numbered
 from explore.search.objective import QueryResult
 
-# Variances, as shares of that between one prompt's log-probabilities. benchmarks/fit_target.py measured them
-# on the reference model. Only the noise is estimated again in each story.
-_SHARED, _OWN, _MARGIN, _COMMON_MARGIN, _BIAS, _NOISE = 0.29, 0.07, 0.09, 0.2, 0.1, 0.38
-# In units of that standard deviation: an answer's usual margin, and the pull of a blind guess's logarithm.
-_USUAL_MARGIN, _GUESS = 0.45, 0.11
-_LEAST_GUESS = 1e-3
-_USUAL_VARIANCE = 17.0
-_LEAST = 1e-6
-_GROWTH_TO_REFIT = 1.5
-# Larger steps take fewer calls of numpy, and more arithmetic.
-_MEASUREMENTS_A_STEP = 8
+# As shares of the variance between one prompt's scores. benchmarks/fit_search.py measures them.
+_SHARED = {
+    "words": 0.15,
+    "text": 0.05,
+    "text in a question": 0.1,
+    "text in a form": 0.08,
+    "margin of a type": 0.1,
+    "margin of a question": 0.1,
+    "margin of a form": 0.03,
+    "pull of a reference": 0.08,
+    "pull of an anchor": 0.05,
+    "place of an anchor": 0.05,
+    "pull of the steps": 0.05,
+}
+VARIANCES: dict[Scoring, Mapping[str, float]] = {
+    "letter": _SHARED | {"wording": 0.05, "order": 0.3, "letter": 0.1},
+    "cloze": _SHARED | {"wording": 0.08, "order": 0.01, "letter": 0.0},
+}
+_USUAL_VARIANCE, _LEAST_VARIANCE = 17.0, 1e-6
+# With this many degrees of freedom, a type's own variance or a story's own noise counts as much as the usual.
+_OWN_SCALE, _OWN_NOISE = 8, 12
+_NOISES = ("wording", "order", "letter")
+# What a measurement says of one effect is blurred by all the others.
+_BLUR = 0.3
+_TOLERANCE, _DIGITS = 1e-3, 4
 # The variance of a standard Gumbel variable. Noise of that kind makes a softmax of a hard choice.
 _GUMBEL = pi**2 / 6
 _LARGEST_EXPONENT = 500
 
 
-class TypeOdds:
-    """Each distractor's log-odds against the answer, and its standard error, for one type of question.
+class Measurements:
+    """The scores so far, one for each option of each prompt."""
 
-    There is a row for each question, filled up with zeros. `noise` is the variance that a fresh order adds to
-    each of its options.
-    """
-
-    def __init__(self, group: "_TypeModel", log_odds: Floats, errors: Floats, noise: Floats) -> None:
-        self.log_odds, self.errors = log_odds, errors
-        self._group, self._noise = group, noise
-        self._hardest: dict[float, list[tuple[float, PricedPicks]]] = {}
-
-    def odds(self, optimism: float) -> Floats:
-        """On an average fresh order, if each is `optimism` standard errors stronger than it looks."""
-        unknown = 0 if optimism else (self.errors**2).sum(axis=1) / self._group.sizes / 2
-        temperature = np.sqrt(1 + (self._noise + unknown) / _GUMBEL)
-        exponents = (self.log_odds + optimism * self.errors) / temperature[:, None]
-        odds: Floats = np.exp(np.minimum(exponents, _LARGEST_EXPONENT))
-        return odds
-
-    def hardest(self, optimism: float) -> list[tuple[float, PricedPicks]]:
-        if optimism not in self._hardest:
-            self._hardest[optimism] = self._group.items.hardest(self.odds(optimism))
-        return self._hardest[optimism]
-
-
-class QuestionOdds(NamedTuple):
-    """One question's row."""
-
-    table: TypeOdds
-    row: int
-    size: int
-
-    @property
-    def log_odds(self) -> Floats:
-        return self.table.log_odds[self.row, : self.size]
-
-    def odds(self) -> Floats:
-        return self.table.odds(0)[self.row, : self.size]
-
-    def hardest(self, optimism: float = 0) -> tuple[float, PricedPicks]:
-        return self.table.hardest(optimism)[self.row]
-
-
-class _Measurement(NamedTuple):
-    """One reply. `design` says which unknowns add up to each option's score, less their mean."""
-
-    design: Floats
-    logprobs: Floats
-    expected: Floats
-
-
-class _TypeModel:
-    """One type of question. The unknowns are a strength for each text, then a margin for each question."""
-
-    def __init__(self, candidates: Sequence[Candidate]) -> None:
-        parts = {
-            text: each
-            for asked in candidates
-            for text, each in zip(asked.options.texts, asked.options.parts, strict=True)
-        }
-        index, count = {text: at for at, text in enumerate(parts)}, len(parts)
-        size = count + len(candidates)
-        self.rows = {candidate: row for row, candidate in enumerate(candidates)}
-        self.sizes = np.array([len(each.pool.distractors) for each in candidates])
-        self._slots = np.array([each.slots for each in candidates])
-        # A row for each question, with the answer last. Between are more copies of the answer.
-        self._places = np.empty((len(candidates), self.sizes.max() + 1), int)
-        self._expected = np.zeros(self._places.shape)
-        for row, candidate in enumerate(candidates):
-            *others, answer = (index[text] for text in candidate.options.texts)
-            self._places[row], own = answer, [*range(len(others)), ANSWER]
-            self._places[row, : len(others)], self._expected[row, own] = others, _expected(candidate)
-        self._is_real = np.arange(self.sizes.max()) < self.sizes[:, None]
-        self._margins = np.arange(count, size)[:, None]
-        self.measurements: list[_Measurement] = []
-        prior = np.zeros((size, size))
-        prior[:count, :count] = _SHARED * likeness(list(parts.values())) + _OWN * np.eye(count)
-        prior[count:, count:] = _MARGIN * np.eye(len(candidates)) + _COMMON_MARGIN
-        self.prior, self.covariance, self.mean, self._used = prior, prior, np.zeros(size), 0
-
-    @cached_property
-    def items(self) -> ChoiceTable:
-        return ChoiceTable(list(self.rows))
-
-    def measure(self, reply: QueryResult) -> None:
-        """Only differences within a prompt mean anything, so its mean is taken out."""
-        row, order = self.rows[reply.query.candidate], list(reply.query.order)
-        design = np.zeros((len(order), len(self.mean)))
-        design[np.arange(len(order)), self._places[row, order]] = 1
-        design[order.index(ANSWER), self._margins[row]] = 1
-        design -= design.sum(axis=0) / len(order)
-        self.measurements.append(
-            _Measurement(design, np.array(reply.score.logprobs), self._expected[row, order])
+    def __init__(self, effects: Effects, replies: Sequence[QueryResult], forms: Sequence[int]) -> None:
+        sizes = [len(reply.query.order) for reply in replies]
+        asked = zip(forms, replies, strict=True)
+        self.rows = np.array([row for at, reply in asked for row in effects.rows(at, reply.query.order)], int)
+        self.prompts = np.repeat(np.arange(len(sizes)), sizes)
+        self.letters = np.array([letter for size in sizes for letter in range(size)], int)
+        self.wordings = (
+            self.rows * WORDINGS + np.array([each.query.wording for each in replies], int)[self.prompts]
         )
+        self._sizes = np.array(sizes)
+        scores = self.centred(np.array([value for reply in replies for value in reply.score.logprobs]))
+        self.scales = self._scales(effects, scores)
+        self.scores = scores / self.scales[effects.form_of_row[self.rows]]
+        self._items = numbered(frozenset(each.query.order) for each in replies)[self.prompts]
 
-    def forget(self) -> None:
-        self.covariance, self.mean, self._used = self.prior, np.zeros(len(self.mean)), 0
+    def noise(self, usual: float) -> float:
+        """The variance between the replies to one item, as a multiple of the `usual` one."""
+        repeats = np.unique(self._items * (self.rows.max(initial=0) + 1) + self.rows, return_inverse=True)[1]
+        counts = np.bincount(repeats)[repeats]
+        squares = ((self.scores - _totals(repeats, self.scores) / counts) ** 2).sum()
+        freedom = ((1 - 1 / counts) * (1 - 1 / self._sizes[self.prompts])).sum()
+        return float(squares / usual + _OWN_NOISE) / float(freedom + _OWN_NOISE)
 
-    def update(self, scale: float, bias: Floats, noise: float) -> None:
-        """Kalman steps, for the measurements that are new."""
-        for start in range(self._used, len(self.measurements), _MEASUREMENTS_A_STEP):
-            step = self.measurements[start : start + _MEASUREMENTS_A_STEP]
-            values = [each.logprobs / scale - each.expected - bias[: len(each.logprobs)] for each in step]
-            design = np.concatenate([each.design for each in step])
-            surprise = np.concatenate([each - each.sum() / len(each) for each in values]) - design @ self.mean
-            moved = design @ self.covariance
-            gain = np.linalg.solve(moved @ design.T + noise * np.eye(len(design)), moved)
-            self.mean, self.covariance = self.mean + surprise @ gain, self.covariance - moved.T @ gain
-        self._used = len(self.measurements)
+    def centred(self, values: Floats) -> Floats:
+        """Only differences within a prompt mean anything."""
+        means: Floats = np.bincount(self.prompts, values) / self._sizes
+        return values - means[self.prompts]
 
-    def observations(self, scale: float) -> Observations:
-        block = Observations(self.prior)
-        for each in self.measurements:
-            block.add(each.design, each.logprobs / scale - each.expected)
-        return block
+    def _scales(self, effects: Effects, scores: Floats) -> Floats:
+        """For each form, its type's standard deviation. Targets differ widely in how sure they are."""
+        if not len(scores):
+            return np.full(len(effects.forms), _USUAL_VARIANCE**0.5)
+        # Each row counts once, or the few that are asked most would set the scale.
+        weights = 1 / np.bincount(self.rows)[self.rows]
+        types, count = effects.types[effects.form_of_row[self.rows]], effects.types.max() + 1
+        squares = np.bincount(types, weights * scores**2, count)
+        freedom = np.bincount(types, weights * (1 - 1 / self._sizes[self.prompts]), count)
+        usual = max(_LEAST_VARIANCE, squares.sum() / freedom.sum())
+        scales: Floats = np.sqrt((squares + _OWN_SCALE * usual) / (freedom + _OWN_SCALE))[effects.types]
+        return scales
 
-    def odds(self, scale: float, noises: Floats) -> TypeOdds:
-        """`noises` are by the number of distractors in an item."""
-        others, answers, margins = self._places[:, :ANSWER], self._places[:, ANSWER:], self._margins
-        covariance, mean, expected = self.covariance, self.mean, self._expected
-        own = covariance[answers, answers] + 2 * covariance[answers, margins] + covariance[margins, margins]
-        variances = (
-            covariance[others, others] - 2 * (covariance[answers, others] + covariance[margins, others]) + own
-        )
-        means = mean[others] + expected[:, :ANSWER] - mean[answers] - mean[margins] - expected[:, ANSWER:]
-        log_odds, errors = (
-            scale * self._is_real * each for each in (means, np.sqrt(np.maximum(variances, 0)))
-        )
-        return TypeOdds(
-            self, log_odds.round(DECIMALS), errors.round(DECIMALS), scale**2 * noises[self._slots]
-        )
+
+@dataclass(frozen=True, eq=False)
+class Estimates:
+    """Each row's log-odds against its form's answer, and the standard deviation of the change that one more
+    probe would make to them. `noise` is, for each form, the variance of a score about its estimate."""
+
+    effects: Effects
+    log_odds: Floats
+    changes: Floats
+    noise: Floats
+    _odds: dict[float, Floats] = field(default_factory=dict)
+
+    def odds(self, optimism: float = 0) -> Floats:
+        """On an average fresh prompt, if each distractor is `optimism` `changes` stronger than it looks.
+        There is a row for each form, filled up with zeros."""
+        if optimism not in self._odds:
+            effects, forms = self.effects, self.effects.form_of_row
+            temperatures = np.sqrt(1 + self.noise / _GUMBEL)[forms]
+            exponents = (self.log_odds + optimism * self.changes) / temperatures
+            odds = np.zeros((len(effects.forms), effects.option_of_row.max() + 1))
+            # The last digits depend on the processor, and must not break ties.
+            exponents = np.minimum(exponents, _LARGEST_EXPONENT).round(_DIGITS)
+            odds[forms, effects.option_of_row] = np.exp(exponents) * ~effects.is_answer
+            self._odds[optimism] = odds
+        return self._odds[optimism]
+
+    def hardest(self, form: int, optimism: float = 0) -> tuple[float, PricedPicks]:
+        """The form's item with the least `p_correct` and charge together."""
+        candidate, reference = self.effects.forms[form]
+        odds = self.odds(optimism)[form, : len(candidate.pool.distractors)]
+        return candidate.hardest(odds, reference)
 
 
 class OddsModel:
-    def __init__(self, candidates: Iterable[Candidate], replies: Sequence[QueryResult] = ()) -> None:
-        by_type = defaultdict(list)
-        for candidate in candidates:
-            by_type[candidate.question.type].append(candidate)
-        self._groups = {kind: _TypeModel(group) for kind, group in by_type.items()}
+    def __init__(
+        self, candidates: Iterable[Candidate], scoring: Scoring, replies: Sequence[QueryResult] = ()
+    ) -> None:
+        self.effects, self._variances = Effects(list(candidates)), VARIANCES[scoring]
+        self._matrix, self._expected = self.effects.matrix(self._variances), self.effects.expected()
+        self._squares = self._matrix.power(2)
         self._replies: list[QueryResult] = []
-        self._asked: set[tuple[Candidate, tuple[int, ...]]] = set()
-        self._fitted = 0
-        # All else is in units of `_scale`, as targets differ widely in how sure of themselves they are.
-        self._scale, self.noise, self.bias = _USUAL_VARIANCE**0.5, _NOISE, np.zeros(len(LETTERS))
-        self._noises = np.full(len(LETTERS), _NOISE)
-        self._tables: dict[str, TypeOdds] = {}
+        self._forms: list[int] = []
+        self._asked: set[tuple[int, int, tuple[int, ...]]] = set()
+        self._weights: Floats = np.zeros(0)
         self.add(replies)
 
-    def of(self, candidate: Candidate) -> QuestionOdds:
-        row = self._groups[candidate.question.type].rows[candidate]
-        return QuestionOdds(self.table(candidate.question.type), row, len(candidate.pool.distractors))
-
-    def table(self, kind: str) -> TypeOdds:
-        """The same object until the estimates of that type change."""
-        if kind not in self._tables:
-            self._tables[kind] = self._groups[kind].odds(self._scale, self._noises)
-        return self._tables[kind]
-
     def add(self, replies: Sequence[QueryResult]) -> None:
-        # A few options have few orders. The same prompt again is no new measurement.
-        fresh = {(each.query.candidate, each.query.order): each for each in replies}
-        replies = [reply for key, reply in fresh.items() if key not in self._asked]
-        self._asked.update(fresh)
-        self._replies += replies
         for reply in replies:
-            self._groups[reply.query.candidate.question.type].measure(reply)
-        changed = {reply.query.candidate.question.type for reply in replies}
-        if len(self._replies) > _GROWTH_TO_REFIT * self._fitted:
-            self._refit()
-            changed = set(self._groups)
-        for kind in changed:
-            self._groups[kind].update(self._scale, self.bias, self.noise)
-            self._tables.pop(kind, None)
+            query = reply.query
+            form = self.effects.index(query.candidate, query.reference)
+            # A few options have few orders. The same prompt again is no new measurement.
+            if (key := (form, query.wording, query.order)) not in self._asked:
+                self._asked.add(key)
+                self._replies.append(reply)
+                self._forms.append(form)
+        effects, seen = self.effects, Measurements(self.effects, self._replies, self._forms)
+        factor = seen.noise(sum(self._variances[name] for name in _NOISES))
+        noises = {name: factor * self._variances[name] for name in _NOISES}
+        means, (variances, next_variances) = self._means(seen, noises), self._uncertainties(seen, noises)
+        forms, changes = effects.form_of_row, variances - next_variances
+        answers, scales = effects.answer_rows[forms], seen.scales[forms]
+        self.estimates = Estimates(
+            effects,
+            scales * (means - means[answers]),
+            scales * np.sqrt(changes + changes[answers]),
+            seen.scales**2 * (sum(noises.values()) + np.bincount(forms, variances) / np.bincount(forms)),
+        )
 
-    def _refit(self) -> None:
-        """Estimates the scale, the bias and the noise afresh. All else must then be estimated again."""
-        replies, self._fitted = self._replies, len(self._replies)
-        # Each item counts once, or the few that are asked most would set the scale.
-        items = {
-            (each.query.candidate, frozenset(each.query.order)): each.score.logprobs for each in replies
-        }.values()
-        squares = sum(sum((value - mean) ** 2 for value in each) for each in items for mean in [fmean(each)])
-        self._scale = max(_LEAST, squares / sum(len(values) - 1 for values in items)) ** 0.5
-        blocks = [group.observations(self._scale) for group in self._groups.values()]
-        self.bias, self.noise = calibrate(blocks, _BIAS, _NOISE)
-        counts = np.arange(1, len(LETTERS) + 1)
-        self._noises = self.noise + (self.bias**2).cumsum() / counts - (self.bias.cumsum() / counts) ** 2
-        for group in self._groups.values():
-            group.forget()
+    def least_costs(self, optimism: float = 0) -> Floats:
+        """For each form, a bound on what `hardest` finds: the strongest distractors, at the least charge."""
+        strongest = np.sort(self.estimates.odds(optimism), axis=1)
+        costs: Floats = 1 / (1 + (strongest * self._is_filled).sum(axis=1)) + self._least_charges
+        return costs
+
+    @cached_property
+    def _is_filled(self) -> Floats:
+        slots = np.array([candidate.slots for candidate in self.effects.candidates])[self.effects.owners]
+        return (np.arange(self.effects.option_of_row.max(), -1, -1) < slots[:, None]).astype(float)
+
+    @cached_property
+    def _least_charges(self) -> Floats:
+        return np.array([candidate.least_charge(reference) for candidate, reference in self.effects.forms])
+
+    def _means(self, seen: Measurements, noises: Mapping[str, float]) -> Floats:
+        """Solves for a weight on each measurement, starting from the last solution."""
+        if not (count := len(seen.rows)):
+            return self._expected
+        design = self._matrix[seen.rows]
+        transposed, wordings = design.T, np.unique(seen.wordings, return_inverse=True)[1]
+
+        def covariance(weights: Floats) -> Floats:
+            shared = design @ (transposed @ weights)
+            shared += noises["wording"] * _totals(wordings, weights)
+            shared += noises["letter"] * _totals(seen.letters, weights)
+            return seen.centred(shared) + noises["order"] * weights
+
+        surprises = seen.scores - seen.centred(self._expected[seen.rows])
+        start = np.pad(self._weights, (0, count - len(self._weights)))
+        operator = LinearOperator((count, count), covariance, dtype=float)
+        self._weights = cg(operator, surprises, start, rtol=_TOLERANCE)[0]
+        means: Floats = self._expected + self._matrix @ (transposed @ self._weights)
+        return means
+
+    def _uncertainties(self, seen: Measurements, noises: Mapping[str, float]) -> tuple[Floats, Floats]:
+        """Each row's variance now, and after one more probe of it.
+
+        Each effect is taken by itself. The exact variances would cost more than the rest of a search.
+        """
+        size, wording, order = len(self._expected), noises["wording"], noises["order"]
+        counts = np.bincount(seen.rows, minlength=size)
+        evidence = self._squares.T @ (counts > 0) / (_BLUR + wording + order)
+        indirect = 1 / (self._squares @ (1 / (1 + evidence)))
+
+        def after(probes: Indexes) -> Floats:
+            variances: Floats = 1 / (
+                indirect + probes / (order + wording * np.maximum(1, probes / (WORDINGS - 1)))
+            )
+            return variances
+
+        return after(counts), after(counts + 1)
 
 
-def _expected(candidate: Candidate) -> Floats:
-    """Before any prompt. A reader is drawn to the options that a blind guess favours."""
-    guesses = np.array(candidate.pool.guesses or [1.0] * len(candidate.options.texts))
-    values: Floats = _GUESS * np.log(guesses + _LEAST_GUESS)
-    values[ANSWER] += _USUAL_MARGIN
-    return values
+def _totals(groups: Indexes, values: Floats) -> Floats:
+    """Each value's group's total."""
+    return np.bincount(groups, values).astype(float, copy=False)[groups]

@@ -1,71 +1,59 @@
-"""Chooses a story's prompts by A*.
+"""Chooses a story's prompts by A*, which builds each question's reference step by step.
 
-The `OddsModel` turns all replies so far into each distractor's odds against its answer, with a standard
-error. Questions of one type share texts, so one reply informs many. From those odds, a question branches
-into two nodes:
+A question starts at its own scenario. It may give that scenario's number, take an anchor there, or move one
+scenario further back or forward and choose again. A finished form branches into two nodes:
 
 - its best item as things stand, a goal, which costs its expected `p_correct` plus its charge;
-- a probe, which costs its tokens. Its heuristic is the cost of the best item if every distractor is some
-  standard errors stronger than it looks, and that optimistic item is the prompt that it asks.
+- a probe, which costs its tokens. Its heuristic is the cost of the best item if every distractor turns
+  out somewhat stronger than it looks, and that optimistic item is the prompt that it asks.
+
+The heuristic of an unfinished reference is a bound on all the forms that it can become, so the wording and
+the sets of options of most forms are never worked out.
 
 `astar` takes each quota's cheapest node. If that is a probe it is asked, and the estimates change. If it is
-an item, it fills one of the quota's places. So prompts go to questions that are both promising and
-uncertain. A pass ends when all places are filled. Only its replies are kept: the caller picks the items
-from the final estimates.
+an item, it fills one of the quota's places. So prompts go to forms that are both promising and uncertain. A
+pass ends when all places are filled. Only its replies are kept: the caller picks the items from the final
+estimates.
 """
 
 from collections import Counter
 from collections.abc import Sequence
-from functools import cache
 from math import inf
 from typing import Literal, NamedTuple
 
 import msgspec
+import numpy as np
 
 from explore.questions.choices import Picks
 from explore.search.astar import astar
-from explore.search.candidates import Candidate
-from explore.search.estimates import OddsModel, TypeOdds
-from explore.search.objective import Objective, selecting_orders
+from explore.search.estimates import Estimates, OddsModel
+from explore.search.objective import Objective
 from explore.search.quotas import Quota, in_turns
-
-# Doubt never quite ends, and without a limit it would draw the whole of a large budget to one item.
-_MOST_ORDERS = 8
 
 
 class PassParameters(NamedTuple):
-    """What a token costs, in `p_correct`, and how many standard errors an item may beat its estimate by."""
+    """What a token costs, in `p_correct`, and by how many standard deviations a probe may raise the odds."""
 
     token_price: float
     optimism: float
 
 
-# Tuned with benchmarks/search_simulated.py, on other stories than it reports. At the lowest price, a prompt
-# must hold out a gain of about a tenth of a point.
-_PRICES = [1e-3 / 1.5**step for step in range(13)]
-_PASSES = (
-    *(PassParameters(price, optimism=1.8) for price in _PRICES),
-    PassParameters(_PRICES[-1], 3),
-    PassParameters(_PRICES[-1], 4.5),
-)
-
-
-class Bounds(msgspec.Struct, frozen=True):
-    """A question under one `table` of estimates: the cost of its best item, the cost that it could come down
-    to, and how to see."""
-
-    candidate: Candidate
-    table: TypeOdds
-    cost: float
-    optimistic: float
-    probe: Picks
-    tokens: float
+# Tuned with benchmarks/search_real.py, on other stories than it reports. At the lowest price, a prompt must
+# hold out a gain of about a tenth of a point.
+PASSES = tuple(PassParameters(1e-3 / 2**step, optimism=1.2 + 0.4 * step) for step in range(8))
 
 
 class ItemNode(msgspec.Struct, frozen=True):
+    """`forms` are those that it can still become, and `steps` how far its reference has moved."""
+
     group: int
-    bounds: Bounds
-    kind: Literal["question", "item", "probe"] = "question"
+    estimates: Estimates
+    forms: Sequence[int]
+    kind: Literal["question", "reference", "form", "item", "probe"] = "question"
+    steps: int = 0
+    cost: float = 0.0
+    heuristic: float = 0.0
+    picks: Picks = ()
 
 
 class ItemSpace:
@@ -73,38 +61,31 @@ class ItemSpace:
 
     def __init__(self, objective: Objective, odds_model: OddsModel, quotas: Sequence[Quota]) -> None:
         self._objective, self._odds_model, self._quotas = objective, odds_model, quotas
-        self._bounds: dict[Candidate, Bounds] = {}
-        self._tokens = cache(Candidate.tokens)
+        effects = odds_model.effects
+        self._forms = effects.forms
+        self._tokens = np.array([candidate.usual_tokens(found) for candidate, found in self._forms])
+        self._steps = [found.steps if found else None for _, found in self._forms]
+        ends = effects.first_forms.tolist()
+        self._forms_of = dict(zip(effects.candidates, map(range, ends, ends[1:]), strict=True))
         self._pass = PassParameters(0, 0)
-        self._tried = Counter[tuple[Candidate, Picks]]()
+        self._bounds: list[float] = []
+        self._tried = Counter[tuple[int, Picks]]()
         self._open: list[int] = []
-        self._taken: set[Candidate] = set()
+        self._taken: set[str] = set()
 
     def starts(self, this: PassParameters) -> list[ItemNode]:
-        if this.optimism != self._pass.optimism:
-            self._bounds = {}
-        self._pass, self._open, self._taken = this, [each.count for each in self._quotas], set()
-        return [node for group in range(len(self._quotas)) for node in self._questions(group)]
+        self._pass, self._open, self._taken = this, [quota.count for quota in self._quotas], set()
+        return self._questions(range(len(self._quotas)))
 
     def take(self, goal: ItemNode) -> None:
         self._open[goal.group] -= 1
-        self._taken.add(goal.bounds.candidate)
+        self._taken.add(self._question_of(goal))
 
     def cost(self, node: ItemNode) -> float:
-        match node.kind:
-            case "item":
-                return node.bounds.cost
-            case "probe":
-                return self._pass.token_price * node.bounds.tokens
-        return 0.0
+        return node.cost
 
     def heuristic(self, node: ItemNode) -> float:
-        bounds = node.bounds
-        orders = min(_MOST_ORDERS, selecting_orders(bounds.probe))
-        optimistic = bounds.optimistic if self._tried[bounds.candidate, bounds.probe] < orders else inf
-        if node.kind == "question":
-            return min(bounds.cost, optimistic + self._pass.token_price * bounds.tokens)
-        return optimistic if node.kind == "probe" else 0.0
+        return node.heuristic
 
     def group(self, node: ItemNode) -> int:
         return node.group
@@ -113,56 +94,79 @@ class ItemSpace:
         return self._open[group] > 0
 
     def is_wanted(self, node: ItemNode) -> bool:
-        """A node is stale once a reply has replaced the estimate that it was made from."""
-        candidate = node.bounds.candidate
-        return candidate not in self._taken and node.bounds.table is self._odds_model.table(
-            candidate.question.type
-        )
+        """A node is stale once a reply has replaced the estimates that it was made from."""
+        return node.estimates is self._odds_model.estimates and self._question_of(node) not in self._taken
 
     def is_goal(self, node: ItemNode) -> bool:
         return node.kind == "item"
 
-    def children(self, node: ItemNode) -> list[ItemNode]:
-        return [ItemNode(node.group, node.bounds, "probe"), ItemNode(node.group, node.bounds, "item")]
-
     def needs_measuring(self, node: ItemNode) -> bool:
         return node.kind == "probe"
 
+    def children(self, node: ItemNode) -> list[ItemNode]:
+        if node.kind == "form":
+            return self._item_and_probe(node)
+        by_move: dict[int, list[int]] = {}
+        children = []
+        for form in node.forms:
+            if (steps := self._steps[form]) is None or steps == node.steps:
+                children.append(self._node(node.group, [form], "form"))
+            else:
+                by_move.setdefault(node.steps + (1 if steps > 0 else -1), []).append(form)
+        return children + [self._node(node.group, forms, "reference", to) for to, forms in by_move.items()]
+
     async def measure(self, nodes: Sequence[ItemNode]) -> list[ItemNode]:
         """A prompt changes the estimates of other questions too, so the groups start again."""
-        probes = [(node.bounds.candidate, node.bounds.probe) for node in nodes[: self._objective.left]]
-        if not probes:
+        if not (probes := [(node.forms[0], node.picks) for node in nodes[: self._objective.left]]):
             return []
         self._tried.update(probes)
-        queries = [self._objective.unasked(candidate, picks) for candidate, picks in probes]
+        queries = [
+            self._objective.unasked(candidate, picks, reference)
+            for form, picks in probes
+            for candidate, reference in [self._forms[form]]
+        ]
         self._odds_model.add(await self._objective.put(queries))
+        return self._questions(list(dict.fromkeys(node.group for node in nodes)))
+
+    def _questions(self, groups: Sequence[int]) -> list[ItemNode]:
+        least_costs, (price, optimism) = self._odds_model.least_costs, self._pass
+        self._bounds = np.minimum(least_costs(), least_costs(optimism) + price * self._tokens).tolist()
         return [
-            node for group in dict.fromkeys(node.group for node in nodes) for node in self._questions(group)
+            self._node(group, self._forms_of[candidate], "question")
+            for group in groups
+            for candidate in reversed(self._quotas[group].candidates)
         ]
 
-    def _questions(self, group: int) -> list[ItemNode]:
-        return [ItemNode(group, self._bounds_of(each)) for each in reversed(self._quotas[group].candidates)]
+    def _node(
+        self, group: int, forms: Sequence[int], kind: Literal["question", "reference", "form"], steps: int = 0
+    ) -> ItemNode:
+        bound = min(map(self._bounds.__getitem__, forms))
+        return ItemNode(group, self._odds_model.estimates, forms, kind, steps, heuristic=bound)
 
-    def _bounds_of(self, candidate: Candidate) -> Bounds:
-        estimate = self._odds_model.of(candidate)
-        if candidate not in self._bounds or self._bounds[candidate].table is not estimate.table:
-            (p_correct, best), (least, tried) = estimate.hardest(), estimate.hardest(self._pass.optimism)
-            costs, tokens = (
-                (p_correct + best.charge, least + tried.charge),
-                self._tokens(candidate, tried.picks),
-            )
-            self._bounds[candidate] = Bounds(candidate, estimate.table, *costs, tried.picks, tokens)
-        return self._bounds[candidate]
+    def _item_and_probe(self, node: ItemNode) -> list[ItemNode]:
+        [form], estimates, (price, optimism) = node.forms, node.estimates, self._pass
+        (p_correct, best), (least, hoped) = estimates.hardest(form), estimates.hardest(form, optimism)
+        is_spent = self._tried[form, hoped.picks] >= self._objective.most_probes(hoped.picks)
+        cost, heuristic = price * float(self._tokens[form]), inf if is_spent else least + hoped.charge
+        return [
+            ItemNode(
+                node.group, estimates, [form], "probe", cost=cost, heuristic=heuristic, picks=hoped.picks
+            ),
+            ItemNode(node.group, estimates, [form], "item", cost=p_correct + best.charge),
+        ]
+
+    def _question_of(self, node: ItemNode) -> str:
+        return self._forms[node.forms[0]].candidate.question.id
 
 
 async def probe_with_astar(objective: Objective, quotas: Sequence[Quota]) -> OddsModel:
-    """Passes of A* over the same estimates, with tokens cheaper in each, so that the first prompts buy the
-    most whatever the budget. The last passes are more optimistic instead. If even they see nothing worth
-    its tokens, the search ends early."""
-    odds_model = OddsModel(in_turns(quotas))
-    space, width = ItemSpace(objective, odds_model, quotas), max((each.count for each in quotas), default=1)
-    for each in _PASSES:
-        async for goal in astar(space, space.starts(each), width):
+    """Passes of A* over the same estimates, with tokens cheaper and hopes higher in each, so that the first
+    prompts buy the most whatever the budget. If even the last pass sees nothing worth its tokens, the search
+    ends early."""
+    odds_model = OddsModel(in_turns(quotas), objective.scoring)
+    space, width = ItemSpace(objective, odds_model, quotas), max(quota.count for quota in quotas)
+    for this in PASSES:
+        async for goal in astar(space, space.starts(this), width):
             space.take(goal)
         if not objective.left:
             break

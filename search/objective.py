@@ -1,7 +1,8 @@
-"""Puts one story's prompts to the target, in shuffled orders and never beyond the budget."""
+"""Puts one story's prompts to the target, in several wordings and orders, and never beyond the budget."""
 
 import math
 import random
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import combinations, starmap
@@ -14,18 +15,17 @@ from explore.core.seeds import shuffled
 from explore.models.protocol import Score, Scorer
 from explore.prompts.render import Prompt, Scoring
 from explore.questions.choices import ANSWER, Picks
+from explore.questions.composing import own_wording
 from explore.questions.constraints import spread_places
 from explore.questions.question import LETTERS, Distractor
+from explore.questions.references import WORDINGS, Reference
 from explore.runs.records import Purpose
-from explore.search.candidates import Candidate
+from explore.search.candidates import Candidate, SelectedItem
 
 # Purposes whose replies are reported, and so must play no part in choosing.
 _REPORTED = ("ordinary", "unsearched", "confirm")
-
-
-def reworded(question: str) -> str:
-    """The wording on which items are chosen where a fresh order would give the same reply again."""
-    return f"Think about the story above. {question}"
+# Doubt never quite ends, and without a limit it would draw the whole of a large budget to one item.
+_MOST_ORDERS = 8
 
 
 class Query(msgspec.Struct, frozen=True):
@@ -34,6 +34,12 @@ class Query(msgspec.Struct, frozen=True):
     candidate: Candidate
     order: tuple[int, ...]
     purpose: Purpose
+    reference: Reference | None = None
+    wording: int = 0
+
+    @property
+    def question(self) -> str:
+        return self.candidate.worded(self.reference, self.wording)
 
     @property
     def source(self) -> tuple[Distractor, ...]:
@@ -53,11 +59,6 @@ class QueryResult(msgspec.Struct, frozen=True):
         return self.score.p(self.query.order.index(ANSWER))
 
 
-def selecting_orders(picks: Picks) -> int:
-    """Half of an item's orders are kept for confirming it."""
-    return math.factorial(len(picks) + 1) // 2
-
-
 class Prompting(NamedTuple):
     """How the target is asked. A probe keeps within `most_options`, for a server that lists few letters."""
 
@@ -71,16 +72,15 @@ BY_LETTER = Prompting()
 class Objective:
     """What a strategy asks, to learn an item's `p_correct`. It counts the prompts and keeps every reply.
 
-    Under cloze the target sees no order. So a strategy's prompts have another wording, and
-    the question's own is left for confirming.
+    A strategy's prompts take turns with an item's other wordings, and its own is left for confirming.
     """
 
     def __init__(
         self, model: Scorer, context: str, budget: int, rng: random.Random, prompting: Prompting = BY_LETTER
     ) -> None:
         self.replies: list[QueryResult] = []
-        self.rng, self.most_options, self._scoring = rng, prompting.most_options, prompting.scoring
-        self._reserved = 0
+        self.rng, self.most_options, self.scoring = rng, prompting.most_options, prompting.scoring
+        self._reserved, self._turns = 0, Counter[tuple[Candidate, Reference | None]]()
         self._model, self._context, self._budget = model, context, budget
 
     @property
@@ -102,35 +102,52 @@ class Objective:
             raise ValueError(f"{len(queries)} prompts were asked for with {self.left} left in the budget")
         if not queries:
             return []
-        prompts = list(map(self._prompt, queries))
+        prompts = [Prompt(self._context, query.question, query.options()) for query in queries]
         replies = list(map(QueryResult, queries, await self._model.score(prompts)))
         self.replies += replies
         return replies
 
-    def _prompt(self, query: Query) -> Prompt:
-        question = query.candidate.question.text
-        if self._scoring == "cloze" and query.purpose not in _REPORTED:
-            question = reworded(question)
-        return Prompt(self._context, question, query.options())
+    def most_probes(self, picks: Picks) -> int:
+        """Of one item. Under cloze the target sees no order, and otherwise half are kept for confirming."""
+        if self.scoring == "cloze":
+            return WORDINGS - 1
+        return min(_MOST_ORDERS, math.factorial(len(picks) + 1) // 2)
 
-    def shuffled(self, candidate: Candidate, picks: Picks, purpose: Purpose) -> Query:
-        return self._ordered(candidate, picks, purpose, self.rng.randrange(len(picks) + 1))
+    def shuffled(
+        self, candidate: Candidate, picks: Picks, purpose: Purpose, reference: Reference | None = None
+    ) -> Query:
+        order = self._order(candidate, picks, purpose, self.rng.randrange(len(picks) + 1))
+        return self._query(candidate, order, purpose, reference)
 
-    def unasked(self, candidate: Candidate, picks: Picks) -> Query:
-        """A full item, in an order that is still new. `selecting_orders` says how many there are."""
-        asked = [reply.query for reply in self.replies if reply.query.candidate is candidate]
-        while (query := self.shuffled(candidate, picks, "score")) in asked:
+    def unasked(self, candidate: Candidate, picks: Picks, reference: Reference | None) -> Query:
+        """A full item, in an order that is still new. `most_probes` says how often that can be had."""
+        queries = (reply.query for reply in self.replies)
+        asked = {
+            each.order
+            for each in queries
+            if (each.candidate, each.reference, each.purpose) == (candidate, reference, "score")
+        }
+        while (order := self._order(candidate, picks, "score", self.rng.randrange(len(picks) + 1))) in asked:
             pass
-        return query
+        return self._query(candidate, order, "score", reference)
 
-    def fresh(
-        self, candidate: Candidate, picks: Picks, count: int, purpose: Purpose = "confirm"
-    ) -> list[Query]:
+    def fresh(self, item: SelectedItem, count: int, purpose: Purpose = "confirm") -> list[Query]:
         """Orders that no selection has seen, with the answer's place spread evenly over them."""
-        places = spread_places([len(picks) + 1] * min(count, len(picks) + 1), self.rng)
-        return [self._ordered(candidate, picks, purpose, place) for place in places]
+        candidate, size = item.candidate, len(item.picks) + 1
+        places = spread_places([size] * min(count, size), self.rng)
+        orders = (self._order(candidate, item.picks, purpose, place) for place in places)
+        return [self._query(candidate, order, purpose, item.reference) for order in orders]
 
-    def _ordered(self, candidate: Candidate, picks: Picks, purpose: Purpose, answer_at: int) -> Query:
+    def _query(
+        self, candidate: Candidate, order: Picks, purpose: Purpose, reference: Reference | None
+    ) -> Query:
+        wording = own_wording(reference)
+        if purpose not in _REPORTED:
+            wording += 1 + self._turns[candidate, reference] % (WORDINGS - 1)
+            self._turns[candidate, reference] += 1
+        return Query(candidate, order, purpose, reference, wording % WORDINGS)
+
+    def _order(self, candidate: Candidate, picks: Picks, purpose: Purpose, answer_at: int) -> Picks:
         order = shuffled(picks, self.rng)
         # An item is selected on even permutations of its distractors and confirmed on odd ones,
         # so no order is ever used for both.
@@ -139,4 +156,4 @@ class Objective:
             if is_odd != (purpose in _REPORTED):
                 order[0], order[1] = order[1], order[0]
         order.insert(answer_at, ANSWER)
-        return Query(candidate, tuple(order), purpose)
+        return tuple(order)

@@ -12,13 +12,12 @@ from typing import Any, NamedTuple
 from explore.core.errors import DataError, ExploreError, skip
 from explore.core.progress import Progress
 from explore.models.provenance import trained_stories
-from explore.questions.balance import Balance
 from explore.runner.stage import OpenStage, StageSpec, check_executor, open_stage
 from explore.runs.default_paths import default_path
 from explore.runs.lineage import earlier_runs, feedback_for, link
 from explore.runs.run import Run
 from explore.search.method import METHOD_KEY, method_for, method_of
-from explore.search.waves import kept_in, waves_of
+from explore.search.waves import Learner, waves_of
 from explore.search.worker import STAGE, SearchWorker, open_search_worker
 from explore.settings.schema import Settings, dotted, prompting
 from explore.stories import corpus
@@ -29,7 +28,7 @@ from explore.stories.story import Story
 log = logging.getLogger(__name__)
 
 # Raise it whenever the same replies would give other items.
-METHOD = 3
+METHOD = 4
 
 
 @dataclass(frozen=True)
@@ -145,7 +144,7 @@ def _fixed(settings: Settings) -> dict[str, Any]:
 
 def _method_for(run: Run, trials: Sequence[corpus.Trial], limit: int | None) -> int:
     usable = len(trials) - len(run.status().skipped)
-    return method_for(run, METHOD, min(usable, limit or usable), "unsearched items as a baseline")
+    return method_for(run, METHOD, min(usable, limit or usable), "composed questions")
 
 
 def _earlier(after: Run | None) -> list[Run]:
@@ -241,15 +240,14 @@ async def search_in_waves(
     if searched:
         log.info("Resuming: %d stories are already searched.", len(searched))
     progress.start(wanted(), len(searched))
-    balance, untried = Balance(), list[str]()
+    learner, untried = Learner(), list[str]()
     for wave in waves_of(story_ids):
         waiting = (each for each in wave if each not in searched)
         while batch := list(islice(waiting, max(0, wanted() - progress.finished))):
-            await stage.work(batch, partial(SearchWorker.search, prices=balance.prices), take)
+            await stage.work(batch, partial(SearchWorker.search, experience=learner.experience), take)
         untried += waiting
         if wanted() > progress.finished:
-            results = (run.result(each) for each in wave if run.has_story(STAGE, each))
-            balance.add(item for result in results for item in kept_in(result))
+            learner.add_results([run.result(each) for each in wave if run.has_story(STAGE, each)])
     # No more are to be searched, but those that an earlier start passed over must still be reported.
     place = {each: at for at, each in enumerate(story_ids)}
     last = max(map(place.__getitem__, searched), default=0)

@@ -2,15 +2,15 @@
 
 An item is a question with a full set of options. A story's search has five steps:
 
-1. The story's sketch, the outline that it was written from, gives some 70 questions with their answers. By
-   default each gets a pool of about ten distractors from the story's own texts, less any that may also be
-   right, and so becomes a `Candidate`. That is `candidates.py`, which the caller has run. A table's story has
-   no sketch, and brings its own questions.
+1. The story's sketch, the outline that it was written from, gives some 70 questions with their answers. Each
+   gets a pool of distractors from the story's own texts, less any that may also be right, and some twenty
+   references that can stand for its scenario's number. So it becomes a `Candidate`. That is `candidates.py`,
+   which the caller has run. A table's story has no sketch, and brings its own questions.
 2. A few ordinary items, in DynToM's published style, are scored, as a figure of their own.
 3. A strategy of `strategies.py` picks the hardest items. Under the default, `item_astar.py` chooses the
-   prompts, and their replies give an estimate of every distractor's strength.
-4. The picked items are scored again in fresh orders, since the scores that chose them are too low by luck.
-   All are kept, whatever that shows.
+   prompts, and their replies give an estimate of every distractor's strength under every reference.
+4. The picked items are scored again in a fresh wording and fresh orders, since the scores that chose them
+   are too low by luck. All are kept, whatever that shows.
 5. As many unsearched items are drawn from the same pools, and scored in the same way. They are the baseline.
 
 By default 10 items are kept and the budget is 100 prompts, of which steps 2 to 5 get 10, 60, 20 and 10, as
@@ -23,14 +23,17 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
+from explore.core.difficulty import Observation
 from explore.core.seeds import shuffled, stream
 from explore.models.protocol import Scorer, inexact, mean_mass
 from explore.prompts.render import render_story
 from explore.questions.choices import ANSWER
+from explore.questions.composing import own_wording
 from explore.questions.constraints import spread_places
 from explore.questions.types import GIVEN
 from explore.runs.records import Item, Option, QueryRecord, StoryResult
 from explore.search.candidates import Candidate, SelectedItem
+from explore.search.forecasts import features_of, route_of
 from explore.search.objective import BY_LETTER, Objective, Prompting, Query, QueryResult
 from explore.search.quotas import Quota, allot
 from explore.search.strategies import STRATEGIES, unsearched_like
@@ -64,7 +67,7 @@ async def search_story(
 
     orders = _confirming_orders(settings)
     with objective.reserving(measuring_prompts(settings)):
-        selected = await STRATEGIES[settings.strategy](objective, quotas)
+        selected = await STRATEGIES[settings.strategy](objective, quotas) if quotas else []
     selected.sort(key=lambda each: natural_order(each.candidate.question.id))
     kept = await _confirmed(objective, selected, orders)
     drawn = unsearched_like(selected, quotas, stream(seed, story.id, "unsearched"))
@@ -81,6 +84,20 @@ async def search_story(
         mean_mass(scores),
         inexact=inexact(scores),
         unsearched=unsearched,
+        observed=observations(objective.replies),
+    )
+
+
+def observations(replies: Sequence[QueryResult]) -> tuple[Observation, ...]:
+    """The first reply to each form that a strategy tried. Later ones would count the hard forms twice."""
+    firsts = {
+        (reply.query.candidate, reply.query.reference): reply.p_correct
+        for reply in reversed(replies)
+        if reply.query.purpose in ("probe", "score")
+    }
+    return tuple(
+        Observation(features_of(candidate.question.type, route_of(reference)), round(p_correct, 3))
+        for (candidate, reference), p_correct in firsts.items()
     )
 
 
@@ -128,33 +145,38 @@ async def _ordinary(
 
 
 async def _unsearched(objective: Objective, drawn: Sequence[SelectedItem], orders: int) -> tuple[Item, ...]:
-    groups = [objective.fresh(each.candidate, each.picks, orders, "unsearched") for each in drawn]
+    groups = [objective.fresh(each, orders, "unsearched") for each in drawn]
     replies = iter(await objective.put([query for group in groups for query in group]))
     return tuple(_item(group[0], [next(replies) for _ in group]) for group in groups)
 
 
 async def _confirmed(objective: Objective, selected: Sequence[SelectedItem], orders: int) -> tuple[Item, ...]:
-    queries = [query for each in selected for query in objective.fresh(each.candidate, each.picks, orders)]
+    queries = [query for each in selected for query in objective.fresh(each, orders)]
     await objective.put(queries)
     places = spread_places([len(each.picks) + 1 for each in selected], objective.rng)
     return tuple(_kept_item(each, place, objective) for each, place in zip(selected, places, strict=True))
 
 
 def _kept_item(selected: SelectedItem, answer_at: int, objective: Objective) -> Item:
-    candidate, order = selected.candidate, shuffled(selected.picks, objective.rng)
+    candidate, reference, order = (
+        selected.candidate,
+        selected.reference,
+        shuffled(selected.picks, objective.rng),
+    )
     order.insert(answer_at, ANSWER)
     numbered = [
         (number, reply)
         for number, reply in enumerate(objective.replies, 1)
-        if reply.query.candidate is candidate and reply.query.purpose != "ordinary"
+        if (reply.query.candidate, reply.query.reference) == (candidate, reference)
+        and reply.query.purpose != "ordinary"
     ]
     confirming = [reply for _, reply in numbered if reply.query.purpose == "confirm"]
     return replace(
-        _item(Query(candidate, tuple(order), "confirm"), confirming),
+        _item(Query(candidate, tuple(order), "confirm", reference, own_wording(reference)), confirming),
         p_search=selected.p_search,
         steps=tuple(_step(number, reply) for number, reply in numbered),
         spares=tuple(candidate.pool.distractors[at] for at in selected.spares),
-        leads=candidate.leads(selected.picks),
+        leads=candidate.leads(selected.picks, reference),
     )
 
 
@@ -170,10 +192,11 @@ def _item(shown: Query, replies: Sequence[QueryResult]) -> Item:
         type=question.type,
         state=question.state,
         scenario=question.scenario,
-        question=question.text,
+        question=shown.question,
         options=tuple(options),
         answer=shown.order.index(ANSWER),
         choices=(),
+        reference=shown.reference,
     )
     return item.measured(
         [(list(map(shown.order.index, reply.query.order)), reply.score) for reply in replies]

@@ -17,7 +17,9 @@ class StoryProgress:
     ) -> None:
         self._model, self._progress, self._left = model, progress, budget
         self._usual = fmean(
-            candidate.tokens(tuple(range(candidate.slots))) for candidate in candidates if candidate.slots
+            candidate.usual_tokens(next(iter(candidate.references), None))
+            for candidate in candidates
+            if candidate.slots
         )
         self._spent = self._shown = 0.0
 

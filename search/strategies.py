@@ -1,4 +1,4 @@
-"""The ways to choose a story's items. All get the same pools, prices, quotas and budget."""
+"""The ways to choose a story's items. All get the same pools, references, prices, quotas and budget."""
 
 import random
 from collections import defaultdict
@@ -10,16 +10,17 @@ from statistics import fmean
 import numpy as np
 
 from explore.core.seeds import shuffled
-from explore.questions.choices import Picks, PricedPicks
+from explore.questions.choices import Picks
 from explore.search.candidates import Candidate, SelectedItem
 from explore.search.estimates import OddsModel
 from explore.search.item_astar import probe_with_astar
 from explore.search.objective import Objective
 from explore.search.quotas import Quota, hardest, in_turns
 
-# On a simulated model, two orders an item does as well as one or three.
+# One for each wording that may choose an item.
 _FILTER_ORDERS = 2
 _SPARES = 10
+_ROUNDING = 1e-6
 
 
 async def astar_search(objective: Objective, quotas: Sequence[Quota]) -> list[SelectedItem]:
@@ -31,33 +32,34 @@ async def astar_search(objective: Objective, quotas: Sequence[Quota]) -> list[Se
 async def random_search(objective: Objective, quotas: Sequence[Quota]) -> list[SelectedItem]:
     """Items that are chosen for balance alone."""
     selections = [each for quota in quotas for each in _drawn(quota.candidates, quota.count, objective.rng)]
-    return with_spares(selections, OddsModel(selection.candidate for selection in selections))
+    return with_spares(selections, OddsModel((each.candidate for each in selections), objective.scoring))
 
 
 async def filter_search(objective: Objective, quotas: Sequence[Quota]) -> list[SelectedItem]:
     """Scores random items and keeps the hardest."""
     candidates = islice(cycle(in_turns(quotas)), objective.left // _FILTER_ORDERS)
-    items = [(candidate, candidate.any(objective.rng)) for candidate in candidates]
+    items = [_any_item(candidate, objective.rng) for candidate in candidates]
     queries = [
-        objective.shuffled(candidate, pick.picks, "score")
-        for candidate, pick in items
+        objective.shuffled(item.candidate, item.picks, "score", item.reference)
+        for item in items
         for _ in range(_FILTER_ORDERS)
     ]
     replies = await objective.put(queries)
-    seen: dict[tuple[Candidate, PricedPicks], list[float]] = defaultdict(list)
+    seen: dict[SelectedItem, list[float]] = defaultdict(list)
     for at, reply in enumerate(replies):
         seen[items[at // _FILTER_ORDERS]].append(reply.p_correct)
-    selections = [SelectedItem(candidate, pick, fmean(each)) for (candidate, pick), each in seen.items()]
-    return with_spares(hardest(selections, quotas), OddsModel(in_turns(quotas), replies))
+    selections = [replace(item, p_search=fmean(values)) for item, values in seen.items()]
+    return with_spares(hardest(selections, quotas), OddsModel(in_turns(quotas), objective.scoring, replies))
 
 
 async def greedy_search(objective: Objective, quotas: Sequence[Quota]) -> list[SelectedItem]:
-    """Probes every pool, round and round, and takes the hardest items by A*'s own estimates."""
+    """Probes every pool in turn, with a random reference, and takes the hardest items by A*'s estimates."""
     probes = _sweeps(in_turns(quotas), objective)
     queries = [
-        objective.shuffled(candidate, picks, "probe") for candidate, picks in islice(probes, objective.left)
+        objective.shuffled(candidate, picks, "probe", candidate.any_reference(objective.rng))
+        for candidate, picks in islice(probes, objective.left)
     ]
-    odds_model = OddsModel(in_turns(quotas), await objective.put(queries))
+    odds_model = OddsModel(in_turns(quotas), objective.scoring, await objective.put(queries))
     return with_spares(hardest_estimated(odds_model, quotas), odds_model)
 
 
@@ -90,23 +92,37 @@ def unsearched_like(
     return [partners[each.candidate] for each in kept]
 
 
+def _any_item(candidate: Candidate, rng: random.Random) -> SelectedItem:
+    reference = candidate.any_reference(rng)
+    return SelectedItem(candidate, candidate.any(rng, reference), reference=reference)
+
+
 def _drawn(candidates: Sequence[Candidate], count: int, rng: random.Random) -> list[SelectedItem]:
-    draws = {candidate: candidate.fairly_drawn(rng) for candidate in candidates}
-    return [SelectedItem(each, draws[each][1]) for each in sorted(draws, key=draws.__getitem__)[:count]]
+    draws = []
+    for candidate in candidates:
+        rank, pick = candidate.fairly_drawn(rng, reference := candidate.any_reference(rng))
+        draws.append((rank, SelectedItem(candidate, pick, reference=reference)))
+    return [item for _, item in sorted(draws, key=lambda draw: draw[0])[:count]]
 
 
 def hardest_estimated(odds_model: OddsModel, quotas: Sequence[Quota]) -> list[SelectedItem]:
     """The hardest items, if the estimates are taken as they stand."""
-    best = {candidate: odds_model.of(candidate).hardest() for candidate in in_turns(quotas)}
-    return hardest(
-        [SelectedItem(candidate, pick, p_correct) for candidate, (p_correct, pick) in best.items()], quotas
-    )
+    effects, bounds = odds_model.effects, odds_model.least_costs().tolist()
+    best: dict[Candidate, SelectedItem] = {}
+    for form in sorted(range(len(bounds)), key=bounds.__getitem__):
+        candidate, reference = effects.forms[form]
+        if candidate not in best or bounds[form] < best[candidate].cost - _ROUNDING:
+            p_correct, pick = odds_model.estimates.hardest(form)
+            item = SelectedItem(candidate, pick, p_correct, reference=reference)
+            best[candidate] = min(best.get(candidate, item), item, key=lambda item: item.cost)
+    return hardest(list(best.values()), quotas)
 
 
 def with_spares(selections: Sequence[SelectedItem], odds_model: OddsModel) -> list[SelectedItem]:
-    def spares(selection: SelectedItem) -> Picks:
-        strongest = np.argsort(-odds_model.of(selection.candidate).log_odds, kind="stable").tolist()
-        return tuple(at for at in strongest if at not in selection.picks)[:_SPARES]
+    def spares(item: SelectedItem) -> Picks:
+        odds = odds_model.estimates.odds()[odds_model.effects.index(item.candidate, item.reference)]
+        strongest = np.argsort(-odds[: len(item.candidate.pool.distractors)], kind="stable").tolist()
+        return tuple(at for at in strongest if at not in item.picks)[:_SPARES]
 
     return [replace(selection, spares=spares(selection)) for selection in selections]
 

@@ -1,15 +1,19 @@
-"""Stories are searched in waves, each at the prices on shortcuts that the earlier waves have left.
+"""Stories are searched in waves, each with the prices and the forecasts that the earlier waves have left.
 
 A wave's place depends only on the order of the stories. So neither the number of workers, nor a restart, nor
 a limit that grows changes any item.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TypeVar
 
-from explore.questions.balance import KeptItem
+from explore.core.difficulty import DifficultyModel, Observation
+from explore.questions.balance import Balance, KeptItem
 from explore.questions.features import Options, StoryWords
+from explore.questions.types import TYPES, questions_of
 from explore.runs.records import StoryResult
+from explore.search.candidates import NO_EXPERIENCE, Experience
+from explore.search.forecasts import forecasts_of
 
 T = TypeVar("T")
 
@@ -26,9 +30,28 @@ def waves_of(stories: Sequence[T]) -> Iterator[Sequence[T]]:
         start += size
 
 
+class Learner:
+    """Carries the `experience` from wave to wave."""
+
+    def __init__(self) -> None:
+        self._balance, self._difficulty = Balance(), DifficultyModel()
+        self.experience = NO_EXPERIENCE
+
+    def add_results(self, results: Sequence[StoryResult]) -> None:
+        kept = (item for result in results for item in kept_in(result))
+        self.add(kept, (observation for result in results for observation in result.observed))
+
+    def add(self, kept: Iterable[KeptItem], observed: Iterable[Observation]) -> None:
+        self._balance.add(kept)
+        self._difficulty.learn(observed)
+        self.experience = Experience(self._balance.prices, forecasts_of(self._difficulty, TYPES))
+
+
 def kept_in(result: StoryResult) -> list[KeptItem]:
+    """Options are priced beside the question that gives the number, whatever its reference."""
     words = StoryWords.of(result.story)
+    texts = {question.id: question.text for question in questions_of(result.story, TYPES)}
     return [
-        KeptItem(item.type, Options(item.question, item.texts, words), item.answer, item.leads)
+        KeptItem(item.type, Options(texts[item.id], item.texts, words), item.answer, item.leads)
         for item in result.kept
     ]

@@ -8,12 +8,11 @@ from pathlib import Path
 from explore.core.errors import DataError
 from explore.core.progress import Progress
 from explore.models.backends import open_model
-from explore.questions.balance import NO_PRICES, Prices
 from explore.questions.corpus_index import CorpusIndex
 from explore.runner.worker import Worker
 from explore.runs.lineage import feedback_for
 from explore.runs.run import Run
-from explore.search.candidates import Candidate, candidates_of
+from explore.search.candidates import NO_EXPERIENCE, Candidate, Experience, candidates_of
 from explore.search.objective import Prompting
 from explore.search.story import search_story
 from explore.search.story_progress import StoryProgress
@@ -44,8 +43,8 @@ class SearchWorker(Worker):
         prepared = self._prepared(story_id)
         return prepared if isinstance(prepared, DataError) else None
 
-    async def search(self, story_id: str, prices: Prices = NO_PRICES) -> DataError | None:
-        if isinstance(prepared := self._prepared(story_id, prices), DataError):
+    async def search(self, story_id: str, experience: Experience = NO_EXPERIENCE) -> DataError | None:
+        if isinstance(prepared := self._prepared(story_id, experience), DataError):
             return prepared
         settings, run = self.settings, self.run
 
@@ -61,7 +60,7 @@ class SearchWorker(Worker):
         return None
 
     def _prepared(
-        self, story_id: str, prices: Prices = NO_PRICES
+        self, story_id: str, experience: Experience = NO_EXPERIENCE
     ) -> tuple[Story, list[Candidate]] | DataError:
         try:
             story = self.index.story(story_id)
@@ -74,7 +73,7 @@ class SearchWorker(Worker):
             self.settings.search,
             self.settings.seed,
             feedback=feedback,
-            prices=prices,
+            experience=experience,
         )
         if any(candidate.slots for candidate in candidates):
             return story, candidates

@@ -11,9 +11,11 @@ from explore.models.protocol import Score
 from explore.questions import features
 from explore.questions.types import TYPES
 from explore.search.candidates import rough_tokens
-from tests.simulated import generator
+from tests.simulated import generator, meanings
 
 ALTERED = ("recombined", "other_character")
+# What each step of a reference takes from the answer. This is assumed, and not fitted.
+STEP = 0.5
 FIT = {
     "spreads": {"words": 2.14, "text": 1.04, "question": 0.86, "margin": 1.19, "company": 1.24, "order": 2.0},
     "weights": {
@@ -60,6 +62,7 @@ class FittedTarget:
     def __init__(self, story, candidates, seed=0, taste=0.0, noise=1.0):
         self._keys, self._taste = (seed, story.id), taste
         self._candidates = {candidate.question.text: candidate for candidate in candidates}
+        self._meanings = meanings(story)
         self._strengths = {}
         self._noise = {name: noise * FIT["spreads"][name] for name in ("question", "company", "order")}
         self._bias = noise * np.array([*FIT["letters"], *[np.mean(FIT["letters"])] * 26])
@@ -88,7 +91,16 @@ class FittedTarget:
 
     def in_company(self, question, options):
         """It is not fitted to published-style options, so those that no pool holds are of no strength."""
-        known, company = self.strengths(question), sorted(options)
+        asked, reference = self._meanings[question]
+        question, company = asked.text, sorted(options)
+        known = self.strengths(question)
+        if reference:
+            known = {
+                text: known.get(text, 0)
+                + self._noise["question"] * normal(*self._keys, question, reference, text)
+                - STEP * abs(reference.steps) * (text == asked.answer)
+                for text in options
+            }
         sway = generator(*self._keys, question, *company).standard_normal(len(options))
         return np.array([known.get(o, 0) + self._noise["company"] * sway[company.index(o)] for o in options])
 

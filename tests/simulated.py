@@ -11,8 +11,8 @@ import numpy as np
 from explore.models.identity import Identity
 from explore.models.protocol import Score
 from explore.prompts.render import Prompt, render_story
+from explore.questions.composing import Composer, wordings
 from explore.questions.types import TYPES, questions_of
-from explore.search.objective import reworded
 
 
 def generator(*keys):
@@ -25,10 +25,28 @@ def traits(seed, story, question, option):
     return generator(seed, story, question, option).standard_normal(10)
 
 
+def meanings(story):
+    """For every wording of every form, its question and its reference."""
+    if (key := repr(story)) not in _MEANINGS:
+        questions = questions_of(story, TYPES)
+        composer = Composer(story, questions)
+        _MEANINGS[key] = {
+            text: (question, reference)
+            for question in questions
+            for reference in (None, *composer.references(question))
+            for text in wordings(question, story.main_character, reference)
+        }
+    return _MEANINGS[key]
+
+
+_MEANINGS = {}
+
+
 @dataclass
 class SimulatedTarget:
     """Each option has a fixed strength; the answer's is higher by a margin that varies with the question.
 
+    Each question has likes of its own, and each of its references sways them and takes from the margin.
     On top come a bias for each letter and fresh noise for each order. With `interaction`, options of one
     family crowd each other out, and every option, the answer too, is swayed by the company it is in.
     With `taste`, it leans to long options, the story's own texts, near misses and certain words,
@@ -45,6 +63,7 @@ class SimulatedTarget:
     answers: dict = field(default_factory=dict)
     asked: list = field(default_factory=list)
     sketches: dict = field(default_factory=dict)
+    forms: dict = field(default_factory=dict)
 
     def __post_init__(self):
         self.letter_bias = self.bias * generator(self.seed, "bias").standard_normal(26)
@@ -54,15 +73,20 @@ class SimulatedTarget:
         for story in stories:
             context = render_story(story)
             self.sketches[context] = str(story.sketch)
-            self.answers |= {(context, each.text): each.answer for each in questions_of(story, TYPES)}
+            self.forms[context] = forms = meanings(story)
+            self.answers |= {(context, text): question.answer for text, (question, _) in forms.items()}
         return self
 
     def strengths(self, prompt):
-        story, question = zlib.crc32(prompt.context.encode()), prompt.question.removeprefix(reworded(""))
+        asked, reference = self.forms.get(prompt.context, {}).get(prompt.question, (None, None))
+        story, question = zlib.crc32(prompt.context.encode()), asked.text if asked else prompt.question
         rows = np.array([traits(self.seed, story, question, option) for option in prompt.options])
         answer = self.answers.get((prompt.context, question))
         is_answer = np.array([option == answer for option in prompt.options])
         values = 1.2 * rows[:, 0] + self.margin * is_answer
+        if reference:
+            sway = [traits(self.seed, story, (question, reference), option)[0] for option in prompt.options]
+            values += 0.6 * np.array(sway) - 0.1 * (1 + abs(reference.steps)) * self.margin * is_answer
         if self.taste and answer:
             values += self.taste * np.array([self.appeal(prompt, each, answer) for each in prompt.options])
         if self.interaction:
@@ -89,14 +113,15 @@ class SimulatedTarget:
         self.asked += prompts
         return [Score.of(self.logits(prompt).tolist(), tokens=1, are_logprobs=False) for prompt in prompts]
 
-    def true_p(self, context, question, options, orders=400):
-        """The answer's probability averaged over orders and noise, which no strategy gets to see."""
+    def truth(self, context, question, options, orders=400):
+        """The accuracy and p_correct over all orders and noise, which no strategy gets to see."""
         options = tuple(sorted(options))
         rng = generator("truth")
         bias = rng.permuted(np.tile(self.letter_bias[: len(options)], (orders, 1)), axis=1)
         noise = self.noise * rng.standard_normal(bias.shape)
         weights = np.exp(self.strengths(Prompt(context, question, options)) + bias + noise)
-        return float((weights[:, options.index(self.answers[context, question])] / weights.sum(1)).mean())
+        key = options.index(self.answers[context, question])
+        return float((weights.argmax(1) == key).mean()), float((weights[:, key] / weights.sum(1)).mean())
 
 
 @dataclass

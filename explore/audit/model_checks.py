@@ -19,11 +19,11 @@ from explore.infer.evaluate import evaluate
 from explore.models.backends import open_model, settled
 from explore.models.provenance import trained_stories
 from explore.prompts.render import Prompt, prompt_style
+from explore.questions.composing import reworded
 from explore.runner.stage import StageSpec, open_stage
 from explore.runner.worker import Worker, open_searched
 from explore.runs.default_paths import default_path
 from explore.runs.run import AUDIT, Run
-from explore.search.objective import reworded
 from explore.settings.schema import ModelSettings, Settings
 from explore.stories.story import ChoiceQuestion, Story
 

@@ -29,6 +29,14 @@ def search(
             show_default="shortcut-proof",
         ),
     ] = None,
+    composed: Annotated[
+        bool | None,
+        Option(
+            "--composed/--by-number",
+            help="Whether a question may find its scenario by a quote or a state, and by steps from it.",
+            show_default="composed",
+        ),
+    ] = None,
     target: options.Target = None,
     scoring: options.ScoringName = None,
     run: options.RunDir = None,
@@ -60,7 +68,7 @@ def search(
     flags: dict[str, object] = {"search.budget": budget, "search.keep": keep, "search.strategy": strategy}
     flags |= {"target.model": target, "target.scoring": scoring, "seed": seed, "limit": limit}
     flags |= {"executor": executor, "ray.workers": workers, "token_limit": token_limit}
-    flags |= {"columns": parse_column_names(columns)}
+    flags |= {"columns": parse_column_names(columns), "search.composed": composed}
     settings = load_settings(config, flags | {"search.shortcut_proof": shortcut_proof})
     source = SearchJob(stories_or_examples(stories), Run.open(after) if after else None)
     try:

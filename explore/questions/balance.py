@@ -16,6 +16,7 @@ import numpy as np
 
 from explore.questions import features
 from explore.questions.features import MEASURES, Floats, Options, Sets, credits
+from explore.questions.references import Reference
 
 # Besides its rank in an item, a feature may tell by its size. These part the usual sizes.
 _SHARES, _COUNTS = (0.05, 0.3, 0.55, 0.9), (0.5, 1.5, 2.5, 3.5)
@@ -42,6 +43,8 @@ _GAIN = 0.09
 _LUCK = 0.25
 # Keeps the first few items from setting high prices.
 _ITEMS_ASSUMED = 8
+# Many leads follow the length of an option, but only one follows the anchor, so that one counts for more.
+_ANCHOR_WEIGHT = 2
 
 
 class Price(NamedTuple):
@@ -75,6 +78,14 @@ def leads_of(options: Options, guesses: Sequence[float], price: Price | None, se
     above = values[:, _CUT, None] > _THRESHOLDS
     marks = np.hstack([each.reshape(len(sets), -1, sets.shape[1]) for each in (bands, above)])
     return np.hstack([*extremes, ranks[..., 0] / 2, marks[..., 0] - marks.mean(axis=2)])
+
+
+def anchor_lead(reference: Reference | None, option_count: int) -> float:
+    """That of a solver which answers about the anchor's own scenario. It comes last among an item's leads.
+
+    If every kept item took a step, a solver could rule that scenario's option out.
+    """
+    return _ANCHOR_WEIGHT * ((reference.steps == 0) - 1 / option_count) if reference else 0.0
 
 
 def _buckets(options: Options) -> list[list[int]]:

@@ -1,9 +1,9 @@
 """The items that a question's pool allows, and what each would add to the shortcuts of the set."""
 
 import random
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from functools import cache, cached_property, lru_cache
+from functools import cached_property, lru_cache
 from itertools import combinations
 from math import comb
 from typing import NamedTuple
@@ -12,10 +12,11 @@ import numpy as np
 
 from explore.core.rounding import DECIMALS
 from explore.core.seeds import shuffled
-from explore.questions.balance import KeptItem, Price, leads_of
+from explore.questions.balance import KeptItem, Price, anchor_lead, leads_of
 from explore.questions.constraints import kind_room
 from explore.questions.features import Floats, Options, Sets, StoryWords
 from explore.questions.question import Kind, Question
+from explore.questions.references import Reference
 from explore.questions.wide_pool import Pool
 
 # Distractors, as indexes into a pool.
@@ -63,35 +64,44 @@ class ItemChoices:
         texts = [*(each.text for each in self.pool.distractors), self.question.answer]
         return Options(self.question.text, texts, self.story)
 
-    def hardest(self, odds: Floats) -> tuple[float, PricedPicks]:
+    def hardest(self, odds: Floats, reference: Reference | None = None) -> tuple[float, PricedPicks]:
         """The item with the least p_correct and charge together, given each distractor's odds."""
-        if self._takes_strongest:
+        if self.price is None and not self.pool.alike:
             picks = self._fill(np.argsort(-odds, kind="stable").tolist())
-            return p_correct_of(odds, picks), PricedPicks(picks)
-        return ChoiceTable([self]).hardest(odds[None])[0]
+            return round(float(1 / (1 + odds[list(picks)].sum())), DECIMALS), PricedPicks(picks)
+        p_correct = (1 / (1 + odds[self._sets].sum(axis=1))).round(DECIMALS)
+        best = int((p_correct + self._charges).argmin())
+        return float(p_correct[best]), self._pick(best, reference)
 
-    def any(self, rng: random.Random) -> PricedPicks:
+    def least_charge(self, reference: Reference | None) -> float:
+        return self._least_charge + self._charge_for(reference) if self.price else 0.0
+
+    def any(self, rng: random.Random, reference: Reference | None = None) -> PricedPicks:
         if self.price is None:
             return PricedPicks(self._drawn(rng))
-        return self._pick(rng.randrange(len(self._sets)))
+        return self._pick(rng.randrange(len(self._sets)), reference)
 
-    def fairly_drawn(self, rng: random.Random) -> tuple[float, PricedPicks]:
+    def fairly_drawn(
+        self, rng: random.Random, reference: Reference | None = None
+    ) -> tuple[float, PricedPicks]:
         """A random item, likelier the lower its charge. Of several questions' draws, take the lowest."""
         if self.price is None:
             return rng.random(), self.any(rng)
         luck = np.random.default_rng(rng.getrandbits(32)).gumbel(-np.log(len(self._sets)), 1, len(self._sets))
-        costs = self._charges - _SPREAD * luck
-        return float(costs.min()), self._pick(int(costs.argmin()))
+        costs = self._charges + self._charge_for(reference) - _SPREAD * luck
+        return float(costs.min()), self._pick(int(costs.argmin()), reference)
 
-    def leads(self, picks: Picks) -> tuple[float, ...]:
+    def leads(self, picks: Picks, reference: Reference | None = None) -> tuple[float, ...]:
         """Empty where shortcuts are allowed. They are stored, so they are rounded here, once."""
-        return tuple(self._leads(np.array([picks]))[0].round(3).tolist()) if self.pool.guesses else ()
+        if not self.pool.guesses:
+            return ()
+        leads = np.append(self._leads(np.array([picks]))[0], anchor_lead(reference, len(picks) + 1))
+        return tuple(leads.round(3).tolist())
 
-    def kept(self, picks: Picks) -> KeptItem:
+    def kept(self, picks: Picks, reference: Reference | None = None) -> KeptItem:
         texts = [self.options.texts[at] for at in (ANSWER, *picks)]
-        return KeptItem(
-            self.question.type, Options(self.question.text, texts, self.story), 0, self.leads(picks)
-        )
+        options = Options(self.question.text, texts, self.story)
+        return KeptItem(self.question.type, options, 0, self.leads(picks, reference))
 
     @cached_property
     def _sets(self) -> Sets:
@@ -104,24 +114,27 @@ class ItemChoices:
             every = every[(every != first).all(axis=1) | (every != second).all(axis=1)]
         return every[[bool(self._fill(row)) for row in every.tolist()]] if self.limits else every
 
-    @property
-    def _takes_strongest(self) -> bool:
-        """Whether its hardest item can be had without weighing every set."""
-        return self.price is None and not self.pool.alike
-
     @cached_property
     def _charges(self) -> Floats:
         if self.price is None:
             return np.zeros(len(self._sets))
-        charges: Floats = self._leads(self._sets) @ self.price.leads
+        charges: Floats = self._leads(self._sets) @ self.price.leads[:-1]
         return charges.round(DECIMALS)
+
+    @cached_property
+    def _least_charge(self) -> float:
+        return float(self._charges.min())
+
+    def _charge_for(self, reference: Reference | None) -> float:
+        return float(self.price.leads[-1]) * anchor_lead(reference, self.slots + 1) if self.price else 0.0
 
     def _leads(self, sets: Sets) -> Floats:
         with_answer = np.hstack([np.full((len(sets), 1), ANSWER), sets])
         return leads_of(self.options, self.pool.guesses, self.price, with_answer)
 
-    def _pick(self, row: int) -> PricedPicks:
-        return PricedPicks(tuple(self._sets[row].tolist()), float(self._charges[row]))
+    def _pick(self, row: int, reference: Reference | None) -> PricedPicks:
+        charge = float(self._charges[row]) + self._charge_for(reference)
+        return PricedPicks(tuple(self._sets[row].tolist()), charge)
 
     def _drawn(self, rng: random.Random) -> Picks:
         everything = range(len(self.pool.distractors))
@@ -142,41 +155,6 @@ class ItemChoices:
                 room[kind] -= 1
                 picks.append(at)
         return picks
-
-
-class ChoiceTable:
-    """Several questions' items in one array. Each is too small to be worth a call of numpy by itself."""
-
-    def __init__(self, choices: Sequence[ItemChoices]) -> None:
-        self._choices = choices
-        weighed = {row: each for row, each in enumerate(choices) if not each._takes_strongest}
-        shape = (len(choices), max((len(each._sets) for each in weighed.values()), default=1))
-        self._members = np.zeros((*shape, max(len(each.pool.distractors) for each in choices)))
-        self._charges = np.full(shape, np.inf)
-        for row, each in weighed.items():
-            np.put_along_axis(self._members[row, : len(each._sets)], each._sets, 1, axis=1)
-            self._charges[row, : len(each._sets)] = each._charges
-        self._picks = [cache(each._pick) if row in weighed else None for row, each in enumerate(choices)]
-
-    def hardest(self, odds: Floats) -> list[tuple[float, PricedPicks]]:
-        """`odds` has a row for each question, filled up with any finite values."""
-        p_correct = (1 / (1 + (self._members @ odds[:, :, None])[:, :, 0])).round(DECIMALS)
-        best = (p_correct + self._charges).argmin(axis=1)
-        found = zip(
-            self._choices,
-            self._picks,
-            best.tolist(),
-            p_correct[np.arange(len(best)), best].tolist(),
-            strict=True,
-        )
-        return [
-            (p, pick(at)) if pick else each.hardest(odds[row, : len(each.pool.distractors)])
-            for row, (each, pick, at, p) in enumerate(found)
-        ]
-
-
-def p_correct_of(odds: Floats, picks: Picks) -> float:
-    return round(float(1 / (1 + odds[list(picks)].sum())), DECIMALS)
 
 
 @lru_cache

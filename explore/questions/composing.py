@@ -1,7 +1,8 @@
 """Puts a question in its several wordings, with its scenario named by number or by a reference."""
 
+import zlib
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import cached_property
 
 from explore.questions.paraphrases import TWIN_STATES, ParaphraseFilter
@@ -15,14 +16,24 @@ _ECHOED_SHARE, _ECHOED_WORDS = 1 / 3, 2
 _OPENINGS = ("", "Think about the story above. ", "Answer from the story. ")
 
 
+def reworded(question: str) -> str:
+    """Another wording of any question, even one that we did not write."""
+    return _OPENINGS[1] + question
+
+
+def own_wording(reference: Reference | None) -> int:
+    """That in which an item is kept. The others are left for choosing it."""
+    return zlib.crc32(f"{reference.steps} {reference.anchor.clause}".encode()) % WORDINGS if reference else 0
+
+
 def wordings(question: Question, character: str, reference: Reference | None = None) -> tuple[str, ...]:
     """The same question, put in `WORDINGS` ways. With no reference, the first is the question's own text."""
     kind = type_of(question)
     if not kind.wordings:
         return tuple(opening + question.text for opening in _OPENINGS)
     if reference is None:
-        places = [f"scenario {number}" for number in kind.scenarios(question)]
-        return (question.text, *(kind.worded(question, character, at, places) for at in range(1, WORDINGS)))
+        numbered = [f"scenario {number}" for number in kind.scenarios(question)]
+        return (question.text, *(kind.worded(question, character, at, numbered) for at in range(1, WORDINGS)))
     places = kind.places(question, reference.scenario)
     return tuple(
         f"{reference.lead_in(at)} {kind.worded(question, character, at, places)}" for at in range(WORDINGS)
@@ -30,10 +41,13 @@ def wordings(question: Question, character: str, reference: Reference | None = N
 
 
 class Composer:
-    """Finds the references that a story's questions may take. `questions` are all of them."""
+    """Finds the references that a story's questions may take. `questions` are all of them.
 
-    def __init__(self, story: Story, questions: Sequence[Question], paraphrases: ParaphraseFilter) -> None:
-        self._story, self._paraphrases = story, paraphrases
+    `barred` has the clauses of the anchors that a judge has ruled against.
+    """
+
+    def __init__(self, story: Story, questions: Sequence[Question], barred: Collection[str] = ()) -> None:
+        self._story, self._paraphrases, self._barred = story, ParaphraseFilter(story), barred
         self._answers: dict[tuple[str, str], set[str]] = defaultdict(set)
         for question in questions:
             self._answers[question.type, question.state].update(question.parts)
@@ -41,7 +55,9 @@ class Composer:
 
     @cached_property
     def anchors(self) -> list[Anchor]:
-        return anchors_of(self._story, self._paraphrases)
+        return [
+            each for each in anchors_of(self._story, self._paraphrases) if each.clause not in self._barred
+        ]
 
     def references(self, question: Question) -> tuple[Reference, ...]:
         if not (scenarios := type_of(question).scenarios(question)):

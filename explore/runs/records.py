@@ -11,6 +11,7 @@ from typing import Any, Literal
 
 import msgspec
 
+from explore.core.difficulty import Observation
 from explore.core.errors import DataError
 from explore.models.protocol import Basis, Score
 from explore.questions.question import Distractor, Kind
@@ -140,7 +141,7 @@ class StoryResult:
 
     In `explore worlds` the baseline is about an `ordinary_story`, and `script` has the setting and the
     actions. `inexact` counts the prompts whose scores are not exact. If the target was `trained_on` the
-    story, no hardness figure counts it.
+    story, no hardness figure counts it. From what was `observed`, later stories learn which steps fool it.
     """
 
     story: Story
@@ -155,6 +156,7 @@ class StoryResult:
     paraphrase: Paraphrase | None = None
     unsearched: tuple[Item, ...] = ()
     trained_on: bool = False
+    observed: tuple[Observation, ...] = ()
 
     def unsearched_beside(self, measured: Sequence[Item]) -> list[Item]:
         """Each kept item has an unsearched partner, which leaves with it if it is rejected or corrected."""

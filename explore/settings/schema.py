@@ -81,6 +81,7 @@ class SearchSettings(SettingsSection):
     states: dict[State, Number] | None = None
     options: Whole | None = Field(default=None, ge=3, le=len(LETTERS))
     shortcut_proof: bool = True
+    composed: bool = True
     kind_limits: dict[Kind, Annotated[Number, Field(le=1)]] | None = None
 
     @property

@@ -1,48 +1,14 @@
-"""Learns which questions the target gets wrong, from what the tracker knows of them."""
+"""What the tracker knows of a question, as features from which its difficulty is learned."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator
 from functools import lru_cache
-from zlib import crc32
 
-import numpy as np
-
+from explore.core.difficulty import Features, hashed
 from explore.worlds.actions.base import Action, KeyAction
 from explore.worlds.actions.moving import Enter, Leave
 from explore.worlds.generator import ActionSequence
 from explore.worlds.questions import YES_OR_NO, WorldQuestion
 from explore.worlds.tracker import Chain, Heard, Update
-
-Features = tuple[int, ...]
-
-_BUCKETS = 512
-# A question has some twenty features, so a feature's first few answers must not move it far.
-_RIDGE = 20.0
-_CHANCE = 0.5
-
-
-@dataclass(frozen=True)
-class Observation:
-    features: Features
-    p_correct: float
-
-
-class DifficultyModel:
-    """A ridge regression of `p_correct` on hashed features. With no observations it predicts chance."""
-
-    def __init__(self) -> None:
-        self._gram, self._moments = _RIDGE * np.eye(_BUCKETS), np.zeros(_BUCKETS)
-        self._weights = [0.0] * _BUCKETS
-
-    def learn(self, observations: Iterable[Observation]) -> None:
-        for each in observations:
-            self._gram[np.ix_(each.features, each.features)] += 1
-            self._moments[list(each.features)] += each.p_correct - _CHANCE
-        # The last digits depend on the processor, and must not break ties.
-        self._weights = np.linalg.solve(self._gram, self._moments).round(6).tolist()
-
-    def predict(self, features: Features) -> float:
-        return _CHANCE + sum(map(self._weights.__getitem__, features))
 
 
 def features_of(sequence: ActionSequence, text: str, question: WorldQuestion) -> Features:
@@ -61,7 +27,7 @@ def features_of(sequence: ActionSequence, text: str, question: WorldQuestion) ->
 @lru_cache(maxsize=1 << 16)
 def _hashed(side: str, kind: str, details: tuple[str, ...]) -> Features:
     names = ("", side, kind, *(f"{within} {each}" for within in (side, kind) for each in details))
-    return tuple(sorted({crc32(name.encode()) % _BUCKETS for name in names}))
+    return hashed(names)
 
 
 def _of_events(sequence: ActionSequence, question: WorldQuestion) -> Iterator[str]:

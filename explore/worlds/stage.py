@@ -12,6 +12,7 @@ from typing import Any
 
 import msgspec
 
+from explore.core.difficulty import DifficultyModel, Observation
 from explore.core.errors import ExploreError
 from explore.core.progress import Progress
 from explore.core.seeds import stream
@@ -29,7 +30,6 @@ from explore.search.worker import STAGE
 from explore.settings.schema import Settings, WorldSettings, prompting
 from explore.stories.story import Story
 from explore.worlds.actions import AnyAction
-from explore.worlds.difficulty import DifficultyModel, Observation
 from explore.worlds.feasibility import fitting_settings
 from explore.worlds.generator import ActionSequence, StoryGenerator, cut_to_size, replay
 from explore.worlds.objective import QuestionSet, WorldObjective, question_set_for

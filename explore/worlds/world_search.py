@@ -10,10 +10,11 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from statistics import fmean
 
+from explore.core.difficulty import DifficultyModel, Features, Observation
 from explore.core.seeds import stream
 from explore.settings.schema import WorldSettings
 from explore.stories.story import Story
-from explore.worlds.difficulty import DifficultyModel, Features, Observation, features_of
+from explore.worlds.difficulty import features_of
 from explore.worlds.generator import ActionSequence, StoryGenerator
 from explore.worlds.objective import ORDERS, PROMPTS_PER_PAIR, QuestionSet, WorldObjective, question_set_for
 from explore.worlds.pairs import hardest_pairs, pairable, pairs_like, spread_pairs, two_way_questions

@@ -32,7 +32,7 @@ class Misled:
     """Prefers what the judge wrote, then a neighbour's answer, then the right one."""
 
     def logits(self, prompt):
-        right = {each.answer for each in KEYS.values() if each.text == prompt.question}
+        right = {each.answer for each in KEYS.values() if prompt.question.endswith(each.text)}
         answers = {each.answer for each in KEYS.values()}
         pulls = [
             6 * ("Zeppelin" in each) + 4 * (each in answers) - (each in right) for each in prompt.options

@@ -36,7 +36,12 @@ def regret(story, corpus_index, seed, shortcut_proof):
     """How much easier A*'s items are than the hardest, for a target with no noise."""
     rng = random.Random(seed)
     settings = SearchSettings(
-        budget=400, keep=2, types={"type_a_what": 1}, options=rng.randint(3, 4), shortcut_proof=shortcut_proof
+        budget=400,
+        keep=2,
+        composed=False,
+        types={"type_a_what": 1},
+        options=rng.randint(3, 4),
+        shortcut_proof=shortcut_proof,
     )
     candidates = rng.sample(
         [each for each in candidates_of(story, corpus_index, settings, seed) if each.slots], 6
@@ -162,23 +167,30 @@ def probed(story, corpus_index, target, candidates=None, times=3):
     objective = Objective(target.learn(story), render_story(story), 1000, random.Random(0))
     chosen = [each for each in every if candidates is None or each.question.id in candidates] * times
     queries = [objective.shuffled(each, each.any(objective.rng).picks, "score") for each in chosen]
-    return OddsModel(every, asyncio.run(objective.put(queries))), {each.question.id: each for each in every}
+    odds_model = OddsModel(every, "letter", asyncio.run(objective.put(queries)))
+    return {
+        (candidate.question.id, reference): np.log(odds[: len(candidate.pool.distractors)])
+        for (candidate, reference), odds in zip(
+            odds_model.effects.forms, odds_model.estimates.odds(), strict=True
+        )
+    }
 
 
-def test_letter_bias_is_measured_and_taken_out(story, corpus_index):
+def test_letter_bias_is_taken_out(story, corpus_index):
     target = SimulatedTarget(bias=2, noise=0.1)
     target.strengths = lambda prompt: 0
-    odds_model, candidates = probed(story, corpus_index, target)
-    assert np.corrcoef(odds_model.bias[:6], target.letter_bias[:6])[0, 1] > 0.99
-    assert np.abs(odds_model.of(candidates["type_d_whether_1"]).log_odds).mean() < 0.3
+    log_odds = probed(story, corpus_index, target)
+    assert np.abs(np.concatenate([each for (_, found), each in log_odds.items() if not found])).mean() < 0.3
 
 
 def test_a_prompt_tells_of_questions_that_were_not_asked(story, corpus_index):
     target, hated = SimulatedTarget(bias=0, noise=0.1), story.sketch.tracks["belief"].short[2]
     target.strengths = lambda prompt: np.array([-8.0 * (each == hated) for each in prompt.options])
-    odds_model, candidates = probed(story, corpus_index, target, ["type_a_what_1"], times=6)
-    hardness = {at: odds_model.of(candidates[f"type_a_what_{at}"]).log_odds.max() for at in range(2, 5)}
-    assert hardness[3] > max(hardness[2], hardness[4]) + 1
+    before, after = (probed(story, corpus_index, target, ["type_a_what_1"], times) for times in (0, 6))
+    gains = {
+        at: (after[key] - before[key]).mean() for at in range(2, 5) for key in [(f"type_a_what_{at}", None)]
+    }
+    assert gains[3] > max(gains[2], gains[4]) + 0.25
 
 
 @pytest.mark.slow

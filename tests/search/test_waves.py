@@ -25,7 +25,7 @@ def test_prices_are_the_same_whatever_the_restarts_and_concurrency(search, run, 
 @pytest.mark.slow
 def test_earlier_waves_change_what_later_ones_keep(search, run, tmp_path, monkeypatch):
     search()
-    monkeypatch.setattr("explore.search.stage.kept_in", lambda result: [])
+    monkeypatch.setattr("explore.search.waves.kept_in", lambda result: [])
     search(run=tmp_path / "free")
     priced, free = (list(Run(path).results()) for path in (run, tmp_path / "free"))
     assert priced[:4] == free[:4]

@@ -8,11 +8,11 @@ from statistics import fmean
 import pytest
 
 from explore.config.loading import load_settings
+from explore.core.difficulty import DifficultyModel
 from explore.core.errors import ExploreError
 from explore.models.protocol import Score
 from explore.runs.run import Run
 from explore.train.dataset import training_material
-from explore.worlds.difficulty import DifficultyModel
 from explore.worlds.questions import YES_OR_NO
 from explore.worlds.stage import search_world, sequence_of, usable_settings
 from tests.cli.support import config, explore, exported, read_items
