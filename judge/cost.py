@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from explore.judge.anchors import anchor_case, state_anchor
 from explore.judge.claims import StoryClaims
+from explore.judge.gate import by_telling
 from explore.judge.stage import gate_stories, planted_items
 from explore.judge.story import case_of
 from explore.judge.verification import JudgeInput
@@ -46,7 +47,8 @@ def _gate_cost(run: Run, settings: Settings, asked: _Asked) -> Cost:
     (tested, others), doubtful, cost = gate_stories(run, settings), settings.judge.doubtful, Cost()
     for stories, reasoned in ((tested, doubtful), (others if doubtful < 1 else [], 0.0)):
         for items in planted_items(run, stories, settings).values():
-            cost += _checking(items[0].story, [item.case for item in items], reasoned, asked)
+            for story, own in by_telling(items):
+                cost += _checking(story, [item.case for item in own], reasoned, asked)
     return cost
 
 

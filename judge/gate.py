@@ -4,7 +4,7 @@ import random
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import combinations, islice, product, starmap, zip_longest
+from itertools import combinations, groupby, islice, product, starmap, zip_longest
 from math import inf
 from operator import ne
 from typing import get_args
@@ -34,7 +34,7 @@ _RESTATED = ("In short: {}", "Most likely: {}", "By the story: {}")
 
 @dataclass(frozen=True)
 class GateItem:
-    """`twin` is the place of a planted second right option."""
+    """`twin` is the place of a planted second right option. `story` may be doctored too."""
 
     story: Story
     kind: GateItemKind
@@ -51,6 +51,11 @@ class GateItem:
 
     def result(self, is_right: bool) -> GateItemResult:
         return GateItemResult(self.story.id, self.case.question.id, self.kind, is_right, self.case.type)
+
+
+def by_telling(items: Iterable[GateItem]) -> list[tuple[Story, list[GateItem]]]:
+    """One story's items, in their order, with the version of the story that each run of them is about."""
+    return [(story, list(own)) for story, own in groupby(items, lambda item: item.story)]
 
 
 def passable_types(plants: Iterable[GateItemResult]) -> set[str]:
@@ -195,7 +200,7 @@ class _AnchorItemMaker:
 
     @cached_property
     def _anchors(self) -> list[Anchor]:
-        """In one order for every kind, since a control and a wrong key then share their claims."""
+        """In one order for every kind, since the kinds then share most of their claims."""
         found = [anchor for anchor in anchors_of(self._story, ParaphraseFilter(self._story)) if anchor.state]
         return shuffled(found, stream(self._seed, self._story.id, "plants", STATE_ANCHOR))
 
@@ -215,16 +220,14 @@ class _AnchorItemMaker:
         return GateItem(story, "wrong_key", replace(case, sketch=_reordered(sketch_of(story), order)))
 
     def _doubled(self, anchor: Anchor, rng: random.Random) -> GateItem | None:
-        """It is true of another scenario as well, as it offers that one's state as an alternative."""
-        others = [
-            other for other in self._anchors if other.scenario != anchor.scenario and not may_last(other)
-        ]
-        if may_last(anchor) or not others:
+        """The story tells its scenario twice. To join two anchors with "or" would test a judge's logic."""
+        scenarios, own = list(self._story.scenarios), anchor.scenario - 1
+        if not (others := [at for at in range(own if may_last(anchor) else len(scenarios)) if at != own]):
             return None
-        other = rng.choice(others)
-        first, second = shuffled([anchor.clause, other.clause], rng)
-        either = structs.replace(anchor, clause=f"{first.removesuffix('.')}, or {second}")
-        return GateItem(self._story, "second_right", anchor_case(self._story, either), other.scenario - 1)
+        twin = rng.choice(others)
+        scenarios[twin] = scenarios[own]
+        story = replace(self._story, scenarios=tuple(scenarios))
+        return GateItem(story, "second_right", anchor_case(story, anchor), twin)
 
 
 def _case(question: Question, others: Sequence[str], sketch: Sketch | None, rng: random.Random) -> JudgeInput:

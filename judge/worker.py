@@ -1,8 +1,9 @@
 """Judges single stories of a run, in whichever process it finds itself."""
 
-from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from dataclasses import dataclass
+from typing import TypeVar
 
 from explore.core.errors import DataError, ModelError, PromptTooLongError
 from explore.core.progress import Progress
@@ -10,9 +11,10 @@ from explore.judge.calibration import PlantedEvidence
 from explore.judge.checker import Checker
 from explore.judge.claims import ClaimReader
 from explore.judge.client import Judge
-from explore.judge.gate import GateItem
+from explore.judge.gate import GateItem, by_telling
 from explore.judge.repair import Repairer
 from explore.judge.story import JudgingPolicy, StoryJudge
+from explore.judge.verification import JudgeInput
 from explore.models.backends import open_model
 from explore.questions.paraphrases import ParaphraseFilter
 from explore.runner.worker import Worker, open_searched
@@ -20,6 +22,9 @@ from explore.runs.run import Run
 from explore.runs.verdicts import Calibration, Gate, Usage
 from explore.settings.schema import Settings
 from explore.stories.story import Story
+
+T = TypeVar("T")
+_Method = Callable[[Sequence[JudgeInput]], Awaitable[list[T]]]
 
 STAGE = "judge"
 _WHY_THE_TARGET = (
@@ -38,26 +43,27 @@ class JudgeWorker(Worker):
         self, story_id: str, items: Mapping[str, Sequence[GateItem]]
     ) -> tuple[list[PlantedEvidence], Usage]:
         """Here and in the gate, a story that is too long for the judge gives nothing."""
-        own = items[story_id]
-        with self._judge_of(own[0].story) as judge:
-            try:
-                found = await ClaimReader(judge).evidence([item.case for item in own])
-            except PromptTooLongError:
-                return [], judge.usage
-        planted = zip(own, found, strict=True)
-        return [PlantedEvidence(i.case.type, i.kind, each, i.twin) for i, each in planted], judge.usage
+        found, usage = await self._ask(items[story_id], lambda judge: ClaimReader(judge).evidence)
+        return [PlantedEvidence(i.case.type, i.kind, evidence, i.twin) for i, evidence in found], usage
 
     async def run_gate(
         self, story_id: str, items: Mapping[str, Sequence[GateItem]], calibration: Calibration
     ) -> Gate:
-        own = items[story_id]
-        with self._judge_of(own[0].story) as judge:
-            try:
-                decisions = await Checker(judge, calibration).decide([item.case for item in own])
-            except PromptTooLongError:
-                return Gate((), judge.usage)
-        results = (item.result(item.is_met_by(ruled)) for item, ruled in zip(own, decisions, strict=True))
-        return Gate(tuple(results), judge.usage)
+        found, usage = await self._ask(items[story_id], lambda judge: Checker(judge, calibration).decide)
+        return Gate(tuple(item.result(item.is_met_by(decision)) for item, decision in found), usage)
+
+    async def _ask(
+        self, items: Sequence[GateItem], method: Callable[[Judge], _Method[T]]
+    ) -> tuple[list[tuple[GateItem, T]], Usage]:
+        found, usage = list[tuple[GateItem, T]](), Usage()
+        for story, own in by_telling(items):
+            with self._judge_of(story) as judge:
+                try:
+                    found += zip(own, await method(judge)([item.case for item in own]), strict=True)
+                except PromptTooLongError:
+                    return [], usage + judge.usage
+            usage += judge.usage
+        return found, usage
 
     async def judge(self, story_id: str, policy: JudgingPolicy) -> DataError | None:
         """A story that is too long for the judge comes back as that reason."""

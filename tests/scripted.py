@@ -3,6 +3,7 @@
 import json
 import re
 import zlib
+from functools import cached_property
 
 import numpy as np
 
@@ -43,7 +44,7 @@ class ScriptedJudge(FakeVllm):
         self.rationale = "In scenario 2 it is plain to see: {answer}"
         self.write = self.reply
         self.stories = {render_story(story): story for story in stories}
-        self.truths, self.anchor_places, self._asked, self._anchors = {}, {}, {}, {}
+        self.truths, self.anchor_places, self._asked = {}, {}, {}
         self.finding = "The clue fits scenario {0.anchor.scenario}, which leads to scenario {0.scenario}. "
         for story in stories:
             self._learn(story)
@@ -71,21 +72,23 @@ class ScriptedJudge(FakeVllm):
         if claim.endswith(tuple(self.also_right)) or any(phrase in claim for phrase in self.gullible):
             return True
         if anchor := ANCHOR_CLAIM.fullmatch(claim):
-            story = next(story for context, story in self.stories.items() if passage in context)
-            return int(passage.split()[1]) in self.places_of(story, anchor[1])
+            return bool(self.places_in(passage, anchor[1]))
         return self.truths.get((passage, claim)) not in (None, *self.unsupported)
 
-    def places_of(self, story, clauses):
-        """The numbers of the scenarios in which any of the clauses holds."""
-        if story.id not in self._anchors:
-            self._anchors[story.id] = [anchor for anchor in composer_of(story).anchors if anchor.state]
+    def places_in(self, text, clause):
+        """The numbers of the text's scenarios in which an anchor holds. The gate may have copied one."""
         return {
-            number
-            for anchor in self._anchors[story.id]
-            if anchor.clause.replace(" first believes", " believes")[:-1]
-            in clauses.replace(" first believes", " believes")
-            for number in self.anchor_places.get(anchor.clause, [anchor.scenario])
+            int(number)
+            for story, anchor in self._anchors
+            if anchor.clause.replace(" first ", " ")[:-1] == clause.replace(" first ", " ").removesuffix(".")
+            for at in self.anchor_places.get(anchor.clause, [anchor.scenario])
+            for number in re.findall(rf"Scenario (\d)\n{re.escape(story.scenarios[at - 1].background)}", text)
         }
+
+    @cached_property
+    def _anchors(self):
+        stories = self.stories.values()
+        return [(story, anchor) for story in stories for anchor in composer_of(story).anchors if anchor.state]
 
     def meant_by(self, story, asked):
         """The question that a text stands for, and its reference."""
@@ -99,8 +102,8 @@ class ScriptedJudge(FakeVllm):
             }
         return self._asked[story.id][asked]
 
-    def anchor_decision(self, story, clauses, key):
-        right = [LETTERS[number - 1] for number in sorted(self.places_of(story, clauses))]
+    def anchor_decision(self, text, clause, key):
+        right = [LETTERS[number - 1] for number in sorted(self.places_in(text, clause))]
         if self.manner != "sound":
             return {
                 "reasons": "A guess.",
@@ -113,11 +116,11 @@ class ScriptedJudge(FakeVllm):
         return {"reasons": "It is so.", "answer": [*right, "a"][0], "also_right": right or ["a", "b"]}
 
     def reply(self, text, body):
-        story = next(story for context, story in self.stories.items() if context in text)
         asked = re.search(r"^Question: (.*)$", text, re.MULTILINE)[1]
         key = re.search(r"the answer is ([a-z])\.", text)
         if anchor := ANCHOR_QUESTION.fullmatch(asked):
-            return json.dumps(self.anchor_decision(story, anchor[1], key and key[1]))
+            return json.dumps(self.anchor_decision(text, anchor[1], key and key[1]))
+        story = next(story for context, story in self.stories.items() if context in text)
         question, reference = self.meant_by(story, asked)
         if "Work this answer out" in text:
             found = self.finding.format(reference) if reference else ""

@@ -13,12 +13,14 @@ from explore.judge.cost import judging_cost
 from explore.judge.gate import draw_gate_items
 from explore.judge.rationale import fault_in, finds_scenario
 from explore.models.protocol import Completion
+from explore.prompts.render import render_story
 from explore.questions.composing import wordings
 from explore.questions.references import Anchor, Reference
 from explore.questions.types import TYPES, questions_of
 from explore.runs.lineage import feedback_for
 from explore.runs.records import StoryResult
 from explore.runs.run import Run
+from explore.runs.trials import public_id
 from explore.runs.verdicts import STATE_ANCHOR, Judgement
 from tests.cli.support import config, explore
 from tests.fake_vllm import FakeVllm
@@ -94,7 +96,7 @@ def test_a_bad_anchor_rejects_its_items_and_nothing_else(
     feedback = feedback_for(story, [searched])
     assert feedback.anchors == {anchor.clause}
     assert not feedback.unsupported and not any(feedback.barred.values())
-    assert "bad anchor" in explore("show", searched.path, story.id, item.id).stdout
+    assert "bad anchor" in explore("show", searched.path, story.id, public_id(item)).stdout
     explore("review", searched.path, "--out", tmp_path / "review.html")
 
 
@@ -164,7 +166,9 @@ def test_planted_anchors_are_what_they_claim(searched, judge_server):
     plants = [plant for plant in draw_gate_items(list(searched.results()), 8, 0) if plant.case.anchor_claims]
     assert Counter(plant.kind for plant in plants) == {"control": 8, "wrong_key": 8, "second_right": 8}
     for plant in plants:
-        true_in = {number - 1 for number in judge_server.places_of(plant.story, plant.case.question.text)}
+        true_in = {
+            number - 1 for number in judge_server.places_in(render_story(plant.story), plant.case.question.id)
+        }
         if plant.kind == "wrong_key":
             assert len(true_in) == 1 and plant.case.answer not in true_in
             state = plant.case.question.state
