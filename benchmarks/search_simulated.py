@@ -1,6 +1,6 @@
 """The strategies against a SIMULATED target on which nothing was tuned, compared by tokens.
 
-Each of its questions has likes of its own, so one prompt tells little of another question. The figures are the
+Each of its questions has likes of its own, so one prompt tells little of another. The figures are the
 kept items' true ones, over all orders, which only a simulation can know.
 """
 

@@ -168,11 +168,12 @@ def test_training_follows_the_newest_table(search, table, run):
     search("--budget", 30)
     explore("judge", run, "--judge", "none")
     first = {each["id"]: each for each in read_items(run)}
-    removed = next(each for each in KEYS["story2", "3"].distractors if each in first["3"]["options"])
+    edited = next(name for name in sorted(first.keys() - {"1", "5", "6"}) if "given" in first[name]["kinds"])
+    removed = first[edited]["options"][first[edited]["kinds"].index("given")]
 
     def change(rows):
         rows[1][7] = "C"
-        rows[3] = ["the moon" if cell == removed else cell for cell in rows[3]]
+        rows[int(edited)] = ["the moon" if cell == removed else cell for cell in rows[int(edited)]]
         del rows[5:7]
         rows[1:] = [[f"q{name}", *rest] for name, *rest in rows[:0:-1]]
 
@@ -190,7 +191,7 @@ def test_training_follows_the_newest_table(search, table, run):
         for judgement in carried_over(story, story.given, [Run(run)])
         for verdict in judgement.verdicts
     }
-    assert carried == {f"q{name}" for name in first.keys() - {"1", "3", "5", "6"}}
+    assert carried == {f"q{name}" for name in first.keys() - {"1", edited, "5", "6"}}
 
 
 def test_an_earlier_runs_items_are_trained_on_under_their_new_ids(search, table, run):

@@ -1,0 +1,145 @@
+import re
+from collections import Counter
+from dataclasses import replace
+
+import pytest
+
+from explore.questions.composing import Composer, own_wording, wordings
+from explore.questions.paraphrases import TWIN_STATES, ParaphraseFilter
+from explore.questions.references import MOST_STEPS, WORDINGS, Anchor, Reference, anchors_of
+from explore.questions.types import TYPES, questions_of
+from explore.stories.story import Scenario, Turn
+
+NUMBERS = {"one": 1, "two": 2, "just": 1, "right": 1, "second": 2}
+
+
+def forms(story):
+    questions = questions_of(story, TYPES)
+    composer = Composer(story, questions)
+    return [(question, reference) for question in questions for reference in composer.references(question)]
+
+
+def anchors(story):
+    return anchors_of(story, ParaphraseFilter(story))
+
+
+def with_dialogue(story, *scenarios):
+    told = (Scenario("It rains.", tuple(Turn(*line.split(": ", 1)) for line in lines)) for lines in scenarios)
+    return replace(story, scenarios=tuple(told))
+
+
+def read_as_a_person_would(text, story):
+    """The scenario that a lead-in means, from its words and the story's alone."""
+    speaker, deed = re.search(r"(?:in which|where) (.+?) ((?:says|asks|opens|uses).*)", text).groups()
+
+    def has(scenario):
+        lines = " ".join(turn.line for turn in scenario.dialogue if turn.speaker == speaker)
+        if deed.startswith("says"):
+            return deed.split('"')[1] in lines
+        if deed.startswith("uses"):
+            return deed.split('"')[1] in re.findall(r"\w+", lines.lower())
+        return "?" in lines if deed.startswith("asks") else scenario.dialogue[0].speaker == speaker
+
+    found = [number for number, scenario in enumerate(story.scenarios, 1) if has(scenario)]
+    frame = re.sub(r'"[^"]*"', "", text)
+    if end := re.search(r"the (first|last) ", frame):
+        found = [found[0 if end[1] == "first" else -1]]
+    [start] = found
+    if move := re.search(r"go (back|forward) (\w+)", frame):
+        return start + NUMBERS[move[2]] * (1 if move[1] == "forward" else -1)
+    if move := re.search(r"(just|right|second|two) (?:scenarios? )?(before|after)", frame):
+        return start + NUMBERS[move[1]] * (1 if move[2] == "after" else -1)
+    return start
+
+
+def test_every_wording_leads_to_a_scenario_that_the_question_is_about(stories):
+    kinds = Counter()
+    for story in stories:
+        for question, reference in forms(story):
+            kinds.update([reference.anchor.kind, reference.steps, question.type])
+            assert reference.scenario in TYPES[question.type].scenarios(question)
+            for wording in range(WORDINGS) if reference.anchor.kind != "state" else ():
+                assert read_as_a_person_would(reference.lead_in(wording), story) == reference.scenario
+    steps = range(-MOST_STEPS, MOST_STEPS + 1)
+    assert set(kinds) == {"quote", "state", "first", "last", *steps, *TYPES} - {"type_d_how"}
+
+
+def test_no_text_stands_for_two_questions_and_none_gives_the_number_that_it_hides(stories):
+    for story in stories:
+        meant = {}
+        for question, reference in forms(story):
+            texts = wordings(question, story.main_character, reference)
+            assert len(set(texts)) == WORDINGS
+            for text in texts:
+                assert meant.setdefault(text, question.id) == question.id
+                assert f"scenario {reference.scenario}" not in text
+                assert question.type == "type_d_whether" or not re.search(r"scenario \d", text)
+
+
+def test_a_plain_question_is_kept_in_its_published_words(story):
+    for question in questions_of(story):
+        texts = wordings(question, story.main_character)
+        assert texts[own_wording(None)] == question.text and len(set(texts)) == WORDINGS
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("type_a_what_2", "What is the belief of Ada in this scenario?"),
+        ("type_d_why_1", "Why does the belief of Ada change from the previous scenario to this one?"),
+        ("type_d_why_2", "Why does the belief of Ada change from this scenario to the next?"),
+        (
+            "type_d_whether_2",
+            "Does the belief of Ada change from this scenario to scenario 3? If so, from what to what?",
+        ),
+    ],
+)
+def test_a_reference_stands_for_the_scenario_that_it_finds(story, name, expected):
+    question = next(each for each in questions_of(story) if each.id == name)
+    reference = Reference(Anchor("quote", 3, 'Bo says, "Use {0} braces."'), -1)
+    lead_in = 'Consider the scenario just before the one in which Bo says, "Use {0} braces."'
+    assert wordings(question, "Ada", reference)[0] == f"{lead_in} {expected}"
+
+
+def test_an_anchor_never_tells_the_state_that_is_asked_about(stories):
+    for question, reference in (form for story in stories for form in forms(story)):
+        asked = TYPES[question.type].states(question)
+        assert reference.anchor.state not in {*asked, *(TWIN_STATES.get(state, "") for state in asked)}
+
+
+def test_an_anchor_that_echoes_any_scenarios_answer_serves_none(story):
+    """Or the option that it echoes could be ruled out, or picked, without the story."""
+    line = f"Ada: Yes, I feel {story.sketch.tracks['emotion'].short[0].lower()} about the zeppelin."
+    story = with_dialogue(story, [line], *([["Bo: Fine."]] * (len(story.scenarios) - 1)))
+    asked = {(q.type, q.state) for q, reference in forms(story) if "zeppelin" in reference.anchor.clause}
+    assert ("type_a_what", "action") in asked and ("type_a_what", "emotion") not in asked
+
+
+def test_a_line_that_comes_twice_or_nearly_so_is_no_anchor(story):
+    story = with_dialogue(
+        story,
+        ["Ada: The ladder is behind the barn. Ask Dr. Lee about the rusty gate."],
+        ["Bo: the ladder is behind the barn, I think."],
+        ["Ada: We should paint the fence tomorrow."],
+        ["Bo: Shall we paint the fence today?"],
+        ['Ada: He said "leave the orchard alone" twice.'],
+    )
+    quoted = [anchor.clause for anchor in anchors(story) if anchor.kind == "quote"]
+    assert quoted == ['Ada says, "Ask Dr. Lee about the rusty gate."']
+
+
+def test_a_word_in_several_forms_or_a_speaker_under_two_labels_has_no_first_or_last(story):
+    lines = [["Ada: The harvest failed."], ["Ada: A harvest!"], ["Bo: No."], ["Bo: So."], ["Ada: Yes."]]
+
+    def words(*scenarios):
+        found = anchors(with_dialogue(story, *scenarios))
+        return {(anchor.kind, anchor.scenario) for anchor in found if "uses the word" in anchor.clause}
+
+    assert words(*lines) == {("first", 1), ("last", 2)}
+    assert not words(*lines[:4], ["Ada: Two harvests."])
+    assert not words(*lines[:4], ["Ada Lind: Yes."])
+
+
+def test_an_anchor_that_a_judge_has_ruled_against_is_not_used(story):
+    questions, barred = questions_of(story), anchors(story)[0]
+    assert set(Composer(story, questions, {barred.clause}).anchors) <= set(anchors(story)) - {barred}
