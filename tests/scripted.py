@@ -9,7 +9,6 @@ import numpy as np
 
 from explore.prompts.render import render_story, story_blocks
 from explore.questions.composing import Composer, wordings
-from explore.questions.paraphrases import ParaphraseFilter
 from explore.questions.question import LETTERS
 from explore.questions.types import TYPES, questions_of
 from tests.fake_vllm import VOCABULARY, FakeVllm
@@ -20,7 +19,7 @@ ANCHOR_QUESTION = re.compile(r"Which is the scenario in which (.*)\?")
 
 
 def composer_of(story):
-    return Composer(story, questions_of(story, TYPES), ParaphraseFilter(story))
+    return Composer(story, questions_of(story, TYPES))
 
 
 class Reader:
