@@ -19,7 +19,7 @@ setup-train: setup $(TRAIN_VENV)/.ready
 
 setup-chat: setup-train $(SERVERS)/.ready
 
-demo: setup
+demo: $(VENV)/.demo-ready
 	$(BIN)/explore demo
 
 test: setup
@@ -53,10 +53,12 @@ lint: setup
 bench-setup: setup
 	$(BIN)/python $(PIP) -c constraints.txt -e '.[bench]'
 
-$(VENV)/.ready: pyproject.toml constraints.txt
+$(VENV)/.ready: EXTRAS := local,ray,dialogue,dev
+$(VENV)/.demo-ready: EXTRAS := local
+$(VENV)/.ready $(VENV)/.demo-ready: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.version_info < (3, 11) and sys.exit("Needs Python 3.11+: make PYTHON=python3.11")'
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python $(PIP) -c constraints.txt -e '.[local,ray,dialogue,dev]'
+	$(BIN)/python $(PIP) -c constraints.txt -e '.[$(EXTRAS)]'
 	touch $@
 
 # LLaMA-Factory needs an older transformers than the one in constraints.txt.

@@ -2,33 +2,38 @@
 
 from explore.cli import options
 
-_BUDGET = 50
+# The smallest model we know that reads a story. A smaller one gets the plain questions wrong too.
+_CONFIG = "granite"
+# Questions about one state have the shortest prompts.
+_SEARCH = {"budget": 60, "keep": 5, "types": {"type_a_what": 1}}
 
 
 def demo(target: options.Target = None, config: options.Config = None, run: options.RunDir = None) -> None:
-    """Search one bundled story, and set its hardest items against unsearched ones."""
+    """Search one bundled story, and set its hardest items against plain ones."""
     import shlex
 
     from explore.cli import console
     from explore.cli.running import run_stage, settle_target, stories_or_examples
-    from explore.config.loading import default_model, load_settings
-    from explore.reports.items import demo_view
-    from explore.reports.summary import summarise
+    from explore.config.loading import load_settings
+    from explore.reports.demo import demo_view
     from explore.runs.run import Run
+    from explore.search.by_number import kept_by_number
     from explore.search.stage import METHOD, SearchJob, default_run, search_corpus
 
-    flags = {"target.model": target, "search.budget": _BUDGET, "limit": 1}
-    settings = settle_target(load_settings(config, flags), False)
+    if not (target or config):
+        console.note("The demo's model is a download of 5 GB, and takes 5 to 11 GB of memory.")
+        config = _CONFIG
+    settings = load_settings(config, {"target.model": target, "limit": 1}, {"search": _SEARCH})
+    settings = settle_target(settings, False)
     source = SearchJob(stories_or_examples(None))
     default = default_run(source, settings)
     directory = Run(run or default.with_name(f"demo{METHOD}-{default.name}"))
 
     run_stage(lambda progress: search_corpus(source, settings, directory, progress))
-    console.say(f"Target {settings.target.model}, {settings.target.scoring} scoring, budget {_BUDGET}.\n")
-    console.out.print(demo_view(summarise(directory), next(directory.results())))
+    result = next(directory.results())
+    plain = run_stage(lambda _: kept_by_number(directory, result, settings))
     console.say(
-        f"\nRead the story:  explore show {shlex.quote(str(directory.path))} {directory.story_ids()[0]}"
+        f"Target {settings.target.model}, {settings.target.scoring} scoring, {result.prompts} prompts.\n"
     )
-    if settings.target.model == default_model():
-        console.say("This model is too small to read a story. For one that can, with 5 to 11 GB of memory:")
-        console.say("                 explore demo --config granite")
+    console.out.print(demo_view(result, plain))
+    console.say(f"\nRead the story:  explore show {shlex.quote(str(directory.path))} {result.story.id}")

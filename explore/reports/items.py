@@ -8,9 +8,7 @@ from rich.table import Table
 from explore.prompts.render import render_story
 from explore.questions.question import LETTERS
 from explore.reports.formatting import counted, literal, probability
-from explore.reports.hardness import headline
 from explore.reports.references import reference_in_words
-from explore.reports.summary import ALL, Summary
 from explore.reports.terminal import table_of
 from explore.runs.records import Item, StoryResult
 from explore.runs.trials import public_id
@@ -68,27 +66,6 @@ def _marks(item: Item) -> str:
     return (
         f"On {orders} the target was right {counted(item.choices.count(item.answer), 'time')}, with "
         f"p_correct {probability(item.p_correct)}. Chance is {item.chance:.0%}.{estimate}"
-    )
-
-
-def demo_view(summary: Summary, result: StoryResult) -> Group:
-    """The kept items beside their baseline, and then the hardest of them."""
-    table = table_of("Items", ">Count", ">Chance", ">Accuracy", ">p_correct")
-    sets = {"published-style": summary.ordinary, "unsearched": summary.unsearched, "kept": summary.kept}
-    for name, figures in ((name, figures[ALL]) for name, figures in sets.items() if ALL in figures):
-        count, chance, accuracy, p_correct = figures.cells()
-        table.add_row(name, str(count), f"{chance:.0%}", f"{accuracy.mean:.0%}", probability(p_correct.mean))
-    hardest = min(result.kept, key=lambda item: item.p_correct)
-    return Group(
-        table if table.rows else literal(" ".join(note.text for note in headline(summary))),
-        literal(
-            "\nUnsearched items are random ones from the same pools as the kept ones, and so are their "
-            "baseline. p_correct is the model's probability of the right answer, on prompts that played no "
-            "part in the search. One story is too few for an interval."
-        ),
-        literal(f"\nThe hardest item, whose answer is {LETTERS[hardest.answer]}:"),
-        literal(hardest.question, "bold"),
-        _options_table(hardest),
     )
 
 

@@ -18,12 +18,17 @@ from tests.cli.support import explore
 def test_the_demo_sets_kept_items_against_unsearched_ones(server, run, monkeypatch):
     monkeypatch.setattr("explore.cli.console.out.width", 600)
     shown = explore("demo", "--target", server.url, "--run", run).stdout
-    [item] = [each for each in next(Run(run).results()).kept if each.question in shown]
-    assert all(text in shown for text in item.texts)
     result = next(Run(run).results())
+    [item] = [each for each in result.kept if f"Searched: {each.question}" in shown]
+    assert (
+        f"Plain:    What is the {item.state} of {result.story.main_character} in scenario {item.scenario}?"
+        in shown
+    )
+    for option in item.options:
+        assert re.search(rf"{re.escape(option.text)}( \(right\))? +\d+% +{option.p:.0%}", shown)
     for name, items in (("unsearched", result.unsearched), ("kept", result.kept)):
         assert re.search(rf"{name} +5 +\d+% +{fmean(each.accuracy for each in items):.0%}", shown)
-    assert "--config granite" not in shown
+    assert re.search(r"asked by number +5 +\d+% +\d+%", shown)
     asked = len(server.about_stories)
     assert explore("demo", "--target", server.url, "--run", run).stdout == shown
     assert len(server.about_stories) == asked
