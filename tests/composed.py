@@ -3,28 +3,34 @@
 from dataclasses import replace
 from itertools import count
 
-from explore.questions.composing import wordings
+from explore.questions.composing import Composer, wordings
 from explore.questions.references import WORDINGS
 from explore.questions.types import TYPES, questions_of
 from explore.runs.run import Run
-from tests.scripted import composer_of
 
 
-def compose(path, change=lambda item: item):
+def compose(path, change=lambda item: item, first_turn=0):
     """Every fourth item is plain. Each kept and unsearched one then goes through `change`."""
-    run, turns = Run(path), count()
+    run, turns = Run(path), count(first_turn)
     for result in list(run.results()):
-        story, composer = result.story, composer_of(result.story)
+        story = result.story
         questions = {question.id: question for question in questions_of(story, TYPES)}
+        composer = Composer(story, list(questions.values()))
         sets = {"kept": [], "unsearched": []}
         for name, made in sets.items():
             for item, turn in zip(getattr(result, name), turns, strict=False):
                 references = composer.references(questions[item.id]) if turn % 4 else ()
-                reference = references[7 * turn % len(references)] if references else None
+                reference = _in_turn(references, turn) if references else None
                 text = wordings(questions[item.id], story.main_character, reference)[turn % WORDINGS]
                 made.append(change(replace(item, question=text, reference=reference)))
         run.save_result(replace(result, **{name: tuple(made) for name, made in sets.items()}))
     return Run(path)
+
+
+def _in_turn(references, turn):
+    steps = sorted({reference.steps for reference in references})
+    alike = [reference for reference in references if reference.steps == steps[turn // 2 % len(steps)]]
+    return alike[turn % len(alike)]
 
 
 def kept_items(run):

@@ -20,7 +20,7 @@ def said(result, topic):
 
 def test_every_table_agrees_with_the_exported_items(search, judge, judge_server, run):
     search("--budget", 100)
-    judge_server.unsupported = {item["id"] for item in read_items(run)[:3]}
+    judge_server.unsupported = {item["id"].removesuffix("_composed") for item in read_items(run)[:3]}
     judge()
     items, tables = read_items(run), report(run)["tables"]
     assert len(items) < 60 == tables["verdicts"][-1]["count"]

@@ -3,7 +3,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.cli.support import explore, read_items
+from tests.cli.support import config, explore, read_items
 from tests.fake_vllm import FakeVllm
 from tests.reports.conftest import hostile  # noqa: F401
 
@@ -13,6 +13,19 @@ HERE = Path(__file__).parent
 @pytest.fixture
 def items(search, judge, run):
     search()
+    judge()
+    return read_items(run)
+
+
+@pytest.fixture
+def plain(tmp_path):
+    """Flags for a search whose items are the published questions, with their ids."""
+    return config(tmp_path, "search: {composed: no}")
+
+
+@pytest.fixture
+def plain_items(search, judge, run, plain):
+    search(*plain)
     judge()
     return read_items(run)
 

@@ -78,8 +78,8 @@ def test_to_accept_a_corrected_item_keeps_its_new_key_unless_the_old_is_named(it
     assert now(run, item) == item | {"status": "reviewed"}
 
 
-def test_training_never_teaches_a_key_that_was_overruled(items, decide, run, tmp_path):
-    rejected, corrected = items[:2]
+def test_training_never_teaches_a_key_that_was_overruled(plain_items, decide, run, tmp_path):
+    rejected, corrected = plain_items[:2]
     before = training_rows(run, tmp_path / "before.jsonl")
     assert {source for source, _ in replies_to(before, corrected)} >= {"hard", "published"}
     decide((rejected, "reject", ""), (corrected, "correct", letter := other_letter(corrected)))
@@ -91,8 +91,8 @@ def test_training_never_teaches_a_key_that_was_overruled(items, decide, run, tmp
 
 
 @pytest.mark.parametrize("fault", ["unsupported", "second_right"])
-def test_a_reviewer_overrules_the_judge(fault, search, judge, judge_server, decide, run, tmp_path):
-    search()
+def test_a_reviewer_overrules_the_judge(fault, search, plain, judge, judge_server, decide, run, tmp_path):
+    search(*plain)
     item = read_items(run)[0]
     if fault == "unsupported":
         judge_server.unsupported.add(item["id"])
@@ -121,8 +121,8 @@ def test_a_decision_holds_for_the_options_that_were_seen(search, judge, judge_se
 
 
 @pytest.mark.parametrize("decision", ["reject", "correct"])
-def test_a_later_runs_decision_overrules_an_earlier_runs(decision, items, decide, run, tmp_path):
-    item = items[0]
+def test_a_later_runs_decision_overrules_an_earlier_runs(decision, plain_items, decide, run, tmp_path):
+    item = plain_items[0]
     decide((item, "accept", ""))
     earlier = shutil.copytree(run, tmp_path / "earlier")
     decide((item, decision, letter := other_letter(item)))
@@ -131,8 +131,8 @@ def test_a_later_runs_decision_overrules_an_earlier_runs(decision, items, decide
     assert taught == [item["options"][ord(letter) - 97]] * (decision == "correct")
 
 
-def test_to_accept_an_item_leaves_what_was_barred_from_its_published_form(items, decide, run):
-    item, stored = items[0], Run(run)
+def test_to_accept_an_item_leaves_what_was_barred_from_its_published_form(plain_items, decide, run):
+    item, stored = plain_items[0], Run(run)
     published = PublishedVerdict(item["id"], item["type"], is_unsupported=True, barred=("Also right",))
     stored.save_judgement(replace(stored.judgement(item["story"]), published=(published,)))
     decide((item, "accept", "", item["version"]), header="story,id,decision,answer,version")
