@@ -1,5 +1,7 @@
-"""The judge on composed items, which these tests make of a plain search's."""
+"""The judge on composed items, whose references most of these tests choose."""
 
+import json
+import re
 import shutil
 from collections import Counter
 from dataclasses import replace
@@ -15,6 +17,7 @@ from explore.judge.rationale import fault_in, finds_scenario
 from explore.models.protocol import Completion
 from explore.prompts.render import render_story
 from explore.questions.composing import wordings
+from explore.questions.question import Distractor
 from explore.questions.references import Anchor, Reference
 from explore.questions.types import TYPES, questions_of
 from explore.runs.lineage import feedback_for
@@ -28,6 +31,8 @@ from tests.scripted import ANCHOR_CLAIM, composer_of
 from tests.simulated import SimulatedTarget
 
 BY_CLAIMS, BY_REASONING = "judge: {doubtful: 0}", "judge: {doubtful: 1}"
+# The bundled stories' state anchors are mostly actions, which no question about an action may use.
+FEELINGS = "search: {states: {belief: 1, emotion: 1}}"
 
 
 def composed(result):
@@ -48,7 +53,16 @@ def composed(result):
 def searched_once(stories, tmp_path_factory):
     folder = tmp_path_factory.mktemp("composed") / "run"
     with FakeVllm(SimulatedTarget().learn(*stories)) as server:
-        explore("search", "--target", server.url, "--run", folder, "--budget", 50, "--strategy", "random")
+        explore(
+            "search",
+            "--target",
+            server.url,
+            "--run",
+            folder,
+            "--budget",
+            50,
+            *config(folder.parent, FEELINGS),
+        )
     for result in Run(folder).results():
         Run(folder).save_result(composed(result))
     return folder, server.url
@@ -139,7 +153,9 @@ def test_a_rationale_must_find_the_scenario(judge, judge_server, searched, is_fo
 
 
 @pytest.mark.slow
-def test_a_repaired_item_is_measured_on_its_own_text(judge, judge_server, server, searched, item):
+def test_a_repaired_item_is_measured_on_its_own_text(judge, judge_server, server, searched, item, story):
+    spared = replace(item, spares=(Distractor("Wants a zeppelin", "other_scenario"),))
+    searched.save_result(replace(searched.result(story.id), kept=(spared,)))
     judge_server.also_right = {item.texts[item.answer - 1]}
     judge("--planted", 0, "--limit", 1)
     mended = verdict_on(searched, item)
@@ -159,6 +175,31 @@ def test_the_cost_counts_the_claims_about_anchors(judge, judge_server, searched)
     judge(*config(searched.path.parent, "judge: {doubtful: 0, rationales: false}"))
     asked = sum("Claim: " in prompt for prompt in judge_server.prompts)
     assert sum(cost.prompts for cost in costs.values()) == asked
+
+
+@pytest.mark.slow
+def test_a_search_is_judged_trained_on_and_searched_again(search, judge, judge_server, server, run, tmp_path):
+    flags = ("--budget", 100, *config(tmp_path, FEELINGS))
+    search(*flags)
+    result = next(result for result in Run(run).results() if any(map(state_anchor, result.kept)))
+    story, kept, bad = result.story, result.kept, next(filter(None, map(state_anchor, result.kept)))
+    judge_server.anchor_places = {bad.clause: [bad.scenario % 5 + 1]}
+    judge("--planted", 0)
+
+    (data := tmp_path / "data").mkdir()
+    explore("export", run, "--format", "training", "--out", data, *config(data, "train: {cutoff: 20000}"))
+    rows = list(map(json.loads, (data / "training_data.jsonl").read_text().splitlines()))
+    rows = [row for row in rows if row["story"] == story.id]
+    asked = {(row["sources"][0], re.search("Question: (.*)", row["input"])[1]) for row in rows}
+    sound = [item for item in kept if state_anchor(item) != bad]
+    assert any(item.reference for item in sound)
+    assert {text for source, text in asked if source == "hard"} == {item.question for item in sound}
+    assert {text for source, text in asked if source == "published"} == {q.text for q in questions_of(story)}
+
+    assert any(bad.clause in prompt for prompt in server.prompts)
+    server.requests.clear()
+    search("--after", run, *flags, run=tmp_path / "next")
+    assert server.prompts and not any(bad.clause in prompt for prompt in server.prompts)
 
 
 @pytest.mark.slow

@@ -10,6 +10,7 @@ from explore.prompts.render import PLAIN_SYSTEM_PROMPT, render_story
 from explore.prompts.votes import read_reasoned_reply
 from explore.questions.types import TYPES, questions_of
 from explore.runs.run import Run
+from explore.runs.trials import public_id
 from explore.settings.schema import ModelSettings
 from explore.stories.corpus import EXAMPLES, find_trials, load_story
 from explore.train.base_model import load_base
@@ -55,7 +56,7 @@ def test_rows_are_right_balanced_and_worded_as_at_inference(judged, export, stor
         assert ("step by step" in row["input"]) == reasoned and row["system"] == PLAIN_SYSTEM_PROMPT
         options = parse(f"<user>{row['input'].replace('Reason from', 'Answer with')}").options
         choice = read_reasoned_reply(row["output"], options) if reasoned else ord(row["output"]) - ord("a")
-        assert options[choice] == truth[row["story"], row["questions"][0]]
+        assert options[choice] == truth[row["story"], row["questions"][0].removesuffix("_composed")]
         letters[reasoned, len(options)][choice] += 1
     for (_, size), counts in letters.items():
         assert max(counts.values()) - min(counts[at] for at in range(size)) <= 1
@@ -88,7 +89,7 @@ def test_published_style_questions_can_have_rationales(search, judge, export, ru
     search("--budget", 20, "--limit", 1)
     judge("--planted", 0, *config(tmp_path, "judge: {published_rationales: 3}"))
     reasoned = {row["questions"][0] for row in export()[1] if row["sources"] == ["rationale"]}
-    assert len(reasoned - {item.id for item in Run(run).result("trial9001").kept}) == 3
+    assert len(reasoned - set(map(public_id, Run(run).result("trial9001").kept))) == 3
 
 
 def test_counts_can_be_set(judged, export):
@@ -140,7 +141,10 @@ def test_earlier_runs_join_the_mix_wherever_they_are_moved(judged, search, judge
     assert "Put that run back" in export(run=tmp_path / "moved" / "next", status=1)[0].stderr
 
 
-def test_cloze_rows_are_conversations_split_at_the_cutoff(judged, run, story, tmp_path):
+def test_cloze_rows_are_conversations_split_at_the_cutoff(search, judge, run, story, tmp_path):
+    """Of plain items, since a composed one and its published twin are never in one conversation."""
+    search("--budget", 100, "--limit", 1, *config(tmp_path, "search: {composed: false}"))
+    judge("--planted", 0)
     base = load_base(save_base(tmp_path / "base"))
     layout = Layout(asyncio.run(base.chat(ModelSettings())), "qwen")
 
