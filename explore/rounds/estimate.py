@@ -31,7 +31,11 @@ _REPLY_TOKENS = 150
 _CLAIMS_AN_ITEM, _CLAIMS_A_PUBLISHED_QUESTION, _CLAIM_TOKENS = 25, 13, 60
 # The planted items of one question share most of their claims.
 _CLAIMS_A_PLANTED_ITEM = 10
-_REASONING_CALLS, _RATIONALE_CALLS, _PLANTED_SORTS = 2, 1.5, 15
+_REASONING_CALLS, _RATIONALE_CALLS = 2, 1.5
+# Three kinds for each type of question, and for state anchors.
+_PLANTED_SORTS, _PLANTED_ANCHOR_SORTS = 15, 3
+# What a reference adds to a question, as measured on DynToM.
+_REFERENCE_TOKENS = 20
 # A token that is trained on takes about as long as this many that are read.
 _TRAINING_COST = 3
 _CLOZE_ROW_TOKENS, _LETTER_TOKENS = 40, 3
@@ -210,7 +214,8 @@ class Estimator:
     def _judging(self, name: str, stories: int) -> Work:
         judge, kept = self.settings.judge, stories * self.settings.search.kept
         published = judge.published * stories * self.inputs.published_questions / self.inputs.train_stories
-        planted, doubtful = _PLANTED_SORTS * judge.planted, judge.doubtful if judge.planted else 1
+        sorts = _PLANTED_SORTS + _PLANTED_ANCHOR_SORTS * self.settings.search.composed
+        planted, doubtful = sorts * judge.planted, judge.doubtful if judge.planted else 1
         claims: float = _CLAIMS_AN_ITEM * kept + _CLAIMS_A_PLANTED_ITEM * 2 * planted
         claims += _CLAIMS_A_PUBLISHED_QUESTION * published
         claims *= doubtful < 1
@@ -256,6 +261,7 @@ class Estimator:
         about_stories = sum(rows.values()) - rows["worlds"]
         tokens = about_stories * (_CLOZE_ROW_TOKENS if self._is_cloze else self._question)
         tokens += rows["rationale"] * _REPLY_TOKENS
+        tokens += (about_stories - rows["published"]) * _REFERENCE_TOKENS * self.settings.search.composed
         if self._is_cloze and self.has_shared_rows:
             tokens += rows["published"] * RANKED_SHARE * _CLOZE_ROW_TOKENS
         readings = about_stories
