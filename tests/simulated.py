@@ -11,7 +11,7 @@ import numpy as np
 from explore.models.identity import Identity
 from explore.models.protocol import Score
 from explore.prompts.render import Prompt, render_story
-from explore.questions.composing import Composer, wordings
+from explore.questions.composing import Composer, reworded, wordings
 from explore.questions.types import TYPES, questions_of
 
 
@@ -79,7 +79,8 @@ class SimulatedTarget:
 
     def strengths(self, prompt):
         asked, reference = self.forms.get(prompt.context, {}).get(prompt.question, (None, None))
-        story, question = zlib.crc32(prompt.context.encode()), asked.text if asked else prompt.question
+        question = asked.text if asked else prompt.question.removeprefix(reworded(""))
+        story = zlib.crc32(prompt.context.encode())
         rows = np.array([traits(self.seed, story, question, option) for option in prompt.options])
         answer = self.answers.get((prompt.context, question))
         is_answer = np.array([option == answer for option in prompt.options])

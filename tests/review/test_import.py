@@ -99,7 +99,7 @@ def test_a_reviewer_overrules_the_judge(fault, search, plain, judge, judge_serve
     else:
         judge_server.also_right.add(item["options"][ord(other_letter(item)) - 97])
     (config := tmp_path / "config.yaml").write_text("judge: {repairs: 0, doubtful: 1}")
-    judge("--config", config)
+    judge("--config", config, "--planted", 0)
     assert now(run, item) is None
     decide((item, "accept", ""))
     assert now(run, item) == item | {"status": "reviewed"}
