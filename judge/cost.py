@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from explore.judge.anchors import anchor_case, state_anchor
 from explore.judge.claims import StoryClaims
+from explore.judge.distractors import other_states_task
 from explore.judge.gate import by_telling
 from explore.judge.stage import gate_stories, planted_items
 from explore.judge.story import case_of
@@ -67,6 +68,9 @@ def _story_cost(result: StoryResult, settings: Settings, asked: _Asked) -> Cost:
     cost = _checking(story, [*kept, *others], judge.doubtful, asked) + _writing(story, kept) * (
         replies + bool(judge.write_distractors)
     )
+    if judge.other_characters and (task := other_states_task(story)):
+        # The few claims that check the reply cannot be foreseen.
+        cost += Cost.of(render_story(story), [task], _REPLY_TOKENS)
     return sum((Cost.of(each.context, [with_options(each)]) for each in passages if judge.doubtful < 1), cost)
 
 

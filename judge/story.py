@@ -8,7 +8,7 @@ from explore.core.seeds import shuffled, stream
 from explore.judge.anchors import anchor_case, state_anchor
 from explore.judge.checker import Checker
 from explore.judge.client import Judge
-from explore.judge.distractors import write_distractors
+from explore.judge.distractors import STATE_QUESTIONS, write_distractors, write_other_states
 from explore.judge.rationale import write_rationale
 from explore.judge.repair import Repairer
 from explore.judge.verification import Decision, JudgeInput
@@ -45,13 +45,15 @@ class StoryJudge:
         verdicts = await self._with_rationales(await self._with_passages(await self._verdicts(kept)))
         wanted = self._to_write_for(verdicts) if judge.settings.write_distractors else []
         written = await together(write_distractors(judge, self._questions[name]) for name in wanted)
+        wants_others = judge.settings.other_characters and self._policy.judges(STATE_QUESTIONS.name)
+        others = await write_other_states(judge) if wants_others else {}
         left_out = {v.item.id for v in verdicts if v.denies_sketch or not v.item.reference}
         left_out |= {each.id for each in published if each.is_unsupported}
         rationales = await self._published_rationales(left_out)
         return Judgement(
             judge.story.id,
             tuple(verdicts),
-            dict(zip(wanted, written, strict=True)),
+            dict(zip(wanted, written, strict=True)) | others,
             judge.usage,
             rationales,
             published,

@@ -11,9 +11,12 @@ from explore.prompts.render import render_story, story_blocks
 from explore.questions.composing import Composer, wordings
 from explore.questions.question import LETTERS
 from explore.questions.types import TYPES, questions_of
+from explore.stories.story import STATES
 from tests.fake_vllm import VOCABULARY, FakeVllm
 
 VERDICT = re.compile(r"<user>(.*)\n\nDoes the story show .*?\nClaim: (.*)\n<assistant>", re.DOTALL)
+# A pool takes only states in the grammar of the bundled stories.
+OPENINGS = {"intention": "Intends to get ", "action": "Sells "}
 ANCHOR_CLAIM = re.compile(r"In this scenario, ([A-Z].*)")
 ANCHOR_QUESTION = re.compile(r"Which is the scenario in which (.*)\?")
 
@@ -34,14 +37,15 @@ class ScriptedJudge(FakeVllm):
     """`manner` is "sound", "agreeing" or "refusing". The sound one knows the truth, but in long reasoning it
     misses the first step of every `type_d_why`. It rules `also_right` texts right, and `unsupported`
     questions wrong. It agrees with any claim that has one of the `gullible` phrases. An anchor holds in its
-    own scenario, unless `anchor_places` has other numbers for its clause."""
+    own scenario, unless `anchor_places` has other numbers for its clause. `others` are the second character's
+    states, which are the same in every scenario."""
 
     def __init__(self, stories):
         super().__init__(Reader())
         self.manner = "sound"
         self.also_right, self.unsupported, self.gullible = set(), set(), ()
         self.rationale = "In scenario 2 it is plain to see: {answer}"
-        self.write = self.reply
+        self.write, self.others = self.reply, {}
         self.stories = {render_story(story): story for story in stories}
         self.truths, self.anchor_places, self._asked = {}, {}, {}
         self.finding = "The clue fits scenario {0.anchor.scenario}, which leads to scenario {0.scenario}. "
@@ -115,6 +119,11 @@ class ScriptedJudge(FakeVllm):
         return {"reasons": "It is so.", "answer": [*right, "a"][0], "also_right": right or ["a", "b"]}
 
     def reply(self, text, body):
+        if "one for each scenario" in text:
+            story = next(story for context, story in self.stories.items() if context in text)
+            return json.dumps(
+                {state: [self.others.get(state, "")] * len(story.scenarios) for state in STATES}
+            )
         asked = re.search(r"^Question: (.*)$", text, re.MULTILINE)[1]
         key = re.search(r"the answer is ([a-z])\.", text)
         if anchor := ANCHOR_QUESTION.fullmatch(asked):
@@ -126,7 +135,8 @@ class ScriptedJudge(FakeVllm):
             return found + self.rationale.format(answer=question.answer)
         if "wrong answers" in text:
             size = 2 if question.type == "type_d_whether" else len(question.parts)
-            invented = [[f"Zeppelin{n} quartz{at}" for at in range(size)] for n in range(3)]
+            opening = OPENINGS.get(question.state, "") if question.type == "type_a_what" else ""
+            invented = [[f"{opening}Zeppelin{n} quartz{at}" for at in range(size)] for n in range(3)]
             return json.dumps({"options": [list(question.parts), *invented]})
         options = dict(re.findall(r"^([a-z])\. (.*)$", text, re.MULTILINE))
         truths = {

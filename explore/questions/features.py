@@ -196,7 +196,7 @@ def count_in_story(options: Options, sets: Sets) -> Floats:
 
 
 def in_one_scenario(options: Options, sets: Sets) -> Floats:
-    """A recombined text is told partly in one scenario and partly in another."""
+    """A text that the story does not tell in one place is seldom asked about."""
     return _each([sum(map(max, parts)) / len(parts) for parts in options.told], sets)
 
 

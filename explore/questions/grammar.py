@@ -6,23 +6,25 @@ from collections.abc import Collection
 from explore.stories.story import State
 
 # "Offers help" and "Gently probes", but not "Discuss", "Focus" or "Apply insights".
-_THIRD_PERSON = re.compile(r"(?:\w+[^p]ly )?[\w-]+[^su\W]s\b", re.IGNORECASE)
-_NOUN_OF_FEELING = re.compile(
+_THIRD_PERSON = r"(?:\w+[^p]ly )?[\w-]+[^su\W]s\b"
+_NOUN_OF_FEELING = (
     r"(?:\w+(?:ion|ness|ie?ty|ment|ce|ief|ude|ism|iasm|thy)"
-    r"|concern|hope|joy|pride|guilt|fear|anger|worry|shock|surprise|betrayal)\b",
-    re.IGNORECASE,
+    r"|concern|hope|joy|pride|guilt|fear|anger|worry|shock|surprise|betrayal)\b"
 )
-_FORMS: dict[State, re.Pattern[str]] = {
-    "emotion": _NOUN_OF_FEELING,
-    "intention": _THIRD_PERSON,
-    "action": _THIRD_PERSON,
+# How a state's values may begin.
+_OPENINGS: dict[State, tuple[str, ...]] = {
+    "emotion": (_NOUN_OF_FEELING,),
+    "intention": (_THIRD_PERSON, "to ", "(?:intend|want|plan|aim|hope|mean|decide)s to "),
+    "action": (_THIRD_PERSON,),
 }
 
 
 def have_one_form(state: State, first: str, second: str) -> bool:
     """Of two values of that state. "Offer help" and "Offers help" do not, nor do "Relief" and "Anxious"."""
-    form = _FORMS.get(state)
-    return not form or bool(form.match(first)) == bool(form.match(second))
+    return all(
+        bool(re.match(opening, first.lower())) == bool(re.match(opening, second.lower()))
+        for opening in _OPENINGS.get(state, ())
+    )
 
 
 def styled_like(answer: str, text: str, names: Collection[str]) -> str:

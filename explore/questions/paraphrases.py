@@ -49,7 +49,7 @@ class ParaphraseFilter:
 
     def is_told_elsewhere(self, text: str, at: int) -> bool:
         """Stories sometimes stray from their sketch, and tell a state in another scenario."""
-        shares = [self.share_told(text, place) for place in range(len(self._told))]
+        shares = self._shares(text)
         return shares[at] < _HALF and max(shares) >= max(_MOST, shares[at] + _SOME)
 
     def bears_out(self, state: State, at: int) -> bool:
@@ -63,15 +63,13 @@ class ParaphraseFilter:
         if (key := (text, state, at)) not in self._holding:
             track, similarity = self.sketch.tracks[state], self.similarity
             twin = self.sketch.tracks[TWIN_STATES.get(state, state)]
-            long = track.long[track.short.index(text)] if text in track.short else text
             self._holding[key] = (
                 similarity.alike(text, track.short[at])
-                or similarity.alike(long, track.long[at])
                 or any(
                     similarity.says(whole, text) for whole in (track.long[at], twin.short[at], twin.long[at])
                 )
                 or (state == "emotion" and all(map(self._is_glad, (text, track.short[at]))))
-                or self.share_told(text, at) >= max(_HALF, self.share_told(track.short[at], at))
+                or self._is_told_as_well(text, track.short[at], at)
             )
         return self._holding[key]
 
@@ -105,6 +103,14 @@ class ParaphraseFilter:
             or _CLEARLY * here > max(steps)
             or any(self.specifics(other) and self.share_specifics(reason, other) for other in reasons)
         )
+
+    def _is_told_as_well(self, text: str, answer: str, at: int) -> bool:
+        """In a tie, a text that another scenario tells better is a mere echo."""
+        shares, own = self._shares(text), self.share_told(answer, at)
+        return shares[at] >= _HALF and (shares[at] > own or shares[at] == own == max(shares))
+
+    def _shares(self, text: str) -> list[float]:
+        return [self.share_told(text, at) for at in range(len(self._told))]
 
     def _is_glad(self, feeling: str) -> bool:
         return bool(self.similarity.words(feeling).meaning & self.similarity.words(_GLAD).meaning)

@@ -36,9 +36,9 @@ class ShortcutProofPools:
         guess = max((each.guess for each in candidates if each.parts == question.parts), default=None)
         if guess is None or TYPES[question.type].is_unsupported(self._paraphrases, question):
             return Pool()
-        written = self._feedback.written.get(question.id, ())
+        written = self._feedback.options(question.id)
         ranked = [
-            *(CandidateOption(parts, "written", guess) for parts in written),
+            *(CandidateOption(parts, kind, guess) for parts, kind in written),
             *self._ranked(question, candidates),
         ]
         taken: list[CandidateOption] = []

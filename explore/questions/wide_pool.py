@@ -6,7 +6,7 @@ from itertools import chain
 
 from explore.core.seeds import stream
 from explore.questions.paraphrases import ParaphraseFilter
-from explore.questions.question import Distractor, Parts, Question, sketch_of
+from explore.questions.question import Distractor, Kind, Parts, Question, sketch_of
 from explore.questions.similarity import plain
 from explore.questions.types import TYPES
 from explore.questions.types.base import Distractors
@@ -28,11 +28,22 @@ class JudgeFeedback:
     unsupported: frozenset[str] = frozenset()
     anchors: frozenset[str] = frozenset()
 
+    def options(self, question_id: str) -> list[tuple[Parts, Kind]]:
+        """All that were written for the question."""
+        others = self.written.get(other_characters_key(question_id), ())
+        kinds: dict[Parts, Kind] = dict.fromkeys(others, "other_character")
+        return [*kinds.items(), *((parts, "written") for parts in self.written.get(question_id, ()))]
+
     def bars(self, question_id: str, option: str) -> bool:
         return question_id in self.barred and plain(option) in self.barred[question_id]
 
 
 NO_FEEDBACK = JudgeFeedback()
+
+
+def other_characters_key(question_id: str) -> str:
+    """Among what a judge has written, where another character's state for that question is stored."""
+    return f"{question_id} other_character"
 
 
 @dataclass(frozen=True)
@@ -61,7 +72,7 @@ class WidePools:
         """The story's own texts come first, as they are the likeliest to fool a capable model."""
         rng = stream(self._seed, self._story.id, question.id, "pool")
         question_type = TYPES[question.type]
-        written: Distractors = ((parts, "written") for parts in self._feedback.written.get(question.id, ()))
+        written = self._feedback.options(question.id)
         foreign: Distractors = (
             (parts, "other_story")
             for donor in self._donors

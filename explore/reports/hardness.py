@@ -39,7 +39,7 @@ _KINDS = {
     "other_story": "from another story, with this one's names",
     "written": "written by the judge",
     "recombined": "halves of two of the story's texts",
-    "other_character": "a text with its characters swapped",
+    "other_character": "about another character",
     "given": "one of the question's own",
     "other_question": "from another question about the story",
 }

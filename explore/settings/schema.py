@@ -133,6 +133,7 @@ class JudgeSettings(ModelSettings):
     rationales: Literal["used"] | bool = "used"
     published_rationales: Whole = Field(default=0, ge=0)
     write_distractors: Whole = Field(default=0, ge=0, le=10)
+    other_characters: bool = True
 
 
 class Mix(SettingsSection):

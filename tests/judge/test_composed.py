@@ -173,7 +173,7 @@ def test_the_cost_counts_the_claims_about_anchors(judge, judge_server, searched)
     }
     costs = judging_cost(searched, load_settings(None, flags), afresh=False)
     judge(*config(searched.path.parent, "judge: {doubtful: 0, rationales: false}"))
-    asked = sum("Claim: " in prompt for prompt in judge_server.prompts)
+    asked = sum("Claim: " in prompt or "one for each scenario" in prompt for prompt in judge_server.prompts)
     assert sum(cost.prompts for cost in costs.values()) == asked
 
 

@@ -62,12 +62,12 @@ def a_distractor(item):
 
 def written(judge_server):
     """The prompts that asked for long reasoning."""
-    return [prompt for prompt in judge_server.prompts if "JSON object" in prompt]
+    return [prompt for prompt in judge_server.prompts if "JSON object" in prompt and "also_right" in prompt]
 
 
 def test_a_sound_judge_passes_and_reasons_only_on_a_few_items(judge, judge_server, run):
     done = judge()
-    assert len(re.findall(r"(caught|passed) +4 +100\.0%", done.stdout)) == 15
+    assert len(re.findall(r"(caught|passed) +4 +100\.0%", done.stdout)) == 18
     assert "The judge passed" in done.stdout and "Rationales: 30 kept." in done.stdout
     assert len(written(judge_server)) < 0.2 * (30 + 60)
     report = explore("report", run).stdout
@@ -351,7 +351,7 @@ def test_the_first_step_and_the_rationale_never_see_the_sketch(judge, judge_serv
 
 
 def test_a_second_right_option_is_replaced_and_scored_again(judge, judge_server, server, run):
-    item = first_item(run)
+    item = first_item(run, "type_d_how")
     judge_server.also_right = {a_distractor(item)}
     judge("--planted", 0)
     verdict = verdict_on(run, item)
@@ -401,7 +401,7 @@ def test_no_spare_comes_in_that_says_what_an_option_says(judge, judge_server, ru
 
 
 def test_repairs_are_bounded(judge, judge_server, run):
-    item = first_item(run)
+    item = first_item(run, "type_d_how")
     judge_server.also_right = {a_distractor(item), *(spare.text for spare in item.spares)}
     judge("--planted", 0)
     verdict = verdict_on(run, item)
@@ -429,7 +429,8 @@ def test_repairs_need_the_model_that_was_searched(judge, server, tmp_path):
 )
 def test_unreadable_output_is_retried_then_recorded(judge, judge_server, run, reply):
     judge_server.write = lambda text, body: reply
-    assert "not used: 15." in judge("--planted", 0, "--limit", 1).stdout
+    # Three attempts at each of five items, and at the other character's states.
+    assert "not used: 18." in judge("--planted", 0, "--limit", 1).stdout
     assert {(verdict.status, verdict.cause) for verdict in verdicts(run)} == {("rejected", "unreadable")}
 
 
@@ -449,7 +450,10 @@ def test_structured_output_is_asked_for_as_the_server_takes_it(judge, judge_serv
     judge("--planted", 0, "--limit", 1)
     asked = [body for body in judge_server.requests if "JSON object" in body["prompt"][0]]
     assert asked and all(
-        "also_right" in json.dumps(body[field]) and body["repetition_penalty"] == 1 for body in asked
+        ("belief" if "one for each scenario" in body["prompt"][0] else "also_right")
+        in json.dumps(body[field])
+        and body["repetition_penalty"] == 1
+        for body in asked
     )
 
 
@@ -511,14 +515,36 @@ def test_a_later_search_takes_the_judges_findings(judge, judge_server, search, s
     assert "distractors for a later" in judge("--planted", 0, "--write-distractors", 3).stdout
     server.target.asked.clear()
     server.requests.clear()
-    search("--after", run, "--budget", 300, "--keep", 30, "--limit", 1, run=tmp_path / "next")
-    asked = [prompt for prompt in server.prompts if item.question in prompt and "Zeppelin" in prompt]
+    flags = ("--budget", 300, "--keep", 30, "--limit", 1, *config(tmp_path, "search: {composed: false}"))
+    search("--after", run, *flags, run=tmp_path / "next")
+    questions = {question.id: question for question in questions_of(story, TYPES)}
+    asked = [
+        prompt for prompt in server.prompts if questions[item.id].text in prompt and "Zeppelin" in prompt
+    ]
     assert asked and not any(f". {a_distractor(item)}\n" in prompt for prompt in asked)
-    assert not any(dropped.question in prompt for prompt in server.prompts)
-    answers = {question.id: question.answer for question in questions_of(story, TYPES)}
+    assert not any(questions[dropped.id].text in prompt for prompt in server.prompts)
     later = read_items(tmp_path / "next")
     assert any("written" in each["kinds"] for each in later)
-    assert all(each["options"].count(answers[each["id"]]) == 1 for each in later)
+    assert all(each["options"].count(questions[each["id"]].answer) == 1 for each in later)
+
+
+def test_a_later_search_offers_the_other_characters_states(judge, judge_server, search, run, tmp_path):
+    judge_server.others = {
+        "belief": "Marit hoards zeppelins.",
+        "emotion": "Seasick",
+        "action": "Osric juggles",
+    }
+    judge_server.others["intention"], judge_server.also_right = "Juggles", {"Seasick"}
+    judge("--planted", 0, "--limit", 1)
+    search("--after", run, "--budget", 400, "--keep", 40, "--limit", 1, run=tmp_path / "next")
+    offered = {
+        option
+        for item in read_items(tmp_path / "next")
+        for option, kind in zip(item["options"], item["kinds"], strict=True)
+        if kind == "other_character"
+    }
+    # The feeling is mutual, the action names its owner, and the intention has an action's grammar.
+    assert offered == {"Osric hoards zeppelins"}
 
 
 def test_a_judge_that_defers_to_the_key_is_flagged(judge, judge_server, tmp_path):

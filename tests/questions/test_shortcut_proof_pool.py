@@ -174,12 +174,18 @@ def test_a_key_reason_names_something_that_happens_in_its_step(story, reason, is
         ("Afraid of the storm", "Angry about the storm damage and the barn", True),
         ("Afraid of thunder", "Proud of the barn roof", False),
         ("Afraid of thunder", "Scared", True),
+        ("Afraid of lightning", "Tired, wary and curious about the roof", False),
         ("Afraid of lightning", "Tired", True),
         ("Afraid and excited", "Content", True),
     ],
 )
 def test_an_option_may_echo_the_scenario_if_the_key_is_told_better(story, key, option, may_be_right):
-    story = told(story, "She is afraid of thunder, and tired. A storm hits the barn roof.", *ARC[1:])
+    story = told(
+        story,
+        "She is afraid of thunder, and tired. A storm hits the barn roof.",
+        "Tired, wary, curious.",
+        *ARC[2:],
+    )
     story = with_short(story, "emotion", key, *ARC[1:])
     assert ParaphraseFilter(story).may_hold(option, "emotion", 0) == may_be_right
 
@@ -212,6 +218,8 @@ def test_an_option_takes_the_answers_capital_and_full_stop(answer, text, styled)
         ("action", "Offers support", "Offer support", False),
         ("action", "Offers support", "Gently probes", True),
         ("intention", "Discuss it", "Apply insights", True),
+        ("intention", "To offer help", "Offer help", False),
+        ("intention", "Intends to help", "Offers help", False),
         ("emotion", "Guilty", "Relief and joy", False),
         ("emotion", "Guilty", "Content", True),
     ],
