@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 from explore.infer.workflows import WORKFLOWS, WRITING_COST
 from explore.models.backends import is_served, urls_of
 from explore.prompts.render import CHARACTERS_IN_A_TOKEN
-from explore.questions.question_file import FAIR_SHARE
 from explore.rounds.preflight import PlayInputs
 from explore.rounds.record import (
     CONTROL,
@@ -36,6 +35,8 @@ _REASONING_CALLS, _RATIONALE_CALLS = 2, 1.5
 _PLANTED_SORTS, _PLANTED_ANCHOR_SORTS = 15, 3
 # What a reference adds to a question, as measured on DynToM.
 _REFERENCE_TOKENS = 20
+# The size of DynToM's shortcut-proof set, beside its published one.
+_SHORTCUT_PROOF_SHARE = 0.26
 # A token that is trained on takes about as long as this many that are read.
 _TRAINING_COST = 3
 _CLOZE_ROW_TOKENS, _LETTER_TOKENS = 40, 3
@@ -221,6 +222,7 @@ class Estimator:
         claims *= doubtful < 1
         explained = self.settings.explained_share * (kept + stories * judge.published_rationales)
         replies = _REASONING_CALLS * doubtful * (kept + planted + published) + _RATIONALE_CALLS * explained
+        replies += stories * judge.other_characters
         tokens = claims * _CLAIM_TOKENS + replies * (2 * self._question + WRITING_COST * _REPLY_TOKENS)
         return Work(f"{name} judge", JUDGE, round(claims + replies), round(tokens))
 
@@ -281,7 +283,7 @@ class Estimator:
 
     def validation(self, name: str, hard_items: int = 0) -> Work:
         inputs = self.inputs
-        others = round(FAIR_SHARE * inputs.valid_questions) + hard_items + len(inputs.forgetting)
+        others = round(_SHORTCUT_PROOF_SHARE * inputs.valid_questions) + hard_items + len(inputs.forgetting)
         tokens = self.valid_tokens + inputs.valid_stories * self._story + others * self._searched
         tokens += inputs.transfer_length / CHARACTERS_IN_A_TOKEN
         prompts = inputs.valid_questions + others + inputs.transfer_questions
