@@ -465,9 +465,12 @@ def test_structured_output_is_asked_for_as_the_server_takes_it(judge, judge_serv
         ("In scenario 1, {answer}" + " and on" * 900, "cut_off"),
     ],
 )
-def test_a_faulty_rationale_is_dropped_and_its_item_kept(judge, judge_server, run, rationale, fault):
+def test_a_faulty_rationale_is_dropped_and_its_item_kept(
+    judge, judge_server, run, tmp_path, rationale, fault
+):
+    """With one attempt, since among few options a guess would soon find the answer."""
     judge_server.rationale = rationale
-    judge("--limit", 1)
+    judge("--limit", 1, *config(tmp_path, "judge: {attempts: 1}"))
     found = [verdict for verdict in verdicts(run) if verdict.rationale is None]
     assert len(found) >= 3 and {(each.accepted, each.rationale_fault) for each in found} == {(True, fault)}
 
