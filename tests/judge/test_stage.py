@@ -470,9 +470,10 @@ def test_a_faulty_rationale_is_dropped_and_its_item_kept(
 ):
     """With one attempt, since among few options a guess would soon find the answer."""
     judge_server.rationale = rationale
-    judge("--limit", 1, *config(tmp_path, "judge: {attempts: 1}"))
+    judge(*config(tmp_path, "judge: {attempts: 1}"))
     found = [verdict for verdict in verdicts(run) if verdict.rationale is None]
-    assert len(found) >= 3 and {(each.accepted, each.rationale_fault) for each in found} == {(True, fault)}
+    assert len(found) >= 0.6 * len(verdicts(run)) > 0
+    assert {(each.accepted, each.rationale_fault) for each in found} == {(True, fault)}
 
 
 def test_an_interrupted_stage_repeats_nothing(judge, judge_server, run, tmp_path):

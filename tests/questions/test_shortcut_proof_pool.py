@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from dataclasses import replace
 from itertools import combinations, permutations
+from statistics import fmean
 
 import pytest
 
@@ -264,14 +265,15 @@ def test_pools_do_not_depend_on_the_order_of_the_corpus(story, trials):
 @pytest.mark.slow
 def test_the_command_writes_a_set_that_loses_the_published_shortcuts(corpus, tmp_path):
     def shortcuts(*flags):
-        out = tmp_path / str(len(flags))
+        out = tmp_path / "-".join(map(str, ("set", *flags)))
         explore("questions", corpus, "--out", out, *flags)
         rows = json.loads(explore("audit", out, "--json").stdout)["attempts"]
         return {(row["type"], row["solver"]): row["accuracy"]["mean"] for row in rows}
 
-    published, fair = shortcuts(), shortcuts("--shortcut-proof")
+    # One seed gives only ten sequences, which is too few to tell a shortcut from luck.
+    published, fair = shortcuts(), [shortcuts("--shortcut-proof", "--seed", seed) for seed in range(5)]
     for key in (("type_d_whether", "chain position"), ("type_d_how", "next to the agreed order")):
-        assert published[key] > 0.8 and fair[key] < 0.35
+        assert published[key] > 0.8 and fmean(drawn[key] for drawn in fair) < 0.35
 
 
 @pytest.mark.slow
