@@ -32,7 +32,7 @@ def equations(candidates, replies):
         effects, replies, [effects.index(r.query.candidate, r.query.reference) for r in replies]
     )
     within = block_diag(*(helmert(len(reply.query.order)) for reply in replies))
-    keys = {"wording": seen.wordings, "letter": seen.letters, "order": np.arange(len(seen.rows))}
+    keys = seen.groups | {"order": np.arange(len(seen.rows))}
 
     def covariance(name):
         if name in keys:

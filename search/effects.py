@@ -8,6 +8,7 @@ is then asked.
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from functools import cached_property
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -43,7 +44,8 @@ class Effects:
         self.candidates = candidates
         self.forms = [Form(each, reference) for each in candidates for reference in (None, *each.references)]
         counts = [1 + len(candidate.references) for candidate in candidates]
-        self.first_forms = np.cumsum([0, *counts])
+        ends = list(accumulate(counts, initial=0))
+        self.forms_of = dict(zip(candidates, map(range, ends, ends[1:]), strict=True))
         self.owners = np.repeat(np.arange(len(candidates)), counts)
         sizes = np.array([len(candidate.options.texts) for candidate in candidates])
         self.first_rows = np.cumsum([0, *sizes[self.owners]])
@@ -54,11 +56,9 @@ class Effects:
         self.types = numbered(candidate.question.type for candidate in candidates)[self.owners]
         # An option of a question is the same *cell* in all the question's forms.
         self._cells = np.cumsum([0, *sizes])[self.owners[self.form_of_row]] + self.option_of_row
-        self._places = {candidate: at for at, candidate in enumerate(candidates)}
 
     def index(self, candidate: Candidate, reference: Reference | None) -> int:
-        first = int(self.first_forms[self._places[candidate]])
-        return first + (0 if reference is None else 1 + candidate.references.index(reference))
+        return self.forms_of[candidate][(None, *candidate.references).index(reference)]
 
     def rows(self, form: int, order: Iterable[int]) -> list[int]:
         first, answer = int(self.first_rows[form]), int(self.answer_rows[form])
@@ -86,18 +86,21 @@ class Effects:
         return sparse.hstack([keyed, (variances["words"] ** 0.5 * self._words())[self._cells]], format="csr")
 
     @cached_property
+    def pulls(self) -> Indexes:
+        """For each row, a number that it shares with all the options of one scenario under one reference."""
+        keys, rows = self._keys, np.arange(len(self._cells))
+        anchors, steps = keys["pull of an anchor"], keys["pull of the steps"]
+        pulls: Indexes = np.where(anchors < 0, rows, len(rows) + anchors * (steps.max() + 1) + steps)
+        return pulls
+
+    @cached_property
     def _keys(self) -> dict[str, Indexes]:
         """For each kind of effect, which one each row has. It is -1 where the row has none."""
         form, cells = self.form_of_row, self._cells
-        texts = numbered(
-            (each.question.type, text) for each in self.candidates for text in each.options.texts
-        )
         return {
-            "text": texts[cells],
             "text in a question": cells,
             "text in a form": np.arange(len(form)),
             "margin of a type": np.where(self.is_answer, self.types[form], -1),
-            "margin of a question": np.where(self.is_answer, self.owners[form], -1),
             "margin of a form": np.where(self.is_answer, form, -1),
             **self._pulls(),
         }
@@ -115,7 +118,6 @@ class Effects:
         homes = self._homes()[self._cells, ends]
         width, turn = 2 * (homes.max() + MOST_STEPS) + 1, steps + MOST_STEPS
         keys = {
-            "pull of a reference": (anchors * (2 * MOST_STEPS + 1) + turn) * width + homes,
             "pull of an anchor": anchors * width + homes,
             "place of an anchor": anchors * width + homes - steps + MOST_STEPS,
             "pull of the steps": turn * width + homes - anchor_scenarios + width // 2,

@@ -22,26 +22,23 @@ from explore.search.objective import QueryResult
 
 # As shares of the variance between one prompt's scores. benchmarks/fit_search.py measures them.
 _SHARED = {
-    "words": 0.15,
-    "text": 0.05,
-    "text in a question": 0.1,
-    "text in a form": 0.08,
-    "margin of a type": 0.1,
-    "margin of a question": 0.1,
-    "margin of a form": 0.03,
-    "pull of a reference": 0.08,
-    "pull of an anchor": 0.05,
-    "place of an anchor": 0.05,
-    "pull of the steps": 0.05,
+    "words": 0.2,
+    "text in a question": 0.3,
+    "text in a form": 0.07,
+    "margin of a type": 0.08,
+    "margin of a form": 0.2,
+    "pull of an anchor": 0.12,
+    "place of an anchor": 0.14,
+    "pull of the steps": 0.08,
 }
 VARIANCES: dict[Scoring, Mapping[str, float]] = {
-    "letter": _SHARED | {"wording": 0.05, "order": 0.3, "letter": 0.1},
-    "cloze": _SHARED | {"wording": 0.08, "order": 0.01, "letter": 0.0},
+    "letter": _SHARED | {"wording": 0.05, "pull of a wording": 0.08, "order": 0.25, "letter": 0.1},
+    "cloze": _SHARED | {"wording": 0.05, "pull of a wording": 0.1, "order": 0.01, "letter": 0.0},
 }
 _USUAL_VARIANCE, _LEAST_VARIANCE = 17.0, 1e-6
 # With this many degrees of freedom, a type's own variance or a story's own noise counts as much as the usual.
 _OWN_SCALE, _OWN_NOISE = 8, 12
-_NOISES = ("wording", "order", "letter")
+_NOISES = ("wording", "pull of a wording", "order", "letter")
 # What a measurement says of one effect is blurred by all the others.
 _BLUR = 0.3
 _TOLERANCE, _DIGITS = 1e-3, 4
@@ -58,10 +55,13 @@ class Measurements:
         asked = zip(forms, replies, strict=True)
         self.rows = np.array([row for at, reply in asked for row in effects.rows(at, reply.query.order)], int)
         self.prompts = np.repeat(np.arange(len(sizes)), sizes)
-        self.letters = np.array([letter for size in sizes for letter in range(size)], int)
-        self.wordings = (
-            self.rows * WORDINGS + np.array([each.query.wording for each in replies], int)[self.prompts]
-        )
+        wordings = np.array([reply.query.wording for reply in replies], int)[self.prompts]
+        # For each kind of noise but that of an order, the measurements that share it.
+        self.groups = {
+            "wording": _ranks(self.rows * WORDINGS + wordings),
+            "pull of a wording": _ranks(effects.pulls[self.rows] * WORDINGS + wordings),
+            "letter": np.array([letter for size in sizes for letter in range(size)], int),
+        }
         self._sizes = np.array(sizes)
         scores = self.centred(np.array([value for reply in replies for value in reply.score.logprobs]))
         self.scales = self._scales(effects, scores)
@@ -70,7 +70,7 @@ class Measurements:
 
     def noise(self, usual: float) -> float:
         """The variance between the replies to one item, as a multiple of the `usual` one."""
-        repeats = np.unique(self._items * (self.rows.max(initial=0) + 1) + self.rows, return_inverse=True)[1]
+        repeats = _ranks(self._items * (self.rows.max(initial=0) + 1) + self.rows)
         counts = np.bincount(repeats)[repeats]
         squares = ((self.scores - _totals(repeats, self.scores) / counts) ** 2).sum()
         freedom = ((1 - 1 / counts) * (1 - 1 / self._sizes[self.prompts])).sum()
@@ -182,12 +182,12 @@ class OddsModel:
         if not (count := len(seen.rows)):
             return self._expected
         design = self._matrix[seen.rows]
-        transposed, wordings = design.T, np.unique(seen.wordings, return_inverse=True)[1]
+        transposed = design.T
 
         def covariance(weights: Floats) -> Floats:
             shared = design @ (transposed @ weights)
-            shared += noises["wording"] * _totals(wordings, weights)
-            shared += noises["letter"] * _totals(seen.letters, weights)
+            for name, groups in seen.groups.items():
+                shared += noises[name] * _totals(groups, weights)
             return seen.centred(shared) + noises["order"] * weights
 
         surprises = seen.scores - seen.centred(self._expected[seen.rows])
@@ -202,8 +202,8 @@ class OddsModel:
 
         Each effect is taken by itself. The exact variances would cost more than the rest of a search.
         """
-        size, wording, order = len(self._expected), noises["wording"], noises["order"]
-        counts = np.bincount(seen.rows, minlength=size)
+        wording, order = noises["wording"] + noises["pull of a wording"], noises["order"]
+        counts = np.bincount(seen.rows, minlength=len(self._expected))
         evidence = self._squares.T @ (counts > 0) / (_BLUR + wording + order)
         indirect = 1 / (self._squares @ (1 / (1 + evidence)))
 
@@ -214,6 +214,10 @@ class OddsModel:
             return variances
 
         return after(counts), after(counts + 1)
+
+
+def _ranks(keys: Indexes) -> Indexes:
+    return np.unique(keys, return_inverse=True)[1]
 
 
 def _totals(groups: Indexes, values: Floats) -> Floats:

@@ -28,7 +28,7 @@ from explore.questions.choices import Picks
 from explore.search.astar import astar
 from explore.search.estimates import Estimates, OddsModel
 from explore.search.objective import Objective
-from explore.search.quotas import Quota, in_turns
+from explore.search.quotas import Places, Quota, in_turns
 
 
 class PassParameters(NamedTuple):
@@ -61,25 +61,20 @@ class ItemSpace:
 
     def __init__(self, objective: Objective, odds_model: OddsModel, quotas: Sequence[Quota]) -> None:
         self._objective, self._odds_model, self._quotas = objective, odds_model, quotas
-        effects = odds_model.effects
-        self._forms = effects.forms
+        self._forms, self._forms_of = odds_model.effects.forms, odds_model.effects.forms_of
         self._tokens = np.array([candidate.usual_tokens(found) for candidate, found in self._forms])
         self._steps = [found.steps if found else None for _, found in self._forms]
-        ends = effects.first_forms.tolist()
-        self._forms_of = dict(zip(effects.candidates, map(range, ends, ends[1:]), strict=True))
         self._pass = PassParameters(0, 0)
         self._bounds: list[float] = []
         self._tried = Counter[tuple[int, Picks]]()
-        self._open: list[int] = []
-        self._taken: set[str] = set()
+        self._places = Places(quotas)
 
     def starts(self, this: PassParameters) -> list[ItemNode]:
-        self._pass, self._open, self._taken = this, [quota.count for quota in self._quotas], set()
+        self._pass, self._places = this, Places(self._quotas)
         return self._questions(range(len(self._quotas)))
 
     def take(self, goal: ItemNode) -> None:
-        self._open[goal.group] -= 1
-        self._taken.add(self._question_of(goal))
+        self._places.take(*self._forms[goal.forms[0]])
 
     def cost(self, node: ItemNode) -> float:
         return node.cost
@@ -91,11 +86,13 @@ class ItemSpace:
         return node.group
 
     def is_open(self, group: int) -> bool:
-        return self._open[group] > 0
+        return self._places.left[group] > 0
 
     def is_wanted(self, node: ItemNode) -> bool:
         """A node is stale once a reply has replaced the estimates that it was made from."""
-        return node.estimates is self._odds_model.estimates and self._question_of(node) not in self._taken
+        candidate, reference = self._forms[node.forms[0]]
+        has_room = self._places.allow(candidate, None if node.forms[1:] else reference)
+        return has_room and node.estimates is self._odds_model.estimates
 
     def is_goal(self, node: ItemNode) -> bool:
         return node.kind == "item"
@@ -154,9 +151,6 @@ class ItemSpace:
             ),
             ItemNode(node.group, estimates, [form], "item", cost=p_correct + best.charge),
         ]
-
-    def _question_of(self, node: ItemNode) -> str:
-        return self._forms[node.forms[0]].candidate.question.id
 
 
 async def probe_with_astar(objective: Objective, quotas: Sequence[Quota]) -> OddsModel:

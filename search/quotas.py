@@ -4,13 +4,18 @@ import random
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import product
 from typing import TypeVar
 
+from explore.questions.references import Anchor, Reference
 from explore.search.candidates import Candidate, SelectedItem
 from explore.settings.schema import SearchSettings
 from explore.stories.story import State
 
 K = TypeVar("K")
+
+# An anchor that misleads the target does so whatever is asked, and would otherwise fill a whole story.
+_SHARE_OF_AN_ANCHOR, _ITEMS_OF_ANY_ANCHOR = 0.3, 2
 
 
 @dataclass(frozen=True)
@@ -61,16 +66,33 @@ def in_turns(quotas: Sequence[Quota]) -> list[Candidate]:
     return [candidate for _, candidate in sorted(ranked, key=lambda pair: pair[0])]
 
 
+class Places:
+    """What the quotas still have room for: one item of each question, and a few of each anchor."""
+
+    def __init__(self, quotas: Sequence[Quota]) -> None:
+        self.left = [quota.count for quota in quotas]
+        self._groups = {candidate: at for at, quota in enumerate(quotas) for candidate in quota.candidates}
+        self._most = max(_ITEMS_OF_ANY_ANCHOR, round(_SHARE_OF_AN_ANCHOR * sum(self.left)))
+        self._anchors = Counter[Anchor]()
+
+    def allow(self, candidate: Candidate, reference: Reference | None = None) -> bool:
+        is_free = candidate in self._groups and self.left[self._groups[candidate]] > 0
+        return is_free and not (reference and self._anchors[reference.anchor] >= self._most)
+
+    def take(self, candidate: Candidate, reference: Reference | None) -> None:
+        self.left[self._groups.pop(candidate)] -= 1
+        if reference:
+            self._anchors[reference.anchor] += 1
+
+
 def hardest(selections: Sequence[SelectedItem], quotas: Sequence[Quota]) -> list[SelectedItem]:
-    """Fills each quota with its least costly items, one to a question."""
-    best: dict[Candidate, SelectedItem] = {}
-    for selection in sorted(selections, key=lambda selection: selection.cost):
-        best.setdefault(selection.candidate, selection)
-    return [
-        selection
-        for quota in quotas
-        for selection in [each for each in best.values() if each.candidate in quota.candidates][: quota.count]
-    ]
+    """Fills each quota with its least costly items. An anchor is overused only to fill an empty place."""
+    places, ranked, kept = Places(quotas), sorted(selections, key=lambda item: item.cost), []
+    for is_strict, item in product((True, False), ranked):
+        if places.allow(item.candidate, item.reference if is_strict else None):
+            places.take(item.candidate, item.reference)
+            kept.append(item)
+    return kept
 
 
 def _round(shares: Mapping[K, float], count: int, rng: random.Random) -> dict[K, int]:

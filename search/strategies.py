@@ -9,6 +9,7 @@ from statistics import fmean
 
 import numpy as np
 
+from explore.core.rounding import DECIMALS
 from explore.core.seeds import shuffled
 from explore.questions.choices import Picks
 from explore.search.candidates import Candidate, SelectedItem
@@ -20,7 +21,8 @@ from explore.search.quotas import Quota, hardest, in_turns
 # One for each wording that may choose an item.
 _FILTER_ORDERS = 2
 _SPARES = 10
-_ROUNDING = 1e-6
+# Of each question. Its best form's anchor may have no room left.
+_FORMS_WEIGHED = 4
 
 
 async def astar_search(objective: Objective, quotas: Sequence[Quota]) -> list[SelectedItem]:
@@ -107,15 +109,15 @@ def _drawn(candidates: Sequence[Candidate], count: int, rng: random.Random) -> l
 
 def hardest_estimated(odds_model: OddsModel, quotas: Sequence[Quota]) -> list[SelectedItem]:
     """The hardest items, if the estimates are taken as they stand."""
-    effects, bounds = odds_model.effects, odds_model.least_costs().tolist()
-    best: dict[Candidate, SelectedItem] = {}
-    for form in sorted(range(len(bounds)), key=bounds.__getitem__):
-        candidate, reference = effects.forms[form]
-        if candidate not in best or bounds[form] < best[candidate].cost - _ROUNDING:
-            p_correct, pick = odds_model.estimates.hardest(form)
-            item = SelectedItem(candidate, pick, p_correct, reference=reference)
-            best[candidate] = min(best.get(candidate, item), item, key=lambda item: item.cost)
-    return hardest(list(best.values()), quotas)
+    effects, bounds, items = odds_model.effects, odds_model.least_costs().round(DECIMALS).tolist(), []
+    for forms in effects.forms_of.values():
+        for form in sorted(forms, key=bounds.__getitem__)[:_FORMS_WEIGHED]:
+            (candidate, reference), (p_correct, pick) = (
+                effects.forms[form],
+                odds_model.estimates.hardest(form),
+            )
+            items.append(SelectedItem(candidate, pick, p_correct, reference=reference))
+    return hardest(items, quotas)
 
 
 def with_spares(selections: Sequence[SelectedItem], odds_model: OddsModel) -> list[SelectedItem]:

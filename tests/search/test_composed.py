@@ -72,6 +72,16 @@ def test_astar_finds_the_steps_that_fool_the_target(stories, corpus_index):
         assert [item.reference.steps for item in result.kept] == [-2] * 3
 
 
+@pytest.mark.parametrize("strategy", ["astar", "greedy"])
+def test_one_misleading_anchor_does_not_fill_a_story(story, corpus_index, strategy):
+    references = [reference for _, reference in meanings(story).values() if reference]
+    [(anchor, _)] = Counter(reference.anchor for reference in references).most_common(1)
+    target = Misled(misleads=lambda reference: reference.anchor == anchor)
+    result = search(story, corpus_index, target, strategy=strategy, budget=400)
+    assert len(result.kept) == 10
+    assert sum(bool(item.reference) and item.reference.anchor == anchor for item in result.kept) == 3
+
+
 def test_a_run_learns_which_steps_fool_its_target(stories, corpus_index):
     def first_probes(learner):
         target = Misled(misleads=lambda reference: reference.steps == 2)

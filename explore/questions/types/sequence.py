@@ -22,8 +22,8 @@ class SequenceQuestion(QuestionType):
     pool_size = 24
     wordings = (
         "How does the {state} of {name} change across the scenarios?",
-        "How does {name}'s {state} change from the first scenario to the last?",
-        "How does the {state} of {name} develop, scenario by scenario?",
+        "How does {name}'s {state} change across the scenarios?",
+        "Across the scenarios, how does the {state} of {name} change?",
     )
 
     def questions(self, sketch: Sketch, character: str) -> Iterator[Question]:
