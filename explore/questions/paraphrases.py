@@ -4,7 +4,8 @@ An option that only shares some words with the scenario passes, since that is wh
 """
 
 from functools import cached_property
-from itertools import pairwise
+from itertools import pairwise, product
+from statistics import fmean
 
 from explore.questions.characters import characters_of
 from explore.questions.question import sketch_of
@@ -13,6 +14,8 @@ from explore.stories.story import Sketch, State, Story
 
 # Shares of a text's meaningful words. With less than the first, a scenario does not tell it.
 _SOME, _HALF, _MOST = 1 / 3, 0.5, 0.6
+# A story that was written from its sketch has the words of more than this share of the states.
+_FEW_STATES = 0.25
 # A reason must point to its own step this many times as strongly as to the one that is asked about.
 _CLEARLY = 2
 # Votes are whole numbers, so that a tie does not depend on the order of a sum.
@@ -54,9 +57,8 @@ class ParaphraseFilter:
 
     def bears_out(self, state: State, at: int) -> bool:
         """Whether the scenario tells the sketch's state, in either of its wordings."""
-        track = self.sketch.tracks[state]
-        short, long = (self.share_told(texts[at], at) for texts in (track.short, track.long))
-        return (short >= _SOME or long >= _HALF) and not self.is_told_elsewhere(track.short[at], at)
+        is_told = self._has_words_of(state, at) or self._is_sketched_in_other_words
+        return is_told and not self.is_told_elsewhere(self.sketch.tracks[state].short[at], at)
 
     def may_hold(self, text: str, state: State, at: int) -> bool:
         """Whether the sketch has that state there in like words, or the story tells it as well as the key."""
@@ -103,6 +105,16 @@ class ParaphraseFilter:
             or _CLEARLY * here > max(steps)
             or any(self.specifics(other) and self.share_specifics(reason, other) for other in reasons)
         )
+
+    def _has_words_of(self, state: State, at: int) -> bool:
+        track = self.sketch.tracks[state]
+        return self.share_told(track.short[at], at) >= _SOME or self.share_told(track.long[at], at) >= _HALF
+
+    @cached_property
+    def _is_sketched_in_other_words(self) -> bool:
+        """As an annotator's sketch may be, which infers the states. Missing words then say nothing."""
+        cells = product(self.sketch.tracks, range(len(self._told)))
+        return fmean(self._has_words_of(*cell) for cell in cells) <= _FEW_STATES
 
     def _is_told_as_well(self, text: str, answer: str, at: int) -> bool:
         """In a tie, a text that another scenario tells better is a mere echo."""

@@ -153,6 +153,12 @@ def test_an_answer_that_the_story_does_not_bear_out_is_not_asked(story):
     assert not {"type_a_what_1", "type_a_what_3", "type_c_how_1", "type_d_whether_3", "type_d_how_1"} & closed
 
 
+def test_a_sketch_in_other_words_is_asked_about_unless_a_state_is_told_elsewhere(story):
+    closed = unsupported(told(story, "She sighs.", "They talk.", "She asks why.", "She smiles.", "Wary."))
+    assert {"type_a_what_2", "type_c_how_2"} <= closed
+    assert not {"type_a_what_1", "type_a_what_3", "type_c_how_1", "type_d_whether_3"} & closed
+
+
 def test_a_sequence_that_the_story_tells_in_another_order_is_not_asked(story):
     assert "type_d_how_1" in unsupported(told(story, "Wary.", "They talk.", *ARC[2:]))
 
