@@ -19,7 +19,7 @@ from explore.runs.run import Run
 from explore.search.method import METHOD_KEY, method_for, method_of
 from explore.search.waves import Learner, waves_of
 from explore.search.worker import STAGE, SearchWorker, open_search_worker
-from explore.settings.schema import Settings, dotted, prompting
+from explore.settings.schema import Settings, changed, dotted, prompting
 from explore.stories import corpus
 from explore.stories.heldout import HeldOut, folders_beside
 from explore.stories.loaded import LoadedTrial
@@ -29,6 +29,7 @@ log = logging.getLogger(__name__)
 
 # Raise it whenever the same replies would give other items.
 METHOD = 4
+_COMPOSED = "search.composed"
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,9 @@ async def search_corpus(job: SearchJob, settings: Settings, run: Run, progress: 
         [each.for_workers() for each in earlier],
         trained,
     )
-    recorded = {"stories": str(stories.resolve()), "after": fixed["after"]} | settings.model_dump(mode="json")
+    as_searched = settings if _COMPOSED in fixed else changed(settings, "search", composed=False)
+    recorded = {"stories": str(stories.resolve()), "after": fixed["after"]}
+    recorded |= as_searched.model_dump(mode="json")
     if Run(stories).is_annotated():
         recorded["annotated"] = True
     spec = StageSpec(STAGE, fixed, recorded=recorded)
@@ -99,6 +102,8 @@ def check_search(job: SearchJob, settings: Settings, run: Run) -> SearchPlan:
     trials, unseen = trials_in_order(job, settings)
     earlier = _earlier(job.after)
     fixed = _fixed(settings) | {"after": job.after and link(run, job.after)}
+    if run.exists() and run.story_ids() and _COMPOSED not in run.search_stage().fixed:
+        del fixed[_COMPOSED]  # Its method composed no question, whatever the default is now.
     _check_resumable(run, fixed, settings.limit, trials)
     fixed[METHOD_KEY] = _method_for(run, trials, settings.limit)
     copies = _check_stories(job.stories, trials, settings)

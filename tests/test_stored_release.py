@@ -12,7 +12,9 @@ from pathlib import Path
 import pytest
 
 from explore import open_run
+from explore.rounds.record import PlayRun
 from explore.runs.run import Run
+from explore.search.stage import METHOD
 from explore.stories.corpus import find_trials, load_story
 from explore.verifier.store import Store
 from tests.cli.support import config, explore
@@ -133,6 +135,26 @@ def test_a_search_is_judged_again_and_its_decisions_stand(server, judge_server):
     fields = ("story", "id", "options", "answer", "status")
     before = [{name: item[name] for name in fields} for item in expected("items")["search"]]
     assert_holds(open_run("search").items(), before)
+    assert '"composed": true' not in Path("search/run.json").read_text()
+
+
+@pytest.mark.parametrize("flags", [(), ("--by-number",)])
+def test_a_finished_search_is_left_as_it_is_and_never_called_composed(server, flags):
+    stories = {file: file.read_bytes() for file in Path("search").glob("*/stories/*")}
+    explore("search", "--target", server.url, "--budget", 20, "--limit", 2, "--run", "search", *flags)
+    assert not server.about_stories
+    assert stories == {file: file.read_bytes() for file in Path("search").glob("*/stories/*")}
+    assert '"composed": true' not in Path("search/run.json").read_text()
+    explore("export", "search", "--format", "hf", "--out", "hub")
+    card = Path("hub/README.md").read_text()
+    assert "search.budget" in card and "search.composed" not in card and "are **composed**" not in card
+
+
+def test_a_control_of_another_method_is_told_apart():
+    game, file = PlayRun(Run(Path("game"))), Path("game/control/run.json")
+    assert not game.control_differences()
+    file.write_text(file.read_text().replace('"method": 2', f'"method": {METHOD}'))
+    assert game.control_differences() == ["another version of explore made its questions"]
 
 
 def test_a_table_is_judged_again():

@@ -61,7 +61,8 @@ def continued_settings(
     values = _merged(recorded, _read_config(config) if config else {})
     searched = {name: value for name in _SEARCHED_WITH if (value := recorded["target"][name]) is not None}
     searched |= {name: recorded["target"].get(name) for name in (*STYLE, *ROUTE)}
-    values = _merged(values, {"target": searched}) | {"search": recorded["search"], "limit": None}
+    search = {"composed": False} | recorded["search"]  # A search that lacks the setting composed nothing.
+    values = _merged(values, {"target": searched}) | {"search": search, "limit": None}
     return _validated(_with_flags(values, flags), config)
 
 

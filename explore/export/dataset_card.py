@@ -200,7 +200,7 @@ def _settings(run: Run, is_of_table: bool) -> str:
         name: value
         for name, value in (judging | search.fixed).items()
         if name.startswith(("search.", "judge.", "seed"))
-        and not (is_of_table and name.startswith(("search.types", "search.states")))
+        and not (is_of_table and name.startswith(("search.types", "search.states", "search.composed")))
     }
     shown.pop("judge.system_prompt", None)
     prompting = {

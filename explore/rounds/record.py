@@ -15,6 +15,7 @@ from explore.runs.manifest import changed_settings
 from explore.runs.moved_games import model_paths
 from explore.runs.run import WORLDS, Run
 from explore.runs.training import DATA_HASH, DataReport, TrainingFiles
+from explore.search.method import method_of
 from explore.settings.schema import PROMPTS_PER_KEPT_ITEM, PlaySettings, Settings, changed
 from explore.system.files import read_record, write_record
 
@@ -204,6 +205,8 @@ class PlayRun:
         """How else than in its search the finished control differs from round 1. Settings may be mended."""
         first, control = (self.folder(name).manifest().stages for name in (1, CONTROL))
         found = []
+        if method_of(self.folder(1)) != method_of(self.folder(CONTROL)):
+            found.append("another version of explore made its questions")
         if not first["judge"].model.matches(control["judge"].model):
             found.append("the judge was another")
         found += changed_settings(first["judge"].fixed, control["judge"].fixed)
