@@ -5,10 +5,11 @@ Every arm has the same budget. The figures are the kept items' true ones, over a
 
 import asyncio
 import math
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from benchmarks.common import chosen_stories, interval, paired, parser
-from benchmarks.search_simulated import fitted_jobs, measure
+from benchmarks.strategies import as_kept, measure
 from explore.core.stats import ClusteredMean
 from explore.models.served.chat.client import TopTokens
 from explore.models.served.chat.scores import from_choice, from_list
@@ -26,9 +27,6 @@ class Listing:
     target: FittedTarget
     listed: int
 
-    def truth(self, question, texts):
-        return self.target.truth(question, texts)
-
     async def score(self, prompts):
         return list(map(self._shown, await self.target.score(prompts)))
 
@@ -42,14 +40,26 @@ class Listing:
         return from_list(TopTokens(top, len(top)), [[each] for each in letters], score.tokens)
 
 
-async def compare(jobs, settings):
-    print(f"\nSimulated target, {len(jobs)} stories, budget {settings.search.budget}")
+async def figures_with(listed, stories, corpus_index, settings):
+    @contextmanager
+    def open_target(story, candidates):
+        target = FittedTarget(story, candidates, settings.seed)
+
+        async def figures_of(item):
+            return target.truth(*as_kept(item))
+
+        yield Listing(target, listed), figures_of
+
+    return await measure(stories, corpus_index, settings, open_target, ("astar", "random"))
+
+
+async def compare(stories, corpus_index, settings):
+    print(f"\nSimulated target, {len(stories)} stories, budget {settings.search.budget}")
     print("| The server gives | Chance | Accuracy | Less every letter |")
-    found = {
-        name: await measure("astar", [(*job[:2], Listing(job[2], listed)) for job in jobs], settings)
-        for name, listed in ARMS.items()
+    arms = {
+        name: await figures_with(listed, stories, corpus_index, settings) for name, listed in ARMS.items()
     }
-    found["No search"] = await measure("random", jobs, settings)
+    found = {name: arm["astar"] for name, arm in arms.items()} | {"No search": arms["Every letter"]["random"]}
     for name, figures in found.items():
         chance, accuracy = (ClusteredMean(figures[key].items()).mean() for key in ("chance", "accuracy"))
         lead = paired(figures["accuracy"], found["Every letter"]["accuracy"])
@@ -60,9 +70,10 @@ def main():
     options = parser(__doc__, stories=60)
     options.add_argument("--budgets", type=int, nargs="+", default=[100, 400])
     given = options.parse_args()
-    jobs = fitted_jobs(*chosen_stories(given), SearchSettings(), given.seed)
+    stories, corpus_index = chosen_stories(given)
     for budget in given.budgets:
-        asyncio.run(compare(jobs, Settings(seed=given.seed, search=SearchSettings(budget=budget))))
+        settings = Settings(seed=given.seed, search=SearchSettings(budget=budget))
+        asyncio.run(compare(stories, corpus_index, settings))
 
 
 if __name__ == "__main__":

@@ -18,17 +18,18 @@ from benchmarks.common import check
 from explore.config.loading import continued_settings
 from explore.core.progress import Progress
 from explore.core.stats import ClusteredMean
+from explore.judge.anchors import anchor_case, state_anchor
 from explore.judge.calibration import calibrate
 from explore.judge.checker import Checker
 from explore.judge.client import Judge
 from explore.judge.gate import draw_gate_items
 from explore.judge.stage import gate_stories, planted_items
-from explore.judge.verification import JudgeInput
+from explore.judge.story import case_of
 from explore.judge.worker import STAGE, JudgeWorker
 from explore.models.backends import open_model
 from explore.models.identity import Identity
 from explore.models.protocol import Score
-from explore.questions.types import questions_of
+from explore.questions.types import TYPES, questions_of
 from explore.reports.formatting import percent, points
 from explore.runs.manifest import Manifest, write_manifest
 from explore.runs.run import Run
@@ -109,14 +110,14 @@ def every_nth(items, step):
 async def generated_an_item(run, worker, calibration, stories, tokenizer):
     tally, count = Generated(tokenizer), 0
     for result in map(run.result, stories):
-        story, questions = result.story, {each.id: each for each in questions_of(result.story)}
-        cases = [
-            JudgeInput(questions[item.id], item.texts, item.answer, story.sketch) for item in result.kept
-        ]
+        story, questions = result.story, {each.id: each for each in questions_of(result.story, TYPES)}
+        cases = [case_of(story, questions[item.id], item) for item in result.kept]
+        anchors = filter(None, dict.fromkeys(map(state_anchor, result.kept)))
+        cases += [anchor_case(story, anchor) for anchor in anchors]
         with worker.asking(worker.run, STAGE, story.id) as tally.model:
             judge = Judge(tally, story, worker.settings.judge, worker.settings.seed)
             await Checker(judge, calibration).decide(cases)
-        count += len(cases)
+        count += len(result.kept)
     print(
         f"  on {count} kept items, each: {tally.written / count:.1f} written, {tally.read / count:.1f} read"
     )

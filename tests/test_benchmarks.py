@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from benchmarks import throughput, training
+from benchmarks import chat_precision, throughput, training
 from benchmarks.common import method_lead, model_lead
 from explore.stories.corpus import EXAMPLES
 
@@ -13,6 +13,14 @@ from explore.stories.corpus import EXAMPLES
 def test_the_instant_server_can_be_searched():
     with throughput.Instant(None) as server:
         assert 20 < throughput.search(EXAMPLES, 2, server.url, budget=20).prompts <= 40
+
+
+@pytest.mark.slow
+def test_every_kind_of_chat_server_is_compared(monkeypatch, capsys):
+    monkeypatch.setattr("sys.argv", ["chat_precision", "--stories", "2", "--budgets", "20"])
+    chat_precision.main()
+    rows = [line.split(" | ")[0] for line in capsys.readouterr().out.splitlines()[-5:]]
+    assert rows == [f"| {name}" for name in (*chat_precision.ARMS, "No search")]
 
 
 def marks_at(accuracy):
