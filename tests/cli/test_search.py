@@ -10,6 +10,7 @@ import pytest
 
 from explore.models.identity import PROBES
 from explore.runs.run import Run
+from explore.runs.trials import public_id
 from explore.stories.corpus import EXAMPLES
 from explore.system.extras import install_command
 from tests.cli.support import brief, config, explore, exported, read_items, spawn
@@ -35,8 +36,9 @@ def test_a_search_from_start_to_export(search, server, run):
         assert item["p_correct"] == item["probabilities"][item["kinds"].index("answer")]
     first = items[0]
     assert first["id"] in explore("show", run, first["story"]).stdout
-    probed = next(item for item in next(Run(run).results()).kept if len(item.steps) > len(item.choices))
-    shown = explore("show", run, first["story"], probed.id).stdout
+    kept = ((result.story.id, item) for result in Run(run).results() for item in result.kept)
+    story, probed = next((story, item) for story, item in kept if len(item.steps) > len(item.choices))
+    shown = explore("show", run, story, public_id(probed)).stdout
     assert "How it was found" in shown and "score" in shown and "confirm" in shown
     assert first["id"] in explore("show", run, first["story"], "type_x", status=1).stderr
     assert "trial9002" in explore("show", run, "../run", status=1).stderr
@@ -70,9 +72,16 @@ def test_a_finished_run_asks_nothing_more(search, server):
 def test_a_failed_run_resumes_without_repeating_a_prompt(search, server, run, tmp_path):
     search(run=tmp_path / "calm")
     server.requests.clear()
-    server.fault = lambda body: len(server.requests) > 19 and is_about_story(body) and refusal(500, "failed")
+    answered = set()
+
+    def fail_midway(body):
+        if is_about_story(body) and len(answered) >= 75:  # Each of the six stories has 30 prompts.
+            return refusal(500, "failed")
+        answered.update(body["prompt"] if is_about_story(body) else ())
+        return False
+
+    server.fault = fail_midway
     assert "failed" in search(*config(tmp_path, "target: {concurrency: 1}"), status=1).stderr
-    answered = {text for body in server.requests[5:19] for text in body["prompt"]}
     assert 0 < len(read_items(run)) < 18
     with max((run / "search" / "replies").iterdir()).open("ab") as file:
         file.write(b'["a torn li')

@@ -15,6 +15,7 @@ from explore.questions.question_file import published_questions
 from explore.questions.types import TYPES, questions_of
 from explore.runs.lineage import feedback_for
 from explore.runs.run import Run
+from explore.runs.trials import public_id
 from explore.runs.verdicts import Judgement
 from explore.train.mix import gather
 from tests.cli.support import config, explore, exported, read_items
@@ -406,7 +407,7 @@ def test_repairs_are_bounded(judge, judge_server, run):
     judge("--planted", 0)
     verdict = verdict_on(run, item)
     assert (verdict.cause, verdict.repairs, len(verdict.barred)) == ("second_right", 2, 3)
-    assert ("trial9001", item.id) not in {(each["story"], each["id"]) for each in read_items(run)}
+    assert ("trial9001", public_id(item)) not in {(each["story"], each["id"]) for each in read_items(run)}
 
 
 def test_repairs_need_the_model_that_was_searched(judge, server, tmp_path):

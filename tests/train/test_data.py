@@ -123,11 +123,14 @@ def test_what_the_judge_ruled_against_is_in_no_row(search, judge, judge_server, 
     )
     judge_server.also_right, judge_server.unsupported = {item.texts[item.answer - 1]}, {dropped.id}
     judge("--planted", 0)
+    plain = {question.id: question.text for question in questions_of(Run(run).result("trial9001").story)}
     for mix in ("{published: 99}", "{}"):
         rows = [row for row in export(mix=mix)[1] if row["story"] == "trial9001"]
-        assert sources(rows)["published"] == 70 and not any(dropped.question in row["input"] for row in rows)
-        barred = f". {item.texts[item.answer - 1]}\n"
-        assert not any(barred in row["input"] for row in rows if item.question in row["input"])
+        asked = [row["input"] for row in rows]
+        assert sources(rows)["published"] == 70
+        assert not any(dropped.question in text or plain[dropped.id] in text for text in asked)
+        own = [text for text in asked if item.question in text or plain[item.id] in text]
+        assert own and not any(f". {item.texts[item.answer - 1]}\n" in text for text in own)
 
 
 def test_earlier_runs_join_the_mix_wherever_they_are_moved(judged, search, judge, export, run, tmp_path):
