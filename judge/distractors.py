@@ -6,7 +6,7 @@ from msgspec import convert
 
 from explore.judge.claims import StoryClaims
 from explore.judge.client import Judge, clean, list_schema
-from explore.questions.characters import NameSwap, characters_of
+from explore.questions.characters import NameSwap, characters_of, short_name
 from explore.questions.paraphrases import ParaphraseFilter
 from explore.questions.question import Parts, Question, state_claim
 from explore.questions.similarity import plain
@@ -53,7 +53,7 @@ def other_states_task(story: Story) -> str:
     """Empty if the story has no sketch or no second character."""
     if story.given or not story.sketch or len(characters := characters_of(story)) < 2:
         return ""
-    main, other = (character.name.split()[0] for character in characters[:2])
+    main, other = (short_name(character.name) for character in characters[:2])
     examples = "\n".join(f"{state}: {track.short[0]}" for state, track in story.sketch.tracks.items())
     return _OTHER_TASK.format(main=main, other=other, count=len(story.scenarios), examples=examples)
 

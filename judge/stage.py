@@ -39,6 +39,7 @@ _FIXED = (
     "max_tokens",
     "rationales",
     "write_distractors",
+    "other_characters",
 )
 _OVERRIDE = (
     "--override-gate goes on all the same: what the judge accepts is marked as unverified, and what it "

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from explore.core.difficulty import EVEN
 from explore.prompts.render import CHARACTERS_IN_A_TOKEN
 from explore.questions.balance import NO_PRICES, Prices
-from explore.questions.choices import FAIR_OPTIONS, FEWEST_OPTIONS, ItemChoices, Picks, PricedPicks
+from explore.questions.choices import ANSWER, FAIR_OPTIONS, FEWEST_OPTIONS, ItemChoices, Picks, PricedPicks
 from explore.questions.composing import Composer, wordings
 from explore.questions.corpus_index import CorpusIndex
 from explore.questions.features import StoryWords
@@ -65,7 +65,11 @@ class Candidate(ItemChoices):
 
     @cached_property
     def references(self) -> tuple[Reference, ...]:
-        return self.composer.references(self.question) if self.composer else ()
+        guarded = self.options.parts[:ANSWER] if self.pool.guesses else ()
+        return self.composer.references(self.question, guarded) if self.composer else ()
+
+    def scenarios_of(self, option: str) -> tuple[int, ...]:
+        return self.composer.scenarios_of(self.question.type, option) if self.composer else ()
 
     def any_reference(self, rng: random.Random) -> Reference | None:
         return rng.choice((None, *self.references))

@@ -19,7 +19,6 @@ from explore.core.difficulty import EVEN
 from explore.questions.choices import ANSWER
 from explore.questions.features import Floats, placed_words
 from explore.questions.references import MOST_STEPS, Reference
-from explore.questions.types import type_of
 from explore.search.candidates import Candidate
 
 Indexes = NDArray[np.intp]
@@ -126,17 +125,8 @@ class Effects:
 
     def _homes(self) -> Indexes:
         """For each cell, the first and the last scenario of the question that it answers, or zeros."""
-        homes = {}
-        for question in (candidate.question for candidate in self.candidates):
-            if named := type_of(question).scenarios(question):
-                homes[question.type, question.answer] = named[0], named[-1]
-        return np.array(
-            [
-                homes.get((each.question.type, text), (0, 0))
-                for each in self.candidates
-                for text in each.options.texts
-            ]
-        )
+        named = (each.scenarios_of(text) or (0,) for each in self.candidates for text in each.options.texts)
+        return np.array([(scenarios[0], scenarios[-1]) for scenarios in named])
 
     def _words(self) -> sparse.csr_array:
         """A row of length 1 for each cell, so that like texts have like strengths."""

@@ -15,6 +15,7 @@ def demo(target: options.Target = None, config: options.Config = None, run: opti
     from explore.cli import console
     from explore.cli.running import run_stage, settle_target, stories_or_examples
     from explore.config.loading import load_settings
+    from explore.core.errors import ExploreError
     from explore.reports.demo import demo_view
     from explore.runs.run import Run
     from explore.search.by_number import kept_by_number
@@ -31,6 +32,10 @@ def demo(target: options.Target = None, config: options.Config = None, run: opti
 
     run_stage(lambda progress: search_corpus(source, settings, directory, progress))
     result = next(directory.results())
+    if result.trained_on:
+        raise ExploreError(
+            "The target was trained on all the bundled stories, so they show nothing. Search others."
+        )
     plain = run_stage(lambda _: kept_by_number(directory, result, settings))
     console.say(
         f"Target {settings.target.model}, {settings.target.scoring} scoring, {result.prompts} prompts.\n"

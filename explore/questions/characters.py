@@ -8,6 +8,7 @@ from explore.stories.story import Sketch, Story, Track
 
 _CHARACTER = re.compile(r"\*\*(?:Main Character|\d+)\*\*: *([^,*]+), *(\w+)")
 _PRONOUN = re.compile(r"\b(?:he|him|his|himself|she|her|hers|herself)\b", re.IGNORECASE)
+_FULL_NAME = re.compile(r"(?!Speaker|Person|User|Doctor|Nurse|Officer|Professor|The )([A-Z][a-z]+) [A-Z]\w+")
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,11 @@ def characters_of(story: Story) -> list[Character]:
     speakers = dict.fromkeys(turn.speaker for scenario in story.scenarios for turn in scenario.dialogue)
     rest = [name for name in speakers if name[:1].isupper() and name not in story.main_character]
     return [Character(name, "") for name in (story.main_character, *rest)]
+
+
+def short_name(name: str) -> str:
+    """A first name, or all of such a name as "Dr. Lee" or "Speaker 1"."""
+    return match[1] if (match := _FULL_NAME.fullmatch(name)) else name
 
 
 def genders(characters: list[Character]) -> tuple[str, ...]:

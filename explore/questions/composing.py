@@ -6,8 +6,9 @@ from collections.abc import Collection, Sequence
 from functools import cached_property
 
 from explore.questions.paraphrases import TWIN_STATES, ParaphraseFilter
-from explore.questions.question import Question
+from explore.questions.question import Parts, Question
 from explore.questions.references import WORDINGS, Anchor, Reference, anchors_of, reference_to
+from explore.questions.similarity import plain
 from explore.questions.types import type_of
 from explore.stories.story import Story
 
@@ -51,7 +52,8 @@ class Composer:
         self._answers: dict[tuple[str, str], set[str]] = defaultdict(set)
         for question in questions:
             self._answers[question.type, question.state].update(question.parts)
-        self._fair: dict[tuple[str, str], list[Anchor]] = {}
+        self._named = {(each.type, plain(each.answer)): type_of(each).scenarios(each) for each in questions}
+        self._echoes: dict[str, frozenset[Anchor]] = {}
 
     @cached_property
     def anchors(self) -> list[Anchor]:
@@ -59,28 +61,31 @@ class Composer:
             each for each in anchors_of(self._story, self._paraphrases) if each.clause not in self._barred
         ]
 
-    def references(self, question: Question) -> tuple[Reference, ...]:
-        if not (scenarios := type_of(question).scenarios(question)):
-            return ()
-        if (key := (question.type, question.state)) not in self._fair:
-            self._fair[key] = self._fair_anchors(question)
-        return tuple(filter(None, (reference_to(scenarios, anchor) for anchor in self._fair[key])))
+    def scenarios_of(self, question_type: str, option: str) -> tuple[int, ...]:
+        """Those of the question that the option answers, if there is one."""
+        return self._named.get((question_type, plain(option)), ())
 
-    def _fair_anchors(self, question: Question) -> list[Anchor]:
-        """Those that tell nothing of what is asked, in any scenario.
+    def references(self, question: Question, distractors: Sequence[Parts] = ()) -> tuple[Reference, ...]:
+        """Those whose anchor tells nothing of what is asked, in any scenario, nor of any of the distractors.
 
         If only the right answer were guarded, an option that the anchor echoes could be ruled out unread.
         """
-        words = self._paraphrases.similarity.words
-        states = type_of(question).states(question)
-        barred = {*states, *(TWIN_STATES[state] for state in states if state in TWIN_STATES)}
-        answers = list(map(words, self._answers[question.type, question.state]))
+        kind = type_of(question)
+        if not (scenarios := kind.scenarios(question)):
+            return ()
+        states = {each for state in kind.states(question) for each in (state, TWIN_STATES.get(state, state))}
+        texts = self._answers[question.type, question.state].union(*distractors)
+        echoing = frozenset[Anchor]().union(*map(self._echoing, texts))
+        needed = [each for each in scenarios if not distractors or kind.needs(question, each, distractors)]
+        fair = (anchor for anchor in self.anchors if anchor.state not in states and anchor not in echoing)
+        found = (reference_to(scenarios, anchor) for anchor in fair)
+        return tuple(reference for reference in found if reference and reference.scenario in needed)
 
-        def echoes(anchor: Anchor) -> bool:
-            meaning = words(anchor.clause).meaning
-            return any(
-                (answer.meaning & meaning).bit_count() >= min(_ECHOED_WORDS, _ECHOED_SHARE * answer.weight)
-                for answer in answers
+    def _echoing(self, text: str) -> frozenset[Anchor]:
+        if text not in self._echoes:
+            words = self._paraphrases.similarity.words
+            own, least = words(text).meaning, min(_ECHOED_WORDS, _ECHOED_SHARE * words(text).weight)
+            self._echoes[text] = frozenset(
+                anchor for anchor in self.anchors if (own & words(anchor.clause).meaning).bit_count() >= least
             )
-
-        return [anchor for anchor in self.anchors if anchor.state not in barred and not echoes(anchor)]
+        return self._echoes[text]

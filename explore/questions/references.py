@@ -11,6 +11,7 @@ from typing import Literal
 import msgspec
 
 from explore.core.seeds import shuffled, stream
+from explore.questions.characters import short_name
 from explore.questions.paraphrases import ParaphraseFilter
 from explore.questions.similarity import plain, roots
 from explore.stories.story import STATES, Scenario, State, Story
@@ -26,7 +27,12 @@ _WORDS_IN_A_QUOTE, _WORDS_IN_A_STATE = range(5, 15), range(3, 17)
 _FEWEST_MEANINGFUL_WORDS = 2
 # The shares of a state's meaningful words that its own scenario must have, and that no other may reach.
 _TOLD, _TOLD_ELSEWHERE = 0.6, 0.4
-_SENTENCE = re.compile(r"(?<!Mr\.)(?<!Ms\.)(?<!Dr\.)(?<!Mrs\.)(?<!\.\.)(?<=[.!?])\s+(?=[A-Z])")
+_TITLES = "".join(
+    rf"(?<!\b{each}\.)" for each in ("[A-Z]", "Mr", "Mrs", "Ms", "Dr", "Prof", "St", "Jr", "Sr")
+)
+_SENTENCE = re.compile(rf"{_TITLES}(?<!\.\.)(?<=[.!?])\s+(?=[A-Z])")
+_ASIDE = re.compile(r"[(\[*]")
+_NOBODY = re.compile(r"narrat|action|scene|note|stage|both|all\b", re.IGNORECASE)
 _QUOTABLE = re.compile(r"[A-Z][^\"“”()\[\]*\n]*[^.][.!?]")
 _NAME = re.compile(r"[A-Z][\w.'\u2019-]*(?: [A-Z][\w.'\u2019-]*){0,2}")
 _LONG_WORD = re.compile(r"(?<![\w'\u2019-])[a-z]{6,}(?![\w'\u2019-])")
@@ -120,7 +126,7 @@ def _quotes(story: Story, paraphrases: ParaphraseFilter) -> Iterator[Anchor]:
         if (
             len(sentence.split()) in _WORDS_IN_A_QUOTE
             and _QUOTABLE.fullmatch(sentence)
-            and _NAME.fullmatch(speaker)
+            and _is_person(speaker)
             and "scenario" not in sentence.casefold()
             and similarity.words(sentence).weight >= _FEWEST_MEANINGFUL_WORDS
             and sum(text.count(plain(sentence)) for text in texts) == 1
@@ -131,7 +137,7 @@ def _quotes(story: Story, paraphrases: ParaphraseFilter) -> Iterator[Anchor]:
 
 def _states(story: Story, paraphrases: ParaphraseFilter) -> Iterator[Anchor]:
     """The main character's states that the story tells in their own scenario, and nowhere else."""
-    name, places = story.main_character.split()[0], range(len(story.scenarios))
+    name, places = short_name(story.main_character), range(len(story.scenarios))
     for state in STATES:
         track = paraphrases.sketch.tracks[state]
         for at in places:
@@ -162,8 +168,8 @@ def _state_clause(name: str, state: State, short: str, long: str) -> str:
 def _ends(story: Story) -> Iterator[Anchor]:
     """The first and the last of the scenarios in which a speaker does something, if only some do."""
     speakers = dict.fromkeys(turn.speaker for scenario in story.scenarios for turn in scenario.dialogue)
-    first_names = [speaker.split()[0] for speaker in speakers if _NAME.fullmatch(speaker)]
-    # With running text, or one speaker under two labels, a program cannot tell who says what.
+    first_names = [short_name(speaker) for speaker in speakers if _is_person(speaker)]
+    # With running text, a narrator, or one speaker under two labels, a program cannot tell who says what.
     if len(set(first_names)) < len(speakers) or not all(scenario.dialogue for scenario in story.scenarios):
         return
     for speaker in speakers:
@@ -173,6 +179,10 @@ def _ends(story: Story) -> Iterator[Anchor]:
                 yield Anchor("last", numbers[-1], f"{speaker} {clause}")
 
 
+def _is_person(speaker: str) -> bool:
+    return bool(_NAME.fullmatch(speaker)) and not _NOBODY.match(speaker)
+
+
 def _doings(scenarios: Sequence[Scenario], speaker: str) -> Iterator[tuple[str, list[int]]]:
     """Each with the numbers of the scenarios that have it."""
 
@@ -180,6 +190,8 @@ def _doings(scenarios: Sequence[Scenario], speaker: str) -> Iterator[tuple[str, 
         return [at + 1 for at in range(len(scenarios)) if holds(at)]
 
     lines = [" ".join(turn.line for turn in each.dialogue if turn.speaker == speaker) for each in scenarios]
+    if any(map(_ASIDE.search, lines)):  # A stage direction is not speech, but readers may take it for some.
+        return
     yield "asks a question.", where(lambda at: "?" in lines[at])
     yield "opens the conversation.", where(lambda at: scenarios[at].dialogue[0].speaker == speaker)
     by_word, by_root = defaultdict[str, list[int]](list), defaultdict[str, list[int]](list)

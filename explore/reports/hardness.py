@@ -111,8 +111,13 @@ def _about_items(summary: Summary) -> str:
 
 
 def missed_blocks(summary: Summary) -> Iterator[Block]:
-    for grid in _with_missed(summary, "missed", TYPE, (ALL,) if summary.sources else (*ALL_TYPES, ALL)):
-        yield Note("An item is missed if the target gets it wrong on every confirming prompt.", "quiet")
+    """Of kept items only. Unsearched ones get fewer prompts, so even a coin would miss more of them."""
+    grid = Grid("missed", (TYPE, COUNT, Column("missed", "Missed", "count")))
+    for name in (ALL,) if summary.sources else (*ALL_TYPES, ALL):
+        if figures := summary.kept.get(name):
+            grid.add(name, figures.cells()[0], figures.missed, strong=name == ALL)
+    if grid.rows:
+        yield Note("A kept item is missed if the target gets it wrong on every confirming prompt.", "quiet")
         yield grid
 
 
@@ -126,8 +131,8 @@ def reference_blocks(summary: Summary) -> Iterator[Block]:
         "show which steps fool the target. The unsearched items' accuracy does.",
         "quiet",
     )
-    yield from _with_missed(summary, "by_way", Column("way", "Found"), WAYS)
-    yield from _with_missed(summary, "by_steps", Column("steps", "Steps"), STEPS)
+    yield from _by_group(summary, Column("way", "Found"), WAYS, ordinary=False)
+    yield from _by_group(summary, Column("steps", "Steps"), STEPS, ordinary=False)
     yield Note(
         "The search keeps more of what fools the target, so compare each kind's two shares as well. A way's "
         "share is of the items that are about a scenario, and a step's share is of the composed items.",
@@ -212,13 +217,8 @@ def _accuracy(figures: Figures, noun: str) -> str:
 
 
 def _missed(summary: Summary) -> str:
-    sets = {"kept item": summary.kept, "unsearched item": summary.unsearched}
-    counts = (
-        f"{figures[ALL].missed:,} of {counted(figures[ALL].cells()[0], noun)}"
-        for noun, figures in sets.items()
-        if ALL in figures
-    )
-    return f"It is wrong on every confirming prompt for {', and for '.join(counts)}."
+    missed, count = summary.kept[ALL].missed, summary.kept[ALL].cells()[0]
+    return f"It is wrong on every confirming prompt for {missed:,} of {counted(count, 'kept item')}."
 
 
 def _effect(summary: Summary) -> str:
@@ -280,21 +280,18 @@ def _strongest_kinds(summary: Summary) -> list[str]:
     return sorted((kind for kind in summary.kinds if kind in _KINDS), key=pull, reverse=True)
 
 
-def _by_group(summary: Summary, column: Column, names: Iterable[str]) -> Iterator[Grid]:
+def _by_group(
+    summary: Summary, column: Column, names: Iterable[str], ordinary: bool = True
+) -> Iterator[Grid]:
     grid = Grid(f"by_{column.key}", (column, _ITEMS, COUNT, CHANCE, ACCURACY, P_CORRECT))
-    every = {"ordinary": summary.ordinary, "unsearched": summary.unsearched, "kept": summary.kept}
+    every = {
+        "ordinary": summary.ordinary if ordinary else {},
+        "unsearched": summary.unsearched,
+        "kept": summary.kept,
+    }
     for name, items, figures in _rows(every, names):
         cells = figures.cells() if figures else (0, None, None, None)
         grid.add(name.removeprefix(GROUP), items, *cells, strong=name == ALL)
-    if grid.rows:
-        yield grid
-
-
-def _with_missed(summary: Summary, key: str, column: Column, names: Iterable[str]) -> Iterator[Grid]:
-    """Ordinary items have no confirming prompts, and no reference."""
-    grid = Grid(key, (column, _ITEMS, COUNT, CHANCE, ACCURACY, Column("missed", "Missed", "count")))
-    for name, items, figures in _rows({"unsearched": summary.unsearched, "kept": summary.kept}, names):
-        grid.add(name, items, *((*figures.cells()[:3], figures.missed) if figures else (0, None, None, 0)))
     if grid.rows:
         yield grid
 

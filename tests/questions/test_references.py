@@ -4,10 +4,13 @@ from dataclasses import replace
 
 import pytest
 
+from explore.questions.characters import short_name
 from explore.questions.composing import Composer, own_wording, wordings
 from explore.questions.paraphrases import TWIN_STATES, ParaphraseFilter
 from explore.questions.references import MOST_STEPS, WORDINGS, Anchor, Reference, anchors_of
 from explore.questions.types import TYPES, questions_of
+from explore.search.candidates import candidates_of
+from explore.settings.schema import SearchSettings
 from explore.stories.story import Scenario, Turn
 
 NUMBERS = {"one": 1, "two": 2, "just": 1, "right": 1, "second": 2}
@@ -138,6 +141,30 @@ def test_a_word_in_several_forms_or_a_speaker_under_two_labels_has_no_first_or_l
     assert words(*lines) == {("first", 1), ("last", 2)}
     assert not words(*lines[:4], ["Ada: Two harvests."])
     assert not words(*lines[:4], ["Ada Lind: Yes."])
+
+
+@pytest.mark.parametrize("line", ["Ada: Hi. (folding the letter)", "Narrator: She folds the letter."])
+def test_narration_is_not_speech(story, line):
+    story = with_dialogue(story, [line], ["Ada: A letter!"], ["Ada: My letter."], ["Bo: So."], ["Bo: No."])
+    assert not [anchor for anchor in anchors(story) if anchor.clause.startswith(("Ada", "Narrator"))]
+
+
+@pytest.mark.parametrize("name", ["Dr. Lee", "Speaker 1", "Speaker One", "the manager", "Ada"])
+def test_only_a_first_name_stands_for_a_whole_name(name):
+    assert (short_name(name), short_name("Theo Lind")) == (name, "Theo")
+
+
+def test_no_anchor_echoes_a_distractor_and_no_change_is_settled_by_its_number(stories, corpus_index):
+    for story in stories:
+        words = ParaphraseFilter(story).similarity.words
+        for candidate in candidates_of(story, corpus_index, SearchSettings(), 0):
+            question, (*wrong, key) = candidate.question, candidate.options.parts
+            for reference in candidate.references if candidate.slots else ():
+                anchor = words(reference.anchor.clause).meaning
+                assert all((anchor & words(part).meaning).bit_count() < 2 for each in wrong for part in each)
+                if question.type == "type_d_whether":
+                    numbered = int(reference.scenario != question.scenario)
+                    assert key[numbered] in {each[numbered] for each in wrong}
 
 
 def test_an_anchor_that_a_judge_has_ruled_against_is_not_used(story):

@@ -34,16 +34,18 @@ def test_the_report_says_which_steps_fool_the_target(search, run):
         assert {row["steps"]: row["count"] for row in rows} == steps
         for row in rows:
             is_back = row["steps"].endswith("before")
-            assert (row["accuracy"]["mean"], row["missed"]) == (not is_back, is_back * row["count"])
+            assert row["accuracy"]["mean"] == (not is_back)
             assert shares[row["steps"]][name]["mean"] == pytest.approx(row["count"] / steps.total())
         ways = {row["way"]: row["count"] for row in tables["by_way"] if row["items"] == name}
         assert ways["by number"] == sum(bool(item.scenario and not item.reference) for item in items)
         assert ways["by quote"] == sum(i.reference.anchor.kind == "quote" for i in items if i.reference)
         assert sum(ways.values()) == sum(item.scenario is not None for item in items)
-        [total] = (row for row in tables["missed"] if (row["type"], row["items"]) == ("all", name))
-        assert total["missed"] == steps["1 step before"] + steps["2 steps before"]
-        back[name] = f"{total['missed']} of {len(items)} {name} items"
-    assert f"every confirming prompt for {back['kept']}, and for {back['unsearched']}." in said(found, "weak")
+        back[name] = steps["1 step before"] + steps["2 steps before"]
+    total = tables["missed"][-1]
+    assert (total["type"], total["missed"]) == ("all", back["kept"])
+    assert f"every confirming prompt for {back['kept']} of {total['count']} kept items." in said(
+        found, "weak"
+    )
     assert (
         " before, at 0.0%" in said(found, "weak").partition("kind of step that it does worst on is")[2][:30]
     )

@@ -38,6 +38,10 @@ class QuestionType(ABC):
         """The numbers of those that it names. A reference can stand for any one of them."""
         return (question.scenario,) if question.scenario and self.wordings else ()
 
+    def needs(self, question: Question, found: int, options: Sequence[Parts]) -> bool:
+        """Whether a reader must find that one of its scenarios to rule these distractors out."""
+        return True
+
     def places(self, question: Question, found: int) -> Sequence[str]:
         """What it calls each of its scenarios, once a reference has led to the one numbered `found`."""
         return ["this scenario" if each == found else f"scenario {each}" for each in self.scenarios(question)]

@@ -54,6 +54,11 @@ class ChangeQuestion(QuestionType):
     def scenarios(self, question: Question) -> tuple[int, ...]:
         return question.at + 1 - question.span, question.at + 1
 
+    def needs(self, question: Question, found: int, options: Sequence[Parts]) -> bool:
+        """The other scenario keeps its number, so a distractor must share the key's state there."""
+        numbered = slice(0, 1) if found == question.scenario else slice(1, 2)
+        return any(parts[numbered] == question.parts[numbered] for parts in options)
+
     def questions(self, sketch: Sketch, character: str) -> Iterator[Question]:
         for number, (state, end) in enumerate(_steps(sketch), 1):
             yield self._question(number, sketch, character, state, (end - 1, end))

@@ -3,6 +3,7 @@
 import random
 from collections.abc import Iterable, Iterator, Sequence
 
+from explore.questions.characters import short_name
 from explore.questions.paraphrases import ParaphraseFilter
 from explore.questions.question import Claim, Parts, Question
 from explore.questions.similarity import plain, share_most_words
@@ -38,7 +39,7 @@ class InfluenceQuestion(QuestionType):
         fields = {
             "causes": " and ".join(causes),
             "do": "do" if causes[1:] else "does",
-            "first": character.split()[0],
+            "first": short_name(character),
         }
         return self.wordings[wording].format(*places, state=question.state, name=character, **fields)
 
