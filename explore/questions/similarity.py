@@ -12,7 +12,6 @@ from typing import NamedTuple
 import snowballstemmer
 
 _SHARE = 0.6
-_STEMMER = snowballstemmer.stemmer("english")
 
 _FILLER = """a an the and or but of to in on at by for from with about as into that this these those it its
 is are was were be been being am has have had do does did will would might may could can s t he she him
@@ -73,7 +72,8 @@ def plain(text: str) -> str:
 
 @lru_cache(maxsize=50_000)
 def _root(word: str) -> str:
-    return _FAMILY.get(word) or str(_STEMMER.stemWord(word))
+    """A stemmer holds the word that it works on, so threads cannot share one."""
+    return _FAMILY.get(word) or str(snowballstemmer.stemmer("english").stemWord(word))
 
 
 def share_most_words(one: frozenset[str], other: frozenset[str]) -> bool:
