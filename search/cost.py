@@ -9,11 +9,14 @@ from explore.core.errors import DataError
 from explore.core.seeds import shuffled, stream
 from explore.prompts.render import Prompt, render_story, with_options
 from explore.questions.corpus_index import CorpusIndex
+from explore.questions.question import LETTERS
 from explore.runner.cost import Cost, from_sample
 from explore.runs.run import Run
 from explore.search.candidates import candidates_of
+from explore.search.quotas import allot, in_turns
 from explore.search.stage import SearchJob, trials_in_order
-from explore.search.story import measuring_prompts, ordinary_prompts
+from explore.search.story import for_given, measuring_prompts, ordinary_prompts
+from explore.search.strategies import sweeps
 from explore.settings.schema import SearchSettings, Settings, TypeName
 from explore.stories import corpus
 from explore.stories.story import Story
@@ -78,11 +81,13 @@ def _typical_prompts(story: Story, index: CorpusIndex, settings: Settings) -> li
     weights = [
         search.types.get(name, 1) / counts[name] for name in (TypeName(c.question.type) for c in usable)
     ]
-    prompts = []
+    quotas = allot(usable, search.kept, for_given(search, usable) if story.given else search, rng)
+    probing = range(ordinary_prompts(search), search.budget - measuring_prompts(search))
+    probes, prompts = sweeps(in_turns(quotas), rng, len(LETTERS)), []
     for at, candidate in enumerate(rng.choices(usable, weights, k=prompts_asked(search))):
-        pool = shuffled(range(len(candidate.pool.distractors)), rng)
-        is_probe = search.strategy == "greedy" and at < search.budget - measuring_prompts(search)
-        picks = candidate.probe(pool) if is_probe else pool[: candidate.slots]
+        picks = tuple(shuffled(range(len(candidate.pool.distractors)), rng)[: candidate.slots])
+        if search.strategy == "greedy" and at in probing:  # It takes every question in turn, of any type.
+            candidate, picks = next(probes, (candidate, picks))
         wrong = [candidate.pool.distractors[pick] for pick in picks]
         texts = [option.text for option in (candidate.published if at < ordinary_prompts(search) else wrong)]
         reference = None if at < ordinary_prompts(search) else candidate.any_reference(rng)

@@ -60,7 +60,7 @@ async def search_story(
     )
     usable = [each for each in candidates if each.slots]  # The others have too few distractors.
     if story.given:
-        settings = _for_given(settings, usable)
+        settings = for_given(settings, usable)
     # Shares the items that are wanted out among the question types.
     quotas = allot(usable, settings.kept, settings, stream(seed, story.id, "quotas"))
     ordinary = await _ordinary(objective, candidates, quotas, settings, stream(seed, story.id, "ordinary"))
@@ -115,7 +115,7 @@ def _confirming_orders(settings: SearchSettings) -> int:
     return min(_MOST_ORDERS, max(_FEWEST_ORDERS, int(_CONFIRMING_SHARE * settings.budget / settings.kept)))
 
 
-def _for_given(settings: SearchSettings, usable: Sequence[Candidate]) -> SearchSettings:
+def for_given(settings: SearchSettings, usable: Sequence[Candidate]) -> SearchSettings:
     """A table has one type, and often few questions. With nothing to choose, no prompt goes to choosing."""
     has_choice = len(usable) > settings.kept or any(
         len(each.pool.distractors) > each.slots for each in usable

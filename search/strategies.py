@@ -56,7 +56,7 @@ async def filter_search(objective: Objective, quotas: Sequence[Quota]) -> list[S
 
 async def greedy_search(objective: Objective, quotas: Sequence[Quota]) -> list[SelectedItem]:
     """Probes every pool in turn, with a random reference, and takes the hardest items by A*'s estimates."""
-    probes = _sweeps(in_turns(quotas), objective)
+    probes = sweeps(in_turns(quotas), objective.rng, objective.most_options)
     queries = [
         objective.shuffled(candidate, picks, "probe", candidate.any_reference(objective.rng))
         for candidate, picks in islice(probes, objective.left)
@@ -129,11 +129,13 @@ def with_spares(selections: Sequence[SelectedItem], odds_model: OddsModel) -> li
     return [replace(selection, spares=spares(selection)) for selection in selections]
 
 
-def _sweeps(candidates: Sequence[Candidate], objective: Objective) -> Iterator[tuple[Candidate, Picks]]:
+def sweeps(
+    candidates: Sequence[Candidate], rng: random.Random, most_options: int
+) -> Iterator[tuple[Candidate, Picks]]:
     """Every question gets a probe before any gets a second."""
     while candidates:
-        orders = [shuffled(range(len(candidate.pool.distractors)), objective.rng) for candidate in candidates]
-        for turn in zip_longest(*map(_covering_probes, candidates, orders, repeat(objective.most_options))):
+        orders = [shuffled(range(len(candidate.pool.distractors)), rng) for candidate in candidates]
+        for turn in zip_longest(*map(_covering_probes, candidates, orders, repeat(most_options))):
             yield from (
                 (candidate, picks) for candidate, picks in zip(candidates, turn, strict=True) if picks
             )
