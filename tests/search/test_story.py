@@ -3,7 +3,7 @@ import math
 import random
 from collections import Counter
 from dataclasses import replace
-from itertools import combinations, product
+from itertools import combinations, permutations, product
 from statistics import fmean
 
 import numpy as np
@@ -155,7 +155,8 @@ def test_letter_bias_is_not_mistaken_for_hardness(story, corpus_index):
         target = SimulatedTarget(noise=0)
         target.letter_bias[3] = 30
         target.strengths = lambda prompt: 0
-        result, _ = search(story, corpus_index, target, seed, types={"type_a_what": 1}, options=5)
+        five_options = {"types": {"type_a_what": 1}, "options": 5, "shortcut_proof": False}
+        result, _ = search(story, corpus_index, target, seed, **five_options)
         places.update(item.answer for item in result.kept)
         ratios += [item.accuracy for item in result.kept]
     assert fmean(ratios) == pytest.approx(0.2, abs=0.04)
@@ -184,13 +185,19 @@ def test_letter_bias_is_taken_out(story, corpus_index):
 
 
 def test_a_prompt_tells_of_questions_that_were_not_asked(story, corpus_index):
-    target, hated = SimulatedTarget(bias=0, noise=0.1), story.sketch.tracks["belief"].short[2]
+    states = candidates_of(story, corpus_index, SearchSettings(types={"type_a_what": 1}), 0)
+    asked, keyed, _ = next(
+        trio
+        for trio in permutations([each for each in states if each.slots], 3)
+        if len({each.question.state for each in trio}) == 1
+        and trio[1].question.answer in trio[0].options.texts
+    )
+    target, hated = SimulatedTarget(bias=0, noise=0.1), keyed.question.answer
+    others = [each for each in states if each.slots and each.question.state == asked.question.state]
     target.strengths = lambda prompt: np.array([-8.0 * (each == hated) for each in prompt.options])
-    before, after = (probed(story, corpus_index, target, ["type_a_what_1"], times) for times in (0, 6))
-    gains = {
-        at: (after[key] - before[key]).mean() for at in range(2, 5) for key in [(f"type_a_what_{at}", None)]
-    }
-    assert gains[3] > max(gains[2], gains[4]) + 0.25
+    before, after = (probed(story, corpus_index, target, [asked.question.id], times) for times in (0, 6))
+    gains = {each: (after[key] - before[key]).mean() for each in others for key in [(each.question.id, None)]}
+    assert gains[keyed] > max(gains[each] for each in others if each not in (asked, keyed)) + 0.25
 
 
 @pytest.mark.slow
