@@ -13,7 +13,6 @@ from benchmarks.common import check, interval, paired
 from explore.core.seeds import stream
 from explore.core.stats import ClusteredMean
 from explore.prompts.render import render_story
-from explore.questions.composing import own_wording
 from explore.search.candidates import candidates_of, rough_tokens
 from explore.search.objective import Objective, Prompting
 from explore.search.quotas import allot
@@ -71,7 +70,7 @@ def as_kept(item):
     """Its question in its own wording, and its options with the answer first."""
     candidate = item.candidate
     options = tuple(candidate.options.texts[at] for at in (-1, *item.picks))
-    return candidate.worded(item.reference, own_wording(item.reference)), options
+    return candidate.worded(item.reference, candidate.own_wording(item.reference)), options
 
 
 async def measure(stories, corpus_index, settings, open_target, names=MULTIPLES):

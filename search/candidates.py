@@ -12,7 +12,7 @@ from explore.core.difficulty import EVEN
 from explore.prompts.render import CHARACTERS_IN_A_TOKEN
 from explore.questions.balance import NO_PRICES, Prices
 from explore.questions.choices import ANSWER, FAIR_OPTIONS, FEWEST_OPTIONS, ItemChoices, Picks, PricedPicks
-from explore.questions.composing import Composer, wordings
+from explore.questions.composing import Composer, own_wording, wordings
 from explore.questions.corpus_index import CorpusIndex
 from explore.questions.features import StoryWords
 from explore.questions.given_pool import GivenPools
@@ -59,6 +59,7 @@ class Candidate(ItemChoices):
     """
 
     published: tuple[Distractor, ...]
+    story_id: str
     character: str
     composer: Composer | None
     forecasts: Mapping[Route, float]
@@ -76,6 +77,9 @@ class Candidate(ItemChoices):
 
     def worded(self, reference: Reference | None, wording: int) -> str:
         return wordings(self.question, self.character, reference)[wording]
+
+    def own_wording(self, reference: Reference | None) -> int:
+        return own_wording(self.story_id, reference)
 
     def forecast(self, reference: Reference | None) -> float:
         return self.forecasts.get(route_of(reference), EVEN)
@@ -161,7 +165,7 @@ def candidates_of(
             prices.get(question.type),
         )
         known = forecasts.get(question.type, {})
-        candidates.append(Candidate(*choices, published, story.main_character, composer, known))
+        candidates.append(Candidate(*choices, published, story.id, story.main_character, composer, known))
     return candidates
 
 

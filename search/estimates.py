@@ -22,18 +22,20 @@ from explore.search.objective import QueryResult
 
 # As shares of the variance between one prompt's scores. benchmarks/fit_search.py measures them.
 _SHARED = {
-    "words": 0.2,
-    "text in a question": 0.3,
-    "text in a form": 0.07,
-    "margin of a type": 0.08,
-    "margin of a form": 0.2,
-    "pull of an anchor": 0.12,
-    "place of an anchor": 0.14,
-    "pull of the steps": 0.08,
+    "words": 0.18,
+    "text in a question": 0.25,
+    "text in a form": 0.09,
+    "margin of a type": 0.12,
+    "margin of a form": 0.1,
+    "pull of an anchor": 0.08,
+    "place of an anchor": 0.15,
+    "pull of the steps": 0.04,
+    "wording": 0.015,
+    "pull of a wording": 0.08,
 }
 VARIANCES: dict[Scoring, Mapping[str, float]] = {
-    "letter": _SHARED | {"wording": 0.05, "pull of a wording": 0.08, "order": 0.25, "letter": 0.1},
-    "cloze": _SHARED | {"wording": 0.05, "pull of a wording": 0.1, "order": 0.01, "letter": 0.0},
+    "letter": _SHARED | {"order": 0.25, "letter": 0.1},
+    "cloze": _SHARED | {"order": 0.01, "letter": 0.0},
 }
 _USUAL_VARIANCE, _LEAST_VARIANCE = 17.0, 1e-6
 # With this many degrees of freedom, a type's own variance or a story's own noise counts as much as the usual.

@@ -40,7 +40,7 @@ class PassParameters(NamedTuple):
 
 # Tuned with benchmarks/search_real.py, on other stories than it reports. At the lowest price, a prompt must
 # hold out a gain of about a tenth of a point.
-PASSES = tuple(PassParameters(1e-3 / 2**step, optimism=1.2 + 0.4 * step) for step in range(8))
+PASSES = tuple(PassParameters(2e-3 / 2**step, optimism=1 + 0.03 * step**2) for step in range(10))
 
 
 class ItemNode(msgspec.Struct, frozen=True):

@@ -2,7 +2,6 @@
 
 import math
 import random
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import combinations, starmap
@@ -15,7 +14,6 @@ from explore.core.seeds import shuffled
 from explore.models.protocol import Score, Scorer
 from explore.prompts.render import Prompt, Scoring
 from explore.questions.choices import ANSWER, Picks
-from explore.questions.composing import own_wording
 from explore.questions.constraints import spread_places
 from explore.questions.question import LETTERS, Distractor
 from explore.questions.references import WORDINGS, Reference
@@ -80,7 +78,7 @@ class Objective:
     ) -> None:
         self.replies: list[QueryResult] = []
         self.rng, self.most_options, self.scoring = rng, prompting.most_options, prompting.scoring
-        self._reserved, self._turns = 0, Counter[tuple[Candidate, Reference | None]]()
+        self._reserved, self._turns = 0, dict[tuple[Candidate, Reference | None], int]()
         self._model, self._context, self._budget = model, context, budget
 
     @property
@@ -141,10 +139,10 @@ class Objective:
     def _query(
         self, candidate: Candidate, order: Picks, purpose: Purpose, reference: Reference | None
     ) -> Query:
-        wording = own_wording(reference)
+        wording, form = candidate.own_wording(reference), (candidate, reference)
         if purpose not in _REPORTED:
-            wording += 1 + self._turns[candidate, reference] % (WORDINGS - 1)
-            self._turns[candidate, reference] += 1
+            self._turns[form] = turn = self._turns.get(form, len(self._turns)) + 1
+            wording += 1 + turn % (WORDINGS - 1)
         return Query(candidate, order, purpose, reference, wording % WORDINGS)
 
     def _order(self, candidate: Candidate, picks: Picks, purpose: Purpose, answer_at: int) -> Picks:

@@ -28,7 +28,6 @@ from explore.core.seeds import shuffled, stream
 from explore.models.protocol import Scorer, inexact, mean_mass
 from explore.prompts.render import render_story
 from explore.questions.choices import ANSWER
-from explore.questions.composing import own_wording
 from explore.questions.constraints import spread_places
 from explore.questions.types import GIVEN
 from explore.runs.records import Item, Option, QueryRecord, StoryResult
@@ -172,7 +171,9 @@ def _kept_item(selected: SelectedItem, answer_at: int, objective: Objective) -> 
     ]
     confirming = [reply for _, reply in numbered if reply.query.purpose == "confirm"]
     return replace(
-        _item(Query(candidate, tuple(order), "confirm", reference, own_wording(reference)), confirming),
+        _item(
+            Query(candidate, tuple(order), "confirm", reference, candidate.own_wording(reference)), confirming
+        ),
         p_search=selected.p_search,
         steps=tuple(_step(number, reply) for number, reply in numbered),
         spares=tuple(candidate.pool.distractors[at] for at in selected.spares),

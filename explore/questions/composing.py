@@ -22,9 +22,13 @@ def reworded(question: str) -> str:
     return _OPENINGS[1] + question
 
 
-def own_wording(reference: Reference | None) -> int:
-    """That in which an item is kept. The others are left for choosing it."""
-    return zlib.crc32(f"{reference.steps} {reference.anchor.clause}".encode()) % WORDINGS if reference else 0
+def own_wording(story_id: str, reference: Reference | None) -> int:
+    """That in which an item is kept. The others are left for choosing it.
+
+    A story's composed items share one. If each had its own, a search would favour those whose own wording is
+    the easiest, since the two that it sees would be the hardest.
+    """
+    return zlib.crc32(story_id.encode()) % WORDINGS if reference else 0
 
 
 def wordings(question: Question, character: str, reference: Reference | None = None) -> tuple[str, ...]:

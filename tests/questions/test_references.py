@@ -82,7 +82,7 @@ def test_no_text_stands_for_two_questions_and_none_gives_the_number_that_it_hide
 def test_a_plain_question_is_kept_in_its_published_words(story):
     for question in questions_of(story):
         texts = wordings(question, story.main_character)
-        assert texts[own_wording(None)] == question.text and len(set(texts)) == WORDINGS
+        assert texts[own_wording(story.id, None)] == question.text and len(set(texts)) == WORDINGS
 
 
 @pytest.mark.parametrize(
