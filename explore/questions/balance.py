@@ -45,6 +45,8 @@ _LUCK = 0.25
 _ITEMS_ASSUMED = 8
 # Many leads follow the length of an option, but only one follows the anchor, so that one counts for more.
 _ANCHOR_WEIGHT = 2
+# A real solver also strays onto the key of some items that take a step, so fewer than chance take none.
+_OF_CHANCE = 0.75
 
 
 class Price(NamedTuple):
@@ -85,7 +87,7 @@ def anchor_lead(reference: Reference | None, option_count: int) -> float:
 
     If every kept item took a step, a solver could rule that scenario's option out.
     """
-    return _ANCHOR_WEIGHT * ((reference.steps == 0) - 1 / option_count) if reference else 0.0
+    return _ANCHOR_WEIGHT * ((reference.steps == 0) - _OF_CHANCE / option_count) if reference else 0.0
 
 
 def _buckets(options: Options) -> list[list[int]]:

@@ -83,16 +83,20 @@ def test_one_misleading_anchor_does_not_fill_a_story(story, corpus_index, strate
 
 
 def test_a_run_learns_which_steps_fool_its_target(stories, corpus_index):
-    def first_probes(learner):
-        target = Misled(misleads=lambda reference: reference.steps == 2)
-        search(stories[0], corpus_index, target, learner=learner, **WHAT)
-        references = [meanings(stories[0])[prompt.question][1] for prompt in target.asked[10:20]]
-        return fmean(bool(reference) and reference.steps == 2 for reference in references)
+    target = Misled(misleads=lambda reference: (reference.anchor.kind, reference.steps) == ("quote", 2))
 
-    learner, teacher = Learner(), Misled(misleads=lambda reference: reference.steps == 2)
-    results = [search(story, corpus_index, teacher, strategy="greedy", **WHAT) for story in stories[1:]]
-    learner.add([], [observation for result in results for observation in result.observed])
-    assert first_probes(learner) >= 0.8 > 0.5 >= first_probes(None)
+    def accuracy(learner):
+        """With too few prompts to find those steps afresh."""
+        results = [
+            search(story, corpus_index, target, learner=learner, budget=10, **WHAT) for story in stories[:3]
+        ]
+        return fmean(item.accuracy for result in results for item in result.kept)
+
+    results = [
+        search(story, corpus_index, target, strategy="greedy", budget=300, **WHAT) for story in stories[3:]
+    ]
+    (learner := Learner()).add([], [observation for result in results for observation in result.observed])
+    assert accuracy(learner) == 0 and accuracy(None) > 0.5
 
 
 def test_a_reference_that_misleads_about_one_state_is_expected_to_about_another(story, corpus_index):

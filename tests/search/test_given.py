@@ -150,7 +150,10 @@ def test_a_judges_findings_follow_rows_that_move_and_not_those_that_change(searc
     rewrite(table, change)
     assert "has changed since" in search("--budget", 20, status=1).stderr
     said = search("--budget", 40, "--after", run, run=(second := run.with_name("second"))).stderr
-    assert {each["id"] for each in read_items(second) if "written" not in each["kinds"]} == {"3"}
+    items = [item for result in Run(second).results() for item in result.kept]
+    pools = {item.id: {option.kind for option in (*item.options, *item.spares)} for item in items}
+    assert {name for name, kinds in pools.items() if "written" not in kinds} == {"3"}
+    assert any("written" in each["kinds"] for each in read_items(second))
     assert "for 19 of the 20 questions" in " ".join(said.split())
 
 
