@@ -45,8 +45,6 @@ _LUCK = 0.25
 _ITEMS_ASSUMED = 8
 # Many leads follow the length of an option, but only one follows the anchor, so that one counts for more.
 _ANCHOR_WEIGHT = 2
-# A real solver also strays onto the key of some items that take a step, so fewer than chance take none.
-_OF_CHANCE = 0.75
 
 
 class Price(NamedTuple):
@@ -82,12 +80,12 @@ def leads_of(options: Options, guesses: Sequence[float], price: Price | None, se
     return np.hstack([*extremes, ranks[..., 0] / 2, marks[..., 0] - marks.mean(axis=2)])
 
 
-def anchor_lead(reference: Reference | None, option_count: int) -> float:
+def anchor_lead(reference: Reference | None, fair_share: float) -> float:
     """That of a solver which answers about the anchor's own scenario. It comes last among an item's leads.
 
     If every kept item took a step, a solver could rule that scenario's option out.
     """
-    return _ANCHOR_WEIGHT * ((reference.steps == 0) - _OF_CHANCE / option_count) if reference else 0.0
+    return _ANCHOR_WEIGHT * ((reference.steps == 0) - fair_share) if reference else 0.0
 
 
 def _buckets(options: Options) -> list[list[int]]:

@@ -1,7 +1,7 @@
 """The items that a question's pool allows, and what each would add to the shortcuts of the set."""
 
 import random
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import combinations
@@ -17,6 +17,7 @@ from explore.questions.constraints import kind_room
 from explore.questions.features import Floats, Options, Sets, StoryWords
 from explore.questions.question import Kind, Question
 from explore.questions.references import Reference
+from explore.questions.types import type_of
 from explore.questions.wide_pool import Pool
 
 # Distractors, as indexes into a pool.
@@ -56,8 +57,8 @@ class ItemChoices:
     @cached_property
     def slots(self) -> int:
         """As many as the pool can fill, or 0 if those are too few."""
-        everything, counts = range(len(self.pool.distractors)), range(self.wanted, FEWEST_OPTIONS - 2, -1)
-        return next((count for count in counts if len(self._taken(everything, count)) == count), 0)
+        counts = range(self.wanted, FEWEST_OPTIONS - 2, -1)
+        return next((count for count in counts if self._families(count)), 0)
 
     @cached_property
     def options(self) -> Options:
@@ -66,7 +67,7 @@ class ItemChoices:
 
     def hardest(self, odds: Floats, reference: Reference | None = None) -> tuple[float, PricedPicks]:
         """The item with the least p_correct and charge together, given each distractor's odds."""
-        if self.price is None and not self.pool.alike:
+        if self.price is None and not (self.pool.alike or self.pool.families):
             picks = self._fill(np.argsort(-odds, kind="stable").tolist())
             return round(float(1 / (1 + odds[list(picks)].sum())), DECIMALS), PricedPicks(picks)
         p_correct = (1 / (1 + odds[self._sets].sum(axis=1))).round(DECIMALS)
@@ -95,7 +96,7 @@ class ItemChoices:
         """Empty where shortcuts are allowed. They are stored, so they are rounded here, once."""
         if not self.pool.guesses:
             return ()
-        leads = np.append(self._leads(np.array([picks]))[0], anchor_lead(reference, len(picks) + 1))
+        leads = np.append(self._leads(np.array([picks]))[0], self._anchor_lead(reference))
         return tuple(leads.round(3).tolist())
 
     def kept(self, picks: Picks, reference: Reference | None = None) -> KeptItem:
@@ -107,6 +108,9 @@ class ItemChoices:
     def _sets(self) -> Sets:
         """A row for every item, or for a sample where there are very many."""
         size, rng = len(self.pool.distractors), random.Random(self.question.answer)
+        if self.pool.families:
+            sets = (picks for family in self.pool.families for picks in combinations(family, self.slots))
+            return np.array([picks for picks in dict.fromkeys(sets) if self._fill(picks)])
         if comb(size, self.slots) > _MOST_SETS:
             return np.array(sorted({self._drawn(rng) for _ in range(_MOST_SETS)}))
         every = _combinations(size, self.slots)
@@ -126,7 +130,10 @@ class ItemChoices:
         return float(self._charges.min())
 
     def _charge_for(self, reference: Reference | None) -> float:
-        return float(self.price.leads[-1]) * anchor_lead(reference, self.slots + 1) if self.price else 0.0
+        return float(self.price.leads[-1]) * self._anchor_lead(reference) if self.price else 0.0
+
+    def _anchor_lead(self, reference: Reference | None) -> float:
+        return anchor_lead(reference, type_of(self.question).at_anchor / (self.slots + 1))
 
     def _leads(self, sets: Sets) -> Floats:
         with_answer = np.hstack([np.full((len(sets), 1), ANSWER), sets])
@@ -137,8 +144,17 @@ class ItemChoices:
         return PricedPicks(tuple(self._sets[row].tolist()), charge)
 
     def _drawn(self, rng: random.Random) -> Picks:
-        everything = range(len(self.pool.distractors))
-        return self._fill(shuffled(everything, rng)) or self._fill(everything)
+        family = rng.choice(self._families(self.slots)) if self.pool.families else self._everything
+        return self._fill(shuffled(family, rng)) or self._fill(family)
+
+    @property
+    def _everything(self) -> range:
+        return range(len(self.pool.distractors))
+
+    def _families(self, count: int) -> list[Sequence[int]]:
+        """Those that can give so many distractors."""
+        families: Iterable[Sequence[int]] = self.pool.families or [self._everything]
+        return [family for family in families if len(self._taken(family, count)) == count]
 
     def _fill(self, preferred: Iterable[int]) -> Picks:
         """The first that may go together, sorted. Empty if they are too few."""

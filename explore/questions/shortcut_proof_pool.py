@@ -50,6 +50,10 @@ class ShortcutProofPools:
             tuple(Distractor(self._worded(question, each), each.kind) for each in taken),
             tuple(round(chance, DECIMALS) for chance in (*(each.guess for each in taken), guess)),
             self._alike_pairs(question, taken),
+            tuple(
+                tuple(at for at, each in enumerate(taken) if family in each.families or not each.families)
+                for family in sorted({family for each in taken for family in each.families})
+            ),
         )
 
     def _worded(self, question: Question, option: CandidateOption) -> str:

@@ -17,6 +17,8 @@ class CandidateOption(NamedTuple):
     kind: Kind
     guess: float
     step: int | None = None
+    # If it is in any, it may share an item only with options of one of them.
+    families: tuple[int, ...] = ()
 
 
 class StoryTexts:

@@ -50,12 +50,14 @@ def other_characters_key(question_id: str) -> str:
 class Pool:
     """A shortcut-proof pool has `guesses`: a blind guess's chance for each distractor, then the answer.
 
-    `alike` has the pairs of indexes that may not be in one item, the lower first.
+    `alike` has the pairs of indexes that may not be in one item, the lower first. Where there are
+    `families` of indexes, an item keeps within one.
     """
 
     distractors: tuple[Distractor, ...] = ()
     guesses: tuple[float, ...] = ()
     alike: frozenset[tuple[int, int]] = frozenset()
+    families: tuple[tuple[int, ...], ...] = ()
 
 
 class WidePools:

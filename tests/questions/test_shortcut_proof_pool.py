@@ -16,6 +16,8 @@ from explore.questions.shortcut_proof_pool import ShortcutProofPools
 from explore.questions.similarity import plain
 from explore.questions.types import TYPES, questions_of
 from explore.questions.wide_pool import JudgeFeedback
+from explore.search.candidates import candidates_of
+from explore.settings.schema import SearchSettings
 from explore.stories.corpus import find_trials
 from explore.stories.story import Scenario
 from tests.cli.support import explore
@@ -55,12 +57,12 @@ def test_the_prior_learns_an_arc_but_never_from_the_story_itself(story):
     assert BlindModel([usual], "short").guess(usual)["emotion"].places[0] == pytest.approx([0.2] * 5)
 
 
-def test_a_pool_favours_the_orders_that_a_blind_guess_does(story):
+def test_a_pool_knows_the_order_that_a_blind_guess_favours(story):
     shelf = Shelf(story, 100)
-    odd = [each for each in shelf.stories if each.sketch.tracks["emotion"].short != ARC][:10]
-    for untold in odd:
-        order = untold.sketch.tracks["emotion"].short
-        story = told(untold, *order, states=order)
+    for first, second in combinations(range(len(ARC)), 2):
+        order = list(ARC)
+        order[first], order[second] = order[second], order[first]
+        story = told(with_short(story, "emotion", *order), *order, states=order)
         question = next(q for q in questions_of(story) if q.id == "type_d_how_2")
         pool = ShortcutProofPools(story, shelf, 0).of(question)
         assert pool.guesses[[d.text for d in pool.distractors].index(" -> ".join(ARC))] > pool.guesses[-1]
@@ -77,7 +79,7 @@ def test_distractors_are_the_storys_own_texts_and_every_type_has_questions(stori
             kinds.update(option.kind for option in pool.distractors)
             usable[question.type] += len(pool.distractors) >= 2
         assert min(usable[name] for name in TYPES) >= 2
-    assert kinds == {"other_scenario", "other_state", "reordered", "reversed"}
+    assert kinds == {"other_scenario", "other_state", "reordered"}
 
 
 def test_every_change_on_offer_is_right_for_a_question_with_the_same_options(stories, corpus_index):
@@ -197,13 +199,24 @@ def test_an_option_may_echo_the_scenario_if_the_key_is_told_better(story, key, o
     assert ParaphraseFilter(story).may_hold(option, "emotion", 0) == may_be_right
 
 
-def test_orders_are_near_and_far_and_differ_where_the_story_tells_states_apart(story, corpus_index):
+def test_orders_differ_where_the_story_tells_states_apart(story, corpus_index):
     story = told(story, *ARC[:3], "They eat.", "They part.")
     [pool] = [pool for q, pool in pools(story, corpus_index).items() if q.id == "type_d_how_1"]
     orders = [option.text.split(" -> ") for option in pool.distractors]
     moved = [{at for at, state in enumerate(order) if state != ARC[at]} for order in orders]
-    assert len(moved) == 24 and all(places & {0, 1, 2} for places in moved)
-    assert min(map(len, moved)) <= 3 and max(map(len, moved)) == 5
+    assert len(moved) == 29 and all(places & {0, 1, 2} for places in moved)
+
+
+def test_no_order_of_a_full_item_agrees_with_the_others_more_than_the_key_does(stories, corpus_index):
+    rng, full = random.Random(0), 0
+    for story in stories:
+        for candidate in candidates_of(story, corpus_index, SearchSettings(types={"type_d_how": 1}), 0):
+            for _ in range(10 if candidate.slots == 5 else 0):
+                item = [-1, *candidate.any(rng).picks]
+                agreements = candidate.options.agreement[item][:, item].tolist()
+                assert len({tuple(sorted(row)) for row in agreements}) == 1
+                full += 1
+    assert full > 50
 
 
 @pytest.mark.parametrize(

@@ -25,6 +25,9 @@ class QuestionType(ABC):
     wordings: ClassVar[tuple[str, ...]] = ()
     # Of a shortcut-proof pool. The default is small enough to weigh every item that a pool allows.
     pool_size: ClassVar[int] = 10
+    # The share of composed items that should take no step, as a multiple of chance. A solver that ignores the
+    # steps also strays onto the key of some that take one.
+    at_anchor: ClassVar[float] = 0.75
 
     @abstractmethod
     def questions(self, sketch: Sketch, character: str) -> Iterator[Question]:
@@ -51,7 +54,8 @@ class QuestionType(ABC):
         return (question.state,)
 
     def worded(self, question: Question, character: str, wording: int, places: Sequence[str]) -> str:
-        return self.wordings[wording].format(*places, state=question.state, name=character)
+        fields = {"state": question.state, "name": character, "count": len(question.parts)}
+        return self.wordings[wording].format(*places, **fields)
 
     @abstractmethod
     def published(self, sketch: Sketch, question: Question) -> Distractors:

@@ -148,6 +148,8 @@ class ChangeQuestion(QuestionType):
 
 class ReasonQuestion(QuestionType):
     name, description = "type_d_why", "why a state changes"
+    # With no step, only half of them ask about the change that the anchor's scenario tells.
+    at_anchor = 1.1
     wordings = (
         "Why does the {state} of {name} change from {0} to {1}?",
         "What makes {name}'s {state} change between {0} and {1}?",

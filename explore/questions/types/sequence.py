@@ -2,12 +2,13 @@
 
 import random
 from collections.abc import Iterable, Iterator
-from itertools import combinations, pairwise
+from itertools import combinations, pairwise, permutations
 
 import numpy as np
 
+from explore.core.seeds import shuffled, stream
 from explore.questions.paraphrases import ParaphraseFilter
-from explore.questions.question import Claim, Distractor, Parts, Question, state_claim
+from explore.questions.question import Claim, Distractor, Kind, Parts, Question, state_claim
 from explore.questions.story_texts import CandidateOption, StoryTexts
 from explore.questions.types.base import Distractors, QuestionType, distinct
 from explore.stories.story import STATES, Sketch
@@ -15,15 +16,16 @@ from explore.stories.story import STATES, Sketch
 _PUBLISHED_DISTRACTORS = 7
 _REDRAWS = 20
 _SHUFFLES = 8
+_FAMILIES = 10
 
 
 class SequenceQuestion(QuestionType):
     name, description = "type_d_how", "a state's whole course"
-    pool_size = 24
+    pool_size = 5 * _FAMILIES
     wordings = (
-        "How does the {state} of {name} change across the scenarios?",
-        "How does {name}'s {state} change across the scenarios?",
-        "Across the scenarios, how does the {state} of {name} change?",
+        "How does the {state} of {name} change across the {count} scenarios?",
+        "How does {name}'s {state} change across the {count} scenarios?",
+        "How does the {state} of {name} develop across the {count} scenarios?",
     )
 
     def questions(self, sketch: Sketch, character: str) -> Iterator[Question]:
@@ -47,16 +49,24 @@ class SequenceQuestion(QuestionType):
         return best
 
     def shortcut_proof(self, texts: StoryTexts, question: Question, slots: int) -> Iterator[CandidateOption]:
-        """Orders that put two states where they do not hold, one of them where the story tells the key's."""
+        """Families of six orders, which differ only in three places. All six then look alike to a solver
+        that compares options, though three are but one swap from the key.
+
+        An order must put two states where they do not hold, one of them where the story tells the key's.
+        """
         state, short, paraphrases = question.state, question.parts, texts.paraphrases
-        guess, places = texts.guesses["short"][state], range(len(short))
+        places = range(len(short))
         holds = np.array([[paraphrases.may_hold(text, state, at) for text in short] for at in places])
-        errors, told = ~holds[places, guess.orders], [paraphrases.bears_out(state, at) for at in places]
-        for row in (0, *np.flatnonzero((errors.sum(axis=1) > 1) & (errors & told).any(axis=1))):
-            parts = tuple(short[at] for at in guess.orders[row])
-            yield CandidateOption(
-                parts, "reversed" if parts == short[::-1] else "reordered", float(guess.chances[row])
-            )
+        told = [paraphrases.bears_out(state, at) for at in places]
+        families = _families(len(short), stream(0, *short))
+        chances = texts.guesses["short"][state].places[places, list(families)].prod(axis=1)
+        for (order, numbers), chance in zip(
+            families.items(), (chances / chances.sum()).tolist(), strict=True
+        ):
+            errors, parts = ~holds[places, order], tuple(short[at] for at in order)
+            if order == tuple(places) or (errors.sum() > 1 and (errors & told).any()):
+                kind: Kind = "reversed" if parts == short[::-1] else "reordered"
+                yield CandidateOption(parts, kind, chance, families=tuple(numbers))
 
     def wide(self, sketch: Sketch, question: Question, rng: random.Random) -> Distractors:
         parts, places = question.parts, range(len(question.parts))
@@ -97,6 +107,16 @@ class SequenceQuestion(QuestionType):
 
     def shape(self, question: Question) -> tuple[int, str]:
         return len(question.parts), f"{len(question.parts)} texts, the {question.state} in each scenario"
+
+
+def _families(count: int, rng: random.Random) -> dict[tuple[int, ...], list[int]]:
+    """Each order, with the numbers of the families that it is in. The true order is in all of them."""
+    found: dict[tuple[int, ...], list[int]] = {tuple(range(count)): []}
+    for number, moved in enumerate(shuffled(list(combinations(range(count), 3)), rng)[:_FAMILIES]):
+        for sources in permutations(moved):
+            source = dict(zip(moved, sources, strict=True))
+            found.setdefault(tuple(source.get(at, at) for at in range(count)), []).append(number)
+    return found
 
 
 def _drawn(sketch: Sketch, question: Question, rng: random.Random) -> Distractors:
