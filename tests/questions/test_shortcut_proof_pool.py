@@ -62,7 +62,7 @@ def test_a_pool_knows_the_order_that_a_blind_guess_favours(story):
     for first, second in combinations(range(len(ARC)), 2):
         order = list(ARC)
         order[first], order[second] = order[second], order[first]
-        story = told(with_short(story, "emotion", *order), *order, states=order)
+        story = told(story, *order, states=tuple(order))
         question = next(q for q in questions_of(story) if q.id == "type_d_how_2")
         pool = ShortcutProofPools(story, shelf, 0).of(question)
         assert pool.guesses[[d.text for d in pool.distractors].index(" -> ".join(ARC))] > pool.guesses[-1]
