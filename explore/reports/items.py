@@ -17,8 +17,7 @@ from explore.runs.verdicts import Verdict
 
 def story_view(result: StoryResult, verdicts: Sequence[Verdict]) -> Group:
     table = table_of(
-        "Question",
-        "State",
+        "Question and state",
         ">Scenario",
         ">Chance",
         ">Right",
@@ -35,7 +34,8 @@ def story_view(result: StoryResult, verdicts: Sequence[Verdict]) -> Group:
         marks = (right, probability(item.p_correct)) if item.is_measured else ("-", "-")
         found = f"\n{item.reference.anchor.kind} {item.reference.steps:+}" if item.reference else ""
         figures = (f"{item.scenario or 'all'}{found}", f"{item.chance:.0%}", *marks)
-        table.add_row(literal(public_id(item)), item.state, *figures, *rulings.get(item.id, ()))
+        name = Group(literal(public_id(item)), f"  {item.state}")  # Side by side, they need over 80 columns.
+        table.add_row(name, *figures, *rulings.get(item.id, ()))
     heading = f"{counted(len(result.kept), 'item')} kept, hardest first, from {result.prompts} prompts"
     return Group(*_story(result), literal(heading, "bold"), table)
 
