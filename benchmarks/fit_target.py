@@ -65,6 +65,16 @@ async def record(stories, corpus_index, settings, path):
                 file.writelines(json.dumps(row) + "\n" for row in rows)
 
 
+def likeness(options):
+    """The cosine between the placed words of each two options."""
+    words = list(map(features.placed_words, options))
+    index = {word: at for at, word in enumerate(sorted(set().union(*words)))}
+    vectors = np.zeros((len(words), len(index)))
+    for vector, each in zip(vectors, words, strict=True):
+        vector[[index[word] for word in each]] = len(each) ** -0.5
+    return vectors @ vectors.T
+
+
 def equations(rows, story):
     """For one story and type: the traits, the replies and each spread's covariance, within prompts."""
     texts = list(dict.fromkeys(text for row in rows for text in row["options"]))
@@ -94,7 +104,7 @@ def equations(rows, story):
     at, *_, is_answer = columns = np.array(keys).T
     text, question, company, _ = (column[:, None] == column for column in columns)
     words, margin = (
-        features.likeness(options.parts)[np.ix_(at, at)],
+        likeness(options.parts)[np.ix_(at, at)],
         np.outer(is_answer, is_answer) * question,
     )
     covariances = (words, text, text & question, margin, text & question & company, np.eye(len(at)))

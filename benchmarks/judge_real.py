@@ -29,7 +29,7 @@ from explore.judge.worker import STAGE, JudgeWorker
 from explore.models.backends import open_model
 from explore.models.identity import Identity
 from explore.models.protocol import Score
-from explore.questions.types import TYPES, questions_of
+from explore.questions.types import questions_by_id
 from explore.reports.formatting import percent, points
 from explore.runs.manifest import Manifest, write_manifest
 from explore.runs.run import Run
@@ -110,7 +110,7 @@ def every_nth(items, step):
 async def generated_an_item(run, worker, calibration, stories, tokenizer):
     tally, count = Generated(tokenizer), 0
     for result in map(run.result, stories):
-        story, questions = result.story, {each.id: each for each in questions_of(result.story, TYPES)}
+        story, questions = result.story, questions_by_id(result.story)
         cases = [case_of(story, questions[item.id], item) for item in result.kept]
         anchors = filter(None, dict.fromkeys(map(state_anchor, result.kept)))
         cases += [anchor_case(story, anchor) for anchor in anchors]

@@ -14,7 +14,7 @@ from explore.judge.worker import STAGE
 from explore.models.identity import NO_MODEL
 from explore.prompts.render import render_story, with_options
 from explore.questions.question_file import published_questions
-from explore.questions.types import TYPES, questions_of
+from explore.questions.types import questions_by_id
 from explore.runner.cost import Cost, from_sample
 from explore.runs.records import StoryResult
 from explore.runs.run import Run
@@ -55,7 +55,7 @@ def _gate_cost(run: Run, settings: Settings, asked: _Asked) -> Cost:
 
 def _story_cost(result: StoryResult, settings: Settings, asked: _Asked) -> Cost:
     story, judge = result.story, settings.judge
-    questions = {question.id: question for question in questions_of(story, TYPES)}
+    questions = questions_by_id(story)
     kept = [case_of(story, questions[item.id], item) for item in result.kept]
     published = published_questions(story, settings.seed) if judge.published else []
     others = [case_of(story, questions[each.id], each) for each in published]

@@ -14,7 +14,7 @@ from explore.judge.repair import Repairer
 from explore.judge.verification import Decision, JudgeInput
 from explore.questions.question import Question
 from explore.questions.question_file import published_questions
-from explore.questions.types import TYPES, questions_of
+from explore.questions.types import questions_by_id
 from explore.runs.records import Item
 from explore.runs.verdicts import STATE_ANCHOR, Gate, Judgement, PublishedVerdict, Verdict
 from explore.stories.story import ChoiceQuestion, Story
@@ -37,7 +37,7 @@ class StoryJudge:
     def __init__(self, judge: Judge, repairer: Repairer | None, policy: JudgingPolicy) -> None:
         self._judge, self._repairer, self._policy = judge, repairer, policy
         self._checker = Checker(judge, policy.gate.calibration)
-        self._questions = {question.id: question for question in questions_of(judge.story, TYPES)}
+        self._questions = questions_by_id(judge.story)
 
     async def of(self, kept: Sequence[Item]) -> Judgement:
         judge = self._judge

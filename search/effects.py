@@ -47,14 +47,14 @@ class Effects:
         self.forms_of = dict(zip(candidates, map(range, ends, ends[1:]), strict=True))
         self.owners = np.repeat(np.arange(len(candidates)), counts)
         sizes = np.array([len(candidate.options.texts) for candidate in candidates])
-        self.first_rows = np.cumsum([0, *sizes[self.owners]])
+        self.first_rows = _starts(sizes[self.owners])
         self.answer_rows = self.first_rows[1:] - 1
         self.form_of_row = np.repeat(np.arange(len(self.forms)), sizes[self.owners])
         self.option_of_row = np.arange(self.first_rows[-1]) - self.first_rows[self.form_of_row]
         self.is_answer = np.diff(self.form_of_row, append=-1) != 0
         self.types = numbered(candidate.question.type for candidate in candidates)[self.owners]
         # An option of a question is the same *cell* in all the question's forms.
-        self._cells = np.cumsum([0, *sizes])[self.owners[self.form_of_row]] + self.option_of_row
+        self._cells = _starts(sizes)[self.owners[self.form_of_row]] + self.option_of_row
 
     def index(self, candidate: Candidate, reference: Reference | None) -> int:
         return self.forms_of[candidate][(None, *candidate.references).index(reference)]
@@ -80,7 +80,7 @@ class Effects:
         stacked = np.stack(list(keys.values()), axis=1)
         has = stacked >= 0
         spreads = np.broadcast_to([variances[name] ** 0.5 for name in keys], has.shape)
-        parts = (spreads[has], (stacked + starts[:-1])[has], np.cumsum([0, *has.sum(axis=1)]))
+        parts = (spreads[has], (stacked + starts[:-1])[has], _starts(has.sum(axis=1)))
         keyed = sparse.csr_array(parts, shape=(len(stacked), starts[-1]))
         return sparse.hstack([keyed, (variances["words"] ** 0.5 * self._words())[self._cells]], format="csr")
 
@@ -101,10 +101,10 @@ class Effects:
             "text in a form": np.arange(len(form)),
             "margin of a type": np.where(self.is_answer, self.types[form], -1),
             "margin of a form": np.where(self.is_answer, form, -1),
-            **self._pulls(),
+            **self._keys_of_pulls(),
         }
 
-    def _pulls(self) -> dict[str, Indexes]:
+    def _keys_of_pulls(self) -> dict[str, Indexes]:
         """A reference draws the reader to some scenario, and so to whichever option is true of that."""
         numbers: dict[Hashable, int] = defaultdict(lambda: len(numbers))
         described = [
@@ -140,7 +140,12 @@ class Effects:
                 cells.append(known[kind, parts])
         sizes = np.array(list(map(len, cells)))
         columns = numbered(word for words in cells for word in words)
-        return sparse.csr_array((np.repeat(sizes**-0.5, sizes), columns, np.cumsum([0, *sizes])))
+        return sparse.csr_array((np.repeat(sizes**-0.5, sizes), columns, _starts(sizes)))
+
+
+def _starts(sizes: Indexes) -> Indexes:
+    """Where each run of these sizes begins, and then where the last ends."""
+    return np.append(0, sizes.cumsum())
 
 
 def numbered(values: Iterable[Hashable]) -> Indexes:

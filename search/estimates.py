@@ -136,9 +136,7 @@ class OddsModel:
         self.effects, self._variances = Effects(list(candidates)), VARIANCES[scoring]
         self._matrix, self._expected = self.effects.matrix(self._variances), self.effects.expected()
         self._squares = self._matrix.power(2)
-        self._replies: list[QueryResult] = []
-        self._forms: list[int] = []
-        self._asked: set[tuple[int, int, tuple[int, ...]]] = set()
+        self._replies: dict[tuple[int, int, tuple[int, ...]], QueryResult] = {}
         self._weights: Floats = np.zeros(0)
         self.add(replies)
 
@@ -147,11 +145,9 @@ class OddsModel:
             query = reply.query
             form = self.effects.index(query.candidate, query.reference)
             # A few options have few orders. The same prompt again is no new measurement.
-            if (key := (form, query.wording, query.order)) not in self._asked:
-                self._asked.add(key)
-                self._replies.append(reply)
-                self._forms.append(form)
-        effects, seen = self.effects, Measurements(self.effects, self._replies, self._forms)
+            self._replies.setdefault((form, query.wording, query.order), reply)
+        effects = self.effects
+        seen = Measurements(effects, list(self._replies.values()), [form for form, _, _ in self._replies])
         factor = seen.noise(sum(self._variances[name] for name in _NOISES))
         noises = {name: factor * self._variances[name] for name in _NOISES}
         means, (variances, next_variances) = self._means(seen, noises), self._uncertainties(seen, noises)

@@ -38,8 +38,8 @@ class PassParameters(NamedTuple):
     optimism: float
 
 
-# Tuned with benchmarks/search_real.py, on other stories than it reports. At the lowest price, a prompt must
-# hold out a gain of about a tenth of a point.
+# See "Tuning" in docs/reference/benchmarks.md. At the lowest price, a prompt must hold out a gain of about a
+# twentieth of a point.
 PASSES = tuple(PassParameters(2e-3 / 2**step, optimism=1 + 0.03 * step**2) for step in range(10))
 
 

@@ -10,7 +10,7 @@ from typing import TypeVar
 from explore.core.difficulty import DifficultyModel, Observation
 from explore.questions.balance import Balance, KeptItem
 from explore.questions.features import Options, StoryWords
-from explore.questions.types import TYPES, questions_of
+from explore.questions.types import TYPES, questions_by_id
 from explore.runs.records import StoryResult
 from explore.search.candidates import NO_EXPERIENCE, Experience
 from explore.search.forecasts import forecasts_of
@@ -49,9 +49,8 @@ class Learner:
 
 def kept_in(result: StoryResult) -> list[KeptItem]:
     """Options are priced beside the question that gives the number, whatever its reference."""
-    words = StoryWords.of(result.story)
-    texts = {question.id: question.text for question in questions_of(result.story, TYPES)}
+    words, questions = StoryWords.of(result.story), questions_by_id(result.story)
     return [
-        KeptItem(item.type, Options(texts[item.id], item.texts, words), item.answer, item.leads)
+        KeptItem(item.type, Options(questions[item.id].text, item.texts, words), item.answer, item.leads)
         for item in result.kept
     ]

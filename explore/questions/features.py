@@ -232,16 +232,6 @@ def placed_words(parts: Sequence[str]) -> set[tuple[int, str]]:
     return {(at, word) for at, part in enumerate(parts) for word in meaningful(part)} or {(0, str(parts))}
 
 
-def likeness(options: Sequence[Sequence[str]]) -> Floats:
-    """The cosine between the placed words of each two options."""
-    words = list(map(placed_words, options))
-    index = {word: at for at, word in enumerate(sorted(set().union(*words)))}
-    vectors = np.zeros((len(words), len(index)))
-    for vector, each in zip(vectors, words, strict=True):
-        vector[[index[word] for word in each]] = len(each) ** -0.5
-    return vectors @ vectors.T
-
-
 def credits(scores: Floats) -> Floats:
     """Each option's share of being picked as the highest. A solver that cannot tell is exactly at chance."""
     is_top = scores >= scores.max(axis=-1, keepdims=True) - _TIE

@@ -1,7 +1,7 @@
 """Where the target is weak: its accuracy on kept items against their baseline, and what it falls for."""
 
 import operator
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 
 from explore.core.stats import ClusteredMean
 from explore.questions.question import LETTERS
@@ -27,7 +27,6 @@ from explore.stories.corpus import natural_order
 from explore.stories.story import STATES
 
 _CHOSEN = Column("chosen", "Chosen (95%)", "share")
-_ITEMS = Column("items", "Items")
 _TOPICS = {name: each.description for name, each in TYPES.items()}
 _KINDS = {
     "other_scenario": "true at another time",
@@ -283,23 +282,16 @@ def _strongest_kinds(summary: Summary) -> list[str]:
 def _by_group(
     summary: Summary, column: Column, names: Iterable[str], ordinary: bool = True
 ) -> Iterator[Grid]:
-    grid = Grid(f"by_{column.key}", (column, _ITEMS, COUNT, CHANCE, ACCURACY, P_CORRECT))
+    grid = Grid(f"by_{column.key}", (column, Column("items", "Items"), COUNT, CHANCE, ACCURACY, P_CORRECT))
     every = {
         "ordinary": summary.ordinary if ordinary else {},
         "unsearched": summary.unsearched,
         "kept": summary.kept,
     }
-    for name, items, figures in _rows(every, names):
-        cells = figures.cells() if figures else (0, None, None, None)
-        grid.add(name.removeprefix(GROUP), items, *cells, strong=name == ALL)
-    if grid.rows:
-        yield grid
-
-
-def _rows(
-    every: Mapping[str, Mapping[str, Figures]], names: Iterable[str]
-) -> Iterator[tuple[str, str, Figures | None]]:
-    """Each name that any set of items has, with its figures in each set."""
     sets = {items: figures for items, figures in every.items() if figures}
     for name in (name for name in names if any(name in figures for figures in sets.values())):
-        yield from ((name, items, figures.get(name)) for items, figures in sets.items())
+        for items, figures in sets.items():
+            cells = figures[name].cells() if name in figures else (0, None, None, None)
+            grid.add(name.removeprefix(GROUP), items, *cells, strong=name == ALL)
+    if grid.rows:
+        yield grid

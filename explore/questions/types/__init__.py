@@ -44,6 +44,11 @@ def questions_of(story: Story, also: Iterable[str] = ()) -> list[Question]:
     ]
 
 
+def questions_by_id(story: Story) -> dict[str, Question]:
+    """Every question that an item of the story can have the id of."""
+    return {question.id: question for question in questions_of(story, TYPES)}
+
+
 def published_distractors(story: Story, question: Question, seed: int) -> tuple[Distractor, ...]:
     """As DynToM published them, shortcuts included, since the test set has those. No option is repeated."""
     if story.given:
