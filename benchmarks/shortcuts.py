@@ -31,7 +31,9 @@ def searched(stories, corpus_index, settings, arguments):
         for story in wave:
             candidates = candidates_of(story, corpus_index, settings, seed, experience=learner.experience)
             target = FittedTarget(story, candidates, seed, arguments.taste)
-            result = asyncio.run(search_story(story, candidates, target, settings, seed))
+            result = asyncio.run(
+                search_story(story, candidates, target, settings, seed, learned=learner.experience.spreads)
+            )
             items += audit_items_of(story, result.kept)
             accuracies += [item.accuracy for item in result.kept]
             results.append(result)

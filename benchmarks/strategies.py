@@ -17,7 +17,8 @@ from explore.search.candidates import candidates_of, rough_tokens
 from explore.search.objective import Objective, Prompting
 from explore.search.quotas import allot
 from explore.search.story import measuring_prompts, observations, ordinary_prompts
-from explore.search.strategies import STRATEGIES
+from explore.search.strategies import select
+from explore.search.variances import variances_of
 from explore.search.waves import Learner, waves_of
 
 # Each strategy's tokens, as a multiple of A*'s.
@@ -42,8 +43,8 @@ def tokens_of(query):
     return rough_tokens(query.question, query.options())
 
 
-async def run(name, story, candidates, model, settings, spent=None):
-    """The items, and the replies that chose them. `spent` are A*'s tokens."""
+async def run(name, story, candidates, model, settings, learned, spent):
+    """The items, the spreads, and the replies that chose them. `spent` are A*'s tokens."""
     search, seed = settings.search, settings.seed
     usable = [candidate for candidate in candidates if candidate.slots]
     quotas = allot(usable, search.kept, search, stream(seed, story.id, "quotas"))
@@ -52,7 +53,7 @@ async def run(name, story, candidates, model, settings, spent=None):
         prompts = await prompts_for(name, story, quotas, MULTIPLES[name] * spent, seed)
     rng, prompting = stream(seed, story.id, "orders"), Prompting(settings.target.scoring)
     objective = Objective(model, render_story(story), prompts, rng, prompting)
-    return await STRATEGIES[name](objective, quotas), objective.replies
+    return *await select(name, objective, quotas, learned), objective.replies
 
 
 async def prompts_for(strategy, story, quotas, tokens, seed):
@@ -61,7 +62,7 @@ async def prompts_for(strategy, story, quotas, tokens, seed):
         None, "", 2 + int(tokens / _FEWEST_TOKENS_IN_A_PROMPT), stream(seed, story.id, "orders")
     )
     with contextlib.suppress(Planned):
-        await STRATEGIES[strategy](planner, quotas)
+        await select(strategy, planner, quotas, ())
     count = bisect(list(accumulate(map(tokens_of, planner.queries))), tokens) + 1
     return count + count % 2 if strategy == "filter" else count
 
@@ -81,7 +82,7 @@ async def measure(stories, corpus_index, settings, open_target, names=MULTIPLES)
     """
     learners, figures = defaultdict(Learner), {name: defaultdict(dict) for name in names}
     for wave in waves_of(stories):
-        kept, observed = defaultdict(list), defaultdict(list)
+        kept, observed, spreads = defaultdict(list), defaultdict(list), defaultdict(list)
         for story, name in ((story, name) for story in wave for name in names):
             experience, own = learners[name].experience, figures[name]
             candidates = candidates_of(
@@ -89,15 +90,20 @@ async def measure(stories, corpus_index, settings, open_target, names=MULTIPLES)
             )
             with open_target(story, candidates) as (target, figures_of):
                 spent = figures["astar"]["tokens"].get(story.id)
-                items, replies = await run(name, story, candidates, target, settings, spent)
+                items, spread, replies = await run(
+                    name, story, candidates, target, settings, experience.spreads, spent
+                )
                 accuracies, p_correct = zip(*[await figures_of(item) for item in items], strict=True)
             own["tokens"][story.id] = sum(tokens_of(reply.query) for reply in replies)
             own["chance"][story.id] = fmean(1 / (len(item.picks) + 1) for item in items)
             own["accuracy"][story.id], own["p_correct"][story.id] = fmean(accuracies), fmean(p_correct)
             kept[name] += [item.candidate.kept(item.picks, item.reference) for item in items]
             observed[name] += observations(replies)
+            spreads[name].append(spread)
         for name in names:
-            learners[name].add(kept[name], observed[name])
+            learners[name].add(kept[name], observed[name], spreads[name])
+    variances = variances_of(settings.target.scoring, learners["astar"].experience.spreads)
+    print("The variances that astar learned:", {name: round(each, 3) for name, each in variances.items()})
     return figures
 
 

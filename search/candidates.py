@@ -22,6 +22,7 @@ from explore.questions.shortcut_proof_pool import ShortcutProofPools
 from explore.questions.types import published_distractors, questions_of, type_of
 from explore.questions.wide_pool import NO_FEEDBACK, JudgeFeedback, Pool, WidePools
 from explore.search.forecasts import NO_FORECASTS, Forecasts, Route, route_of
+from explore.search.variances import Spreads
 from explore.settings.schema import SearchSettings, TypeName
 from explore.stories.story import Story
 
@@ -40,10 +41,11 @@ def rough_tokens(question: str, options: Sequence[str]) -> float:
 
 
 class Experience(NamedTuple):
-    """What a run's earlier stories have left: the prices of shortcuts, and which steps fool the target."""
+    """What a run's earlier stories have left: the prices of shortcuts, and what fools the target."""
 
     prices: Prices = NO_PRICES
     forecasts: Forecasts = NO_FORECASTS
+    spreads: Sequence[Spreads] = ()
 
 
 NO_EXPERIENCE = Experience()
@@ -142,7 +144,7 @@ def candidates_of(
 ) -> list[Candidate]:
     """The story's questions. Those that can make no item are listed too, since ordinary items use them."""
     pool_of, words, candidates = _pools(story, index, settings, seed, feedback), StoryWords.of(story), []
-    questions, (prices, forecasts) = questions_of(story, settings.types), experience
+    questions, (prices, forecasts, _) = questions_of(story, settings.types), experience
     composer = Composer(story, questions, feedback.anchors) if settings.composed else None
     for question in questions:
         if not (story.given or settings.types.get(TypeName(question.type))):

@@ -6,7 +6,7 @@ is then asked.
 """
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from functools import cached_property
 from itertools import accumulate
 from typing import NamedTuple
@@ -73,16 +73,10 @@ class Effects:
         scores[self.answer_rows] += _USUAL_MARGIN + _FORECAST * (forecasts - EVEN)
         return scores
 
-    def matrix(self, variances: Mapping[str, float]) -> sparse.csr_array:
-        """Turns independent standard normal unknowns into the rows' scores, less what is expected."""
-        keys = self._keys
-        starts = np.cumsum([0, *(each.max(initial=0) + 1 for each in keys.values())])
-        stacked = np.stack(list(keys.values()), axis=1)
-        has = stacked >= 0
-        spreads = np.broadcast_to([variances[name] ** 0.5 for name in keys], has.shape)
-        parts = (spreads[has], (stacked + starts[:-1])[has], _starts(has.sum(axis=1)))
-        keyed = sparse.csr_array(parts, shape=(len(stacked), starts[-1]))
-        return sparse.hstack([keyed, (variances["words"] ** 0.5 * self._words())[self._cells]], format="csr")
+    def columns(self) -> dict[str, sparse.csr_array]:
+        """For each kind of effect, what each of its unknowns adds to each row's score."""
+        keyed = {name: indicators(keys) for name, keys in self._keys.items()}
+        return keyed | {"words": self._words()[self._cells]}
 
     @cached_property
     def pulls(self) -> Indexes:
@@ -141,6 +135,13 @@ class Effects:
         sizes = np.array(list(map(len, cells)))
         columns = numbered(word for words in cells for word in words)
         return sparse.csr_array((np.repeat(sizes**-0.5, sizes), columns, _starts(sizes)))
+
+
+def indicators(keys: Indexes) -> sparse.csr_array:
+    """A column for each key, with a 1 in the rows that have it. A key of -1 is none."""
+    has = keys >= 0
+    parts = (np.ones(has.sum()), keys[has], _starts(has.astype(int)))
+    return sparse.csr_array(parts, shape=(len(keys), keys.max(initial=0) + 1))
 
 
 def _starts(sizes: Indexes) -> Indexes:

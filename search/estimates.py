@@ -10,40 +10,26 @@ from functools import cached_property
 from math import pi
 
 import numpy as np
+from scipy import sparse
 from scipy.sparse.linalg import LinearOperator, cg
 
-from explore.prompts.render import Scoring
 from explore.questions.choices import PricedPicks
 from explore.questions.features import Floats
 from explore.questions.references import WORDINGS
+from explore.runs.records import Spread
 from explore.search.candidates import Candidate
-from explore.search.effects import Effects, Indexes, numbered
+from explore.search.effects import Effects, Indexes, indicators, numbered
 from explore.search.objective import QueryResult
 
-# As shares of the variance between one prompt's scores. benchmarks/fit_search.py measures them.
-_SHARED = {
-    "words": 0.18,
-    "text in a question": 0.25,
-    "text in a form": 0.09,
-    "margin of a type": 0.12,
-    "margin of a form": 0.1,
-    "pull of an anchor": 0.08,
-    "place of an anchor": 0.15,
-    "pull of the steps": 0.04,
-    "wording": 0.015,
-    "pull of a wording": 0.08,
-}
-VARIANCES: dict[Scoring, Mapping[str, float]] = {
-    "letter": _SHARED | {"order": 0.25, "letter": 0.1},
-    "cloze": _SHARED | {"order": 0.01, "letter": 0.0},
-}
 _USUAL_VARIANCE, _LEAST_VARIANCE = 17.0, 1e-6
 # With this many degrees of freedom, a type's own variance or a story's own noise counts as much as the usual.
 _OWN_SCALE, _OWN_NOISE = 8, 12
 _NOISES = ("wording", "pull of a wording", "order", "letter")
+# The spreads come from a story's first prompts, as their cost grows with the cube of the number.
+_PROMPTS_FOR_SPREADS = 60
 # What a measurement says of one effect is blurred by all the others.
 _BLUR = 0.3
-_TOLERANCE, _DIGITS = 1e-3, 4
+_TOLERANCE, _DIGITS = 1e-2, 4
 # The variance of a standard Gumbel variable. Noise of that kind makes a softmax of a hard choice.
 _GUMBEL = pi**2 / 6
 _LARGEST_EXPONENT = 500
@@ -82,6 +68,12 @@ class Measurements:
         """Only differences within a prompt mean anything."""
         means: Floats = np.bincount(self.prompts, values) / self._sizes
         return values - means[self.prompts]
+
+    def contrasts(self) -> sparse.csr_array:
+        """Turns scores into their differences from the next of the same prompt."""
+        firsts = np.flatnonzero(self.prompts[:-1] == self.prompts[1:])
+        identity = sparse.eye_array(len(self.rows), format="csr")
+        return identity[firsts] - identity[firsts + 1]
 
     def _scales(self, effects: Effects, scores: Floats) -> Floats:
         """For each form, its type's standard deviation. Targets differ widely in how sure they are."""
@@ -130,15 +122,16 @@ class Estimates:
 
 
 class OddsModel:
-    def __init__(
-        self, candidates: Iterable[Candidate], scoring: Scoring, replies: Sequence[QueryResult] = ()
-    ) -> None:
-        self.effects, self._variances = Effects(list(candidates)), VARIANCES[scoring]
-        self._matrix, self._expected = self.effects.matrix(self._variances), self.effects.expected()
+    """`variances` are those of `variances.py`, for each kind of effect and of noise."""
+
+    def __init__(self, candidates: Iterable[Candidate], variances: Mapping[str, float]) -> None:
+        self.effects, self._variances = Effects(list(candidates)), variances
+        self._columns, self._expected = self.effects.columns(), self.effects.expected()
+        self._matrix = self._scaled(self._columns)
         self._squares = self._matrix.power(2)
         self._replies: dict[tuple[int, int, tuple[int, ...]], QueryResult] = {}
         self._weights: Floats = np.zeros(0)
-        self.add(replies)
+        self.add([])
 
     def add(self, replies: Sequence[QueryResult]) -> None:
         for reply in replies:
@@ -146,8 +139,7 @@ class OddsModel:
             form = self.effects.index(query.candidate, query.reference)
             # A few options have few orders. The same prompt again is no new measurement.
             self._replies.setdefault((form, query.wording, query.order), reply)
-        effects = self.effects
-        seen = Measurements(effects, list(self._replies.values()), [form for form, _, _ in self._replies])
+        effects, seen = self.effects, self._measurements()
         factor = seen.noise(sum(self._variances[name] for name in _NOISES))
         noises = {name: factor * self._variances[name] for name in _NOISES}
         means, (variances, next_variances) = self._means(seen, noises), self._uncertainties(seen, noises)
@@ -159,6 +151,29 @@ class OddsModel:
             scales * np.sqrt(changes + changes[answers]),
             seen.scales**2 * (sum(noises.values()) + np.bincount(forms, variances) / np.bincount(forms)),
         )
+
+    def spreads(self) -> dict[str, Spread]:
+        """What the replies tell of each kind's variance."""
+        if not self._replies:
+            return {}
+        seen = self._measurements(_PROMPTS_FOR_SPREADS)
+        columns = {name: each[seen.rows] for name, each in self._columns.items()}
+        groups = seen.groups | {"order": np.arange(len(seen.rows))}
+        columns |= {name: indicators(keys) for name, keys in groups.items()}
+        design, contrasts = self._scaled(columns), seen.contrasts()
+        design = contrasts @ design
+        precision = np.linalg.inv((design @ design.T).toarray())
+        effects = design.T @ (precision @ (contrasts @ (seen.scores - self._expected[seen.rows])))
+        freedom = design.multiply(precision @ design).sum(axis=0)
+        starts = np.cumsum([0, *(each.shape[1] for each in columns.values())])[:-1]
+        sums = zip(
+            columns, np.add.reduceat(effects**2, starts), np.add.reduceat(freedom, starts), strict=True
+        )
+        # The last digits depend on the processor, and must not steer later stories.
+        return {
+            name: Spread(float(f"{self._variances[name] * squares:.3g}"), float(f"{degrees:.3g}"))
+            for name, squares, degrees in sums
+        }
 
     def least_costs(self, optimism: float = 0) -> Floats:
         """For each form, a bound on what `hardest` finds: the strongest distractors, at the least charge."""
@@ -174,6 +189,14 @@ class OddsModel:
     @cached_property
     def _least_charges(self) -> Floats:
         return np.array([candidate.least_charge(reference) for candidate, reference in self.effects.forms])
+
+    def _scaled(self, columns: Mapping[str, sparse.csr_array]) -> sparse.csr_array:
+        """Turns independent standard normal unknowns into scores, less what is expected."""
+        return sparse.hstack([self._variances[name] ** 0.5 * each for name, each in columns.items()], "csr")
+
+    def _measurements(self, most: int | None = None) -> Measurements:
+        forms = [form for form, _, _ in self._replies]
+        return Measurements(self.effects, list(self._replies.values())[:most], forms[:most])
 
     def _means(self, seen: Measurements, noises: Mapping[str, float]) -> Floats:
         """Solves for a weight on each measurement, starting from the last solution."""

@@ -28,7 +28,7 @@ from explore.questions.choices import Picks
 from explore.search.astar import astar
 from explore.search.estimates import Estimates, OddsModel
 from explore.search.objective import Objective
-from explore.search.quotas import Places, Quota, in_turns
+from explore.search.quotas import Places, Quota
 
 
 class PassParameters(NamedTuple):
@@ -41,6 +41,8 @@ class PassParameters(NamedTuple):
 # See "Tuning" in docs/reference/benchmarks.md. At the lowest price, a prompt must hold out a gain of about a
 # twentieth of a point.
 PASSES = tuple(PassParameters(2e-3 / 2**step, optimism=1 + 0.03 * step**2) for step in range(10))
+# A budget goes out in about this many full batches. More find no harder items, and each needs new estimates.
+_BATCHES = 7
 
 
 class ItemNode(msgspec.Struct, frozen=True):
@@ -153,15 +155,14 @@ class ItemSpace:
         ]
 
 
-async def probe_with_astar(objective: Objective, quotas: Sequence[Quota]) -> OddsModel:
+async def probe_with_astar(objective: Objective, quotas: Sequence[Quota], odds_model: OddsModel) -> None:
     """Passes of A* over the same estimates, with tokens cheaper and hopes higher in each, so that the first
     prompts buy the most whatever the budget. If even the last pass sees nothing worth its tokens, the search
     ends early."""
-    odds_model = OddsModel(in_turns(quotas), objective.scoring)
-    space, width = ItemSpace(objective, odds_model, quotas), max(quota.count for quota in quotas)
+    width = max(objective.left // (_BATCHES * len(quotas)), *(quota.count for quota in quotas))
+    space = ItemSpace(objective, odds_model, quotas)
     for this in PASSES:
         async for goal in astar(space, space.starts(this), width):
             space.take(goal)
         if not objective.left:
             break
-    return odds_model

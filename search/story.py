@@ -35,7 +35,8 @@ from explore.search.candidates import Candidate, SelectedItem
 from explore.search.forecasts import features_of, route_of
 from explore.search.objective import BY_LETTER, Objective, Prompting, Query, QueryResult
 from explore.search.quotas import Quota, allot
-from explore.search.strategies import STRATEGIES, unsearched_like
+from explore.search.strategies import select, unsearched_like
+from explore.search.variances import Spreads
 from explore.settings.schema import SearchSettings
 from explore.stories.corpus import natural_order
 from explore.stories.story import Story
@@ -53,6 +54,7 @@ async def search_story(
     seed: int,
     *,
     prompting: Prompting = BY_LETTER,
+    learned: Sequence[Spreads] = (),
 ) -> StoryResult:
     objective = Objective(
         model, render_story(story), settings.budget, stream(seed, story.id, "orders"), prompting
@@ -66,7 +68,7 @@ async def search_story(
 
     orders = _confirming_orders(settings)
     with objective.reserving(measuring_prompts(settings)):
-        selected = await STRATEGIES[settings.strategy](objective, quotas) if quotas else []
+        selected, spreads = await select(settings.strategy, objective, quotas, learned)
     selected.sort(key=lambda each: natural_order(each.candidate.question.id))
     kept = await _confirmed(objective, selected, orders)
     drawn = unsearched_like(selected, quotas, stream(seed, story.id, "unsearched"))
@@ -84,6 +86,7 @@ async def search_story(
         inexact=inexact(scores),
         unsearched=unsearched,
         observed=observations(objective.replies),
+        spreads=spreads,
     )
 
 

@@ -12,11 +12,13 @@ import numpy as np
 from explore.core.rounding import DECIMALS
 from explore.core.seeds import shuffled
 from explore.questions.choices import Picks
+from explore.runs.records import Spread
 from explore.search.candidates import Candidate, SelectedItem
 from explore.search.estimates import OddsModel
 from explore.search.item_astar import probe_with_astar
 from explore.search.objective import Objective
 from explore.search.quotas import Quota, hardest, in_turns
+from explore.search.variances import Spreads, variances_of
 
 # One for each wording that may choose an item.
 _FILTER_ORDERS = 2
@@ -25,19 +27,24 @@ _SPARES = 10
 _FORMS_WEIGHED = 4
 
 
-async def astar_search(objective: Objective, quotas: Sequence[Quota]) -> list[SelectedItem]:
+async def astar_search(
+    objective: Objective, quotas: Sequence[Quota], odds_model: OddsModel
+) -> list[SelectedItem]:
     """Lets A* choose the prompts, and takes the hardest items by the estimates that they leave."""
-    odds_model = await probe_with_astar(objective, quotas)
-    return with_spares(hardest_estimated(odds_model, quotas), odds_model)
+    await probe_with_astar(objective, quotas, odds_model)
+    return hardest_estimated(odds_model, quotas)
 
 
-async def random_search(objective: Objective, quotas: Sequence[Quota]) -> list[SelectedItem]:
+async def random_search(
+    objective: Objective, quotas: Sequence[Quota], odds_model: OddsModel
+) -> list[SelectedItem]:
     """Items that are chosen for balance alone."""
-    selections = [each for quota in quotas for each in _drawn(quota.candidates, quota.count, objective.rng)]
-    return with_spares(selections, OddsModel((each.candidate for each in selections), objective.scoring))
+    return [each for quota in quotas for each in _drawn(quota.candidates, quota.count, objective.rng)]
 
 
-async def filter_search(objective: Objective, quotas: Sequence[Quota]) -> list[SelectedItem]:
+async def filter_search(
+    objective: Objective, quotas: Sequence[Quota], odds_model: OddsModel
+) -> list[SelectedItem]:
     """Scores random items and keeps the hardest."""
     candidates = islice(cycle(in_turns(quotas)), objective.left // _FILTER_ORDERS)
     items = [_any_item(candidate, objective.rng) for candidate in candidates]
@@ -46,32 +53,45 @@ async def filter_search(objective: Objective, quotas: Sequence[Quota]) -> list[S
         for item in items
         for _ in range(_FILTER_ORDERS)
     ]
-    replies = await objective.put(queries)
+    odds_model.add(replies := await objective.put(queries))
     seen: dict[SelectedItem, list[float]] = defaultdict(list)
     for at, reply in enumerate(replies):
         seen[items[at // _FILTER_ORDERS]].append(reply.p_correct)
     selections = [replace(item, p_search=fmean(values)) for item, values in seen.items()]
-    return with_spares(hardest(selections, quotas), OddsModel(in_turns(quotas), objective.scoring, replies))
+    return hardest(selections, quotas)
 
 
-async def greedy_search(objective: Objective, quotas: Sequence[Quota]) -> list[SelectedItem]:
+async def greedy_search(
+    objective: Objective, quotas: Sequence[Quota], odds_model: OddsModel
+) -> list[SelectedItem]:
     """Probes every pool in turn, with a random reference, and takes the hardest items by A*'s estimates."""
     probes = sweeps(in_turns(quotas), objective.rng, objective.most_options)
     queries = [
         objective.shuffled(candidate, picks, "probe", candidate.any_reference(objective.rng))
         for candidate, picks in islice(probes, objective.left)
     ]
-    odds_model = OddsModel(in_turns(quotas), objective.scoring, await objective.put(queries))
-    return with_spares(hardest_estimated(odds_model, quotas), odds_model)
+    odds_model.add(await objective.put(queries))
+    return hardest_estimated(odds_model, quotas)
 
 
-# Each returns up to `count` items for each quota, one to a question.
-STRATEGIES: dict[str, Callable[[Objective, Sequence[Quota]], Awaitable[list[SelectedItem]]]] = {
+# Each returns up to `count` items for each quota, one to a question, and leaves its replies in the model.
+STRATEGIES: dict[str, Callable[[Objective, Sequence[Quota], OddsModel], Awaitable[list[SelectedItem]]]] = {
     "astar": astar_search,
     "greedy": greedy_search,
     "filter": filter_search,
     "random": random_search,
 }
+
+
+async def select(
+    strategy: str, objective: Objective, quotas: Sequence[Quota], learned: Sequence[Spreads]
+) -> tuple[list[SelectedItem], dict[str, Spread]]:
+    """The strategy's items, and its replies' spreads. Those of the last wave's stories are `learned`."""
+    if not quotas:
+        return [], {}
+    odds_model = OddsModel(in_turns(quotas), variances_of(objective.scoring, learned))
+    selections = await STRATEGIES[strategy](objective, quotas, odds_model)
+    return _with_spares(selections, odds_model), odds_model.spreads()
 
 
 def unsearched_like(
@@ -120,7 +140,7 @@ def hardest_estimated(odds_model: OddsModel, quotas: Sequence[Quota]) -> list[Se
     return hardest(items, quotas)
 
 
-def with_spares(selections: Sequence[SelectedItem], odds_model: OddsModel) -> list[SelectedItem]:
+def _with_spares(selections: Sequence[SelectedItem], odds_model: OddsModel) -> list[SelectedItem]:
     def spares(item: SelectedItem) -> Picks:
         odds = odds_model.estimates.odds()[odds_model.effects.index(item.candidate, item.reference)]
         strongest = np.argsort(-odds[: len(item.candidate.pool.distractors)], kind="stable").tolist()

@@ -1,4 +1,4 @@
-"""Stories are searched in waves, each with the prices and the forecasts that the earlier waves have left.
+"""Stories are searched in waves, each with the experience that the earlier waves have left.
 
 A wave's place depends only on the order of the stories. So neither the number of workers, nor a restart, nor
 a limit that grows changes any item.
@@ -14,6 +14,7 @@ from explore.questions.types import TYPES, questions_by_id
 from explore.runs.records import StoryResult
 from explore.search.candidates import NO_EXPERIENCE, Experience
 from explore.search.forecasts import forecasts_of
+from explore.search.variances import Spreads
 
 T = TypeVar("T")
 
@@ -39,12 +40,16 @@ class Learner:
 
     def add_results(self, results: Sequence[StoryResult]) -> None:
         kept = (item for result in results for item in kept_in(result))
-        self.add(kept, (observation for result in results for observation in result.observed))
+        observed = (observation for result in results for observation in result.observed)
+        self.add(kept, observed, (result.spreads for result in results))
 
-    def add(self, kept: Iterable[KeptItem], observed: Iterable[Observation]) -> None:
+    def add(
+        self, kept: Iterable[KeptItem], observed: Iterable[Observation], spreads: Iterable[Spreads]
+    ) -> None:
         self._balance.add(kept)
         self._difficulty.learn(observed)
-        self.experience = Experience(self._balance.prices, forecasts_of(self._difficulty, TYPES))
+        forecasts = forecasts_of(self._difficulty, TYPES)
+        self.experience = Experience(self._balance.prices, forecasts, tuple(spreads))
 
 
 def kept_in(result: StoryResult) -> list[KeptItem]:

@@ -53,7 +53,13 @@ class SearchWorker(Worker):
             model = StoryProgress(self.cached(replies), self.progress, candidates, settings.search.budget)
             prompting = Prompting(settings.target.scoring, self.models[0].identity.most_options)
             result = await search_story(
-                story, candidates, model, settings.search, settings.seed, prompting=prompting
+                story,
+                candidates,
+                model,
+                settings.search,
+                settings.seed,
+                prompting=prompting,
+                learned=experience.spreads,
             )
         run.save_result(replace(result, trained_on=story.text_hash() in self.trained))
         model.finish()

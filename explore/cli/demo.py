@@ -4,8 +4,9 @@ from explore.cli import options
 
 # The smallest model we know that reads a story. A smaller one gets the plain questions wrong too.
 _CONFIG = "granite"
-# Questions about one state have the shortest prompts.
-_SEARCH = {"budget": 60, "keep": 5, "types": {"type_a_what": 1}}
+# Questions about one state have the shortest prompts. Were only a few kept, they would be those that the
+# model gets wrong however they are put.
+_SEARCH = {"budget": 80, "keep": 8, "types": {"type_a_what": 1}}
 
 
 def demo(target: options.Target = None, config: options.Config = None, run: options.RunDir = None) -> None:

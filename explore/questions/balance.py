@@ -43,8 +43,8 @@ _GAIN = 0.09
 _LUCK = 0.25
 # Keeps the first few items from setting high prices.
 _ITEMS_ASSUMED = 8
-# Many leads follow the length of an option, but only one follows the anchor, so that one counts for more.
-_ANCHOR_WEIGHT = 2
+# Many leads follow the length of an option, but few the anchor or the words, so those count for more.
+_ANCHOR_WEIGHT, _WORDS_WEIGHT = 2, 2
 
 
 class Price(NamedTuple):
@@ -77,7 +77,8 @@ def leads_of(options: Options, guesses: Sequence[float], price: Price | None, se
     bands = (ranks[:, :, None] > _RANKS[:-1]) & (ranks[:, :, None] < _RANKS[1:])
     above = values[:, _CUT, None] > _THRESHOLDS
     marks = np.hstack([each.reshape(len(sets), -1, sets.shape[1]) for each in (bands, above)])
-    return np.hstack([*extremes, ranks[..., 0] / 2, marks[..., 0] - marks.mean(axis=2)])
+    every = [*extremes, ranks[..., 0] / 2, marks[..., 0] - marks.mean(axis=2)]
+    return np.hstack([*every, _WORDS_WEIGHT * ranks[:, -1:, 0]])
 
 
 def anchor_lead(reference: Reference | None, fair_share: float) -> float:
@@ -89,7 +90,8 @@ def anchor_lead(reference: Reference | None, fair_share: float) -> float:
 
 
 def _buckets(options: Options) -> list[list[int]]:
-    return [[zlib.crc32(word.encode()) % _WORD_BUCKETS for word in words] for words in options.claims]
+    bucket = {word: zlib.crc32(word.encode()) % _WORD_BUCKETS for word in set().union(*options.claims)}
+    return [list(map(bucket.__getitem__, words)) for words in options.claims]
 
 
 @dataclass

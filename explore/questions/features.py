@@ -5,9 +5,9 @@ row of `sets` holds indexes into the options, and the result has a value in each
 """
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import combinations, pairwise
 
 import numpy as np
@@ -93,14 +93,18 @@ class Options:
     def claims(self) -> list[list[str]]:
         """Each word by itself, with the state that is asked about, and with the time it is claimed for."""
 
-        def claimed(parts: Sequence[str]) -> Iterator[str]:
-            for at, part in enumerate(parts):
-                for word in ("#name" if each in self.story.names else each for each in roots(part)):
-                    yield from (word, f"{word} {self.state}")
-                    for time in self._times(at, len(parts)):
-                        yield from (f"{word} {time}", f"{word} {self.state} {time}")
+        @cache
+        def claimed(part: str, at: int, parts: int) -> list[str]:
+            words = ["#name" if each in self.story.names else each for each in roots(part)]
+            ends = ["", *(f" {time}" for time in self._times(at, parts))]
+            return [
+                f"{word}{state}{end}" for state in ("", f" {self.state}") for end in ends for word in words
+            ]
 
-        return [sorted(set(claimed(parts))) for parts in self.parts]
+        return [
+            sorted(set().union(*(claimed(part, at, len(parts)) for at, part in enumerate(parts))))
+            for parts in self.parts
+        ]
 
     def _times(self, at: int, parts: int) -> tuple[int | str, ...]:
         """The number of the scenario that an option's part is about, or else what the lead-in tells of it."""

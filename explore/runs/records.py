@@ -135,13 +135,22 @@ class Paraphrase:
 
 
 @dataclass(frozen=True)
+class Spread:
+    """Of one kind of effect in a story: the sum of the estimates' squares, and their degrees of freedom."""
+
+    squares: float
+    freedom: float
+
+
+@dataclass(frozen=True)
 class StoryResult:
     """`unsearched` items are the baseline: they come from the same pools as the `kept`, under the same
     quotas, and no reply chose them. `ordinary` items are random ones in the published style.
 
     In `explore worlds` the baseline is about an `ordinary_story`, and `script` has the setting and the
     actions. `inexact` counts the prompts whose scores are not exact. If the target was `trained_on` the
-    story, no hardness figure counts it. From what was `observed`, later stories learn which steps fool it.
+    story, no hardness figure counts it. From what was `observed`, later stories learn which steps fool it,
+    and from the `spreads`, what else sways it.
     """
 
     story: Story
@@ -157,6 +166,7 @@ class StoryResult:
     unsearched: tuple[Item, ...] = ()
     trained_on: bool = False
     observed: tuple[Observation, ...] = ()
+    spreads: dict[str, Spread] = field(default_factory=dict)
 
     def unsearched_beside(self, measured: Sequence[Item]) -> list[Item]:
         """Each kept item has an unsearched partner, which leaves with it if it is rejected or corrected."""

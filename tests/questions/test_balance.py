@@ -53,7 +53,7 @@ def test_a_word_that_marks_the_answer_is_learned():
         return leads_of(Options("What?", texts, STORY), (1, 1, 1), price, np.array([[0, 1, 2]]))[0]
 
     differing = leads("indeed", "hardly", "always") - leads("hardly", "indeed", "always")
-    assert np.count_nonzero(differing) and differing.max() == pytest.approx(1)
+    assert np.count_nonzero(differing) and differing[-1] == pytest.approx(2)
 
 
 def test_leads_cancel_when_each_option_is_the_answer_in_turn():

@@ -13,6 +13,7 @@ from explore.search.estimates import OddsModel
 from explore.search.objective import Objective, Prompting
 from explore.search.story import search_story
 from explore.search.strategies import STRATEGIES
+from explore.search.variances import variances_of
 from explore.search.waves import Learner
 from explore.settings.schema import SearchSettings
 from tests.simulated import SimulatedTarget, meanings
@@ -95,7 +96,7 @@ def test_a_run_learns_which_steps_fool_its_target(stories, corpus_index):
     results = [
         search(story, corpus_index, target, strategy="greedy", budget=300, **WHAT) for story in stories[3:]
     ]
-    (learner := Learner()).add([], [observation for result in results for observation in result.observed])
+    (learner := Learner()).add([], [observation for result in results for observation in result.observed], [])
     assert accuracy(learner) == 0 and accuracy(None) > 0.5
 
 
@@ -112,7 +113,8 @@ def test_a_reference_that_misleads_about_one_state_is_expected_to_about_another(
         for each in alike[1:]
         for reference in (found, None)
     ]
-    odds_model = OddsModel(candidates, "cloze", asyncio.run(objective.put(queries)))
+    odds_model = OddsModel(candidates, variances_of("cloze"))
+    odds_model.add(asyncio.run(objective.put(queries)))
     p_correct = {
         reference: odds_model.estimates.hardest(odds_model.effects.index(alike[0], reference))[0]
         for reference in (None, *alike[0].references)

@@ -17,6 +17,7 @@ from explore.search.objective import Objective
 from explore.search.quotas import allot
 from explore.search.story import search_story
 from explore.search.strategies import STRATEGIES
+from explore.search.variances import variances_of
 from explore.settings.schema import SearchSettings
 from tests.fitted import FittedTarget
 from tests.simulated import SimulatedTarget
@@ -168,7 +169,8 @@ def probed(story, corpus_index, target, candidates=None, times=3):
     objective = Objective(target.learn(story), render_story(story), 1000, random.Random(0))
     chosen = [each for each in every if candidates is None or each.question.id in candidates] * times
     queries = [objective.shuffled(each, each.any(objective.rng).picks, "score") for each in chosen]
-    odds_model = OddsModel(every, "letter", asyncio.run(objective.put(queries)))
+    odds_model = OddsModel(every, variances_of("letter"))
+    odds_model.add(asyncio.run(objective.put(queries)))
     return {
         (candidate.question.id, reference): np.log(odds[: len(candidate.pool.distractors)])
         for (candidate, reference), odds in zip(
