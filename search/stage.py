@@ -37,11 +37,13 @@ class SearchJob:
     """The stories to search, and the earlier run whose judge's findings apply to them.
 
     The search starts at the story with the index `start`, and goes round, so that a limit can take new ones.
+    With `from_plain`, as in the demo, it takes only the questions that the target answers best by number.
     """
 
     stories: Path
     after: Run | None = None
     start: int = 0
+    from_plain: bool = False
 
 
 def default_run(job: SearchJob, settings: Settings) -> Path:
@@ -65,6 +67,7 @@ async def search_corpus(job: SearchJob, settings: Settings, run: Run, progress: 
         run.for_workers(),
         [each.for_workers() for each in earlier],
         trained,
+        job.from_plain,
     )
     as_searched = settings if _COMPOSED in fixed else changed(settings, "search", composed=False)
     recorded = {"stories": str(stories.resolve()), "after": fixed["after"]}

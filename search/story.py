@@ -90,6 +90,16 @@ async def search_story(
     )
 
 
+async def best_answered(
+    story: Story, candidates: Sequence[Candidate], model: Scorer, count: int, seed: int
+) -> list[Candidate]:
+    """Those that the target answers best by their scenario's number, in a wording that no figure reports."""
+    usable, rng = [each for each in candidates if each.slots], stream(seed, story.id, "best answered")
+    objective = Objective(model, render_story(story), len(usable), rng)
+    replies = await objective.put([objective.shuffled(each, each.any(rng).picks, "probe") for each in usable])
+    return [reply.query.candidate for reply in sorted(replies, key=lambda reply: -reply.p_correct)[:count]]
+
+
 def observations(replies: Sequence[QueryResult]) -> tuple[Observation, ...]:
     """The first reply to each form that a strategy tried. Later ones would count the hard forms twice."""
     firsts = {

@@ -14,7 +14,7 @@ from explore.runs.lineage import feedback_for
 from explore.runs.run import Run
 from explore.search.candidates import NO_EXPERIENCE, Candidate, Experience, candidates_of
 from explore.search.objective import Prompting
-from explore.search.story import search_story
+from explore.search.story import best_answered, search_story
 from explore.search.story_progress import StoryProgress
 from explore.settings.schema import Settings
 from explore.stories.corpus import find_trials_to_search
@@ -38,6 +38,7 @@ class SearchWorker(Worker):
     earlier: Sequence[Run]
     index: CorpusIndex
     trained: frozenset[str]
+    from_plain: bool
 
     async def vet(self, story_id: str) -> DataError | None:
         prepared = self._prepared(story_id)
@@ -50,7 +51,12 @@ class SearchWorker(Worker):
 
         story, candidates = prepared
         with run.replies(STAGE, story_id) as replies:
-            model = StoryProgress(self.cached(replies), self.progress, candidates, settings.search.budget)
+            prompts = settings.search.budget + self.from_plain * sum(each.slots > 0 for each in candidates)
+            model = StoryProgress(self.cached(replies), self.progress, candidates, prompts)
+            if self.from_plain:
+                candidates = await best_answered(
+                    story, candidates, model, settings.search.kept, settings.seed
+                )
             prompting = Prompting(settings.target.scoring, self.models[0].identity.most_options)
             result = await search_story(
                 story,
@@ -95,9 +101,10 @@ async def open_search_worker(
     run: Run,
     earlier: Sequence[Run],
     trained: frozenset[str],
+    from_plain: bool,
     settings: Settings,
     progress: Progress,
 ) -> AsyncIterator[SearchWorker]:
     async with open_model(settings.target) as model:
         index = CorpusIndex(find_trials_to_search(stories, settings.columns))
-        yield SearchWorker([model], settings, progress, run, earlier, index, trained)
+        yield SearchWorker([model], settings, progress, run, earlier, index, trained, from_plain)

@@ -4,9 +4,8 @@ from explore.cli import options
 
 # The smallest model we know that reads a story. A smaller one gets the plain questions wrong too.
 _CONFIG = "granite"
-# Questions about one state have the shortest prompts. Were only a few kept, they would be those that the
-# model gets wrong however they are put.
-_SEARCH = {"budget": 80, "keep": 8, "types": {"type_a_what": 1}}
+# Questions about one state have the shortest prompts.
+_SEARCH = {"budget": 50, "keep": 5, "types": {"type_a_what": 1}}
 
 
 def demo(target: options.Target = None, config: options.Config = None, run: options.RunDir = None) -> None:
@@ -27,7 +26,7 @@ def demo(target: options.Target = None, config: options.Config = None, run: opti
         config = _CONFIG
     settings = load_settings(config, {"target.model": target, "limit": 1}, {"search": _SEARCH})
     settings = settle_target(settings, False)
-    source = SearchJob(stories_or_examples(None))
+    source = SearchJob(stories_or_examples(None), from_plain=True)
     default = default_run(source, settings)
     directory = Run(run or default.with_name(f"demo{METHOD}-{default.name}"))
 
@@ -38,8 +37,6 @@ def demo(target: options.Target = None, config: options.Config = None, run: opti
             "The target was trained on all the bundled stories, so they show nothing. Search others."
         )
     plain = run_stage(lambda _: kept_by_number(directory, result, settings))
-    console.say(
-        f"Target {settings.target.model}, {settings.target.scoring} scoring, {result.prompts} prompts.\n"
-    )
+    console.say(f"Target {settings.target.model}, {settings.target.scoring} scoring.\n")
     console.out.print(demo_view(result, plain))
     console.say(f"\nRead the story:  explore show {shlex.quote(str(directory.path))} {result.story.id}")

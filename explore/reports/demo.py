@@ -15,7 +15,7 @@ from explore.runs.records import Item, StoryResult
 def demo_view(result: StoryResult, plain: Sequence[Item]) -> Group:
     """`plain` has each kept item, asked by its scenario's number."""
     table = table_of("Items", ">Count", ">Chance", ">Right")
-    sets = {"unsearched": result.unsearched, "kept": result.kept, "kept, but asked by number": plain}
+    sets = {"plain": plain, "unsearched": result.unsearched, "searched": result.kept}
     for name, items in sets.items():
         chance, accuracy = fmean(item.chance for item in items), fmean(item.accuracy for item in items)
         table.add_row(name, str(len(items)), f"{chance:.0%}", f"{accuracy:.0%}")
@@ -25,8 +25,9 @@ def demo_view(result: StoryResult, plain: Sequence[Item]) -> Group:
     return Group(
         table,
         literal(
-            "\nUnsearched items are random ones that the search could have kept. No prompt behind these "
-            "figures played a part in the search. One story is too few for an interval. This item loses the "
+            "\nAll rows have the same questions: those that the model answered best in a first try. A plain "
+            "item gives the scenario's number, and an unsearched one points at it in a random way. No prompt "
+            "behind these figures chose an item. One story is too few for an interval. This item loses the "
             "most:\n"
         ),
         literal(f"Plain:    {easy.question}", "bold"),

@@ -26,9 +26,10 @@ def test_the_demo_sets_kept_items_against_unsearched_ones(server, run, monkeypat
     )
     for option in item.options:
         assert re.search(rf"{re.escape(option.text)}( \(right\))? +\d+% +{option.p:.0%}", shown)
-    for name, items in (("unsearched", result.unsearched), ("kept", result.kept)):
-        assert re.search(rf"{name} +8 +\d+% +{fmean(each.accuracy for each in items):.0%}", shown)
-    assert re.search(r"asked by number +8 +\d+% +\d+%", shown)
+    for name, items in (("unsearched", result.unsearched), ("searched", result.kept)):
+        assert re.search(rf"\b{name} +5 +\d+% +{fmean(each.accuracy for each in items):.0%}", shown)
+    assert re.search(r"plain +5 +\d+% +\d+%", shown)
+    assert {item.id for item in result.kept} == {item.id for item in result.unsearched}
     asked = len(server.about_stories)
     assert explore("demo", "--target", server.url, "--run", run).stdout == shown
     assert len(server.about_stories) == asked

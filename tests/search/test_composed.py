@@ -11,7 +11,7 @@ from explore.prompts.render import render_story
 from explore.search.candidates import candidates_of
 from explore.search.estimates import OddsModel
 from explore.search.objective import Objective, Prompting
-from explore.search.story import search_story
+from explore.search.story import best_answered, search_story
 from explore.search.strategies import STRATEGIES
 from explore.search.variances import variances_of
 from explore.search.waves import Learner
@@ -53,6 +53,19 @@ def test_no_reported_wording_chose_an_item(story, corpus_index, strategy, scorin
     assert {text: asked[text] for text in reported} == reported
     assert any(item.reference for item in result.kept) and any(item.reference for item in result.unsearched)
     assert not any(item.reference for item in result.ordinary)
+
+
+def test_the_best_answered_questions_are_found_in_wordings_that_are_not_reported(story, corpus_index):
+    class KnowsActions(SimulatedTarget):
+        def strengths(self, prompt):
+            question, _ = self.forms[prompt.context][prompt.question]
+            margin = 6 if question.state == "action" else -6
+            return np.array([margin * (option == question.answer) for option in prompt.options])
+
+    candidates, target = candidates_of(story, corpus_index, SearchSettings(**WHAT), 0), KnowsActions()
+    best = asyncio.run(best_answered(story, candidates, target.learn(story), 2, 0))
+    assert [each.question.state for each in best] == ["action"] * 2
+    assert not {prompt.question for prompt in target.asked} & {each.question.text for each in candidates}
 
 
 def test_one_setting_turns_composed_questions_off(story, corpus_index):
