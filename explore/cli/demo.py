@@ -4,6 +4,8 @@ from explore.cli import options
 
 # The smallest model we know that reads a story. A smaller one gets the plain questions wrong too.
 _CONFIG = "granite"
+# Of the bundled stories, it answers this one's plain questions best.
+_STORY = 1
 # Questions about one state have the shortest prompts.
 _SEARCH = {"budget": 50, "keep": 5, "types": {"type_a_what": 1}}
 
@@ -26,7 +28,7 @@ def demo(target: options.Target = None, config: options.Config = None, run: opti
         config = _CONFIG
     settings = load_settings(config, {"target.model": target, "limit": 1}, {"search": _SEARCH})
     settings = settle_target(settings, False)
-    source = SearchJob(stories_or_examples(None), from_plain=True)
+    source = SearchJob(stories_or_examples(None), start=_STORY, from_plain=True)
     default = default_run(source, settings)
     directory = Run(run or default.with_name(f"demo{METHOD}-{default.name}"))
 
