@@ -97,20 +97,19 @@ async def select(
 def unsearched_like(
     kept: Sequence[SelectedItem], quotas: Sequence[Quota], rng: random.Random
 ) -> list[SelectedItem]:
-    """For each kept item, one that `random` might have drawn from its quota, with as many options.
+    """For each kept item, one that `random` might have drawn from its quota.
 
-    Strategies favour questions with more options, which would look harder even to a coin.
+    No reply may bear on the draw. To match a kept item's number of options would often mean taking its very
+    question, and so some of its hardness.
     """
     partners: dict[Candidate, SelectedItem] = {}
     for quota in quotas:
         chosen = [each.candidate for each in kept if each.candidate in quota.candidates]
-        for slots in dict.fromkeys(each.slots for each in chosen):
-            alike = [each for each in chosen if each.slots == slots]
-            drawn = _drawn([each for each in quota.candidates if each.slots == slots], len(alike), rng)
-            # A question that is on both sides is its own partner, so that a bad key leaves both together.
-            partners |= {each.candidate: each for each in drawn if each.candidate in alike}
-            others = (each for each in drawn if each.candidate not in alike)
-            partners |= {each: next(others) for each in alike if each not in partners}
+        drawn = _drawn(quota.candidates, len(chosen), rng)
+        # A question that is on both sides is its own partner, so that a bad key leaves both together.
+        partners |= {each.candidate: each for each in drawn if each.candidate in chosen}
+        others = (each for each in drawn if each.candidate not in chosen)
+        partners |= {each: next(others) for each in chosen if each not in partners}
     return [partners[each.candidate] for each in kept]
 
 

@@ -1,7 +1,6 @@
 """The parts of an audit that need a model: the target without the story, and a second model with it."""
 
 import logging
-import operator
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
@@ -23,6 +22,7 @@ from explore.questions.composing import reworded
 from explore.runner.stage import StageSpec, open_stage
 from explore.runner.worker import Worker, open_searched
 from explore.runs.default_paths import default_path
+from explore.runs.hardness import search_effect
 from explore.runs.run import AUDIT, Run
 from explore.settings.schema import ModelSettings, Settings
 from explore.stories.story import ChoiceQuestion, Story
@@ -87,7 +87,7 @@ class AuditModel:
 
 @dataclass(frozen=True)
 class Gap:
-    """One model on unsearched and on hard items. `change` is the second accuracy less the first."""
+    """One model on unsearched and on hard items. `change` leaves out the difference in chance."""
 
     model: str
     unsearched: Estimate
@@ -152,7 +152,7 @@ def carry_over_to(
     first = [ClusteredMean((each.story, value) for each, value in group) for group in (hard, unsearched)]
     then = [ClusteredMean((each.story, right[each]) for each, _ in group) for group in (hard, unsearched)]
     easy, tough = (fmean(1 / len(each.options) for each, _ in group) for group in (unsearched, hard))
-    target, second_gap = _gap("the target", *first), _gap(other, *then)
+    target, second_gap = _gap("the target", tough - easy, *first), _gap(other, tough - easy, *then)
     is_telling = target.change.is_below(0) and second_gap.unsearched.is_above(easy)
     carried = (
         ClusteredMean.jointly(partial(_carried, (tough, easy, tough, easy)), *first, *then)
@@ -162,13 +162,12 @@ def carry_over_to(
     return CarryOver(target, second_gap, carried, (easy, tough))
 
 
-def _gap(name: str, hard: ClusteredMean, unsearched: ClusteredMean) -> Gap:
-    change = ClusteredMean.jointly(operator.sub, hard, unsearched).within(-1, 1)
-    return Gap(name, unsearched.share(), hard.share(), change)
+def _gap(name: str, in_chance: float, hard: ClusteredMean, unsearched: ClusteredMean) -> Gap:
+    return Gap(name, unsearched.share(), hard.share(), search_effect(hard, unsearched, in_chance))
 
 
 def _carried(chances: Sequence[float], *accuracies: float) -> float:
-    """A repair can change an item's chance, so each accuracy is scaled to run from 0 at chance to 1."""
+    """The sets differ in chance, so each accuracy is scaled to run from 0 at chance to 1."""
     hard, unsearched, second_hard, second_unsearched = (
         (accuracy - chance) / (1 - chance) for accuracy, chance in zip(accuracies, chances, strict=True)
     )

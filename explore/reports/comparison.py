@@ -27,7 +27,8 @@ def model_blocks(models: Sequence[Compared]) -> Iterator[Block]:
         for gap in (carry_overs[0].target, *(each.second for each in carry_overs)):
             grid.add(gap.model, gap.unsearched, gap.hard, gap.change)
         easy, hard = carry_overs[0].chances
-        yield Note(f"Chance is {easy:.1%} on the unsearched items, and {hard:.1%} on the kept ones.", "quiet")
+        chances = f"Chance is {easy:.1%} on the unsearched items, and {hard:.1%} on the kept ones."
+        yield Note(f"{chances} The points allow for that.", "quiet")
         yield grid
         yield from (Note(carried_text(each)) for each in carry_overs)
     else:

@@ -1,9 +1,7 @@
 """Where the target is weak: its accuracy on kept items against their baseline, and what it falls for."""
 
-import operator
 from collections.abc import Iterable, Iterator
 
-from explore.core.stats import ClusteredMean
 from explore.questions.question import LETTERS
 from explore.questions.types import ALL_TYPES, TYPES
 from explore.reports.blocks import (
@@ -21,6 +19,7 @@ from explore.reports.blocks import (
 from explore.reports.formatting import counted, duration, percent, points
 from explore.reports.references import STEPS, WAYS
 from explore.reports.summary import ALL, GROUP, NEEDS_TOM, WHOLE_STORY, Figures, Summary
+from explore.runs.hardness import search_effect
 from explore.runs.reply_cache import usage_in
 from explore.runs.run import Run
 from explore.stories.corpus import natural_order
@@ -225,11 +224,13 @@ def _effect(summary: Summary) -> str:
         return "The search's effect is unknown, as this run has no unsearched items. Search into a new --run."
     kept, unsearched = summary.kept[ALL], summary.unsearched[ALL]
     baseline = f"It gets {_accuracy(unsearched, 'unsearched item')}."
-    change = ClusteredMean.jointly(operator.sub, kept.accuracy, unsearched.accuracy).within(-1, 1)
+    in_chance = kept.chance.mean().mean - unsearched.chance.mean().mean
+    change = search_effect(kept.accuracy, unsearched.accuracy, in_chance)
     if change.interval is None:
         return f"{baseline} An interval needs two stories."
     verdict = "clearly" if change.is_below(0) else "not clearly"
-    return f"{baseline} The difference is {points(change)} points, so the kept items are {verdict} harder."
+    found = "Allowing for chance, the difference" if round(in_chance, 3) else "The difference"
+    return f"{baseline} {found} is {points(change)} points, so the kept items are {verdict} harder."
 
 
 def _cost_of_tom(summary: Summary) -> Iterator[Note]:

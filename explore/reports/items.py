@@ -14,6 +14,8 @@ from explore.runs.records import Item, StoryResult
 from explore.runs.trials import public_id
 from explore.runs.verdicts import Verdict
 
+_VIA = "A composed question first finds the scenario after 'via'. A change is listed by its end."
+
 
 def story_view(result: StoryResult, verdicts: Sequence[Verdict]) -> Group:
     table = table_of(
@@ -32,12 +34,13 @@ def story_view(result: StoryResult, verdicts: Sequence[Verdict]) -> Group:
     ):
         right = f"{item.choices.count(item.answer)} of {len(item.choices)}"
         marks = (right, probability(item.p_correct)) if item.is_measured else ("-", "-")
-        found = f"\n{item.reference.anchor.kind} {item.reference.steps:+}" if item.reference else ""
+        found = f"\nvia {item.reference.anchor.scenario}" if item.reference else ""
         figures = (f"{item.scenario or 'all'}{found}", f"{item.chance:.0%}", *marks)
         name = Group(literal(public_id(item)), f"  {item.state}")  # Side by side, they need over 80 columns.
         table.add_row(name, *figures, *rulings.get(item.id, ()))
     heading = f"{counted(len(result.kept), 'item')} kept, hardest first, from {result.prompts} prompts"
-    return Group(*_story(result), literal(heading, "bold"), table)
+    legend = [literal(_VIA)] * any(item.reference for item in result.kept)
+    return Group(*_story(result), literal(heading, "bold"), table, *legend)
 
 
 def item_view(result: StoryResult, item: Item, verdict: Verdict | None) -> Group:

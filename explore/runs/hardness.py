@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+from explore.core.stats import ClusteredMean, Estimate
 from explore.runs.records import StoryResult
 from explore.runs.run import Run
 
@@ -21,3 +22,9 @@ class Exclusions:
         if result.trained_on:
             return "trained_on"
         return "unconfirmed" if self._has_no_fresh_orders and result.kept and not result.unsearched else None
+
+
+def search_effect(kept: ClusteredMean, unsearched: ClusteredMean, in_chance: float) -> Estimate:
+    """The difference in accuracy, less that `in_chance`. A search favours items with more options, which
+    would look harder even to a coin."""
+    return ClusteredMean.jointly(lambda hard, easy: hard - easy - in_chance, kept, unsearched).within(-1, 1)

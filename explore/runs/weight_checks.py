@@ -77,7 +77,8 @@ class UncheckedReplies:
         self.end()
         if names:
             log.warning(
-                "The last replies on %d stories may be from other weights, and are now in %s.",
+                "The last start ended before it could check that the weights were unchanged. So its last "
+                "replies on %d stories will be asked for again. The old ones are in %s.",
                 len(names),
                 aside,
             )

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import math
+import re
 import shutil
 from collections import Counter
 from dataclasses import replace
@@ -86,7 +87,6 @@ def assert_no_effect(results_by_seed, empty_summary):
     assert all(within_error_rate(count, len(SEEDS)) for count in claims.values()), claims
     assert rows and all(within_error_rate(misses[table], rows[table]) for table in rows), (misses, rows)
     kept, unsearched = pooled.kept[ALL], pooled.unsearched[ALL]
-    assert kept.chance.mean().mean == pytest.approx(unsearched.chance.mean().mean)
     for figures in (kept, unsearched):
         low, high = figures.accuracy.share(0.999).interval
         assert low < figures.chance.mean().mean < high
@@ -149,10 +149,43 @@ def test_each_kept_item_has_a_partner_that_leaves_with_it(story, corpus_index):
     result = asyncio.run(
         search_story(story, candidates_of(story, corpus_index, settings, 0), target, settings, 0)
     )
-    forms = [[(item.type, item.chance) for item in items] for items in (result.kept, result.unsearched)]
+    forms = [[item.type for item in items] for items in (result.kept, result.unsearched)]
     assert forms[0] == forms[1] and len({item.id for item in result.unsearched}) == 10
     assert result.prompts == len(target.asked) <= 100
     assert result.unsearched_beside(result.kept[1:]) == list(result.unsearched[1:])
+
+
+@pytest.mark.parametrize("strategy", ["astar", "filter"])
+def test_no_reply_bears_on_which_items_are_unsearched(stories, corpus_index, strategy):
+    settings = SearchSettings(strategy=strategy)
+    for story in stories[:2]:
+        candidates = candidates_of(story, corpus_index, settings, 0)
+        first, second = (
+            asyncio.run(search_story(story, candidates, SimulatedTarget(seed).learn(story), settings, 0))
+            for seed in range(2)
+        )
+        assert {item.id for item in first.kept} != {item.id for item in second.kept}
+        drawn = [
+            {(item.question, *sorted(item.texts)) for item in each.unsearched} for each in (first, second)
+        ]
+        assert drawn[0] == drawn[1]
+
+
+def test_more_options_alone_are_no_effect(story, corpus_index, empty_summary):
+    settings, summary = SearchSettings(), empty_summary()
+    result = asyncio.run(
+        search_story(story, candidates_of(story, corpus_index, settings, 0), Coin(), settings, 0)
+    )
+    item = next(each for each in result.kept if len(each.options) == 6)
+
+    def at_chance(count):
+        return replace(item, options=item.options[:count], answer=0, choices=tuple(range(count)), letters=())
+
+    for name in "abc":
+        own = replace(result, story=replace(story, id=name), kept=(at_chance(6),), unsearched=(at_chance(3),))
+        summary.add_briefly(own, own.kept, lambda _: [ALL])
+    said = " ".join(note.text for note in hardness.hardness_findings(summary))
+    assert re.search(r"Allowing for chance, the difference is [-+]?0\.0 ", said)
 
 
 def tuned_on(folder, stories):
