@@ -37,6 +37,10 @@ _QUOTABLE = re.compile(r"[A-Z][^\"“”()\[\]*\n]*[^.][.!?]")
 _NAME = re.compile(r"[A-Z][\w.'\u2019-]*(?: [A-Z][\w.'\u2019-]*){0,2}")
 _LONG_WORD = re.compile(r"(?<![\w'\u2019-])[a-z]{6,}(?![\w'\u2019-])")
 _EMPTY_WORDS = re.compile(r"\w+(?:thing|one|body|ly|self|selves)|should|before|because|though|through|around")
+# Readers differ on whether "Take care, okay?" is a question.
+_TAG = re.compile(
+    r", (?:\w+(?:n['\u2019]t)? (?:I|you|he|she|it|we|they|there)|you know|all right|[a-z]+|OK)\?"
+)
 # These lean on another scenario, or say what is so in several.
 _RELATIVE = re.compile(
     r"\b(?:scenario|still|again|continu\w+|remains?|keeps?|initial\w*|earlier|previous\w*)\b"
@@ -141,7 +145,7 @@ def _states(story: Story, paraphrases: ParaphraseFilter) -> Iterator[Anchor]:
     for state in STATES:
         track = paraphrases.sketch.tracks[state]
         for at in places:
-            if not (clause := _state_clause(name, state, track.short[at], track.long[at])):
+            if not (clause := _state_clause(name, state, track.long[at])):
                 continue
             if paraphrases.share_told(clause, at) >= _TOLD and not any(
                 paraphrases.share_told(clause, other) >= _TOLD_ELSEWHERE
@@ -153,10 +157,9 @@ def _states(story: Story, paraphrases: ParaphraseFilter) -> Iterator[Anchor]:
                 yield Anchor("state", at + 1, clause, state)
 
 
-def _state_clause(name: str, state: State, short: str, long: str) -> str:
-    """Empty if the sketch does not have it as one short sentence about the character."""
-    if state == "emotion" and re.fullmatch(r"\w+(?: and \w+)?", short):
-        return f"{name} feels {short.lower()}."
+def _state_clause(name: str, state: State, long: str) -> str:
+    """Empty if the sketch does not have it as one short sentence about the character. A bare emotion will not
+    do, since the scenario may have that word for someone else."""
     rest = long.removeprefix(f"{name} ").removeprefix("now ").removesuffix(".")
     if not long.startswith(f"{name} ") or re.search(r'[.;:"]', rest) or _RELATIVE.search(rest):
         return ""
@@ -192,7 +195,8 @@ def _doings(scenarios: Sequence[Scenario], speaker: str) -> Iterator[tuple[str, 
     lines = [" ".join(turn.line for turn in each.dialogue if turn.speaker == speaker) for each in scenarios]
     if any(map(_ASIDE.search, lines)):  # A stage direction is not speech, but readers may take it for some.
         return
-    yield "asks a question.", where(lambda at: "?" in lines[at])
+    if (asking := where(lambda at: "?" in lines[at])) == where(lambda at: "?" in _TAG.sub("", lines[at])):
+        yield "asks a question.", asking
     yield "opens the conversation.", where(lambda at: scenarios[at].dialogue[0].speaker == speaker)
     by_word, by_root = defaultdict[str, list[int]](list), defaultdict[str, list[int]](list)
     for number, line in enumerate(lines, 1):

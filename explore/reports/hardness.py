@@ -45,7 +45,7 @@ _FIGURES = (
     "Accuracy is the share of right top choices, and p_correct the mean probability of the right answer, "
     "both on prompts that played no part in the search."
 )
-_BASELINE = "Unsearched items are drawn at random from the same pools as the kept ones, with as many options."
+_BASELINE = "Unsearched items are drawn at random from the same pools as the kept ones."
 _OF_WORLDS = (
     "Kept items are about the hardest story of each search, which was chosen under other names and wording. "
     "Unsearched ones are random questions of the same types, about a random story from the same setting. "

@@ -170,3 +170,25 @@ def test_no_anchor_echoes_a_distractor_and_no_change_is_settled_by_its_number(st
 def test_an_anchor_that_a_judge_has_ruled_against_is_not_used(story):
     questions, barred = questions_of(story), anchors(story)[0]
     assert set(Composer(story, questions, {barred.clause}).anchors) <= set(anchors(story)) - {barred}
+
+
+@pytest.mark.parametrize(
+    ("last", "found"),
+    [
+        ("Where is it, Bo?", [1, 3]),
+        ("Take care, okay?", []),
+        ("It is late, isn't it?", []),
+        ("It is late, right? Where is it?", [1, 3]),
+    ],
+)
+def test_a_tag_leaves_it_open_who_asks_a_question(story, last, found):
+    story = with_dialogue(story, ["Ada: Why?"], ["Ada: No."], [f"Ada: {last}"], ["Ada: Go."], ["Ada: Yes."])
+    assert [each.scenario for each in anchors(story) if each.clause == "Ada asks a question."] == found
+
+
+def test_another_characters_emotion_is_no_anchor(story):
+    story = with_dialogue(story, ["Bo: I am jubilant."], *([["Bo: Fine."]] * 4))
+    track = story.sketch.tracks["emotion"]
+    tracks = story.sketch.tracks | {"emotion": replace(track, short=("Jubilant", *track.short[1:]))}
+    story = replace(story, sketch=replace(story.sketch, tracks=tracks))
+    assert not [each for each in anchors(story) if each.state == "emotion"]
