@@ -58,7 +58,7 @@ def test_show_says_where_a_reference_leads(search, run):
         pair for pair in kept_items(compose(run)).items() if pair[1].reference and pair[1].reference.steps
     )
     table = explore("show", run, story).stdout
-    assert name in table and f"{item.reference.anchor.kind} {item.reference.steps:+}" in table
+    assert name in table and f"via {item.reference.anchor.scenario}" in table
     shown = " ".join(explore("show", run, story, name).stdout.split())
     assert f"finds scenario {item.reference.anchor.scenario} by " in shown and item.question in shown
     assert f"leads to scenario {item.reference.scenario}, {STEPS[item.reference.steps]} it." in shown

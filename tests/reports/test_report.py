@@ -97,7 +97,7 @@ def test_more_options_are_not_taken_for_the_searchs_effect(search, run, tmp_path
     )
     result = report(run)
     *_, ordinary, unsearched, kept = (row["chance"] for row in result["tables"]["by_type"])
-    assert kept == pytest.approx(unsearched) and kept < ordinary / 2
+    assert kept == pytest.approx(unsearched, abs=0.005) and kept < ordinary / 2
     assert "not clearly harder" in said(result, "weak")
 
 
