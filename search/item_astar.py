@@ -155,12 +155,12 @@ class ItemSpace:
         ]
 
 
-async def probe_with_astar(objective: Objective, quotas: Sequence[Quota], odds_model: OddsModel) -> None:
+async def probe_with_astar(objective: Objective, quotas: Sequence[Quota]) -> None:
     """Passes of A* over the same estimates, with tokens cheaper and hopes higher in each, so that the first
     prompts buy the most whatever the budget. If even the last pass sees nothing worth its tokens, the search
     ends early."""
     width = max(objective.left // (_BATCHES * len(quotas)), *(quota.count for quota in quotas))
-    space = ItemSpace(objective, odds_model, quotas)
+    space = ItemSpace(objective, objective.odds_model, quotas)
     for this in PASSES:
         async for goal in astar(space, space.starts(this), width):
             space.take(goal)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import combinations, starmap
 from operator import gt
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import msgspec
 
@@ -19,6 +19,9 @@ from explore.questions.question import LETTERS, Distractor
 from explore.questions.references import WORDINGS, Reference
 from explore.runs.records import Purpose
 from explore.search.candidates import Candidate, SelectedItem
+
+if TYPE_CHECKING:
+    from explore.search.estimates import OddsModel
 
 # Purposes whose replies are reported, and so must play no part in choosing.
 _REPORTED = ("ordinary", "unsearched", "confirm")
@@ -71,7 +74,10 @@ class Objective:
     """What a strategy asks, to learn an item's `p_correct`. It counts the prompts and keeps every reply.
 
     A strategy's prompts take turns with an item's other wordings, and its own is left for confirming.
+    `select` gives it the `odds_model` of the story's questions, for a strategy that wants estimates.
     """
+
+    odds_model: "OddsModel"
 
     def __init__(
         self, model: Scorer, context: str, budget: int, rng: random.Random, prompting: Prompting = BY_LETTER

@@ -27,24 +27,18 @@ _SPARES = 10
 _FORMS_WEIGHED = 4
 
 
-async def astar_search(
-    objective: Objective, quotas: Sequence[Quota], odds_model: OddsModel
-) -> list[SelectedItem]:
+async def astar_search(objective: Objective, quotas: Sequence[Quota]) -> list[SelectedItem]:
     """Lets A* choose the prompts, and takes the hardest items by the estimates that they leave."""
-    await probe_with_astar(objective, quotas, odds_model)
-    return hardest_estimated(odds_model, quotas)
+    await probe_with_astar(objective, quotas)
+    return hardest_estimated(objective.odds_model, quotas)
 
 
-async def random_search(
-    objective: Objective, quotas: Sequence[Quota], odds_model: OddsModel
-) -> list[SelectedItem]:
+async def random_search(objective: Objective, quotas: Sequence[Quota]) -> list[SelectedItem]:
     """Items that are chosen for balance alone."""
     return [each for quota in quotas for each in _drawn(quota.candidates, quota.count, objective.rng)]
 
 
-async def filter_search(
-    objective: Objective, quotas: Sequence[Quota], odds_model: OddsModel
-) -> list[SelectedItem]:
+async def filter_search(objective: Objective, quotas: Sequence[Quota]) -> list[SelectedItem]:
     """Scores random items and keeps the hardest."""
     candidates = islice(cycle(in_turns(quotas)), objective.left // _FILTER_ORDERS)
     items = [_any_item(candidate, objective.rng) for candidate in candidates]
@@ -53,7 +47,7 @@ async def filter_search(
         for item in items
         for _ in range(_FILTER_ORDERS)
     ]
-    odds_model.add(replies := await objective.put(queries))
+    replies = await objective.put(queries)
     seen: dict[SelectedItem, list[float]] = defaultdict(list)
     for at, reply in enumerate(replies):
         seen[items[at // _FILTER_ORDERS]].append(reply.p_correct)
@@ -61,21 +55,19 @@ async def filter_search(
     return hardest(selections, quotas)
 
 
-async def greedy_search(
-    objective: Objective, quotas: Sequence[Quota], odds_model: OddsModel
-) -> list[SelectedItem]:
+async def greedy_search(objective: Objective, quotas: Sequence[Quota]) -> list[SelectedItem]:
     """Probes every pool in turn, with a random reference, and takes the hardest items by A*'s estimates."""
     probes = sweeps(in_turns(quotas), objective.rng, objective.most_options)
     queries = [
         objective.shuffled(candidate, picks, "probe", candidate.any_reference(objective.rng))
         for candidate, picks in islice(probes, objective.left)
     ]
-    odds_model.add(await objective.put(queries))
-    return hardest_estimated(odds_model, quotas)
+    objective.odds_model.add(await objective.put(queries))
+    return hardest_estimated(objective.odds_model, quotas)
 
 
-# Each returns up to `count` items for each quota, one to a question, and leaves its replies in the model.
-STRATEGIES: dict[str, Callable[[Objective, Sequence[Quota], OddsModel], Awaitable[list[SelectedItem]]]] = {
+# Each returns up to `count` items for each quota, one to a question.
+STRATEGIES: dict[str, Callable[[Objective, Sequence[Quota]], Awaitable[list[SelectedItem]]]] = {
     "astar": astar_search,
     "greedy": greedy_search,
     "filter": filter_search,
@@ -89,8 +81,10 @@ async def select(
     """The strategy's items, and its replies' spreads. Those of the last wave's stories are `learned`."""
     if not quotas:
         return [], {}
-    odds_model = OddsModel(in_turns(quotas), variances_of(objective.scoring, learned))
-    selections = await STRATEGIES[strategy](objective, quotas, odds_model)
+    objective.odds_model = odds_model = OddsModel(in_turns(quotas), variances_of(objective.scoring, learned))
+    first = len(objective.replies)
+    selections = await STRATEGIES[strategy](objective, quotas)
+    odds_model.add(objective.replies[first:])
     return _with_spares(selections, odds_model), odds_model.spreads()
 
 

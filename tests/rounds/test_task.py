@@ -71,6 +71,8 @@ def test_with_no_gpu_it_runs_in_process_and_a_profile_gets_the_local_weights(tas
 
 def test_a_dry_run_and_the_doctor_know_it_and_write_nothing(task, gpus, tmp_path):
     gpus(8)
+    for program in ("vllm", "llamafactory-cli"):
+        (tmp_path / program).touch(0o755)
     before = sorted(task.root.rglob("*"))
     text = explore("play", task.root, "--dry-run").stdout
     assert f"bash {task.script}" in text and "--tensor-parallel-size 4" in text and "final reason" in text

@@ -97,7 +97,7 @@ def test_one_misleading_anchor_does_not_fill_a_story(story, corpus_index, strate
 
 
 def test_a_run_learns_which_steps_fool_its_target(stories, corpus_index):
-    target = Misled(misleads=lambda reference: (reference.anchor.kind, reference.steps) == ("quote", 2))
+    target = Misled(misleads=lambda reference: (reference.anchor.kind, reference.steps) == ("quote", -2))
 
     def accuracy(learner):
         """With too few prompts to find those steps afresh."""
