@@ -1,4 +1,4 @@
-"""Keeps an item's options in the grammar of its answer, so that none stands out."""
+"""Keeps an item's options readable and in the grammar of its answer, so that none stands out."""
 
 import re
 from collections.abc import Collection
@@ -17,6 +17,12 @@ _OPENINGS: dict[State, tuple[str, ...]] = {
     "intention": (_THIRD_PERSON, "to ", "(?:intend|want|plan|aim|hope|mean|decide)s to "),
     "action": (_THIRD_PERSON,),
 }
+_SHORT_CLAUSE = re.compile(r"\S+ (?:is|are|was|were|has|have|can|may|might|will|should|\w+[^su\W]s|\w+ed) \S+")
+
+
+def is_fragment(state: State, text: str) -> bool:
+    """A belief such as "Personal issues" says nothing of whom or what, and so fits many scenarios."""
+    return state == "belief" and len(text.split()) <= 3 and not _SHORT_CLAUSE.fullmatch(text)
 
 
 def have_one_form(state: State, first: str, second: str) -> bool:

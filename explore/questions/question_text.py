@@ -15,10 +15,10 @@ from explore.questions.types import TYPES
 from explore.stories.story import STATES, Story
 
 _STATES = "|".join(STATES)
-_STATE = re.compile(rf"\bthe ({_STATES})s? of\b|'s ({_STATES})\b", re.IGNORECASE)
+_STATE = re.compile(rf"\bthe (?:main )?({_STATES})s? of\b|'s (?:main )?({_STATES})\b", re.IGNORECASE)
 _NUMBER = re.compile(r"\d{1,3}")
 _FOUND = re.compile(r"\bthis (?:scenario|one)\b")
-_PLACE = re.compile(rf"{_NUMBER.pattern}|{_FOUND.pattern}|\bthe (?:next|previous)\b")
+_PLACE = re.compile(rf"{_NUMBER.pattern}|{_FOUND.pattern}|\bthe (?:next|preceding)\b")
 _QUOTE = re.compile(r'["“]([^"“”]+)["”]')
 # It ends with a full stop or a quote, and never within a quote.
 _CLAUSE = r'(?P<clause>(?:[^"]|"[^"]*")+?(?<=[."]))'

@@ -49,11 +49,11 @@ _RELATIVE = re.compile(
 # For each wording, the sentences that lead up to a question, by the steps from the anchor.
 _LEAD_INS = (
     {
-        -2: "Consider the second scenario before the {which}one in which {clause}",
+        -2: "Start from the {which}scenario in which {clause} Now count back two scenarios.",
         -1: "Consider the scenario just before the {which}one in which {clause}",
         0: "Consider the {which}scenario in which {clause}",
         1: "Consider the scenario just after the {which}one in which {clause}",
-        2: "Consider the second scenario after the {which}one in which {clause}",
+        2: "Start from the {which}scenario in which {clause} Now count forward two scenarios.",
     },
     {
         -2: "Find the {which}scenario where {clause} Then go back two scenarios.",

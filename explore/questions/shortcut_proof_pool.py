@@ -31,10 +31,16 @@ class ShortcutProofPools:
         self._paraphrases = self._texts.paraphrases
 
     def of(self, question: Question, slots: int = 0, without: Collection[Kind] = ()) -> Pool:
-        """Empty if the story does not bear the answer out, or if it is "No", which is never a distractor."""
-        candidates = list(TYPES[question.type].shortcut_proof(self._texts, question, slots))
+        """Empty if the answer reads badly, is not borne out by the story, or is "No", which is never a
+        distractor."""
+        rules = TYPES[question.type]
+        candidates = list(rules.shortcut_proof(self._texts, question, slots))
         guess = max((each.guess for each in candidates if each.parts == question.parts), default=None)
-        if guess is None or TYPES[question.type].is_unsupported(self._paraphrases, question):
+        if (
+            guess is None
+            or not rules.matches_grammar(question, question.parts)
+            or rules.is_unsupported(self._paraphrases, question)
+        ):
             return Pool()
         written = self._feedback.options(question.id)
         ranked = [
@@ -42,7 +48,7 @@ class ShortcutProofPools:
             *self._ranked(question, candidates),
         ]
         taken: list[CandidateOption] = []
-        size = len(written) + max(slots, TYPES[question.type].pool_size)
+        size = len(written) + max(slots, rules.pool_size)
         for each in ranked:
             if len(taken) < size and each.kind not in without and self._may_join(question, each, taken):
                 taken.append(each)

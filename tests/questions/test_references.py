@@ -48,9 +48,9 @@ def read_as_a_person_would(text, story):
     if end := re.search(r"the (first|last) ", frame):
         found = [found[0 if end[1] == "first" else -1]]
     [start] = found
-    if move := re.search(r"go (back|forward) (\w+)", frame):
+    if move := re.search(r"(?:go|count) (back|forward) (\w+)", frame):
         return start + NUMBERS[move[2]] * (1 if move[1] == "forward" else -1)
-    if move := re.search(r"(just|right|second|two) (?:scenarios? )?(before|after)", frame):
+    if move := re.search(r"(just|right|two) (?:scenarios? )?(before|after)", frame):
         return start + NUMBERS[move[1]] * (1 if move[2] == "after" else -1)
     return start
 
@@ -88,12 +88,12 @@ def test_a_plain_question_is_kept_in_its_published_words(story):
 @pytest.mark.parametrize(
     ("name", "expected"),
     [
-        ("type_a_what_2", "What is the belief of Ada in this scenario?"),
-        ("type_d_why_1", "Why does the belief of Ada change from the previous scenario to this one?"),
+        ("type_a_what_2", "What is the main belief of Ada in this scenario?"),
+        ("type_d_why_1", "Why does the belief of Ada change from the preceding scenario to this one?"),
         ("type_d_why_2", "Why does the belief of Ada change from this scenario to the next?"),
         (
             "type_d_whether_2",
-            "Does the belief of Ada change from this scenario to scenario 3? If so, from what to what?",
+            "Does the main belief of Ada change from this scenario to scenario 3? If so, from what to what?",
         ),
     ],
 )

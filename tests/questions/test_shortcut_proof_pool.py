@@ -10,7 +10,7 @@ import pytest
 
 from explore.questions.blind_model import BlindModel
 from explore.questions.corpus_index import CorpusIndex
-from explore.questions.grammar import have_one_form, styled_like
+from explore.questions.grammar import have_one_form, is_fragment, styled_like
 from explore.questions.paraphrases import ParaphraseFilter
 from explore.questions.shortcut_proof_pool import ShortcutProofPools
 from explore.questions.similarity import plain
@@ -255,6 +255,43 @@ def test_a_pool_has_the_grammar_of_its_answer(story, corpus_index):
     assert {option.text for option in pool.distractors} == {"Feeds goats.", "Sells eggs.", "Naps."}
 
 
+@pytest.mark.parametrize(
+    ("belief", "expected"),
+    [
+        ("Personal issues", True),
+        ("Existence of plants", True),
+        ("is hiding something", True),
+        ("Physical fitness matters to Ann", False),
+        ("Ann is upset", False),
+        ("Ann doubts him", False),
+    ],
+)
+def test_fragments(belief, expected):
+    assert is_fragment("belief", belief) == expected
+    assert not is_fragment("action", belief)
+
+
+def test_a_fragment_of_a_belief_is_neither_asked_for_nor_offered(story, corpus_index):
+    def offered(third):
+        beliefs = ("Goats are clever", "Rain is coming", third, "Eggs are dear", "Paint will peel")
+        found = pools(with_short(told(story, *beliefs), "belief", *beliefs), corpus_index).items()
+        return {
+            question.type
+            for question, pool in found
+            for option in pool.distractors
+            if third in option.text or third in question.answer
+        }
+
+    assert offered("Taxes are unfair") >= {"type_a_what", "type_d_whether"}
+    assert offered("Unfair taxes") <= {"type_d_how"}
+
+
+@pytest.mark.parametrize(("reason", "is_one"), [("From doubt to trust", False), ("News from Ann", True)])
+def test_a_text_that_only_tells_the_change_is_no_reason(story, reason, is_one):
+    [question, *_] = questions_of(story, ["type_d_why"])
+    assert TYPES["type_d_why"].matches_grammar(question, (reason,)) == is_one
+
+
 def test_no_change_is_never_asked_since_it_would_be_right_whenever_offered(story, corpus_index):
     story = with_short(story, "emotion", "Calm", "Calm", "Proud", "Bored", "Tired")
     for seed in range(5):
@@ -271,10 +308,10 @@ def test_a_judges_lessons_apply(story, corpus_index):
     )
     barred = pool.distractors[0].text
     feedback = JudgeFeedback(
-        {question.id: [("Zeppelin quartz",), question.parts]}, {question.id: {plain(barred)}}
+        {question.id: [("Zeppelins are quartz",), question.parts]}, {question.id: {plain(barred)}}
     )
     taught = {each.text for each in pools(story, corpus_index, feedback=feedback)[question].distractors}
-    assert "Zeppelin quartz" in taught and not {barred, question.answer} & taught
+    assert "Zeppelins are quartz" in taught and not {barred, question.answer} & taught
 
 
 def test_pools_do_not_depend_on_the_order_of_the_corpus(story, trials):

@@ -86,7 +86,7 @@ class QuestionType(ABC):
         return len(one) == len(other) and all(map(paraphrases.similarity.alike, one, other))
 
     def matches_grammar(self, question: Question, parts: Parts) -> bool:
-        """Whether it has the answer's form. Capitals and full stops are mended later."""
+        """Whether it reads as an answer, in the key's form. Capitals and full stops are mended later."""
         return True
 
     def is_unsupported(self, paraphrases: ParaphraseFilter, question: Question) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import combinations, pairwise, permutations, product
 
 from explore.core.seeds import stream
+from explore.questions.grammar import is_fragment
 from explore.questions.paraphrases import ParaphraseFilter
 from explore.questions.question import Claim, Parts, Question, state_claim
 from explore.questions.similarity import plain
@@ -46,9 +47,9 @@ def _as_change(parts: Parts) -> str:
 class ChangeQuestion(QuestionType):
     name, description = "type_d_whether", "from what to what a state changes"
     wordings = (
-        "Does the {state} of {name} change from {0} to {1}? If so, from what to what?",
-        "Between {0} and {1}, does {name}'s {state} change? If it does, how?",
-        "Is there a change in the {state} of {name} from {0} to {1}, and if so, what is it?",
+        "Does the main {state} of {name} change from {0} to {1}? If so, from what to what?",
+        "Between {0} and {1}, does {name}'s main {state} change? If it does, how?",
+        "Is there a change in the main {state} of {name} from {0} to {1}, and if so, what is it?",
     )
 
     def scenarios(self, question: Question) -> tuple[int, ...]:
@@ -121,6 +122,9 @@ class ChangeQuestion(QuestionType):
             return paraphrases.similarity.alike(*(paraphrases.sketch.tracks[state].short[at] for at in ends))
         return all(paraphrases.may_hold(text, state, at) for at, text in zip(ends, parts, strict=True))
 
+    def matches_grammar(self, question: Question, parts: Parts) -> bool:
+        return not any(is_fragment(question.state, part) for part in parts)
+
     def is_unsupported(self, paraphrases: ParaphraseFilter, question: Question) -> bool:
         return not all(
             paraphrases.bears_out(question.state, number - 1) for number in self.scenarios(question)
@@ -162,7 +166,7 @@ class ReasonQuestion(QuestionType):
     def places(self, question: Question, found: int) -> Sequence[str]:
         """The other scenario's number would give this one's away."""
         return (
-            ("this scenario", "the next") if found == question.at else ("the previous scenario", "this one")
+            ("this scenario", "the next") if found == question.at else ("the preceding scenario", "this one")
         )
 
     def questions(self, sketch: Sketch, character: str) -> Iterator[Question]:
@@ -194,6 +198,10 @@ class ReasonQuestion(QuestionType):
         return paraphrases.may_explain(parts[0], question.answer, question.at) or self.say_the_same(
             paraphrases, question.parts, parts
         )
+
+    def matches_grammar(self, question: Question, parts: Parts) -> bool:
+        """A text such as "From doubt to trust" tells a change, and gives no reason for it."""
+        return not re.match("from .+ to ", parts[0], re.IGNORECASE)
 
     def is_unsupported(self, paraphrases: ParaphraseFilter, question: Question) -> bool:
         return not paraphrases.explains(question.answer, question.at)

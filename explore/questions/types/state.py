@@ -3,7 +3,7 @@
 import random
 from collections.abc import Iterable, Iterator
 
-from explore.questions.grammar import have_one_form
+from explore.questions.grammar import have_one_form, is_fragment
 from explore.questions.paraphrases import ParaphraseFilter
 from explore.questions.question import Claim, Parts, Question, state_claim
 from explore.questions.story_texts import CandidateOption, StoryTexts
@@ -13,10 +13,11 @@ from explore.stories.story import STATES, Sketch
 
 class StateQuestion(QuestionType):
     name, description = "type_a_what", "one state in one scenario"
+    # A belief or an intention may last from an earlier scenario, so these ask for the main one.
     wordings = (
-        "What is the {state} of {name} in {0}?",
-        "In {0}, what is {name}'s {state}?",
-        "How would you describe the {state} of {name} in {0}?",
+        "What is the main {state} of {name} in {0}?",
+        "In {0}, what is {name}'s main {state}?",
+        "How would you describe the main {state} of {name} in {0}?",
     )
 
     def questions(self, sketch: Sketch, character: str) -> Iterator[Question]:
@@ -47,7 +48,8 @@ class StateQuestion(QuestionType):
         return paraphrases.may_hold(parts[0], question.state, question.at)
 
     def matches_grammar(self, question: Question, parts: Parts) -> bool:
-        return have_one_form(question.state, question.answer, parts[0])
+        state, [text] = question.state, parts
+        return have_one_form(state, question.answer, text) and not is_fragment(state, text)
 
     def is_unsupported(self, paraphrases: ParaphraseFilter, question: Question) -> bool:
         return not paraphrases.bears_out(question.state, question.at)
