@@ -53,6 +53,7 @@ class Effects:
         self.option_of_row = np.arange(self.first_rows[-1]) - self.first_rows[self.form_of_row]
         self.is_answer = np.diff(self.form_of_row, append=-1) != 0
         self.types = numbered(candidate.question.type for candidate in candidates)[self.owners]
+        self.takes_steps = np.array([bool(found and found.steps) for _, found in self.forms])
         # An option of a question is the same *cell* in all the question's forms.
         self._cells = _starts(sizes)[self.owners[self.form_of_row]] + self.option_of_row
 
@@ -80,11 +81,14 @@ class Effects:
 
     @cached_property
     def pulls(self) -> Indexes:
-        """For each row, a number that it shares with all the options of one scenario under one reference."""
+        """For each row, a number that it shares with all the options of one scenario under one reference.
+
+        It is -1 where no step is taken. Without steps, wordings hardly differ in where they lead a reader.
+        """
         keys, rows = self._keys, np.arange(len(self._cells))
         anchors, steps = keys["pull of an anchor"], keys["pull of the steps"]
-        pulls: Indexes = np.where(anchors < 0, rows, len(rows) + anchors * (steps.max() + 1) + steps)
-        return pulls
+        pulls = np.where(anchors < 0, rows, len(rows) + anchors * (steps.max() + 1) + steps)
+        return np.where(self.takes_steps[self.form_of_row], pulls, -1)
 
     @cached_property
     def _keys(self) -> dict[str, Indexes]:

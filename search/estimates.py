@@ -24,7 +24,8 @@ from explore.search.objective import QueryResult
 _USUAL_VARIANCE, _LEAST_VARIANCE = 17.0, 1e-6
 # With this many degrees of freedom, a type's own variance or a story's own noise counts as much as the usual.
 _OWN_SCALE, _OWN_NOISE = 8, 12
-_NOISES = ("wording", "pull of a wording", "order", "letter")
+_PULL = "pull of a wording"
+_NOISES = ("wording", _PULL, "order", "letter")
 # The spreads come from a story's first prompts, as their cost grows with the cube of the number.
 _PROMPTS_FOR_SPREADS = 60
 # What a measurement says of one effect is blurred by all the others.
@@ -44,10 +45,11 @@ class Measurements:
         self.rows = np.array([row for at, reply in asked for row in effects.rows(at, reply.query.order)], int)
         self.prompts = np.repeat(np.arange(len(sizes)), sizes)
         wordings = np.array([reply.query.wording for reply in replies], int)[self.prompts]
-        # For each kind of noise but that of an order, the measurements that share it.
+        pulls = effects.pulls[self.rows]
+        # For each kind of noise but that of an order, the measurements that share it. -1 has none.
         self.groups = {
             "wording": _ranks(self.rows * WORDINGS + wordings),
-            "pull of a wording": _ranks(effects.pulls[self.rows] * WORDINGS + wordings),
+            _PULL: np.where(pulls < 0, -1, _ranks(pulls * WORDINGS + wordings)),
             "letter": np.array([letter for size in sizes for letter in range(size)], int),
         }
         self._sizes = np.array(sizes)
@@ -56,13 +58,13 @@ class Measurements:
         self.scores = scores / self.scales[effects.form_of_row[self.rows]]
         self._items = numbered(frozenset(each.query.order) for each in replies)[self.prompts]
 
-    def noise(self, usual: float) -> float:
-        """The variance between the replies to one item, as a multiple of the `usual` one."""
+    def noise(self, usual: Floats) -> float:
+        """The variance between the replies to one item, as a multiple of each measurement's `usual` one."""
         repeats = _ranks(self._items * (self.rows.max(initial=0) + 1) + self.rows)
         counts = np.bincount(repeats)[repeats]
-        squares = ((self.scores - _totals(repeats, self.scores) / counts) ** 2).sum()
+        squares = ((self.scores - _totals(repeats, self.scores) / counts) ** 2 / usual).sum()
         freedom = ((1 - 1 / counts) * (1 - 1 / self._sizes[self.prompts])).sum()
-        return float(squares / usual + _OWN_NOISE) / float(freedom + _OWN_NOISE)
+        return float(squares + _OWN_NOISE) / float(freedom + _OWN_NOISE)
 
     def centred(self, values: Floats) -> Floats:
         """Only differences within a prompt mean anything."""
@@ -140,7 +142,8 @@ class OddsModel:
             # A few options have few orders. The same prompt again is no new measurement.
             self._replies.setdefault((form, query.wording, query.order), reply)
         effects, seen = self.effects, self._measurements()
-        factor = seen.noise(sum(self._variances[name] for name in _NOISES))
+        usual = sum(self._variances[name] for name in _NOISES) - self._variances[_PULL] * ~effects.takes_steps
+        factor = seen.noise(usual[effects.form_of_row[seen.rows]])
         noises = {name: factor * self._variances[name] for name in _NOISES}
         means, (variances, next_variances) = self._means(seen, noises), self._uncertainties(seen, noises)
         forms, changes = effects.form_of_row, variances - next_variances
@@ -149,7 +152,7 @@ class OddsModel:
             effects,
             scales * (means - means[answers]),
             scales * np.sqrt(changes + changes[answers]),
-            seen.scales**2 * (sum(noises.values()) + np.bincount(forms, variances) / np.bincount(forms)),
+            seen.scales**2 * (factor * usual + np.bincount(forms, variances) / np.bincount(forms)),
         )
 
     def spreads(self) -> dict[str, Spread]:
@@ -223,9 +226,9 @@ class OddsModel:
 
         Each effect is taken by itself. The exact variances would cost more than the rest of a search.
         """
-        wording, order = noises["wording"] + noises["pull of a wording"], noises["order"]
+        wording, order = noises["wording"] + noises[_PULL] * (self.effects.pulls >= 0), noises["order"]
         counts = np.bincount(seen.rows, minlength=len(self._expected))
-        evidence = self._squares.T @ (counts > 0) / (_BLUR + wording + order)
+        evidence = self._squares.T @ ((counts > 0) / (_BLUR + wording + order))
         indirect = 1 / (self._squares @ (1 / (1 + evidence)))
 
         def after(probes: Indexes) -> Floats:
@@ -242,5 +245,6 @@ def _ranks(keys: Indexes) -> Indexes:
 
 
 def _totals(groups: Indexes, values: Floats) -> Floats:
-    """Each value's group's total."""
-    return np.bincount(groups, values).astype(float, copy=False)[groups]
+    """Each value's group's total, or 0 in the group -1."""
+    totals: Floats = np.bincount(groups + 1, values)[groups + 1] * (groups >= 0)
+    return totals

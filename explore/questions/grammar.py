@@ -17,7 +17,9 @@ _OPENINGS: dict[State, tuple[str, ...]] = {
     "intention": (_THIRD_PERSON, "to ", "(?:intend|want|plan|aim|hope|mean|decide)s to "),
     "action": (_THIRD_PERSON,),
 }
-_SHORT_CLAUSE = re.compile(r"\S+ (?:is|are|was|were|has|have|can|may|might|will|should|\w+[^su\W]s|\w+ed) \S+")
+_SHORT_CLAUSE = re.compile(
+    r"\S+ (?:is|are|was|were|has|have|can|may|might|will|should|\w+[^su\W]s|\w+ed) \S+"
+)
 
 
 def is_fragment(state: State, text: str) -> bool:

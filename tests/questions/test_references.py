@@ -13,7 +13,7 @@ from explore.search.candidates import candidates_of
 from explore.settings.schema import SearchSettings
 from explore.stories.story import Scenario, Turn
 
-NUMBERS = {"one": 1, "two": 2, "just": 1, "right": 1, "second": 2}
+NUMBERS = {"one": 1, "two": 2, "just": 1, "right": 1}
 
 
 def forms(story):

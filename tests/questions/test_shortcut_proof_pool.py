@@ -204,7 +204,20 @@ def test_orders_differ_where_the_story_tells_states_apart(story, corpus_index):
     [pool] = [pool for q, pool in pools(story, corpus_index).items() if q.id == "type_d_how_1"]
     orders = [option.text.split(" -> ") for option in pool.distractors]
     moved = [{at for at, state in enumerate(order) if state != ARC[at]} for order in orders]
-    assert len(moved) == 29 and all(places & {0, 1, 2} for places in moved)
+    assert len(moved) == 49 and all(places & {0, 1, 2} for places in moved)
+
+
+def test_every_wrong_swap_can_be_offered_though_another_may_be_right(story, corpus_index):
+    story = told(story, *ARC[:3], "They eat.", "They part.")
+    [pool] = [pool for q, pool in pools(story, corpus_index).items() if q.id == "type_d_how_1"]
+    full = [family for family in pool.families if len(family) == 5]
+    assert len(full) < len(pool.families)
+    swaps = {
+        at
+        for at, option in enumerate(pool.distractors)
+        if sum(map(str.__ne__, option.text.split(" -> "), ARC)) == 2
+    }
+    assert len(swaps) == 9 and swaps <= set().union(*full)
 
 
 def test_no_order_of_a_full_item_agrees_with_the_others_more_than_the_key_does(stories, corpus_index):

@@ -6,6 +6,7 @@ import pytest
 
 from explore.runs.records import Spread
 from explore.search.candidates import candidates_of
+from explore.search.estimates import OddsModel
 from explore.search.story import search_story
 from explore.search.variances import USUAL, variances_of
 from explore.settings.schema import SearchSettings
@@ -49,6 +50,19 @@ def test_a_run_learns_what_sways_its_target(stories, corpus_index, key, largest)
     learned = learned_from(stories, corpus_index, Swayed(key=key, bias=0, noise=0.3).learn(*stories[:3]))
     assert max(learned, key=learned.get) == largest
     assert learned["order"] < USUAL["letter"]["order"] / 3
+
+
+def test_only_a_reference_with_steps_is_expected_to_be_swayed_by_its_wording(story, corpus_index):
+    candidates = candidates_of(story, corpus_index, SearchSettings(types={"type_a_what": 1}), 0)
+
+    def noise(pull):
+        model = OddsModel(
+            [each for each in candidates if each.slots], USUAL["cloze"] | {"pull of a wording": pull}
+        )
+        return model.estimates.noise, [bool(found and found.steps) for _, found in model.effects.forms]
+
+    (calm, steps), (swayed, _) = noise(0.01), noise(1)
+    assert (swayed > calm).tolist() == steps and any(steps) and not all(steps)
 
 
 def test_a_wave_with_no_replies_leaves_the_usual_variances():

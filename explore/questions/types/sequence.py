@@ -16,12 +16,12 @@ from explore.stories.story import STATES, Sketch
 _PUBLISHED_DISTRACTORS = 7
 _REDRAWS = 20
 _SHUFFLES = 8
-_FAMILIES = 10
+_TRIPLES = 10
 
 
 class SequenceQuestion(QuestionType):
     name, description = "type_d_how", "a state's whole course"
-    pool_size = 5 * _FAMILIES
+    pool_size = 8 * _TRIPLES
     wordings = (
         "How does the {state} of {name} change across the {count} scenarios?",
         "How does {name}'s {state} change across the {count} scenarios?",
@@ -49,8 +49,7 @@ class SequenceQuestion(QuestionType):
         return best
 
     def shortcut_proof(self, texts: StoryTexts, question: Question, slots: int) -> Iterator[CandidateOption]:
-        """Families of six orders, which differ only in three places. All six then look alike to a solver
-        that compares options, though three are but one swap from the key.
+        """Families of six orders, which all look alike to a solver that compares options.
 
         An order must put two states where they do not hold, one of them where the story tells the key's.
         """
@@ -112,11 +111,24 @@ class SequenceQuestion(QuestionType):
 def _families(count: int, rng: random.Random) -> dict[tuple[int, ...], list[int]]:
     """Each order, with the numbers of the families that it is in. The true order is in all of them."""
     found: dict[tuple[int, ...], list[int]] = {tuple(range(count)): []}
-    for number, moved in enumerate(shuffled(list(combinations(range(count), 3)), rng)[:_FAMILIES]):
-        for sources in permutations(moved):
-            source = dict(zip(moved, sources, strict=True))
+    for number, family in enumerate(_groups(count, rng)):
+        for source in family:
             found.setdefault(tuple(source.get(at, at) for at in range(count)), []).append(number)
     return found
+
+
+def _groups(count: int, rng: random.Random) -> Iterator[list[dict[int, int]]]:
+    """Six ways to move states, of which any two in a row make a third. So no order is at their centre.
+
+    Three states take all their orders, or rotate while two others may swap. The second kind can offer a swap
+    that has no full family of the first kind, since some other swap may also be right.
+    """
+    for moved in shuffled(list(combinations(range(count), 3)), rng)[:_TRIPLES]:
+        yield [dict(zip(moved, sources, strict=True)) for sources in permutations(moved)]
+        if len(rest := [at for at in range(count) if at not in moved]) > 1:
+            first, second = rng.sample(rest, 2)
+            turns = [dict(zip(moved, moved[turn:] + moved[:turn], strict=True)) for turn in range(3)]
+            yield turns + [turn | {first: second, second: first} for turn in turns]
 
 
 def _drawn(sketch: Sketch, question: Question, rng: random.Random) -> Distractors:
