@@ -59,6 +59,7 @@ class SimulatedTarget:
     interaction: float = 0.0
     margin: float = 3.0
     taste: float = 0.0
+    step_cost: float = 0.1
     concurrency: int = 4
     answers: dict = field(default_factory=dict)
     asked: list = field(default_factory=list)
@@ -87,7 +88,8 @@ class SimulatedTarget:
         values = 1.2 * rows[:, 0] + self.margin * is_answer
         if reference:
             sway = [traits(self.seed, story, (question, reference), option)[0] for option in prompt.options]
-            values += 0.6 * np.array(sway) - 0.1 * (1 + abs(reference.steps)) * self.margin * is_answer
+            cost = self.step_cost * (1 + abs(reference.steps))
+            values += 0.6 * np.array(sway) - cost * self.margin * is_answer
         if self.taste and answer:
             values += self.taste * np.array([self.appeal(prompt, each, answer) for each in prompt.options])
         if self.interaction:

@@ -126,11 +126,12 @@ def test_hardness_carries_over_to_a_related_model_and_to_no_other(stories, corpu
     for seed, results in enumerate(searches(stories, corpus_index, SearchSettings(), target_of)):
         unsearched, hard = marked(results, "unsearched"), marked(results, "kept")
         # The related model likes the same options, and has another skill, bias and noise.
-        others = {
-            "related": target_of(seed, margin=2.5, bias=0.3, noise=1),
-            "unrelated": target_of(seed + 100),
-        }
-        for name, other in others.items():
+        # If steps misled the unrelated ones too, some hardness would truly carry over to them.
+        others = [
+            ("related", target_of(seed, margin=2.5, bias=0.3, noise=1)),
+            *(("unrelated", target_of(seed + offset, step_cost=0)) for offset in (100, 200, 300)),
+        ]
+        for name, other in others:
             right = {
                 item: other.logits(item.prompt).argmax() == item.answer for item, _ in (*unsearched, *hard)
             }
