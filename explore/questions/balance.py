@@ -44,7 +44,7 @@ _LUCK = 0.25
 # Keeps the first few items from setting high prices.
 _ITEMS_ASSUMED = 8
 # Many leads follow the length of an option, but few the anchor or the words, so those count for more.
-_ANCHOR_WEIGHT, _WORDS_WEIGHT = 2, 2
+_ANCHOR_WEIGHT, _WORDS_WEIGHT = 3, 2
 
 
 class Price(NamedTuple):
