@@ -246,5 +246,4 @@ def _ranks(keys: Indexes) -> Indexes:
 
 def _totals(groups: Indexes, values: Floats) -> Floats:
     """Each value's group's total, or 0 in the group -1."""
-    totals: Floats = np.bincount(groups + 1, values)[groups + 1] * (groups >= 0)
-    return totals
+    return np.where(groups < 0, 0.0, np.bincount(groups + 1, values)[groups + 1])
