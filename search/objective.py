@@ -47,7 +47,8 @@ class Query(msgspec.Struct, frozen=True):
         return self.candidate.published if self.purpose == "ordinary" else self.candidate.pool.distractors
 
     def options(self) -> tuple[str, ...]:
-        answer, source = self.candidate.question.answer, self.source
+        answer = self.candidate.question.answer if self.purpose == "ordinary" else self.candidate.answer
+        source = self.source
         return tuple([answer if at == ANSWER else source[at].text for at in self.order])
 
 

@@ -28,7 +28,7 @@ from explore.stories.story import Story
 log = logging.getLogger(__name__)
 
 # Raise it whenever the same replies would give other items.
-METHOD = 6
+METHOD = 7
 _COMPOSED = "search.composed"
 
 

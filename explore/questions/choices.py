@@ -60,9 +60,13 @@ class ItemChoices:
         counts = range(self.wanted, FEWEST_OPTIONS - 2, -1)
         return next((count for count in counts if self._families(count)), 0)
 
+    @property
+    def answer(self) -> str:
+        return self.pool.answer or self.question.answer
+
     @cached_property
     def options(self) -> Options:
-        texts = [*(each.text for each in self.pool.distractors), self.question.answer]
+        texts = [*(each.text for each in self.pool.distractors), self.answer]
         return Options(self.question.text, texts, self.story)
 
     def hardest(self, odds: Floats, reference: Reference | None = None) -> tuple[float, PricedPicks]:

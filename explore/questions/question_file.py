@@ -65,7 +65,7 @@ def shortcut_proof_questions(
 
 def _fair_entry(choices: ItemChoices, picks: Picks, place: int, rng: random.Random) -> ChoiceQuestion:
     question, options = choices.question, [choices.options.texts[at] for at in shuffled(picks, rng)]
-    options.insert(place, question.answer)
+    options.insert(place, choices.answer)
     return ChoiceQuestion(question.id, question.text, tuple(options), place)
 
 

@@ -34,13 +34,13 @@ class ShortcutProofPools:
         """Empty if the answer reads badly, is not borne out by the story, or is "No", which is never a
         distractor."""
         rules = TYPES[question.type]
+        if not rules.matches_grammar(question, question.parts) or rules.is_unsupported(
+            self._paraphrases, question
+        ):
+            return Pool()
         candidates = list(rules.shortcut_proof(self._texts, question, slots))
         guess = max((each.guess for each in candidates if each.parts == question.parts), default=None)
-        if (
-            guess is None
-            or not rules.matches_grammar(question, question.parts)
-            or rules.is_unsupported(self._paraphrases, question)
-        ):
+        if guess is None:
             return Pool()
         written = self._feedback.options(question.id)
         ranked = [
@@ -60,14 +60,16 @@ class ShortcutProofPools:
                 tuple(at for at, each in enumerate(taken) if family in each.families or not each.families)
                 for family in sorted({family for each in taken for family in each.families})
             ),
+            question.word(rules.tidied(question.parts)),
         )
 
     def _worded(self, question: Question, option: CandidateOption) -> str:
         """A state of the sketch looks the same in every change or sequence that has it."""
-        if len(question.parts) > 1 and option.kind != "written":
-            return question.word(option.parts)
-        pairs = zip(question.parts, option.parts, strict=True)
-        return question.word(tuple(styled_like(own, text, self._texts.names) for own, text in pairs))
+        parts = option.parts
+        if len(question.parts) == 1 or option.kind == "written":
+            pairs = zip(question.parts, parts, strict=True)
+            parts = tuple(styled_like(own, text, self._texts.names) for own, text in pairs)
+        return question.word(TYPES[question.type].tidied(parts))
 
     def _alike_pairs(self, question: Question, taken: list[CandidateOption]) -> frozenset[tuple[int, int]]:
         """No distractor is like the answer. Two that were like each other would both be seen to be wrong."""

@@ -51,13 +51,14 @@ class Pool:
     """A shortcut-proof pool has `guesses`: a blind guess's chance for each distractor, then the answer.
 
     `alike` has the pairs of indexes that may not be in one item, the lower first. Where there are
-    `families` of indexes, an item keeps within one.
+    `families` of indexes, an item keeps within one. `answer` is the key's text, where the pool words it.
     """
 
     distractors: tuple[Distractor, ...] = ()
     guesses: tuple[float, ...] = ()
     alike: frozenset[tuple[int, int]] = frozenset()
     families: tuple[tuple[int, ...], ...] = ()
+    answer: str | None = None
 
 
 class WidePools:

@@ -20,6 +20,7 @@ from explore.search.strategies import STRATEGIES
 from explore.search.variances import variances_of
 from explore.settings.schema import SearchSettings
 from tests.fitted import FittedTarget
+from tests.questions.test_published_pool import with_short
 from tests.simulated import SimulatedTarget
 
 
@@ -241,3 +242,13 @@ def test_ordinary_items_follow_the_kept_types_but_use_every_question(story, corp
     ]
     result = asyncio.run(search_story(story, candidates, SimulatedTarget().learn(story), settings, 0))
     assert [item.type for item in (*result.kept, *result.ordinary)] == ["type_d_why"] * 12
+
+
+def test_a_change_has_no_stray_full_stop_except_in_an_ordinary_item(story, corpus_index):
+    for state, track in story.sketch.tracks.items():
+        story = with_short(story, state, *(f"{each}." for each in track.short))
+    result, _ = search(story, corpus_index, types={"type_d_whether": 1}, keep=4, strategy="random")
+    assert result.kept and any(item.reference for item in (*result.kept, *result.unsearched))
+    for item in (*result.kept, *result.unsearched):
+        assert all(text.startswith("Yes, from ") and "." not in text for text in item.texts)
+    assert result.ordinary and all(". to " in item.texts[item.answer] for item in result.ordinary)

@@ -89,6 +89,10 @@ class QuestionType(ABC):
         """Whether it reads as an answer, in the key's form. Capitals and full stops are mended later."""
         return True
 
+    def tidied(self, parts: Parts) -> Parts:
+        """As a shortcut-proof item shows them. DynToM's own items keep their slips."""
+        return parts
+
     def is_unsupported(self, paraphrases: ParaphraseFilter, question: Question) -> bool:
         """Whether the story fails to bear the answer out."""
         return len(question.parts) == 1 and paraphrases.is_told_elsewhere(question.answer, question.at)

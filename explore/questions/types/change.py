@@ -58,7 +58,7 @@ class ChangeQuestion(QuestionType):
     def needs(self, question: Question, found: int, options: Sequence[Parts]) -> bool:
         """The other scenario keeps its number, so a distractor must share the key's state there."""
         numbered = slice(0, 1) if found == question.scenario else slice(1, 2)
-        return any(parts[numbered] == question.parts[numbered] for parts in options)
+        return any(parts[numbered] == self.tidied(question.parts)[numbered] for parts in options)
 
     def questions(self, sketch: Sketch, character: str) -> Iterator[Question]:
         for number, (state, end) in enumerate(_steps(sketch), 1):
@@ -125,6 +125,9 @@ class ChangeQuestion(QuestionType):
     def matches_grammar(self, question: Question, parts: Parts) -> bool:
         return not any(is_fragment(question.state, part) for part in parts)
 
+    def tidied(self, parts: Parts) -> Parts:
+        return tuple(part.removesuffix(".") for part in parts)
+
     def is_unsupported(self, paraphrases: ParaphraseFilter, question: Question) -> bool:
         return not all(
             paraphrases.bears_out(question.state, number - 1) for number in self.scenarios(question)
@@ -132,13 +135,13 @@ class ChangeQuestion(QuestionType):
 
     def claims(self, question: Question, text: str, parts: Parts, character: str) -> tuple[Claim, ...]:
         """To say that nothing changes is to say that each of the key's states holds in the other's place."""
-        if text == question.answer:
+        if plain(text) == plain(question.answer):
             parts = question.parts
         elif text == _as_change(()):
             parts = question.parts[::-1]
         if len(parts) != 2:
             return super().claims(question, text, parts, character)
-        states = zip((question.at - question.span, question.at), parts, strict=True)
+        states = zip((question.at - question.span, question.at), self.tidied(parts), strict=True)
         return tuple(state_claim(character, question.state, part, at) for at, part in states)
 
     def reworded(self, sketch: Sketch, question: Question) -> Parts:
