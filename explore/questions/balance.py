@@ -10,6 +10,7 @@ import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -69,7 +70,7 @@ class KeptItem(NamedTuple):
 
 def leads_of(options: Options, guesses: Sequence[float], price: Price | None, sets: Sets) -> Floats:
     """A row for each set, whose first option is the answer. Under a shuffled key, each would average zero."""
-    learned = [price.words[each].sum() if price else 0 for each in _buckets(options)]
+    learned = [price.words[each].sum() for each in _buckets(options)] if price else [0] * len(guesses)
     guessed = (np.array(each)[sets] for each in (guesses, learned))
     values = np.stack([*(measure(options, sets) for measure in MEASURES), *guessed], axis=1)
     extremes = (credits(sign * values)[..., 0] - 1 / sets.shape[1] for sign in (1, -1))
@@ -90,8 +91,12 @@ def anchor_lead(reference: Reference | None, fair_share: float) -> float:
 
 
 def _buckets(options: Options) -> list[list[int]]:
-    bucket = {word: zlib.crc32(word.encode()) % _WORD_BUCKETS for word in set().union(*options.claims)}
-    return [list(map(bucket.__getitem__, words)) for words in options.claims]
+    return [list(map(_bucket, words)) for words in options.claims]
+
+
+@lru_cache(maxsize=50_000)
+def _bucket(word: str) -> int:
+    return zlib.crc32(word.encode()) % _WORD_BUCKETS
 
 
 @dataclass

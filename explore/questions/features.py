@@ -5,10 +5,10 @@ row of `sets` holds indexes into the options, and the result has a value in each
 """
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
-from itertools import combinations, pairwise
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -75,17 +75,16 @@ class Options:
     @cached_property
     def overlap(self) -> Floats:
         """The share of words and of word pairs that each two options have in common."""
-        grams = [{*words, *pairwise(words)} for words in self.words]
-        shares = np.zeros((len(grams), len(grams)))
-        for (row, one), (column, other) in combinations(enumerate(grams), 2):
-            shared = len(one & other)
-            shares[row, column] = shared / max(1, len(one) + len(other) - shared)
-        return shares + shares.T
+        shared = _in_common([{*words, *pairwise(words)} for words in self.words])
+        sizes = shared.diagonal()
+        shares: Floats = shared / np.maximum(1, sizes + sizes[:, None] - shared)
+        np.fill_diagonal(shares, 0)
+        return shares
 
     @cached_property
     def agreement(self) -> Floats:
         """In how many places each two options have the same state."""
-        places = np.array([[sum(map(str.__eq__, a, b)) for b in self.parts] for a in self.parts], float)
+        places = _in_common([list(enumerate(parts)) for parts in self.parts])
         np.fill_diagonal(places, 0)
         return places
 
@@ -241,6 +240,15 @@ def credits(scores: Floats) -> Floats:
     is_top = scores >= scores.max(axis=-1, keepdims=True) - _TIE
     shares: Floats = is_top / is_top.sum(axis=-1, keepdims=True)
     return shares
+
+
+def _in_common(groups: Sequence[Iterable[Hashable]]) -> Floats:
+    """How many members each two groups share."""
+    columns: dict[Hashable, int] = {}
+    rows = [[columns.setdefault(member, len(columns)) for member in group] for group in groups]
+    has = np.zeros((len(rows), len(columns)))
+    has[np.repeat(np.arange(len(rows)), list(map(len, rows))), [at for row in rows for at in row]] = 1
+    return has @ has.T
 
 
 def _each(values: Sequence[float], sets: Sets) -> Floats:

@@ -3,7 +3,7 @@
 A pool is not free of shortcuts by itself. `balance.py` sees to that, over the items that are kept.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from itertools import combinations
 
 from explore.core.rounding import DECIMALS
@@ -47,19 +47,24 @@ class ShortcutProofPools:
             *(CandidateOption(parts, kind, guess) for parts, kind in written),
             *self._ranked(question, candidates),
         ]
-        taken: list[CandidateOption] = []
+        by_text: dict[str, CandidateOption] = {}
         size = len(written) + max(slots, rules.pool_size)
         for each in ranked:
-            if len(taken) < size and each.kind not in without and self._may_join(question, each, taken):
-                taken.append(each)
+            if len(by_text) == size:
+                break
+            text = plain(question.word(each.parts))
+            if text not in by_text and each.kind not in without and self._may_join(question, each):
+                by_text[text] = each
+        taken = list(by_text.values())
+        families = tuple(
+            tuple(at for at, each in enumerate(taken) if family in each.families or not each.families)
+            for family in sorted({family for each in taken for family in each.families})
+        )
         return Pool(
             tuple(Distractor(self._worded(question, each), each.kind) for each in taken),
             tuple(round(chance, DECIMALS) for chance in (*(each.guess for each in taken), guess)),
-            self._alike_pairs(question, taken),
-            tuple(
-                tuple(at for at, each in enumerate(taken) if family in each.families or not each.families)
-                for family in sorted({family for each in taken for family in each.families})
-            ),
+            self._alike_pairs(question, taken, families or [range(len(taken))]),
+            families,
             question.word(rules.tidied(question.parts)),
         )
 
@@ -71,13 +76,15 @@ class ShortcutProofPools:
             parts = tuple(styled_like(own, text, self._texts.names) for own, text in pairs)
         return question.word(TYPES[question.type].tidied(parts))
 
-    def _alike_pairs(self, question: Question, taken: list[CandidateOption]) -> frozenset[tuple[int, int]]:
+    def _alike_pairs(
+        self, question: Question, taken: list[CandidateOption], families: Iterable[Iterable[int]]
+    ) -> frozenset[tuple[int, int]]:
         """No distractor is like the answer. Two that were like each other would both be seen to be wrong."""
         return frozenset(
             (first, second)
-            for (first, one), (second, other) in combinations(enumerate(taken), 2)
-            if (one.step is not None and one.step == other.step)
-            or TYPES[question.type].say_the_same(self._paraphrases, one.parts, other.parts)
+            for first, second in {pair for family in families for pair in combinations(family, 2)}
+            if (taken[first].step is not None and taken[first].step == taken[second].step)
+            or TYPES[question.type].say_the_same(self._paraphrases, taken[first].parts, taken[second].parts)
         )
 
     def _ranked(self, question: Question, candidates: list[CandidateOption]) -> list[CandidateOption]:
@@ -85,11 +92,9 @@ class ShortcutProofPools:
         rng = stream(self._seed, self._story.id, question.id, "pool")
         return sorted(candidates, key=lambda each: rng.expovariate(1) / max(each.guess, _LEAST_CHANCE))
 
-    def _may_join(self, question: Question, candidate: CandidateOption, taken: list[CandidateOption]) -> bool:
-        text = question.word(candidate.parts)
+    def _may_join(self, question: Question, candidate: CandidateOption) -> bool:
         return not (
-            any(plain(question.word(each.parts)) == plain(text) for each in taken)
-            or self._feedback.bars(question.id, text)
+            self._feedback.bars(question.id, question.word(candidate.parts))
             or not TYPES[question.type].matches_grammar(question, candidate.parts)
             or TYPES[question.type].also_right(self._paraphrases, question, candidate.parts)
             or self._marks_its_place(candidate)
