@@ -11,8 +11,7 @@ from dataclasses import dataclass
 from benchmarks.common import chosen_stories, interval, paired, parser
 from benchmarks.strategies import as_kept, measure
 from explore.core.stats import ClusteredMean
-from explore.models.served.chat.client import TopTokens
-from explore.models.served.chat.scores import from_choice, from_list
+from explore.models.served.chat.client import TopTokens, from_choice, from_list
 from explore.questions.question import LETTERS
 from explore.settings.schema import SearchSettings, Settings
 from tests.fitted import FittedTarget

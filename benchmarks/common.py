@@ -7,8 +7,8 @@ from pathlib import Path
 from statistics import fmean, stdev
 
 from explore.core.stats import ClusteredMean, student_t
-from explore.questions.corpus_index import CorpusIndex
-from explore.reports.formatting import points
+from explore.questions.blind_model import CorpusIndex
+from explore.reports.blocks import points
 from explore.stories.corpus import EXAMPLES, find_trials, load_story
 
 

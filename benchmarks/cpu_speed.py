@@ -20,7 +20,7 @@ import torch
 from benchmarks.common import check, chosen_stories, parser
 from explore.config.loading import load_settings
 from explore.models.backends import open_model
-from explore.models.local import kernels
+from explore.models.local.checkpoint import OneDnnLinear, has_bfloat16
 from explore.prompts.render import Prompt, render_story
 from explore.questions.question_file import published_questions
 
@@ -103,8 +103,8 @@ def matrix_speed(kind, dtype):
 def matrix_speeds():
     ways = {"float32": (torch.nn.Linear, torch.float32)}
     if torch.backends.mkldnn.is_available():
-        ways["float32 through oneDNN"] = (kernels.OneDnnLinear, torch.float32)
-    if kernels.has_bfloat16():
+        ways["float32 through oneDNN"] = (OneDnnLinear, torch.float32)
+    if has_bfloat16():
         ways["bfloat16"] = (torch.nn.Linear, torch.bfloat16)
     return {name: matrix_speed(*way) for name, way in ways.items()}
 
@@ -124,7 +124,7 @@ def report(plain, default, speeds):
         f"{sum(one.argmax() == other.argmax() for one, other in pairs)} of {len(pairs)} questions"
     )
     results = [check(default.gflops >= SHARE * best, f"{SHARE:.0%} of the processor's matrix speed")]
-    if kernels.has_bfloat16():
+    if has_bfloat16():
         times = SPEED_UP_WITH_BFLOAT16
         results.append(check(default.rate >= times * plain.rate, f"{times} times plain float32"))
     return all(results)

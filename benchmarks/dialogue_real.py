@@ -14,10 +14,9 @@ from explore.cli import console
 from explore.config.loading import load_settings
 from explore.core.progress import Progress
 from explore.dialogue import metrics
-from explore.dialogue.annotate import ANNOTATIONS_FILE, annotate
+from explore.dialogue.annotate import ANNOTATIONS_FILE, JobRunner, annotate
 from explore.dialogue.chats import read_chats
-from explore.dialogue.jobs import JobRunner
-from explore.dialogue.preference import PREFERRED, preferences
+from explore.dialogue.judging import PREFERRED, preferences
 from explore.dialogue.reply import annotated_states, write_replies
 from explore.reports.dialogue import paired_blocks
 from explore.runs.run import Run

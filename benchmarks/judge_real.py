@@ -18,19 +18,17 @@ from benchmarks.common import check
 from explore.config.loading import continued_settings
 from explore.core.progress import Progress
 from explore.core.stats import ClusteredMean
-from explore.judge.anchors import anchor_case, state_anchor
-from explore.judge.calibration import calibrate
-from explore.judge.checker import Checker
-from explore.judge.client import Judge
+from explore.judge.claims import Checker, calibrate
 from explore.judge.gate import draw_gate_items
 from explore.judge.stage import gate_stories, planted_items
 from explore.judge.story import case_of
+from explore.judge.verification import Judge, anchor_case, state_anchor
 from explore.judge.worker import STAGE, JudgeWorker
 from explore.models.backends import open_model
 from explore.models.identity import Identity
 from explore.models.protocol import Score
 from explore.questions.types import questions_by_id
-from explore.reports.formatting import percent, points
+from explore.reports.blocks import percent, points
 from explore.runs.manifest import Manifest, write_manifest
 from explore.runs.run import Run
 from explore.runs.verdicts import Calibration, Gate, GateItemKind

@@ -15,7 +15,7 @@ from explore.core.seeds import shuffled, stream
 from explore.core.stats import ClusteredMean
 from explore.models.backends import open_model
 from explore.prompts.render import Prompt, render_story
-from explore.reports.formatting import percent
+from explore.reports.blocks import percent
 from explore.runs.run import Run
 from explore.runs.training import TrainingFiles
 from explore.stories.story import Story

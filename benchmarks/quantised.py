@@ -19,10 +19,10 @@ from explore.config.loading import load_settings
 from explore.core.seeds import stream
 from explore.core.stats import ClusteredMean
 from explore.models.backends import open_model
-from explore.models.style import in_style
+from explore.models.chat import in_style
 from explore.prompts.render import Prompt, render_story
 from explore.questions.question_file import published_questions
-from explore.reports.formatting import percent
+from explore.reports.blocks import percent
 from tests.real_servers import PROGRAMS, converted, llama_server
 
 

@@ -10,10 +10,9 @@ from statistics import fmean
 
 from benchmarks.common import check, chosen_stories, search_parser
 from explore.audit.items import audit_items_of
-from explore.audit.rule_solvers import STORY_BLIND
-from explore.audit.solvers import solver_results
+from explore.audit.solvers import STORY_BLIND, solver_results
 from explore.questions.types import TYPES
-from explore.reports.formatting import percent
+from explore.reports.blocks import percent
 from explore.search.candidates import candidates_of
 from explore.search.story import search_story
 from explore.search.waves import Learner, waves_of

@@ -13,12 +13,11 @@ from benchmarks.common import check, interval, paired
 from explore.core.seeds import stream
 from explore.core.stats import ClusteredMean
 from explore.prompts.render import render_story
-from explore.search.candidates import candidates_of, rough_tokens
+from explore.search.candidates import allot, candidates_of, rough_tokens
+from explore.search.experience import variances_of
 from explore.search.objective import Objective, Prompting
-from explore.search.quotas import allot
 from explore.search.story import measuring_prompts, observations, ordinary_prompts
 from explore.search.strategies import select
-from explore.search.variances import variances_of
 from explore.search.waves import Learner, waves_of
 
 # Each strategy's tokens, as a multiple of A*'s.

@@ -17,8 +17,8 @@ from benchmarks.common import chosen_stories, parser
 from explore.config.loading import load_settings
 from explore.core.seeds import shuffled, stream
 from explore.models.backends import open_model
-from explore.models.local.packing import pack_all
-from explore.models.provenance import read_provenance
+from explore.models.identity import read_provenance
+from explore.models.local.engine import pack_all
 from explore.prompts.render import NEUTRAL_QUESTION, Prompt, render_question, render_story
 from explore.questions.composing import Composer, wordings
 from explore.questions.references import WORDINGS

@@ -19,7 +19,7 @@ from explore.infer.stage import InferJob, answer_questions
 from explore.judge.stage import Start, judge_run
 from explore.questions.question import LETTERS
 from explore.questions.workspace import write_shortcut_proof_valid
-from explore.reports.formatting import percent
+from explore.reports.blocks import percent
 from explore.runs.run import Run
 from explore.runs.training import DataReport, TrainingFiles
 from explore.search.stage import SearchJob, search_corpus

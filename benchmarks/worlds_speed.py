@@ -9,7 +9,7 @@ from benchmarks.common import check
 from explore.settings.schema import WorldSettings
 from explore.worlds.generator import StoryGenerator, cut_to_size
 from explore.worlds.questions import belief_questions
-from explore.worlds.setting import BUNDLED, read_settings
+from explore.worlds.tracker import BUNDLED, read_settings
 
 
 def measure(stories):

@@ -1,8 +1,14 @@
-"""Reads the right answers, and prediction files."""
+"""Reads the right answers, and prediction files.
 
+What a score must say about predictions, beyond their letters.
+
+A submission may hold nothing but letters, so this is kept in a file beside it, under the hash of its bytes.
+"""
+
+import hashlib
 import logging
 from collections.abc import Collection, Iterator, Mapping, Sequence, Set
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from explore.core.errors import ExploreError
@@ -14,12 +20,14 @@ from explore.runs.trials import find_test_trials, is_searched
 from explore.stories import corpus
 from explore.stories.choice_sets import is_table
 from explore.stories.columns import ColumnNames
+from explore.stories.dyntom import HASH_MARK
 from explore.stories.json_fields import Field, read_json
-from explore.stories.loaded import HASH_MARK
 from explore.stories.readers import READERS
 from explore.stories.story import ChoiceQuestion
+from explore.system.files import read_record, write_record
 
 log = logging.getLogger(__name__)
+
 
 # A story's id and a question's id.
 Place = tuple[str, str]
@@ -115,9 +123,9 @@ def _from_folder(path: Path, columns: ColumnNames) -> Questions:
 def _from_letters(file: Field, folder: Path) -> Questions:
     questions = _questions_in(folder, {}) if corpus.holds_trials(folder) else {}
     key = {}
-    for place, field in _letters(file):
+    for place, letter in _letters(file):
         entry = questions.get(place) or ChoiceQuestion(place[1], "", (), None)
-        key[place] = replace(entry, answer=read_letter(field, len(entry.options or LETTERS)))
+        key[place] = replace(entry, answer=read_letter(letter, len(entry.options or LETTERS)))
     _warn_of_two_keys(key)
     return key
 
@@ -166,10 +174,51 @@ def _letters(file: Field) -> Iterator[tuple[Place, Field]]:
     for story, questions in file.entries():
         if not isinstance(questions.value, dict):
             raise questions.error(f"should hold letters by question, as in {_EXAMPLE}")
-        for question, field in questions.entries():
+        for question, letter in questions.entries():
             if (place := (corpus.story_id(story), question_id(question))) in seen:
-                raise field.error("is given twice; keep one")
-            if isinstance(field.value, dict | list):
-                raise field.error(f"should be a letter, as in {_EXAMPLE}")
+                raise letter.error("is given twice; keep one")
+            if isinstance(letter.value, dict | list):
+                raise letter.error(f"should be a letter, as in {_EXAMPLE}")
             seen.add(place)
-            yield place, field
+            yield place, letter
+
+
+@dataclass(frozen=True)
+class AnswerNotes:
+    """Stories and questions are named as in the predictions.
+
+    A `workflow` is named if it samples. `fell_back` are the questions that `direct` answered in its place.
+    `trained_on` are the stories that the model or the verifier was trained on.
+    """
+
+    workflow: str | None = None
+    fell_back: list[Place] = field(default_factory=list)
+    trained_on: list[str] = field(default_factory=list)
+
+
+def mostly_fell_back(fallbacks: int, questions: int) -> bool:
+    """Such a workflow has failed: its score is more that of `direct` than its own."""
+    return 2 * fallbacks > questions
+
+
+def read_notes(predictions: Path) -> AnswerNotes:
+    return _recorded(predictions).get(_hash(predictions), AnswerNotes())
+
+
+def save_notes(predictions: Path, notes: AnswerNotes) -> None:
+    """The entries for other bytes stay, for predictions that were moved aside."""
+    if notes != read_notes(predictions):
+        write_record(_beside(predictions), _recorded(predictions) | {_hash(predictions): notes})
+
+
+def _recorded(predictions: Path) -> dict[str, AnswerNotes]:
+    file = _beside(predictions)
+    return read_record(file, dict[str, AnswerNotes]) if file.exists() else {}
+
+
+def _beside(predictions: Path) -> Path:
+    return predictions.with_suffix(".infer-notes.json")
+
+
+def _hash(predictions: Path) -> str:
+    return hashlib.sha256(predictions.read_bytes()).hexdigest()

@@ -11,23 +11,30 @@ from statistics import fmean
 
 from explore.core.errors import DataError, ExploreError, skip
 from explore.core.progress import Progress
-from explore.infer.answer_key import read_predictions
-from explore.infer.candidates import CANDIDATES_FILE, Candidates, candidates_beside
-from explore.infer.notes import AnswerNotes, mostly_fell_back, save_notes
-from explore.infer.step_scoring import StepScores, score_steps
-from explore.infer.trace_sampling import chosen_letter, settle_example, turns_of
-from explore.infer.worker import (
+from explore.infer.answer_key import AnswerNotes, mostly_fell_back, read_predictions, save_notes
+from explore.infer.best_of_n import (
+    CANDIDATES_FILE,
+    Candidates,
+    StepScores,
+    candidates_beside,
+    chosen_letter,
+    score_steps,
+    settle_example,
+    turns_of,
+)
+from explore.infer.workflows import (
     STAGE,
+    WORKFLOWS,
     InferWorker,
     StoryPredictions,
     StoryQuestions,
+    Votes,
     open_infer_worker,
     read_story_questions,
 )
-from explore.infer.workflows import WORKFLOWS, Votes
 from explore.models.backends import model_name
+from explore.models.identity import trained_stories
 from explore.models.protocol import Basis, low_mass_warning, warn_of_inexact
-from explore.models.provenance import trained_stories
 from explore.runner.stage import StageSpec, open_stage
 from explore.runs.default_paths import default_path
 from explore.runs.run import Run

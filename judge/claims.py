@@ -2,21 +2,30 @@
 
 A model says yes to whatever sounds likely, and more readily of some scenarios than of others. So a claim is
 put to every scenario, and each scenario's own bias is taken off.
+
+Sets the thresholds of support, on planted items of stories that the gate does not test.
+
+Decides on a story's items: by the support for their claims or, where that leaves doubt, by reasoning.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from statistics import median
 
-from scipy.special import logsumexp
+import numpy as np
+from numpy.typing import NDArray
+from scipy.optimize import minimize_scalar
+from scipy.special import expit, logsumexp
 
-from explore.judge.client import Judge
-from explore.judge.verification import JudgeInput
+from explore.core.progress import together
+from explore.judge.verification import Decision, Judge, JudgeInput, rule
 from explore.prompts.render import Prompt, render_story, story_blocks
 from explore.questions.features import parts_of
 from explore.questions.question import LETTERS, Claim, Question
 from explore.questions.types import TYPES, questions_of, type_of
+from explore.runs.verdicts import Calibration, GateItemKind, Thresholds
 from explore.stories.story import Story
 
 _VERDICT = "Does the story show that the claim is true? Answer Yes or No.\nClaim: {}"
@@ -176,3 +185,118 @@ def _all_of(supports: Iterable[float]) -> float:
     """Doubts add up, and no claim makes up for another."""
     each = list(supports)
     return sum(min(0.0, support) for support in each) or min(each)
+
+
+Floats = NDArray[np.float64]
+
+_GRID = 60
+# Of a type's spread of support. Counting errors softly puts a threshold midway in a gap, and not at its edge.
+_SOFTNESS = 0.1
+_STEEPEST = 5.0
+# Thresholds do worse on other stories. With 30 controls, this keeps about 19 pairs in 20 under a third there.
+_MOST_FALSE_ALARMS = 1 / 7
+
+
+@dataclass(frozen=True)
+class PlantedEvidence:
+    type: str
+    kind: GateItemKind
+    evidence: Evidence
+    twin: int | None = None
+
+    @property
+    def rival(self) -> float:
+        """The support that must reach the threshold to catch a twin, or stay under it to pass a control."""
+        found = self.evidence.distractors
+        if self.kind == "control":
+            return max(found.values(), default=-math.inf)
+        return -math.inf if self.twin is None else found.get(self.twin, -math.inf)
+
+
+def margin(evidence: Evidence, thresholds: Thresholds) -> float:
+    """How far the item is from being ruled against. Below 0, it is."""
+    rival = max(evidence.distractors.values(), default=-math.inf)
+    return min(evidence.key - thresholds.key, thresholds.distractor - rival)
+
+
+def calibrate(planted: Iterable[PlantedEvidence], doubtful: float) -> Calibration:
+    """A type with no control, or no fault, gets no thresholds."""
+    by_type: dict[str, list[PlantedEvidence]] = defaultdict(list)
+    for each in planted:
+        by_type[each.type].append(each)
+    usable = {name: items for name, items in by_type.items() if 0 < _is_sound(items).mean() < 1}
+    if not usable:
+        return Calibration()
+    thresholds = {name: _thresholds(items) for name, items in usable.items()}
+    items = [each for group in usable.values() for each in group]
+    margins = np.array([margin(each.evidence, thresholds[each.type]) for each in items])
+    band = float(np.quantile(np.abs(margins), doubtful)) if doubtful else 0.0
+    return Calibration(thresholds, band, _slope(margins, _is_sound(items)))
+
+
+def _is_sound(items: Sequence[PlantedEvidence]) -> NDArray[np.bool_]:
+    return np.array([each.kind == "control" for each in items])
+
+
+def _balancing(is_sound: NDArray[np.bool_]) -> Floats:
+    return np.where(is_sound, 0.5 / int(is_sound.sum()), 0.5 / int((~is_sound).sum()))
+
+
+def _thresholds(items: Sequence[PlantedEvidence]) -> Thresholds:
+    """The pair with the best balanced accuracy, of those that rule against few enough controls."""
+    keys, rivals = np.array([[each.evidence.key, each.rival] for each in items]).T
+    seen = np.concatenate([keys, rivals[np.isfinite(rivals)]])
+    width = _SOFTNESS * float(seen.std()) or 1.0
+    grid = np.linspace(seen.min() - 3 * width, seen.max() + 3 * width, _GRID)
+    supported = np.tanh((keys - grid[:, None]) / width) / 2 + 0.5
+    alone = np.tanh((grid[:, None] - rivals) / width) / 2 + 0.5
+    is_sound = _is_sound(items)
+    gains = (supported * np.where(is_sound, 1, -1) * _balancing(is_sound)) @ alone.T
+    passing = (keys[is_sound] >= grid[:, None]).astype(int) @ (rivals[is_sound] <= grid[:, None]).T
+    controls = int(is_sound.sum())
+    gains[controls - passing > round(_MOST_FALSE_ALARMS * controls)] = -math.inf
+    key, distractor = np.unravel_index(gains.argmax(), gains.shape)
+    return Thresholds(float(grid[key]), float(grid[distractor]))
+
+
+def _slope(margins: Floats, is_sound: NDArray[np.bool_]) -> float:
+    """That of the logistic curve from a margin to a confidence."""
+    signed, weights = np.where(is_sound, margins, -margins), _balancing(is_sound)
+
+    def loss(slope: float) -> float:
+        return float(weights @ np.logaddexp(0, -slope * signed))
+
+    return float(minimize_scalar(loss, bounds=(0, _STEEPEST), method="bounded").x)
+
+
+class Checker:
+    """An item whose type has no thresholds, or whose claims got no verdict, is always reasoned about."""
+
+    def __init__(self, judge: Judge, calibration: Calibration) -> None:
+        self.judge, self.reader, self._calibration = judge, ClaimReader(judge), calibration
+
+    async def decide(self, cases: Sequence[JudgeInput]) -> list[Decision]:
+        at_hand = {at: case for at, case in enumerate(cases) if self._thresholds(case)}
+        evidence = dict(zip(at_hand, await self.reader.evidence(list(at_hand.values())), strict=True))
+        return await together(self._decide(case, evidence.get(at)) for at, case in enumerate(cases))
+
+    def _thresholds(self, case: JudgeInput) -> Thresholds | None:
+        return self._calibration.thresholds.get(case.type)
+
+    async def _decide(self, case: JudgeInput, evidence: Evidence | None) -> Decision:
+        if evidence is None or not evidence.is_whole or (thresholds := self._thresholds(case)) is None:
+            return await rule(self.judge, case)
+        distance = margin(evidence, thresholds)
+        decision = _by_claims(evidence, thresholds)
+        if abs(distance) < self._calibration.band:
+            reasoned = await rule(self.judge, case)
+            if reasoned.outcome != "unreadable":
+                decision = replace(reasoned, outcome="adjudicated") if reasoned.is_accepted else reasoned
+        return replace(decision, confidence=float(expit(self._calibration.slope * distance)))
+
+
+def _by_claims(evidence: Evidence, thresholds: Thresholds) -> Decision:
+    right = frozenset(at for at, support in evidence.distractors.items() if support > thresholds.distractor)
+    if evidence.key < thresholds.key:
+        return Decision("unsupported", also_right=right)
+    return Decision("second_right" if right else "verified", also_right=right)

@@ -3,14 +3,13 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from explore.judge.anchors import anchor_case, state_anchor
 from explore.judge.claims import StoryClaims
-from explore.judge.distractors import other_states_task
 from explore.judge.gate import by_telling
 from explore.judge.stage import gate_stories, planted_items
 from explore.judge.story import case_of
-from explore.judge.verification import JudgeInput
+from explore.judge.verification import JudgeInput, anchor_case, state_anchor
 from explore.judge.worker import STAGE
+from explore.judge.writing import other_states_task
 from explore.models.identity import NO_MODEL
 from explore.prompts.render import render_story, with_options
 from explore.questions.question_file import published_questions

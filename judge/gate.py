@@ -12,15 +12,14 @@ from typing import get_args
 from msgspec import structs
 
 from explore.core.seeds import shuffled, stream
-from explore.judge.anchors import anchor_case, may_last
-from explore.judge.verification import Decision, JudgeInput
+from explore.judge.verification import Decision, JudgeInput, anchor_case, may_last
 from explore.questions.features import parts_of
 from explore.questions.paraphrases import ParaphraseFilter
+from explore.questions.pools import WidePools
 from explore.questions.question import Question, sketch_of
 from explore.questions.references import Anchor, anchors_of
 from explore.questions.similarity import plain
 from explore.questions.types import GIVEN, TYPES, published_distractors, questions_of
-from explore.questions.wide_pool import WidePools
 from explore.runs.records import Item, StoryResult
 from explore.runs.verdicts import STATE_ANCHOR, Gate, GateItemKind, GateItemResult
 from explore.stories.story import STATES, Sketch, Story, Track

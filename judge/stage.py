@@ -10,7 +10,7 @@ from functools import partial
 from explore.core.errors import ExploreError
 from explore.core.progress import Progress
 from explore.core.seeds import shuffled, stream
-from explore.judge.calibration import calibrate
+from explore.judge.claims import calibrate
 from explore.judge.gate import FEWEST_PLANTED, GateItem, draw_gate_items, passable_types
 from explore.judge.story import JudgingPolicy
 from explore.judge.worker import STAGE, JudgeWorker, open_judge_worker

@@ -1,16 +1,141 @@
-"""The judge's long reasoning: answering from the story alone, then ruling with the sketch."""
+"""The judge's long reasoning: answering from the story alone, then ruling with the sketch.
 
+Asks the judge about one story, and tries again a bounded number of times when a reply will not do.
+
+Puts a state anchor to the judge as an item of its own, whose options are the scenarios.
+
+Such an anchor comes from the sketch. A program has checked every other kind against the story's text.
+"""
+
+import json
+from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
-from msgspec import convert
+from msgspec import ValidationError, convert
 
-from explore.judge.client import Judge, clean
-from explore.prompts.render import Prompt, with_options
+from explore.core.seeds import stream
+from explore.models.protocol import Completion, Model, Score, inexact
+from explore.prompts.render import GenerationRequest, Prompt, StepQuery, render_story, with_options
 from explore.questions.question import LETTERS, Claim, Question
+from explore.questions.references import Anchor
 from explore.questions.types import type_of
-from explore.runs.verdicts import STATE_ANCHOR
-from explore.stories.story import Sketch
+from explore.questions.types.state import StateQuestion
+from explore.runs.records import Item
+from explore.runs.verdicts import STATE_ANCHOR, Usage
+from explore.settings.schema import JudgeSettings
+from explore.stories.story import Sketch, Story
+
+T = TypeVar("T")
+Scored = TypeVar("Scored", Prompt, StepQuery)
+
+_YES_OR_NO = ("Yes", "No")
+# A second attempt at temperature 0 would repeat the first.
+_RETRY_TEMPERATURE = 0.7
+
+
+class Judge:
+    def __init__(self, model: Model, story: Story, settings: JudgeSettings, seed: int) -> None:
+        self.story, self.settings, self.seed = story, settings, seed
+        self.context = render_story(story)
+        self.usage = Usage()
+        self._model = model
+
+    def attempts(self, task: str, schema: object = None) -> Iterator[GenerationRequest]:
+        rng, text = stream(self.seed, self.story.id, task), json.dumps(schema) if schema else None
+        for attempt in range(self.settings.attempts):
+            temperature = _RETRY_TEMPERATURE if attempt else 0.0
+            yield GenerationRequest(
+                self.context, task, self.settings.max_tokens, temperature, rng.getrandbits(31), text
+            )
+
+    async def write(self, request: GenerationRequest) -> Completion:
+        [completion] = await self._model.generate([request])
+        self.usage += Usage(1, completion.tokens)
+        return completion
+
+    async def score(self, prompts: Sequence[Prompt]) -> list[Score]:
+        return await self._by_passage(prompts, self._model.score)
+
+    async def log_odds(self, asked: Sequence[tuple[str, str]]) -> list[float | None]:
+        """Of yes against no, for each passage and question. None where the judge said neither."""
+        queries = [StepQuery(passage, (question,), _YES_OR_NO) for passage, question in asked]
+        scores = await self._by_passage(queries, self._model.review)
+        return [
+            None if each.basis == "unanswered" else each.logprobs[0] - each.logprobs[1] for each in scores
+        ]
+
+    async def _by_passage(
+        self, asked: Sequence[Scored], call: Callable[[list[Scored]], Awaitable[list[Score]]]
+    ) -> list[Score]:
+        """In that order, each passage is computed once."""
+        order = sorted(range(len(asked)), key=lambda at: asked[at].context)
+        scores = dict(zip(order, await call([asked[at] for at in order]), strict=True))
+        tokens = sum(score.tokens for score in scores.values())
+        self.usage += Usage(len(scores), tokens, inexact(scores.values())["unanswered"])
+        return [scores[at] for at in range(len(asked))]
+
+    async def choose(self, prompt: Prompt) -> int | None:
+        [score] = await self.score([prompt])
+        return None if score.basis == "unanswered" else score.choice
+
+    async def fill(self, task: str, fields: dict[str, object], read: Callable[[Any], T]) -> T | None:
+        """`read` of a JSON object with these fields, or None if no attempt gave one that it accepts."""
+        for request in self.attempts(task, object_schema(**fields)):
+            completion = await self.write(request)
+            try:
+                return read(_object_in(completion))
+            except (ValueError, ValidationError, LookupError, RecursionError):
+                self.usage += Usage(unreadable=1)
+        return None
+
+
+def object_schema(**fields: object) -> dict[str, object]:
+    return {"type": "object", "properties": fields, "required": [*fields], "additionalProperties": False}
+
+
+def list_schema(items: object, count: int) -> dict[str, object]:
+    return {"type": "array", "items": items, "minItems": count, "maxItems": count}
+
+
+def text_field(longest: int) -> dict[str, object]:
+    return {"type": "string", "minLength": 1, "maxLength": longest}
+
+
+def read_text(value: object, longest: int) -> str:
+    """Constrained output ends a string at its limit, so one that reaches it has been cut off."""
+    text = clean(value)
+    if len(str(value)) >= longest or not any(map(str.isalpha, text)):
+        raise ValueError("cut off, or without a word")
+    return text
+
+
+def check_names(fields: Mapping[str, object], names: Collection[str]) -> None:
+    if fields.keys() != set(names):
+        raise ValueError("other fields than were asked for")
+
+
+def clean(value: object) -> str:
+    """One line. Half a surrogate pair, which JSON allows, could not be stored."""
+    return " ".join(convert(value, str).encode(errors="replace").decode().split())
+
+
+def _object_in(completion: Completion) -> dict[str, Any]:
+    """Without structured output, models put a code fence or a sentence around the object."""
+    if not completion.complete:
+        raise ValueError("cut off")
+    text = completion.text
+    found = json.loads(
+        text[text.index("{") : text.rindex("}") + 1], strict=False, object_pairs_hook=_once_each
+    )
+    return convert(found, dict)
+
+
+def _once_each(pairs: Sequence[tuple[str, Any]]) -> dict[str, Any]:
+    if len(fields := dict(pairs)) < len(pairs):
+        raise ValueError("a field is given twice")
+    return fields
+
 
 _SOLVE = """{question}
 
@@ -132,3 +257,31 @@ def _excerpt(sketch: Sketch, question: Question) -> str:
         for number, (short, long) in enumerate(zip(track.short, track.long, strict=True), 1)
     ]
     return "\n".join((*lines, *type_of(question).excerpt(sketch, question)))
+
+
+_STARTING, _HOLDING = " first believes ", " believes "
+
+
+def state_anchor(item: Item) -> Anchor | None:
+    return item.reference.anchor if item.reference and item.reference.anchor.state else None
+
+
+def may_last(anchor: Anchor) -> bool:
+    """Whether it marks only the start of a state, which later scenarios may then share."""
+    return _STARTING in anchor.clause
+
+
+def anchor_case(story: Story, anchor: Anchor) -> JudgeInput:
+    """The key claims that the anchor holds in its scenario, and a distractor that it holds in another."""
+    assert anchor.state
+    places, own = range(len(story.scenarios)), anchor.scenario - 1
+    options = tuple(f"Scenario {at + 1}" for at in places)
+    text = f"Which is the scenario in which {anchor.clause.removesuffix('.')}?"
+    # A scenario's bias is that of the questions about this state.
+    question = Question(anchor.clause, StateQuestion.name, anchor.state, own + 1, text, (options[own],))
+    # One scenario alone cannot show that it is the first.
+    statement = f"In this scenario, {anchor.clause.replace(_STARTING, _HOLDING)}"
+    claims = tuple(
+        () if at > own and may_last(anchor) else (Claim(statement, range(at, at + 1)),) for at in places
+    )
+    return JudgeInput(question, options, own, story.sketch, anchor_claims=claims)

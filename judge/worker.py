@@ -7,17 +7,13 @@ from typing import TypeVar
 
 from explore.core.errors import DataError, ModelError, PromptTooLongError
 from explore.core.progress import Progress
-from explore.judge.calibration import PlantedEvidence
-from explore.judge.checker import Checker
-from explore.judge.claims import ClaimReader
-from explore.judge.client import Judge
+from explore.judge.claims import Checker, ClaimReader, PlantedEvidence
 from explore.judge.gate import GateItem, by_telling
-from explore.judge.repair import Repairer
-from explore.judge.story import JudgingPolicy, StoryJudge
-from explore.judge.verification import JudgeInput
+from explore.judge.story import JudgingPolicy, Repairer, StoryJudge
+from explore.judge.verification import Judge, JudgeInput
 from explore.models.backends import open_model
 from explore.questions.paraphrases import ParaphraseFilter
-from explore.runner.worker import Worker, open_searched
+from explore.runner.pool import Worker, open_searched
 from explore.runs.run import Run
 from explore.runs.verdicts import Calibration, Gate, Usage
 from explore.settings.schema import Settings

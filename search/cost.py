@@ -8,12 +8,11 @@ from statistics import fmean
 from explore.core.errors import DataError
 from explore.core.seeds import shuffled, stream
 from explore.prompts.render import Prompt, render_story, with_options
-from explore.questions.corpus_index import CorpusIndex
+from explore.questions.blind_model import CorpusIndex
 from explore.questions.question import LETTERS
 from explore.runner.cost import Cost, from_sample
 from explore.runs.run import Run
-from explore.search.candidates import candidates_of
-from explore.search.quotas import allot, in_turns
+from explore.search.candidates import allot, candidates_of, in_turns
 from explore.search.stage import SearchJob, trials_in_order
 from explore.search.story import for_given, measuring_prompts, ordinary_prompts
 from explore.search.strategies import sweeps

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from explore.core.errors import DataError, ExploreError, skip
 from explore.core.progress import Progress
-from explore.models.provenance import trained_stories
+from explore.models.identity import trained_stories
 from explore.runner.stage import OpenStage, StageSpec, check_executor, open_stage
 from explore.runs.default_paths import default_path
 from explore.runs.lineage import earlier_runs, feedback_for, link
@@ -21,8 +21,8 @@ from explore.search.waves import Learner, waves_of
 from explore.search.worker import STAGE, SearchWorker, open_search_worker
 from explore.settings.schema import Settings, changed, dotted, prompting
 from explore.stories import corpus
-from explore.stories.heldout import HeldOut, folders_beside
-from explore.stories.loaded import LoadedTrial
+from explore.stories.corpus import HeldOut, folders_beside
+from explore.stories.dyntom import LoadedTrial
 from explore.stories.story import Story
 
 log = logging.getLogger(__name__)

@@ -28,15 +28,13 @@ from explore.core.seeds import shuffled, stream
 from explore.models.protocol import Scorer, inexact, mean_mass
 from explore.prompts.render import render_story
 from explore.questions.choices import ANSWER
-from explore.questions.constraints import spread_places
+from explore.questions.question import spread_places
 from explore.questions.types import GIVEN
 from explore.runs.records import Item, Option, QueryRecord, StoryResult
-from explore.search.candidates import Candidate, SelectedItem
-from explore.search.forecasts import features_of, route_of
+from explore.search.candidates import Candidate, Quota, SelectedItem, allot
+from explore.search.experience import Spreads, features_of, route_of
 from explore.search.objective import BY_LETTER, Objective, Prompting, Query, QueryResult
-from explore.search.quotas import Quota, allot
 from explore.search.strategies import select, unsearched_like
-from explore.search.variances import Spreads
 from explore.settings.schema import SearchSettings
 from explore.stories.corpus import natural_order
 from explore.stories.story import Story

@@ -8,13 +8,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import TypeVar
 
 from explore.core.difficulty import DifficultyModel, Observation
-from explore.questions.balance import Balance, KeptItem
+from explore.questions.choices import Balance, KeptItem
 from explore.questions.features import Options, StoryWords
 from explore.questions.types import TYPES, questions_by_id
 from explore.runs.records import StoryResult
 from explore.search.candidates import NO_EXPERIENCE, Experience
-from explore.search.forecasts import forecasts_of
-from explore.search.variances import Spreads
+from explore.search.experience import Spreads, forecasts_of
 
 T = TypeVar("T")
 

@@ -1,24 +1,78 @@
-"""Searches single stories into a run directory, in whichever process it finds itself."""
+"""Searches single stories into a run directory, in whichever process it finds itself.
+
+Turns one story's prompts into progress, even while a slow model is part-way through a batch.
+
+Asks a story's kept items again with the scenario's number, to show what their references do.
+"""
 
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
+from statistics import fmean
 
 from explore.core.errors import DataError
-from explore.core.progress import Progress
+from explore.core.progress import Progress, watching_batch
+from explore.core.seeds import stream
 from explore.models.backends import open_model
-from explore.questions.corpus_index import CorpusIndex
-from explore.runner.worker import Worker
+from explore.models.protocol import Score, Scorer
+from explore.models.wrappers import Cached
+from explore.prompts.render import Prompt, render_story
+from explore.questions.blind_model import CorpusIndex
+from explore.questions.types import questions_by_id
+from explore.runner.pool import Worker, open_searched
 from explore.runs.lineage import feedback_for
+from explore.runs.records import Item, StoryResult, fresh_orders, measured
 from explore.runs.run import Run
-from explore.search.candidates import NO_EXPERIENCE, Candidate, Experience, candidates_of
+from explore.search.candidates import NO_EXPERIENCE, Candidate, Experience, candidates_of, rough_tokens
 from explore.search.objective import Prompting
 from explore.search.story import best_answered, search_story
-from explore.search.story_progress import StoryProgress
 from explore.settings.schema import Settings
 from explore.stories.corpus import find_trials_to_search
 from explore.stories.story import Story
+
+
+class StoryProgress:
+    """A story's share goes by tokens, since reading the story takes as long as ten prompts."""
+
+    def __init__(
+        self, model: Scorer, progress: Progress, candidates: Sequence[Candidate], budget: int
+    ) -> None:
+        self._model, self._progress, self._left = model, progress, budget
+        self._usual = fmean(
+            candidate.usual_tokens(next(iter(candidate.references), None))
+            for candidate in candidates
+            if candidate.slots
+        )
+        self._spent = self._shown = 0.0
+
+    async def score(self, prompts: Sequence[Prompt]) -> list[Score]:
+        size = sum(rough_tokens(prompt.question, prompt.options) for prompt in prompts)
+        size += 0 if self._spent else rough_tokens(prompts[0].context, ())
+        self._left -= len(prompts)
+        whole, counted = self._spent + size + self._left * self._usual, 0
+
+        def advance(share: float, tokens: int) -> None:
+            nonlocal counted
+            self._progress.count(0, tokens - counted)
+            counted = tokens
+            self._show(max(self._shown, (self._spent + share * size) / whole))
+
+        with watching_batch(advance):
+            scores = await self._model.score(prompts)
+        advance(1, sum(score.tokens for score in scores))
+        self._progress.count(len(scores), 0)
+        self._spent += size
+        return scores
+
+    def finish(self) -> None:
+        """The stage counts a finished story itself."""
+        self._show(0)
+
+    def _show(self, share: float) -> None:
+        self._progress.done += share - self._shown
+        self._shown = share
+
 
 STAGE = "search"
 _NOTHING_GIVEN = (
@@ -108,3 +162,19 @@ async def open_search_worker(
     async with open_model(settings.target) as model:
         index = CorpusIndex(find_trials_to_search(stories, settings.columns))
         yield SearchWorker([model], settings, progress, run, earlier, index, trained, from_plain)
+
+
+async def kept_by_number(run: Run, result: StoryResult, settings: Settings) -> list[Item]:
+    """Each has the options of its kept item. No prompt of the search chose an item in this wording."""
+    story, context, items = result.story, render_story(result.story), []
+    questions = questions_by_id(story)
+    async with open_searched(run, settings) as target:
+        with run.replies(STAGE, story.id) as replies:
+            for item in result.kept:
+                if item.reference:
+                    item = replace(item, question=questions[item.id].text, reference=None)
+                    rng = stream(settings.seed, item.id)
+                    orders = fresh_orders(item, context, len(item.choices), rng, lambda _: False)
+                    item = await measured(item, orders, context, Cached(target, replies))
+                items.append(item)
+    return items

@@ -3,7 +3,7 @@
 import jinja2
 import numpy as np
 
-from explore.models import dates
+from explore.models import chat as chat_module
 from tests.fake_vllm import FakeVllm, refusal
 
 _TURNS = "{% for m in messages %}<{{ m.role }}>{{ m.content }}\n{% endfor %}"
@@ -53,7 +53,7 @@ class ChatServer(FakeVllm):
     def tokenize(self, body):
         if "messages" not in body:
             return super().tokenize(body)
-        tools = {"strftime_now": dates.today().strftime, "raise_exception": _raise}
+        tools = {"strftime_now": chat_module.today().strftime, "raise_exception": _raise}
         try:
             text = self.template.render(body | body.get("chat_template_kwargs", {}) | tools)
         except jinja2.TemplateError as error:

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from explore.questions.corpus_index import CorpusIndex
+from explore.questions.blind_model import CorpusIndex
 from explore.stories.corpus import EXAMPLES, find_trials, load_story
 from tests.cli.support import cut_down, explore
 from tests.fake_vllm import FakeVllm

@@ -12,8 +12,8 @@ import pytest
 
 from explore import open_run
 from explore.config.loading import load_settings
-from explore.models.provenance import read_provenance
-from explore.models.style import Style
+from explore.models.chat import Style
+from explore.models.identity import read_provenance
 from explore.models.wrappers import _key
 from explore.prompts.render import QWEN_SYSTEM_PROMPT, GenerationRequest, Prompt, StepQuery
 from explore.rounds import play
@@ -22,7 +22,7 @@ from explore.runs.run import Run
 from explore.search import stage as search_stage
 from explore.settings.schema import Settings
 from explore.stories.corpus import EXAMPLES
-from explore.verifier.store import Store
+from explore.verifier.stage import Store
 from explore.worlds import stage as worlds_stage
 from tests.chat_templates import ChatServer
 from tests.cli.support import config, explore

@@ -16,7 +16,7 @@ from explore.rounds.record import PlayRun
 from explore.runs.run import Run
 from explore.search.stage import METHOD
 from explore.stories.corpus import find_trials, load_story
-from explore.verifier.store import Store
+from explore.verifier.stage import Store
 from tests.cli.support import config, explore
 from tests.dialogue.conftest import Annotator, lines
 from tests.rounds.conftest import save_base

@@ -8,7 +8,7 @@ from typer.main import get_command
 
 import explore
 from explore.cli.main import app
-from explore.config.choices import choices
+from explore.config.loading import choices
 from explore.export.formats import FORMATS as Format
 from explore.settings.schema import Settings, SettingsSection, defaults
 

@@ -18,12 +18,12 @@ from explore.runs.run import Run
 from explore.runs.training import DataReport
 from explore.settings.schema import Settings
 from explore.stories.choice_sets import CHOICE_SETS
-from explore.stories.heldout import HeldOut, folders_beside
+from explore.stories.corpus import HeldOut, folders_beside
 from explore.stories.json_fields import read_json
 from explore.stories.story import Story
 from explore.system.files import replacing
 from explore.system.outputs import output_file, write_json_output
-from explore.train.layout import Layout
+from explore.train.base_model import TrainingTemplate
 from explore.train.mix import StoryExamples, gather
 from explore.train.rows import Conversation, RowMaker, TrainingRow
 from explore.train.shared_rows import SharedRow, SharedRowMaker, Weights
@@ -130,7 +130,7 @@ def training_material(run: Run, settings: Settings) -> list[StoryExamples]:
 
 
 async def build_dataset(
-    by_story: Iterable[StoryExamples], settings: Settings, layout: Layout, tokens: int | None = None
+    by_story: Iterable[StoryExamples], settings: Settings, layout: TrainingTemplate, tokens: int | None = None
 ) -> Dataset:
     """With `tokens`, it takes only as many stories as come to that."""
     maker = RowMaker(settings, layout)
@@ -143,7 +143,7 @@ async def build_dataset(
 async def build_shared_dataset(
     by_story: Iterable[StoryExamples],
     settings: Settings,
-    layout: Layout,
+    layout: TrainingTemplate,
     tokens: int | None = None,
     epochs: int = 1,
 ) -> SharedDataset:
@@ -161,7 +161,7 @@ async def build_shared_dataset(
 
 
 async def conversation_dataset(
-    conversations: Sequence[Conversation], settings: Settings, layout: Layout
+    conversations: Sequence[Conversation], settings: Settings, layout: TrainingTemplate
 ) -> Dataset:
     maker = RowMaker(settings, layout)
     for each in conversations:
@@ -171,7 +171,7 @@ async def conversation_dataset(
 
 
 async def shared_conversation_dataset(
-    conversations: Sequence[Conversation], settings: Settings, layout: Layout, epochs: int
+    conversations: Sequence[Conversation], settings: Settings, layout: TrainingTemplate, epochs: int
 ) -> SharedDataset:
     maker, kept = SharedRowMaker(settings, layout), []
     for story, own in groupby(conversations, lambda each: each.story):

@@ -9,9 +9,9 @@ from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from explore.core.seeds import stream
+from explore.questions.pools import NO_FEEDBACK, JudgeFeedback
 from explore.questions.question_file import published_questions
 from explore.questions.references import Reference
-from explore.questions.wide_pool import NO_FEEDBACK, JudgeFeedback
 from explore.runs.lineage import carried_over, feedback_for
 from explore.runs.run import Run
 from explore.runs.verdicts import Judgement, Verdict

@@ -5,9 +5,8 @@ from typing import Any, Literal
 
 from explore.core.errors import ExploreError
 from explore.settings.schema import Settings, TrainSettings
-from explore.system.environments import release, versions_beside
-from explore.train.base_model import StartingModel
-from explore.train.layout import Layout
+from explore.system.processes import release, versions_beside
+from explore.train.base_model import StartingModel, TrainingTemplate
 from explore.train.llamafactory import find_llamafactory
 
 log = logging.getLogger(__name__)
@@ -26,7 +25,7 @@ _STOCK_ARGUMENTS = (
 
 
 def settled_rows(
-    settings: Settings, arguments: dict[str, Any], base: StartingModel, layout: Layout
+    settings: Settings, arguments: dict[str, Any], base: StartingModel, layout: TrainingTemplate
 ) -> Literal["shared", "stock"]:
     if not wants_shared_rows(settings.train):
         return "stock"
@@ -57,7 +56,7 @@ def settings_obstacle(settings: TrainSettings, arguments: dict[str, Any]) -> str
     return next((f"`{name}` needs stock rows" for name in _STOCK_ARGUMENTS if arguments.get(name)), None)
 
 
-def _model_obstacle(base: StartingModel, layout: Layout) -> str | None:
+def _model_obstacle(base: StartingModel, layout: TrainingTemplate) -> str | None:
     if base.family() not in MASKABLE or base.has_sliding_window():
         return f"the attention of {base.name} is not known to take a tree mask"
     return None if layout.is_checked else f"only LLaMA-Factory can render the template '{layout.template}'"

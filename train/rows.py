@@ -7,13 +7,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from explore.core.errors import PromptTooLongError
-from explore.models.chat import Turn
-from explore.models.templates import defused
+from explore.models.chat import Turn, defused
 from explore.prompts.render import render_story
 from explore.runs.training import TooLong
 from explore.runs.trials import public_id
 from explore.settings.schema import Settings
-from explore.train.layout import Layout
+from explore.train.base_model import TrainingTemplate
 from explore.train.mix import Example, StoryExamples
 from explore.train.terms import Terms
 from explore.train.wording import Wording
@@ -46,7 +45,7 @@ class RowMaker:
     """LLaMA-Factory would cut a long row without a word, and train on what is left."""
 
     settings: Settings
-    layout: Layout
+    layout: TrainingTemplate
     rows: list[TrainingRow] = field(default_factory=list)
     too_long: list[TooLong] = field(default_factory=list)
     terms: Terms = field(default_factory=Terms)

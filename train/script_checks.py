@@ -13,8 +13,8 @@ from explore.core.errors import ExploreError
 from explore.runs.training import TrainingFiles
 from explore.settings.schema import TrainSettings
 from explore.system.files import read_text
+from explore.train.base_model import VERBATIM, TrainingTemplate
 from explore.train.dataset import Dataset
-from explore.train.layout import VERBATIM, Layout
 
 log = logging.getLogger(__name__)
 
@@ -56,7 +56,7 @@ def doubt_of_model(files: TrainingFiles, base: str) -> Doubt | None:
     return None
 
 
-async def doubt_of_data(files: TrainingFiles, dataset: Dataset, layout: Layout) -> Doubt | None:
+async def doubt_of_data(files: TrainingFiles, dataset: Dataset, layout: TrainingTemplate) -> Doubt | None:
     """Looks for a spread of rows, the last among them, in the trainer's cache of token ids."""
     caches = [file for file in (files / "cache").rglob("cache-*.arrow") if _holds_tokens(file)]
     if not caches:

@@ -13,14 +13,13 @@ from itertools import accumulate, count, groupby
 from typing import Any, Literal, NamedTuple
 
 from explore.core.seeds import shuffled
-from explore.models.chat import Turn
-from explore.models.local.packing import Pack, pack_all, shared_length
-from explore.models.templates import Tokens, defused
+from explore.models.chat import Tokens, Turn, defused
+from explore.models.local.engine import Pack, pack_all, shared_length
 from explore.prompts.render import NEUTRAL_QUESTION, as_text, render_story
 from explore.runs.training import TooLong
 from explore.runs.trials import public_id
 from explore.settings.schema import Settings
-from explore.train.layout import VERBATIM, Layout
+from explore.train.base_model import VERBATIM, TrainingTemplate
 from explore.train.mix import Example, StoryExamples
 from explore.train.rows import Conversation
 from explore.train.wording import Wording, cloze_prompt
@@ -106,7 +105,7 @@ class SharedRow:
 @dataclass
 class SharedRowMaker:
     settings: Settings
-    layout: Layout
+    layout: TrainingTemplate
     rows: list[SharedRow] = field(default_factory=list)
     too_long: list[TooLong] = field(default_factory=list)
 

@@ -9,8 +9,8 @@ from typing import Any
 
 from explore.core.errors import ExploreError
 from explore.core.progress import Progress
+from explore.runner.pool import resuming
 from explore.runner.stage import StageSpec, begin_stage, restarts
-from explore.runner.worker import resuming
 from explore.runs.lineage import earlier_runs
 from explore.runs.run import Run
 from explore.runs.training import DATA_HASH, DataReport, TrainingFiles
@@ -18,10 +18,17 @@ from explore.settings.schema import Settings, changed, with_published
 from explore.stories import corpus
 from explore.stories.task import DATA_FILE
 from explore.system.files import read_record
-from explore.system.gpus import visible_gpus
-from explore.system.processes import wait_for_earlier
+from explore.system.processes import visible_gpus, wait_for_earlier
 from explore.train import llamafactory, recipe
-from explore.train.base_model import any_chat, base_name, check_is_searched, load_base
+from explore.train.base_model import (
+    TrainingTemplate,
+    any_chat,
+    base_name,
+    check_is_searched,
+    export_layout,
+    load_base,
+    training_layout,
+)
 from explore.train.dataset import (
     Dataset,
     SharedDataset,
@@ -32,7 +39,6 @@ from explore.train.dataset import (
     shared_conversation_dataset,
     training_material,
 )
-from explore.train.layout import Layout, export_layout, training_layout
 from explore.train.mix import StoryExamples, matched, plain_examples
 from explore.train.row_format import settled_rows
 from explore.train.rows import Conversation
@@ -46,7 +52,7 @@ _MOST_FOR_A_CPU = 2_000_000_000
 
 # It is given the settings with `train.rows` settled, and with any cutoff that the user's YAML sets. Last is
 # the number of epochs to write.
-Builder = Callable[[Settings, Layout, int], Awaitable[Dataset | SharedDataset]]
+Builder = Callable[[Settings, TrainingTemplate, int], Awaitable[Dataset | SharedDataset]]
 
 
 @dataclass(frozen=True)
@@ -113,7 +119,7 @@ async def tune_on(
 ) -> None:
     """A story's conversations come one after another."""
 
-    async def build(settings: Settings, layout: Layout, epochs: int) -> Dataset | SharedDataset:
+    async def build(settings: Settings, layout: TrainingTemplate, epochs: int) -> Dataset | SharedDataset:
         if settings.train.rows == "shared":
             return await shared_conversation_dataset(conversations, settings, layout, epochs)
         return await conversation_dataset(conversations, settings, layout)
@@ -122,7 +128,7 @@ async def tune_on(
 
 
 def _builder(examples: Callable[[Settings], Iterable[StoryExamples]], tokens: int | None = None) -> Builder:
-    async def build(settings: Settings, layout: Layout, epochs: int) -> Dataset | SharedDataset:
+    async def build(settings: Settings, layout: TrainingTemplate, epochs: int) -> Dataset | SharedDataset:
         if settings.train.rows == "shared":
             return await build_shared_dataset(examples(settings), settings, layout, tokens, epochs)
         return await build_dataset(examples(settings), settings, layout, tokens)

@@ -8,16 +8,23 @@ from typing import Any
 
 from explore.core.errors import ExploreError
 from explore.core.progress import Progress
-from explore.models.identity import hash_model_files
-from explore.models.provenance import Provenance, read_provenance
+from explore.models.identity import Provenance, hash_model_files, read_provenance
 from explore.runs.training import TrainingFiles
 from explore.settings.schema import Settings
 from explore.stories.task import DATA_FILE
 from explore.system.files import write_record
-from explore.train import checkpoints, llamafactory, recipe, script_checks
-from explore.train.base_model import StartingModel
+from explore.train import llamafactory, recipe, script_checks
+from explore.train.base_model import StartingModel, TrainingTemplate
 from explore.train.dataset import Dataset, SharedDataset
-from explore.train.layout import Layout
+from explore.train.llamafactory import (
+    clear_unfinished,
+    drop_leftovers,
+    is_adapter,
+    link_model_files,
+    make_servable,
+    weight_files,
+    whole_checkpoints,
+)
 from explore.train.task import TaskTraining, task_of
 
 log = logging.getLogger(__name__)
@@ -32,7 +39,7 @@ class Training:
     files: TrainingFiles
     settings: Settings
     base: StartingModel
-    layout: Layout
+    layout: TrainingTemplate
     arguments: dict[str, Any]
     nodes: llamafactory.Nodes
 
@@ -56,10 +63,10 @@ class Training:
                 "%d examples are too long for the cutoff and are left out.", len(dataset.report.too_long)
             )
         if not script:
-            checkpoints.clear_unfinished(files.output)
+            clear_unfinished(files.output)
         if (script or self._task) and isinstance(dataset, Dataset):
             await self._clear_cache(dataset)
-        if checkpoints.whole_checkpoints(files.output):
+        if whole_checkpoints(files.output):
             log.info("Resuming from the last checkpoint.")
         if self._task:
             folder = llamafactory.script_folder(self.settings.train)
@@ -67,7 +74,7 @@ class Training:
         log.info("The trainer's log is %s", files / llamafactory.LOG)
         await self.launch(files / llamafactory.LOG, progress)
         # LLaMA-Factory exits with 0 in some cases in which it has trained nothing.
-        if not checkpoints.weight_files(files.output) or not (
+        if not weight_files(files.output) or not (
             script or self._task or (files.output / "train_results.json").exists()
         ):
             raise ExploreError(f"Training ended without saving a model in {files.output}. {self._remedy()}")
@@ -82,7 +89,7 @@ class Training:
 
     async def _clear_cache(self, dataset: Dataset) -> None:
         """It must show only what the next start reads. First it vouches for the checkpoints of the last."""
-        if checkpoints.whole_checkpoints(self.files.output):
+        if whole_checkpoints(self.files.output):
             doubt = await script_checks.doubt_of_data(self.files, dataset, self.layout)
             script_checks.settle([doubt] if doubt and doubt.is_sure else [], self.settings.train)
         shutil.rmtree(self.files / "cache", ignore_errors=True)
@@ -103,12 +110,12 @@ class Training:
             of_model = script_checks.doubt_of_model(files, self.base.name)
             script_checks.settle([of_data, of_model], self.settings.train)
         shutil.rmtree(draft, ignore_errors=True)
-        if checkpoints.is_adapter(files.output):
+        if is_adapter(files.output):
             log.info("Merging the adapter.")
             await llamafactory.merge_adapter(self.settings.train, files, self.arguments, draft)
         else:
-            checkpoints.link_model_files(files.output, draft)
-        checkpoints.make_servable(draft, self.base.folder)
+            link_model_files(files.output, draft)
+        make_servable(draft, self.base.folder)
         earlier = read_provenance(self.base.name)
         stories = (earlier.stories if earlier else {}) | dataset.stories
         replaced = str(files.model.resolve()) if (files.run.path / _HAD_A_MODEL).exists() else None
@@ -119,14 +126,10 @@ class Training:
         draft.rename(files.model)
         shutil.rmtree(files / "cache", ignore_errors=True)
         if not self.settings.train.script:
-            checkpoints.drop_leftovers(files.output)
+            drop_leftovers(files.output)
         if self._task:
             self._task.release_output()
 
 
 def has_weights(files: TrainingFiles) -> bool:
-    return (
-        files.model.exists()
-        or bool(checkpoints.whole_checkpoints(files.output))
-        or (files / _TRAINED).exists()
-    )
+    return files.model.exists() or bool(whole_checkpoints(files.output)) or (files / _TRAINED).exists()

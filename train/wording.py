@@ -4,8 +4,7 @@ import random
 from collections import defaultdict
 
 from explore.core.seeds import stream
-from explore.models.chat import Chat, Turn
-from explore.models.thoughts import without_thoughts
+from explore.models.chat import Chat, Turn, without_thoughts
 from explore.prompts.render import (
     Prompt,
     as_text,

@@ -15,8 +15,8 @@ from explore.core.seeds import shuffled, stream
 from explore.infer.answer_key import first_group, read_key
 from explore.infer.stage import story_questions_in
 from explore.prompts.render import Prompt, render_story
+from explore.questions.composing import quoted_scenario
 from explore.questions.features import Options, StoryWords
-from explore.questions.question_text import quoted_scenario
 from explore.questions.types import ALL_TYPES
 from explore.runs.records import Item
 from explore.runs.run import Run

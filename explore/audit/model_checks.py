@@ -14,13 +14,13 @@ from explore.core.errors import ExploreError
 from explore.core.progress import Progress
 from explore.core.seeds import shuffled, stream
 from explore.core.stats import ClusteredMean, Estimate
-from explore.infer.evaluate import evaluate
+from explore.infer.scoring import evaluate
 from explore.models.backends import open_model, settled
-from explore.models.provenance import trained_stories
+from explore.models.identity import trained_stories
 from explore.prompts.render import Prompt, prompt_style
 from explore.questions.composing import reworded
+from explore.runner.pool import Worker, open_searched
 from explore.runner.stage import StageSpec, open_stage
-from explore.runner.worker import Worker, open_searched
 from explore.runs.default_paths import default_path
 from explore.runs.hardness import search_effect
 from explore.runs.run import AUDIT, Run

@@ -36,8 +36,7 @@ def audit(
     seed: options.Seed = None,
 ) -> None:
     """Check whether items can be answered without their story."""
-    from explore.audit.inputs import Flags, read_inputs
-    from explore.audit.stage import audit_models, audit_options, store_audit
+    from explore.audit.stage import Flags, audit_models, audit_options, read_inputs, store_audit
     from explore.cli import console
     from explore.cli.running import run_stage
     from explore.reports.audit import audit_blocks, audit_findings

@@ -21,11 +21,11 @@ def compare(
 ) -> None:
     """Score a run's items on other models, and see how far their hardness carries over."""
     from explore.audit.comparison import compare_models
-    from explore.audit.inputs import other_model
+    from explore.audit.stage import other_model
     from explore.cli import console
     from explore.cli.running import run_stage
+    from explore.reports.audit import model_blocks
     from explore.reports.blocks import Grid
-    from explore.reports.comparison import model_blocks
     from explore.reports.table_files import write_tables
     from explore.rounds.record import searched_run
     from explore.runs.run import AUDIT, Run

@@ -17,8 +17,7 @@ from rich.table import Table
 from explore.core.progress import Progress
 from explore.core.secrets import without_logins
 from explore.core.stats import Difference
-from explore.reports.blocks import Block
-from explore.reports.formatting import duration, literal
+from explore.reports.blocks import Block, duration, literal
 from explore.reports.terminal import view
 
 _FIRST_PLAIN_SECONDS, _PLAIN_SECONDS = 3, 15

@@ -21,7 +21,7 @@ def split(
     from explore.cli.console import say
     from explore.config.loading import load_settings
     from explore.questions.workspace import Sizes, split_corpus
-    from explore.reports.formatting import counted
+    from explore.reports.blocks import counted
 
     settings = load_settings(None, {"seed": seed, "limit": limit})
     written = split_corpus(corpus, out, Sizes(valid, test, reference), settings.seed, settings.limit)
@@ -46,7 +46,7 @@ def questions(
     from explore.cli.running import stories_or_examples
     from explore.config.loading import load_settings
     from explore.questions.workspace import write_questions
-    from explore.reports.formatting import counted
+    from explore.reports.blocks import counted
 
     settings = load_settings(config, {"seed": seed, "limit": limit})
     if settings.limit and limit is None:

@@ -18,10 +18,10 @@ def demo(target: options.Target = None, config: options.Config = None, run: opti
     from explore.cli.running import run_stage, settle_target, stories_or_examples
     from explore.config.loading import load_settings
     from explore.core.errors import ExploreError
-    from explore.reports.demo import demo_view
+    from explore.reports.terminal import demo_view
     from explore.runs.run import Run
-    from explore.search.by_number import kept_by_number
     from explore.search.stage import METHOD, SearchJob, default_run, search_corpus
+    from explore.search.worker import kept_by_number
 
     if not (target or config):
         console.note("The demo's model is a download of 5 GB, and takes 5 to 11 GB of memory.")

@@ -49,9 +49,8 @@ def annotate(
     from explore.cli import console
     from explore.cli.running import run_stage
     from explore.config.loading import whole_settings
-    from explore.dialogue.annotate import ANNOTATIONS_FILE
+    from explore.dialogue.annotate import ANNOTATIONS_FILE, JobRunner
     from explore.dialogue.annotate import annotate as annotate_path
-    from explore.dialogue.jobs import JobRunner
     from explore.reports.dialogue import annotation_blocks
     from explore.runs.run import Run
 
@@ -110,10 +109,9 @@ def reply(
     from explore.cli import console
     from explore.cli.running import run_stage, settle_writer
     from explore.config.loading import load_settings
-    from explore.dialogue.annotate import ANNOTATIONS_FILE
-    from explore.dialogue.jobs import JobRunner
+    from explore.dialogue.annotate import ANNOTATIONS_FILE, JobRunner
     from explore.dialogue.reply import annotated_states, chats_to_answer, unseen_chats, write_replies
-    from explore.reports.formatting import counted
+    from explore.reports.blocks import counted
     from explore.runs.run import Run
     from explore.system.files import check_writable
     from explore.system.outputs import write_keeping
@@ -171,9 +169,8 @@ def score_replies(
     from explore.cli import console
     from explore.cli.running import run_stage
     from explore.config.loading import load_settings
-    from explore.dialogue.jobs import JobRunner
-    from explore.dialogue.preference import preferences
-    from explore.dialogue.rating import rate_replies
+    from explore.dialogue.annotate import JobRunner
+    from explore.dialogue.judging import preferences, rate_replies
     from explore.dialogue.reply import read_replies
     from explore.reports.dialogue import reply_score_blocks
     from explore.runs.run import Run
@@ -207,7 +204,7 @@ def score_replies(
 def _require(packages: Sequence[str]) -> None:
     from importlib.util import find_spec
 
-    from explore.system.extras import install_command
+    from explore.system.processes import install_command
 
     if missing := [name for name in packages if find_spec(name) is None]:
         raise ExploreError(f"Scoring replies needs {', '.join(missing)}. Run: {install_command('dialogue')}")

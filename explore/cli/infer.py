@@ -65,7 +65,7 @@ def infer(
     from explore.cli import console
     from explore.cli.running import run_stage, settle_target, settle_verifier, stories_or_examples
     from explore.config.loading import whole_settings
-    from explore.infer.candidates import candidates_beside
+    from explore.infer.best_of_n import candidates_beside
     from explore.infer.stage import InferJob, answer_questions
     from explore.infer.workflows import WORKFLOWS
     from explore.reports.scores import answers_blocks

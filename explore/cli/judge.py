@@ -42,7 +42,7 @@ def judge(
     from explore.config.loading import continued_settings
     from explore.judge.cost import judging_cost
     from explore.judge.stage import GateError, Start, check_judging, judge_run
-    from explore.reports.cost import cost_blocks
+    from explore.reports.costs import dry_run_blocks
     from explore.reports.judging import gate_blocks, judging_blocks, summarise_judging
     from explore.runs.run import Run
 
@@ -66,7 +66,7 @@ def judge(
             judging_cost(directory, settings, afresh),
             "no repairs or second attempts, short replies",
         )
-        console.show(cost_blocks(costs, assumed, settings.token_limit))
+        console.show(dry_run_blocks(costs, assumed, settings.token_limit))
         return
     try:
         run_stage(lambda progress: judge_run(directory, settings, start, progress))
@@ -79,7 +79,7 @@ def judge(
 
 
 def _next_steps(run: "Run") -> str:
-    from explore.export.origins import is_for_testing
+    from explore.export.dataset_card import is_for_testing
 
     path = shlex.quote(str(run.path))
     if not any(verdict.accepted for judgement in run.judgements() for verdict in judgement.verdicts):

@@ -101,9 +101,8 @@ def _dry_run(job: "PlayJob", settings: "Settings") -> None:
     """The plan comes before any fault of this machine, since it may be wanted for another."""
     from explore.cli import console
     from explore.cli.running import run_stage
-    from explore.reports.plan import plan_blocks
-    from explore.rounds.dry_run import check_the_way
-    from explore.rounds.plan import make_plan
+    from explore.reports.costs import plan_blocks
+    from explore.rounds.plan import check_the_way, make_plan
     from explore.rounds.play import check_game
 
     settings, inputs = run_stage(lambda _: check_game(job, settings), "Stopped.")
@@ -117,8 +116,8 @@ def _dry_run(job: "PlayJob", settings: "Settings") -> None:
 def _rehearse(job: "PlayJob", settings: "Settings") -> None:
     from explore.cli import console
     from explore.cli.running import run_stage
+    from explore.reports.costs import plan_blocks, rehearsal_blocks
     from explore.reports.judging import gate_blocks
-    from explore.reports.plan import plan_blocks, rehearsal_blocks
     from explore.rounds.plan import make_plan
     from explore.rounds.preflight import read_inputs
     from explore.rounds.rehearsal import rehearsal_game, rehearse

@@ -61,8 +61,8 @@ def review(
 
 def _write(run: "Run", out: Path, blind: "BlindSample | None") -> None:
     from explore.cli.console import say
-    from explore.reports.formatting import counted
-    from explore.reports.pages import check_page
+    from explore.reports.blocks import counted
+    from explore.reports.html import check_page
     from explore.review.page import write_review_page
 
     check_page(out)
@@ -73,8 +73,8 @@ def _write(run: "Run", out: Path, blind: "BlindSample | None") -> None:
 
 def _import(run: "Run", file: Path, overrule: bool) -> None:
     from explore.cli.console import say
-    from explore.reports.formatting import counted
-    from explore.reports.review import in_words
+    from explore.reports.blocks import counted
+    from explore.reports.judging import in_words
     from explore.review.decisions import import_decisions
     from explore.review.rows import listed
 
@@ -97,7 +97,7 @@ def _import(run: "Run", file: Path, overrule: bool) -> None:
 
 def _undo(run: "Run") -> None:
     from explore.cli.console import say
-    from explore.reports.formatting import counted
+    from explore.reports.blocks import counted
 
     with run.locked():
         undone = run.reviews.undo()
@@ -109,7 +109,7 @@ def _undo(run: "Run") -> None:
 
 def _show_standing(run: "Run") -> None:
     from explore.cli import console
-    from explore.reports.review import review_findings, summarise_review
+    from explore.reports.judging import review_findings, summarise_review
     from explore.runs.training import TrainingFiles
 
     console.show(review_findings(summarise_review(run)))

@@ -24,8 +24,7 @@ def report(
 ) -> None:
     """Report where the model is weak, whether the items can be trusted, and whether rounds helped."""
     from explore.cli import console
-    from explore.reports.html import ItemIndex, write_page
-    from explore.reports.pages import check_page
+    from explore.reports.html import ItemIndex, check_page, write_page
     from explore.reports.report import build_report
     from explore.reports.table_files import write_tables
     from explore.reports.terminal import sections_view
@@ -61,7 +60,7 @@ def show(
 ) -> None:
     """Show a story's kept items, or one item and how it was found."""
     from explore.cli.console import out, say
-    from explore.reports.items import item_view, story_view
+    from explore.reports.terminal import item_view, story_view
     from explore.rounds.record import searched_run
     from explore.runs.run import Run
     from explore.runs.trials import public_id
@@ -101,7 +100,7 @@ def export(
     """Write out a run's items, finished or not, or a judged run's training data."""
     from explore.cli.console import note, say
     from explore.export.formats import FORMATS
-    from explore.reports.formatting import counted
+    from explore.reports.blocks import counted
     from explore.rounds.record import searched_run
     from explore.runs.run import Run
 

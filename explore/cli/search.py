@@ -57,7 +57,7 @@ def search(
     from explore.cli import console
     from explore.cli.running import run_stage, settle_target, stories_or_examples
     from explore.config.loading import load_settings
-    from explore.reports.cost import cost_blocks
+    from explore.reports.costs import dry_run_blocks
     from explore.reports.hardness import search_blocks
     from explore.reports.summary import summarise
     from explore.runs.run import Run
@@ -81,7 +81,7 @@ def search(
     if dry_run:
         check_search(source, settings, directory)
         costs = search_cost(source, settings, directory)
-        console.show(cost_blocks(costs, "that no search ends early", settings.token_limit))
+        console.show(dry_run_blocks(costs, "that no search ends early", settings.token_limit))
         return
     console.note(
         f"Searching with {settings.search.strategy} and {settings.target.scoring} scoring: budget "

@@ -36,9 +36,9 @@ def serve(
     from explore.cli.running import run_stage
     from explore.config.loading import load_settings
     from explore.core.errors import ExploreError
-    from explore.models.provenance import name_to_serve
+    from explore.models.identity import name_to_serve
     from explore.rounds import vllm_servers
-    from explore.system.gpus import visible_gpus
+    from explore.system.processes import visible_gpus
 
     role: vllm_servers.Role = "target" if which == Which.target else "judge"
     settings = vllm_servers.with_address(
@@ -107,7 +107,7 @@ def doctor(
     from explore.config.loading import load_settings
     from explore.core.secrets import without_logins
     from explore.models.backends import is_served
-    from explore.reports.formatting import literal
+    from explore.reports.blocks import literal
     from explore.rounds.doctor import examine, examine_server
     from explore.stories.columns import parse_column_names
 

@@ -76,8 +76,8 @@ def training_flags(*values: str | None) -> dict[str, object]:
 def report_training(run: "Run", unit: str = "story") -> Path | None:
     """The model's folder, on the first node."""
     from explore.cli import console
-    from explore.models.provenance import name_to_serve
-    from explore.reports.formatting import duration
+    from explore.models.identity import name_to_serve
+    from explore.reports.blocks import duration
     from explore.reports.training import training_blocks
     from explore.runs.training import DataReport, TrainingFiles
     from explore.system.files import read_record

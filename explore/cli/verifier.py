@@ -48,8 +48,7 @@ def data(
     from explore.reports.verifier import data_blocks
     from explore.runs.run import Run
     from explore.settings.schema import changed
-    from explore.verifier.stage import make_data
-    from explore.verifier.store import TRACES, Store
+    from explore.verifier.stage import TRACES, Store, make_data
 
     flags = {"verifier.stories": stories, "verifier.samples": samples, "target.model": target}
     flags |= {"executor": executor, "ray.workers": workers, "seed": seed, "limit": limit}
@@ -99,9 +98,8 @@ def train(
     from explore.config.loading import tuning_settings
     from explore.reports.verifier import quality_blocks, quality_findings
     from explore.settings.schema import changed
-    from explore.verifier.evaluation import measure_quality
-    from explore.verifier.store import Store
-    from explore.verifier.training import train_contrasts, train_verifier, train_writer
+    from explore.verifier.stage import Store
+    from explore.verifier.training import measure_quality, train_contrasts, train_verifier, train_writer
 
     if writer and contrasts:
         raise BadParameter("it and --writer train different models; give one", param_hint="--contrasts")
@@ -153,12 +151,11 @@ def curve(
 ) -> None:
     """Give accuracy against N for every rule, with no model calls."""
     from explore.cli import console
-    from explore.infer.candidates import read_candidates, with_answers
-    from explore.reports.curve import check_plot, curve_blocks, curve_findings, write_plot
-    from explore.reports.html import ItemIndex, write_page
-    from explore.reports.pages import check_page
+    from explore.infer.best_of_n import read_candidates, with_answers
+    from explore.reports.html import ItemIndex, check_page, write_page
     from explore.reports.report import curve_report
     from explore.reports.terminal import view
+    from explore.reports.verifier import check_plot, curve_blocks, curve_findings, write_plot
     from explore.verifier.curve import make_curve, refuse_overlap
 
     wanted, chosen = _sizes(sizes), None

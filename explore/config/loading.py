@@ -1,7 +1,10 @@
-"""Makes settings: a YAML config and then flags, laid over the defaults or over a run's own settings."""
+"""Makes settings: a YAML config and then flags, laid over the defaults or over a run's own settings.
+
+The names that a setting takes, where they come from a table beside the code that they choose.
+"""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from types import UnionType
 from typing import Any, Literal, Union, get_args, get_origin
@@ -9,11 +12,47 @@ from typing import Any, Literal, Union, get_args, get_origin
 from pydantic import ValidationError
 
 from explore import configs
-from explore.config.choices import choices, unknown_names
 from explore.core.errors import DataError, ExploreError
-from explore.settings.schema import NO_JUDGE, ROUTE, STYLE, Settings, SettingsSection
+from explore.infer.workflows import WORKFLOWS
+from explore.questions.types import TYPES
+from explore.search.strategies import STRATEGIES
+from explore.settings.schema import (
+    NO_JUDGE,
+    ROUTE,
+    STYLE,
+    Settings,
+    SettingsSection,
+    StrategyName,
+    TypeName,
+    WorkflowName,
+)
 from explore.stories.json_fields import plain_key
 from explore.system.yamlfile import read_yaml
+
+_TABLES: dict[object, Collection[str]] = {
+    TypeName: TYPES,
+    StrategyName: STRATEGIES,
+    WorkflowName: WORKFLOWS,
+}
+
+
+def choices(kind: Any) -> list[Any]:
+    """Every name that a setting with this annotation takes, or none if it is free."""
+    if get_origin(kind) is Literal:
+        return list(get_args(kind))
+    return list(_TABLES.get(kind, ())) or [name for each in get_args(kind) for name in choices(each)]
+
+
+def unknown_names(settings: Settings) -> Iterator[str]:
+    for setting, names, kind in (
+        ("search.types", settings.search.types, TypeName),
+        ("search.strategy", [settings.search.strategy], StrategyName),
+        ("infer.workflow", [settings.infer.workflow], WorkflowName),
+        ("play.workflows", settings.play.workflows, WorkflowName),
+    ):
+        for name in (name for name in names if name not in _TABLES[kind]):
+            yield f"{setting}: '{name}' is not one of {', '.join(map(repr, _TABLES[kind]))}"
+
 
 PROFILES = Path(configs.__file__).parent
 DEFAULT_PROFILE = "laptop"

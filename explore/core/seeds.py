@@ -1,4 +1,10 @@
-"""Random streams that depend only on the seed and on what they are for."""
+"""Random streams that depend only on the seed and on what they are for.
+
+Makes a search's choices the same on every processor.
+
+numpy's kernels differ in their last bits. Those would break ties between options, and one other choice
+changes every later prompt. So whatever is compared or stored is first rounded to so many decimals.
+"""
 
 import random
 from collections.abc import Iterable
@@ -16,3 +22,6 @@ def shuffled(items: Iterable[T], rng: random.Random) -> list[T]:
     """Several times quicker than `rng.sample`."""
     draw = rng.random
     return sorted(items, key=lambda _: draw())
+
+
+DECIMALS = 9

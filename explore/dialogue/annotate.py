@@ -1,38 +1,67 @@
-"""Annotates stories, transcripts or support chats into a directory."""
+"""Annotates stories, transcripts or support chats into a directory.
+
+Runs one job for each chat or story with one model. Replies are stored, so a rerun resumes.
+
+Jobs are closures, which cannot be sent to Ray, so they get settings that name no executor.
+"""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
+from typing import TypeVar
 
 from explore.core.errors import DataError, ExploreError, PromptTooLongError, skip
-from explore.core.progress import together
+from explore.core.progress import Progress, together
 from explore.dialogue import transcript
 from explore.dialogue.chats import Chats, Exchange, is_chats, read_chats
-from explore.dialogue.jobs import JobRunner
-from explore.dialogue.sketch_annotation import Agreement, UnwrittenError, agreement, write_sketch
-from explore.dialogue.states import infer_states
-from explore.judge.client import Judge
+from explore.dialogue.states import Agreement, UnwrittenError, agreement, infer_states, write_sketch
+from explore.judge.verification import Judge
 from explore.models.identity import NO_MODEL
 from explore.models.protocol import Model
 from explore.prompts.render import render_story
-from explore.runner.stage import StageSpec, begin_stage
+from explore.runner.pool import Worker, open_worker
+from explore.runner.stage import StageSpec, begin_stage, open_stage
 from explore.runs.manifest import MANIFEST
 from explore.runs.run import SOURCE, Run
-from explore.settings.schema import Settings
+from explore.settings.schema import ModelSettings, Settings
 from explore.stories import corpus
-from explore.stories.dyntom import read_story, write_story
-from explore.stories.heldout import folders_beside
+from explore.stories.corpus import folders_beside, trial_folders
+from explore.stories.dyntom import read_story, sketch_json, write_story
 from explore.stories.json_fields import Field, read_json
-from explore.stories.sketch import sketch_json
 from explore.stories.story import Sketch, Story
-from explore.stories.trial_folders import trial_folders
 from explore.system.files import write_json, write_lines
 from explore.system.outputs import write_keeping
 
 log = logging.getLogger(__name__)
+
+R = TypeVar("R")
+Job = Callable[[Model], Awaitable[R]]
+
+
+@dataclass(frozen=True)
+class JobRunner:
+    run: Run
+    settings: Settings
+    progress: Progress
+
+    async def map(
+        self, name: str, model: ModelSettings, jobs: Mapping[str, Job[R]], per_model: bool = False
+    ) -> dict[str, R]:
+        async def do(worker: Worker, job: str) -> R:
+            with worker.asking(self.run, stage.name, job) as cached:
+                return await jobs[job](cached)
+
+        fixed = {"the system prompt": model.system_prompt, "the scoring": model.scoring}
+        recorded, settings = self.settings.model_dump(mode="json"), Settings(target=model)
+        spec = StageSpec(name, fixed, recorded=recorded, per_model=per_model)
+        async with open_stage(
+            self.run, spec, partial(open_worker, "target"), settings, self.progress
+        ) as stage:
+            return await stage.map(list(jobs), do, unit="dialogues")
+
 
 STAGE = "annotate"
 ANNOTATIONS_FILE, FAILURES_FILE = "annotations.jsonl", "failures.jsonl"

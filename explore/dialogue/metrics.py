@@ -16,9 +16,8 @@ from sklearn.metrics import f1_score
 
 from explore.core.errors import ExploreError, ModelError
 from explore.core.stats import Difference, Estimate, jackknife
-from explore.dialogue.chats import States
-from explore.dialogue.emotions import EMOTIONS, SCALE
-from explore.dialogue.rating import QUALITIES, ReplyRatings
+from explore.dialogue.chats import EMOTIONS, SCALE, States
+from explore.dialogue.judging import QUALITIES, ReplyRatings
 from explore.dialogue.reply import Reply
 
 Figure = Callable[[Sequence[Reply]], float]

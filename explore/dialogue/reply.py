@@ -11,7 +11,7 @@ from pathlib import Path
 from explore.core.errors import DataError, ExploreError, PromptTooLongError
 from explore.core.progress import together
 from explore.dialogue import transcript
-from explore.dialogue.annotate import ANNOTATIONS_FILE
+from explore.dialogue.annotate import ANNOTATIONS_FILE, JobRunner
 from explore.dialogue.chats import (
     ROLES,
     SEEKER,
@@ -26,10 +26,9 @@ from explore.dialogue.chats import (
     read_exchange,
     read_states,
 )
-from explore.dialogue.jobs import JobRunner
 from explore.dialogue.states import ChatContext, infer_states
+from explore.models.identity import trained_stories
 from explore.models.protocol import Model
-from explore.models.provenance import trained_stories
 from explore.prompts.render import GenerationRequest
 from explore.settings.schema import ModelSettings, Settings
 from explore.stories.json_fields import read_lines

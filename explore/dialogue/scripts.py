@@ -4,11 +4,12 @@ import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from explore.dialogue.scenes import BREAK, ENDED
 from explore.dialogue.turns import (
+    BREAK,
     CLAUSE,
     CLOCK,
     DATE,
+    ENDED,
     HEADER,
     LABEL,
     STAMPED,

@@ -1,12 +1,31 @@
-"""What the readers of all layouts share: lines, speakers, and the turns that they add up to."""
+"""What the readers of all layouts share: lines, speakers, and the turns that they add up to.
+
+Where a text's scenarios begin.
+"""
 
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import TypeVar
 
-from explore.dialogue.scenes import ENDED
 from explore.stories.story import Turn
+
+T = TypeVar("T")
+
+ENDED = re.compile(r"""[.!?\u2026\u3002\uff01\uff1f]["'\u201d\u2019)\]*_]*$""")
+_NUMBERED = r"(?:scenario|scene|chapter|act)(?: ?\d+| (?-i:[IVX]+)\b)"
+# A whole line. Its group is what follows a heading's number.
+BREAK = re.compile(
+    rf"(?:[-=*_] ?){{3,}}|[#* ]*{_NUMBERED}(?:[,.]? {_NUMBERED})?\**(?: ?[:.-]\** ?(.*))?", re.IGNORECASE
+)
+
+
+def cut_evenly(pieces: Sequence[T], count: int) -> list[Sequence[T]]:
+    edges = pairwise(len(pieces) * at // count for at in range(count + 1))
+    return [pieces[start:end] for start, end in edges]
+
 
 CLOCK = r"\d\d?:\d\d(?::\d\d)?(?:\.\d+)?(?: ?[apAP]\.? ?[mM]\.?)?"
 DATE = r"\d{1,4}[./-] ?\d\d?[./-] ?\d{1,4}\.?"

@@ -1,9 +1,12 @@
-"""Writes a run's items out for use elsewhere."""
+"""Writes a run's items out for use elsewhere.
+
+Writes a run's items as a task of another harness. The task's own files are in `tasks/`.
+"""
 
 import json
 import logging
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -11,27 +14,71 @@ from pathlib import Path
 from explore.audit.items import ItemNames
 from explore.audit.stage import audit_for_report
 from explore.core.errors import ExploreError
-from explore.export.dataset_card import data_file, dataset_card
-from explore.export.harness_tasks import reference_fields, write_task
-from explore.export.origins import notice, split_of
+from explore.export.dataset_card import data_file, dataset_card, notice, split_of
+from explore.models.chat import Style, spelled
 from explore.prompts.render import Prompt, Scoring, render_question, render_story
 from explore.questions.question import LETTERS
 from explore.questions.question_file import write_question_file
-from explore.reports.references import reference_groups
-from explore.reports.summary import Summary
+from explore.reports.summary import Summary, reference_groups
 from explore.runs.hardness import Exclusion, Exclusions
 from explore.runs.records import Item, StoryResult
 from explore.runs.run import Run
 from explore.runs.trials import as_question, public_id
 from explore.runs.verdicts import Verdict
-from explore.stories.corpus import LETTERED_FILE, STORY_FILE
+from explore.stories.corpus import LETTERED_FILE, STORY_FILE, trial_folders
 from explore.stories.dyntom import write_story
 from explore.stories.story import ChoiceQuestion, Story
-from explore.stories.trial_folders import trial_folders
 from explore.system.files import write_json, write_text
 from explore.system.outputs import new_folder, output_file
 
 log = logging.getLogger(__name__)
+
+
+_TASKS = Path(__file__).with_name("tasks")
+
+
+def write_task(harness: str, run: Run, items: Iterable[tuple[Story, Item]], folder: Path) -> int:
+    """They are asked as the target was, under `letter`. Returns the count."""
+    search, count = run.search_stage(), 0
+    style = search.model.style or Style()
+    if search.fixed["target.scoring"] != "letter":
+        log.warning("The task asks for a letter, but the search scored by cloze. Its figures will differ.")
+    system = style.system_prompt(search.fixed["target.system_prompt"])
+    for template in (_TASKS / harness).glob("[!_]*"):
+        (folder / template.name).write_bytes(template.read_bytes())
+    with (folder / "items.jsonl").open("w") as file:
+        for story, item in items:
+            file.write(json.dumps(_task_row(story, item, system, style)) + "\n")
+            count += 1
+    return count
+
+
+def reference_fields(item: Item) -> dict[str, object]:
+    """Null for a plain question."""
+    reference = item.reference
+    return {"anchor": reference and reference.anchor.kind, "steps": reference and reference.steps}
+
+
+def _task_row(story: Story, item: Item, system: str, style: Style) -> dict[str, object]:
+    letters = LETTERS[: len(item.options)]
+    return {
+        "story": story.id,
+        "id": public_id(item),
+        "type": item.groups(story)[0],
+        **reference_fields(item),
+        "system": system,
+        "prompt": render_question(Prompt(render_story(story), item.question, item.texts), "letter"),
+        "options": item.texts,
+        "answer": letters[item.answer],
+        "label": item.answer,
+        # The answer prefix is as likely before one letter as before another, so it changes no choice.
+        "replies": [
+            style.answer_prefix + spelled(letter, spelling)
+            for spelling in style.spellings or ("a",)
+            for letter in letters
+        ],
+    }
+
 
 _NOTICE = "NOTICE.md"
 

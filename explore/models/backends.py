@@ -5,10 +5,10 @@ from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 
 from explore.core.errors import ModelError
+from explore.models.identity import as_trained, read_provenance
 from explore.models.protocol import Backend
-from explore.models.provenance import as_trained, read_provenance
 from explore.settings.schema import ModelSettings
-from explore.system.extras import install_command
+from explore.system.processes import install_command
 
 _LOCAL_PACKAGES = ("torch", "transformers", "huggingface_hub", "accelerate", "jinja2", "llguidance")
 

@@ -9,8 +9,8 @@ from statistics import fmean
 from typing import Literal, Protocol
 
 from explore.core.errors import ModelError
+from explore.models.chat import ends_in_thought, without_thoughts
 from explore.models.identity import Identity
-from explore.models.thoughts import ends_in_thought, without_thoughts
 from explore.prompts.render import GenerationRequest, Prompt, StepQuery
 
 log = logging.getLogger(__name__)

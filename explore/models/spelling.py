@@ -10,10 +10,8 @@ from typing import get_args
 import numpy as np
 
 from explore.core.errors import ModelError
-from explore.models.chat import Chat
+from explore.models.chat import Chat, Style, Template, Tokens, spelled
 from explore.models.identity import PROBES
-from explore.models.style import Style, spelled
-from explore.models.templates import Template, Tokens
 from explore.prompts.render import Prompt, StepQuery, TurnFormat, render_question
 from explore.questions.question import LETTERS
 from explore.settings.fields import Spelling

@@ -13,9 +13,8 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
-from explore.questions.characters import characters_of
-from explore.questions.question_text import read_question
-from explore.questions.similarity import meaningful, roots
+from explore.questions.composing import read_question
+from explore.questions.similarity import characters_of, meaningful, roots
 from explore.stories.story import Story
 
 Floats = NDArray[np.float64]
@@ -235,7 +234,7 @@ def placed_words(parts: Sequence[str]) -> set[tuple[int, str]]:
     return {(at, word) for at, part in enumerate(parts) for word in meaningful(part)} or {(0, str(parts))}
 
 
-def credits(scores: Floats) -> Floats:
+def rule_credits(scores: Floats) -> Floats:
     """Each option's share of being picked as the highest. A solver that cannot tell is exactly at chance."""
     is_top = scores >= scores.max(axis=-1, keepdims=True) - _TIE
     shares: Floats = is_top / is_top.sum(axis=-1, keepdims=True)

@@ -7,9 +7,8 @@ from functools import cached_property
 from itertools import pairwise, product
 from statistics import fmean
 
-from explore.questions.characters import characters_of
 from explore.questions.question import sketch_of
-from explore.questions.similarity import Similarity
+from explore.questions.similarity import Similarity, characters_of
 from explore.stories.story import Sketch, State, Story
 
 # Shares of a text's meaningful words. With less than the first, a scenario does not tell it.

@@ -1,8 +1,14 @@
-"""A question and a distractor, of whatever type."""
+"""A question and a distractor, of whatever type.
 
+Rules over an item's options: which may go together, and where the answer stands.
+
+Keeps an item's options readable and in the grammar of its answer, so that none stands out.
+"""
+
+import random
 import re
 import string
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, get_args
@@ -111,3 +117,60 @@ def sketch_of(story: Story) -> Sketch:
     if story.sketch is None:
         raise ValueError(f"{story.id} has no sketch")
     return story.sketch
+
+
+_KINDS: tuple[Kind, ...] = get_args(Kind)
+
+
+def kind_room(limits: Mapping[Kind, float], slots: int) -> dict[Kind, int]:
+    """The most distractors of each kind in an item. `limits` are shares."""
+    return dict.fromkeys(_KINDS, slots) | {kind: int(share * slots) for kind, share in limits.items()}
+
+
+def spread_places(option_counts: Sequence[int], rng: random.Random) -> list[int]:
+    """A place in each list of options. Each is uniform by itself, and together they are spread evenly."""
+    offset, count = rng.random(), len(option_counts)
+    turns = rng.sample(range(count), count)
+    return [int((turn + offset) / count * size) for turn, size in zip(turns, option_counts, strict=True)]
+
+
+# "Offers help" and "Gently probes", but not "Discuss", "Focus" or "Apply insights".
+_THIRD_PERSON = r"(?:\w+[^p]ly )?[\w-]+[^su\W]s\b"
+_NOUN_OF_FEELING = (
+    r"(?:\w+(?:ion|ness|ie?ty|ment|ce|ief|ude|ism|iasm|thy)"
+    r"|concern|hope|joy|pride|guilt|fear|anger|worry|shock|surprise|betrayal)\b"
+)
+# How a state's values may begin.
+_OPENINGS: dict[State, tuple[str, ...]] = {
+    "emotion": (_NOUN_OF_FEELING,),
+    "intention": (_THIRD_PERSON, "to ", "(?:intend|want|plan|aim|hope|mean|decide)s to "),
+    "action": (_THIRD_PERSON,),
+}
+_SHORT_CLAUSE = re.compile(
+    r"\S+ (?:is|are|was|were|has|have|can|may|might|will|should|\w+[^su\W]s|\w+ed) \S+"
+)
+
+
+def is_fragment(state: State, text: str) -> bool:
+    """A belief such as "Personal issues" says nothing of whom or what, and so fits many scenarios."""
+    return state == "belief" and len(text.split()) <= 3 and not _SHORT_CLAUSE.fullmatch(text)
+
+
+def have_one_form(state: State, first: str, second: str) -> bool:
+    """Of two values of that state. "Offer help" and "Offers help" do not, nor do "Relief" and "Anxious"."""
+    return all(
+        bool(re.match(opening, first.lower())) == bool(re.match(opening, second.lower()))
+        for opening in _OPENINGS.get(state, ())
+    )
+
+
+def styled_like(answer: str, text: str, names: Collection[str]) -> str:
+    """With the answer's capital and final full stop, or without them. A name keeps its capital."""
+    first = re.split(r"\W", text)[0]
+    if answer[:1].isupper():
+        text = text[:1].upper() + text[1:]
+    elif answer[:1].islower() and first not in names and first[1:].islower():
+        text = text[0].lower() + text[1:]
+    if answer.endswith("."):
+        return text if text.endswith((".", "?", "!", '"')) else f"{text}."
+    return text.removesuffix(".")

@@ -7,18 +7,16 @@ from dataclasses import replace
 from msgspec import UNSET
 
 from explore.core.seeds import shuffled, stream
-from explore.questions.balance import Balance
-from explore.questions.choices import FAIR_OPTIONS, ItemChoices, Picks
-from explore.questions.constraints import spread_places
-from explore.questions.corpus_index import CorpusIndex
+from explore.questions.blind_model import CorpusIndex
+from explore.questions.choices import FAIR_OPTIONS, Balance, ItemChoices, Picks
 from explore.questions.features import StoryWords
-from explore.questions.question import LETTERS, question_id
-from explore.questions.shortcut_proof_pool import ShortcutProofPools
+from explore.questions.pools import ShortcutProofPools
+from explore.questions.question import LETTERS, question_id, spread_places
 from explore.questions.types import PUBLISHED_TYPES, TYPES, published_distractors, questions_of
 from explore.stories.corpus import Trial
+from explore.stories.dyntom import LoadedTrial
 from explore.stories.json_fields import Field
 from explore.stories.lettering import names_others, without_labels
-from explore.stories.loaded import LoadedTrial
 from explore.stories.story import ChoiceQuestion, Story
 
 # Which questions are asked does as much for balance as which distractors they get.

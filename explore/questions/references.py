@@ -11,9 +11,8 @@ from typing import Literal
 import msgspec
 
 from explore.core.seeds import shuffled, stream
-from explore.questions.characters import short_name
 from explore.questions.paraphrases import ParaphraseFilter
-from explore.questions.similarity import plain, roots
+from explore.questions.similarity import plain, roots, short_name
 from explore.stories.story import STATES, Scenario, State, Story
 
 AnchorKind = Literal["quote", "state", "first", "last"]

@@ -1,9 +1,12 @@
-"""Makes a workspace from a corpus, and folders of questions from stories."""
+"""Makes a workspace from a corpus, and folders of questions from stories.
+
+Rebuilds a story's sketch from the answers to its published questions, since valid stories have none.
+"""
 
 import logging
 import random
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -11,8 +14,8 @@ from pathlib import Path
 
 from explore.core.errors import DataError, ExploreError, skip
 from explore.core.seeds import stream
-from explore.questions.balance import Balance
-from explore.questions.corpus_index import CorpusIndex
+from explore.questions.blind_model import CorpusIndex
+from explore.questions.choices import Balance
 from explore.questions.question import LETTERS
 from explore.questions.question_file import (
     load_questions,
@@ -21,17 +24,52 @@ from explore.questions.question_file import (
     write_plain_question_file,
     write_question_file,
 )
-from explore.questions.recovered_sketch import with_recovered_sketch
+from explore.questions.similarity import plain
 from explore.questions.types import questions_of
 from explore.stories import corpus
+from explore.stories.corpus import trial_folders
 from explore.stories.dyntom import without_sketch
 from explore.stories.json_fields import Field, read_json
-from explore.stories.story import ChoiceQuestion, Story
-from explore.stories.trial_folders import trial_folders
+from explore.stories.story import LINKS, STATES, ChoiceQuestion, Sketch, Story, Track
 from explore.system.files import write_json
 from explore.system.outputs import new_folder
 
 log = logging.getLogger(__name__)
+
+
+def with_recovered_sketch(story: Story, questions: Sequence[ChoiceQuestion]) -> Story | None:
+    """None unless every state, reason and influence is asked for. Its long wording is the short one."""
+    answers = {
+        plain(each.question): each.options[each.answer] for each in questions if each.answer is not None
+    }
+    marked = _marked_sketch(len(story.scenarios))
+    found = {
+        each.answer: answers.get(plain(each.text)) for each in questions_of(replace(story, sketch=marked))
+    }
+
+    def filled(marks: Sequence[str]) -> tuple[str, ...]:
+        return tuple(found[mark] or "" for mark in marks)
+
+    tracks = {
+        state: Track(filled(track.short), filled(track.short), filled(track.reasons))
+        for state, track in marked.tracks.items()
+    }
+    influences = {state: filled(marks) for state, marks in marked.influences.items()}
+    rows = (*influences.values(), *(each.short + each.reasons for each in tracks.values()))
+    return replace(story, sketch=Sketch(tracks, influences)) if all(map(all, rows)) else None
+
+
+def _marked_sketch(scenarios: int) -> Sketch:
+    """Each text names its own place, so a question's answer tells which place it asks about."""
+
+    def marks(name: str, count: int) -> tuple[str, ...]:
+        return tuple(f"{name} {at}" for at in range(count))
+
+    tracks = {
+        state: Track(marks(state, scenarios), (), marks(f"{state} reason", scenarios - 1)) for state in STATES
+    }
+    return Sketch(tracks, {state: marks(f"{state} influence", scenarios) for state in LINKS.values()})
+
 
 _HELD_OUT_SHARE = 0.05
 _REFERENCE = 3

@@ -7,9 +7,8 @@ from typing import TYPE_CHECKING
 
 from explore.core.stats import ClusteredMean, Difference
 from explore.dialogue.annotate import FAILURES_FILE, Annotated
-from explore.dialogue.preference import ELSEWHERE, PREFERRED, REPEATED
-from explore.reports.blocks import CHANCE, COUNT, Block, Column, Grid, Note
-from explore.reports.formatting import counted
+from explore.dialogue.judging import ELSEWHERE, PREFERRED, REPEATED
+from explore.reports.blocks import CHANCE, COUNT, Block, Column, Grid, Note, counted
 from explore.stories.story import STATES
 
 if TYPE_CHECKING:

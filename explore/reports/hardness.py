@@ -14,11 +14,13 @@ from explore.reports.blocks import (
     Column,
     Grid,
     Note,
+    counted,
+    duration,
+    percent,
+    points,
     skip_notes,
 )
-from explore.reports.formatting import counted, duration, percent, points
-from explore.reports.references import STEPS, WAYS
-from explore.reports.summary import ALL, GROUP, NEEDS_TOM, WHOLE_STORY, Figures, Summary
+from explore.reports.summary import ALL, GROUP, NEEDS_TOM, STEPS, WAYS, WHOLE_STORY, Figures, Summary
 from explore.runs.hardness import search_effect
 from explore.runs.reply_cache import usage_in
 from explore.runs.run import Run

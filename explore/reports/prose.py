@@ -3,8 +3,19 @@
 from collections.abc import Iterator
 
 from explore.core.stats import ClusteredMean
-from explore.reports.blocks import ACCURACY, CHANCE, COUNT, P_CORRECT, Block, Column, Grid, Note
-from explore.reports.formatting import counted, percent, points
+from explore.reports.blocks import (
+    ACCURACY,
+    CHANCE,
+    COUNT,
+    P_CORRECT,
+    Block,
+    Column,
+    Grid,
+    Note,
+    counted,
+    percent,
+    points,
+)
 from explore.reports.summary import Figures
 from explore.runs.run import PROSE, Run
 

@@ -7,26 +7,36 @@ from typing import Any
 from explore.audit.items import ItemNames
 from explore.audit.stage import audit_for_report, is_outdated
 from explore.core.errors import ExploreError
-from explore.infer.candidates import CANDIDATES_FILE, read_candidates
+from explore.infer.best_of_n import CANDIDATES_FILE, read_candidates
 from explore.reports import hardness
 from explore.reports.audit import audit_blocks, audit_findings
-from explore.reports.blocks import Block, Grid, Note, Section
+from explore.reports.blocks import Block, Grid, Note, Section, counted
 from explore.reports.costs import cost_blocks
-from explore.reports.curve import curve_blocks, curve_findings, curve_picture
-from explore.reports.formatting import counted
-from explore.reports.judging import JudgeSummary, judging_blocks, judging_findings
+from explore.reports.judging import (
+    JudgeSummary,
+    ReviewSummary,
+    judging_blocks,
+    judging_findings,
+    review_blocks,
+    review_findings,
+)
 from explore.reports.prose import prose_blocks
-from explore.reports.review import ReviewSummary, review_blocks, review_findings
 from explore.reports.rounds import game_blocks, game_findings, game_json
 from explore.reports.summary import Summary
-from explore.reports.verifier import quality_blocks, quality_findings
+from explore.reports.verifier import (
+    curve_blocks,
+    curve_findings,
+    curve_picture,
+    quality_blocks,
+    quality_findings,
+)
 from explore.rounds.record import game_in
 from explore.runs.records import StoryResult
 from explore.runs.run import Run
 from explore.runs.verdicts import Verdict, unjudged
 from explore.verifier.curve import Curve, make_curve
-from explore.verifier.evaluation import stored_predictions
-from explore.verifier.store import Store
+from explore.verifier.stage import Store
+from explore.verifier.training import stored_predictions
 
 # Sees each story as it is read.
 StoryHook = Callable[[StoryResult, Sequence[Verdict]], None]

@@ -6,8 +6,7 @@ from explore.core.stats import Difference
 from explore.infer.answer_key import Place, type_of
 from explore.infer.scoring import ALL, TRAINED_ON, UNSEEN, Scorecard
 from explore.infer.stage import Answers
-from explore.reports.blocks import ACCURACY, CHANCE, COUNT, Block, Column, Grid, Note
-from explore.reports.formatting import counted, percent
+from explore.reports.blocks import ACCURACY, CHANCE, COUNT, Block, Column, Grid, Note, counted, percent
 from explore.stories.story import ChoiceQuestion, Story
 
 _IDS_SHOWN = 3

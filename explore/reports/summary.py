@@ -1,4 +1,9 @@
-"""Adds up a run's items: the target's accuracy on kept, unsearched and ordinary ones, and its mistakes."""
+"""Adds up a run's items: the target's accuracy on kept, unsearched and ordinary ones, and its mistakes.
+
+How an item finds its scenario, in the words that reports, pages and exports share.
+
+Names the questions of a table that were left out, resized, or given no new distractor.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
@@ -8,13 +13,88 @@ from itertools import combinations
 
 from explore.core.stats import ClusteredMean, Estimate
 from explore.models.protocol import Basis, inexact_warnings, low_mass_warning
-from explore.reports.references import STEPS, WAYS, reference_groups
-from explore.reports.table_losses import TableLosses
+from explore.questions.choices import FEWEST_OPTIONS
+from explore.questions.references import MOST_STEPS, AnchorKind, Reference
+from explore.reports.blocks import counted
 from explore.runs.hardness import Exclusion, Exclusions
 from explore.runs.records import NO_ANSWER, Item, StageStatus, StoryResult
 from explore.runs.run import Run
 from explore.settings.schema import SearchSettings, WorldSettings
-from explore.stories.story import Story
+from explore.stories.lettering import depends_on_others
+from explore.stories.story import GivenQuestion, Story
+
+_BY_NUMBER, _BY_END = "by number", "by first or last"
+_WAYS: dict[AnchorKind, str] = {"quote": "by quote", "state": "by state", "first": _BY_END, "last": _BY_END}
+
+
+def _steps_in_words(steps: int) -> str:
+    return f"{counted(abs(steps), 'step')} {'after' if steps > 0 else 'before'}" if steps else "no step"
+
+
+WAYS = (_BY_NUMBER, *dict.fromkeys(_WAYS.values()))
+STEPS = tuple(map(_steps_in_words, range(-MOST_STEPS, MOST_STEPS + 1)))
+
+
+def reference_groups(item: Item) -> tuple[str, ...]:
+    """One of `WAYS`, if it is about a scenario, and then one of `STEPS`, if it is composed."""
+    if item.reference:
+        return _WAYS[item.reference.anchor.kind], _steps_in_words(item.reference.steps)
+    return (_BY_NUMBER,) if item.scenario else ()
+
+
+def reference_in_words(reference: Reference | None) -> str:
+    """Empty for a plain question."""
+    if reference is None:
+        return ""
+    anchor = reference.anchor
+    found = f"The question finds scenario {anchor.scenario} {_WAYS[anchor.kind]}"
+    if not reference.steps:
+        return f"{found}, and takes no step."
+    return f"{found}, and leads to scenario {reference.scenario}, {_steps_in_words(reference.steps)} it."
+
+
+_IDS_SHOWN = 3
+_REJECTED = "Rejected by the judge or a reviewer"
+
+
+@dataclass
+class TableLosses:
+    """Questions by what befell them."""
+
+    found: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
+
+    def add(self, result: StoryResult, standing: Sequence[Item], settings: SearchSettings) -> None:
+        """`standing` are the kept items after any judge and reviewer."""
+        if not result.story.given:
+            return
+        items = {item.id: item for item in standing}
+        rejected = {item.id for item in result.kept} - items.keys()
+        for each in result.story.given.questions:
+            if loss := _REJECTED if each.id in rejected else _loss(each, items.get(each.id), settings):
+                self.found[loss].append(f"{result.story.id} {each.id}")
+
+    def warnings(self) -> list[str]:
+        return [
+            f"{loss}: {counted(len(ids), 'question')} "
+            f"({', '.join(ids[:_IDS_SHOWN])}{', ...' if ids[_IDS_SHOWN:] else ''})."
+            for loss, ids in self.found.items()
+        ]
+
+
+def _loss(question: GivenQuestion, item: Item | None, settings: SearchSettings) -> str | None:
+    options = {question.answer, *question.distractors}
+    if item is None:
+        if depends_on_others(list(options), question.text):
+            return "Left out, for an option such as 'None of the above' or a question that letters them"
+        if len(options) < FEWEST_OPTIONS:
+            return "Left out, with two options and no third to add under search.options"
+        return (
+            f"Not kept, as a judge or a reviewer ruled against the key, or --keep is {settings.kept} a story"
+        )
+    if len(item.options) != len(options):
+        return "With another number of options than in the table, and so another chance"
+    return "With no new distractor" if set(item.texts) == options else None
+
 
 ALL, WHOLE_STORY, GROUP = "all", "whole story", "group "
 NEEDS_TOM = {True: "needed", False: "not needed"}

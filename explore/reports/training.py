@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator
 
-from explore.reports.blocks import Block, Note
-from explore.reports.formatting import counted
+from explore.reports.blocks import Block, Note, counted
 from explore.runs.training import DataReport
 
 _LONG_SHOWN = 5

@@ -12,8 +12,8 @@ from explore.core.stats import student_t
 from explore.prompts.render import story_blocks
 from explore.questions.references import Anchor
 from explore.questions.types.change import ChangeQuestion, ReasonQuestion
-from explore.reports.pages import packed, write_offline_page
-from explore.reports.references import reference_in_words
+from explore.reports.html import packed, write_offline_page
+from explore.reports.summary import reference_in_words
 from explore.review.cases import ReviewCase, by_item, cases_of, run_id
 from explore.review.rows import UNCLEAR
 from explore.runs.records import Item

@@ -16,8 +16,15 @@ from explore.review.cases import ReviewCase
 from explore.runs.reviews import BlindAnswer, Review, Ruling
 from explore.runs.trials import public_id
 from explore.stories.json_fields import Field, plain_key
-from explore.stories.tables import WORKBOOKS, header_at, read_cells, read_rows, trimmed
-from explore.stories.workbook import UnclearCell, read_sheets
+from explore.stories.tables import (
+    WORKBOOKS,
+    UnclearCell,
+    header_at,
+    read_cells,
+    read_rows,
+    read_sheets,
+    trimmed,
+)
 
 # The columns that are read go by their plain names, and the others by their headings.
 Row = Mapping[str, str]

@@ -11,7 +11,7 @@ from typing import Any, Literal
 from explore.core.errors import ExploreError
 from explore.models.backends import is_served, urls_of
 from explore.models.served.client import connect
-from explore.models.served.routes import check_scoring, meet
+from explore.models.served.replicas import check_scoring, meet
 from explore.rounds.estimate import disk_bytes
 from explore.rounds.play import with_base
 from explore.rounds.preflight import read_inputs
@@ -30,17 +30,19 @@ from explore.rounds.vllm_servers import (
 from explore.runs.run import Run
 from explore.settings.schema import NO_JUDGE, ModelSettings, Settings
 from explore.stories.json_fields import read_json
-from explore.system.environments import ask, release, versions_beside
-from explore.system.extras import install_command
-from explore.system.gpus import Gpu, visible_gpus
-from explore.system.processes import find_executable
+from explore.system.processes import (
+    Gpu,
+    ask,
+    find_executable,
+    install_command,
+    release,
+    versions_beside,
+    visible_gpus,
+)
 from explore.train import recipe
-from explore.train.base_model import StartingModel, base_name, load_base
-from explore.train.checkpoints import weight_files
-from explore.train.layout import training_layout
-from explore.train.llamafactory import find_llamafactory
-from explore.train.task import check_task, task_of, users_template
-from explore.train.task_config import users_arguments
+from explore.train.base_model import StartingModel, base_name, load_base, training_layout
+from explore.train.llamafactory import find_llamafactory, weight_files
+from explore.train.task import check_task, task_of, users_arguments, users_template
 
 Level = Literal["ok", "warning", "failed"]
 Finding = tuple[Level, str]

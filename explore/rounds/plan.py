@@ -1,12 +1,17 @@
-"""What `play` would do, and what is left of it, worked out without starting or writing anything."""
+"""What `play` would do, and what is left of it, worked out without starting or writing anything.
+
+Makes the checks that a game meets only on its way, so that a dry run refuses what the game would.
+"""
 
 import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import takewhile
+from pathlib import Path
 
 from explore.core.errors import ExploreError
-from explore.models.backends import is_served
+from explore.core.progress import Progress
+from explore.models.backends import is_served, model_name, open_model
 from explore.rounds.estimate import (
     DIRECT,
     Estimator,
@@ -16,17 +21,29 @@ from explore.rounds.estimate import (
     estimator_for,
     guessed_speeds,
     guesses_hold,
+    shown_speeds,
 )
-from explore.rounds.play import PlayJob
+from explore.rounds.play import PlayJob, check_programs
 from explore.rounds.preflight import PlayInputs
-from explore.rounds.record import Name, PlayRun, folder_name, is_plain, number_of
+from explore.rounds.record import STAGE, Name, PlayRun, folder_name, is_plain, number_of
 from explore.rounds.rehearsal import measured_speeds, rehearses_first
-from explore.rounds.speeds import shown_speeds
-from explore.rounds.vllm_servers import ROLES, Role, assumed_gpus, section, shell_lines
+from explore.rounds.round import RoundContext
+from explore.rounds.serving import ModelServers
+from explore.rounds.vllm_servers import (
+    ROLES,
+    Role,
+    assumed_gpus,
+    check_startable,
+    manages,
+    plan_servers,
+    section,
+    shell_lines,
+)
+from explore.runner.stage import check_executor
 from explore.runs.run import WORLDS, Run
 from explore.runs.training import TrainingFiles
 from explore.settings.schema import Settings
-from explore.system.gpus import Gpu, visible_gpus
+from explore.system.processes import Gpu, visible_gpus
 from explore.train import recipe
 from explore.train.base_model import base_name, load_base
 from explore.train.llamafactory import CONFIG, LAUNCHER, script_folder
@@ -169,3 +186,26 @@ def _commands(
         *([] if game.is_trained(name) else [f"# To train {place}:", shlex.join(trainer)]),
         *([f"# To validate, {who}:", *after] if after else []),
     ]
+
+
+async def check_the_way(job: PlayJob, settings: Settings, inputs: PlayInputs) -> None:
+    """It writes nothing, and asks a server of the user's only for its model's name."""
+    game = PlayRun(job.run)
+    await check_programs(settings, game)
+    base, left = load_base(base_name(settings)), [name for name in game.names_left(settings.play) if name]
+    if job.run.begun_with(STAGE):
+        job.run.refuse_other_model(STAGE, base.identity())
+    check_executor(settings)
+    will_judge = any(not (is_plain(name) or game.folder(name).status("judge").finished) for name in left)
+    for role in (role for role in ROLES if role == "target" or (will_judge and settings.has_judge)):
+        if manages(settings, role):
+            for server in plan_servers(settings, role, base.name, role, ()):
+                check_startable(server, settings)
+        elif is_served((model := section(settings, role)).model):
+            await model_name(model)
+        else:
+            open_model(model)  # This imports the backend. Nothing is loaded until it is entered.
+    if left and game.folder(left[0]).exists():
+        servers = ModelServers(settings, Path())
+        context = RoundContext(game, job.workspace, base.name, settings, inputs, servers, Progress())
+        await context.check_resumable(left[0], job.afresh)

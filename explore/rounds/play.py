@@ -12,16 +12,23 @@ from explore.core.errors import ExploreError
 from explore.core.progress import Progress
 from explore.judge.gate import FEWEST_PLANTED
 from explore.models.backends import is_served, settled
-from explore.models.provenance import as_trained, read_provenance
-from explore.models.served.routes import check_scoring
+from explore.models.identity import as_trained, read_provenance
+from explore.models.served.replicas import check_scoring
 from explore.prompts.render import render_story
 from explore.questions.workspace import write_shortcut_proof_valid
-from explore.rounds.estimate import Estimator, Speeds, estimator_for, guessed_speeds
+from explore.rounds.estimate import (
+    MARGIN,
+    Estimator,
+    Speeds,
+    estimator_for,
+    guessed_speeds,
+    shown_speeds,
+    stories_that_fit,
+)
 from explore.rounds.preflight import PlayInputs, digest, read_inputs
 from explore.rounds.record import STAGE, Name, PlayRun, number_of, plain_name
 from explore.rounds.round import RoundContext
 from explore.rounds.serving import ServeNextError, open_servers
-from explore.rounds.speeds import MARGIN, shown_speeds, stories_that_fit
 from explore.rounds.submission import submissions, submit, submit_best_so_far
 from explore.rounds.task import add_questions
 from explore.rounds.vllm_servers import ROLES, manages, plan_servers, section, vllm_executable, weights_of
@@ -31,10 +38,9 @@ from explore.runs.run import Run
 from explore.runs.training import TrainingFiles
 from explore.settings.schema import STYLE, Settings, changed, dotted, with_published
 from explore.system.files import refuse_unwritable
-from explore.system.gpus import visible_gpus
+from explore.system.processes import visible_gpus
 from explore.train.base_model import base_name, load_base
-from explore.train.checkpoints import drop_leftovers
-from explore.train.llamafactory import Nodes, find_llamafactory, find_script
+from explore.train.llamafactory import Nodes, drop_leftovers, find_llamafactory, find_script
 from explore.train.stage import check_training
 from explore.train.task import check_task, task_of
 

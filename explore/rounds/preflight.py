@@ -1,4 +1,7 @@
-"""Reads all that a game needs from the user, so that a fault shows at the start and not after two days."""
+"""Reads all that a game needs from the user, so that a fault shows at the start and not after two days.
+
+Reads a multiple-choice file of the user's, such as MMLU, to watch what tuning costs elsewhere.
+"""
 
 import hashlib
 from collections.abc import Callable
@@ -12,19 +15,33 @@ from explore.core.errors import DataError, ExploreError
 from explore.core.seeds import stream
 from explore.infer.answer_key import read_key
 from explore.infer.stage import story_questions_in
-from explore.infer.worker import StoryQuestions
+from explore.infer.workflows import StoryQuestions
 from explore.models.backends import is_served
 from explore.prompts.render import render_story
 from explore.questions.types import questions_of
-from explore.rounds.forgetting import read_eval_items
 from explore.search.cost import mean_prompt_tokens, task_tokens
 from explore.settings.schema import Settings
 from explore.stories import corpus
-from explore.stories.heldout import HeldOut, folders_beside
-from explore.stories.story import ChoiceQuestion, StoryQuestion
+from explore.stories.choice_rows import question_rows, read_choice_rows
+from explore.stories.columns import ColumnNames
+from explore.stories.corpus import HeldOut, folders_beside
+from explore.stories.story import ChoiceQuestion, Story, StoryQuestion
 from explore.train.base_model import load_base
 from explore.train.worlds import world_runs
 from explore.worlds.stage import usable_settings
+
+
+def read_eval_items(path: Path, columns: ColumnNames | None = None) -> list[StoryQuestion]:
+    """It needs no story. Questions that share one share an interval."""
+    items, given = [], columns or {}
+    rows = question_rows(path, given, needs_story=False)
+    for at, row in enumerate(read_choice_rows(rows, given, needs_story=False)):
+        if (asked := row.asked).answer is None:
+            raise DataError(str(path), "", "has no answers. Name their column with --columns answer=NAME")
+        asked = asked if asked.lettered else asked.shuffled(stream(0, str(at), "forgetting"))
+        items.append((Story.of_text(row.story or str(at), row.story), asked))
+    return items
+
 
 _SAMPLED = 8
 

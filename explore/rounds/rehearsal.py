@@ -10,24 +10,23 @@ from statistics import fmean
 from explore.core.errors import ExploreError
 from explore.core.progress import Progress
 from explore.core.seeds import stream
-from explore.infer.worker import read_story_questions
+from explore.infer.workflows import read_story_questions
 from explore.models.backends import is_served
-from explore.models.style import Style
+from explore.models.chat import Style
 from explore.questions.question_file import write_question_file
-from explore.rounds.estimate import Speeds, estimator_for, guessed_speeds
+from explore.rounds.estimate import Speeds, estimator_for, guessed_speeds, shown_speeds, workflow_rates
 from explore.rounds.play import PlayJob, check_game, check_programs, fixed_settings, play
 from explore.rounds.preflight import PlayInputs, read_inputs
 from explore.rounds.record import STAGE, PlayRun
-from explore.rounds.speeds import shown_speeds, workflow_rates
 from explore.rounds.submission import restore_handed_in
 from explore.runs.run import Run
 from explore.runs.training import TrainingFiles
 from explore.settings.schema import PROMPTS_PER_KEPT_ITEM, Settings, changed
 from explore.stories import corpus
-from explore.stories.trial_folders import trial_folders
+from explore.stories.corpus import trial_folders
 from explore.system.files import read_record, unused, write_json, write_record
-from explore.system.gpus import visible_gpus
 from explore.system.outputs import new_folder
+from explore.system.processes import visible_gpus
 
 log = logging.getLogger(__name__)
 

@@ -8,11 +8,11 @@ from explore.core.progress import Progress
 from explore.core.stats import ClusteredMean, Estimate
 from explore.infer import scoring
 from explore.infer.answer_key import read_key, read_predictions
-from explore.infer.evaluate import accuracy_of, evaluate, kept_eval_items
+from explore.infer.scoring import accuracy_of, evaluate, kept_eval_items
 from explore.infer.stage import Answers, InferJob, VerifierOpener, answer_questions
 from explore.judge.stage import Start, check_judging, judge_run
 from explore.models.backends import is_served, open_model
-from explore.models.provenance import name_to_serve
+from explore.models.identity import name_to_serve
 from explore.rounds.preflight import PlayInputs
 from explore.rounds.record import (
     CONTROL,
@@ -29,8 +29,7 @@ from explore.rounds.record import (
     settings_of,
 )
 from explore.rounds.serving import ModelServers, Weights
-from explore.runner.pool import local_pool
-from explore.runner.worker import open_worker, resuming
+from explore.runner.pool import local_pool, open_worker, resuming
 from explore.runs.default_paths import with_same_name
 from explore.runs.hardness import Exclusions
 from explore.runs.run import WORLDS, Run

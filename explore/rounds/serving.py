@@ -11,8 +11,7 @@ from typing import TypeVar
 
 from explore.core.errors import ExploreError, ModelError
 from explore.models.backends import is_served, open_model, settled
-from explore.models.identity import Identity, as_begun
-from explore.models.provenance import name_to_serve, read_provenance
+from explore.models.identity import Identity, as_begun, name_to_serve, read_provenance
 from explore.models.served.client import NotServedError
 from explore.rounds.vllm_servers import (
     Role,
@@ -24,7 +23,7 @@ from explore.rounds.vllm_servers import (
     weights_of,
 )
 from explore.settings.schema import ModelSettings, Settings
-from explore.system.gpus import visible_gpus
+from explore.system.processes import visible_gpus
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")

@@ -23,8 +23,8 @@ from string import ascii_lowercase as letters
 from typing import Any
 
 # In the copy that the task gets, the text of these two modules stands here.
-from explore.models.thoughts import without_thoughts
-from explore.prompts.votes import read_reasoned_reply
+from explore.models.chat import without_thoughts
+from explore.prompts.render import read_reasoned_reply
 
 SETTINGS: dict[str, Any] = {}
 
@@ -87,7 +87,7 @@ def prompt_text(story: str, task: str) -> str:
     return f"{SETTINGS['before']}{turn}{SETTINGS['after']}"
 
 
-class Model:
+class VllmModel:
     def __init__(self, folder: str) -> None:
         import vllm
 
@@ -126,11 +126,11 @@ class Model:
         ]
 
 
-def direct(model: Model, questions: list[Question]) -> list[int]:
+def direct(model: VllmModel, questions: list[Question]) -> list[int]:
     return [each.index(max(each)) for each in model.probabilities(questions)]
 
 
-def rotate(model: Model, questions: list[Question]) -> list[int]:
+def rotate(model: VllmModel, questions: list[Question]) -> list[int]:
     """Sums each option's probability over rotations of the options."""
     asked, totals = [], [[0.0] * len(each[4]) for each in questions]
     for total, (*rest, question, options) in zip(totals, questions):
@@ -152,7 +152,7 @@ def vote_of(reply: Any, options: list[str]) -> int | None:
     )
 
 
-def reason(model: Model, questions: list[Question]) -> list[int]:
+def reason(model: VllmModel, questions: list[Question]) -> list[int]:
     """The majority of sampled reasonings. The direct answer breaks a tie, and answers if none votes."""
     texts, sampling, choices = [], [], []
     for _, _, story, question, options in questions:
@@ -204,7 +204,7 @@ def main() -> None:
         parser.add_argument(f"--{name}", type=Path, default=Path(__file__).resolve().parent / SETTINGS[name])
     given = parser.parse_args()
     questions, answers = read_questions(given.test), dict[str, dict[str, str]]()
-    model = Model(str(given.model.resolve()))
+    model = VllmModel(str(given.model.resolve()))
     choices = WORKFLOWS[given.workflow](model, questions)
     for (story, name, *_), choice in zip(questions, choices):
         answers.setdefault(story, {})[name] = letters[choice]

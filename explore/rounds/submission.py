@@ -1,27 +1,71 @@
-"""Answers the test set: with each round that is the best so far, and at the end with each workflow."""
+"""Answers the test set: with each round that is the best so far, and at the end with each workflow.
+
+Gives a game's best-of-n its verifier: the untouched model, tuned on the best round's own traces.
+"""
 
 import logging
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from explore.infer.notes import mostly_fell_back
+from explore.infer.answer_key import mostly_fell_back
 from explore.infer.scoring import Accuracy
-from explore.infer.stage import Answers
+from explore.infer.stage import Answers, VerifierOpener
 from explore.infer.workflows import WORKFLOWS
+from explore.models.backends import settled
+from explore.models.identity import name_to_serve
 from explore.rounds.estimate import DIRECT
-from explore.rounds.inference_script import leave_script
-from explore.rounds.record import STAGE, Name, Outcome, PlayRun, folder_name
+from explore.rounds.record import STAGE, Name, Outcome, PlayRun, Source, Submission, copy_answers, folder_name
 from explore.rounds.round import RoundContext
-from explore.rounds.standing import Source, Submission, copy_answers
-from explore.rounds.verifying import verifier_for
+from explore.rounds.serving import Weights
+from explore.rounds.task import leave_script
 from explore.runs.run import Run
 from explore.runs.training import TrainingFiles
-from explore.settings.schema import Settings
+from explore.settings.schema import STYLE, Settings, VerifierSettings, changed
 from explore.train.llamafactory import CONFIG
 from explore.train.task import put_in_place, task_of
+from explore.verifier.stage import Store, make_data
+from explore.verifier.training import train_verifier
 
 log = logging.getLogger(__name__)
+
+
+_OWN = ("system_prompt", "scoring", *STYLE)
+
+
+async def verifier_for(context: RoundContext, best: Name) -> VerifierOpener | None:
+    """One that the settings name is used as it is, and majority vote needs none."""
+    settings = context.settings
+    if settings.verifier.model:
+        return partial(_named, settings.verifier)
+    if not settings.tunes_verifier:
+        return None
+    store = Store(Run(context.game.folder(best).path / "verifier"))
+    if not (folder := TrainingFiles(store.run).model).exists():
+        await _tune(context, best, store)
+    name = name_to_serve(str(folder), "verifier")
+    return partial(_served, context, Weights(str(folder), name, first=context.weights(0).first))
+
+
+async def _tune(context: RoundContext, best: Name, store: Store) -> None:
+    log.info("Sampling traces of the training stories, to tune a verifier on.")
+    target = await context.servers.target(context.weights(best))
+    settings = context.settings.model_copy(update={"target": target})
+    await make_data([context.workspace], store, settings, context.progress)
+    await context.servers.stop()
+    await train_verifier(
+        store, changed(context.settings, "train", model=context.base), False, context.progress
+    )
+
+
+async def _named(verifier: VerifierSettings) -> VerifierSettings:
+    return verifier.model_copy(update=dict(await settled(verifier, keep_scoring=True)))
+
+
+async def _served(context: RoundContext, weights: Weights) -> VerifierSettings:
+    """In the target's place, which has written its traces by now."""
+    where = {name: value for name, value in await context.servers.target(weights) if name not in _OWN}
+    return context.settings.verifier.model_copy(update=where)
 
 
 def submissions(context: RoundContext) -> list[Submission]:

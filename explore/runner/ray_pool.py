@@ -21,10 +21,9 @@ from explore.core.progress import Progress, together
 from explore.core.version import __version__
 from explore.models.identity import Identity
 from explore.models.served.client import UnreachableError
-from explore.runner.pool import Opener, R, Task, W, WorkerPool, info_of
-from explore.runner.worker import Role, resuming
+from explore.runner.pool import Opener, R, Role, Task, W, WorkerPool, info_of, resuming
 from explore.settings.schema import RaySettings, Settings, changed
-from explore.system.extras import install_command
+from explore.system.processes import install_command
 
 log = logging.getLogger(__name__)
 

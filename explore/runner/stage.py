@@ -10,9 +10,8 @@ from typing import Any, Generic
 from explore.core.errors import DataError, ExploreError, skip
 from explore.core.progress import Progress
 from explore.models.identity import Identity
-from explore.runner.pool import Opener, R, Task, W, WorkerPool, local_pool
+from explore.runner.pool import Opener, R, Role, Task, W, WorkerPool, local_pool, resuming
 from explore.runner.ray_pool import check_ray, ray_pool
-from explore.runner.worker import Role, resuming
 from explore.runs.default_paths import first_free, models_at, with_same_name
 from explore.runs.run import Run
 from explore.settings.schema import Settings

@@ -8,9 +8,9 @@ from functools import partial
 from pathlib import Path
 
 from explore.core.errors import ExploreError
+from explore.questions.pools import JudgeFeedback
 from explore.questions.question import Parts
 from explore.questions.similarity import plain
-from explore.questions.wide_pool import JudgeFeedback
 from explore.runs.records import Item
 from explore.runs.run import Run
 from explore.runs.verdicts import Gate, Judgement

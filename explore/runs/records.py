@@ -1,10 +1,13 @@
 """What the search stores for each story. Later stages and reports read only these.
 
 The most numerous records are msgspec structs, which are several times quicker to make than dataclasses.
+
+Measures a target on an item that the search did not score as it stands.
 """
 
 import hashlib
-from collections.abc import Sequence
+import random
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from statistics import fmean
 from typing import Any, Literal
@@ -13,8 +16,9 @@ import msgspec
 
 from explore.core.difficulty import Observation
 from explore.core.errors import DataError
-from explore.models.protocol import Basis, Score
-from explore.questions.question import Distractor, Kind
+from explore.models.protocol import Basis, Score, Scorer
+from explore.prompts.render import Prompt
+from explore.questions.question import Distractor, Kind, spread_places
 from explore.questions.references import Reference
 from explore.stories.story import State, Story
 
@@ -50,7 +54,7 @@ class Item:
     `letters` the place where that option stood.
     `p_search` is the estimate that the item was chosen by, which selection makes too low.
     `spares` are distractors that were left out, the strongest first where they were measured.
-    `leads` say how far the item, as it was kept, favours each shortcut; see `questions/balance.py`.
+    `leads` say how far the item, as it was kept, favours each shortcut; see `questions/choices.py`.
     A composed question finds its scenario by a `reference`, and has the id of the one that gives the number.
     An item of `explore worlds` has the `order` of its belief, and whether it needs theory of mind.
     """
@@ -214,3 +218,31 @@ class StageStatus:
     finished: bool = False
     seconds: float = 0.0
     skipped: tuple[Skip, ...] = ()
+
+
+_MOST_DRAWS = 20
+
+
+async def measured(item: Item, orders: Sequence[Sequence[int]], context: str, target: Scorer) -> Item:
+    scores = await target.score([_prompt(item, context, order) for order in orders])
+    return item.measured(list(zip(orders, scores, strict=True)))
+
+
+def fresh_orders(
+    item: Item, context: str, count: int, rng: random.Random, was_asked: Callable[[Prompt], bool]
+) -> list[list[int]]:
+    """Random, with the answer's place spread evenly over them. One that `was_asked` is drawn again."""
+    wrong = [at for at in range(len(item.options)) if at != item.answer]
+    orders = []
+    for place in spread_places([len(item.options)] * count, rng):
+        for _ in range(_MOST_DRAWS):
+            order = rng.sample(wrong, len(wrong))
+            order.insert(place, item.answer)
+            if not was_asked(_prompt(item, context, order)):
+                break
+        orders.append(order)
+    return orders
+
+
+def _prompt(item: Item, context: str, order: Sequence[int]) -> Prompt:
+    return Prompt(context, item.question, tuple(item.texts[at] for at in order))

@@ -16,8 +16,7 @@ from urllib.parse import quote, unquote
 import filelock
 
 from explore.core.errors import DataError, ExploreError, ModelError
-from explore.models.identity import Identity
-from explore.models.provenance import read_provenance
+from explore.models.identity import Identity, read_provenance
 from explore.runs.manifest import (
     MANIFEST,
     Manifest,
@@ -28,15 +27,13 @@ from explore.runs.manifest import (
 )
 from explore.runs.moved_games import model_paths, taught_by
 from explore.runs.records import Prose, Skip, StageStatus, StoryResult
-from explore.runs.reply_cache import ReplyLog, open_replies
+from explore.runs.reply_cache import ReplyLog, UncheckedReplies, is_checked, open_replies
 from explore.runs.reviews import REVIEW, Reviews
 from explore.runs.verdicts import Gate, Judgement, Verdict, unjudged
-from explore.runs.weight_checks import UncheckedReplies, is_checked
 from explore.stories.corpus import natural_order, refuse_to_overwrite_data
 from explore.stories.story import Story
 from explore.system.file_names import file_name, is_hashed
-from explore.system.files import naming, read_record, unused, write_record
-from explore.system.read_only import refuse_read_only
+from explore.system.files import naming, read_record, refuse_read_only, unused, write_record
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")

@@ -12,7 +12,7 @@ from explore.runs.records import Item
 from explore.runs.run import Run
 from explore.stories import corpus
 from explore.stories.columns import ColumnNames
-from explore.stories.loaded import LoadedTrial
+from explore.stories.dyntom import LoadedTrial
 from explore.stories.story import ChoiceQuestion, Story
 
 

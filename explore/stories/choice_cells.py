@@ -13,8 +13,7 @@ from explore.core.errors import DataError
 from explore.stories.columns import Columns, KeyRole, cell_in, short, shown
 from explore.stories.json_fields import Field, plain_key
 from explore.stories.lettering import LABELLED, without_labels
-from explore.stories.tables import trimmed
-from explore.stories.workbook import UnclearCell
+from explore.stories.tables import UnclearCell, trimmed
 
 _LETTERS = string.ascii_lowercase
 # As in "b", "(B)", "Option B", "['B']" and "2.0".
@@ -47,7 +46,7 @@ Places = tuple[int | None, ...]
 
 
 @dataclass(frozen=True)
-class Options:
+class RowOptions:
     """`labels` are what the file calls them, and `marked` is the one that it scores as right.
 
     The last `padding` of them are fillers such as `-`, unless a key says otherwise.
@@ -75,7 +74,7 @@ def cell_line(cell: Field | None) -> str:
     return " ".join(cell_text(cell).split()) if cell else ""
 
 
-def read_options(row: Field, names: Sequence[str], story: str) -> Options:
+def read_options(row: Field, names: Sequence[str], story: str) -> RowOptions:
     cells, labels, marked = [cell_in(row, name) for name in names], list(map(short, names)), None
     if len(cells) == 1 and cells[0]:
         listed, labels, marked = _listed(cells[0])
@@ -95,7 +94,7 @@ def read_options(row: Field, names: Sequence[str], story: str) -> Options:
     if bare and len(set(bare)) > 1:
         labels = [match[1].lower() for text in texts[:count] if (match := LABELLED.fullmatch(text))]
         texts[:count] = bare
-    return Options(tuple(texts), tuple(labels[: len(texts)]), marked, len(texts) - count)
+    return RowOptions(tuple(texts), tuple(labels[: len(texts)]), marked, len(texts) - count)
 
 
 def _listed(cell: Field) -> tuple[list[Field], list[str], int | None]:
@@ -159,7 +158,7 @@ def _parsed(cell: Field) -> Field:
     )
 
 
-def read_keys(rows: Sequence[Field], columns: Columns, options: Sequence[Options]) -> tuple[Places, str]:
+def read_keys(rows: Sequence[Field], columns: Columns, options: Sequence[RowOptions]) -> tuple[Places, str]:
     """The keys by the one reading that fits every row, and what that reading is."""
     found = [_KeyColumn(name, rows, options, columns.key_role or "answer") for name in columns.keys]
     found = [column for column in found if not column.is_withheld()]
@@ -186,7 +185,7 @@ def read_keys(rows: Sequence[Field], columns: Columns, options: Sequence[Options
 
 
 def _worded_keys(
-    rows: Sequence[Field], names: Sequence[str], options: Sequence[Options]
+    rows: Sequence[Field], names: Sequence[str], options: Sequence[RowOptions]
 ) -> list["_KeyColumn"]:
     """Columns of any name whose letters or texts name an option in every row, as numbers do by accident."""
     found = []
@@ -197,7 +196,7 @@ def _worded_keys(
     return found
 
 
-def _contradicts(name: str, rows: Sequence[Field], options: Sequence[Options], keys: Places) -> bool:
+def _contradicts(name: str, rows: Sequence[Field], options: Sequence[RowOptions], keys: Places) -> bool:
     """Whether it is a second column of keys that differ. One of corrections may be filled in few rows."""
     filled = [at for at, row in enumerate(rows) if _SPEAKS_OF_KEY.match(short(name)) and cell_in(row, name)]
     with suppress(DataError):
@@ -225,10 +224,12 @@ def _two_readings(file: str, name: str, fitting: Mapping[Places, str]) -> DataEr
 class _KeyColumn:
     """A column that may hold the key, under each way of reading it."""
 
-    def __init__(self, name: str, rows: Sequence[Field], options: Sequence[Options], role: KeyRole) -> None:
+    def __init__(
+        self, name: str, rows: Sequence[Field], options: Sequence[RowOptions], role: KeyRole
+    ) -> None:
         self.name, self._rows, self._is_named = name, rows, role != "answer"
         self._keys = [_key_text(cell_in(row, name)) for row in rows]
-        ways: dict[str, Callable[[str, Options], int | None]] = {
+        ways: dict[str, Callable[[str, RowOptions], int | None]] = {
             "answer_letter": _by_label_or_letter,
             "index0": partial(_by_mark, first=0),
             "index1": partial(_by_mark, first=1),
@@ -284,7 +285,7 @@ def _key_text(cell: Field | None) -> str:
     return str(cell.value) if cell and not isinstance(cell.value, str | int | float) else cell_line(cell)
 
 
-def _mark_of(key: str, options: Options, place: Callable[[str], int]) -> int | None:
+def _mark_of(key: str, options: RowOptions, place: Callable[[str], int]) -> int | None:
     """A letter or a number, which may be followed by its option's text."""
     if not (match := _MARK.fullmatch(key) or LABELLED.fullmatch(key)):
         return None
@@ -295,18 +296,18 @@ def _mark_of(key: str, options: Options, place: Callable[[str], int]) -> int | N
     return at if all(_loosely(text) == _loosely(options.texts[at]) for text in match.groups()[1:]) else None
 
 
-def _by_mark(key: str, options: Options, first: int) -> int | None:
+def _by_mark(key: str, options: RowOptions, first: int) -> int | None:
     return _mark_of(key, options, lambda number: int(number) - first)
 
 
-def _by_label_or_letter(key: str, options: Options) -> int | None:
+def _by_label_or_letter(key: str, options: RowOptions) -> int | None:
     labels = options.labels
     if plain_key(key) in labels:
         return labels.index(plain_key(key))
     return _mark_of(key, options, lambda number: labels.index(number) if number in labels else -1)
 
 
-def _by_text(key: str, options: Options) -> int | None:
+def _by_text(key: str, options: RowOptions) -> int | None:
     if key in options.texts:
         return options.texts.index(key)
     found = [at for at, text in enumerate(options.texts) if key and _loosely(text) == _loosely(key)]

@@ -8,7 +8,7 @@ from functools import cache, partial
 from pathlib import Path
 
 from explore.core.errors import DataError
-from explore.stories.choice_cells import Options, cell_line, cell_text, read_keys, read_options
+from explore.stories.choice_cells import RowOptions, cell_line, cell_text, read_keys, read_options
 from explore.stories.columns import (
     ColumnNames,
     Columns,
@@ -154,7 +154,7 @@ def _say(message: str) -> None:
     log.info("%s", message)
 
 
-def _unpadded(options: Options, keyed: set[str]) -> tuple[str, ...]:
+def _unpadded(options: RowOptions, keyed: set[str]) -> tuple[str, ...]:
     """A last option such as `N/A` fills an unused cell, unless it is right in some row."""
     count = len(options.texts) - options.padding
     return options.texts[:count] if keyed.isdisjoint(options.texts[count:]) else options.texts

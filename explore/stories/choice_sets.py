@@ -13,7 +13,7 @@ from explore.core.errors import DataError, ExploreError
 from explore.stories import tables
 from explore.stories.choice_rows import ChoiceRow, question_rows, read_choice_rows
 from explore.stories.columns import ColumnNames, is_header, names_question, short
-from explore.stories.loaded import LoadedTrial
+from explore.stories.dyntom import LoadedTrial
 from explore.stories.story import Story
 from explore.system.files import read_utf8
 

@@ -1,10 +1,15 @@
 """Finds the trials in any form of DynToM: a workspace, a folder of trial folders, or the one-file data set.
 
 A trial is read only when it is asked for, so a large corpus costs little memory.
+
+Names the folders in which stories are written, so that each is read back as one trial.
+
+Keeps valid and test stories out of search and training.
 """
 
 import logging
 import re
+from collections import Counter
 from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,16 +17,17 @@ from pathlib import Path
 import msgspec
 
 from explore.core.errors import DataError, ExploreError, skip
-from explore.stories import readers
+from explore.stories import corpus, readers
 from explore.stories.choice_sets import CHOICE_SETS, is_table, table_trials, tables_in
 from explore.stories.columns import ColumnNames
-from explore.stories.dyntom import read_story
+from explore.stories.dyntom import LoadedTrial, read_story
 from explore.stories.json_fields import Field, plain_key
-from explore.stories.loaded import LoadedTrial
 from explore.stories.story import GivenQuestion, GivenSet, Story, StoryQuestion
+from explore.system.file_names import folder_names
 from explore.system.files import MEGABYTE, check_size, read_utf8, too_deep
 
 log = logging.getLogger(__name__)
+
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 SPLITS = ("reference", "train", "valid", "test")
@@ -248,3 +254,59 @@ def _entries(path: Path) -> dict[_Key, msgspec.Raw]:
         raise too_deep(str(path)) from error
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise DataError(str(path), "", f"is not a JSON object of trials ({error})") from error
+
+
+# A folder that holds one of these is read as something else than a folder of trials.
+_RESERVED = (*corpus.SPLITS, corpus.STORY_FILE, corpus.ANSWERS_FILE, "DynToM.json")
+
+
+def trial_folders(story_ids: Iterable[str], *taken: str) -> dict[str, str]:
+    """By id. `taken` are the names of other files in the same place."""
+    return folder_names(list(story_ids), (*_RESERVED, *taken))
+
+
+_SPLITS = ("valid", "test")
+# From workspace/train/trial7/story.json up to the workspace.
+_LEVELS = 3
+
+
+def folders_beside(stories: Path) -> list[Path]:
+    """The valid and test folders of the workspace that `stories` is, or lies in."""
+    path = stories.resolve()
+    roots = [path, *(each.parent for each in [path, *path.parents][:_LEVELS] if each.name in corpus.SPLITS)]
+    folders = (root / split for root in roots for split in _SPLITS)
+    return [folder for folder in folders if corpus.holds_trials(folder)]
+
+
+class HeldOut:
+    def __init__(self, folders: Iterable[Path], columns: ColumnNames | None = None) -> None:
+        self._by_id: dict[str, str] = {}
+        self._by_scenario: dict[str, str] = {}
+        for folder in folders:
+            for trial in corpus.find_trials(folder, _SPLITS, columns):
+                name = self._by_id[trial.id] = f"{trial.id} of {folder}"
+                try:
+                    scenarios = corpus.load_story(trial).scenarios
+                except DataError as error:
+                    log.warning("A held-out story can be recognised only by its id: %s", error)
+                else:
+                    self._by_scenario |= {scenario.words(): name for scenario in scenarios}
+
+    def refuse(self, stories: Iterable[Story]) -> None:
+        found = [problem for story in stories if (problem := self._problem(story))]
+        if found:
+            more = f" (and {len(found) - 1} more)" if len(found) > 1 else ""
+            raise ExploreError(
+                f"{found[0]}{more}. Valid and test stories may never be searched or trained on. "
+                "Remove it from the training stories, and search again into a new run."
+            )
+
+    def _problem(self, story: Story) -> str | None:
+        """Half the scenarios are enough, so that a lightly edited copy is found too."""
+        shared = Counter(filter(None, (self._by_scenario.get(each.words()) for each in story.scenarios)))
+        for name, count in shared.most_common(1):
+            if 2 * count >= len(story.scenarios):
+                return f"The training story {story.id} has the text of the held-out story {name}"
+        if story.id in self._by_id:
+            return f"The training story {story.id} has the id of the held-out story {self._by_id[story.id]}"
+        return None

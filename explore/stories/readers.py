@@ -9,8 +9,8 @@ from typing import Literal
 
 from explore.core.errors import DataError
 from explore.core.seeds import shuffled, stream
+from explore.stories.dyntom import LoadedTrial
 from explore.stories.json_fields import Field, plain_text, read_json
-from explore.stories.loaded import LoadedTrial
 from explore.stories.story import ChoiceQuestion, Scenario, Story, StoryQuestion, Turn
 from explore.stories.tables import read_cells
 from explore.system.files import read_text

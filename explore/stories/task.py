@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from explore.system import read_only
+from explore.system import files
 
 DATA_FILE = "training_data.jsonl"
 
@@ -50,11 +50,11 @@ class TaskFolder:
         return self.workspace / DATA_FILE, self.trained_file
 
     def is_read_only(self, path: Path) -> bool:
-        return read_only.is_read_only(path, self.root)
+        return files.is_read_only(path, self.root)
 
     def refuse_read_only(self, path: Path) -> None:
-        read_only.refuse_read_only(path, self.root)
+        files.refuse_read_only(path, self.root)
 
 
 def task_at(path: Path) -> TaskFolder | None:
-    return TaskFolder(path.absolute()) if read_only.is_task(path) else None
+    return TaskFolder(path.absolute()) if files.is_task(path) else None

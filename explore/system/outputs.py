@@ -18,8 +18,16 @@ import filelock
 import msgspec
 
 from explore.core.errors import ExploreError
-from explore.system.files import check_writable, copy_file, keep_mode, move_aside, naming, replacing, unused
-from explore.system.read_only import refuse_read_only
+from explore.system.files import (
+    check_writable,
+    copy_file,
+    keep_mode,
+    move_aside,
+    naming,
+    refuse_read_only,
+    replacing,
+    unused,
+)
 
 log = logging.getLogger(__name__)
 

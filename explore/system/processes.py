@@ -1,10 +1,19 @@
-"""Child processes that log to a file and never outlive us."""
+"""Child processes that log to a file and never outlive us.
+
+Asks the Python environment of another program, such as vLLM's, what it holds and what it can do.
+
+The GPUs that a child process would see, found without torch.
+
+The command that installs an extra.
+"""
 
 import asyncio
+import csv
 import fcntl
 import json
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -12,12 +21,16 @@ import time
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
+from functools import cache
+from importlib import metadata
+from itertools import takewhile
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
+from urllib.parse import unquote, urlsplit
 
 from explore.core.errors import ExploreError
 from explore.core.secrets import secrets_of
-from explore.system.read_only import refuse_read_only
+from explore.system.files import refuse_read_only
 
 _SUPERVISOR = Path(__file__).with_name("supervisor.py")
 _LOG_WAIT_SECONDS = 60
@@ -120,3 +133,81 @@ async def _lock(file: BinaryIO, log: Path) -> None:
                     f"An earlier process is still writing to {log}. End it, then rerun."
                 ) from None
             await asyncio.sleep(0.2)
+
+
+_VERSIONS = """import json
+from importlib import metadata
+print(json.dumps({each.name.lower(): each.version for each in metadata.distributions() if each.name}))"""
+
+
+def ask(executable: Path, script: str, *arguments: str) -> Any:
+    """The JSON that a script prints last under the Python of `executable`, or None if that fails."""
+    try:
+        # Compiled files could land in a read-only checkout.
+        command = [*python_of(executable), "-B", "-c", script, *arguments]
+        done = subprocess.run(command, capture_output=True, check=True, timeout=600)
+        return json.loads(done.stdout.splitlines()[-1])
+    except (OSError, subprocess.SubprocessError, ValueError, IndexError):
+        return None
+
+
+@cache
+def versions_beside(executable: Path) -> dict[str, str]:
+    return ask(executable, _VERSIONS) or {}
+
+
+def release(version: str) -> tuple[int, ...]:
+    return tuple(int(part) for part in version.partition("+")[0].split(".")[:3] if part.isdecimal())
+
+
+def python_of(executable: Path) -> list[str]:
+    """The one that its first line names, or else the one beside it."""
+    with executable.open("rb") as file:
+        first = os.fsdecode(file.readline(4096))
+    if first.startswith("#!") and "python" in first:
+        return first[2:].split()
+    folder = executable.parent if executable.with_name("python").exists() else executable.resolve().parent
+    return [str(folder / "python")]
+
+
+_QUERY = ("nvidia-smi", "--query-gpu=index,uuid,memory.total", "--format=csv,noheader,nounits")
+
+
+@dataclass(frozen=True)
+class Gpu:
+    """`id` is what CUDA_VISIBLE_DEVICES calls it. `gib` is 0 where it is not known."""
+
+    id: str
+    gib: float
+
+
+def visible_gpus() -> list[Gpu]:
+    try:
+        listing = subprocess.run(_QUERY, capture_output=True, text=True, check=True, timeout=60).stdout
+    except subprocess.TimeoutExpired:
+        raise ExploreError("nvidia-smi does not answer, so the GPUs are unknown. Check the driver.") from None
+    except (OSError, subprocess.CalledProcessError):
+        return []
+    rows = [row for row in csv.reader(listing.splitlines(), skipinitialspace=True) if len(row) == 3]
+    sizes = {name: int(mib) / 1024 if mib.isdecimal() else 0.0 for *names, mib in rows for name in names}
+    wanted = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(row[0] for row in rows)).replace(" ", "")
+    # As in CUDA, the first invalid name ends the list.
+    names = takewhile(lambda name: name in sizes or name.startswith(("GPU-", "MIG-")), wanted.split(","))
+    return [Gpu(name, sizes.get(name, 0.0)) for name in names]
+
+
+def install_command(extra: str) -> str:
+    """It names where this copy came from, because the bare name on PyPI is not ours."""
+    for found in metadata.distributions(name="explore"):
+        if text := found.read_text("direct_url.json"):
+            return _from_origin(json.loads(text), extra)
+    return f"pip install {shlex.quote(f'.[{extra}]')} (in the project's folder)"
+
+
+def _from_origin(origin: dict[str, Any], extra: str) -> str:
+    url = origin["url"]
+    if versioned := origin.get("vcs_info"):
+        url = f"{versioned['vcs']}+{url}@{versioned['commit_id']}"
+    if origin.get("dir_info", {}).get("editable"):
+        return f"pip install -e {shlex.quote(f'{unquote(urlsplit(url).path)}[{extra}]')}"
+    return f"pip install {shlex.quote(f'explore[{extra}] @ {url}')}"

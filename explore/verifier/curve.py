@@ -13,8 +13,7 @@ from numpy.typing import NDArray
 from explore.core.errors import ExploreError
 from explore.core.seeds import stream
 from explore.core.stats import ClusteredMean, Estimate
-from explore.infer.aggregation import RULES, TraceAggregator
-from explore.infer.candidates import Candidates
+from explore.infer.best_of_n import RULES, Candidates, TraceAggregator
 from explore.prompts.traces import answer_form
 
 log = logging.getLogger(__name__)

@@ -16,8 +16,8 @@ from explore.runs.records import Item
 from explore.runs.run import Run
 from explore.settings.schema import Settings
 from explore.stories import corpus
-from explore.stories.heldout import HeldOut, folders_beside
-from explore.stories.loaded import LoadedTrial
+from explore.stories.corpus import HeldOut, folders_beside
+from explore.stories.dyntom import LoadedTrial
 from explore.stories.readers import reader_of, sentences_of
 from explore.stories.story import ChoiceQuestion, Story, Track
 from explore.worlds.generator import ActionSequence, replay

@@ -9,11 +9,9 @@ from msgspec.structs import replace
 from explore.core.errors import ExploreError
 from explore.settings.schema import WorldSettings
 from explore.worlds.actions import KEY_ACTIONS
-from explore.worlds.actions.base import Action, Draw, KeyAction, pick
-from explore.worlds.actions.moving import Enter, Leave
+from explore.worlds.actions.base import Action, Draw, Enter, KeyAction, Leave, pick
 from explore.worlds.actions.talk import Distrust, Tell
-from explore.worlds.setting import StorySetting
-from explore.worlds.tracker import World
+from explore.worlds.tracker import StorySetting, World
 
 _TRIES_AT_A_KEY_ACTION = 6
 # Each person's chances of being there from the start, and of coming or going before the first key action and

@@ -11,16 +11,16 @@ from msgspec import convert
 from explore.core.errors import DataError, ExploreError
 from explore.core.progress import Progress
 from explore.core.seeds import stream
-from explore.judge.client import Judge, list_schema, object_schema, read_text, text_field
+from explore.judge.verification import Judge, list_schema, object_schema, read_text, text_field
 from explore.models.protocol import Model
+from explore.runner.pool import Worker, open_worker
 from explore.runner.stage import StageSpec, open_stage
-from explore.runner.worker import Worker, open_worker
 from explore.runs.run import Run
 from explore.settings.schema import Settings
 from explore.stories.json_fields import Field
 from explore.stories.story import Story
 from explore.worlds.prose import says_yes, steady_choice
-from explore.worlds.setting import LONGEST_NAME, Change, StorySetting, read_setting
+from explore.worlds.tracker import LONGEST_NAME, Change, StorySetting, read_setting
 
 log = logging.getLogger(__name__)
 

@@ -5,11 +5,17 @@ import numpy as np
 import pytest
 
 from explore.audit.items import AuditItem
-from explore.audit.option_checks import letter_balance, twins
-from explore.audit.rule_solvers import COMPOSED_RULES, QUESTION_BLIND, RULES, STEP_BLIND
-from explore.audit.solvers import solver_results
+from explore.audit.solvers import (
+    COMPOSED_RULES,
+    QUESTION_BLIND,
+    RULES,
+    STEP_BLIND,
+    letter_balance,
+    solver_results,
+    twins,
+)
 from explore.prompts.render import Prompt
-from explore.questions.features import StoryWords, credits
+from explore.questions.features import StoryWords, rule_credits
 from explore.questions.references import Anchor, Reference
 
 WORDS = [f"{first}{second}x" for first in "bcdfghjklm" for second in "aeiou"]
@@ -71,7 +77,11 @@ def test_a_learner_never_sees_the_story_that_it_is_tested_on():
 
 
 def test_ties_are_worth_exactly_chance():
-    assert [credits(np.array(scores))[0] for scores in ([1, 1, 1, 1], [2, 2, 0], [0, 1])] == [0.25, 0.5, 0]
+    assert [rule_credits(np.array(scores))[0] for scores in ([1, 1, 1, 1], [2, 2, 0], [0, 1])] == [
+        0.25,
+        0.5,
+        0,
+    ]
 
 
 def test_a_chain_is_linked_through_states_that_hold_the_word_to():
@@ -83,7 +93,7 @@ def test_a_chain_is_linked_through_states_that_hold_the_word_to():
 
 def picked(rule, item):
     options = item.unkeyed()
-    return credits((RULES | COMPOSED_RULES)[rule](options, options.all))[0].tolist()
+    return rule_credits((RULES | COMPOSED_RULES)[rule](options, options.all))[0].tolist()
 
 
 def test_a_closed_chain_has_no_position():

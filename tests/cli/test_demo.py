@@ -11,7 +11,7 @@ from explore.models.backends import open_model
 from explore.prompts.render import Prompt, render_story
 from explore.runs.run import Run
 from explore.search.candidates import candidates_of
-from explore.search.story_progress import StoryProgress
+from explore.search.worker import StoryProgress
 from tests.cli.support import explore
 
 

@@ -12,7 +12,7 @@ from explore.models.identity import PROBES
 from explore.runs.run import Run
 from explore.runs.trials import public_id
 from explore.stories.corpus import EXAMPLES
-from explore.system.extras import install_command
+from explore.system.processes import install_command
 from tests.cli.support import brief, config, explore, exported, read_items, spawn
 from tests.fake_vllm import CHECKS, OPENING, is_about_story, refusal
 from tests.real_vllm import free_port

@@ -3,7 +3,7 @@ import random
 import pytest
 
 from explore.core.stats import ClusteredMean, Estimate
-from explore.reports.formatting import percent
+from explore.reports.blocks import percent
 
 
 def test_a_mean_of_one_value_a_story_is_students_t():

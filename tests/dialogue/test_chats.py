@@ -5,11 +5,10 @@ from pathlib import Path
 import pytest
 
 from explore.core.errors import PromptTooLongError
-from explore.dialogue.chats import read_chats
-from explore.dialogue.emotions import BASIC, read_emotion
-from explore.models.local.batching import Batcher
+from explore.dialogue.chats import BASIC, read_chats, read_emotion
+from explore.models.identity import Provenance
+from explore.models.local.backend import Batcher
 from explore.models.protocol import Completion
-from explore.models.provenance import Provenance
 from explore.prompts.render import GenerationRequest
 from tests.cli.support import config, explore
 from tests.dialogue.conftest import chat, lines

@@ -7,9 +7,9 @@ import pytest
 
 from explore.core.errors import ExploreError
 from explore.core.stats import ClusteredMean, jackknife
-from explore.dialogue import metrics, rating
-from explore.dialogue.chats import Exchange, States, Utterance
-from explore.dialogue.emotions import EMOTIONS
+from explore.dialogue import metrics
+from explore.dialogue.chats import EMOTIONS, Exchange, States, Utterance
+from explore.dialogue.judging import _rate
 from explore.dialogue.reply import Reply
 from explore.models.protocol import Score
 from explore.settings.schema import ReplySettings
@@ -67,7 +67,7 @@ def test_ratings_are_weighted_by_probability_and_free_of_letter_bias():
                 return 0.8, 0.1, 0.1
             return [0.1 if "not" in each else 0.6 if "well" in each else 0.3 for each in prompt.options]
 
-    [found] = asyncio.run(rating._rate([reply("1_1", "a", "b")], Judge())).values()
+    [found] = asyncio.run(_rate([reply("1_1", "a", "b")], Judge())).values()
     assert found == pytest.approx({"supportiveness": 2.5, "naturalness": 2, "coherence": 2.5})
 
 

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from explore.dialogue.annotate import ANNOTATIONS_FILE
-from explore.dialogue.preference import ELSEWHERE, PREFERRED, REPEATED
+from explore.dialogue.judging import ELSEWHERE, PREFERRED, REPEATED
 from tests.cli.support import explore
 from tests.dialogue.conftest import WORDS, chat, lines
 

@@ -5,11 +5,11 @@ from pathlib import Path
 import pytest
 
 from explore.core.errors import DataError
-from explore.dialogue.sketch_annotation import agreement
+from explore.dialogue.states import agreement
 from explore.dialogue.transcript import read_transcript, transcript_parts
 from explore.stories.corpus import EXAMPLES, find_trials, load_story
+from explore.stories.dyntom import read_sketch, sketch_json
 from explore.stories.json_fields import Field
-from explore.stories.sketch import read_sketch, sketch_json
 from explore.stories.story import Turn
 from tests.cli.support import explore, read_items
 

@@ -11,7 +11,7 @@ import pytest
 
 from explore.config.loading import load_settings
 from explore.stories.corpus import EXAMPLES
-from explore.stories.loaded import HASH_MARK
+from explore.stories.dyntom import HASH_MARK
 from tests.cli.support import config, explore, read_items
 
 pytestmark = pytest.mark.model

@@ -6,9 +6,8 @@ import pytest
 
 from explore import answer_questions
 from explore.core.errors import ExploreError
-from explore.models.provenance import Provenance
-from explore.prompts.render import render_story
-from explore.prompts.votes import read_reasoned_reply
+from explore.models.identity import Provenance
+from explore.prompts.render import read_reasoned_reply, render_story
 from explore.questions.question_file import published_questions, write_plain_question_file
 from tests.cli.support import config, explore
 from tests.fake_chat import FakeChat

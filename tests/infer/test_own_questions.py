@@ -9,7 +9,7 @@ import pytest
 from explore.core.errors import DataError
 from explore.infer.stage import story_questions_in
 from explore.prompts.render import render_story
-from explore.rounds.forgetting import read_eval_items
+from explore.rounds.preflight import read_eval_items
 from explore.stories.corpus import EXAMPLES
 from tests.cli.support import explore
 

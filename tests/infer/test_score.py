@@ -5,7 +5,7 @@ import pytest
 
 from explore import score_answers
 from explore.infer.answer_key import read_key
-from explore.questions.question_text import read_question
+from explore.questions.composing import read_question
 from explore.questions.types import questions_of
 from explore.stories.corpus import EXAMPLES
 from tests.cli.support import explore

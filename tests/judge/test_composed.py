@@ -10,10 +10,10 @@ import pytest
 from msgspec import structs
 
 from explore.config.loading import load_settings
-from explore.judge.anchors import anchor_case, state_anchor
 from explore.judge.cost import judging_cost
 from explore.judge.gate import draw_gate_items
-from explore.judge.rationale import fault_in, finds_scenario
+from explore.judge.verification import anchor_case, state_anchor
+from explore.judge.writing import fault_in, finds_scenario
 from explore.models.protocol import Completion
 from explore.prompts.render import render_story
 from explore.questions.composing import wordings

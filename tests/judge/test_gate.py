@@ -4,8 +4,7 @@ import random
 
 import pytest
 
-from explore.judge.calibration import PlantedEvidence, calibrate, margin
-from explore.judge.claims import Evidence
+from explore.judge.claims import Evidence, PlantedEvidence, calibrate, margin
 from explore.judge.gate import FEWEST_PLANTED, passable_types
 from explore.questions.types import TYPES
 from explore.runs.verdicts import Gate, GateItemResult

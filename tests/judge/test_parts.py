@@ -4,10 +4,9 @@ from dataclasses import replace
 
 import pytest
 
-from explore.judge.calibration import PlantedEvidence, calibrate, margin
-from explore.judge.claims import Evidence
+from explore.judge.claims import Evidence, PlantedEvidence, calibrate, margin
 from explore.judge.gate import draw_gate_items
-from explore.judge.rationale import fault_in
+from explore.judge.writing import fault_in
 from explore.models.protocol import Completion
 from explore.questions.types import questions_of
 from explore.runs.records import StoryResult

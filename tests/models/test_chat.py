@@ -8,7 +8,7 @@ from pydantic import ValidationError
 
 from explore.config.loading import load_settings
 from explore.core.errors import ModelError
-from explore.models import dates
+from explore.models import chat as chat_module
 from explore.models.backends import open_model
 from explore.models.protocol import Completion
 from explore.prompts.render import (
@@ -127,12 +127,12 @@ def test_only_a_qwen_is_told_that_it_is_one(server, root, given, sent):
     ],
 )
 def test_a_servers_date_is_replaced(monkeypatch, text, expected):
-    monkeypatch.setattr(dates, "today", lambda: date(2030, 5, 9))
-    assert dates.redated(text, date(2021, 3, 4)) == expected
+    monkeypatch.setattr(chat_module, "today", lambda: date(2030, 5, 9))
+    assert chat_module.redated(text, date(2021, 3, 4)) == expected
 
 
 def test_a_date_in_the_system_prompt_is_left_alone(server):
-    system = f"The exam is on {dates.today()}."
+    system = f"The exam is on {chat_module.today()}."
     model, _ = score(server, system_prompt=system, date=date(2021, 3, 4))
     assert system in server.prompts[-1] and model.identity.style.date is None
 
@@ -178,7 +178,7 @@ def test_thoughts_between_special_tokens_reach_no_reply(tmp_path, monkeypatch):
     tokenizer.add_tokens(["<think>", "</think>"], special_tokens=True)
     tokenizer.save_pretrained(tmp_path)
     tokens = iter(tokenizer.encode("<think>Hm.</think>Yes<|im_start|>.<|im_end|>"))
-    monkeypatch.setattr("explore.models.local.sampling.Sampler._pick", lambda self, logits: next(tokens))
+    monkeypatch.setattr("explore.models.local.engine.Sampler._pick", lambda self, logits: next(tokens))
     [reply] = using(
         test_local.settings_for(tmp_path), lambda model: model.generate([GenerationRequest("", "Well?", 50)])
     )

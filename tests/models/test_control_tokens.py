@@ -5,8 +5,7 @@ import pytest
 from explore.models.backends import open_model
 from explore.prompts.render import GenerationRequest, Prompt
 from explore.settings.schema import ModelSettings, Settings
-from explore.train.base_model import load_base
-from explore.train.layout import Layout
+from explore.train.base_model import TrainingTemplate, load_base
 from explore.train.rows import RowMaker
 from tests.models.local.test_backend import LAPTOP, save_random, score, settings_for
 
@@ -24,7 +23,7 @@ def test_a_tokenizers_own_tokens_stay_text_in_process(tmp_path, scoring):
 @pytest.mark.model
 def test_and_in_training_rows():
     async def rows():
-        maker = RowMaker(Settings(), Layout(await load_base(LAPTOP.model).chat(LAPTOP), "smollm2"))
+        maker = RowMaker(Settings(), TrainingTemplate(await load_base(LAPTOP.model).chat(LAPTOP), "smollm2"))
         await maker.keep("story", [(QUOTING, QUOTING)], [("question", "hard")])
         return maker.rows
 

@@ -6,9 +6,8 @@ from datetime import date
 
 import pytest
 
-from explore.models import dates
-from explore.models.provenance import Provenance, read_provenance
-from explore.models.style import Style
+from explore.models.chat import Style
+from explore.models.identity import Provenance, read_provenance
 from explore.runs.run import Run
 from explore.stories.corpus import EXAMPLES
 from tests.chat_templates import ChatServer, with_template
@@ -23,8 +22,8 @@ STYLE = Style("adapted", False, FIRST_DAY, "Answer:", ("A", "a"))
 
 @pytest.fixture
 def another_day(monkeypatch):
-    monkeypatch.setattr(dates, "today", lambda: FIRST_DAY)
-    return lambda: monkeypatch.setattr(dates, "today", lambda: date(2030, 6, 2))
+    monkeypatch.setattr("explore.models.chat.today", lambda: FIRST_DAY)
+    return lambda: monkeypatch.setattr("explore.models.chat.today", lambda: date(2030, 6, 2))
 
 
 @pytest.fixture

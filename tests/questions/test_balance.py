@@ -4,11 +4,10 @@ from statistics import fmean
 import numpy as np
 import pytest
 
-from explore.questions.balance import Balance, leads_of
-from explore.questions.choices import ItemChoices
+from explore.questions.choices import Balance, ItemChoices, leads_of
 from explore.questions.features import Options, StoryWords
+from explore.questions.pools import Pool
 from explore.questions.question import Distractor, Question
-from explore.questions.wide_pool import Pool
 
 STORY = StoryWords(frozenset(), (frozenset(),))
 

@@ -2,8 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from explore.questions.composing import wordings
-from explore.questions.question_text import quoted_scenario, read_question
+from explore.questions.composing import quoted_scenario, read_question, wordings
 from explore.questions.references import MOST_STEPS, Anchor, Reference
 from explore.questions.types import TYPES, questions_of, type_of
 from explore.stories.story import Scenario, Story, Turn

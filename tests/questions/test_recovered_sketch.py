@@ -1,8 +1,8 @@
 from dataclasses import replace
 
 from explore.questions.question_file import published_questions
-from explore.questions.recovered_sketch import with_recovered_sketch
 from explore.questions.types import questions_of
+from explore.questions.workspace import with_recovered_sketch
 
 
 def test_the_recovered_sketch_gives_the_same_questions_and_answers(stories):

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import pytest
 
-from explore.questions.characters import short_name
 from explore.questions.composing import Composer, own_wording, wordings
 from explore.questions.paraphrases import TWIN_STATES, ParaphraseFilter
 from explore.questions.references import MOST_STEPS, WORDINGS, Anchor, Reference, anchors_of
+from explore.questions.similarity import short_name
 from explore.questions.types import TYPES, questions_of
 from explore.search.candidates import candidates_of
 from explore.settings.schema import SearchSettings

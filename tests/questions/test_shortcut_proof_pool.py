@@ -8,14 +8,12 @@ from statistics import fmean
 
 import pytest
 
-from explore.questions.blind_model import BlindModel
-from explore.questions.corpus_index import CorpusIndex
-from explore.questions.grammar import have_one_form, is_fragment, styled_like
+from explore.questions.blind_model import BlindModel, CorpusIndex
 from explore.questions.paraphrases import ParaphraseFilter
-from explore.questions.shortcut_proof_pool import ShortcutProofPools
+from explore.questions.pools import JudgeFeedback, ShortcutProofPools
+from explore.questions.question import have_one_form, is_fragment, styled_like
 from explore.questions.similarity import plain
 from explore.questions.types import TYPES, questions_of
-from explore.questions.wide_pool import JudgeFeedback
 from explore.search.candidates import candidates_of
 from explore.settings.schema import SearchSettings
 from explore.stories.corpus import find_trials

@@ -2,10 +2,10 @@ from dataclasses import replace
 
 import pytest
 
-from explore.questions.corpus_index import CorpusIndex
+from explore.questions.blind_model import CorpusIndex
+from explore.questions.pools import WidePools
 from explore.questions.similarity import Similarity, plain
 from explore.questions.types import questions_of
-from explore.questions.wide_pool import WidePools
 from explore.stories.corpus import find_trials, load_story
 from tests.questions.test_published_pool import with_short
 

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from explore.core.errors import DataError
-from explore.rounds.forgetting import read_eval_items
+from explore.rounds.preflight import read_eval_items
 from tests.cli.support import explore
 from tests.rounds.conftest import save_base
 

@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 import pytest
 
 from explore.config.loading import load_settings
-from explore.models.provenance import Provenance
+from explore.models.identity import Provenance
 from explore.prompts.render import CHARACTERS_IN_A_TOKEN, render_story
 from explore.rounds.record import CONTROL, PlayRun
 from explore.runs.reply_cache import usage_in

@@ -10,12 +10,12 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from explore.infer.notes import read_notes
+from explore.infer.answer_key import read_notes
 from explore.infer.stage import story_questions_in
 from explore.prompts.render import PLAIN_SYSTEM_PROMPT, render_story
 from explore.questions.question import LETTERS
 from explore.rounds import standalone_inference as script
-from explore.rounds.inference_script import PATTERNS, leave_script, script_text
+from explore.rounds.task import PATTERNS, leave_script, script_text
 from explore.stories.corpus import EXAMPLES, find_trials, load_story
 from tests.cli.support import config, explore
 from tests.rounds.task_folder import make_task

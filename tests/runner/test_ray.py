@@ -12,7 +12,7 @@ import pytest
 from explore.runner.ray_pool import connected
 from explore.settings.schema import RaySettings
 from explore.stories.corpus import EXAMPLES
-from explore.system.extras import install_command
+from explore.system.processes import install_command
 from tests.cli.support import config, explore, exported, spawn
 from tests.runner.test_faults import after
 from tests.simulated import SimulatedTarget

@@ -14,8 +14,8 @@ from scipy.stats import binom
 
 from explore.audit.items import audit_items_of
 from explore.audit.model_checks import carry_over_to
+from explore.models.identity import Provenance
 from explore.models.protocol import Score
-from explore.models.provenance import Provenance
 from explore.reports import hardness
 from explore.reports.blocks import Grid
 from explore.reports.summary import ALL, Summary

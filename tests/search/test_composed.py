@@ -10,10 +10,10 @@ import pytest
 from explore.prompts.render import render_story
 from explore.search.candidates import candidates_of
 from explore.search.estimates import OddsModel
+from explore.search.experience import variances_of
 from explore.search.objective import Objective, Prompting
 from explore.search.story import best_answered, search_story
 from explore.search.strategies import STRATEGIES
-from explore.search.variances import variances_of
 from explore.search.waves import Learner
 from explore.settings.schema import SearchSettings
 from tests.simulated import SimulatedTarget, meanings

@@ -10,9 +10,8 @@ import numpy as np
 import pytest
 
 from explore.prompts.render import render_story
-from explore.questions.given_pool import GivenPools
+from explore.questions.pools import NO_FEEDBACK, GivenPools, JudgeFeedback
 from explore.questions.types import questions_of
-from explore.questions.wide_pool import NO_FEEDBACK, JudgeFeedback
 from explore.runs.lineage import carried_over
 from explore.runs.run import Run
 from explore.settings.schema import Settings

@@ -10,14 +10,13 @@ import numpy as np
 import pytest
 
 from explore.prompts.render import render_story
-from explore.questions.wide_pool import Pool
-from explore.search.candidates import candidates_of
+from explore.questions.pools import Pool
+from explore.search.candidates import allot, candidates_of
 from explore.search.estimates import OddsModel
+from explore.search.experience import variances_of
 from explore.search.objective import Objective
-from explore.search.quotas import allot
 from explore.search.story import search_story
 from explore.search.strategies import STRATEGIES
-from explore.search.variances import variances_of
 from explore.settings.schema import SearchSettings
 from tests.fitted import FittedTarget
 from tests.questions.test_published_pool import with_short

@@ -7,8 +7,8 @@ import pytest
 from explore.runs.records import Spread
 from explore.search.candidates import candidates_of
 from explore.search.estimates import OddsModel
+from explore.search.experience import USUAL, variances_of
 from explore.search.story import search_story
-from explore.search.variances import USUAL, variances_of
 from explore.settings.schema import SearchSettings
 from tests.simulated import SimulatedTarget, generator
 

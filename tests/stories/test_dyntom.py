@@ -8,9 +8,8 @@ from hypothesis import strategies as st
 from explore.core.errors import DataError
 from explore.prompts.render import render_story
 from explore.stories.corpus import EXAMPLES
-from explore.stories.dyntom import read_story
+from explore.stories.dyntom import LONG_FORM, SHORT_FORM, read_story
 from explore.stories.json_fields import Field
-from explore.stories.sketch import LONG_FORM, SHORT_FORM
 from explore.stories.story import Turn
 
 

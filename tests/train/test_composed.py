@@ -15,9 +15,8 @@ from explore.runs.records import Item, Option, StoryResult
 from explore.runs.reviews import Review
 from explore.runs.run import Run
 from explore.runs.verdicts import Judgement, Verdict
-from explore.train.base_model import load_base
+from explore.train.base_model import TrainingTemplate, load_base
 from explore.train.dataset import build_dataset, build_shared_dataset
-from explore.train.layout import Layout
 from explore.train.mix import gather
 from tests.models.local.test_backend import LAPTOP
 from tests.scripted import composer_of
@@ -121,7 +120,7 @@ def build(runs_of, items):
         [found] = gather(runs, settings)
         found = replace(found, examples=tuple(filter(keep, found.examples)))
         return asyncio.run(
-            make([found], settings, Layout(asyncio.run(base.chat(settings.target)), "smollm2"))
+            make([found], settings, TrainingTemplate(asyncio.run(base.chat(settings.target)), "smollm2"))
         )
 
     runs, base = runs_of(*(Verdict(item, "verified") for item in items)), load_base(LAPTOP.model)

@@ -6,16 +6,14 @@ from collections import Counter, defaultdict
 import pytest
 
 from explore.config.loading import load_settings
-from explore.prompts.render import PLAIN_SYSTEM_PROMPT, render_story
-from explore.prompts.votes import read_reasoned_reply
+from explore.prompts.render import PLAIN_SYSTEM_PROMPT, read_reasoned_reply, render_story
 from explore.questions.types import TYPES, questions_of
 from explore.runs.run import Run
 from explore.runs.trials import public_id
 from explore.settings.schema import ModelSettings
 from explore.stories.corpus import EXAMPLES, find_trials, load_story
-from explore.train.base_model import load_base
+from explore.train.base_model import TrainingTemplate, load_base
 from explore.train.dataset import build_dataset, training_material
-from explore.train.layout import Layout
 from tests.cli.support import config, explore
 from tests.fake_vllm import parse
 from tests.rounds.conftest import save_base
@@ -149,7 +147,7 @@ def test_cloze_rows_are_conversations_split_at_the_cutoff(search, judge, run, st
     search("--budget", 100, "--limit", 1, *config(tmp_path, "search: {composed: false}"))
     judge("--planted", 0)
     base = load_base(save_base(tmp_path / "base"))
-    layout = Layout(asyncio.run(base.chat(ModelSettings())), "qwen")
+    layout = TrainingTemplate(asyncio.run(base.chat(ModelSettings())), "qwen")
 
     def rows(cutoff, **mix):
         settings = load_settings(

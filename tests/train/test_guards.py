@@ -5,8 +5,7 @@ from collections import Counter
 import pytest
 
 from explore.core.errors import ExploreError
-from explore.models.identity import NO_MODEL, Identity, hash_model_files
-from explore.models.provenance import Provenance
+from explore.models.identity import NO_MODEL, Identity, Provenance, hash_model_files
 from explore.rounds.record import matched_round
 from explore.runs.run import Run
 from explore.stories.story import Story

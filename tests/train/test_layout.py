@@ -5,8 +5,7 @@ import pytest
 
 from explore.core.errors import ExploreError
 from explore.settings.schema import ModelSettings, Settings
-from explore.train.base_model import load_base
-from explore.train.layout import training_layout
+from explore.train.base_model import load_base, training_layout
 from explore.train.mix import Example, StoryExamples
 from explore.train.rows import RowMaker
 from tests.chat_templates import with_template

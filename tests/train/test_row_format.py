@@ -3,8 +3,7 @@ import pytest
 from explore.config.loading import load_settings
 from explore.core.errors import ExploreError
 from explore.train import recipe, row_format
-from explore.train.base_model import StartingModel
-from explore.train.layout import Layout
+from explore.train.base_model import StartingModel, TrainingTemplate
 
 
 @pytest.fixture
@@ -16,7 +15,7 @@ def rows(tmp_path, monkeypatch):
         settings = load_settings(None, {f"train.{name}": value for name, value in train.items()})
         _, arguments = recipe.chosen_arguments(settings.train, 8)
         return row_format.settled_rows(
-            settings, arguments, StartingModel("M", tmp_path, None), Layout(None, template)
+            settings, arguments, StartingModel("M", tmp_path, None), TrainingTemplate(None, template)
         )
 
     return rows

@@ -14,7 +14,7 @@ import yaml
 from packaging.requirements import Requirement
 
 from explore.settings.schema import TrainSettings
-from explore.system.gpus import visible_gpus
+from explore.system.processes import visible_gpus
 from explore.train.base_model import load_base
 from explore.train.recipe import chosen_arguments
 from tests.cli.support import explore, spawn

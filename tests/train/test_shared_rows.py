@@ -13,9 +13,8 @@ import pytest
 from explore.config.loading import load_settings
 from explore.prompts.render import Prompt, render_story
 from explore.stories.story import Story
-from explore.train.base_model import load_base
+from explore.train.base_model import TrainingTemplate, load_base
 from explore.train.dataset import build_dataset, build_shared_dataset, shared_conversation_dataset
-from explore.train.layout import Layout
 from explore.train.mix import Example, StoryExamples, plain_examples
 from explore.train.recipe import in_one_pass
 from explore.train.row_format import MASKABLE
@@ -46,7 +45,7 @@ def build(base):
     def build(by_story, scoring="letter", make=build_shared_dataset, tokens=None, **train):
         flags = {f"train.{name}": value for name, value in train.items()}
         settings = load_settings(None, {"target.scoring": scoring, **flags})
-        layout = Layout(asyncio.run(base.chat(settings.target)), "smollm2")
+        layout = TrainingTemplate(asyncio.run(base.chat(settings.target)), "smollm2")
         return asyncio.run(make(by_story, settings, layout, tokens))
 
     return build

@@ -12,12 +12,10 @@ from explore.runs.training import TrainingFiles
 from explore.settings.schema import Settings, TrainSettings
 from explore.system.yamlfile import read_yaml
 from explore.train import recipe
-from explore.train.checkpoints import make_servable
 from explore.train.dataset import Dataset
-from explore.train.llamafactory import Nodes, StepWatch, training_command
+from explore.train.llamafactory import Nodes, StepWatch, make_servable, training_command
 from explore.train.rows import TrainingRow
-from explore.train.task import TaskTraining
-from explore.train.task_config import users_arguments, write_arguments
+from explore.train.task import TaskTraining, users_arguments, write_arguments
 from tests.rounds.task_folder import ENTRY, YAML, make_task
 
 ROWS = Dataset([TrainingRow("s", (("Who?", "a"),), ("q",), ("hard",), 100)], "Be brief.", {}, None)

@@ -9,7 +9,7 @@ import pytest
 
 from explore.prompts.traces import Trace, render_steps
 from explore.runs.run import Run
-from explore.verifier.store import Store
+from explore.verifier.stage import Store
 from tests.cli.support import explore
 from tests.fake_vllm import FakeVllm
 from tests.simulated import SimulatedTarget

@@ -7,14 +7,21 @@ import pytest
 
 from explore.config.loading import load_settings
 from explore.core.progress import Progress
-from explore.infer.trace_sampling import settle_example
-from explore.models.provenance import Provenance
+from explore.infer.best_of_n import settle_example
+from explore.models.identity import Provenance
 from explore.runs.run import Run
 from explore.settings.schema import changed
 from explore.stories.corpus import EXAMPLES
-from explore.verifier import evaluation
-from explore.verifier.evaluation import StepPrediction
-from explore.verifier.training import _base
+from explore.verifier.training import (
+    StepPrediction,
+    _base,
+    accuracy,
+    balanced_accuracy,
+    brier_score,
+    calibration,
+    calibration_error,
+    measure_quality,
+)
 from tests.cli.support import config, explore
 from tests.fake_vllm import refusal
 
@@ -112,7 +119,7 @@ def test_rules_and_verifiers_are_compared_on_stored_traces(infer, writer, verifi
 def test_the_verifier_is_asked_what_it_was_trained_on(store, writer, verifier):
     explore("verifier", "data", "--out", "v", "--stories", 20, "--target", writer.url)
     settings = load_settings(None, {"verifier.model": verifier.url})
-    predictions = asyncio.run(evaluation.measure_quality(store, settings, Progress()))
+    predictions = asyncio.run(measure_quality(store, settings, Progress()))
     # In training, every reply follows the generation prompt, so every earlier one must here too.
     opening = {"system": "<system>", "user": "<user>", "assistant": "<assistant>\n"}
     trained = {
@@ -122,7 +129,7 @@ def test_the_verifier_is_asked_what_it_was_trained_on(store, writer, verifier):
         for end in range(2, len(each["conversations"]), 2)
     }
     assert {text for text in verifier.prompts if "Step " in text} == trained
-    assert len(predictions) == len(trained) and evaluation.accuracy(predictions).mean == 1
+    assert len(predictions) == len(trained) and accuracy(predictions).mean == 1
     assert any("Final Answer" in text for text in trained)
     assert "right for 100.0%" in explore("report", "v").stdout
     store.run.set_aside("train")
@@ -159,12 +166,10 @@ def test_dyntom_goes_by_scenario_and_takes_its_key_afterwards(server, verifier, 
 def test_calibration_worked_by_hand():
     rows = [("a", True, 0.9), ("a", False, 0.95), ("b", True, 1.0), ("b", True, 0.2), ("b", False, 0.2)]
     predictions = [StepPrediction(story, "true", False, right, p) for story, right, p in rows]
-    assert evaluation.accuracy(predictions).mean == pytest.approx(3 / 5)
-    assert evaluation.brier_score(predictions).mean == pytest.approx((0.01 + 0.9025 + 0 + 0.64 + 0.04) / 5)
-    assert evaluation.balanced_accuracy(predictions).mean == pytest.approx((2 / 3 + 1 / 2) / 2)
-    assert evaluation.calibration_error(evaluation.calibration(predictions)) == pytest.approx(
-        (0.85 + 0.6) / 5
-    )
+    assert accuracy(predictions).mean == pytest.approx(3 / 5)
+    assert brier_score(predictions).mean == pytest.approx((0.01 + 0.9025 + 0 + 0.64 + 0.04) / 5)
+    assert balanced_accuracy(predictions).mean == pytest.approx((2 / 3 + 1 / 2) / 2)
+    assert calibration_error(calibration(predictions)) == pytest.approx((0.85 + 0.6) / 5)
 
 
 def test_training_starts_from_the_first_base(tmp_path):

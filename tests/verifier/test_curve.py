@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from explore.infer.aggregation import TraceAggregator
+from explore.infer.best_of_n import TraceAggregator
 from tests.cli.support import explore
 
 # Trace  avg   last  min   prod

@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 from explore.models.backends import open_model
-from explore.models.provenance import read_provenance
+from explore.models.identity import read_provenance
 from explore.prompts.render import VERIFIER_SYSTEM_PROMPT, GenerationRequest, StepQuery, render_turns
 from explore.prompts.traces import reviews_of
 from tests.cli.support import config, explore

@@ -12,10 +12,9 @@ from scipy.stats import binom
 from explore.config.loading import load_settings
 from explore.core.errors import ExploreError
 from explore.core.progress import Progress
-from explore.models.provenance import Provenance
+from explore.models.identity import Provenance
 from explore.prompts.render import PLAIN_SYSTEM_PROMPT
 from explore.reports.report import build_report
-from explore.runner import worker
 from explore.runs.run import Run
 from explore.worlds.objective import WorldObjective
 from explore.worlds.stage import search_worlds
@@ -56,7 +55,7 @@ def literal(monkeypatch):
 def searched(monkeypatch, tmp_path_factory):
     def searched(target, flags=(), **request):
         target.check_cost = 0
-        monkeypatch.setattr(worker, "open_model", lambda _: nullcontext(target))
+        monkeypatch.setattr("explore.runner.pool.open_model", lambda _: nullcontext(target))
         flags = {f"worlds.{name}": value for name, value in request.items()} | dict(flags)
         run = Run(tmp_path_factory.mktemp("worlds"))
         asyncio.run(search_worlds(load_settings(None, flags), run, Progress()))

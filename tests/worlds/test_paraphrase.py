@@ -5,11 +5,10 @@ from statistics import fmean
 
 from explore.settings.schema import WorldSettings
 from explore.worlds import paraphrase
+from explore.worlds.actions.base import Enter, Leave
 from explore.worlds.actions.handling import Put
-from explore.worlds.actions.moving import Enter, Leave
-from explore.worlds.counterfactuals import with_late_exits
 from explore.worlds.generator import replay
-from explore.worlds.paraphrase import disguised, paraphrased
+from explore.worlds.paraphrase import disguised, paraphrased, with_late_exits
 from explore.worlds.questions import belief_questions
 from explore.worlds.stage import random_question_set, usable_settings
 from tests.worlds.test_tracker import HOUSE, A, B, C

@@ -10,9 +10,9 @@ import pytest
 from explore.reports.prose import prose_blocks
 from explore.runs.run import Run
 from explore.worlds.generator import replay
-from explore.worlds.prose_checks import _statements, checks_for
-from explore.worlds.setting import LONGEST_NAME, read_settings
+from explore.worlds.prose import _statements, checks_for
 from explore.worlds.stage import sequence_of
+from explore.worlds.tracker import LONGEST_NAME, read_settings
 from tests.cli.support import explore
 from tests.fake_vllm import FakeVllm
 from tests.worlds.test_search import training_rows

@@ -7,15 +7,13 @@ import pytest
 from explore.core.errors import ExploreError
 from explore.settings.schema import WorldSettings
 from explore.worlds.actions import KEY_ACTIONS
+from explore.worlds.actions.base import Enter, Leave
 from explore.worlds.actions.handling import Alter, Carry, Put
-from explore.worlds.actions.moving import Enter, Leave
 from explore.worlds.actions.talk import Distrust, Lie, Mention, Tell
 from explore.worlds.generator import StoryGenerator, cut_to_size, replay
-from explore.worlds.objective import question_set_for
-from explore.worlds.pairs import hardest_pairs, spread_pairs, two_way_questions
-from explore.worlds.questions import YES_OR_NO, belief_questions, fact_questions
-from explore.worlds.rationales import rationale
-from explore.worlds.setting import BUNDLED, Change, StorySetting, read_settings
+from explore.worlds.objective import hardest_pairs, question_set_for, spread_pairs, two_way_questions
+from explore.worlds.questions import YES_OR_NO, belief_questions, fact_questions, rationale
+from explore.worlds.tracker import BUNDLED, Change, StorySetting, read_settings
 from tests.worlds import naive
 
 HOUSE = StorySetting(

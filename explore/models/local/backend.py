@@ -1,28 +1,26 @@
-"""A transformers model in this process, scored by letter or by cloze, or writing text."""
+"""A transformers model in this process, scored by letter or by cloze, or writing text.
+
+Joins calls that overlap in time into batches, as a server would.
+"""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, contextmanager
 from contextvars import copy_context
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import groupby
 from threading import Event
 
 import torch
 
 from explore.core.errors import ModelError, PromptTooLongError
-from explore.models.chat import Chat, open_chat
-from explore.models.local.batching import Batcher
-from explore.models.local.checkpoint import Checkpoint, shared_checkpoint
-from explore.models.local.engine import Engine, Reading
-from explore.models.local.sampling import Sampler, Vocabulary
-from explore.models.local.template import LocalTemplate
+from explore.models.chat import Chat, Tokens, all_defused, open_chat, open_thought, without_thoughts
+from explore.models.identity import in_trained_style
+from explore.models.local.checkpoint import Checkpoint, LocalTemplate, shared_checkpoint
+from explore.models.local.engine import Engine, Reading, Sampler, Vocabulary
 from explore.models.protocol import Completion, Score
-from explore.models.provenance import in_trained_style
 from explore.models.spelling import Choices, Letters, Marks, find_letters
-from explore.models.templates import Tokens, all_defused
-from explore.models.thoughts import open_thought, without_thoughts
 from explore.prompts.render import (
     NEUTRAL_QUESTION,
     GenerationRequest,
@@ -34,6 +32,60 @@ from explore.prompts.render import (
     render_turn,
 )
 from explore.settings.schema import ModelSettings
+
+
+@dataclass(eq=False)
+class _Pending:
+    request: GenerationRequest
+    completion: Completion | None = None
+    is_alone: bool = False
+
+
+class Batcher:
+    """Gives `write` at most `size` requests at a time, all about one story."""
+
+    def __init__(
+        self, write: Callable[[list[GenerationRequest]], Awaitable[list[Completion]]], size: int
+    ) -> None:
+        self._write, self._size = write, size
+        self._waiting: list[_Pending] = []
+        self._turn = asyncio.Lock()
+
+    async def generate(self, requests: Sequence[GenerationRequest]) -> list[Completion]:
+        tickets = [_Pending(request) for request in requests]
+        self._waiting += tickets
+        try:
+            async with self._turn:
+                await asyncio.sleep(0)  # Lets the callers that are ready join in.
+                for ticket in tickets:
+                    while ticket.completion is None:
+                        await self._write_batch(ticket)
+        finally:
+            self._waiting = [ticket for ticket in self._waiting if ticket not in tickets]
+        return [ticket.completion for ticket in tickets if ticket.completion is not None]
+
+    async def _write_batch(self, first: _Pending) -> None:
+        others = (
+            each
+            for each in self._waiting
+            if each is not first and each.completion is None and not each.is_alone
+        )
+        fellows = [
+            each for each in others if each.request.context == first.request.context and not first.is_alone
+        ]
+        batch = [first, *fellows][: self._size]
+        try:
+            completions = await self._write([each.request for each in batch])
+        except PromptTooLongError:
+            if len(batch) == 1:
+                raise
+            # Each goes again by itself, so that only the caller whose prompt it is gets the error.
+            for ticket in batch:
+                ticket.is_alone = True
+            return
+        for ticket, completion in zip(batch, completions, strict=True):
+            ticket.completion = completion
+
 
 _REPLIES_AT_ONCE = 48
 

@@ -1,11 +1,20 @@
-"""Finds and loads a transformers checkpoint, from a folder or the Hugging Face hub."""
+"""Finds and loads a transformers checkpoint, from a folder or the Hugging Face hub.
+
+Picks the quickest precision and matrix kernels for this processor.
+
+The choice goes by its instructions and never by a timing, so that one machine always gives the same scores.
+
+The chat template of a tokenizer in this process.
+"""
 
 import logging
 import sys
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import date
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -15,11 +24,66 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from transformers.utils.hub import cached_file
 
 from explore.core.errors import ModelError
+from explore.models.chat import TAG, Messages, Tokens, TurnsRefusedError, dated_source
 from explore.models.identity import Identity, hash_model_files
-from explore.models.local.kernels import best_dtype, has_bfloat16, speed_up
 from explore.settings.schema import ModelSettings
 
 log = logging.getLogger(__name__)
+
+_BFLOAT16_FLAGS = {"avx512_bf16", "amx_bf16", "bf16"}
+# On x86, torch's default for float32 is MKL. It is slow on AMD's processors, and on Intel's for few rows.
+_X86_FLAG = "avx2"
+# Below either size, a call of oneDNN costs more than it saves.
+_LEAST_WEIGHTS, _LEAST_ROWS = 2**19, 4
+
+
+class OneDnnLinear(torch.nn.Linear):
+    """The weights stay as they are. Reordering them for oneDNN gains little, and would copy each."""
+
+    def forward(self, input: torch.Tensor) -> torch.Tensor:
+        # The kernel has no backward pass.
+        if torch.is_grad_enabled() or input.numel() < _LEAST_ROWS * self.in_features:
+            return super().forward(input)
+        output: torch.Tensor = torch.ops.mkldnn._linear_pointwise(
+            input, self.weight, self.bias, "none", [], ""
+        )
+        return output
+
+
+def best_dtype(device: torch.device) -> str:
+    if device.type == "cuda":
+        return "bfloat16" if torch.cuda.is_bf16_supported() else "float32"
+    return "bfloat16" if device.type == "cpu" and has_bfloat16() else "float32"
+
+
+def has_bfloat16() -> bool:
+    """Without the instructions, or without oneDNN to use them, it is several times slower than float32."""
+    return _has_onednn() and not _BFLOAT16_FLAGS.isdisjoint(processor_flags())
+
+
+def speed_up(network: torch.nn.Module) -> None:
+    """Sends float32 linear layers through oneDNN where that is quicker. In bfloat16, torch does so itself."""
+    if not (_has_onednn() and _X86_FLAG in processor_flags()):
+        return
+    for layer in network.modules():
+        if type(layer) is torch.nn.Linear and _gains(layer.weight):
+            layer.__class__ = OneDnnLinear
+
+
+@cache
+def processor_flags() -> frozenset[str]:
+    if hasattr(torch.cpu, "get_capabilities"):
+        return frozenset(name for name, value in torch.cpu.get_capabilities().items() if value is True)
+    listing = Path("/proc/cpuinfo")
+    return frozenset(listing.read_text().split() if listing.exists() else ())
+
+
+def _gains(weight: torch.Tensor) -> bool:
+    return weight.is_cpu and weight.dtype == torch.float32 and weight.numel() >= _LEAST_WEIGHTS
+
+
+def _has_onednn() -> bool:
+    return bool(torch.backends.mkldnn.is_available())  # type: ignore[no-untyped-call]
 
 
 @dataclass(frozen=True)
@@ -122,3 +186,39 @@ def _device(name: str) -> torch.device:
 
 def _first_line(error: Exception) -> str:
     return (str(error).strip() or type(error).__name__).splitlines()[0]
+
+
+@dataclass(frozen=True)
+class LocalTemplate:
+    name: str
+    tokenizer: Any
+
+    async def render(
+        self, messages: Messages, asks_reply: bool, day: date, switches: Mapping[str, object]
+    ) -> str:
+        if not self.tokenizer.chat_template:
+            raise ModelError(f"{self.name} has no chat template. Use an instruction-tuned model.")
+        try:
+            text = self.tokenizer.apply_chat_template(
+                messages,
+                tokenize=False,
+                add_generation_prompt=asks_reply,
+                chat_template=dated_source(self.tokenizer.get_chat_template(), day),
+                **switches,
+            )
+        except Exception as error:  # A template may raise anything.
+            raise TurnsRefusedError(f"The chat template of {self.name} refuses our turns: {error}") from error
+        return str(text)
+
+    async def encode(self, texts: Sequence[str]) -> list[Tokens]:
+        return list(map(tuple, self.tokenizer(list(texts), add_special_tokens=False)["input_ids"]))
+
+    async def controls_in(self, text: str) -> list[str]:
+        return [token for token in self.controls if token in text]
+
+    @cached_property
+    def controls(self) -> list[str]:
+        """Tokenizers also add plain words and runs of spaces, which are text."""
+        added = self.tokenizer.added_tokens_decoder.values()
+        names = (str(token) for token in added if token.special or TAG.fullmatch(str(token)))
+        return sorted(name for name in names if len(name.strip()) > 1)

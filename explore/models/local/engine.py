@@ -2,25 +2,136 @@
 
 A story's keys and values are computed once. What follows the story is packed into trees that attend to
 that one copy, and the output layer runs only at the places that are read.
+
+Packs token sequences into trees, so that a shared start is computed once and nothing is padded.
+
+Chooses the tokens of a reply that is written in-process.
 """
 
 import inspect
+import random
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
+from threading import Event
 from typing import Any
 
 import numpy as np
 import torch
+from llguidance import LLMatcher, LLTokenizer
+from llguidance.hf import from_tokenizer
 from numpy.typing import NDArray
 from torch.nn import ModuleList
 from transformers import DynamicCache
 
 from explore.core.errors import ModelError
 from explore.core.progress import BATCH_WATCHER
-from explore.models.local.packing import Pack, pack_all, shared_length
-from explore.models.templates import Tokens
+from explore.models.chat import Tokens
+from explore.prompts.render import GenerationRequest
+
+
+@dataclass
+class Pack:
+    """A tree of tokens laid out flat. `paths` gives, for each sequence's index, the places of its tokens."""
+
+    tokens: list[int] = field(default_factory=list)
+    depths: list[int] = field(default_factory=list)
+    paths: dict[int, list[int]] = field(default_factory=dict)
+
+    def visibility(self) -> NDArray[np.bool_]:
+        """Row i marks the places that token i attends to: itself and its ancestors."""
+        visible = np.zeros((len(self.tokens), len(self.tokens)), dtype=np.bool_)
+        for path in self.paths.values():
+            visible[np.ix_(path, path)] = np.tri(len(path), dtype=np.bool_)
+        return visible
+
+
+def shared_length(first: Sequence[int], second: Sequence[int]) -> int:
+    pairs = enumerate(zip(first, second, strict=False))
+    return next((at for at, (one, other) in pairs if one != other), min(len(first), len(second)))
+
+
+def pack_all(sequences: Sequence[Tokens], size: int) -> Iterator[Pack]:
+    """Packs of at most `size` tokens, unless one sequence alone is longer."""
+    pack = Pack()
+    previous: Tokens = ()
+    path: list[int] = []
+    # In sorted order, no earlier sequence shares more with this one than the last one does.
+    for index in sorted(range(len(sequences)), key=sequences.__getitem__):
+        tokens = sequences[index]
+        shared = shared_length(previous, tokens)
+        if pack.tokens and shared < len(tokens) and len(pack.tokens) + len(tokens) - shared > size:
+            yield pack
+            pack, shared = Pack(), 0
+        path = path[:shared] + list(range(len(pack.tokens), len(pack.tokens) + len(tokens) - shared))
+        pack.tokens += tokens[shared:]
+        pack.depths += range(shared, len(tokens))
+        pack.paths[index] = path
+        previous = tokens
+    if pack.tokens:
+        yield pack
+
+
+@dataclass
+class Vocabulary:
+    """`ends` are the tokens that end a reply, the end of turn first."""
+
+    tokenizer: Any
+    size: int
+    ends: tuple[int, ...]
+
+    @cached_property
+    def _for_grammars(self) -> LLTokenizer:
+        return from_tokenizer(self.tokenizer, n_vocab=self.size, eos_token=self.ends[0])
+
+    def matcher(self, schema: str) -> LLMatcher:
+        # Left free, a weak model fills its reply with white space.
+        layout: Any = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
+        return LLMatcher(self._for_grammars, LLMatcher.grammar_from_json_schema(schema, defaults=layout))
+
+
+class Sampler:
+    """A `Picker` with a random stream of its own, so that its neighbours in a batch change nothing."""
+
+    def __init__(
+        self, request: GenerationRequest, vocabulary: Vocabulary, room: int, stopping: Event
+    ) -> None:
+        self.tokens: list[int] = []
+        self.complete = False
+        self._temperature, self._most = request.temperature, min(request.max_tokens, room)
+        self._ends: Collection[int] = vocabulary.ends
+        self._matcher = vocabulary.matcher(request.schema) if request.schema else None
+        self._rng = random.Random(request.seed)
+        self._stopping = stopping
+
+    def __call__(self, logits: torch.Tensor) -> int | None:
+        if self._stopping.is_set():
+            raise ModelError("The model was closed while it was writing.")
+        token = self._pick(logits)
+        if token in self._ends:
+            self.complete = True
+            return None
+        self.tokens.append(token)
+        if self._matcher is not None:
+            if not self._matcher.consume_token(token):
+                raise ModelError(f"Cannot hold the model to a JSON Schema: {self._matcher.get_error()}")
+            self.complete = self._matcher.is_stopped()
+        return None if self.complete or len(self.tokens) >= self._most else token
+
+    def _pick(self, logits: torch.Tensor) -> int:
+        if not logits.max().isfinite():
+            raise ModelError("The model scored a token as NaN or infinite. Check its weights and dtype.")
+        if self._matcher is not None:
+            allowed = np.frombuffer(self._matcher.compute_logit_bias(), dtype=np.uint8)[: len(logits)]
+            logits = logits.masked_fill(torch.from_numpy(allowed == 0), -torch.inf)
+        if not self._temperature:
+            return int(logits.argmax())
+        # Several times quicker than `torch.multinomial`, which draws a number for every token.
+        totals = (logits / self._temperature).softmax(-1).cumsum(0, dtype=torch.float64)
+        return int(torch.searchsorted(totals, self._rng.random() * totals[-1], right=True))
+
 
 # Attention within a pack grows with the square of its size, and a GPU needs larger packs to stay busy.
 _PACK_TOKENS = {"cpu": 512, "cuda": 2048}

@@ -4,12 +4,10 @@ from collections.abc import Iterable
 
 from explore.core.seeds import stream
 from explore.questions.question import WORLD_TYPES, Distractor, Question, sketch_of
-from explore.questions.types.base import QuestionType
+from explore.questions.types.base import GivenQuestionType, QuestionType
 from explore.questions.types.change import ChangeQuestion, ReasonQuestion
-from explore.questions.types.given import GivenQuestionType
-from explore.questions.types.influence import InfluenceQuestion
 from explore.questions.types.sequence import SequenceQuestion
-from explore.questions.types.state import StateQuestion
+from explore.questions.types.state import InfluenceQuestion, StateQuestion
 from explore.stories.story import Story
 
 TYPES: dict[str, QuestionType] = {

@@ -1,15 +1,19 @@
-"""What the rest of the program needs to know of a type of question."""
+"""What the rest of the program needs to know of a type of question.
+
+The questions that came with a story which has no sketch, as those of a table do.
+"""
 
 import random
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
-from typing import ClassVar
+from typing import ClassVar, cast
 
+from explore.questions.blind_model import CandidateOption, StoryTexts
 from explore.questions.paraphrases import ParaphraseFilter
-from explore.questions.question import LETTERS, Claim, Distractor, Kind, Parts, Question
+from explore.questions.question import LETTERS, OTHER, Claim, Distractor, Kind, Parts, Question
 from explore.questions.similarity import plain
-from explore.questions.story_texts import CandidateOption, StoryTexts
-from explore.stories.story import Sketch, State
+from explore.stories.lettering import depends_on_others
+from explore.stories.story import GivenSet, Sketch, State
 
 # Possible distractors. The pools drop the answer and any repeats.
 Distractors = Iterable[tuple[Parts, Kind]]
@@ -123,3 +127,30 @@ def distinct(question: Question, options: Distractors) -> tuple[Distractor, ...]
 
 def each_of(texts: Iterable[str], kind: Kind) -> Distractors:
     return (((text,), kind) for text in texts)
+
+
+class GivenQuestionType(QuestionType):
+    """It is not among `TYPES`, since no sketch gives any."""
+
+    name, description = "given", "what its author wrote"
+
+    def questions(self, sketch: Sketch, character: str) -> Iterator[Question]:
+        return iter(())
+
+    def published(self, sketch: Sketch, question: Question) -> Distractors:
+        return ()
+
+    def questions_in(self, given: GivenSet) -> list[Question]:
+        """Less any with an option such as "None of these", which other options would give another meaning."""
+        # A state is looked up only in a sketch.
+        state = cast(State, OTHER)
+        return [
+            Question(each.id, self.name, state, None, each.text, (each.answer,))
+            for each in given.questions
+            if not depends_on_others((each.answer, *each.distractors), each.text)
+        ]
+
+    def own_distractors(self, given: GivenSet, question: Question) -> tuple[Distractor, ...]:
+        """Compared as they are written, since `5` and `-5` differ only in punctuation."""
+        texts = dict.fromkeys(given.named(question.id).distractors)
+        return tuple(Distractor(text, "given") for text in texts if text != question.answer)

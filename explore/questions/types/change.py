@@ -6,11 +6,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import combinations, pairwise, permutations, product
 
 from explore.core.seeds import stream
-from explore.questions.grammar import is_fragment
+from explore.questions.blind_model import CandidateOption, StoryTexts
 from explore.questions.paraphrases import ParaphraseFilter
-from explore.questions.question import Claim, Parts, Question, state_claim
+from explore.questions.question import Claim, Parts, Question, is_fragment, state_claim
 from explore.questions.similarity import plain
-from explore.questions.story_texts import CandidateOption, StoryTexts
 from explore.questions.types.base import Distractors, QuestionType, each_of
 from explore.stories.story import STATES, Sketch, State
 

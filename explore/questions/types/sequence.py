@@ -7,9 +7,9 @@ from itertools import combinations, pairwise, permutations
 import numpy as np
 
 from explore.core.seeds import shuffled, stream
+from explore.questions.blind_model import CandidateOption, StoryTexts
 from explore.questions.paraphrases import ParaphraseFilter
 from explore.questions.question import Claim, Distractor, Kind, Parts, Question, state_claim
-from explore.questions.story_texts import CandidateOption, StoryTexts
 from explore.questions.types.base import Distractors, QuestionType, distinct
 from explore.stories.story import STATES, Sketch
 

@@ -1,14 +1,17 @@
-"""Questions such as: What is the emotion of Ada in scenario 2?"""
+"""Questions such as: What is the emotion of Ada in scenario 2?
+
+Questions such as: In scenario 2, how does the belief of Ada influence the emotion of Ada?
+"""
 
 import random
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
-from explore.questions.grammar import have_one_form, is_fragment
+from explore.questions.blind_model import CandidateOption, StoryTexts
 from explore.questions.paraphrases import ParaphraseFilter
-from explore.questions.question import Claim, Parts, Question, state_claim
-from explore.questions.story_texts import CandidateOption, StoryTexts
+from explore.questions.question import Claim, Parts, Question, have_one_form, is_fragment, state_claim
+from explore.questions.similarity import plain, share_most_words, short_name
 from explore.questions.types.base import Distractors, QuestionType, each_of
-from explore.stories.story import STATES, Sketch
+from explore.stories.story import LINKS, STATES, Sketch, State
 
 
 class StateQuestion(QuestionType):
@@ -59,3 +62,99 @@ class StateQuestion(QuestionType):
 
     def reworded(self, sketch: Sketch, question: Question) -> Parts:
         return (sketch.tracks[question.state].long[question.at],)
+
+
+_CAUSES = {state: [each for each in STATES if each in cause.split("&")] for cause, state in LINKS.items()}
+
+
+class InfluenceQuestion(QuestionType):
+    name, description = "type_c_how", "how one state influences the next"
+    wordings = (
+        "In {0}, how {do} the {causes} of {name} influence the {state} of {name}?",
+        "In {0}, how {do} {name}'s {causes} affect {first}'s {state}?",
+        "What effect {do} the {causes} of {name} have on {first}'s {state} in {0}?",
+    )
+
+    def questions(self, sketch: Sketch, character: str) -> Iterator[Question]:
+        cells = [
+            (cause, to, *cell) for cause, to in LINKS.items() for cell in enumerate(sketch.influences[to], 1)
+        ]
+        for number, (cause, state, scenario, answer) in enumerate(cells, 1):
+            link = f"the {cause} of {character} influence the {state} of {character}"
+            text = f"In scenario {scenario}, how does {link}?"
+            yield Question(f"{self.name}_{number}", self.name, state, scenario, text, (answer,))
+
+    def states(self, question: Question) -> Sequence[State]:
+        return (*_CAUSES[question.state], question.state)
+
+    def worded(self, question: Question, character: str, wording: int, places: Sequence[str]) -> str:
+        causes = _CAUSES[question.state]
+        fields = {
+            "causes": " and ".join(causes),
+            "do": "do" if causes[1:] else "does",
+            "first": short_name(character),
+        }
+        return self.wordings[wording].format(*places, state=question.state, name=character, **fields)
+
+    def published(self, sketch: Sketch, question: Question) -> Distractors:
+        links = sketch.influences
+        yield from each_of(
+            (links[each][question.at] for each in links if each != question.state), "other_state"
+        )
+        # The published questions never borrow from the last scenario.
+        yield from each_of(links[question.state][:-1], "other_scenario")
+
+    def shortcut_proof(self, texts: StoryTexts, question: Question, slots: int) -> Iterable[CandidateOption]:
+        links = texts.sketch.influences[question.state]
+        return texts.options("influences", links, question.state, question, question.at)
+
+    def wide(self, sketch: Sketch, question: Question, rng: random.Random) -> Distractors:
+        yield from each_of(sketch.influences[question.state], "other_scenario")
+        yield from each_of((text for each in sketch.influences.values() for text in each), "other_state")
+
+    def foreign(self, donor: Sketch, question: Question) -> Iterable[Parts]:
+        return ((text,) for text in donor.influences[question.state])
+
+    def also_right(self, paraphrases: ParaphraseFilter, question: Question, parts: Parts) -> bool:
+        """Another scenario's influence may be right where a cause of it and its effect may both hold."""
+        if self.say_the_same(paraphrases, question.parts, parts) or _is_vague(paraphrases, parts[0]):
+            return True
+        sketch, links = paraphrases.sketch, paraphrases.sketch.influences[question.state]
+        if parts[0] not in links:
+            return paraphrases.may_hold(parts[0], question.state, question.at)
+        *causes, effect = (
+            paraphrases.may_hold(sketch.tracks[state].short[links.index(parts[0])], state, question.at)
+            for state in self.states(question)
+        )
+        return effect and any(causes)
+
+    def say_the_same(self, paraphrases: ParaphraseFilter, one: Parts, other: Parts) -> bool:
+        words = (frozenset(plain(parts[0]).split()) for parts in (one, other))
+        return share_most_words(*words) or paraphrases.share_specifics(one[0], other[0])
+
+    def is_unsupported(self, paraphrases: ParaphraseFilter, question: Question) -> bool:
+        return _is_vague(paraphrases, question.answer) or not paraphrases.bears_out(
+            question.state, question.at
+        )
+
+    def claims(self, question: Question, text: str, parts: Parts, character: str) -> tuple[Claim, ...]:
+        causes = " and ".join(_CAUSES[question.state])
+        link = f"this is how the {causes} of {character} influence the {question.state}"
+        return (Claim(f"In this scenario, {link}: {text}", range(question.at, question.at + 1)),)
+
+    def reworded(self, sketch: Sketch, question: Question) -> Parts:
+        """The states themselves, joined."""
+        states = self.states(question)
+        *causes, effect = (
+            f'{each} "{sketch.tracks[each].short[question.at].rstrip(".")}"' for each in states
+        )
+        return (f"From the {' and the '.join(causes)} comes the {effect}.",)
+
+    def excerpt(self, sketch: Sketch, question: Question) -> Iterable[str]:
+        causes = enumerate(sketch.influences[question.state], 1)
+        return (f"What leads to it in scenario {number}: {cause}" for number, cause in causes)
+
+
+def _is_vague(paraphrases: ParaphraseFilter, influence: str) -> bool:
+    """As "Her intention leads directly to her action" is: it names no cause and no effect."""
+    return paraphrases.specifics(influence).bit_count() < 2

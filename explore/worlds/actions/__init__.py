@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Union
 
-from explore.worlds.actions import handling, moving, talk
-from explore.worlds.actions.base import Action, KeyAction
+from explore.worlds.actions import handling, talk
+from explore.worlds.actions.base import Action, Enter, KeyAction, Leave
 
-__all__ = ["KEY_ACTIONS", "AnyAction", "handling", "moving", "talk"]
+__all__ = ["KEY_ACTIONS", "AnyAction", "handling", "talk"]
 
 
 def _kinds(base: type[KeyAction]) -> Iterator[type[KeyAction]]:
@@ -20,4 +20,4 @@ KEY_ACTIONS = {each.KIND: each for each in _kinds(KeyAction)}
 if TYPE_CHECKING:
     AnyAction = Action
 else:
-    AnyAction = Union[moving.Enter, moving.Leave, talk.Distrust, *KEY_ACTIONS.values()]
+    AnyAction = Union[Enter, Leave, talk.Distrust, *KEY_ACTIONS.values()]

@@ -1,12 +1,15 @@
 """What can happen in a story. An action says when it is possible, what it does, and how it is told.
 
 `apply` returns None where the action is not possible. `propose` draws one that is likely to be.
+
+Coming and going.
 """
 
 from collections.abc import Callable, Sequence
 from typing import ClassVar, Self, TypeVar
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from explore.worlds.tracker import Beliefs, People, Seen, Update, World
 
@@ -97,3 +100,33 @@ def done(
         world.steps + 1,
         world.exits,
     )
+
+
+class Enter(Action, frozen=True):
+    room: str
+
+    def apply(self, world: World) -> World | None:
+        if world.room_of(self.actor):
+            return None
+        people = world.present[self.room] | {self.actor}
+        beliefs = looking(world, world.beliefs, self.room, people) if world.places else world.beliefs
+        return replace(
+            world, present={**world.present, self.room: people}, beliefs=beliefs, steps=world.steps + 1
+        )
+
+    def sentence(self) -> str:
+        return f"{self.actor} entered the {self.room}."
+
+
+class Leave(Action, frozen=True):
+    room: str
+
+    def apply(self, world: World) -> World | None:
+        if self.actor not in (people := world.present[self.room]):
+            return None
+        present = {**world.present, self.room: people - {self.actor}}
+        exits = ((self.actor, self.room), *world.exits)
+        return replace(world, present=present, steps=world.steps + 1, exits=exits)
+
+    def sentence(self) -> str:
+        return f"{self.actor} left the {self.room}."

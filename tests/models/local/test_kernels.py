@@ -7,7 +7,7 @@ X86 = {"avx2"}
 
 @pytest.fixture
 def kernels():
-    from explore.models.local import kernels
+    from explore.models.local import checkpoint as kernels
 
     return kernels
 

@@ -10,8 +10,7 @@ import pytest
 from explore.core.errors import ModelError, PromptTooLongError, WeightsChangedError
 from explore.models.backends import open_model
 from explore.models.identity import as_begun
-from explore.models.served.chat.client import TopTokens
-from explore.models.served.chat.scores import from_list, from_marks
+from explore.models.served.chat.client import TopTokens, from_list, from_marks
 from explore.prompts.render import GenerationRequest, Prompt, read_letter, read_mark
 from explore.settings.schema import ModelSettings
 from tests.fake_chat import SERVERS, FakeChat

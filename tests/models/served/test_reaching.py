@@ -8,8 +8,8 @@ from urllib.parse import urlsplit
 import pytest
 
 from explore.core.errors import ModelError
-from explore.models.provenance import Provenance
-from explore.models.served.environment import key_variable, proxy_for
+from explore.models.identity import Provenance
+from explore.models.served.client import key_variable, proxy_for
 from explore.prompts.render import Prompt
 from explore.settings.schema import ModelSettings
 from tests.fake_chat import FakeChat

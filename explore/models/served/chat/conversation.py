@@ -1,27 +1,189 @@
-"""Puts one prompt to a chat server, and vouches that it was read whole."""
+"""Puts one prompt to a chat server, and vouches that it was read whole.
+
+Turns our prompts into messages. The server keeps its template, so its token counts must tell of it.
+
+Catches a server that cuts a long prompt and says nothing, as Ollama does.
+
+A text that is read whole counts as many tokens as its parts. That is checked for the longest prompt so
+far, and first for that prompt twice over, which clears most later ones too. A server that counts no tokens
+gets no prompt that is longer than it is known to read.
+"""
 
 import asyncio
 import json
 import logging
 from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import Any
 
-from explore.core.errors import ModelError
+from explore.core.errors import ModelError, PromptTooLongError
+from explore.models.chat import TAG, Messages
 from explore.models.protocol import Completion
-from explore.models.served.chat.client import SHORT_REPLY, ChatReply, TopTokens
-from explore.models.served.chat.framing import Framing
-from explore.models.served.chat.truncation import TruncationCheck
-from explore.models.served.client import PassingError
-from explore.prompts.render import GenerationRequest, render_turn, rough_token_count, without_control_tokens
+from explore.models.served.chat.client import SHORT_REPLY, ChatClient, ChatReply, TopTokens
+from explore.models.served.client import FilteredError, PassingError
+from explore.prompts.render import (
+    RIGHT,
+    GenerationRequest,
+    render_turn,
+    rough_token_count,
+    without_control_tokens,
+)
 
 log = logging.getLogger(__name__)
+
+_TURN = "Say hello."
+# One token for any tokenizer, at the start of a reply.
+_PREFILL = "A"
+
+
+def user(text: str) -> Messages:
+    return [{"role": "user", "content": text}]
+
+
+@dataclass(frozen=True)
+class Framing:
+    """`bare` counts the tokens of a short turn by itself. It is 0 if the server's counts are of no use."""
+
+    client: ChatClient
+    system_prompt: str
+    bare: int
+    has_system_role: bool
+    takes_prefix: bool
+    _is_control: dict[str, bool] = field(default_factory=dict, init=False)
+
+    def messages(self, turns: Sequence[str], prefix: str = "") -> Messages:
+        """Each turn but the last has been marked right. `prefix` starts the reply."""
+        first, *later = turns
+        if self.system_prompt and self.has_system_role:
+            found = [{"role": "system", "content": self.system_prompt}, *user(first)]
+        else:
+            found = user("\n\n".join(filter(None, (self.system_prompt, first))))
+        for turn in later:
+            found += [{"role": "assistant", "content": RIGHT}, *user(turn)]
+        return found + ([{"role": "assistant", "content": prefix}] if prefix else [])
+
+    async def controls_in(self, text: str) -> list[str]:
+        """A control token adds just one to the count. With no counts, any tag could be one."""
+        tags = sorted(set(TAG.findall(text)))
+        for tag in tags:
+            if self.bare and tag not in self._is_control:
+                once, twice = [await self.client.count(user(_TURN + tag * times)) for times in (1, 2)]
+                self._is_control[tag] = twice - once <= 1
+        return [tag for tag in tags if self._is_control.get(tag, True)]
+
+
+async def open_framing(client: ChatClient, system_prompt: str) -> Framing:
+    bare, again = [await client.count(user(_TURN)) for _ in range(2)]
+    # Some servers leave the tokens that they had cached out of the count.
+    bare = bare if bare == again and await client.count(user(f"{_TURN} {_TURN}")) > bare else 0
+    prefilled = await client.count([*user(_TURN), {"role": "assistant", "content": _PREFILL}]) if bare else 0
+    has_system_role = not system_prompt or await _passes_system_role(client, bool(bare))
+    return Framing(client, system_prompt, bare, has_system_role, bool(bare) and prefilled == bare + 1)
+
+
+async def _passes_system_role(client: ChatClient, has_counts: bool) -> bool:
+    """A template without one either refuses the turn or drops it."""
+    short, long = [
+        await client.attempt([{"role": "system", "content": text}, *user(_TURN)])
+        for text in (_TURN, f"{_TURN} {_TURN}")
+    ]
+    return short is not None and long is not None and (long.read > short.read or not has_counts)
+
+
+# Tokens merge otherwise where two parts meet.
+_SLACK = 3
+# English takes about four bytes a token, and Chinese three.
+_BYTES_IN_A_TOKEN = 3
+
+
+class TruncationCheck:
+    """It takes bytes and tokens into account, since a cut prompt has few tokens and a dense one few bytes."""
+
+    def __init__(self, framing: Framing, context_length: int) -> None:
+        self._framing, self._context_length = framing, context_length
+        self._bytes = self._tokens = self._frame = 0
+        # What a text came to that is known to have been cut.
+        self._limit: int | None = None
+        self._is_needed = bool(framing.bare)
+        self._checking = asyncio.Lock()
+
+    async def require_whole(self, text: str, tokens: int) -> None:
+        """`tokens` is what the server counted for the prompt that holds `text`, if it has been sent."""
+        if (
+            not self._framing.bare
+            and (most := len(text.encode()) // _BYTES_IN_A_TOKEN) > self._context_length
+        ):
+            raise PromptTooLongError(
+                f"A prompt may have {most:,} tokens, and {self._framing.client.connection.root} counts none, "
+                f"so it could cut the prompt unseen. If it reads more than {self._context_length:,}, set "
+                "context_length for this model to what it reads."
+            )
+        if self._is_cleared(text, tokens):
+            return
+        async with self._checking:
+            if not self._is_cleared(text, tokens):
+                with suppress(FilteredError):  # The next prompt of that length is checked instead.
+                    await self._check(text, tokens)
+
+    def _is_cleared(self, text: str, tokens: int) -> bool:
+        return not self._is_needed or (len(text.encode()) <= self._bytes and tokens < self._tokens)
+
+    async def _check(self, text: str, tokens: int) -> None:
+        self._frame = self._frame or await self._count("A") - 1
+        once = await self._count(text)
+        try:
+            if self._limit is None and await self._clears_double(text, once):
+                return
+        except PromptTooLongError:  # A server that refuses long prompts does not cut them.
+            self._is_needed = False
+            return
+        if once == self._limit or not self._adds_up(
+            once, [await self._count(each) for each in _thirds(text)]
+        ):
+            raise PromptTooLongError(
+                f"{self._framing.client.connection.root} read only {once:,} tokens of a prompt, and dropped "
+                "the rest in silence. Serve the model with a longer context: for Ollama, set "
+                "OLLAMA_CONTEXT_LENGTH=8192."
+            )
+        self._clear(text, max(once, tokens) + 1)
+
+    async def _clears_double(self, text: str, once: int) -> bool:
+        """A cut may leave just half the context. With the padding, twice that cannot add up by chance."""
+        padding = "x " * (self._frame + 4 * _SLACK)
+        twice = await self._count(doubled := f"{text}\n{text}\n{padding}")
+        if self._adds_up(twice, [once, once, await self._count(padding)]):
+            self._clear(doubled, twice)
+        else:
+            self._limit = twice
+        return self._limit is None
+
+    def _clear(self, text: str, tokens: int) -> None:
+        self._bytes, self._tokens = max(self._bytes, len(text.encode())), max(self._tokens, tokens)
+
+    def _adds_up(self, whole: int, parts: Sequence[int]) -> bool:
+        return whole >= sum(parts) - (len(parts) - 1) * (self._frame + _SLACK)
+
+    async def _count(self, text: str) -> int:
+        reply = await self._framing.client.send(self._framing.messages([text]), 1)
+        if reply.is_filtered and not reply.read:
+            raise FilteredError(text)
+        return reply.read
+
+
+def _thirds(text: str) -> list[str]:
+    """Split between words, if there are any. Two halves that were both cut could still add up."""
+    size = len(text) // 3
+    first, second = (max(text.rfind(" ", at - size // 2, at), 0) or at for at in (size, 2 * size))
+    return [text[:first], text[first:second], text[second:]]
+
 
 # No model writes this by itself, so seeing it proves that a schema was honoured.
 _PROBE_WORD = "zq7"
 _PROBE_SCHEMA = {"type": "object", "properties": {"word": {"enum": [_PROBE_WORD]}}, "required": ["word"]}
 
 
-class Conversation:
+class ChatSession:
     """`thought_tokens` are added to every reply's limit, for a model that thinks whatever it is told."""
 
     def __init__(self, framing: Framing, thought_tokens: int, context_length: int) -> None:
