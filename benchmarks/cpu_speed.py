@@ -141,8 +141,8 @@ def main():
     flags = {"target.model": arguments.model, "target.scoring": "letter", "target.device": "cpu"}
     target = load_settings(arguments.config, flags).target
     print(f"{target.model}, {torch.get_num_threads()} threads")
-    plain = in_new_process(target.model_copy(update={"dtype": "float32"}), prompts, True)
-    default = in_new_process(target.model_copy(update={"dtype": "auto"}), prompts, False)
+    plain = in_new_process(target.replace(dtype="float32"), prompts, True)
+    default = in_new_process(target.replace(dtype="auto"), prompts, False)
     sys.exit(not report(plain, default, matrix_speeds()))
 
 

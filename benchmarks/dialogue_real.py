@@ -20,7 +20,6 @@ from explore.dialogue.judging import PREFERRED, preferences
 from explore.dialogue.reply import annotated_states, write_replies
 from explore.reports.dialogue import paired_blocks
 from explore.runs.run import Run
-from explore.settings.schema import changed
 from explore.system.files import write_lines
 
 # Before that, the two have only greeted each other.
@@ -63,7 +62,7 @@ async def main(given):
     write_lines(given.work / "none.jsonl", (each.as_json() for each in baseline))
     replies = await write_replies(chats, settings.target, runner)
     inferred = await compared("inferred", replies, baseline, runner)
-    plain_runner = replace(runner, settings=changed(settings, "reply", baseline_instruction=PLAIN))
+    plain_runner = replace(runner, settings=settings.replace_in("reply", baseline_instruction=PLAIN))
     plain = await write_replies(chats, None, plain_runner)
     await compared("inferred", replies, plain, runner, AGAINST_PLAIN)
     if not given.only_inferred:

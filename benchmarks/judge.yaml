@@ -6,5 +6,4 @@ judge:
   doubtful: 0
   attempts: 2
   repairs: 1
-train:
-  mix: {rationale: 0.15}
+  rationales: 0.15

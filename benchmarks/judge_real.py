@@ -15,7 +15,7 @@ import torch
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 from benchmarks.common import check
-from explore.config.loading import continued_settings
+from explore.config.loading import load_settings
 from explore.core.progress import Progress
 from explore.core.stats import ClusteredMean
 from explore.judge.claims import Checker, calibrate
@@ -84,8 +84,8 @@ async def gate_of(worker, items, calibration):
 
 def unseen_items(run, corpus, settings):
     """From the first stories that the run lacks, with distractors of the kinds that its kept items have."""
-    results, planted, by_story = list(run.results()), settings.judge.planted, {}
-    trials = [trial for trial in find_trials(corpus) if trial.id not in run.story_ids()]
+    results, planted, by_story = list(run.results.values()), settings.judge.planted, {}
+    trials = [trial for trial in find_trials(corpus) if trial.id not in run.results]
     kept = tuple(item for result in results for item in result.kept)
     others = islice(sketched_stories(trials, []), len(gate_stories(run, settings)[0]))
     for item in draw_gate_items([replace(results[0], story=each, kept=kept) for each in others], planted, 0):
@@ -95,7 +95,7 @@ def unseen_items(run, corpus, settings):
 
 async def nli_gate(run, items, settings, arguments):
     worker = worker_in(arguments.work / "nli", Entailment(arguments.nli, arguments.nli_dtype), settings)
-    setting = planted_items(run, gate_stories(run, settings)[1], settings)
+    setting = planted_items(gate_stories(run, settings)[1], settings)
     evidence = [each for story in setting for each in (await worker.read_planted(story, setting))[0]]
     return await gate_of(worker, items, calibrate(evidence, doubtful=0))
 
@@ -107,7 +107,7 @@ def every_nth(items, step):
 
 async def generated_an_item(run, worker, calibration, stories, tokenizer):
     tally, count = Generated(tokenizer), 0
-    for result in map(run.result, stories):
+    for result in (run.results[story] for story in stories):
         story, questions = result.story, questions_by_id(result.story)
         cases = [case_of(story, questions[item.id], item) for item in result.kept]
         anchors = filter(None, dict.fromkeys(map(state_anchor, result.kept)))
@@ -134,10 +134,10 @@ def show(name, gate):
 
 def show_hardness(run):
     before, after = ClusteredMean(), ClusteredMean()
-    for story in run.story_ids(STAGE):
-        for item in run.result(story).kept:
+    for story in run.judged:
+        for item in run.results[story].kept:
             before.add(story, item.accuracy)
-        for verdict in (each for each in run.unreviewed(story).verdicts if each.accepted):
+        for verdict in (each for each in run.judged.get(story).verdicts if each.accepted):
             after.add(story, verdict.item.accuracy)
     for name, tally in (("kept", before), ("accepted", after)):
         print(f"The target on {tally.share().count} {name} items: {percent(tally.share())}")
@@ -174,7 +174,7 @@ async def costs(run, items, settings, arguments):
     tokenizer = AutoTokenizer.from_pretrained(settings.judge.weights or settings.judge.model)
     print("\nTokens by claims, and by reasoning alone:")
     async with open_model(settings.judge) as model:
-        judged, new = run.story_ids(STAGE), JudgeWorker([model], settings, Progress(), run)
+        judged, new = list(run.judged), JudgeWorker([model], settings, Progress(), run)
         now = await generated_an_item(run, new, run.gate().calibration, judged, tokenizer)
         old = worker_in(arguments.work / "costs", model, settings)
         then = await generated_an_item(run, old, Calibration(), judged[: arguments.stories], tokenizer)
@@ -186,7 +186,7 @@ PARTS = {"claims": by_claims, "nli": by_nli, "reasoning": by_reasoning, "costs":
 
 async def main(arguments):
     run = Run.open(arguments.run)
-    settings = continued_settings(run.settings_for(STAGE), None, {})
+    settings = load_settings(None, {}, recorded=run.settings_for(STAGE))
     items = unseen_items(run, arguments.corpus, settings)
     return [met for name in arguments.parts for met in await PARTS[name](run, items, settings, arguments)]
 

@@ -17,10 +17,10 @@ from explore.models.backends import open_model
 from explore.prompts.render import Prompt, render_story
 from explore.reports.blocks import percent
 from explore.runs.run import Run
-from explore.runs.training import TrainingFiles
 from explore.stories.story import Story
+from explore.train.dataset import TrainingData
 from explore.train.mix import Example, StoryExamples
-from explore.train.stage import tune_on_examples
+from explore.train.stage import fine_tune
 
 NAMES = ("Ana", "Ben", "Cy", "Dee", "Eli", "Fay", "Gus", "Ida")
 FEELINGS = ("calm", "angry", "proud", "tired", "afraid", "lonely", "bored", "guilty", "glad", "ashamed")
@@ -46,8 +46,8 @@ async def marks(order, seed, folder):
     arguments = {"learning_rate": 3e-4, "warmup_steps": 2, "save_strategy": "no", **length}
     settings = load_settings(None, {**STYLE, "seed": seed, "train.arguments": arguments})
     run = Run(folder / order)
-    await tune_on_examples(run, [drill(at, seed) for at in range(TRAINED)], None, settings, Progress())
-    tuned = load_settings("laptop", {**STYLE, "target.model": str(TrainingFiles(run).model)})
+    await fine_tune(run, TrainingData([drill(at, seed) for at in range(TRAINED)]), settings, Progress())
+    tuned = load_settings("laptop", {**STYLE, "target.model": str(run.training.model)})
     found, rng = {}, stream(seed, "orders")
     async with open_model(tuned.target) as model:
         for each in (drill(TRAINED + at, seed) for at in range(TESTED)):

@@ -89,12 +89,12 @@ def main():
     print("| Backend | Seconds | Speed | The same choice | Probability moved | Accuracy |")
     first = None
     for dtype in given.dtypes:
-        *found, style = in_new_process(target.model_copy(update={"dtype": dtype}), prompts)
+        *found, style = in_new_process(target.replace(dtype=dtype), prompts)
         first, target = first or found, in_style(target, style)
         report(f"In-process, {dtype}", *found, first, asked)
     for kind, file in files.items():
         with llama_server(file, given.work / "server.log", "--ctx-size", "8192", "--threads", threads) as url:
-            *found, _ = measure(target.model_copy(update={"model": url}), prompts)
+            *found, _ = measure(target.replace(model=url), prompts)
         report(f"llama.cpp, {kind}", *found, first, asked)
 
 

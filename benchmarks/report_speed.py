@@ -17,6 +17,7 @@ import msgspec
 
 from benchmarks.common import check, chosen_stories, parser
 from explore.models.protocol import Score
+from explore.runner.stage import StageSpec, record_start
 from explore.runs.run import Run
 from explore.runs.verdicts import Judgement, Verdict
 from explore.search.candidates import candidates_of
@@ -49,7 +50,7 @@ def searched(stories, corpus_index):
 
 def build(run, results, wanted):
     fixed = {"target.scoring": "letter"}
-    run.begin("search", Settings().model_dump(mode="json"), fixed, SimulatedTarget().identity)
+    record_start(run, StageSpec("search", fixed), SimulatedTarget().identity, Settings())
     items, reply = 0, Score((-2.0794415416798357,) * 12, 0.99, 900)
     for number, result in enumerate(cycle(results)):
         if items >= wanted:

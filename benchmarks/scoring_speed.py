@@ -101,7 +101,7 @@ def main():
     results = [
         met
         for scoring in SPEED_UP
-        for met in compare(checkpoint, target.model_copy(update={"scoring": scoring}), prompts, arguments)
+        for met in compare(checkpoint, target.replace(scoring=scoring), prompts, arguments)
     ]
     sys.exit(not all(results))
 

@@ -14,7 +14,7 @@ from explore.search.stage import SearchJob, search_corpus
 async def search(arguments):
     flags = {"search.budget": arguments.budget, "target.model": arguments.target}
     settings = load_settings(arguments.config, flags | {"limit": arguments.stories, "seed": arguments.seed})
-    settings = settings.model_copy(update={"target": await settled(settings.target)})
+    settings = settings.replace(target=await settled(settings.target))
     await search_corpus(
         SearchJob(arguments.corpus, start=arguments.first), settings, Run(arguments.run), Progress()
     )

@@ -24,7 +24,7 @@ ORDERS = 4
 
 
 async def measure(stories, corpus_index, settings, folder):
-    settings = settings.model_copy(update={"target": await settled(settings.target)})
+    settings = settings.replace(target=await settled(settings.target))
     async with open_model(settings.target) as backend:
 
         @contextmanager

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from benchmarks.common import check, mean_marks, parser, print_lead
-from explore.config.loading import load_settings, whole_settings
+from explore.config.loading import load_settings
 from explore.core.progress import Progress
 from explore.core.stats import ClusteredMean
 from explore.infer.answer_key import read_key, read_predictions
@@ -21,11 +21,8 @@ from explore.questions.question import LETTERS
 from explore.questions.workspace import write_shortcut_proof_valid
 from explore.reports.blocks import percent
 from explore.runs.run import Run
-from explore.runs.training import DataReport, TrainingFiles
 from explore.search.stage import SearchJob, search_corpus
-from explore.settings.schema import changed
 from explore.stories.corpus import LETTERED_FILE, find_trials
-from explore.system.files import read_record
 from explore.train.stage import TrainJob, train_plain, train_run
 
 PUBLISHED, PROOF = "published", "shortcut-proof"
@@ -85,16 +82,16 @@ DESIGNS = {
 
 async def train(arm, seed, arguments):
     run, ours = (Run(arguments.work / f"seed{seed}" / name) for name in (arm, "default"))
-    if TrainingFiles(run).model.exists():
+    if run.training.model.exists():
         return
     design = DESIGNS[arguments.profile]
     stories = arguments.stories or design.stories
     settings = load_settings(arguments.profile, {**design.settings, "seed": seed, "limit": stories})
     if arm == "plain":
-        await train_plain(run, ours, arguments.corpus, settings, Progress())
+        await train_plain(TrainJob(run, like=ours), arguments.corpus, settings, Progress())
         return
     if arm == "unsearched":
-        settings = changed(settings, "search", strategy="random")
+        settings = settings.replace_in("search", strategy="random")
     job = SearchJob(arguments.corpus, None, arguments.first + seed * stories)
     await search_corpus(job, settings, run, Progress())
     await judge_run(run, settings, Start(), Progress())
@@ -120,9 +117,9 @@ async def marks(arm, seed, test, arguments):
     run = Run(arguments.work / f"seed{seed}" / arm)
     folder = arguments.work / test
     if not (out := run.path / f"{test}.json").exists():
-        flags = {"target.model": str(TrainingFiles(run).model)}
+        flags = {"target.model": str(run.training.model)}
         await answer_questions(
-            InferJob(folder, out, run), whole_settings(arguments.profile, flags), Progress()
+            InferJob(folder, out, run), load_settings(arguments.profile, flags, whole=True), Progress()
         )
     letters = read_predictions(out)
     return {
@@ -158,8 +155,8 @@ def meets_targets(found):
 def report_tokens(work, arms, seeds):
     for arm in arms:
         runs = [Run(work / f"seed{seed}" / arm) for seed in seeds]
-        trained = [read_record(TrainingFiles(run).report, DataReport).tokens for run in runs]
-        searched = [sum(result.tokens for result in run.results()) for run in runs]
+        trained = [run.training.read_report().tokens for run in runs]
+        searched = [sum(result.tokens for result in run.results.values()) for run in runs]
         print(f"{arm:11} trained on {trained} tokens, and searched with {searched}")
 
 

@@ -3,26 +3,24 @@
 import asyncio
 import json
 import tempfile
-from itertools import islice
 from pathlib import Path
 
 from benchmarks.common import check, chosen_stories, parser
 from explore.config.loading import load_settings
 from explore.core.progress import Progress
 from explore.runs.run import Run
-from explore.runs.training import DataReport, TrainingFiles
-from explore.system.files import read_record
+from explore.train.dataset import TrainingData
 from explore.train.mix import plain_examples
-from explore.train.stage import tune_on_examples
+from explore.train.stage import fine_tune
 
 
 async def questions_a_second(rows, stories, folder):
     """By the trainer's own clock, which leaves out loading the model."""
     flags = {"target.scoring": "letter", "train.rows": rows, "train.arguments": {"save_strategy": "no"}}
-    settings, files = load_settings(None, flags), TrainingFiles(Run(folder / rows))
-    examples = islice(plain_examples(stories, settings), len(stories))
-    await tune_on_examples(files.run, examples, None, settings, Progress())
-    data = read_record(files.report, DataReport)
+    settings, files = load_settings(None, flags), Run(folder / rows).training
+    examples = plain_examples(stories, settings)
+    await fine_tune(Run(files.run_folder), TrainingData(examples), settings, Progress())
+    data = files.read_report()
     seconds = json.loads((files.output / "train_results.json").read_text())["train_runtime"]
     print(f"{rows}: {data.asked} questions in {data.rows} rows, {data.tokens:,} tokens, {seconds:.0f} s")
     return data.asked / seconds

@@ -10,7 +10,6 @@ from explore.config.loading import load_settings
 from explore.core.progress import Progress
 from explore.core.stats import ClusteredMean
 from explore.runs.run import Run
-from explore.settings.schema import changed
 from explore.worlds.stage import search_worlds
 
 
@@ -21,10 +20,10 @@ async def search(settings, budgets, work):
     """
     for stories in range(1, settings.worlds.stories + 1):
         for strategy, budget in budgets.items():
-            if len((run := Run(work / strategy)).story_ids()) < stories:
-                own = changed(settings, "worlds", strategy=strategy, budget=budget, stories=stories)
+            if len((run := Run(work / strategy)).results) < stories:
+                own = settings.replace_in("worlds", strategy=strategy, budget=budget, stories=stories)
                 await search_worlds(own, run, Progress())
-    results = {strategy: list(Run(work / strategy).results()) for strategy in budgets}
+    results = {strategy: list(Run(work / strategy).results.values()) for strategy in budgets}
     return {strategy: found[: settings.worlds.stories] for strategy, found in results.items()}
 
 

@@ -9,9 +9,10 @@ from explore.core.progress import Progress
 from explore.core.seeds import stream
 from explore.runs.run import Run
 from explore.stories.story import Story
+from explore.train.dataset import TrainingData
 from explore.train.mix import Example, StoryExamples
-from explore.train.stage import tune_on_examples
-from explore.train.worlds import paraphrased_examples
+from explore.train.proved import paraphrased_examples
+from explore.train.stage import fine_tune
 from explore.worlds.paraphrase import paraphrased
 from explore.worlds.stage import random_question_set, usable_settings
 
@@ -45,4 +46,4 @@ if __name__ == "__main__":
         for at in range(settings.worlds.stories)
         for each in examples(f"world{at + 1}", places, settings, given.easy)
     ]
-    asyncio.run(tune_on_examples(Run(given.work), by_story, None, settings, Progress()))
+    asyncio.run(fine_tune(Run(given.work), TrainingData(by_story), settings, Progress()))

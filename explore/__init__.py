@@ -6,11 +6,11 @@ Only the names in `__all__` are public. Every module below this one may change.
 from typing import TYPE_CHECKING
 
 from explore.core.errors import ExploreError
-from explore.core.version import __version__
 
 if TYPE_CHECKING:
     from explore.api import Results, answer_questions, judge_items, open_run, score_answers, search_stories
 
+__version__ = "0.2.0"
 __all__ = [
     "ExploreError",
     "Results",

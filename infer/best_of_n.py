@@ -227,7 +227,7 @@ async def score_steps(
 
 
 async def _review(run: Run, stage: str, own: str, worker: Worker, story: str) -> StepScores:
-    traced = run.story_record(stage, story, StoryTraces)
+    traced = run.store(stage, StoryTraces)[story]
     each = [reviews_of(traced.context, turns) for turns in traced.traces]
     # A beginning that traces share is asked about once, and comes just before what continues it.
     asked = sorted({review for reviews in each for review in reviews}, key=lambda review: review.turns)
@@ -249,7 +249,7 @@ _EXAMPLE_FILE = "example.json"
 def example_so_far(run: Run, stage: str) -> bool | None:
     """Whether the stage's traces were asked for with an example, if it has any."""
     path = run.path / stage / _EXAMPLE_FILE
-    return path.exists() and read_record(path, bool) if run.story_ids(stage) else None
+    return path.exists() and read_record(path, bool) if run.store(stage, StoryTraces) else None
 
 
 def settle_example(run: Run, stage: str, settings: Settings) -> bool:

@@ -178,7 +178,7 @@ def kept_eval_items(run: Run) -> list[StoryQuestion]:
     return [
         (story, as_question(story, verdict.item))
         for judgement in run.judgements()
-        for story in [run.result(judgement.story).story]
+        for story in [run.results[judgement.story].story]
         for verdict in judgement.verdicts
         if verdict.accepted and verdict.item.is_measured
     ]

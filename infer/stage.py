@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import islice
@@ -35,8 +35,8 @@ from explore.infer.workflows import (
 from explore.models.backends import model_name
 from explore.models.identity import trained_stories
 from explore.models.protocol import Basis, low_mass_warning, warn_of_inexact
+from explore.runner.resume import default_path
 from explore.runner.stage import StageSpec, open_stage
-from explore.runs.default_paths import default_path
 from explore.runs.run import Run
 from explore.runs.trials import find_test_trials
 from explore.settings.schema import ModelSettings, Rule, Settings, VerifierSettings, prompting
@@ -55,6 +55,7 @@ VerifierOpener = Callable[[], Awaitable[VerifierSettings]]
 class InferJob:
     """With no `run`, replies are kept in a folder under runs/.
 
+    `trials` that are given take the place of reading `stories`.
     `open_verifier` is for one that can be reached only once the traces are written.
     """
 
@@ -62,6 +63,7 @@ class InferJob:
     out: Path
     run: Run | None = None
     open_verifier: VerifierOpener | None = None
+    trials: Sequence[corpus.Trial] = ()
 
 
 @dataclass
@@ -140,8 +142,8 @@ class Answers:
 async def answer_questions(job: InferJob, settings: Settings, progress: Progress) -> Answers:
     """Of a workspace, only `test/` is read."""
     answers = Answers()
-    readable = islice(story_questions_in(job.stories, answers.skipped, settings.columns), settings.limit)
-    hashes = {story.id: story.text_hash() for story, _ in readable}
+    readable = story_questions_in(job.stories, answers.skipped, settings.columns, job.trials)
+    hashes = {story.id: story.text_hash() for story, _ in islice(readable, settings.limit)}
     if not hashes:
         raise corpus.nothing_usable(job.stories, answers.skipped)
     _check_out(job)
@@ -152,7 +154,7 @@ async def answer_questions(job: InferJob, settings: Settings, progress: Progress
     run = await _answer_stories(job, list(hashes), settings, answers, progress)
     if is_verified:
         if job.open_verifier:
-            settings = settings.model_copy(update={"verifier": await job.open_verifier()})
+            settings = settings.replace(verifier=await job.open_verifier())
         answers.trained_on |= _trained_on(hashes, settings.verifier, "verifier")
         with run.locked():
             log.info("Scoring the traces with %s.", settings.verifier.model)
@@ -175,7 +177,7 @@ async def answer_questions(job: InferJob, settings: Settings, progress: Progress
 
 
 def _write_predictions(job: InferJob, settings: Settings, answers: Answers) -> None:
-    trials = find_test_trials(job.stories, settings.columns)
+    trials = job.trials or find_test_trials(job.stories, settings.columns)
     names = {trial.id: corpus.name_in_answers(trial) for trial in trials if trial.id in answers.predictions}
     answers.predictions = {name: answers.predictions[story] for story, name in names.items()}
     loses_answers = job.out.exists() and _has_others(job.out, answers.predictions)
@@ -201,7 +203,7 @@ async def _answer_stories(
         STAGE, settings.target, {}, job.stories.resolve(), await model_name(settings.target)
     )
     spec = StageSpec(STAGE, prompting(settings.target), keeps_status=False)
-    opener = partial(open_infer_worker, job.stories.absolute())
+    opener = partial(open_infer_worker, job.stories.absolute(), job.trials)
     async with open_stage(place, spec, opener, settings, progress) as stage:
         stage.run.refuse_to_overwrite(job.out)
         log.info("Replies are kept in %s", stage.run.path)
@@ -215,10 +217,13 @@ async def _answer_stories(
 
 
 def story_questions_in(
-    path: Path, skipped: list[DataError], columns: ColumnNames | None = None
+    path: Path,
+    skipped: list[DataError],
+    columns: ColumnNames | None = None,
+    given: Sequence[corpus.Trial] = (),
 ) -> Iterator[StoryQuestions]:
-    """Of a workspace, only `test/`."""
-    for trial in find_test_trials(path, columns or {}):
+    """Of a workspace, only `test/` is read. Trials that are `given` take the place of the path's."""
+    for trial in given or find_test_trials(path, columns or {}):
         try:
             yield read_story_questions(trial)
         except DataError as error:

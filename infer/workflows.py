@@ -13,7 +13,7 @@ from pathlib import Path
 
 from explore.core.progress import Progress, together
 from explore.core.seeds import stream
-from explore.infer.best_of_n import Candidates, sample_traces, story_traces, turns_of
+from explore.infer.best_of_n import Candidates, StoryTraces, sample_traces, story_traces, turns_of
 from explore.models.backends import open_model
 from explore.models.protocol import Basis, Model, Score
 from explore.models.wrappers import Counted
@@ -26,17 +26,16 @@ from explore.prompts.render import (
 )
 from explore.questions.question import LETTERS
 from explore.questions.question_file import load_questions
+from explore.runner.cost import WRITING_COST
 from explore.runner.pool import Worker
 from explore.runs.run import Run
 from explore.runs.trials import find_test_trials
-from explore.settings.schema import InferSettings, Settings, changed
+from explore.settings.schema import InferSettings, Settings
 from explore.stories import corpus
 from explore.stories.lettering import names_others
 from explore.stories.story import ChoiceQuestion, Story
 
 _MEAN_OPTIONS = 9
-# A written token takes about as long as this many that are read.
-WRITING_COST = 10
 # Of a trace by the verifier, beside one question.
 _SCORING_COST = 2
 
@@ -136,7 +135,7 @@ def _rotations(settings: Settings) -> int:
 
 
 def _traces(settings: Settings) -> int:
-    return changed(settings, "infer", workflow="best-of-n").infer.sampled
+    return settings.replace_in("infer", workflow="best-of-n").infer.sampled
 
 
 @dataclass(frozen=True)
@@ -218,7 +217,7 @@ class InferWorker(Worker):
                 predicted.candidates = await together(
                     self._pool(model, story, *each, with_example) for each in shown
                 )
-                run.save_story_record(STAGE, story.id, story_traces(story, predicted.candidates))
+                run.store(STAGE, StoryTraces)[story.id] = story_traces(story, predicted.candidates)
                 shown = [
                     each
                     for each, pool in zip(shown, predicted.candidates, strict=True)
@@ -258,8 +257,8 @@ class InferWorker(Worker):
 
 @asynccontextmanager
 async def open_infer_worker(
-    stories: Path, settings: Settings, progress: Progress
+    stories: Path, given: Sequence[corpus.Trial], settings: Settings, progress: Progress
 ) -> AsyncIterator[InferWorker]:
     async with open_model(settings.target) as model:
-        trials = {trial.id: trial for trial in find_test_trials(stories, settings.columns)}
+        trials = {trial.id: trial for trial in given or find_test_trials(stories, settings.columns)}
         yield InferWorker([model], settings, progress, trials)

@@ -14,13 +14,12 @@ from explore.models.identity import NO_MODEL
 from explore.prompts.render import render_story, with_options
 from explore.questions.question_file import published_questions
 from explore.questions.types import questions_by_id
-from explore.runner.cost import Cost, from_sample
+from explore.runner.cost import REPLY_TOKENS, Cost, mean_cost, sample_evenly
 from explore.runs.records import StoryResult
 from explore.runs.run import Run
 from explore.settings.schema import Settings
 from explore.stories.story import Story
 
-_REPLY_TOKENS = 150
 # One to answer an item, and one to rule on it with the sketch.
 _REASONING_CALLS = 2
 
@@ -28,25 +27,34 @@ _REASONING_CALLS = 2
 _Asked = set[tuple[str, str]]
 
 
-def judging_cost(run: Run, settings: Settings, afresh: bool) -> dict[str, Cost]:
-    """For what `run` still lacks, if every item is accepted at the first attempt."""
+def estimate_judging(run: Run, settings: Settings, afresh: bool) -> dict[str, Cost]:
+    """The cost of what `run` still lacks, if every item is accepted at the first attempt."""
     if not settings.has_judge:
         return {}
-    wanted, costs = run.story_ids()[: settings.limit], dict[str, Cost]()
+    wanted, costs = list(run.results)[: settings.limit], dict[str, Cost]()
     asked: _Asked = set()
     if afresh or run.gate() is None:
-        costs["Planted items"] = _gate_cost(run, settings, asked)
-    is_new = afresh or run.begun_with(STAGE) == NO_MODEL  # A judge replaces the verdicts of `none`.
-    judged = set() if is_new else set(run.story_ids(STAGE))
+        costs["Planted items"] = _gate_cost(*gate_stories(run, settings), settings, asked)
+    is_new = afresh or run.model_of(STAGE) == NO_MODEL  # A judge replaces the verdicts of `none`.
+    judged = set() if is_new else set(run.judged)
     waiting = [story_id for story_id in wanted if story_id not in judged]
-    cost = from_sample(waiting, lambda story_id: _story_cost(run.result(story_id), settings, asked))
-    return costs | {f"Judging {len(waiting):,} of {len(wanted):,} stories": cost}
+    cost = mean_cost([_story_cost(run.results[story], settings, asked) for story in sample_evenly(waiting)])
+    return costs | {f"Judging {len(waiting):,} of {len(wanted):,} stories": cost * len(waiting)}
 
 
-def _gate_cost(run: Run, settings: Settings, asked: _Asked) -> Cost:
-    (tested, others), doubtful, cost = gate_stories(run, settings), settings.judge.doubtful, Cost()
+def estimate_from_sample(sample: Sequence[StoryResult], settings: Settings) -> tuple[Cost, Cost]:
+    """The cost of the gate and the mean cost of a story, for a run that has not been searched yet."""
+    # The real gate has two sets of stories, so neither replays the other's claims.
+    gate = _gate_cost(sample, (), settings, set()) + _gate_cost((), sample, settings, set())
+    return gate, mean_cost([_story_cost(result, settings, set()) for result in sample])
+
+
+def _gate_cost(
+    tested: Sequence[StoryResult], others: Sequence[StoryResult], settings: Settings, asked: _Asked
+) -> Cost:
+    doubtful, cost = settings.judge.doubtful, Cost()
     for stories, reasoned in ((tested, doubtful), (others if doubtful < 1 else [], 0.0)):
-        for items in planted_items(run, stories, settings).values():
+        for items in planted_items(stories, settings).values():
             for story, own in by_telling(items):
                 cost += _checking(story, [item.case for item in own], reasoned, asked)
     return cost
@@ -69,7 +77,7 @@ def _story_cost(result: StoryResult, settings: Settings, asked: _Asked) -> Cost:
     )
     if judge.other_characters and (task := other_states_task(story)):
         # The few claims that check the reply cannot be foreseen.
-        cost += Cost.of(render_story(story), [task], _REPLY_TOKENS)
+        cost += Cost.of(render_story(story), [task], REPLY_TOKENS)
     return sum((Cost.of(each.context, [with_options(each)]) for each in passages if judge.doubtful < 1), cost)
 
 
@@ -86,4 +94,4 @@ def _checking(story: Story, cases: Sequence[JudgeInput], reasoned: float, asked:
 
 def _writing(story: Story, cases: Sequence[JudgeInput]) -> Cost:
     """One reply about each."""
-    return Cost.of(render_story(story), [case.as_asked for case in cases], _REPLY_TOKENS)
+    return Cost.of(render_story(story), [case.as_asked for case in cases], REPLY_TOKENS)

@@ -3,8 +3,7 @@
 import logging
 from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 from explore.core.errors import ExploreError
@@ -15,18 +14,19 @@ from explore.judge.gate import FEWEST_PLANTED, GateItem, draw_gate_items, passab
 from explore.judge.story import JudgingPolicy
 from explore.judge.worker import STAGE, JudgeWorker, open_judge_worker
 from explore.models.identity import NO_MODEL
+from explore.runner.resume import check_settings
 from explore.runner.stage import OpenStage, StageSpec, begin_stage, check_executor, open_stage
-from explore.runs.lineage import earlier_runs
+from explore.runs.manifest import METHOD_KEY
+from explore.runs.records import StoryResult
 from explore.runs.run import Run
 from explore.runs.verdicts import GATE_METHOD, Calibration, Gate, GateItemResult, Usage, unjudged
-from explore.settings.schema import JudgeSettings, Settings, changed
+from explore.settings.schema import JudgeSettings, Settings
 from explore.stories.corpus import nothing_usable
 
 log = logging.getLogger(__name__)
 
-_DOUBTFUL = "judge.doubtful"
 # Raise it whenever the same replies would give other support, since a gate's thresholds then mean nothing.
-_SUPPORT, _SUPPORT_VERSION = "the measure of support", 2
+_METHOD = 2
 _FIXED = (
     "scoring",
     "system_prompt",
@@ -58,32 +58,32 @@ class Start:
 
 
 async def judge_run(run: Run, settings: Settings, start: Start, progress: Progress) -> None:
-    settings, spec = check_judging(run, settings, start)
-    story_ids = run.story_ids()[: settings.limit]
+    spec = check_judging(run, settings, start)
+    story_ids = list(run.results)[: settings.limit]
     if not settings.has_judge:
         with begin_stage(run, spec, NO_MODEL, settings):
             for story_id in story_ids:
-                run.save_judgement(unjudged(run.result(story_id)))
+                run.judged[story_id] = unjudged(run.results[story_id])
         return
     async with open_stage(
         run, spec, partial(open_judge_worker, run.for_workers()), settings, progress
     ) as stage:
         # Until it has decided a verdict, it takes in the stories that the search has added.
-        gate = (run.story_ids(STAGE) and run.gate()) or await _run_gate(stage, settings, start)
+        gate = (run.judged and run.gate()) or await _run_gate(stage, settings, start)
         if gate.plants and not gate.passed and not start.override_gate:
             raise GateError(f"{_failure(gate)} {_OVERRIDE}")
-        if judged := set(run.story_ids(STAGE)):
+        if judged := set(run.judged):
             log.info("Resuming: %d stories are already judged.", len(judged))
         policy = JudgingPolicy(gate, start.override_gate, settings.explained_share)
         await stage.map(story_ids, partial(JudgeWorker.judge, policy=policy), judged)
-        if not run.story_ids(STAGE):
+        if not run.judged:
             raise nothing_usable(run.path, stage.skipped)
 
 
-def check_judging(run: Run, settings: Settings, start: Start) -> tuple[Settings, StageSpec]:
-    """Refuses all that needs no judge to see, and writes nothing. Returns how the stage goes on."""
-    if run.is_of_worlds():
-        run.check_worlds_finished()
+def check_judging(run: Run, settings: Settings, start: Start) -> StageSpec:
+    """Refuses all that needs no judge to see, and writes nothing."""
+    if run.kind.is_proved:
+        run.require_proved_to_be_finished()
         raise ExploreError(
             f"The tracker has proved the answers of {run.path}. It is ready for `explore train`."
         )
@@ -93,38 +93,25 @@ def check_judging(run: Run, settings: Settings, start: Start) -> tuple[Settings,
             "--afresh to draw the gate from them too."
         )
     spec = _spec(run, settings, start.afresh)
-    if not start.afresh and spec.has_results() and _DOUBTFUL not in run.manifest().stages[STAGE].fixed:
-        settings, spec = _by_reasoning_alone(run, settings)
-    elif settings.has_judge and settings.judge.doubtful < 1:
-        _warn_of_another_method(run)
-        if not start.afresh and spec.has_results() and _SUPPORT not in run.manifest().stages[STAGE].fixed:
-            raise ExploreError(
-                f"{run.path} has thresholds for another measure of support. Rerun with --afresh."
-            )
     if not start.afresh and spec.has_results():
-        run.check(STAGE, spec.fixed)
+        check_settings(run, STAGE, spec.fixed)
     if settings.has_judge:
         check_executor(settings)
         _check_gate(run, settings, start)
-    return settings, spec
+    return spec
 
 
 def _check_gate(run: Run, settings: Settings, start: Start) -> None:
     """Refuses what no reply of the judge could mend, before any is asked for."""
-    if not start.afresh and _has_verdicts(run) and (gate := run.gate()):
-        if gate.is_outdated:
-            raise ExploreError(
-                f"{run.path} has verdicts from a judge that rejects too many sound items to pass today's "
-                "gate. Rerun with --afresh, which sets the thresholds anew and reuses the judge's replies."
-            )
-    elif settings.judge.planted and not start.override_gate:
+    has_stored_gate = not start.afresh and _has_verdicts(run) and run.gate()
+    if settings.judge.planted and not (has_stored_gate or start.override_gate):
         plants = _planned(run, settings)
         if not passable_types(plants):
             raise ExploreError(f"{_too_few(plants)} {_more_items(run, settings)} {_OVERRIDE}")
 
 
 def _planned(run: Run, settings: Settings) -> list[GateItemResult]:
-    by_story = planted_items(run, gate_stories(run, settings)[0], settings)
+    by_story = planted_items(gate_stories(run, settings)[0], settings)
     return [item.result(True) for items in by_story.values() for item in items]
 
 
@@ -137,7 +124,7 @@ def _too_few(plants: Sequence[GateItemResult]) -> str:
 
 def _more_items(run: Run, settings: Settings) -> str:
     for count in range(max(FEWEST_PLANTED, settings.judge.planted + 1), JudgeSettings().planted + 1):
-        if passable_types(_planned(run, changed(settings, "judge", planted=count))):
+        if passable_types(_planned(run, settings.replace_in("judge", planted=count))):
             return f"Set --planted to {count} or more."
     return (
         f"Search more stories: half of them test the judge, and that half needs {FEWEST_PLANTED} questions. "
@@ -161,12 +148,12 @@ def _failure(gate: Gate) -> str:
 
 
 def _has_verdicts(run: Run) -> bool:
-    return run.begun_with(STAGE) not in (None, NO_MODEL) and bool(run.story_ids(STAGE))
+    return run.model_of(STAGE) not in (None, NO_MODEL) and bool(run.judged)
 
 
 def _spec(run: Run, settings: Settings, afresh: bool) -> StageSpec:
     fixed = {"seed": settings.seed} | {f"judge.{name}": getattr(settings.judge, name) for name in _FIXED}
-    fixed[_SUPPORT] = _SUPPORT_VERSION
+    fixed[METHOD_KEY] = _METHOD
     # A reply's key covers everything else that decides it.
     deciding = ("judge.scoring", "judge.system_prompt")
     return StageSpec(
@@ -179,32 +166,14 @@ def _spec(run: Run, settings: Settings, afresh: bool) -> StageSpec:
     )
 
 
-def _by_reasoning_alone(run: Run, settings: Settings) -> tuple[Settings, StageSpec]:
-    """A stage that an earlier version began goes on as it began. With --afresh, it gets today's method."""
-    log.info(
-        "This run's judge goes on with long reasoning alone, as it began. With --afresh it reads claims."
-    )
-    as_begun = changed(settings, "judge", doubtful=1.0, rationales=bool(settings.judge.rationales))
-    spec = _spec(run, as_begun, afresh=False)
-    fixed = {name: value for name, value in spec.fixed.items() if name not in (_DOUBTFUL, _SUPPORT)}
-    return as_begun, replace(spec, fixed=fixed, recorded=settings.model_dump(mode="json"))
-
-
-def _warn_of_another_method(run: Run) -> None:
-    with suppress(ExploreError):  # Judging does not need the earlier runs to be there.
-        for earlier in earlier_runs(run):
-            stage = earlier.manifest().stages.get(STAGE)
-            if stage and stage.model != NO_MODEL and stage.fixed.get(_DOUBTFUL, 1) == 1:
-                log.warning("%s was judged by long reasoning alone, and this run is not.", earlier.path)
-
-
-def gate_stories(run: Run, settings: Settings) -> tuple[list[str], list[str]]:
-    """Those that test the thresholds, and the others that set them. No text is drawn twice."""
-    by_text: dict[str, str] = {}
-    for story_id in shuffled(run.story_ids(), stream(settings.seed, "plants")):
+def gate_stories(run: Run, settings: Settings) -> tuple[list[StoryResult], list[StoryResult]]:
+    """The stories that test the thresholds, and the others that set them. No text is drawn twice."""
+    by_text: dict[str, StoryResult] = {}
+    for story_id in shuffled(list(run.results), stream(settings.seed, "plants")):
         if len(by_text) == 2 * settings.judge.planted:
             break
-        by_text.setdefault(run.result(story_id).story.text_hash(), story_id)
+        result = run.results[story_id]
+        by_text.setdefault(result.story.text_hash(), result)
     drawn = list(by_text.values())
     return drawn[::2], drawn[1::2]
 
@@ -214,7 +183,7 @@ async def _run_gate(stage: OpenStage[JudgeWorker], settings: Settings, start: St
     tested, others = gate_stories(run, settings)
     if others and settings.judge.doubtful < 1:
         calibration, usage = await _calibrate(stage, others, settings)
-    items = planted_items(run, tested, settings)
+    items = planted_items(tested, settings)
     task = partial(JudgeWorker.run_gate, items=items, calibration=calibration)
     parts = (await stage.map(list(items), task, unit="stories with planted items")).values()
     results = tuple(result for part in parts for result in part.plants)
@@ -230,9 +199,9 @@ async def _run_gate(stage: OpenStage[JudgeWorker], settings: Settings, start: St
 
 
 async def _calibrate(
-    stage: OpenStage[JudgeWorker], stories: Sequence[str], settings: Settings
+    stage: OpenStage[JudgeWorker], stories: Sequence[StoryResult], settings: Settings
 ) -> tuple[Calibration, Usage]:
-    items = planted_items(stage.run, stories, settings)
+    items = planted_items(stories, settings)
     task = partial(JudgeWorker.read_planted, items=items)
     parts = (await stage.map(list(items), task, unit="stories that set thresholds")).values()
     _warn_of_too_long([bool(found) for found, _ in parts], "set its thresholds")
@@ -247,8 +216,8 @@ def _warn_of_too_long(were_read: Sequence[bool], purpose: str) -> None:
         )
 
 
-def planted_items(run: Run, stories: Sequence[str], settings: Settings) -> dict[str, list[GateItem]]:
+def planted_items(stories: Sequence[StoryResult], settings: Settings) -> dict[str, list[GateItem]]:
     by_story: dict[str, list[GateItem]] = defaultdict(list)
-    for item in draw_gate_items(list(map(run.result, stories)), settings.judge.planted, settings.seed):
+    for item in draw_gate_items(stories, settings.judge.planted, settings.seed):
         by_story[item.story.id].append(item)
     return by_story

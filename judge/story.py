@@ -49,11 +49,9 @@ class Repairer:
             taken = Counter(option.kind for option in options.values())
             unlike = self._unlike(question, spares, [option.text for option in options.values()])
             if allowed := [each for each in unlike if taken[each.kind] < room[each.kind]]:
-                spare = next(
-                    (each for each in allowed if each.bracket == item.options[at].bracket), allowed[0]
-                )
+                spare = allowed[0]
                 spares.remove(spare)
-                options[at] = Option(spare.text, spare.kind, 0.0, spare.bracket)
+                options[at] = Option(spare.text, spare.kind, 0.0)
         if len(places := sorted(options)) < FEWEST_OPTIONS:
             return None
         shown = tuple(options[at] for at in places)
@@ -108,7 +106,6 @@ class StoryJudge:
             judge.usage,
             rationales,
             published,
-            self._policy.rationales or 1.0,
         )
 
     def _to_write_for(self, verdicts: Sequence[Verdict]) -> list[str]:

@@ -63,7 +63,7 @@ class JudgeWorker(Worker):
 
     async def judge(self, story_id: str, policy: JudgingPolicy) -> DataError | None:
         """A story that is too long for the judge comes back as that reason."""
-        result, limits = self.run.result(story_id), self.settings.search.limits
+        result, limits = self.run.results[story_id], self.settings.search.limits
         with (
             self._judge_of(result.story) as judge,
             self.run.replies(f"{STAGE}/repairs", story_id) as replies,
@@ -74,7 +74,7 @@ class JudgeWorker(Worker):
                 target, paraphrases = self.cached(replies, 1), ParaphraseFilter(result.story)
                 repairer = Repairer(target, judge.context, limits, paraphrases, searched)
             try:
-                self.run.save_judgement(await StoryJudge(judge, repairer, policy).of(result.kept))
+                self.run.judged[story_id] = await StoryJudge(judge, repairer, policy).of(result.kept)
             except PromptTooLongError as error:
                 return DataError("", "", f"{story_id}: {error}")
         return None

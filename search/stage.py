@@ -12,14 +12,14 @@ from typing import Any, NamedTuple
 from explore.core.errors import DataError, ExploreError, skip
 from explore.core.progress import Progress
 from explore.models.identity import trained_stories
+from explore.runner.resume import check_settings, default_path, resume_error
 from explore.runner.stage import OpenStage, StageSpec, check_executor, open_stage
-from explore.runs.default_paths import default_path
 from explore.runs.lineage import earlier_runs, feedback_for, link
-from explore.runs.run import Run
-from explore.search.method import METHOD_KEY, method_for, method_of
+from explore.runs.manifest import ANNOTATED, METHOD_KEY, STORIES, TABLE, RunKind
+from explore.runs.run import SOURCE, Run
 from explore.search.waves import Learner, waves_of
 from explore.search.worker import STAGE, SearchWorker, open_search_worker
-from explore.settings.schema import Settings, changed, dotted, prompting
+from explore.settings.schema import Settings, dotted, prompting
 from explore.stories import corpus
 from explore.stories.corpus import HeldOut, folders_beside
 from explore.stories.dyntom import LoadedTrial
@@ -29,7 +29,6 @@ log = logging.getLogger(__name__)
 
 # Raise it whenever the same replies would give other items.
 METHOD = 7
-_COMPOSED = "search.composed"
 
 
 @dataclass(frozen=True)
@@ -59,7 +58,7 @@ async def search_corpus(job: SearchJob, settings: Settings, run: Run, progress: 
     trials, copies, earlier, fixed = check_search(job, settings, run)
     if earlier:
         _say_what_carries_over(trials[: settings.limit], earlier)
-    if job.after and method_of(job.after) != fixed[METHOD_KEY]:
+    if job.after and job.after.search_stage().fixed[METHOD_KEY] != METHOD:
         log.warning("%s was searched by another method, so its figures do not compare.", job.after.path)
     opener = partial(
         open_search_worker,
@@ -69,24 +68,19 @@ async def search_corpus(job: SearchJob, settings: Settings, run: Run, progress: 
         trained,
         job.from_plain,
     )
-    as_searched = settings if _COMPOSED in fixed else changed(settings, "search", composed=False)
-    recorded = {"stories": str(stories.resolve()), "after": fixed["after"]}
-    recorded |= as_searched.model_dump(mode="json")
-    if Run(stories).is_annotated():
-        recorded["annotated"] = True
-    spec = StageSpec(STAGE, fixed, recorded=recorded)
+    recorded = {
+        "stories": str(stories.resolve()),
+        "after": fixed["after"],
+        **settings.model_dump(mode="json"),
+    }
+    spec = StageSpec(STAGE, fixed, recorded=recorded, kind=_find_kind(stories, trials))
     async with open_stage(run, spec, opener, settings, progress) as stage:
         if style := stage.pool.identity.style:
             log.info("System prompt: %s", style.system_prompt(settings.target.system_prompt) or "none")
-        if fixed[METHOD_KEY] == METHOD:
-            await search_in_waves(stage, [trial.id for trial in trials], settings.limit)
-            for error in copies:
-                skip(error, stage.skipped)
-        else:  # It is complete. What it skipped stays skipped, though this method might use it.
-            stage.skipped.extend(
-                DataError(each.file, each.field, each.cause) for each in run.status().skipped
-            )
-    if not run.story_ids():
+        await search_in_waves(stage, [trial.id for trial in trials], settings.limit)
+        for error in copies:
+            skip(error, stage.skipped)
+    if not run.results:
         raise corpus.nothing_usable(stories, stage.skipped)
 
 
@@ -104,11 +98,8 @@ def check_search(job: SearchJob, settings: Settings, run: Run) -> SearchPlan:
     check_executor(settings)
     trials, unseen = trials_in_order(job, settings)
     earlier = _earlier(job.after)
-    fixed = _fixed(settings) | {"after": job.after and link(run, job.after)}
-    if run.exists() and run.story_ids() and _COMPOSED not in run.search_stage().fixed:
-        del fixed[_COMPOSED]  # Its method composed no question, whatever the default is now.
+    fixed = _fixed(settings) | {"after": job.after and link(run, job.after), METHOD_KEY: METHOD}
     _check_resumable(run, fixed, settings.limit, trials)
-    fixed[METHOD_KEY] = _method_for(run, trials, settings.limit)
     copies = _check_stories(job.stories, trials, settings)
     if unseen < len(trials):
         _say_what_is_unseen(unseen, len(trials), settings.limit)
@@ -150,15 +141,16 @@ def _fixed(settings: Settings) -> dict[str, Any]:
     return {"seed": settings.seed, **prompting(settings.target), **search}
 
 
-def _method_for(run: Run, trials: Sequence[corpus.Trial], limit: int | None) -> int:
-    usable = len(trials) - len(run.status().skipped)
-    return method_for(run, METHOD, min(usable, limit or usable), "composed questions")
+def _find_kind(stories: Path, trials: Sequence[corpus.Trial]) -> RunKind:
+    if isinstance(trials[0], LoadedTrial) and trials[0].source:
+        return TABLE
+    return ANNOTATED if Run(stories).stage(SOURCE) else STORIES
 
 
 def _earlier(after: Run | None) -> list[Run]:
     if after is None:
         return []
-    if after.is_of_worlds():
+    if after.kind.is_proved:
         raise ExploreError(
             f"{after.path} has no judge's findings. To train on it too, list it in train.worlds."
         )
@@ -173,20 +165,22 @@ def _check_resumable(
     run: Run, fixed: dict[str, Any], limit: int | None, trials: Sequence[corpus.Trial]
 ) -> None:
     """The limit may grow, and stories may be added or mended, but what was searched must be unchanged."""
-    if run.is_of_worlds():
-        raise run.mismatch(STAGE, "it was made by `explore worlds search`")
-    if (before := run.check(STAGE, fixed)) is None:
+    if run.kind.is_proved:
+        raise resume_error(run, STAGE, "it was made by `explore worlds search`")
+    if (before := check_settings(run, STAGE, fixed)) is None:
         return
     earlier = before.settings["limit"]
     if limit is not None and (earlier is None or limit < earlier):
-        raise run.mismatch(STAGE, f"limit was {earlier or 'not set'} and is now {limit}; it can only grow")
+        raise resume_error(
+            run, STAGE, f"limit was {earlier or 'not set'} and is now {limit}; it can only grow"
+        )
     by_id = {trial.id: trial for trial in trials}
-    for result in run.results():
+    for result in run.results.values():
         trial = by_id.get(result.story.id)
         if trial is None or corpus.story_to_search(trial) != result.story:
             change = "is not among these stories" if trial is None else "has changed since"
-            raise run.mismatch(
-                STAGE, f"it searched {result.story.id} of {before.settings['stories']}, which {change}"
+            raise resume_error(
+                run, STAGE, f"it searched {result.story.id} of {before.settings['stories']}, which {change}"
             )
 
 
@@ -232,7 +226,7 @@ async def search_in_waves(
     stage: OpenStage[SearchWorker], story_ids: Sequence[str], limit: int | None
 ) -> None:
     """The limit counts usable stories, so for each that is skipped another is taken."""
-    run, progress, searched = stage.run, stage.progress, set(stage.run.story_ids())
+    run, progress, searched = stage.run, stage.progress, set(stage.run.results)
 
     def wanted() -> int:
         usable = len(story_ids) - len(stage.skipped)
@@ -255,7 +249,7 @@ async def search_in_waves(
             await stage.work(batch, partial(SearchWorker.search, experience=learner.experience), take)
         untried += waiting
         if wanted() > progress.finished:
-            learner.add_results([run.result(each) for each in wave if run.has_story(STAGE, each)])
+            learner.add_results([run.results[each] for each in wave if each in run.results])
     # No more are to be searched, but those that an earlier start passed over must still be reported.
     place = {each: at for at, each in enumerate(story_ids)}
     last = max(map(place.__getitem__, searched), default=0)

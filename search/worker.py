@@ -121,7 +121,7 @@ class SearchWorker(Worker):
                 prompting=prompting,
                 learned=experience.spreads,
             )
-        run.save_result(replace(result, trained_on=story.text_hash() in self.trained))
+        run.results[story_id] = replace(result, trained_on=story.text_hash() in self.trained)
         model.finish()
         return None
 

@@ -12,7 +12,7 @@ from explore.runs.run import Run
 def compose(path, change=lambda item: item, first_turn=0):
     """Every fourth item is plain. Each kept and unsearched one then goes through `change`."""
     run, turns = Run(path), count(first_turn)
-    for result in list(run.results()):
+    for result in list(run.results.values()):
         story = result.story
         questions = {question.id: question for question in questions_of(story, TYPES)}
         composer = Composer(story, list(questions.values()))
@@ -23,7 +23,7 @@ def compose(path, change=lambda item: item, first_turn=0):
                 reference = _in_turn(references, turn) if references else None
                 text = wordings(questions[item.id], story.main_character, reference)[turn % WORDINGS]
                 made.append(change(replace(item, question=text, reference=reference)))
-        run.save_result(replace(result, **{name: tuple(made) for name, made in sets.items()}))
+        run.results[result.story.id] = replace(result, **{name: tuple(made) for name, made in sets.items()})
     return Run(path)
 
 
@@ -37,6 +37,6 @@ def kept_items(run):
     """By story and by the id that exports give them."""
     return {
         (result.story.id, item.id + "_composed" * bool(item.reference)): item
-        for result in run.results()
+        for result in run.results.values()
         for item in result.kept
     }

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from typer.main import get_command
 
-from explore.cli.main import app
+from explore.cli.main import build_app
 from tests.test_surface import surface
 
 ROOT = Path(__file__).parents[1]
@@ -26,7 +26,7 @@ def commands(text):
 @each_page
 def test_every_command_that_is_shown_parses(page):
     for words in commands(PAGES[page]):
-        command = get_command(app)
+        command = get_command(build_app())
         while hasattr(command, "commands"):
             command = command.commands[words.pop(0)]
         assert not command.make_context("explore", words).args

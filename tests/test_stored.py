@@ -17,7 +17,7 @@ from explore.models.identity import read_provenance
 from explore.models.wrappers import _key
 from explore.prompts.render import QWEN_SYSTEM_PROMPT, GenerationRequest, Prompt, StepQuery
 from explore.rounds import play
-from explore.runs.manifest import FORMAT, changed_settings
+from explore.runs.manifest import FORMAT, describe_changes
 from explore.runs.run import Run
 from explore.search import stage as search_stage
 from explore.settings.schema import Settings
@@ -142,7 +142,7 @@ def test_a_stored_run_is_prompted_as_it_began(stories):
         explore("worlds", "search", "--target", server.url, "--stories", 2, "--budget", 24, "--run", "worlds")
     assert all(text.startswith(f"<system>{QWEN_SYSTEM_PROMPT}\n") for text in server.prompts)
     assert min(token for body in server.requests for token in body["logprob_token_ids"]) == ord("a")
-    assert Run.open(Path("worlds")).begun_with("search").style == Style()
+    assert Run.open(Path("worlds")).model_of("search").style == Style()
 
 
 def test_a_game_accepts_its_own_settings():
@@ -150,12 +150,12 @@ def test_a_game_accepts_its_own_settings():
     settings = Settings.model_validate(
         {name: each for name, each in stage.settings.items() if name != "stories"}
     )
-    assert not list(changed_settings(stage.fixed, play.fixed_settings(settings)))
+    assert not list(describe_changes(stage.fixed, play.fixed_settings(settings)))
 
 
 def test_a_setting_that_is_added_later_counts_as_its_default():
-    assert not list(changed_settings({}, {"train.mix.hard": 1}))
-    assert list(changed_settings({}, {"train.mix.hard": 2})) == ["train.mix.hard was 1.0 and is now 2"]
+    assert not list(describe_changes({}, {"train.mix.hard": 1}))
+    assert list(describe_changes({}, {"train.mix.hard": 2})) == ["train.mix.hard was 1.0 and is now 2"]
 
 
 def test_replies_and_default_runs_are_found_under_the_same_names(tmp_path, monkeypatch):

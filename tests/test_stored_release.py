@@ -38,7 +38,7 @@ def printed(*command):
 
 def verdicts(name):
     run = Run.open(Path(name))
-    judgements = map(run.unreviewed, run.story_ids())
+    judgements = map(run.judged.get, list(run.results))
     return {
         judgement.story: [[v.item.id, v.status, v.cause, v.confidence] for v in judgement.verdicts]
         for judgement in judgements
@@ -67,7 +67,7 @@ def decisions():
     run = Run.open(Path("search"))
     return [
         [story, name, review.ruling, review.answer, review.blind and asdict(review.blind)]
-        for story in run.story_ids()
+        for story in list(run.results)
         for name, review in run.reviews.of(story).items()
     ]
 
@@ -77,7 +77,7 @@ READINGS = {
     "verdicts": lambda: {name: verdicts(name) for name in ("search", "table", "worlds", "game/round1")},
     "decisions": decisions,
     "review": lambda: {name: open_run("search").report()["tables"][name] for name in ("review", "blind")},
-    "prose": lambda: list(Run.open(Path("worlds")).prose("world1").retold),
+    "prose": lambda: list(Run.open(Path("worlds")).prose.get("world1").retold),
     "game": arms,
     "curve": lambda: printed("verifier", "curve", "best-of-n.candidates.jsonl"),
     "predictions": lambda: printed("score", "predictions.json", "--answers", "questions.csv")["groups"],

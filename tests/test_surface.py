@@ -7,7 +7,7 @@ from pathlib import Path
 from typer.main import get_command
 
 import explore
-from explore.cli.main import app
+from explore.cli.main import build_app
 from explore.config.loading import choices
 from explore.export.formats import FORMATS as Format
 from explore.settings.schema import Settings, SettingsSection, defaults
@@ -48,7 +48,12 @@ def python_lines():
 def surface():
     formats = (f"explore export --format {each}" for each in Format)
     return sorted(
-        (*command_lines(get_command(app), "explore"), *formats, *setting_lines(Settings), *python_lines())
+        (
+            *command_lines(get_command(build_app()), "explore"),
+            *formats,
+            *setting_lines(Settings),
+            *python_lines(),
+        )
     )
 
 

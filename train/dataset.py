@@ -1,38 +1,44 @@
-"""A run's training data, as the two files that LLaMA-Factory reads."""
+"""Builds a training's rows, for a stock trainer or for our launcher, with each source's share of the loss."""
 
 import hashlib
 import json
-import logging
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import groupby, tee
+from itertools import count, groupby
 from pathlib import Path
-from typing import Any
 
 from explore.core.errors import ExploreError
 from explore.core.seeds import shuffled, stream
 from explore.questions.types import questions_of
-from explore.runs.lineage import earlier_runs
-from explore.runs.run import Run
 from explore.runs.training import DataReport
 from explore.settings.schema import Settings
-from explore.stories.choice_sets import CHOICE_SETS
-from explore.stories.corpus import HeldOut, folders_beside
 from explore.stories.json_fields import read_json
 from explore.stories.story import Story
 from explore.system.files import replacing
 from explore.system.outputs import output_file, write_json_output
 from explore.train.base_model import TrainingTemplate
-from explore.train.mix import StoryExamples, gather
-from explore.train.rows import Conversation, RowMaker, TrainingRow
-from explore.train.shared_rows import SharedRow, SharedRowMaker, Weights
-from explore.train.shares import in_shares, row_weights
-from explore.train.worlds import world_examples, world_runs
-
-log = logging.getLogger(__name__)
+from explore.train.mix import StoryExamples, resample
+from explore.train.rows import Conversation, RowMaker, Terms, TrainingRow, Wording
+from explore.train.shared_rows import Loss, SharedRow, SharedRowMaker, Weights
 
 INFO_FILE = "dataset_info.json"
+# How a source that has both losses divides its share.
+_PARTS: dict[Loss, float] = {"imitation": 0.4, "ranking": 0.6}
+
+
+@dataclass(frozen=True)
+class TrainingData:
+    """Examples that are still to be worded, or conversations that are worded already, story by story.
+
+    With no `shares` of the loss, all tokens weigh alike. With `tokens`, the stories are gone through, and
+    gone through again, until the rows come to that many.
+    """
+
+    by_story: Sequence[StoryExamples] = ()
+    conversations: Sequence[Conversation] = ()
+    shares: Mapping[str, float] | None = None
+    tokens: int | None = None
 
 
 @dataclass(frozen=True)
@@ -111,149 +117,140 @@ def _digest(lines: Iterable[bytes]) -> str:
     return digest.hexdigest()[:16]
 
 
-def training_material(run: Run, settings: Settings) -> list[StoryExamples]:
-    runs = [run, *earlier_runs(run)]
-    is_of_worlds = run.is_of_worlds()
-    by_story = [] if is_of_worlds else list(gather(runs, settings))
-    by_story += world_examples(world_runs(runs, settings), settings, settings.limit if is_of_worlds else None)
-    if not by_story:
-        raise ExploreError(
-            f"{run.path} has nothing to train on: no item was accepted, or train.mix takes none."
-        )
-    sources = dict.fromkeys(Path(each.search_settings()["stories"]) for each in runs if not is_of_worlds)
-    for gone in (source for source in sources if not source.exists()):
-        log.warning("%s is gone, so only the search has checked for held-out stories. See `held_out`.", gone)
-    folders = [folder for source in sources for folder in folders_beside(source)]
-    held_out = HeldOut(dict.fromkeys([*folders, *map(Path, settings.held_out)]))
-    held_out.refuse(text for each in by_story for text in each.texts)
-    return by_story
-
-
-async def build_dataset(
-    by_story: Iterable[StoryExamples], settings: Settings, layout: TrainingTemplate, tokens: int | None = None
-) -> Dataset:
-    """With `tokens`, it takes only as many stories as come to that."""
+async def build_dataset(data: TrainingData, settings: Settings, layout: TrainingTemplate) -> Dataset:
     maker = RowMaker(settings, layout)
-    if tokens is None:
-        by_story = await in_shares(list(by_story), settings, maker.wording)
-    used, report = await _made(maker, by_story, tokens)
-    return Dataset(maker.rows, layout.system_prompt, used, replace(report, shares=maker.terms.shares()))
+    if data.shares:
+        data = replace(
+            data, by_story=await in_shares(data.by_story, data.shares, settings.seed, maker.wording)
+        )
+    stories, report = await _make_rows(maker, data)
+    return Dataset(maker.rows, layout.system_prompt, stories, replace(report, shares=maker.terms.shares()))
 
 
 async def build_shared_dataset(
-    by_story: Iterable[StoryExamples],
-    settings: Settings,
-    layout: TrainingTemplate,
-    tokens: int | None = None,
-    epochs: int = 1,
+    data: TrainingData, settings: Settings, layout: TrainingTemplate, epochs: int = 1
 ) -> SharedDataset:
-    """It has the rows of each epoch in turn, with options drawn afresh. The report is of the first."""
-    rows: list[SharedRow] = []
-    stories, reports = dict[str, str](), []
-    for epoch, examples in enumerate(tee(by_story, epochs)):
-        seed = stream(settings.seed, f"epoch{epoch}").getrandbits(32) if epoch else settings.seed
-        maker = SharedRowMaker(settings.model_copy(update={"seed": seed}), layout)
-        used, report = await _made(maker, examples, tokens)
-        rows, stories = rows + maker.rows, stories | used
-        reports.append(report)
-    weights, shares = row_weights(rows, settings.train.mix.loss_shares)
-    return SharedDataset(rows, weights, stories, replace(reports[0], shares=shares, has_shared_rows=True))
+    """It has the rows of each epoch in turn, with options drawn afresh. The report is of the first epoch."""
+    first = SharedRowMaker(settings, layout)
+    stories, report = await _make_rows(first, data)
+    rows, rng = list(first.rows), stream(settings.seed, "epochs")
+    for epoch in range(1, epochs):
+        if data.conversations:  # They have no options to draw.
+            rows += shuffled(first.rows, rng)
+            continue
+        seed = stream(settings.seed, f"epoch{epoch}").getrandbits(32)
+        maker = SharedRowMaker(settings.replace(seed=seed), layout)
+        stories |= (await _make_rows(maker, data))[0]
+        rows += maker.rows
+    weights, shares = row_weights(rows, data.shares)
+    report = replace(report, shares=shares if data.by_story else {}, has_shared_rows=True)
+    return SharedDataset(rows, weights, stories, report)
 
 
-async def conversation_dataset(
-    conversations: Sequence[Conversation], settings: Settings, layout: TrainingTemplate
-) -> Dataset:
-    maker = RowMaker(settings, layout)
-    for each in conversations:
-        await maker.keep(each.story, each.turns, [(each.question, each.source)])
-    used, report = _summary(maker, {each.text_hash: each.story for each in conversations})
-    return Dataset(maker.rows, layout.system_prompt, used, report)
-
-
-async def shared_conversation_dataset(
-    conversations: Sequence[Conversation], settings: Settings, layout: TrainingTemplate, epochs: int
-) -> SharedDataset:
-    maker, kept = SharedRowMaker(settings, layout), []
-    for story, own in groupby(conversations, lambda each: each.story):
-        kept += await maker.add_conversations(story, own)
-    used, report = _summary(maker, {each.text_hash: each.story for each in conversations})
-    rng = stream(settings.seed, "epochs")
-    rows = maker.rows + [row for _ in range(1, epochs) for row in shuffled(maker.rows, rng)]
-    counts = dict(sorted(Counter(each.source for each in kept).items()))
-    report = replace(report, examples=counts, has_shared_rows=True)
-    return SharedDataset(rows, row_weights(rows, None)[0], used, report)
-
-
-async def _made(
-    maker: RowMaker | SharedRowMaker, by_story: Iterable[StoryExamples], tokens: int | None
+async def _make_rows(
+    maker: RowMaker | SharedRowMaker, data: TrainingData
 ) -> tuple[dict[str, str], DataReport]:
-    taken = await _fill(maker, by_story, tokens)
-    texts = {text.text_hash(): each.story.id for each in taken for text in each.texts}
-    used, report = _summary(maker, texts)
-    return used, replace(report, **_coverage(maker, (each.story for each in taken)))
-
-
-async def _fill(
-    maker: RowMaker | SharedRowMaker, by_story: Iterable[StoryExamples], tokens: int | None
-) -> list[StoryExamples]:
-    """Returns the stories that it took. With `tokens`, it stops at the row that comes nearest to them."""
-    stories, total = [], 0
-    for each in by_story:
-        if each.use and not maker.rows:
-            break  # Nothing fits the cutoff.
-        made = len(maker.rows)
-        await maker.add(each)
-        stories.append(each)
-        total += sum(row.tokens for row in maker.rows[made:])
-        if tokens is not None and total >= tokens:
-            while len(maker.rows) > 1 and total - tokens > maker.rows[-1].tokens / 2:
-                total -= maker.rows.pop().tokens
-            break
-    return stories
-
-
-def _coverage(maker: RowMaker | SharedRowMaker, stories: Iterable[Story]) -> dict[str, Any]:
-    used = {row.story for row in maker.rows} | {each.story for each in maker.too_long}
-    stories = [story for story in stories if (story.sketch or story.given) and story.id in used]
-    askable = {(story.id, each.id) for story in stories for each in questions_of(story)}
-    asked = {(row.story, question) for row in maker.rows for question in row.questions}
-    return {"asked": len(asked & askable), "askable": len(askable)}
-
-
-def _summary(maker: RowMaker | SharedRowMaker, offered: dict[str, str]) -> tuple[dict[str, str], DataReport]:
-    """Shuffles the rows. Returns those of the `offered` stories that have one."""
-    rows, settings, cutoff = maker.rows, maker.settings, maker.settings.train.cutoff
+    """Fills the maker with shuffled rows. Returns their stories' ids by text hash, and the report."""
+    taken, conversations = await _add_stories(maker, data), list[Conversation]()
+    for story, own in groupby(data.conversations, lambda conversation: conversation.story):
+        conversations += await maker.add_conversations(story, own)
+    rows, cutoff = maker.rows, maker.settings.train.cutoff
     if not rows:
-        shortest = min(each.tokens for each in maker.too_long)
+        shortest = min(example.tokens for example in maker.too_long)
         raise ExploreError(
             f"No row fits in {cutoff} tokens; the shortest has {shortest}. Raise train.cutoff."
         )
     # A user's `max_samples` or `val_size` then takes a fair sample.
-    stream(settings.seed, "row order").shuffle(rows)
+    stream(maker.settings.seed, "row order").shuffle(rows)
     used = {row.story for row in rows}
-    stories = {text: story for text, story in offered.items() if story in used}
-    sources = Counter[str](source for row in rows for source in row.sources)
-    tokens = sum(row.tokens for row in rows)
-    return stories, DataReport(
-        len(used), len(rows), tokens, cutoff, dict(sorted(sources.items())), tuple(maker.too_long)
+    offered = {text.text_hash(): examples.story.id for examples in taken for text in examples.texts}
+    offered |= {conversation.text_hash: conversation.story for conversation in data.conversations}
+    sources = [kept.source for kept in conversations] or [source for row in rows for source in row.sources]
+    asked, askable = _count_asked(maker, (examples.story for examples in taken))
+    report = DataReport(
+        stories=len(used),
+        rows=len(rows),
+        tokens=sum(row.tokens for row in rows),
+        cutoff=cutoff,
+        examples=dict(sorted(Counter(sources).items())),
+        too_long=tuple(maker.too_long),
+        asked=asked,
+        askable=askable,
     )
+    return {text: story for text, story in offered.items() if story in used}, report
 
 
-def check_trainable(run: Run) -> None:
-    for each in (run, *earlier_runs(run)):
-        for source in each.table_sources():
-            CHOICE_SETS[source].refuse_training(each.path)
-    run.check_worlds_finished()
-    judged, searched = len(run.story_ids("judge")), len(run.story_ids())
-    if not run.status("judge").finished:
-        state = f"has {judged} of its {searched} stories judged" if judged else "has not been judged"
-        raise ExploreError(
-            f"{run.path} {state}. Run `explore judge` on it to the end; with --judge none, the answers "
-            "stand unchecked."
+async def _add_stories(maker: RowMaker | SharedRowMaker, data: TrainingData) -> list[StoryExamples]:
+    """Returns the stories that it took. Given `tokens`, it stops at the row that comes nearest to them."""
+    taken, total = list[StoryExamples](), 0
+    for use in count():
+        for examples in data.by_story:
+            made = len(maker.rows)
+            await maker.add(replace(examples, use=use))
+            taken.append(examples)
+            total += sum(row.tokens for row in maker.rows[made:])
+            if data.tokens is not None and total >= data.tokens:
+                while len(maker.rows) > 1 and total - data.tokens > maker.rows[-1].tokens / 2:
+                    total -= maker.rows.pop().tokens
+                return taken
+        if data.tokens is None or not maker.rows:
+            break
+    return taken
+
+
+def _count_asked(maker: RowMaker | SharedRowMaker, stories: Iterable[Story]) -> tuple[int, int]:
+    """How many of the stories' published-style questions the rows ask, and how many there are."""
+    used = {row.story for row in maker.rows} | {example.story for example in maker.too_long}
+    stories = [story for story in stories if (story.sketch or story.given) and story.id in used]
+    askable = {(story.id, question.id) for story in stories for question in questions_of(story)}
+    asked = {(row.story, question) for row in maker.rows for question in row.questions}
+    return len(asked & askable), len(askable)
+
+
+def row_weights(
+    rows: Sequence[SharedRow], shares: Mapping[str, float] | None
+) -> tuple[Weights, dict[str, float]]:
+    """Also returns the shares that they reach.
+
+    The average row weighs 1, so the loss has the size of a stock trainer's mean over tokens.
+    """
+    terms, by_loss = Terms(), Counter[tuple[str, Loss]]()
+    for member in (member for row in rows for member in row.members):
+        terms.add(member.source, sum(member.terms.values()))
+        by_loss.update(member.terms)
+    reached, losses = terms.shares(terms.weights(shares)), Counter(source for source, _ in by_loss)
+    return {
+        (source, loss): len(rows) * reached[source] * (_PARTS[loss] if losses[source] > 1 else 1) / count
+        for (source, loss), count in by_loss.items()
+    }, reached
+
+
+async def in_shares(
+    by_story: Sequence[StoryExamples], shares: Mapping[str, float], seed: int, wording: Wording
+) -> list[StoryExamples]:
+    """A stock trainer weighs all tokens alike, so examples are repeated or thinned out."""
+    terms = Terms()
+    for example in (example for each in by_story for example in each.examples):
+        terms.add(example.source, await wording.loss_tokens(example))
+    kept = Counter(_resampled(by_story, terms.weights(shares), seed))
+    resampled = (
+        replace(
+            each, examples=tuple(e for at, e in enumerate(each.examples) for _ in range(kept[number, at]))
         )
-    if judged < searched:
-        log.warning(
-            "Only %d of the %d searched stories are judged, and the rest are left out.", judged, searched
-        )
-    if not run.status().finished:
-        log.warning("The search has not finished, so this uses only the stories that have.")
+        for number, each in enumerate(by_story)
+    )
+    return [each for each in resampled if each.examples]
+
+
+def _resampled(
+    by_story: Sequence[StoryExamples], weights: Mapping[str, float], seed: int
+) -> Iterator[tuple[int, int]]:
+    """The places of the story and of the example, once for each copy."""
+    for source, weight in weights.items():
+        places = [
+            (number, at)
+            for number, each in enumerate(by_story)
+            for at, example in enumerate(each.examples)
+            if example.source == source
+        ]
+        yield from resample(places, weight, stream(seed, source, "shares"))

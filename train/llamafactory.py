@@ -92,7 +92,7 @@ def training_command(
     executable = find_llamafactory(settings)
     program = [*python_of(executable), "-m", LAUNCHER] if settings.rows == "shared" else [str(executable)]
     # The launcher splits its arguments on spaces, so the config's path is given from the run.
-    return Command((*program, "train", f"train/{CONFIG}"), environment | beside(executable), files.run.path)
+    return Command((*program, "train", f"train/{CONFIG}"), environment | beside(executable), files.run_folder)
 
 
 def _script_command(

@@ -1,10 +1,9 @@
 """Chooses what to train on: hard items, published-style ones, rationales and earlier runs' items."""
 
-import itertools
 import logging
 import random
-from collections import ChainMap, Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections import ChainMap
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
@@ -62,22 +61,22 @@ class StoryExamples:
         return stream(seed, self.story.id, f"rows{self.use or ''}")
 
 
-def gather(runs: Sequence[Run], settings: Settings) -> Iterator[StoryExamples]:
+def gather_examples(runs: Sequence[Run], settings: Settings) -> Iterator[StoryExamples]:
     """`runs` are the run to train, then those that it came after. Of tables, the newest has the last word."""
-    used = runs if settings.train.mix.earlier else runs[:1]
+    used = runs if settings.train.mix.takes("earlier") else runs[:1]
     older_tables = [run for run in used if run.table_sources()][1:]
     for run in older_tables:
         log.info(
             "Items of %s are used only where the newest table still has their question and key.", run.path
         )
     used = [run for run in used if run not in older_tables]
-    judged = [set(run.story_ids("judge")[: None if at else settings.limit]) for at, run in enumerate(used)]
+    judged = [set(list(run.judged)[: None if at else settings.limit]) for at, run in enumerate(used)]
     for story_id in sorted(set().union(*judged), key=natural_order):
         # Two corpora may use one id for different stories.
         versions: dict[object, tuple[Story, list[Judgement], list[Judgement]]] = {}
         for at, run in enumerate(used):
             if story_id in judged[at] and (judgement := run.judgement(story_id)):
-                story = run.result(story_id).story
+                story = run.results[story_id].story
                 _, own, earlier = versions.setdefault((story.text_hash(), story.given), (story, [], []))
                 (earlier if at else own).append(judgement)
         for story, own, earlier in versions.values():
@@ -87,31 +86,11 @@ def gather(runs: Sequence[Run], settings: Settings) -> Iterator[StoryExamples]:
                 yield StoryExamples(story, examples)
 
 
-def plain_examples(stories: Sequence[Story], settings: Settings) -> Iterator[StoryExamples]:
-    """Plain SFT's data, with no end: each story's published-style questions, and then all of them again."""
-    for use in itertools.count():
-        for story in stories:
-            yield StoryExamples(story, tuple(_Mixer(story, NO_FEEDBACK, settings).plain_set()), use)
-
-
-def matched(found: Sequence[StoryExamples], model: Sequence[StoryExamples]) -> Iterator[StoryExamples]:
-    """`found`, cut to `model`'s count for each story and source. Published-style questions fill any gap."""
-    room = Counter((_group(each), example.source) for each in model for example in each.examples)
-    totals = Counter(_group(each) for each in model for _ in each.examples)
-    for each in found:
-        group, kept = _group(each), []
-        for example in each.examples:  # The published-style ones are last.
-            if totals[group] if example.source == "published" else room[group, example.source]:
-                kept.append(example)
-                room[group, example.source] -= 1
-                totals[group] -= 1
-        if kept:
-            yield replace(each, examples=tuple(kept))
-
-
-def _group(story_examples: StoryExamples) -> str | None:
-    """Two runs build different stories, so those are counted together."""
-    return None if story_examples.examples[0].source == "worlds" else story_examples.story.id
+def plain_examples(stories: Sequence[Story], settings: Settings) -> list[StoryExamples]:
+    """Plain SFT's data, which is each story's published-style questions."""
+    return [
+        StoryExamples(story, tuple(_Mixer(story, NO_FEEDBACK, settings).plain_set())) for story in stories
+    ]
 
 
 class _Mixer:
@@ -121,36 +100,29 @@ class _Mixer:
         self._rng = stream(settings.seed, story.id, "mix")
 
     def mix(self, newest: Sequence[Judgement], older: Sequence[Judgement]) -> tuple[Example, ...]:
-        mix, rng, judgements = self._mix, self._rng, (*newest, *older)
-        own = [verdict for each in newest for verdict in each.verdicts]
-        earlier = _not_overruled(judgements)[len(own) :]
-        rationales = ChainMap(*(each.rationales for each in judgements))
+        judgements, own = (*newest, *older), [verdict for judged in newest for verdict in judged.verdicts]
         hard = self._accepted(own, "hard")
         seen = {self._key(example): example for example in hard}
-        old = [
-            each
-            for each in self._accepted(earlier, "earlier")
-            if seen.setdefault(self._key(each), each) is each
-        ]
-        old = times(old, mix.earlier, rng)
-        plain = self.plain_set()
-        explained = [replace(each, rationale=rationales.get(each.id)) for each in plain]
+        earlier = self._accepted(_not_overruled(judgements)[len(own) :], "earlier")
+        earlier = [example for example in earlier if seen.setdefault(self._key(example), example) is example]
+        plain, rationales = self.plain_set(), ChainMap(*(judged.rationales for judged in judgements))
+        searched = [*self._if_taken("hard", hard), *self._if_taken("earlier", earlier)]
+        ranked = set(resample(plain, RANKED_SHARE, self._rng) if self._is_cloze else ())
         # A cloze prompt shows no options, so there is no letter for a rationale to end in.
-        parts = () if self._is_cloze else ((hard, judgements), (old, older), (explained, judgements))
-        searched = (*times(hard, mix.hard, rng), *old, *self._reasoned(parts))
-        if mix.published_per_item is not None:
-            plain = self._published((*own, *earlier), _rounded(mix.published_per_item * len(seen), rng))
-        ranked = set(times(plain, RANKED_SHARE, rng) if self._is_cloze and mix.loss_shares else ())
-        return (*searched, *(replace(each, is_ranked=each in ranked) for each in plain))
+        if not self._is_cloze:
+            explained = (
+                *hard,
+                *earlier,
+                *(replace(asked, rationale=rationales.get(asked.id)) for asked in plain),
+            )
+            reasoned = [replace(example, source="rationale") for example in explained if example.rationale]
+            searched += self._if_taken("rationale", reasoned)
+        plain = [replace(example, is_ranked=example in ranked) for example in plain]
+        return (*searched, *self._if_taken("published", plain))
 
-    def _reasoned(self, parts: Iterable[tuple[Sequence[Example], Sequence[Judgement]]]) -> Iterator[Example]:
-        """A judge that explained only a share of the items has thinned them out already."""
-        wanted, by_share = self._mix.rationale, defaultdict[float, list[Example]](list)
-        for examples, judgements in parts:
-            for each in (each for each in examples if each.rationale):
-                by_share[judgements[0].explained].append(replace(each, source="rationale"))
-        for share, examples in by_share.items():
-            yield from times(examples, min(wanted / share, max(1, wanted)), self._rng)
+    def _if_taken(self, source: Source, examples: Sequence[Example]) -> list[Example]:
+        """Each call draws from the story's random stream, which decides the questions that are ranked."""
+        return resample(examples, float(self._mix.takes(source)), self._rng)
 
     def plain_set(self) -> list[Example]:
         """Every published-style question, less what a judge has ruled against."""
@@ -175,24 +147,6 @@ class _Mixer:
         if item.reference and item.reference.anchor.clause in self._feedback.anchors:
             return None
         return self._example(item.id, item.question, item.texts, item.answer)
-
-    def _published(self, verdicts: Sequence[Verdict], count: int) -> list[Example]:
-        """Questions that were not kept come first. One that a judge rejected is never used.
-
-        A composed item takes no question's place.
-        """
-        plain = [verdict for verdict in verdicts if not verdict.item.reference]
-        kept, rejected = {v.item.id for v in plain}, {v.item.id for v in plain if not v.accepted}
-        left_out = kept if self._is_cloze else rejected
-        questions = [entry.answer_first() for entry in self._questions]
-        self._rng.shuffle(questions)
-        questions.sort(key=lambda entry: entry.id in kept)
-        found = (
-            self._example(each.id, each.question, each.options, 0)
-            for each in questions
-            if each.id not in left_out
-        )
-        return [example for example in found if example][:count]
 
     def _example(self, name: str, question: str, options: Sequence[str], answer: int) -> Example | None:
         """Less whatever any judge has ruled against."""
@@ -228,10 +182,11 @@ def _replaces(newer: Verdict, older: Verdict) -> bool:
     )
 
 
-def times(examples: Sequence[T], factor: float, rng: random.Random) -> list[T]:
-    return [*examples] * int(factor) + rng.sample(examples, _rounded(factor % 1 * len(examples), rng))
+def resample(examples: Sequence[T], factor: float, rng: random.Random) -> list[T]:
+    """Repeats or thins out the examples, to `factor` times as many."""
+    return [*examples] * int(factor) + rng.sample(examples, _round_by_chance(factor % 1 * len(examples), rng))
 
 
-def _rounded(count: float, rng: random.Random) -> int:
+def _round_by_chance(count: float, rng: random.Random) -> int:
     """Up or down by chance, so that shares hold over many small stories."""
     return int(count) + (rng.random() < count % 1)

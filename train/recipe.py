@@ -3,15 +3,16 @@
 import logging
 import math
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from explore import configs
 from explore.core.errors import ExploreError
 from explore.core.secrets import is_secret
-from explore.runs.training import TrainingFiles
 from explore.settings.schema import Recipe, Settings, TrainSettings
-from explore.stories.task import DATA_FILE
+from explore.system.processes import release, versions_beside
 from explore.system.yamlfile import read_yaml
+from explore.train.base_model import StartingModel, TrainingTemplate
+from explore.train.llamafactory import find_llamafactory
 from explore.train.task import task_arguments, task_of
 
 log = logging.getLogger(__name__)
@@ -53,6 +54,18 @@ _VARIABLES = {
     "ms_hub_token": "MODELSCOPE_API_TOKEN",
     "swanlab_api_key": "SWANLAB_API_KEY",
 }
+
+# Each is tested to give the same loss under a tree mask. Another might ignore the mask without an error.
+MASKABLE = ("granite", "llama", "mistral", "qwen2", "qwen3", "smollm3")
+# The launcher replaces parts that LLaMA-Factory does not promise to keep.
+_RELEASE = (0, 9, 5)
+# These would be ignored, since they act on LLaMA-Factory's own rows or loss, or they replace the attention.
+_STOCK_ARGUMENTS = (
+    *("max_samples", "val_size", "packing", "neat_packing", "streaming", "train_on_prompt"),
+    *("group_by_length", "train_sampling_strategy", "include_effective_tokens_per_second"),
+    *("label_smoothing_factor", "use_dft_loss", "use_eaft_loss", "use_asft_loss"),
+    *("shift_attn", "use_unsloth", "use_kt", "use_mca", "enable_liger_kernel", "mixture_of_depths"),
+)
 
 
 def chosen_arguments(settings: TrainSettings, gpus: int) -> tuple[str, dict[str, Any]]:
@@ -112,7 +125,7 @@ def with_data_arguments(settings: Settings, arguments: dict[str, Any]) -> Settin
         train = TrainSettings.model_validate(settings.train.model_dump() | given)
     except ValueError:
         raise ExploreError(f"Your cutoff_len should be a number and your template a name: {given}.") from None
-    return settings.model_copy(update={"train": train})
+    return settings.replace(train=train)
 
 
 def training_arguments(chosen: dict[str, Any], settings: Settings, template: str) -> dict[str, Any]:
@@ -122,15 +135,6 @@ def training_arguments(chosen: dict[str, Any], settings: Settings, template: str
     ours = {"stage": "sft", "do_train": True, "template": template, "cutoff_len": settings.train.cutoff}
     # Otherwise a loss that is NaN is logged as the mean of the earlier ones.
     return defaults | chosen | ours | {"logging_nan_inf_filter": False}
-
-
-def path_arguments(base: str, files: TrainingFiles) -> dict[str, Any]:
-    return {
-        "model_name_or_path": base,
-        "dataset": Path(DATA_FILE).stem,
-        "dataset_dir": str(files / "data"),
-        "output_dir": str(files.output),
-    }
 
 
 def _default_recipe(finetuning_type: object, gpus: int) -> Recipe:
@@ -155,3 +159,42 @@ def _located(arguments: dict[str, Any], folder: Path) -> dict[str, Any]:
     if found is None:
         raise ExploreError(f"The DeepSpeed config {name} is not in or above {folder}. Give its full path.")
     return arguments | {"deepspeed": str(found)}
+
+
+def choose_rows(
+    settings: Settings, arguments: dict[str, Any], base: StartingModel, layout: TrainingTemplate
+) -> Literal["shared", "stock"]:
+    if settings.train.rows == "stock":
+        return "stock"
+    train = settings.train
+    obstacle = (
+        settings_obstacle(train, arguments) or _model_obstacle(base, layout) or _release_obstacle(train)
+    )
+    if obstacle and train.rows:
+        raise ExploreError(
+            f"Shared rows cannot be used, since {obstacle}. Change that. They are needed with "
+            "`train.rows: shared`, and for the baselines of a round that had them."
+        )
+    if obstacle:
+        log.warning("Using stock rows, which read a story again for each row, since %s.", obstacle)
+    return "stock" if obstacle else "shared"
+
+
+def settings_obstacle(settings: TrainSettings, arguments: dict[str, Any]) -> str | None:
+    if settings.script or settings.task:
+        return "your own script trains"
+    if (attention := arguments.get("flash_attn", "auto")) not in ("auto", "sdpa", "disabled"):
+        return f"`flash_attn: {attention}` takes no mask"
+    return next((f"`{name}` needs stock rows" for name in _STOCK_ARGUMENTS if arguments.get(name)), None)
+
+
+def _model_obstacle(base: StartingModel, layout: TrainingTemplate) -> str | None:
+    if base.family() not in MASKABLE or base.has_sliding_window():
+        return f"the attention of {base.name} is not known to take a tree mask"
+    return None if layout.is_checked else f"only LLaMA-Factory can render the template '{layout.template}'"
+
+
+def _release_obstacle(settings: TrainSettings) -> str | None:
+    version = versions_beside(find_llamafactory(settings)).get("llamafactory", "unknown")
+    wanted = ".".join(map(str, _RELEASE))
+    return None if release(version) == _RELEASE else f"LLaMA-Factory's version is {version}, and not {wanted}"

@@ -1,21 +1,103 @@
-"""Turns examples into the rows of a stock trainer, which fit the cutoff."""
+"""Words examples as search and inference do, and makes a stock trainer's rows of them, within the cutoff."""
 
 import random
 import sys
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from explore.core.errors import PromptTooLongError
-from explore.models.chat import Turn, defused
-from explore.prompts.render import render_story
+from explore.core.seeds import stream
+from explore.models.chat import Chat, Turn, defused, without_thoughts
+from explore.prompts.render import (
+    Prompt,
+    as_text,
+    reasoned_reply,
+    reasoning_task,
+    render_question,
+    render_story,
+    render_turn,
+)
+from explore.questions.question import LETTERS
 from explore.runs.training import TooLong
 from explore.runs.trials import public_id
 from explore.settings.schema import Settings
 from explore.train.base_model import TrainingTemplate
 from explore.train.mix import Example, StoryExamples
-from explore.train.terms import Terms
-from explore.train.wording import Wording
+
+# A handful of examples would otherwise carry a whole share, and be learned by heart.
+_HEAVIEST = 5
+
+
+@dataclass
+class Terms:
+    """By source: the examples, and the terms that they add to the loss. A term is a token, or a ranking."""
+
+    examples: Counter[str] = field(default_factory=Counter)
+    terms: Counter[str] = field(default_factory=Counter)
+
+    def add(self, source: str, terms: int) -> None:
+        self.examples[source] += 1
+        self.terms[source] += terms
+
+    def weights(self, shares: Mapping[str, float] | None) -> dict[str, float]:
+        """For a term of each source. Those of the plain set, or else of the largest share, weigh 1."""
+        if shares is None or not self.terms:
+            return dict.fromkeys(self.terms, 1.0)
+        anchor = max(self.terms, key=lambda source: (source == "published", shares[source]))
+        found = {}
+        for source, terms in self.terms.items():
+            wanted, most = (
+                shares[source] / shares[anchor],
+                _HEAVIEST * self.examples[source] / self.examples[anchor],
+            )
+            found[source] = min(wanted, most) * self.terms[anchor] / terms
+        return found
+
+    def shares(self, weights: Mapping[str, float] | None = None) -> dict[str, float]:
+        weighed = {source: terms * (weights or {}).get(source, 1) for source, terms in self.terms.items()}
+        return {source: weighed[source] / sum(weighed.values()) for source in sorted(weighed)}
+
+
+class Wording:
+    """Draws the answer's place without replacement, so that each letter is right equally often."""
+
+    def __init__(self, settings: Settings, chat: Chat) -> None:
+        self.is_cloze = settings.target.scoring == "cloze"
+        self._chat, self._rng = chat, stream(settings.seed, "letters")
+        self._places: dict[tuple[bool, int], list[int]] = defaultdict(list)
+
+    def turn(self, context: str, example: Example, rng: random.Random) -> Turn:
+        if self.is_cloze:
+            return cloze_prompt(context, example.question), self.reply(example)
+        options = rng.sample(example.distractors, len(example.distractors))
+        place = self._deal(example.source == "rationale", len(options) + 1)
+        options.insert(place, example.answer)
+        prompt = Prompt(context, example.question, tuple(options))
+        if example.source == "rationale":
+            return render_turn(context, reasoning_task(prompt)), self.reply(example, place)
+        return render_question(prompt, "letter"), self.reply(example, place)
+
+    def reply(self, example: Example, place: int = 0) -> str:
+        if self.is_cloze:
+            return as_text(example.answer)
+        if example.source == "rationale":
+            return reasoned_reply(without_thoughts(example.rationale or ""), place)
+        return self._chat.style.reply(LETTERS[place])
+
+    async def loss_tokens(self, example: Example) -> int:
+        text = self.reply(example) + await self._chat.closing()
+        return len((await self._chat.template.encode([text]))[0])
+
+    def _deal(self, reasoned: bool, option_count: int) -> int:
+        unused = self._places[reasoned, option_count]
+        if not unused:
+            unused += self._rng.sample(range(option_count), option_count)
+        return unused.pop()
+
+
+def cloze_prompt(context: str, question: str) -> str:
+    return render_question(Prompt(context, question, ()), "cloze")
 
 
 @dataclass(frozen=True)
@@ -63,6 +145,16 @@ class RowMaker:
         for examples in _without_repeats(rng.sample(story_examples.examples, len(story_examples.examples))):
             await self._converse(story, context, examples, rng)
 
+    async def add_conversations(
+        self, story: str, conversations: Iterable[Conversation]
+    ) -> list[Conversation]:
+        """Returns the conversations that fit."""
+        return [
+            row
+            for row in conversations
+            if await self._add_row(story, row.turns, [(row.question, row.source)])
+        ]
+
     async def _converse(
         self, story: str, context: str, examples: Sequence[Example], rng: random.Random
     ) -> None:
@@ -85,11 +177,11 @@ class RowMaker:
         await self._keep(story, turns, members)
 
     async def _keep(self, story: str, turns: Sequence[Turn], examples: Sequence[Example]) -> None:
-        if await self.keep(story, turns, [(public_id(example), example.source) for example in examples]):
+        if await self._add_row(story, turns, [(public_id(example), example.source) for example in examples]):
             for example in examples:
                 self.terms.add(example.source, await self.wording.loss_tokens(example))
 
-    async def keep(self, story: str, turns: Sequence[Turn], names: Sequence[tuple[str, str]]) -> bool:
+    async def _add_row(self, story: str, turns: Sequence[Turn], names: Sequence[tuple[str, str]]) -> bool:
         """Whether it fits. `names` has the question and the source of each example."""
         template = self.layout.chat.template
         turns = [(await defused(template, asked), await defused(template, reply)) for asked, reply in turns]

@@ -21,8 +21,7 @@ from explore.runs.trials import public_id
 from explore.settings.schema import Settings
 from explore.train.base_model import VERBATIM, TrainingTemplate
 from explore.train.mix import Example, StoryExamples
-from explore.train.rows import Conversation
-from explore.train.wording import Wording, cloze_prompt
+from explore.train.rows import Conversation, Wording, cloze_prompt
 
 _SEARCHED = ("hard", "earlier", "worlds")
 # A ranking reads each option twice, so more of them would leave room for fewer stories.

@@ -20,6 +20,7 @@ import yaml
 from explore.core.errors import DataError, ExploreError
 from explore.core.secrets import is_secret
 from explore.prompts.render import QWEN_SYSTEM_PROMPT
+from explore.runs.run import Run
 from explore.runs.training import TrainingFiles
 from explore.settings.schema import TrainSettings
 from explore.stories.json_fields import Field, read_json
@@ -149,7 +150,7 @@ def put_in_place(task: TaskFolder, files: TrainingFiles) -> None:
     """The task's data files and YAML become those that this run trains on, wherever the task was then."""
     for file in task.data_files:
         copy_in_place(files / "data" / DATA_FILE, file, task.outputs)
-    begun = files.run.manifest().stages.get("train")
+    begun = Run(files.run_folder).stage("train")
     before = Path(begun.settings["train"]["task"]) if begun else task.root
     arguments = read_yaml(files / llamafactory.CONFIG)
     for name, value in arguments.items():
@@ -194,7 +195,7 @@ class TaskTraining:
         ours, folder = self.files.output, Path(str(theirs.get("output_dir", "")))
         claim = folder / _CLAIM
         is_claimed = claim.is_file() and read_text(claim) == str(ours)
-        for set_aside in filter(Path.is_symlink, self.files.run.path.glob("train.old*/output")):
+        for set_aside in filter(Path.is_symlink, self.files.run_folder.glob("train.old*/output")):
             if is_claimed and set_aside.readlink() == folder:
                 _release(set_aside)
         if ours.is_symlink():

@@ -15,7 +15,7 @@ from explore.stories.task import DATA_FILE
 from explore.system.files import write_record
 from explore.train import llamafactory, recipe, script_checks
 from explore.train.base_model import StartingModel, TrainingTemplate
-from explore.train.dataset import Dataset, SharedDataset
+from explore.train.dataset import Dataset, SharedDataset, TrainingData, build_dataset, build_shared_dataset
 from explore.train.llamafactory import (
     clear_unfinished,
     drop_leftovers,
@@ -36,17 +36,48 @@ _HAD_A_MODEL = ".had-a-model"
 
 @dataclass(frozen=True)
 class Training:
+    """`chosen` are the trainer's arguments without the paths. Shared rows are written for all `epochs`."""
+
     files: TrainingFiles
     settings: Settings
     base: StartingModel
     layout: TrainingTemplate
-    arguments: dict[str, Any]
+    recipe_name: str
+    chosen: dict[str, Any]
+    epochs: int
     nodes: llamafactory.Nodes
+    gpus: int
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        return self.chosen | {
+            "model_name_or_path": self.base.name,
+            "dataset": Path(DATA_FILE).stem,
+            "dataset_dir": str(self.files / "data"),
+            "output_dir": str(self.files.output),
+        }
+
+    @property
+    def fixed(self) -> dict[str, Any]:
+        """What a resumed training may not change, besides its data."""
+        deciding = {name: value for name, value in self.chosen.items() if name not in recipe.FREE}
+        if isinstance(deciding.get("deepspeed"), str):
+            deciding["deepspeed"] = Path(deciding["deepspeed"]).name
+        return {
+            "the number of GPUs": self.gpus,
+            "train.script": self.settings.train.script,
+            "arguments": deciding,
+        }
 
     @property
     def _task(self) -> TaskTraining | None:
         task = task_of(self.settings.train)
         return TaskTraining(task, self.files, self.settings.train) if task else None
+
+    async def build_dataset(self, data: TrainingData) -> Dataset | SharedDataset:
+        if self.settings.train.rows == "shared":
+            return await build_shared_dataset(data, self.settings, self.layout, self.epochs)
+        return await build_dataset(data, self.settings, self.layout)
 
     async def train(self, dataset: Dataset | SharedDataset, progress: Progress) -> None:
         files, script = self.files, self.settings.train.script
@@ -118,11 +149,11 @@ class Training:
         make_servable(draft, self.base.folder)
         earlier = read_provenance(self.base.name)
         stories = (earlier.stories if earlier else {}) | dataset.stories
-        replaced = str(files.model.resolve()) if (files.run.path / _HAD_A_MODEL).exists() else None
+        replaced = str(files.model.resolve()) if (files.run_folder / _HAD_A_MODEL).exists() else None
         prompted, style = (target.scoring, target.system_prompt), self.layout.chat.style
         note = Provenance(self.base.name, hash_model_files(draft), *prompted, stories, replaced, style=style)
         note.save(draft)
-        (files.run.path / _HAD_A_MODEL).touch()
+        (files.run_folder / _HAD_A_MODEL).touch()
         draft.rename(files.model)
         shutil.rmtree(files / "cache", ignore_errors=True)
         if not self.settings.train.script:

@@ -28,7 +28,9 @@ async def compare_models(
 
     Stories that any of the models was trained on are left out for all of them.
     """
-    subject, tables = subject_of(run), {story.id: story for story in run.table_stories()}
+    subject = subject_of(run)
+    results = run.results.values() if run.kind.has_own_questions else ()
+    tables = {result.story.id: result.story for result in results}
     if not subject.marks:
         raise ExploreError(
             f"The target has no score that counts on any item of {run.path}. `explore report` says why."

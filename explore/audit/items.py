@@ -85,7 +85,7 @@ class ItemNames:
 
 def read_named(run: Run, names: Iterable[ItemName]) -> Iterator[AuditItem]:
     for story, group in groupby(names, lambda name: name.story):
-        result, wanted = run.result(story), {name.id for name in group}
+        result, wanted = run.results[story], {name.id for name in group}
         items = (each.item for each in run.verdicts(result) if each.item.id in wanted)
         yield from audit_items_of(result.story, items)
 

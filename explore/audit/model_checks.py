@@ -20,9 +20,9 @@ from explore.models.identity import trained_stories
 from explore.prompts.render import Prompt, prompt_style
 from explore.questions.composing import reworded
 from explore.runner.pool import Worker, open_searched
+from explore.runner.resume import default_path
 from explore.runner.stage import StageSpec, open_stage
-from explore.runs.default_paths import default_path
-from explore.runs.hardness import search_effect
+from explore.runs.records import search_effect
 from explore.runs.run import AUDIT, Run
 from explore.settings.schema import ModelSettings, Settings
 from explore.stories.story import ChoiceQuestion, Story

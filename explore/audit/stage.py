@@ -38,12 +38,11 @@ from explore.audit.solvers import (
     solver_results,
     twins,
 )
-from explore.config.loading import continued_settings, load_settings
+from explore.config.loading import load_settings
 from explore.core.errors import DataError, ExploreError, ModelError
 from explore.core.progress import Progress
 from explore.rounds.record import searched_run
-from explore.runs.default_paths import RUNS
-from explore.runs.hardness import Exclusions
+from explore.runner.resume import RUNS
 from explore.runs.records import Skip
 from explore.runs.run import AUDIT, Run
 from explore.stories.columns import ColumnNames
@@ -104,11 +103,11 @@ class AuditJob:
 def subject_of(run: Run) -> Subject:
     marks: Marks = {}
     unsearched: Marks = {}
-    audited, exclusions = list[AuditItem](), Exclusions(run)
-    for result in run.results():
+    audited: list[AuditItem] = []
+    for result in run.results.values():
         kept = [verdict.item for verdict in run.verdicts(result) if verdict.accepted]
         audited += audit_items_of(result.story, kept)
-        if exclusions.of(result):
+        if result.exclusion:
             continue
         usual, measured = result.ordinary_story or result.story, [item for item in kept if item.is_measured]
         for found, story, items in (
@@ -251,8 +250,8 @@ def read_inputs(path: Path, flags: Flags) -> AuditInputs:
 def _of_run(run: Run, flags: Flags) -> AuditInputs:
     """The target is scored as it was searched, whatever the flags say."""
     named = None if flags.target == _NOBODY else flags.target
-    settings = continued_settings(
-        run.search_settings(), flags.config, {"target.model": named, "seed": flags.seed}
+    settings = load_settings(
+        flags.config, {"target.model": named, "seed": flags.seed}, recorded=run.search_settings()
     )
     folder = run.path / AUDIT
     target = AuditModel(settings.target, folder, run)

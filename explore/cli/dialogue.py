@@ -1,32 +1,54 @@
 """`explore annotate` and `explore reply`, and the part of `explore score` that scores replies."""
 
-import shlex
 from collections.abc import Sequence
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
-from explore.cli import options
+from explore.cli import console, options
+from explore.cli.options import given_flags, setting
+from explore.cli.running import quote, resolve_writer, run_stage
+from explore.config.loading import load_settings
 from explore.core.errors import ExploreError
+from explore.dialogue.annotate import ANNOTATIONS_FILE, JobRunner
+from explore.dialogue.annotate import annotate as annotate_path
+from explore.dialogue.judging import preferences, rate_replies
+from explore.dialogue.reply import (
+    annotated_states,
+    chats_to_answer,
+    read_replies,
+    unseen_chats,
+    write_replies,
+)
+from explore.reports.blocks import counted
+from explore.reports.dialogue import annotation_blocks, reply_score_blocks
+from explore.runs.run import Run
+from explore.settings.schema import Settings
+from explore.system.files import check_writable
+from explore.system.outputs import write_keeping
+from explore.system.processes import install_command
 
 REPLY_RUN = Path("runs/replies")
 _SCORING_PACKAGES = ("sacrebleu", "rouge_score", "nltk", "sentence_transformers")
 
 ReplyRun = Annotated[Path, Option(metavar="DIR", help="Where the models' output on chats is kept.")]
-ChatLimit = Annotated[int | None, Option(metavar="N", help="Use only the first so many stories or chats.")]
+ChatLimit = Annotated[int | None, setting("limit", "N", "Use only the first so many stories or chats.")]
 Layout = Annotated[
     str | None,
-    Option(
-        metavar="NAME",
-        help="A transcript's layout, where two fit: named, narrated, play, screenplay, whatsapp, time-name, "
+    setting(
+        "annotate.layout",
+        "NAME",
+        "A transcript's layout, where two fit: named, narrated, play, screenplay, whatsapp, time-name, "
         "name-time, zoom-chat or subtitles. annotate also takes prose.",
-        show_default="the one that fits",
+        "the one that fits",
     ),
 ]
 
 
 def annotate(
+    ctx: Context,
     path: Annotated[
         Path,
         Argument(
@@ -35,35 +57,25 @@ def annotate(
         ),
     ],
     out: Annotated[Path, Option(metavar="DIR", help="Where the trials or the annotated chats go.")],
-    judge: Annotated[str | None, Option(metavar="MODEL", help="The model that writes the states.")] = None,
+    judge: Annotated[str | None, setting("judge.model", "MODEL", "The model that writes the states.")] = None,
     character: Annotated[
         str | None,
-        Option(metavar="NAME", help="Whose states. Prose needs it.", show_default="whoever says most"),
+        setting("annotate.character", "NAME", "Whose states. Prose needs it.", "whoever says most"),
     ] = None,
     layout: Layout = None,
     config: options.Config = None,
     seed: options.Seed = None,
     limit: ChatLimit = None,
 ) -> None:
-    """Have the judge write mental states for stories, transcripts or support chats. Rerun to resume."""
-    from explore.cli import console
-    from explore.cli.running import run_stage
-    from explore.config.loading import whole_settings
-    from explore.dialogue.annotate import ANNOTATIONS_FILE, JobRunner
-    from explore.dialogue.annotate import annotate as annotate_path
-    from explore.reports.dialogue import annotation_blocks
-    from explore.runs.run import Run
-
-    flags = {"judge.model": judge, "annotate.character": character, "seed": seed, "limit": limit}
-    settings = whole_settings(config, flags | {"annotate.layout": layout})
+    settings = load_settings(config, given_flags(ctx), whole=True)
     done = run_stage(lambda progress: annotate_path(path, JobRunner(Run(out), settings, progress)))
     console.show(annotation_blocks(done))
     if not (done.written or (done.given and not done.failures)):
         raise ExploreError("Nothing could be annotated. Use a stronger --judge, or raise judge.attempts.")
     if done.unit == "story":
-        console.say(f"\nSearch them:  explore search {shlex.quote(str(out))}")
+        console.say(f"\nSearch them:  explore search {quote(out)}")
     else:
-        console.say(f"\nWrote {out / ANNOTATIONS_FILE}. Train on it:  explore train {shlex.quote(str(out))}")
+        console.say(f"\nWrote {out / ANNOTATIONS_FILE}. Train on it:  explore train {quote(out)}")
 
 
 def reply(
@@ -102,20 +114,6 @@ def reply(
     seed: options.Seed = None,
     limit: ChatLimit = None,
 ) -> None:
-    """Infer the supporter's states from each history, and reply from them (experimental). It resumes.
-
-    A judge's preference for them over replies from no states is 46% (31 to 61).
-    """
-    from explore.cli import console
-    from explore.cli.running import run_stage, settle_writer
-    from explore.config.loading import load_settings
-    from explore.dialogue.annotate import ANNOTATIONS_FILE, JobRunner
-    from explore.dialogue.reply import annotated_states, chats_to_answer, unseen_chats, write_replies
-    from explore.reports.blocks import counted
-    from explore.runs.run import Run
-    from explore.system.files import check_writable
-    from explore.system.outputs import write_keeping
-
     sources = {"nobody": no_states, "the annotator": true_states, "other chats": shuffled_states}
     if sum(map(bool, (states_from, *sources.values()))) > 1:
         raise ExploreError(
@@ -129,10 +127,10 @@ def reply(
         raise ExploreError(f"--out {out} should be a .jsonl file, and not the chats' own.")
     check_writable(out)
     asked = chats_to_answer(chats, limit, [], layout)
-    settings = settle_writer(load_settings(config, {"target.model": model, "seed": seed}))
+    settings = resolve_writer(load_settings(config, {"target.model": model, "seed": seed}))
     reader = settings.target
     if states_from:
-        reader = settle_writer(load_settings(config, {"target.model": states_from})).target
+        reader = resolve_writer(load_settings(config, {"target.model": states_from})).target
     asked = unseen_chats(asked, (reader, settings.target))
     source = next(filter(sources.__getitem__, sources), None)
     given = (
@@ -144,13 +142,13 @@ def reply(
             asked, None if source else reader, JobRunner(Run(run), settings, progress), given
         )
     )
-    write_keeping(out, [each.as_json() for each in replies])
-    written = [each for each in replies if each.text]
-    for each in (each for each in written if each.exchange.reply is None):
-        console.say(f"{each.text}\n")
+    write_keeping(out, [turn.as_json() for turn in replies])
+    written = [turn for turn in replies if turn.text]
+    for turn in (turn for turn in written if turn.exchange.reply is None):
+        console.say(f"{turn.text}\n")
     console.say(
         f"Replied to {len(written):,} of {counted(len(replies), 'turn')} in {counted(len(asked), 'chat')}; "
-        f"{sum(each.cut_off for each in written):,} were cut off. Wrote {out}"
+        f"{sum(turn.cut_off for turn in written):,} were cut off. Wrote {out}"
     )
     if not written:
         raise ExploreError(
@@ -158,43 +156,25 @@ def reply(
         )
 
 
-def score_replies(
-    files: Sequence[Path],
-    run: Path,
-    config: str | None,
-    flags: dict[str, object],
-    partial: bool,
-    as_json: bool,
-) -> None:
-    from explore.cli import console
-    from explore.cli.running import run_stage
-    from explore.config.loading import load_settings
-    from explore.dialogue.annotate import JobRunner
-    from explore.dialogue.judging import preferences, rate_replies
-    from explore.dialogue.reply import read_replies
-    from explore.reports.dialogue import reply_score_blocks
-    from explore.runs.run import Run
+def score_replies(files: Sequence[Path], run: Run, settings: Settings, partial: bool, as_json: bool) -> None:
 
-    settings, given = load_settings(config, flags), list(map(read_replies, files))
+    given = list(map(read_replies, files))
     embedder = None if settings.reply.embedder == "none" else settings.reply.embedder
     _require(_SCORING_PACKAGES if embedder else _SCORING_PACKAGES[:-1])
     from explore.dialogue import metrics
 
     totals = list(map(len, given))
     given = metrics.answered_by_all(given) if partial else given
-    pairs, everything = metrics.pair_up(*given) if given[1:] else [], [each for one in given for each in one]
+    pairs = metrics.pair_up(*given) if given[1:] else []
+    everything = [reply for replies in given for reply in replies]
     ratings = {}
     if settings.has_judge:
-        ratings = run_stage(
-            lambda progress: rate_replies(everything, JobRunner(Run(run), settings, progress))
-        )
+        ratings = run_stage(lambda progress: rate_replies(everything, JobRunner(run, settings, progress)))
     wanted = metrics.metrics_for(everything, embedder, ratings)
-    cards, differences = (
-        [metrics.measure(replies, wanted, total) for replies, total in zip(given, totals, strict=True)],
-        metrics.compare(pairs, wanted),
-    )
+    cards = [metrics.measure(replies, wanted, total) for replies, total in zip(given, totals, strict=True)]
+    differences = metrics.compare(pairs, wanted)
     if pairs and settings.has_judge:
-        differences |= run_stage(lambda progress: preferences(pairs, JobRunner(Run(run), settings, progress)))
+        differences |= run_stage(lambda progress: preferences(pairs, JobRunner(run, settings, progress)))
     if as_json:
         console.show_scores_as_json(cards, differences)
     else:
@@ -202,9 +182,6 @@ def score_replies(
 
 
 def _require(packages: Sequence[str]) -> None:
-    from importlib.util import find_spec
-
-    from explore.system.processes import install_command
 
     if missing := [name for name in packages if find_spec(name) is None]:
         raise ExploreError(f"Scoring replies needs {', '.join(missing)}. Run: {install_command('dialogue')}")

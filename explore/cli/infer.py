@@ -1,17 +1,28 @@
 """`explore infer` and `explore score`."""
 
-import shlex
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
-from explore.cli import options
+from explore.api import find_stories, prepare_inference
+from explore.cli import console, options
 from explore.cli.dialogue import REPLY_RUN, ReplyRun, score_replies
+from explore.cli.options import given_flags, setting
+from explore.cli.running import quote, run_stage
+from explore.config.loading import load_settings
 from explore.core.errors import ExploreError
+from explore.infer.best_of_n import candidates_beside
+from explore.infer.scoring import score_files
+from explore.infer.stage import InferJob, answer_questions
+from explore.infer.workflows import WORKFLOWS
+from explore.reports.scores import answers_blocks, comparison_blocks, scorecard_blocks
+from explore.runs.run import Run
+from explore.stories.columns import parse_column_names
 
 
 def infer(
+    ctx: Context,
     test: Annotated[
         Path | None,
         Argument(
@@ -23,31 +34,32 @@ def infer(
     ] = None,
     model: Annotated[
         str | None,
-        Option(
-            "--model",
-            metavar="MODEL",
-            help="A server's URL or URL#NAME, a hub name or a folder.",
-            show_default="the config's target, or the laptop profile's",
+        setting(
+            "target.model",
+            "MODEL",
+            "A server's URL or URL#NAME, a hub name or a folder.",
+            "the config's target, or the laptop profile's",
+            flag="--model",
         ),
     ] = None,
     out: Annotated[Path, Option(metavar="FILE", help="The predictions to write.")] = Path("test.json"),
     workflow: Annotated[
-        str | None, Option(metavar="NAME", help="One of {workflows}.", show_default="direct")
+        str | None, setting("infer.workflow", "NAME", f"One of {', '.join(WORKFLOWS)}.", "direct")
     ] = None,
     verifier: Annotated[
-        str | None, Option(metavar="MODEL", help="What `explore verifier train` made, for best-of-n.")
+        str | None, setting("verifier.model", "MODEL", "What `explore verifier train` made, for best-of-n.")
     ] = None,
     rule: Annotated[
         str | None,
-        Option(
-            metavar="NAME",
-            help="majority, avg, last, min, prod, or weighted- and one of the last four.",
-            show_default="weighted-prod",
+        setting(
+            "infer.rule",
+            "NAME",
+            "majority, avg, last, min, prod, or weighted- and one of the last four.",
+            "weighted-prod",
         ),
     ] = None,
     samples: Annotated[
-        int | None,
-        Option(metavar="N", help="Samples for each question.", show_default="reason 5, best-of-n 16"),
+        int | None, setting("infer.samples", "N", "Samples for each question.", "reason 5, best-of-n 16")
     ] = None,
     scoring: options.ScoringName = None,
     run: Annotated[
@@ -61,28 +73,8 @@ def infer(
     seed: options.Seed = None,
     limit: options.Limit = None,
 ) -> None:
-    """Answer every question of a test set with one model. Rerun the command to resume."""
-    from explore.cli import console
-    from explore.cli.running import run_stage, settle_target, settle_verifier, stories_or_examples
-    from explore.config.loading import whole_settings
-    from explore.infer.best_of_n import candidates_beside
-    from explore.infer.stage import InferJob, answer_questions
-    from explore.infer.workflows import WORKFLOWS
-    from explore.reports.scores import answers_blocks
-    from explore.runs.run import Run
-    from explore.stories.columns import parse_column_names
-
-    flags: dict[str, object] = {"target.model": model, "target.scoring": scoring, "infer.workflow": workflow}
-    flags |= {"verifier.model": verifier, "infer.rule": rule, "infer.samples": samples}
-    flags |= {"columns": parse_column_names(columns)}
-    flags |= {"executor": executor, "ray.workers": workers, "token_limit": token_limit}
-    settings = whole_settings(config, flags | {"seed": seed, "limit": limit})
-    job = InferJob(stories_or_examples(test), out, Run(run) if run else None)
-    if WORKFLOWS[settings.infer.workflow].writes_traces:
-        settings = settle_verifier(settings) if settings.uses_verifier else settings
-    elif verifier or rule:
-        raise ExploreError("--verifier and --rule need --workflow best-of-n.")
-    settings = settle_target(settings, keep_scoring=scoring is not None)
+    job = InferJob(find_stories(test), out, Run(run) if run else None)
+    settings = run_stage(lambda _: prepare_inference(config, given_flags(ctx)))
     console.note(
         f"Asking {settings.target.model}: {settings.infer.workflow}, {settings.target.scoring} scoring."
     )
@@ -90,11 +82,12 @@ def infer(
     console.show(answers_blocks(answers))
     console.say(f"Wrote {out}")
     if answers.candidates:
-        console.say(f"Compare the rules:  explore verifier curve {shlex.quote(str(candidates_beside(out)))}")
+        console.say(f"Compare the rules:  explore verifier curve {quote(candidates_beside(out))}")
     answers.check(out)
 
 
 def score(
+    ctx: Context,
     predictions: Annotated[
         Path, Argument(metavar="PREDICTIONS", help="A file that infer wrote, or a .jsonl file of reply's.")
     ],
@@ -114,30 +107,25 @@ def score(
         bool,
         Option("--partial", help="Score only what every file answers. Otherwise a missing answer is wrong."),
     ] = False,
-    judge: Annotated[str | None, Option(metavar="MODEL", help="For replies: a model to rate them.")] = None,
+    judge: Annotated[
+        str | None, setting("judge.model", "MODEL", "For replies: a model to rate them.")
+    ] = None,
     embedder: Annotated[
         str | None,
-        Option(
-            metavar="MODEL",
-            help="For replies: a sentence embedder, or none.",
-            show_default="all-MiniLM-L6-v2",
-        ),
+        setting("reply.embedder", "MODEL", "For replies: a sentence embedder, or none.", "all-MiniLM-L6-v2"),
     ] = None,
     columns: options.Columns = None,
     run: ReplyRun = REPLY_RUN,
     as_json: options.AsJson = False,
     config: options.Config = None,
 ) -> None:
-    """Give the accuracy of predictions, or the quality of replies."""
     files = [predictions, *(compare or ())]
     if predictions.suffix.lower() == ".jsonl":
         if answers:
             raise ExploreError("A file of replies holds its own answers. Leave out --answers.")
         if len(files) > 2:
             raise ExploreError("Replies are compared two files at a time. Give --compare once.")
-        score_replies(
-            files, run, config, {"judge.model": judge, "reply.embedder": embedder}, partial, as_json
-        )
+        score_replies(files, Run(run), load_settings(config, given_flags(ctx)), partial, as_json)
     elif judge or embedder:
         raise ExploreError("--judge and --embedder are for a .jsonl file that `explore reply` wrote.")
     else:
@@ -147,15 +135,8 @@ def score(
 def _score_predictions(
     files: list[Path], answers: Path | None, columns: str | None, partial: bool, as_json: bool
 ) -> None:
-    from explore.cli import console
-    from explore.cli.running import stories_or_examples
-    from explore.infer.scoring import score_files
-    from explore.reports.scores import comparison_blocks, scorecard_blocks
-    from explore.stories.columns import parse_column_names
 
-    cards, differences = score_files(
-        files, stories_or_examples(answers), parse_column_names(columns), partial
-    )
+    cards, differences = score_files(files, find_stories(answers), parse_column_names(columns), partial)
     if as_json:
         console.show_scores_as_json(cards, *differences)
         return

@@ -1,46 +1,74 @@
-"""`explore play`."""
+"""`explore play`, and `serve` and `doctor`, which get a machine ready for it."""
 
+import asyncio
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import TYPE_CHECKING, Annotated
+from pathlib import Path
+from typing import Annotated
 
-from typer import Exit, Option
+from typer import Argument, Context, Exit, Option
 
-from explore.cli import options
-
-if TYPE_CHECKING:
-    from explore.rounds.play import PlayJob
-    from explore.rounds.record import PlayRun
-    from explore.settings.schema import Settings
+from explore.api import find_stories
+from explore.cli import console, options
+from explore.cli.options import given_flags, setting
+from explore.cli.running import run_stage
+from explore.config.loading import load_settings
+from explore.core.errors import ExploreError
+from explore.core.secrets import without_logins
+from explore.judge.stage import GateError
+from explore.models.backends import is_served
+from explore.models.identity import name_to_serve
+from explore.reports.blocks import literal
+from explore.reports.costs import plan_blocks, rehearsal_blocks
+from explore.reports.judging import gate_blocks
+from explore.reports.rounds import game_blocks
+from explore.rounds import vllm_servers
+from explore.rounds.doctor import examine, examine_server
+from explore.rounds.plan import check_the_way, make_plan
+from explore.rounds.play import PlayJob, check_game, default_game
+from explore.rounds.play import play as play_rounds
+from explore.rounds.preflight import read_inputs
+from explore.rounds.record import CONTROL, Arm, PlayRun
+from explore.rounds.rehearsal import rehearsal_game, rehearse, speeds_to_plan_with
+from explore.rounds.serving import ServeNextError
+from explore.rounds.task import task_settings
+from explore.runs.run import Run
+from explore.settings.schema import Settings
+from explore.stories.task import task_at
+from explore.system.processes import visible_gpus
 
 SERVE_NEXT = 3
+_STYLES = {"ok": "green", "warning": "yellow", "failed": "red"}
 
 
 def play(
+    ctx: Context,
     workspace: options.Workspace = None,
     rounds: options.Rounds = None,
     run: options.RunDir = None,
     target: options.Target = None,
     judge: options.JudgeName = None,
-    budget: Annotated[int | None, Option(metavar="N", help="The search's budget for each story.")] = None,
+    budget: Annotated[
+        int | None, setting("search.budget", "N", "The search's budget for each story.")
+    ] = None,
     manage: options.Manage = None,
     time_limit: Annotated[
         str | None,
-        Option(metavar="TIME", help="For this command, final inference included, as in 47h or 90m."),
+        setting("play.time_limit", "TIME", "For this command, final inference included, as in 47h or 90m."),
     ] = None,
     deadline: Annotated[
-        str | None, Option(metavar="DATE_TIME", help="When all must be done, as in '2030-05-30 18:00'.")
+        str | None, setting("play.deadline", "DATE_TIME", "When all must be done, as in '2030-05-30 18:00'.")
     ] = None,
     out: Annotated[
-        str | None, Option(metavar="FILE", help="Where the best answers go, besides the run's test.json.")
+        str | None, setting("play.out", "FILE", "Where the best answers go, besides the run's test.json.")
     ] = None,
     rehearse: Annotated[
         bool, Option("--rehearse", help="Run every stage on a few stories, and estimate the whole job.")
     ] = False,
     patience: Annotated[
-        int | None, Option(metavar="N", help="Stop after so many rounds with no new best.", show_default="1")
+        int | None, setting("play.patience", "N", "Stop after so many rounds with no new best.", "1")
     ] = None,
     control: options.Control = False,
     worlds: options.WithWorlds = False,
@@ -49,7 +77,9 @@ def play(
     forgetting: options.Forgetting = None,
     columns: options.Columns = None,
     prune: options.Prune = False,
-    override_gate: Annotated[bool, Option("--override-gate", help="Go on with a judge that fails.")] = False,
+    override_gate: Annotated[
+        bool, setting("play.override_gate", None, "Go on with a judge that fails.", flag="--override-gate")
+    ] = False,
     afresh: Annotated[
         bool, Option("--afresh", help="Start the unfinished round's judging or training again.")
     ] = False,
@@ -62,25 +92,7 @@ def play(
     seed: options.Seed = None,
     limit: options.RoundLimit = None,
 ) -> None:
-    """Search, judge, train and validate, round after round, then answer the test set. Rerun to resume."""
-    from explore.cli import console
-    from explore.cli.running import open_game
-    from explore.rounds.play import PlayJob
-    from explore.stories.columns import parse_column_names
-
-    flags: dict[str, object] = {"target.model": target, "judge.model": judge, "search.budget": budget}
-    flags |= {"limit": limit, "serve.manage": manage, "play.rounds": rounds, "play.time_limit": time_limit}
-    flags |= {"play.patience": patience, "play.forgetting": forgetting, "play.control": control or None}
-    flags |= {"play.prune": prune or None, "play.override_gate": override_gate or None, "seed": seed}
-    flags |= {"executor": executor, "ray.workers": workers, "play.worlds": worlds or None}
-    flags |= {
-        "play.deadline": deadline,
-        "play.out": out,
-        "play.plain_sft": plain_sft,
-        "play.transfer": transfer,
-        "columns": parse_column_names(columns),
-    }
-    source, settings, game = open_game(workspace, run, config, flags)
+    source, settings, game = _open_game(workspace, run, config, given_flags(ctx))
     hours = settings.play.hours
     job = PlayJob(source, game, afresh, None if hours is None else time.monotonic() + 3600 * hours)
     console.note(
@@ -97,46 +109,39 @@ def play(
         _play(job, settings)
 
 
-def _dry_run(job: "PlayJob", settings: "Settings") -> None:
-    """The plan comes before any fault of this machine, since it may be wanted for another."""
-    from explore.cli import console
-    from explore.cli.running import run_stage
-    from explore.reports.costs import plan_blocks
-    from explore.rounds.plan import check_the_way, make_plan
-    from explore.rounds.play import check_game
+def _open_game(
+    place: Path | None, run: Path | None, config: str | None, flags: Mapping[str, object]
+) -> tuple[Path, Settings, Run]:
+    """Returns the workspace, the settings and the run directory."""
+    task, workspace = place and task_at(place), find_stories(place)
+    settings = task_settings(task, config, flags) if task else load_settings(config, flags)
+    if task and run:
+        task.refuse_read_only(run)
+    return workspace, settings, Run(run or default_game(workspace, settings))
 
+
+def _dry_run(job: PlayJob, settings: Settings) -> None:
+    """The plan comes before any fault of this machine, since it may be wanted for another."""
     settings, inputs = run_stage(lambda _: check_game(job, settings), "Stopped.")
-    plan = make_plan(job, settings, inputs)
+    plan = run_stage(lambda _: make_plan(job, settings, inputs), "Stopped.")
     if plan.commands:
         console.say("\n".join((*plan.commands, "")))
     console.show(plan_blocks(plan))
     run_stage(lambda _: check_the_way(job, settings, inputs), "Stopped.")
 
 
-def _rehearse(job: "PlayJob", settings: "Settings") -> None:
-    from explore.cli import console
-    from explore.cli.running import run_stage
-    from explore.reports.costs import plan_blocks, rehearsal_blocks
-    from explore.reports.judging import gate_blocks
-    from explore.rounds.plan import make_plan
-    from explore.rounds.preflight import read_inputs
-    from explore.rounds.rehearsal import rehearsal_game, rehearse
+def _rehearse(job: PlayJob, settings: Settings) -> None:
 
     with _explaining(game := rehearsal_game(job.run), job.afresh):
         rehearsal = run_stage(lambda progress: rehearse(job, settings, progress))
-    if (gate := game.folder(1).gate()) and gate.plants:
+    if (gate := game.folder(Arm(1)).gate()) and gate.plants:
         console.show(gate_blocks(gate))
     console.show(rehearsal_blocks(rehearsal))
-    console.show(plan_blocks(make_plan(job, settings, read_inputs(job.workspace, settings))))
+    inputs = read_inputs(job.workspace, settings)
+    console.show(plan_blocks(run_stage(lambda _: make_plan(job, settings, inputs), "Stopped.")))
 
 
-def _play(job: "PlayJob", settings: "Settings") -> None:
-    from explore.cli import console
-    from explore.cli.running import run_stage
-    from explore.reports.rounds import game_blocks
-    from explore.rounds.play import play as play_rounds
-    from explore.rounds.record import PlayRun
-    from explore.rounds.rehearsal import speeds_to_plan_with
+def _play(job: PlayJob, settings: Settings) -> None:
 
     speeds = run_stage(lambda progress: speeds_to_plan_with(job, settings, progress))
     with _explaining(game := PlayRun(job.run), job.afresh):
@@ -148,14 +153,8 @@ def _play(job: "PlayJob", settings: "Settings") -> None:
 
 
 @contextmanager
-def _explaining(game: "PlayRun", afresh: bool) -> Iterator[None]:
+def _explaining(game: PlayRun, afresh: bool) -> Iterator[None]:
     """Shows what the user needs when a game waits for their server, or stops at the judge's gate."""
-    from explore.cli import console
-    from explore.judge.stage import GateError
-    from explore.reports.judging import gate_blocks
-    from explore.rounds.record import CONTROL
-    from explore.rounds.serving import ServeNextError
-
     try:
         yield
     except ServeNextError as waiting:
@@ -164,7 +163,98 @@ def _explaining(game: "PlayRun", afresh: bool) -> Iterator[None]:
             console.say("Leave out --afresh then, or this round starts over again.")
         raise Exit(SERVE_NEXT) from None
     except GateError:
-        for name in (CONTROL, len(game.rounds())):
-            if (gate := game.folder(name).gate()) and not gate.passed and not game.round(name):
+        for arm in (CONTROL, Arm(len(game.rounds()))):
+            if (gate := game.folder(arm).gate()) and not gate.passed and not game.round(arm):
                 console.show(gate_blocks(gate))
         raise
+
+
+def serve(
+    which: Annotated[vllm_servers.Role, Argument(metavar="target|judge", help="Whose servers to start.")],
+    model: Annotated[
+        str | None,
+        Option(
+            "--model", metavar="MODEL", help="The hub name or folder to serve.", show_default="its weights"
+        ),
+    ] = None,
+    name: Annotated[str | None, Option("--name", metavar="NAME", help="The name to serve it under.")] = None,
+    host: Annotated[str | None, Option(help="The address to listen on.", show_default="127.0.0.1")] = None,
+    logs: Annotated[Path, Option(metavar="DIR", help="Where the servers' logs go.")] = Path("runs/servers"),
+    dry_run: Annotated[bool, Option("--dry-run", help="Print the commands and start nothing.")] = False,
+    config: options.Config = None,
+) -> None:
+    settings = vllm_servers.with_address(
+        load_settings(config, {f"{which}.weights": model, "serve.host": host}), which
+    )
+    weights = vllm_servers.weights_of(settings, which)
+    served_name = name or vllm_servers.section(settings, which).served_name or name_to_serve(weights, weights)
+    if (wanted := name_to_serve(weights, served_name)) != served_name:
+        raise ExploreError(f"{weights} replaced an earlier fine-tune, so serve it with --name {wanted}.")
+    gpus = visible_gpus()
+    if dry_run and not gpus and len(assumed := vllm_servers.assumed_gpus(settings)) > 1:
+        gpus = assumed
+        console.note(f"No GPU is visible here, so {len(gpus)} are assumed.")
+    servers = vllm_servers.plan_servers(settings, which, weights, served_name, gpus)
+    if dry_run:
+        console.say("\n".join(server.shell_line() for server in servers))
+        try:
+            vllm_servers.vllm_executable(settings)
+            for server in servers:
+                vllm_servers.check_startable(server, settings)
+        except ExploreError as error:  # The lines may be wanted for another machine.
+            console.note(f"Here the command itself would stop: {error}", "yellow")
+        return
+
+    async def keep_serving(_: object) -> None:
+        async with vllm_servers.serving(servers, settings, logs) as running:
+            await running.healthy(settings.serve.start_seconds)
+            console.say(f"Ready: {','.join(server.url for server in servers)}")
+            while True:
+                running.raise_if_dead()
+                await asyncio.sleep(1)
+
+    run_stage(keep_serving, "Stopped the servers.")
+
+
+def doctor(
+    ctx: Context,
+    workspace: Annotated[
+        str | None,
+        Argument(
+            metavar="[WORKSPACE]",
+            help="What `play` would be given, or a server's URL to check only that.",
+            show_default="the bundled stories",
+        ),
+    ] = None,
+    rounds: options.Rounds = None,
+    run: options.RunDir = None,
+    target: options.Target = None,
+    judge: options.JudgeName = None,
+    manage: options.Manage = None,
+    control: options.Control = False,
+    worlds: options.WithWorlds = False,
+    plain_sft: options.PlainSft = None,
+    transfer: options.Transfer = None,
+    forgetting: options.Forgetting = None,
+    columns: options.Columns = None,
+    prune: options.Prune = False,
+    config: options.Config = None,
+    limit: options.RoundLimit = None,
+) -> None:
+    if is_served(workspace):
+        checks = examine_server(load_settings(config, {"target.model": workspace}).target)
+    else:
+        checks = examine(*_open_game(Path(workspace) if workspace else None, run, config, given_flags(ctx)))
+
+    async def print_checks(_: object) -> bool:
+        failed = False
+        async for check in checks:
+            level = literal(f"{check.level:<8}", _STYLES[check.level])
+            console.out.print(
+                level + literal(f"{check.name}: {without_logins(check.detail)}"), soft_wrap=True
+            )
+            failed |= check.level == "failed"
+        return failed
+
+    if run_stage(print_checks, "Stopped."):
+        raise Exit(1)

@@ -1,17 +1,21 @@
 """`explore review`."""
 
-import shlex
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import BadParameter, Option
 
-from explore.cli import options
+from explore.cli import console, options
+from explore.cli.running import quote
 from explore.core.errors import ExploreError
-
-if TYPE_CHECKING:
-    from explore.review.page import BlindSample
-    from explore.runs.run import Run
+from explore.reports.blocks import counted
+from explore.reports.html import check_page
+from explore.reports.judging import in_words, review_findings, summarise_review
+from explore.review.decisions import import_decisions
+from explore.review.page import BlindSample, write_review_page
+from explore.review.rows import listed
+from explore.rounds.record import searched_run
+from explore.runs.run import Run
 
 _SAMPLE = 50
 
@@ -36,11 +40,6 @@ def review(
     ] = False,
     undo: Annotated[bool, Option("--undo", help="Take back the last import.")] = False,
 ) -> None:
-    """Check a run's items on an offline page, and import your decisions."""
-    from explore.review.page import BlindSample
-    from explore.rounds.record import searched_run
-    from explore.runs.run import Run
-
     if (sample, seed) != (None, None) and not blind:
         raise BadParameter("--sample and --seed are for the sample that --blind draws. Add --blind.")
     if sum(map(bool, (decisions, undo, out or blind))) > 1:
@@ -56,30 +55,21 @@ def review(
         if out:
             given.refuse_to_overwrite(out)
         out = out or directory.path / ("review-blind.html" if blind else "review.html")
-        _write(directory, out, BlindSample(sample or _SAMPLE, seed or 0) if blind else None)
+        _write_page(directory, out, BlindSample(sample or _SAMPLE, seed or 0) if blind else None)
 
 
-def _write(run: "Run", out: Path, blind: "BlindSample | None") -> None:
-    from explore.cli.console import say
-    from explore.reports.blocks import counted
-    from explore.reports.html import check_page
-    from explore.review.page import write_review_page
+def _write_page(run: Run, out: Path, blind: BlindSample | None) -> None:
 
     check_page(out)
     count = write_review_page(run, out, blind)
-    say(f"Wrote {out}, with {counted(count, 'item')}. Open it, decide, and download the CSV file.")
-    say(f"\nThen apply it:  explore review {shlex.quote(str(run.path))} --import FILE.csv")
+    console.say(f"Wrote {out}, with {counted(count, 'item')}. Open it, decide, and download the CSV file.")
+    console.say(f"\nThen apply it:  explore review {quote(run.path)} --import FILE.csv")
 
 
-def _import(run: "Run", file: Path, overrule: bool) -> None:
-    from explore.cli.console import say
-    from explore.reports.blocks import counted
-    from explore.reports.judging import in_words
-    from explore.review.decisions import import_decisions
-    from explore.review.rows import listed
+def _import(run: Run, file: Path, overrule: bool) -> None:
 
     done = import_decisions(run, file, overrule)
-    say(f"Imported {counted(done.rulings.total(), 'decision')}: {in_words(done.rulings)}.")
+    console.say(f"Imported {counted(done.rulings.total(), 'decision')}: {in_words(done.rulings)}.")
     others = (
         ("Decisions that already stood", done.unchanged, ()),
         ("Rows with no decision", done.undecided, ()),
@@ -89,31 +79,26 @@ def _import(run: "Run", file: Path, overrule: bool) -> None:
     )
     for name, count, lines in others:
         if count:
-            say(f"{name}: {count:,}.\n{listed(lines)}".strip())
+            console.say(f"{name}: {count:,}.\n{listed(lines)}".strip())
     if done.rulings.total() or done.blind_only:
         _show_standing(run)
-        say(f"\nTo take this back:  explore review {shlex.quote(str(run.path))} --undo")
+        console.say(f"\nTo take this back:  explore review {quote(run.path)} --undo")
 
 
-def _undo(run: "Run") -> None:
-    from explore.cli.console import say
-    from explore.reports.blocks import counted
+def _undo(run: Run) -> None:
 
     with run.locked():
         undone = run.reviews.undo()
     if undone is None:
         raise ExploreError(f"{run.path} has no import to undo.")
-    say(f"Took back {counted(len(undone.reviews), 'decision')} from {undone.source}.")
+    console.say(f"Took back {counted(len(undone.reviews), 'decision')} from {undone.source}.")
     _show_standing(run)
 
 
-def _show_standing(run: "Run") -> None:
-    from explore.cli import console
-    from explore.reports.judging import review_findings, summarise_review
-    from explore.runs.training import TrainingFiles
+def _show_standing(run: Run) -> None:
 
     console.show(review_findings(summarise_review(run)))
-    if TrainingFiles(run).report.exists():
+    if run.training.report.exists():
         console.note(
             "The run's training began before this. `explore train --afresh` starts it again.", "yellow"
         )

@@ -1,40 +1,89 @@
-"""`explore search`."""
+"""`explore demo` and `search`, and `split` and `questions`, which prepare their stories."""
 
 import shlex
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Argument, Context, Option
 
-from explore.cli import options
-from explore.core.errors import ModelError
+from explore.api import find_stories, prepare_search, resolve_target
+from explore.cli import console, options
+from explore.cli.options import given_flags, setting
+from explore.cli.running import quote, run_stage
+from explore.config.loading import load_settings
+from explore.core.errors import ExploreError
+from explore.questions.workspace import Sizes, split_corpus, write_questions
+from explore.reports.blocks import counted
+from explore.reports.costs import dry_run_blocks
+from explore.reports.hardness import search_blocks
+from explore.reports.summary import summarise
+from explore.reports.terminal import demo_view
+from explore.runs.run import Run
+from explore.search.cost import estimate_search
+from explore.search.stage import METHOD, SearchJob, check_search, default_run, search_corpus
+from explore.search.strategies import STRATEGIES
+from explore.search.worker import kept_by_number
+
+# The smallest model we know that reads a story. A smaller one gets the plain questions wrong too.
+_DEMO_CONFIG = "granite"
+# Of the bundled stories, it answers this one's plain questions best.
+_DEMO_STORY = 1
+# Questions about one state have the shortest prompts.
+_DEMO_SEARCH = {"budget": 50, "keep": 5, "types": {"type_a_what": 1}}
+
+
+def demo(target: options.Target = None, config: options.Config = None, run: options.RunDir = None) -> None:
+    if not (target or config):
+        console.note("The demo's model is a download of 5 GB, and takes 5 to 11 GB of memory.")
+        config = _DEMO_CONFIG
+    given = load_settings(config, {"target.model": target, "limit": 1}, {"search": _DEMO_SEARCH})
+    settings = run_stage(lambda _: resolve_target(given, {}))
+    source = SearchJob(find_stories(None), start=_DEMO_STORY, from_plain=True)
+    default = default_run(source, settings)
+    directory = Run(run or default.with_name(f"demo{METHOD}-{default.name}"))
+
+    run_stage(lambda progress: search_corpus(source, settings, directory, progress))
+    result = next(iter(directory.results.values()))
+    if result.trained_on:
+        raise ExploreError(
+            "The target was trained on all the bundled stories, so they show nothing. Search others."
+        )
+    plain = run_stage(lambda _: kept_by_number(directory, result, settings))
+    console.say(f"Target {settings.target.model}, {settings.target.scoring} scoring.\n")
+    console.out.print(demo_view(result, plain))
+    console.say(f"\nRead the story:  explore show {quote(directory.path)} {result.story.id}")
 
 
 def search(
+    ctx: Context,
     stories: options.StoriesOrTable = None,
     budget: Annotated[
-        int | None, Option(metavar="N", help="The most prompts to score for one story.", show_default="100")
+        int | None, setting("search.budget", "N", "The most prompts to score for one story.", "100")
     ] = None,
     keep: Annotated[
-        int | None, Option(metavar="K", help="Items to keep for each story.", show_default="min(10, N/10)")
+        int | None, setting("search.keep", "K", "Items to keep for each story.", "min(10, N/10)")
     ] = None,
     strategy: Annotated[
-        str | None, Option(metavar="NAME", help="One of {strategies}.", show_default="astar")
+        str | None, setting("search.strategy", "NAME", f"One of {', '.join(STRATEGIES)}.", "astar")
     ] = None,
     shortcut_proof: Annotated[
         bool | None,
-        Option(
-            "--shortcut-proof/--allow-shortcuts",
-            help="Whether to keep options from giving the answer away.",
-            show_default="shortcut-proof",
+        setting(
+            "search.shortcut_proof",
+            None,
+            "Whether to keep options from giving the answer away.",
+            "shortcut-proof",
+            flag="--shortcut-proof/--allow-shortcuts",
         ),
     ] = None,
     composed: Annotated[
         bool | None,
-        Option(
-            "--composed/--by-number",
-            help="Whether a question may find its scenario by a quote or a state, and by steps from it.",
-            show_default="composed",
+        setting(
+            "search.composed",
+            None,
+            "Whether a question may find its scenario by a quote or a state, and by steps from it.",
+            "composed",
+            flag="--composed/--by-number",
         ),
     ] = None,
     target: options.Target = None,
@@ -53,34 +102,11 @@ def search(
     seed: options.Seed = None,
     limit: options.Limit = None,
 ) -> None:
-    """Search each story for the target's hardest questions. Rerun the command to resume."""
-    from explore.cli import console
-    from explore.cli.running import run_stage, settle_target, stories_or_examples
-    from explore.config.loading import load_settings
-    from explore.reports.costs import dry_run_blocks
-    from explore.reports.hardness import search_blocks
-    from explore.reports.summary import summarise
-    from explore.runs.run import Run
-    from explore.search.cost import search_cost
-    from explore.search.stage import SearchJob, check_search, default_run, search_corpus
-    from explore.stories.columns import parse_column_names
-
-    flags: dict[str, object] = {"search.budget": budget, "search.keep": keep, "search.strategy": strategy}
-    flags |= {"target.model": target, "target.scoring": scoring, "seed": seed, "limit": limit}
-    flags |= {"executor": executor, "ray.workers": workers, "token_limit": token_limit}
-    flags |= {"columns": parse_column_names(columns), "search.composed": composed}
-    settings = load_settings(config, flags | {"search.shortcut_proof": shortcut_proof})
-    source = SearchJob(stories_or_examples(stories), Run.open(after) if after else None)
-    try:
-        settings = settle_target(settings, keep_scoring=scoring is not None)
-    except ModelError as error:
-        if not dry_run:  # That needs the server only to find a run that has begun.
-            raise
-        console.note(f"The search itself would stop: {error}", "yellow")
-    directory = Run(run or default_run(source, settings))
+    source = SearchJob(find_stories(stories), Run.open(after) if after else None)
+    settings, directory = run_stage(lambda _: prepare_search(source, run, config, given_flags(ctx), dry_run))
     if dry_run:
         check_search(source, settings, directory)
-        costs = search_cost(source, settings, directory)
+        costs = run_stage(lambda _: estimate_search(source, settings, directory))
         console.show(dry_run_blocks(costs, "that no search ends early", settings.token_limit))
         return
     console.note(
@@ -91,13 +117,58 @@ def search(
     run_stage(lambda progress: search_corpus(source, settings, directory, progress))
     model, how = settings.target, settings.search
     console.say(f"Target {model.model}, {model.scoring} scoring, {how.strategy}, budget {how.budget}.")
-    console.show(search_blocks(directory, summary := summarise(directory)))
-    path = shlex.quote(str(directory.path))
-    console.say(f"\nRead the items:  explore show {path} {shlex.quote(directory.story_ids()[0])}")
+    console.show(search_blocks(directory, summarise(directory)))
+    path = quote(directory.path)
+    console.say(f"\nRead the items:  explore show {path} {shlex.quote(next(iter(directory.results)))}")
     console.say(f"Browse them:     explore report {path} --html report.html")
     console.say(f"Export them:     explore export {path} --format items --out items.jsonl")
-    if summary.sources and not after:
+    if directory.kind.has_own_questions and not after:
         console.say(f"Judge them:      explore judge {path} --judge MODEL --write-distractors 4")
         console.say(f"Then harden them with what it wrote: search again with --after {path} and a new --run.")
     else:
         console.say(f"Judge them:      explore judge {path} --judge MODEL")
+
+
+def split(
+    ctx: Context,
+    corpus: Annotated[Path, Argument(metavar="CORPUS", help="DynToM in any of its forms.")],
+    out: Annotated[Path, Option(metavar="WORKSPACE", help="A new folder for the workspace.")],
+    valid: Annotated[int | None, Option(min=0, help="Stories for valid/.", show_default="5%")] = None,
+    test: Annotated[int | None, Option(min=0, help="Stories for test/.", show_default="5%")] = None,
+    reference: Annotated[int | None, Option(min=0, help="Stories for reference/.", show_default="3")] = None,
+    seed: options.Seed = None,
+    limit: options.Limit = None,
+) -> None:
+    settings = load_settings(None, given_flags(ctx))
+    written = split_corpus(corpus, out, Sizes(valid, test, reference), settings.seed, settings.limit)
+    sizes = ", ".join(f"{count} {name}" for name, count in written.counts.items())
+    console.say(f"Wrote {out}: {sizes}. Skipped {counted(len(written.skipped), 'story')}.")
+
+
+def questions(
+    ctx: Context,
+    out: Annotated[
+        Path, Option(metavar="DIR", help="A new folder, or the stories' own to add the files that they lack.")
+    ],
+    stories: options.Stories = None,
+    shortcut_proof: Annotated[
+        bool, Option("--shortcut-proof", help="Write options that do not give the answer away.")
+    ] = False,
+    config: options.Config = None,
+    seed: options.Seed = None,
+    limit: options.Limit = None,
+) -> None:
+    settings = load_settings(config, given_flags(ctx))
+    if settings.limit and limit is None:
+        console.note(f"Story limit {settings.limit}, from {config}.")
+    written = write_questions(find_stories(stories), out, settings.seed, settings.limit, shortcut_proof)
+    counts = written.counts
+    console.say(
+        f"Wrote {counts['questions']:,} questions about {counted(counts['stories'], 'story')} "
+        f"to {out}. Skipped {counted(len(written.skipped), 'story')}."
+    )
+    if counts["untouched"]:
+        console.say(f"Left the question files of {counted(counts['untouched'], 'story')} as they are.")
+    if shortcut_proof:
+        left_out = counts["possible"] - counts["questions"]
+        console.say(f"Left out {counted(left_out, 'question')} to keep the set fair.")

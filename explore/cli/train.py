@@ -1,19 +1,99 @@
-"""`explore train`."""
+"""`explore judge` and `explore train`, the stages that follow a search."""
 
-import shlex
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
-from typer import Option
+from typer import Context, Option
 
-from explore.cli import options
+from explore.api import prepare_judging
+from explore.cli import console, options
+from explore.cli.options import given_flags, setting
+from explore.cli.running import quote, run_stage
+from explore.config.loading import load_settings, load_tuning_settings
 from explore.core.errors import ExploreError
+from explore.dialogue.training import train_states
+from explore.export.dataset_card import is_for_testing
+from explore.judge.cost import estimate_judging
+from explore.judge.stage import GateError, Start, check_judging, judge_run
+from explore.models.identity import name_to_serve
+from explore.reports.blocks import duration
+from explore.reports.costs import dry_run_blocks, training_blocks
+from explore.reports.judging import gate_blocks, judging_blocks, summarise_judging
+from explore.rounds.record import matched_round
+from explore.runs.run import SOURCE, Run
+from explore.train.llamafactory import Nodes
+from explore.train.stage import TrainJob, train_run
 
-if TYPE_CHECKING:
-    from explore.runs.run import Run
+
+def judge(
+    ctx: Context,
+    run: options.RunPath,
+    model: options.JudgeName = None,
+    target: options.MovedTarget = None,
+    planted: Annotated[
+        int | None, setting("judge.planted", "N", "Planted items of each kind, for each type.", "30")
+    ] = None,
+    override_gate: Annotated[
+        bool, Option("--override-gate", help="Let a judge that fails reject items; the rest are unverified.")
+    ] = False,
+    write_distractors: Annotated[
+        int | None,
+        setting("judge.write_distractors", "N", "New distractors to write for each kept question."),
+    ] = None,
+    published: Annotated[
+        bool,
+        setting(
+            "judge.published",
+            None,
+            "Judge the published-style questions too, which training uses.",
+            flag="--published",
+        ),
+    ] = False,
+    afresh: options.Afresh = False,
+    dry_run: options.DryRun = False,
+    token_limit: options.TokenLimit = None,
+    executor: options.Executor = None,
+    workers: options.Workers = None,
+    config: options.Config = None,
+    seed: options.Seed = None,
+    limit: options.Limit = None,
+) -> None:
+    directory = Run.open(run)
+    settings, start = prepare_judging(directory, config, given_flags(ctx)), Start(override_gate, afresh)
+    if dry_run:
+        check_judging(directory, settings, start)
+        costs = estimate_judging(directory, settings, afresh)
+        console.show(
+            dry_run_blocks(costs, "no repairs or second attempts, short replies", settings.token_limit)
+        )
+        return
+    try:
+        run_stage(lambda progress: judge_run(directory, settings, start, progress))
+    except GateError:
+        if gate := directory.gate():
+            console.show(gate_blocks(gate))
+        raise
+    console.show(judging_blocks(summarise_judging(directory)))
+    console.say(f"\n{_suggest_next_steps(directory)}")
+
+
+def _suggest_next_steps(run: Run) -> str:
+
+    path = quote(run.path)
+    if not any(verdict.accepted for judgement in run.judgements() for verdict in judgement.verdicts):
+        return (
+            f"No judged item is left to train on or export. Read the judge's reasons with `explore review "
+            f"{path}`, and overrule it there if it is wrong. Or judge again with a stronger --judge and "
+            "--afresh, or search other stories."
+        )
+    hardness = f"See how hard they are now:  explore report {path}"
+    if is_for_testing(run.table_sources()):
+        return f"{hardness}\nExport them:  explore export {path} --out items.jsonl"
+    return f"{hardness}\nTrain on them:  explore train {path}"
 
 
 def train(
+    ctx: Context,
     run: options.RunPath,
     model: options.BaseModel = None,
     recipe: options.RecipeName = None,
@@ -22,71 +102,41 @@ def train(
     executable: options.Executable = None,
     worlds: Annotated[
         list[str] | None,
-        Option(metavar="RUN", help="A run of `explore worlds` to train on too. Can be repeated."),
+        setting("train.worlds", "RUN", "A run of `explore worlds` to train on too. Can be repeated."),
     ] = None,
     state: Annotated[
         str | None,
-        Option(
-            metavar="NAME", help="For annotated chats: belief, emotion or intent.", show_default="all three"
-        ),
+        setting("train.state", "NAME", "For annotated chats: belief, emotion or intent.", "all three"),
     ] = None,
     afresh: options.Afresh = False,
     config: options.Config = None,
     seed: options.Seed = None,
     limit: options.Limit = None,
 ) -> None:
-    """Fine-tune on a judged run, or on annotated chats, with LLaMA-Factory. Rerun the command to resume."""
-    from explore.cli import console
-    from explore.cli.running import run_stage
-    from explore.config.loading import continued_settings, tuning_settings
-    from explore.dialogue.training import train_states
-    from explore.rounds.record import matched_round
-    from explore.runs.run import SOURCE, Run
-    from explore.train.stage import TrainJob, train_run
-
-    directory, flags = Run.open(run), training_flags(model, recipe, overlay, script, executable)
-    flags |= {"train.worlds": worlds or None, "seed": seed, "limit": limit}
-    if directory.is_annotated():
-        settings = tuning_settings(
-            directory.manifest().stages[SOURCE].settings, config, flags | {"train.state": state}
-        )
+    directory, flags = Run.open(run), given_flags(ctx)
+    if annotated := directory.stage(SOURCE):
+        settings = load_tuning_settings(annotated.settings, config, flags)
         run_stage(lambda progress: train_states(directory, settings, afresh, progress))
         if folder := report_training(directory, "chat"):
             console.say(
-                f"\nReply with it:  explore reply {shlex.quote(str(run))} --model MODEL --states-from "
-                f"{shlex.quote(str(folder))}"
+                f"\nReply with it:  explore reply {quote(run)} --model MODEL --states-from {quote(folder)}"
             )
         return
     if state:
         raise ExploreError("--state is for chats that `explore annotate` wrote.")
-    settings = continued_settings(directory.search_settings(), config, flags)
+    settings = load_settings(config, flags, recorded=directory.search_settings())
     job = TrainJob(directory, afresh, matched_round(directory))
     run_stage(lambda progress: train_run(job, settings, progress))
     if folder := report_training(directory):
-        console.say(
-            f"\nAnswer with it:  explore infer TEST --model {shlex.quote(str(folder))} --out test.json"
-        )
+        console.say(f"\nAnswer with it:  explore infer TEST --model {quote(folder)} --out test.json")
 
 
-def training_flags(*values: str | None) -> dict[str, object]:
-    names = ("model", "recipe", "overlay", "script", "executable")
-    return {f"train.{name}": value for name, value in zip(names, values, strict=True)}
-
-
-def report_training(run: "Run", unit: str = "story") -> Path | None:
-    """The model's folder, on the first node."""
-    from explore.cli import console
-    from explore.models.identity import name_to_serve
-    from explore.reports.blocks import duration
-    from explore.reports.training import training_blocks
-    from explore.runs.training import DataReport, TrainingFiles
-    from explore.system.files import read_record
-    from explore.train.llamafactory import Nodes
-
+def report_training(run: Run, unit: str = "story") -> Path | None:
+    """Prints what was trained on, and returns the model's folder. Other nodes than the first do neither."""
     if Nodes.from_environment().rank:
         return None
-    files = TrainingFiles(run)
-    console.show(training_blocks(read_record(files.report, DataReport), unit))
+    files = run.training
+    console.show(training_blocks(files.read_report(), unit))
     console.say(f"Trained in {duration(run.status('train').seconds)}. The model is in {files.model}")
     if (name := name_to_serve(str(files.model), "tuned")) != "tuned":
         console.say(f"It replaces an earlier one, so serve it anew with:  --served-model-name {name}")

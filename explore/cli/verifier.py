@@ -1,15 +1,37 @@
 """`explore verifier`: make its data, train it, and see what more samples buy."""
 
-import shlex
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, BadParameter, Option
+from typer import Argument, BadParameter, Context, Option
 
-from explore.cli import options
+from explore.cli import console, options
+from explore.cli.options import given_flags, setting
+from explore.cli.running import quote, resolve_writer, run_stage
+from explore.cli.train import report_training
+from explore.config.loading import default_model, load_settings, load_tuning_settings
+from explore.infer.best_of_n import read_candidates, with_answers
+from explore.reports.blocks import skip_notes
+from explore.reports.html import ItemIndex, check_page, write_page
+from explore.reports.report import curve_report
+from explore.reports.terminal import view
+from explore.reports.verifier import (
+    check_plot,
+    curve_blocks,
+    curve_findings,
+    data_blocks,
+    quality_blocks,
+    quality_findings,
+    write_plot,
+)
+from explore.runs.run import Run
+from explore.verifier.curve import make_curve, refuse_overlap
+from explore.verifier.stage import TRACES, Store, make_data
+from explore.verifier.training import measure_quality, train_contrasts, train_verifier, train_writer
 
 
 def data(
+    ctx: Context,
     out: Annotated[Path, Option(metavar="DIR", help="The verifier's directory.")],
     sources: Annotated[
         list[Path] | None,
@@ -20,45 +42,30 @@ def data(
         ),
     ] = None,
     stories: Annotated[
-        int | None, Option(metavar="N", help="The most stories from each source.", show_default="1000")
+        int | None, setting("verifier.stories", "N", "The most stories from each source.", "1000")
     ] = None,
     target: Annotated[
-        str | None,
-        Option(metavar="MODEL", help="The model to sample traces from.", show_default="the config's"),
+        str | None, setting("target.model", "MODEL", "The model to sample traces from.", "the config's")
     ] = None,
     samples: Annotated[
         int | None,
-        Option(
-            metavar="N", help="Traces to sample for each question.", show_default="4, or 0 with no target"
-        ),
+        setting("verifier.samples", "N", "Traces to sample for each question.", "4, or 0 with no target"),
     ] = None,
     executor: options.Executor = None,
     workers: options.Workers = None,
     config: options.Config = None,
     seed: options.Seed = None,
     limit: Annotated[
-        int | None, Option(metavar="STORIES", help="Sample for only so many train, and valid, stories.")
+        int | None, setting("limit", "STORIES", "Sample for only so many train, and valid, stories.")
     ] = None,
 ) -> None:
-    """Write true, planted and sampled traces as marked conversations. Rerun the command to resume."""
-    from explore.cli import console
-    from explore.cli.running import run_stage, settle_writer
-    from explore.config.loading import default_model, whole_settings
-    from explore.reports.blocks import skip_notes
-    from explore.reports.verifier import data_blocks
-    from explore.runs.run import Run
-    from explore.settings.schema import changed
-    from explore.verifier.stage import TRACES, Store, make_data
-
-    flags = {"verifier.stories": stories, "verifier.samples": samples, "target.model": target}
-    flags |= {"executor": executor, "ray.workers": workers, "seed": seed, "limit": limit}
-    settings, store = whole_settings(config, flags), Store(Run(out))
+    settings, store = load_settings(config, given_flags(ctx), whole=True), Store(Run(out))
     is_laptop = settings.target.model == default_model()
     if is_laptop and target is None and "samples" not in settings.verifier.model_fields_set:
-        settings = changed(settings, "verifier", samples=0)
+        settings = settings.replace_in("verifier", samples=0)
     how = settings.verifier
     if how.samples:
-        settings = settle_writer(settings)
+        settings = resolve_writer(settings)
     sampling = (
         f"{how.samples} samples from {settings.target.model}" if how.samples else "no samples (see --target)"
     )
@@ -68,10 +75,11 @@ def data(
     )
     made = run_stage(lambda progress: make_data(sources or [], store, settings, progress))
     console.show([*data_blocks(made.counts), *skip_notes(store.run.status(TRACES).skipped)])
-    console.say(f"\nWrote {out}. Train on it:  explore verifier train {shlex.quote(str(out))}")
+    console.say(f"\nWrote {out}. Train on it:  explore verifier train {quote(out)}")
 
 
 def train(
+    ctx: Context,
     directory: Annotated[Path, Argument(metavar="DIR", help="What `explore verifier data` wrote.")],
     writer: Annotated[
         bool, Option("--writer", help="Train a model to write the true traces, and not the verifier.")
@@ -85,40 +93,30 @@ def train(
     config: options.Config = None,
     seed: options.Seed = None,
     limit: Annotated[
-        int | None, Option(metavar="STORIES", help="Train on only so many stories, and test on no more.")
+        int | None, setting("limit", "STORIES", "Train on only so many stories, and test on no more.")
     ] = None,
     contrasts: Annotated[
         bool, Option("--contrasts", help="Train a start for the verifier, on each question's deciding step.")
     ] = False,
 ) -> None:
-    """Fine-tune the verifier from the target's base model, and test it on unseen stories."""
-    from explore.cli import console
-    from explore.cli.running import run_stage
-    from explore.cli.train import report_training, training_flags
-    from explore.config.loading import tuning_settings
-    from explore.reports.verifier import quality_blocks, quality_findings
-    from explore.settings.schema import changed
-    from explore.verifier.stage import Store
-    from explore.verifier.training import measure_quality, train_contrasts, train_verifier, train_writer
-
     if writer and contrasts:
         raise BadParameter("it and --writer train different models; give one", param_hint="--contrasts")
-    store, flags = Store.open(directory), training_flags(model, recipe, overlay, script, executable)
-    settings = tuning_settings(store.settings(), config, flags | {"seed": seed, "limit": limit})
+    store = Store.open(directory)
+    settings = load_tuning_settings(store.settings(), config, given_flags(ctx))
     tune, run = train_verifier, store.run
     if writer or contrasts:
         tune, run = (train_writer, store.writer) if writer else (train_contrasts, store.contrasts)
     run_stage(lambda progress: tune(store, settings, afresh, progress))
     if (folder := report_training(run)) is None:
         return
-    trained, questions = shlex.quote(str(folder)), shlex.quote(str(store.questions / "valid"))
+    trained, questions = quote(folder), quote(store.questions / "valid")
     if writer:
         console.say(f"\nTo add its traces, rerun `explore verifier data` with:  --target {trained}")
         return
     if contrasts:
-        console.say(f"\nNext:  explore verifier train {shlex.quote(str(directory))} --model {trained}")
+        console.say(f"\nNext:  explore verifier train {quote(directory)} --model {trained}")
         return
-    settings = changed(settings, "verifier", model=str(folder))
+    settings = settings.replace_in("verifier", model=str(folder))
     predictions = run_stage(lambda progress: measure_quality(store, settings, progress))
     console.show([*quality_findings(predictions), *quality_blocks(predictions)])
     console.say(
@@ -136,7 +134,10 @@ def curve(
     choose_on: Annotated[
         Path | None, Option(metavar="FILE", help="Candidates for other stories, to choose the rule on.")
     ] = None,
-    answers: options.AnswerKey = None,
+    answers: Annotated[
+        Path | None,
+        Option(metavar="FOLDER_OR_FILE", help="A workspace, trials with answers, or test_answers.json."),
+    ] = None,
     plot: Annotated[
         Path | None,
         Option(
@@ -149,15 +150,6 @@ def curve(
     as_json: options.AsJson = False,
     seed: options.Seed = None,
 ) -> None:
-    """Give accuracy against N for every rule, with no model calls."""
-    from explore.cli import console
-    from explore.infer.best_of_n import read_candidates, with_answers
-    from explore.reports.html import ItemIndex, check_page, write_page
-    from explore.reports.report import curve_report
-    from explore.reports.terminal import view
-    from explore.reports.verifier import check_plot, curve_blocks, curve_findings, write_plot
-    from explore.verifier.curve import make_curve, refuse_overlap
-
     wanted, chosen = _sizes(sizes), None
     questions = list(with_answers(read_candidates(file), answers, file))
     result = make_curve(questions, wanted, seed or 0, str(file))

@@ -1,7 +1,4 @@
-"""Makes settings: a YAML config and then flags, laid over the defaults or over a run's own settings.
-
-The names that a setting takes, where they come from a table beside the code that they choose.
-"""
+"""Makes settings by laying a run's own settings, a YAML config and flags over the defaults."""
 
 import os
 from collections.abc import Collection, Iterator, Mapping
@@ -36,24 +33,6 @@ _TABLES: dict[object, Collection[str]] = {
 }
 
 
-def choices(kind: Any) -> list[Any]:
-    """Every name that a setting with this annotation takes, or none if it is free."""
-    if get_origin(kind) is Literal:
-        return list(get_args(kind))
-    return list(_TABLES.get(kind, ())) or [name for each in get_args(kind) for name in choices(each)]
-
-
-def unknown_names(settings: Settings) -> Iterator[str]:
-    for setting, names, kind in (
-        ("search.types", settings.search.types, TypeName),
-        ("search.strategy", [settings.search.strategy], StrategyName),
-        ("infer.workflow", [settings.infer.workflow], WorkflowName),
-        ("play.workflows", settings.play.workflows, WorkflowName),
-    ):
-        for name in (name for name in names if name not in _TABLES[kind]):
-            yield f"{setting}: '{name}' is not one of {', '.join(map(repr, _TABLES[kind]))}"
-
-
 PROFILES = Path(configs.__file__).parent
 DEFAULT_PROFILE = "laptop"
 
@@ -67,51 +46,66 @@ _PATHS = {
 }
 # Each command has its own.
 _OWN = ("limit", "token_limit", "executor", "ray")
-_COUNTS = {"hard", "rationale", "earlier", "worlds"}
 _SEARCHED_WITH = ("model", "weights", "scoring", "system_prompt", "dtype")
 
 
 def load_settings(
-    config: str | None, flags: Mapping[str, object], found: Mapping[str, Any] | None = None
+    config: str | None,
+    flags: Mapping[str, object],
+    found: Mapping[str, Any] | None = None,
+    *,
+    recorded: Mapping[str, Any] | None = None,
+    whole: bool = False,
 ) -> Settings:
-    """`flags` are keyed like `search.budget`, and None means not given. `found` lies under the config.
+    """Lays these over the defaults, in order: what was `found` or `recorded`, the config, and the flags.
 
-    With no target from either source, or the laptop profile's model, that profile's `target` applies.
+    `flags` are keyed like `search.budget`, and None means not given. A stage that follows a search gives the
+    settings that were `recorded`, and then no config can change what was searched, or how. A config's limit
+    is meant for the search, so such a stage ignores it, as does a command that takes its input `whole`.
     """
-    values = _with_flags(_merged(found or {}, _read_config(config) if config else {}), flags)
-    target = values.get("target", {})
-    laptop = _read_config(DEFAULT_PROFILE)["target"]
+    if recorded:
+        found = {
+            name: recorded[name] for name in Settings.model_fields if name in recorded and name not in _OWN
+        }
+    values = _merged(found or {}, _read_config(config) if config else {})
+    if recorded:
+        values = _merged(values, {"target": _searched_with(recorded["target"])}) | {
+            "search": recorded["search"]
+        }
+    if recorded or whole:
+        values["limit"] = None
+    _set_flags(values, flags)
+    target, laptop = values.get("target", {}), _read_config(DEFAULT_PROFILE)["target"]
     if isinstance(target, dict) and target.get("model") in (None, laptop["model"]):
-        given = {name: value for name, value in target.items() if name != "model"}
-        values["target"] = laptop | given
+        values["target"] = laptop | target | {"model": laptop["model"]}
     return _validated(values, config)
 
 
-def whole_settings(config: str | None, flags: Mapping[str, object]) -> Settings:
-    """A config's limit is meant for the search, so only the flag's applies."""
-    return load_settings(config, flags).model_copy(update={"limit": flags.get("limit")})
+def _searched_with(target: Mapping[str, Any]) -> dict[str, Any]:
+    given = {name: target[name] for name in _SEARCHED_WITH if target[name] is not None}
+    return given | {name: target.get(name) for name in (*STYLE, *ROUTE)}
 
 
-def continued_settings(
-    before: Mapping[str, Any], config: str | None, flags: Mapping[str, object]
+def _set_flags(values: dict[str, Any], flags: Mapping[str, object]) -> None:
+    for name, value in flags.items():
+        if value is not None:
+            section, _, key = name.rpartition(".")
+            holder = values.setdefault(section, {}) if section else values
+            if isinstance(holder, dict):  # Otherwise validation names the fault.
+                holder[key] = value
+    if flags.get("ray.workers") and values.get("executor") != "ray":
+        raise ExploreError("--workers needs --executor ray.")
+
+
+def load_tuning_settings(
+    recorded: Mapping[str, Any], config: str | None, flags: Mapping[str, object]
 ) -> Settings:
-    """For a stage that follows one run with `before`. No config can change what was searched, or how."""
-    recorded = {name: before[name] for name in Settings.model_fields if name in before and name not in _OWN}
-    values = _merged(recorded, _read_config(config) if config else {})
-    searched = {name: value for name in _SEARCHED_WITH if (value := recorded["target"][name]) is not None}
-    searched |= {name: recorded["target"].get(name) for name in (*STYLE, *ROUTE)}
-    search = {"composed": False} | recorded["search"]  # A search that lacks the setting composed nothing.
-    values = _merged(values, {"target": searched}) | {"search": search, "limit": None}
-    return _validated(_with_flags(values, flags), config)
-
-
-def tuning_settings(before: Mapping[str, Any], config: str | None, flags: Mapping[str, object]) -> Settings:
-    """For training on data that belongs to no target. One that is named now replaces a default."""
-    named = (_read_config(config).get("target") if config else None) is not None
-    if named or (flags.get("train.model") and before["target"]["model"] == default_model()):
+    """For training on data that belongs to no target. A target that is named now replaces a default one."""
+    is_named = config is not None and "target" in _read_config(config)
+    if is_named or (flags.get("train.model") and recorded["target"]["model"] == default_model()):
         target = load_settings(config, {"target.model": flags.get("train.model")}).target
-        before = {**before, "target": target.model_dump(mode="json")}
-    return continued_settings(before, config, flags)
+        recorded = {**recorded, "target": target.model_dump(mode="json")}
+    return load_settings(config, flags, recorded=recorded)
 
 
 def default_model() -> str:
@@ -121,15 +115,6 @@ def default_model() -> str:
 def _merged(under: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
     both = [name for name in over if isinstance(over[name], dict) and isinstance(under.get(name), dict)]
     return {**under, **over, **{name: _merged(under[name], over[name]) for name in both}}
-
-
-def _with_flags(values: dict[str, Any], flags: Mapping[str, object]) -> dict[str, Any]:
-    for name, value in flags.items():
-        if value is not None:
-            _set(values, name, value)
-    if flags.get("ray.workers") and values.get("executor") != "ray":
-        raise ExploreError("--workers needs --executor ray.")
-    return values
 
 
 def _validated(values: dict[str, Any], config: str | None) -> Settings:
@@ -144,7 +129,7 @@ def _validated(values: dict[str, Any], config: str | None) -> Settings:
         settings = Settings.model_validate(values)
     except ValidationError as error:
         raise ExploreError(f"{bad}: {'; '.join(map(_problem, error.errors()))}") from error
-    if unknown := list(unknown_names(settings)):
+    if unknown := list(_describe_unknown_names(settings)):
         raise ExploreError(f"{bad}: {'; '.join(unknown)}")
     return settings
 
@@ -153,13 +138,6 @@ def _anchored(name: str) -> str:
     """A local path in a form that a later command can use from any folder. A hub name or a URL stays."""
     path = os.path.expanduser(name)  # noqa: PTH111 (pathlib raises on an unknown user)
     return str(Path(path).absolute()) if os.path.exists(path) else name  # noqa: PTH110 (or a long name)
-
-
-def _set(values: dict[str, Any], name: str, value: object) -> None:
-    section, _, key = name.rpartition(".")
-    holder = values.setdefault(section, {}) if section else values
-    if isinstance(holder, dict):
-        holder[key] = value
 
 
 def _problem(error: Mapping[str, Any]) -> str:
@@ -179,10 +157,6 @@ def _read_config(name: str) -> dict[str, Any]:
     if path is None:
         raise ExploreError(f"--config {name} is neither a file nor a profile ({', '.join(profiles)}).")
     values = _respelled(read_yaml(path), Settings, str(path))
-    mix = train.get("mix") if isinstance(train := values.get("train"), dict) else None
-    # Such a config predates the plain set, and still means what it did.
-    if isinstance(mix, dict) and mix.keys() & _COUNTS and "shares" not in mix:
-        mix.setdefault("published", 1)
     if isinstance(values.get("judge"), str):
         values["judge"] = {"model": NO_JUDGE if plain_key(values["judge"]) == NO_JUDGE else values["judge"]}
     return {key: value for key, value in values.items() if value is not None}
@@ -206,3 +180,21 @@ def _respelled(value: Any, kind: Any, file: str) -> Any:
             raise DataError(file, str(written), "is given twice; keep one")
         respelled[name] = _respelled(inner, kinds.get(name), file)
     return respelled
+
+
+def choices(kind: Any) -> list[Any]:
+    """Every name that a setting with this annotation takes, or none if it is free."""
+    if get_origin(kind) is Literal:
+        return list(get_args(kind))
+    return list(_TABLES.get(kind, ())) or [name for each in get_args(kind) for name in choices(each)]
+
+
+def _describe_unknown_names(settings: Settings) -> Iterator[str]:
+    for setting, names, kind in (
+        ("search.types", settings.search.types, TypeName),
+        ("search.strategy", [settings.search.strategy], StrategyName),
+        ("infer.workflow", [settings.infer.workflow], WorkflowName),
+        ("play.workflows", settings.play.workflows, WorkflowName),
+    ):
+        for name in (name for name in names if name not in _TABLES[kind]):
+            yield f"{setting}: '{name}' is not one of {', '.join(map(repr, _TABLES[kind]))}"

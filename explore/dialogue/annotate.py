@@ -23,6 +23,7 @@ from explore.models.identity import NO_MODEL
 from explore.models.protocol import Model
 from explore.prompts.render import render_story
 from explore.runner.pool import Worker, open_worker
+from explore.runner.resume import check_sole_stage
 from explore.runner.stage import StageSpec, begin_stage, open_stage
 from explore.runs.manifest import MANIFEST
 from explore.runs.run import SOURCE, Run
@@ -92,7 +93,7 @@ async def annotate(path: Path, runner: JobRunner) -> Annotated:
     if has_gaps and not settings.has_judge:
         raise ExploreError("States need a model to write them. Name one with --judge MODEL.")
     fixed = {"the unit of annotation": done.unit, "seed": settings.seed}
-    run.check_kind(SOURCE, fixed)
+    check_sole_stage(run, SOURCE, fixed)
     with begin_stage(run, StageSpec(SOURCE, fixed, keeps_status=False), NO_MODEL, settings):
         await (_annotate_chats(chats, runner, done) if chats else _annotate_stories(stories, runner, done))
         write_lines(

@@ -46,7 +46,7 @@ async def rate_replies(replies: Sequence[Reply], runner: JobRunner) -> ReplyRati
     for each in (each for each in replies if each.text):
         chats[each.exchange.chat].append(each)
     jobs = {name: partial(_rate, each) for name, each in chats.items()}
-    runner.run.check("ratings", {})
+    runner.run.require_run_or_empty_folder()
     with runner.run.locked():
         rated = await runner.map("ratings/model", runner.settings.judge, jobs, per_model=True)
     return {key: value for each in rated.values() for key, value in each.items()}

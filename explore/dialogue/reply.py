@@ -142,7 +142,7 @@ async def write_replies(
         name: [Reply(each, given.get(each.id, States()) if given else None) for each in chat]
         for name, chat in chats.items()
     }
-    runner.run.check("reply", {})
+    runner.run.require_run_or_empty_folder()
     with runner.run.locked():
         if reader:
             replies = {name: [Reply(each, States()) for each in chat] for name, chat in chats.items()}

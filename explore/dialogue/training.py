@@ -9,9 +9,10 @@ from explore.dialogue.annotate import ANNOTATIONS_FILE
 from explore.dialogue.chats import Exchange, read_chats
 from explore.dialogue.states import training_turns
 from explore.runs.run import Run
-from explore.settings.schema import Settings, changed
+from explore.settings.schema import Settings
+from explore.train.dataset import TrainingData
 from explore.train.rows import Conversation
-from explore.train.stage import tune_on
+from explore.train.stage import fine_tune
 
 
 async def train_states(run: Run, settings: Settings, afresh: bool, progress: Progress) -> None:
@@ -32,7 +33,8 @@ async def train_states(run: Run, settings: Settings, afresh: bool, progress: Pro
     ]
     if not conversations:
         raise ExploreError(f"{file} has no annotated turn in the split 'train'. Annotate more chats.")
-    await tune_on(run, conversations, changed(settings, "train", rows="stock"), afresh, progress)
+    data = TrainingData(conversations=conversations)
+    await fine_tune(run, data, settings.replace_in("train", rows="stock"), progress, afresh)
 
 
 def _conversations(exchange: Exchange) -> Iterator[Conversation]:

@@ -6,12 +6,12 @@ What a dataset card says of where its stories and labels came from, and on what 
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
-from pathlib import Path, PurePath
+from pathlib import PurePath
 
 import yaml
 
+from explore import __version__
 from explore.audit.stage import Audit
-from explore.core.version import __version__
 from explore.models.chat import Style
 from explore.models.identity import NO_MODEL, Identity, read_provenance
 from explore.reports.audit import audit_findings
@@ -19,6 +19,7 @@ from explore.reports.blocks import counted, literal
 from explore.reports.hardness import headline
 from explore.reports.judging import judging_findings, review_findings, summarise_judging, summarise_review
 from explore.reports.summary import Summary
+from explore.runs.manifest import ANNOTATED
 from explore.runs.run import Run
 from explore.stories.choice_sets import CHOICE_SETS
 
@@ -58,10 +59,7 @@ _ANNOTATED = Origin(
 def origin_of(run: Run, sources: Collection[str]) -> Origin:
     """`sources` name the sets of a table's questions."""
     if not sources:
-        search = run.search_settings()
-        # Version 0.1 recorded only where the stories were.
-        is_annotated = search.get("annotated") or Run(Path(search.get("stories") or run.path)).is_annotated()
-        return _ANNOTATED if is_annotated else _GENERATED
+        return _ANNOTATED if run.kind == ANNOTATED else _GENERATED
     sets = [CHOICE_SETS[name] for name in sorted(sources)]
     origin = Origin(
         "The questions, their keys and the options of the kind `given` came with the file that was searched, "

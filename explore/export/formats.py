@@ -20,8 +20,7 @@ from explore.prompts.render import Prompt, Scoring, render_question, render_stor
 from explore.questions.question import LETTERS
 from explore.questions.question_file import write_question_file
 from explore.reports.summary import Summary, reference_groups
-from explore.runs.hardness import Exclusion, Exclusions
-from explore.runs.records import Item, StoryResult
+from explore.runs.records import Exclusion, Item, StoryResult
 from explore.runs.run import Run
 from explore.runs.trials import as_question, public_id
 from explore.runs.verdicts import Verdict
@@ -96,14 +95,13 @@ def export_items(run: Run, out: Path) -> int:
 
 
 def item_rows(run: Run) -> Iterator[dict[str, object]]:
-    exclusions = Exclusions(run)
     for result, verdicts in _accepted(run):
-        yield from (_row(result.story, verdict, exclusions.of(result)) for verdict in verdicts)
+        yield from (_row(result.story, verdict, result.exclusion) for verdict in verdicts)
 
 
 def export_dyntom(run: Run, out: Path) -> int:
     """Trial folders with answers and no sketch."""
-    count, names = 0, trial_folders(run.story_ids(), _NOTICE)
+    count, names = 0, trial_folders(list(run.results), _NOTICE)
     with new_folder(out) as folder:
         for result, verdicts in _accepted(run):
             if questions := [_trial_question(result.story, each.item) for each in verdicts]:
@@ -137,7 +135,7 @@ def export_hf(run: Run, out: Path) -> int:
             audit_items.add(result.story.id, items)
             statuses.update(each.status for each in verdicts)
             if verdicts:
-                excluded = summary.exclusions.of(result)
+                excluded = result.exclusion
                 with (folder / data_file(split)).open("a") as file:
                     file.writelines(
                         json.dumps(_hub_row(result.story, each, excluded, scoring)) + "\n"
@@ -154,7 +152,7 @@ def export_task(harness: str, run: Run, out: Path) -> int:
     items = ((result.story, each.item) for result, verdicts in _accepted(run) for each in verdicts)
     with new_folder(out) as folder:
         _need_items(run, count := write_task(harness, run, items, folder))
-        if not run.is_of_worlds():
+        if not run.kind.is_proved:
             write_text(folder / _NOTICE, notice(run, run.table_sources()))
     return count
 
@@ -187,7 +185,7 @@ FORMATS = {
 
 def _need_items(run: Run, count: int) -> None:
     if not count:
-        was_any_kept = any(result.kept for result in run.results())
+        was_any_kept = any(result.kept for result in run.results.values())
         who = "The judge and reviewers" if run.reviews else "The judge"
         cause = f"{who} rejected every item of" if was_any_kept else "No item was kept in"
         raise ExploreError(f"{cause} {run.path}. `explore report` shows why.")
@@ -195,7 +193,7 @@ def _need_items(run: Run, count: int) -> None:
 
 def _accepted(run: Run) -> Iterator[tuple[StoryResult, list[Verdict]]]:
     """Rejected items are left out, and repaired or corrected ones replace the originals."""
-    for result in run.results():
+    for result in run.results.values():
         yield result, [verdict for verdict in run.verdicts(result) if verdict.accepted]
 
 

@@ -1,9 +1,4 @@
-"""Prompts, tokens and time, stage by stage.
-
-The dry run of one stage.
-
-The plan for a game.
-"""
+"""What a run, a stage or a game takes, or would take, in prompts, tokens and time, and what it trains on."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import astuple
@@ -15,13 +10,12 @@ from explore.prompts.render import CHARACTERS_IN_A_TOKEN
 from explore.reports.blocks import Block, Column, Grid, Note, counted
 from explore.rounds.estimate import Work
 from explore.rounds.plan import Plan
-from explore.rounds.record import CONTROL, STAGE, PlayRun, game_in, plain_name
+from explore.rounds.record import CONTROL, STAGE, Arm, PlayRun, game_in
 from explore.rounds.rehearsal import Rehearsal
 from explore.runner.cost import Cost
 from explore.runs.reply_cache import usage_in
 from explore.runs.run import AUDIT, PROSE, WORLDS, Run
-from explore.runs.training import DataReport, TrainingFiles
-from explore.system.files import read_record
+from explore.runs.training import DataReport
 
 _COLUMNS = (
     Column("stage", "Stage"),
@@ -31,6 +25,8 @@ _COLUMNS = (
 )
 
 StageCost = tuple[str, int, int, float | None]
+_LONG_SHOWN = 5
+_LEAST_ASKED = 0.95
 
 
 def cost_blocks(run: Run) -> Iterator[Block]:
@@ -49,7 +45,8 @@ def cost_blocks(run: Run) -> Iterator[Block]:
 
 
 def _game_costs(game: PlayRun) -> Iterator[StageCost]:
-    rounds, plain = map(game.folder, count()), map(game.folder, map(plain_name, count(1)))
+    rounds = (game.folder(Arm(number)) for number in count())
+    plain = (game.folder(Arm(number, "plain")) for number in count(1))
     for folder in (*takewhile(Run.exists, rounds), *takewhile(Run.exists, plain), game.folder(CONTROL)):
         validating = game.run.status(f"{STAGE}/{folder.path.name}").seconds
         for stage, prompts, tokens, seconds in _costs(folder, validating):
@@ -60,8 +57,8 @@ def _costs(run: Run, answering: float | None) -> Iterator[StageCost]:
     for stage in ("search", f"{WORLDS}/search", "judge", PROSE):
         if (usage := usage_in(run.path / stage))[0]:
             yield stage, *usage, run.status(stage).seconds or None
-    if (file := TrainingFiles(run).report).exists():
-        data = read_record(file, DataReport)
+    if run.training.report.exists():
+        data = run.training.read_report()
         yield "train", data.rows, data.tokens, run.status("train").seconds or None
     for stage, seconds in (("infer", answering), (AUDIT, None)):
         if (usage := usage_in(run.path / stage))[0]:
@@ -126,3 +123,35 @@ def rehearsal_blocks(rehearsal: Rehearsal) -> Iterator[Block]:
         if warning := low_mass_warning(mass):
             yield Note(warning, "warning")
     yield Note("At these speeds, the whole job takes the following. Larger batches will be quicker.")
+
+
+def training_blocks(report: DataReport, unit: str = "story") -> Iterator[Block]:
+    sources = ", ".join(f"{count:,} {source}" for source, count in report.examples.items())
+    yield Note(
+        f"{counted(report.rows, 'row')} and {report.tokens:,} tokens from "
+        f"{counted(report.stories, unit)}. Questions: {sources}."
+    )
+    if report.shares:
+        shares = ", ".join(f"{share:.1%} {source}" for source, share in report.shares.items())
+        rows = (
+            "Shared rows, which read a story once for many questions"
+            if report.has_shared_rows
+            else "Stock rows"
+        )
+        yield Note(f"{rows}. Shares of the loss: {shares}.")
+    if report.askable:
+        share = report.asked / report.askable
+        asked = f"It asks {report.asked:,} of its stories' {report.askable:,} published-style questions"
+        if share < _LEAST_ASKED:
+            yield Note(f"{asked}, only {share:.1%}. Plain SFT would ask them all.", "warning")
+        else:
+            yield Note(f"{asked}.")
+    if report.too_long:
+        heading = (
+            f"Left out {counted(len(report.too_long), 'question')} too long for the cutoff, {report.cutoff}:"
+        )
+        longest = sorted(report.too_long, key=lambda each: -each.tokens)[:_LONG_SHOWN]
+        lines = (
+            f"  {each.story} {each.question} ({each.source}): {each.tokens:,} tokens" for each in longest
+        )
+        yield Note("\n".join((heading, *lines)), "warning")

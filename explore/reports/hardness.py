@@ -21,7 +21,7 @@ from explore.reports.blocks import (
     skip_notes,
 )
 from explore.reports.summary import ALL, GROUP, NEEDS_TOM, STEPS, WAYS, WHOLE_STORY, Figures, Summary
-from explore.runs.hardness import search_effect
+from explore.runs.records import search_effect
 from explore.runs.reply_cache import usage_in
 from explore.runs.run import Run
 from explore.stories.corpus import natural_order

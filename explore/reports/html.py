@@ -15,9 +15,9 @@ from tempfile import TemporaryFile
 import jinja2
 import msgspec
 
+from explore import __version__
 from explore.core.errors import ExploreError
 from explore.core.stats import Estimate
-from explore.core.version import __version__
 from explore.prompts.render import render_story
 from explore.reports.blocks import Grid, Picture
 from explore.reports.report import Report

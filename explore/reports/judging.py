@@ -71,7 +71,7 @@ class JudgeSummary:
     @classmethod
     def empty(cls, run: Run) -> "JudgeSummary":
         gate = run.gate() or Gate()
-        return cls(len(run.story_ids()), gate, run.status("judge"), run.path / "judge", usage=gate.usage)
+        return cls(len(run.results), gate, run.status("judge"), run.path / "judge", usage=gate.usage)
 
     def add(self, judgement: Judgement) -> None:
         self.stories += 1
@@ -101,7 +101,7 @@ class JudgeSummary:
 
 def summarise_judging(run: Run) -> JudgeSummary:
     summary = JudgeSummary.empty(run)
-    for judgement in filter(None, map(run.unreviewed, run.story_ids("judge"))):
+    for judgement in run.judged.values():
         summary.add(judgement)
     return summary
 
@@ -273,8 +273,8 @@ class ReviewSummary:
 
 def summarise_review(run: Run) -> ReviewSummary:
     summary = ReviewSummary()
-    for story in filter(run.reviews.of, run.story_ids()):
-        summary.add(run.unreviewed(story) or unjudged(run.result(story)), run.reviews.of(story))
+    for story in filter(run.reviews.of, list(run.results)):
+        summary.add(run.judged.get(story) or unjudged(run.results[story]), run.reviews.of(story))
     return summary
 
 

@@ -17,15 +17,15 @@ from explore.reports.blocks import (
     points,
 )
 from explore.reports.summary import Figures
-from explore.runs.run import PROSE, Run
+from explore.runs.run import Run
 
 
 def prose_blocks(run: Run) -> Iterator[Block]:
     plain, retold, steps, change = Figures(), Figures(), ClusteredMean(), ClusteredMean()
-    for prose in filter(None, map(run.prose, run.story_ids(PROSE))):
+    for prose in run.prose.values():
         steps.add(prose.story, sum(prose.retold), len(prose.retold))
         # Earlier releases measured the plain text on the replies that chose it, and kept no unsearched items.
-        if (result := run.result(prose.story)).unsearched:
+        if (result := run.results[prose.story]).unsearched:
             plain.add(prose.story, result.kept)
             for old, new in zip(result.kept, prose.items, strict=True):
                 change.add(prose.story, new.accuracy - old.accuracy)

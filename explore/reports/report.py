@@ -91,7 +91,7 @@ def build_report(run: Run, reader: StoryHook | None = None) -> Report:
     searched = game.latest_search() if game else run
     if game:
         report.find("rounds", "Did the rounds help?", game_findings(game))
-    if searched and searched.search_stage() and searched.story_ids():
+    if searched and searched.search_stage() and searched.results:
         _add_items(report, searched, reader)
     else:
         report.subject = "No story has been searched yet."
@@ -175,8 +175,8 @@ def _read(run: Run, reader: StoryHook | None) -> tuple[Summary, JudgeSummary, Re
         ReviewSummary(),
         ItemNames(),
     )
-    for result in run.results():
-        if judgement := run.unreviewed(result.story.id):
+    for result in run.results.values():
+        if judgement := run.judged.get(result.story.id):
             judging.add(judgement)
         judgement = judgement or unjudged(result)
         review.add(judgement, run.reviews.of(result.story.id))

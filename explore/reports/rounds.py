@@ -1,7 +1,4 @@
-"""A game's rounds as tables, findings and JSON.
-
-Each round against plain SFT, which is what its user would do without explore.
-"""
+"""A game's rounds and their baselines, as tables, findings and JSON."""
 
 from collections.abc import Iterator
 from dataclasses import asdict
@@ -26,17 +23,14 @@ from explore.rounds.record import (
     SHORTCUT_PROOF,
     STAGE,
     TRANSFER,
+    UNTOUCHED,
     VALID,
-    Name,
+    Arm,
     Outcome,
     PlayRun,
     Round,
     Source,
-    is_plain,
-    plain_name,
 )
-from explore.runs.training import DataReport, TrainingFiles
-from explore.system.files import read_record
 
 _TITLES = {VALID: "published", SHORTCUT_PROOF: "shortcut-proof", TRANSFER: "transfer"}
 ONE_TRAINING = Note(
@@ -53,19 +47,19 @@ def better_model(lead: Estimate, first: str, second: str) -> str:
 
 def plain_findings(game: PlayRun) -> Iterator[Note]:
     """The latest round first. Every round is given, since the best on valid leads partly by luck."""
-    compared = list(enumerate(game.plain_rounds(), 1))
+    compared = game.plain_rounds()
     if not compared and not game.run.manifest().stages[STAGE].settings["play"].get("plain_sft"):
         yield Note("Nothing has been compared with plain SFT, which may do as well. --plain-sft adds that.")
     elif (waiting := len(compared) + 1) < len(game.rounds()):
         yield Note(f"From round {waiting} on, the comparison with plain SFT has not finished.", "warning")
-    for number, record in reversed(compared):
+    for arm, record in reversed(compared.items()):
         leads = "; ".join(
             f"{points(lead)} points on {counted(lead.count, f'{_TITLES[test]} question')}, where "
-            + better_model(lead, f"round{number}", plain_name(number))
+            + better_model(lead, Arm(arm.round).name, arm.name)
             for test, lead in record.leads.items()
         )
-        yield Note(f"Round {number}'s model minus that of plain SFT on as many tokens: {leads}.")
-    if (source := game.submission.source()) and is_plain(source.round):
+        yield Note(f"Round {arm.round}'s model minus that of plain SFT on as many tokens: {leads}.")
+    if (source := game.submission.source()) and Arm.of(source.round).is_baseline:
         yield Note(
             f"A model of plain SFT did best on valid, so {source.round} answers the test set.", "warning"
         )
@@ -74,40 +68,37 @@ def plain_findings(game: PlayRun) -> Iterator[Note]:
 def plain_blocks(game: PlayRun) -> Iterator[Block]:
     if not (compared := game.plain_rounds()):
         return
-    tests = [test for test in _TITLES if any(test in record.leads for record in compared)]
+    tests = [test for test in _TITLES if any(test in record.leads for record in compared.values())]
     tokens = (Column("tokens", "Tokens", "count"), Column("plain_tokens", "Plain SFT's", "count"))
     leads = (Column(test, _TITLES[test].capitalize(), "points") for test in tests)
     grid = Grid("plain_sft", (Column("round", "Round"), *tokens, *leads))
-    for number, (ours, plain) in enumerate(zip(game.rounds()[1:], compared, strict=False), 1):
-        grid.add(str(number), ours.tokens or None, plain.tokens, *map(plain.leads.get, tests))
+    rounds = game.rounds()
+    for arm, plain in compared.items():
+        grid.add(
+            str(arm.round), rounds[Arm(arm.round)].tokens or None, plain.tokens, *map(plain.leads.get, tests)
+        )
     yield Note("Each round's model minus plain SFT's, in points, paired by story. Tokens are one epoch's.")
     yield grid
-
-
-def plain_caveats(game: PlayRun) -> Iterator[str]:
-    for number in range(1, len(game.plain_rounds()) + 1):
-        if differences := game.trainer_differences(plain_name(number)):
-            yield f"Plain SFT was not trained as round {number} was: {'; '.join(differences)}."
 
 
 _ROUND, _GAIN = Column("round", "Round"), Column("gain", "Points over round 0", "points")
 
 
 def game_json(game: PlayRun) -> dict[str, Any]:
-    def row(name: Name, record: Round) -> dict[str, Any]:
-        figures = {key: value for key, value in asdict(record).items() if key != "forgetting_marks"}
+    def row(arm: Arm, record: Round) -> dict[str, Any]:
+        accuracy = record.valid.accuracy.mean
         return {
-            "round": name,
-            "valid_accuracy": record.valid.accuracy.mean,
-            "seconds": game.seconds(name),
-            **figures,
+            "round": arm.label,
+            "valid_accuracy": accuracy,
+            "seconds": game.seconds(arm),
+            **asdict(record),
         }
 
     control, outcome = game.round(CONTROL), game.outcome()
     return {
-        "rounds": [row(number, record) for number, record in enumerate(game.rounds())],
+        "rounds": [row(arm, record) for arm, record in game.rounds().items()],
         "control": control and row(CONTROL, control),
-        "plain_sft": [row(plain_name(number), each) for number, each in enumerate(game.plain_rounds(), 1)],
+        "plain_sft": [row(arm, record) for arm, record in game.plain_rounds().items()],
         "caveats": list(_caveats(game)),
         "outcome": outcome and asdict(outcome),
         "submitted": (source := game.submission.source()) and asdict(source),
@@ -142,7 +133,7 @@ def game_findings(game: PlayRun) -> Iterator[Note]:
         yield Note("No tuned model has been scored yet.")
     else:
         yield from plain_findings(game)
-    for number, record in enumerate(rounds):
+    for number, record in enumerate(rounds.values()):
         if record.gain:
             accuracy = record.valid.accuracy
             yield Note(
@@ -153,7 +144,7 @@ def game_findings(game: PlayRun) -> Iterator[Note]:
     if control and (lead := control.gain_over):
         yield Note(
             f"Round 1 is {points(lead)} points on the control, which trained on unsearched items, so "
-            f"{better_model(lead, 'round1', CONTROL)}."
+            f"{better_model(lead, 'round1', CONTROL.name)}."
         )
     elif game.folder(CONTROL).exists():
         yield Note("The control arm has not finished, so no gain can be credited to the search.")
@@ -166,10 +157,10 @@ def game_findings(game: PlayRun) -> Iterator[Note]:
 
 
 def _seen_stories(game: PlayRun) -> Iterator[Note]:
-    for number, record in enumerate(game.rounds()):
+    for number, record in enumerate(game.rounds().values()):
         if not (seen := record.seen_stories):
             continue
-        if seen < (searched := len(game.folder(number).story_ids())):
+        if seen < (searched := len(game.folder(Arm(number)).results)):
             yield Note(
                 f"Round {number}'s hardness figures leave out {seen:,} of its {searched:,} stories, which "
                 "its target had been trained on."
@@ -182,11 +173,13 @@ def _seen_stories(game: PlayRun) -> Iterator[Note]:
 
 
 def _caveats(game: PlayRun) -> Iterator[str]:
-    if unverified := sum(record.unverified for record in game.rounds()):
+    if unverified := sum(record.unverified for record in game.rounds().values()):
         yield f"The rounds trained on {counted(unverified, 'searched item')} that no trusted judge verified."
     if game.run.manifest().stages[STAGE].settings["train"].get("trust_script"):
         yield "With train.trust_script, nothing has shown which data and model the training script used."
-    yield from plain_caveats(game)
+    for arm in game.plain_rounds():
+        if differences := "; ".join(game.describe_differences(arm)):
+            yield f"Plain SFT was not trained as round {arm.round} was: {differences}."
     for workflow in outcome.failed if (outcome := game.outcome()) else ():
         yield (
             f"The workflow {workflow} failed, and was not chosen: most valid or test questions fell back to "
@@ -195,48 +188,50 @@ def _caveats(game: PlayRun) -> Iterator[str]:
     if not game.round(CONTROL):
         return
     is_cloze = game.run.manifest().stages[STAGE].fixed["target.scoring"] == "cloze"
-    if is_cloze and not read_record(TrainingFiles(game.folder(1)).report, DataReport).has_shared_rows:
+    if is_cloze and not game.folder(Arm(1)).training.read_report().has_shared_rows:
         yield "Under cloze, stock rows hold no distractor, so the control tests only the choice of questions."
-    if differences := game.control_differences():
-        yield f"The control differs from round 1 in more than the search: {'; '.join(differences)}."
+    if differences := "; ".join(game.describe_differences(CONTROL)):
+        yield f"The control differs from round 1 in more than the search: {differences}."
 
 
-def _valid(game: PlayRun, records: dict[Name, Round]) -> Iterator[Block]:
-    valid = records[0].valid
+def _valid(game: PlayRun, records: dict[Arm, Round]) -> Iterator[Block]:
+    valid = records[UNTOUCHED].valid
     yield Note(
         f"Valid: {counted(valid.accuracy.count, 'question')}, {counted(valid.accuracy.stories, 'story')}, "
         f"chance {valid.chance or 0:.1%}. Intervals are by story."
     )
     trained, time = Column("trained_on", "Trained on", "count"), Column("seconds", "Time", "seconds")
     grid = Grid("valid", (_ROUND, trained, ACCURACY, _GAIN, time), chance=valid.chance)
-    for name, record in records.items():
-        cells = (record.questions, record.valid.accuracy, record.gain, game.seconds(name))
-        grid.add(str(name), *cells, strong=name == game.winner())
+    for arm, record in records.items():
+        cells = (record.questions, record.valid.accuracy, record.gain, game.seconds(arm))
+        grid.add(str(arm.label), *cells, strong=arm == game.winner())
     yield grid
     if CONTROL in records and (lead := records[CONTROL].gain_over):
         yield Note(f"Round 1 minus the control, which trained on unsearched items: {points(lead)} points.")
 
 
-def _other_tests(records: dict[Name, Round]) -> Iterator[Block]:
+def _other_tests(records: dict[Arm, Round]) -> Iterator[Block]:
     for test, title in ((SHORTCUT_PROOF, "Shortcut-proof, about the valid stories"), (TRANSFER, "Transfer")):
-        if scored := {name: record.tests[test] for name, record in records.items() if test in record.tests}:
+        if scored := {arm: record.tests[test] for arm, record in records.items() if test in record.tests}:
             first = next(iter(scored.values()))
             yield Note(
                 f"{title}: {counted(first.accuracy.count, 'question')}, "
                 f"{counted(first.accuracy.stories, 'story')}, chance {first.chance or 0:.1%}."
             )
             grid = Grid(test, (_ROUND, ACCURACY), chance=first.chance)
-            for name, each in scored.items():
-                grid.add(str(name), each.accuracy)
+            for arm, each in scored.items():
+                grid.add(str(arm.label), each.accuracy)
             yield grid
 
 
-def _solved(records: dict[Name, Round]) -> Iterator[Block]:
+def _solved(records: dict[Arm, Round]) -> Iterator[Block]:
     before, after = Column("before", "Before (95%)", "share"), Column("after", "Solved after (95%)", "share")
     grid = Grid("solved", (_ROUND, COUNT, CHANCE, before, after))
-    for name, record in records.items():
+    for arm, record in records.items():
         if solved := record.solved:
-            grid.add(str(name), solved.accuracy.count, solved.chance, record.solved_before, solved.accuracy)
+            grid.add(
+                str(arm.label), solved.accuracy.count, solved.chance, record.solved_before, solved.accuracy
+            )
     if grid.rows:
         yield Note(
             "Each round's own items, about stories that were new to its target. The new model was tuned on "
@@ -245,16 +240,16 @@ def _solved(records: dict[Name, Round]) -> Iterator[Block]:
         yield grid
 
 
-def _forgetting(records: dict[Name, Round]) -> Iterator[Block]:
-    if first := records[0].forgetting:
+def _forgetting(records: dict[Arm, Round]) -> Iterator[Block]:
+    if first := records[UNTOUCHED].forgetting:
         yield Note(
             f"Forgetting: {counted(first.accuracy.count, 'question')}, chance {first.chance or 0:.1%}. "
             "Intervals are by question."
         )
         grid = Grid("forgetting", (_ROUND, ACCURACY, _GAIN), chance=first.chance)
-        for name, record in records.items():
+        for arm, record in records.items():
             if record.forgetting:
-                grid.add(str(name), record.forgetting.accuracy, record.forgetting_change)
+                grid.add(str(arm.label), record.forgetting.accuracy, record.forgetting_change)
         yield grid
 
 

@@ -16,8 +16,7 @@ from explore.models.protocol import Basis, inexact_warnings, low_mass_warning
 from explore.questions.choices import FEWEST_OPTIONS
 from explore.questions.references import MOST_STEPS, AnchorKind, Reference
 from explore.reports.blocks import counted
-from explore.runs.hardness import Exclusion, Exclusions
-from explore.runs.records import NO_ANSWER, Item, StageStatus, StoryResult
+from explore.runs.records import NO_ANSWER, Exclusion, Item, StageStatus, StoryResult
 from explore.runs.run import Run
 from explore.settings.schema import SearchSettings, WorldSettings
 from explore.stories.lettering import depends_on_others
@@ -153,7 +152,6 @@ class Summary:
 
     status: StageStatus
     settings: SearchSettings
-    exclusions: Exclusions
     worlds: WorldSettings | None = None
     sources: set[str] = field(default_factory=set)
     stories: int = 0
@@ -177,13 +175,13 @@ class Summary:
     @classmethod
     def empty(cls, run: Run) -> "Summary":
         settings = run.search_stage().settings
-        worlds = WorldSettings.model_validate(settings["worlds"]) if run.is_of_worlds() else None
-        return cls(run.status(), SearchSettings.model_validate(settings["search"]), Exclusions(run), worlds)
+        worlds = WorldSettings.model_validate(settings["worlds"]) if run.kind.is_proved else None
+        return cls(run.status(), SearchSettings.model_validate(settings["search"]), worlds)
 
     def add(self, result: StoryResult, kept: Sequence[Item]) -> None:
         """`kept` are the story's items as they stand, which a judge or a reviewer may have changed."""
         self.add_briefly(result, kept, partial(_all_names, result.story))
-        if self.exclusions.of(result):
+        if result.exclusion:
             return
         story, kept = result.story.id, [item for item in kept if item.is_measured]
         self._add_shares(story, "unsearched", result.unsearched_beside(kept))
@@ -207,7 +205,7 @@ class Summary:
         self.inexact.update(result.inexact)
         if result.letter_mass is not None:
             self.letter_mass.add(story, result.letter_mass)
-        if reason := self.exclusions.of(result):
+        if reason := result.exclusion:
             self.excluded[reason] += 1
             return
         for figures, items in (
@@ -317,7 +315,7 @@ def _grouped(items: Iterable[Item], names: Names) -> dict[str, list[Item]]:
 def summarise(run: Run) -> Summary:
     """By type, of the items that stand after any judge and review, as in the report."""
     summary = Summary.empty(run)
-    for result in run.results():
+    for result in run.results.values():
         kept = [verdict.item for verdict in run.verdicts(result) if verdict.accepted]
         summary.add_briefly(result, kept, lambda item: (item.type, ALL))
     return summary

@@ -35,11 +35,11 @@ class ReviewCase:
 
 def cases_of(run: Run) -> Iterator[ReviewCase]:
     run.search_settings()
-    if run.is_of_worlds():
+    if run.kind.is_proved:
         raise ExploreError(f"The tracker has proved the answers of {run.path}, so they need no review.")
-    for result in run.results():
+    for result in run.results.values():
         earlier = run.reviews.of(result.story.id)
-        for verdict in (run.unreviewed(result.story.id) or unjudged(result)).verdicts:
+        for verdict in (run.judged.get(result.story.id) or unjudged(result)).verdicts:
             yield ReviewCase(result.story, verdict, earlier.get(verdict.item.id))
 
 

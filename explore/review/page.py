@@ -45,8 +45,8 @@ class BlindSample:
 
 def write_review_page(run: Run, out: Path, blind: BlindSample | None) -> int:
     """Returns the count of items on it."""
-    found, judged = list(cases_of(run)), set(run.story_ids("judge"))
-    if 0 < len(judged) < len(run.story_ids()):
+    found, judged = list(cases_of(run)), set(run.judged)
+    if 0 < len(judged) < len(run.results):
         log.warning("Some stories are not judged yet%s.", ", and are left out of the sample" if blind else "")
         found = [case for case in found if case.story.id in judged or not blind]
     cases = _drawn(found, blind) if blind else sorted(found, key=_certainty)

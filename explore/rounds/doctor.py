@@ -15,7 +15,7 @@ from explore.models.served.replicas import check_scoring, meet
 from explore.rounds.estimate import disk_bytes
 from explore.rounds.play import with_base
 from explore.rounds.preflight import read_inputs
-from explore.rounds.record import PlayRun
+from explore.rounds.record import FORGETTING, TEST, VALID, PlayRun
 from explore.rounds.vllm_servers import (
     ROLES,
     Role,
@@ -108,9 +108,10 @@ class _Doctor:
 
     async def data(self) -> Finding:
         inputs = read_inputs(self.workspace, self.settings)
-        found = f"{inputs.train_stories} train, {inputs.valid_stories} valid, {inputs.test_stories} test."
-        if inputs.forgetting:
-            _, asked = inputs.forgetting[0]
+        valid, test = (len(inputs.tests[name].stories) for name in (VALID, TEST))
+        found = f"{len(inputs.story_ids)} train, {valid} valid, {test} test."
+        if forgetting := inputs.tests.get(FORGETTING):
+            _, (asked, *_) = forgetting.stories[0]
             found += (
                 f" One forgetting question is {asked.question[:80]!r}, keyed {asked.right_option[:80]!r}."
             )

@@ -1,7 +1,4 @@
-"""What a game will take in prompts, tokens, hours and disk. All of it is arithmetic on stated assumptions.
-
-The speeds that a game has shown, and how much of a round fits in the time that is left.
-"""
+"""Estimates a game's prompts, tokens, hours and disk, and how much of a round fits in the time left."""
 
 import math
 from bisect import bisect_right
@@ -10,37 +7,34 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from statistics import median_high
 
-from explore.infer.workflows import WORKFLOWS, WRITING_COST
+from explore.infer.workflows import WORKFLOWS
+from explore.judge.cost import estimate_from_sample
 from explore.models.backends import is_served, urls_of
-from explore.prompts.render import CHARACTERS_IN_A_TOKEN
+from explore.questions.blind_model import CorpusIndex
 from explore.rounds.preflight import PlayInputs
 from explore.rounds.record import (
     CONTROL,
+    DIRECT,
     STAGE,
-    Name,
+    TEST,
+    UNTOUCHED,
+    VALID,
+    Arm,
     PlayRun,
-    folder_name,
-    is_plain,
-    number_of,
-    plain_name,
-    settings_of,
 )
-from explore.runs.training import TrainingFiles
-from explore.search.cost import prompts_asked
-from explore.settings.schema import Settings
+from explore.runner.cost import REPLY_TOKENS, WRITING_COST, Cost
+from explore.runs.run import Run
+from explore.search.cost import search_sample
+from explore.settings.schema import Settings, Source
 from explore.stories.json_fields import read_json
 from explore.train import recipe
 from explore.train.mix import RANKED_SHARE
-from explore.train.row_format import settings_obstacle, wants_shared_rows
-from explore.train.terms import Terms
+from explore.train.rows import Terms
 
-_REPLY_TOKENS = 150
-_CLAIMS_AN_ITEM, _CLAIMS_A_PUBLISHED_QUESTION, _CLAIM_TOKENS = 25, 13, 60
-# The planted items of one question share most of their claims.
-_CLAIMS_A_PLANTED_ITEM = 10
-_REASONING_CALLS, _RATIONALE_CALLS = 2, 1.5
-# Three kinds for each type of question, and for state anchors.
-_PLANTED_SORTS, _PLANTED_ANCHOR_SORTS = 15, 3
+# Estimates of time are raised by this much.
+MARGIN = 1.25
+# A round with a smaller share of the stories is not worth its starts.
+_LEAST_SHARE = 0.1
 # What a reference adds to a question, as measured on DynToM.
 _REFERENCE_TOKENS = 20
 # The size of DynToM's shortcut-proof set, beside its published one.
@@ -56,7 +50,7 @@ _FULL_CHECKPOINT_BYTES, _GPU_MODEL_BYTES, _CPU_MODEL_BYTES = 14, 2, 4
 _GPU_GUESSES = (15_000, 5_000, 2_500, "guesses for Qwen2-7B and 72B on 80 GB GPUs, never measured")
 _CPU_GUESSES = (200, 30, 50, "those of SmolLM2-135M and 1.7B on two 2 GHz cores")
 _GPU_PARAMETERS, _CPU_PARAMETERS = 7_600_000_000, 135_000_000
-SEARCH, JUDGE, TRAIN, DIRECT = "search", "judge", "train", "direct"
+SEARCH, JUDGE, TRAIN = "search", "judge", "train"
 
 
 @dataclass(frozen=True)
@@ -73,7 +67,9 @@ class Speeds:
 
     def seconds(self, work: Iterable["Work"]) -> float:
         rates, besides = self.rates, {TRAIN: self.round_seconds}
-        return sum(w.tokens / rates.get(w.kind, rates[DIRECT]) + besides.get(w.kind, 0) for w in work)
+        return sum(
+            step.tokens / rates.get(step.kind, rates[DIRECT]) + besides.get(step.kind, 0) for step in work
+        )
 
     def __str__(self) -> str:
         rates = ", ".join(f"{kind} {rate:,.0f}" for kind, rate in self.rates.items())
@@ -107,6 +103,10 @@ class Work:
     prompts: int
     tokens: int
 
+    @staticmethod
+    def of(name: str, kind: str, cost: Cost) -> "Work":
+        return Work(name, kind, round(cost.prompts), round(cost.tokens))
+
     def scaled(self, share: float) -> "Work":
         return replace(self, prompts=round(share * self.prompts), tokens=round(share * self.tokens))
 
@@ -114,7 +114,7 @@ class Work:
 def disk_bytes(settings: Settings, game: PlayRun, parameters: int, arguments: Mapping[str, object]) -> int:
     """The models that are still to come, and two checkpoints, as one goes only once the next is whole."""
     play = settings.play
-    models = sum(name != 0 and not game.is_trained(name) for name in game.names_left(play))
+    models = sum(arm != UNTOUCHED and not game.is_trained(arm) for arm in game.arms_left(play))
     checkpoints = 2 * (models > 0 and arguments.get("finetuning_type") == "full")
     if play.prune:
         models = min(models, 3 * (1 + play.plain_sft) + play.control)
@@ -124,56 +124,63 @@ def disk_bytes(settings: Settings, game: PlayRun, parameters: int, arguments: Ma
 
 @dataclass(frozen=True)
 class Estimator:
+    """The costs of searching and judging are those of one story. The control has a search of its own."""
+
     settings: Settings
     inputs: PlayInputs
     epochs: float
     has_shared_rows: bool
+    search: Cost
+    control_search: Cost
+    judging: Cost
+    gate: Cost
 
     def final(self) -> list[Work]:
         return [self.answering(f"final {workflow}", workflow) for workflow in self.settings.play.workflows]
 
     def answering(self, name: str, workflow: str) -> Work:
         """The test set, and valid too unless the round's validation has answered it in this way."""
-        settings, inputs, with_valid = self.settings, self.inputs, workflow != DIRECT
-        questions = inputs.test_questions + inputs.valid_questions * with_valid
-        tokens = (inputs.test_stories + inputs.valid_stories * with_valid) * self._story
-        tokens += questions * WORKFLOWS[workflow].cost(settings) * self._question
-        if WORKFLOWS[workflow].writes_traces and settings.tunes_verifier:
+        settings, how = self.settings, WORKFLOWS[workflow]
+        tests = [self.inputs.tests[test] for test in ((TEST,) if workflow == DIRECT else (TEST, VALID))]
+        tokens = sum(test.cost.tokens + (how.cost(settings) - 1) * test.question_tokens for test in tests)
+        if how.writes_traces and settings.tunes_verifier:
             tokens += self._verifier_tokens
-        return Work(name, workflow, questions * WORKFLOWS[workflow].prompts(settings), round(tokens))
+        prompts = sum(test.cost.prompts for test in tests) * how.prompts(settings)
+        return Work(name, workflow, round(prompts), round(tokens))
 
     @property
     def _verifier_tokens(self) -> float:
         """Its samples and its training, as so many tokens that are read."""
         verifier = self.settings.verifier
         questions = min(self.stories, verifier.stories) * verifier.questions
-        trained = (1 + verifier.samples + verifier.planted) * (self._story + _REPLY_TOKENS) * self.epochs
-        return questions * (verifier.samples * _REPLY_TOKENS * WRITING_COST + trained * _TRAINING_COST)
+        trained = (1 + verifier.samples + verifier.planted) * (self._story + REPLY_TOKENS) * self.epochs
+        return questions * (verifier.samples * REPLY_TOKENS * WRITING_COST + trained * _TRAINING_COST)
 
     def assumptions(self) -> list[str]:
         built = f"A built story has {self._world} tokens, and its question {_WORLD_QUESTION_TOKENS}."
         return [
             f"Round 1 trains on {self.published:,} of the {self.inputs.published_questions:,} "
             f"published-style questions, in {'shared' if self.has_shared_rows else 'stock'} rows.",
-            f"A story has about {self._story:.0f} tokens, a published question with its options "
-            f"{self._question:.0f}, and a search's prompt {self._searched:.0f}. A story is read once.",
-            f"The judge reads {_CLAIMS_AN_ITEM} claims of {_CLAIM_TOKENS} tokens an item, and accepts all. "
-            f"A written reply has {_REPLY_TOKENS} tokens, each as slow as {WRITING_COST} that are read.",
+            f"A story has about {self._story:.0f} tokens, and a published question with its options "
+            f"{self._question:.0f}. A story is read once.",
+            "The search and the judge are counted as in their own dry runs, on a sample of the stories. "
+            f"A written reply has {REPLY_TOKENS} tokens, each as slow as {WRITING_COST} that are read.",
             *([built] if self.settings.play.worlds or self.inputs.given_worlds else []),
             "Each round is the best so far, so it answers the test set, and another round follows.",
         ]
 
     @property
     def _story(self) -> float:
-        return self.inputs.story_length / CHARACTERS_IN_A_TOKEN
+        return self.inputs.story_tokens
 
     @property
     def _question(self) -> float:
-        return self.inputs.question_tokens
+        valid = self.inputs.tests[VALID]
+        return valid.question_tokens / valid.cost.prompts
 
     @property
-    def _searched(self) -> float:
-        return self.inputs.search_tokens()
+    def _all_stories(self) -> int:
+        return len(self.inputs.story_ids)
 
     @property
     def _is_cloze(self) -> bool:
@@ -185,8 +192,8 @@ class Estimator:
 
     @property
     def stories(self) -> int:
-        """Those of a whole round."""
-        return min(self.inputs.train_stories, self.settings.limit or self.inputs.train_stories)
+        """The stories of a whole round."""
+        return min(self._all_stories, self.settings.limit or self._all_stories)
 
     @property
     def published(self) -> int:
@@ -194,73 +201,55 @@ class Estimator:
         return round(self._examples(1, self.stories)["published"])
 
     def with_plain(self, number: int, stories: int) -> Iterator[Work]:
-        yield from self.round(number, stories)
+        yield from self.round(Arm(number), stories)
         if self.settings.play.plain_sft:
-            yield from self.round(plain_name(number), stories)
+            yield from self.round(Arm(number, "plain"), stories)
 
-    def round(self, number: Name, stories: int) -> Iterator[Work]:
-        """With so many stories, after whole rounds."""
-        name, is_searched = folder_name(number), not is_plain(number)
-        if is_searched:
-            yield from self._finding(number, stories)
-        yield self._training(name, number_of(number), stories)
-        unseen = min(stories, max(0, self.inputs.train_stories - (number_of(number) - 1) * self.stories))
-        yield self.validation(name, is_searched * unseen * self.settings.search.kept)
+    def round(self, arm: Arm, stories: int) -> Iterator[Work]:
+        """The arm's work with so many stories, after whole rounds."""
+        if arm.finds_items:
+            yield from self._finding(arm, stories)
+        yield self._training(arm.name, arm.round, stories)
+        unseen = min(stories, max(0, self._all_stories - (arm.round - 1) * self.stories))
+        yield self.validation(arm, unseen if arm.finds_items else 0)
 
-    def _finding(self, number: Name, stories: int) -> Iterator[Work]:
+    def _finding(self, arm: Arm, stories: int) -> Iterator[Work]:
         settings, worlds = self.settings, self.settings.worlds
-        name = folder_name(number)
-        budget = prompts_asked(settings_of(settings, number).search)
-        tokens = stories * (self._story + budget * self._searched)
-        yield Work(f"{name} search", SEARCH, stories * budget, round(tokens))
+        yield Work.of(
+            f"{arm.name} search", SEARCH, (self.control_search if arm == CONTROL else self.search) * stories
+        )
         if settings.play.worlds:
-            prompts = worlds.stories * (4 * worlds.questions if number == CONTROL else worlds.budget)
+            prompts = worlds.stories * (4 * worlds.questions if arm == CONTROL else worlds.budget)
             tokens = prompts * (self._world / (2 * worlds.questions) + _WORLD_QUESTION_TOKENS)
-            yield Work(f"{name} worlds", DIRECT, prompts, round(tokens))
+            yield Work(f"{arm.name} worlds", DIRECT, prompts, round(tokens))
         if settings.has_judge:
-            yield self._judging(name, stories)
-
-    def _judging(self, name: str, stories: int) -> Work:
-        judge, kept = self.settings.judge, stories * self.settings.search.kept
-        published = judge.published * stories * self.inputs.published_questions / self.inputs.train_stories
-        sorts = _PLANTED_SORTS + _PLANTED_ANCHOR_SORTS * self.settings.search.composed
-        planted, doubtful = sorts * judge.planted, judge.doubtful if judge.planted else 1
-        claims: float = _CLAIMS_AN_ITEM * kept + _CLAIMS_A_PLANTED_ITEM * 2 * planted
-        claims += _CLAIMS_A_PUBLISHED_QUESTION * published
-        claims *= doubtful < 1
-        explained = self.settings.explained_share * (kept + stories * judge.published_rationales)
-        replies = _REASONING_CALLS * doubtful * (kept + planted + published) + _RATIONALE_CALLS * explained
-        replies += stories * judge.other_characters
-        tokens = claims * _CLAIM_TOKENS + replies * (2 * self._question + WRITING_COST * _REPLY_TOKENS)
-        return Work(f"{name} judge", JUDGE, round(claims + replies), round(tokens))
+            yield Work.of(f"{arm.name} judge", JUDGE, self.gate + self.judging * stories)
 
     def _examples(self, rounds: int, stories: int) -> dict[str, float]:
         settings, mix = self.settings, self.settings.train.mix
-        earlier = (rounds - 1) * self.stories * bool(mix.earlier)
-        covered = min(stories + earlier, self.inputs.train_stories)
-        items = settings.search.kept * (stories + earlier)
-        published = covered * self.inputs.published_questions / self.inputs.train_stories
-        if mix.published_per_item is not None:
-            published = min(published, mix.published_per_item * items)
-        built = self._built(rounds) * settings.worlds.questions * mix.worlds
-        explained = settings.has_judge * (items + covered * settings.judge.published_rationales) + built
-        return {
-            "published": published,
-            "hard": settings.search.kept * stories * mix.hard,
-            "earlier": settings.search.kept * earlier * mix.earlier,
-            "rationale": explained * mix.rationale * (not self._is_cloze),
+        earlier = (rounds - 1) * self.stories if mix.takes("earlier") else 0
+        covered = min(stories + earlier, self._all_stories)
+        built = self._built(rounds) * settings.worlds.questions
+        explained = settings.search.kept * (stories + earlier) + covered * settings.judge.published_rationales
+        rationales = settings.explained_share * explained if settings.has_judge else 0
+        examples: dict[Source, float] = {
+            "published": covered * self.inputs.published_questions / self._all_stories,
+            "hard": settings.search.kept * stories,
+            "earlier": settings.search.kept * earlier,
+            "rationale": 0 if self._is_cloze else rationales + built,
             "worlds": built,
         }
+        return {source: count if mix.takes(source) else 0 for source, count in examples.items()}
 
     def _built(self, rounds: int) -> int:
         settings = self.settings
-        own = settings.play.worlds * settings.worlds.stories * (rounds if settings.train.mix.earlier else 1)
-        return own + self.inputs.given_worlds
+        own = settings.worlds.stories * (rounds if settings.train.mix.takes("earlier") else 1)
+        return self.inputs.given_worlds + (own if settings.play.worlds else 0)
 
     def _copies(self, examples: dict[str, float]) -> dict[str, float]:
         """How often stock rows have each example, to give each source its share."""
         counts = Counter({source: math.ceil(count) for source, count in examples.items() if count})
-        lengths = {source: _REPLY_TOKENS if source == "rationale" else _LETTER_TOKENS for source in counts}
+        lengths = {source: REPLY_TOKENS if source == "rationale" else _LETTER_TOKENS for source in counts}
         terms = Terms(counts, Counter({source: counts[source] * lengths[source] for source in counts}))
         return terms.weights(None if self.has_shared_rows else self.settings.train.mix.loss_shares)
 
@@ -270,13 +259,14 @@ class Estimator:
         rows = {source: count * copies.get(source, 0) for source, count in examples.items()}
         about_stories = sum(rows.values()) - rows["worlds"]
         tokens = about_stories * (_CLOZE_ROW_TOKENS if self._is_cloze else self._question)
-        tokens += rows["rationale"] * _REPLY_TOKENS
-        tokens += (about_stories - rows["published"]) * _REFERENCE_TOKENS * self.settings.search.composed
+        tokens += rows["rationale"] * REPLY_TOKENS
+        if self.settings.search.composed:
+            tokens += (about_stories - rows["published"]) * _REFERENCE_TOKENS
         if self._is_cloze and self.has_shared_rows:
             tokens += rows["published"] * RANKED_SHARE * _CLOZE_ROW_TOKENS
         readings = about_stories
         if self._is_cloze or self.has_shared_rows:
-            covered = min(stories + (rounds - 1) * self.stories, self.inputs.train_stories)
+            covered = min(stories + (rounds - 1) * self.stories, self._all_stories)
             room = max(self._question, self.settings.train.cutoff - self._story)
             readings = covered * math.ceil(tokens / covered / room)
         tokens += readings * self._story + rows["worlds"] * _WORLD_QUESTION_TOKENS
@@ -285,29 +275,25 @@ class Estimator:
         )
         return Work(f"{name} train", TRAIN, round(sum(rows.values())), round(self.epochs * tokens))
 
-    @property
-    def valid_tokens(self) -> float:
-        return self.inputs.valid_stories * self._story + self.inputs.valid_questions * self._question
-
-    def validation(self, name: str, hard_items: int = 0) -> Work:
-        inputs = self.inputs
-        others = round(_SHORTCUT_PROOF_SHARE * inputs.valid_questions) + hard_items + len(inputs.forgetting)
-        tokens = self.valid_tokens + inputs.valid_stories * self._story + others * self._searched
-        tokens += inputs.transfer_length / CHARACTERS_IN_A_TOKEN
-        prompts = inputs.valid_questions + others + inputs.transfer_questions
-        return Work(f"{name} validate", DIRECT, prompts, round(tokens))
+    def validation(self, arm: Arm, searched: int = 0) -> Work:
+        """Every set but test, and the arm's own items about so many `searched` stories."""
+        tests = self.inputs.tests
+        cost = sum((test.cost for name, test in tests.items() if name != TEST), Cost())
+        others = _SHORTCUT_PROOF_SHARE * tests[VALID].cost.prompts + searched * self.settings.search.kept
+        tokens = (len(tests[VALID].stories) + searched) * self._story + others * self._question
+        return Work.of(f"{arm.name} validate", DIRECT, cost + Cost(prompts=others, fresh=tokens))
 
 
-def estimator_for(settings: Settings, inputs: PlayInputs, gpus: int) -> Estimator:
+async def build_estimator(settings: Settings, inputs: PlayInputs, gpus: int) -> Estimator:
     arguments = recipe.chosen_arguments(settings.train, gpus)[1]
-    is_shared = wants_shared_rows(settings.train) and not settings_obstacle(settings.train, arguments)
-    return Estimator(settings, inputs, float(arguments.get("num_train_epochs", 3)), is_shared)
-
-
-# Estimates of time are raised by this much.
-MARGIN = 1.25
-# A round with a smaller share of the stories is not worth its starts.
-_LEAST_SHARE = 0.1
+    is_shared = settings.train.rows != "stock" and not recipe.settings_obstacle(settings.train, arguments)
+    index, control = CorpusIndex(inputs.trials), Cost()
+    search, sample = await search_sample(inputs.story_ids, index, settings)
+    if settings.play.control:
+        control, _ = await search_sample(inputs.story_ids, index, CONTROL.adapt(settings))
+    gate, judging = estimate_from_sample(sample, settings) if settings.has_judge else (Cost(), Cost())
+    epochs = float(arguments.get("num_train_epochs", 3))
+    return Estimator(settings, inputs, epochs, is_shared, search, control, judging, gate)
 
 
 def shown_speeds(game: PlayRun, estimator: Estimator, before: Speeds, start_seconds: float) -> Speeds:
@@ -317,28 +303,31 @@ def shown_speeds(game: PlayRun, estimator: Estimator, before: Speeds, start_seco
     """
     rounds = game.rounds()
     # The usual validation, since one that was interrupted may seem too slow or too quick.
-    valid_seconds = median_high(record.valid_seconds for record in rounds)
-    speeds = replace(before, rates=before.rates | {DIRECT: estimator.valid_tokens / valid_seconds})
+    valid_seconds = median_high(record.valid_seconds for record in rounds.values())
+    speeds = replace(
+        before, rates=before.rates | {DIRECT: estimator.inputs.tests[VALID].cost.tokens / valid_seconds}
+    )
     if len(rounds) == 1:
         return speeds
-    last = len(rounds) - 1
-    folder, steps = game.folder(last), _step_seconds(game, last)
+    last = Arm(len(rounds) - 1)
+    folder = game.folder(last)
+    steps = _step_seconds(folder)
     seconds = {SEARCH: folder.status().seconds, JUDGE: folder.status("judge").seconds, TRAIN: steps}
-    work = estimator.round(last, len(folder.story_ids()))
-    rates = {each.kind: each.tokens / seconds[each.kind] for each in work if seconds.get(each.kind)}
+    work = estimator.round(last, len(folder.results))
+    rates = {step.kind: step.tokens / seconds[step.kind] for step in work if seconds.get(step.kind)}
     besides = folder.status("train").seconds - steps + 2 * start_seconds
-    return Speeds(speeds.rates | rates, f"measured in round {last}", besides, is_measured=True)
+    return Speeds(speeds.rates | rates, f"measured in round {last.round}", besides, is_measured=True)
 
 
 def workflow_rates(game: PlayRun, estimator: Estimator) -> Iterator[tuple[str, float]]:
-    """Of a game that has answered once with each."""
+    """The workflows' speeds, in a game that has answered once with each."""
     for work in estimator.final():
         if work.kind != DIRECT:
             yield work.kind, work.tokens / game.run.status(f"{STAGE}/{work.kind}").seconds
 
 
 def stories_that_fit(estimator: Estimator, speeds: Speeds, number: int, room: float) -> int:
-    """For that round. The first is tried in any case, since a rehearsal's small batches make it seem slow."""
+    """Round 1 is tried in any case, since a rehearsal's small batches make it seem slow."""
     sizes = range(max(1, round(_LEAST_SHARE * estimator.stories)), estimator.stories + 1)
     fitting = bisect_right(
         sizes, room / MARGIN, key=lambda n: speeds.seconds(estimator.with_plain(number, n))
@@ -348,9 +337,8 @@ def stories_that_fit(estimator: Estimator, speeds: Speeds, number: int, room: fl
     return sizes[0] if number == 1 else 0
 
 
-def _step_seconds(game: PlayRun, number: int) -> float:
+def _step_seconds(folder: Run) -> float:
     """Training's time without loading and saving, where the trainer tells."""
-    folder = game.folder(number)
-    whole, results = folder.status("train").seconds, TrainingFiles(folder).output / "train_results.json"
+    whole, results = folder.status("train").seconds, folder.training.output / "train_results.json"
     told = read_json(results).find("train_runtime") if results.exists() else None
     return min(whole, float(told.value)) if told else whole

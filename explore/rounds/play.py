@@ -14,41 +14,39 @@ from explore.judge.gate import FEWEST_PLANTED
 from explore.models.backends import is_served, settled
 from explore.models.identity import as_trained, read_provenance
 from explore.models.served.replicas import check_scoring
-from explore.prompts.render import render_story
 from explore.questions.workspace import write_shortcut_proof_valid
 from explore.rounds.estimate import (
     MARGIN,
     Estimator,
     Speeds,
-    estimator_for,
+    build_estimator,
     guessed_speeds,
     shown_speeds,
     stories_that_fit,
 )
-from explore.rounds.preflight import PlayInputs, digest, read_inputs
-from explore.rounds.record import STAGE, Name, PlayRun, number_of, plain_name
+from explore.rounds.preflight import PlayInputs, read_inputs
+from explore.rounds.record import FORGETTING, STAGE, UNTOUCHED, Arm, PlayRun
 from explore.rounds.round import RoundContext
 from explore.rounds.serving import ServeNextError, open_servers
 from explore.rounds.submission import submissions, submit, submit_best_so_far
 from explore.rounds.task import add_questions
 from explore.rounds.vllm_servers import ROLES, manages, plan_servers, section, vllm_executable, weights_of
+from explore.runner.resume import check_settings, default_path
 from explore.runner.stage import StageSpec, begin_stage
-from explore.runs.default_paths import default_path
+from explore.runs.manifest import METHOD_KEY
 from explore.runs.run import Run
-from explore.runs.training import TrainingFiles
-from explore.settings.schema import STYLE, Settings, changed, dotted, with_published
+from explore.settings.schema import STYLE, Settings, dotted
 from explore.system.files import refuse_unwritable
 from explore.system.processes import visible_gpus
 from explore.train.base_model import base_name, load_base
 from explore.train.llamafactory import Nodes, drop_leftovers, find_llamafactory, find_script
-from explore.train.stage import check_training
+from explore.train.stage import prepare_training
 from explore.train.task import check_task, task_of
 
 log = logging.getLogger(__name__)
 
-_PUBLISHED = "train.mix.published"
-# A game that began with it in the laptop profile has it in its name.
-_FIRST_LAPTOP_COUNT = 12.0
+# Raise it whenever a new round would not compare with a game's earlier ones.
+_METHOD = 2
 _FIXED = (
     *("seed", "limit", "target.scoring", "target.system_prompt", "train.worlds"),
     *("play.train_from", "play.valid_stories", "play.worlds"),
@@ -71,28 +69,17 @@ class PlayJob:
 def default_game(workspace: Path, settings: Settings) -> Path:
     if task := task_of(settings.train):
         return task.outputs / "game"
-    # That count was once the default, and so was left out of the name.
-    fixed = {
-        name: value for name, value in fixed_settings(settings).items() if (name, value) != (_PUBLISHED, 1)
-    }
-    named, begun = (
-        default_path(STAGE, settings.target, fixed | count, workspace.resolve())
-        for count in ({}, {_PUBLISHED: _FIRST_LAPTOP_COUNT})
-    )
-    is_left_open = "published" not in settings.train.mix.model_fields_set
-    return begun if is_left_open and begun.exists() and not named.exists() else named
+    return default_path(STAGE, settings.target, fixed_settings(settings), workspace.resolve())
 
 
 async def with_base(settings: Settings, run: Run) -> Settings:
     """Settles which model is the untouched one. On a rerun, the user's server may hold a later one."""
     if is_served(settings.target.model) and not (settings.train.model or settings.target.weights):
-        if before := run.manifest().stages.get(STAGE):
-            settings = changed(settings, "target", weights=before.model.name)
+        if before := run.stage(STAGE):
+            settings = settings.replace_in("target", weights=before.model.name)
         elif not settings.serve.manage:
-            settings = settings.model_copy(update={"target": await settled(settings.target)})
-    return settings.model_copy(
-        update={"target": as_trained(settings.target, read_provenance(base_name(settings)), False)}
-    )
+            settings = settings.replace(target=await settled(settings.target))
+    return settings.replace(target=as_trained(settings.target, read_provenance(base_name(settings)), False))
 
 
 async def play(job: PlayJob, settings: Settings, progress: Progress) -> float:
@@ -100,7 +87,7 @@ async def play(job: PlayJob, settings: Settings, progress: Progress) -> float:
     workspace, run = job.workspace, job.run
     settings, inputs = await check_game(job, settings)
     await check_programs(settings, PlayRun(run))
-    base, fixed = load_base(base_name(settings)), fixed_settings(settings) | _fixed_inputs(inputs)
+    base, fixed = load_base(base_name(settings)), fixed_settings(settings) | inputs.fixed
     recorded = {"stories": str(workspace.resolve()), **settings.model_dump(mode="json")}
     with begin_stage(
         run, StageSpec(STAGE, fixed, recorded=recorded, keeps_status=False), base.identity(), settings
@@ -117,15 +104,6 @@ async def play(job: PlayJob, settings: Settings, progress: Progress) -> float:
     return servers.start_seconds
 
 
-def with_begun_mix(settings: Settings, run: Run) -> Settings:
-    """A game that began with a count of published-style questions keeps it, unless another is given."""
-    before, mix = run.manifest().stages.get(STAGE), settings.train.mix
-    count = before.fixed.get(_PUBLISHED, 1) if before else "all"
-    if count == "all" or "published" in mix.model_fields_set:
-        return settings
-    return with_published(settings, count)
-
-
 def _write_shortcut_proof(job: PlayJob, settings: Settings) -> None:
     folder, limit = PlayRun(job.run).shortcut_proof, settings.play.valid_stories
     if folder.exists() or job.is_rehearsal:
@@ -137,8 +115,8 @@ def _write_shortcut_proof(job: PlayJob, settings: Settings) -> None:
 async def _play_and_submit(rounds: "_Rounds") -> None:
     """Nobody may be watching, so a round that fails does not cost the submission."""
     context = rounds.context
-    if not context.game.round(0):
-        await rounds.play(0, None)
+    if not context.game.round(UNTOUCHED):
+        await rounds.play(UNTOUCHED, None)
     try:
         stopped = await rounds.play_all()
     except ServeNextError:
@@ -172,12 +150,13 @@ async def check_game(job: PlayJob, settings: Settings) -> tuple[Settings, PlayIn
     if settings.has_judge and 0 < settings.judge.planted < FEWEST_PLANTED and not settings.play.override_gate:
         raise ExploreError(f"No judge can pass its gate with judge.planted under {FEWEST_PLANTED}. Raise it.")
     trained = note.stories if (note := read_provenance(base_name(settings))) else {}
-    if seen := [story for text, story in inputs.tested_stories.items() if text in trained]:
+    tested = (story for name, test in inputs.tests.items() if name != FORGETTING for story, _ in test.stories)
+    if seen := [story.id for story in tested if story.text_hash() in trained]:
         raise ExploreError(
             f"{base_name(settings)} was trained on {len(seen)} of the stories that a game tests on, such as "
             f"{seen[0]}. Remove them from valid, test and the transfer set, or start from another model."
         )
-    job.run.check(STAGE, fixed_settings(settings) | _fixed_inputs(inputs))
+    check_settings(job.run, STAGE, fixed_settings(settings) | inputs.fixed)
     return settings, inputs
 
 
@@ -202,8 +181,8 @@ async def check_programs(settings: Settings, game: PlayRun) -> None:
             )
         plan_servers(settings, role, weights, role, visible_gpus())
         vllm_executable(settings)
-    if settings.play.rounds and not game.is_trained(1):
-        await check_training(game.folder(1), settings, afresh=True)
+    if settings.play.rounds and not game.is_trained(Arm(1)):
+        await prepare_training(game.folder(Arm(1)), settings, afresh=True)
 
 
 def _check_out(settings: Settings, run: Run) -> None:
@@ -217,25 +196,18 @@ def _check_out(settings: Settings, run: Run) -> None:
 def fixed_settings(settings: Settings) -> dict[str, Any]:
     """Rounds must compare with each other. The trainer's arguments may change, to mend a failure."""
     sections = ("search.", "train.mix.", *(["worlds."] if settings.play.worlds else []))
-    return {name: value for name, value in dotted(settings) if name in _FIXED or name.startswith(sections)}
+    fixed = {name: value for name, value in dotted(settings) if name in _FIXED or name.startswith(sections)}
+    return fixed | {METHOD_KEY: _METHOD}
 
 
-def _fixed_inputs(inputs: PlayInputs) -> dict[str, Any]:
-    rows = [
-        (render_story(story) + asked.question, asked.options, asked.answer)
-        for story, asked in inputs.forgetting
-    ]
-    hashes = {"the valid questions' hash": inputs.valid_hash, "the forgetting file's hash": digest(rows)}
-    return hashes | {"the transfer set's hash": inputs.transfer_hash}
-
-
-@dataclass(frozen=True)
+@dataclass
 class _Rounds:
     context: RoundContext
     job: PlayJob
+    estimator: Estimator | None = None
 
-    async def play(self, name: Name, limit: int | None) -> None:
-        await self.context.servers.restarting(lambda: self.context.play(name, limit))
+    async def play(self, arm: Arm, limit: int | None) -> None:
+        await self.context.servers.restarting(lambda: self.context.play(arm, limit))
 
     async def play_all(self) -> str:
         """Returns why no more were played."""
@@ -244,65 +216,71 @@ class _Rounds:
             played = len(game.rounds()) - 1
             await submit_best_so_far(self.context)
             self._prune()
-            if not (left := game.names_left(play)):
+            if not (left := game.arms_left(play)):
                 if played >= play.rounds:
                     return "The rounds that were asked for are played."
                 return "Valid accuracy stopped rising. A higher --patience goes on."
-            name = left[0]
-            if afresh and game.folder(name).exists():
-                self.context.set_aside(name)
+            arm = left[0]
+            if afresh and game.folder(arm).exists():
+                self.context.restart(arm)
                 afresh = False
-            if not await self._play_in_time(name):
+            if not await self._play_in_time(arm):
                 if not played:
                     log.warning("No round finished in time, so the untouched model answers the test set.")
                 return "The time limit left no room for another round. A rerun goes on from here."
 
-    async def _play_in_time(self, name: Name) -> bool:
+    async def _play_in_time(self, arm: Arm) -> bool:
         """A round that overruns its estimate is stopped, with its work saved, to make room for the end."""
         context, game = self.context, self.context.game
-        limit = game.stories_planned(number_of(name)) or context.settings.limit
+        limit = game.stories_planned(arm) or context.settings.limit
         # A model that is trained is always worth its validation.
-        if self.job.end is None or game.is_trained(name):
-            await self.play(name, limit)
+        if self.job.end is None or game.is_trained(arm):
+            await self.play(arm, limit)
             return True
-        estimator, speeds = self._estimates()
+        gpus = len(visible_gpus())
+        estimator = self.estimator = self.estimator or await build_estimator(
+            context.settings, context.inputs, gpus
+        )
+        guessed = self.job.speeds or guessed_speeds(context.settings, gpus)
+        speeds = shown_speeds(game, estimator, guessed, context.servers.start_seconds)
         left = self.job.end - time.monotonic()
         reserve = MARGIN * (context.servers.start_seconds + speeds.seconds(estimator.final()))
         log.info("%.1f hours are left, and %.1f of them are kept for the end.", left / 3600, reserve / 3600)
         if (room := left - reserve) <= 0:
             return False
-        if speeds.is_measured and isinstance(name, int) and not game.folder(name).exists():
-            if not (stories := stories_that_fit(estimator, speeds, name, room)):
+        if speeds.is_measured and not arm.is_baseline and not game.folder(arm).exists():
+            if not (stories := stories_that_fit(estimator, speeds, arm.round, room)):
                 return False
-            hours, whole = speeds.seconds(estimator.with_plain(name, stories)) / 3600, estimator.stories
-            log.info("round%d: %d of %d stories fit, in about %.1f hours.", name, stories, whole, hours)
+            hours, whole = speeds.seconds(estimator.with_plain(arm.round, stories)) / 3600, estimator.stories
+            log.info("%s: %d of %d stories fit, in about %.1f hours.", arm.name, stories, whole, hours)
             limit = stories if stories < whole else limit
         elif speeds.is_measured:
-            work = estimator.round(name, min(limit or estimator.stories, estimator.stories))
-            if speeds.seconds(work) - game.seconds(name) > room:
+            work = estimator.round(arm, min(limit or estimator.stories, estimator.stories))
+            if speeds.seconds(work) - game.seconds(arm) > room:
                 log.warning("This round may not end in time. To shorten it, lower its training's epochs.")
         try:
             async with asyncio.timeout(room) as deadline:
-                await self.play(name, limit)
+                await self.play(arm, limit)
         except TimeoutError:
             if not deadline.expired():
                 raise
         return not deadline.expired()
 
-    def _estimates(self) -> tuple[Estimator, Speeds]:
-        context, gpus = self.context, len(visible_gpus())
-        estimator = estimator_for(context.settings, context.inputs, gpus)
-        before = self.job.speeds or guessed_speeds(context.settings, gpus)
-        return estimator, shown_speeds(context.game, estimator, before, context.servers.start_seconds)
-
     def _prune(self) -> None:
         game = self.context.game
         if not self.context.settings.play.prune:
             return
-        submitted = {source.round for each in submissions(self.context) if (source := each.own_source())}
-        last = (len(game.rounds()) - 1, plain_name(len(game.plain_rounds())))
-        for name in game.contenders().keys() - {0, game.best(), game.winner(), *last, *submitted}:
-            if (files := TrainingFiles(game.folder(name))).model.exists():
-                log.info("Deleting the model of round %s, which is neither the best nor the last.", name)
+        sources = filter(None, (submission.own_source() for submission in submissions(self.context)))
+        last = (Arm(len(game.rounds()) - 1), Arm(len(game.plain_rounds()), "plain"))
+        kept = {
+            UNTOUCHED,
+            game.best_round(),
+            game.winner(),
+            *last,
+            *(Arm.of(source.round) for source in sources),
+        }
+        for arm in game.contenders().keys() - kept:
+            if (files := game.folder(arm).training).model.exists():
+                log.info("Deleting the model of round %s, which is neither the best nor the last.", arm.label)
                 drop_leftovers(files.output)
                 shutil.rmtree(files.model)

@@ -1,12 +1,9 @@
-"""Reads all that a game needs from the user, so that a fault shows at the start and not after two days.
-
-Reads a multiple-choice file of the user's, such as MMLU, to watch what tuning costs elsewhere.
-"""
+"""Reads all that a game needs from the user, so that a fault shows at the start and not after two days."""
 
 import hashlib
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cache, partial
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from statistics import fmean
@@ -14,117 +11,124 @@ from statistics import fmean
 from explore.core.errors import DataError, ExploreError
 from explore.core.seeds import stream
 from explore.infer.answer_key import read_key
+from explore.infer.scoring import Key
 from explore.infer.stage import story_questions_in
 from explore.infer.workflows import StoryQuestions
 from explore.models.backends import is_served
-from explore.prompts.render import render_story
+from explore.prompts.render import Prompt, render_story, rough_token_count, with_options
 from explore.questions.types import questions_of
-from explore.search.cost import mean_prompt_tokens, task_tokens
+from explore.rounds.record import FORGETTING, TEST, TRANSFER, VALID
+from explore.runner.cost import Cost
 from explore.settings.schema import Settings
 from explore.stories import corpus
 from explore.stories.choice_rows import question_rows, read_choice_rows
 from explore.stories.columns import ColumnNames
-from explore.stories.corpus import HeldOut, folders_beside
+from explore.stories.dyntom import LoadedTrial
 from explore.stories.story import ChoiceQuestion, Story, StoryQuestion
 from explore.train.base_model import load_base
-from explore.train.worlds import world_runs
+from explore.train.proved import find_proved_runs
 from explore.worlds.stage import usable_settings
 
 
-def read_eval_items(path: Path, columns: ColumnNames | None = None) -> list[StoryQuestion]:
-    """It needs no story. Questions that share one share an interval."""
-    items, given = [], columns or {}
-    rows = question_rows(path, given, needs_story=False)
-    for at, row in enumerate(read_choice_rows(rows, given, needs_story=False)):
-        if (asked := row.asked).answer is None:
-            raise DataError(str(path), "", "has no answers. Name their column with --columns answer=NAME")
-        asked = asked if asked.lettered else asked.shuffled(stream(0, str(at), "forgetting"))
-        items.append((Story.of_text(row.story or str(at), row.story), asked))
-    return items
+@dataclass(frozen=True)
+class EvalSet:
+    """Questions that a game's models answer. If they are a sample of the file, `trials` holds them."""
 
+    path: Path
+    stories: list[StoryQuestions]
+    digest: str
+    trials: Sequence[LoadedTrial] = ()
 
-_SAMPLED = 8
+    @classmethod
+    def read(cls, path: Path, columns: ColumnNames | None = None, limit: int | None = None) -> "EvalSet":
+        faults: list[DataError] = []
+        stories = list(islice(story_questions_in(path, faults, columns), limit))
+        if faults:
+            raise ExploreError(
+                f"Every story that a game tests on must be readable. Mend or remove this one: {faults[0]}"
+            )
+        rows = [
+            (
+                story.text_hash(),
+                [(asked.id, asked.question, asked.options, asked.answer) for asked in questions],
+            )
+            for story, questions in stories
+        ]
+        return cls(path, stories, _digest(rows))
+
+    def read_key(self, columns: ColumnNames) -> Key:
+        if self.trials:
+            return {(story.id, asked.id): asked for story, questions in self.stories for asked in questions}
+        key = read_key(self.path, (), columns)
+        answered = set(list(dict.fromkeys(story for story, _ in key))[: len(self.stories)])
+        return {place: truth for place, truth in key.items() if place[0] in answered}
+
+    @cached_property
+    def cost(self) -> Cost:
+        """The cost of asking each question once."""
+        costs = (
+            Cost.of(render_story(story), list(map(_as_task, questions))) for story, questions in self.stories
+        )
+        return sum(costs, Cost())
+
+    @cached_property
+    def question_tokens(self) -> int:
+        return rough_token_count(*(_as_task(asked) for _, questions in self.stories for asked in questions))
 
 
 @dataclass(frozen=True)
 class PlayInputs:
-    """`valid_stories` counts those that are used, and `given_worlds` the stories of `train.worlds`.
+    """`tests` has valid and test, and any transfer and forgetting sets. `story_ids` are the usable `trials`.
 
-    Lengths are in characters: a story's mean, and the whole transfer set's. `question_tokens` and
-    `search_tokens` are the means of a valid question and of a search's prompt, after the story. The second is
-    worked out only on demand, since it needs an index of the corpus.
-    `published_questions` are those that the training stories give. `tested_stories` has ids by text hash.
+    `story_tokens` is a training story's mean. `given_worlds` counts the stories of `train.worlds`.
     """
 
-    train_stories: int
-    valid_stories: int
-    test_stories: int
-    given_worlds: int
-    valid_questions: int
-    test_questions: int
-    valid_hash: str
-    test_hash: str
-    story_length: float
-    question_tokens: float
-    search_tokens: Callable[[], float]
-    forgetting: list[StoryQuestion]
+    trials: Sequence[corpus.Trial]
+    story_ids: list[str]
     skipped: list[DataError]
+    story_tokens: float
     published_questions: int
-    transfer_questions: int
-    transfer_length: int
-    transfer_hash: str | None
-    tested_stories: dict[str, str]
+    given_worlds: int
+    tests: dict[str, EvalSet]
 
     @property
     def questions_hash(self) -> str:
-        return self.valid_hash + self.test_hash
+        return self.tests[VALID].digest + self.tests[TEST].digest
+
+    @property
+    def fixed(self) -> dict[str, str | None]:
+        """What a resumed game may not change."""
+        digests = {name: test.digest for name, test in self.tests.items()}
+        return {
+            "the valid questions' hash": digests[VALID],
+            "the forgetting file's hash": digests.get(FORGETTING, _digest([])),
+            "the transfer set's hash": digests.get(TRANSFER),
+        }
 
 
 def read_inputs(workspace: Path, settings: Settings) -> PlayInputs:
     _check_usable(workspace, settings)
-    given_worlds = sum(len(run.story_ids()) for run in world_runs((), settings))
-    skipped: list[DataError] = []
-    stories = list(corpus.sketched_stories(trials := corpus.find_trials(workspace, ["train"]), skipped))
-    if not stories:
+    play, given_worlds = settings.play, sum(len(run.results) for run in find_proved_runs((), settings))
+    trials, skipped = corpus.find_trials(workspace, ["train"]), list[DataError]()
+    if not (stories := list(corpus.sketched_stories(trials, skipped))):
         raise corpus.nothing_usable(workspace, skipped)
-    held_out = filter(None, (*settings.held_out, settings.play.transfer))
-    HeldOut([*folders_beside(workspace), *map(Path, held_out)], settings.columns).refuse(stories)
-    faults: list[DataError] = []
-    valid = list(islice(story_questions_in(workspace / "valid", faults), settings.play.valid_stories))
-    test = list(story_questions_in(workspace / "test", faults))
-    transfer = (
-        list(story_questions_in(Path(given), faults, settings.columns))
-        if (given := settings.play.transfer)
-        else []
-    )
-    if faults:
-        raise ExploreError(
-            f"Every valid{', transfer' if given else ''} and test story "
-            f"must be readable. Mend or remove this one: {faults[0]}"
-        )
-    read_key(workspace / "valid", ())
-    if given:
-        read_key(Path(given), (), settings.columns)
-    entries = [entry for _, questions in valid for entry in questions]
+    held_out = map(Path, filter(None, (*settings.held_out, play.transfer)))
+    corpus.HeldOut([*corpus.folders_beside(workspace), *held_out], settings.columns).refuse(stories)
+    tests = {VALID: EvalSet.read(workspace / VALID, limit=play.valid_stories)}
+    if play.transfer:
+        tests[TRANSFER] = EvalSet.read(Path(play.transfer), settings.columns)
+    if play.forgetting:
+        tests[FORGETTING] = _sample_forgetting(Path(play.forgetting), settings)
+    for test in tests.values():
+        test.read_key(settings.columns)
     return PlayInputs(
-        train_stories=len(stories),
-        valid_stories=len(valid),
-        test_stories=len(test),
-        given_worlds=given_worlds,
-        valid_questions=len(entries),
-        test_questions=sum(len(questions) for _, questions in test),
-        valid_hash=_questions_hash(valid),
-        test_hash=_questions_hash(test),
-        story_length=fmean(len(render_story(story)) for story in stories),
-        question_tokens=fmean(task_tokens(entry.question, entry.options, settings) for entry in entries),
-        search_tokens=cache(partial(mean_prompt_tokens, trials, stories[:_SAMPLED], settings)),
-        forgetting=_forgetting(settings),
+        trials=trials,
+        story_ids=[story.id for story in stories],
         skipped=skipped,
+        story_tokens=fmean(rough_token_count(render_story(story)) for story in stories),
         published_questions=sum(len(questions_of(story)) for story in stories),
-        transfer_questions=sum(len(questions) for _, questions in transfer),
-        transfer_length=sum(len(render_story(story)) + sum(map(_length, each)) for story, each in transfer),
-        transfer_hash=_questions_hash(transfer) if given else None,
-        tested_stories={story.text_hash(): story.id for story, _ in (*valid, *test, *transfer)},
+        given_worlds=given_worlds,
+        tests=tests | {TEST: EvalSet.read(workspace / TEST)},
     )
 
 
@@ -144,25 +148,38 @@ def _check_usable(workspace: Path, settings: Settings) -> None:
         usable_settings(settings.worlds)
 
 
-def _length(entry: ChoiceQuestion) -> int:
-    return len(entry.question) + sum(map(len, entry.options))
+def read_eval_items(path: Path, columns: ColumnNames | None = None) -> list[StoryQuestion]:
+    """Reads a multiple-choice file such as MMLU, which needs no stories."""
+    items, given = [], columns or {}
+    rows = question_rows(path, given, needs_story=False)
+    for at, row in enumerate(read_choice_rows(rows, given, needs_story=False)):
+        if (asked := row.asked).answer is None:
+            raise DataError(str(path), "", "has no answers. Name their column with --columns answer=NAME")
+        asked = asked if asked.lettered else asked.shuffled(stream(0, str(at), "forgetting"))
+        items.append((Story.of_text(row.story or str(at), row.story), asked))
+    return items
 
 
-def digest(rows: object) -> str:
-    return hashlib.sha256(repr(rows).encode()).hexdigest()[:16]
-
-
-def _questions_hash(stories: list[StoryQuestions]) -> str:
-    return digest(
-        [
-            (story.text_hash(), [(e.id, e.question, e.options, e.answer) for e in questions])
-            for story, questions in stories
-        ]
+def _sample_forgetting(path: Path, settings: Settings) -> EvalSet:
+    """The sample is random, since MMLU is ordered by subject. Questions that share a story stay together."""
+    items = read_eval_items(path, settings.columns)
+    items = stream(settings.seed, "forgetting").sample(
+        items, min(len(items), settings.play.forgetting_questions)
     )
+    by_story: dict[str, StoryQuestions] = {}
+    for at, (story, asked) in enumerate(items):
+        _, questions = by_story.setdefault(story.id, (replace(story, id=f"forgetting{at}"), []))
+        questions.append(replace(asked, id=f"question{at}", lettered=True))
+    trials = [
+        LoadedTrial(story.id, story.id, str(path), (story, asked)) for story, asked in by_story.values()
+    ]
+    rows = [(render_story(story) + asked.question, asked.options, asked.answer) for story, asked in items]
+    return EvalSet(path, list(by_story.values()), _digest(rows), trials)
 
 
-def _forgetting(settings: Settings) -> list[StoryQuestion]:
-    """A random sample, since MMLU is ordered by subject."""
-    play = settings.play
-    problems = read_eval_items(Path(play.forgetting), settings.columns) if play.forgetting else []
-    return stream(settings.seed, "forgetting").sample(problems, min(len(problems), play.forgetting_questions))
+def _as_task(asked: ChoiceQuestion) -> str:
+    return with_options(Prompt("", asked.question, asked.options))
+
+
+def _digest(rows: object) -> str:
+    return hashlib.sha256(repr(rows).encode()).hexdigest()[:16]

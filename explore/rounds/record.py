@@ -1,7 +1,4 @@
-"""What `play` stores: a run directory for each round, with the round's figures in it.
-
-A submission file, with a note beside it of what gave its answers. Only a better one replaces it.
-"""
+"""What `play` stores: a run directory for each arm, with its figures in it, and the submission."""
 
 import hashlib
 import logging
@@ -11,21 +8,125 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from itertools import count, takewhile
 from pathlib import Path
+from typing import Literal
 
 from explore.core.stats import Estimate
 from explore.infer.answer_key import read_notes, save_notes
 from explore.infer.scoring import Accuracy
-from explore.runs.hardness import Exclusions
-from explore.runs.manifest import changed_settings
-from explore.runs.moved_games import model_paths
+from explore.runs.manifest import METHOD_KEY, ModelPaths, describe_changes
 from explore.runs.run import WORLDS, Run
-from explore.runs.training import DATA_HASH, DataReport, TrainingFiles
-from explore.search.method import method_of
-from explore.settings.schema import PROMPTS_PER_KEPT_ITEM, PlaySettings, Settings, changed
+from explore.runs.training import DATA_HASH, DataReport
+from explore.settings.schema import PROMPTS_PER_KEPT_ITEM, PlaySettings, Settings
 from explore.system.files import read_record, write_record
 from explore.system.outputs import write_output
 
 log = logging.getLogger(__name__)
+
+
+STAGE, DIRECT = "play", "direct"
+VALID, TEST, SHORTCUT_PROOF, TRANSFER, FORGETTING = (
+    "valid",
+    "test",
+    "shortcut-proof",
+    "transfer",
+    "forgetting",
+)
+# A baseline is matched by tokens, so it may have this share more or fewer of a source's questions.
+_MIX_TOLERANCE = 0.1
+
+
+@dataclass(frozen=True)
+class Arm:
+    """One model of a game: a round's own, or a baseline that trains on as many tokens as that round.
+
+    A `plain` baseline trains on published-style questions, and the `control` on unsearched items.
+    """
+
+    round: int
+    kind: Literal["round", "plain", "control"] = "round"
+
+    @classmethod
+    def of(cls, label: int | str) -> "Arm":
+        if isinstance(label, int):
+            return cls(label)
+        return CONTROL if label == CONTROL.name else cls(int(label.removeprefix("plain")), "plain")
+
+    @property
+    def name(self) -> str:
+        """The name of its folder."""
+        return self.kind if self.kind == "control" else f"{self.kind}{self.round}"
+
+    @property
+    def label(self) -> int | str:
+        """How records and reports call it."""
+        return self.name if self.is_baseline else self.round
+
+    @property
+    def is_baseline(self) -> bool:
+        return self.kind != "round"
+
+    @property
+    def finds_items(self) -> bool:
+        return self.round > 0 and self.kind != "plain"
+
+    def adapt(self, settings: Settings) -> Settings:
+        """Each round draws afresh. The control differs from round 1 only in not searching."""
+        if self != CONTROL:
+            return settings.replace(seed=settings.seed + self.round - 1)
+        kept, settings = settings.search.kept, settings.replace_in("worlds", strategy="random")
+        return settings.replace_in(
+            "search", strategy="random", keep=kept, budget=PROMPTS_PER_KEPT_ITEM * kept
+        )
+
+
+UNTOUCHED, CONTROL = Arm(0), Arm(1, "control")
+
+
+@dataclass(frozen=True)
+class Round:
+    """`gain` and `forgetting_change` are paired differences from round 0.
+
+    The control's `gain_over` is round 1 minus the control. `solved` is the new model's accuracy on the
+    round's own items, which it was tuned on, and `solved_before` that of the model that was searched. Both
+    leave out the `seen_stories`, which the searched model had been trained on. `valid_seconds` leaves out
+    starting servers. `tests` are the accuracies on other sets than valid. A baseline's `leads` are its round
+    minus it, by set.
+    """
+
+    model: str
+    valid: Accuracy
+    valid_seconds: float
+    gain: Estimate | None = None
+    gain_over: Estimate | None = None
+    rows: int = 0
+    questions: int = 0
+    unverified: int = 0
+    solved: Accuracy | None = None
+    solved_before: Estimate | None = None
+    forgetting: Accuracy | None = None
+    forgetting_change: Estimate | None = None
+    tests: dict[str, Accuracy] = field(default_factory=dict)
+    leads: dict[str, Estimate] = field(default_factory=dict)
+    tokens: int = 0
+    seen_stories: int | None = None
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """`rounds` leaves out round 0. `workflows` holds each one's valid accuracy with the best round.
+
+    `test_fallbacks` counts, for each workflow that samples, the test questions that `direct` answered for it.
+    The `failed` ones mostly fell back, on valid or on test, and are never the best.
+    """
+
+    rounds: int
+    best_round: int | str
+    best_workflow: str
+    workflows: dict[str, Accuracy]
+    stopped: str
+    plain_rounds: int = 0
+    test_fallbacks: dict[str, int] = field(default_factory=dict)
+    failed: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -47,6 +148,8 @@ def copy_answers(source: Path, copy: Path, keep: bool | None = None) -> None:
 
 @dataclass(frozen=True)
 class Submission:
+    """A file of answers, with a note beside it of what gave them. Only better answers replace it."""
+
     file: Path
     game: Path
 
@@ -58,7 +161,7 @@ class Submission:
         return source if source.sha256 == hashlib.sha256(self.file.read_bytes()).hexdigest() else None
 
     def own_source(self) -> Source | None:
-        """If the file is from this game."""
+        """The source, if the file is from this game."""
         return source if (source := self.source()) and source.game == self._game else None
 
     def is_beaten_by(self, offered: Source) -> bool:
@@ -79,9 +182,9 @@ class Submission:
         write_record(self._note, replace(offered, game=self._game, sha256=digest))
         log.info("%s now holds round %s's answers, by '%s'.", self.file, offered.round, offered.workflow)
 
-    def withdraw(self, number: int | str, workflow: str) -> None:
+    def withdraw(self, arm: Arm, workflow: str) -> None:
         """Lets any answers replace those of a workflow that has since been found to fail."""
-        if (source := self.own_source()) and (source.round, source.workflow) == (number, workflow):
+        if (source := self.own_source()) and (source.round, source.workflow) == (arm.label, workflow):
             self._note.unlink()
 
     def of_workflow(self, workflow: str) -> Path:
@@ -96,205 +199,114 @@ class Submission:
         return os.path.relpath(self.game.resolve(), self.file.resolve().parent)
 
 
-STAGE, CONTROL = "play", "control"
-VALID, SHORTCUT_PROOF, TRANSFER = "valid", "shortcut-proof", "transfer"
-_PLAIN = "plain"
-
-# A round's number, CONTROL, or the name of the plain SFT that goes with a round.
-Name = int | str
-
-
-@dataclass(frozen=True)
-class Round:
-    """`gain` and `forgetting_change` are paired differences from round 0.
-
-    The control's `gain_over` is round 1 less the control. `solved` is the new model's accuracy on the round's
-    own items, which it was tuned on, and `solved_before` that of the model that was searched. Both leave out
-    the `seen_stories`, which the searched model had been trained on.
-    `forgetting_marks` has a 1 or a 0 for each question. `valid_seconds` leaves out starting servers.
-    `tests` are the accuracies on other sets than valid. Plain SFT's `leads` are its round less it, by set.
-    """
-
-    model: str
-    valid: Accuracy
-    valid_seconds: float
-    gain: Estimate | None = None
-    gain_over: Estimate | None = None
-    rows: int = 0
-    questions: int = 0
-    unverified: int = 0
-    solved: Accuracy | None = None
-    solved_before: Estimate | None = None
-    forgetting: Accuracy | None = None
-    forgetting_change: Estimate | None = None
-    forgetting_marks: str = ""
-    tests: dict[str, Accuracy] = field(default_factory=dict)
-    leads: dict[str, Estimate] = field(default_factory=dict)
-    tokens: int = 0
-    seen_stories: int | None = None
-
-
-@dataclass(frozen=True)
-class Outcome:
-    """`rounds` leaves out round 0. `workflows` holds each one's valid accuracy with the best round.
-
-    `test_fallbacks` counts, for each workflow that samples, the test questions that `direct` answered for it.
-    The `failed` ones mostly fell back, on valid or on test, and are never the best.
-    """
-
-    rounds: int
-    best_round: Name
-    best_workflow: str
-    workflows: dict[str, Accuracy]
-    stopped: str
-    plain_rounds: int = 0
-    test_fallbacks: dict[str, int] = field(default_factory=dict)
-    failed: tuple[str, ...] = ()
-
-
-def folder_name(name: Name) -> str:
-    return f"round{name}" if isinstance(name, int) else name
-
-
-def plain_name(number: int) -> str:
-    return f"{_PLAIN}{number}"
-
-
-def is_plain(name: Name) -> bool:
-    return isinstance(name, str) and name.startswith(_PLAIN)
-
-
-def number_of(name: Name) -> int:
-    """Of the round that it is, or is compared with."""
-    return name if isinstance(name, int) else 1 if name == CONTROL else int(name.removeprefix(_PLAIN))
-
-
-def settings_of(settings: Settings, name: Name) -> Settings:
-    """Each round draws afresh. The control differs from round 1 only in not searching."""
-    if name != CONTROL:
-        return settings.model_copy(update={"seed": settings.seed + number_of(name) - 1})
-    kept, settings = settings.search.kept, changed(settings, "worlds", strategy="random")
-    return changed(settings, "search", strategy="random", keep=kept, budget=PROMPTS_PER_KEPT_ITEM * kept)
-
-
 @dataclass(frozen=True)
 class PlayRun:
     run: Run
 
-    def folder(self, name: Name) -> Run:
-        return Run(self.run.path / folder_name(name))
+    def folder(self, arm: Arm) -> Run:
+        return Run(self.run.path / arm.name)
 
-    def round(self, name: Name) -> Round | None:
-        folder = self.folder(name)
+    def round(self, arm: Arm) -> Round | None:
+        """The arm's figures, once it has finished."""
+        folder = self.folder(arm)
         if not (path := folder.path / "round.json").exists():
             return None
-        record, paths = _with_fair_figures(read_record(path, Round), folder), model_paths(folder.path)
-        return (
-            replace(record, model=paths.now(paths.base if name == 0 else record.model)) if paths else record
-        )
+        record = read_record(path, Round)
+        if record.seen_stories is None:
+            record = replace(record, **folder.old_files.correct_round(folder.results.values()))
+        if paths := ModelPaths.of(folder.path):
+            record = replace(record, model=paths.base if arm == UNTOUCHED else paths.locate(record.model))
+        return record
 
-    def save_round(self, name: Name, record: Round) -> None:
-        write_record(self.folder(name).path / "round.json", record)
+    def save_round(self, arm: Arm, record: Round) -> None:
+        write_record(self.folder(arm).path / "round.json", record)
 
-    def rounds(self) -> list[Round]:
-        """The finished ones, from round 0."""
-        return [each for each in takewhile(bool, map(self.round, count())) if each]
+    def rounds(self) -> dict[Arm, Round]:
+        """The finished rounds, from round 0."""
+        return self._read_while_finished(map(Arm, count()))
 
-    def plain_rounds(self) -> list[Round]:
-        """The finished ones, from that of round 1."""
-        return [each for each in takewhile(bool, map(self.round, map(plain_name, count(1)))) if each]
+    def plain_rounds(self) -> dict[Arm, Round]:
+        return self._read_while_finished(Arm(number, "plain") for number in count(1))
 
-    def names_left(self, play: PlaySettings) -> list[Name]:
+    def _read_while_finished(self, arms: Iterator[Arm]) -> dict[Arm, Round]:
+        records = {}
+        while record := self.round(arm := next(arms)):
+            records[arm] = record
+        return records
+
+    def contenders(self) -> dict[Arm, Round]:
+        """The models that may answer the test set."""
+        return self.rounds() | self.plain_rounds()
+
+    def winner(self) -> Arm:
+        return _best_on_valid(self.contenders())
+
+    def best_round(self) -> Arm:
+        return _best_on_valid(self.rounds())
+
+    def arms_left(self, play: PlaySettings) -> list[Arm]:
         """What is still to be played, in order, if each round is the best so far."""
         finished, compared = len(self.rounds()), len(self.plain_rounds())
-        has_stalled = finished > 1 and finished - 1 - self.best() >= play.patience
+        has_stalled = finished > 1 and finished - 1 - self.best_round().round >= play.patience
         last = finished - 1 if has_stalled else max(finished - 1, play.rounds)
-        names: list[Name] = [] if finished else [0]
+        arms = [] if finished else [UNTOUCHED]
         for number in range(1, last + 1):
-            names += [number] if number >= finished else []
-            names += [plain_name(number)] if play.plain_sft and number > compared else []
-            # It follows round 1, or all that a game which adds it later has played.
-            is_due = number == max(1, finished - 1)
-            names += [CONTROL] if play.control and is_due and not self.round(CONTROL) else []
-        return names
+            if number >= finished:
+                arms.append(Arm(number))
+            if play.plain_sft and number > compared:
+                arms.append(Arm(number, "plain"))
+            # The control follows round 1, or all that a game which adds it later has played.
+            if play.control and number == max(1, finished - 1) and not self.round(CONTROL):
+                arms.append(CONTROL)
+        return arms
 
-    def is_trained(self, name: Name) -> bool:
-        return TrainingFiles(self.folder(name)).model.exists()
+    def is_trained(self, arm: Arm) -> bool:
+        return self.folder(arm).training.model.exists()
 
-    def last_begun(self, name: Name) -> str | None:
-        """Of a round's judging and its training."""
-        begun = self.folder(name).manifest().stages
-        return next((stage for stage in ("train", "judge") if stage in begun), None)
-
-    def contenders(self) -> dict[Name, Round]:
-        """The models that may answer the test set."""
-        plain = ((plain_name(number), each) for number, each in enumerate(self.plain_rounds(), 1))
-        return dict[Name, Round]((*enumerate(self.rounds()), *plain))
-
-    def winner(self) -> Name:
-        """The best on valid. Of those that tie, the earliest round."""
-        contenders = self.contenders()
-        return max(contenders, key=lambda name: contenders[name].valid.accuracy.mean)
+    def last_begun(self, arm: Arm) -> str | None:
+        """The later of the arm's judging and its training, if either has begun."""
+        return next(filter(self.folder(arm).stage, ("train", "judge")), None)
 
     def latest_search(self) -> Run | None:
         """The last round that has a searched story, finished or not."""
-        searched = list(takewhile(Run.story_ids, map(self.folder, count(1))))
+        searched = list(takewhile(lambda run: run.results, (self.folder(Arm(number)) for number in count(1))))
         return searched[-1] if searched else None
 
-    def best(self) -> int:
-        """Of rounds that tie, the earliest."""
-        accuracies = [each.valid.accuracy.mean for each in self.rounds()]
-        return accuracies.index(max(accuracies))
-
-    def seconds(self, name: Name) -> float:
-        folder = self.folder(name)
-        validating = self.run.status(f"{STAGE}/{folder.path.name}").seconds
+    def seconds(self, arm: Arm) -> float:
+        validating = self.run.status(f"{STAGE}/{arm.name}").seconds
         stages = ("search", f"{WORLDS}/search", "judge", "train")
-        return validating + sum(folder.status(stage).seconds for stage in stages)
+        return validating + sum(self.folder(arm).status(stage).seconds for stage in stages)
 
-    def stories_planned(self, name: Name) -> int | None:
-        """The story limit with which the round's search began."""
-        begun = self.folder(name).manifest().stages.get("search")
+    def stories_planned(self, arm: Arm) -> int | None:
+        """The story limit with which the search of the arm's round began."""
+        begun = self.folder(Arm(arm.round)).stage("search")
         return begun.settings["limit"] if begun else None
 
     @property
     def submission(self) -> Submission:
         return Submission(self.run.path / "test.json", self.run.path)
 
-    def predictions(self, name: Name, workflow: str = "direct", test: str = VALID) -> Path:
-        return self.folder(name).path / f"{test}-{workflow}.json"
+    def predictions(self, arm: Arm, test: str, workflow: str = DIRECT) -> Path:
+        return self.folder(arm).path / f"{test}-{workflow}.json"
 
     @property
     def shortcut_proof(self) -> Path:
         """The folder of questions, which is written once."""
         return self.run.path / STAGE / SHORTCUT_PROOF
 
-    def trainer_differences(self, name: Name) -> list[str]:
-        """How the trainer's settings for this model differed from those of its round."""
-        first, other = (
-            self.folder(each).manifest().stages["train"].fixed for each in (number_of(name), name)
-        )
-        return list(changed_settings(first, {key: value for key, value in other.items() if key != DATA_HASH}))
-
-    def control_differences(self) -> list[str]:
-        """How else than in its search the finished control differs from round 1. Settings may be mended."""
-        first, control = (self.folder(name).manifest().stages for name in (1, CONTROL))
-        found = []
-        if method_of(self.folder(1)) != method_of(self.folder(CONTROL)):
-            found.append("another version of explore made its questions")
-        if not first["judge"].model.matches(control["judge"].model):
-            found.append("the judge was another")
-        found += changed_settings(first["judge"].fixed, control["judge"].fixed)
-        return [*found, *self.trainer_differences(CONTROL), *self._mix_differences()]
-
-    def _mix_differences(self) -> Iterator[str]:
-        reports = [read_record(TrainingFiles(self.folder(name)).report, DataReport) for name in (1, CONTROL)]
-        if reports[0].has_shared_rows != reports[1].has_shared_rows:
-            yield "only one of the two had shared rows"
-        first, control = (Counter(each.examples) for each in reports)
-        for source in sorted(first | control):
-            if control[source] != first[source]:
-                yield f"it trained on {control[source]:,} '{source}' questions, not {first[source]:,}"
+    def describe_differences(self, baseline: Arm) -> Iterator[str]:
+        """What else sets a finished baseline apart from its round, since settings may have been mended."""
+        runs = self.folder(Arm(baseline.round)), self.folder(baseline)
+        own, other = (run.manifest().stages for run in runs)
+        if baseline.finds_items:
+            if own["search"].fixed[METHOD_KEY] != other["search"].fixed[METHOD_KEY]:
+                yield "another version of explore made its questions"
+            if not own["judge"].model.matches(other["judge"].model):
+                yield "the judge was another"
+            yield from describe_changes(own["judge"].fixed, other["judge"].fixed)
+            yield from _describe_mixes(*(run.training.read_report() for run in runs))
+        trainer = {key: value for key, value in other["train"].fixed.items() if key != DATA_HASH}
+        yield from describe_changes(own["train"].fixed, trainer)
 
     def last_outcome(self) -> Outcome | None:
         path = self.run.path / STAGE / "outcome.json"
@@ -314,24 +326,29 @@ class PlayRun:
         write_record(self.run.path / STAGE / "outcome.json", outcome)
 
 
-def _with_fair_figures(record: Round, folder: Run) -> Round:
-    """An earlier release counted every story in both figures, and stored no marks to count again from."""
-    if record.seen_stories is not None or (first := next(folder.results(), None)) is None:
-        return record
-    if seen := len(folder.unmarked_trained_ids):
-        return replace(record, seen_stories=seen, solved=None, solved_before=None)
-    return replace(record, solved_before=None) if Exclusions(folder).of(first) else record
+def _best_on_valid(records: dict[Arm, Round]) -> Arm:
+    """Of arms that tie, the earliest wins."""
+    return max(records, key=lambda arm: records[arm].valid.accuracy.mean)
+
+
+def _describe_mixes(own: DataReport, other: DataReport) -> Iterator[str]:
+    if own.has_shared_rows != other.has_shared_rows:
+        yield "only one of the two had shared rows"
+    wanted, had = Counter(own.examples), Counter(other.examples)
+    for source in sorted(wanted | had):
+        if abs(had[source] - wanted[source]) > _MIX_TOLERANCE * wanted[source]:
+            yield f"it trained on {had[source]:,} '{source}' questions, not {wanted[source]:,}"
 
 
 def game_in(run: Run) -> PlayRun | None:
-    return PlayRun(run) if STAGE in run.manifest().stages else None
+    return PlayRun(run) if run.stage(STAGE) else None
 
 
 def matched_round(run: Run) -> Run | None:
     """Round 1, if `run` is a game's control."""
     folder = run.path.absolute()  # Not resolved: it may be a link to a larger disk.
-    game = game_in(Run(folder.parent)) if folder.name == CONTROL else None
-    return game.folder(1) if game else None
+    game = game_in(Run(folder.parent)) if folder.name == CONTROL.name else None
+    return game.folder(Arm(1)) if game else None
 
 
 def searched_run(run: Run) -> Run:

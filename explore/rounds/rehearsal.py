@@ -14,14 +14,20 @@ from explore.infer.workflows import read_story_questions
 from explore.models.backends import is_served
 from explore.models.chat import Style
 from explore.questions.question_file import write_question_file
-from explore.rounds.estimate import Speeds, estimator_for, guessed_speeds, shown_speeds, workflow_rates
+from explore.rounds.estimate import (
+    Speeds,
+    build_estimator,
+    guessed_speeds,
+    shown_speeds,
+    workflow_rates,
+)
 from explore.rounds.play import PlayJob, check_game, check_programs, fixed_settings, play
 from explore.rounds.preflight import PlayInputs, read_inputs
-from explore.rounds.record import STAGE, PlayRun
+from explore.rounds.record import STAGE, Arm, PlayRun
 from explore.rounds.submission import restore_handed_in
+from explore.runner.resume import check_settings
 from explore.runs.run import Run
-from explore.runs.training import TrainingFiles
-from explore.settings.schema import PROMPTS_PER_KEPT_ITEM, Settings, changed
+from explore.settings.schema import PROMPTS_PER_KEPT_ITEM, Settings
 from explore.stories import corpus
 from explore.stories.corpus import trial_folders
 from explore.system.files import read_record, unused, write_json, write_record
@@ -35,7 +41,7 @@ _RESULT = "rehearsal.json"
 _WORTH_REHEARSING = 4
 _PLANTED_ON_A_CPU = 2
 # Speeds are in the estimator's own tokens, so raise this whenever it counts the same work otherwise.
-_COUNTING = 2
+_COUNTING = 3
 
 
 @dataclass(frozen=True)
@@ -57,7 +63,7 @@ def rehearsal_game(run: Run) -> PlayRun:
 
 
 def measured_speeds(run: Run) -> Speeds | None:
-    """Those of the last rehearsal, if it had as many GPUs and counted tokens as this version does."""
+    """The last rehearsal's speeds, if it had as many GPUs and counted tokens as this version does."""
     file = _folder_of(run) / _RESULT
     rehearsal = read_record(file, Rehearsal) if file.exists() else None
     is_like = rehearsal and (rehearsal.gpus, rehearsal.counting) == (len(visible_gpus()), _COUNTING)
@@ -69,7 +75,7 @@ def rehearses_first(job: PlayJob, settings: Settings, inputs: PlayInputs) -> boo
     needs_the_user = is_served(settings.target.model) and not settings.serve.manage
     if job.end is None or needs_the_user or job.run.exists() or measured_speeds(job.run):
         return False
-    stories = min(inputs.train_stories, settings.limit or inputs.train_stories)
+    stories = len(inputs.story_ids[: settings.limit])
     return settings.play.rounds > 0 and stories >= _WORTH_REHEARSING * _stories(settings)
 
 
@@ -100,21 +106,21 @@ async def rehearse(job: PlayJob, settings: Settings, progress: Progress) -> Rehe
         starting = await play(PlayJob(workspace, game.run, job.afresh, is_rehearsal=True), small, progress)
     finally:
         restore_handed_in(settings)
-    estimator = estimator_for(small, read_inputs(workspace, small), gpus)
+    estimator = await build_estimator(small, read_inputs(workspace, small), gpus)
     speeds = shown_speeds(game, estimator, guessed_speeds(small, gpus), starting)
     rates = speeds.rates | dict(workflow_rates(game, estimator))
-    searched = game.folder(1)
-    masses = [each.letter_mass for each in searched.results() if each.letter_mass is not None]
+    searched = game.folder(Arm(1))
+    masses = [each.letter_mass for each in searched.results.values() if each.letter_mass is not None]
     rehearsal = Rehearsal(
         gpus,
-        len(searched.story_ids()),
+        len(searched.results),
         replace(speeds, rates=rates, basis="measured in a rehearsal"),
         searched.search_stage().model.style,
         fmean(masses) if masses else None,
         _COUNTING,
     )
     write_record(folder / _RESULT, rehearsal)
-    shutil.rmtree(TrainingFiles(searched).model)
+    shutil.rmtree(searched.training.model)
     return rehearsal
 
 
@@ -126,19 +132,19 @@ def _scaled_down(settings: Settings, gpus: int) -> Settings:
     """On GPUs each story gets its whole budget, and the judge its whole gate."""
     whole = {"time_limit": None, "deadline": None, "out": None, "prune": False, "transfer": None}
     whole |= {"control": False, "plain_sft": False}
-    small = changed(settings, "play", rounds=1, forgetting_questions=_stories(settings), **whole)
-    small = changed(small, "worlds", stories=min(settings.worlds.stories, _stories(settings)))
-    small = changed(small, "verifier", stories=min(settings.verifier.stories, 2 + _stories(settings)))
+    small = settings.replace_in("play", rounds=1, forgetting_questions=_stories(settings), **whole)
+    small = small.replace_in("worlds", stories=min(settings.worlds.stories, _stories(settings)))
+    small = small.replace_in("verifier", stories=min(settings.verifier.stories, 2 + _stories(settings)))
     if not gpus:
-        small = changed(small, "search", budget=PROMPTS_PER_KEPT_ITEM, keep=1)
-        small = changed(small, "judge", planted=min(settings.judge.planted, _PLANTED_ON_A_CPU))
-        small = changed(small, "play", override_gate=True)
-    return small.model_copy(update={"limit": _stories(settings)})
+        small = small.replace_in("search", budget=PROMPTS_PER_KEPT_ITEM, keep=1)
+        small = small.replace_in("judge", planted=min(settings.judge.planted, _PLANTED_ON_A_CPU))
+        small = small.replace_in("play", override_gate=True)
+    return small.replace(limit=_stories(settings))
 
 
 def _can_resume(game: PlayRun, settings: Settings) -> bool:
     try:
-        game.run.check(STAGE, fixed_settings(settings))
+        check_settings(game.run, STAGE, fixed_settings(settings))
     except ExploreError:
         return False
     return not (game.run.path.parent / _RESULT).exists()

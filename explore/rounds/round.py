@@ -1,43 +1,39 @@
-"""One round: search, judge, train, validate. Each step is skipped if it has been finished before."""
+"""Plays one arm: search, judge, train, validate. Each step is skipped if it has been finished before."""
 
 import logging
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 from explore.core.progress import Progress
 from explore.core.stats import ClusteredMean, Estimate
 from explore.infer import scoring
-from explore.infer.answer_key import read_key, read_predictions
-from explore.infer.scoring import accuracy_of, evaluate, kept_eval_items
+from explore.infer.answer_key import read_predictions
 from explore.infer.stage import Answers, InferJob, VerifierOpener, answer_questions
 from explore.judge.stage import Start, check_judging, judge_run
 from explore.models.backends import is_served, open_model
 from explore.models.identity import name_to_serve
-from explore.rounds.preflight import PlayInputs
+from explore.rounds.preflight import EvalSet, PlayInputs
 from explore.rounds.record import (
     CONTROL,
+    DIRECT,
+    FORGETTING,
     SHORTCUT_PROOF,
-    TRANSFER,
+    TEST,
+    UNTOUCHED,
     VALID,
-    Name,
+    Arm,
     PlayRun,
     Round,
-    is_plain,
-    matched_round,
-    number_of,
-    plain_name,
-    settings_of,
 )
 from explore.rounds.serving import ModelServers, Weights
 from explore.runner.pool import local_pool, open_worker, resuming
-from explore.runs.default_paths import with_same_name
-from explore.runs.hardness import Exclusions
+from explore.runner.resume import check_settings, find_namesake, set_aside
 from explore.runs.run import WORLDS, Run
-from explore.runs.training import DataReport, TrainingFiles
 from explore.search.stage import SearchJob, check_search, search_corpus
-from explore.settings.schema import Settings, changed
-from explore.system.files import read_record
-from explore.train.stage import TrainJob, check_training, train_plain, train_run
+from explore.settings.schema import Settings
+from explore.train.stage import TrainJob, prepare_training, train_plain, train_run
+from explore.train.training import has_weights
 from explore.worlds.stage import search_worlds
 
 log = logging.getLogger(__name__)
@@ -45,7 +41,7 @@ log = logging.getLogger(__name__)
 
 @dataclass
 class RoundContext:
-    """Everything that a round is played with. `base` is the untouched model's hub name or folder."""
+    """Everything that an arm is played with. `base` is the untouched model's hub name or folder."""
 
     game: PlayRun
     workspace: Path
@@ -57,181 +53,184 @@ class RoundContext:
     # A few steps of training may not move a model by more than a server drifts.
     is_rehearsal: bool = False
 
-    def weights(self, name: Name) -> Weights:
-        first = self.game.folder(0).begun_with("infer")
-        if name == 0:
-            return Weights(self.base, name_to_serve(self.base, "round0"), first=first)
-        run = self.game.folder(name)
-        parent = self.game.folder(self._tuned_from(name)).manifest().stages["infer"].model
-        folder, must_differ_from = str(TrainingFiles(run).model), None if self.is_rehearsal else parent
-        return Weights(folder, name_to_serve(folder, run.path.name), must_differ_from, first)
-
-    async def play(self, name: Name, limit: int | None) -> None:
+    async def play(self, arm: Arm, limit: int | None) -> None:
         """`limit` is the most stories to search."""
-        run = self.game.folder(name)
-        if name != 0 and not is_plain(name):
-            await self._find_items(name, run, limit)
-        if name != 0:
-            await self._train(name, run)
-        log.info("%s: validating.", run.path.name)
-        with self.game.run.working(f"play/{run.path.name}"):
-            record = await self._validate(name, run)
-        self.game.save_round(name, record)
+        if arm.finds_items:
+            await self._find_items(arm, limit)
+        if arm != UNTOUCHED:
+            await self._train(arm)
+        log.info("%s: validating.", arm.name)
+        with self.game.run.working(f"play/{arm.name}"):
+            record = await self._validate(arm)
+        self.game.save_round(arm, record)
 
-    def set_aside(self, name: Name) -> None:
-        """Clears an unfinished round's judging or training, whichever began last."""
-        run, stage = self.game.folder(name), self.game.last_begun(name)
+    def weights(self, arm: Arm) -> Weights:
+        first = self.game.folder(UNTOUCHED).model_of("infer")
+        if arm == UNTOUCHED:
+            return Weights(self.base, name_to_serve(self.base, arm.name), first=first)
+        parent = None if self.is_rehearsal else self.game.folder(self._tuned_from(arm)).model_of("infer")
+        folder = str(self.game.folder(arm).training.model)
+        return Weights(folder, name_to_serve(folder, arm.name), parent, first)
+
+    def restart(self, arm: Arm) -> None:
+        """Clears an unfinished arm's judging or training, whichever began last."""
+        run, stage = self.game.folder(arm), self.game.last_begun(arm)
         if stage == "train":
-            # The stored answers to valid are those of the weights that go.
-            run.set_aside("infer")
+            set_aside(run, "infer")  # The stored answers to valid are those of the weights that go.
         if stage:
-            run.set_aside(stage)
+            set_aside(run, stage)
 
-    async def check_resumable(self, name: Name, afresh: bool) -> None:
-        """Refuses what the stage in which an unfinished round stopped would refuse. It writes nothing."""
-        run, settings = self.game.folder(name), settings_of(self.settings, name)
-        restarted = self.game.last_begun(name) if afresh else None
-        if self.game.is_trained(name) and not restarted:
+    async def check_resumable(self, arm: Arm, afresh: bool) -> None:
+        """Refuses what the stage in which an unfinished arm stopped would refuse. It writes nothing."""
+        run, settings = self.game.folder(arm), arm.adapt(self.settings)
+        restarted = self.game.last_begun(arm) if afresh else None
+        if self.game.is_trained(arm) and not restarted:
             return
-        if run.begun_with("search") and not run.status().finished:
-            limit = self.game.stories_planned(number_of(name)) or settings.limit
-            check_search(self._search_job(name), settings.model_copy(update={"limit": limit}), run)
+        if run.stage("search") and not run.status().finished:
+            limit = self.game.stories_planned(arm) or settings.limit
+            check_search(self._search_job(arm), settings.replace(limit=limit), run)
         elif run.status().finished and not run.status("judge").finished:
             check_judging(run, settings, Start(settings.play.override_gate, restarted == "judge"))
-        await check_training(run, self._training_settings(name), restarted == "train")
+        training = await prepare_training(run, self._training_settings(arm), restarted == "train")
+        if restarted != "train" and has_weights(run.training):
+            check_settings(run, "train", training.fixed)
 
     async def answer(
-        self, name: Name, test: str, workflow: str, out: Path, verifier: VerifierOpener | None = None
+        self, arm: Arm, test: str, workflow: str, out: Path, verifier: VerifierOpener | None = None
     ) -> Answers:
-        target, limit = await self.servers.target(self.weights(name)), self.settings.play.valid_stories
-        settings = changed(self.settings, "infer", workflow=workflow)
-        settings = settings.model_copy(update={"target": target, "limit": limit if test == VALID else None})
-        job = InferJob(
-            self._other_tests().get(test, self.workspace / test), out, self.game.folder(name), verifier
+        questions, target = self._tests[test], await self.servers.target(self.weights(arm))
+        settings = self.settings.replace_in("infer", workflow=workflow)
+        job = InferJob(questions.path, out, self.game.folder(arm), verifier, questions.trials)
+        return await answer_questions(
+            job, settings.replace(target=target, limit=len(questions.stories)), self.progress
         )
-        return await answer_questions(job, settings, self.progress)
 
     async def score(
-        self, name: Name, workflow: str, test: str = VALID, verifier: VerifierOpener | None = None
+        self, arm: Arm, test: str, workflow: str = DIRECT, verifier: VerifierOpener | None = None
     ) -> scoring.Accuracy:
-        out = self.game.predictions(name, workflow, test)
-        await self.answer(name, test, workflow, out, verifier)
-        return scoring.score_file(out, read_predictions(out), self._key(test)).groups[scoring.ALL]
+        out = self.game.predictions(arm, test, workflow)
+        await self.answer(arm, test, workflow, out, verifier)
+        key = self._tests[test].read_key(self.settings.columns)
+        return scoring.score_file(out, read_predictions(out), key).groups[scoring.ALL]
 
-    def _other_tests(self) -> dict[str, Path]:
-        proof, transfer = self.game.shortcut_proof, self.settings.play.transfer
-        found = {SHORTCUT_PROOF: proof} if any(proof.glob("*")) else {}
-        return found | ({TRANSFER: Path(transfer)} if transfer else {})
+    @cached_property
+    def _tests(self) -> dict[str, EvalSet]:
+        """The user's sets, and the shortcut-proof one that the game has written."""
+        folder = self.game.shortcut_proof
+        return ({SHORTCUT_PROOF: EvalSet.read(folder)} if any(folder.glob("*")) else {}) | self.inputs.tests
 
-    def _key(self, test: str) -> scoring.Key:
-        """Of valid, only the stories that `play.valid_stories` asks for."""
-        key = read_key(self._other_tests().get(test, self.workspace / test), (), self.settings.columns)
-        limit = self.settings.play.valid_stories if test == VALID else None
-        asked = set(list(dict.fromkeys(story for story, _ in key))[:limit])
-        return {place: truth for place, truth in key.items() if place[0] in asked}
+    def _tuned_from(self, arm: Arm) -> Arm:
+        if arm.round == 1 or self.settings.play.train_from == "base":
+            return UNTOUCHED
+        return replace(arm, round=arm.round - 1)
 
-    def _tuned_from(self, name: Name) -> Name:
-        last = number_of(name) - 1 if self.settings.play.train_from == "last" else 0
-        return plain_name(last) if last and is_plain(name) else last
-
-    def _search_job(self, name: Name) -> SearchJob:
-        earlier = number_of(name) - 1
-        after = self.game.folder(earlier) if earlier else None
+    def _search_job(self, arm: Arm) -> SearchJob:
+        earlier = arm.round - 1
+        after = self.game.folder(Arm(earlier)) if earlier else None
         return SearchJob(self.workspace, after, earlier * (self.settings.limit or 0))
 
-    def _training_settings(self, name: Name) -> Settings:
-        model = self.weights(self._tuned_from(name)).source
-        return changed(settings_of(self.settings, name), "train", model=model)
+    def _training_settings(self, arm: Arm) -> Settings:
+        return arm.adapt(self.settings).replace_in("train", model=self.weights(self._tuned_from(arm)).source)
 
-    async def _find_items(self, name: Name, run: Run, limit: int | None) -> None:
+    async def _find_items(self, arm: Arm, limit: int | None) -> None:
+        run = self.game.folder(arm)
         if run.status("judge").finished:
             return
-        target = await self.servers.target(self.weights(number_of(name) - 1), with_judge=True)
-        settings = settings_of(self.settings, name).model_copy(update={"target": target})
+        target = await self.servers.target(self.weights(Arm(arm.round - 1)), with_judge=True)
+        settings = arm.adapt(self.settings).replace(target=target)
         if not run.status().finished:
             if is_served(settings.judge.model):
                 async with open_model(settings.judge):
                     log.info("The judge is ready.")
-            log.info("%s: searching.", run.path.name)
-            limited = settings.model_copy(update={"limit": limit})
-            await search_corpus(self._search_job(name), limited, run, self.progress)
+            log.info("%s: searching.", arm.name)
+            await search_corpus(self._search_job(arm), settings.replace(limit=limit), run, self.progress)
         if settings.play.worlds:
-            log.info("%s: searching for whole stories.", run.path.name)
+            log.info("%s: searching for whole stories.", arm.name)
             await search_worlds(settings, Run(run.path / WORLDS), self.progress)
-        log.info("%s: judging.", run.path.name)
-        if settings.has_judge and not run.begun_with("judge"):
-            first = await with_same_name(settings.judge, [self.game.folder(1).begun_with("judge")])
+        log.info("%s: judging.", arm.name)
+        if settings.has_judge and not run.stage("judge"):
+            first = await find_namesake(settings.judge, [self.game.folder(Arm(1)).model_of("judge")])
             settings = resuming(settings, "judge", first)
         await judge_run(run, settings, Start(settings.play.override_gate), self.progress)
 
-    async def _train(self, name: Name, run: Run) -> None:
-        if self.game.is_trained(name):
+    async def _train(self, arm: Arm) -> None:
+        if self.game.is_trained(arm):
             return
-        log.info("%s: training.", run.path.name)
+        log.info("%s: training.", arm.name)
         await self.servers.stop()
         if is_served(self.settings.target.model) and not self.settings.serve.manage:
             log.warning("Training starts now. If your servers hold these GPUs, stop them and rerun.")
-        settings = self._training_settings(name)
-        if is_plain(name):
-            await train_plain(run, self.game.folder(number_of(name)), self.workspace, settings, self.progress)
+        job = TrainJob(
+            self.game.folder(arm), like=self.game.folder(Arm(arm.round)) if arm.is_baseline else None
+        )
+        if arm.finds_items:
+            await train_run(job, self._training_settings(arm), self.progress)
         else:
-            await train_run(TrainJob(run, like=matched_round(run)), settings, self.progress)
+            await train_plain(job, self.workspace, self._training_settings(arm), self.progress)
 
-    async def _validate(self, name: Name, run: Run) -> Round:
-        weights, clock = self.weights(name), f"play/{run.path.name}/valid"
+    async def _validate(self, arm: Arm) -> Round:
+        weights, clock = self.weights(arm), f"play/{arm.name}/valid"
         await self.servers.target(weights)
         with self.game.run.working(clock):
-            valid = await self.score(name, "direct")
-        tests = {test: await self.score(name, "direct", test) for test in self._other_tests()}
-        record = Round(weights.source, valid, self.game.run.status(clock).seconds, tests=tests)
-        seen = {result.story.id for result in run.results() if result.trained_on}
-        hard = [(story, asked) for story, asked in kept_eval_items(run) if story.id not in seen]
-        if hard or self.inputs.forgetting:
-            target = await self.servers.target(self.weights(name))
-            settings = self.settings.model_copy(update={"target": target})
-            async with open_worker("target", settings, self.progress) as worker:
-                pool = await local_pool(worker)
-                solved = await evaluate(hard, pool, run, self.progress)
-                marks = await evaluate(self.inputs.forgetting, pool, run, self.progress)
-            record = self._with_forgetting(record, marks) if marks else record
-            record = replace(record, solved=accuracy_of(hard, solved)) if hard else record
-        return record if name == 0 else self._with_training(name, run, record, seen)
-
-    def _with_forgetting(self, record: Round, marks: list[bool]) -> Round:
-        first, change = self.game.round(0), None
-        if first:
-            pairs = zip(self.inputs.forgetting, marks, first.forgetting_marks, strict=True)
-            change = ClusteredMean(
-                (story.id, now - int(then)) for (story, _), now, then in pairs
-            ).difference()
-        accuracy, text = accuracy_of(self.inputs.forgetting, marks), "".join(str(int(each)) for each in marks)
-        return replace(record, forgetting=accuracy, forgetting_change=change, forgetting_marks=text)
-
-    def _with_training(self, name: Name, run: Run, record: Round, seen: set[str]) -> Round:
-        data = read_record(TrainingFiles(run).report, DataReport)
-        accepted = [(each.story, v) for each in run.judgements() for v in each.verdicts if v.accepted]
-        fair = {result.story.id for result in run.results() if not Exclusions(run).of(result)}
-        counted = ((story, v.item) for story, v in accepted if v.item.is_measured and story in fair)
-        before = ClusteredMean((story, item.accuracy) for story, item in counted)
+            valid = await self.score(arm, VALID)
+        tests = {test: await self.score(arm, test) for test in self._tests if test not in (VALID, TEST)}
+        forgetting = tests.pop(FORGETTING, None)
+        record = Round(
+            weights.source, valid, self.game.run.status(clock).seconds, forgetting=forgetting, tests=tests
+        )
+        if arm == UNTOUCHED:
+            return record
+        gains = self._subtract(arm, UNTOUCHED, [VALID, FORGETTING])
+        leads = self._subtract(Arm(arm.round), arm, [VALID, *tests]) if arm.is_baseline else {}
+        data = self.game.folder(arm).training.read_report()
         return replace(
-            record,
-            gain=self._difference(name, 0),
-            gain_over=self._difference(1, name) if name == CONTROL else None,
-            leads=self._leads(name, record) if is_plain(name) else {},
+            await self._with_item_figures(arm, record),
+            gain=gains[VALID],
+            forgetting_change=gains.get(FORGETTING),
+            gain_over=leads[VALID] if arm == CONTROL else None,
+            leads=leads,
             tokens=data.tokens,
             rows=data.rows,
             questions=sum(data.examples.values()),
+        )
+
+    async def _with_item_figures(self, arm: Arm, record: Round) -> Round:
+        """Adds how the searched model and the new one do on the arm's own items."""
+        run = self.game.folder(arm)
+        exclusions = {story: result.exclusion for story, result in run.results.items()}
+        seen = {story for story, reason in exclusions.items() if reason == "trained_on"}
+        if hard := [(story, asked) for story, asked in scoring.kept_eval_items(run) if story.id not in seen]:
+            settings = self.settings.replace(target=await self.servers.target(self.weights(arm)))
+            async with open_worker("target", settings, self.progress) as worker:
+                marks = await scoring.evaluate(hard, await local_pool(worker), run, self.progress)
+            record = replace(record, solved=scoring.accuracy_of(hard, marks))
+        accepted = [
+            (judged.story, verdict)
+            for judged in run.judgements()
+            for verdict in judged.verdicts
+            if verdict.accepted
+        ]
+        before = ClusteredMean(
+            (story, verdict.item.accuracy)
+            for story, verdict in accepted
+            if verdict.item.is_measured and not exclusions[story]
+        )
+        return replace(
+            record,
             unverified=sum(verdict.status == "unverified" for _, verdict in accepted),
             solved_before=before.share() if before else None,
             seen_stories=len(seen),
         )
 
-    def _leads(self, name: Name, record: Round) -> dict[str, Estimate]:
-        """A round from an earlier version was scored on valid alone."""
-        number = number_of(name)
-        tests = (test for test in record.tests if test in self.game.rounds()[number].tests)
-        return {test: self._difference(number, name, test) for test in (VALID, *tests)}
-
-    def _difference(self, first: Name, second: Name, test: str = VALID) -> Estimate:
-        one, other = (read_predictions(self.game.predictions(name, test=test)) for name in (first, second))
-        return scoring.compare(one, other, self._key(test))[scoring.ALL].difference
+    def _subtract(self, first: Arm, second: Arm, tests: list[str]) -> dict[str, Estimate]:
+        """The paired difference in accuracy, on each of the tests that both arms have answered."""
+        differences = {}
+        for test in tests:
+            files = [self.game.predictions(arm, test) for arm in (first, second)]
+            if all(file.exists() for file in files):
+                key, (own, other) = (
+                    self._tests[test].read_key(self.settings.columns),
+                    map(read_predictions, files),
+                )
+                differences[test] = scoring.compare(own, other, key)[scoring.ALL].difference
+        return differences

@@ -75,15 +75,13 @@ class ModelServers:
         if not self._were_healthy:
             self._were_healthy, self.start_seconds = True, time.monotonic() - start
         if not is_served(target.model):
-            return target.model_copy(update={"model": weights.source})
+            return target.replace(model=weights.source)
         if self._manages("target") or read_provenance(weights.source):
-            target = target.model_copy(
-                update={"served_name": weights.name if self._manages("target") else None}
-            )
+            target = target.replace(served_name=weights.name if self._manages("target") else None)
         if self._proved != weights or not self._manages("target"):
             await self._prove(target, weights)
             self._proved = weights
-        return target.model_copy(update={"weights": weights.source})
+        return target.replace(weights=weights.source)
 
     async def stop(self, *roles: Role) -> None:
         """All of them, if none is named."""
@@ -135,7 +133,7 @@ class ModelServers:
         """The server must have loaded these files, and must not answer as their parent did."""
         provenance = read_provenance(weights.source)
         try:
-            root = (await settled(target.model_copy(update={"weights": None}))).weights
+            root = (await settled(target.replace(weights=None))).weights
             async with open_model(target) as model:
                 identity = model.identity
         except NotServedError as error:

@@ -1,7 +1,4 @@
-"""Answers the test set: with each round that is the best so far, and at the end with each workflow.
-
-Gives a game's best-of-n its verifier: the untouched model, tuned on the best round's own traces.
-"""
+"""Answers the test set: with each model that is the best so far, and at the end with each workflow."""
 
 import logging
 from dataclasses import replace
@@ -14,14 +11,24 @@ from explore.infer.stage import Answers, VerifierOpener
 from explore.infer.workflows import WORKFLOWS
 from explore.models.backends import settled
 from explore.models.identity import name_to_serve
-from explore.rounds.estimate import DIRECT
-from explore.rounds.record import STAGE, Name, Outcome, PlayRun, Source, Submission, copy_answers, folder_name
+from explore.rounds.record import (
+    DIRECT,
+    STAGE,
+    TEST,
+    UNTOUCHED,
+    VALID,
+    Arm,
+    Outcome,
+    PlayRun,
+    Source,
+    Submission,
+    copy_answers,
+)
 from explore.rounds.round import RoundContext
 from explore.rounds.serving import Weights
 from explore.rounds.task import leave_script
 from explore.runs.run import Run
-from explore.runs.training import TrainingFiles
-from explore.settings.schema import STYLE, Settings, VerifierSettings, changed
+from explore.settings.schema import STYLE, Settings, VerifierSettings
 from explore.train.llamafactory import CONFIG
 from explore.train.task import put_in_place, task_of
 from explore.verifier.stage import Store, make_data
@@ -33,28 +40,28 @@ log = logging.getLogger(__name__)
 _OWN = ("system_prompt", "scoring", *STYLE)
 
 
-async def verifier_for(context: RoundContext, best: Name) -> VerifierOpener | None:
-    """One that the settings name is used as it is, and majority vote needs none."""
+async def verifier_for(context: RoundContext, best: Arm) -> VerifierOpener | None:
+    """Unless the settings name a verifier, the untouched model is tuned on the best model's own traces."""
     settings = context.settings
     if settings.verifier.model:
         return partial(_named, settings.verifier)
     if not settings.tunes_verifier:
         return None
     store = Store(Run(context.game.folder(best).path / "verifier"))
-    if not (folder := TrainingFiles(store.run).model).exists():
+    if not (folder := store.run.training.model).exists():
         await _tune(context, best, store)
     name = name_to_serve(str(folder), "verifier")
-    return partial(_served, context, Weights(str(folder), name, first=context.weights(0).first))
+    return partial(_served, context, Weights(str(folder), name, first=context.weights(UNTOUCHED).first))
 
 
-async def _tune(context: RoundContext, best: Name, store: Store) -> None:
+async def _tune(context: RoundContext, best: Arm, store: Store) -> None:
     log.info("Sampling traces of the training stories, to tune a verifier on.")
     target = await context.servers.target(context.weights(best))
-    settings = context.settings.model_copy(update={"target": target})
+    settings = context.settings.replace(target=target)
     await make_data([context.workspace], store, settings, context.progress)
     await context.servers.stop()
     await train_verifier(
-        store, changed(context.settings, "train", model=context.base), False, context.progress
+        store, context.settings.replace_in("train", model=context.base), False, context.progress
     )
 
 
@@ -79,19 +86,19 @@ async def submit_best_so_far(context: RoundContext) -> None:
     game, best = context.game, context.game.winner()
     source = _source(context, best, DIRECT, game.contenders()[best].valid)
     if game.outcome() is None and any(each.is_beaten_by(source) for each in submissions(context)):
-        answers = game.folder(best).path / f"test-{DIRECT}.json"
-        log.info("Answering the test set with %s, which is the best so far.", folder_name(best))
-        await context.servers.restarting(partial(context.answer, best, "test", DIRECT, answers))
+        answers = game.predictions(best, TEST)
+        log.info("Answering the test set with %s, which is the best so far.", best.name)
+        await context.servers.restarting(partial(context.answer, best, TEST, DIRECT, answers))
         await _offer(context, answers, source)
 
 
 async def submit(context: RoundContext, stopped: str) -> None:
     """Each workflow's file is written as soon as it can be."""
     game, best = context.game, context.game.winner()
-    log.info("%s The best is round %s.", stopped, best)
+    log.info("%s The best is round %s.", stopped, best.label)
     await context.servers.stop("judge")
     _move_outdated(context, best)
-    outcome = Outcome(len(game.rounds()) - 1, best, DIRECT, {}, stopped, len(game.plain_rounds()))
+    outcome = Outcome(len(game.rounds()) - 1, best.label, DIRECT, {}, stopped, len(game.plain_rounds()))
     for workflow in sorted(set(context.settings.play.workflows), key=list(WORKFLOWS).index):
         outcome = await _with_workflow(context, outcome, workflow)
     if len(outcome.failed) == len(outcome.workflows):
@@ -104,7 +111,7 @@ async def submit(context: RoundContext, stopped: str) -> None:
 async def _with_workflow(context: RoundContext, outcome: Outcome, workflow: str) -> Outcome:
     """Answers with one more workflow, offers the best so far that has not failed, and saves the outcome."""
     log.info("Answering valid and test with the workflow '%s'.", workflow)
-    game, best = context.game, outcome.best_round
+    game, best = context.game, Arm.of(outcome.best_round)
     valid, test = await context.servers.restarting(partial(_answer, context, best, workflow))
     scores = outcome.workflows | {workflow: valid}
     if test.votes.samples:
@@ -126,17 +133,17 @@ async def _with_workflow(context: RoundContext, outcome: Outcome, workflow: str)
     return outcome
 
 
-async def _answer(context: RoundContext, best: Name, workflow: str) -> tuple[Accuracy, Answers]:
+async def _answer(context: RoundContext, best: Arm, workflow: str) -> tuple[Accuracy, Answers]:
     await context.servers.target(context.weights(best))
     with context.game.run.working(f"{STAGE}/{workflow}"):
         verifier = await verifier_for(context, best) if WORKFLOWS[workflow].writes_traces else None
-        valid = await context.score(best, workflow, verifier=verifier)
+        valid = await context.score(best, VALID, workflow, verifier)
         out = context.game.submission.of_workflow(workflow)
-        return valid, await context.answer(best, "test", workflow, out, verifier)
+        return valid, await context.answer(best, TEST, workflow, out, verifier)
 
 
-def _source(context: RoundContext, name: Name, workflow: str, valid: Accuracy) -> Source:
-    return Source(name, workflow, valid, context.inputs.questions_hash)
+def _source(context: RoundContext, arm: Arm, workflow: str, valid: Accuracy) -> Source:
+    return Source(arm.label, workflow, valid, context.inputs.questions_hash)
 
 
 async def _offer(context: RoundContext, answers: Path, source: Source) -> None:
@@ -160,19 +167,19 @@ def restore_handed_in(settings: Settings) -> None:
     task, out = task_of(settings.train), Path(settings.play.out or "")
     source = task and settings.play.out and Submission(out, out).source()
     if task and source and source.round:
-        files = TrainingFiles(PlayRun(Run(out.resolve().parent / source.game)).folder(source.round))
+        files = PlayRun(Run(out.resolve().parent / source.game)).folder(Arm.of(source.round)).training
         if (files / CONFIG).exists():
             put_in_place(task, files)
 
 
-def _move_outdated(context: RoundContext, best: Name) -> None:
+def _move_outdated(context: RoundContext, best: Arm) -> None:
     """Another round's answers must not be handed in beside this one's."""
     before, (own, *others) = context.game.last_outcome(), submissions(context)
-    if before is None or before.best_round == best:
+    if before is None or before.best_round == best.label:
         return
     for workflow in WORKFLOWS:
         if (file := own.of_workflow(workflow)).exists():
             for copy in (out.of_workflow(workflow) for out in others):
                 if copy.exists() and not copy.samefile(file) and copy.read_bytes() == file.read_bytes():
                     copy.unlink()
-            file.replace(own.game / STAGE / f"{folder_name(before.best_round)}-{file.name}")
+            file.replace(own.game / STAGE / f"{Arm.of(before.best_round).name}-{file.name}")

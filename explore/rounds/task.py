@@ -1,7 +1,4 @@
-"""Settings for the task's folder: its models, its files, and servers that fit the GPUs in sight.
-
-Leaves the task a copy of `standalone_inference.py`, set to give the submitted answers.
-"""
+"""Plays in the task's folder: finds its models, fits servers to GPUs, and leaves an inference script."""
 
 import importlib
 import inspect
@@ -24,10 +21,10 @@ from explore.models.spelling import spelled_letters
 from explore.prompts.render import as_text, render_story
 from explore.questions.workspace import write_questions
 from explore.rounds import standalone_inference
-from explore.rounds.record import Name, Source
+from explore.rounds.record import Arm, Source
 from explore.rounds.round import RoundContext
 from explore.rounds.vllm_servers import ROLES, Role, section
-from explore.settings.schema import NO_JUDGE, Settings, changed
+from explore.settings.schema import NO_JUDGE, Settings
 from explore.stories.lettering import GIVES_LETTERS, NAMES_OTHERS
 from explore.stories.task import TaskFolder
 from explore.system.files import move_aside
@@ -60,12 +57,12 @@ def task_settings(task: TaskFolder, config: str | None, flags: Mapping[str, obje
     settings = load_settings(config, flags, found)
     _check(task, settings, folders)
     if not (settings.play.time_limit or settings.play.deadline):
-        settings = changed(settings, "play", time_limit=_HOURS)
+        settings = settings.replace_in("play", time_limit=_HOURS)
     for role, folder in folders.items():
         model = section(settings, role)
         # A profile names the same model on the hub.
         if is_served(model.model) and model.weights in (None, f"Qwen/{Path(folder).name}"):
-            settings = changed(settings, role, weights=folder)
+            settings = settings.replace_in(role, weights=folder)
     if any(is_served(section(settings, role).model) for role in ROLES):
         return settings
     return _served(settings, gpus, flags.get("serve.manage") is not False) if gpus else _in_process(settings)
@@ -122,7 +119,7 @@ def _served(settings: Settings, gpus: Sequence[Gpu], is_managed: bool) -> Settin
     elif settings.has_judge:
         settings = _without_judge(settings, f"The judge does not fit beside the target on {len(gpus)} GPUs")
     settings = _on_servers(settings, "target", each, (len(gpus) - (judging or 0)) // each)
-    return changed(settings, "serve", manage=is_managed)
+    return settings.replace_in("serve", manage=is_managed)
 
 
 def _gpus_for(settings: Settings, role: Role, gpus: Sequence[Gpu]) -> int | None:
@@ -137,12 +134,12 @@ def _gpus_for(settings: Settings, role: Role, gpus: Sequence[Gpu]) -> int | None
 
 def _on_servers(settings: Settings, role: Role, gpus: int, replicas: int) -> Settings:
     urls = ",".join(f"http://127.0.0.1:{_FIRST_PORTS[role] + at}/v1" for at in range(replicas))
-    return changed(settings, role, model=urls, weights=section(settings, role).model, gpus=gpus)
+    return settings.replace_in(role, model=urls, weights=section(settings, role).model, gpus=gpus)
 
 
 def _without_judge(settings: Settings, cause: str) -> Settings:
     log.warning("%s, so items will be unverified. To judge them, name a smaller model with --judge.", cause)
-    return changed(settings, "judge", model=NO_JUDGE)
+    return settings.replace_in("judge", model=NO_JUDGE)
 
 
 PATTERNS = {"gives_letters": GIVES_LETTERS.pattern, "names_others": NAMES_OTHERS.pattern}
@@ -162,11 +159,11 @@ async def leave_script(context: RoundContext, task: TaskFolder, source: Source, 
         if (earlier := script_path(task)).exists() and _is_ours(earlier):
             move_aside(earlier)
         return
-    model, path = load_base(context.weights(source.round).source), script_path(task)
+    model, path = load_base(context.weights(Arm.of(source.round)).source), script_path(task)
     places = {"model": model.folder, "test": context.workspace / "test", "out": out.with_stem("again")}
     settings: dict[str, Any] = {name: _from_script(task, place) for name, place in places.items()}
     settings |= {"workflow": source.workflow} | _sampling(context)
-    settings |= await _prompting(context, model, source.round)
+    settings |= await _prompting(context, model, Arm.of(source.round))
     write_output(path, script_text(settings).encode())
 
 
@@ -194,8 +191,8 @@ def _from_script(task: TaskFolder, place: Path) -> str:
     return os.path.relpath(place.resolve(), task.scripts.resolve()) if is_within else str(place.absolute())
 
 
-async def _prompting(context: RoundContext, model: StartingModel, name: Name) -> dict[str, Any]:
-    target = as_begun(context.settings.target, context.game.folder(name).begun_with("infer"))
+async def _prompting(context: RoundContext, model: StartingModel, arm: Arm) -> dict[str, Any]:
+    target = as_begun(context.settings.target, context.game.folder(arm).model_of("infer"))
     chat = await model.chat(target)
     frame, prefix = await chat.frame(), chat.style.answer_prefix
     if (letters := await spelled_letters(chat.template, frame, prefix, chat.style.spellings)) is None:

@@ -18,7 +18,7 @@ import aiohttp
 from explore.core.errors import ExploreError, ModelError
 from explore.core.secrets import masked_words, secret_words
 from explore.models.backends import is_served, urls_of
-from explore.settings.schema import NO_JUDGE, ModelSettings, Settings, changed
+from explore.settings.schema import NO_JUDGE, ModelSettings, Settings
 from explore.system.processes import (
     Child,
     Command,
@@ -90,7 +90,7 @@ def with_address(settings: Settings, role: Role) -> Settings:
     if is_served(model.model):
         return settings
     weights = model.weights or (None if model.model == NO_JUDGE else model.model)
-    return changed(settings, role, model=f"http://127.0.0.1:{_PORTS[role]}/v1", weights=weights)
+    return settings.replace_in(role, model=f"http://127.0.0.1:{_PORTS[role]}/v1", weights=weights)
 
 
 def gpus_needed(settings: Settings, role: Role) -> int:

@@ -1,6 +1,6 @@
-"""What the rest of a stage would take, for a dry run."""
+"""What a stage would take. Dry runs print it, and a game plans its time by it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import astuple, dataclass
 from operator import add
 from typing import TypeVar
@@ -9,7 +9,11 @@ from explore.prompts.render import rough_token_count
 
 T = TypeVar("T")
 
-_SAMPLED = 20
+# A token that is written takes about as long as this many that are read.
+WRITING_COST = 10
+# The usual length of a reply that is written out.
+REPLY_TOKENS = 150
+_SAMPLED = 10
 # A system prompt, and the template around it and the turn.
 _TOKENS_AROUND = 30
 
@@ -29,13 +33,21 @@ class Cost:
         shared, own = rough_token_count(context) + _TOKENS_AROUND, rough_token_count(*tasks)
         return Cost(len(tasks), len(tasks) * shared + own, bool(tasks) * shared + own, len(tasks) * written)
 
+    @property
+    def tokens(self) -> float:
+        """The model's work, as so many tokens that are read."""
+        return self.fresh + WRITING_COST * self.written
+
     def __add__(self, other: "Cost") -> "Cost":
         return Cost(*map(add, astuple(self), astuple(other)))
 
     def __mul__(self, factor: float) -> "Cost":
-        return Cost(*(factor * each for each in astuple(self)))
+        return Cost(*(factor * count for count in astuple(self)))
 
 
-def from_sample(stories: Sequence[T], cost: Callable[[T], Cost]) -> Cost:
-    sample = stories[:: max(1, len(stories) // _SAMPLED)]
-    return sum(map(cost, sample), Cost()) * (len(stories) / max(1, len(sample)))
+def sample_evenly(stories: Sequence[T]) -> Sequence[T]:
+    return stories[:: max(1, len(stories) // _SAMPLED)]
+
+
+def mean_cost(costs: Sequence[Cost]) -> Cost:
+    return sum(costs, Cost()) * (1 / max(1, len(costs)))

@@ -58,7 +58,7 @@ class Worker:
 
 def resuming(settings: Settings, role: Role, begun: Identity | None) -> Settings:
     """For opening that model as a stage did when it began. The stage goes on recording `settings`."""
-    return settings.model_copy(update={role: as_begun(getattr(settings, role), begun)})
+    return settings.replace(**{role: as_begun(getattr(settings, role), begun)})
 
 
 @asynccontextmanager

@@ -16,13 +16,13 @@ from unittest import mock
 
 import tenacity
 
+from explore import __version__
 from explore.core.errors import ExploreError, ModelError, WeightsChangedError
 from explore.core.progress import Progress, together
-from explore.core.version import __version__
 from explore.models.identity import Identity
 from explore.models.served.client import UnreachableError
 from explore.runner.pool import Opener, R, Role, Task, W, WorkerPool, info_of, resuming
-from explore.settings.schema import RaySettings, Settings, changed
+from explore.settings.schema import RaySettings, Settings
 from explore.system.processes import install_command
 
 log = logging.getLogger(__name__)
@@ -227,7 +227,7 @@ def _worker_count(ray: Any, settings: RaySettings) -> int:
 def _share(settings: Settings, workers: int) -> Settings:
     """A server gets as many requests from all the workers as it would from one process."""
     for role in get_args(Role):
-        settings = changed(settings, role, concurrency=-(-getattr(settings, role).concurrency // workers))
+        settings = settings.replace_in(role, concurrency=-(-getattr(settings, role).concurrency // workers))
     return settings
 
 

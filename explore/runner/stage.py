@@ -2,8 +2,9 @@
 the stories that are left, and keep its status."""
 
 from collections.abc import AsyncIterator, Callable, Container, Iterator, Sequence
-from contextlib import asynccontextmanager, contextmanager, nullcontext
+from contextlib import asynccontextmanager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
+from itertools import count, takewhile
 from pathlib import Path
 from typing import Any, Generic
 
@@ -12,7 +13,8 @@ from explore.core.progress import Progress
 from explore.models.identity import Identity
 from explore.runner.pool import Opener, R, Role, Task, W, WorkerPool, local_pool, resuming
 from explore.runner.ray_pool import check_ray, ray_pool
-from explore.runs.default_paths import first_free, models_at, with_same_name
+from explore.runner.resume import check_model, check_settings, find_namesake, set_aside
+from explore.runs.manifest import RunKind, StageRecord, write_manifest
 from explore.runs.run import Run
 from explore.settings.schema import Settings
 from explore.system.files import remove_drafts
@@ -35,6 +37,8 @@ class StageSpec:
     # Every model gets a folder of its own: NAME1, NAME2 and so on.
     per_model: bool = False
     keeps_status: bool = True
+    # What a search makes of the run.
+    kind: RunKind | None = None
 
 
 @dataclass(frozen=True)
@@ -73,9 +77,8 @@ async def open_stage(
     """Given a path, the run is the first of PATH-1, PATH-2 and so on that holds no other weights' replies."""
     opened = resuming(settings, spec.role, await _begun_with(place, spec, settings))
     async with _open_pool(spec.role, opener, opened, progress) as pool:
-        run = place if isinstance(place, Run) else first_free(place, spec.name, pool.identity)
-        with run.locked() if spec.per_model else nullcontext():
-            name = run.stage_for(spec.name, pool.identity, spec.fixed) if spec.per_model else spec.name
+        with place.locked() if isinstance(place, Run) and spec.per_model else nullcontext():
+            run, name = _choose_place(place, spec, pool.identity)
             stage = OpenStage(run, name, pool, progress)
             with begin_stage(run, replace(spec, name=name), pool.identity, settings, stage.skipped):
                 yield stage
@@ -86,25 +89,39 @@ def begin_stage(
     run: Run, spec: StageSpec, model: Identity, settings: Settings, skipped: Sequence[DataError] = ()
 ) -> Iterator[None]:
     """All that a stage with no workers needs. It is finished once the block has ended without an error."""
-    run.check(spec.name, {})  # Before the lock makes a folder of it.
+    run.require_run_or_empty_folder()  # Before the lock makes a folder of it.
     with run.locked():
         if restarts(run, spec, model):
-            run.set_aside(spec.name, _replies_hold(run, spec, model))
-        run.begin(spec.name, spec.recorded or settings.model_dump(mode="json"), spec.fixed, model)
+            set_aside(run, spec.name, _replies_hold(run, spec, model))
+        record_start(run, spec, model, settings)
         with run.working(spec.name, skipped) if spec.keeps_status else nullcontext():
             yield
         remove_drafts(run.path / spec.name)
 
 
+def record_start(run: Run, spec: StageSpec, model: Identity, settings: Settings) -> None:
+    """Records how the stage is run, or refuses to resume it with other settings or weights."""
+    if before := check_settings(run, spec.name, spec.fixed):
+        run.unchecked(spec.name).settle()
+        # The server may have changed before the last start ended.
+        if before.model.is_served and not before.model.matches(model):
+            run.unchecked(spec.name).set_aside()
+        check_model(run, spec.name, model)
+    record = StageRecord.started(spec.recorded or settings.model_dump(mode="json"), spec.fixed, model, before)
+    manifest = run.manifest()
+    kind = spec.kind.name if spec.kind else manifest.kind
+    write_manifest(run.path, replace(manifest, kind=kind, stages=manifest.stages | {spec.name: record}))
+
+
 def restarts(run: Run, spec: StageSpec, model: Identity) -> bool:
     """Whether beginning the stage moves its earlier files aside."""
-    before = run.manifest().stages.get(spec.name)
+    before = run.stage(spec.name)
     differs = before is not None and (before.fixed != spec.fixed or not before.model.is_surely(model))
     return spec.afresh or (differs and not spec.has_results())
 
 
 def _replies_hold(run: Run, spec: StageSpec, model: Identity) -> bool:
-    before, names = run.manifest().stages.get(spec.name), spec.replies_depend_on
+    before, names = run.stage(spec.name), spec.replies_depend_on
     if before is None or not names:
         return False
     return before.model.is_surely(model) and all(before.fixed[name] == spec.fixed[name] for name in names)
@@ -120,12 +137,31 @@ def check_executor(settings: Settings) -> None:
 async def _begun_with(place: Run | Path, spec: StageSpec, settings: Settings) -> Identity | None:
     """The model as an earlier start opened it, so that it gets the same precision and style."""
     model = getattr(settings, spec.role)
-    if isinstance(place, Path):
-        return await with_same_name(model, models_at(place, spec.name))
-    if spec.per_model:
-        return await with_same_name(model, place.models_in(spec.name))
-    begun = None if spec.afresh else place.begun_with(spec.name)
-    return begun if spec.has_results() else await with_same_name(model, [begun])
+    if isinstance(place, Path) or spec.per_model:
+        models = (run.model_of(name) for run, name in _numbered_places(place, spec.name))
+        return await find_namesake(model, takewhile(bool, models))
+    begun = None if spec.afresh else place.model_of(spec.name)
+    return begun if spec.has_results() else await find_namesake(model, [begun])
+
+
+def _choose_place(place: Run | Path, spec: StageSpec, model: Identity) -> tuple[Run, str]:
+    """The run and the stage's name in it. Of numbered places, the first with no other model's replies."""
+    if isinstance(place, Run) and not spec.per_model:
+        return place, spec.name
+    for run, name in _numbered_places(place, spec.name):
+        before = run.stage(name)
+        if before is None or (before.model.is_surely(model) and before.fixed == spec.fixed):
+            break
+        with suppress(ExploreError), run.locked():  # Its server may have changed before its last start ended.
+            run.unchecked(name).set_aside()
+    return run, name
+
+
+def _numbered_places(place: Run | Path, stage: str) -> Iterator[tuple[Run, str]]:
+    for number in count(1):
+        yield (
+            (place, f"{stage}{number}") if isinstance(place, Run) else (Run(Path(f"{place}-{number}")), stage)
+        )
 
 
 @asynccontextmanager

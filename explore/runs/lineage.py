@@ -69,7 +69,7 @@ def carried_over(story: Story, given: GivenSet, runs: Sequence[Run]) -> Iterator
             if (name := now(each.item.id)) != _GONE and _has_its_options(given.named(name), each.item)
         )
         rationales = {now(name): text for name, text in judgement.rationales.items()}
-        yield Judgement(story.id, verdicts, rationales=rationales, explained=judgement.explained)
+        yield Judgement(story.id, verdicts, rationales=rationales)
 
 
 def _has_its_options(question: GivenQuestion, item: Item) -> bool:
@@ -86,7 +86,7 @@ def _judgements(story: Story, runs: Sequence[Run]) -> Iterator[tuple[Judgement, 
     for run in runs:
         for name in run.ids_by_text.get(story.text_hash(), [story.id]) if story.given else [story.id]:
             if judgement := run.judgement(name):
-                then = run.result(name).story
+                then = run.results[name].story
                 if then.text_hash() == story.text_hash() and bool(then.given) == bool(story.given):
                     yield _trusted(judgement, run.gate()), partial(_id_now, then, story)
 

@@ -1,8 +1,6 @@
-"""What the search stores for each story. Later stages and reports read only these.
+"""What the search and the training store. Later stages and reports read only these.
 
 The most numerous records are msgspec structs, which are several times quicker to make than dataclasses.
-
-Measures a target on an item that the search did not score as it stands.
 """
 
 import hashlib
@@ -16,6 +14,7 @@ import msgspec
 
 from explore.core.difficulty import Observation
 from explore.core.errors import DataError
+from explore.core.stats import ClusteredMean, Estimate
 from explore.models.protocol import Basis, Score, Scorer
 from explore.prompts.render import Prompt
 from explore.questions.question import Distractor, Kind, spread_places
@@ -23,6 +22,8 @@ from explore.questions.references import Reference
 from explore.stories.story import State, Story
 
 Purpose = Literal["ordinary", "unsearched", "probe", "score", "confirm"]
+Exclusion = Literal["trained_on", "unconfirmed"]
+_MOST_DRAWS = 20
 # Stands for a choice where a chat model named no option.
 NO_ANSWER = -1
 
@@ -33,7 +34,6 @@ class Option(msgspec.Struct, frozen=True):
     text: str
     kind: Kind | Literal["answer", "alternative", "old_answer"]
     p: float
-    bracket: int = 0
 
 
 class QueryRecord(msgspec.Struct, frozen=True):
@@ -152,9 +152,9 @@ class StoryResult:
     quotas, and no reply chose them. `ordinary` items are random ones in the published style.
 
     In `explore worlds` the baseline is about an `ordinary_story`, and `script` has the setting and the
-    actions. `inexact` counts the prompts whose scores are not exact. If the target was `trained_on` the
-    story, no hardness figure counts it. From what was `observed`, later stories learn which steps fool it,
-    and from the `spreads`, what else sways it.
+    actions. `inexact` counts the prompts whose scores are not exact. The target may have been `trained_on`
+    the story. It `is_unconfirmed` if its items were scored by the very replies that chose them. From what was
+    `observed`, later stories learn which steps fool it, and from the `spreads`, what else sways it.
     """
 
     story: Story
@@ -171,6 +171,14 @@ class StoryResult:
     trained_on: bool = False
     observed: tuple[Observation, ...] = ()
     spreads: dict[str, Spread] = field(default_factory=dict)
+    is_unconfirmed: bool = False
+
+    @property
+    def exclusion(self) -> Exclusion | None:
+        """The reason why no hardness figure counts this story, if there is one."""
+        if self.trained_on:
+            return "trained_on"
+        return "unconfirmed" if self.is_unconfirmed else None
 
     def unsearched_beside(self, measured: Sequence[Item]) -> list[Item]:
         """Each kept item has an unsearched partner, which leaves with it if it is rejected or corrected."""
@@ -220,9 +228,6 @@ class StageStatus:
     skipped: tuple[Skip, ...] = ()
 
 
-_MOST_DRAWS = 20
-
-
 async def measured(item: Item, orders: Sequence[Sequence[int]], context: str, target: Scorer) -> Item:
     scores = await target.score([_prompt(item, context, order) for order in orders])
     return item.measured(list(zip(orders, scores, strict=True)))
@@ -246,3 +251,9 @@ def fresh_orders(
 
 def _prompt(item: Item, context: str, order: Sequence[int]) -> Prompt:
     return Prompt(context, item.question, tuple(item.texts[at] for at in order))
+
+
+def search_effect(kept: ClusteredMean, unsearched: ClusteredMean, in_chance: float) -> Estimate:
+    """The difference in accuracy, less that `in_chance`. A search favours items with more options, which
+    would look harder even to a coin."""
+    return ClusteredMean.jointly(lambda hard, easy: hard - easy - in_chance, kept, unsearched).within(-1, 1)

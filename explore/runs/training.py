@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from explore.runs.run import Run
+from explore.system.files import read_record
 
 DATA_HASH = "the training data's hash"
 
@@ -38,14 +38,16 @@ class DataReport:
 
 @dataclass(frozen=True)
 class TrainingFiles:
-    run: Run
+    """The training stage's folder in a run."""
+
+    run_folder: Path
 
     def __truediv__(self, name: str) -> Path:
-        return self.run.path.absolute() / "train" / name
+        return self.run_folder.absolute() / "train" / name
 
     @property
     def model(self) -> Path:
-        """Appears only once it is whole."""
+        """The tuned model's folder, which appears only once it is whole."""
         return self / "model"
 
     @property
@@ -55,3 +57,6 @@ class TrainingFiles:
     @property
     def report(self) -> Path:
         return self / "data.json"
+
+    def read_report(self) -> DataReport:
+        return read_record(self.report, DataReport)

@@ -49,7 +49,7 @@ def find_test_trials(path: Path, columns: ColumnNames) -> list[corpus.Trial]:
 
 
 def _accepted(run: Run) -> Iterator[LoadedTrial]:
-    for result in run.results():
+    for result in run.results.values():
         if items := [verdict.item for verdict in run.verdicts(result) if verdict.accepted]:
             story = replace(result.story, sketch=None, given=UNSET)
             questions = [as_question(result.story, item) for item in items]

@@ -103,8 +103,7 @@ class Usage:
 class Judgement:
     """One story's verdicts. `written` holds the judge's own distractors, by question id.
 
-    `rationales` are those of published-style questions. `explained` is the share of the accepted items, and
-    of those questions, for which one was asked.
+    `rationales` are those of published-style questions.
     """
 
     story: str
@@ -113,7 +112,6 @@ class Judgement:
     usage: Usage = Usage()
     rationales: dict[str, str] = field(default_factory=dict)
     published: tuple[PublishedVerdict, ...] = ()
-    explained: float = 1.0
 
 
 def unjudged(result: StoryResult) -> Judgement:

@@ -18,11 +18,11 @@ def _not_yes_or_no(value: object) -> object:
     return value
 
 
-def _count_or_all(value: object, validate: Callable[[object], object]) -> object:
+def _used_or_share(value: object, validate: Callable[[object], object]) -> object:
     try:
         return validate(value)
     except ValueError:
-        raise ValueError("should be 'all', or a number that is 0 or more") from None
+        raise ValueError("should be 'used', true, false, or a fraction from 0 to 1") from None
 
 
 def _duration(value: object) -> str:
@@ -56,4 +56,6 @@ ClockTime = Annotated[datetime.datetime, BeforeValidator(_clock_time)]
 Whole = Annotated[int, BeforeValidator(_not_yes_or_no)]
 Number = Annotated[float, BeforeValidator(_not_yes_or_no), Field(ge=0, allow_inf_nan=False)]
 Word = Annotated[str, BeforeValidator(lambda value: str(value) if type(value) in (int, float) else value)]
-CountOrAll = Annotated[Literal["all"] | Number, WrapValidator(_count_or_all)]
+UsedOrShare = Annotated[
+    Literal["used"] | bool | Annotated[Number, Field(le=1)], WrapValidator(_used_or_share)
+]

@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, JsonValue, model_validator
 
 from explore.prompts.render import QWEN_SYSTEM_PROMPT, VERIFIER_SYSTEM_PROMPT, Scoring, prompt_style
 from explore.questions.question import LETTERS, Kind
-from explore.settings.fields import ClockTime, CountOrAll, Duration, Number, Prefix, Spellings, Whole, Word
+from explore.settings.fields import ClockTime, Duration, Number, Prefix, Spellings, UsedOrShare, Whole, Word
 from explore.stories.columns import Role
 from explore.stories.story import State
 
@@ -46,6 +46,10 @@ _SECONDS_IN = {"h": 3600, "m": 60, "s": 1}
 
 class SettingsSection(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
+
+    def replace(self, **values: object) -> Self:
+        """A copy with other values, which are not validated."""
+        return self.model_copy(update=values)
 
 
 class ModelSettings(SettingsSection):
@@ -130,34 +134,36 @@ class JudgeSettings(ModelSettings):
     attempts: Whole = Field(default=3, ge=1)
     repairs: Whole = Field(default=2, ge=0)
     max_tokens: Whole = Field(default=512, ge=16)
-    rationales: Literal["used"] | bool = "used"
+    rationales: UsedOrShare = "used"
     published_rationales: Whole = Field(default=0, ge=0)
     write_distractors: Whole = Field(default=0, ge=0, le=10)
     other_characters: bool = True
 
 
 class Mix(SettingsSection):
-    """Rows of each kind for each accepted item. `tom` is the share of `worlds` that need theory of mind."""
+    """Each source's share of the loss. `tom` is the share of `worlds` that need theory of mind."""
 
-    hard: Number = 1
-    published: CountOrAll = "all"
-    rationale: Number = 1
-    earlier: Number = 1
-    worlds: Number = 1
     tom: Number = Field(default=0.5, le=1)
-    shares: dict[Source, Annotated[Number, Field(gt=0)]] | None = None
+    shares: dict[Source, Number] | None = None
 
     @property
-    def published_per_item(self) -> float | None:
-        """None stands for all the published-style questions."""
-        return None if self.published == "all" else self.published
-
-    @property
-    def loss_shares(self) -> dict[str, float] | None:
-        """They are scaled to add up to 1 over the kinds that the data has. None weighs all tokens alike."""
-        if self.shares is None and self.published_per_item is not None:
-            return None
+    def loss_shares(self) -> dict[str, float]:
+        """The shares, which are later scaled to add up to 1 over the sources that the data has."""
         return {source: (self.shares or {}).get(source, share) for source, share in _DEFAULT_SHARES.items()}
+
+    def takes(self, source: Source) -> bool:
+        return self.loss_shares[source] > 0
+
+    @model_validator(mode="before")
+    @classmethod
+    def _has_no_counts(cls, values: Any) -> Any:
+        if isinstance(values, dict) and (counts := [name for name in _DEFAULT_SHARES if name in values]):
+            raise ValueError(
+                f"'{counts[0]}' is no longer a count of rows. Give its share of the loss in "
+                "train.mix.shares, where 0 leaves it out. To have fewer rationales written, set "
+                "judge.rationales to a fraction"
+            )
+        return values
 
 
 class TrainSettings(SettingsSection):
@@ -287,12 +293,15 @@ class Settings(SettingsSection):
     serve: ServeSettings = ServeSettings()
     play: PlaySettings = PlaySettings()
 
+    def replace_in(self, section: str, **values: object) -> Self:
+        return self.replace(**{section: getattr(self, section).replace(**values)})
+
     @property
     def explained_share(self) -> float:
-        """Of the accepted items, those that the judge writes a rationale for. Cloze trains on none."""
+        """The share of the accepted items that the judge writes a rationale for. Cloze trains on none."""
         if self.judge.rationales != "used":
             return float(self.judge.rationales)
-        return 0.0 if self.target.scoring == "cloze" else min(1.0, self.train.mix.rationale)
+        return float(self.target.scoring != "cloze" and self.train.mix.takes("rationale"))
 
     @property
     def uses_verifier(self) -> bool:
@@ -301,22 +310,12 @@ class Settings(SettingsSection):
 
     @property
     def tunes_verifier(self) -> bool:
-        """Whether a game does."""
+        """Whether a game tunes a verifier of its own."""
         return "best-of-n" in self.play.workflows and self.uses_verifier and self.verifier.model is None
 
     @property
     def has_judge(self) -> bool:
         return self.judge.model not in (None, NO_JUDGE)
-
-
-def changed(settings: Settings, section: str, **values: object) -> Settings:
-    """A copy with other values in one section. They are not validated."""
-    return settings.model_copy(update={section: getattr(settings, section).model_copy(update=values)})
-
-
-def with_published(settings: Settings, count: float | str) -> Settings:
-    """A copy that trains on so many published-style questions for each searched item."""
-    return changed(settings, "train", mix=settings.train.mix.model_copy(update={"published": count}))
 
 
 def prompting(target: ModelSettings) -> dict[str, str]:

@@ -53,9 +53,9 @@ def generated_cases(settings: Settings) -> Iterator[TracedStory]:
 def cases_in(source: Path, settings: Settings, skipped: list[DataError]) -> Iterator[TracedStory]:
     """Of a workspace, only `train/` is read."""
     if (run := Run(source)).exists() and not corpus.holds_trials(source):
-        if not run.is_of_worlds():
+        if not run.kind.is_proved:
             raise ExploreError(f"{source} was not made by `explore worlds search`. Give its stories instead.")
-        yield from (_world_case(each.story.id, sequence_of(each), each.kept) for each in run.results())
+        yield from (_world_case(each.story.id, sequence_of(each), each.kept) for each in run.results.values())
         return
     trials = corpus.find_trials(source, ["train"])
     if benchmark := [trial for trial in trials if isinstance(trial, LoadedTrial) and not trial.source]:

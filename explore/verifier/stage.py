@@ -24,9 +24,10 @@ from explore.prompts.render import WRONG
 from explore.prompts.traces import read_trace
 from explore.questions.question_file import write_question_file
 from explore.runner.pool import Worker, open_worker
+from explore.runner.resume import check_sole_stage, resume_error
 from explore.runner.stage import StageSpec, begin_stage, open_stage
 from explore.runs.run import Run
-from explore.settings.schema import Settings, changed
+from explore.settings.schema import Settings
 from explore.stories import corpus
 from explore.stories.corpus import trial_folders
 from explore.stories.dyntom import write_story
@@ -78,12 +79,11 @@ class Store:
         return self.run.path / "questions"
 
     def cases(self, split: Split) -> list[TracedStory]:
-        filed = (self.run.story_record(TRACES, name, SplitStory) for name in self.run.story_ids(TRACES))
+        filed = self.run.store(TRACES, SplitStory).values()
         return [each.case for each in filed if each.split == split]
 
     def samples(self, case: TracedStory) -> Samples:
-        has_any = self.run.has_story(SAMPLES, case.story.id)
-        return self.run.story_record(SAMPLES, case.story.id, Samples) if has_any else {}
+        return self.run.store(SAMPLES, Samples).get(case.story.id, {})
 
     def marked(self, cases: list[TracedStory]) -> Iterator[tuple[TracedStory, list[LabelledTrace]]]:
         """No conversation comes twice."""
@@ -130,12 +130,12 @@ async def make_data(
         "verifier.planted": settings.verifier.planted,
         "the hash of the stories, questions and split": digest,
     }
-    run.check_kind(TRACES, fixed)
+    check_sole_stage(run, TRACES, fixed)
     with run.locked():
         with begin_stage(run, StageSpec(TRACES, fixed), NO_MODEL, settings, made.skipped):
             for each in filed:
-                if not run.has_story(TRACES, each.case.story.id):
-                    run.save_story_record(TRACES, each.case.story.id, each)
+                if each.case.story.id not in run.store(TRACES, SplitStory):
+                    run.store(TRACES, SplitStory)[each.case.story.id] = each
             _write_questions(store, filed)
         if settings.verifier.samples:
             await _sample(store, settings, progress)
@@ -235,7 +235,7 @@ def _true_lines(case: TracedStory) -> Iterator[dict[str, object]]:
 async def _sample(store: Store, settings: Settings, progress: Progress) -> None:
     run, infer = store.run, settings.infer
     if {infer.example, example_so_far(run, SAMPLES)} == {True, False}:
-        raise run.mismatch(SAMPLES, f"infer.example was {not infer.example} and is now {infer.example}")
+        raise resume_error(run, SAMPLES, f"infer.example was {not infer.example} and is now {infer.example}")
     fixed = {
         "target.system_prompt": settings.target.system_prompt,
         "infer.temperature": infer.temperature,
@@ -249,9 +249,9 @@ async def _sample(store: Store, settings: Settings, progress: Progress) -> None:
 
 
 async def _sample_story(run: Run, with_example: bool, worker: Worker, name: str) -> None:
-    case = run.story_record(TRACES, name, SplitStory).case
+    case = run.store(TRACES, SplitStory)[name].case
     entries = [problem.entry for problem in case.problems]
-    settings = changed(worker.settings, "infer", samples=worker.settings.verifier.samples)
+    settings = worker.settings.replace_in("infer", samples=worker.settings.verifier.samples)
     with worker.asking(run, SAMPLES, name) as model:
         texts = await together(
             sample_traces(model, case.story, each, settings, with_example) for each in entries
@@ -260,4 +260,4 @@ async def _sample_story(run: Run, with_example: bool, worker: Worker, name: str)
     longest = {
         each.id: max(new, earlier.get(each.id, []), key=len) for each, new in zip(entries, texts, strict=True)
     }
-    run.save_story_record(SAMPLES, name, longest)
+    run.store(SAMPLES, Samples)[name] = longest

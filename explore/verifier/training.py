@@ -16,14 +16,14 @@ from explore.infer.best_of_n import StoryTraces, score_steps
 from explore.models.identity import read_provenance
 from explore.prompts.render import RIGHT, as_text, render_turn
 from explore.prompts.traces import render_steps, trace_task
-from explore.runs.moved_games import model_paths
+from explore.runs.manifest import ModelPaths
 from explore.runs.run import Run
-from explore.runs.training import TrainingFiles
-from explore.settings.schema import Settings, changed
+from explore.settings.schema import Settings
 from explore.system.files import read_record, write_record
 from explore.train.base_model import base_name
+from explore.train.dataset import TrainingData
 from explore.train.rows import Conversation
-from explore.train.stage import tune_on
+from explore.train.stage import fine_tune
 from explore.verifier.gold_traces import TracedStory
 from explore.verifier.labels import LabelledTrace, contrast
 from explore.verifier.stage import SAMPLES, Store
@@ -64,15 +64,20 @@ async def _tune_marks(
         for case, traces in marked
         for each in traces
     ]
-    prompted = changed(settings, "target", scoring="letter", system_prompt=settings.verifier.system_prompt)
-    await tune_on(run, conversations, changed(prompted, "train", model=_base(settings)), afresh, progress)
+    prompted = settings.replace_in("target", scoring="letter", system_prompt=settings.verifier.system_prompt)
+    await _tune(run, conversations, prompted, afresh, progress)
 
 
 async def train_writer(store: Store, settings: Settings, afresh: bool, progress: Progress) -> None:
     conversations = [each for case in store.cases("train")[: settings.limit] for each in _written(case)]
-    await tune_on(
-        store.writer, conversations, changed(settings, "train", model=_base(settings)), afresh, progress
-    )
+    await _tune(store.writer, conversations, settings, afresh, progress)
+
+
+async def _tune(
+    run: Run, rows: list[Conversation], settings: Settings, afresh: bool, progress: Progress
+) -> None:
+    from_base = settings.replace_in("train", model=_base(settings))
+    await fine_tune(run, TrainingData(conversations=rows), from_base, progress, afresh)
 
 
 def _written(case: TracedStory) -> Iterator[Conversation]:
@@ -90,8 +95,8 @@ def _base(settings: Settings) -> str:
     name, seen = base_name(settings), set[str]()
     while not settings.train.model and name not in seen and (provenance := read_provenance(name)):
         seen.add(name)
-        paths = model_paths(Path(name).parent.parent)
-        name = paths.now(provenance.base) if paths else provenance.base
+        paths = ModelPaths.of(Path(name).parent.parent)
+        name = paths.locate(provenance.base) if paths else provenance.base
     if seen and Path(name).is_absolute() and not Path(name).exists():
         raise ExploreError(
             f"The target was tuned from {name}, which is gone. Name its base model with --model."
@@ -132,7 +137,7 @@ async def measure_quality(store: Store, settings: Settings, progress: Progress) 
     with run.locked():
         for case, marked in cases:
             traces = StoryTraces(render_steps(case.story), tuple(each.turns for each in marked))
-            run.save_story_record(STAGE, case.story.id, traces)
+            run.store(STAGE, StoryTraces)[case.story.id] = traces
         scored = await score_steps(run, STAGE, [case.story.id for case, _ in cases], settings, progress)
         predictions: dict[object, StepPrediction] = {}
         for case, marked in cases:
@@ -153,7 +158,7 @@ def stored_predictions(store: Store) -> list[StepPrediction]:
 
 def _predictions_file(store: Store) -> Path:
     """Beside the model, so that they are set aside with it."""
-    return TrainingFiles(store.run) / "markings.json"
+    return store.run.training / "markings.json"
 
 
 def accuracy(predictions: list[StepPrediction]) -> Estimate:

@@ -76,15 +76,15 @@ _ROOM_TO_GROW = 200
 
 
 async def retell_run(run: Run, settings: Settings, afresh: bool, progress: Progress) -> None:
-    if not run.is_of_worlds():
+    if not run.kind.is_proved:
         raise ExploreError(f"{run.path} was not made by `explore worlds search`, so it has no tracker.")
     if not settings.has_judge:
         raise ExploreError("Prose needs a model to write it. Name one with --judge MODEL.")
     names = ("scoring", "system_prompt", "attempts", "max_tokens")
     fixed = {"seed": settings.seed, **{f"judge.{name}": getattr(settings.judge, name) for name in names}}
-    spec, wanted = StageSpec(PROSE, fixed, "judge", afresh=afresh), run.story_ids()[: settings.limit]
+    spec, wanted = StageSpec(PROSE, fixed, "judge", afresh=afresh), list(run.results)[: settings.limit]
     async with open_stage(run, spec, partial(_open, run.for_workers()), settings, progress) as stage:
-        await stage.map(wanted, partial(_write, run.for_workers()), set(run.story_ids(PROSE)))
+        await stage.map(wanted, partial(_write, run.for_workers()), set(run.prose))
 
 
 async def retell(
@@ -148,14 +148,14 @@ async def _passes(judge: Judge, text: str, checks: Sequence[tuple[str, bool]]) -
 
 
 async def _write(run: Run, worker: Worker, name: str) -> None:
-    result = run.result(name)
+    result = run.results[name]
     with worker.asking(run, PROSE, name) as judge:
         texts, retold = await retell(name, sequence_of(result), judge, worker.settings)
     items = result.kept
     if any(retold):
         with run.replies(f"{PROSE}/target", name) as replies:
             items = await WorldObjective(worker.cached(replies, 1)).measured(" ".join(texts), items)
-    run.save_prose(Prose(name, tuple(texts), tuple(retold), items))
+    run.prose[name] = Prose(name, tuple(texts), tuple(retold), items)
 
 
 @asynccontextmanager

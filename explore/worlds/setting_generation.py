@@ -56,7 +56,7 @@ async def sample_settings(count: int, run: Run, settings: Settings, progress: Pr
     tries = (f"setting{number}" for number in range(1, _TRIES_FOR_EACH * count + 1))
     fixed = {"judge.system_prompt": settings.judge.system_prompt, "judge.scoring": settings.judge.scoring}
     spec = StageSpec("settings/model", fixed, "judge", per_model=True)
-    run.check("settings", {})
+    run.require_run_or_empty_folder()
     async with open_stage(run, spec, partial(open_worker, "judge"), settings, progress) as stage:
         progress.start(count, 0, "settings")
         await stage.work(["planted"], partial(_test_judge, run.for_workers(), stage.name), lambda *_: None)

@@ -22,12 +22,12 @@ from explore.core.seeds import stream
 from explore.models.identity import trained_stories
 from explore.models.protocol import Model, inexact, mean_mass
 from explore.runner.pool import Worker, open_worker
+from explore.runner.resume import check_settings, default_path, resume_error
 from explore.runner.stage import OpenStage, StageSpec, open_stage
-from explore.runs.default_paths import default_path
+from explore.runs.manifest import BUILT, METHOD_KEY
 from explore.runs.records import StoryResult
 from explore.runs.run import WORLDS, Run
 from explore.runs.verdicts import Judgement, Verdict
-from explore.search.method import METHOD_KEY, method_for
 from explore.search.waves import waves_of
 from explore.search.worker import STAGE
 from explore.settings.schema import Settings, WorldSettings, prompting
@@ -142,16 +142,11 @@ async def search_worlds(settings: Settings, run: Run, progress: Progress) -> Non
     """The tracker stands in for the judge, so the run is ready for training."""
     places = usable_settings(settings.worlds)
     fixed, wanted = _fixed(settings, places), [f"world{at + 1}" for at in range(settings.worlds.stories)]
-    if (before := run.manifest().stages.get(STAGE)) and not run.is_of_worlds():
-        raise run.mismatch(STAGE, f"it is a search of {before.settings['stories']}")
-    run.check(STAGE, fixed)
-    fixed[METHOD_KEY] = method_for(
-        run,
-        _METHOD,
-        len({*wanted, *run.story_ids()}),
-        "kept questions measured on prompts that did not choose them",
-    )
-    spec = StageSpec(STAGE, fixed, recorded={"stories": None, **settings.model_dump(mode="json")})
+    if (before := run.stage(STAGE)) and not run.kind.is_proved:
+        raise resume_error(run, STAGE, f"it is a search of {before.settings['stories']}")
+    fixed[METHOD_KEY] = _METHOD
+    check_settings(run, STAGE, fixed)
+    spec = StageSpec(STAGE, fixed, recorded={"stories": None, **settings.model_dump(mode="json")}, kind=BUILT)
     async with open_stage(run, spec, partial(open_worker, "target"), settings, progress) as stage:
         with run.working("judge"):
             await _search_in_waves(stage, wanted, places, learns=settings.worlds.strategy == "astar")
@@ -162,7 +157,7 @@ async def _search_in_waves(
 ) -> None:
     """A search knows what the earlier waves observed, so neither workers nor restarts change any story."""
     run, difficulty = stage.run, DifficultyModel()
-    left = set(wanted) - set(run.story_ids())
+    left = set(wanted) - set(run.results)
     stage.progress.start(len(wanted), len(wanted) - len(left))
     for wave in waves_of(wanted) if learns else [wanted]:
         task = partial(_write, run.for_workers(), places, difficulty)
@@ -171,7 +166,7 @@ async def _search_in_waves(
         )
         left -= set(wave)
         if left:
-            records = (run.story_record(_OBSERVED, name, list[Observation]) for name in wave)
+            records = (run.store(_OBSERVED, list[Observation])[name] for name in wave)
             difficulty.learn(chain.from_iterable(records))
 
 
@@ -213,7 +208,7 @@ def random_question_set(
     name: str, places: Sequence[StorySetting], request: WorldSettings, seed: int
 ) -> QuestionSet:
     """A story and its questions, with no model."""
-    search = _new_search(name, places, request.model_copy(update={"strategy": "random"}), seed, _TRIES_LATER)
+    search = _new_search(name, places, request.replace(strategy="random"), seed, _TRIES_LATER)
     story = search.random_story()
     return question_set_for(story.sequence, story.drawn, search.salt)
 
@@ -223,9 +218,9 @@ async def _write(
 ) -> None:
     with worker.asking(run, STAGE, name) as model:
         result, judgement, observed = await search_world(name, places, model, worker.settings, known)
-    run.save_story_record(_OBSERVED, name, observed)
-    run.save_judgement(judgement)
-    run.save_result(result)  # Last, since it marks the story as done.
+    run.store(_OBSERVED, list[Observation])[name] = observed
+    run.judged[name] = judgement
+    run.results[name] = result  # Last, since it marks the story as done.
 
 
 def _new_search(

@@ -11,7 +11,7 @@ def test_models_are_asked_the_composed_text_with_and_without_the_story(search, r
     search("--limit", 2, "--keep", 10, "--budget", 100, "--strategy", "random")
     searched = compose(run)
     kept = {item.question for item in kept_items(searched).values()}
-    unsearched = {item.question for result in searched.results() for item in result.unsearched}
+    unsearched = {item.question for result in searched.results.values() for item in result.unsearched}
     asked, logits = set(), server.target.logits
     server.target.logits = lambda prompt: (
         asked.add(("Scenario" in prompt.context, prompt.question)) or logits(prompt)

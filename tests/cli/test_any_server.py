@@ -34,7 +34,7 @@ def test_probes_shrink_and_the_report_counts_the_bounds(server, search, run):
         if "logprobs" in each
     ]
     assert max(sizes) == 20
-    [result] = Run(run).results()
+    [result] = Run(run).results.values()
     assert f"In {result.inexact['bounded']} of 30 prompts" in said(explore("report", run))
     assert (
         json.loads((run / "run.json").read_text())["stages"]["search"]["model"]["route"]["top_logprobs"] == 20
@@ -47,7 +47,7 @@ def test_a_search_from_written_letters_keeps_its_budget_and_its_route(server, se
             search("--target", fake.url, "--limit", 2)
         )
     assert len([each for each in fake.about_stories if each["max_tokens"] > 1]) <= 60
-    for item in (item for result in Run(run).results() for item in result.kept):
+    for item in (item for result in Run(run).results.values() for item in result.kept):
         assert item.p_correct == item.accuracy
     with FakeChat(server, "llama.cpp") as better:
         search("--target", better.url, "--limit", 3)

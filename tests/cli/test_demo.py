@@ -18,7 +18,7 @@ from tests.cli.support import explore
 def test_the_demo_sets_kept_items_against_unsearched_ones(server, run, monkeypatch):
     monkeypatch.setattr("explore.cli.console.out.width", 600)
     shown = explore("demo", "--target", server.url, "--run", run).stdout
-    result = next(Run(run).results())
+    result = next(iter(Run(run).results.values()))
     [item] = [each for each in result.kept if f"Searched: {each.question}" in shown]
     assert (
         f"Plain:    What is the {item.state} of {result.story.main_character} in scenario {item.scenario}?"

@@ -3,7 +3,7 @@ import re
 import pytest
 import typer
 
-from explore.cli.main import app
+from explore.cli.main import build_app
 from tests.cli.support import explore
 
 
@@ -13,7 +13,7 @@ def command_lines(command, words=()):
         yield from command_lines(subcommand, (*words, name))
 
 
-COMMANDS = list(command_lines(typer.main.get_command(app)))
+COMMANDS = list(command_lines(typer.main.get_command(build_app())))
 
 
 def test_subcommands_are_among_the_commands():

@@ -36,7 +36,7 @@ def test_a_search_from_start_to_export(search, server, run):
         assert item["p_correct"] == item["probabilities"][item["kinds"].index("answer")]
     first = items[0]
     assert first["id"] in explore("show", run, first["story"]).stdout
-    kept = ((result.story.id, item) for result in Run(run).results() for item in result.kept)
+    kept = ((result.story.id, item) for result in Run(run).results.values() for item in result.kept)
     story, probed = next((story, item) for story, item in kept if len(item.steps) > len(item.choices))
     shown = explore("show", run, story, public_id(probed)).stdout
     assert "How it was found" in shown and "score" in shown and "confirm" in shown
@@ -46,7 +46,7 @@ def test_a_search_from_start_to_export(search, server, run):
 
 def test_a_workspace_gives_only_its_training_stories(server, run):
     assert "bundled" in explore("search", "--target", server.url, "--run", run, "--budget", 10).stderr
-    assert Run(run).story_ids() == sorted(path.name for path in (EXAMPLES / "train").iterdir())
+    assert list(Run(run).results) == sorted(path.name for path in (EXAMPLES / "train").iterdir())
 
 
 @pytest.mark.slow
@@ -124,7 +124,7 @@ def test_an_older_processors_kernels_give_the_same_results(search, server, corpu
     process = spawn("search", corpus, "--target", server.url, "--run", older, "--budget", 30, *flags)
     _, errors = process.communicate(timeout=120)
     assert process.returncode == 0, errors
-    assert list(Run(older).results()) == list(Run(run).results())
+    assert list(Run(older).results.values()) == list(Run(run).results.values())
 
 
 def test_other_settings_weights_or_stories_are_refused(search, server, corpus, run):

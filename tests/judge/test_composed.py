@@ -10,7 +10,7 @@ import pytest
 from msgspec import structs
 
 from explore.config.loading import load_settings
-from explore.judge.cost import judging_cost
+from explore.judge.cost import estimate_judging
 from explore.judge.gate import draw_gate_items
 from explore.judge.verification import anchor_case, state_anchor
 from explore.judge.writing import fault_in, finds_scenario
@@ -63,8 +63,8 @@ def searched_once(stories, tmp_path_factory):
             50,
             *config(folder.parent, FEELINGS),
         )
-    for result in Run(folder).results():
-        Run(folder).save_result(composed(result))
+    for result in Run(folder).results.values():
+        Run(folder).results[result.story.id] = composed(result)
     return folder, server.url
 
 
@@ -78,7 +78,7 @@ def searched(searched_once, server, run):
 
 @pytest.fixture
 def item(searched, story):
-    return next(filter(state_anchor, searched.result(story.id).kept))
+    return next(filter(state_anchor, searched.results[story.id].kept))
 
 
 def verdicts(run):
@@ -103,7 +103,7 @@ def test_a_bad_anchor_rejects_its_items_and_nothing_else(
     judge_server.anchor_places = {anchor.clause: places}
     for folder in ("stories", "replies"):
         shutil.rmtree(searched.path / "judge" / folder)
-    searched.save_judgement(Judgement("none", ()))  # The thresholds stay.
+    searched.judged["none"] = Judgement("none", ())  # The thresholds stay.
     judge("--limit", 1, *config(tmp_path, method))
     for verdict in searched.judgement(story.id).verdicts:
         assert verdict.cause == ("bad_anchor" if state_anchor(verdict.item) == anchor else None)
@@ -155,7 +155,7 @@ def test_a_rationale_must_find_the_scenario(judge, judge_server, searched, is_fo
 @pytest.mark.slow
 def test_a_repaired_item_is_measured_on_its_own_text(judge, judge_server, server, searched, item, story):
     spared = replace(item, spares=(Distractor("Wants a zeppelin", "other_scenario"),))
-    searched.save_result(replace(searched.result(story.id), kept=(spared,)))
+    searched.results[story.id] = replace(searched.results[story.id], kept=(spared,))
     judge_server.also_right = {item.texts[item.answer - 1]}
     judge("--planted", 0, "--limit", 1)
     mended = verdict_on(searched, item)
@@ -171,7 +171,7 @@ def test_the_cost_counts_the_claims_about_anchors(judge, judge_server, searched)
         "judge.doubtful": 0,
         "judge.rationales": False,
     }
-    costs = judging_cost(searched, load_settings(None, flags), afresh=False)
+    costs = estimate_judging(searched, load_settings(None, flags), afresh=False)
     judge(*config(searched.path.parent, "judge: {doubtful: 0, rationales: false}"))
     asked = sum("Claim: " in prompt or "one for each scenario" in prompt for prompt in judge_server.prompts)
     assert sum(cost.prompts for cost in costs.values()) == asked
@@ -181,7 +181,7 @@ def test_the_cost_counts_the_claims_about_anchors(judge, judge_server, searched)
 def test_a_search_is_judged_trained_on_and_searched_again(search, judge, judge_server, server, run, tmp_path):
     flags = ("--budget", 100, *config(tmp_path, FEELINGS))
     search(*flags)
-    result = next(result for result in Run(run).results() if any(map(state_anchor, result.kept)))
+    result = next(result for result in Run(run).results.values() if any(map(state_anchor, result.kept)))
     story, kept, bad = result.story, result.kept, next(filter(None, map(state_anchor, result.kept)))
     judge_server.anchor_places = {bad.clause: [bad.scenario % 5 + 1]}
     judge("--planted", 0)
@@ -204,7 +204,9 @@ def test_a_search_is_judged_trained_on_and_searched_again(search, judge, judge_s
 
 @pytest.mark.slow
 def test_planted_anchors_are_what_they_claim(searched, judge_server):
-    plants = [plant for plant in draw_gate_items(list(searched.results()), 8, 0) if plant.case.anchor_claims]
+    plants = [
+        plant for plant in draw_gate_items(list(searched.results.values()), 8, 0) if plant.case.anchor_claims
+    ]
     assert Counter(plant.kind for plant in plants) == {"control": 8, "wrong_key": 8, "second_right": 8}
     for plant in plants:
         true_in = {

@@ -17,7 +17,7 @@ from explore.runs.lineage import feedback_for
 from explore.runs.run import Run
 from explore.runs.trials import public_id
 from explore.runs.verdicts import Judgement
-from explore.train.mix import gather
+from explore.train.mix import gather_examples
 from tests.cli.support import config, explore, exported, read_items
 from tests.fake_vllm import FakeVllm, is_about_story, refusal
 from tests.simulated import SimulatedTarget
@@ -50,7 +50,7 @@ def said(done):
 
 
 def first_item(run, kind="type_a_what"):
-    return next(item for item in Run(run).result("trial9001").kept if item.type == kind)
+    return next(item for item in Run(run).results["trial9001"].kept if item.type == kind)
 
 
 def verdict_on(run, item):
@@ -76,7 +76,7 @@ def test_a_sound_judge_passes_and_reasons_only_on_a_few_items(judge, judge_serve
     for item in read_items(run):
         assert item["status"] in ("verified", "adjudicated") and item["confidence"] > 0.5
         assert item["rationale"].endswith(item["options"][ord(item["answer"]) - ord("a")])
-        blocks = story_blocks(Run(run).result(item["story"]).story)
+        blocks = story_blocks(Run(run).results[item["story"]].story)
         last = item["scenario"] or len(blocks) - 1
         asked = blocks[last - (item["type"] == "type_d_why") : last + 1]
         assert item["passages"][-1] in [line for block in asked for line in block.splitlines()[1:]]
@@ -135,7 +135,7 @@ def test_a_distractor_from_another_scenario_is_caught_where_its_state_lasts(
 ):
     lasting = {
         (result.story.id, item.id): (result.story.scenarios[item.scenario - 1].background, option.text)
-        for result in Run(run).results()
+        for result in Run(run).results.values()
         for item in result.kept
         for option in item.options
         if item.type == "type_a_what" and option.kind == "other_scenario"
@@ -149,7 +149,7 @@ def test_a_distractor_from_another_scenario_is_caught_where_its_state_lasts(
     )
     for each in ("stories", "replies"):
         shutil.rmtree(run / "judge" / each)
-    Run(run).save_judgement(Judgement("none", ()))
+    Run(run).judged["none"] = Judgement("none", ())
     judge(*by_claims)
     causes = {(each.story, v.item.id): v.cause for each in Run(run).judgements() for v in each.verdicts}
     assert Run(run).gate() == gate and lasting and {causes[key] for key in lasting} == {"second_right"}
@@ -186,7 +186,7 @@ def test_a_stage_of_an_earlier_version_goes_on_by_reasoning_alone(judge, judge_s
 def test_a_type_that_the_judge_fails_is_left_as_it_was(judge, judge_server, run):
     judge_server.gullible = ("for this reason",)
     assert "did not pass for type_d_why, so" in " ".join(judge().stdout.split())
-    kept = [item for result in Run(run).results() for item in result.kept]
+    kept = [item for result in Run(run).results.values() for item in result.kept]
     for verdict, item in zip(verdicts(run), kept, strict=True):
         assert (verdict.status == "unverified") == (item.type == "type_d_why") and verdict.item == item
     read = sum(item.type != "type_d_why" for item in kept)
@@ -198,7 +198,9 @@ def test_claims_find_a_wrong_key_and_a_second_right_option(judge, judge_server, 
     judge("--limit", 1, *flags)
     shutil.rmtree(run / "judge" / "replies")
     shutil.rmtree(run / "judge" / "stories")
-    Run(run).save_judgement(Judgement("none", ()))  # The thresholds stay, as the faults are not planted ones.
+    Run(run).judged["none"] = Judgement(
+        "none", ()
+    )  # The thresholds stay, as the faults are not planted ones.
     item, wrong = first_item(run), first_item(run, "type_c_how")
     judge_server.also_right, judge_server.unsupported = {a_distractor(item)}, {wrong.id}
     judge("--limit", 1, *flags)
@@ -209,7 +211,7 @@ def test_claims_find_a_wrong_key_and_a_second_right_option(judge, judge_server, 
 
 
 def test_published_rows_follow_the_judge(judge, judge_server, run, story, tmp_path):
-    kept = {item.id for item in Run(run).result(story.id).kept}
+    kept = {item.id for item in Run(run).results[story.id].kept}
     others = [each for each in published_questions(story, 0) if each.id not in kept]
     dropped, ambiguous = (next(each for each in others if name in each.id) for name in ("c_how", "why"))
     twin = ambiguous.options[ambiguous.answer - 1]
@@ -218,7 +220,7 @@ def test_published_rows_follow_the_judge(judge, judge_server, run, story, tmp_pa
     assert "leaves out 1 as unsupported" in " ".join(
         judge("--published", "--limit", 1, *flags).stdout.split()
     )
-    [found] = gather([Run(run)], load_settings(None, {}))
+    [found] = gather_examples([Run(run)], load_settings(None, {}))
     rows = {each.id: each for each in found.examples if each.source == "published"}
     assert dropped.id not in rows and len(rows) == len(questions_of(story)) - 1
     assert set(rows[ambiguous.id].distractors) == set(ambiguous.options) - {twin, ambiguous.right_option}
@@ -229,7 +231,7 @@ def test_only_the_rationales_that_training_takes_are_written(judge, judge_server
     flags = config(tmp_path, f"train: {{mix: {{rationale: {share}}}}}")
     judge("--planted", 0, *flags)
     asked = sum("Work this answer out" in prompt for prompt in judge_server.prompts)
-    found = gather([Run(run)], load_settings(str(flags[1]), {"target.scoring": "letter"}))
+    found = gather_examples([Run(run)], load_settings(str(flags[1]), {"target.scoring": "letter"}))
     assert asked == sum(each.source == "rationale" for story in found for each in story.examples)
     assert asked == pytest.approx(30 * share, rel=0.5)
 
@@ -280,7 +282,7 @@ def test_verdicts_that_only_the_earlier_gate_allowed_are_not_built_on(judge, jud
     del stored["method"]
     file.write_text(json.dumps(stored))
     rejected = [replace(each, status="rejected", cause="unsupported") for each in verdicts(run)]
-    judged.save_judgement(Judgement(story.id, tuple(rejected)))
+    judged.judged[story.id] = Judgement(story.id, tuple(rejected))
     assert len(feedback_for(story, [judged]).unsupported) == len(rejected)
     judge("--planted", 12, "--limit", 2)
 
@@ -324,10 +326,12 @@ def test_the_judges_section_and_the_table_of_costs_agree(judge, judge_server, ru
 
 def test_a_copy_of_a_story_does_not_test_the_thresholds_that_it_set(run):
     searched = Run(run)
-    for result in list(searched.results()):
-        searched.save_result(replace(result, story=replace(result.story, id=f"{result.story.id} again")))
+    for result in list(searched.results.values()):
+        searched.results[f"{result.story.id} again"] = replace(
+            result, story=replace(result.story, id=f"{result.story.id} again")
+        )
     halves = gate_stories(searched, load_settings(None, {}))
-    texts = [searched.result(name).story.text_hash() for half in halves for name in half]
+    texts = [searched.results[name].story.text_hash() for half in halves for name in half]
     assert len(texts) == len(set(texts)) == 6
 
 
@@ -392,10 +396,10 @@ def test_an_option_with_no_spare_is_dropped(judge, judge_server, run):
 
 
 def test_no_spare_comes_in_that_says_what_an_option_says(judge, judge_server, run):
-    result, item = Run(run).result("trial9001"), first_item(run)
+    result, item = Run(run).results["trial9001"], first_item(run)
     twins = [Distractor(f"{text} at last", "other_scenario") for text in item.texts]
     kept = replace(item, spares=(*twins, Distractor("Wants a zeppelin", "other_scenario")))
-    Run(run).save_result(replace(result, kept=(kept,)))
+    Run(run).results[result.story.id] = replace(result, kept=(kept,))
     judge_server.also_right = {a_distractor(item)}
     judge("--planted", 0)
     assert set(verdict_on(run, item).item.texts) - set(item.texts) == {"Wants a zeppelin"}

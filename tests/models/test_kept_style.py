@@ -43,7 +43,7 @@ def rows_in(folder):
 
 def test_a_search_and_its_later_stages_keep_one_style(search, server, run, another_day, tmp_path):
     search("--limit", 1)
-    assert Run(run).begun_with("search").style == STYLE
+    assert Run(run).model_of("search").style == STYLE
     another_day()
     server.requests.clear()
     server.needs = ""
@@ -110,7 +110,7 @@ def test_a_fine_tune_with_no_style_in_its_note_is_asked_as_it_was_trained(search
     Provenance("base", "tuned", "letter", "Hello.", {}).save(tmp_path / "tuned")
     server.models[0]["root"] = str(tmp_path / "tuned")
     search("--limit", 1)
-    assert Run(run).begun_with("search").style == Style(date=FIRST_DAY)
+    assert Run(run).model_of("search").style == Style(date=FIRST_DAY)
 
 
 @pytest.mark.model

@@ -23,7 +23,7 @@ def fooled_by_going_back(item):
 
 def test_the_report_says_which_steps_fool_the_target(search, run):
     search("--keep", 20, "--budget", 200, "--strategy", "random")
-    results = list(compose(run, fooled_by_going_back).results())
+    results = list(compose(run, fooled_by_going_back).results.values())
     found = report(run)
     tables, back = found["tables"], {}
     shares = {row["reference"]: row for row in tables["reference_shares"]}

@@ -115,7 +115,7 @@ def test_costs_match_what_was_spent(search, judge, run):
     search()
     judge()
     costs = {row["stage"]: row for row in report(run)["tables"]["costs"]}
-    results = list(Run(run).results())
+    results = list(Run(run).results.values())
     assert 0.9 * sum(each.prompts for each in results) < costs["search"]["prompts"] <= 6 * 30
     assert (
         costs["all"]["tokens"]

@@ -11,7 +11,7 @@ from explore.review.cases import run_id
 from explore.runs.lineage import feedback_for
 from explore.runs.run import Run
 from explore.runs.verdicts import PublishedVerdict
-from explore.train.mix import gather
+from explore.train.mix import gather_examples
 from tests.cli.support import explore, exported, read_items
 from tests.review.conftest import HERE, now, other_letter
 
@@ -86,7 +86,7 @@ def test_training_never_teaches_a_key_that_was_overruled(plain_items, decide, ru
     rows = training_rows(run, tmp_path / "after.jsonl")
     assert set(replies_to(rows, corrected)) == {("hard", corrected["options"][ord(letter) - 97])}
     assert not list(replies_to(rows, rejected))
-    story = Run(run).result(rejected["story"]).story
+    story = Run(run).results[rejected["story"]].story
     assert feedback_for(story, [Run(run)]).unsupported == {rejected["id"], corrected["id"]}
 
 
@@ -126,7 +126,7 @@ def test_a_later_runs_decision_overrules_an_earlier_runs(decision, plain_items, 
     decide((item, "accept", ""))
     earlier = shutil.copytree(run, tmp_path / "earlier")
     decide((item, decision, letter := other_letter(item)))
-    found = next(gather([Run(run), Run(earlier)], load_settings(None, {"target.scoring": "letter"})))
+    found = next(gather_examples([Run(run), Run(earlier)], load_settings(None, {"target.scoring": "letter"})))
     taught = [each.answer for each in found.examples if each.id == item["id"]]
     assert taught == [item["options"][ord(letter) - 97]] * (decision == "correct")
 
@@ -134,9 +134,9 @@ def test_a_later_runs_decision_overrules_an_earlier_runs(decision, plain_items, 
 def test_to_accept_an_item_leaves_what_was_barred_from_its_published_form(plain_items, decide, run):
     item, stored = plain_items[0], Run(run)
     published = PublishedVerdict(item["id"], item["type"], is_unsupported=True, barred=("Also right",))
-    stored.save_judgement(replace(stored.judgement(item["story"]), published=(published,)))
+    stored.judged[item["story"]] = replace(stored.judgement(item["story"]), published=(published,))
     decide((item, "accept", "", item["version"]), header="story,id,decision,answer,version")
-    feedback = feedback_for(stored.result(item["story"]).story, [Run(run)])
+    feedback = feedback_for(stored.results[item["story"]].story, [Run(run)])
     assert feedback.bars(item["id"], "Also right") and not feedback.unsupported
 
 

@@ -104,7 +104,7 @@ def test_hours_are_given_only_for_a_machine_whose_speeds_are_known(arena, tmp_pa
 
 def test_the_order_of_a_new_game(tmp_path):
     play = load_settings(None, {"play.rounds": 2, "play.control": True, "play.plain_sft": True}).play
-    assert PlayRun(Run(tmp_path)).names_left(play) == [0, 1, "plain1", CONTROL, 2, "plain2"]
+    assert PlayRun(Run(tmp_path)).arms_left(play) == [0, 1, "plain1", CONTROL, 2, "plain2"]
 
 
 @pytest.mark.slow
@@ -148,7 +148,7 @@ def test_a_search_takes_about_the_prompts_and_tokens_that_were_planned(arena, st
     with simulated(target["weights"], "mine", urlsplit(target["model"]).port):
         planned = steps(arena.play("--own-servers", "--rounds", 1, "--dry-run"))
         arena.play("--own-servers", "--rounds", 1, status=3)
-    results = list(Run(arena.run / "round1").results())
+    results = list(Run(arena.run / "round1").results.values())
     stories = sum((result.prompts - 1) * len(render_story(result.story)) for result in results)
     tokens = (sum(result.tokens for result in results) - stories) / CHARACTERS_IN_A_TOKEN
     assert planned["round1 search"][0] == sum(result.prompts for result in results)

@@ -301,7 +301,7 @@ def test_serve_runs_until_it_is_stopped(arena):
 def test_a_later_round_builds_none_of_the_stories_that_it_was_trained_on(arena):
     arena.config["worlds"] = {"stories": 3, "strategy": "random"}
     arena.play("--rounds", 2, "--worlds")
-    first, second = (list(Run(arena.run / name / "worlds").results()) for name in ("round1", "round2"))
+    first, second = (list(Run(arena.run / name / "worlds").results.values()) for name in ("round1", "round2"))
     used = {story.text_hash() for result in second for story in (result.story, result.ordinary_story)}
     assert len(second) == 3 and not used & {result.story.text_hash() for result in first}
 

@@ -143,7 +143,7 @@ def test_on_real_servers_the_script_answers_as_infer_does(task, tmp_path, monkey
         gaps[number] = np.abs(np.concatenate([each.logprobs for each in here]) - searched.answers).max()
     print("Largest gap between round 2's search and each round's weights:", gaps)
     assert gaps[1] < 2e-3 and gaps[2] > 0.05
-    assert searched.distance(Run(game / "round0").begun_with("infer")) > 0.05
+    assert searched.distance(Run(game / "round0").model_of("infer")) > 0.05
 
     # After so little training a model gives one letter to all, which rotating the options evens out.
     more, model = make_task(tmp_path / "more", questions=10).workspace / "test", ("--model", models[1])

@@ -14,7 +14,7 @@ pytestmark = pytest.mark.slow
 
 
 def marks(arena, name):
-    return {result.story.id: result.trained_on for result in Run(arena.run / name).results()}
+    return {result.story.id: result.trained_on for result in Run(arena.run / name).results.values()}
 
 
 def as_stored_before(arena):
@@ -38,7 +38,7 @@ def test_only_new_stories_count_in_round_2(arena):
     first, second = marks(arena, "round1"), marks(arena, "round2")
     assert not any(first.values()) and second == {story: story in first for story in second}
     [new] = second.keys() - first.keys()
-    items = Run(arena.run / "round2").result(new).kept
+    items = Run(arena.run / "round2").results[new].kept
 
     report = arena.report()
     record = report["rounds"][2]

@@ -49,7 +49,7 @@ def test_a_rehearsal_runs_every_stage_and_its_speeds_plan_the_game(arena, monkey
 
     monkeypatch.setattr(play, "shown_speeds", slow)
     assert "2 of 3 stories fit" in arena.play("--rounds", 1, "--control", "--time-limit", "30h").stderr
-    assert [len(Run(arena.run / name).story_ids()) for name in ("round1", "control")] == [2, 2]
+    assert [len(list(Run(arena.run / name).results)) for name in ("round1", "control")] == [2, 2]
     assert "time limit" in arena.play("--rounds", 2, "--time-limit", "9h").stdout
     assert not (arena.run / "round2").exists()
 

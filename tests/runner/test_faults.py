@@ -102,7 +102,7 @@ def test_drift_that_starts_under_load_stops_nothing(search, server, run, monkeyp
     urls = ",".join(server.url + "/" * count for count in range(replicas))
     search("--limit", 4, "--target", urls)
     search("--target", urls)
-    assert len(Run(run).story_ids()) == 6 and not list(run.glob("doubted*"))
+    assert len(list(Run(run).results)) == 6 and not list(run.glob("doubted*"))
 
 
 def test_a_large_batch_is_stored_request_by_request(search, server, run):
@@ -131,7 +131,7 @@ def test_no_reply_of_other_weights_outlives_their_discovery(search, server, run,
     after(server, prompts, lambda: setattr(server, "target", SimulatedTarget(seed=1)))
     errors = search(*flags, status=1).stderr
     assert "changed during the run" in errors and "Rerun the command to resume" in errors
-    assert len(Run(run).story_ids()) in ((0,) if prompts < 400 else (3, 4))
+    assert len(list(Run(run).results)) in ((0,) if prompts < 400 else (3, 4))
     assert list(run.glob("doubted1/search/replies/*"))
     assert "not the one it was made with" in search(*flags, status=1).stderr
     server.target = first
@@ -162,7 +162,7 @@ def test_a_finished_run_loses_nothing_to_a_wrong_server(search, server, run):
     after(server, 1, lambda: setattr(server, "target", SimulatedTarget(seed=1)))
     search(status=1)
     search(status=1)
-    assert Run(run).story_ids() == ["trial9001", "trial9002"]
+    assert list(Run(run).results) == ["trial9001", "trial9002"]
 
 
 def test_a_swap_is_seen_before_any_long_story_ends(search, server, run):
@@ -192,7 +192,7 @@ def test_judging_keeps_no_verdict_if_either_model_changed(search, judge, server,
 
     judge_server.fault = change_after_the_gate
     assert "changed during" in judge(status=1).stderr
-    assert Run(run).gate() and not Run(run).story_ids("judge")
+    assert Run(run).gate() and not list(Run(run).judged)
 
 
 def test_checks_of_the_weights_stay_within_one_percent(search, server, tmp_path):

@@ -204,7 +204,7 @@ def report(run):
 def test_unseen_stories_come_first_and_only_they_are_counted(search, run, server, stories, tmp_path):
     server.models[0]["root"] = tuned_on(tmp_path / "tuned", stories[:4])
     assert "trained on 4 of these 6 stories. The other 2 come first" in search("--limit", 2).stderr
-    assert Run(run).story_ids() == [story.id for story in stories[4:]]
+    assert list(Run(run).results) == [story.id for story in stories[4:]]
     before = report(run)["tables"]
     assert "No accuracy here counts the 4 stories that the target was trained on" in " ".join(
         search().stdout.split()
@@ -257,6 +257,8 @@ def test_a_reply_that_names_no_option_is_wrong(story, corpus_index, empty_summar
 def test_a_model_that_trained_on_the_kept_worlds_is_no_second_model(run, server, tmp_path):
     explore("worlds", "search", "--target", server.url, "--stories", 2, "--budget", 40, "--run", run)
     with FakeVllm(SimulatedTarget(1)) as tuned:
-        tuned.models[0]["root"] = tuned_on(tmp_path / "tuned", [each.story for each in Run(run).results()])
+        tuned.models[0]["root"] = tuned_on(
+            tmp_path / "tuned", [each.story for each in Run(run).results.values()]
+        )
         refusal = explore("audit", run, "--target", "none", "--second", tuned.url, status=1).stderr
     assert "trained on all" in " ".join(refusal.split())

@@ -17,7 +17,7 @@ from explore.runs.run import Run
 from explore.settings.schema import Settings
 from explore.stories.corpus import EXAMPLES, find_trials_to_search, story_to_search
 from explore.stories.story import GivenQuestion, GivenSet, Story
-from explore.train.mix import gather
+from explore.train.mix import gather_examples
 from tests.cli.support import config, explore, read_items
 from tests.fake_vllm import FakeVllm, refusal
 from tests.scripted import TableJudge
@@ -149,7 +149,7 @@ def test_a_judges_findings_follow_rows_that_move_and_not_those_that_change(searc
     rewrite(table, change)
     assert "has changed since" in search("--budget", 20, status=1).stderr
     said = search("--budget", 40, "--after", run, run=(second := run.with_name("second"))).stderr
-    items = [item for result in Run(second).results() for item in result.kept]
+    items = [item for result in Run(second).results.values() for item in result.kept]
     pools = {item.id: {option.kind for option in (*item.options, *item.spares)} for item in items}
     assert {name for name, kinds in pools.items() if "written" not in kinds} == {"3"}
     assert any("written" in each["kinds"] for each in read_items(second))
@@ -182,8 +182,8 @@ def test_training_follows_the_newest_table(search, table, run):
     rewrite(table, change)
     search("--budget", 20, "--after", run, run=(second := run.with_name("second")))
     explore("judge", second, "--judge", "none")
-    stories = list(gather([Run(second), Run(run)], Settings()))
-    assert [each.story for each in stories] == [each.story for each in Run(second).results()]
+    stories = list(gather_examples([Run(second), Run(run)], Settings()))
+    assert [each.story for each in stories] == [each.story for each in Run(second).results.values()]
     for each in stories:
         assert all(each.story.given.named(e.id).answer == e.answer for e in each.examples)
     assert sum(e.source == "published" for each in stories for e in each.examples) == 18
@@ -309,7 +309,7 @@ def test_an_export_replaces_only_an_export(search, table, run, tmp_path, form, n
 def test_with_nothing_to_choose_no_prompt_is_spent_on_choosing(search, table, run):
     rewrite(table, lambda rows: rows.__delitem__(slice(2, None, 2)))
     search()
-    assert {result.prompts for result in Run(run).results()} == {1 + 4 + 4}
+    assert {result.prompts for result in Run(run).results.values()} == {1 + 4 + 4}
 
 
 def test_other_columns_and_ids_that_look_like_markup(search, table, run):
@@ -319,7 +319,7 @@ def test_other_columns_and_ids_that_look_like_markup(search, table, run):
     rewrite(table, change)
     search("--budget", 20, "--columns", "story=tale")
     assert "[/bold]" in explore("show", run, "story1").stdout
-    assert render_story(Run(run).result("story1").story).startswith("Wren")
+    assert render_story(Run(run).results["story1"].story).startswith("Wren")
 
 
 def test_a_cell_is_worded_as_infer_words_it(table):

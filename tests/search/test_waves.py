@@ -27,7 +27,7 @@ def test_earlier_waves_change_what_later_ones_keep(search, run, tmp_path, monkey
     search()
     monkeypatch.setattr("explore.search.waves.kept_in", lambda result: [])
     search(run=tmp_path / "free")
-    priced, free = (list(Run(path).results()) for path in (run, tmp_path / "free"))
+    priced, free = (list(Run(path).results.values()) for path in (run, tmp_path / "free"))
     assert priced[:4] == free[:4]
     assert [item.texts for each in priced[4:] for item in each.kept] != [
         item.texts for each in free[4:] for item in each.kept

@@ -1,6 +1,6 @@
 import pytest
 
-from explore.config.loading import PROFILES, continued_settings, load_settings
+from explore.config.loading import PROFILES, load_settings
 from explore.core.errors import ExploreError
 from explore.prompts.render import QWEN_SYSTEM_PROMPT
 
@@ -76,7 +76,7 @@ def test_a_later_stage_keeps_what_was_searched(tmp_path):
     before = load_settings(None, {"target.model": "my/model", "search.budget": 40, "limit": 2}).model_dump(
         mode="json"
     )
-    settings = continued_settings(before, "laptop", {})
+    settings = load_settings("laptop", {}, recorded=before)
     assert (settings.target.model, settings.target.scoring, settings.search.budget) == (
         "my/model",
         "letter",
@@ -94,7 +94,7 @@ def test_a_local_folder_is_found_from_anywhere(tmp_path, monkeypatch):
 def test_a_config_cannot_swap_the_weights_that_were_searched():
     flags = {"target.model": "http://127.0.0.1:1/v1", "target.weights": "my/round1"}
     before = load_settings(None, flags).model_dump(mode="json")
-    assert continued_settings(before, "qwen2-8gpu", {}).target.weights == "my/round1"
+    assert load_settings("qwen2-8gpu", {}, recorded=before).target.weights == "my/round1"
 
 
 @pytest.mark.parametrize("value", ["lots", -1, True])

@@ -66,8 +66,8 @@ def test_a_story_stored_under_its_quoted_id_opens_and_stays_one_story(run, name)
         file.with_stem(quote(name, safe="")).write_text(file.read_text().replace('"trial9001"', f'"{name}"'))
         file.unlink()
     stored = Run.open(run)
-    stored.save_result(stored.result(name))
-    assert sorted(stored.story_ids()) == sorted([name, "trial9002"]) and stored.judgement(name).story == name
+    stored.results[name] = stored.results[name]
+    assert sorted(stored.results) == sorted([name, "trial9002"]) and stored.judgement(name).story == name
 
 
 def test_a_split_keeps_stories_whose_ids_are_no_fit_names(tmp_path):

@@ -17,7 +17,7 @@ from explore.runs.run import Run
 from explore.runs.verdicts import Judgement, Verdict
 from explore.train.base_model import TrainingTemplate, load_base
 from explore.train.dataset import build_dataset, build_shared_dataset
-from explore.train.mix import gather
+from explore.train.mix import gather_examples
 from tests.models.local.test_backend import LAPTOP
 from tests.scripted import composer_of
 
@@ -47,8 +47,8 @@ def runs_of(story, tmp_path, monkeypatch):
         runs = [Run(tmp_path / str(at)) for at in range(len(verdicts))]
         for run, verdict in zip(runs, verdicts, strict=True):
             write_manifest(run.path, Manifest())
-            run.save_result(StoryResult(story, (verdict.item,), (), 0, 0, None))
-            run.save_judgement(Judgement(story.id, (verdict,)))
+            run.results[story.id] = StoryResult(story, (verdict.item,), (), 0, 0, None)
+            run.judged[story.id] = Judgement(story.id, (verdict,))
         return runs
 
     return runs_of
@@ -59,7 +59,7 @@ def settings_of(scoring="cloze", **mix):
 
 
 def asked(runs, settings):
-    [found] = gather(runs, settings)
+    [found] = gather_examples(runs, settings)
     return [(example.source, example.reference) for example in found.examples if example.id == NAME]
 
 
@@ -116,8 +116,8 @@ def test_an_answer_that_is_denied_goes_under_every_reference(runs_of, items, cau
 @pytest.fixture
 def build(runs_of, items):
     def build(make, keep=lambda example: True, seed=0):
-        settings = settings_of().model_copy(update={"seed": seed})
-        [found] = gather(runs, settings)
+        settings = settings_of().replace(seed=seed)
+        [found] = gather_examples(runs, settings)
         found = replace(found, examples=tuple(filter(keep, found.examples)))
         return asyncio.run(
             make([found], settings, TrainingTemplate(asyncio.run(base.chat(settings.target)), "smollm2"))

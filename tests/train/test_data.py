@@ -87,7 +87,7 @@ def test_published_style_questions_can_have_rationales(search, judge, export, ru
     search("--budget", 20, "--limit", 1)
     judge("--planted", 0, *config(tmp_path, "judge: {published_rationales: 3}"))
     reasoned = {row["questions"][0] for row in export()[1] if row["sources"] == ["rationale"]}
-    assert len(reasoned - set(map(public_id, Run(run).result("trial9001").kept))) == 3
+    assert len(reasoned - set(map(public_id, Run(run).results["trial9001"].kept))) == 3
 
 
 def test_counts_can_be_set(judged, export):
@@ -116,12 +116,12 @@ def test_long_rows_are_left_out_whole(judged, export):
 def test_what_the_judge_ruled_against_is_in_no_row(search, judge, judge_server, export, run):
     search("--budget", 100)
     item, dropped = (
-        next(i for i in Run(run).result("trial9001").kept if i.type == t)
+        next(i for i in Run(run).results["trial9001"].kept if i.type == t)
         for t in ("type_a_what", "type_c_how")
     )
     judge_server.also_right, judge_server.unsupported = {item.texts[item.answer - 1]}, {dropped.id}
     judge("--planted", 0)
-    plain = {question.id: question.text for question in questions_of(Run(run).result("trial9001").story)}
+    plain = {question.id: question.text for question in questions_of(Run(run).results["trial9001"].story)}
     for mix in ("{published: 99}", "{}"):
         rows = [row for row in export(mix=mix)[1] if row["story"] == "trial9001"]
         asked = [row["input"] for row in rows]

@@ -7,7 +7,9 @@ import pytest
 from explore.core.errors import ExploreError
 from explore.models.identity import NO_MODEL, Identity, Provenance, hash_model_files
 from explore.rounds.record import matched_round
+from explore.runner.stage import StageSpec, record_start
 from explore.runs.run import Run
+from explore.settings.schema import Settings
 from explore.stories.story import Story
 from explore.train.base_model import check_is_searched
 from explore.train.mix import Example, StoryExamples, matched
@@ -38,7 +40,7 @@ def test_a_controls_built_stories_are_counted_together():
 
 def test_a_control_that_is_linked_to_another_disk_is_still_matched(tmp_path):
     game = Run(tmp_path / "game")
-    game.begin("play", {}, {}, NO_MODEL)
+    record_start(game, StageSpec("play", {}), NO_MODEL, Settings())
     (tmp_path / "scratch").mkdir()
     (game.path / "control").symlink_to(tmp_path / "scratch")
     assert matched_round(Run(game.path / "control")).path == game.path / "round1"

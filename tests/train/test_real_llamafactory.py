@@ -15,7 +15,6 @@ from explore.config.loading import load_settings
 from explore.models.backends import open_model
 from explore.prompts.render import Prompt, render_question, render_story
 from explore.runs.run import Run
-from explore.runs.training import TrainingFiles
 from explore.system.processes import find_executable
 from explore.train import recipe
 from explore.train.llamafactory import write_config
@@ -156,7 +155,7 @@ def test_the_gpu_recipes_pass_llamafactorys_parser(run, tmp_path):
     for name in ("full", "lora"):
         settings = load_settings("qwen2-8gpu", {"train.recipe": name})
         _, chosen = recipe.chosen_arguments(settings.train, 8)
-        paths = recipe.path_arguments(settings.target.weights, TrainingFiles(Run(run)))
+        paths = recipe.path_arguments(settings.target.weights, Run(run).training)
         configs.append(recipe.training_arguments(chosen, settings, settings.train.template) | paths)
     assert json.loads(Path(configs[0]["deepspeed"]).read_text())["zero_optimization"]["stage"] == 3
     assert through_llamafactory("parsed", tmp_path, *configs) == [
@@ -231,7 +230,7 @@ def test_shared_rows_on_two_processes_take_the_step_of_stock_rows(short_corpus, 
     def train(run, rows, arguments):
         flags = config(tmp_path, f"train: {{rows: {rows}, arguments: {{{step}, {arguments}}}}}")
         explore("train", run, *flags)
-        files = TrainingFiles(Run(run))
+        files = Run(run).training
         loss = json.loads((files.output / "train_results.json").read_text())["train_loss"]
         return json.loads(files.report.read_text()), loss, load_file(files.model / "model.safetensors")
 

@@ -6,7 +6,6 @@ import pytest
 
 from explore.core.errors import ExploreError
 from explore.runs.run import Run
-from explore.runs.training import TrainingFiles
 from explore.settings.schema import TrainSettings
 from explore.train.dataset import Dataset
 from explore.train.rows import TrainingRow
@@ -24,7 +23,7 @@ async def frame():
 
 
 def settle_script(run, cached):
-    files = TrainingFiles(Run(run))
+    files = Run(run).training
     if cached:
         (files / "cache").mkdir(parents=True)
         (files / "cache" / "cache-1.arrow").write_bytes(

@@ -16,8 +16,7 @@ from explore.stories.story import Story
 from explore.train.base_model import TrainingTemplate, load_base
 from explore.train.dataset import build_dataset, build_shared_dataset, shared_conversation_dataset
 from explore.train.mix import Example, StoryExamples, plain_examples
-from explore.train.recipe import in_one_pass
-from explore.train.row_format import MASKABLE
+from explore.train.recipe import MASKABLE, in_one_pass
 from explore.train.rows import Conversation
 from tests.models.local.test_backend import LAPTOP, STORY, save_random, score, settings_for
 

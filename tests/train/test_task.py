@@ -8,7 +8,6 @@ import pytest
 from explore.core.errors import ExploreError
 from explore.core.progress import Progress
 from explore.runs.run import Run
-from explore.runs.training import TrainingFiles
 from explore.settings.schema import Settings, TrainSettings
 from explore.system.yamlfile import read_yaml
 from explore.train import recipe
@@ -30,7 +29,7 @@ def prepared(task, name="run", default_system=True):
     source = task.checkout / "src" / "llamafactory" / "hparams" / "data_args.py"
     source.parent.mkdir(parents=True, exist_ok=True)
     source.write_text("default_system" * default_system)
-    files = TrainingFiles(Run(task.outputs / name))
+    files = Run(task.outputs / name).training
     settings = Settings(train=TrainSettings(task=str(task.root), executable="none"))
     chosen = recipe.chosen_arguments(settings.train, 8)[1]
     arguments = recipe.training_arguments(chosen, settings, "qwen") | recipe.path_arguments("base", files)
@@ -134,7 +133,7 @@ def test_edits_survive_any_layout_and_the_users_later_ones(tmp_path, text):
 )
 def test_the_script_runs_where_its_paths_lead_somewhere(task, run, line, folder):
     task.script.write_text(line)
-    command = training_command(TrainSettings(task=str(task.root)), TrainingFiles(Run(run)), {}, Nodes())
+    command = training_command(TrainSettings(task=str(task.root)), Run(run).training, {}, Nodes())
     assert (command.arguments, command.folder) == (("bash", str(task.script)), task.root / folder)
 
 

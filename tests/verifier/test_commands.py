@@ -9,8 +9,8 @@ from explore.config.loading import load_settings
 from explore.core.progress import Progress
 from explore.infer.best_of_n import settle_example
 from explore.models.identity import Provenance
+from explore.runner.resume import set_aside
 from explore.runs.run import Run
-from explore.settings.schema import changed
 from explore.stories.corpus import EXAMPLES
 from explore.verifier.training import (
     StepPrediction,
@@ -132,7 +132,7 @@ def test_the_verifier_is_asked_what_it_was_trained_on(store, writer, verifier):
     assert len(predictions) == len(trained) and accuracy(predictions).mean == 1
     assert any("Final Answer" in text for text in trained)
     assert "right for 100.0%" in explore("report", "v").stdout
-    store.run.set_aside("train")
+    set_aside(store.run, "train")
     assert "no tested verifier" in explore("report", "v", status=1).stderr
 
 
@@ -177,7 +177,7 @@ def test_training_starts_from_the_first_base(tmp_path):
         Provenance(base, "", "letter", "", {}).save(tmp_path / name)
     settings = load_settings(None, {"target.model": str(tmp_path / "round2")})
     assert _base(settings) == "org/base"
-    assert _base(changed(settings, "train", model=str(tmp_path / "round1"))) == str(tmp_path / "round1")
+    assert _base(settings.replace_in("train", model=str(tmp_path / "round1"))) == str(tmp_path / "round1")
 
 
 def examples_shown(writer, *command):

@@ -99,7 +99,7 @@ def test_a_target_that_guesses_shows_no_effect_in_any_table(searched, strategy, 
                 for column in ("accuracy", "p_correct", "chosen"):
                     if row.get(column):
                         alarms[table, row.get("items"), column].append(excludes(row[column], row["chance"]))
-        overall += [item.accuracy for result in run.results() for item in result.kept]
+        overall += [item.accuracy for result in run.results.values() for item in result.kept]
     assert {key[0] for key in alarms if key[1] == "kept"} == {"by_type", "by_order", "by_tom"}
     # Intervals are of 95%. A count that so rare an error would reach once in a thousand times is too many.
     assert not {
@@ -123,7 +123,7 @@ def test_random_stories_show_a_real_weakness_and_are_not_called_harder(searched,
 def test_astar_learns_what_the_target_misses_and_beats_filter(searched, literal):
     runs = (searched(literal, strategy=name, stories=8, budget=96) for name in ("astar", "filter"))
     astar, filtered = (
-        fmean(item.p_correct for found in run.results() for item in found.kept) for run in runs
+        fmean(item.p_correct for found in run.results.values() for item in found.kept) for run in runs
     )
     assert astar < filtered - 0.15
 
@@ -134,7 +134,7 @@ def test_figures_come_from_the_stored_text_which_chose_nothing(searched, strateg
         target = SimulatedTarget()
         [result] = searched(
             target, {"seed": seed}, strategy=strategy, stories=1, budget=72, rooms=2
-        ).results()
+        ).results.values()
         stored = [
             (story.scenarios[0].background, item.question)
             for story, items in ((result.story, result.kept), (result.ordinary_story, result.unsearched))
@@ -155,7 +155,7 @@ def test_figures_come_from_the_stored_text_which_chose_nothing(searched, strateg
 
 
 def test_filter_keeps_the_hardest_pairs_of_a_story_and_not_random_ones(searched, literal):
-    results = list(searched(literal, strategy="filter", stories=12, budget=120, questions=2).results())
+    results = list(searched(literal, strategy="filter", stories=12, budget=120, questions=2).results.values())
     watched = [result for result in results if "secretly" in result.story.scenarios[0].background]
     assert len(watched) > 3 and all(item.order == 2 for result in watched for item in result.kept)
 
@@ -166,7 +166,11 @@ def trained_on(folder, hashes):
 
 
 def hashes_in(run):
-    return {story.text_hash() for result in run.results() for story in (result.story, result.ordinary_story)}
+    return {
+        story.text_hash()
+        for result in run.results.values()
+        for story in (result.story, result.ordinary_story)
+    }
 
 
 @pytest.mark.parametrize("strategy", STRATEGIES)
@@ -175,7 +179,7 @@ def test_no_story_that_the_target_was_trained_on_is_used_again(searched, strateg
     first = hashes_in(searched(SimulatedTarget(), **request))
     assert hashes_in(searched(SimulatedTarget(), **request)) == first
     later = searched(SimulatedTarget(), trained_on(tmp_path, first), **request)
-    assert len(later.story_ids()) == 4 and not hashes_in(later) & first
+    assert len(list(later.results)) == 4 and not hashes_in(later) & first
 
 
 def test_a_target_that_was_trained_on_every_story_is_refused(searched, tmp_path, monkeypatch):

@@ -46,7 +46,7 @@ class Novelist(FakeVllm):
 def reader_of(run):
     """Knows the truth of every prefix of the run's stories, and answers no about any other text."""
     truths = {}
-    for sequence in map(sequence_of, Run(run).results()):
+    for sequence in map(sequence_of, Run(run).results.values()):
         for size in range(1, len(sequence.actions) + 1):
             prefix = replay(sequence.world.setting, sequence.actions[:size])
             truths |= {(prefix.text(), text): is_true for text, is_true, _ in _statements(prefix)}
@@ -54,7 +54,7 @@ def reader_of(run):
 
 
 def steps_of(run):
-    proses = map(Run(run).prose, Run(run).story_ids())
+    proses = map(Run(run).prose, list(Run(run).results))
     return [pair for prose in proses for pair in zip(prose.steps, prose.retold, strict=True)]
 
 
@@ -121,8 +121,8 @@ def test_a_plain_figure_that_chose_its_questions_is_not_compared_with_prose(worl
         assert "Accuracy moved by" in " ".join(
             explore("worlds", "prose", run, "--judge", judge.url).stdout.split()
         )
-    for result in Run(run).results():
-        Run(run).save_result(replace(result, ordinary=result.unsearched, unsearched=()))
+    for result in Run(run).results.values():
+        Run(run).results[result.story.id] = replace(result, ordinary=result.unsearched, unsearched=())
     note, grid = prose_blocks(Run(run))
     assert "Accuracy moved" not in note.text and [row["text"] for row in grid.as_json()] == ["prose"]
 

@@ -92,7 +92,7 @@ def test_a_run_is_shown_reported_audited_and_exported(worlds, server, run, tmp_p
         "--run",
         tmp_path / "i",
     )
-    assert any(Run(run).result("world1").story.scenarios[0].background in text for text in server.prompts)
+    assert any(Run(run).results["world1"].story.scenarios[0].background in text for text in server.prompts)
     assert "container" in explore("score", tmp_path / "a.json", "--answers", tmp_path / "trials").stdout
 
 
@@ -146,7 +146,7 @@ def test_a_run_resumes_grows_and_refuses_other_requests(worlds, search, judge, s
 def test_a_users_settings_are_used_as_written(worlds, run, tmp_path):
     (file := tmp_path / "my settings.yaml").write_text(SETTING, "utf-16")
     worlds("--settings", file, "--people", 4, "--rooms", 2)
-    text = " ".join(result.story.scenarios[0].background for result in Run(run).results())
+    text = " ".join(result.story.scenarios[0].background for result in Run(run).results.values())
     assert all(each in text for each in ("Zoë", "the 101", "the kitchen")) and "the the" not in text
     file.write_text(SETTING.replace("urn", "jar"))
     assert "the settings' hash" in worlds("--settings", file, "--people", 4, "--rooms", 2, status=1).stderr
@@ -248,7 +248,7 @@ def test_a_model_trained_on_a_paraphrase_has_seen_the_story(worlds, run):
     worlds()
     taught = training_material(Run(run), load_settings(None, {}))
     assert {each.plain.text_hash() for each in taught} == {
-        each.story.text_hash() for each in Run(run).results()
+        each.story.text_hash() for each in Run(run).results.values()
     }
     assert all(each.plain.text_hash() != each.story.text_hash() for each in taught)
 

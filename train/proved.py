@@ -12,46 +12,45 @@ from explore.runs.run import WORLDS, Run
 from explore.runs.verdicts import Verdict
 from explore.settings.schema import Settings
 from explore.stories.story import Story
-from explore.train.mix import Example, StoryExamples, times
+from explore.train.mix import Example, StoryExamples
 
 # A run's place, and a story's id.
 Key = tuple[int, str]
 
 
-def world_runs(runs: Sequence[Run], settings: Settings) -> list[Run]:
+def find_proved_runs(runs: Sequence[Run], settings: Settings) -> list[Run]:
     """Those among `runs`, those that rounds made inside them, and those that the settings name."""
     named = [Run.open(Path(path)) for path in settings.train.worlds]
     for run in named:
-        if not run.is_of_worlds():
+        if not run.kind.is_proved:
             raise ExploreError(f"train.worlds names {run.path}, which `explore worlds search` did not make.")
-        run.check_worlds_finished()
-    used = runs if settings.train.mix.earlier else runs[:1]
+        run.require_proved_to_be_finished()
+    used = runs if settings.train.mix.takes("earlier") else runs[:1]
     found = [*used, *(Run(run.path / WORLDS) for run in used), *named]
-    return list({run.path.resolve(): run for run in found if run.is_of_worlds()}.values())
+    return list({run.path.resolve(): run for run in found if run.kind.is_proved}.values())
 
 
-def world_examples(runs: Sequence[Run], settings: Settings, limit: int | None) -> Iterator[StoryExamples]:
+def proved_examples(runs: Sequence[Run], settings: Settings, limit: int | None) -> Iterator[StoryExamples]:
     """`limit` is for the first run."""
     results = {
-        (at, name): run.result(name)
+        (at, name): run.results[name]
         for at, run in enumerate(runs)
-        for name in run.story_ids()[: limit if at == 0 else None]
+        for name in list(run.results)[: limit if at == 0 else None]
     }
     verdicts = {key: runs[key[0]].verdicts(result) for key, result in results.items()}
-    mix, rng = settings.train.mix, stream(settings.seed, "worlds")
+    mix = settings.train.mix
+    # A cloze prompt shows no options, so there is no letter for a rationale to end in.
+    has_rationales = settings.target.scoring != "cloze" and mix.takes("rationale")
     wanted = _in_proportion(verdicts, settings)
     for (at, name), result in results.items():
         own = [_example(each) for each in verdicts[at, name] if ((at, name), each.item.id) in wanted]
         # Every run numbers its stories from 1, so all but the first add their place.
         plain = replace(result.story, id=f"{name}.{at}" if at else name)
         paraphrase = result.paraphrase if settings.train.paraphrase else None
-        for story, asked in _worded(plain, own, runs[at].prose(name), paraphrase):
-            examples = times(asked, mix.worlds, rng)
-            # A cloze prompt shows no options, so there is no letter for a rationale to end in.
-            reasoned = [] if settings.target.scoring == "cloze" else times(examples, mix.rationale, rng)
-            if examples:
-                examples = [*examples, *(replace(each, source="rationale") for each in reasoned)]
-                yield StoryExamples(story, tuple(examples), plain=plain)
+        for story, asked in _worded(plain, own, runs[at].prose.get(name), paraphrase):
+            reasoned = [replace(example, source="rationale") for example in asked] if has_rationales else []
+            if asked and mix.takes("worlds"):
+                yield StoryExamples(story, (*asked, *reasoned), plain=plain)
 
 
 def paraphrased_examples(

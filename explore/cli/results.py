@@ -1,0 +1,205 @@
+"""The commands that read a run: `report`, `show`, `export`, `audit` and `compare`."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, BadParameter, Option
+
+from explore.audit.comparison import compare_models
+from explore.audit.stage import Flags, audit_models, audit_options, other_model, read_inputs, store_audit
+from explore.cli import console, options
+from explore.cli.running import run_stage
+from explore.config.loading import load_settings
+from explore.core.errors import ExploreError
+from explore.export.formats import FORMATS
+from explore.reports.audit import audit_blocks, audit_findings, model_blocks
+from explore.reports.blocks import Grid, counted, skip_notes
+from explore.reports.costs import training_blocks
+from explore.reports.html import ItemIndex, check_page, write_page
+from explore.reports.report import build_report
+from explore.reports.table_files import write_tables
+from explore.reports.terminal import item_view, sections_view, story_view
+from explore.rounds.record import matched_round, searched_run
+from explore.runs.run import AUDIT, Run
+from explore.runs.trials import public_id
+from explore.stories.columns import parse_column_names
+from explore.train.dataset import INFO_FILE
+from explore.train.stage import TrainJob, export_training
+
+_NAMES_SHOWN = 10
+_FORMATS_HELP = " ".join(f"{name}: {form.description}." for name, form in FORMATS.items())
+
+
+def report(
+    run: options.RunPath,
+    html: Annotated[
+        Path | None, Option(metavar="FILE", help="Write one page, with an item browser, that works offline.")
+    ] = None,
+    tables: options.Tables = None,
+    as_json: options.AsJson = False,
+) -> None:
+    directory, item_index = Run.open(run), ItemIndex()
+    if html:
+        directory.refuse_to_overwrite(html)
+        check_page(html)
+    if tables:
+        directory.refuse_to_overwrite(tables)
+    result = build_report(directory, item_index.add if html else None)
+    if html:
+        write_page(result, item_index, html)
+    if tables:
+        write_tables((block for section in result.sections for block in section.blocks), tables)
+    if as_json:
+        console.show_json(result.as_json())
+    else:
+        shown = result.findings if html else (*result.findings, *result.sections)
+        console.say(f"{result.subject}\n")
+        console.out.print(sections_view(shown))
+    for written in filter(None, (html, tables)):
+        console.note(f"Wrote {written}")
+
+
+def show(
+    run: options.RunPath,
+    story: Annotated[str, Argument(metavar="STORY", help="A story's id, such as trial54.")],
+    question: Annotated[
+        str | None, Argument(metavar="[QUESTION]", help="A kept question's id, such as type_d_why_3.")
+    ] = None,
+) -> None:
+    directory = searched_run(Run.open(run))
+    if story not in (ids := list(directory.results)):
+        more = f" and {len(ids) - _NAMES_SHOWN} more" if len(ids) > _NAMES_SHOWN else ""
+        raise ExploreError(
+            f"{run} has no story '{story}'. It has {', '.join(ids[:_NAMES_SHOWN]) or 'none'}{more}."
+        )
+    result = directory.results[story]
+    items = {public_id(item): item for item in result.kept}
+    if question is not None and question not in items:
+        raise ExploreError(f"'{question}' was not kept for {story}. These were: {', '.join(items)}.")
+    judgement = directory.judgement(story)
+    verdicts = {public_id(verdict.item): verdict for verdict in judgement.verdicts} if judgement else {}
+    if question is None:
+        console.out.print(story_view(result, list(verdicts.values())))
+    else:
+        console.out.print(item_view(result, items[question], verdicts.get(question)))
+    if prose := directory.prose.get(story):
+        console.say(f"\nAs prose, with {sum(prose.retold)} of {len(prose.steps)} steps retold:\n{prose.text}")
+
+
+def export(
+    run: options.RunPath,
+    out: Annotated[
+        Path,
+        Option(
+            metavar="PATH", help="A file for items, a folder or .jsonl file for training, else a new folder."
+        ),
+    ],
+    form: Annotated[str, Option("--format", metavar="NAME", help=_FORMATS_HELP)] = "items",
+    config: options.Config = None,
+    seed: options.Seed = None,
+) -> None:
+    if form not in FORMATS:
+        raise BadParameter(f"'{form}' is not one of {', '.join(FORMATS)}.", param_hint="--format")
+    (given := Run.open(run)).refuse_to_overwrite(out)
+    directory = searched_run(given)
+    if (write := FORMATS[form].write) is None:
+        _export_training(directory, out, config, seed)
+        return
+    if not directory.results:
+        raise ExploreError(f"{directory.path} has no finished story yet. Rerun its search command to go on.")
+    directory.refuse_to_overwrite(out)
+    count = write(directory, out)
+    if not directory.status().finished:
+        console.note("The search has not finished, so this holds only the stories that have.", "yellow")
+    if 0 < len(directory.judged) < len(directory.results):
+        console.note("Some stories are not judged yet. Their items have the status unverified.", "yellow")
+    console.say(f"Wrote {counted(count, 'item')} to {out}.")
+
+
+def _export_training(directory: Run, out: Path, config: str | None, seed: int | None) -> None:
+
+    trained = directory.stage("train")
+    before = trained.settings if trained else directory.search_settings()
+    settings = load_settings(config, {"seed": seed, "limit": trained and before["limit"]}, recorded=before)
+    job = TrainJob(directory, like=matched_round(directory))
+    file, report, template = run_stage(lambda _: export_training(job, settings, out))
+    console.show(training_blocks(report))
+    console.say(f"Wrote {file} and {file.with_name(INFO_FILE)}. In your LLaMA-Factory YAML, set:")
+    console.say(
+        f"  dataset_dir: {file.parent.resolve()}\n  dataset: {file.stem}\n  cutoff_len: {report.cutoff}"
+    )
+    console.say(f"  template: {template or 'NAME  # the one for your model'}")
+
+
+def audit(
+    path: Annotated[
+        Path,
+        Argument(
+            metavar="RUN_OR_FOLDER",
+            help="A run, anything with answers that infer reads, or a workspace (its valid/ is used).",
+        ),
+    ],
+    target: Annotated[
+        str | None,
+        Option(
+            metavar="MODEL",
+            help="The model to ask without the story, or none.",
+            show_default="a run's own target",
+        ),
+    ] = None,
+    second: Annotated[
+        str | None, Option(metavar="MODEL", help="Another model, to see how much hardness carries over.")
+    ] = None,
+    scoring: options.ScoringName = None,
+    items: Annotated[int, Option(min=1, metavar="N", help="The most items to examine of each type.")] = 2000,
+    columns: options.Columns = None,
+    as_json: options.AsJson = False,
+    config: options.Config = None,
+    seed: options.Seed = None,
+) -> None:
+    inputs = read_inputs(
+        path, Flags(target, second, scoring, items, config, seed, parse_column_names(columns))
+    )
+    subject, request = inputs.subject, inputs.request
+    console.note(f"Auditing {inputs.path}, up to {items:,} items of each type.")
+    blind = audit_options(subject.items, items, request.seed)
+    result = run_stage(lambda progress: audit_models(blind, subject, request, progress))
+    if inputs.run:
+        store_audit(inputs.run, result, subject.items)
+    if as_json:
+        findings = [note.text for note in audit_findings(result)]
+        skipped = list(map(asdict, inputs.skipped))
+        console.show_json({"findings": findings, **asdict(result), "skipped": skipped})
+    else:
+        console.show([*audit_findings(result), *audit_blocks(result), *skip_notes(inputs.skipped)])
+
+
+def compare(
+    run: options.RunPath,
+    models: Annotated[
+        list[str],
+        Option("--model", metavar="MODEL", help="A URL, a hub name or a folder. Give it once for each."),
+    ],
+    scoring: options.ScoringName = None,
+    items: Annotated[int, Option(min=1, metavar="N", help="The most items to ask of each type.")] = 2000,
+    tables: options.Tables = None,
+    as_json: options.AsJson = False,
+    seed: options.Seed = None,
+) -> None:
+    directory = searched_run(Run.open(run))
+    if tables:
+        directory.refuse_to_overwrite(tables)
+    others = [other_model(name, scoring, directory.path / AUDIT) for name in dict.fromkeys(models)]
+    blocks = list(
+        model_blocks(
+            run_stage(lambda progress: compare_models(directory, others, items, seed or 0, progress))
+        )
+    )
+    if as_json:
+        console.show_json({block.key: block.as_json() for block in blocks if isinstance(block, Grid)})
+    else:
+        console.show(blocks)
+    if tables:
+        write_tables(blocks, tables)
+        console.note(f"Wrote {tables}")
