@@ -36,8 +36,8 @@ def add_drift(server, size, seed=0):
 
 
 class FakeVllm(Loopback):
-    """Tokens are characters. `version` is "current", "old" (no logprob_token_ids) or "oldest" (also keys
-    tokens by text, and reports after masking). `fault(body)` may give a reply in place of a completion.
+    """Tokens are characters. `version` is "current", "old" (no logprob_token_ids) or "V0" (which
+    also reports after masking). `fault(body)` may give a reply in place of a completion.
     `write(text, body)` gives the text for a prompt that asks for more than one token."""
 
     def __init__(self, target):
@@ -116,11 +116,10 @@ class FakeVllm(Loopback):
         logits = self.next_logits(text)
         allowed = np.isin(np.arange(VOCABULARY), body.get("allowed_token_ids", range(VOCABULARY)))
         sampled = int(np.where(allowed, logits, -np.inf).argmax())
-        if self.version == "oldest":
+        if self.version == "V0":
             logits[~allowed] = -np.inf
         logprobs = np.maximum(logits - np.logaddexp.reduce(logits), -9999)
         shown = np.argsort(-logprobs)[: body["logprobs"]]
         if self.version == "current":
             shown = body.get("logprob_token_ids", shown)
-        name = chr if self.version == "oldest" else "token_id:{}".format
-        return {name(token): float(logprobs[token]) for token in (sampled, *shown)}
+        return {f"token_id:{token}": float(logprobs[token]) for token in (sampled, *shown)}

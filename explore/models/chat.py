@@ -1,12 +1,6 @@
-"""Finds out what a chat template puts around our turns, with thinking off and one date.
+"""Finds what a model's chat template puts around our turns, with thinking off and one fixed date.
 
-What each backend offers of a model's chat template and tokenizer.
-
-Keeps a thinking model from thinking, and takes out any thoughts that it writes all the same.
-
-Puts a run's date in a chat template: in its source if that is at hand, or else in what it rendered.
-
-The choices that fit our prompts to one model. A run records them, and then keeps to them.
+It also keeps control tokens out of the user's texts, and thoughts out of the model's replies.
 """
 
 import datetime
@@ -37,49 +31,8 @@ Messages = list[dict[str, str]]
 Asked = TypeVar("Asked", Prompt, GenerationRequest, StepQuery)
 _READ = ("context", "question", "options", "task", "turns")
 
-# Such as <s>, [INST] and <start_of_turn>. No ordinary token holds both a bracket at each end and a letter.
+# Matches tags such as <s>, [INST] and <start_of_turn>. No ordinary token is a word in brackets.
 TAG = re.compile(r"<(?=[^<>\s]{0,60}?[^\W\d_])[^<>\s]{1,60}>|\[(?=[^\]\[\s]{0,60}?[^\W\d_])[^\]\[\s]{1,60}\]")
-
-
-class TurnsRefusedError(ModelError):
-    """The template will not render these turns, though it may render others."""
-
-
-class Controls(Protocol):
-    async def controls_in(self, text: str) -> list[str]:
-        """Those of the tokenizer's control tokens that stand in the text, in order of their spelling."""
-
-
-class Template(Controls, Protocol):
-    async def render(
-        self, messages: Messages, asks_reply: bool, day: date, switches: Mapping[str, object]
-    ) -> str:
-        """As it would read on that `day`. `switches` are variables of the template."""
-
-    async def encode(self, texts: Sequence[str]) -> list[Tokens]: ...
-
-
-async def defused(template: Template, text: str) -> str:
-    return as_text(text, await template.controls_in(text))
-
-
-async def all_defused(template: Controls, asked: Sequence[Asked]) -> Sequence[Asked]:
-    """With every control token in the user's texts written so that it stays text."""
-    parts = {part for each in asked for _, part in _parts(each)}
-    texts = (part if isinstance(part, str) else "\n".join(part) for part in parts)
-    if not (listed := await template.controls_in("\n".join(texts))):
-        return asked
-    return [replace(each, **{name: _as_text(part, listed) for name, part in _parts(each)}) for each in asked]
-
-
-def _parts(asked: Prompt | GenerationRequest | StepQuery) -> list[tuple[str, Any]]:
-    """The fields that the model reads. Each is a text, or several."""
-    return [(name, value) for name, value in vars(asked).items() if name in _READ]
-
-
-def _as_text(part: Any, listed: list[str]) -> Any:
-    return as_text(part, listed) if isinstance(part, str) else tuple(as_text(each, listed) for each in part)
-
 
 # Templates differ in which of these they read, and ignore the others.
 THINKING_OFF = {"enable_thinking": False, "thinking": False, "thinking_budget": 0}
@@ -96,32 +49,6 @@ _UNFINISHED = re.compile(rf"(?:{_START}).*", re.DOTALL)
 # Granite puts these around what follows its thoughts.
 _RESPONSE = re.compile(r"</?response>")
 
-
-def open_thought(prompt: str) -> str:
-    """The tag of a thought that the prompt ends by opening, if it does."""
-    return match[1] if (match := _LEFT_OPEN.search(prompt)) else ""
-
-
-def with_thought_closed(prompt: str) -> str:
-    """An empty thought, laid out as such models are trained to see one."""
-    if not (match := _LEFT_OPEN.search(prompt)):
-        return prompt
-    return f"{prompt}\n{_ENDS[match[1]]}\n\n" if match[2] else prompt + _ENDS[match[1]]
-
-
-def without_thoughts(text: str) -> str:
-    """Text that has none comes back exactly as it is."""
-    said = _THOUGHT.sub("", text)
-    if re.search(_END, said):
-        said = _NEVER_BEGUN.sub("", said)
-    said = _UNFINISHED.sub("", said)
-    return text if said == text else _RESPONSE.sub("", said).strip()
-
-
-def ends_in_thought(text: str) -> bool:
-    return _UNFINISHED.search(_THOUGHT.sub("", text)) is not None
-
-
 _CLOCK = re.compile(r"""strftime_now\(\s*(['"])(.*?)\1\s*\)""")
 _FORMATS = (
     *("%Y-%m-%d", "%Y/%m/%d", "%m/%d/%Y", "%d/%m/%Y", "%d.%m.%Y", "%Y年%m月%d日"),
@@ -131,41 +58,35 @@ _WEEKDAYS = ("%A, {}", "%a, {}", "%A {}", "{}, %A", "{} %A", "{}")
 # The server may be in another time zone, and a template may print yesterday's date as well.
 _DAYS_AWAY = range(-2, 2)
 
+Turn = tuple[str, str]
 
-def today() -> date:
-    return date.today()
-
-
-def dated_source(template: str, day: date) -> str:
-    """transformers lets no caller supply the clock, so each reading of it becomes a constant."""
-    return _CLOCK.sub(lambda call: json.dumps(day.strftime(call[2]), ensure_ascii=False), template)
+_SYSTEM, _USER, _REPLY = "EXPLORE0SYSTEM0TURN", "EXPLORE0USER0TURN", "EXPLORE0REPLY"
+_SLOTS = re.compile(f"({_USER}|{_REPLY})")
+# This is far enough to change the weekday, the day, the month and the year.
+_ANOTHER_DAY = timedelta(400)
 
 
-def redated(text: str, wanted: date) -> str:
-    """The latest date near today becomes `wanted`, and any others move with it. Distant dates stay."""
-    days, forms = [today() + timedelta(away) for away in _DAYS_AWAY], _forms()
-    known = {_written(day, form): (day, form) for form in reversed(forms) for day in days}
-    found = sorted((each for each in known if each in text), key=len, reverse=True)
-    pattern = re.compile(rf"(?<!\d)(?:{'|'.join(map(re.escape, found))})(?!\d)")
-    if not found or not (printed := pattern.findall(text)):
-        return text
-    shift = wanted - max(known[each][0] for each in printed)
-    return pattern.sub(lambda match: _written(known[match[0]][0] + shift, known[match[0]][1]), text)
+class TurnsRefusedError(ModelError):
+    """The template will not render these turns, though it may render others."""
 
 
-def _forms() -> list[str]:
-    """On a day when two forms read the same, the earlier one is assumed."""
-    padded = [weekday.format(form) for form in _FORMATS for weekday in _WEEKDAYS]
-    return padded + [form.replace("%d", "%-d") for form in padded]
+class Controls(Protocol):
+    async def controls_in(self, text: str) -> list[str]:
+        """Lists the tokenizer's control tokens that stand in the text, sorted by their spelling."""
 
 
-def _written(day: date, form: str) -> str:
-    return day.strftime(form.replace("%-d", str(day.day)))
+class Template(Controls, Protocol):
+    async def render(
+        self, messages: Messages, asks_reply: bool, day: date, switches: Mapping[str, object]
+    ) -> str:
+        """Renders the messages as they would read on that `day`. `switches` are template variables."""
+
+    async def encode(self, texts: Sequence[str]) -> list[Tokens]: ...
 
 
 @dataclass(frozen=True)
 class Style:
-    """Each field is also a setting of the model. The defaults are what a record with no style means.
+    """The choices that fit our prompts to one model. Each is also a setting, and a run keeps to them.
 
     `date` is None for a template that prints none. `spellings` is empty if no letter was ever scored.
     """
@@ -177,44 +98,20 @@ class Style:
     spellings: tuple[Spelling, ...] = ("a",)
 
     def system_prompt(self, given: str) -> str:
-        """What the model is really sent."""
+        """Returns the system prompt that the model is really sent."""
         return PLAIN_SYSTEM_PROMPT if given == QWEN_SYSTEM_PROMPT and not self.qwen_prompt else given
 
     def reply(self, letter: str) -> str:
-        """The whole reply that gives this letter, as the model likes best to write it."""
+        """Returns the whole reply that gives this letter, as the model likes best to write it."""
         return self.answer_prefix + spelled(letter, self.spellings[0] if self.spellings else "a")
 
     def changes_to(self, other: "Style") -> list[str]:
         """A date that was never recorded cannot have changed."""
         before, now = asdict(self), asdict(other)
         names = (name for name in before if before[name] not in (None, now[name]))
-        return [f"{name} was {_shown(before[name])} and is now {_shown(now[name])}" for name in names]
-
-
-def spelled(letter: str, spelling: Spelling) -> str:
-    return spelling[:-1] + (letter.upper() if spelling.isupper() else letter)
-
-
-def in_style(settings: ModelSettings, style: Style | None) -> ModelSettings:
-    """Fills in the choices that the settings leave open."""
-    chosen = asdict(style or Style())
-    if not chosen["spellings"]:
-        del chosen["spellings"], chosen["answer_prefix"]
-    return settings.model_copy(
-        update={name: value for name, value in chosen.items() if getattr(settings, name) is None}
-    )
-
-
-def _shown(value: object) -> str:
-    return value.isoformat() if isinstance(value, datetime.date) else repr(value)
-
-
-Turn = tuple[str, str]
-
-_SYSTEM, _USER, _REPLY = "EXPLORE0SYSTEM0TURN", "EXPLORE0USER0TURN", "EXPLORE0REPLY"
-_SLOTS = re.compile(f"({_USER}|{_REPLY})")
-# Far enough to change the weekday, the day, the month and the year.
-_ANOTHER_DAY = timedelta(400)
+        return [
+            f"{name} was {_show_value(before[name])} and is now {_show_value(now[name])}" for name in names
+        ]
 
 
 @dataclass
@@ -229,26 +126,26 @@ class Chat:
     _known: dict[int, list[str]] = field(default_factory=dict, init=False)
 
     async def frame(self) -> TurnFormat:
-        before, after = await self._around(1)
+        before, after = await self._text_around(1)
         return TurnFormat(before, await self._reply_opening(after))
 
     async def marked_frame(self) -> TurnFormat:
-        """For a conversation in which every earlier reply marks a step right."""
-        before, opening, between, after = await self._around(3)
+        """Frames a conversation in which every earlier reply marks a step right."""
+        before, opening, between, after = await self._text_around(3)
         after = await self._reply_opening(after)
         # Many templates leave the empty thought out of earlier turns, but training has it in each.
         return TurnFormat(before, after, (after if self._is_adapted else opening) + RIGHT + between)
 
     async def closing(self) -> str:
-        """What follows the model's last reply."""
-        return (await self._around(2))[-1]
+        """Returns the text that follows the model's last reply."""
+        return (await self._text_around(2))[-1]
 
     async def rendered(self, turns: Sequence[Turn]) -> list[Turn]:
-        """The whole conversation's text, split where each reply starts and ends."""
+        """Renders the whole conversation, split where each reply starts and ends."""
         frame, closing = await self.frame(), await self.closing()
         before, between = frame.before, ""
         if len(turns) > 1:
-            before, _, between, _ = await self._around(3)
+            before, _, between, _ = await self._text_around(3)
         ending = closing if between.startswith(closing) else between
         starts = [before, *[between.removeprefix(ending)] * (len(turns) - 1)]
         ends = [*[ending] * (len(turns) - 1), closing]
@@ -258,12 +155,12 @@ class Chat:
         ]
 
     async def prints_date(self) -> bool:
-        return await self._around(1) != await replace(self, day=self.day - _ANOTHER_DAY)._around(1)
+        return await self._text_around(1) != await replace(self, day=self.day - _ANOTHER_DAY)._text_around(1)
 
     async def takes_system_role(self) -> bool:
         """A template without one either refuses the turn or drops it. Used as it is, it may drop it."""
         try:
-            parts = await replace(self, system_prompt=_SYSTEM)._around(1)
+            parts = await replace(self, system_prompt=_SYSTEM)._text_around(1)
         except TurnsRefusedError:
             return False
         return _SYSTEM in "".join(parts) or not self._is_adapted
@@ -277,13 +174,13 @@ class Chat:
             return after
         # A template with no switch may show in an earlier turn what leads straight to the answer.
         with suppress(TurnsRefusedError):
-            earlier = (await self._around(3))[1]
+            earlier = (await self._text_around(3))[1]
             if earlier.startswith(after) and earlier.removeprefix(after).strip():
                 after = earlier
         return with_thought_closed(after)
 
-    async def _around(self, turns: int) -> list[str]:
-        """The text before, between and after that many turns, which the user and the model take in turn."""
+    async def _text_around(self, turns: int) -> list[str]:
+        """Returns the text before, between and after that many turns, of which the user has the first."""
         if turns not in self._known:
             slots = [_USER, _REPLY, _USER][:turns]
             switches = THINKING_OFF if self._is_adapted else {}
@@ -303,7 +200,17 @@ class Chat:
         return [{"role": "user", "content": f"{self.system_prompt}\n\n{_USER}"}, *turns[1:]]
 
 
-def opening_style(settings: ModelSettings, *names: str | None) -> Style:
+async def open_chat(template: Template, settings: ModelSettings, *names: str | None) -> Chat:
+    """Makes the choices that need no weights."""
+    style = choose_style(settings, *names)
+    chat = Chat(template, style, style.system_prompt(settings.system_prompt), settings.date or today())
+    chat.has_system_role = not chat.system_prompt or await chat.takes_system_role()
+    if await chat.prints_date():
+        chat.style = replace(style, date=chat.day)
+    return chat
+
+
+def choose_style(settings: ModelSettings, *names: str | None) -> Style:
     """`names` are whatever the model is known by."""
     is_qwen = any("qwen" in name.lower() for name in names if name)
     return Style(
@@ -314,11 +221,99 @@ def opening_style(settings: ModelSettings, *names: str | None) -> Style:
     )
 
 
-async def open_chat(template: Template, settings: ModelSettings, *names: str | None) -> Chat:
-    """Makes the choices that need no weights."""
-    style = opening_style(settings, *names)
-    chat = Chat(template, style, style.system_prompt(settings.system_prompt), settings.date or today())
-    chat.has_system_role = not chat.system_prompt or await chat.takes_system_role()
-    if await chat.prints_date():
-        chat.style = replace(style, date=chat.day)
-    return chat
+def in_style(settings: ModelSettings, style: Style) -> ModelSettings:
+    """Fills in the choices that the settings leave open."""
+    chosen = asdict(style)
+    if not chosen["spellings"]:
+        del chosen["spellings"], chosen["answer_prefix"]
+    return settings.model_copy(
+        update={name: value for name, value in chosen.items() if getattr(settings, name) is None}
+    )
+
+
+def spelled(letter: str, spelling: Spelling) -> str:
+    return spelling[:-1] + (letter.upper() if spelling.isupper() else letter)
+
+
+async def defused(template: Template, text: str) -> str:
+    return as_text(text, await template.controls_in(text))
+
+
+async def escape_queries(template: Controls, queries: Sequence[Asked]) -> Sequence[Asked]:
+    """Rewrites every control token in the user's texts so that it stays text."""
+    parts = {part for query in queries for part in _texts_of(query).values()}
+    texts = (part if isinstance(part, str) else "\n".join(part) for part in parts)
+    if not (controls := await template.controls_in("\n".join(texts))):
+        return queries
+
+    def escape(part: Any) -> Any:
+        return as_text(part, controls) if isinstance(part, str) else tuple(map(escape, part))
+
+    return [
+        replace(query, **{name: escape(part) for name, part in _texts_of(query).items()}) for query in queries
+    ]
+
+
+def _texts_of(query: Prompt | GenerationRequest | StepQuery) -> dict[str, Any]:
+    """Picks the fields that the model reads. Each is a text, or several."""
+    return {name: value for name, value in vars(query).items() if name in _READ}
+
+
+def find_open_thought(prompt: str) -> str:
+    """Returns the tag of the thought that the prompt leaves open, or nothing."""
+    return match[1] if (match := _LEFT_OPEN.search(prompt)) else ""
+
+
+def with_thought_closed(prompt: str) -> str:
+    """Closes an open thought at once, laid out as such models are trained to see an empty one."""
+    if not (match := _LEFT_OPEN.search(prompt)):
+        return prompt
+    return f"{prompt}\n{_ENDS[match[1]]}\n\n" if match[2] else prompt + _ENDS[match[1]]
+
+
+def without_thoughts(text: str) -> str:
+    """Text that has no thoughts comes back exactly as it is."""
+    said = _THOUGHT.sub("", text)
+    if re.search(_END, said):
+        said = _NEVER_BEGUN.sub("", said)
+    said = _UNFINISHED.sub("", said)
+    return text if said == text else _RESPONSE.sub("", said).strip()
+
+
+def ends_in_thought(text: str) -> bool:
+    return _UNFINISHED.search(_THOUGHT.sub("", text)) is not None
+
+
+def today() -> date:
+    return date.today()
+
+
+def pin_template_date(template: str, day: date) -> str:
+    """transformers lets no caller supply the clock, so each reading of it becomes a constant."""
+    return _CLOCK.sub(lambda call: json.dumps(day.strftime(call[2]), ensure_ascii=False), template)
+
+
+def shift_dates(text: str, wanted: date) -> str:
+    """The latest date near today becomes `wanted`, and any others move with it. Distant dates stay."""
+    days, forms = [today() + timedelta(away) for away in _DAYS_AWAY], _date_forms()
+    known = {_format_date(day, form): (day, form) for form in reversed(forms) for day in days}
+    present = sorted((written for written in known if written in text), key=len, reverse=True)
+    pattern = re.compile(rf"(?<!\d)(?:{'|'.join(map(re.escape, present))})(?!\d)")
+    if not present or not (printed := pattern.findall(text)):
+        return text
+    shift = wanted - max(known[written][0] for written in printed)
+    return pattern.sub(lambda match: _format_date(known[match[0]][0] + shift, known[match[0]][1]), text)
+
+
+def _date_forms() -> list[str]:
+    """On a day when two forms read the same, the earlier one is assumed."""
+    padded = [weekday.format(form) for form in _FORMATS for weekday in _WEEKDAYS]
+    return padded + [form.replace("%d", "%-d") for form in padded]
+
+
+def _format_date(day: date, form: str) -> str:
+    return day.strftime(form.replace("%-d", str(day.day)))
+
+
+def _show_value(value: object) -> str:
+    return value.isoformat() if isinstance(value, datetime.date) else repr(value)

@@ -1,17 +1,13 @@
-"""Tells whether two models have the same weights. A name cannot: it may stay while the weights change.
+"""Tells whether two models have the same weights, and reads the note in a fine-tune's folder.
 
-The note in a fine-tune's folder: what it was tuned from, on which stories, and for which prompts.
+A name cannot identify a model, since it may stay while the weights change.
 """
 
 import hashlib
 import logging
-import math
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from itertools import pairwise
+from dataclasses import dataclass
 from pathlib import Path
-from statistics import fmean
 
 from explore.models.chat import THOUGHT_TOKENS, Style, in_style
 from explore.prompts.render import Prompt, Scoring
@@ -56,6 +52,8 @@ PROBES = (
     ),
 )
 
+NOTE_FILE = "explore.json"
+
 
 @dataclass(frozen=True)
 class Route:
@@ -74,7 +72,7 @@ class Route:
         if self.api == "completions":
             return "completions with every letter's log-probability"
         listed = f"the top {self.top_logprobs:,}" if self.top_logprobs else "no"
-        return f"chat with {listed} log-probabilities" + " after thinking" * self.thinks
+        return f"chat with {listed} log-probabilities" + (" after thinking" if self.thinks else "")
 
     def changes_to(self, other: "Route") -> list[str]:
         if str(self) != str(other):
@@ -106,14 +104,14 @@ class Identity:
 
     @property
     def most_options(self) -> int:
-        """Those of a prompt whose letters can all be listed."""
+        """The most options for which the server can list every letter."""
         if not (listed := self.route.top_logprobs):
             return len(LETTERS)
-        return min(len(LETTERS), listed // len((self.style or Style()).spellings))
+        return min(len(LETTERS), listed // len(style_of(self).spellings))
 
     @property
     def dtype(self) -> str | None:
-        """Known only of a model in this process."""
+        """The precision, which is known only of a model in this process."""
         suffix = (self.weights or "").rpartition(":")[2]
         return suffix if suffix in _DTYPES else None
 
@@ -121,7 +119,7 @@ class Identity:
         route = self.route.changes_to(other.route) if self.is_served and other.is_served else []
         if not route and self._is_elsewhere(other):
             return [f"path on its server was {self.root} and is now {other.root}"]
-        return route or (self.style or Style()).changes_to(other.style or Style())
+        return route or style_of(self).changes_to(style_of(other))
 
     def _is_elsewhere(self, other: "Identity") -> bool:
         """Light tuning passes the probes, so only our own note can show that two paths hold one model."""
@@ -137,11 +135,10 @@ class Identity:
         return self.distance(other) <= tolerance
 
     def is_surely(self, other: "Identity") -> bool:
-        """For a directory that models share. Light tuning can pass the probes, so labels must agree too."""
+        """Whether both can share a directory. Light tuning passes the probes, so labels must agree too."""
         has_same_labels = (self.name, self.root) == (other.name, other.root)
-        return (
-            self.matches(other) and (has_same_labels or not self.is_served) and not self.style_changes(other)
-        )
+        is_same = self.matches(other) and not self.style_changes(other)
+        return is_same and (has_same_labels or not self.is_served)
 
     def has_moved_from(self, other: "Identity") -> bool:
         """Whether two servers' answers differ by clearly more than either's drift."""
@@ -153,39 +150,8 @@ class Identity:
         return sum(gaps) / max(1, len(gaps))
 
 
-# For a stage that asks none.
+# The identity of a stage that asks no model.
 NO_MODEL = Identity("none", "none")
-
-
-def mean_of(samples: Sequence[Identity]) -> Identity:
-    """One server's mean answers. Its `drift` is what is left of the samples' own after averaging."""
-    answers = tuple(map(fmean, zip(*(each.answers for each in samples), strict=True)))
-    drift = fmean([one.distance(other) for one, other in pairwise(samples)] or [0])
-    return replace(samples[-1], answers=answers, drift=drift / math.sqrt(len(samples)))
-
-
-def as_begun(settings: ModelSettings, begun: Identity | None) -> ModelSettings:
-    """Takes whatever the settings leave open from the model that a run began with."""
-    if begun is None or begun == NO_MODEL:
-        return settings
-    dtype = begun.dtype if settings.dtype == "auto" and begun.dtype else settings.dtype
-    kept: dict[str, object] = {"dtype": dtype}
-    if begun.route.api == "chat" and settings.route != "completions" and settings.top_logprobs is None:
-        kept["top_logprobs"] = begun.route.top_logprobs
-    if begun.route.thinks and settings.thinks is None:
-        kept["thinks"] = True
-    return in_style(settings, begun.style).model_copy(update=kept)
-
-
-def hash_model_files(folder: Path) -> str:
-    digest = hashlib.sha256()
-    for path in sorted({path for pattern in _MODEL_FILES for path in folder.glob(pattern)}):
-        with path.open("rb") as file:
-            digest.update(path.name.encode() + hashlib.file_digest(file, "sha256").digest())
-    return digest.hexdigest()
-
-
-NOTE_FILE = "explore.json"
 
 
 @dataclass(frozen=True)
@@ -208,15 +174,41 @@ class Provenance:
         write_record(folder / NOTE_FILE, self)
 
 
+def style_of(record: Identity | Provenance) -> Style:
+    """A record with no style stands for the default one."""
+    return record.style or Style()
+
+
+def as_begun(settings: ModelSettings, begun: Identity | None) -> ModelSettings:
+    """Takes whatever the settings leave open from the model that a run began with."""
+    if begun is None or begun == NO_MODEL:
+        return settings
+    dtype = begun.dtype if settings.dtype == "auto" and begun.dtype else settings.dtype
+    kept: dict[str, object] = {"dtype": dtype}
+    if begun.route.api == "chat" and settings.route != "completions" and settings.top_logprobs is None:
+        kept["top_logprobs"] = begun.route.top_logprobs
+    if begun.route.thinks and settings.thinks is None:
+        kept["thinks"] = True
+    return in_style(settings, style_of(begun)).model_copy(update=kept)
+
+
+def hash_model_files(folder: Path) -> str:
+    digest = hashlib.sha256()
+    for path in sorted({path for pattern in _MODEL_FILES for path in folder.glob(pattern)}):
+        with path.open("rb") as file:
+            digest.update(path.name.encode() + hashlib.file_digest(file, "sha256").digest())
+    return digest.hexdigest()
+
+
 def read_provenance(model: str | None) -> Provenance | None:
-    """None for anything but the folder of one of our fine-tunes."""
+    """Returns None for anything but the folder of one of our fine-tunes."""
     if not model or not os.path.isfile(path := Path(model) / NOTE_FILE):  # noqa: PTH113 (never raises)
         return None
     return read_record(path, Provenance, "restore it from a copy")
 
 
 def name_to_serve(model: str | None, name: str) -> str:
-    """`name`, with the weights' hash added where a server could still hold a folder's earlier weights.
+    """Adds the weights' hash to `name` where a server could still hold a folder's earlier weights.
 
     Such a server reports the same path, and the note there is the new one, so only its name can tell.
     """
@@ -241,12 +233,11 @@ def as_trained(settings: ModelSettings, provenance: Provenance | None, keep_scor
 def in_trained_style(settings: ModelSettings, model: str | None) -> ModelSettings:
     """If `model` is a fine-tune of ours, its note makes the choices that the settings leave open."""
     provenance = read_provenance(model)
-    return in_style(settings, provenance.style) if provenance else settings
+    return in_style(settings, style_of(provenance)) if provenance else settings
 
 
 def trained_stories(model: ModelSettings) -> frozenset[str]:
-    """The text hashes of the stories that the model was trained on. A server's note is with its `weights`."""
-    provenance = read_provenance(model.model) or read_provenance(
-        model.weights if "://" in (model.model or "") else None
-    )
+    """Reads the text hashes of the model's training stories. A server's note is with its `weights`."""
+    served = model.weights if "://" in (model.model or "") else None
+    provenance = read_provenance(model.model) or read_provenance(served)
     return frozenset(provenance.stories if provenance else ())

@@ -46,7 +46,7 @@ class Score:
     @staticmethod
     def of(values: Sequence[float], *, tokens: int, are_logprobs: bool) -> "Score":
         """Normalises a backend's raw values, and refuses those that only a fault can produce."""
-        if fault := fault_in(values):
+        if fault := find_fault(values):
             raise ModelError(f"The model {fault}. Check its weights and dtype.")
         top = max(values)
         total = top + math.log(sum([math.exp(value - top) for value in values]))
@@ -59,7 +59,7 @@ class Score:
 
     @property
     def choice(self) -> int:
-        """The likeliest option; of tied ones, the first."""
+        """The likeliest option, or the first of tied ones."""
         return self.logprobs.index(max(self.logprobs))
 
     @property
@@ -68,7 +68,50 @@ class Score:
         return None if self.basis == "unanswered" else self.choice
 
 
-def fault_in(values: Sequence[float]) -> str | None:
+@dataclass(frozen=True)
+class Completion:
+    """`complete` is false for text that was cut off. `tokens` counts the prompt's and the reply's."""
+
+    text: str
+    complete: bool
+    tokens: int = 0
+
+    def spoken(self) -> "Completion":
+        """Removes the thoughts. A text that ends inside a thought is not complete."""
+        is_complete = self.complete and not ends_in_thought(self.text)
+        return Completion(without_thoughts(self.text), is_complete, self.tokens)
+
+
+class Scorer(Protocol):
+    async def score(self, prompts: Sequence[Prompt]) -> list[Score]:
+        """Returns one score a prompt, in order. A failure raises `ModelError`; it is never a score."""
+
+
+class Model(Scorer, Protocol):
+    async def generate(self, requests: Sequence[GenerationRequest]) -> list[Completion]:
+        """Returns one completion a request, in order. Calls that overlap in time may share a batch."""
+
+    async def review(self, reviews: Sequence[StepQuery]) -> list[Score]:
+        """Returns one score a review, over its marks."""
+
+
+class Backend(Model, Protocol):
+    @property
+    def identity(self) -> Identity: ...
+
+    @property
+    def concurrency(self) -> int:
+        """How many stories to work on at once."""
+
+    @property
+    def check_cost(self) -> int:
+        """The number of prompts that `check` takes."""
+
+    async def check(self) -> None:
+        """Raises `WeightsChangedError` unless the weights are still those of `identity`."""
+
+
+def find_fault(values: Sequence[float]) -> str | None:
     if not math.isfinite(sum(values)):
         return "scored an option as NaN or infinite"
     if len(values) >= FLAT_OPTIONS and values.count(values[0]) == len(values):
@@ -92,7 +135,7 @@ def inexact_warnings(counts: Mapping[Basis, int], prompts: int) -> Iterator[str]
 
 
 def warn_of_inexact(bases: Counter[Basis]) -> None:
-    """`bases` counts the exact ones too."""
+    """`bases` must count the exact scores too."""
     for text in inexact_warnings(bases, bases.total()):
         log.warning("%s", text)
 
@@ -106,44 +149,7 @@ def low_mass_warning(mass: float) -> str | None:
     )
 
 
-@dataclass(frozen=True)
-class Completion:
-    """`complete` is false for text that was cut off. `tokens` counts the prompt's and the reply's."""
-
-    text: str
-    complete: bool
-    tokens: int = 0
-
-    def spoken(self) -> "Completion":
-        """Without its thoughts. If it ends inside one, it is not complete."""
-        is_complete = self.complete and not ends_in_thought(self.text)
-        return Completion(without_thoughts(self.text), is_complete, self.tokens)
-
-
-class Scorer(Protocol):
-    async def score(self, prompts: Sequence[Prompt]) -> list[Score]:
-        """One score a prompt, in order. A failure raises `ModelError`; it is never a score."""
-
-
-class Model(Scorer, Protocol):
-    async def generate(self, requests: Sequence[GenerationRequest]) -> list[Completion]:
-        """One completion a request, in order. Calls that overlap in time may share a batch."""
-
-    async def review(self, reviews: Sequence[StepQuery]) -> list[Score]:
-        """One score a review, over its marks."""
-
-
-class Backend(Model, Protocol):
-    @property
-    def identity(self) -> Identity: ...
-
-    @property
-    def concurrency(self) -> int:
-        """How many stories to work on at once."""
-
-    @property
-    def check_cost(self) -> int:
-        """The prompts that `check` takes."""
-
-    async def check(self) -> None:
-        """Raises `WeightsChangedError` unless the weights are still those of `identity`."""
+def split_evenly(tokens: int, prompts: int) -> list[int]:
+    """Shares the tokens of a batch among its prompts."""
+    share, rest = divmod(tokens, prompts)
+    return [share + 1] * rest + [share] * (prompts - rest)

@@ -4,7 +4,7 @@ import logging
 import math
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import get_args
 
 import numpy as np
@@ -31,11 +31,13 @@ class Choices:
     """The tokens that answer a prompt. Each answer has `width` of them in a row, one for each spelling."""
 
     ids: Tokens
-    texts: tuple[str, ...]
     width: int = 1
 
-    def summed(self, logprobs: list[float]) -> list[float]:
-        """From each token's log-probability to each answer's."""
+    def ids_of(self, answers: int) -> Tokens:
+        return self.ids[: answers * self.width]
+
+    def sum_spellings(self, logprobs: list[float]) -> list[float]:
+        """Turns each token's log-probability into each answer's."""
         if self.width == 1:
             return logprobs
         with np.errstate(invalid="ignore"):  # The score reports a NaN.
@@ -43,7 +45,7 @@ class Choices:
         return sums
 
 
-# The log-probabilities of that many answers' tokens after each text. Unlikely ones may be minus infinity.
+# Gives the log-probabilities of that many answers' tokens after each text.
 Peek = Callable[[Sequence[str], Choices, int], Awaitable[list[list[float]]]]
 
 
@@ -58,25 +60,50 @@ class Letters:
     def text(self, prompt: Prompt) -> str:
         return self.frame.wrap(render_question(prompt, "letter")) + self.prefix
 
+    @cached_property
     def choices(self) -> Choices:
         ids = tuple(token for tokens in zip(*self.tokens.values(), strict=True) for token in tokens)
-        texts = tuple(spelled(letter, spelling) for letter in LETTERS for spelling in self.tokens)
-        return Choices(ids, texts, len(self.tokens))
+        return Choices(ids, len(self.tokens))
 
-    def recorded_in(self, style: Style) -> Style:
+    def record_in(self, style: Style) -> Style:
         return replace(style, answer_prefix=self.prefix, spellings=tuple(self.tokens))
 
 
-async def find_letters(template: Template, frame: TurnFormat, settings: ModelSettings, peek: Peek) -> Letters:
+class Marks:
+    """How reviews are put to one model, and their marks read. Each is looked up when it is first needed."""
+
+    def __init__(self, chat: Chat) -> None:
+        self._chat = chat
+        self._choices: dict[tuple[str, ...], Choices] = {}
+
+    async def texts(self, reviews: Sequence[StepQuery]) -> list[str]:
+        has_history = any(len(review.turns) > 1 for review in reviews)
+        frame = await (self._chat.marked_frame() if has_history else self._chat.frame())
+        return list(map(frame.wrap_review, reviews))
+
+    async def choices(self, marks: tuple[str, ...]) -> Choices:
+        if marks not in self._choices:
+            text = (await self._chat.frame()).wrap("?")
+            plain, *answered = await self._chat.template.encode([text, *(text + mark for mark in marks)])
+            ids = [row[len(plain)] for row in answered if row[: len(plain)] == plain and row != plain]
+            if len(set(ids)) < len(marks):
+                raise ModelError(
+                    f"To this model the replies {' and '.join(marks)} do not start with tokens of their "
+                    "own. Use another model."
+                )
+            self._choices[marks] = Choices(tuple(ids))
+        return self._choices[marks]
+
+
+async def find_letters(chat: Chat, settings: ModelSettings, peek: Peek) -> Letters:
     async def probe(letters: Letters) -> list[list[float]]:
-        return await peek(list(map(letters.text, PROBES)), letters.choices(), len(PROBES[0].options))
+        return await peek(list(map(letters.text, PROBES)), letters.choices, len(PROBES[0].options))
 
-    return await best_letters(
-        partial(spelled_letters, template, frame, wanted=settings.spellings), probe, settings
-    )
+    spell = partial(spelled_letters, chat.template, await chat.frame(), wanted=settings.spellings)
+    return await choose_letters(spell, probe, settings)
 
 
-async def best_letters(
+async def choose_letters(
     spell: Callable[[str], Awaitable[Letters | None]],
     probe: Callable[[Letters], Awaitable[list[list[float]]]],
     settings: ModelSettings,
@@ -93,9 +120,9 @@ async def best_letters(
             continue
         if len(prefixes) == 1 and settings.spellings:
             return letters
-        mass, shares = _held(letters, await probe(letters))
+        mass, shares = _measure_mass(letters, await probe(letters))
         if mass >= most + _LEAST_GAIN:
-            best, most = letters if settings.spellings else _as_used(letters, shares), mass
+            best, most = letters if settings.spellings else _keep_used_spellings(letters, shares), mass
         if most >= _ENOUGH_MASS:
             break
     if best is None:
@@ -108,36 +135,10 @@ async def best_letters(
     return best
 
 
-class Marks:
-    """How reviews are put to one model, and their marks read. Each is looked up when it is first needed."""
-
-    def __init__(self, chat: Chat) -> None:
-        self._chat = chat
-        self._choices: dict[tuple[str, ...], Choices] = {}
-
-    async def texts(self, reviews: Sequence[StepQuery]) -> list[str]:
-        has_history = any(len(each.turns) > 1 for each in reviews)
-        frame = await (self._chat.marked_frame() if has_history else self._chat.frame())
-        return list(map(frame.wrap_review, reviews))
-
-    async def choices(self, marks: tuple[str, ...]) -> Choices:
-        if marks not in self._choices:
-            text = (await self._chat.frame()).wrap("?")
-            plain, *answered = await self._chat.template.encode([text, *(text + mark for mark in marks)])
-            ids = [each[len(plain)] for each in answered if each[: len(plain)] == plain and each != plain]
-            if len(set(ids)) < len(marks):
-                raise ModelError(
-                    f"To this model the replies {' and '.join(marks)} do not start with tokens of their "
-                    "own. Use another model."
-                )
-            self._choices[marks] = Choices(tuple(ids), marks)
-        return self._choices[marks]
-
-
 async def spelled_letters(
     template: Template, frame: TurnFormat, prefix: str, wanted: Sequence[Spelling] | None
 ) -> Letters | None:
-    """With all that are `wanted`, or else with whichever make every letter a token of its own."""
+    """Tokenizes the `wanted` spellings, or else all that make every letter a token of its own."""
     tokens: dict[Spelling, Tokens] = {}
     for spelling in wanted or get_args(Spelling):
         replies = [spelled(letter, spelling) for letter in LETTERS]
@@ -159,15 +160,15 @@ async def _reply_tokens(template: Template, text: str, replies: Sequence[str]) -
     return tuple(tokens[-1] for tokens in answered)
 
 
-def _held(letters: Letters, logprobs: list[list[float]]) -> tuple[float, dict[Spelling, float]]:
-    """The least that the letters hold of a probe's next token, and each spelling's share of all they hold."""
+def _measure_mass(letters: Letters, logprobs: list[list[float]]) -> tuple[float, dict[Spelling, float]]:
+    """Returns the least that letters hold of a probe's next token, and each spelling's share of them."""
     masses = np.nan_to_num(np.exp(logprobs)).reshape(len(PROBES), -1, len(letters.tokens)).sum(1)
     shares = masses.sum(0) / (masses.sum() or 1)
     return float(masses.sum(1).min()), dict(zip(letters.tokens, shares.tolist(), strict=True))
 
 
-def _as_used(letters: Letters, shares: dict[Spelling, float]) -> Letters:
-    """The model's favourite comes first."""
+def _keep_used_spellings(letters: Letters, shares: dict[Spelling, float]) -> Letters:
+    """The model's favourite spelling comes first."""
     first, *others = sorted(shares, key=lambda spelling: -shares[spelling])
     used = [first, *(spelling for spelling in others if shares[spelling] >= _LEAST_SHARE)]
     return replace(letters, tokens={spelling: letters.tokens[spelling] for spelling in used})

@@ -1,7 +1,4 @@
-"""Caching and counting, wrapped around the protocol so that every backend has them.
-
-The cap on the tokens that one command may spend.
-"""
+"""Caching, counting and a cap on tokens, wrapped around the protocol so that every backend has them."""
 
 import asyncio
 import hashlib
@@ -24,9 +21,21 @@ from explore.prompts.render import (
 )
 
 Reply = TypeVar("Reply", Score, Completion)
+Call = Callable[[list[Asked]], Awaitable[list[Reply]]]
 
-# Tokens for a character. Any more that a reply shows are its thoughts.
+# The most tokens for a character. Any more that a reply shows are its thoughts.
 _MOST_RATE = 2
+
+# The prompts of one request. Each request's replies are stored as they come, so a stop loses no others.
+_BATCH = 64
+
+
+class Replies(Protocol):
+    """The stored replies of one set of weights under one way of scoring."""
+
+    def get(self, key: str, kind: type[Reply]) -> Reply | None: ...
+
+    def put(self, replies: Mapping[str, Score | Completion]) -> None: ...
 
 
 class Allowance:
@@ -41,11 +50,9 @@ class Allowance:
         self._rate: float | None = None
         self._ended = asyncio.Event()
 
-    async def spend(
-        self, asked: Sequence[Asked], call: Callable[[list[Asked]], Awaitable[list[Reply]]]
-    ) -> list[Reply]:
-        """The replies to as many of the first as fit. Raises once none does, and nothing is under way."""
-        while not (sizes := self._fitting(asked)):
+    async def spend(self, asked: Sequence[Asked], call: Call[Asked, Reply]) -> list[Reply]:
+        """Sends as many of the first queries as fit. Raises once none does, and nothing is under way."""
+        while not (sizes := self._sizes_that_fit(asked)):
             if not self._calls:
                 raise TokenLimitError(self._spent, self._limit)
             await self._ended.wait()
@@ -59,40 +66,21 @@ class Allowance:
             self._ended.set()
             self._ended = asyncio.Event()
 
-    def _fitting(self, asked: Sequence[Asked]) -> list[float]:
-        """Their running totals. Until a rate is known, one goes by itself."""
+    def _sizes_that_fit(self, asked: Sequence[Asked]) -> list[float]:
+        """Returns the running totals of the queries that fit. Until a rate is known, one goes alone."""
         room, rate = self._limit - self._spent - self._reserved, self._rate or 1 / CHARACTERS_IN_A_TOKEN
-        first = asked if self._rate else asked[: not self._calls]
+        if not self._rate:
+            asked = [] if self._calls else asked[:1]
         sizes = accumulate(
-            rate * len(asked_text(each)) + _written(each) + self._thought_tokens for each in first
+            rate * len(asked_text(query)) + _most_written(query) + self._thought_tokens for query in asked
         )
         return list(takewhile(lambda size: size <= room, sizes))
 
     def _learn(self, asked: Sequence[Asked], tokens: int) -> None:
         self._spent += tokens
-        read = tokens - sum(map(_written, asked))
-        shown = read / max(1, sum(len(asked_text(each)) for each in asked))
+        read = tokens - sum(map(_most_written, asked))
+        shown = read / max(1, sum(len(asked_text(query)) for query in asked))
         self._rate = max(self._rate or 1 / CHARACTERS_IN_A_TOKEN, min(shown, _MOST_RATE))
-
-
-def _written(asked: Prompt | GenerationRequest | StepQuery) -> int:
-    return asked.max_tokens if isinstance(asked, GenerationRequest) else 0
-
-
-# The prompts of one request. Each request's replies are stored as they come, so a stop loses no others.
-_BATCH = 64
-
-
-class Replies(Protocol):
-    """The stored replies of one set of weights under one way of scoring."""
-
-    def get(self, key: str, kind: type[Reply]) -> Reply | None: ...
-
-    def put(self, replies: Mapping[str, Score | Completion]) -> None: ...
-
-
-def is_stored(replies: Replies, prompt: Prompt) -> bool:
-    return replies.get(_key(prompt), Score) is not None
 
 
 class Cached:
@@ -105,32 +93,33 @@ class Cached:
         self._model, self._replies, self._allowance, self._singly = model, replies, allowance, singly
 
     async def score(self, prompts: Sequence[Prompt]) -> list[Score]:
-        return await self._in_batches(prompts, self._model.score)
+        return await self._ask_in_batches(prompts, self._model.score)
 
     async def review(self, reviews: Sequence[StepQuery]) -> list[Score]:
-        return await self._in_batches(reviews, self._model.review)
+        return await self._ask_in_batches(reviews, self._model.review)
 
     async def generate(self, requests: Sequence[GenerationRequest]) -> list[Completion]:
-        each = await together(self._ask([request], self._model.generate, Completion) for request in requests)
+        completions = await self._ask_singly(requests, self._model.generate, Completion)
         # Replies that an earlier version stored may hold thoughts.
-        return [completion.spoken() for [completion] in each]
+        return [completion.spoken() for completion in completions]
 
-    async def _in_batches(
-        self, asked: Sequence[Asked], call: Callable[[list[Asked]], Awaitable[list[Score]]]
-    ) -> list[Score]:
+    async def _ask_in_batches(self, asked: Sequence[Asked], call: Call[Asked, Score]) -> list[Score]:
         if self._singly:
-            return [score for [score] in await together(self._ask([each], call, Score) for each in asked)]
+            return await self._ask_singly(asked, call, Score)
         scores = []
         for start in range(0, len(asked), _BATCH):
             scores += await self._ask(asked[start : start + _BATCH], call, Score)
         return scores
 
-    async def _ask(
-        self, asked: Sequence[Asked], call: Callable[[list[Asked]], Awaitable[list[Reply]]], kind: type[Reply]
+    async def _ask_singly(
+        self, asked: Sequence[Asked], call: Call[Asked, Reply], kind: type[Reply]
     ) -> list[Reply]:
-        keys = [_key(each) for each in asked]
+        return [reply for [reply] in await together(self._ask([query], call, kind) for query in asked)]
+
+    async def _ask(self, asked: Sequence[Asked], call: Call[Asked, Reply], kind: type[Reply]) -> list[Reply]:
+        keys = [_key(query) for query in asked]
         known = {key: reply for key in keys if (reply := self._replies.get(key, kind))}
-        missing = {key: each for key, each in zip(keys, asked, strict=True) if key not in known}
+        missing = {key: query for key, query in zip(keys, asked, strict=True) if key not in known}
         while missing:
             waiting = list(missing.values())
             replies = await (self._allowance.spend(waiting, call) if self._allowance else call(waiting))
@@ -150,25 +139,33 @@ class Counted:
         self._model, self._count = model, count
 
     async def score(self, prompts: Sequence[Prompt]) -> list[Score]:
-        return self._counted(await self._model.score(prompts))
+        return self._tally(await self._model.score(prompts))
 
     async def generate(self, requests: Sequence[GenerationRequest]) -> list[Completion]:
-        return self._counted(await self._model.generate(requests))
+        return self._tally(await self._model.generate(requests))
 
     async def review(self, reviews: Sequence[StepQuery]) -> list[Score]:
-        return self._counted(await self._model.review(reviews))
+        return self._tally(await self._model.review(reviews))
 
-    def _counted(self, replies: list[Reply]) -> list[Reply]:
+    def _tally(self, replies: list[Reply]) -> list[Reply]:
         self._count(len(replies), sum(reply.tokens for reply in replies))
         return replies
 
 
+def is_stored(replies: Replies, prompt: Prompt) -> bool:
+    return replies.get(_key(prompt), Score) is not None
+
+
+def _most_written(asked: Prompt | GenerationRequest | StepQuery) -> int:
+    return asked.max_tokens if isinstance(asked, GenerationRequest) else 0
+
+
 def _key(asked: Prompt | GenerationRequest | StepQuery) -> str:
-    """Stored replies are found by this, so it must never change."""
+    """Stored replies are found by this key, so it must never change."""
     if isinstance(asked, GenerationRequest):
         fields = (asked.context, asked.task, asked.max_tokens, asked.temperature, asked.seed, asked.schema)
         return hashlib.sha256("\0".join(("request", *map(str, fields))).encode()).hexdigest()[:32]
-    digest = _after(asked.context).copy()
+    digest = _hash_story(asked.context).copy()
     parts = ("", *asked.turns) if isinstance(asked, StepQuery) else (asked.question, *asked.options)
     if isinstance(asked, StepQuery) and asked.marks != MARKS:
         parts += ("", *asked.marks)
@@ -177,6 +174,6 @@ def _key(asked: Prompt | GenerationRequest | StepQuery) -> str:
 
 
 @lru_cache(maxsize=1024)
-def _after(context: str) -> "hashlib._Hash":
+def _hash_story(context: str) -> "hashlib._Hash":
     """The story is most of a prompt, so it is hashed once."""
     return hashlib.sha256(context.encode())

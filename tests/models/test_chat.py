@@ -128,7 +128,7 @@ def test_only_a_qwen_is_told_that_it_is_one(server, root, given, sent):
 )
 def test_a_servers_date_is_replaced(monkeypatch, text, expected):
     monkeypatch.setattr(chat_module, "today", lambda: date(2030, 5, 9))
-    assert chat_module.redated(text, date(2021, 3, 4)) == expected
+    assert chat_module.shift_dates(text, date(2021, 3, 4)) == expected
 
 
 def test_a_date_in_the_system_prompt_is_left_alone(server):
@@ -185,7 +185,7 @@ def test_thoughts_between_special_tokens_reach_no_reply(tmp_path, monkeypatch):
     assert (reply.text, reply.complete) == ("Yes.", True)
 
 
-@pytest.mark.parametrize("version", ["current", "old", "oldest"])
+@pytest.mark.parametrize("version", ["current", "old"])
 def test_capitals_are_summed_on_every_version(version):
     with serving() as server:
         server.version, server.capitals = version, 0.7
@@ -193,7 +193,7 @@ def test_capitals_are_summed_on_every_version(version):
     assert (model.identity.style.spellings, model.identity.style.answer_prefix) == (("A", "a"), "")
     for found, expected in zip(scores, asyncio.run(server.target.score(PROMPTS)), strict=True):
         assert found.logprobs == pytest.approx(expected.logprobs)
-        assert version == "oldest" or found.mass > 0.9
+        assert found.mass > 0.9
 
 
 @pytest.mark.parametrize(("capitals", "ids"), [(0, 26), (0.7, 52)])

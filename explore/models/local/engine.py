@@ -1,21 +1,17 @@
 """Reads log-probabilities and text from a transformers model, computing as little as it can.
 
 A story's keys and values are computed once. What follows the story is packed into trees that attend to
-that one copy, and the output layer runs only at the places that are read.
-
-Packs token sequences into trees, so that a shared start is computed once and nothing is padded.
-
-Chooses the tokens of a reply that is written in-process.
+that one copy, with no padding, and the output layer runs only at the places that are read.
 """
 
 import inspect
 import random
-import threading
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
-from threading import Event
+from itertools import chain
+from threading import Event, current_thread
 from typing import Any
 
 import numpy as np
@@ -30,6 +26,21 @@ from explore.core.errors import ModelError
 from explore.core.progress import BATCH_WATCHER
 from explore.models.chat import Tokens
 from explore.prompts.render import GenerationRequest
+
+# Attention within a pack grows with the square of its size, and a GPU needs larger packs to stay busy.
+_PACK_TOKENS = {"cpu": 512, "cuda": 2048}
+# Replies are written side by side, so their prompts must share one pack.
+_WRITING_PACK_TOKENS = 4096
+_NESTED_READINGS = 4
+
+
+@dataclass(frozen=True)
+class Reading:
+    """Asks for the log-probability of token `wanted[i]` after `tokens[: after[i] + 1]`, for each i."""
+
+    tokens: Tokens
+    after: Sequence[int]
+    wanted: Sequence[int]
 
 
 @dataclass
@@ -46,32 +57,6 @@ class Pack:
         for path in self.paths.values():
             visible[np.ix_(path, path)] = np.tri(len(path), dtype=np.bool_)
         return visible
-
-
-def shared_length(first: Sequence[int], second: Sequence[int]) -> int:
-    pairs = enumerate(zip(first, second, strict=False))
-    return next((at for at, (one, other) in pairs if one != other), min(len(first), len(second)))
-
-
-def pack_all(sequences: Sequence[Tokens], size: int) -> Iterator[Pack]:
-    """Packs of at most `size` tokens, unless one sequence alone is longer."""
-    pack = Pack()
-    previous: Tokens = ()
-    path: list[int] = []
-    # In sorted order, no earlier sequence shares more with this one than the last one does.
-    for index in sorted(range(len(sequences)), key=sequences.__getitem__):
-        tokens = sequences[index]
-        shared = shared_length(previous, tokens)
-        if pack.tokens and shared < len(tokens) and len(pack.tokens) + len(tokens) - shared > size:
-            yield pack
-            pack, shared = Pack(), 0
-        path = path[:shared] + list(range(len(pack.tokens), len(pack.tokens) + len(tokens) - shared))
-        pack.tokens += tokens[shared:]
-        pack.depths += range(shared, len(tokens))
-        pack.paths[index] = path
-        previous = tokens
-    if pack.tokens:
-        yield pack
 
 
 @dataclass
@@ -93,7 +78,7 @@ class Vocabulary:
 
 
 class Sampler:
-    """A `Picker` with a random stream of its own, so that its neighbours in a batch change nothing."""
+    """Picks a reply's tokens by its own random stream, so that its neighbours in a batch change nothing."""
 
     def __init__(
         self, request: GenerationRequest, vocabulary: Vocabulary, room: int, stopping: Event
@@ -101,12 +86,13 @@ class Sampler:
         self.tokens: list[int] = []
         self.complete = False
         self._temperature, self._most = request.temperature, min(request.max_tokens, room)
-        self._ends: Collection[int] = vocabulary.ends
+        self._ends = vocabulary.ends
         self._matcher = vocabulary.matcher(request.schema) if request.schema else None
         self._rng = random.Random(request.seed)
         self._stopping = stopping
 
     def __call__(self, logits: torch.Tensor) -> int | None:
+        """Returns the next token, or None to end the reply."""
         if self._stopping.is_set():
             raise ModelError("The model was closed while it was writing.")
         token = self._pick(logits)
@@ -133,25 +119,6 @@ class Sampler:
         return int(torch.searchsorted(totals, self._rng.random() * totals[-1], right=True))
 
 
-# Attention within a pack grows with the square of its size, and a GPU needs larger packs to stay busy.
-_PACK_TOKENS = {"cpu": 512, "cuda": 2048}
-# Replies are written side by side, so their prompts must share one pack.
-_WRITING_PACK_TOKENS = 4096
-_NESTED_READINGS = 4
-
-# Given the logits after a text, picks the next token, or None to end it.
-Picker = Callable[[torch.Tensor], int | None]
-
-
-@dataclass(frozen=True)
-class Reading:
-    """Asks for the log-probability of token `wanted[i]` after `tokens[: after[i] + 1]`, for each i."""
-
-    tokens: Tokens
-    after: Sequence[int]
-    wanted: Sequence[int]
-
-
 class Engine:
     def __init__(self, network: Any) -> None:
         self.network = network
@@ -162,7 +129,7 @@ class Engine:
         self._cache_argument = "cache" if takes_cache else "past_key_values"
         self._prefix: Tokens = ()
         self._cache = DynamicCache()
-        stacks = (each for each in network.modules() if isinstance(each, ModuleList))
+        stacks = (module for module in network.modules() if isinstance(module, ModuleList))
         self._layers = next(stacks, ModuleList())
 
     @torch.inference_mode()
@@ -171,23 +138,24 @@ class Engine:
 
         `nested` readings continue one another. They get larger packs, since each new pack starts over.
         """
-        found: dict[int, list[float]] = {}
-        prefix = _shared(prefix, [reading.tokens[: min(reading.after)] for reading in readings])
+        logprobs: dict[int, list[float]] = {}
+        prefix = _shared_start(prefix, [reading.tokens[: min(reading.after)] for reading in readings])
         tails = [reading.tokens[len(prefix) :] for reading in readings]
         room = _NESTED_READINGS * max(map(len, tails), default=0) if nested else 0
         packs = list(pack_all(tails, max(room, self._pack_tokens)))
         total = len(prefix) - shared_length(self._prefix, prefix) + sum(len(pack.tokens) for pack in packs)
-        with self._watched(total), self._behind(prefix):
+        with self._watched(total), self._holding_prefix(prefix):
             for pack in packs:
-                found |= self._read_pack(pack, readings)
-        return [found[index] for index in range(len(readings))]
+                logprobs |= self._read_pack(pack, readings)
+        return [logprobs[index] for index in range(len(readings))]
 
     @torch.inference_mode()
-    def write(self, prefix: Tokens, prompts: Sequence[Tokens], pickers: Sequence[Picker]) -> None:
-        """Continues each prompt until its picker ends it."""
-        with self._behind(prefix := _shared(prefix, [prompt[:-1] for prompt in prompts])):
+    def write(self, prompts: Sequence[Tokens], samplers: Sequence[Sampler]) -> None:
+        """Continues each prompt until its sampler ends it."""
+        # All that they share is kept, since the next request often goes on from it.
+        with self._holding_prefix(prefix := _shared_start(prompts[0], [prompt[:-1] for prompt in prompts])):
             for pack in pack_all([prompt[len(prefix) :] for prompt in prompts], _WRITING_PACK_TOKENS):
-                self._write_pack(pack, pickers)
+                self._write_pack(pack, samplers)
 
     @torch.inference_mode()
     def check(self, name: str) -> None:
@@ -211,21 +179,20 @@ class Engine:
 
         def report(_: object, __: object, output: Any) -> None:
             nonlocal done
-            if threading.current_thread() is not thread:  # Another engine may have the same network.
+            if current_thread() is not thread:  # Another engine may have the same network.
                 return
             done += (output[0] if isinstance(output, tuple) else output).shape[-2] / len(self._layers)
             if watcher:
                 watcher(min(1, done / total), round(done))
 
-        thread = threading.current_thread()
+        thread = current_thread()
         with ExitStack() as hooks:
             for layer in self._layers if watcher else ():
                 hooks.enter_context(layer.register_forward_hook(report))
             yield
 
     @contextmanager
-    def _behind(self, prefix: Tokens) -> Iterator[None]:
-        """Holds it in the cache."""
+    def _holding_prefix(self, prefix: Tokens) -> Iterator[None]:
         try:
             self._keep(prefix)
             yield
@@ -250,15 +217,16 @@ class Engine:
             index: [path[after - start] for after in readings[index].after]
             for index, path in pack.paths.items()
         }
-        rows = {place: row for row, place in enumerate(sorted({p for each in places.values() for p in each}))}
+        all_places = list(chain.from_iterable(places.values()))
+        rows = {place: row for row, place in enumerate(sorted(set(all_places)))}
         logits = self._extend(pack.tokens, pack.depths, pack.visibility(), list(rows))
         self._cache.crop(-len(pack.tokens))
-        at = self._tensor([rows[place] for each in places.values() for place in each])
+        at = self._tensor([rows[place] for place in all_places])
         wanted = self._tensor([token for index in places for token in readings[index].wanted])
         values = iter(logits.float().log_softmax(-1)[at, wanted].tolist())
-        return {index: [next(values) for _ in each] for index, each in places.items()}
+        return {index: [next(values) for _ in places[index]] for index in places}
 
-    def _write_pack(self, pack: Pack, pickers: Sequence[Picker]) -> None:
+    def _write_pack(self, pack: Pack, samplers: Sequence[Sampler]) -> None:
         """Each step adds a leaf to the tree for every text that goes on. Equal texts share theirs."""
         ends = sorted({path[-1] for path in pack.paths.values()})
         rows = {index: ends.index(path[-1]) for index, path in pack.paths.items()}
@@ -268,7 +236,7 @@ class Engine:
         while True:
             logits, leaves, going_on = logits.float().cpu(), dict[tuple[int, int], int](), {}
             for index, row in rows.items():
-                if (token := pickers[index](logits[row])) is not None:
+                if (token := samplers[index](logits[row])) is not None:
                     going_on[index] = leaves.setdefault((row, token), len(leaves))
             if not (rows := going_on):
                 break
@@ -281,7 +249,7 @@ class Engine:
     def _extend(
         self, tokens: list[int], depths: list[int], visible: NDArray[np.bool_], kept: list[int]
     ) -> Any:
-        """The logits at the `kept` places. `visible` says what each token sees of all behind the prefix."""
+        """Returns the logits at the `kept` places. `visible` says what each token sees after the prefix."""
         self.computed += len(tokens)
         return self._forward(
             input_ids=self._tensor([tokens]),
@@ -304,8 +272,34 @@ class Engine:
         return torch.tensor(values, dtype=torch.long, device=self.network.device)
 
 
-def _shared(prefix: Tokens, starts: Sequence[Tokens]) -> Tokens:
-    """As much of `prefix` as all the `starts` begin with."""
+def pack_all(sequences: Sequence[Tokens], size: int) -> Iterator[Pack]:
+    """Yields packs of at most `size` tokens, unless one sequence alone is longer."""
+    pack = Pack()
+    previous: Tokens = ()
+    path: list[int] = []
+    # In sorted order, no earlier sequence shares more with this one than the last one does.
+    for index in sorted(range(len(sequences)), key=sequences.__getitem__):
+        tokens = sequences[index]
+        shared = shared_length(previous, tokens)
+        if pack.tokens and shared < len(tokens) and len(pack.tokens) + len(tokens) - shared > size:
+            yield pack
+            pack, shared = Pack(), 0
+        path = path[:shared] + list(range(len(pack.tokens), len(pack.tokens) + len(tokens) - shared))
+        pack.tokens += tokens[shared:]
+        pack.depths += range(shared, len(tokens))
+        pack.paths[index] = path
+        previous = tokens
+    if pack.tokens:
+        yield pack
+
+
+def shared_length(first: Sequence[int], second: Sequence[int]) -> int:
+    pairs = enumerate(zip(first, second, strict=False))
+    return next((at for at, (left, right) in pairs if left != right), min(len(first), len(second)))
+
+
+def _shared_start(prefix: Tokens, starts: Sequence[Tokens]) -> Tokens:
+    """Returns as much of `prefix` as all the `starts` begin with."""
     for start in starts:
         if start[: len(prefix)] != prefix:
             prefix = prefix[: shared_length(start, prefix)]

@@ -1,7 +1,4 @@
-"""JSON over HTTP to one server, with bounded retries and errors in plain words.
-
-What the environment says about reaching a server: its API key, and the proxy.
-"""
+"""Sends JSON over HTTP to one server, with its API key and proxy, bounded retries and plain errors."""
 
 import asyncio
 import ipaddress
@@ -28,7 +25,7 @@ from explore.settings.schema import DEFAULT_KEY_VARIABLE, ModelSettings
 
 log = logging.getLogger(__name__)
 
-# By whole origin, so that a key goes only to the service that issued it.
+# Keys are looked up by whole origin, so that a key goes only to the service that issued it.
 _KEY_VARIABLES = {
     "https://api.anthropic.com": "ANTHROPIC_API_KEY",
     "https://api.deepseek.com": "DEEPSEEK_API_KEY",
@@ -38,50 +35,6 @@ _KEY_VARIABLES = {
     "https://generativelanguage.googleapis.com": "GEMINI_API_KEY",
     "https://openrouter.ai": "OPENROUTER_API_KEY",
 }
-
-
-def key_variable(url: str, settings: ModelSettings) -> str:
-    if settings.api_key_env != DEFAULT_KEY_VARIABLE:
-        return settings.api_key_env
-    parts = urlsplit(url.lower())
-    return _KEY_VARIABLES.get(f"{parts.scheme}://{parts.netloc}", DEFAULT_KEY_VARIABLE)
-
-
-def api_key(variable: str, settings: ModelSettings) -> str:
-    served_with = (value for _, name, value in secret_words(settings.serve_arguments) if "api" in name)
-    key = os.environ.get(variable, "").strip() or next(served_with, "")
-    if not (key.isascii() and key.isprintable()):
-        raise ModelError(f"The API key in {variable} holds characters that no key has.")
-    return key
-
-
-def is_on_this_machine(url: str) -> bool:
-    host = urlsplit(url).hostname or ""
-    with suppress(ValueError):
-        return (address := ipaddress.ip_address(host)).is_loopback or address.is_unspecified
-    return host == "localhost"
-
-
-def proxy_for(url: str) -> str | None:
-    """aiohttp could look it up, but would do so for every request, this machine's included."""
-    parts, proxies = urlsplit(url), getproxies_environment()
-    proxy: str | None = proxies.get(parts.scheme)
-    if not proxy or is_on_this_machine(url) or proxy_bypass_environment(parts.netloc, proxies):
-        return None
-    for entry in proxies.get("no", "").split(","):
-        with suppress(ValueError):  # urllib knows no ranges of addresses, such as 10.0.0.0/8.
-            if ipaddress.ip_address(parts.hostname or "") in ipaddress.ip_network(
-                entry.strip(), strict=False
-            ):
-                return None
-    proxy = proxy if "://" in proxy else f"http://{proxy}"
-    if not proxy.lower().startswith(("http://", "https://")):
-        raise ModelError(
-            f"{parts.scheme.upper()}_PROXY must name an http:// or https:// proxy. Change it, or add "
-            f"{parts.hostname} to NO_PROXY."
-        )
-    return proxy
-
 
 T = TypeVar("T")
 
@@ -106,6 +59,11 @@ NEUTRAL_SAMPLING = {
     "presence_penalty": 0,
     "frequency_penalty": 0,
 }
+# Servers send this in place of minus infinity.
+MASKED_LOGPROB = -9999.0
+# No model writes this by itself, so seeing it proves that a schema was honoured.
+PROBE_WORD = "zq7"
+NO_SCHEMAS_WARNING = "%s has no structured output, so replies may need more attempts."
 _backoff = tenacity.wait_exponential(multiplier=1, max=_LONGEST_WAIT) + tenacity.wait_random(0, 0.5)
 
 
@@ -134,7 +92,7 @@ class UnreachableError(NotServedError):
 
 
 class PassingError(Exception):
-    """A fault that another attempt may not meet. A time-out has a high `weight`, as it took long."""
+    """Another attempt may not meet this fault. A time-out has a high `weight`, as it took long."""
 
     def __init__(self, message: str, retry_after: float = 0, weight: int = 1, status: int = 0) -> None:
         super().__init__(message)
@@ -150,7 +108,7 @@ class Connection:
         self.apis: tuple[str, ...] = ("/v1",) if address.rstrip("/") != self.root else ("/v1", "")
         self._session, self._settings, self._proxy = session, settings, proxy_for(address)
         self._key_variable = key_variable(address, settings)
-        self._key = api_key(self._key_variable, settings)
+        self._key = _read_api_key(self._key_variable, settings)
         self._headers = {"Content-Type": "application/json"}
         if self._key:
             self._headers["Authorization"] = f"Bearer {self._key}"
@@ -164,9 +122,9 @@ class Connection:
         self.concurrency, self._slots = concurrency, asyncio.Semaphore(concurrency)
 
     async def probe(self, path: str, body: object | None, read: Callable[[Any], T]) -> T | None:
-        """For a path that a server may not have. Servers say so in many ways, and some with a web page."""
+        """Calls a path that a server may not have. Servers say so in many ways, some with a web page."""
         with suppress(RefusedError, *_MISSHAPEN):
-            return read(_decoded(await self._call(path, body, lambda content: content)))
+            return read(_decode_json(await self._call(path, body, lambda content: content)))
         return None
 
     async def call(self, path: str, body: object | None, read: Callable[[Any], T]) -> T:
@@ -177,14 +135,13 @@ class Connection:
 
         def decode(content: bytes) -> T:
             try:
-                return read(_decoded(content))
+                return read(_decode_json(content))
             except _MISSHAPEN as error:
-                problem = (
-                    _message(content) if b'"error"' in content[:20] else f"{type(error).__name__}: {error}"
+                is_error = b'"error"' in content[:20]
+                problem = self._redact(
+                    _read_error(content) if is_error else f"{type(error).__name__}: {error}"
                 )
-                raise PassingError(
-                    f"the reply has the wrong form ({self._redacted(problem)[:200]})"
-                ) from None
+                raise PassingError(f"the reply has the wrong form ({problem[:200]})") from None
 
         return await self._call(path, body, decode)
 
@@ -201,35 +158,35 @@ class Connection:
                 raise faults.pop()
             return await self._attempt(path, data, decode)
 
-        retrying = self._retrying(successes)
+        retrying = self._plan_retries(successes)
         try:
             return await retrying(again)
         except PassingError as error:
-            proxy = (
-                self._proxy and f" It went through {without_logins(self._proxy)}, which NO_PROXY can avoid."
-            )
+            proxy = without_logins(self._proxy or "")
+            detour = f" It went through {proxy}, which NO_PROXY can avoid." if proxy else ""
             raise UnreachableError(
                 f"No usable answer from {self.root}{path} in {retrying.statistics['attempt_number']} "
-                f"attempts: {error}. Check that the server is running and the URL is right.{proxy or ''}"
+                f"attempts: {error}. Check that the server is running and the URL is right.{detour}"
             ) from None
 
-    def _retrying(self, successes: int) -> tenacity.AsyncRetrying:
+    def _plan_retries(self, successes: int) -> tenacity.AsyncRetrying:
         # A wrong URL should fail at once, while a server that has answered before may be restarting.
         left = 1 + (self._settings.retries if self._has_answered else min(2, self._settings.retries))
         failures = 0
 
         def gives_up(state: tenacity.RetryCallState) -> bool:
             nonlocal successes, failures, left
-            has_served_others, fault = successes != self._successes, _fault(state)
+            has_served_others, fault = successes != self._successes, _last_fault(state)
             successes, failures = self._successes, 0 if has_served_others else failures + fault.weight
             # Under a rate limit, a request only waits for its turn.
-            left -= not (has_served_others and fault.status == _TOO_MANY)
+            if not (has_served_others and fault.status == _TOO_MANY):
+                left -= 1
             return left <= 0 or (failures >= _SILENT_FAILURES and self.has_spare())
 
         return tenacity.AsyncRetrying(
             retry=tenacity.retry_if_exception_type(PassingError),
             stop=gives_up,
-            wait=lambda state: max(_fault(state).retry_after, _backoff(state)),
+            wait=lambda state: max(_last_fault(state).retry_after, _backoff(state)),
             before_sleep=self._note_retry,
             reraise=True,
         )
@@ -241,7 +198,7 @@ class Connection:
             response, content = await self._exchange(path, data)
             self._has_answered = True
             if response.status != 200:
-                raise self._failure(path, response, content)
+                raise self._explain_failure(path, response, content)
         value = decode(content)
         self._successes += 1
         return value
@@ -256,12 +213,12 @@ class Connection:
         except TimeoutError:
             raise PassingError("timed out", weight=_SILENT_FAILURES) from None
         except aiohttp.ClientError as error:
-            raise PassingError(self._redacted(without_logins(str(error)) or type(error).__name__)) from None
+            raise PassingError(self._redact(without_logins(str(error)) or type(error).__name__)) from None
 
-    def _failure(self, path: str, response: aiohttp.ClientResponse, content: bytes) -> Exception:
-        status, detail = response.status, self._redacted(_message(content))[:400]
+    def _explain_failure(self, path: str, response: aiohttp.ClientResponse, content: bytes) -> Exception:
+        status, detail = response.status, self._redact(_read_error(content))[:400]
         if status in (408, _TOO_MANY) or (status >= 500 and status != 501):
-            wait = _seconds(response.headers.get("Retry-After", ""))
+            wait = _parse_retry_after(response.headers.get("Retry-After", ""))
             # It is meant for all of a client's requests, and those that ignore it count against the limit.
             self._paused_until = max(self._paused_until, time.monotonic() + wait)
             return PassingError(f"status {status} ({detail})", wait, status=status)
@@ -283,9 +240,9 @@ class Connection:
         """A dead server fails every request at once, and one line for them all is enough."""
         if self._has_answered and state.attempt_number > 1 and time.monotonic() > self._quiet_until:
             self._quiet_until = time.monotonic() + _QUIET_SECONDS
-            log.warning("%s: %s. Trying again.", self.root, _fault(state))
+            log.warning("%s: %s. Trying again.", self.root, _last_fault(state))
 
-    def _redacted(self, text: str) -> str:
+    def _redact(self, text: str) -> str:
         return text.replace(self._key, "***") if self._key else text
 
 
@@ -298,6 +255,52 @@ async def connect(url: str, settings: ModelSettings) -> AsyncIterator[Connection
     connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=4)
     async with aiohttp.ClientSession(connector=connector, timeout=timeout, cookie_jar=jar) as session:
         yield Connection(session, url, settings)
+
+
+def tokens_used(reply: Any, name: str) -> int:
+    """The count is 0 where the server leaves out `usage`."""
+    return int((reply.get("usage") or {}).get(name) or 0)
+
+
+def key_variable(url: str, settings: ModelSettings) -> str:
+    if settings.api_key_env != DEFAULT_KEY_VARIABLE:
+        return settings.api_key_env
+    parts = urlsplit(url.lower())
+    return _KEY_VARIABLES.get(f"{parts.scheme}://{parts.netloc}", DEFAULT_KEY_VARIABLE)
+
+
+def _read_api_key(variable: str, settings: ModelSettings) -> str:
+    served_with = (value for _, name, value in secret_words(settings.serve_arguments) if "api" in name)
+    key = os.environ.get(variable, "").strip() or next(served_with, "")
+    if not (key.isascii() and key.isprintable()):
+        raise ModelError(f"The API key in {variable} holds characters that no key has.")
+    return key
+
+
+def is_on_this_machine(url: str) -> bool:
+    host = urlsplit(url).hostname or ""
+    with suppress(ValueError):
+        return (address := ipaddress.ip_address(host)).is_loopback or address.is_unspecified
+    return host == "localhost"
+
+
+def proxy_for(url: str) -> str | None:
+    """aiohttp could look it up, but would do so for every request, this machine's included."""
+    parts, proxies = urlsplit(url), getproxies_environment()
+    proxy: str | None = proxies.get(parts.scheme)
+    if not proxy or is_on_this_machine(url) or proxy_bypass_environment(parts.netloc, proxies):
+        return None
+    for entry in map(str.strip, proxies.get("no", "").split(",")):
+        with suppress(ValueError):  # urllib knows no ranges of addresses, such as 10.0.0.0/8.
+            if ipaddress.ip_address(parts.hostname or "") in ipaddress.ip_network(entry, strict=False):
+                return None
+    proxy = proxy if "://" in proxy else f"http://{proxy}"
+    if not proxy.lower().startswith(("http://", "https://")):
+        raise ModelError(
+            f"{parts.scheme.upper()}_PROXY must name an http:// or https:// proxy. Change it, or add "
+            f"{parts.hostname} to NO_PROXY."
+        )
+    return proxy
 
 
 def _check_url(url: str, settings: ModelSettings) -> None:
@@ -313,17 +316,12 @@ def _check_url(url: str, settings: ModelSettings) -> None:
         raise ModelError(f"{url} is not a URL such as http://127.0.0.1:8000/v1 ({error}).") from None
 
 
-def tokens_used(reply: Any, name: str) -> int:
-    """0 where the server leaves out `usage`."""
-    return int((reply.get("usage") or {}).get(name) or 0)
-
-
-def _fault(state: tenacity.RetryCallState) -> PassingError:
+def _last_fault(state: tenacity.RetryCallState) -> PassingError:
     error = state.outcome.exception() if state.outcome else None
     return error if isinstance(error, PassingError) else PassingError("")
 
 
-def _seconds(retry_after: str) -> float:
+def _parse_retry_after(retry_after: str) -> float:
     """The header gives seconds or a date."""
     try:
         seconds = float(retry_after)
@@ -334,14 +332,14 @@ def _seconds(retry_after: str) -> float:
     return min(seconds, _LONGEST_ASKED_WAIT) if seconds > 0 else 0
 
 
-def _decoded(content: bytes) -> Any:
+def _decode_json(content: bytes) -> Any:
     try:
         return msgspec.json.decode(content)
     except msgspec.DecodeError:
         return json.loads(content)  # It reads NaN, so that the fault gets its proper name.
 
 
-def _message(content: bytes) -> str:
+def _read_error(content: bytes) -> str:
     """Servers send their errors nested, flat and as a bare string."""
     try:
         body = msgspec.json.decode(content)

@@ -1,7 +1,4 @@
-"""One or more servers with the same weights, used as one model.
-
-Finds out what a server serves, and the fastest exact way to ask it.
-"""
+"""Uses one or more servers with the same weights as one model."""
 
 import asyncio
 import logging
@@ -11,57 +8,29 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
 from itertools import groupby
-from operator import methodcaller
 from typing import TypeVar
 
 from explore.core.errors import ModelError, WeightsChangedError
 from explore.core.progress import together
+from explore.models.chat import Asked
 from explore.models.identity import PROBES, Identity, as_begun, in_trained_style, name_to_serve
 from explore.models.protocol import Completion, Score
-from explore.models.served.chat.backend import meet_by_chat
+from explore.models.served.chat.backend import ChatModel, open_chat_model
 from explore.models.served.client import Connection, NotServedError, UnreachableError, connect
-from explore.models.served.listing import Listed, Server, served_model, still_is
-from explore.models.served.vllm.backend import NoRouteError, meet_by_completions
+from explore.models.served.listing import Listed, find_served_model, still_matches
+from explore.models.served.vllm.backend import CompletionsModel, NoRouteError, open_completions_model
 from explore.prompts.render import GenerationRequest, Prompt, StepQuery
 from explore.settings.schema import ModelSettings
 
 log = logging.getLogger(__name__)
 
-
-def check_scoring(settings: ModelSettings) -> None:
-    if settings.scoring != "letter":
-        raise ModelError("A server can only score letters. Set the scoring to letter, or load a model here.")
-
-
-async def meet(connection: Connection, settings: ModelSettings) -> Server:
-    listed = await served_model(connection, settings.served_name)
-    if (wanted := name_to_serve(listed.root, listed.name)) != listed.name:
-        raise NotServedError(
-            f"{listed.root} was trained again, and {connection.root} may still hold its earlier weights. "
-            f"Start it again under a name that ends in {wanted.removeprefix(listed.name)}."
-        )
-    return await _by_best_route(connection, listed, in_trained_style(settings, listed.root))
-
-
-async def _by_best_route(connection: Connection, listed: Listed, settings: ModelSettings) -> Server:
-    if settings.route == "completions" or (
-        settings.route is None and settings.top_logprobs is None and not settings.thinks
-    ):
-        try:
-            return await meet_by_completions(connection, listed, settings)
-        except NoRouteError as error:
-            if settings.route:
-                raise
-            log.debug("%s", error)
-    return await meet_by_chat(connection, listed, settings)
-
-
 T = TypeVar("T")
+Server = CompletionsModel | ChatModel
 
 _STORIES_REMEMBERED = 20_000
 _REVIVE_AFTER_SECONDS = 30
-# A replica that hangs must not hold up the others. It has this long to name its model, and to be met.
-_GREETING_SECONDS, _MEETING_SECONDS = 15, 120
+# A replica that hangs must not hold up the others. It has this long to name its model, and to be probed.
+_GREETING_SECONDS, _PROBING_SECONDS = 15, 120
 
 
 @dataclass(eq=False)
@@ -82,43 +51,42 @@ class Replicas:
         self._replicas = replicas
         self._homes: dict[int, _Replica] = {}
         self._reviving = asyncio.Lock()
-        self.identity: Identity = next(each.server.identity for each in replicas if each.server)
+        self.identity: Identity = next(replica.server.identity for replica in replicas if replica.server)
         self._settings = as_begun(settings, self.identity)
-        self.concurrency = len(replicas) * min(each.connection.concurrency for each in replicas)
+        self.concurrency = len(replicas) * min(replica.connection.concurrency for replica in replicas)
         self.check_cost = len(PROBES) * len(replicas)
         for replica in replicas:
             replica.connection.has_spare = partial(self._has_spare, replica)
 
     async def score(self, prompts: Sequence[Prompt]) -> list[Score]:
-        scores = []
-        for context, group in groupby(prompts, key=lambda prompt: prompt.context):
-            scores += await self._ask(context, methodcaller("score", list(group)))
-        return scores
+        return await self._ask_by_story(prompts, lambda server, batch: server.score(batch))
 
     async def generate(self, requests: Sequence[GenerationRequest]) -> list[Completion]:
-        completions = []
-        for context, group in groupby(requests, key=lambda request: request.context):
-            completions += await self._ask(context, methodcaller("generate", list(group)))
-        return completions
+        return await self._ask_by_story(requests, lambda server, batch: server.generate(batch))
 
     async def review(self, reviews: Sequence[StepQuery]) -> list[Score]:
-        scores = []
-        for context, group in groupby(reviews, key=lambda review: review.context):
-            scores += await self._ask(context, methodcaller("review", list(group)))
-        return scores
+        return await self._ask_by_story(reviews, lambda server, batch: server.review(batch))
 
     async def check(self) -> None:
         await together(map(self._check, self._replicas))
         await self._revive(_REVIVE_AFTER_SECONDS)
 
-    async def _ask(self, context: str, call: Callable[[Server], Awaitable[T]]) -> T:
-        """Bounded, since a server may pass every check and still fail one request each time."""
+    async def _ask_by_story(
+        self, queries: Sequence[Asked], call: Callable[[Server, list[Asked]], Awaitable[list[T]]]
+    ) -> list[T]:
+        replies = []
+        for _, batch in groupby(queries, key=lambda query: query.context):
+            replies += await self._ask(list(batch), call)
+        return replies
+
+    async def _ask(self, batch: list[Asked], call: Callable[[Server, list[Asked]], Awaitable[T]]) -> T:
+        """Moves are bounded, since a server may pass every check and still fail one request each time."""
         moves = 0
         while True:
-            replica, server = self._home(context)
+            replica, server = self._find_home(batch[0].context)
             replica.load += 1
             try:
-                return await call(server)
+                return await call(server, batch)
             except UnreachableError as error:
                 moves += 1
                 if moves > len(self._replicas) or not await self._replace(replica, error):
@@ -126,11 +94,11 @@ class Replicas:
             finally:
                 replica.load -= 1
 
-    def _home(self, context: str) -> tuple[_Replica, Server]:
+    def _find_home(self, context: str) -> tuple[_Replica, Server]:
         home = self._homes.get(key := hash(context))
         if home and home.server:
             return home, home.server
-        live = ((each, each.server) for each in self._replicas if each.server)
+        live = ((replica, replica.server) for replica in self._replicas if replica.server)
         home, server = min(live, key=lambda pair: (pair[0].load, pair[0].stories))
         home.stories += 1
         if context:  # Questions with no story have no prefix to keep.
@@ -140,10 +108,10 @@ class Replicas:
         return home, server
 
     def _has_spare(self, replica: _Replica) -> bool:
-        return any(each.server for each in self._replicas if each is not replica)
+        return any(other.server for other in self._replicas if other is not replica)
 
     async def _replace(self, replica: _Replica, error: ModelError) -> bool:
-        """Takes it out of use, unless it is the last."""
+        """Takes the replica out of use, unless it is the last. Returns whether another can take over."""
         if not self._has_spare(replica):
             await self._revive(0)
         if replica.server and self._has_spare(replica):
@@ -153,7 +121,7 @@ class Replicas:
 
     async def _check(self, replica: _Replica) -> None:
         try:
-            is_same = replica.server is None or await still_is(replica.server, self.identity)
+            is_same = replica.server is None or await _still_matches(replica.server, self.identity)
         except UnreachableError as error:
             if await self._replace(replica, error):
                 return
@@ -161,74 +129,96 @@ class Replicas:
         except NotServedError:
             is_same = False
         if not is_same:
-            raise self._changed(replica)
+            raise WeightsChangedError(
+                f"The weights at {replica.connection.root} changed during the run. Serve "
+                f"{self.identity.name} there again, as it was."
+            )
 
     async def _revive(self, seconds_since_last_try: float) -> None:
         async def revive(replica: _Replica) -> None:
             try:
-                server = await _meet_soon(replica.connection, self._settings)
+                server = await _probe_in_time(replica.connection, self._settings)
                 is_alike = await _is_alike(server, self.identity)
             except ModelError as error:
                 log.debug("%s", error)
             else:
                 if not is_alike:
-                    raise _unlike(replica.connection.root, "the other replicas")
+                    raise _unlike_error(replica.connection.root, "the other replicas")
                 log.info("%s is answering again.", replica.connection.root)
                 replica.server = server
-                replica.stories = max(each.stories for each in self._replicas)
+                replica.stories = max(other.stories for other in self._replicas)
             replica.tried = time.monotonic()
 
         before = time.monotonic() - seconds_since_last_try
         async with self._reviving:
-            await together(
-                revive(each) for each in self._replicas if not each.server and each.tried <= before
-            )
-
-    def _changed(self, replica: _Replica) -> WeightsChangedError:
-        return WeightsChangedError(
-            f"The weights at {replica.connection.root} changed during the run. Serve {self.identity.name} "
-            "there again, as it was."
-        )
+            down = [replica for replica in self._replicas if not replica.server and replica.tried <= before]
+            await together(map(revive, down))
 
 
 @asynccontextmanager
 async def open_replicas(urls: Sequence[str], settings: ModelSettings) -> AsyncIterator[Replicas]:
-    """One that does not answer is left out until it does."""
+    """A server that does not answer is left out until it does."""
     check_scoring(settings)
     async with AsyncExitStack() as stack:
         replicas = [_Replica(await stack.enter_async_context(connect(url, settings))) for url in urls]
-        errors = list(filter(None, await together(_open(each, settings, len(urls) > 1) for each in replicas)))
+        outcomes = await together(_open(replica, settings, len(urls) > 1) for replica in replicas)
+        errors = list(filter(None, outcomes))
         if len(errors) == len(replicas):
             raise errors[0]
         for error in errors:
             log.warning("%s Going on with the other replicas.", error)
         model = Replicas(replicas, settings)
-        first = next(each.connection.root for each in replicas if each.server)
+        first = next(replica.connection.root for replica in replicas if replica.server)
         for replica in replicas:
             # Drift or another clock may have led it to other choices than the first's.
             if replica.server and _choices(replica.server.identity) != _choices(model.identity):
                 replica.server = await meet(replica.connection, as_begun(settings, model.identity))
             if replica.server and not await _is_alike(replica.server, model.identity):
-                raise _unlike(replica.connection.root, first)
+                raise _unlike_error(replica.connection.root, first)
         yield model
+
+
+async def meet(connection: Connection, settings: ModelSettings) -> Server:
+    """Finds what a server serves, and opens it by the most exact route that it supports."""
+    listed = await find_served_model(connection, settings.served_name)
+    if (wanted := name_to_serve(listed.root, listed.name)) != listed.name:
+        raise NotServedError(
+            f"{listed.root} was trained again, and {connection.root} may still hold its earlier weights. "
+            f"Start it again under a name that ends in {wanted.removeprefix(listed.name)}."
+        )
+    settings = in_trained_style(settings, listed.root)
+    wants_chat = settings.top_logprobs is not None or settings.thinks
+    if settings.route == "completions" or (settings.route is None and not wants_chat):
+        try:
+            return await open_completions_model(connection, listed, settings)
+        except NoRouteError as error:
+            if settings.route:
+                raise
+            log.debug("%s", error)
+    return await open_chat_model(connection, listed, settings)
 
 
 @asynccontextmanager
 async def first_answering(
     urls: Sequence[str], settings: ModelSettings
 ) -> AsyncIterator[tuple[Connection, Listed]]:
-    """A connection to any replica, with its `served_model`."""
+    """Yields a connection to the first replica that answers, with its model."""
     for url in urls:
         async with connect(url, settings) as connection:
             try:
                 async with _within(None if url == urls[-1] else _GREETING_SECONDS, connection):
-                    listed = await served_model(connection, settings.served_name)
+                    listed = await find_served_model(connection, settings.served_name)
             except UnreachableError:
                 if url == urls[-1]:
                     raise
             else:
                 yield connection, listed
                 return
+
+
+def check_scoring(settings: ModelSettings) -> None:
+    if settings.scoring != "letter":
+        raise ModelError("A server can only score letters. Set the scoring to letter, or load a model here.")
 
 
 @asynccontextmanager
@@ -240,16 +230,16 @@ async def _within(seconds: float | None, connection: Connection) -> AsyncIterato
         raise UnreachableError(f"{connection.root} gave no answer in {seconds} seconds.") from None
 
 
-async def _meet_soon(connection: Connection, settings: ModelSettings) -> Server:
+async def _probe_in_time(connection: Connection, settings: ModelSettings) -> Server:
     async with _within(_GREETING_SECONDS, connection):
-        await served_model(connection, settings.served_name)
-    async with _within(_MEETING_SECONDS, connection):
+        await find_served_model(connection, settings.served_name)
+    async with _within(_PROBING_SECONDS, connection):
         return await meet(connection, settings)
 
 
 async def _open(replica: _Replica, settings: ModelSettings, has_others: bool) -> UnreachableError | None:
     try:
-        replica.server = await (_meet_soon if has_others else meet)(replica.connection, settings)
+        replica.server = await (_probe_in_time if has_others else meet)(replica.connection, settings)
     except UnreachableError as error:
         replica.tried = time.monotonic()
         return error
@@ -261,10 +251,14 @@ def _choices(identity: Identity) -> object:
 
 
 async def _is_alike(server: Server, identity: Identity) -> bool:
-    return server.identity.matches(identity) or await still_is(server, identity)
+    return server.identity.matches(identity) or await _still_matches(server, identity)
 
 
-def _unlike(url: str, others: str) -> WeightsChangedError:
+async def _still_matches(server: Server, identity: Identity) -> bool:
+    return await still_matches(server.connection, server.answer_probes, server.identity, identity)
+
+
+def _unlike_error(url: str, others: str) -> WeightsChangedError:
     return WeightsChangedError(
         f"{url} answers unlike {others}, or reports another path for its model. Replicas must serve the same "
         "weights, from the same path and in the same way."

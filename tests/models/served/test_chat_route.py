@@ -10,7 +10,7 @@ import pytest
 from explore.core.errors import ModelError, PromptTooLongError, WeightsChangedError
 from explore.models.backends import open_model
 from explore.models.identity import as_begun
-from explore.models.served.chat.client import TopTokens, from_list, from_marks
+from explore.models.served.chat.client import TopTokens, from_list, score_from_marks
 from explore.prompts.render import GenerationRequest, Prompt, read_letter, read_mark
 from explore.settings.schema import ModelSettings
 from tests.fake_chat import SERVERS, FakeChat
@@ -247,7 +247,7 @@ def test_probabilities_that_a_temperature_has_sharpened_are_not_used(server, cha
 def test_a_verdict_is_read_in_the_models_own_spelling_or_not_at_all():
     def verdict(**listed):
         top = TopTokens({name: math.log(p) for name, p in listed.items()}, len(listed))
-        return (found := from_marks(top, ("Yes", "No"), 0)).basis, round(found.p(0), 2)
+        return (found := score_from_marks(top, ("Yes", "No"), 0)).basis, round(found.p(0), 2)
 
     assert verdict(yes=0.9, no=0.09, No=0.001) == ("exact", 0.91)
     assert verdict(The=0.99, No=0.001, Yes=0.0001) == ("unanswered", 0.5)

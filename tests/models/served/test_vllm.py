@@ -42,7 +42,7 @@ def altering(server, change):
     return fault
 
 
-@pytest.mark.parametrize(("version", "method"), [("current", "ids"), ("old", "forced"), ("oldest", "masked")])
+@pytest.mark.parametrize(("version", "method"), [("current", "ids"), ("old", "forced")])
 def test_every_letter_is_exact_on_every_version(server, version, method):
     server.version = version
     checks = []
@@ -51,7 +51,7 @@ def test_every_letter_is_exact_on_every_version(server, version, method):
     assert len(checks) <= 40
     for found, expected in zip(scores, asyncio.run(server.target.score(PROMPTS)), strict=True):
         assert found.logprobs == pytest.approx(expected.logprobs)
-        assert found.mass is None if method == "masked" else 0 < found.mass < 1
+        assert 0 < found.mass < 1
 
 
 def test_a_request_is_one_batch_with_the_story_first_and_no_sampling_left_to_the_server(server):
@@ -127,6 +127,14 @@ def test_a_server_that_cannot_give_every_letter_by_this_route_or_by_chat_is_refu
     server.version = "old"
     server.fault = lambda body: server.complete({k: v for k, v in body.items() if k != "allowed_token_ids"})
     with pytest.raises(ModelError, match="neither logprob_token_ids nor allowed_token_ids"):
+        score(server, route="completions")
+    with pytest.raises(ModelError, match="chat/completions answered 404"):
+        score(server)
+
+
+def test_a_server_that_reports_after_masking_is_sent_to_the_chat_route(server):
+    server.version = "V0"
+    with pytest.raises(ModelError, match=r"with raw log-probabilities.*Leave route unset"):
         score(server, route="completions")
     with pytest.raises(ModelError, match="chat/completions answered 404"):
         score(server)

@@ -1,7 +1,4 @@
-"""Sends chat requests with those of our fields that a server takes, and reads its replies.
-
-Makes a score of what a chat server gives: a list of its likeliest tokens, or only the reply's text.
-"""
+"""Sends chat requests with the fields that a server takes, and turns its replies into scores."""
 
 import math
 import sys
@@ -13,8 +10,9 @@ import numpy as np
 
 from explore.core.errors import ModelError, WeightsChangedError
 from explore.models.chat import THINKING_OFF, THOUGHT_TOKENS, Messages, without_thoughts
-from explore.models.protocol import Score, fault_in
+from explore.models.protocol import Score, find_fault
 from explore.models.served.client import (
+    MASKED_LOGPROB,
     NEUTRAL_SAMPLING,
     Connection,
     FilteredError,
@@ -34,10 +32,17 @@ _SAMPLING = {**NEUTRAL_SAMPLING, "repeat_penalty": 1, "seed": 0}
 _THINKING_OFF = {"chat_template_kwargs": THINKING_OFF, "reasoning_effort": "none"}
 _CONTINUING = {"continue_final_message": True, "add_generation_prompt": False}
 _GREETING = [{"role": "user", "content": "Say hello."}]
-_PLACEHOLDER = -9999.0
 # Listed probabilities are rounded, so their sum may pass 1 a little.
 _MOST_MASS = 1.05
 _FLAT_TOKENS = 4
+
+# What the listed tokens leave over is known no better than this.
+_LEAST_REST = 1e-6
+# Keeps an answer that was not listed behind the best one that was.
+_BEHIND = 0.999
+_NEGLIGIBLE = 0.01
+# The probability of an answer that the model did not give. A logarithm needs more than nothing.
+_NOT_GIVEN = 1e-5
 
 
 @dataclass(frozen=True)
@@ -52,7 +57,7 @@ class TopTokens:
         values = list(self.logprobs.values())
         if not values:
             return "gave no log-probabilities"
-        if fault := fault_in(values):
+        if fault := find_fault(values):
             return fault
         if np.logaddexp.reduce(values) > math.log(_MOST_MASS):
             return "gave probabilities that add up to more than 1"
@@ -95,7 +100,7 @@ class ChatClient:
         body |= _CONTINUING if messages[-1]["role"] == "assistant" else {}
 
         def read(raw: Any) -> ChatReply:
-            reply = _read(raw)
+            reply = _read_reply(raw)
             if check:
                 check(reply)
             return reply
@@ -112,7 +117,7 @@ class ChatClient:
         return reply
 
     async def attempt(self, messages: Messages, most: int = 1, **given: Any) -> ChatReply | None:
-        """None if the server finds fault with the request."""
+        """Returns None if the server finds fault with the request."""
         try:
             return await self.send(messages, most, **given)
         except RefusedError as error:
@@ -122,7 +127,7 @@ class ChatClient:
             return None
 
     async def count(self, messages: Messages) -> int:
-        """The tokens that the server reads of them, or 0 if it refuses them or does not say."""
+        """Counts the tokens that the server reads. The count is 0 if it refuses or does not say."""
         return reply.read if (reply := await self.attempt(messages)) else 0
 
 
@@ -131,7 +136,7 @@ async def open_client(connection: Connection, model: str, thinking_off: bool) ->
     wanted = _SAMPLING | (_THINKING_OFF if thinking_off else {})
     client = ChatClient(connection, model, fields=wanted)
     if (reply := await client.attempt(_GREETING)) is None:
-        client = await _plainest(connection, model)
+        client = await _find_plainest_client(connection, model)
         for name, value in wanted.items():
             if await (wider := replace(client, fields={**client.fields, name: value})).attempt(_GREETING):
                 client = wider
@@ -139,83 +144,30 @@ async def open_client(connection: Connection, model: str, thinking_off: bool) ->
     return replace(client, answers_as=reply.model)
 
 
-async def _plainest(connection: Connection, model: str) -> ChatClient:
-    for limit in _LIMITS:
-        if await (client := ChatClient(connection, model, limit)).attempt(_GREETING):
-            return client
-    try:
-        await (client := ChatClient(connection, model)).send(_GREETING, SHORT_REPLY)
-    except RefusedError as error:
-        raise ModelError(f"{error}. Is {model} a chat model?") from None
-    return client
-
-
-def _read(raw: Any) -> ChatReply:
-    [choice] = raw["choices"]
-    message, ending = choice["message"], choice["finish_reason"]
-    if ending in ("abort", "error") or not isinstance(text := message.get("content") or "", str):
-        raise ValueError(f"the reply ended with {ending!r}")
-    details = (raw.get("usage") or {}).get("completion_tokens_details") or {}
-    thought = message.get("reasoning_content") or message.get("reasoning") or details.get("reasoning_tokens")
-    return ChatReply(
-        text,
-        ending not in ("length", "content_filter"),
-        bool(thought) or without_thoughts(text) != text,
-        _top_tokens(choice.get("logprobs") or {}),
-        tokens_used(raw, "prompt_tokens"),
-        tokens_used(raw, "completion_tokens"),
-        raw.get("model"),
-        ending == "content_filter" or bool(message.get("refusal")),
-    )
-
-
-def _top_tokens(logprobs: Any) -> TopTokens:
-    """Only the first token's: speculative decoding gives false zeros after it."""
-    first = (logprobs.get("content") or [{}])[0]
-    entries, found = first.get("top_logprobs") or (), dict[str, float]()
-    for entry in entries:
-        # JSON has no infinity, so null stands for it.
-        if (value := entry["logprob"]) is not None and not value <= _PLACEHOLDER:
-            text = entry["token"]
-            found[text] = float(np.logaddexp(found[text], value) if text in found else value)
-    return TopTokens(found, len(entries))
-
-
-# What the listed tokens leave over is known no better than this.
-_LEAST_REST = 1e-6
-# Keeps an answer that was not listed behind the best one that was.
-_BEHIND = 0.999
-_NEGLIGIBLE = 0.01
-# Of each answer that the model did not give. A logarithm needs more than nothing.
-_NOT_GIVEN = 1e-5
-
-
 def from_list(top: TopTokens, spellings: Sequence[Sequence[str]], tokens: int) -> Score:
     """`spellings` has each answer's tokens. An answer with none listed gets the most that they could have."""
-    found = [[math.exp(top.logprobs[text]) for text in texts if text in top.logprobs] for texts in spellings]
-    if not (mass := sum(map(sum, found))):
+    listed = [[math.exp(top.logprobs[text]) for text in texts if text in top.logprobs] for texts in spellings]
+    masses = list(map(sum, listed))
+    if not (mass := sum(masses)):
         return _unanswered(len(spellings), tokens)
-    missing, best = (
-        [len(texts) - len(each) for texts, each in zip(spellings, found, strict=True)],
-        max(map(sum, found)),
-    )
+    missing = [len(texts) - len(known) for texts, known in zip(spellings, listed, strict=True)]
     shares = [
-        sum(each) or min(_most(top, count), best) * _BEHIND
-        for each, count in zip(found, missing, strict=True)
+        known or min(_most_unlisted(top, count), max(masses)) * _BEHIND
+        for known, count in zip(masses, missing, strict=True)
     ]
-    is_exact = all(found) and _most(top, sum(missing)) <= _NEGLIGIBLE * mass
+    is_exact = all(listed) and _most_unlisted(top, sum(missing)) <= _NEGLIGIBLE * mass
     logprobs = tuple(math.log(share / sum(shares)) for share in shares)
     return Score(logprobs, min(1.0, mass), tokens, "exact" if is_exact else "bounded")
 
 
-def from_marks(top: TopTokens, marks: Sequence[str], tokens: int) -> Score:
-    """In whichever spelling the model prefers here. Marks that it was not about to give say nothing."""
+def score_from_marks(top: TopTokens, marks: Sequence[str], tokens: int) -> Score:
+    """Reads marks in the spelling that the model prefers here. Very unlikely marks are no answer."""
     spelled = (
         [[space + case(mark)] for mark in marks]
         for space in ("", " ")
         for case in (str, str.lower, str.upper)
     )
-    score = max((from_list(top, each, tokens) for each in spelled), key=lambda each: each.mass or 0)
+    score = max((from_list(top, texts, tokens) for texts in spelled), key=lambda score: score.mass or 0)
     return score if (score.mass or 0) >= _NEGLIGIBLE else _unanswered(len(marks), tokens)
 
 
@@ -226,12 +178,54 @@ def from_choice(choice: int | None, count: int, tokens: int) -> Score:
     return Score(tuple(map(math.log, shares)), None, tokens, "sampled")
 
 
-def _most(top: TopTokens, count: int) -> float:
-    """The probability that so many tokens outside the list could have."""
+async def _find_plainest_client(connection: Connection, model: str) -> ChatClient:
+    for limit in _LIMITS:
+        if await (client := ChatClient(connection, model, limit)).attempt(_GREETING):
+            return client
+    try:
+        await (client := ChatClient(connection, model)).send(_GREETING, SHORT_REPLY)
+    except RefusedError as error:
+        raise ModelError(f"{error}. Is {model} a chat model?") from None
+    return client
+
+
+def _read_reply(raw: Any) -> ChatReply:
+    [choice] = raw["choices"]
+    message, ending = choice["message"], choice["finish_reason"]
+    if ending in ("abort", "error") or not isinstance(text := message.get("content") or "", str):
+        raise ValueError(f"the reply ended with {ending!r}")
+    details = (raw.get("usage") or {}).get("completion_tokens_details") or {}
+    thought = message.get("reasoning_content") or message.get("reasoning") or details.get("reasoning_tokens")
+    return ChatReply(
+        text,
+        ending not in ("length", "content_filter"),
+        bool(thought) or without_thoughts(text) != text,
+        _read_top_tokens(choice.get("logprobs") or {}),
+        tokens_used(raw, "prompt_tokens"),
+        tokens_used(raw, "completion_tokens"),
+        raw.get("model"),
+        ending == "content_filter" or bool(message.get("refusal")),
+    )
+
+
+def _read_top_tokens(logprobs: Any) -> TopTokens:
+    """Reads only the first token's list, because speculative decoding gives false zeros after it."""
+    first = (logprobs.get("content") or [{}])[0]
+    entries, by_text = first.get("top_logprobs") or (), dict[str, float]()
+    for entry in entries:
+        # JSON has no infinity, so null stands for it.
+        if (value := entry["logprob"]) is not None and not value <= MASKED_LOGPROB:
+            text = entry["token"]
+            by_text[text] = float(np.logaddexp(by_text[text], value) if text in by_text else value)
+    return TopTokens(by_text, len(entries))
+
+
+def _most_unlisted(top: TopTokens, count: int) -> float:
+    """Bounds the probability of `count` tokens that are outside the list."""
     listed = list(map(math.exp, top.logprobs.values()))
     return min(count * max(min(listed), sys.float_info.min), max(1 - sum(listed), _LEAST_REST))
 
 
 def _unanswered(count: int, tokens: int) -> Score:
-    """Even odds, so that silence favours no option. It still counts as a wrong answer."""
+    """Gives even odds, so that silence favours no option. It still counts as a wrong answer."""
     return Score((-math.log(count),) * count, None, tokens, "unanswered")

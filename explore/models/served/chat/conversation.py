@@ -1,12 +1,6 @@
-"""Puts one prompt to a chat server, and vouches that it was read whole.
+"""Turns our prompts into messages for a chat server, and checks that it reads them whole.
 
-Turns our prompts into messages. The server keeps its template, so its token counts must tell of it.
-
-Catches a server that cuts a long prompt and says nothing, as Ollama does.
-
-A text that is read whole counts as many tokens as its parts. That is checked for the longest prompt so
-far, and first for that prompt twice over, which clears most later ones too. A server that counts no tokens
-gets no prompt that is longer than it is known to read.
+The server keeps its template to itself, so only its token counts can tell what the template does.
 """
 
 import asyncio
@@ -21,7 +15,7 @@ from explore.core.errors import ModelError, PromptTooLongError
 from explore.models.chat import TAG, Messages
 from explore.models.protocol import Completion
 from explore.models.served.chat.client import SHORT_REPLY, ChatClient, ChatReply, TopTokens
-from explore.models.served.client import FilteredError, PassingError
+from explore.models.served.client import NO_SCHEMAS_WARNING, PROBE_WORD, FilteredError, PassingError
 from explore.prompts.render import (
     RIGHT,
     GenerationRequest,
@@ -36,9 +30,12 @@ _TURN = "Say hello."
 # One token for any tokenizer, at the start of a reply.
 _PREFILL = "A"
 
+# Tokens merge otherwise where two parts meet.
+_SLACK = 3
+# English takes about four bytes a token, and Chinese three.
+_BYTES_IN_A_TOKEN = 3
 
-def user(text: str) -> Messages:
-    return [{"role": "user", "content": text}]
+_PROBE_SCHEMA = {"type": "object", "properties": {"word": {"enum": [PROBE_WORD]}}, "required": ["word"]}
 
 
 @dataclass(frozen=True)
@@ -56,49 +53,31 @@ class Framing:
         """Each turn but the last has been marked right. `prefix` starts the reply."""
         first, *later = turns
         if self.system_prompt and self.has_system_role:
-            found = [{"role": "system", "content": self.system_prompt}, *user(first)]
+            messages = [{"role": "system", "content": self.system_prompt}, *_user_turn(first)]
         else:
-            found = user("\n\n".join(filter(None, (self.system_prompt, first))))
+            messages = _user_turn("\n\n".join(filter(None, (self.system_prompt, first))))
         for turn in later:
-            found += [{"role": "assistant", "content": RIGHT}, *user(turn)]
-        return found + ([{"role": "assistant", "content": prefix}] if prefix else [])
+            messages += [{"role": "assistant", "content": RIGHT}, *_user_turn(turn)]
+        return messages + ([{"role": "assistant", "content": prefix}] if prefix else [])
 
     async def controls_in(self, text: str) -> list[str]:
         """A control token adds just one to the count. With no counts, any tag could be one."""
         tags = sorted(set(TAG.findall(text)))
         for tag in tags:
             if self.bare and tag not in self._is_control:
-                once, twice = [await self.client.count(user(_TURN + tag * times)) for times in (1, 2)]
+                once, twice = [await self.client.count(_user_turn(_TURN + tag * times)) for times in (1, 2)]
                 self._is_control[tag] = twice - once <= 1
         return [tag for tag in tags if self._is_control.get(tag, True)]
 
 
-async def open_framing(client: ChatClient, system_prompt: str) -> Framing:
-    bare, again = [await client.count(user(_TURN)) for _ in range(2)]
-    # Some servers leave the tokens that they had cached out of the count.
-    bare = bare if bare == again and await client.count(user(f"{_TURN} {_TURN}")) > bare else 0
-    prefilled = await client.count([*user(_TURN), {"role": "assistant", "content": _PREFILL}]) if bare else 0
-    has_system_role = not system_prompt or await _passes_system_role(client, bool(bare))
-    return Framing(client, system_prompt, bare, has_system_role, bool(bare) and prefilled == bare + 1)
-
-
-async def _passes_system_role(client: ChatClient, has_counts: bool) -> bool:
-    """A template without one either refuses the turn or drops it."""
-    short, long = [
-        await client.attempt([{"role": "system", "content": text}, *user(_TURN)])
-        for text in (_TURN, f"{_TURN} {_TURN}")
-    ]
-    return short is not None and long is not None and (long.read > short.read or not has_counts)
-
-
-# Tokens merge otherwise where two parts meet.
-_SLACK = 3
-# English takes about four bytes a token, and Chinese three.
-_BYTES_IN_A_TOKEN = 3
-
-
 class TruncationCheck:
-    """It takes bytes and tokens into account, since a cut prompt has few tokens and a dense one few bytes."""
+    """Catches a server that cuts a long prompt and says nothing, as Ollama does.
+
+    A text that is read whole counts as many tokens as its parts. That is checked for the longest prompt so
+    far, and first for that prompt twice over, which clears most later ones too. Length means both bytes and
+    tokens, since a cut prompt has few tokens and a dense one few bytes. A server that counts no tokens gets
+    no prompt that is longer than it is known to read.
+    """
 
     def __init__(self, framing: Framing, context_length: int) -> None:
         self._framing, self._context_length = framing, context_length
@@ -110,10 +89,8 @@ class TruncationCheck:
 
     async def require_whole(self, text: str, tokens: int) -> None:
         """`tokens` is what the server counted for the prompt that holds `text`, if it has been sent."""
-        if (
-            not self._framing.bare
-            and (most := len(text.encode()) // _BYTES_IN_A_TOKEN) > self._context_length
-        ):
+        most = len(text.encode()) // _BYTES_IN_A_TOKEN
+        if not self._framing.bare and most > self._context_length:
             raise PromptTooLongError(
                 f"A prompt may have {most:,} tokens, and {self._framing.client.connection.root} counts none, "
                 f"so it could cut the prompt unseen. If it reads more than {self._context_length:,}, set "
@@ -139,7 +116,7 @@ class TruncationCheck:
             self._is_needed = False
             return
         if once == self._limit or not self._adds_up(
-            once, [await self._count(each) for each in _thirds(text)]
+            once, [await self._count(part) for part in _thirds(text)]
         ):
             raise PromptTooLongError(
                 f"{self._framing.client.connection.root} read only {once:,} tokens of a prompt, and dropped "
@@ -171,31 +148,20 @@ class TruncationCheck:
         return reply.read
 
 
-def _thirds(text: str) -> list[str]:
-    """Split between words, if there are any. Two halves that were both cut could still add up."""
-    size = len(text) // 3
-    first, second = (max(text.rfind(" ", at - size // 2, at), 0) or at for at in (size, 2 * size))
-    return [text[:first], text[first:second], text[second:]]
-
-
-# No model writes this by itself, so seeing it proves that a schema was honoured.
-_PROBE_WORD = "zq7"
-_PROBE_SCHEMA = {"type": "object", "properties": {"word": {"enum": [_PROBE_WORD]}}, "required": ["word"]}
-
-
 class ChatSession:
     """`thought_tokens` are added to every reply's limit, for a model that thinks whatever it is told."""
 
     def __init__(self, framing: Framing, thought_tokens: int, context_length: int) -> None:
         self.framing, self.thought_tokens = framing, thought_tokens
         self._client, self._truncation = framing.client, TruncationCheck(framing, context_length)
+        self.root = self._client.connection.root
         self._takes_schemas: bool | None = None
         self._probing = asyncio.Lock()
 
     async def top_tokens(self, turns: Sequence[str], prefix: str, **fields: Any) -> tuple[TopTokens, int]:
-        """With the tokens that it took. A list that only a fault can produce is asked for again."""
+        """Returns the list and the tokens spent. A list that only a fault can give is asked for again."""
         reply = await self._ask(turns, prefix, 1, logprobs=True, **fields)
-        # Only now, since a prompt that was cut may be the cause.
+        # Faults are refused only after the check of truncation, since a cut prompt may be the cause.
         if reply.top.fault and not reply.is_filtered:
             messages = self.framing.messages(turns, prefix)
             reply = await self._client.send(messages, 1, _refuse_faulty, logprobs=True, **fields)
@@ -210,10 +176,9 @@ class ChatSession:
     async def write(self, request: GenerationRequest) -> Completion:
         fields: dict[str, Any] = {"temperature": request.temperature, "seed": request.seed}
         if request.schema and await self.takes_schemas():
-            fields |= _held_to(json.loads(request.schema))
-        said = await self.reply(
-            [render_turn(request.context, request.task)], "", request.max_tokens, **fields
-        )
+            fields |= _schema_fields(json.loads(request.schema))
+        turns = [render_turn(request.context, request.task)]
+        said = await self.reply(turns, "", request.max_tokens, **fields)
         controls = await self.framing.controls_in(said.text) if self.framing.bare else ()
         return Completion(without_control_tokens(said.text, controls), said.complete, said.tokens)
 
@@ -221,22 +186,21 @@ class ChatSession:
         async with self._probing:
             if self._takes_schemas is None:
                 messages, most = self.framing.messages(["Say hello."]), 32 + self.thought_tokens
-                reply = await self._client.attempt(messages, most, **_held_to(_PROBE_SCHEMA))
-                self._takes_schemas = reply is not None and _PROBE_WORD in reply.text
+                reply = await self._client.attempt(messages, most, **_schema_fields(_PROBE_SCHEMA))
+                self._takes_schemas = reply is not None and PROBE_WORD in reply.text
                 if not self._takes_schemas:
-                    root = self._client.connection.root
-                    log.warning("%s has no structured output, so replies may need more attempts.", root)
+                    log.warning(NO_SCHEMAS_WARNING, self.root)
             return self._takes_schemas
 
     async def _ask(self, turns: Sequence[str], prefix: str, most: int, **fields: Any) -> ChatReply:
-        # Also beforehand, or the check would wait behind every request that is queued.
+        # The check runs beforehand too, or it would wait behind every request that is queued.
         await self._truncation.require_whole(text := "\n".join(turns), 0)
         reply = await self._client.send(self.framing.messages(turns, prefix), most, **fields)
         if not reply.is_filtered:
             await self._truncation.require_whole(text, reply.read)
         if reply.has_thought and most <= SHORT_REPLY:
             raise ModelError(
-                f"{self._client.connection.root} thinks before some answers, and has no room to. Set "
+                f"{self.root} thinks before some answers, and has no room to. Set "
                 "thinks to true for this model, in a new run."
             )
         return reply
@@ -245,7 +209,38 @@ class ChatSession:
         return reply.read + reply.written if reply.read else rough_token_count(*turns, reply.text)
 
 
-def _held_to(schema: object) -> dict[str, Any]:
+async def open_framing(client: ChatClient, system_prompt: str) -> Framing:
+    bare, again = [await client.count(_user_turn(_TURN)) for _ in range(2)]
+    # Some servers leave the tokens that they had cached out of the count.
+    bare = bare if bare == again and await client.count(_user_turn(f"{_TURN} {_TURN}")) > bare else 0
+    prefilled = (
+        await client.count([*_user_turn(_TURN), {"role": "assistant", "content": _PREFILL}]) if bare else 0
+    )
+    has_system_role = not system_prompt or await _passes_system_role(client, bool(bare))
+    return Framing(client, system_prompt, bare, has_system_role, bool(bare) and prefilled == bare + 1)
+
+
+def _user_turn(text: str) -> Messages:
+    return [{"role": "user", "content": text}]
+
+
+async def _passes_system_role(client: ChatClient, has_counts: bool) -> bool:
+    """A template without one either refuses the turn or drops it."""
+    short, long = [
+        await client.attempt([{"role": "system", "content": text}, *_user_turn(_TURN)])
+        for text in (_TURN, f"{_TURN} {_TURN}")
+    ]
+    return short is not None and long is not None and (long.read > short.read or not has_counts)
+
+
+def _thirds(text: str) -> list[str]:
+    """Splits between words, if there are any. Two halves that were both cut could still add up."""
+    size = len(text) // 3
+    first, second = (max(text.rfind(" ", at - size // 2, at), 0) or at for at in (size, 2 * size))
+    return [text[:first], text[first:second], text[second:]]
+
+
+def _schema_fields(schema: object) -> dict[str, Any]:
     return {"response_format": {"type": "json_schema", "json_schema": {"name": "reply", "schema": schema}}}
 
 

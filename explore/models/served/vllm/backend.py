@@ -1,38 +1,47 @@
-"""A model behind a resident vLLM server. The URL is all it needs: no weights, tokenizer or torch.
+"""A model behind a vLLM server, which gives out its chat template and any token's exact probability.
 
-Gets the exact log-probability of every offered letter out of a vLLM server, whatever its version.
-
-Servers ignore fields that they do not know, so each ability is probed by its effect.
+The URL is all it needs. Servers ignore fields that they do not know, so each ability is probed by its effect.
 """
 
+import asyncio
+import json
 import logging
-import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from explore.core.errors import ModelError
 from explore.core.progress import together
-from explore.models.chat import all_defused, open_chat
-from explore.models.identity import PROBES, Identity, Route
-from explore.models.protocol import FLAT_OPTIONS, Completion, Score, fault_in
-from explore.models.served.client import NEUTRAL_SAMPLING, Connection, PassingError, RefusedError, tokens_used
-from explore.models.served.listing import Listed, measured
-from explore.models.served.vllm.text import ServedTemplate, TextWriter
+from explore.models.chat import Tokens, escape_queries, find_open_thought, open_chat
+from explore.models.identity import Identity, Route
+from explore.models.protocol import FLAT_OPTIONS, Completion, Score, find_fault, split_evenly
+from explore.models.served.client import (
+    MASKED_LOGPROB,
+    NEUTRAL_SAMPLING,
+    NO_SCHEMAS_WARNING,
+    PROBE_WORD,
+    Connection,
+    PassingError,
+    RefusedError,
+    tokens_used,
+)
+from explore.models.served.listing import Listed, measure_identity
+from explore.models.served.vllm.text import ServedTemplate
 from explore.models.spelling import Choices, Letters, Marks, find_letters
-from explore.prompts.render import GenerationRequest, Prompt, StepQuery
+from explore.prompts.render import GenerationRequest, Prompt, StepQuery, render_turn, without_control_tokens
 from explore.settings.schema import ModelSettings
 
 log = logging.getLogger(__name__)
 
 # ids:    `logprob_token_ids` returns any tokens asked for (vLLM 0.26 and later).
 # forced: the top tokens, then one more request for each letter outside them, forcing it to be sampled.
-# masked: for servers that report after masking, where a forced token always has probability 1.
-Method = Literal["ids", "forced", "masked"]
+Method = Literal["ids", "forced"]
+# vLLM 0.11 introduced the first, and 0.12 removed the second.
+Constraint = Literal["structured_outputs", "guided_json", "none"]
 
-_MASKED = -9999.0
 _TOP_K = (128, 20, 5)
+_PROBE = GenerationRequest("", "Say hello.", 24, schema=json.dumps({"type": "string", "enum": [PROBE_WORD]}))
 
 
 class NoRouteError(ModelError):
@@ -40,261 +49,220 @@ class NoRouteError(ModelError):
 
 
 @dataclass
-class _LetterLogprobs:
-    """The letters known so far for one prompt, by index. An absent letter is unknown, never zero."""
+class _NextToken:
+    """`logprobs` holds what is known so far after one prompt, by token id. An absent one is never zero."""
 
-    values: dict[int, float]
+    logprobs: dict[int, float]
     tokens: int
 
-    def add(self, other: "_LetterLogprobs", shift: float = 0) -> None:
-        self.values = {at: value + shift for at, value in other.values.items()} | self.values
-        self.tokens += other.tokens
 
-
-@dataclass(frozen=True)
 class LetterReader:
-    """Within it, a letter is one token: each spelling is read by itself, and they are summed at the end."""
+    """Reads the log-probabilities of given tokens. Its first use probes the server's `method`."""
 
-    connection: Connection
-    model: str
-    choices: Choices
-    method: Method = "ids"
-    top_k: int = 1
+    def __init__(self, template: ServedTemplate) -> None:
+        self._template, self._connection = template, template.connection
+        self.method: Method | None = None
+        self._top_k = 1
 
-    async def probed(self, text: str) -> "LetterReader":
-        """This reader with the best method that the server is seen to support."""
-        everything = range(len(self.choices.ids))
+    async def score(self, texts: Sequence[str], choices: Choices, counts: Sequence[int]) -> list[Score]:
+        """`counts` says how many answers each text offers."""
+        offered = [choices.ids_of(count) for count in counts]
+        readings = await self._read(texts, choices.ids, list(map(len, offered)))
+        scores = []
+        for reading, ids in zip(readings, offered, strict=True):
+            logprobs = choices.sum_spellings([reading.logprobs[token] for token in ids])
+            scores.append(Score.of(logprobs, tokens=reading.tokens, are_logprobs=True))
+        return scores
+
+    async def peek(self, texts: Sequence[str], choices: Choices, count: int) -> list[list[float]]:
+        ids = choices.ids_of(count)
+        readings = await self._read(texts, choices.ids, [len(ids)] * len(texts))
+        return [[reading.logprobs[token] for token in ids] for reading in readings]
+
+    async def _read(self, texts: Sequence[str], ids: Tokens, counts: Sequence[int]) -> list[_NextToken]:
+        """Reads the first `counts[i]` of the `ids` after text i."""
+        self.method = self.method or await self._probe_method(texts[0], ids)
+        wanted = ids[: max(counts)]
+        if self.method == "ids":
+            asked = ids[: max(FLAT_OPTIONS, len(wanted))]
+            return await self._request(texts, wanted, counts, needs_all=True, logprob_token_ids=asked)
+        readings = await self._request(texts, wanted, counts, logprobs=self._top_k)
+
+        async def force(place: int, token: int) -> None:
+            rows = [row for row, count in enumerate(counts) if place < count]
+            if rows := [row for row in rows if token not in readings[row].logprobs]:
+                lacking = [texts[row] for row in rows]
+                forced = await self._request(lacking, [token], needs_all=True, allowed_token_ids=[token])
+                for row, reading in zip(rows, forced, strict=True):
+                    readings[row].logprobs |= reading.logprobs
+                    readings[row].tokens += reading.tokens
+
+        await together(force(place, token) for place, token in enumerate(wanted))
+        return readings
+
+    async def _probe_method(self, text: str, ids: Tokens) -> Method:
         try:
-            if len((await self._by_ids([text], everything))[0].values) == len(everything):
-                return self
+            [reading] = await self._request([text], ids, logprob_token_ids=ids)
+            if len(reading.logprobs) == len(ids):
+                return "ids"
         except RefusedError as error:
             if error.status != 400:
                 raise
-        [forced] = await self._request(
-            [text], everything, logprobs=1, allowed_token_ids=self.choices.ids[-1:]
-        )
-        value = forced.values.get(everything[-1])
-        if value is None:
+        [reading] = await self._request([text], ids, allowed_token_ids=ids[-1:])
+        # The V0 engine reports after masking, where a forced token always has probability 1.
+        if reading.logprobs.get(ids[-1], 0) == 0:
             raise NoRouteError(
-                f"{self.connection.root} supports neither logprob_token_ids nor allowed_token_ids, so it "
-                "cannot give every letter's probability. Leave route unset."
+                f"{self._connection.root} supports neither logprob_token_ids nor allowed_token_ids with raw "
+                "log-probabilities, so it cannot give every letter's probability. Leave route unset."
             )
-        return replace(self, method="masked" if value == 0 else "forced", top_k=await self._top_k(text))
+        self._top_k = await self._probe_top_k(text)
+        log.warning(
+            "This server lacks logprob_token_ids, so letters outside its top %d take extra requests. "
+            "The scores are exact; vLLM 0.26 or later is faster.",
+            self._top_k,
+        )
+        return "forced"
 
-    async def scores(self, texts: Sequence[str], counts: Sequence[int]) -> list[Score]:
-        """`counts` says how many letters each text offers."""
-        counts = [count * self.choices.width for count in counts]
-        letters = range(max(counts))
-        if self.method == "ids":
-            readings = await self._by_ids(texts, letters, counts, complete=True)
-        elif self.method == "forced":
-            readings = await self._by_forcing(texts, counts)
-        else:
-            readings = await self._by_masking(texts, letters)
-        return [
-            Score.of(
-                self.choices.summed([reading.values[at] for at in range(count)]),
-                tokens=reading.tokens,
-                are_logprobs=self.method != "masked",
-            )
-            for reading, count in zip(readings, counts, strict=True)
-        ]
-
-    async def peek(self, texts: Sequence[str], count: int) -> list[list[float]]:
-        """Unnormalised. A server that masks gives only its top tokens, and the rest count as nothing."""
-        letters = range(count * self.choices.width)
-        if self.method == "ids":
-            readings = await self._by_ids(texts, letters, complete=True)
-        elif self.method == "forced":
-            readings = await self._by_forcing(texts, [len(letters)] * len(texts))
-        else:
-            readings = await self._request(texts, letters, logprobs=self.top_k)
-        return [[reading.values.get(at, -math.inf) for at in letters] for reading in readings]
-
-    async def _top_k(self, text: str) -> int:
+    async def _probe_top_k(self, text: str) -> int:
         for top_k in _TOP_K:
-            try:
+            with suppress(RefusedError):
                 await self._request([text], (), logprobs=top_k)
-            except RefusedError:
-                continue
-            return top_k
-        raise ModelError(f"{self.connection.root} gives too few logprobs. Serve it with --max-logprobs 128.")
-
-    async def _by_ids(
-        self, texts: Sequence[str], letters: range, counts: Sequence[int] = (), complete: bool = False
-    ) -> list[_LetterLogprobs]:
-        ids = self.choices.ids[: max(FLAT_OPTIONS, len(letters))]
-        return await self._request(texts, letters, counts, complete, logprobs=1, logprob_token_ids=ids)
-
-    async def _by_forcing(self, texts: Sequence[str], counts: Sequence[int]) -> list[_LetterLogprobs]:
-        readings = await self._request(texts, range(max(counts)), counts, logprobs=self.top_k)
-
-        async def fill(letter: int) -> None:
-            rows = [row for row, count in enumerate(counts) if letter < count]
-            rows = [row for row in rows if letter not in readings[row].values]
-            if rows:
-                asked, only = [texts[row] for row in rows], [self.choices.ids[letter]]
-                found = await self._request(
-                    asked, [letter], complete=True, logprobs=1, allowed_token_ids=only
-                )
-                for row, reading in zip(rows, found, strict=True):
-                    readings[row].add(reading)
-
-        await together(map(fill, range(max(counts))))
-        return readings
-
-    async def _by_masking(self, texts: Sequence[str], letters: range) -> list[_LetterLogprobs]:
-        """Each group of letters is normalised by itself, so all hold `a`, which puts them on one scale."""
-        readings = [_LetterLogprobs({}, 0) for _ in texts]
-        for start in range(1, len(letters), self.top_k - 1):
-            group = [0, *letters[start : start + self.top_k - 1]]
-            allowed = [self.choices.ids[at] for at in group]
-            found = await self._request(
-                texts, group, complete=True, logprobs=len(group), allowed_token_ids=allowed
-            )
-            for reading, part in zip(readings, found, strict=True):
-                reading.add(part, shift=-part.values[0])
-        return readings
+                return top_k
+        raise ModelError(f"{self._connection.root} gives too few logprobs. Serve it with --max-logprobs 128.")
 
     async def _request(
         self,
         texts: Sequence[str],
-        letters: Sequence[int],
+        ids: Sequence[int],
         counts: Sequence[int] = (),
-        complete: bool = False,
+        needs_all: bool = False,
         **fields: object,
-    ) -> list[_LetterLogprobs]:
-        """With `complete`, a reply that lacks one of `letters` is a fault."""
-        body = {
-            "model": self.model,
-            "prompt": texts,
-            "max_tokens": 1,
-            "add_special_tokens": False,
-            "return_tokens_as_token_ids": True,
-            **NEUTRAL_SAMPLING,
-            **fields,
-        }
+    ) -> list[_NextToken]:
+        """With `needs_all`, a reply that lacks one of the `ids` is a fault."""
+        body = _body(self._template.model, texts, max_tokens=1, return_tokens_as_token_ids=True, logprobs=1)
+        names = {token: f"token_id:{token}" for token in ids}
 
-        def read(reply: Any) -> list[_LetterLogprobs]:
+        def read(reply: Any) -> tuple[list[dict[int, float]], int]:
             choices = sorted(reply["choices"], key=lambda choice: choice["index"])
             if [choice["index"] for choice in choices] != list(range(len(texts))):
                 raise ValueError(f"{len(choices)} choices for {len(texts)} prompts")
-            # The server counts tokens by the request, so its prompts share them evenly.
-            each, rest = divmod(tokens_used(reply, "prompt_tokens"), len(texts))
-            tops = [choice["logprobs"]["top_logprobs"][0] for choice in choices]
-            found = [self._letters(top, letters) for top in tops]
-            if complete and any(len(values) < len(letters) for values in found):
+            tops = [_unmasked(choice["logprobs"]["top_logprobs"][0]) for choice in choices]
+            rows = [{token: top[name] for token, name in names.items() if name in top} for top in tops]
+            if needs_all and any(len(row) < len(ids) for row in rows):
                 raise ValueError("a letter that was asked for is missing or masked")
-            _refuse_faulty(tops, found, counts)
-            return [_LetterLogprobs(values, each + (row < rest)) for row, values in enumerate(found)]
+            _refuse_faulty(tops, rows, counts)
+            return rows, tokens_used(reply, "prompt_tokens")
 
-        readings = await self.connection.call("/v1/completions", body, read)
-        if not readings[0].tokens:
-            counted = await ServedTemplate(self.connection, self.model).encode(texts)
-            return [replace(each, tokens=len(ids)) for each, ids in zip(readings, counted, strict=True)]
-        return readings
-
-    @cached_property
-    def _names(self) -> list[str]:
-        return [f"token_id:{each}" for each in self.choices.ids]
-
-    def _letters(self, top: dict[str, float], letters: Sequence[int]) -> dict[int, float]:
-        # Servers before 0.7 key tokens by their text.
-        names = self._names if next(iter(top), "").startswith("token_id:") else self.choices.texts
-        return {at: value for at in letters if (value := top.get(names[at], _MASKED)) != _MASKED}
-
-
-def _refuse_faulty(
-    tops: Sequence[dict[str, float]], found: Sequence[dict[int, float]], counts: Sequence[int]
-) -> None:
-    """A few options may tie by chance, so the other tokens and prompts of the reply are looked at too."""
-    offered = [list(values.values())[:count] for values, count in zip(found, counts, strict=False) if values]
-    shown = ([value for value in top.values() if value != _MASKED] for top in tops)
-    fault = next(filter(None, map(fault_in, (*shown, *offered))), None)
-    if not fault and sum(map(len, offered)) >= FLAT_OPTIONS and all(_is_flat(each) for each in offered):
-        fault = "gave every option the same score"
-    if fault:
-        raise PassingError(f"the model {fault}")
-
-
-def _is_flat(values: Sequence[float]) -> bool:
-    return len(values) > 1 and values.count(values[0]) == len(values)
+        rows, total = await self._connection.call("/v1/completions", body | fields, read)
+        # The server counts tokens by the request, if at all.
+        tokens = split_evenly(total, len(texts)) if total else map(len, await self._template.encode(texts))
+        return list(map(_NextToken, rows, tokens))
 
 
 @dataclass
-class _Readers:
-    """Probes the server's method once, with whichever tokens are read first."""
-
-    connection: Connection
-    model: str
-    first: LetterReader | None = None
-
-    async def of(self, choices: Choices, text: str) -> LetterReader:
-        self.first = self.first or await LetterReader(self.connection, self.model, choices).probed(text)
-        return replace(self.first, choices=choices)
-
-    async def peek(self, texts: Sequence[str], choices: Choices, count: int) -> list[list[float]]:
-        return await (await self.of(choices, texts[0])).peek(texts, count)
-
-
-@dataclass(frozen=True)
 class CompletionsModel:
-    reader: LetterReader
-    writer: TextWriter
-    marks: Marks
-    letters: Letters
+    connection: Connection
     template: ServedTemplate
-    identity: Identity
+    reader: LetterReader
+    letters: Letters
+    marks: Marks
+    identity: Identity = field(init=False)
+    _constraint: Constraint | None = None
+    _probing: asyncio.Lock = field(default_factory=asyncio.Lock)
 
     async def score(self, prompts: Sequence[Prompt]) -> list[Score]:
-        return await _score(self.reader, self.letters, await all_defused(self.template, prompts))
+        texts = list(map(self.letters.text, await escape_queries(self.template, prompts)))
+        counts = [len(prompt.options) for prompt in prompts]
+        return await self.reader.score(texts, self.letters.choices, counts)
 
     async def generate(self, requests: Sequence[GenerationRequest]) -> list[Completion]:
-        return await together(map(self.writer.write, await all_defused(self.template, requests)))
+        async def write(request: GenerationRequest) -> Completion:
+            return await self._write(request, await self._find_constraint() if request.schema else "none")
+
+        return await together(map(write, await escape_queries(self.template, requests)))
 
     async def review(self, reviews: Sequence[StepQuery]) -> list[Score]:
-        if not reviews:
-            return []
-        reader = replace(self.reader, choices=await self.marks.choices(marks := reviews[0].marks))
-        texts = await self.marks.texts(await all_defused(self.template, reviews))
-        return await reader.scores(texts, [len(marks)] * len(texts))
+        choices = await self.marks.choices(reviews[0].marks)
+        texts = await self.marks.texts(await escape_queries(self.template, reviews))
+        return await self.reader.score(texts, choices, [len(choices.ids)] * len(texts))
 
-    async def answers(self, probes: Sequence[Prompt]) -> list[float]:
-        return await _answers(self.reader, self.letters, probes)
+    async def answer_probes(self, probes: Sequence[Prompt]) -> list[float]:
+        return [logprob for score in await self.score(probes) for logprob in score.logprobs]
 
     async def abilities(self) -> str:
-        return f"{self.identity.route} ({self.reader.method}, {await self.writer.constraint()})"
+        return f"{self.identity.route} ({self.reader.method}, {await self._find_constraint()})"
 
-    @property
-    def connection(self) -> Connection:
-        return self.reader.connection
+    async def _find_constraint(self) -> Constraint:
+        async with self._probing:
+            self._constraint = self._constraint or await self._probe_constraint()
+            return self._constraint
+
+    async def _probe_constraint(self) -> Constraint:
+        for constraint in ("structured_outputs", "guided_json"):
+            try:
+                if PROBE_WORD in (await self._write(_PROBE, constraint)).text:
+                    return constraint
+            except RefusedError as error:
+                if error.status != 400:
+                    raise
+        log.warning(NO_SCHEMAS_WARNING, self.connection.root)
+        return "none"
+
+    async def _write(self, request: GenerationRequest, constraint: Constraint) -> Completion:
+        prompt = self.letters.frame.wrap(render_turn(request.context, request.task))
+        body = _body(self.template.model, [prompt], max_tokens=request.max_tokens, seed=request.seed)
+        body["temperature"] = request.temperature
+        # The tags around a thought may be special tokens.
+        body |= {"skip_special_tokens": False, "spaces_between_special_tokens": False}
+        if request.schema and constraint != "none":
+            schema = json.loads(request.schema)
+            body[constraint] = {"json": schema} if constraint == "structured_outputs" else schema
+        opening = find_open_thought(self.letters.frame.after) if constraint == "none" else ""
+        written = await self.connection.call("/v1/completions", body, _read_completion)
+        tokens = written.tokens or sum(map(len, await self.template.encode([prompt, written.text])))
+        said = Completion(opening + without_control_tokens(written.text), written.complete, tokens).spoken()
+        controls = await self.template.controls_in(said.text)
+        return replace(said, text=without_control_tokens(said.text, controls))
 
 
-async def meet_by_completions(
+async def open_completions_model(
     connection: Connection, listed: Listed, settings: ModelSettings
 ) -> CompletionsModel:
-    name, root, readers = listed.name, listed.root, _Readers(connection, listed.name)
-    if not await (template := ServedTemplate(connection, name)).is_given_out():
+    template = ServedTemplate(connection, listed.name)
+    if not await template.is_given_out():
         raise NoRouteError(f"{connection.root} does not give out its chat template. Leave route unset.")
-    chat = await open_chat(template, settings, name, root, settings.weights)
-    letters = await find_letters(chat.template, await chat.frame(), settings, readers.peek)
-    reader = await readers.of(letters.choices(), letters.text(PROBES[0]))
-    if reader.method != "ids":
-        log.warning(
-            "This server lacks logprob_token_ids, so letters outside its top %d take extra requests. "
-            "The scores are exact; vLLM 0.26 or later is faster.",
-            reader.top_k,
-        )
-    identity = await measured(partial(_answers, reader, letters), listed, Route())
-    identity = replace(identity, style=letters.recorded_in(chat.style))
-    return CompletionsModel(
-        reader, TextWriter(template, letters.frame), Marks(chat), letters, template, identity
-    )
+    chat = await open_chat(template, settings, listed.name, listed.root, settings.weights)
+    reader = LetterReader(template)
+    letters = await find_letters(chat, settings, reader.peek)
+    model = CompletionsModel(connection, template, reader, letters, Marks(chat))
+    style = letters.record_in(chat.style)
+    model.identity = await measure_identity(model.answer_probes, listed, Route(), style)
+    return model
 
 
-async def _answers(reader: LetterReader, letters: Letters, probes: Sequence[Prompt]) -> list[float]:
-    return [value for score in await _score(reader, letters, probes) for value in score.logprobs]
+def _body(model: str, texts: Sequence[str], **fields: object) -> dict[str, object]:
+    return {"model": model, "prompt": texts, "add_special_tokens": False, **NEUTRAL_SAMPLING, **fields}
 
 
-async def _score(reader: LetterReader, letters: Letters, prompts: Sequence[Prompt]) -> list[Score]:
-    return await reader.scores(list(map(letters.text, prompts)), [len(each.options) for each in prompts])
+def _unmasked(top: dict[str, float]) -> dict[str, float]:
+    return {name: logprob for name, logprob in top.items() if logprob != MASKED_LOGPROB}
+
+
+def _refuse_faulty(tops: list[dict[str, float]], rows: list[dict[int, float]], counts: Sequence[int]) -> None:
+    """A few options may tie by chance, so the other tokens and prompts of the reply are looked at too."""
+    offered = [list(row.values())[:count] for row, count in zip(rows, counts, strict=False) if row]
+    for logprobs in [list(top.values()) for top in tops] + offered:
+        if fault := find_fault(logprobs):
+            raise PassingError(f"the model {fault}")
+    is_flat = all(len(row) > 1 and len(set(row)) == 1 for row in offered)
+    if is_flat and sum(map(len, offered)) >= FLAT_OPTIONS:
+        raise PassingError("the model gave every option the same score")
+
+
+def _read_completion(reply: Any) -> Completion:
+    [choice] = reply["choices"]
+    if choice["finish_reason"] not in ("stop", "length") or not isinstance(choice["text"], str):
+        raise ValueError(f"the completion ended with {choice['finish_reason']!r}")
+    read = tokens_used(reply, "prompt_tokens")
+    tokens = read and read + tokens_used(reply, "completion_tokens")
+    return Completion(choice["text"], choice["finish_reason"] == "stop", tokens)

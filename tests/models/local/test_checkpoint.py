@@ -6,10 +6,10 @@ X86 = {"avx2"}
 
 
 @pytest.fixture
-def kernels():
-    from explore.models.local import checkpoint as kernels
+def checkpoint():
+    from explore.models.local import checkpoint
 
-    return kernels
+    return checkpoint
 
 
 @pytest.mark.parametrize(
@@ -22,23 +22,23 @@ def kernels():
         ({"neon", "bf16"}, "bfloat16"),
     ],
 )
-def test_bfloat16_needs_its_instructions(kernels, monkeypatch, flags, dtype):
+def test_bfloat16_needs_its_instructions(checkpoint, monkeypatch, flags, dtype):
     import torch
 
-    monkeypatch.setattr(kernels, "processor_flags", lambda: flags)
-    monkeypatch.setattr(kernels, "_has_onednn", lambda: True)
-    assert kernels.best_dtype(torch.device("cpu")) == dtype
-    monkeypatch.setattr(kernels, "_has_onednn", lambda: False)
-    assert kernels.best_dtype(torch.device("cpu")) == "float32"
+    monkeypatch.setattr(checkpoint, "processor_flags", lambda: flags)
+    monkeypatch.setattr(checkpoint, "_has_onednn", lambda: True)
+    assert checkpoint.best_dtype(torch.device("cpu")) == dtype
+    monkeypatch.setattr(checkpoint, "_has_onednn", lambda: False)
+    assert checkpoint.best_dtype(torch.device("cpu")) == "float32"
 
 
 @pytest.mark.parametrize(("flags", "swapped"), [(X86, [True, False, False]), ({"neon"}, [False] * 3)])
-def test_quick_kernels_keep_the_weights_and_the_results(kernels, monkeypatch, flags, swapped):
+def test_quick_kernels_keep_the_weights_and_the_results(checkpoint, monkeypatch, flags, swapped):
     import torch
 
     if not torch.backends.mkldnn.is_available():
         pytest.skip("this build of torch has no oneDNN")
-    monkeypatch.setattr(kernels, "processor_flags", lambda: flags)
+    monkeypatch.setattr(checkpoint, "processor_flags", lambda: flags)
     large, small, half = (
         torch.nn.Linear(1024, 1024),
         torch.nn.Linear(1024, 8),
@@ -46,8 +46,8 @@ def test_quick_kernels_keep_the_weights_and_the_results(kernels, monkeypatch, fl
     )
     batches = [torch.randn(1, 1, 1024), torch.randn(1, 40, 1024), torch.randn(1, 1024, 9).transpose(1, 2)]
     expected, address = [large(each) for each in batches], large.weight.data_ptr()
-    kernels.speed_up(torch.nn.Sequential(large, small, half))
-    assert [isinstance(each, kernels.OneDnnLinear) for each in (large, small, half)] == swapped
+    checkpoint.speed_up(torch.nn.Sequential(large, small, half))
+    assert [isinstance(each, checkpoint.OneDnnLinear) for each in (large, small, half)] == swapped
     assert large.weight.data_ptr() == address
     with torch.inference_mode():
         torch.testing.assert_close([large(each) for each in batches], expected, atol=1e-4, rtol=0)
