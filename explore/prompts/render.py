@@ -1,9 +1,4 @@
-"""The one place where a question becomes the text that a model reads.
-
-Reads the option that a reasoned reply votes for.
-
-The task's inference script holds a copy of this file, so it imports nothing of ours.
-"""
+"""The one place where a question becomes the text that a model reads, and where a direct reply is read."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -16,7 +11,7 @@ from explore.stories.story import Story
 
 Scoring = Literal["letter", "cloze"]
 
-# That of LLaMA-Factory's `qwen` template, which is not the default of Qwen2's own chat template.
+# LLaMA-Factory's `qwen` template has this one, which is not the default of Qwen2's own chat template.
 QWEN_SYSTEM_PROMPT = "You are Qwen, created by Alibaba Cloud. You are a helpful assistant."
 PLAIN_SYSTEM_PROMPT = "You are a helpful assistant."
 RIGHT, WRONG = MARKS = ("+", "-")
@@ -69,13 +64,29 @@ class StepQuery:
     marks: tuple[str, ...] = MARKS
 
 
+@dataclass(frozen=True)
+class TurnFormat:
+    """A model's chat template with the system prompt filled in: what goes around the user's turn."""
+
+    before: str
+    after: str
+    # It leads from one user's turn to the next, past a reply that marks it right. Only reviews need it.
+    link: str = ""
+
+    def wrap(self, turn: str) -> str:
+        return f"{self.before}{turn}{self.after}"
+
+    def wrap_review(self, review: StepQuery) -> str:
+        return self.wrap(self.link.join(render_turns(review.context, review.turns)))
+
+
 def render_story(story: Story) -> str:
-    """What a target is shown of a story. The sketch is never part of it."""
+    """Gives what a target is shown of a story. The sketch is never part of it."""
     return "\n\n".join(story_blocks(story))
 
 
 def story_blocks(story: Story) -> list[str]:
-    """The characters, if they are described, and then each scenario."""
+    """Gives the characters, if they are described, and then each scenario."""
     blocks = [f"Characters: {story.characters}"] if story.characters else []
     for number, scenario in enumerate(story.scenarios, 1):
         turns = (f"{turn.speaker}: {turn.line}" if turn.speaker else turn.line for turn in scenario.dialogue)
@@ -85,7 +96,7 @@ def story_blocks(story: Story) -> list[str]:
 
 
 def render_question(prompt: Prompt, scoring: Scoring) -> str:
-    """The user's turn. The story comes first, so that its prefix is computed once."""
+    """Gives the user's turn. The story comes first, so that its prefix is computed once."""
     if scoring == "cloze":
         return render_turn(prompt.context, f"Question: {prompt.question}")
     return render_turn(prompt.context, f"{with_options(prompt)}\n{_LETTER_INSTRUCTION}")
@@ -96,17 +107,16 @@ def render_turn(context: str, task: str) -> str:
 
 
 def render_turns(context: str, turns: Sequence[str]) -> list[str]:
-    """A conversation's user turns. The story opens the first."""
+    """Gives a conversation's user turns. The story opens the first."""
     return [render_turn("" if at else context, turn) for at, turn in enumerate(turns)]
 
 
 def asked_text(asked: Prompt | GenerationRequest | StepQuery) -> str:
-    """All that the model reads of the user, under letter scoring."""
+    """Gives all that the model reads from the user, under letter scoring."""
     if isinstance(asked, Prompt):
         return render_question(asked, "letter")
-    return "\n".join(
-        render_turns(asked.context, asked.turns if isinstance(asked, StepQuery) else [asked.task])
-    )
+    turns = asked.turns if isinstance(asked, StepQuery) else [asked.task]
+    return "\n".join(render_turns(asked.context, turns))
 
 
 def with_options(prompt: Prompt) -> str:
@@ -124,7 +134,7 @@ def reasoned_reply(rationale: str, answer: int) -> str:
 
 
 def read_letter(text: str, options: Sequence[str]) -> int | None:
-    """The option that a reply to a direct question starts with, by its letter or as its whole text."""
+    """Finds the option that a reply to a direct question starts with, by its letter or its whole text."""
     match = _LETTER_REPLY.match(text.lstrip(_EMPHASIS))
     if match and (choice := LETTERS.index(match[1].lower())) < len(options):
         # The reply may be cut off within the option's text.
@@ -137,10 +147,10 @@ def read_letter(text: str, options: Sequence[str]) -> int | None:
 
 def read_mark(text: str, marks: Sequence[str]) -> int | None:
     start = text.lstrip(_EMPHASIS)
-    found = (
-        at for at, mark in enumerate(marks) if re.match(rf"{re.escape(mark)}(?![^\W_])", start, re.IGNORECASE)
-    )
-    return next(found, None)
+    for at, mark in enumerate(marks):
+        if re.match(rf"{re.escape(mark)}(?![^\W_])", start, re.IGNORECASE):
+            return at
+    return None
 
 
 def rough_token_count(*texts: str) -> int:
@@ -165,22 +175,6 @@ def as_text(text: str, listed: Iterable[str] = ()) -> str:
     for token in listed:
         text = text.replace(token, f"{token[0]} {token[1:-1]} {token[-1]}")
     return text
-
-
-@dataclass(frozen=True)
-class TurnFormat:
-    """A model's chat template with the system prompt filled in: what goes around the user's turn."""
-
-    before: str
-    after: str
-    # From one user's turn to the next, past a reply that marks it right. Only reviews need it.
-    link: str = ""
-
-    def wrap(self, turn: str) -> str:
-        return f"{self.before}{turn}{self.after}"
-
-    def wrap_review(self, review: StepQuery) -> str:
-        return self.wrap(self.link.join(render_turns(review.context, review.turns)))
 
 
 _CLOSERS = r"*$).\]}\\`_!\"'\u2019\u201d"

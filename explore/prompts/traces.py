@@ -58,7 +58,7 @@ class TraceStep:
     value: str
 
     def line(self) -> str:
-        return " ".join(f"Step {self.number}: {self.text} [{_unbracketed(self.value)}]".split())
+        return " ".join(f"Step {self.number}: {self.text} [{_replace_brackets(self.value)}]".split())
 
 
 @dataclass(frozen=True)
@@ -67,29 +67,29 @@ class Trace:
     answer: str
 
     def lines(self) -> tuple[str, ...]:
-        return (*(step.line() for step in self.steps), f"Final Answer: [{_unbracketed(self.answer)}]")
+        return (*(step.line() for step in self.steps), f"Final Answer: [{_replace_brackets(self.answer)}]")
 
     def text(self) -> str:
         return "\n".join(self.lines())
 
 
 def sentences(text: str) -> list[str]:
-    return [each for each in _SENTENCE_END.split(text.strip()) if each]
+    return [sentence for sentence in _SENTENCE_END.split(text.strip()) if sentence]
 
 
 def step_count(story: Story) -> int:
-    """Its scenarios, or the sentences of a story that has only one."""
+    """A step is a scenario, or a sentence in a story that has only one scenario."""
     if len(story.scenarios) > 1:
         return len(story.scenarios)
     return len(sentences(story.scenarios[0].background)) or 1
 
 
 def render_steps(story: Story) -> str:
-    """The story with a number for each step."""
+    """Renders the story with a number for each step."""
     if len(story.scenarios) > 1:
         return render_story(story)
     [only] = story.scenarios
-    numbered = "\n".join(f"{at} {each}" for at, each in enumerate(sentences(only.background), 1))
+    numbered = "\n".join(f"{at} {sentence}" for at, sentence in enumerate(sentences(only.background), 1))
     return render_story(replace(story, scenarios=(replace(only, background=numbered),)))
 
 
@@ -102,7 +102,7 @@ def trace_task(story: Story, question: str, options: Sequence[str], with_example
 
 
 def verifier_turns(question: str, lines: Sequence[str]) -> tuple[str, ...]:
-    """The user's turns after the story. Training and scoring both take them from here."""
+    """Gives the user's turns after the story. Training and scoring both take them from here."""
     return (f"Question: {question}\n{lines[0]}", *lines[1:])
 
 
@@ -116,7 +116,7 @@ def with_step_headings(text: str) -> str:
 
 
 def read_trace(text: str, options: Sequence[str]) -> Trace | None:
-    """None unless it has steps, each with a value in brackets, and ends in an offered option."""
+    """The result is None unless the text has steps, each with a value in brackets, and ends in an option."""
     if (answer := read_final_answer(text, options)) is None:
         return None
     working = text[: list(_FINAL.finditer(text))[-1].start()]
@@ -126,15 +126,15 @@ def read_trace(text: str, options: Sequence[str]) -> Trace | None:
         if not (brackets := list(_BRACKET.finditer(body))):
             return None
         last = brackets[-1]
-        steps.append(
-            TraceStep(int(number), " ".join(body[: last.start()].split()), " ".join(last[1].split()))
-        )
+        told = " ".join(body[: last.start()].split())
+        steps.append(TraceStep(int(number), told, " ".join(last[1].split())))
     return Trace(tuple(steps), answer) if steps else None
 
 
 def read_final_answer(text: str, options: Sequence[str] = ()) -> str | None:
-    """The last one given. With `options`, the one that it names by text or letter."""
-    given = next(((each[1] or each[2] or "").strip() for each in reversed(list(_FINAL.finditer(text)))), "")
+    """Reads the last answer given. With `options`, it returns the one named there by text or letter."""
+    answers = _FINAL.findall(text)
+    given = "".join(answers[-1]).strip() if answers else ""
     if options:
         return option_named(given, options)
     given = re.sub(r"^[A-Za-z][.)] +(?=\S)", "", given)
@@ -158,5 +158,5 @@ def answer_form(text: str) -> str:
     return " ".join(re.findall(r"[^\W_]+", text.casefold())).removeprefix("the ")
 
 
-def _unbracketed(text: str) -> str:
+def _replace_brackets(text: str) -> str:
     return text.replace("[", "(").replace("]", ")")

@@ -1,11 +1,9 @@
-"""The items that a question's pool allows, and what each would add to the shortcuts of the set.
-
-Keeps shortcuts out of a whole set of items, by putting a price on whatever has marked the answer so far.
+"""The items that a question's pool allows, and the prices that keep shortcuts out of a whole set of items.
 
 No single item can be fair to every solver: some option is always the longest. A set is fair if the answer is
 the longest, the shortest or the likeliest as often as any other option. An item's *leads* say how far it
-favours each such solver. Where those of the items kept so far add up, later items pay for adding to them, and
-gain by taking from them.
+favours each such solver. Where the leads of the items kept so far add up, later items pay for adding to them,
+and gain by taking from them.
 """
 
 import random
@@ -27,6 +25,18 @@ from explore.questions.pools import Pool
 from explore.questions.question import Kind, Question, kind_room
 from explore.questions.references import Reference
 from explore.questions.types import type_of
+
+# Distractors, as indexes into a pool.
+Picks = tuple[int, ...]
+# Stands for the right answer among indexes into a pool. Arrays over a pool have it last.
+ANSWER = -1
+# With fewer options there are too few orders to keep some fresh.
+FEWEST_OPTIONS = 3
+# A story's own texts seldom give more that are surely wrong, and still leave a choice among them.
+FAIR_OPTIONS = 6
+_MOST_SETS = 256
+# In units of p_correct: how far a random draw may stray from the cheapest item.
+_SPREAD = 0.05
 
 # Besides its rank in an item, a feature may tell by its size. These part the usual sizes.
 _SHARES, _COUNTS = (0.05, 0.3, 0.55, 0.9), (0.5, 1.5, 2.5, 3.5)
@@ -53,7 +63,7 @@ _GAIN = 0.09
 _LUCK = 0.25
 # Keeps the first few items from setting high prices.
 _ITEMS_ASSUMED = 8
-# Many leads follow the length of an option, but few the anchor or the words, so those count for more.
+# Many leads follow the length of an option, but few the anchor or the words, so these two count for more.
 _ANCHOR_WEIGHT, _WORDS_WEIGHT = 3, 2
 
 
@@ -77,89 +87,8 @@ class KeptItem(NamedTuple):
     leads: Sequence[float]
 
 
-def leads_of(options: Options, guesses: Sequence[float], price: Price | None, sets: Sets) -> Floats:
-    """A row for each set, whose first option is the answer. Under a shuffled key, each would average zero."""
-    learned = [price.words[each].sum() for each in _buckets(options)] if price else [0] * len(guesses)
-    guessed = (np.array(each)[sets] for each in (guesses, learned))
-    values = np.stack([*(measure(options, sets) for measure in MEASURES), *guessed], axis=1)
-    extremes = (rule_credits(sign * values)[..., 0] - 1 / sets.shape[1] for sign in (1, -1))
-    ranks = sum(np.sign(values - values[..., [at]]) for at in range(sets.shape[1])) / sets.shape[1]
-    bands = (ranks[:, :, None] > _RANKS[:-1]) & (ranks[:, :, None] < _RANKS[1:])
-    above = values[:, _CUT, None] > _THRESHOLDS
-    marks = np.hstack([each.reshape(len(sets), -1, sets.shape[1]) for each in (bands, above)])
-    every = [*extremes, ranks[..., 0] / 2, marks[..., 0] - marks.mean(axis=2)]
-    return np.hstack([*every, _WORDS_WEIGHT * ranks[:, -1:, 0]])
-
-
-def anchor_lead(reference: Reference | None, fair_share: float) -> float:
-    """That of a solver which answers about the anchor's own scenario. It comes last among an item's leads.
-
-    If every kept item took a step, a solver could rule that scenario's option out.
-    """
-    return _ANCHOR_WEIGHT * ((reference.steps == 0) - fair_share) if reference else 0.0
-
-
-def _buckets(options: Options) -> list[list[int]]:
-    return [list(map(_bucket, words)) for words in options.claims]
-
-
-@lru_cache(maxsize=50_000)
-def _bucket(word: str) -> int:
-    return zlib.crc32(word.encode()) % _WORD_BUCKETS
-
-
-@dataclass
-class _TypeTotals:
-    items: int = 0
-    leads: Floats = field(default_factory=lambda: np.zeros(1))
-    # For each word, how much more often than by chance it was in the answer, and that count's variance.
-    words: Floats = field(default_factory=lambda: np.zeros(_WORD_BUCKETS))
-    variances: Floats = field(default_factory=lambda: np.full(_WORD_BUCKETS, _WORD_SMOOTHING))
-
-    def add(self, item: KeptItem) -> None:
-        self.items += 1
-        self.leads = self.leads + np.array(item.leads)
-        buckets = _buckets(item.options)
-        seen, counts = np.unique([each for option in buckets for each in set(option)], return_counts=True)
-        shares = counts / len(buckets)
-        self.words[buckets[item.answer]] += 1
-        self.words[seen] -= shares
-        self.variances[seen] += shares * (1 - shares)
-
-    def price(self) -> Price:
-        excess = np.sign(self.leads) * (np.abs(self.leads) - _LUCK * self.items**0.5).clip(0)
-        return Price(_GAIN * excess / (self.items + _ITEMS_ASSUMED) ** 0.5, self.words / self.variances)
-
-
-class Balance:
-    """Each type of question has prices of its own."""
-
-    def __init__(self) -> None:
-        self._accounts: dict[str, _TypeTotals] = defaultdict(_TypeTotals)
-        self.prices = NO_PRICES
-
-    def add(self, items: Iterable[KeptItem]) -> None:
-        for item in items:
-            if item.leads:
-                self._accounts[item.type].add(item)
-        self.prices = {kind: account.price() for kind, account in self._accounts.items()}
-
-
-# Distractors, as indexes into a pool.
-Picks = tuple[int, ...]
-# Stands for the right answer among indexes into a pool. Arrays over a pool have it last.
-ANSWER = -1
-# With fewer options there are too few orders to keep some fresh.
-FEWEST_OPTIONS = 3
-# A story's own texts seldom give more that are surely wrong, and still leave a choice among them.
-FAIR_OPTIONS = 6
-_MOST_SETS = 256
-# In units of p_correct: how far a random draw may stray from the cheapest item.
-_SPREAD = 0.05
-
-
 class PricedPicks(NamedTuple):
-    """An item's distractors. `charge` is the price of its leads."""
+    """An item's distractors, with the price of its leads as `charge`."""
 
     picks: Picks
     charge: float = 0.0
@@ -181,9 +110,9 @@ class ItemChoices:
 
     @cached_property
     def slots(self) -> int:
-        """As many as the pool can fill, or 0 if those are too few."""
+        """The number of distractors that the pool can supply, or 0 if that is too few."""
         counts = range(self.wanted, FEWEST_OPTIONS - 2, -1)
-        return next((count for count in counts if self._families(count)), 0)
+        return next((count for count in counts if self._list_families(count)), 0)
 
     @property
     def answer(self) -> str:
@@ -191,41 +120,41 @@ class ItemChoices:
 
     @cached_property
     def options(self) -> Options:
-        texts = [*(each.text for each in self.pool.distractors), self.answer]
+        texts = [*(distractor.text for distractor in self.pool.distractors), self.answer]
         return Options(self.question.text, texts, self.story)
 
     def hardest(self, odds: Floats, reference: Reference | None = None) -> tuple[float, PricedPicks]:
-        """The item with the least p_correct and charge together, given each distractor's odds."""
+        """Finds the item with the least p_correct plus charge, given each distractor's odds."""
         if self.price is None and not (self.pool.alike or self.pool.families):
-            picks = self._fill(np.argsort(-odds, kind="stable").tolist())
+            picks = self._fill_slots(np.argsort(-odds, kind="stable").tolist())
             return round(float(1 / (1 + odds[list(picks)].sum())), DECIMALS), PricedPicks(picks)
         p_correct = (1 / (1 + odds[self._sets].sum(axis=1))).round(DECIMALS)
         best = int((p_correct + self._charges).argmin())
-        return float(p_correct[best]), self._pick(best, reference)
+        return float(p_correct[best]), self._price_row(best, reference)
 
     def least_charge(self, reference: Reference | None) -> float:
-        return self._least_charge + self._charge_for(reference) if self.price else 0.0
+        return self._least_charge + self._charge_reference(reference) if self.price else 0.0
 
     def any(self, rng: random.Random, reference: Reference | None = None) -> PricedPicks:
         if self.price is None:
-            return PricedPicks(self._drawn(rng))
-        return self._pick(rng.randrange(len(self._sets)), reference)
+            return PricedPicks(self._draw_picks(rng))
+        return self._price_row(rng.randrange(len(self._sets)), reference)
 
     def fairly_drawn(
         self, rng: random.Random, reference: Reference | None = None
     ) -> tuple[float, PricedPicks]:
-        """A random item, likelier the lower its charge. Of several questions' draws, take the lowest."""
+        """Draws a cost and an item, favouring low charges. Of several draws, take the lowest cost."""
         if self.price is None:
             return rng.random(), self.any(rng)
         luck = np.random.default_rng(rng.getrandbits(32)).gumbel(-np.log(len(self._sets)), 1, len(self._sets))
-        costs = self._charges + self._charge_for(reference) - _SPREAD * luck
-        return float(costs.min()), self._pick(int(costs.argmin()), reference)
+        costs = self._charges + self._charge_reference(reference) - _SPREAD * luck
+        return float(costs.min()), self._price_row(int(costs.argmin()), reference)
 
     def leads(self, picks: Picks, reference: Reference | None = None) -> tuple[float, ...]:
-        """Empty where shortcuts are allowed. They are stored, so they are rounded here, once."""
+        """There are none where shortcuts are allowed. They are stored, so they are rounded here, once."""
         if not self.pool.guesses:
             return ()
-        leads = np.append(self._leads(np.array([picks]))[0], self._anchor_lead(reference))
+        leads = np.append(self._compute_leads(np.array([picks]))[0], self._compute_anchor_lead(reference))
         return tuple(leads.round(3).tolist())
 
     def kept(self, picks: Picks, reference: Reference | None = None) -> KeptItem:
@@ -235,63 +164,70 @@ class ItemChoices:
 
     @cached_property
     def _sets(self) -> Sets:
-        """A row for every item, or for a sample where there are very many."""
-        size, rng = len(self.pool.distractors), random.Random(self.question.answer)
+        """The array has a row for every item, or for a sample where there are very many."""
+        size = len(self.pool.distractors)
         if self.pool.families:
             sets = (picks for family in self.pool.families for picks in combinations(family, self.slots))
-            return np.array([picks for picks in dict.fromkeys(sets) if self._fill(picks)])
+            return np.array([picks for picks in dict.fromkeys(sets) if self._fill_slots(picks)])
         if comb(size, self.slots) > _MOST_SETS:
-            return np.array(sorted({self._drawn(rng) for _ in range(_MOST_SETS)}))
-        every = _combinations(size, self.slots)
+            rng = random.Random(self.question.answer)
+            return np.array(sorted({self._draw_picks(rng) for _ in range(_MOST_SETS)}))
+        every = _list_combinations(size, self.slots)
         for first, second in self.pool.alike:
             every = every[(every != first).all(axis=1) | (every != second).all(axis=1)]
-        return every[[bool(self._fill(row)) for row in every.tolist()]] if self.limits else every
+        return every[[bool(self._fill_slots(row)) for row in every.tolist()]] if self.limits else every
 
     @cached_property
     def _charges(self) -> Floats:
         if self.price is None:
             return np.zeros(len(self._sets))
-        charges: Floats = self._leads(self._sets) @ self.price.leads[:-1]
+        charges: Floats = self._compute_leads(self._sets) @ self.price.leads[:-1]
         return charges.round(DECIMALS)
 
     @cached_property
     def _least_charge(self) -> float:
         return float(self._charges.min())
 
-    def _charge_for(self, reference: Reference | None) -> float:
-        return float(self.price.leads[-1]) * self._anchor_lead(reference) if self.price else 0.0
+    def _charge_reference(self, reference: Reference | None) -> float:
+        return float(self.price.leads[-1]) * self._compute_anchor_lead(reference) if self.price else 0.0
 
-    def _anchor_lead(self, reference: Reference | None) -> float:
-        return anchor_lead(reference, type_of(self.question).at_anchor / (self.slots + 1))
+    def _compute_anchor_lead(self, reference: Reference | None) -> float:
+        """The last of an item's leads is for a solver that answers about the anchor's own scenario.
 
-    def _leads(self, sets: Sets) -> Floats:
+        If every kept item took a step, a solver could rule that scenario's option out.
+        """
+        fair_share = type_of(self.question).at_anchor / (self.slots + 1)
+        return _ANCHOR_WEIGHT * ((reference.steps == 0) - fair_share) if reference else 0.0
+
+    def _compute_leads(self, sets: Sets) -> Floats:
         with_answer = np.hstack([np.full((len(sets), 1), ANSWER), sets])
         return leads_of(self.options, self.pool.guesses, self.price, with_answer)
 
-    def _pick(self, row: int, reference: Reference | None) -> PricedPicks:
-        charge = float(self._charges[row]) + self._charge_for(reference)
+    def _price_row(self, row: int, reference: Reference | None) -> PricedPicks:
+        charge = float(self._charges[row]) + self._charge_reference(reference)
         return PricedPicks(tuple(self._sets[row].tolist()), charge)
 
-    def _drawn(self, rng: random.Random) -> Picks:
-        family = rng.choice(self._families(self.slots)) if self.pool.families else self._everything
-        return self._fill(shuffled(family, rng)) or self._fill(family)
+    def _draw_picks(self, rng: random.Random) -> Picks:
+        family = rng.choice(self._list_families(self.slots)) if self.pool.families else self._everything
+        return self._fill_slots(shuffled(family, rng)) or self._fill_slots(family)
 
     @property
     def _everything(self) -> range:
         return range(len(self.pool.distractors))
 
-    def _families(self, count: int) -> list[Sequence[int]]:
-        """Those that can give so many distractors."""
+    def _list_families(self, count: int) -> list[Sequence[int]]:
+        """Lists the families that can give so many distractors."""
         families: Iterable[Sequence[int]] = self.pool.families or [self._everything]
-        return [family for family in families if len(self._taken(family, count)) == count]
+        return [family for family in families if len(self._take_compatible(family, count)) == count]
 
-    def _fill(self, preferred: Iterable[int]) -> Picks:
-        """The first that may go together, sorted. Empty if they are too few."""
-        picks = self._taken(preferred, self.slots)
+    def _fill_slots(self, preferred: Iterable[int]) -> Picks:
+        """Takes the first distractors that may go together, sorted, or none if they are too few."""
+        picks = self._take_compatible(preferred, self.slots)
         return tuple(sorted(picks)) if len(picks) == self.slots else ()
 
-    def _taken(self, preferred: Iterable[int], count: int) -> list[int]:
-        room, alike, picks = kind_room(self.limits, count), self.pool.alike, list[int]()
+    def _take_compatible(self, preferred: Iterable[int], count: int) -> list[int]:
+        room, alike = kind_room(self.limits, count), self.pool.alike
+        picks: list[int] = []
         for at in preferred:
             if len(picks) == count:
                 break
@@ -302,6 +238,66 @@ class ItemChoices:
         return picks
 
 
+class Balance:
+    """Each type of question has prices of its own."""
+
+    def __init__(self) -> None:
+        self._totals: dict[str, _TypeTotals] = defaultdict(_TypeTotals)
+        self.prices = NO_PRICES
+
+    def add(self, items: Iterable[KeptItem]) -> None:
+        for item in items:
+            if item.leads:
+                self._totals[item.type].add(item)
+        self.prices = {kind: totals.price() for kind, totals in self._totals.items()}
+
+
+@dataclass
+class _TypeTotals:
+    items: int = 0
+    leads: Floats = field(default_factory=lambda: np.zeros(1))
+    # For each word, how much more often than by chance it was in the answer, and that count's variance.
+    words: Floats = field(default_factory=lambda: np.zeros(_WORD_BUCKETS))
+    variances: Floats = field(default_factory=lambda: np.full(_WORD_BUCKETS, _WORD_SMOOTHING))
+
+    def add(self, item: KeptItem) -> None:
+        self.items += 1
+        self.leads = self.leads + np.array(item.leads)
+        buckets = _hash_claims(item.options)
+        seen, counts = np.unique([word for option in buckets for word in set(option)], return_counts=True)
+        shares = counts / len(buckets)
+        self.words[buckets[item.answer]] += 1
+        self.words[seen] -= shares
+        self.variances[seen] += shares * (1 - shares)
+
+    def price(self) -> Price:
+        excess = np.sign(self.leads) * (np.abs(self.leads) - _LUCK * self.items**0.5).clip(0)
+        return Price(_GAIN * excess / (self.items + _ITEMS_ASSUMED) ** 0.5, self.words / self.variances)
+
+
+def leads_of(options: Options, guesses: Sequence[float], price: Price | None, sets: Sets) -> Floats:
+    """Gives a row for each set, whose first option is the answer. Under a shuffled key, leads average 0."""
+    learned = [price.words[row].sum() for row in _hash_claims(options)] if price else [0] * len(guesses)
+    guessed = (np.array(scores)[sets] for scores in (guesses, learned))
+    values = np.stack([*(measure(options, sets) for measure in MEASURES), *guessed], axis=1)
+    extremes = (rule_credits(sign * values)[..., 0] - 1 / sets.shape[1] for sign in (1, -1))
+    ranks = sum(np.sign(values - values[..., [at]]) for at in range(sets.shape[1])) / sets.shape[1]
+    bands = (ranks[:, :, None] > _RANKS[:-1]) & (ranks[:, :, None] < _RANKS[1:])
+    above = values[:, _CUT, None] > _THRESHOLDS
+    marks = np.hstack([flags.reshape(len(sets), -1, sets.shape[1]) for flags in (bands, above)])
+    every = [*extremes, ranks[..., 0] / 2, marks[..., 0] - marks.mean(axis=2)]
+    return np.hstack([*every, _WORDS_WEIGHT * ranks[:, -1:, 0]])
+
+
+def _hash_claims(options: Options) -> list[list[int]]:
+    return [list(map(_hash_word, words)) for words in options.claims]
+
+
+@lru_cache(maxsize=50_000)
+def _hash_word(word: str) -> int:
+    return zlib.crc32(word.encode()) % _WORD_BUCKETS
+
+
 @lru_cache
-def _combinations(size: int, count: int) -> Sets:
+def _list_combinations(size: int, count: int) -> Sets:
     return np.array(list(combinations(range(size), count)))

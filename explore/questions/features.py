@@ -35,16 +35,7 @@ class StoryWords:
     @classmethod
     def of(cls, story: Story) -> "StoryWords":
         names = frozenset(word for character in characters_of(story) for word in roots(character.name))
-        return cls(names, tuple(meaningful(each.words()) - names for each in story.scenarios))
-
-
-def parts_of(texts: Sequence[str]) -> list[tuple[str, ...]]:
-    """Each option's states, if it is a change or a sequence."""
-    changes = [match[1] if (match := _CHANGE.fullmatch(each)) else "" for each in texts]
-    return [
-        _cut(change, changes) if change else tuple(_ARROW.split(text))
-        for text, change in zip(texts, changes, strict=True)
-    ]
+        return cls(names, tuple(meaningful(scenario.words()) - names for scenario in story.scenarios))
 
 
 class Options:
@@ -60,7 +51,7 @@ class Options:
         self.question, self.texts, self.story, self.anchor = question, texts, story, anchor
         self.words = [roots(text) for text in texts]
         self.state, self.scenarios, self.lead_in = read_question(question)
-        # The first that the question names. If only a later one has a number, it is taken to be one step on.
+        # The first scenario that is named. If only a later one has a number, it is taken to be one step on.
         self.scenario = next((n - at for at, n in enumerate(self.scenarios) if n is not None), None)
 
     @property
@@ -74,7 +65,7 @@ class Options:
     @cached_property
     def overlap(self) -> Floats:
         """The share of words and of word pairs that each two options have in common."""
-        shared = _in_common([{*words, *pairwise(words)} for words in self.words])
+        shared = _count_shared([{*words, *pairwise(words)} for words in self.words])
         sizes = shared.diagonal()
         shares: Floats = shared / np.maximum(1, sizes + sizes[:, None] - shared)
         np.fill_diagonal(shares, 0)
@@ -82,19 +73,19 @@ class Options:
 
     @cached_property
     def agreement(self) -> Floats:
-        """In how many places each two options have the same state."""
-        places = _in_common([list(enumerate(parts)) for parts in self.parts])
+        """The number of places in which each two options have the same state."""
+        places = _count_shared([list(enumerate(parts)) for parts in self.parts])
         np.fill_diagonal(places, 0)
         return places
 
     @cached_property
     def claims(self) -> list[list[str]]:
-        """Each word by itself, with the state that is asked about, and with the time it is claimed for."""
+        """Each option's words: alone, with the state asked about, and with the time they are claimed for."""
 
         @cache
         def claimed(part: str, at: int, parts: int) -> list[str]:
-            words = ["#name" if each in self.story.names else each for each in roots(part)]
-            ends = ["", *(f" {time}" for time in self._times(at, parts))]
+            words = ["#name" if word in self.story.names else word for word in roots(part)]
+            ends = ["", *(f" {time}" for time in self._name_times(at, parts))]
             return [
                 f"{word}{state}{end}" for state in ("", f" {self.state}") for end in ends for word in words
             ]
@@ -104,8 +95,8 @@ class Options:
             for parts in self.parts
         ]
 
-    def _times(self, at: int, parts: int) -> tuple[int | str, ...]:
-        """The number of the scenario that an option's part is about, or else what the lead-in tells of it."""
+    def _name_times(self, at: int, parts: int) -> tuple[int | str, ...]:
+        """Gives the number of the scenario that a part is about, or else what the lead-in tells of it."""
         if len(self.scenarios) == parts and (number := self.scenarios[at]) is not None:
             return (number,)
         if not self.lead_in:
@@ -133,27 +124,27 @@ Measure = Callable[[Options, Sets], Floats]
 
 
 def length(options: Options, sets: Sets) -> Floats:
-    return _each([len(text) for text in options.texts], sets)
+    return _lay_out([len(text) for text in options.texts], sets)
 
 
 def word_count(options: Options, sets: Sets) -> Floats:
-    return _each([len(words) for words in options.words], sets)
+    return _lay_out([len(words) for words in options.words], sets)
 
 
 def names(options: Options, sets: Sets) -> Floats:
-    return _each([sum(word in options.story.names for word in words) for words in options.words], sets)
+    return _lay_out([sum(word in options.story.names for word in words) for words in options.words], sets)
 
 
 def closeness(options: Options, sets: Sets) -> Floats:
-    return np.asarray(_pairs(options.overlap, sets).sum(axis=2))
+    return np.asarray(_lay_out_pairs(options.overlap, sets).sum(axis=2))
 
 
 def twin(options: Options, sets: Sets) -> Floats:
-    return np.asarray(_pairs(options.overlap, sets).max(axis=2))
+    return np.asarray(_lay_out_pairs(options.overlap, sets).max(axis=2))
 
 
 def consensus(options: Options, sets: Sets) -> Floats:
-    return np.asarray(_pairs(options.agreement, sets).sum(axis=2))
+    return np.asarray(_lay_out_pairs(options.agreement, sets).sum(axis=2))
 
 
 def beside_the_centre(options: Options, sets: Sets) -> Floats:
@@ -166,12 +157,12 @@ def beside_the_centre(options: Options, sets: Sets) -> Floats:
 
 def echo(options: Options, sets: Sets) -> Floats:
     asked = set(roots(options.question)) - options.story.names
-    return _each([len(asked.intersection(words)) for words in options.words], sets)
+    return _lay_out([len(asked.intersection(words)) for words in options.words], sets)
 
 
 def asked_name(options: Options, sets: Sets) -> Floats:
     asked = options.story.names.intersection(roots(options.question))
-    return _each([len(asked.intersection(words)) for words in options.words], sets)
+    return _lay_out([len(asked.intersection(words)) for words in options.words], sets)
 
 
 def chain(options: Options, sets: Sets) -> Floats:
@@ -179,40 +170,44 @@ def chain(options: Options, sets: Sets) -> Floats:
     pairs = [parts if len(parts) == 2 else None for parts in options.parts]
     if not any(pairs):
         return np.full(sets.shape, -1.0)
-    follows = _pairs(np.array([[bool(a and b and a[0] == b[1]) for b in pairs] for a in pairs], float), sets)
+    follows = _lay_out_pairs(
+        np.array([[bool(a and b and a[0] == b[1]) for b in pairs] for a in pairs], float), sets
+    )
     # The links before an option, up to one more than is asked for, which also ends a circle.
     steps = np.zeros(sets.shape)
     for _ in range(min(options.scenario or 0, sets.shape[1])):
         steps = (follows * (steps[:, None, :] + 1)).max(axis=2)
-    return np.where(_each(list(map(bool, pairs)), sets), steps == (options.scenario or 0) - 1, -1.0)
+    return np.where(_lay_out(list(map(bool, pairs)), sets), steps == (options.scenario or 0) - 1, -1.0)
 
 
 def share_in_story(options: Options, sets: Sets) -> Floats:
     story = frozenset[str]().union(*options.story.scenarios)
-    return _each([len(words & story) / max(1, len(words)) for words in options.paraphrases], sets)
+    return _lay_out([len(words & story) / max(1, len(words)) for words in options.paraphrases], sets)
 
 
 def count_in_story(options: Options, sets: Sets) -> Floats:
     story = frozenset[str]().union(*options.story.scenarios)
-    return _each([len(words & story) for words in options.paraphrases], sets)
+    return _lay_out([len(words & story) for words in options.paraphrases], sets)
 
 
 def in_one_scenario(options: Options, sets: Sets) -> Floats:
     """A text that the story does not tell in one place is seldom asked about."""
-    return _each([sum(map(max, parts)) / len(parts) for parts in options.told], sets)
+    return _lay_out([sum(map(max, parts)) / len(parts) for parts in options.told], sets)
 
 
 def place_in_story(options: Options, sets: Sets) -> Floats:
-    return _each([sum(part.index(max(part)) for part in parts) / len(parts) for parts in options.told], sets)
+    return _lay_out(
+        [sum(part.index(max(part)) for part in parts) / len(parts) for parts in options.told], sets
+    )
 
 
 def told_in_turn(options: Options, sets: Sets) -> Floats:
-    """For a change. To match a whole sequence with the story is no shortcut: it is what the question asks."""
+    """Only a change counts. To match a whole sequence with the story is no shortcut, but the task itself."""
 
     def fit(before: list[float], after: list[float]) -> float:
         return max(map(float.__add__, before, after[1:]), default=0)
 
-    return _each([fit(*parts) if len(parts) == 2 else 0 for parts in options.told], sets)
+    return _lay_out([fit(*parts) if len(parts) == 2 else 0 for parts in options.told], sets)
 
 
 def told_at_the_anchor(options: Options, sets: Sets) -> Floats:
@@ -220,7 +215,7 @@ def told_at_the_anchor(options: Options, sets: Sets) -> Floats:
     if options.anchor is None:
         return np.zeros(sets.shape)
     place = options.lead_in.place if options.lead_in else 0
-    return _each([parts[min(place, len(parts) - 1)][options.anchor - 1] for parts in options.told], sets)
+    return _lay_out([parts[min(place, len(parts) - 1)][options.anchor - 1] for parts in options.told], sets)
 
 
 OF_OPTIONS = (length, word_count, names, closeness, twin, consensus, beside_the_centre)
@@ -229,20 +224,29 @@ WITH_STORY = (share_in_story, count_in_story, in_one_scenario, place_in_story, t
 MEASURES: tuple[Measure, ...] = (*OF_OPTIONS, *WITH_QUESTION, *WITH_STORY)
 
 
+def parts_of(texts: Sequence[str]) -> list[tuple[str, ...]]:
+    """Cuts each option into its states, if it is a change or a sequence."""
+    changes = [match[1] if (match := _CHANGE.fullmatch(text)) else "" for text in texts]
+    return [
+        _cut_change(change, changes) if change else tuple(_ARROW.split(text))
+        for text, change in zip(texts, changes, strict=True)
+    ]
+
+
 def placed_words(parts: Sequence[str]) -> set[tuple[int, str]]:
-    """Which meaningful words an option has in which of its parts."""
+    """Gives an option's meaningful words, each with the index of its part."""
     return {(at, word) for at, part in enumerate(parts) for word in meaningful(part)} or {(0, str(parts))}
 
 
 def rule_credits(scores: Floats) -> Floats:
-    """Each option's share of being picked as the highest. A solver that cannot tell is exactly at chance."""
+    """Gives each option's chance of being picked as the highest. Ties share it evenly."""
     is_top = scores >= scores.max(axis=-1, keepdims=True) - _TIE
     shares: Floats = is_top / is_top.sum(axis=-1, keepdims=True)
     return shares
 
 
-def _in_common(groups: Sequence[Iterable[Hashable]]) -> Floats:
-    """How many members each two groups share."""
+def _count_shared(groups: Sequence[Iterable[Hashable]]) -> Floats:
+    """Counts the members that each two groups share."""
     columns: dict[Hashable, int] = {}
     rows = [[columns.setdefault(member, len(columns)) for member in group] for group in groups]
     has = np.zeros((len(rows), len(columns)))
@@ -250,15 +254,15 @@ def _in_common(groups: Sequence[Iterable[Hashable]]) -> Floats:
     return has @ has.T
 
 
-def _each(values: Sequence[float], sets: Sets) -> Floats:
+def _lay_out(values: Sequence[float], sets: Sets) -> Floats:
     return np.array(values, float)[sets]
 
 
-def _pairs(table: Floats, sets: Sets) -> Floats:
+def _lay_out_pairs(table: Floats, sets: Sets) -> Floats:
     return table[sets[:, :, None], sets[:, None, :]]
 
 
-def _cut(change: str, changes: Sequence[str]) -> tuple[str, ...]:
+def _cut_change(change: str, changes: Sequence[str]) -> tuple[str, ...]:
     """A state can hold "to" as well. The likeliest cut leaves states that other options start or end with."""
     rest = [other for other in changes if other != change]
 

@@ -1,9 +1,4 @@
-"""A question and a distractor, of whatever type.
-
-Rules over an item's options: which may go together, and where the answer stands.
-
-Keeps an item's options readable and in the grammar of its answer, so that none stands out.
-"""
+"""Questions and distractors of whatever type, and the rules of placing and grammar that hide the answer."""
 
 import random
 import re
@@ -20,7 +15,7 @@ from explore.stories.story import STATES, Sketch, State, Story
 
 LETTERS = string.ascii_lowercase
 
-# Those about stories that `explore worlds` builds.
+# The types of question about the stories that `explore worlds` builds.
 WorldType = Literal["container", "room", "object_state", "topic", "fact", "memory"]
 WORLD_TYPES: tuple[str, ...] = get_args(WorldType)
 
@@ -42,97 +37,11 @@ Kind = Literal[
     "given",
     "other_question",
 ]
+_KINDS: tuple[Kind, ...] = get_args(Kind)
 
 # An option before it is worded: one state, reason or influence; two states for a change, and none for
 # "No"; or the states of a sequence. Options are compared part by part.
 Parts = tuple[str, ...]
-
-
-def as_sequence(parts: Parts) -> str:
-    return " -> ".join(parts)
-
-
-@dataclass(frozen=True)
-class Question:
-    """`scenario` counts from 1. A change has the scenario it leads to; a whole sequence has none.
-
-    `parts` are the answer's, and `word` makes an option's text of parts. `span` is the number of steps
-    between scenarios that a change covers. DynToM itself asks only about one step.
-    """
-
-    id: str
-    type: str
-    state: State
-    scenario: int | None
-    text: str
-    parts: Parts
-    word: Callable[[Parts], str] = field(default=as_sequence, repr=False)
-    span: int = 1
-
-    @cached_property
-    def answer(self) -> str:
-        return self.word(self.parts)
-
-    @property
-    def at(self) -> int:
-        """The scenario's index in the sketch."""
-        return (self.scenario or 1) - 1
-
-    @property
-    def others(self) -> list[State]:
-        """The states that it does not ask about."""
-        return [state for state in STATES if state != self.state]
-
-
-@dataclass(frozen=True)
-class Claim:
-    """Something that an option says of some scenarios, by their indexes. With none, it is of the whole story.
-
-    The statement names no scenario, so that it can be put to others too.
-    """
-
-    statement: str
-    scenarios: range = range(0)
-
-
-def state_claim(character: str, state: State, text: str, at: int) -> Claim:
-    return Claim(f"In this scenario, the {state} of {character} is: {text}", range(at, at + 1))
-
-
-class Distractor(msgspec.Struct, frozen=True):
-    """Only runs of the first search method have a `bracket`. A repair swaps within one where it can."""
-
-    text: str
-    kind: Kind
-    bracket: int = 0
-
-
-def question_id(name: str) -> str:
-    """`Type A What 1` is `type_a_what_1`."""
-    match = _ID.fullmatch(plain_key(name))
-    return f"type_{match[1]}_{match[2]}_{match[3]}" if match else name.strip()
-
-
-def sketch_of(story: Story) -> Sketch:
-    if story.sketch is None:
-        raise ValueError(f"{story.id} has no sketch")
-    return story.sketch
-
-
-_KINDS: tuple[Kind, ...] = get_args(Kind)
-
-
-def kind_room(limits: Mapping[Kind, float], slots: int) -> dict[Kind, int]:
-    """The most distractors of each kind in an item. `limits` are shares."""
-    return dict.fromkeys(_KINDS, slots) | {kind: int(share * slots) for kind, share in limits.items()}
-
-
-def spread_places(option_counts: Sequence[int], rng: random.Random) -> list[int]:
-    """A place in each list of options. Each is uniform by itself, and together they are spread evenly."""
-    offset, count = rng.random(), len(option_counts)
-    turns = rng.sample(range(count), count)
-    return [int((turn + offset) / count * size) for turn, size in zip(turns, option_counts, strict=True)]
-
 
 # "Offers help" and "Gently probes", but not "Discuss", "Focus" or "Apply insights".
 _THIRD_PERSON = r"(?:\w+[^p]ly )?[\w-]+[^su\W]s\b"
@@ -151,13 +60,96 @@ _SHORT_CLAUSE = re.compile(
 )
 
 
+def _word_sequence(parts: Parts) -> str:
+    return " -> ".join(parts)
+
+
+@dataclass(frozen=True)
+class Question:
+    """`scenario` counts from 1. A change has the scenario it leads to; a whole sequence has none.
+
+    `parts` are the answer's, and `word` makes an option's text of parts. `span` is the number of steps
+    between scenarios that a change covers. DynToM itself asks only about one step.
+    """
+
+    id: str
+    type: str
+    state: State
+    scenario: int | None
+    text: str
+    parts: Parts
+    word: Callable[[Parts], str] = field(default=_word_sequence, repr=False)
+    span: int = 1
+
+    @cached_property
+    def answer(self) -> str:
+        return self.word(self.parts)
+
+    @property
+    def at(self) -> int:
+        """The scenario's index in the sketch."""
+        return (self.scenario or 1) - 1
+
+    @property
+    def others(self) -> list[State]:
+        """The states that the question does not ask about."""
+        return [state for state in STATES if state != self.state]
+
+
+@dataclass(frozen=True)
+class Claim:
+    """Something that an option says of some scenarios, by their indexes. With none, it is of the whole story.
+
+    The statement names no scenario, so that it can be put to others too.
+    """
+
+    statement: str
+    scenarios: range = range(0)
+
+
+class Distractor(msgspec.Struct, frozen=True):
+    """Only runs of the first search method have a `bracket`. A repair swaps within one where it can."""
+
+    text: str
+    kind: Kind
+    bracket: int = 0
+
+
+def state_claim(character: str, state: State, text: str, at: int) -> Claim:
+    return Claim(f"In this scenario, the {state} of {character} is: {text}", range(at, at + 1))
+
+
+def question_id(name: str) -> str:
+    """`Type A What 1` is `type_a_what_1`."""
+    match = _ID.fullmatch(plain_key(name))
+    return f"type_{match[1]}_{match[2]}_{match[3]}" if match else name.strip()
+
+
+def sketch_of(story: Story) -> Sketch:
+    if story.sketch is None:
+        raise ValueError(f"{story.id} has no sketch")
+    return story.sketch
+
+
+def kind_room(limits: Mapping[Kind, float], slots: int) -> dict[Kind, int]:
+    """Gives the most distractors of each kind that an item may have. `limits` are shares."""
+    return dict.fromkeys(_KINDS, slots) | {kind: int(share * slots) for kind, share in limits.items()}
+
+
+def spread_places(option_counts: Sequence[int], rng: random.Random) -> list[int]:
+    """Draws a place in each list of options. Each is uniform, and together they are spread evenly."""
+    offset, count = rng.random(), len(option_counts)
+    turns = rng.sample(range(count), count)
+    return [int((turn + offset) / count * size) for turn, size in zip(turns, option_counts, strict=True)]
+
+
 def is_fragment(state: State, text: str) -> bool:
     """A belief such as "Personal issues" says nothing of whom or what, and so fits many scenarios."""
     return state == "belief" and len(text.split()) <= 3 and not _SHORT_CLAUSE.fullmatch(text)
 
 
 def have_one_form(state: State, first: str, second: str) -> bool:
-    """Of two values of that state. "Offer help" and "Offers help" do not, nor do "Relief" and "Anxious"."""
+    """Two values of a state may differ in form, as "Offer help" and "Offers help", or "Relief" and "Sad"."""
     return all(
         bool(re.match(opening, first.lower())) == bool(re.match(opening, second.lower()))
         for opening in _OPENINGS.get(state, ())
@@ -165,7 +157,7 @@ def have_one_form(state: State, first: str, second: str) -> bool:
 
 
 def styled_like(answer: str, text: str, names: Collection[str]) -> str:
-    """With the answer's capital and final full stop, or without them. A name keeps its capital."""
+    """Gives the text the answer's capital and final full stop, or their lack. A name keeps its capital."""
     first = re.split(r"\W", text)[0]
     if answer[:1].isupper():
         text = text[:1].upper() + text[1:]

@@ -20,14 +20,14 @@ AnchorKind = Literal["quote", "state", "first", "last"]
 # More steps only make a question long.
 MOST_STEPS = 2
 WORDINGS = 3
-# In one scenario, of quotes and of firsts and lasts.
+# One scenario has at most so many quotes, and so many firsts and lasts.
 _MOST_QUOTES, _MOST_ENDS = 3, 2
 _WORDS_IN_A_QUOTE, _WORDS_IN_A_STATE = range(5, 15), range(3, 17)
 _FEWEST_MEANINGFUL_WORDS = 2
 # The shares of a state's meaningful words that its own scenario must have, and that no other may reach.
 _TOLD, _TOLD_ELSEWHERE = 0.6, 0.4
 _TITLES = "".join(
-    rf"(?<!\b{each}\.)" for each in ("[A-Z]", "Mr", "Mrs", "Ms", "Dr", "Prof", "St", "Jr", "Sr")
+    rf"(?<!\b{title}\.)" for title in ("[A-Z]", "Mr", "Mrs", "Ms", "Dr", "Prof", "St", "Jr", "Sr")
 )
 _SENTENCE = re.compile(rf"{_TITLES}(?<!\.\.)(?<=[.!?])\s+(?=[A-Z])")
 _ASIDE = re.compile(r"[(\[*]")
@@ -98,25 +98,20 @@ class Reference(msgspec.Struct, frozen=True):
         return _LEAD_INS[wording][self.steps].format(which=which, clause=self.anchor.clause)
 
 
-def reference_to(scenarios: Sequence[int], anchor: Anchor) -> Reference | None:
-    """To the nearest of the scenarios that a question names, if that is near enough."""
-    steps = min((scenario - anchor.scenario for scenario in scenarios), key=abs, default=None)
-    return Reference(anchor, steps) if steps is not None and abs(steps) <= MOST_STEPS else None
-
-
 def anchors_of(story: Story, paraphrases: ParaphraseFilter) -> list[Anchor]:
-    """They depend on the story alone."""
-    rng, found = stream(0, story.text_hash(), "anchors"), list(_states(story, paraphrases))
-    for anchors, most in ((_quotes(story, paraphrases), _MOST_QUOTES), (_ends(story), _MOST_ENDS)):
+    """The anchors depend on the story alone, and on no seed."""
+    rng = stream(0, story.text_hash(), "anchors")
+    kept = list(_find_states(story, paraphrases))
+    for anchors, most in ((_find_quotes(story, paraphrases), _MOST_QUOTES), (_find_ends(story), _MOST_ENDS)):
         by_scenario = defaultdict(list)
         for anchor in shuffled(list(anchors), rng):
             by_scenario[anchor.scenario].append(anchor)
-        found += [anchor for anchors in by_scenario.values() for anchor in anchors[:most]]
-    return sorted(found, key=lambda anchor: (anchor.scenario, anchor.kind, anchor.clause))
+        kept += [anchor for anchors in by_scenario.values() for anchor in anchors[:most]]
+    return sorted(kept, key=lambda anchor: (anchor.scenario, anchor.kind, anchor.clause))
 
 
-def _quotes(story: Story, paraphrases: ParaphraseFilter) -> Iterator[Anchor]:
-    """Whole sentences, of which no other scenario has the words or a close likeness."""
+def _find_quotes(story: Story, paraphrases: ParaphraseFilter) -> Iterator[Anchor]:
+    """Yields whole sentences of which no other scenario has the words or a close likeness."""
     similarity = paraphrases.similarity
     said = [
         (number, turn.speaker, sentence)
@@ -138,13 +133,13 @@ def _quotes(story: Story, paraphrases: ParaphraseFilter) -> Iterator[Anchor]:
             yield Anchor("quote", number, f'{speaker} says, "{sentence}"')
 
 
-def _states(story: Story, paraphrases: ParaphraseFilter) -> Iterator[Anchor]:
-    """The main character's states that the story tells in their own scenario, and nowhere else."""
+def _find_states(story: Story, paraphrases: ParaphraseFilter) -> Iterator[Anchor]:
+    """Yields the main character's states that the story tells in their own scenario, and nowhere else."""
     name, places = short_name(story.main_character), range(len(story.scenarios))
     for state in STATES:
         track = paraphrases.sketch.tracks[state]
         for at in places:
-            if not (clause := _state_clause(name, state, track.long[at])):
+            if not (clause := _word_state(name, state, track.long[at])):
                 continue
             if paraphrases.share_told(clause, at) >= _TOLD and not any(
                 paraphrases.share_told(clause, other) >= _TOLD_ELSEWHERE
@@ -156,9 +151,11 @@ def _states(story: Story, paraphrases: ParaphraseFilter) -> Iterator[Anchor]:
                 yield Anchor("state", at + 1, clause, state)
 
 
-def _state_clause(name: str, state: State, long: str) -> str:
-    """Empty if the sketch does not have it as one short sentence about the character. A bare emotion will not
-    do, since the scenario may have that word for someone else."""
+def _word_state(name: str, state: State, long: str) -> str:
+    """The clause is empty unless the sketch has the state as one short sentence about the character.
+
+    A bare emotion will not do, since the scenario may have that word for someone else.
+    """
     rest = long.removeprefix(f"{name} ").removeprefix("now ").removesuffix(".")
     if not long.startswith(f"{name} ") or re.search(r'[.;:"]', rest) or _RELATIVE.search(rest):
         return ""
@@ -167,15 +164,15 @@ def _state_clause(name: str, state: State, long: str) -> str:
     return f"{name} {rest}." if len(rest.split()) in _WORDS_IN_A_STATE else ""
 
 
-def _ends(story: Story) -> Iterator[Anchor]:
-    """The first and the last of the scenarios in which a speaker does something, if only some do."""
+def _find_ends(story: Story) -> Iterator[Anchor]:
+    """Yields the first and the last scenario in which a speaker does something, if only some have it."""
     speakers = dict.fromkeys(turn.speaker for scenario in story.scenarios for turn in scenario.dialogue)
     first_names = [short_name(speaker) for speaker in speakers if _is_person(speaker)]
     # With running text, a narrator, or one speaker under two labels, a program cannot tell who says what.
     if len(set(first_names)) < len(speakers) or not all(scenario.dialogue for scenario in story.scenarios):
         return
     for speaker in speakers:
-        for clause, numbers in _doings(story.scenarios, speaker):
+        for clause, numbers in _list_doings(story.scenarios, speaker):
             if 1 < len(numbers) < len(story.scenarios):
                 yield Anchor("first", numbers[0], f"{speaker} {clause}")
                 yield Anchor("last", numbers[-1], f"{speaker} {clause}")
@@ -185,19 +182,19 @@ def _is_person(speaker: str) -> bool:
     return bool(_NAME.fullmatch(speaker)) and not _NOBODY.match(speaker)
 
 
-def _doings(scenarios: Sequence[Scenario], speaker: str) -> Iterator[tuple[str, list[int]]]:
-    """Each with the numbers of the scenarios that have it."""
+def _list_doings(scenarios: Sequence[Scenario], speaker: str) -> Iterator[tuple[str, list[int]]]:
+    """Yields what the speaker does, each with the numbers of the scenarios in which they do it."""
 
     def where(holds: Callable[[int], bool]) -> list[int]:
         return [at + 1 for at in range(len(scenarios)) if holds(at)]
 
-    lines = [" ".join(turn.line for turn in each.dialogue if turn.speaker == speaker) for each in scenarios]
+    lines = [" ".join(turn.line for turn in scene.dialogue if turn.speaker == speaker) for scene in scenarios]
     if any(map(_ASIDE.search, lines)):  # A stage direction is not speech, but readers may take it for some.
         return
     if (asking := where(lambda at: "?" in lines[at])) == where(lambda at: "?" in _TAG.sub("", lines[at])):
         yield "asks a question.", asking
     yield "opens the conversation.", where(lambda at: scenarios[at].dialogue[0].speaker == speaker)
-    by_word, by_root = defaultdict[str, list[int]](list), defaultdict[str, list[int]](list)
+    by_word, by_root = defaultdict(list), defaultdict(list)
     for number, line in enumerate(lines, 1):
         for word in dict.fromkeys(_LONG_WORD.findall(line)):
             by_word[word].append(number)

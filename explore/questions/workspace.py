@@ -1,7 +1,4 @@
-"""Makes a workspace from a corpus, and folders of questions from stories.
-
-Rebuilds a story's sketch from the answers to its published questions, since valid stories have none.
-"""
+"""Splits a corpus into a workspace, and writes folders of questions about stories."""
 
 import logging
 import random
@@ -27,7 +24,7 @@ from explore.questions.question_file import (
 from explore.questions.similarity import plain
 from explore.questions.types import questions_of
 from explore.stories import corpus
-from explore.stories.corpus import trial_folders
+from explore.stories.corpus import FolderTrial, trial_folders
 from explore.stories.dyntom import without_sketch
 from explore.stories.json_fields import Field, read_json
 from explore.stories.story import LINKS, STATES, ChoiceQuestion, Sketch, Story, Track
@@ -36,48 +33,13 @@ from explore.system.outputs import new_folder
 
 log = logging.getLogger(__name__)
 
-
-def with_recovered_sketch(story: Story, questions: Sequence[ChoiceQuestion]) -> Story | None:
-    """None unless every state, reason and influence is asked for. Its long wording is the short one."""
-    answers = {
-        plain(each.question): each.options[each.answer] for each in questions if each.answer is not None
-    }
-    marked = _marked_sketch(len(story.scenarios))
-    found = {
-        each.answer: answers.get(plain(each.text)) for each in questions_of(replace(story, sketch=marked))
-    }
-
-    def filled(marks: Sequence[str]) -> tuple[str, ...]:
-        return tuple(found[mark] or "" for mark in marks)
-
-    tracks = {
-        state: Track(filled(track.short), filled(track.short), filled(track.reasons))
-        for state, track in marked.tracks.items()
-    }
-    influences = {state: filled(marks) for state, marks in marked.influences.items()}
-    rows = (*influences.values(), *(each.short + each.reasons for each in tracks.values()))
-    return replace(story, sketch=Sketch(tracks, influences)) if all(map(all, rows)) else None
-
-
-def _marked_sketch(scenarios: int) -> Sketch:
-    """Each text names its own place, so a question's answer tells which place it asks about."""
-
-    def marks(name: str, count: int) -> tuple[str, ...]:
-        return tuple(f"{name} {at}" for at in range(count))
-
-    tracks = {
-        state: Track(marks(state, scenarios), (), marks(f"{state} reason", scenarios - 1)) for state in STATES
-    }
-    return Sketch(tracks, {state: marks(f"{state} influence", scenarios) for state in LINKS.values()})
-
-
 _HELD_OUT_SHARE = 0.05
-_REFERENCE = 3
+_REFERENCE_STORIES = 3
 
 
 @dataclass(frozen=True)
 class Sizes:
-    """How many stories to set aside; the rest are for training. None takes the default."""
+    """The number of stories to set aside for each use; the rest are for training. None takes the default."""
 
     valid: int | None = None
     test: int | None = None
@@ -91,7 +53,7 @@ class Written:
 
 
 @dataclass(frozen=True)
-class _Loaded:
+class _Member:
     story: Story
     content: Field
     questions: list[ChoiceQuestion]
@@ -101,25 +63,42 @@ class _Loaded:
         return all(entry.answer is not None for entry in self.questions)
 
 
+def split_corpus(source: Path, out: Path, sizes: Sizes, seed: int, limit: int | None) -> Written:
+    """Splits by story. Valid and test stories lose their sketch, and test answers go in a file apart."""
+    skipped: list[DataError] = []
+    with new_folder(out) as folder:
+        loaded = list(islice(_load_members(source, seed, skipped), limit))
+        if not loaded:
+            raise corpus.nothing_usable(source, skipped)
+        splits = _assign_splits(loaded, sizes, seed)
+        folders = trial_folders(member.story.id for member in loaded)
+        for name, members in splits.items():
+            (folder / name).mkdir()
+            for member in members:
+                _write_member(folder / name / folders[member.story.id], member)
+        write_json(folder / corpus.ANSWERS_FILE, _make_answer_key(splits["test"], folders))
+    return Written({name: len(members) for name, members in splits.items()}, skipped)
+
+
 def write_questions(
     stories: Path, out: Path, seed: int, limit: int | None, shortcut_proof: bool = False
 ) -> Written:
-    """Writes each story, less its sketch, with its questions. Of a workspace, takes `train/`.
+    """Writes each story, without its sketch, with its questions. From a workspace, it takes `train/`.
 
     If `out` is the folder that holds those stories, they only gain the question files that they lack.
     """
     skipped: list[DataError] = []
     counts = Counter[str]()
     trials = {trial.id: trial for trial in corpus.find_trials(stories, ["train"])}
-    homes = {name: each.file.parent for name, each in trials.items() if isinstance(each, corpus.FolderTrial)}
+    homes = {trial.id: trial.file.parent for trial in trials.values() if isinstance(trial, FolderTrial)}
     is_in_place = {home.parent.resolve() for home in homes.values()} == {out.resolve()}
     names = trial_folders(trials)
     with nullcontext(out) if is_in_place else new_folder(out) as folder:
-        index, balance = CorpusIndex(list(trials.values())) if shortcut_proof else None, Balance()
+        index, balance = CorpusIndex(list(trials.values())), Balance()
         for story in islice(corpus.sketched_stories(trials.values(), skipped), limit):
             questions = (
                 shortcut_proof_questions(story, index, seed, balance)
-                if index is not None
+                if shortcut_proof
                 else published_questions(story, seed)
             )
             if not questions:
@@ -137,15 +116,18 @@ def write_questions(
 
 
 def write_shortcut_proof_valid(workspace: Path, out: Path, seed: int, limit: int | None) -> int:
-    """Shortcut-proof questions about the valid stories, which no model trains on. Returns their number."""
-    index, balance, count = CorpusIndex(corpus.find_trials(workspace, ["train"])), Balance(), 0
+    """Writes shortcut-proof questions about the valid stories, which no model trains on, and counts them."""
+    index, balance = CorpusIndex(corpus.find_trials(workspace, ["train"])), Balance()
+    count = 0
     trials = corpus.find_trials(workspace / "valid")[:limit]
     names = trial_folders(trial.id for trial in trials)
     with new_folder(out) as folder:
         for trial in trials:
             story = corpus.load_story(trial)
             sketched = (
-                story if story.sketch else with_recovered_sketch(story, _questions(trial, story, None, seed))
+                story
+                if story.sketch
+                else with_recovered_sketch(story, _find_questions(trial, story, None, seed))
             )
             if sketched and (questions := shortcut_proof_questions(sketched, index, seed, balance)):
                 _write_trial(folder / names[story.id], trial.story(), questions)
@@ -153,16 +135,50 @@ def write_shortcut_proof_valid(workspace: Path, out: Path, seed: int, limit: int
     return count
 
 
+def with_recovered_sketch(story: Story, questions: Sequence[ChoiceQuestion]) -> Story | None:
+    """Rebuilds the sketch from the answers to the published questions, since valid stories have none.
+
+    The result is None unless every state, reason and influence is asked for. Long wordings repeat the short.
+    """
+    answers = {
+        plain(asked.question): asked.options[asked.answer] for asked in questions if asked.answer is not None
+    }
+    marked = _mark_sketch(len(story.scenarios))
+    about_marks = questions_of(replace(story, sketch=marked))
+    by_mark = {question.answer: answers.get(plain(question.text)) for question in about_marks}
+
+    def fill(marks: Sequence[str]) -> tuple[str, ...]:
+        return tuple(by_mark[mark] or "" for mark in marks)
+
+    tracks = {
+        state: Track(fill(track.short), fill(track.short), fill(track.reasons))
+        for state, track in marked.tracks.items()
+    }
+    influences = {state: fill(marks) for state, marks in marked.influences.items()}
+    rows = (*influences.values(), *(track.short + track.reasons for track in tracks.values()))
+    return replace(story, sketch=Sketch(tracks, influences)) if all(map(all, rows)) else None
+
+
+def _mark_sketch(scenarios: int) -> Sketch:
+    """Each text names its own place, so a question's answer tells which place it asks about."""
+
+    def marks(name: str, count: int) -> tuple[str, ...]:
+        return tuple(f"{name} {at}" for at in range(count))
+
+    tracks = {
+        state: Track(marks(state, scenarios), (), marks(f"{state} reason", scenarios - 1)) for state in STATES
+    }
+    return Sketch(tracks, {state: marks(f"{state} influence", scenarios) for state in LINKS.values()})
+
+
 def _add_missing(folder: Path, questions: list[ChoiceQuestion], rng: random.Random) -> bool:
-    """Whether it wrote a file. Where the user has one of the two, the other gets the same questions."""
+    """Returns whether it wrote a file. Where the user has one of the two, the other gets its questions."""
     present = {file.name.casefold() for file in folder.iterdir()}
     writers = {corpus.LETTERED_FILE: write_question_file, corpus.PLAIN_FILE: write_plain_question_file}
     if not (missing := [name for name in writers if name not in present]):
         return False
     try:
-        questions = (
-            load_questions(corpus.FolderTrial(folder.name, folder / corpus.STORY_FILE), rng) or questions
-        )
+        questions = load_questions(FolderTrial(folder.name, folder / corpus.STORY_FILE), rng) or questions
     except DataError as error:
         log.warning("Left as it is: %s", error)
         return False
@@ -178,40 +194,24 @@ def _write_trial(folder: Path, content: Field, questions: list[ChoiceQuestion]) 
     write_json(folder / corpus.LETTERED_FILE, write_question_file(questions))
 
 
-def split_corpus(source: Path, out: Path, sizes: Sizes, seed: int, limit: int | None) -> Written:
-    """Splits by story. Valid and test stories lose their sketch, and test answers go in a file apart."""
-    skipped: list[DataError] = []
-    with new_folder(out) as folder:
-        loaded = list(islice(_load(source, seed, skipped), limit))
-        if not loaded:
-            raise corpus.nothing_usable(source, skipped)
-        splits, folders = _assign(loaded, sizes, seed), trial_folders(member.story.id for member in loaded)
-        for name, members in splits.items():
-            (folder / name).mkdir()
-            for member in members:
-                _write_member(folder / name / folders[member.story.id], member)
-        write_json(folder / corpus.ANSWERS_FILE, _answer_key(splits["test"], folders))
-    return Written({name: len(members) for name, members in splits.items()}, skipped)
-
-
-def _load(source: Path, seed: int, skipped: list[DataError]) -> Iterator[_Loaded]:
+def _load_members(source: Path, seed: int, skipped: list[DataError]) -> Iterator[_Member]:
     key_file = source / corpus.ANSWERS_FILE
     key = read_json(key_file) if key_file.is_file() else None
     first_with_text: dict[str, str] = {}
     for trial in corpus.find_trials(source):
         try:
             story = corpus.load_story(trial)
-            questions = _questions(trial, story, key.find(trial.id) if key else None, seed)
+            questions = _find_questions(trial, story, key.find(trial.id) if key else None, seed)
             first = first_with_text.setdefault(story.text_hash(), story.id)
             if first != story.id:
                 raise trial.story().error(f"is a copy of {first}, and copies could land in different splits")
-            yield _Loaded(story, trial.story(), questions)
+            yield _Member(story, trial.story(), questions)
         except DataError as error:
             skip(error, skipped)
 
 
-def _questions(trial: corpus.Trial, story: Story, key: Field | None, seed: int) -> list[ChoiceQuestion]:
-    """The published questions where the corpus has them, so that scores compare with other people's."""
+def _find_questions(trial: corpus.Trial, story: Story, key: Field | None, seed: int) -> list[ChoiceQuestion]:
+    """Prefers the corpus's published questions, so that scores compare with other people's."""
     questions = load_questions(trial, stream(seed, story.id, "sheet"), key)
     if questions is None:
         if story.sketch is None:
@@ -222,26 +222,28 @@ def _questions(trial: corpus.Trial, story: Story, key: Field | None, seed: int) 
     return questions
 
 
-def _assign(loaded: list[_Loaded], sizes: Sizes, seed: int) -> dict[str, list[_Loaded]]:
+def _assign_splits(loaded: list[_Member], sizes: Sizes, seed: int) -> dict[str, list[_Member]]:
     # Each story draws its own rank, so a corpus that gains or loses a story splits almost the same way.
-    ranked = sorted(loaded, key=lambda each: stream(seed, each.story.id, "split").random())
+    ranked = sorted(loaded, key=lambda member: stream(seed, member.story.id, "split").random())
     share = max(1, round(_HELD_OUT_SHARE * len(loaded)))
     wanted = {
         "test": share if sizes.test is None else sizes.test,
         "valid": share if sizes.valid is None else sizes.valid,
-        "reference": min(_REFERENCE, len(loaded) // 8) if sizes.reference is None else sizes.reference,
+        "reference": min(_REFERENCE_STORIES, len(loaded) // 8)
+        if sizes.reference is None
+        else sizes.reference,
     }
-    splits: dict[str, list[_Loaded]] = {name: [] for name in corpus.SPLITS}
+    splits: dict[str, list[_Member]] = {name: [] for name in corpus.SPLITS}
     # A story with no sketch cannot be trained on, and one with no answers cannot be validated on.
-    for each in sorted(ranked, key=lambda each: (each.answered, each.story.sketch is not None)):
+    for member in sorted(ranked, key=lambda member: (member.answered, member.story.sketch is not None)):
         room = [name for name in wanted if len(splits[name]) < wanted[name]]
-        if not each.answered:
+        if not member.answered:
             name = "test"
-        elif each.story.sketch is None:
+        elif member.story.sketch is None:
             name = min(("test", "valid"), key=lambda name: len(splits[name]) - wanted[name])
         else:
             name = room[0] if room else "train"
-        splits[name].append(each)
+        splits[name].append(member)
     if not splits["train"]:
         raise ExploreError(
             f"None of the {len(loaded)} stories is left for training, which needs stories with a sketch. "
@@ -250,7 +252,7 @@ def _assign(loaded: list[_Loaded], sizes: Sizes, seed: int) -> dict[str, list[_L
     return splits
 
 
-def _write_member(folder: Path, member: _Loaded) -> None:
+def _write_member(folder: Path, member: _Member) -> None:
     split = folder.parent
     if split.name == "valid":
         _write_trial(folder, member.content, member.questions)
@@ -262,7 +264,7 @@ def _write_member(folder: Path, member: _Loaded) -> None:
         write_json(folder / corpus.PLAIN_FILE, write_plain_question_file(member.questions))
 
 
-def _answer_key(members: list[_Loaded], folders: dict[str, str]) -> dict[str, dict[str, str]]:
+def _make_answer_key(members: list[_Member], folders: dict[str, str]) -> dict[str, dict[str, str]]:
     return {
         folders[member.story.id]: {
             entry.id: LETTERS[entry.answer] for entry in member.questions if entry.answer is not None

@@ -24,8 +24,8 @@ def kept_by(odds, balanced, mark=lambda answer: answer):
     rng, balance, kept = random.Random(0), Balance(), []
     for _ in range(150):
         rivals = [choices(rng, balance.prices.get("type_a_what"), mark) for _ in range(4)]
-        found = [(*each.hardest(np.array(odds(each.options.texts))), each) for each in rivals]
-        _, pick, best = min(found, key=lambda each: each[0] + each[1].charge)
+        hardest = [(*rival.hardest(np.array(odds(rival.options.texts))), rival) for rival in rivals]
+        _, pick, best = min(hardest, key=lambda row: row[0] + row[1].charge)
         kept.append(best.kept(pick.picks))
         if balanced:
             balance.add(kept[-1:])
@@ -35,7 +35,7 @@ def kept_by(odds, balanced, mark=lambda answer: answer):
 @pytest.mark.slow
 def test_a_targets_taste_for_long_options_does_not_mark_the_answer():
     def shortest(balanced):
-        items = kept_by(lambda texts: [len(each) / len(texts[-1]) for each in texts[:-1]], balanced)
+        items = kept_by(lambda texts: [len(text) / len(texts[-1]) for text in texts[:-1]], balanced)
         return fmean(min(texts[::-1], key=len) == texts[0] for texts in items)
 
     assert shortest(balanced=False) > 0.9
@@ -45,7 +45,7 @@ def test_a_targets_taste_for_long_options_does_not_mark_the_answer():
 def test_a_word_that_marks_the_answer_is_learned():
     balance, rng = Balance(), random.Random(0)
     marked = [choices(rng, None, lambda answer: f"{answer} indeed") for _ in range(10)]
-    balance.add(each.kept((0, 1, 2)) for each in marked)
+    balance.add(item.kept((0, 1, 2)) for item in marked)
     price = balance.prices["type_a_what"]
 
     def leads(*texts):
@@ -64,8 +64,8 @@ def test_leads_cancel_when_each_option_is_the_answer_in_turn():
 
 
 def test_items_that_allow_shortcuts_set_no_price():
-    each = choices(random.Random(0), None, str)
-    free = ItemChoices(each.question, Pool(each.pool.distractors), 3, {}, STORY, None)
+    priced = choices(random.Random(0), None, str)
+    free = ItemChoices(priced.question, Pool(priced.pool.distractors), 3, {}, STORY, None)
     balance = Balance()
     balance.add([free.kept((0, 1, 2))])
     assert not balance.prices

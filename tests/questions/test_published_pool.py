@@ -51,7 +51,7 @@ def test_options_equal_those_of_the_reference_stories(dyntom):
         assert [question.id for question in questions] == list(published)
         for question in questions:
             if question.type != "type_d_how":
-                ours = {question.answer, *(each.text for each in published_distractors(story, question, 0))}
+                ours = {question.answer, *(wrong.text for wrong in published_distractors(story, question, 0))}
                 assert ours == set(published[question.id]["options"])
 
 

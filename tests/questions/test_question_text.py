@@ -25,13 +25,13 @@ def test_every_plain_wording_gives_its_state_and_scenarios(story):
 
 @pytest.mark.parametrize(("kind", "clause"), CLAUSES)
 def test_nothing_in_a_lead_in_is_taken_for_the_question(story, kind, clause):
-    questions = {(each.type, each.state, each.span): each for each in questions_of(story, TYPES)}
+    questions = {(asked.type, asked.state, asked.span): asked for asked in questions_of(story, TYPES)}
     for question in questions.values():
         named = type_of(question).scenarios(question)
-        for place, found in enumerate(named):
-            left = tuple(n if n != found and question.type == "type_d_whether" else None for n in named)
+        for place, referred in enumerate(named):
+            left = tuple(n if n != referred and question.type == "type_d_whether" else None for n in named)
             for steps in range(-MOST_STEPS, MOST_STEPS + 1):
-                reference = Reference(Anchor(kind, found - steps, clause), steps)
+                reference = Reference(Anchor(kind, referred - steps, clause), steps)
                 for text in wordings(question, "Dr. Ada Lee", reference):
                     assert read_question(text) == (question.state, left, (kind, steps, place)), text
 

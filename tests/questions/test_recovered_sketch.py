@@ -14,4 +14,4 @@ def test_the_recovered_sketch_gives_the_same_questions_and_answers(stories):
 def test_no_sketch_is_made_up_from_some_of_the_answers(story):
     questions = published_questions(story, 0)
     assert with_recovered_sketch(story, questions[:-1]) is None
-    assert with_recovered_sketch(story, [replace(each, answer=None) for each in questions]) is None
+    assert with_recovered_sketch(story, [replace(asked, answer=None) for asked in questions]) is None

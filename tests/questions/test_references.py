@@ -43,11 +43,11 @@ def read_as_a_person_would(text, story):
             return deed.split('"')[1] in re.findall(r"\w+", lines.lower())
         return "?" in lines if deed.startswith("asks") else scenario.dialogue[0].speaker == speaker
 
-    found = [number for number, scenario in enumerate(story.scenarios, 1) if has(scenario)]
+    numbers = [number for number, scenario in enumerate(story.scenarios, 1) if has(scenario)]
     frame = re.sub(r'"[^"]*"', "", text)
     if end := re.search(r"the (first|last) ", frame):
-        found = [found[0 if end[1] == "first" else -1]]
-    [start] = found
+        numbers = [numbers[0 if end[1] == "first" else -1]]
+    [start] = numbers
     if move := re.search(r"(?:go|count) (back|forward) (\w+)", frame):
         return start + NUMBERS[move[2]] * (1 if move[1] == "forward" else -1)
     if move := re.search(r"(just|right|two) (?:scenarios? )?(before|after)", frame):
@@ -98,7 +98,7 @@ def test_a_plain_question_is_kept_in_its_published_words(story):
     ],
 )
 def test_a_reference_stands_for_the_scenario_that_it_finds(story, name, expected):
-    question = next(each for each in questions_of(story) if each.id == name)
+    question = next(asked for asked in questions_of(story) if asked.id == name)
     reference = Reference(Anchor("quote", 3, 'Bo says, "Use {0} braces."'), -1)
     lead_in = 'Consider the scenario just before the one in which Bo says, "Use {0} braces."'
     assert wordings(question, "Ada", reference)[0] == f"{lead_in} {expected}"
@@ -135,8 +135,8 @@ def test_a_word_in_several_forms_or_a_speaker_under_two_labels_has_no_first_or_l
     lines = [["Ada: The harvest failed."], ["Ada: A harvest!"], ["Bo: No."], ["Bo: So."], ["Ada: Yes."]]
 
     def words(*scenarios):
-        found = anchors(with_dialogue(story, *scenarios))
-        return {(anchor.kind, anchor.scenario) for anchor in found if "uses the word" in anchor.clause}
+        offered = anchors(with_dialogue(story, *scenarios))
+        return {(anchor.kind, anchor.scenario) for anchor in offered if "uses the word" in anchor.clause}
 
     assert words(*lines) == {("first", 1), ("last", 2)}
     assert not words(*lines[:4], ["Ada: Two harvests."])
@@ -161,10 +161,12 @@ def test_no_anchor_echoes_a_distractor_and_no_change_is_settled_by_its_number(st
             question, (*wrong, key) = candidate.question, candidate.options.parts
             for reference in candidate.references if candidate.slots else ():
                 anchor = words(reference.anchor.clause).meaning
-                assert all((anchor & words(part).meaning).bit_count() < 2 for each in wrong for part in each)
+                assert all(
+                    (anchor & words(part).meaning).bit_count() < 2 for parts in wrong for part in parts
+                )
                 if question.type == "type_d_whether":
                     numbered = int(reference.scenario != question.scenario)
-                    assert key[numbered] in {each[numbered] for each in wrong}
+                    assert key[numbered] in {parts[numbered] for parts in wrong}
 
 
 def test_an_anchor_that_a_judge_has_ruled_against_is_not_used(story):
@@ -173,7 +175,7 @@ def test_an_anchor_that_a_judge_has_ruled_against_is_not_used(story):
 
 
 @pytest.mark.parametrize(
-    ("last", "found"),
+    ("last", "numbers"),
     [
         ("Where is it, Bo?", [1, 3]),
         ("Take care, okay?", []),
@@ -181,9 +183,11 @@ def test_an_anchor_that_a_judge_has_ruled_against_is_not_used(story):
         ("It is late, right? Where is it?", [1, 3]),
     ],
 )
-def test_a_tag_leaves_it_open_who_asks_a_question(story, last, found):
+def test_a_tag_leaves_it_open_who_asks_a_question(story, last, numbers):
     story = with_dialogue(story, ["Ada: Why?"], ["Ada: No."], [f"Ada: {last}"], ["Ada: Go."], ["Ada: Yes."])
-    assert [each.scenario for each in anchors(story) if each.clause == "Ada asks a question."] == found
+    assert [
+        anchor.scenario for anchor in anchors(story) if anchor.clause == "Ada asks a question."
+    ] == numbers
 
 
 def test_another_characters_emotion_is_no_anchor(story):
@@ -191,4 +195,4 @@ def test_another_characters_emotion_is_no_anchor(story):
     track = story.sketch.tracks["emotion"]
     tracks = story.sketch.tracks | {"emotion": replace(track, short=("Jubilant", *track.short[1:]))}
     story = replace(story, sketch=replace(story.sketch, tracks=tracks))
-    assert not [each for each in anchors(story) if each.state == "emotion"]
+    assert not [anchor for anchor in anchors(story) if anchor.state == "emotion"]

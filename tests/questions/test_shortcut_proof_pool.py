@@ -86,14 +86,14 @@ def test_every_change_on_offer_is_right_for_a_question_with_the_same_options(sto
         if len(story.scenarios) != len(ARC):
             continue
         offers = {
-            question: {question.answer, *(each.text for each in pool.distractors)}
+            question: {question.answer, *(option.text for option in pool.distractors)}
             for question, pool in pools(told(story, *order, states=order), corpus_index).items()
             if (question.type, question.state) == ("type_d_whether", "emotion") and pool.distractors
         }
         assert len(offers) >= 4 and all(
-            offer == {each.answer for each in offers} for offer in offers.values()
+            offer == {asked.answer for asked in offers} for offer in offers.values()
         )
-        assert not {each.parts[0] for each in offers} & {each.parts[1] for each in offers}
+        assert not {asked.parts[0] for asked in offers} & {asked.parts[1] for asked in offers}
         for question in offers:
             start, end = (int(number) - 1 for number in re.findall(r"scenario (\d)", question.text))
             assert question.parts == (order[start], order[end])
@@ -107,8 +107,8 @@ def test_reasons_for_one_step_never_share_an_item(story, corpus_index):
     steps = {text: at for track in story.sketch.tracks.values() for at, text in enumerate(track.reasons)}
     checked = 0
     for question, pool in pools(story, corpus_index).items():
-        for (first, one), (second, other) in combinations(enumerate(pool.distractors), 2):
-            if question.type == "type_d_why" and steps.get(one.text, -1) == steps.get(other.text):
+        for (first, earlier), (second, later) in combinations(enumerate(pool.distractors), 2):
+            if question.type == "type_d_why" and steps.get(earlier.text, -1) == steps.get(later.text):
                 assert (first, second) in pool.alike
                 checked += 1
     assert checked
@@ -285,10 +285,10 @@ def test_fragments(belief, expected):
 def test_a_fragment_of_a_belief_is_neither_asked_for_nor_offered(story, corpus_index):
     def offered(third):
         beliefs = ("Goats are clever", "Rain is coming", third, "Eggs are dear", "Paint will peel")
-        found = pools(with_short(told(story, *beliefs), "belief", *beliefs), corpus_index).items()
+        pairs = pools(with_short(told(story, *beliefs), "belief", *beliefs), corpus_index).items()
         return {
             question.type
-            for question, pool in found
+            for question, pool in pairs
             for option in pool.distractors
             if third in option.text or third in question.answer
         }
@@ -315,13 +315,13 @@ def test_no_change_is_never_asked_since_it_would_be_right_whenever_offered(story
 
 def test_a_judges_lessons_apply(story, corpus_index):
     question, pool = next(
-        each for each in pools(story, corpus_index).items() if each[0].type == "type_a_what"
+        pair for pair in pools(story, corpus_index).items() if pair[0].type == "type_a_what"
     )
     barred = pool.distractors[0].text
     feedback = JudgeFeedback(
         {question.id: [("Zeppelins are quartz",), question.parts]}, {question.id: {plain(barred)}}
     )
-    taught = {each.text for each in pools(story, corpus_index, feedback=feedback)[question].distractors}
+    taught = {option.text for option in pools(story, corpus_index, feedback=feedback)[question].distractors}
     assert "Zeppelins are quartz" in taught and not {barred, question.answer} & taught
 
 

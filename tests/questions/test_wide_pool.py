@@ -16,7 +16,7 @@ def pools(story, trials=()):
 
 
 def texts(pool):
-    return [each.text for each in pool]
+    return [option.text for option in pool]
 
 
 @pytest.mark.parametrize(
@@ -37,25 +37,25 @@ def test_alike(first, second, alike):
 
 
 def test_the_pool_has_every_kind_and_no_repeat(story, trials):
-    found = pools(story, trials)
-    assert {each.kind for pool in found.values() for each in pool} == {
+    by_id = pools(story, trials)
+    assert {option.kind for pool in by_id.values() for option in pool} == {
         *("other_scenario", "other_state", "other_story"),
         *("no_change", "reversed", "reordered", "shortened"),
     }
     for question in questions_of(story):
-        options = [question.answer, *texts(found[question.id])]
+        options = [question.answer, *texts(by_id[question.id])]
         assert len(set(map(plain, options))) == len(options) > 10
 
 
 def test_the_answer_in_other_words_stays_out(story):
     story = with_short(story, "emotion", "Anxious", "Worried", "Proud", "Bored", "Tired")
-    found = pools(story)
-    assert "Worried" not in texts(found["type_a_what_6"])
-    assert "Proud" in texts(found["type_a_what_6"])
-    assert not {"No", "Yes, from Worried to Anxious"} & set(texts(found["type_d_whether_5"]))
-    assert "Yes, from Anxious to Proud" not in texts(found["type_d_whether_6"])
-    assert "Yes, from Proud to Worried" in texts(found["type_d_whether_6"])
-    sequences = texts(found["type_d_how_2"])
+    by_id = pools(story)
+    assert "Worried" not in texts(by_id["type_a_what_6"])
+    assert "Proud" in texts(by_id["type_a_what_6"])
+    assert not {"No", "Yes, from Worried to Anxious"} & set(texts(by_id["type_d_whether_5"]))
+    assert "Yes, from Anxious to Proud" not in texts(by_id["type_d_whether_6"])
+    assert "Yes, from Proud to Worried" in texts(by_id["type_d_whether_6"])
+    sequences = texts(by_id["type_d_how_2"])
     assert "Worried -> Anxious -> Proud -> Bored -> Tired" not in sequences
     assert "Anxious -> Proud -> Bored -> Tired" not in sequences
     assert "Anxious -> Worried -> Bored -> Tired" in sequences
@@ -84,11 +84,11 @@ def test_other_stories_are_told_with_this_ones_names(story, stories, trials):
 def test_no_dyntom_distractor_shares_most_of_the_answers_words(dyntom):
     trials = find_trials(dyntom, ["train"])
     for story in map(load_story, trials[::40]):
-        found = pools(story, trials)
+        by_id = pools(story, trials)
         for question in questions_of(story):
             if question.type not in ("type_d_whether", "type_d_how"):
                 answer = set(plain(question.answer).split())
-                for words in (set(plain(text).split()) for text in texts(found[question.id])):
+                for words in (set(plain(text).split()) for text in texts(by_id[question.id])):
                     assert len(words & answer) < 0.6 * len(words | answer)
 
 

@@ -5,18 +5,17 @@ from collections.abc import Iterable
 from explore.core.seeds import stream
 from explore.questions.question import WORLD_TYPES, Distractor, Question, sketch_of
 from explore.questions.types.base import GivenQuestionType, QuestionType
-from explore.questions.types.change import ChangeQuestion, ReasonQuestion
-from explore.questions.types.sequence import SequenceQuestion
+from explore.questions.types.change import ChangeQuestion, ReasonQuestion, SequenceQuestion
 from explore.questions.types.state import InfluenceQuestion, StateQuestion
 from explore.stories.story import Story
 
 TYPES: dict[str, QuestionType] = {
-    each.name: each
-    for each in (StateQuestion(), InfluenceQuestion(), ReasonQuestion(), ChangeQuestion(), SequenceQuestion())
+    kind.name: kind
+    for kind in (StateQuestion(), InfluenceQuestion(), ReasonQuestion(), ChangeQuestion(), SequenceQuestion())
 }
 GIVEN = GivenQuestionType()
 ALL_TYPES = (*TYPES, *WORLD_TYPES, GIVEN.name)
-# DynToM's, in the order of its files. Stored runs depend on this, so no other type joins them.
+# DynToM's types, in the order of its files. Stored runs depend on this, so no other type joins them.
 PUBLISHED_TYPES = ("type_d_how", "type_d_why", "type_d_whether", "type_c_how", "type_a_what")
 
 
@@ -25,30 +24,28 @@ def type_of(question: Question) -> QuestionType:
 
 
 def questions_of(story: Story, also: Iterable[str] = ()) -> list[Question]:
-    """DynToM's questions about the story, and then any others of the types that are named.
+    """Lists DynToM's questions about the story, and then any others of the types that are named.
 
     A story that came with questions has only those.
     """
     if story.given:
         return GIVEN.questions_in(story.given)
-    named, about = list(also), (sketch_of(story), story.main_character)
-    return [
-        *(
-            each
-            for name in dict.fromkeys((*PUBLISHED_TYPES, *named))
-            for each in TYPES[name].questions(*about)
-        ),
-        *(each for name in named for each in TYPES[name].further_questions(*about)),
-    ]
+    named, sketch = list(also), sketch_of(story)
+    questions: list[Question] = []
+    for name in dict.fromkeys((*PUBLISHED_TYPES, *named)):
+        questions += TYPES[name].questions(sketch, story.main_character)
+    for name in named:
+        questions += TYPES[name].further_questions(sketch, story.main_character)
+    return questions
 
 
 def questions_by_id(story: Story) -> dict[str, Question]:
-    """Every question that an item of the story can have the id of."""
+    """Gives every question whose id an item of the story can have."""
     return {question.id: question for question in questions_of(story, TYPES)}
 
 
 def published_distractors(story: Story, question: Question, seed: int) -> tuple[Distractor, ...]:
-    """As DynToM published them, shortcuts included, since the test set has those. No option is repeated."""
+    """Gives DynToM's own distractors, shortcuts included, since the test set has them. None is repeated."""
     if story.given:
         return GIVEN.own_distractors(story.given, question)
     rng = stream(seed, story.id, question.id, "published")

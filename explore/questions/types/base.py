@@ -1,7 +1,4 @@
-"""What the rest of the program needs to know of a type of question.
-
-The questions that came with a story which has no sketch, as those of a table do.
-"""
+"""What the rest of the program needs to know of a type of question."""
 
 import random
 from abc import ABC, abstractmethod
@@ -23,11 +20,11 @@ class QuestionType(ABC):
     """A type needs only the abstract methods. The defaults suit an answer that is one short text."""
 
     name: ClassVar[str]
-    # Completes "This type asks for ...".
+    # It completes "This type asks for ...".
     description: ClassVar[str]
     # Three ways to ask, with a numbered field for each of `scenarios`. A type with none is never composed.
     wordings: ClassVar[tuple[str, ...]] = ()
-    # Of a shortcut-proof pool. The default is small enough to weigh every item that a pool allows.
+    # The size of a shortcut-proof pool. The default is small enough to weigh every item that it allows.
     pool_size: ClassVar[int] = 10
     # The share of composed items that should take no step, as a multiple of chance. A solver that ignores the
     # steps also strays onto the key of some that take one.
@@ -35,26 +32,26 @@ class QuestionType(ABC):
 
     @abstractmethod
     def questions(self, sketch: Sketch, character: str) -> Iterator[Question]:
-        """Each one's id is the type's name and a number."""
+        """Each question's id is the type's name and a number."""
 
     def further_questions(self, sketch: Sketch, character: str) -> Iterable[Question]:
-        """Those that DynToM does not ask, and that shortcut-proof items need beside the others."""
+        """Gives the questions that DynToM does not ask, but that shortcut-proof items need."""
         return ()
 
     def scenarios(self, question: Question) -> tuple[int, ...]:
-        """The numbers of those that it names. A reference can stand for any one of them."""
+        """Gives the numbers of the scenarios that it names. A reference can stand for any one of them."""
         return (question.scenario,) if question.scenario and self.wordings else ()
 
-    def needs(self, question: Question, found: int, options: Sequence[Parts]) -> bool:
-        """Whether a reader must find that one of its scenarios to rule these distractors out."""
+    def needs(self, question: Question, referred: int, options: Sequence[Parts]) -> bool:
+        """Whether a reader must find the scenario numbered `referred` to rule these distractors out."""
         return True
 
-    def places(self, question: Question, found: int) -> Sequence[str]:
-        """What it calls each of its scenarios, once a reference has led to the one numbered `found`."""
-        return ["this scenario" if each == found else f"scenario {each}" for each in self.scenarios(question)]
+    def places(self, question: Question, referred: int) -> Sequence[str]:
+        """Names each of the question's scenarios, once a reference has led to the one numbered `referred`."""
+        return ["this scenario" if at == referred else f"scenario {at}" for at in self.scenarios(question)]
 
     def states(self, question: Question) -> Sequence[State]:
-        """Those that its answer tells of."""
+        """Gives the states that the answer tells of."""
         return (question.state,)
 
     def worded(self, question: Question, character: str, wording: int, places: Sequence[str]) -> str:
@@ -63,38 +60,38 @@ class QuestionType(ABC):
 
     @abstractmethod
     def published(self, sketch: Sketch, question: Question) -> Distractors:
-        """The distractors of an ordinary item."""
+        """Gives the distractors of an ordinary item."""
 
     def published_item(
         self, sketch: Sketch, question: Question, rng: random.Random
     ) -> tuple[Distractor, ...]:
         return distinct(question, self.published(sketch, question))
 
-    def shortcut_proof(self, texts: StoryTexts, question: Question, slots: int) -> Iterable[CandidateOption]:
-        """The default pool's sources. The answer must be among them, or the question is not searched."""
+    def shortcut_proof(self, texts: StoryTexts, question: Question) -> Iterable[CandidateOption]:
+        """Gives the default pool's options. If the answer is not among them, the question is skipped."""
         options: Distractors = [(question.parts, "other_scenario"), *self.published(texts.sketch, question)]
         return (CandidateOption(parts, kind, 1.0) for parts, kind in options)
 
     def wide(self, sketch: Sketch, question: Question, rng: random.Random) -> Distractors:
-        """More of the story's own, for `--allow-shortcuts`."""
+        """Gives more of the story's own texts, for `--allow-shortcuts`."""
         return ()
 
     def foreign(self, donor: Sketch, question: Question) -> Iterable[Parts]:
-        """From another story, for `--allow-shortcuts`."""
+        """Gives another story's texts, for `--allow-shortcuts`."""
         return ()
 
     def also_right(self, paraphrases: ParaphraseFilter, question: Question, parts: Parts) -> bool:
         return self.say_the_same(paraphrases, question.parts, parts)
 
-    def say_the_same(self, paraphrases: ParaphraseFilter, one: Parts, other: Parts) -> bool:
-        return len(one) == len(other) and all(map(paraphrases.similarity.alike, one, other))
+    def say_the_same(self, paraphrases: ParaphraseFilter, first: Parts, second: Parts) -> bool:
+        return len(first) == len(second) and all(map(paraphrases.similarity.alike, first, second))
 
     def matches_grammar(self, question: Question, parts: Parts) -> bool:
-        """Whether it reads as an answer, in the key's form. Capitals and full stops are mended later."""
+        """Whether the option reads as an answer in the key's form. Capitals and stops are mended later."""
         return True
 
     def tidied(self, parts: Parts) -> Parts:
-        """As a shortcut-proof item shows them. DynToM's own items keep their slips."""
+        """Gives the parts as a shortcut-proof item shows them. DynToM's own items keep their slips."""
         return parts
 
     def is_unsupported(self, paraphrases: ParaphraseFilter, question: Question) -> bool:
@@ -102,35 +99,24 @@ class QuestionType(ABC):
         return len(question.parts) == 1 and paraphrases.is_told_elsewhere(question.answer, question.at)
 
     def claims(self, question: Question, text: str, parts: Parts, character: str) -> tuple[Claim, ...]:
-        """What must all be true for this option to be right. The narrower, the better a judge tells."""
+        """Lists what must all be true for this option to be right. A judge tells narrow claims best."""
         return (Claim(f'The answer to "{question.text}" is: {text}'),)
 
     def reworded(self, sketch: Sketch, question: Question) -> Parts:
-        """The answer in the sketch's other words, which the judge's gate plants as a second right option."""
+        """Gives the answer in the sketch's other words. The judge's gate plants it as a second key."""
         return question.parts
 
     def excerpt(self, sketch: Sketch, question: Question) -> Iterable[str]:
-        """What the judge must see of the sketch, besides that state in every scenario."""
+        """Gives what the judge must see of the sketch, besides that state in every scenario."""
         return ()
 
     def shape(self, question: Question) -> tuple[int, str]:
-        """How many parts an option has, and how to tell that to a judge who writes distractors."""
+        """Gives an option's number of parts, and how to tell that to a judge who writes distractors."""
         return 1, "one text"
 
 
-def distinct(question: Question, options: Distractors) -> tuple[Distractor, ...]:
-    found = {plain(question.answer): Distractor(question.answer, "other_scenario")}
-    for parts, kind in options:
-        found.setdefault(plain(text := question.word(parts)), Distractor(text, kind))
-    return tuple(found.values())[1 : len(LETTERS)]
-
-
-def each_of(texts: Iterable[str], kind: Kind) -> Distractors:
-    return (((text,), kind) for text in texts)
-
-
 class GivenQuestionType(QuestionType):
-    """It is not among `TYPES`, since no sketch gives any."""
+    """These questions came with their story, as in a table. No sketch gives any, so `TYPES` omits it."""
 
     name, description = "given", "what its author wrote"
 
@@ -141,16 +127,28 @@ class GivenQuestionType(QuestionType):
         return ()
 
     def questions_in(self, given: GivenSet) -> list[Question]:
-        """Less any with an option such as "None of these", which other options would give another meaning."""
+        """Leaves out any with an option such as "None of these", whose meaning other options would change."""
         # A state is looked up only in a sketch.
         state = cast(State, OTHER)
         return [
-            Question(each.id, self.name, state, None, each.text, (each.answer,))
-            for each in given.questions
-            if not depends_on_others((each.answer, *each.distractors), each.text)
+            Question(asked.id, self.name, state, None, asked.text, (asked.answer,))
+            for asked in given.questions
+            if not depends_on_others((asked.answer, *asked.distractors), asked.text)
         ]
 
     def own_distractors(self, given: GivenSet, question: Question) -> tuple[Distractor, ...]:
-        """Compared as they are written, since `5` and `-5` differ only in punctuation."""
+        """Texts are compared as they are written, since `5` and `-5` differ only in punctuation."""
         texts = dict.fromkeys(given.named(question.id).distractors)
         return tuple(Distractor(text, "given") for text in texts if text != question.answer)
+
+
+def each_of(texts: Iterable[str], kind: Kind) -> Distractors:
+    return (((text,), kind) for text in texts)
+
+
+def distinct(question: Question, options: Distractors) -> tuple[Distractor, ...]:
+    by_text: dict[str, Distractor] = {}
+    for parts, kind in options:
+        by_text.setdefault(plain(text := question.word(parts)), Distractor(text, kind))
+    by_text.pop(plain(question.answer), None)
+    return tuple(by_text.values())[: len(LETTERS) - 1]

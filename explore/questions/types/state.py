@@ -1,7 +1,4 @@
-"""Questions such as: What is the emotion of Ada in scenario 2?
-
-Questions such as: In scenario 2, how does the belief of Ada influence the emotion of Ada?
-"""
+"""Questions about one scenario: what a state is, and how one state influences the next."""
 
 import random
 from collections.abc import Iterable, Iterator, Sequence
@@ -12,6 +9,8 @@ from explore.questions.question import Claim, Parts, Question, have_one_form, is
 from explore.questions.similarity import plain, share_most_words, short_name
 from explore.questions.types.base import Distractors, QuestionType, each_of
 from explore.stories.story import LINKS, STATES, Sketch, State
+
+_CAUSES = {to: [state for state in STATES if state in cause.split("&")] for cause, to in LINKS.items()}
 
 
 class StateQuestion(QuestionType):
@@ -31,18 +30,15 @@ class StateQuestion(QuestionType):
 
     def published(self, sketch: Sketch, question: Question) -> Distractors:
         yield from each_of(sketch.tracks[question.state].short, "other_scenario")
-        yield from each_of(
-            (sketch.tracks[each].short[question.at] for each in question.others), "other_state"
-        )
+        for state in question.others:
+            yield (sketch.tracks[state].short[question.at],), "other_state"
 
-    def shortcut_proof(self, texts: StoryTexts, question: Question, slots: int) -> Iterable[CandidateOption]:
-        state = question.state
-        return texts.options("short", texts.sketch.tracks[state].short, state, question, question.at)
+    def shortcut_proof(self, texts: StoryTexts, question: Question) -> Iterable[CandidateOption]:
+        return texts.options("short", question.state, question, question.at)
 
     def wide(self, sketch: Sketch, question: Question, rng: random.Random) -> Distractors:
-        return each_of(
-            (text for each in question.others for text in sketch.tracks[each].short), "other_state"
-        )
+        for state in question.others:
+            yield from each_of(sketch.tracks[state].short, "other_state")
 
     def foreign(self, donor: Sketch, question: Question) -> Iterable[Parts]:
         return ((text,) for text in donor.tracks[question.state].short)
@@ -51,8 +47,8 @@ class StateQuestion(QuestionType):
         return paraphrases.may_hold(parts[0], question.state, question.at)
 
     def matches_grammar(self, question: Question, parts: Parts) -> bool:
-        state, [text] = question.state, parts
-        return have_one_form(state, question.answer, text) and not is_fragment(state, text)
+        [text] = parts
+        return have_one_form(question.state, question.answer, text) and not is_fragment(question.state, text)
 
     def is_unsupported(self, paraphrases: ParaphraseFilter, question: Question) -> bool:
         return not paraphrases.bears_out(question.state, question.at)
@@ -62,9 +58,6 @@ class StateQuestion(QuestionType):
 
     def reworded(self, sketch: Sketch, question: Question) -> Parts:
         return (sketch.tracks[question.state].long[question.at],)
-
-
-_CAUSES = {state: [each for each in STATES if each in cause.split("&")] for cause, state in LINKS.items()}
 
 
 class InfluenceQuestion(QuestionType):
@@ -97,20 +90,18 @@ class InfluenceQuestion(QuestionType):
         return self.wordings[wording].format(*places, state=question.state, name=character, **fields)
 
     def published(self, sketch: Sketch, question: Question) -> Distractors:
-        links = sketch.influences
-        yield from each_of(
-            (links[each][question.at] for each in links if each != question.state), "other_state"
-        )
+        for state, texts in sketch.influences.items():
+            if state != question.state:
+                yield (texts[question.at],), "other_state"
         # The published questions never borrow from the last scenario.
-        yield from each_of(links[question.state][:-1], "other_scenario")
+        yield from each_of(sketch.influences[question.state][:-1], "other_scenario")
 
-    def shortcut_proof(self, texts: StoryTexts, question: Question, slots: int) -> Iterable[CandidateOption]:
-        links = texts.sketch.influences[question.state]
-        return texts.options("influences", links, question.state, question, question.at)
+    def shortcut_proof(self, texts: StoryTexts, question: Question) -> Iterable[CandidateOption]:
+        return texts.options("influences", question.state, question, question.at)
 
     def wide(self, sketch: Sketch, question: Question, rng: random.Random) -> Distractors:
         yield from each_of(sketch.influences[question.state], "other_scenario")
-        yield from each_of((text for each in sketch.influences.values() for text in each), "other_state")
+        yield from each_of((text for row in sketch.influences.values() for text in row), "other_state")
 
     def foreign(self, donor: Sketch, question: Question) -> Iterable[Parts]:
         return ((text,) for text in donor.influences[question.state])
@@ -128,14 +119,13 @@ class InfluenceQuestion(QuestionType):
         )
         return effect and any(causes)
 
-    def say_the_same(self, paraphrases: ParaphraseFilter, one: Parts, other: Parts) -> bool:
-        words = (frozenset(plain(parts[0]).split()) for parts in (one, other))
-        return share_most_words(*words) or paraphrases.share_specifics(one[0], other[0])
+    def say_the_same(self, paraphrases: ParaphraseFilter, first: Parts, second: Parts) -> bool:
+        words = (frozenset(plain(parts[0]).split()) for parts in (first, second))
+        return share_most_words(*words) or paraphrases.share_specifics(first[0], second[0])
 
     def is_unsupported(self, paraphrases: ParaphraseFilter, question: Question) -> bool:
-        return _is_vague(paraphrases, question.answer) or not paraphrases.bears_out(
-            question.state, question.at
-        )
+        is_told = paraphrases.bears_out(question.state, question.at)
+        return not is_told or _is_vague(paraphrases, question.answer)
 
     def claims(self, question: Question, text: str, parts: Parts, character: str) -> tuple[Claim, ...]:
         causes = " and ".join(_CAUSES[question.state])
@@ -143,11 +133,9 @@ class InfluenceQuestion(QuestionType):
         return (Claim(f"In this scenario, {link}: {text}", range(question.at, question.at + 1)),)
 
     def reworded(self, sketch: Sketch, question: Question) -> Parts:
-        """The states themselves, joined."""
-        states = self.states(question)
-        *causes, effect = (
-            f'{each} "{sketch.tracks[each].short[question.at].rstrip(".")}"' for each in states
-        )
+        """Joins the states themselves into a sentence."""
+        texts = {state: sketch.tracks[state].short[question.at] for state in self.states(question)}
+        *causes, effect = (f'{state} "{text.rstrip(".")}"' for state, text in texts.items())
         return (f"From the {' and the '.join(causes)} comes the {effect}.",)
 
     def excerpt(self, sketch: Sketch, question: Question) -> Iterable[str]:
@@ -156,5 +144,5 @@ class InfluenceQuestion(QuestionType):
 
 
 def _is_vague(paraphrases: ParaphraseFilter, influence: str) -> bool:
-    """As "Her intention leads directly to her action" is: it names no cause and no effect."""
+    """ "Her intention leads directly to her action" is vague, since it names no cause and no effect."""
     return paraphrases.specifics(influence).bit_count() < 2
