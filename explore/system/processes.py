@@ -1,10 +1,6 @@
-"""Child processes that log to a file and never outlive us.
+"""Runs child processes that log to a file and never outlive us, and finds what they would run with.
 
-Asks the Python environment of another program, such as vLLM's, what it holds and what it can do.
-
-The GPUs that a child process would see, found without torch.
-
-The command that installs an extra.
+That is another program's Python environment, such as vLLM's, and the GPUs, which are found without torch.
 """
 
 import asyncio
@@ -28,6 +24,8 @@ from pathlib import Path
 from typing import Any, BinaryIO
 from urllib.parse import unquote, urlsplit
 
+from packaging.version import InvalidVersion, Version
+
 from explore.core.errors import ExploreError
 from explore.core.secrets import secrets_of
 from explore.system.files import refuse_read_only
@@ -36,6 +34,12 @@ _SUPERVISOR = Path(__file__).with_name("supervisor.py")
 _LOG_WAIT_SECONDS = 60
 _ERROR_LINE = re.compile(r"\b\w*(?:Error|Exception): ")
 _ERRORS_SHOWN, _LINES_SHOWN, _LINE_LENGTH = 3, 12, 400
+
+_VERSIONS_SCRIPT = """import json
+from importlib import metadata
+print(json.dumps({dist.name.lower(): dist.version for dist in metadata.distributions() if dist.name}))"""
+
+_GPU_QUERY = ("nvidia-smi", "--query-gpu=index,uuid,memory.total", "--format=csv,noheader,nounits")
 
 
 @dataclass(frozen=True)
@@ -52,7 +56,7 @@ class Child:
         self._supervisor, self._log, self._start = supervisor, log, start
 
     def status(self) -> int | None:
-        """None while it runs."""
+        """Returns the exit status, or None while the process runs."""
         return self._supervisor.poll()
 
     def ask_to_stop(self) -> None:
@@ -64,11 +68,8 @@ class Child:
         """Launchers bury the cause under errors of their own, so the first errors are shown too."""
         with self._log.open("rb") as file:
             file.seek(self._start)
-            lines = [
-                line[:_LINE_LENGTH]
-                for line in file.read().decode(errors="replace").splitlines()
-                if line.strip()
-            ]
+            text = file.read().decode(errors="replace")
+        lines = [line[:_LINE_LENGTH] for line in text.splitlines() if line.strip()]
         tail = lines[-_LINES_SHOWN:]
         errors = list(dict.fromkeys(line for line in lines if _ERROR_LINE.search(line) and line not in tail))
         shown = [*errors[:_ERRORS_SHOWN], "...", *tail] if errors else tail
@@ -82,12 +83,12 @@ def find_executable(name: str, environment: str) -> Path | None:
         f"{sys.prefix}-{environment}/bin",
         os.environ.get("PATH", ""),
     )
-    found = shutil.which(name, path=os.pathsep.join(folders))
-    return Path(found).absolute() if found else None
+    path = shutil.which(name, path=os.pathsep.join(folders))
+    return Path(path).absolute() if path else None
 
 
 def beside(executable: Path) -> dict[str, str]:
-    """A PATH on which a program finds the helpers of its own environment, such as torchrun."""
+    """Returns a PATH on which a program finds the helpers of its own environment, such as torchrun."""
     return {"PATH": os.pathsep.join((str(executable.parent), os.environ.get("PATH", os.defpath)))}
 
 
@@ -95,7 +96,7 @@ async def wait_for_earlier(log: Path) -> None:
     """Returns once no child of an earlier command, which may have just been killed, has this log open."""
     if log.exists():
         with log.open("ab") as file:
-            await _lock(file, log)
+            await _lock_log(file, log)
 
 
 @asynccontextmanager
@@ -104,7 +105,7 @@ async def started(command: Command, log: Path) -> AsyncIterator[Child]:
     refuse_read_only(log)
     log.parent.mkdir(parents=True, exist_ok=True)
     with log.open("ab") as file:
-        await _lock(file, log)
+        await _lock_log(file, log)
         start = file.seek(0, os.SEEK_END)
         environment = {**os.environ, "PYTHONUNBUFFERED": "1", **command.environment}
         secrets = secrets_of(command.arguments, environment)
@@ -121,27 +122,8 @@ async def started(command: Command, log: Path) -> AsyncIterator[Child]:
         yield Child(supervisor, log, start)
 
 
-async def _lock(file: BinaryIO, log: Path) -> None:
-    """Children inherit the lock with the file, so it lasts until the last of them has gone."""
-    deadline = time.monotonic() + _LOG_WAIT_SECONDS
-    while True:
-        try:
-            return fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            if time.monotonic() > deadline:
-                raise ExploreError(
-                    f"An earlier process is still writing to {log}. End it, then rerun."
-                ) from None
-            await asyncio.sleep(0.2)
-
-
-_VERSIONS = """import json
-from importlib import metadata
-print(json.dumps({each.name.lower(): each.version for each in metadata.distributions() if each.name}))"""
-
-
 def ask(executable: Path, script: str, *arguments: str) -> Any:
-    """The JSON that a script prints last under the Python of `executable`, or None if that fails."""
+    """Returns the JSON that a script prints last under the Python of `executable`, or None if that fails."""
     try:
         # Compiled files could land in a read-only checkout.
         command = [*python_of(executable), "-B", "-c", script, *arguments]
@@ -153,24 +135,25 @@ def ask(executable: Path, script: str, *arguments: str) -> Any:
 
 @cache
 def versions_beside(executable: Path) -> dict[str, str]:
-    return ask(executable, _VERSIONS) or {}
+    return ask(executable, _VERSIONS_SCRIPT) or {}
 
 
 def release(version: str) -> tuple[int, ...]:
-    return tuple(int(part) for part in version.partition("+")[0].split(".")[:3] if part.isdecimal())
+    """Returns up to three numbers, or none if the text is no version."""
+    try:
+        return Version(version).release[:3]
+    except InvalidVersion:
+        return ()
 
 
 def python_of(executable: Path) -> list[str]:
-    """The one that its first line names, or else the one beside it."""
+    """Returns the Python that the program's first line names, or else the one beside the program."""
     with executable.open("rb") as file:
         first = os.fsdecode(file.readline(4096))
     if first.startswith("#!") and "python" in first:
         return first[2:].split()
     folder = executable.parent if executable.with_name("python").exists() else executable.resolve().parent
     return [str(folder / "python")]
-
-
-_QUERY = ("nvidia-smi", "--query-gpu=index,uuid,memory.total", "--format=csv,noheader,nounits")
 
 
 @dataclass(frozen=True)
@@ -183,7 +166,7 @@ class Gpu:
 
 def visible_gpus() -> list[Gpu]:
     try:
-        listing = subprocess.run(_QUERY, capture_output=True, text=True, check=True, timeout=60).stdout
+        listing = subprocess.run(_GPU_QUERY, capture_output=True, text=True, check=True, timeout=60).stdout
     except subprocess.TimeoutExpired:
         raise ExploreError("nvidia-smi does not answer, so the GPUs are unknown. Check the driver.") from None
     except (OSError, subprocess.CalledProcessError):
@@ -197,17 +180,28 @@ def visible_gpus() -> list[Gpu]:
 
 
 def install_command(extra: str) -> str:
-    """It names where this copy came from, because the bare name on PyPI is not ours."""
-    for found in metadata.distributions(name="explore"):
-        if text := found.read_text("direct_url.json"):
-            return _from_origin(json.loads(text), extra)
-    return f"pip install {shlex.quote(f'.[{extra}]')} (in the project's folder)"
-
-
-def _from_origin(origin: dict[str, Any], extra: str) -> str:
+    """The command names where this copy came from, because the bare name on PyPI is not ours."""
+    texts = (copy.read_text("direct_url.json") for copy in metadata.distributions(name="explore"))
+    if not (text := next(filter(None, texts), None)):
+        return f"pip install {shlex.quote(f'.[{extra}]')} (in the project's folder)"
+    origin = json.loads(text)
     url = origin["url"]
     if versioned := origin.get("vcs_info"):
         url = f"{versioned['vcs']}+{url}@{versioned['commit_id']}"
     if origin.get("dir_info", {}).get("editable"):
         return f"pip install -e {shlex.quote(f'{unquote(urlsplit(url).path)}[{extra}]')}"
     return f"pip install {shlex.quote(f'explore[{extra}] @ {url}')}"
+
+
+async def _lock_log(file: BinaryIO, log: Path) -> None:
+    """Children inherit the lock with the file, so it lasts until the last of them has gone."""
+    deadline = time.monotonic() + _LOG_WAIT_SECONDS
+    while True:
+        try:
+            return fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            if time.monotonic() > deadline:
+                raise ExploreError(
+                    f"An earlier process is still writing to {log}. End it, then rerun."
+                ) from None
+            await asyncio.sleep(0.2)
