@@ -32,9 +32,9 @@ class DifficultyModel:
         self._weights = [0.0] * _BUCKETS
 
     def learn(self, observations: Iterable[Observation]) -> None:
-        for each in observations:
-            self._gram[np.ix_(each.features, each.features)] += 1
-            self._moments[list(each.features)] += each.p_correct - EVEN
+        for observation in observations:
+            self._gram[np.ix_(observation.features, observation.features)] += 1
+            self._moments[list(observation.features)] += observation.p_correct - EVEN
         # The last digits depend on the processor, and must not break ties.
         self._weights = np.linalg.solve(self._gram, self._moments).round(6).tolist()
 

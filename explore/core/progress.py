@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 
-# Is told what share of a batch is done, and its tokens so far. Only a model in this process can tell.
+# A watcher hears the share of a batch that is done, and its tokens so far. Only a local model can tell them.
 BatchWatcher = Callable[[float, int], None]
 BATCH_WATCHER = ContextVar[BatchWatcher | None]("batch watcher", default=None)
 
@@ -27,11 +27,11 @@ class Progress:
     tokens: int = 0
     started: float = 0.0
     unit: str = "stories"
-    # Stands in for the rates and the time left, where a child process reports its own.
+    # This stands in for the rates and the time left, where a child process reports its own.
     detail: str = ""
 
     def start(self, total: int, resumed: int, unit: str = "stories") -> None:
-        """Called once the model is ready, so that loading it does not count against the rate."""
+        """Call it once the model is ready, so that loading the model does not count against the rate."""
         self.started, self.unit, self.prompts, self.tokens = time.monotonic(), unit, 0, 0
         self.detail = ""
         self.total, self.resumed, self.finished, self.done = total, resumed, resumed, resumed
@@ -49,7 +49,7 @@ class Progress:
 
 @contextmanager
 def watching_batch(watcher: BatchWatcher) -> Iterator[None]:
-    """For this task's calls of a model, through whatever wraps it."""
+    """The watcher follows this task's calls of a model, through whatever wraps the model."""
     earlier = BATCH_WATCHER.set(watcher)
     try:
         yield
@@ -58,7 +58,7 @@ def watching_batch(watcher: BatchWatcher) -> Iterator[None]:
 
 
 async def together(calls: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
-    """Their results in order. Unlike `asyncio.gather`, it leaves none running after an error."""
+    """Returns the results in order. Unlike `asyncio.gather`, it leaves no call running after an error."""
     try:
         async with asyncio.TaskGroup() as group:
             tasks = [group.create_task(call) for call in calls]

@@ -18,21 +18,23 @@ _ADDRESSES, _COMMANDS = ("model", "weights", "address"), ("serve_arguments", "co
 
 
 def is_secret(name: str) -> bool:
-    """By the name of a flag, a variable or a trainer's argument."""
+    """Judges by the name of a flag, a variable or a trainer's argument."""
     return _NAME.search(name) is not None
 
 
 def without_logins(text: str) -> str:
     """Masks the user, the password and the query of each URL."""
 
-    def masked(url: re.Match[str]) -> str:
-        return f"{MASK}@" * bool(url["login"]) + url["place"] + f"?{MASK}" * bool(url["query"])
+    def mask(url: re.Match[str]) -> str:
+        login = f"{MASK}@" if url["login"] else ""
+        query = f"?{MASK}" if url["query"] else ""
+        return login + url["place"] + query
 
-    return _URL.sub(masked, text)
+    return _URL.sub(mask, text)
 
 
 def secret_words(words: Sequence[str]) -> Iterator[tuple[int, str, str]]:
-    """The place, the name and the value of each secret in `--name VALUE...` or `NAME=VALUE`."""
+    """Yields the place, the name and the value of each secret in `--name VALUE...` or `NAME=VALUE`."""
     flag = ""
     for at, word in enumerate(words):
         name, has_value, value = word.partition("=")
@@ -52,7 +54,7 @@ def masked_words(words: Sequence[str]) -> list[str]:
 
 
 def secrets_of(words: Sequence[str], environment: Mapping[str, str]) -> list[str]:
-    """Those that a child process is given, and so might print."""
+    """Returns the secrets that a child process is given, and so might print."""
     values = [value for _, _, value in secret_words(words)]
     values += [value for name, value in environment.items() if is_secret(name)]
     urls = [url for text in (*words, *environment.values()) for url in _URL.finditer(text)]
@@ -61,22 +63,22 @@ def secrets_of(words: Sequence[str], environment: Mapping[str, str]) -> list[str
 
 
 def without_secrets(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """Settings as a run records them. A trainer's secrets are left out, since later stages inherit a mask."""
+    """Masks settings for a run's record. It drops a trainer's secrets: later stages would inherit a mask."""
 
-    def recorded(name: str, value: Any) -> Any:
+    def mask(name: str, value: Any) -> Any:
         if name in _ADDRESSES and isinstance(value, str):
             return without_logins(value)
         if name in _COMMANDS:
             return masked_words(value)
         if name == "environment":
-            return {key: _variable(key, each) for key, each in value.items()}
+            return {key: _mask_variable(key, setting) for key, setting in value.items()}
         if name == "arguments":
-            return {key: each for key, each in value.items() if not is_secret(key)}
+            return {key: setting for key, setting in value.items() if not is_secret(key)}
         return without_secrets(value) if isinstance(value, dict) else value
 
-    return {name: recorded(name, value) for name, value in settings.items()}
+    return {name: mask(name, value) for name, value in settings.items()}
 
 
-def _variable(name: str, value: str) -> str:
+def _mask_variable(name: str, value: str) -> str:
     """Any variable may hold a secret, whatever its name."""
     return value if _HARMLESS.fullmatch(value) and not is_secret(name) else MASK

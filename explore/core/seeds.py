@@ -1,16 +1,14 @@
-"""Random streams that depend only on the seed and on what they are for.
-
-Makes a search's choices the same on every processor.
-
-numpy's kernels differ in their last bits. Those would break ties between options, and one other choice
-changes every later prompt. So whatever is compared or stored is first rounded to so many decimals.
-"""
+"""Random streams that depend only on the seed and on what they are for, on any processor."""
 
 import random
 from collections.abc import Iterable
 from typing import TypeVar
 
 T = TypeVar("T")
+
+# numpy's kernels differ in their last bits. Those would break ties between options, and one other choice
+# changes every later prompt. So whatever a search compares or stores is first rounded to so many decimals.
+DECIMALS = 9
 
 
 def stream(seed: int, *purpose: str) -> random.Random:
@@ -19,9 +17,6 @@ def stream(seed: int, *purpose: str) -> random.Random:
 
 
 def shuffled(items: Iterable[T], rng: random.Random) -> list[T]:
-    """Several times quicker than `rng.sample`."""
+    """This is several times quicker than `rng.sample`."""
     draw = rng.random
     return sorted(items, key=lambda _: draw())
-
-
-DECIMALS = 9

@@ -26,7 +26,7 @@ class Estimate:
     stories: int
 
     def within(self, least: float, most: float) -> "Estimate":
-        """Its interval cut to the values that are possible."""
+        """Cuts the interval to the values that are possible."""
         if self.interval is None:
             return self
         return replace(self, interval=(max(least, self.interval[0]), min(most, self.interval[1])))
@@ -40,7 +40,7 @@ class Estimate:
 
 @dataclass(frozen=True)
 class Difference:
-    """Two figures on the same items. `difference` is the first less the second."""
+    """Two figures on the same items. `difference` is the first minus the second."""
 
     first: float
     second: float
@@ -60,7 +60,7 @@ class ClusteredMean:
         return bool(self._stories)
 
     def add(self, story: str, value: float, values: int = 1) -> None:
-        """One value, or the sum of several."""
+        """Adds one value, or the sum of several."""
         if self._stories and self._stories[-1] == story:
             self._totals[-1] += value
             self._counts[-1] += values
@@ -72,47 +72,47 @@ class ClusteredMean:
 
     @staticmethod
     def jointly(figure: Callable[..., float], *tallies: "ClusteredMean") -> Estimate:
-        """A figure made of several shares over the same stories, by the jackknife. The first is counted."""
-        by_story = [each._by_story() for each in tallies]
-        sums = [
-            (math.fsum(t for t, _ in each.values()), sum(c for _, c in each.values())) for each in by_story
-        ]
-        value = figure(*(total / count for total, count in sums))
+        """Estimates a figure made of several shares by the jackknife. The count is the first share's."""
+        by_story = [tally._sum_by_story() for tally in tallies]
+        totals = [math.fsum(total for total, _ in sums.values()) for sums in by_story]
+        counts = [sum(count for _, count in sums.values()) for sums in by_story]
+        value = figure(*(total / count for total, count in zip(totals, counts, strict=True)))
         stories = sorted(set().union(*by_story))
         if min(map(len, by_story)) < 2:
-            return Estimate(value, None, sums[0][1], len(stories))
+            return Estimate(value, None, counts[0], len(stories))
 
         def without(story: str) -> float:
-            own = (each.get(story, (0.0, 0)) for each in by_story)
-            return figure(
-                *((total - t) / (count - c) for (total, count), (t, c) in zip(sums, own, strict=True))
-            )
+            shares = []
+            for total, count, sums in zip(totals, counts, by_story, strict=True):
+                story_total, story_count = sums.get(story, (0.0, 0))
+                shares.append((total - story_total) / (count - story_count))
+            return figure(*shares)
 
-        interval = _around(value, list(map(without, stories)))
+        interval = _jackknife_interval(value, list(map(without, stories)))
         # The jackknife takes a share on which the stories happen to agree, as at 0%, for certain.
-        if interval is None or any(math.sqrt(each._moments()[2]) < _NO_SPREAD for each in tallies):
-            ends = (*newcombe(figure, *(each.share() for each in tallies)), *(interval or ()))
+        if interval is None or any(math.sqrt(tally._moments()[2]) < _NO_SPREAD for tally in tallies):
+            ends = (*newcombe(figure, *(tally.share() for tally in tallies)), *(interval or ()))
             interval = min(ends), max(ends)
-        return Estimate(value, interval, sums[0][1], len(stories))
+        return Estimate(value, interval, counts[0], len(stories))
 
     def mean(self) -> Estimate:
-        """For any values: Student's t on the cluster-robust standard error."""
+        """Uses Student's t on the cluster-robust standard error, which suits any values."""
         mean, count, variance, stories = self._moments()
         if stories < 2:
             return Estimate(mean, None, count, stories)
         if math.sqrt(variance) < _NO_SPREAD:  # A few stories can agree by luck, while their items differ.
             variance = max(0.0, self._squares / count - mean**2) / (count - 1)
-        return Estimate(
-            mean, _either_side(mean, student_t(stories - 1) * math.sqrt(variance)), count, stories
-        )
+        margin = student_t(stories - 1) * math.sqrt(variance)
+        return Estimate(mean, _either_side(mean, margin), count, stories)
 
     def difference(self) -> Estimate:
-        """For paired differences between shares."""
+        """Estimates the mean of paired differences between shares."""
         return self.mean().within(-1, 1)
 
     def share(self, confidence: float = 0.95) -> Estimate:
-        """For values from 0 to 1: Wilson's interval at the number of independent items that the stories
-        are worth, which is never more than there are. Unlike a t interval it keeps its width at 0% and 100%.
+        """Gives Wilson's interval for values from 0 to 1. Unlike Student's, it has a width at 0% and 100%.
+
+        It is taken at the number of independent items that the stories are worth, at most the real number.
         """
         mean, count, variance, stories = self._moments()
         if stories < 2:
@@ -124,7 +124,7 @@ class ClusteredMean:
         margin = math.sqrt(pull * spread + pull**2 / 4) / (1 + pull)
         return Estimate(mean, (max(0.0, centre - margin), min(1.0, centre + margin)), count, stories)
 
-    def _by_story(self) -> dict[str, tuple[float, int]]:
+    def _sum_by_story(self) -> dict[str, tuple[float, int]]:
         sums: dict[str, tuple[float, int]] = {}
         for story, value, values in zip(self._stories, self._totals, self._counts, strict=True):
             total, count = sums.get(story, (0.0, 0))
@@ -132,8 +132,8 @@ class ClusteredMean:
         return sums
 
     def _moments(self) -> tuple[float, int, float, int]:
-        """The mean, the count, the mean's variance, and the number of stories."""
-        sums = self._by_story().values()
+        """Returns the mean, the count, the mean's variance, and the number of stories."""
+        sums = self._sum_by_story().values()
         count = sum([size for _, size in sums])
         mean = math.fsum([total for total, _ in sums]) / count
         squares = math.fsum([(total - mean * size) ** 2 for total, size in sums])
@@ -141,23 +141,23 @@ class ClusteredMean:
 
 
 def student_t(degrees: int, confidence: float = 0.95) -> float:
-    """The margin of an interval, in standard errors."""
+    """Returns the margin of an interval, in standard errors."""
     return float(stdtrit(degrees, (1 + confidence) / 2))
 
 
 def jackknife(
     figure: Callable[[Sequence[T]], float], items: Sequence[T], story_of: Callable[[T], str]
 ) -> Estimate:
-    """For a figure that is no mean, such as BLEU. Stories are left out in turn, in at most 40 groups."""
+    """Estimates a figure that is no mean, such as BLEU. It leaves stories out in at most 40 groups."""
     groups = {story: at % _MOST_GROUPS for at, story in enumerate(dict.fromkeys(map(story_of, items)))}
     value, numbers = figure(items), sorted(set(groups.values()))
     if len(numbers) < 2:
         return Estimate(value, None, len(items), len(groups))
-    left_out = [figure([each for each in items if groups[story_of(each)] != number]) for number in numbers]
-    return Estimate(value, _around(value, left_out), len(items), len(groups))
+    left_out = [figure([item for item in items if groups[story_of(item)] != number]) for number in numbers]
+    return Estimate(value, _jackknife_interval(value, left_out), len(items), len(groups))
 
 
-def _around(value: float, left_out: Sequence[float]) -> tuple[float, float] | None:
+def _jackknife_interval(value: float, left_out: Sequence[float]) -> tuple[float, float] | None:
     spread = statistics.pstdev(left_out) * math.sqrt(len(left_out) - 1)
     return _either_side(value, student_t(len(left_out) - 1) * spread)
 
@@ -167,11 +167,11 @@ def _either_side(value: float, margin: float) -> tuple[float, float] | None:
 
 
 def newcombe(figure: Callable[..., float], *shares: Estimate) -> tuple[float, float]:
-    """The interval of a figure made of several shares, by Newcombe's way of combining their own."""
-    means = [each.mean for each in shares]
+    """Combines the intervals of several shares, in Newcombe's way, into that of a figure made of them."""
+    means = [share.mean for share in shares]
     value = figure(*means)
     moves = [
-        [figure(*means[:at], end, *means[at + 1 :]) - value for end in each.interval or (0, 1)]
-        for at, each in enumerate(shares)
+        [figure(*means[:at], end, *means[at + 1 :]) - value for end in share.interval or (0, 1)]
+        for at, share in enumerate(shares)
     ]
     return value - math.hypot(*map(min, moves)), value + math.hypot(*map(max, moves))

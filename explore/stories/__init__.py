@@ -1,1 +1,1 @@
-"""DynToM stories: their type, their readers and workspaces."""
+"""Stories and their questions: their types, and the readers of every form that they come in."""

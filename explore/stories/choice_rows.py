@@ -12,12 +12,13 @@ from explore.stories.choice_cells import RowOptions, cell_line, cell_text, read_
 from explore.stories.columns import (
     ColumnNames,
     Columns,
-    cell_in,
+    find_cell,
     find_columns,
     is_header,
     names_id,
     names_question,
-    shown,
+    quote_names,
+    short_name,
 )
 from explore.stories.json_fields import Field
 from explore.stories.lettering import names_others
@@ -47,66 +48,70 @@ _ROWS_TO_TELL = 8
 
 @dataclass(frozen=True)
 class ChoiceRow:
-    """`row` has all its columns. `story` is empty where there is none."""
+    """One question of a table. `row` has all its columns, and `story` is empty where there is none."""
 
     row: Field
     story: str
     asked: ChoiceQuestion
 
+    @property
+    def cells(self) -> dict[str, object]:
+        return {short_name(name): value for name, value in self.row.value.items()}
+
 
 def question_rows(path: Path, given: ColumnNames, needs_story: bool = True) -> list[Field]:
-    """One object for each question. Only a table that needs no story can do without a header."""
+    """Returns one object for each question. Only a table that needs no story can do without a header."""
     rows = list(read_rows(path, partial(is_header, given=given), given.get("sheet")))
     if not rows:
         raise DataError(str(path), "", "holds no questions")
     if not isinstance(rows[0].value, list):
-        return [inner for row in rows for inner in _unnested(row, given)]
+        return [inner for row in rows for inner in _unnest_row(row, given)]
     if needs_story:
         raise rows[0].error(
-            f"is no header of known names: {shown(*map(str, rows[0].value))[:200]}. Add a header with story, "
-            "question, A, B and answer, or name the columns with --columns story=NAME,question=NAME"
+            f"is no header of known names: {quote_names(*map(str, rows[0].value))[:200]}. Add a header "
+            "with story, question, A, B and answer, or name the columns with "
+            "--columns story=NAME,question=NAME"
         )
-    return _by_place(rows)
+    return _name_by_place(rows)
 
 
 def read_choice_rows(
     rows: Sequence[Field], given: ColumnNames, needs_story: bool = True, is_quiet: bool = False
 ) -> list[ChoiceRow]:
     columns = find_columns(rows, given, needs_story)
-    stories = [_joined(row, columns.story, "\n\n") for row in rows]
+    stories = [_join_cells(row, columns.story, "\n\n") for row in rows]
     options = [read_options(row, columns.options, story) for row, story in zip(rows, stories, strict=True)]
     keys, key_reading = read_keys(rows, columns, options)
-    keyed = {own.texts[key] for own, key in zip(options, keys, strict=True) if key is not None}
-    groups = _groups(rows, columns.group)
+    keyed = {
+        row_options.texts[key] for row_options, key in zip(options, keys, strict=True) if key is not None
+    }
+    groups = _read_groups(rows, columns.group)
     has_one_place = len(rows) >= _ROWS_TO_TELL and keys[0] is not None and len(set(keys)) == 1
-    read, fillers = [], set[str]()
+    choice_rows, fillers = [], set[str]()
     for at, row in enumerate(rows):
-        name = _WHOLE.sub(r"\1", cell_line(cell_in(row, columns.id)) or str(at + 1))
-        question, texts = _joined(row, columns.question, " "), _unpadded(options[at], keyed)
+        name = _WHOLE.sub(r"\1", cell_line(find_cell(row, columns.id)) or str(at + 1))
+        question, texts = _join_cells(row, columns.question, " "), _drop_padding(options[at], keyed)
         keeps_order = not has_one_place or names_others(texts, question)
-        read.append(
-            ChoiceRow(
-                row, stories[at], ChoiceQuestion(name, question, texts, keys[at], keeps_order, groups[at])
-            )
-        )
+        asked = ChoiceQuestion(name, question, texts, keys[at], keeps_order, groups[at])
+        choice_rows.append(ChoiceRow(row, stories[at], asked))
         fillers.update(options[at].texts[len(texts) :])
-    read = _without_marks(read)
+    choice_rows = _remove_marks(choice_rows)
     if Path(rows[0].file).suffix.lower() in DELIMITED:
-        _refuse_shifted(read)
+        _refuse_shifted(choice_rows)
     if not is_quiet:
         key_reading += ", always in one place, so options are shuffled" if has_one_place else ""
-        _say(_reading(rows, columns, key_reading, sorted(fillers)))
-    return read
+        _log_once(_describe_reading(rows, columns, key_reading, sorted(fillers)))
+    return choice_rows
 
 
-def _without_marks(rows: list[ChoiceRow]) -> list[ChoiceRow]:
+def _remove_marks(rows: list[ChoiceRow]) -> list[ChoiceRow]:
     """A mark on the key would give it away. A star in few rows, or in the story too, is an option's own."""
-    starred = sum(len(_marked(row, _STAR)) == 1 for row in rows)
+    starred = sum(len(_find_marked(row, _STAR)) == 1 for row in rows)
     mark = re.compile(f"{_TICK.pattern}|{_STAR.pattern}") if 2 * starred >= len(rows) else _TICK
     bare = []
     for row in rows:
         texts = row.asked.options
-        if len(marked := _marked(row, mark)) == 1:
+        if len(marked := _find_marked(row, mark)) == 1:
             if marked != [row.asked.answer]:
                 raise row.row.error(
                     f"marks {texts[marked[0]]!r} as if it were right, but no key says so. Remove the mark, "
@@ -117,16 +122,18 @@ def _without_marks(rows: list[ChoiceRow]) -> list[ChoiceRow]:
     return bare
 
 
-def _marked(row: ChoiceRow, mark: re.Pattern[str]) -> list[int]:
+def _find_marked(row: ChoiceRow, mark: re.Pattern[str]) -> list[int]:
     told = f"{row.story} {row.asked.question}"
-    found = [(at, text) for at, text in enumerate(row.asked.options) if mark.search(text)]
-    return [at for at, text in found if text not in told and any(map(str.isalnum, mark.sub("", text)))]
+    matching = [(at, text) for at, text in enumerate(row.asked.options) if mark.search(text)]
+    return [at for at, text in matching if text not in told and any(map(str.isalnum, mark.sub("", text)))]
 
 
 def _refuse_shifted(rows: Sequence[ChoiceRow]) -> None:
     """A stray comma moves the question's end into the options, and an empty last option hides the shift."""
     odd = [row for row in rows if not re.search(r"[?\uff1f_]|(?::|\.\.\.|\u2026)$", row.asked.question)]
-    for row in odd if 2 * len(odd) <= len(rows) else ():
+    if 2 * len(odd) > len(rows):
+        return
+    for row in odd:
         first, *others = row.asked.options
         if first.endswith("?") and not any("?" in text for text in others):
             raise row.row.error(
@@ -135,54 +142,54 @@ def _refuse_shifted(rows: Sequence[ChoiceRow]) -> None:
             )
 
 
-def _reading(rows: Sequence[Field], columns: Columns, key: str, fillers: Sequence[str]) -> str:
+def _describe_reading(rows: Sequence[Field], columns: Columns, key: str, fillers: Sequence[str]) -> str:
     names = {"story": columns.story, "question": columns.question, "options": columns.options}
-    parts = [f"{role} {shown(*own)}" for role, own in names.items() if own] + [key]
+    parts = [f"{role} {quote_names(*headings)}" for role, headings in names.items() if headings] + [key]
     parts += [
-        f"{role} {shown(name)}" for role, name in (("id", columns.id), ("group", columns.group)) if name
+        f"{role} {quote_names(name)}" for role, name in (("id", columns.id), ("group", columns.group)) if name
     ]
-    parts += [f"{shown(*fillers)} as no option"] if fillers else []
-    unread = f" Not read: {shown(*columns.unread)}." if columns.unread else ""
+    parts += [f"{quote_names(*fillers)} as no option"] if fillers else []
+    unread = f" Not read: {quote_names(*columns.unread)}." if columns.unread else ""
     # In full, so that the line is the same however the file was named.
     file = Path(rows[0].file).resolve()
     return f"Read {len(rows):,} row{'s' if rows[1:] else ''} of {file}: {'; '.join(parts)}.{unread}"
 
 
 @cache
-def _say(message: str) -> None:
-    """Once, though a command may read its table several times."""
+def _log_once(message: str) -> None:
+    """Logs a message once, though a command may read its table several times."""
     log.info("%s", message)
 
 
-def _unpadded(options: RowOptions, keyed: set[str]) -> tuple[str, ...]:
+def _drop_padding(options: RowOptions, keyed: set[str]) -> tuple[str, ...]:
     """A last option such as `N/A` fills an unused cell, unless it is right in some row."""
     count = len(options.texts) - options.padding
     return options.texts[:count] if keyed.isdisjoint(options.texts[count:]) else options.texts
 
 
-def _unnested(row: Field, given: ColumnNames) -> Iterator[Field]:
+def _unnest_row(row: Field, given: ColumnNames) -> Iterator[Field]:
     """A story that has a list of questions gives a row for each."""
-    entries = (row := _zipped(row)).entries()
+    entries = (row := _zip_lists(row)).entries()
     if twice := [cell for name, cell in entries if cell.value not in [row.value[name]]]:
         raise twice[0].error("is given twice, with different values; keep one")
     lists = {name: cell for name, cell in entries if _lists_questions(cell.value, given)}
     if len(lists) > 1:
-        raise row.error(f"has lists of questions under {shown(*lists)}. Join them, or save one alone")
+        raise row.error(f"has lists of questions under {quote_names(*lists)}. Join them, or save one alone")
     if not lists:
-        yield from _unwrapped(row, given)
+        yield from _unwrap_row(row, given)
         return
     for inner in next(iter(lists.values())).elements():
-        own = {name for name, _ in inner.entries()}
+        inner_names = {name for name, _ in inner.entries()}
         outer = {
-            f"outer {name}" if name in own or names_id(name) else name: cell.value
+            f"outer {name}" if name in inner_names or names_id(name) else name: cell.value
             for name, cell in entries
             if name not in lists
         }
-        for question in _unnested(inner, given):
+        for question in _unnest_row(inner, given):
             yield Field(outer | question.value, row.file, question.path)
 
 
-def _zipped(row: Field) -> Field:
+def _zip_lists(row: Field) -> Field:
     """RACE has a list of questions, one of their options and one of their answers."""
     cells = {name: cell.value for name, cell in row.entries()}
     names = [name for name in ("questions", "options", "answers") if isinstance(cells.get(name), list)]
@@ -190,15 +197,15 @@ def _zipped(row: Field) -> Field:
         return row
     if len({len(cells[name]) for name in names}) > 1:
         raise row.error(
-            f"has lists of different lengths under {shown(*names)}. Give each an item per question"
+            f"has lists of different lengths under {quote_names(*names)}. Give each an item per question"
         )
     lists = zip(*map(cells.pop, names), strict=True)
-    asked = [dict(zip(("question", "options", "answer"), own, strict=False)) for own in lists]
+    asked = [dict(zip(("question", "options", "answer"), values, strict=False)) for values in lists]
     return Field(cells | {"questions": asked}, row.file, row.path)
 
 
-def _unwrapped(row: Field, given: ColumnNames) -> Iterator[Field]:
-    """The rows of a map by id, or a row whose question is an object that has the options too."""
+def _unwrap_row(row: Field, given: ColumnNames) -> Iterator[Field]:
+    """Yields the rows of a map by id, or flattens a row whose question is an object that has the options."""
     inner = {name: cell for name, cell in row.entries() if _lists_questions([cell.value], given)}
     if not inner:
         yield row
@@ -206,7 +213,7 @@ def _unwrapped(row: Field, given: ColumnNames) -> Iterator[Field]:
         yield from (Field({"id": name} | cell.value, cell.file, cell.path) for name, cell in inner.items())
     else:
         name = next((name for name in inner if names_question(name, given)), None)
-        outer = {own: value for own, value in row.value.items() if own != name}
+        outer = {column: value for column, value in row.value.items() if column != name}
         yield Field(outer | (inner[name].value if name else {}), row.file, row.path)
 
 
@@ -217,27 +224,27 @@ def _lists_questions(value: object, given: ColumnNames) -> bool:
     )
 
 
-def _groups(rows: Sequence[Field], column: str | None) -> list[tuple[str, ...]]:
+def _read_groups(rows: Sequence[Field], column: str | None) -> list[tuple[str, ...]]:
     """Groups that differ only in case are one, as it was first written. In a report, `all` is the total."""
-    names = [cell_line(cell_in(row, column)) for row in rows]
+    names = [cell_line(find_cell(row, column)) for row in rows]
     first = {name.casefold(): "type: all" if name == "all" else name for name in reversed(names)}
     return [(first[name.casefold()],) if name else () for name in names]
 
 
-def _by_place(rows: Sequence[Field]) -> list[Field]:
-    """MMLU's layout: the question, its options, the answer."""
+def _name_by_place(rows: Sequence[Field]) -> list[Field]:
+    """Reads MMLU's layout: the question, its options, the answer."""
     cells = [trimmed([cell if isinstance(cell, str) else str(cell) for cell in row.value]) for row in rows]
-    for row, own in zip(rows, cells, strict=True):
-        if len(own) < 4:
+    for row, texts in zip(rows, cells, strict=True):
+        if len(texts) < 4:
             raise row.error("should be a question, its options and the answer's letter, with commas between")
-    if all(own[0].strip().isdecimal() for own in cells):
+    if all(texts[0].strip().isdecimal() for texts in cells):
         raise DataError(
             rows[0].file, "question", "is always a number. Remove the index column, or add a header"
         )
     if 2 * sum(map(_has_extra_column, cells)) >= len(cells):
         cause = f"holds {cells[0][0][:40]!r} and the like, which are no questions. Remove it, or add a header"
         raise DataError(rows[0].file, "column 1", cause)
-    named = ({"question": own[0], "options": own[1:-1], "answer": own[-1]} for own in cells)
+    named = ({"question": texts[0], "options": texts[1:-1], "answer": texts[-1]} for texts in cells)
     return [Field(value, row.file, row.path) for row, value in zip(rows, named, strict=True)]
 
 
@@ -248,9 +255,9 @@ def _has_extra_column(cells: Sequence[str]) -> bool:
     return is_label and ("?" in cells[1] or is_longest) and not any("?" in cell for cell in cells[2:])
 
 
-def _joined(row: Field, names: Sequence[str], between: str) -> str:
-    """The text of these columns, of which at least one must be filled."""
-    cells = [cell for name in names if (cell := cell_in(row, name))]
+def _join_cells(row: Field, names: Sequence[str], between: str) -> str:
+    """Joins the text of these columns, of which at least one must be filled."""
+    cells = [cell for name in names if (cell := find_cell(row, name))]
     if names and not cells:
         raise row.child(names[0], None).error(
             "is empty. Fill it in every row, as CSV saves a merged cell only once, or delete the row"

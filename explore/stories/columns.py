@@ -1,9 +1,9 @@
-"""Which column of a multiple-choice table holds what. Where two could, the table is refused."""
+"""Decides which column of a multiple-choice table holds what. Where two could, the table is refused."""
 
 import math
 import re
 import string
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import takewhile
@@ -71,7 +71,7 @@ class Columns:
 
 
 def parse_column_names(text: str | None) -> dict[Role, str] | None:
-    """From `story=passage,answer=gold`."""
+    """Parses the value of --columns, such as `story=passage,answer=gold`."""
     if text is None:
         return None
     roles: dict[str, Role] = {plain_key(role): role for role in get_args(Role)}
@@ -86,18 +86,22 @@ def parse_column_names(text: str | None) -> dict[Role, str] | None:
 
 
 @lru_cache(maxsize=1024)
-def short(name: str) -> str:
-    """A name without case, spacing, punctuation and hints. ToMBench has the English on a second line."""
+def short_name(name: str) -> str:
+    """Drops a name's case, spacing, punctuation and hints. ToMBench has the English on a second line."""
     line = _HINT.sub("", name).strip().rpartition("\n")[2]
     return re.sub(r"[\W_]", "", line).casefold() or line
 
 
-def shown(*names: str) -> str:
+def quote_names(*names: str) -> str:
     return ", ".join(repr(" ".join(name.split())) for name in names)
 
 
-def cell_in(row: Field, name: str | None) -> Field | None:
-    """None if the cell is empty in any of the ways that programs write that."""
+def column_flags(choices: Iterable[str]) -> str:
+    return " or ".join(f"--columns {quote_names(choice)}" for choice in choices)
+
+
+def find_cell(row: Field, name: str | None) -> Field | None:
+    """Returns None if the cell is empty in any of the ways that programs write that."""
     value = row.value.get(name)
     is_nan = isinstance(value, float) and math.isnan(value)
     is_empty = value is None or is_nan or value == [] or not str(value).strip()
@@ -106,12 +110,12 @@ def cell_in(row: Field, name: str | None) -> Field | None:
 
 def names_question(name: str, given: ColumnNames) -> bool:
     if "question" in given:
-        return short(name) in map(short, (given["question"], *given["question"].split("+")))
-    return bool(_USUAL["question"].fullmatch(short(name)))
+        return short_name(name) in map(short_name, (given["question"], *given["question"].split("+")))
+    return bool(_USUAL["question"].fullmatch(short_name(name)))
 
 
 def names_id(name: str) -> bool:
-    return short(name) in _IDS
+    return short_name(name) in _IDS
 
 
 def is_header(cells: Sequence[str], given: ColumnNames) -> bool:
@@ -119,9 +123,9 @@ def is_header(cells: Sequence[str], given: ColumnNames) -> bool:
     # In a file with no header a row starts with its question, and "stem" or "Q" may be among its options.
     if any("?" in cell or len(cell.split()) > _WORDS_IN_A_NAME for cell in cells[:1]):
         return False
-    names = [short(cell) for cell in cells if len(cell) < 100]
+    names = [short_name(cell) for cell in cells if len(cell) < 100]
     roles = {role for role, usual in _USUAL.items() for name in names if usual.fullmatch(name)}
-    named = {short(part) for value in given.values() for part in value.split("+")} & set(names)
+    named = {short_name(part) for value in given.values() for part in value.split("+")} & set(names)
     if any(names_question(name, given) for name in names):
         has_options = sum(bool(_OPTION.fullmatch(name)) for name in names) > 1
         return has_options or bool(roles - {"question"}) or len(named) > 1 or len(set(names) - {""}) > 3
@@ -130,18 +134,17 @@ def is_header(cells: Sequence[str], given: ColumnNames) -> bool:
 
 def find_columns(rows: Sequence[Field], given: ColumnNames, needs_story: bool) -> Columns:
     table = _Table(rows, given)
-    key_role = next((own for role in reversed([*given]) for own in _KEY_ROLES if own == role), None)
+    key_role = next((role for role in reversed([*given]) if role in _KEY_ROLES), None)
     question, story = table.text_columns("question", True), table.text_columns("story", needs_story)
     options = table.option_columns()
-    keys = table.named(key_role or "answer") or tuple(
-        name for name in table.usual("answer") if name not in options
-    )
+    keys = table.named(key_role or "answer")
+    keys = keys or tuple(name for name in table.usual("answer") if name not in options)
     name, group = table.first_of("id", _IDS), table.first_of("group", _GROUPS)
     read = {*question, *story, *options, *keys, name, group}
     unread = tuple(column for column, cells in table.cells.items() if cells and column not in read)
     for role, chosen in (("story", story), ("question", question)):
-        if role not in given and chosen and (rival := table.rival(role, chosen[0], unread, question[0])):
-            raise table.undecided(role, [chosen[0], rival])
+        if role not in given and chosen and (rival := table.find_rival(role, chosen[0], unread, question[0])):
+            raise table.undecided_error(role, [chosen[0], rival])
     if "options" not in given and options[1:]:
         table.refuse_stray_option(options, unread)
     return Columns(story, question, options, keys, key_role, name, group, unread)
@@ -152,78 +155,85 @@ class _Table:
         self._file, self._given = rows[0].file, given
         names = dict.fromkeys(name for row in rows for name, _ in row.entries())
         # By column, the values that are not empty.
-        self.cells = {name: [cell.value for row in rows if (cell := cell_in(row, name))] for name in names}
+        self.cells = {name: [cell.value for row in rows if (cell := find_cell(row, name))] for name in names}
         taken = {name for role in given if role != "sheet" for name in self.named(role)}
         self._free = [name for name in names if name not in taken]
 
     def named(self, role: Role) -> tuple[str, ...]:
-        """The columns that --columns gives a role."""
+        """Returns the columns that --columns gives a role."""
         if (value := self._given.get(role)) is None:
             return ()
-        return tuple(map(self._called, [value] if value in self.cells else value.split("+")))
+        return tuple(map(self._find_column, [value] if value in self.cells else value.split("+")))
 
     def usual(self, role: Role) -> list[str]:
-        """The columns that have a name usual for a role, and hold something. Copies count once."""
-        found = [name for name in self._free if self.cells[name] and _USUAL[role].fullmatch(short(name))]
+        """Returns the columns that have a name usual for a role, and hold something. Copies count once."""
+        names = [name for name in self._free if self.cells[name] and _USUAL[role].fullmatch(short_name(name))]
         return [
             name
-            for at, name in enumerate(found)
-            if all(self.cells[name] != self.cells[earlier] for earlier in found[:at])
+            for at, name in enumerate(names)
+            if all(self.cells[name] != self.cells[earlier] for earlier in names[:at])
         ]
 
     def first_of(self, role: Role, names: Sequence[str]) -> str | None:
         if role in self._given:
             return self.named(role)[0]
-        found = (column for name in names for column in self._free if short(column) == name)
-        return next((column for column in found if self._holds_text(column)), None)
+        columns = (column for name in names for column in self._free if short_name(column) == name)
+        return next((column for column in columns if self._holds_text(column)), None)
 
     def text_columns(self, role: Role, is_needed: bool) -> tuple[str, ...]:
         if role in self._given:
             return self.named(role)
         usual = self.usual(role)
-        found = [name for name in usual if not all(map(_is_name, self.cells[name]))]
-        if found[1:]:
-            raise self.undecided(role, found)
-        if is_needed and not found:
-            why = self._why_not(role, usual)
-            cure = f"Say which of {shown(*self.cells)} it is, as in --columns {role}=NAME"
+        names = [name for name in usual if not all(map(_is_name, self.cells[name]))]
+        if names[1:]:
+            raise self.undecided_error(role, names)
+        if is_needed and not names:
+            why = self._explain_absence(role, usual)
+            cure = f"Say which of {quote_names(*self.cells)} it is, as in --columns {role}=NAME"
             raise DataError(self._file, "", f"has no {role}{why}. {cure}")
-        return tuple(found)
+        return tuple(names)
 
     def option_columns(self) -> tuple[str, ...]:
         if "options" in self._given:
             return self.named("options")
-        found = [*self._runs(), *((name,) for name in self.usual("options"))]
-        if not found and self.usual("answer"):
-            found = [(name,) for name in self._free if short(name) == "answers"]
-        if found[1:]:
-            raise self.undecided("options", ["+".join(names) for names in found])
-        if not found:
-            cure = f"Say which of {shown(*self.cells)} they are, as in --columns options=X+Y+Z"
+        layouts = [*self._find_runs(), *((name,) for name in self.usual("options"))]
+        if not layouts and self.usual("answer"):
+            layouts = [(name,) for name in self._free if short_name(name) == "answers"]
+        if layouts[1:]:
+            raise self.undecided_error("options", ["+".join(names) for names in layouts])
+        if not layouts:
+            cure = f"Say which of {quote_names(*self.cells)} they are, as in --columns options=X+Y+Z"
             raise DataError(self._file, "", f"has no options. {cure}")
-        return found[0]
+        return layouts[0]
 
-    def rival(self, role: str, chosen: str, unread: Sequence[str], question: str) -> str | None:
-        """A column of another name that could hold the story or the question, or a part of the story."""
-        own, order = list(map(str, self.cells[chosen])), list(self.cells)
-        are_titles = not _likeness(own) and all(len(text.split()) <= _WORDS_IN_A_TITLE for text in own)
+    def find_rival(self, role: str, chosen: str, unread: Sequence[str], question: str) -> str | None:
+        """Finds a column of another name that could hold the story or the question, or part of the story."""
+        chosen_texts, order = list(map(str, self.cells[chosen])), list(self.cells)
+        are_titles = not _question_likeness(chosen_texts) and all(
+            len(text.split()) <= _WORDS_IN_A_TITLE for text in chosen_texts
+        )
         for name in filter(self._holds_text, unread):
-            texts, is_called_so = list(map(str, self.cells[name])), _MENTIONS[role].search(short(name))
+            texts, is_called_so = list(map(str, self.cells[name])), _MENTIONS[role].search(short_name(name))
             # A whole prompt has the chosen text in it, and an instruction is the same in every row.
-            is_constant = len(set(texts)) == 1 < len(set(own))
-            may_be_part = role == "story" and is_called_so and "instruct" not in short(name)
-            is_note = _COMMENTARY.search(short(name)) and not short(name).endswith("text")
-            may_be_plot = role == "story" and are_titles and _likeness(texts) > 0.5
-            if own[0] in texts[0] or (is_constant and not may_be_part) or (is_note and not may_be_plot):
+            is_constant = len(set(texts)) == 1 < len(set(chosen_texts))
+            may_be_part = role == "story" and is_called_so and "instruct" not in short_name(name)
+            is_note = _COMMENTARY.search(short_name(name)) and not short_name(name).endswith("text")
+            likeness = _question_likeness(texts)
+            may_be_plot = role == "story" and are_titles and likeness > 0.5
+            if (
+                chosen_texts[0] in texts[0]
+                or (is_constant and not may_be_part)
+                or (is_note and not may_be_plot)
+            ):
                 continue
             if role == "question":
-                is_rival = _likeness(texts) > _likeness(own) + 0.5 or (
-                    is_called_so and _likeness(texts) > 1.5
+                is_rival = likeness > _question_likeness(chosen_texts) + 0.5 or (
+                    is_called_so and likeness > 1.5
                 )
             else:
                 is_placed_so = order.index(chosen) < order.index(name) < order.index(question)
-                is_part = (is_called_so or is_placed_so) and _likeness(texts) > 0.5
-                is_rival = is_part or sum(map(len, texts)) > sum(map(len, own))
+                is_part = (is_called_so or is_placed_so) and likeness > 0.5
+                is_rival = is_part or sum(map(len, texts)) > sum(map(len, chosen_texts))
             if is_rival:
                 return name
         return None
@@ -233,50 +243,54 @@ class _Table:
         order = list(self.cells)
         places = [order.index(name) for name in run]
         if places[-1] != places[-2] + 1 and self._is_unlike(run[-1], run[:-1]):
-            raise self.undecided("options", ["+".join(run[:-1]), "+".join(run)])
-        marks = next(marks for marks in _MARKS if short(run[0]).endswith(marks[0]))
+            raise self.undecided_error("options", ["+".join(run[:-1]), "+".join(run)])
+        marks = next(marks for marks in _MARKS if short_name(run[0]).endswith(marks[0]))
         later = "|".join(marks[len(run) : max(len(run) + 2, _LIKELY_MARKS)]) or "$"
         follows = re.compile(rf"(?i)\W*(?:{_OPTION_WORDS}|a)?[\W_]*(?:{later})(?![^\W_])")
-        known = {str(value) for name in run for value in (short(name)[-1].upper(), *self.cells[name])}
+        known = {str(value) for name in run for value in (short_name(name)[-1].upper(), *self.cells[name])}
         for name in unread:
             is_beside = min(places) - 1 <= order.index(name) <= max(places) + 1
-            may_be_option = follows.match(name) or (is_beside and _SPEAKS_OF_OPTIONS.search(short(name)))
-            is_new = _ONE_MORE_OPTION.fullmatch(short(name)) and set(map(str, self.cells[name])) - known
+            may_be_option = follows.match(name) or (is_beside and _SPEAKS_OF_OPTIONS.search(short_name(name)))
+            is_new = _ONE_MORE_OPTION.fullmatch(short_name(name)) and set(map(str, self.cells[name])) - known
             if (may_be_option or is_new) and (self._holds_numbers(run[0]) or not self._holds_numbers(name)):
-                raise self.undecided("options", ["+".join(run), "+".join((*run, name))])
+                raise self.undecided_error("options", ["+".join(run), "+".join((*run, name))])
 
-    def undecided(self, role: str, names: Sequence[str]) -> DataError:
-        flags = " or ".join(f"--columns {shown(f'{role}={name}')}" for name in names)
+    def undecided_error(self, role: str, names: Sequence[str]) -> DataError:
+        flags = column_flags(f"{role}={name}" for name in names)
         in_order = "+".join(name for name in self.cells if name in names)
-        joined = f". {shown(f'story={in_order}')} joins them" if role == "story" else ""
-        either = " or ".join(map(shown, names))
+        joined = f". {quote_names(f'story={in_order}')} joins them" if role == "story" else ""
+        either = " or ".join(map(quote_names, names))
         return DataError(self._file, "", f"could have its {role} in {either}. Choose with {flags}{joined}")
 
-    def _why_not(self, role: Role, usual: Sequence[str]) -> str:
+    def _explain_absence(self, role: Role, usual: Sequence[str]) -> str:
         if usual:
-            return f", as {shown(usual[0])} holds only names such as {self.cells[usual[0]][0]!r}"
-        empty = [name for name in self._free if _USUAL[role].fullmatch(short(name))]
-        return f", as {shown(empty[0])} is empty" if empty else ""
+            return f", as {quote_names(usual[0])} holds only names such as {self.cells[usual[0]][0]!r}"
+        empty = [name for name in self._free if _USUAL[role].fullmatch(short_name(name))]
+        return f", as {quote_names(empty[0])} is empty" if empty else ""
 
-    def _called(self, name: str) -> str:
-        found = [name] if name in self.cells else [own for own in self.cells if short(own) == short(name)]
-        if len(found) != 1:
-            problem = "two columns like" if found else "no column"
-            cause = f"has {problem} {name}, which --columns names. It has {shown(*self.cells)}"
+    def _find_column(self, name: str) -> str:
+        matches = (
+            [name]
+            if name in self.cells
+            else [column for column in self.cells if short_name(column) == short_name(name)]
+        )
+        if len(matches) != 1:
+            problem = "two columns like" if matches else "no column"
+            cause = f"has {problem} {name}, which --columns names. It has {quote_names(*self.cells)}"
             raise DataError(self._file, "", cause)
-        return found[0]
+        return matches[0]
 
-    def _runs(self) -> Iterator[tuple[str, ...]]:
-        """Each run of columns such as A, B, C or option_1, option_2."""
+    def _find_runs(self) -> Iterator[tuple[str, ...]]:
+        """Yields each run of columns such as A, B, C or option_1, option_2."""
         marked: dict[str, dict[str, list[str]]] = {}
         for name in self._free:
-            if match := _OPTION.fullmatch(short(name)):
+            if match := _OPTION.fullmatch(short_name(name)):
                 marked.setdefault(match[1], {}).setdefault(match[2], []).append(name)
         for by_mark in marked.values():
             runs = ([by_mark[mark] for mark in takewhile(by_mark.__contains__, marks)] for marks in _MARKS)
             if len(run := max(runs, key=len)) > 1 and any(self.cells[names[0]] for names in run):
                 if twice := next((names for names in run if names[1:]), None):
-                    cause = f"has both {shown(*twice)}. Name the options, as in --columns options=X+Y+Z"
+                    cause = f"has both {quote_names(*twice)}. Name the options, as in --columns options=X+Y+Z"
                     raise DataError(self._file, "", cause)
                 yield tuple(names[0] for names in run)
 
@@ -288,18 +302,18 @@ class _Table:
         return bool(self.cells[name]) and all(_NUMBER.fullmatch(str(value)) for value in self.cells[name])
 
     def _holds_text(self, name: str) -> bool:
-        """Or numbers, or lists of lines."""
+        """Numbers and lists of lines count as text."""
         parts = (part for cell in self.cells[name] for part in (cell if isinstance(cell, list) else [cell]))
         return bool(self.cells[name]) and all(isinstance(part, str | int | float) for part in parts)
 
 
-def _likeness(texts: Sequence[str]) -> float:
-    """It is 2 for questions, 1 for other sentences, and 0 for labels."""
+def _question_likeness(texts: Sequence[str]) -> float:
+    """Averages 2 for each question, 1 for each other sentence, and 0 for each label."""
     return fmean(2 if _ASKING.search(text) else bool(_SENTENCE_END.search(text)) for text in texts)
 
 
 def _is_name(value: object) -> bool:
-    """As `Q1`, `Question no. 7` and `at home` are. Chinese has no spaces, so there only the length tells."""
+    """Names are like `Q1`, `Question no. 7` or `at home`. Chinese has no spaces, so its length decides."""
     text = str(value)
     is_short = len(text.split()) < 3 and (text.isascii() or len(text) < 7)
     return bool(is_short or re.fullmatch(r"\D{1,16}\d+\w?", text)) and not _ASKING.search(text)

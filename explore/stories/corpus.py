@@ -1,24 +1,21 @@
-"""Finds the trials in any form of DynToM: a workspace, a folder of trial folders, or the one-file data set.
+"""Finds the trials in any form of data, and keeps valid and test stories out of search and training.
 
-A trial is read only when it is asked for, so a large corpus costs little memory.
-
-Names the folders in which stories are written, so that each is read back as one trial.
-
-Keeps valid and test stories out of search and training.
+DynToM comes as a workspace, a folder of trial folders, or one file. Its trials are read only when they are
+asked for, so a large corpus costs little memory.
 """
 
 import logging
 import re
 from collections import Counter
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import msgspec
 
 from explore.core.errors import DataError, ExploreError, skip
-from explore.stories import corpus, readers
-from explore.stories.choice_sets import CHOICE_SETS, is_table, table_trials, tables_in
+from explore.stories import readers
+from explore.stories.choice_sets import CHOICE_SETS, find_tables, is_table, read_table_trials
 from explore.stories.columns import ColumnNames
 from explore.stories.dyntom import LoadedTrial, read_story
 from explore.stories.json_fields import Field, plain_key
@@ -28,7 +25,6 @@ from explore.system.files import MEGABYTE, check_size, read_utf8, too_deep
 
 log = logging.getLogger(__name__)
 
-
 EXAMPLES = Path(__file__).parent.parent / "examples"
 SPLITS = ("reference", "train", "valid", "test")
 STORY_FILE, LETTERED_FILE, PLAIN_FILE = "story.json", "question_new.json", "question.json"
@@ -36,6 +32,12 @@ ANSWERS_FILE = "test_answers.json"
 _TRIAL = re.compile(r"(?:trial)?(\d+)")
 _REPOSITORY_DATA = Path("data/script/data")
 _PACKED_FILE = "DynToM.json"
+_DATA_FILES = (STORY_FILE, LETTERED_FILE, PLAIN_FILE, ANSWERS_FILE, _PACKED_FILE)
+# A folder that holds one of these is read as something other than a folder of trials.
+_RESERVED = (*SPLITS, STORY_FILE, ANSWERS_FILE, _PACKED_FILE)
+_HELD_OUT_SPLITS = ("valid", "test")
+# The levels from workspace/train/trial7/story.json up to the workspace.
+_LEVELS = 3
 # A real story is about 15 kB, and its questions 70 kB.
 _LARGEST_TRIAL = 16 * MEGABYTE
 
@@ -49,7 +51,7 @@ class FolderTrial:
         return _read_trial_file(self.file)
 
     def questions(self) -> Field | None:
-        files = (_in_any_case(self.file.with_name(name)) for name in (LETTERED_FILE, PLAIN_FILE))
+        files = (_find_in_any_case(self.file.with_name(name)) for name in (LETTERED_FILE, PLAIN_FILE))
         return next((_read_trial_file(file) for file in files if file.exists()), None)
 
 
@@ -60,12 +62,12 @@ class PackedTrial:
     content: msgspec.Raw
 
     def story(self) -> Field:
-        return self._parsed().get("stage")
+        return self._parse().get("stage")
 
     def questions(self) -> Field | None:
-        return self._parsed().find("question")
+        return self._parse().find("question")
 
-    def _parsed(self) -> Field:
+    def _parse(self) -> Field:
         if not re.fullmatch(r"\w[\w. -]{0,99}", self.id):
             raise DataError(str(self.file), self.id, "cannot be a folder's name; use an id such as 'trial7'")
         check_size(len(self.content), _LARGEST_TRIAL, str(self.file), self.id)
@@ -75,55 +77,27 @@ class PackedTrial:
 Trial = FolderTrial | PackedTrial | LoadedTrial
 
 
-def _read_trial_file(path: Path) -> Field:
-    return Field.parse(read_utf8(path, _LARGEST_TRIAL), str(path))
-
-
 def find_trials(
     path: Path, splits: Iterable[str] = SPLITS, columns: ColumnNames | None = None
 ) -> list[Trial]:
-    """The trials at `path`, ordered by id. Of a workspace, only those in `splits`.
+    """Returns the trials at `path`, ordered by id. Of a workspace it reads only `splits`.
 
     A set that is only for testing is refused to a caller that would take `train`.
     """
-    trials = _sorted_trials(path, splits := tuple(splits), columns or {})
-    for trial in trials if "train" in splits else ():
-        if isinstance(trial, LoadedTrial) and trial.source:
+    trials = _find_sorted_trials(path, splits := tuple(splits), columns or {})
+    for trial in trials:
+        if "train" in splits and isinstance(trial, LoadedTrial) and trial.source:
             CHOICE_SETS[trial.source].refuse_training(path)
     return trials
 
 
 def find_trials_to_search(path: Path, columns: ColumnNames) -> list[Trial]:
-    """Of a workspace, `train/`. A set that is only for testing may be hardened; training refuses it."""
-    return _sorted_trials(path, ("train",), columns)
-
-
-def _sorted_trials(path: Path, splits: tuple[str, ...], columns: ColumnNames) -> list[Trial]:
-    if not path.exists():
-        forms = "a DynToM workspace, folder of trials or JSON file, or a table of questions"
-        raise ExploreError(f"{path} does not exist. Give {forms}.")
-    trials = sorted(_trials(path, splits, columns), key=lambda trial: natural_order(trial.id))
-    if not trials:
-        if path.is_file():
-            raise ExploreError(f"{path} has no stories in it. Check that it is the right file.")
-        where = " or ".join(f"{split}/" for split in splits) if is_workspace(path) else "it"
-        raise ExploreError(f"{path} has no stories in {where}. Expected folders such as trial7/{STORY_FILE}.")
-    seen: set[str] = set()
-    for trial in trials:
-        if trial.id in seen:
-            raise ExploreError(f"{path} holds two stories named {trial.id}. Rename or remove one.")
-        seen.add(trial.id)
-    return trials
+    """Reads only `train/` of a workspace. A set that is only for testing may be searched."""
+    return _find_sorted_trials(path, ("train",), columns)
 
 
 def refuse_to_overwrite_data(out: Path) -> None:
-    if out.exists() and out.resolve().name in (
-        STORY_FILE,
-        LETTERED_FILE,
-        PLAIN_FILE,
-        ANSWERS_FILE,
-        _PACKED_FILE,
-    ):
+    if out.exists() and out.resolve().name in _DATA_FILES:
         raise ExploreError(f"{out} is part of a data set. Choose another --out.")
 
 
@@ -143,7 +117,7 @@ def load_story(trial: Trial, *, needs_sketch: bool = False) -> Story:
 
 
 def story_to_search(trial: Trial) -> Story:
-    """With what its questions come from: a table's rows, or else the sketch."""
+    """Loads a story with what its questions come from: a table's rows, or else the sketch."""
     if not (isinstance(trial, LoadedTrial) and trial.source):
         return load_story(trial, needs_sketch=True)
     story, questions = trial.content
@@ -153,7 +127,7 @@ def story_to_search(trial: Trial) -> Story:
 
 
 def sketched_stories(trials: Iterable[Trial], skipped: list[DataError]) -> Iterator[Story]:
-    """The stories that questions can be made from. The others are logged and added to `skipped`."""
+    """Yields the stories that questions can be made from. The others are logged and added to `skipped`."""
     for trial in trials:
         try:
             yield load_story(trial, needs_sketch=True)
@@ -180,133 +154,147 @@ def natural_order(name: str) -> tuple[list[str | int], str]:
     return [int(part) if at % 2 else part for at, part in enumerate(re.split(r"(\d{1,18})", name))], name
 
 
-def _trials(path: Path, splits: tuple[str, ...], columns: ColumnNames) -> Sequence[Trial]:
-    if path.is_file():
-        return table_trials([path], columns) if is_table(path, columns) else _file_trials(path)
-    if is_workspace(path):
-        return [trial for split in splits if (path / split).is_dir() for trial in _folders(path / split)]
-    if (path / STORY_FILE).exists():
-        return _file_trials(path / STORY_FILE)
-    if (path / _REPOSITORY_DATA).is_dir():
-        return _folders(path / _REPOSITORY_DATA)
-    if (path / _PACKED_FILE).is_file():
-        return _file_trials(path / _PACKED_FILE)
-    if (folders := _folders(path)) or not (files := tables_in(path)):
-        return folders
-    return table_trials(files, columns)
-
-
-def _folders(parent: Path) -> list[Trial]:
-    # A trial folder that has lost its story is listed, so that it is reported and not passed over.
-    return [
-        FolderTrial(folder.name, _in_any_case(folder / STORY_FILE))
-        for folder in parent.iterdir()
-        if folder.is_dir()
-        and not folder.name.startswith(".")
-        and (re.fullmatch(r"trial\d+", plain_key(folder.name)) or _in_any_case(folder / STORY_FILE).exists())
-    ]
-
-
-def _in_any_case(file: Path) -> Path:
-    if file.exists():
-        return file
-    return next((each for each in file.parent.glob("*") if each.name.casefold() == file.name), file)
-
-
-class _Key:
-    """A JSON key that equals no other, so that a repeated trial id survives decoding and is reported."""
-
-    def __init__(self, name: str) -> None:
-        self.name = name
-
-
 def read_benchmark(path: Path) -> list[StoryQuestion] | None:
-    """None unless one of the readers takes it."""
-    reader = _reader_for(path, ()) or _reader_for(path, {plain_key(key.name) for key in _entries(path)})
+    """Returns None unless one of the readers takes the file."""
+    names = () if readers.find_reader(path) else {plain_key(key.name) for key in _read_entries(path)}
+    reader = readers.find_reader(path, names)
     return list(reader.read(path)) if reader else None
 
 
-def _reader_for(path: Path, keys: Container[str]) -> readers.Reader | None:
-    known = readers.READERS.values()
-    return next((each for each in known if each.suffix == path.suffix.lower() or each.key in keys), None)
-
-
-def _file_trials(path: Path) -> list[Trial]:
-    if path.name == STORY_FILE:
-        return [FolderTrial(path.resolve().parent.name, path)]
-    entries = {} if _reader_for(path, ()) else _entries(path)
-    names = {plain_key(key.name) for key in entries}
-    if {"question", "answer"} <= names or {"columns", "data"} <= names:
-        raise DataError(str(path), "", "should be a list of rows, as pandas writes with orient='records'")
-    if "story" in names:
-        return [FolderTrial(path.stem, path)]
-    if (reader := _reader_for(path, names)) and (records := list(reader.read(path))):
-        return list(readers.as_trials(records, str(path)))
-    return [PackedTrial(story_id(key.name), path, content) for key, content in entries.items()]
-
-
-def _entries(path: Path) -> dict[_Key, msgspec.Raw]:
-    try:
-        return msgspec.json.decode(
-            read_utf8(path), type=dict[_Key, msgspec.Raw], dec_hook=lambda _, name: _Key(name)
-        )
-    except RecursionError as error:
-        raise too_deep(str(path)) from error
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        raise DataError(str(path), "", f"is not a JSON object of trials ({error})") from error
-
-
-# A folder that holds one of these is read as something else than a folder of trials.
-_RESERVED = (*corpus.SPLITS, corpus.STORY_FILE, corpus.ANSWERS_FILE, "DynToM.json")
-
-
 def trial_folders(story_ids: Iterable[str], *taken: str) -> dict[str, str]:
-    """By id. `taken` are the names of other files in the same place."""
+    """Names a folder for each id, which reads back as one trial. `taken` are the other files' names."""
     return folder_names(list(story_ids), (*_RESERVED, *taken))
 
 
-_SPLITS = ("valid", "test")
-# From workspace/train/trial7/story.json up to the workspace.
-_LEVELS = 3
-
-
 def folders_beside(stories: Path) -> list[Path]:
-    """The valid and test folders of the workspace that `stories` is, or lies in."""
+    """Finds the valid and test folders of the workspace that `stories` is, or lies in."""
     path = stories.resolve()
-    roots = [path, *(each.parent for each in [path, *path.parents][:_LEVELS] if each.name in corpus.SPLITS)]
-    folders = (root / split for root in roots for split in _SPLITS)
-    return [folder for folder in folders if corpus.holds_trials(folder)]
+    roots = [path, *(part.parent for part in [path, *path.parents][:_LEVELS] if part.name in SPLITS)]
+    folders = (root / split for root in roots for split in _HELD_OUT_SPLITS)
+    return [folder for folder in folders if holds_trials(folder)]
 
 
 class HeldOut:
+    """The valid and test stories, which it recognises by id and by text."""
+
     def __init__(self, folders: Iterable[Path], columns: ColumnNames | None = None) -> None:
         self._by_id: dict[str, str] = {}
         self._by_scenario: dict[str, str] = {}
         for folder in folders:
-            for trial in corpus.find_trials(folder, _SPLITS, columns):
+            for trial in find_trials(folder, _HELD_OUT_SPLITS, columns):
                 name = self._by_id[trial.id] = f"{trial.id} of {folder}"
                 try:
-                    scenarios = corpus.load_story(trial).scenarios
+                    scenarios = load_story(trial).scenarios
                 except DataError as error:
                     log.warning("A held-out story can be recognised only by its id: %s", error)
                 else:
                     self._by_scenario |= {scenario.words(): name for scenario in scenarios}
 
     def refuse(self, stories: Iterable[Story]) -> None:
-        found = [problem for story in stories if (problem := self._problem(story))]
-        if found:
-            more = f" (and {len(found) - 1} more)" if len(found) > 1 else ""
+        problems = [problem for story in stories if (problem := self._find_overlap(story))]
+        if problems:
+            more = f" (and {len(problems) - 1} more)" if len(problems) > 1 else ""
             raise ExploreError(
-                f"{found[0]}{more}. Valid and test stories may never be searched or trained on. "
+                f"{problems[0]}{more}. Valid and test stories may never be searched or trained on. "
                 "Remove it from the training stories, and search again into a new run."
             )
 
-    def _problem(self, story: Story) -> str | None:
+    def _find_overlap(self, story: Story) -> str | None:
         """Half the scenarios are enough, so that a lightly edited copy is found too."""
-        shared = Counter(filter(None, (self._by_scenario.get(each.words()) for each in story.scenarios)))
-        for name, count in shared.most_common(1):
+        names = (self._by_scenario.get(scenario.words()) for scenario in story.scenarios)
+        for name, count in Counter(filter(None, names)).most_common(1):
             if 2 * count >= len(story.scenarios):
                 return f"The training story {story.id} has the text of the held-out story {name}"
         if story.id in self._by_id:
             return f"The training story {story.id} has the id of the held-out story {self._by_id[story.id]}"
         return None
+
+
+def _read_trial_file(path: Path) -> Field:
+    return Field.parse(read_utf8(path, _LARGEST_TRIAL), str(path))
+
+
+def _find_sorted_trials(path: Path, splits: tuple[str, ...], columns: ColumnNames) -> list[Trial]:
+    if not path.exists():
+        forms = "a DynToM workspace, folder of trials or JSON file, or a table of questions"
+        raise ExploreError(f"{path} does not exist. Give {forms}.")
+    trials = sorted(_list_trials(path, splits, columns), key=lambda trial: natural_order(trial.id))
+    if not trials:
+        if path.is_file():
+            raise ExploreError(f"{path} has no stories in it. Check that it is the right file.")
+        where = " or ".join(f"{split}/" for split in splits) if is_workspace(path) else "it"
+        raise ExploreError(f"{path} has no stories in {where}. Expected folders such as trial7/{STORY_FILE}.")
+    seen: set[str] = set()
+    for trial in trials:
+        if trial.id in seen:
+            raise ExploreError(f"{path} holds two stories named {trial.id}. Rename or remove one.")
+        seen.add(trial.id)
+    return trials
+
+
+def _list_trials(path: Path, splits: tuple[str, ...], columns: ColumnNames) -> Sequence[Trial]:
+    if path.is_file():
+        return read_table_trials([path], columns) if is_table(path, columns) else _read_file_trials(path)
+    if is_workspace(path):
+        return [trial for split in splits if (path / split).is_dir() for trial in _list_folders(path / split)]
+    if (path / STORY_FILE).exists():
+        return _read_file_trials(path / STORY_FILE)
+    if (path / _REPOSITORY_DATA).is_dir():
+        return _list_folders(path / _REPOSITORY_DATA)
+    if (path / _PACKED_FILE).is_file():
+        return _read_file_trials(path / _PACKED_FILE)
+    if (folders := _list_folders(path)) or not (files := find_tables(path)):
+        return folders
+    return read_table_trials(files, columns)
+
+
+def _list_folders(parent: Path) -> list[Trial]:
+    # A trial folder that has lost its story is listed, so that it is reported and not passed over.
+    return [
+        FolderTrial(folder.name, _find_in_any_case(folder / STORY_FILE))
+        for folder in parent.iterdir()
+        if folder.is_dir()
+        and not folder.name.startswith(".")
+        and (
+            re.fullmatch(r"trial\d+", plain_key(folder.name))
+            or _find_in_any_case(folder / STORY_FILE).exists()
+        )
+    ]
+
+
+def _find_in_any_case(file: Path) -> Path:
+    if file.exists():
+        return file
+    return next((other for other in file.parent.glob("*") if other.name.casefold() == file.name), file)
+
+
+class _DistinctKey:
+    """A JSON key that equals no other, so that a repeated trial id survives decoding and is reported."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+
+def _read_file_trials(path: Path) -> list[Trial]:
+    if path.name == STORY_FILE:
+        return [FolderTrial(path.resolve().parent.name, path)]
+    entries = {} if readers.find_reader(path) else _read_entries(path)
+    names = {plain_key(key.name) for key in entries}
+    if {"question", "answer"} <= names or {"columns", "data"} <= names:
+        raise DataError(str(path), "", "should be a list of rows, as pandas writes with orient='records'")
+    if "story" in names:
+        return [FolderTrial(path.stem, path)]
+    if (reader := readers.find_reader(path, names)) and (records := list(reader.read(path))):
+        return list(readers.as_trials(records, str(path)))
+    return [PackedTrial(story_id(key.name), path, content) for key, content in entries.items()]
+
+
+def _read_entries(path: Path) -> dict[_DistinctKey, msgspec.Raw]:
+    try:
+        return msgspec.json.decode(
+            read_utf8(path), type=dict[_DistinctKey, msgspec.Raw], dec_hook=lambda _, name: _DistinctKey(name)
+        )
+    except RecursionError as error:
+        raise too_deep(str(path)) from error
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise DataError(str(path), "", f"is not a JSON object of trials ({error})") from error

@@ -13,6 +13,7 @@ LABELLED = re.compile(
 )
 # What only looks like a label, as in "1 - 2 hours", "2: 30", "A - C" and "A.J. Hall".
 _OWN_START = re.compile(r"(?i)\d+ ?[-\u2013:] ?\W?\d|[a-z] [-\u2013] [a-h]$|[a-z]\.[a-z]\.")
+# The standalone script takes NAMES_OTHERS and GIVES_LETTERS as text, so they must compile on Python 3.9.
 _LETTER = r"(?:options? |choices? |answers? )?\(?[a-z]\)?"
 # As in "Both a and b", "A, B or C", "Same as (b)", "None of the above", "Both 1 and 2" and "b".
 NAMES_OTHERS = re.compile(
@@ -35,28 +36,27 @@ _COUNTS_OTHERS = re.compile(
 
 
 def without_labels(options: Sequence[str], field: Field) -> tuple[str, ...] | None:
-    """None unless all are labelled a, b, c or 1, 2, 3. `field` is where they stand."""
-    found = [None if _OWN_START.match(option) else LABELLED.fullmatch(option) for option in options]
-    labels = [match[1].lower() if match and match[2] else "" for match in found]
+    """Returns None unless all options are labelled a, b, c or 1, 2, 3. `field` is where they stand."""
+    matches = [None if _OWN_START.match(option) else LABELLED.fullmatch(option) for option in options]
+    labels = [match[1].lower() if match and match[2] else "" for match in matches]
     in_place = sum(
         label == str(at + 1) or [label] == list(string.ascii_lowercase[at : at + 1])
         for at, label in enumerate(labels)
     )
     if in_place == len(options):
-        return tuple(match[2] for match in found if match)
+        return tuple(match[2] for match in matches if match)
     # With labels out of order, or one left out, a key's letter could mean a label or a place.
-    if (in_place > 1 and not all(map(str.isalpha, labels))) or set(labels) <= set(
-        string.ascii_lowercase[: len(options) + 1]
-    ):
+    are_letters = set(labels) <= set(string.ascii_lowercase[: len(options) + 1])
+    if are_letters or (in_place > 1 and not all(map(str.isalpha, labels))):
         raise field.error("should all be lettered a, b, c and so on, in that order, or none should")
     return None
 
 
 def names_others(options: Sequence[str], question: str = "") -> bool:
-    """Whether one would mean something else in another order."""
+    """Tells whether an option would mean something else in another order."""
     return any(map(NAMES_OTHERS.search, options)) or bool(GIVES_LETTERS.search(question))
 
 
 def depends_on_others(options: Sequence[str], question: str = "") -> bool:
-    """Whether one would mean something else beside other options."""
+    """Tells whether an option would mean something else beside other options."""
     return names_others(options, question) or any(map(_COUNTS_OTHERS.fullmatch, options))

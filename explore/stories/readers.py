@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
@@ -30,18 +30,27 @@ _HITOM_RULES = (
 )
 
 
-def as_trials(records: Iterable[StoryQuestion], file: str) -> list[LoadedTrial]:
+def as_trials(records: Sequence[StoryQuestion], file: str) -> list[LoadedTrial]:
     """Questions about one story go together, as their intervals must.
 
     Hi-ToM has each question in two styles, whose answers often differ. CoTP's follow its rules better.
     """
-    records, by_story = list(records), defaultdict[Story, list[ChoiceQuestion]](list)
+    by_story = defaultdict[Story, list[ChoiceQuestion]](list)
     for story, asked in [record for record in records if not record[1].id.startswith("hitom_vp")] or records:
         by_story[story].append(asked)
-    return [
-        LoadedTrial.of(replace(story, id=f"{own[0].id.partition('_')[0]}{at}"), own, file, is_numbered=True)
-        for at, (story, own) in enumerate(by_story.items(), 1)
-    ]
+    trials = []
+    for number, (story, questions) in enumerate(by_story.items(), 1):
+        story_id = f"{questions[0].id.partition('_')[0]}{number}"
+        trials.append(LoadedTrial.of(replace(story, id=story_id), questions, file, is_numbered=True))
+    return trials
+
+
+def find_reader(path: Path, keys: Container[str] = ()) -> "Reader | None":
+    """`keys` are those of the JSON object in the file."""
+    suffix = path.suffix.lower()
+    return next(
+        (reader for reader in READERS.values() if reader.suffix == suffix or reader.key in keys), None
+    )
 
 
 def reader_of(asked: ChoiceQuestion) -> "Reader":
@@ -57,10 +66,10 @@ def sentences_of(story: Story) -> list[str]:
 
 
 def read_hitom(path: Path) -> Iterator[StoryQuestion]:
-    """Every record. The type of one in the style `VP` starts with `hitom_vp`."""
+    """Yields every record. The type of a record in the style `VP` starts with `hitom_vp`."""
     names = set()
     for record in read_json(path).get("data").elements():
-        name, style = _whole(record.get("sample_id")), record.find("prompting_type")
+        name, style = _read_whole_number(record.get("sample_id")), record.find("prompting_type")
         if name in names:
             raise record.get("sample_id").error("is given twice; keep one")
         names.add(name)
@@ -70,28 +79,26 @@ def read_hitom(path: Path) -> Iterator[StoryQuestion]:
             raise choices.error(f"should be 2 to {_MOST_OPTIONS}, as in 'A. tin, B. jar'")
         if answer and answer.line() not in options:
             raise answer.error("is not among the choices")
-        scenario = Scenario(" ".join(_hitom_lines(record.get("story"))), (Turn("", _HITOM_RULES),))
-        name = f"{prefix}_order{_whole(record.get('question_order'))}_{name}"
+        scenario = Scenario(" ".join(_read_hitom_lines(record.get("story"))), (Turn("", _HITOM_RULES),))
+        name = f"{prefix}_order{_read_whole_number(record.get('question_order'))}_{name}"
         key = options.index(answer.line()) if answer else None
-        yield (
-            Story("", "unknown", "", (scenario,), None),
-            ChoiceQuestion(name, record.get("question").line(), options, key),
-        )
+        asked = ChoiceQuestion(name, record.get("question").line(), options, key)
+        yield Story("", "unknown", "", (scenario,), None), asked
 
 
-def _hitom_lines(story: Field) -> Iterator[str]:
+def _read_hitom_lines(story: Field) -> Iterator[str]:
     """An instruction may come before the numbered lines, and some stories have a line of asterisks."""
-    lines = [line for each in story.text().splitlines() if (line := each.strip().strip("*"))]
+    lines = [line for raw in story.text().splitlines() if (line := raw.strip().strip("*"))]
     if not any(map(_NUMBERED.fullmatch, lines[:2])) or len(lines) == 1:
         lines = _SENTENCE_END.split(" ".join(lines))
     first = next((at for at, line in enumerate(lines) if line.startswith("1 ")), None)
     if first is None and not any(map(_NUMBERED.fullmatch, lines)):
-        yield from map(_sentence, lines)
+        yield from map(_as_sentence, lines)
         return
     for line in lines[first:]:
         if not (match := _NUMBERED.fullmatch(line)):
             raise story.error(f"has a line with no number: {line[:60]!r}")
-        yield _sentence(match[2])
+        yield _as_sentence(match[2])
 
 
 def read_tomi(path: Path) -> Iterator[StoryQuestion]:
@@ -105,7 +112,7 @@ def read_tomi(path: Path) -> Iterator[StoryQuestion]:
             raise DataError(file, f"line {number}", f"{cause}. If it is a table, name it .csv or .tsv")
         question, mark, rest = match[2].partition("?")
         if not mark:
-            lines.append(_sentence(match[2]))
+            lines.append(_as_sentence(match[2]))
             continue
         count += 1
         containers = _CONTAINER.findall(" ".join(lines))
@@ -114,9 +121,9 @@ def read_tomi(path: Path) -> Iterator[StoryQuestion]:
             raise DataError(
                 file, f"line {number}", "should end in a tab and one of the story's two containers"
             )
-        kind = _tomi_type(question, answer == containers[-1])
+        kind = _classify_tomi(question, answer == containers[-1])
         text = f"{' '.join(question.split())}?"
-        yield _record(" ".join(lines), f"{kind}_{count}", text, _mixed(options, count), answer)
+        yield _make_record(" ".join(lines), f"{kind}_{count}", text, _mix_options(options, count), answer)
         lines = []
     if lines or not count:
         raise DataError(file, "", "should end with a question, as ToMi's stories do")
@@ -126,15 +133,17 @@ def read_bigtom(path: Path) -> Iterator[StoryQuestion]:
     """What differs between a template's conditions opens the question, so that they share their story."""
     for number, row in enumerate(read_cells(path), 1):
         cells = [" ".join(cell.split()) for cell in row.value]
-        if len(_trimmed(cells)) != _BIGTOM_COLUMNS or not all(cells[:14]):
+        if len(cells) < _BIGTOM_COLUMNS or any(cells[_BIGTOM_COLUMNS:]) or not all(cells[:14]):
             raise row.error(_NO_BIGTOM)
-        yield from _conditions(cells, number)
+        yield from _read_conditions(cells, number)
 
 
 @dataclass(frozen=True)
 class Reader:
-    """It takes files with that `suffix`, or else JSON objects with that `key`. `tracker` names its rules of
-    who learns what, if the tracker can follow its stories."""
+    """A reader takes files with its `suffix`, or else JSON objects with its `key`.
+
+    `tracker` names its rules of who learns what, if the tracker can follow its stories.
+    """
 
     title: str
     read: Callable[[Path], Iterable[StoryQuestion]]
@@ -143,7 +152,7 @@ class Reader:
     tracker: Literal["tomi", "hitom"] | None = None
 
 
-# By the first word of their questions' types.
+# Each key is the first word of its questions' types.
 READERS = {
     "tomi": Reader("ToMi", read_tomi, suffix=".txt", tracker="tomi"),
     "hitom": Reader("Hi-ToM", read_hitom, key="data", tracker="hitom"),
@@ -151,43 +160,45 @@ READERS = {
 }
 
 
-def _conditions(cells: Sequence[str], number: int) -> Iterator[StoryQuestion]:
+def _read_conditions(cells: Sequence[str], number: int) -> Iterator[StoryQuestion]:
     # The columns of the first clue, of the question and of its first answer.
     columns = {"forward_belief": (1, 5, 8), "forward_action": (1, 7, 10), "backward_belief": (3, 5, 8)}
     for name, (clue, question, answer) in columns.items():
         answers = (cells[answer], cells[answer + 3])
         for unaware, belief in enumerate(("true", "false")):
             if answers[0] != answers[1]:
-                text, options = f"{cells[clue + unaware]} {cells[question]}", _mixed(answers, number, name)
-                yield _record(cells[0], f"bigtom_{name}_{belief}_{number}", text, options, answers[unaware])
+                text, options = (
+                    f"{cells[clue + unaware]} {cells[question]}",
+                    _mix_options(answers, number, name),
+                )
+                yield _make_record(
+                    cells[0], f"bigtom_{name}_{belief}_{number}", text, options, answers[unaware]
+                )
 
 
-def _trimmed(cells: Sequence[str]) -> Sequence[str]:
-    return cells if any(cells[_BIGTOM_COLUMNS:]) else cells[:_BIGTOM_COLUMNS]
-
-
-def _tomi_type(question: str, is_true: bool) -> str:
+def _classify_tomi(question: str, is_true: bool) -> str:
     if "look for" in question or "think" in question:
         return f"tomi_order{2 if 'think' in question else 1}_{'true' if is_true else 'false'}"
     return "tomi_memory" if "beginning" in question else "tomi_reality"
 
 
-def _record(story: str, name: str, question: str, options: tuple[str, ...], answer: str) -> StoryQuestion:
-    return Story.of_text("", plain_text(story)), ChoiceQuestion(
-        name, question, options, options.index(answer)
-    )
+def _make_record(
+    story: str, name: str, question: str, options: tuple[str, ...], answer: str
+) -> StoryQuestion:
+    asked = ChoiceQuestion(name, question, options, options.index(answer))
+    return Story.of_text("", plain_text(story)), asked
 
 
-def _mixed(options: Iterable[str], *keys: object) -> tuple[str, ...]:
-    """The same for every reader of the file, so that letters in predictions keep their meaning."""
+def _mix_options(options: Iterable[str], *keys: object) -> tuple[str, ...]:
+    """The order is the same at every reading, so that letters in predictions keep their meaning."""
     return tuple(shuffled(sorted(options), stream(0, *map(str, keys))))
 
 
-def _sentence(text: str) -> str:
+def _as_sentence(text: str) -> str:
     return f"{' '.join(text.split()).rstrip('.')}."
 
 
-def _whole(field: Field) -> str:
+def _read_whole_number(field: Field) -> str:
     if not (text := str(field.value).strip().removesuffix(".0")).isdecimal():
         raise field.error(f"should be a whole number, but is {text[:40]!r}")
     return str(int(text[:18]))

@@ -28,7 +28,7 @@ class Scenario:
     dialogue: tuple[Turn, ...]
 
     def words(self) -> str:
-        """Its text without case, spacing and punctuation."""
+        """Returns its text without case, spacing and punctuation."""
         parts = (self.background, *(f"{turn.speaker} {turn.line}" for turn in self.dialogue))
         return " ".join(re.findall(r"\w+", " ".join(parts).casefold()))
 
@@ -75,7 +75,7 @@ class ChoiceQuestion:
 
     @property
     def key(self) -> int:
-        """The answer, of a question that must have one."""
+        """The answer, for a question that must have one."""
         if self.answer is None:
             raise ValueError(f"{self.id} has no answer")
         return self.answer
@@ -125,7 +125,7 @@ class GivenSet:
     questions: tuple[GivenQuestion, ...]
 
     def named(self, name: str) -> GivenQuestion:
-        return next(each for each in self.questions if each.id == name)
+        return next(question for question in self.questions if question.id == name)
 
 
 @dataclass(frozen=True)
@@ -143,12 +143,12 @@ class Story:
         return cls(story_id, "unknown", "", (Scenario(text, ()),), None)
 
     def groups_of(self, question_id: str) -> tuple[str, ...]:
-        """Of a table's question. One that has no group is `other`, as it is in a score."""
+        """Returns a table question's groups. A question that has none is in `other`, as in a score."""
         return (self.given.named(question_id).groups or ("other",)) if self.given else ()
 
     def text_hash(self) -> str:
-        """Equal for two copies of a story, whatever their ids, spacing, case and dialogue format."""
-        return hashlib.sha256(" ".join(each.words() for each in self.scenarios).encode()).hexdigest()
+        """The hash is equal for two copies of a story, whatever their ids, spacing, case and turn format."""
+        return hashlib.sha256(" ".join(map(Scenario.words, self.scenarios)).encode()).hexdigest()
 
 
 StoryQuestion = tuple[Story, ChoiceQuestion]

@@ -1,7 +1,4 @@
-"""Reading text however it was saved, and writing files so that they are whole or absent.
-
-The parts of the task's folder in which no command may write. `stories/task.py` has the other parts.
-"""
+"""Reads text however it was saved, and writes files whole, though never in a task's read-only parts."""
 
 import codecs
 import errno
@@ -23,6 +20,7 @@ from explore.core.errors import DataError, ExploreError
 
 log = logging.getLogger(__name__)
 
+# No command may write in these parts of the task's folder. `stories/task.py` has the other parts.
 _READ_ONLY = (
     "data/checkpoints",
     "data/datasets/reference",
@@ -31,6 +29,12 @@ _READ_ONLY = (
     "task/repositories/LLaMA-Factory",
     "task/scripts/training.sh",
 )
+
+T = TypeVar("T")
+
+MEGABYTE = 2**20
+_LARGEST_FILE = 2048 * MEGABYTE
+_DEEPEST = 50
 
 
 def is_task(root: Path) -> bool:
@@ -42,31 +46,25 @@ def is_task(root: Path) -> bool:
 def is_read_only(path: Path, root: Path) -> bool:
     """Links count both by where they are and by where they lead."""
     places = [*(root / name for name in _READ_ONLY), *root.glob("data/checkpoints/*")]
-    return any(form.is_relative_to(place.resolve()) for form in _forms(path) for place in places)
+    return any(
+        form.is_relative_to(place.resolve()) for form in _written_and_resolved(path) for place in places
+    )
 
 
 def refuse_read_only(path: Path, *roots: Path) -> None:
     """Besides `roots`, it considers any task that the path lies in."""
-    around = {folder for form in _forms(path) for folder in (form, *form.parents)}
+    around = {folder for form in _written_and_resolved(path) for folder in (form, *form.parents)}
     for root in (*roots, *filter(is_task, sorted(around))):
         if is_read_only(path, root):
             outputs = root / "data" / "outputs"
             raise ExploreError(f"{path} is in a read-only part of the task. Choose a place in {outputs}.")
 
 
-def _forms(path: Path) -> set[Path]:
-    return {Path(os.path.normpath(path.absolute())), path.resolve()}
-
-
-T = TypeVar("T")
-
-MEGABYTE = 2**20
-_LARGEST_FILE = 2048 * MEGABYTE
-_DEEPEST = 50
-
-
 def read_utf8(path: Path, most: int = _LARGEST_FILE) -> bytes:
-    """A text file's content as UTF-8 with no byte-order mark; UTF-16 and UTF-32 are converted."""
+    """Returns a text file's content as UTF-8 with no byte-order mark.
+
+    UTF-8 is not decoded here, so that a bad byte spoils only its own line or trial.
+    """
     try:
         with path.open("rb") as file:
             check_size(size := os.fstat(file.fileno()).st_size, most, str(path))
@@ -86,22 +84,18 @@ def read_text(path: Path, most: int = _LARGEST_FILE) -> str:
 
 def check_size(size: int, most: int, file: str, field: str = "") -> None:
     if size > most:
-        cause = (
-            f"is larger than {most // MEGABYTE:,} MB, the limit for its kind; check that it is the right file"
-        )
-        raise DataError(file, field, cause)
+        limit = f"{most // MEGABYTE:,} MB, the limit for its kind"
+        raise DataError(file, field, f"is larger than {limit}; check that it is the right file")
 
 
 def too_deep(file: str, field: str = "") -> DataError:
-    return DataError(
-        file, field, f"is nested more than {_DEEPEST} levels deep; check that it is the right file"
-    )
+    cause = f"is nested more than {_DEEPEST} levels deep; check that it is the right file"
+    return DataError(file, field, cause)
 
 
 def is_too_deep(top: T, children: Callable[[list[T]], list[T]]) -> bool:
     """`children` gives the level below a level."""
-    level = [top]
-    depth = 0
+    level, depth = [top], 0
     while depth <= _DEEPEST and (level := children(level)):
         depth += 1
     return depth > _DEEPEST
@@ -116,7 +110,7 @@ def decode(data: bytes, file: str, encoding: str = "utf-8") -> str:
 
 
 def check_writable(path: Path) -> None:
-    """Makes the file's folder if need be."""
+    """Refuses a place that cannot be written, and makes the file's folder if need be."""
     refuse_unwritable(path)
     path.resolve().parent.mkdir(parents=True, exist_ok=True)
 
@@ -136,7 +130,7 @@ def refuse_unwritable(path: Path) -> None:
 
 @contextmanager
 def naming(path: Path, draft: Path | None = None) -> Iterator[None]:
-    """An error from `write` has no file's name, and a draft's name means nothing to the user."""
+    """Names `path` in an `OSError`. One from `write` has no name, and a draft's means nothing to a user."""
     try:
         yield
     except OSError as error:
@@ -150,12 +144,8 @@ def naming(path: Path, draft: Path | None = None) -> Iterator[None]:
         raise
 
 
-def _draft_of(path: Path) -> Path:
-    return path.with_name(f".{uuid.uuid4().hex}.tmp")
-
-
 def remove_drafts(folder: Path) -> None:
-    """The files, at any depth, that a killed process was writing. Nothing else may be writing there."""
+    """Removes the files, at any depth, that a killed process was writing. Nothing else may be writing."""
     for draft in folder.rglob(f".{'[0-9a-f]' * 32}.tmp"):
         if draft.is_file():
             draft.unlink()
@@ -163,13 +153,13 @@ def remove_drafts(folder: Path) -> None:
 
 @contextmanager
 def replacing(path: Path, draft: Path | None = None) -> Iterator[BinaryIO]:
-    """A file that takes the place and the mode of `path`, once the block has ended without an error."""
+    """Yields a file that takes the place and the mode of `path` when the block ends without an error."""
     check_writable(path)
     path = path.resolve()
-    draft = draft or _draft_of(path)
+    draft = draft or path.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
         with naming(path, draft):
-            with _created_like(path, draft) as file:
+            with _create_like(path, draft) as file:
                 yield file
                 file.flush()
                 os.fsync(file.fileno())
@@ -179,21 +169,14 @@ def replacing(path: Path, draft: Path | None = None) -> Iterator[BinaryIO]:
 
 
 def copy_file(source: Path, copy: Path) -> None:
-    """With the source's mode. `shutil.copy` would let others read it until it is whole."""
+    """Copies with the source's mode. `shutil.copy` would let others read the copy until it is whole."""
     check_writable(copy)
-    with naming(copy), source.open("rb") as original, _created_like(source, copy) as file:
+    with naming(copy), source.open("rb") as original, _create_like(source, copy) as file:
         shutil.copyfileobj(original, file)
 
 
-@contextmanager
-def _created_like(original: Path, new: Path) -> Iterator[BinaryIO]:
-    with open(new, "wb", opener=partial(os.open, mode=0o600 if original.exists() else 0o666)) as file:
-        keep_mode(original, new)
-        yield file
-
-
 def keep_mode(original: Path, new: Path) -> None:
-    """And its group and owner, as far as we may set them. Some file systems have none of the three."""
+    """Copies the mode, the group and the owner as far as we may. Some file systems have none of them."""
     if original.exists():
         before = original.stat()
         with suppress(OSError):
@@ -213,7 +196,7 @@ def write_json(path: Path, value: object) -> None:
 
 
 def read_record(path: Path, kind: type[T], remedy: str = "delete it and rerun to make it again") -> T:
-    """A file of our own making."""
+    """Reads a file of our own making."""
     try:
         return msgspec.json.decode(read_utf8(path), type=kind)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
@@ -226,18 +209,29 @@ def write_record(path: Path, record: object) -> None:
 
 
 def write_lines(path: Path, values: Iterable[object]) -> None:
-    """As JSON Lines."""
+    """Writes JSON Lines."""
     with replacing(path) as file:
         file.writelines(msgspec.json.encode(value) + b"\n" for value in values)
 
 
 def move_aside(path: Path) -> None:
-    """Of a link, the file that it leads to, since that is the one which would be written."""
+    """Of a link, it moves the file that the link leads to, since that file would be written."""
     path = path.resolve() if path.is_symlink() else path
     log.warning("Moved the earlier %s to %s.", path, path.rename(unused(path.with_suffix(".old"))))
 
 
 def unused(prefix: Path) -> Path:
-    """The first of PREFIX1, PREFIX2 and so on that does not exist."""
+    """Returns the first of PREFIX1, PREFIX2 and so on that does not exist."""
     names = (prefix.with_name(f"{prefix.name}{number}") for number in count(1))
     return next(name for name in names if not name.exists())
+
+
+def _written_and_resolved(path: Path) -> set[Path]:
+    return {Path(os.path.normpath(path.absolute())), path.resolve()}
+
+
+@contextmanager
+def _create_like(original: Path, new: Path) -> Iterator[BinaryIO]:
+    with open(new, "wb", opener=partial(os.open, mode=0o600 if original.exists() else 0o666)) as file:
+        keep_mode(original, new)
+        yield file

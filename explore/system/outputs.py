@@ -37,7 +37,7 @@ _NO_HOME = (OSError, RuntimeError)
 
 @contextmanager
 def output_file(path: Path, keep: bool | None = None) -> Iterator[BinaryIO]:
-    """As `replacing`, but the earlier file is moved aside unless it is ours.
+    """Works like `replacing`, but moves the earlier file aside unless it is ours.
 
     `keep` is True where ours holds results that would be lost, and False where nothing can be lost.
     """
@@ -61,7 +61,7 @@ def write_json_output(path: Path, value: object, keep: bool | None = None) -> No
 
 
 def write_keeping(path: Path, values: Sequence[object]) -> None:
-    """As JSON Lines. Our own file is moved aside too if lines would be lost, as after a lower limit."""
+    """Writes JSON Lines. Our own file is moved aside too if lines would be lost, as after a lower limit."""
     lines = [msgspec.json.encode(value) for value in values]
     loses_lines = path.is_file() and not set(path.read_bytes().splitlines()) <= set(lines)
     with output_file(path, keep=loses_lines or None) as file:
@@ -69,7 +69,7 @@ def write_keeping(path: Path, values: Sequence[object]) -> None:
 
 
 def copy_in_place(source: Path, path: Path, backups: Path) -> None:
-    """For a file whose folder is read-only. If it is not ours, it is first copied to `backups`."""
+    """Overwrites a file whose folder is read-only. If it is not ours, it is first copied to `backups`."""
     _note_as_ours(source, path.resolve().name)
     if not _is_replaceable(path.resolve()):
         copy_file(path, backup := unused(backups / f"{path.stem}.old"))
@@ -80,7 +80,7 @@ def copy_in_place(source: Path, path: Path, backups: Path) -> None:
 
 @contextmanager
 def new_folder(out: Path) -> Iterator[Path]:
-    """A folder that appears as `out` only when it is complete. It never replaces anything."""
+    """Yields a folder that appears as `out` only when it is complete. It never replaces anything."""
     refuse_read_only(out)
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise ExploreError(f"{out} already exists and is not an empty folder. Choose another --out.")
@@ -103,15 +103,15 @@ def _sole_draft(target: Path) -> Iterator[Path]:
     except filelock.Timeout:
         raise ExploreError(f"Another process is writing {target}. Wait, or choose another place.") from None
     try:
-        _remove(draft)
+        _remove_draft(draft)
         yield draft
     finally:
-        _remove(draft)
+        _remove_draft(draft)
         lock_file.unlink(missing_ok=True)
         lock.release()
 
 
-def _remove(draft: Path) -> None:
+def _remove_draft(draft: Path) -> None:
     if draft.is_dir():
         shutil.rmtree(draft)
     draft.unlink(missing_ok=True)
@@ -121,17 +121,17 @@ def _is_replaceable(path: Path) -> bool:
     if not (path.exists() and path.stat().st_size):
         return True
     with suppress(*_NO_HOME):
-        return _record_of(path, path.name).exists()
+        return _ownership_record(path, path.name).exists()
     return False
 
 
 def _note_as_ours(content: Path, name: str) -> None:
     with suppress(*_NO_HOME):
-        (record := _record_of(content, name)).parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+        (record := _ownership_record(content, name)).parent.mkdir(parents=True, exist_ok=True, mode=0o700)
         record.touch()
 
 
-def _record_of(content: Path, name: str) -> Path:
+def _ownership_record(content: Path, name: str) -> Path:
     with content.open("rb") as file:
         digest = hashlib.file_digest(file, lambda: hashlib.sha256(os.fsencode(name) + b"/"))
     state = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state")

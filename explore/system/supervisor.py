@@ -38,7 +38,7 @@ def _copy_masked(output: Iterable[bytes], secrets: list[str]) -> None:
             os.write(1, line)
 
 
-def _keep(command: list[str], secrets: list[str]) -> int:
+def _supervise(command: list[str], secrets: list[str]) -> int:
     stopping = threading.Event()
     signal.signal(signal.SIGTERM, lambda *_: stopping.set())
     try:
@@ -69,4 +69,4 @@ def _keep(command: list[str], secrets: list[str]) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(_keep(sys.argv[1:], json.loads(os.environ.pop("EXPLORE_SECRETS"))))
+    sys.exit(_supervise(sys.argv[1:], json.loads(os.environ.pop("EXPLORE_SECRETS"))))

@@ -12,47 +12,6 @@ from explore.system.files import MEGABYTE, is_too_deep, read_text, too_deep
 _MOST_VALUES = 10_000
 
 
-class _StrictLoader(yaml.SafeLoader):
-    """Refuses a repeated key, where PyYAML would silently keep the last."""
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        seen = set()
-        for key, _ in node.value:
-            if (name := str(key.value)) in seen:
-                raise yaml.MarkedYAMLError(problem=f"'{name}' is given twice", problem_mark=key.start_mark)
-            seen.add(name)
-        return super().construct_mapping(node, deep)
-
-    def construct_document(self, node: yaml.Node) -> Any:
-        if is_too_deep(node, _below):
-            raise RecursionError
-        return super().construct_document(node)
-
-
-def _whole_number(loader: yaml.SafeLoader, node: yaml.ScalarNode) -> int:
-    """YAML 1.1 reads 010 as 8."""
-    return int(node.value) if node.value.isdecimal() else loader.construct_yaml_int(node)
-
-
-_StrictLoader.add_constructor("tag:yaml.org,2002:int", _whole_number)
-
-
-def _below(level: list[yaml.Node]) -> list[yaml.Node]:
-    below: list[yaml.Node] = []
-    for node in level:
-        if isinstance(node, yaml.MappingNode):
-            below += (each for pair in node.value for each in pair)
-        elif isinstance(node, yaml.SequenceNode):
-            below += node.value
-        if len(below) > _MOST_VALUES:
-            raise yaml.YAMLError(f"it has more than {_MOST_VALUES:,} values at one level")
-    return below
-
-
-class _TextLoader(_StrictLoader):
-    yaml_implicit_resolvers: dict[Any, Any] = {}  # noqa: RUF012 (PyYAML's own class variable)
-
-
 def read_yaml(path: Path, as_text: bool = False) -> dict[str, Any]:
     """With `as_text`, a room named 101 and a person named No stay as they are written."""
     try:
@@ -67,3 +26,44 @@ def read_yaml(path: Path, as_text: bool = False) -> dict[str, Any]:
     if not isinstance(values, dict | None):
         raise DataError(str(path), "", "should hold 'name: value' lines, such as 'seed: 0'")
     return values or {}
+
+
+class _StrictLoader(yaml.SafeLoader):
+    """Refuses a repeated key, where PyYAML would silently keep the last."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if (name := str(key.value)) in seen:
+                raise yaml.MarkedYAMLError(problem=f"'{name}' is given twice", problem_mark=key.start_mark)
+            seen.add(name)
+        return super().construct_mapping(node, deep)
+
+    def construct_document(self, node: yaml.Node) -> Any:
+        if is_too_deep(node, _next_level):
+            raise RecursionError
+        return super().construct_document(node)
+
+
+def _read_whole_number(loader: yaml.SafeLoader, node: yaml.ScalarNode) -> int:
+    """YAML 1.1 reads 010 as 8."""
+    return int(node.value) if node.value.isdecimal() else loader.construct_yaml_int(node)
+
+
+_StrictLoader.add_constructor("tag:yaml.org,2002:int", _read_whole_number)
+
+
+def _next_level(level: list[yaml.Node]) -> list[yaml.Node]:
+    below: list[yaml.Node] = []
+    for node in level:
+        if isinstance(node, yaml.MappingNode):
+            below += (child for pair in node.value for child in pair)
+        elif isinstance(node, yaml.SequenceNode):
+            below += node.value
+        if len(below) > _MOST_VALUES:
+            raise yaml.YAMLError(f"it has more than {_MOST_VALUES:,} values at one level")
+    return below
+
+
+class _TextLoader(_StrictLoader):
+    yaml_implicit_resolvers: dict[Any, Any] = {}  # noqa: RUF012 (PyYAML's own class variable)
