@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from benchmarks.common import chosen_stories, interval, paired, parser
 from benchmarks.strategies import as_kept, measure
 from explore.core.stats import ClusteredMean
-from explore.models.served.chat.client import TopTokens, from_choice, from_list
+from explore.models.served.chat.client import TopTokens, score_from_choice, score_from_list
 from explore.questions.question import LETTERS
 from explore.settings.schema import SearchSettings, Settings
 from tests.fitted import FittedTarget
@@ -32,11 +32,11 @@ class Listing:
     def _shown(self, score):
         letters = LETTERS[: len(score.logprobs)]
         if not self.listed:
-            return from_choice(score.choice, len(letters), score.tokens)
+            return score_from_choice(score.choice, len(letters), score.tokens)
         # Other tokens hold a hundredth, as with the reference model.
         values = (value + math.log(0.99) for value in score.logprobs)
         top = dict(sorted(zip(letters, values, strict=True), key=lambda pair: -pair[1])[: self.listed])
-        return from_list(TopTokens(top, len(top)), [[each] for each in letters], score.tokens)
+        return score_from_list(TopTokens(top, len(top)), [[each] for each in letters], score.tokens)
 
 
 async def figures_with(listed, stories, corpus_index, settings):

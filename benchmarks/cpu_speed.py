@@ -22,7 +22,7 @@ from explore.config.loading import load_settings
 from explore.models.backends import open_model
 from explore.models.local.checkpoint import OneDnnLinear, has_bfloat16
 from explore.prompts.render import Prompt, render_story
-from explore.questions.question_file import published_questions
+from explore.questions.question_file import make_published_questions
 
 SHARE, SPEED_UP_WITH_BFLOAT16 = 0.7, 3
 STORY_CHARACTERS, CHARACTERS_A_TOKEN = 1600, 4
@@ -50,7 +50,7 @@ class Arm:
 def questions(story, seed, tokens):
     context = render_story(story)[:STORY_CHARACTERS]
     room, prompts = CHARACTERS_A_TOKEN * tokens - len(context), []
-    for entry in published_questions(story, seed):
+    for entry in make_published_questions(story, seed):
         prompts.append(Prompt(context, entry.question, entry.options))
         if (room := room - len(entry.question) - sum(len(each) + 12 for each in entry.options)) <= 0:
             break

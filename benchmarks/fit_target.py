@@ -16,7 +16,7 @@ from scipy.optimize import minimize
 
 from benchmarks.common import chosen_stories, parser
 from explore.config.loading import load_settings
-from explore.models.backends import open_model, settled
+from explore.models.backends import open_model, resolve_model
 from explore.prompts.render import Prompt, render_story
 from explore.questions import features
 from explore.questions.types import TYPES
@@ -53,7 +53,7 @@ def planned(candidates, rng):
 
 
 async def record(stories, corpus_index, settings, path):
-    async with open_model(await settled(settings.target)) as model:
+    async with open_model(await resolve_model(settings.target)) as model:
         for story in stories:
             rows = list(
                 planned(candidates_of(story, corpus_index, settings.search, 0), random.Random(story.id))

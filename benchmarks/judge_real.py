@@ -32,7 +32,7 @@ from explore.reports.blocks import percent, points
 from explore.runs.manifest import Manifest, write_manifest
 from explore.runs.run import Run
 from explore.runs.verdicts import Calibration, Gate, GateItemKind
-from explore.stories.corpus import find_trials, sketched_stories
+from explore.stories.corpus import find_trials, load_sketched_stories
 
 
 class Entailment:
@@ -87,7 +87,7 @@ def unseen_items(run, corpus, settings):
     results, planted, by_story = list(run.results.values()), settings.judge.planted, {}
     trials = [trial for trial in find_trials(corpus) if trial.id not in run.results]
     kept = tuple(item for result in results for item in result.kept)
-    others = islice(sketched_stories(trials, []), len(gate_stories(run, settings)[0]))
+    others = islice(load_sketched_stories(trials, []), len(gate_stories(run, settings)[0]))
     for item in draw_gate_items([replace(results[0], story=each, kept=kept) for each in others], planted, 0):
         by_story.setdefault(item.story.id, []).append(item)
     return by_story

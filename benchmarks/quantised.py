@@ -19,9 +19,9 @@ from explore.config.loading import load_settings
 from explore.core.seeds import stream
 from explore.core.stats import ClusteredMean
 from explore.models.backends import open_model
-from explore.models.chat import in_style
+from explore.models.chat import with_style
 from explore.prompts.render import Prompt, render_story
-from explore.questions.question_file import published_questions
+from explore.questions.question_file import make_published_questions
 from explore.reports.blocks import percent
 from tests.real_servers import PROGRAMS, converted, llama_server
 
@@ -80,7 +80,7 @@ def main():
         (story, question)
         for story in chosen_stories(given)[0]
         for question in stream(given.seed, story.id).sample(
-            published_questions(story, given.seed), given.questions
+            make_published_questions(story, given.seed), given.questions
         )
     ]
     prompts = [Prompt(render_story(story), each.question, each.options) for story, each in asked]
@@ -90,7 +90,7 @@ def main():
     first = None
     for dtype in given.dtypes:
         *found, style = in_new_process(target.replace(dtype=dtype), prompts)
-        first, target = first or found, in_style(target, style)
+        first, target = first or found, with_style(target, style)
         report(f"In-process, {dtype}", *found, first, asked)
     for kind, file in files.items():
         with llama_server(file, given.work / "server.log", "--ctx-size", "8192", "--threads", threads) as url:

@@ -19,7 +19,7 @@ from explore.models.local.backend import open_checkpoint
 from explore.models.local.checkpoint import load_checkpoint
 from explore.prompts.render import NEUTRAL_QUESTION, Prompt, render_question, render_story
 from explore.questions.question import LETTERS
-from explore.questions.question_file import published_questions
+from explore.questions.question_file import make_published_questions
 from tests.reference import plain_logprobs
 
 SPEED_UP = {"letter": 4, "cloze": 25}
@@ -92,7 +92,7 @@ def main():
     prompts = [
         Prompt(render_story(story), entry.question, entry.options)
         for story in stories
-        for entry in published_questions(story, arguments.seed)
+        for entry in make_published_questions(story, arguments.seed)
     ]
     as_the_harness = {"target.dtype": "float32", "target.answer_prefix": "", "target.spellings": ["a"]}
     target = load_settings("laptop", as_the_harness).target

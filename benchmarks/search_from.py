@@ -6,7 +6,7 @@ from pathlib import Path
 from benchmarks.common import parser
 from explore.config.loading import load_settings
 from explore.core.progress import Progress
-from explore.models.backends import settled
+from explore.models.backends import resolve_model
 from explore.runs.run import Run
 from explore.search.stage import SearchJob, search_corpus
 
@@ -14,7 +14,7 @@ from explore.search.stage import SearchJob, search_corpus
 async def search(arguments):
     flags = {"search.budget": arguments.budget, "target.model": arguments.target}
     settings = load_settings(arguments.config, flags | {"limit": arguments.stories, "seed": arguments.seed})
-    settings = settings.replace(target=await settled(settings.target))
+    settings = settings.replace(target=await resolve_model(settings.target))
     await search_corpus(
         SearchJob(arguments.corpus, start=arguments.first), settings, Run(arguments.run), Progress()
     )

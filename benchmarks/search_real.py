@@ -13,8 +13,8 @@ from benchmarks import strategies
 from benchmarks.common import chosen_stories, search_parser
 from explore.config.loading import load_settings
 from explore.core.seeds import stream
-from explore.models.backends import open_model, settled
-from explore.models.wrappers import Cached
+from explore.models.backends import open_model, resolve_model
+from explore.models.wrappers import CachedModel
 from explore.prompts.render import render_story
 from explore.questions.choices import ANSWER
 from explore.runs.reply_cache import open_replies
@@ -24,7 +24,7 @@ ORDERS = 4
 
 
 async def measure(stories, corpus_index, settings, folder):
-    settings = settings.replace(target=await settled(settings.target))
+    settings = settings.replace(target=await resolve_model(settings.target))
     async with open_model(settings.target) as backend:
 
         @contextmanager
@@ -39,7 +39,7 @@ async def measure(stories, corpus_index, settings, folder):
 
             print(story.id, file=sys.stderr, flush=True)
             with open_replies(folder / f"{story.id}.jsonl") as replies:
-                yield (model := Cached(backend, replies)), figures_of
+                yield (model := CachedModel(backend, replies)), figures_of
 
         return await strategies.measure(stories, corpus_index, settings, open_target)
 

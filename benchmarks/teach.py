@@ -20,8 +20,8 @@ from explore.models.backends import open_model
 from explore.models.identity import read_provenance
 from explore.models.local.engine import pack_all
 from explore.prompts.render import NEUTRAL_QUESTION, Prompt, render_question, render_story
-from explore.questions.composing import Composer, wordings
-from explore.questions.references import WORDINGS
+from explore.questions.composing import WORDINGS, Composer, list_wordings
+from explore.questions.similarity import ParaphraseFilter
 from explore.questions.types import TYPES, published_distractors, questions_of
 from explore.train.launcher.explore_launcher import cpu_kernels, loss
 
@@ -35,7 +35,7 @@ FROZEN_LAYERS, SAVE_EVERY = 5, 40
 def examples(story, rng):
     """Each is a question and its options, with the answer first."""
     questions = [each for each in questions_of(story, TYPES) if each.parts]
-    composer, name = Composer(story, questions), story.main_character
+    composer, name = Composer(ParaphraseFilter(story), questions), story.main_character
     # Questions that open alike share those tokens, and those of one state share their neutral readings.
     wording_of = {anchor: rng.randrange(WORDINGS) for anchor in composer.anchors}
     anchors = set(shuffled(composer.anchors, rng)[:9])
@@ -53,11 +53,14 @@ def examples(story, rng):
                 q for q in shuffled(alike, rng) if q.state == question.state and q.answer != question.answer
             ]
             others.sort(key=lambda other: named.isdisjoint(TYPES[kind].scenarios(other)))
-            yield wordings(question, name, reference)[at], [q.answer for q in (question, *others[:rivals])]
+            yield (
+                list_wordings(question, name, reference)[at],
+                [q.answer for q in (question, *others[:rivals])],
+            )
     if rng.random() < SEQUENCE_SHARE:
         question = rng.choice([each for each in questions if each.type == "type_d_how"])
         wrong = [each.text for each in published_distractors(story, question, rng.random())[:2]]
-        yield rng.choice(wordings(question, name)), [question.answer, *wrong]
+        yield rng.choice(list_wordings(question, name)), [question.answer, *wrong]
 
 
 def row_of(story, target, rng):

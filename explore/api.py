@@ -19,7 +19,7 @@ from explore.infer import stage as inference
 from explore.infer.scoring import score_files
 from explore.infer.workflows import WORKFLOWS
 from explore.judge.stage import Start, judge_run
-from explore.models.backends import is_served, settled
+from explore.models.backends import is_served, resolve_model
 from explore.reports.report import build_report
 from explore.rounds.record import searched_run
 from explore.runs.run import Run
@@ -177,13 +177,15 @@ async def prepare_inference(config: str | None, flags: Flags) -> Settings:
             raise ExploreError("--verifier and --rule need --workflow best-of-n.")
     elif settings.uses_verifier:
         _check_verifier(settings.verifier.model)
-        settings = settings.replace(verifier=await settled(settings.verifier, keep_scoring=True))
+        settings = settings.replace(verifier=await resolve_model(settings.verifier, keep_scoring=True))
     return await resolve_target(settings, flags)
 
 
 async def resolve_target(settings: Settings, flags: Flags) -> Settings:
     """A fine-tune of ours is scored as it was tuned, unless a flag says otherwise."""
-    return settings.replace(target=await settled(settings.target, flags.get("target.scoring") is not None))
+    return settings.replace(
+        target=await resolve_model(settings.target, flags.get("target.scoring") is not None)
+    )
 
 
 def _check_verifier(model: str | None) -> None:

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from explore.core.errors import ExploreError
 from explore.questions.question import LETTERS, OTHER, question_id
-from explore.questions.question_file import load_questions, read_letter
+from explore.questions.question_file import load_questions, read_answer_letter
 from explore.questions.similarity import plain
 from explore.questions.types import ALL_TYPES
 from explore.runs.trials import find_test_trials, is_searched
@@ -125,7 +125,7 @@ def _from_letters(file: Field, folder: Path) -> Questions:
     key = {}
     for place, letter in _letters(file):
         entry = questions.get(place) or ChoiceQuestion(place[1], "", (), None)
-        key[place] = replace(entry, answer=read_letter(letter, len(entry.options or LETTERS)))
+        key[place] = replace(entry, answer=read_answer_letter(letter, len(entry.options or LETTERS)))
     _warn_of_two_keys(key)
     return key
 

@@ -28,16 +28,16 @@ from explore.infer.answer_key import read_key
 from explore.models.protocol import Basis, Model, mean_mass, warn_of_inexact
 from explore.prompts.render import GenerationRequest
 from explore.prompts.traces import (
-    answer_form,
-    option_named,
+    add_step_headings,
+    count_steps,
+    find_named_option,
+    make_step_queries,
+    normalize_answer,
     read_final_answer,
     read_trace,
     render_steps,
-    reviews_of,
-    step_count,
-    trace_task,
-    verifier_turns,
-    with_step_headings,
+    render_trace_task,
+    render_verifier_turns,
 )
 from explore.questions.question import LETTERS
 from explore.runner.pool import Worker, open_worker
@@ -70,7 +70,7 @@ class TraceAggregator:
         numbers: dict[str, int] = {}
         self._votes = np.array([answer is not None for answer in answers])
         self._answers = np.array(
-            [numbers.setdefault(answer_form(each or ""), len(numbers)) for each in answers]
+            [numbers.setdefault(normalize_answer(each or ""), len(numbers)) for each in answers]
         )
         self._scores = {
             name: np.array(
@@ -170,8 +170,8 @@ def _candidates(line: Field) -> Candidates:
 def _answer(field: Field | None, options: Sequence[str]) -> str | None:
     if field is None:
         return None
-    answer = option_named(field.line(), options) if options else field.line()
-    if answer is None or not answer_form(answer):
+    answer = find_named_option(field.line(), options) if options else field.line()
+    if answer is None or not normalize_answer(answer):
         raise field.error("is not among the options" if options else "has no letters or digits")
     return answer
 
@@ -228,7 +228,7 @@ async def score_steps(
 
 async def _review(run: Run, stage: str, own: str, worker: Worker, story: str) -> StepScores:
     traced = run.store(stage, StoryTraces)[story]
-    each = [reviews_of(traced.context, turns) for turns in traced.traces]
+    each = [make_step_queries(traced.context, turns) for turns in traced.traces]
     # A beginning that traces share is asked about once, and comes just before what continues it.
     asked = sorted({review for reviews in each for review in reviews}, key=lambda review: review.turns)
     with worker.asking(run, own, story) as model:
@@ -273,21 +273,21 @@ async def sample_traces(
 ) -> list[str]:
     """A larger number of samples starts with the same ones, so their stored replies serve."""
     context, how = render_steps(story), settings.infer
-    task = trace_task(story, entry.question, entry.options, with_example)
-    rng, most = stream(settings.seed, context, task), how.step_tokens * (step_count(story) + 1)
+    task = render_trace_task(story, entry.question, entry.options, with_example)
+    rng, most = stream(settings.seed, context, task), how.step_tokens * (count_steps(story) + 1)
     requests = [
         GenerationRequest(context, task, most, how.temperature, rng.getrandbits(31))
         for _ in range(how.sampled)
     ]
     texts = [each.text for each in await model.generate(requests)]
     # Not otherwise, since the verifiers and answers of earlier releases rest on their traces as written.
-    return list(map(with_step_headings, texts)) if with_example else texts
+    return list(map(add_step_headings, texts)) if with_example else texts
 
 
 def turns_of(pool: Candidates) -> list[tuple[str, ...]]:
     """An unparsable trace has none."""
     traces = (read_trace(text, pool.options) for text in pool.answers)
-    return [verifier_turns(pool.question, trace.lines()) if trace else () for trace in traces]
+    return [render_verifier_turns(pool.question, trace.lines()) if trace else () for trace in traces]
 
 
 def story_traces(story: Story, pools: Sequence[Candidates]) -> StoryTraces:

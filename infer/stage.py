@@ -32,8 +32,8 @@ from explore.infer.workflows import (
     open_infer_worker,
     read_story_questions,
 )
-from explore.models.backends import model_name
-from explore.models.identity import trained_stories
+from explore.models.backends import find_model_name
+from explore.models.identity import read_trained_stories
 from explore.models.protocol import Basis, low_mass_warning, warn_of_inexact
 from explore.runner.resume import default_path
 from explore.runner.stage import StageSpec, open_stage
@@ -42,8 +42,13 @@ from explore.runs.trials import find_test_trials
 from explore.settings.schema import ModelSettings, Rule, Settings, VerifierSettings, prompting
 from explore.stories import corpus
 from explore.stories.columns import ColumnNames
-from explore.system.files import check_writable, move_aside, write_lines
-from explore.system.outputs import write_json_output, write_keeping
+from explore.system.files import (
+    check_writable,
+    move_aside,
+    write_json_output,
+    write_lines,
+    write_lines_output,
+)
 
 log = logging.getLogger(__name__)
 
@@ -145,7 +150,7 @@ async def answer_questions(job: InferJob, settings: Settings, progress: Progress
     readable = story_questions_in(job.stories, answers.skipped, settings.columns, job.trials)
     hashes = {story.id: story.text_hash() for story, _ in islice(readable, settings.limit)}
     if not hashes:
-        raise corpus.nothing_usable(job.stories, answers.skipped)
+        raise corpus.nothing_usable_error(job.stories, answers.skipped)
     _check_out(job)
     answers.trained_on = _trained_on(hashes, settings.target, "model")
     has_traces = WORKFLOWS[settings.infer.workflow].writes_traces
@@ -163,7 +168,7 @@ async def answer_questions(job: InferJob, settings: Settings, progress: Progress
                 answers.decide(story, step_scores[story], settings.infer.rule)
             pools = [each for story in hashes for each in answers.candidates[story]]
             write_lines(run.path / CANDIDATES_FILE, pools)
-            write_keeping(candidates_beside(job.out), pools)
+            write_lines_output(candidates_beside(job.out), pools)
     elif has_traces:
         answers.vote()
         for earlier in (candidates_beside(job.out), run.path / CANDIDATES_FILE):
@@ -189,7 +194,7 @@ def _write_predictions(job: InferJob, settings: Settings, answers: Answers) -> N
 
 
 def _trained_on(hashes: Mapping[str, str], model: ModelSettings, role: str) -> set[str]:
-    trained = trained_stories(model)
+    trained = read_trained_stories(model)
     if seen := {story for story, text in hashes.items() if text in trained}:
         log.warning("The %s was trained on %d of these stories, which score reports apart.", role, len(seen))
     return seen
@@ -200,7 +205,7 @@ async def _answer_stories(
 ) -> Run:
     # New weights under an old name get a new folder, and never the old replies.
     place = job.run or default_path(
-        STAGE, settings.target, {}, job.stories.resolve(), await model_name(settings.target)
+        STAGE, settings.target, {}, job.stories.resolve(), await find_model_name(settings.target)
     )
     spec = StageSpec(STAGE, prompting(settings.target), keeps_status=False)
     opener = partial(open_infer_worker, job.stories.absolute(), job.trials)

@@ -16,14 +16,9 @@ from explore.core.seeds import stream
 from explore.infer.best_of_n import Candidates, StoryTraces, sample_traces, story_traces, turns_of
 from explore.models.backends import open_model
 from explore.models.protocol import Basis, Model, Score
-from explore.models.wrappers import Counted
-from explore.prompts.render import (
-    GenerationRequest,
-    Prompt,
-    read_reasoned_reply,
-    reasoning_task,
-    render_story,
-)
+from explore.models.wrappers import CountedModel
+from explore.prompts.render import GenerationRequest, Prompt, render_reasoning_task, render_story
+from explore.prompts.replies import read_reasoned_reply
 from explore.questions.question import LETTERS
 from explore.questions.question_file import load_questions
 from explore.runner.cost import WRITING_COST
@@ -32,8 +27,7 @@ from explore.runs.run import Run
 from explore.runs.trials import find_test_trials
 from explore.settings.schema import InferSettings, Settings
 from explore.stories import corpus
-from explore.stories.lettering import names_others
-from explore.stories.story import ChoiceQuestion, Story
+from explore.stories.story import ChoiceQuestion, Story, names_others
 
 _MEAN_OPTIONS = 9
 # Of a trace by the verifier, beside one question.
@@ -99,7 +93,7 @@ class Answerer:
         return choices
 
     async def _reasoned(self, prompt: Prompt) -> int | None:
-        settings, task, votes = self.settings, reasoning_task(prompt), self.votes
+        settings, task, votes = self.settings, render_reasoning_task(prompt), self.votes
         rng = stream(self.seed, prompt.context, task)
         requests = [
             GenerationRequest(
@@ -212,7 +206,7 @@ class InferWorker(Worker):
             for entry, order in zip(questions, orders, strict=True)
         ]
         with self.asking(run, STAGE, story.id) as stored:
-            model = Counted(stored, predicted.count)
+            model = CountedModel(stored, predicted.count)
             if WORKFLOWS[settings.infer.workflow].writes_traces:
                 predicted.candidates = await together(
                     self._pool(model, story, *each, with_example) for each in shown

@@ -21,8 +21,8 @@ from scipy.special import expit, logsumexp
 
 from explore.core.progress import together
 from explore.judge.verification import Decision, Judge, JudgeInput, rule
-from explore.prompts.render import Prompt, render_story, story_blocks
-from explore.questions.features import parts_of
+from explore.prompts.render import Prompt, render_story, render_story_blocks
+from explore.questions.features import split_options
 from explore.questions.question import LETTERS, Claim, Question
 from explore.questions.types import TYPES, questions_of, type_of
 from explore.runs.verdicts import Calibration, GateItemKind, Thresholds
@@ -55,7 +55,7 @@ class StoryClaims:
 
     def __init__(self, story: Story) -> None:
         self._story, self._count = story, len(story.scenarios)
-        self._blocks = story_blocks(story)[-self._count :]
+        self._blocks = render_story_blocks(story)[-self._count :]
         self._questions = questions_of(story, TYPES)
 
     def of(self, case: JudgeInput) -> list[tuple[Claim, ...]]:
@@ -63,7 +63,7 @@ class StoryClaims:
         kind, name = type_of(case.question), self._story.main_character
         return list(case.anchor_claims) or [
             kind.claims(case.question, text, parts, name)
-            for text, parts in zip(case.options, parts_of(case.options), strict=True)
+            for text, parts in zip(case.options, split_options(case.options), strict=True)
         ]
 
     def reference(self, question: Question) -> list[Claim]:

@@ -11,8 +11,8 @@ from explore.judge.verification import JudgeInput, anchor_case, state_anchor
 from explore.judge.worker import STAGE
 from explore.judge.writing import other_states_task
 from explore.models.identity import NO_MODEL
-from explore.prompts.render import render_story, with_options
-from explore.questions.question_file import published_questions
+from explore.prompts.render import render_options, render_story
+from explore.questions.question_file import make_published_questions
 from explore.questions.types import questions_by_id
 from explore.runner.cost import REPLY_TOKENS, Cost, mean_cost, sample_evenly
 from explore.runs.records import StoryResult
@@ -64,7 +64,7 @@ def _story_cost(result: StoryResult, settings: Settings, asked: _Asked) -> Cost:
     story, judge = result.story, settings.judge
     questions = questions_by_id(story)
     kept = [case_of(story, questions[item.id], item) for item in result.kept]
-    published = published_questions(story, settings.seed) if judge.published else []
+    published = make_published_questions(story, settings.seed) if judge.published else []
     others = [case_of(story, questions[each.id], each) for each in published]
     others += [
         anchor_case(story, anchor) for anchor in dict.fromkeys(map(state_anchor, result.kept)) if anchor
@@ -78,7 +78,9 @@ def _story_cost(result: StoryResult, settings: Settings, asked: _Asked) -> Cost:
     if judge.other_characters and (task := other_states_task(story)):
         # The few claims that check the reply cannot be foreseen.
         cost += Cost.of(render_story(story), [task], REPLY_TOKENS)
-    return sum((Cost.of(each.context, [with_options(each)]) for each in passages if judge.doubtful < 1), cost)
+    return sum(
+        (Cost.of(each.context, [render_options(each)]) for each in passages if judge.doubtful < 1), cost
+    )
 
 
 def _checking(story: Story, cases: Sequence[JudgeInput], reasoned: float, asked: _Asked) -> Cost:

@@ -13,12 +13,11 @@ from msgspec import structs
 
 from explore.core.seeds import shuffled, stream
 from explore.judge.verification import Decision, JudgeInput, anchor_case, may_last
-from explore.questions.features import parts_of
-from explore.questions.paraphrases import ParaphraseFilter
+from explore.questions.composing import Anchor, find_anchors
+from explore.questions.features import split_options
 from explore.questions.pools import WidePools
 from explore.questions.question import Question, sketch_of
-from explore.questions.references import Anchor, anchors_of
-from explore.questions.similarity import plain
+from explore.questions.similarity import ParaphraseFilter, plain
 from explore.questions.types import GIVEN, TYPES, published_distractors, questions_of
 from explore.runs.records import Item, StoryResult
 from explore.runs.verdicts import STATE_ANCHOR, Gate, GateItemKind, GateItemResult
@@ -103,14 +102,14 @@ class _KeptOptions:
 
 
 def _wrong_parts(answer: str, options: Sequence[str]) -> list[int]:
-    right, *others = parts_of([answer, *options])
+    right, *others = split_options([answer, *options])
     return [sum(starmap(ne, zip_longest(right, parts))) for parts in others]
 
 
 class _GateItemMaker:
     def __init__(self, story: Story, seed: int, sources: Mapping[str, _KeptOptions]) -> None:
         self._story, self._seed, self._sketch, self._sources = story, seed, sketch_of(story), sources
-        self._pools = WidePools(story, (), seed)
+        self._pools = WidePools(ParaphraseFilter(story), (), seed)
         self._states = shuffled(STATES, stream(seed, story.id, "plants"))
 
     def items(self, question_type: str, kind: GateItemKind) -> Iterator[GateItem]:
@@ -200,7 +199,7 @@ class _AnchorItemMaker:
     @cached_property
     def _anchors(self) -> list[Anchor]:
         """In one order for every kind, since the kinds then share most of their claims."""
-        found = [anchor for anchor in anchors_of(self._story, ParaphraseFilter(self._story)) if anchor.state]
+        found = [anchor for anchor in find_anchors(ParaphraseFilter(self._story)) if anchor.state]
         return shuffled(found, stream(self._seed, self._story.id, "plants", STATE_ANCHOR))
 
     def items(self, kind: GateItemKind) -> Iterator[GateItem]:

@@ -21,7 +21,7 @@ from explore.runs.records import StoryResult
 from explore.runs.run import Run
 from explore.runs.verdicts import GATE_METHOD, Calibration, Gate, GateItemResult, Usage, unjudged
 from explore.settings.schema import JudgeSettings, Settings
-from explore.stories.corpus import nothing_usable
+from explore.stories.corpus import nothing_usable_error
 
 log = logging.getLogger(__name__)
 
@@ -77,7 +77,7 @@ async def judge_run(run: Run, settings: Settings, start: Start, progress: Progre
         policy = JudgingPolicy(gate, start.override_gate, settings.explained_share)
         await stage.map(story_ids, partial(JudgeWorker.judge, policy=policy), judged)
         if not run.judged:
-            raise nothing_usable(run.path, stage.skipped)
+            raise nothing_usable_error(run.path, stage.skipped)
 
 
 def check_judging(run: Run, settings: Settings, start: Start) -> StageSpec:

@@ -17,10 +17,10 @@ from explore.judge.writing import STATE_QUESTIONS, write_distractors, write_othe
 from explore.models.protocol import Model
 from explore.models.wrappers import Replies, is_stored
 from explore.questions.choices import FEWEST_OPTIONS
-from explore.questions.features import parts_of
-from explore.questions.paraphrases import ParaphraseFilter
-from explore.questions.question import Distractor, Kind, Question, kind_room
-from explore.questions.question_file import published_questions
+from explore.questions.features import split_options
+from explore.questions.question import Distractor, Kind, Question, count_room
+from explore.questions.question_file import make_published_questions
+from explore.questions.similarity import ParaphraseFilter
 from explore.questions.types import questions_by_id, type_of
 from explore.runs.records import Item, Option, fresh_orders, measured
 from explore.runs.verdicts import STATE_ANCHOR, Gate, Judgement, PublishedVerdict, Verdict
@@ -44,7 +44,7 @@ class Repairer:
         options = {at: option for at, option in enumerate(item.options) if at not in right}
         # What says the same as an option that is right is right too.
         spares = self._unlike(question, item.spares, [item.texts[at] for at in right])
-        room = kind_room(self.limits, len(item.options) - 1)
+        room = count_room(self.limits, len(item.options) - 1)
         for at in sorted(right):
             taken = Counter(option.kind for option in options.values())
             unlike = self._unlike(question, spares, [option.text for option in options.values()])
@@ -63,7 +63,7 @@ class Repairer:
         self, question: Question, spares: Iterable[Distractor], texts: Sequence[str]
     ) -> list[Distractor]:
         def is_new(spare: Distractor) -> bool:
-            own, *others = parts_of([spare.text, *texts])
+            own, *others = split_options([spare.text, *texts])
             return not any(type_of(question).say_the_same(self.paraphrases, own, other) for other in others)
 
         return list(filter(is_new, spares))
@@ -193,7 +193,7 @@ class StoryJudge:
         return stream(judge.seed, judge.story.id, item.id, "explained").random() < self._policy.rationales
 
     async def _published(self) -> tuple[PublishedVerdict, ...]:
-        questions = published_questions(self._judge.story, self._judge.seed)
+        questions = make_published_questions(self._judge.story, self._judge.seed)
         cases = [case for case in map(self._case, questions) if self._policy.judges(case.type)]
         decided = zip(cases, await self._checker.decide(cases), strict=True)
         return tuple(_published_verdict(case, each) for case, each in decided if each.outcome != "unreadable")
@@ -202,7 +202,9 @@ class StoryJudge:
         judge = self._judge
         if not (count := judge.settings.published_rationales):
             return {}
-        others = [each for each in published_questions(judge.story, judge.seed) if each.id not in left_out]
+        others = [
+            each for each in make_published_questions(judge.story, judge.seed) if each.id not in left_out
+        ]
         drawn = shuffled(others, stream(judge.seed, judge.story.id, "rationales"))[:count]
         # With `rationales: false`, these are still asked for.
         drawn = list(filter(self._is_explained, drawn)) if judge.settings.rationales else drawn

@@ -15,10 +15,10 @@ from typing import Any, Literal, TypeVar
 from msgspec import ValidationError, convert
 
 from explore.core.seeds import stream
-from explore.models.protocol import Completion, Model, Score, inexact
-from explore.prompts.render import GenerationRequest, Prompt, StepQuery, render_story, with_options
+from explore.models.protocol import Completion, Model, Score, count_inexact
+from explore.prompts.render import GenerationRequest, Prompt, StepQuery, render_options, render_story
+from explore.questions.composing import Anchor
 from explore.questions.question import LETTERS, Claim, Question
-from explore.questions.references import Anchor
 from explore.questions.types import type_of
 from explore.questions.types.state import StateQuestion
 from explore.runs.records import Item
@@ -72,7 +72,7 @@ class Judge:
         order = sorted(range(len(asked)), key=lambda at: asked[at].context)
         scores = dict(zip(order, await call([asked[at] for at in order]), strict=True))
         tokens = sum(score.tokens for score in scores.values())
-        self.usage += Usage(len(scores), tokens, inexact(scores.values())["unanswered"])
+        self.usage += Usage(len(scores), tokens, count_inexact(scores.values())["unanswered"])
         return [scores[at] for at in range(len(asked))]
 
     async def choose(self, prompt: Prompt) -> int | None:
@@ -190,7 +190,7 @@ class JudgeInput:
 
     @property
     def as_asked(self) -> str:
-        return with_options(Prompt("", self.composed or self.question.text, self.options))
+        return render_options(Prompt("", self.composed or self.question.text, self.options))
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from explore.judge.gate import GateItem, by_telling
 from explore.judge.story import JudgingPolicy, Repairer, StoryJudge
 from explore.judge.verification import Judge, JudgeInput
 from explore.models.backends import open_model
-from explore.questions.paraphrases import ParaphraseFilter
+from explore.questions.similarity import ParaphraseFilter
 from explore.runner.pool import Worker, open_searched
 from explore.runs.run import Run
 from explore.runs.verdicts import Calibration, Gate, Usage

@@ -13,11 +13,10 @@ from explore.judge.claims import StoryClaims
 from explore.judge.verification import Judge, clean, list_schema
 from explore.models.protocol import Completion
 from explore.prompts.render import Prompt
-from explore.questions.paraphrases import ParaphraseFilter
+from explore.questions.composing import Reference
 from explore.questions.pools import other_characters_key
-from explore.questions.question import Parts, Question, state_claim
-from explore.questions.references import Reference
-from explore.questions.similarity import NameSwap, characters_of, plain, short_name
+from explore.questions.question import Parts, Question, claim_state
+from explore.questions.similarity import NameSwap, ParaphraseFilter, characters_of, plain, shorten_name
 from explore.questions.types import type_of
 from explore.questions.types.state import StateQuestion
 from explore.runs.verdicts import RationaleFault
@@ -156,7 +155,7 @@ def other_states_task(story: Story) -> str:
     """Empty if the story has no sketch or no second character."""
     if story.given or not story.sketch or len(characters := characters_of(story)) < 2:
         return ""
-    main, other = (short_name(character.name) for character in characters[:2])
+    main, other = (shorten_name(character.name) for character in characters[:2])
     examples = "\n".join(f"{state}: {track.short[0]}" for state, track in story.sketch.tracks.items())
     return _OTHER_TASK.format(main=main, other=other, count=len(story.scenarios), examples=examples)
 
@@ -178,7 +177,7 @@ async def write_other_states(judge: Judge) -> dict[str, tuple[Parts, ...]]:
 
     rows = await judge.fill(task, dict.fromkeys(STATES, list_schema({"type": "string"}, count)), read)
     options, claims = _as_options(story, rows) if rows else {}, StoryClaims(story)
-    asked = [state_claim(story.main_character, q.state, text, q.at) for q, text in options.items()]
+    asked = [claim_state(story.main_character, q.state, text, q.at) for q, text in options.items()]
     verdicts = await judge.log_odds(list(map(claims.query, asked)))
     return {
         other_characters_key(question.id): ((text,),)

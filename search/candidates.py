@@ -25,7 +25,7 @@ from explore.questions.choices import (
     PricedPicks,
     Prices,
 )
-from explore.questions.composing import Composer, own_wording, wordings
+from explore.questions.composing import Anchor, Composer, Reference, list_wordings, pick_own_wording
 from explore.questions.features import StoryWords
 from explore.questions.pools import (
     NO_FEEDBACK,
@@ -36,7 +36,7 @@ from explore.questions.pools import (
     WidePools,
 )
 from explore.questions.question import LETTERS, Distractor, Question
-from explore.questions.references import Anchor, Reference
+from explore.questions.similarity import ParaphraseFilter
 from explore.questions.types import published_distractors, questions_of, type_of
 from explore.search.experience import NO_FORECASTS, Forecasts, Route, Spreads, route_of
 from explore.settings.schema import SearchSettings, TypeName
@@ -94,10 +94,10 @@ class Candidate(ItemChoices):
         return rng.choice((None, *self.references))
 
     def worded(self, reference: Reference | None, wording: int) -> str:
-        return wordings(self.question, self.character, reference)[wording]
+        return list_wordings(self.question, self.character, reference)[wording]
 
     def own_wording(self, reference: Reference | None) -> int:
-        return own_wording(self.story_id, reference)
+        return pick_own_wording(self.story_id, reference)
 
     def forecast(self, reference: Reference | None) -> float:
         return self.forecasts.get(route_of(reference), EVEN)
@@ -159,9 +159,11 @@ def candidates_of(
     experience: Experience = NO_EXPERIENCE,
 ) -> list[Candidate]:
     """The story's questions. Those that can make no item are listed too, since ordinary items use them."""
-    pool_of, words, candidates = _pools(story, index, settings, seed, feedback), StoryWords.of(story), []
+    paraphrases = ParaphraseFilter(story)
+    pool_of = _pools(paraphrases, index, settings, seed, feedback)
+    words, candidates = StoryWords.of(story), []
     questions, (prices, forecasts, _) = questions_of(story, settings.types), experience
-    composer = Composer(story, questions, feedback.anchors) if settings.composed else None
+    composer = Composer(paraphrases, questions, feedback.anchors) if settings.composed else None
     for question in questions:
         if not (story.given or settings.types.get(TypeName(question.type))):
             continue
@@ -188,17 +190,22 @@ def candidates_of(
 
 
 def _pools(
-    story: Story, index: CorpusIndex, settings: SearchSettings, seed: int, feedback: JudgeFeedback
+    paraphrases: ParaphraseFilter,
+    index: CorpusIndex,
+    settings: SearchSettings,
+    seed: int,
+    feedback: JudgeFeedback,
 ) -> Callable[[Question, int], Pool]:
     """A question's pool, for so many distractors."""
+    story = paraphrases.story
     if story.given:
         given = GivenPools(story, story.given, feedback, settings.shortcut_proof)
         return lambda question, _: given.of(question)
     if settings.shortcut_proof:
-        fair = ShortcutProofPools(story, index, seed, feedback)
+        fair = ShortcutProofPools(paraphrases, index, seed, feedback)
         barred = [kind for kind, share in settings.limits.items() if not share]
         return lambda question, wanted: fair.of(question, wanted, barred)
-    wide = WidePools(story, index.any_donors(story, seed), seed, feedback)
+    wide = WidePools(paraphrases, index.any_donors(story, seed), seed, feedback)
     return lambda question, _: Pool(wide.of(question))
 
 

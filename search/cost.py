@@ -8,7 +8,7 @@ from itertools import islice
 from explore.core.errors import DataError
 from explore.core.seeds import stream
 from explore.models.protocol import Score
-from explore.prompts.render import Prompt, render_story, with_options
+from explore.prompts.render import Prompt, render_options, render_story
 from explore.questions.blind_model import CorpusIndex
 from explore.runner.cost import Cost, mean_cost, sample_evenly
 from explore.runs.records import StoryResult
@@ -27,7 +27,7 @@ class _PromptCounter:
     tasks: list[str] = field(default_factory=list)
 
     async def score(self, prompts: Sequence[Prompt]) -> list[Score]:
-        self.tasks += map(with_options, prompts)
+        self.tasks += map(render_options, prompts)
         logits = ([self.rng.gauss() for _ in prompt.options] for prompt in prompts)
         return [Score.of(values, tokens=0, are_logprobs=False) for values in logits]
 
@@ -45,7 +45,7 @@ async def estimate_search(job: SearchJob, settings: Settings, run: Run) -> dict[
                 errors.append(error)
 
     if not (wanted := list(islice(usable_ids(), settings.limit))):
-        raise corpus.nothing_usable(job.stories, errors)
+        raise corpus.nothing_usable_error(job.stories, errors)
     waiting = [story_id for story_id in wanted if story_id not in run.results]
     cost, _ = await search_sample(waiting, index, settings)
     return {f"Searching {len(waiting):,} of {len(wanted):,} stories": cost * len(waiting)}

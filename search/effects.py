@@ -17,8 +17,8 @@ from scipy import sparse
 
 from explore.core.difficulty import EVEN
 from explore.questions.choices import ANSWER
-from explore.questions.features import Floats, placed_words
-from explore.questions.references import MOST_STEPS, Reference
+from explore.questions.composing import MOST_STEPS, Reference
+from explore.questions.features import Floats, place_words
 from explore.search.candidates import Candidate
 
 Indexes = NDArray[np.intp]
@@ -134,7 +134,7 @@ class Effects:
             kind = candidate.question.type
             for parts in candidate.options.parts:
                 if (kind, parts) not in known:
-                    known[kind, parts] = [(kind, *word) for word in sorted(placed_words(parts))]
+                    known[kind, parts] = [(kind, *word) for word in sorted(place_words(parts))]
                 cells.append(known[kind, parts])
         sizes = np.array(list(map(len, cells)))
         columns = numbered(word for words in cells for word in words)

@@ -14,8 +14,8 @@ from scipy import sparse
 from scipy.sparse.linalg import LinearOperator, cg
 
 from explore.questions.choices import PricedPicks
+from explore.questions.composing import WORDINGS
 from explore.questions.features import Floats
-from explore.questions.references import WORDINGS
 from explore.runs.records import Spread
 from explore.search.candidates import Candidate
 from explore.search.effects import Effects, Indexes, indicators, numbered

@@ -11,9 +11,9 @@ from functools import cache
 from itertools import product
 from typing import get_args
 
-from explore.core.difficulty import DifficultyModel, Features, hashed
+from explore.core.difficulty import DifficultyModel, Features, hash_features
 from explore.prompts.render import Scoring
-from explore.questions.references import MOST_STEPS, AnchorKind, Reference
+from explore.questions.composing import MOST_STEPS, AnchorKind, Reference
 from explore.runs.records import Spread
 
 # The kind of anchor and the steps from it. A question that gives the number has neither.
@@ -35,7 +35,7 @@ def features_of(question_type: str, route: Route) -> Features:
     names = ["", f"by {kind}"]
     if steps is not None:
         names += ["composed", f"steps {steps}", f"distance {abs(steps)}", f"by {kind} {abs(steps)}"]
-    return hashed([*names, *(f"{question_type} {name}" for name in names[:4])])
+    return hash_features([*names, *(f"{question_type} {name}" for name in names[:4])])
 
 
 def forecasts_of(difficulty: DifficultyModel, types: Iterable[str]) -> Forecasts:

@@ -14,8 +14,8 @@ from explore.core.seeds import shuffled
 from explore.models.protocol import Score, Scorer
 from explore.prompts.render import Prompt, Scoring
 from explore.questions.choices import ANSWER, Picks
+from explore.questions.composing import WORDINGS, Reference
 from explore.questions.question import LETTERS, Distractor, spread_places
-from explore.questions.references import WORDINGS, Reference
 from explore.runs.records import Purpose
 from explore.search.candidates import Candidate, SelectedItem
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from explore.core.errors import DataError, ExploreError, skip
 from explore.core.progress import Progress
-from explore.models.identity import trained_stories
+from explore.models.identity import read_trained_stories
 from explore.runner.resume import check_settings, default_path, resume_error
 from explore.runner.stage import OpenStage, StageSpec, check_executor, open_stage
 from explore.runs.lineage import earlier_runs, feedback_for, link
@@ -21,7 +21,7 @@ from explore.search.waves import Learner, waves_of
 from explore.search.worker import STAGE, SearchWorker, open_search_worker
 from explore.settings.schema import Settings, dotted, prompting
 from explore.stories import corpus
-from explore.stories.corpus import HeldOut, folders_beside
+from explore.stories.corpus import HeldOut, find_held_out_folders
 from explore.stories.dyntom import LoadedTrial
 from explore.stories.story import Story
 
@@ -54,7 +54,7 @@ def default_run(job: SearchJob, settings: Settings) -> Path:
 async def search_corpus(job: SearchJob, settings: Settings, run: Run, progress: Progress) -> None:
     """Of a workspace, only `train/` is read."""
     stories = job.stories
-    trained = trained_stories(settings.target)
+    trained = read_trained_stories(settings.target)
     trials, copies, earlier, fixed = check_search(job, settings, run)
     if earlier:
         _say_what_carries_over(trials[: settings.limit], earlier)
@@ -81,7 +81,7 @@ async def search_corpus(job: SearchJob, settings: Settings, run: Run, progress: 
         for error in copies:
             skip(error, stage.skipped)
     if not run.results:
-        raise corpus.nothing_usable(stories, stage.skipped)
+        raise corpus.nothing_usable_error(stories, stage.skipped)
 
 
 class SearchPlan(NamedTuple):
@@ -111,7 +111,7 @@ def check_search(job: SearchJob, settings: Settings, run: Run) -> SearchPlan:
 def trials_in_order(job: SearchJob, settings: Settings) -> tuple[list[corpus.Trial], int]:
     """The stories that the target was not trained on come first. Returns their number too."""
     trials = corpus.find_trials_to_search(job.stories, settings.columns)
-    start, trained = job.start % len(trials), trained_stories(settings.target)
+    start, trained = job.start % len(trials), read_trained_stories(settings.target)
     unseen, seen = list[corpus.Trial](), list[corpus.Trial]()
     for trial in trials[start:] + trials[:start]:
         (seen if trained and _text_hash(trial) in trained else unseen).append(trial)
@@ -177,7 +177,7 @@ def _check_resumable(
     by_id = {trial.id: trial for trial in trials}
     for result in run.results.values():
         trial = by_id.get(result.story.id)
-        if trial is None or corpus.story_to_search(trial) != result.story:
+        if trial is None or corpus.load_story_to_search(trial) != result.story:
             change = "is not among these stories" if trial is None else "has changed since"
             raise resume_error(
                 run, STAGE, f"it searched {result.story.id} of {before.settings['stories']}, which {change}"
@@ -196,7 +196,7 @@ def _check_stories(stories: Path, trials: Sequence[corpus.Trial], settings: Sett
     def usable() -> Iterator[Story]:
         for trial in trials:
             try:
-                yield (story := corpus.story_to_search(trial))
+                yield (story := corpus.load_story_to_search(trial))
             except DataError as error:
                 errors.append(error)
             else:
@@ -204,9 +204,9 @@ def _check_stories(stories: Path, trials: Sequence[corpus.Trial], settings: Sett
                 if first != story.id:
                     copies[story.id] = DataError(story.id, "", f"is a copy of {first}")
 
-    HeldOut([*folders_beside(stories), *map(Path, settings.held_out)]).refuse(usable())
+    HeldOut([*find_held_out_folders(stories), *map(Path, settings.held_out)]).refuse(usable())
     if len(errors) == len(trials):
-        raise corpus.nothing_usable(stories, errors)
+        raise corpus.nothing_usable_error(stories, errors)
     return copies
 
 
@@ -216,7 +216,7 @@ def _say_what_carries_over(trials: Sequence[corpus.Trial], earlier: Sequence[Run
     for trial in trials:
         if isinstance(trial, LoadedTrial) and trial.source:
             with suppress(DataError):
-                written = feedback_for(corpus.story_to_search(trial), earlier).written
+                written = feedback_for(corpus.load_story_to_search(trial), earlier).written
                 reached, total = reached + sum(map(bool, written.values())), total + len(trial.content[1])
     if total:
         log.info("An earlier judge has written distractors for %d of the %d questions.", reached, total)

@@ -25,7 +25,7 @@ from dataclasses import replace
 
 from explore.core.difficulty import Observation
 from explore.core.seeds import shuffled, stream
-from explore.models.protocol import Scorer, inexact, mean_mass
+from explore.models.protocol import Scorer, count_inexact, mean_mass
 from explore.prompts.render import render_story
 from explore.questions.choices import ANSWER
 from explore.questions.question import spread_places
@@ -81,7 +81,7 @@ async def search_story(
         len(scores),
         tokens,
         mean_mass(scores),
-        inexact=inexact(scores),
+        inexact=count_inexact(scores),
         unsearched=unsearched,
         observed=observations(objective.replies),
         spreads=spreads,

@@ -16,7 +16,7 @@ from explore.core.progress import Progress, watching_batch
 from explore.core.seeds import stream
 from explore.models.backends import open_model
 from explore.models.protocol import Score, Scorer
-from explore.models.wrappers import Cached
+from explore.models.wrappers import CachedModel
 from explore.prompts.render import Prompt, render_story
 from explore.questions.blind_model import CorpusIndex
 from explore.questions.types import questions_by_id
@@ -175,6 +175,6 @@ async def kept_by_number(run: Run, result: StoryResult, settings: Settings) -> l
                     item = replace(item, question=questions[item.id].text, reference=None)
                     rng = stream(settings.seed, item.id)
                     orders = fresh_orders(item, context, len(item.choices), rng, lambda _: False)
-                    item = await measured(item, orders, context, Cached(target, replies))
+                    item = await measured(item, orders, context, CachedModel(target, replies))
                 items.append(item)
     return items

@@ -3,8 +3,8 @@
 from dataclasses import replace
 from itertools import count
 
-from explore.questions.composing import Composer, wordings
-from explore.questions.references import WORDINGS
+from explore.questions.composing import WORDINGS, Composer, list_wordings
+from explore.questions.similarity import ParaphraseFilter
 from explore.questions.types import TYPES, questions_of
 from explore.runs.run import Run
 
@@ -15,13 +15,13 @@ def compose(path, change=lambda item: item, first_turn=0):
     for result in list(run.results.values()):
         story = result.story
         questions = {question.id: question for question in questions_of(story, TYPES)}
-        composer = Composer(story, list(questions.values()))
+        composer = Composer(ParaphraseFilter(story), list(questions.values()))
         sets = {"kept": [], "unsearched": []}
         for name, made in sets.items():
             for item, turn in zip(getattr(result, name), turns, strict=False):
                 references = composer.references(questions[item.id]) if turn % 4 else ()
                 reference = _in_turn(references, turn) if references else None
-                text = wordings(questions[item.id], story.main_character, reference)[turn % WORDINGS]
+                text = list_wordings(questions[item.id], story.main_character, reference)[turn % WORDINGS]
                 made.append(change(replace(item, question=text, reference=reference)))
         run.results[result.story.id] = replace(result, **{name: tuple(made) for name, made in sets.items()})
     return Run(path)

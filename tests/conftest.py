@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 from pathlib import Path
 
@@ -15,7 +16,8 @@ from tests.simulated import SimulatedTarget
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
-DYNTOM = Path(__file__).parents[2] / "shared" / "data" / "dyntom"
+# Public data that is not part of the project: DynToM, with the other sets in folders beside it.
+DATA = os.environ.get("EXPLORE_TEST_DATA")
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -27,9 +29,9 @@ def own_record_of_outputs(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def dyntom():
-    if not DYNTOM.is_dir():
-        pytest.skip("needs the DynToM workspace in ../shared/data/dyntom, which is not part of the project")
-    return DYNTOM
+    if not DATA:
+        pytest.skip("needs EXPLORE_TEST_DATA, a folder with a DynToM workspace in dyntom/")
+    return Path(DATA).absolute() / "dyntom"
 
 
 @pytest.fixture(scope="session")

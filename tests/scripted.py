@@ -7,9 +7,10 @@ from functools import cached_property
 
 import numpy as np
 
-from explore.prompts.render import render_story, story_blocks
-from explore.questions.composing import Composer, wordings
+from explore.prompts.render import render_story, render_story_blocks
+from explore.questions.composing import Composer, list_wordings
 from explore.questions.question import LETTERS
+from explore.questions.similarity import ParaphraseFilter
 from explore.questions.types import TYPES, questions_of
 from explore.stories.story import STATES
 from tests.fake_vllm import VOCABULARY, FakeVllm
@@ -22,7 +23,7 @@ ANCHOR_QUESTION = re.compile(r"Which is the scenario in which (.*)\?")
 
 
 def composer_of(story):
-    return Composer(story, questions_of(story, TYPES))
+    return Composer(ParaphraseFilter(story), questions_of(story, TYPES))
 
 
 class Reader:
@@ -53,7 +54,7 @@ class ScriptedJudge(FakeVllm):
             self._learn(story)
 
     def _learn(self, story):
-        blocks = story_blocks(story)[-len(story.scenarios) :]
+        blocks = render_story_blocks(story)[-len(story.scenarios) :]
         for question in questions_of(story):
             kind = TYPES[question.type]
             for parts in (question.parts, kind.reworded(story.sketch, question)):
@@ -101,7 +102,7 @@ class ScriptedJudge(FakeVllm):
                 text: (question, reference)
                 for question in questions_of(story, TYPES)
                 for reference in (None, *composer.references(question))
-                for text in wordings(question, story.main_character, reference)
+                for text in list_wordings(question, story.main_character, reference)
             }
         return self._asked[story.id][asked]
 

@@ -11,7 +11,8 @@ import numpy as np
 from explore.models.identity import Identity
 from explore.models.protocol import Score
 from explore.prompts.render import Prompt, render_story
-from explore.questions.composing import Composer, reworded, wordings
+from explore.questions.composing import Composer, list_wordings, reword_question
+from explore.questions.similarity import ParaphraseFilter
 from explore.questions.types import TYPES, questions_of
 
 
@@ -29,12 +30,12 @@ def meanings(story):
     """For every wording of every form, its question and its reference."""
     if (key := repr(story)) not in _MEANINGS:
         questions = questions_of(story, TYPES)
-        composer = Composer(story, questions)
+        composer = Composer(ParaphraseFilter(story), questions)
         _MEANINGS[key] = {
             text: (question, reference)
             for question in questions
             for reference in (None, *composer.references(question))
-            for text in wordings(question, story.main_character, reference)
+            for text in list_wordings(question, story.main_character, reference)
         }
     return _MEANINGS[key]
 
@@ -80,7 +81,7 @@ class SimulatedTarget:
 
     def strengths(self, prompt):
         asked, reference = self.forms.get(prompt.context, {}).get(prompt.question, (None, None))
-        question = asked.text if asked else prompt.question.removeprefix(reworded(""))
+        question = asked.text if asked else prompt.question.removeprefix(reword_question(""))
         story = zlib.crc32(prompt.context.encode())
         rows = np.array([traits(self.seed, story, question, option) for option in prompt.options])
         answer = self.answers.get((prompt.context, question))

@@ -13,11 +13,11 @@ from typing import Any
 
 from explore.core.errors import ExploreError, ModelError
 from explore.models.backends import is_served, urls_of
-from explore.models.chat import Chat, Turn, open_chat, without_thoughts
-from explore.models.identity import Identity, hash_model_files, in_trained_style, read_provenance
-from explore.models.local.checkpoint import LocalTemplate
-from explore.models.served.replicas import first_answering
-from explore.models.served.vllm.text import ServedTemplate
+from explore.models.chat import Chat, LocalTemplate, Turn, open_chat
+from explore.models.identity import Identity, hash_model_files, read_provenance, with_trained_style
+from explore.models.served.replicas import connect_to_any_replica
+from explore.models.served.vllm import ServedTemplate
+from explore.prompts.replies import without_thoughts
 from explore.settings.schema import ModelSettings, Settings
 from explore.stories.json_fields import read_json
 
@@ -33,7 +33,7 @@ class StartingModel:
     async def chat(self, target: ModelSettings) -> Chat:
         family = self.family()
         template = LocalTemplate(self.name, self.tokenizer)
-        return await open_chat(template, in_trained_style(target, self.name), self.name, family)
+        return await open_chat(template, with_trained_style(target, self.name), self.name, family)
 
     def family(self) -> str | None:
         family: str | None = read_json(self.folder / "config.json").value.get("model_type")
@@ -139,7 +139,9 @@ async def any_chat(settings: Settings) -> AsyncIterator[Chat]:
 
 
 async def _served_chat(target: ModelSettings, stack: AsyncExitStack) -> Chat:
-    connection, listed = await stack.enter_async_context(first_answering(urls_of(target.model), target))
+    connection, listed = await stack.enter_async_context(
+        connect_to_any_replica(urls_of(target.model), target)
+    )
     if listed.root and target.weights and listed.root != target.weights:
         raise ModelError("Another model is served there now.")
     if not await (template := ServedTemplate(connection, listed.name)).is_given_out():

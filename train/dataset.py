@@ -15,8 +15,7 @@ from explore.runs.training import DataReport
 from explore.settings.schema import Settings
 from explore.stories.json_fields import read_json
 from explore.stories.story import Story
-from explore.system.files import replacing
-from explore.system.outputs import output_file, write_json_output
+from explore.system.files import output_file, replacing, write_json_output
 from explore.train.base_model import TrainingTemplate
 from explore.train.mix import StoryExamples, resample
 from explore.train.rows import Conversation, RowMaker, Terms, TrainingRow, Wording

@@ -22,8 +22,16 @@ from explore.runs.training import TrainingFiles
 from explore.settings.schema import TrainSettings
 from explore.stories.json_fields import read_json
 from explore.stories.task import DATA_FILE, TaskFolder
-from explore.system.files import read_text, write_json, write_text
-from explore.system.processes import Command, beside, find_executable, install_command, python_of, started
+from explore.system.files import write_json, write_text
+from explore.system.processes import (
+    Command,
+    find_executable,
+    find_python,
+    install_command,
+    path_beside,
+    start_child,
+)
+from explore.system.reading import read_text
 from explore.train.launcher import on_python_path
 
 log = logging.getLogger(__name__)
@@ -84,15 +92,17 @@ def training_command(
         environment |= {"CUDA_VISIBLE_DEVICES": "", "NPROC_PER_NODE": os.environ.get("NPROC_PER_NODE", "1")}
     if settings.script or settings.task:
         executable = find_executable(settings.executable, "train")
-        environment |= beside(executable) if executable else {}
+        environment |= path_beside(executable) if executable else {}
         if settings.task:
             script = TaskFolder(Path(settings.task)).script
             return Command(_starting(script), environment | _uncompiled(settings), script_folder(settings))
         return _script_command(find_script(settings), files, arguments, environment)
     executable = find_llamafactory(settings)
-    program = [*python_of(executable), "-m", LAUNCHER] if settings.rows == "shared" else [str(executable)]
+    program = [*find_python(executable), "-m", LAUNCHER] if settings.rows == "shared" else [str(executable)]
     # The launcher splits its arguments on spaces, so the config's path is given from the run.
-    return Command((*program, "train", f"train/{CONFIG}"), environment | beside(executable), files.run_folder)
+    return Command(
+        (*program, "train", f"train/{CONFIG}"), environment | path_beside(executable), files.run_folder
+    )
 
 
 def _script_command(
@@ -143,13 +153,13 @@ async def merge_adapter(
     write_config(files / "merge.yaml", merging)
     executable = find_llamafactory(settings)
     # A comma in the adapter's path would split it in two, so that is given from its parent.
-    environment = beside(executable) | _uncompiled(settings)
+    environment = path_beside(executable) | _uncompiled(settings)
     command = Command((str(executable), "export", "merge.yaml"), environment, files.output.parent)
     await run_to_end("Merging the adapter", command, files / LOG)
 
 
 async def run_to_end(task: str, command: Command, log: Path, watch: "StepWatch | None" = None) -> None:
-    async with started(command, log) as child:
+    async with start_child(command, log) as child:
         while (status := child.status()) is None:
             await asyncio.sleep(_POLL_SECONDS)
             if watch:

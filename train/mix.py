@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from explore.core.seeds import stream
+from explore.questions.composing import Reference
 from explore.questions.pools import NO_FEEDBACK, JudgeFeedback
-from explore.questions.question_file import published_questions
-from explore.questions.references import Reference
+from explore.questions.question_file import make_published_questions
 from explore.runs.lineage import carried_over, feedback_for
 from explore.runs.run import Run
 from explore.runs.verdicts import Judgement, Verdict
@@ -95,7 +95,7 @@ def plain_examples(stories: Sequence[Story], settings: Settings) -> list[StoryEx
 
 class _Mixer:
     def __init__(self, story: Story, feedback: JudgeFeedback, settings: Settings) -> None:
-        self._questions, self._feedback = published_questions(story, settings.seed), feedback
+        self._questions, self._feedback = make_published_questions(story, settings.seed), feedback
         self._mix, self._is_cloze = settings.train.mix, settings.target.scoring == "cloze"
         self._rng = stream(settings.seed, story.id, "mix")
 

@@ -9,8 +9,8 @@ from explore import configs
 from explore.core.errors import ExploreError
 from explore.core.secrets import is_secret
 from explore.settings.schema import Recipe, Settings, TrainSettings
-from explore.system.processes import release, versions_beside
-from explore.system.yamlfile import read_yaml
+from explore.system.processes import parse_release, versions_beside
+from explore.system.reading import read_yaml
 from explore.train.base_model import StartingModel, TrainingTemplate
 from explore.train.llamafactory import find_llamafactory
 from explore.train.task import task_arguments, task_of
@@ -197,4 +197,8 @@ def _model_obstacle(base: StartingModel, layout: TrainingTemplate) -> str | None
 def _release_obstacle(settings: TrainSettings) -> str | None:
     version = versions_beside(find_llamafactory(settings)).get("llamafactory", "unknown")
     wanted = ".".join(map(str, _RELEASE))
-    return None if release(version) == _RELEASE else f"LLaMA-Factory's version is {version}, and not {wanted}"
+    return (
+        None
+        if parse_release(version) == _RELEASE
+        else f"LLaMA-Factory's version is {version}, and not {wanted}"
+    )

@@ -8,16 +8,17 @@ from dataclasses import dataclass, field
 
 from explore.core.errors import PromptTooLongError
 from explore.core.seeds import stream
-from explore.models.chat import Chat, Turn, defused, without_thoughts
+from explore.models.chat import Chat, Turn, escape_for_template
 from explore.prompts.render import (
     Prompt,
-    as_text,
-    reasoned_reply,
-    reasoning_task,
+    escape_control_tokens,
     render_question,
+    render_reasoned_reply,
+    render_reasoning_task,
     render_story,
     render_turn,
 )
+from explore.prompts.replies import without_thoughts
 from explore.questions.question import LETTERS
 from explore.runs.training import TooLong
 from explore.runs.trials import public_id
@@ -75,14 +76,14 @@ class Wording:
         options.insert(place, example.answer)
         prompt = Prompt(context, example.question, tuple(options))
         if example.source == "rationale":
-            return render_turn(context, reasoning_task(prompt)), self.reply(example, place)
+            return render_turn(context, render_reasoning_task(prompt)), self.reply(example, place)
         return render_question(prompt, "letter"), self.reply(example, place)
 
     def reply(self, example: Example, place: int = 0) -> str:
         if self.is_cloze:
-            return as_text(example.answer)
+            return escape_control_tokens(example.answer)
         if example.source == "rationale":
-            return reasoned_reply(without_thoughts(example.rationale or ""), place)
+            return render_reasoned_reply(without_thoughts(example.rationale or ""), place)
         return self._chat.style.reply(LETTERS[place])
 
     async def loss_tokens(self, example: Example) -> int:
@@ -184,7 +185,10 @@ class RowMaker:
     async def _add_row(self, story: str, turns: Sequence[Turn], names: Sequence[tuple[str, str]]) -> bool:
         """Whether it fits. `names` has the question and the source of each example."""
         template = self.layout.chat.template
-        turns = [(await defused(template, asked), await defused(template, reply)) for asked, reply in turns]
+        turns = [
+            (await escape_for_template(template, asked), await escape_for_template(template, reply))
+            for asked, reply in turns
+        ]
         tokens = await self._measure(turns)
         if tokens <= self.settings.train.cutoff:
             questions, sources = zip(*names, strict=True)

@@ -12,7 +12,7 @@ import numpy as np
 from explore.core.errors import ExploreError
 from explore.runs.training import TrainingFiles
 from explore.settings.schema import TrainSettings
-from explore.system.files import read_text
+from explore.system.reading import read_text
 from explore.train.base_model import VERBATIM, TrainingTemplate
 from explore.train.dataset import Dataset
 

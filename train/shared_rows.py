@@ -13,9 +13,9 @@ from itertools import accumulate, count, groupby
 from typing import Any, Literal, NamedTuple
 
 from explore.core.seeds import shuffled
-from explore.models.chat import Tokens, Turn, defused
+from explore.models.chat import Tokens, Turn, escape_for_template
 from explore.models.local.engine import Pack, pack_all, shared_length
-from explore.prompts.render import NEUTRAL_QUESTION, as_text, render_story
+from explore.prompts.render import NEUTRAL_QUESTION, escape_control_tokens, render_story
 from explore.runs.training import TooLong
 from explore.runs.trials import public_id
 from explore.settings.schema import Settings
@@ -157,7 +157,10 @@ class SharedRowMaker:
     async def _replies(self, turns: Sequence[Turn]) -> list[_Reply]:
         """With the tokens and labels that LLaMA-Factory gives a row of its own."""
         layout, template = self.layout, self.layout.chat.template
-        turns = [(await defused(template, asked), await defused(template, reply)) for asked, reply in turns]
+        turns = [
+            (await escape_for_template(template, asked), await escape_for_template(template, reply))
+            for asked, reply in turns
+        ]
         written = await (
             layout.written(turns) if layout.template == VERBATIM else layout.chat.rendered(turns)
         )
@@ -173,8 +176,13 @@ class SharedRowMaker:
         chat, template = self.layout.chat, self.layout.chat.template
         frame, (closing,) = await chat.frame(), await template.encode([await chat.closing()])
         asked = [cloze_prompt(context, each) for each in (example.question, NEUTRAL_QUESTION)]
-        prompts = await template.encode([frame.wrap(await defused(template, each)) for each in asked])
-        texts = [await defused(template, as_text(each)) for each in (example.answer, *rivals)]
+        prompts = await template.encode(
+            [frame.wrap(await escape_for_template(template, each)) for each in asked]
+        )
+        texts = [
+            await escape_for_template(template, escape_control_tokens(each))
+            for each in (example.answer, *rivals)
+        ]
         options = await template.encode(texts)
         return tuple(_Reply(prompt, option + closing[:1]) for prompt in prompts for option in options)
 

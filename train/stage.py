@@ -26,7 +26,7 @@ from explore.settings.schema import Settings
 from explore.stories import corpus
 from explore.stories.choice_sets import CHOICE_SETS
 from explore.stories.task import DATA_FILE
-from explore.system.processes import visible_gpus, wait_for_earlier
+from explore.system.processes import visible_gpus, wait_for_earlier_child
 from explore.train import llamafactory, recipe
 from explore.train.base_model import (
     any_chat,
@@ -70,7 +70,7 @@ async def train_plain(job: TrainJob, workspace: Path, settings: Settings, progre
     """Plain SFT takes the stories of the run that it is `like`, and then the workspace's others."""
     runs = (job.like, *earlier_runs(job.like)) if job.like else ()
     searched = {story_id for run in runs for story_id in run.results}
-    stories = corpus.sketched_stories(corpus.find_trials(workspace, ["train"]), [])
+    stories = corpus.load_sketched_stories(corpus.find_trials(workspace, ["train"]), [])
     in_order = sorted(stories, key=lambda story: story.id not in searched)
     await _train_matched(job, TrainingData(plain_examples(in_order, settings)), settings, progress)
 
@@ -104,7 +104,7 @@ def gather_data(run: Run, settings: Settings) -> TrainingData:
     sources = dict.fromkeys(Path(searched.search_settings()["stories"]) for searched in runs if not is_proved)
     for gone in (source for source in sources if not source.exists()):
         log.warning("%s is gone, so only the search has checked for held-out stories. See `held_out`.", gone)
-    folders = [folder for source in sources for folder in corpus.folders_beside(source)]
+    folders = [folder for source in sources for folder in corpus.find_held_out_folders(source)]
     held_out = corpus.HeldOut(dict.fromkeys([*folders, *map(Path, settings.held_out)]))
     held_out.refuse(text for examples in by_story for text in examples.texts)
     # Proved items alone have no plain set to improve, so each keeps its rationale unless shares are given.
@@ -148,7 +148,7 @@ async def fine_tune(
         return
     with run.locked():
         dataset = await training.build_dataset(data)
-        await wait_for_earlier(files / llamafactory.LOG)
+        await wait_for_earlier_child(files / llamafactory.LOG)
         fixed = {DATA_HASH: dataset.digest(), **training.fixed}
         identity = replace(base.identity(), style=training.layout.chat.style)
         spec = StageSpec(STAGE, fixed, has_results=partial(has_weights, files), afresh=afresh)

@@ -25,10 +25,9 @@ from explore.runs.training import TrainingFiles
 from explore.settings.schema import TrainSettings
 from explore.stories.json_fields import Field, read_json
 from explore.stories.task import DATA_FILE, TaskFolder
-from explore.system.files import copy_file, move_aside, read_text, write_json, write_text
-from explore.system.outputs import copy_in_place, write_output
-from explore.system.processes import find_executable, release, versions_beside
-from explore.system.yamlfile import read_yaml
+from explore.system.files import copy_file, copy_in_place, move_aside, write_json, write_output, write_text
+from explore.system.processes import find_executable, parse_release, versions_beside
+from explore.system.reading import read_text, read_yaml
 from explore.train import llamafactory
 from explore.train.dataset import INFO_FILE, Dataset
 
@@ -259,7 +258,7 @@ class TaskTraining:
         known = ["default_system" in read_text(source)] if source.is_file() else []
         executable = find_executable(self.settings.executable, "train")
         if executable and (version := versions_beside(executable).get("llamafactory")):
-            known.append(release(version) >= (0, 9, 3))
+            known.append(parse_release(version) >= (0, 9, 3))
         return bool(known) and all(known)
 
 

@@ -15,7 +15,7 @@ from explore.core.seeds import shuffled, stream
 from explore.infer.answer_key import first_group, read_key
 from explore.infer.stage import story_questions_in
 from explore.prompts.render import Prompt, render_story
-from explore.questions.composing import quoted_scenario
+from explore.questions.composing import find_quoted_scenario
 from explore.questions.features import Options, StoryWords
 from explore.questions.types import ALL_TYPES
 from explore.runs.records import Item
@@ -116,7 +116,7 @@ def audit_items_in(
         for each in _in_question_file(story, questions)
     ]
     if not items:
-        raise corpus.nothing_usable(folder, skipped)
+        raise corpus.nothing_usable_error(folder, skipped)
     return _answered(items, folder, columns) if any(each.answer < 0 for each in items) else items
 
 
@@ -175,7 +175,7 @@ def _in_question_file(story: Story, questions: Iterable[ChoiceQuestion]) -> Iter
             words,
             story_hash,
             entry.lettered,
-            quoted_scenario(entry.question, story),
+            find_quoted_scenario(entry.question, story),
         )
 
 

@@ -15,10 +15,10 @@ from explore.core.progress import Progress
 from explore.core.seeds import shuffled, stream
 from explore.core.stats import ClusteredMean, Estimate
 from explore.infer.scoring import evaluate
-from explore.models.backends import open_model, settled
-from explore.models.identity import trained_stories
+from explore.models.backends import open_model, resolve_model
+from explore.models.identity import read_trained_stories
 from explore.prompts.render import Prompt, prompt_style
-from explore.questions.composing import reworded
+from explore.questions.composing import reword_question
 from explore.runner.pool import Worker, open_searched
 from explore.runner.resume import default_path
 from explore.runner.stage import StageSpec, open_stage
@@ -45,7 +45,7 @@ class AuditModel:
 
     async def unseen(self, items: Iterable[AuditItem]) -> list[AuditItem]:
         """Those whose stories the model was not trained on. A world and its baseline go together."""
-        trained, listed = trained_stories(await self._settled()), list(items)
+        trained, listed = read_trained_stories(await self._settled()), list(items)
         if seen := {item.story for item in listed if item.story_hash in trained}:
             if all(item.story in seen for item in listed):
                 raise ExploreError(
@@ -58,7 +58,7 @@ class AuditModel:
         return [item for item in listed if item.story not in seen]
 
     async def _settled(self) -> ModelSettings:
-        return self.settings if self.searched else await settled(self.settings, self.keep_scoring)
+        return self.settings if self.searched else await resolve_model(self.settings, self.keep_scoring)
 
     async def marks(self, items: Sequence[AuditItem], progress: Progress) -> tuple[str, list[bool]]:
         """The model's name, and whether it is right on each."""
@@ -132,7 +132,7 @@ async def missed_in_another_form(
 def _in_another_form(item: AuditItem) -> AuditItem:
     order = shuffled(range(len(item.options)), stream(0, item.story, item.id, "another form"))
     options = tuple(item.options[at] for at in order)
-    prompt = Prompt(item.prompt.context, reworded(item.prompt.question), options)
+    prompt = Prompt(item.prompt.context, reword_question(item.prompt.question), options)
     return replace(item, prompt=prompt, answer=order.index(item.answer))
 
 

@@ -24,9 +24,9 @@ from threadpoolctl import threadpool_limits
 from explore.audit.items import AuditItem, by_type
 from explore.core.stats import ClusteredMean, Estimate
 from explore.questions import features
+from explore.questions.composing import AnchorKind
 from explore.questions.features import OF_OPTIONS, WITH_QUESTION, WITH_STORY, Floats, Measure, Options
 from explore.questions.question import LETTERS
-from explore.questions.references import AnchorKind
 from explore.questions.similarity import plain, share_most_words
 
 

@@ -26,8 +26,7 @@ from explore.reports.blocks import counted
 from explore.reports.dialogue import annotation_blocks, reply_score_blocks
 from explore.runs.run import Run
 from explore.settings.schema import Settings
-from explore.system.files import check_writable
-from explore.system.outputs import write_keeping
+from explore.system.files import check_writable, write_lines_output
 from explore.system.processes import install_command
 
 REPLY_RUN = Path("runs/replies")
@@ -142,7 +141,7 @@ def reply(
             asked, None if source else reader, JobRunner(Run(run), settings, progress), given
         )
     )
-    write_keeping(out, [turn.as_json() for turn in replies])
+    write_lines_output(out, [turn.as_json() for turn in replies])
     written = [turn for turn in replies if turn.text]
     for turn in (turn for turn in written if turn.exchange.reply is None):
         console.say(f"{turn.text}\n")

@@ -12,7 +12,7 @@ from explore.cli import console
 from explore.cli.main import INTERRUPTED, stopping_with
 from explore.core.errors import TokenLimitError
 from explore.core.progress import Progress
-from explore.models.backends import is_served, settled
+from explore.models.backends import is_served, resolve_model
 from explore.settings.schema import Settings
 
 T = TypeVar("T")
@@ -24,7 +24,7 @@ _STOPPED = "Stopped. What was finished is saved; rerun the command to resume."
 def resolve_writer(settings: Settings) -> Settings:
     """For a target that only writes, so that a server will do whatever scoring it was tuned for."""
     keep_scoring = is_served(settings.target.model)
-    return settings.replace(target=run_stage(lambda _: settled(settings.target, keep_scoring)))
+    return settings.replace(target=run_stage(lambda _: resolve_model(settings.target, keep_scoring)))
 
 
 def quote(path: Path) -> str:

@@ -18,8 +18,7 @@ from explore.reports.summary import summarise
 from explore.runs.run import PROSE, Run
 from explore.stories.corpus import refuse_to_overwrite_data
 from explore.stories.readers import number_of
-from explore.system.files import check_writable
-from explore.system.outputs import write_json_output
+from explore.system.files import check_writable, write_json_output
 from explore.worlds.prose import retell_run
 from explore.worlds.setting_generation import sample_settings
 from explore.worlds.solve import solve_file

@@ -24,7 +24,7 @@ from explore.settings.schema import (
     WorkflowName,
 )
 from explore.stories.json_fields import plain_key
-from explore.system.yamlfile import read_yaml
+from explore.system.reading import read_yaml
 
 _TABLES: dict[object, Collection[str]] = {
     TypeName: TYPES,

@@ -20,7 +20,7 @@ class Observation:
     p_correct: float
 
 
-def hashed(names: Iterable[str]) -> Features:
+def hash_features(names: Iterable[str]) -> Features:
     return tuple(sorted({crc32(name.encode()) % _BUCKETS for name in names}))
 
 

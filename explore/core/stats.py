@@ -91,7 +91,7 @@ class ClusteredMean:
         interval = _jackknife_interval(value, list(map(without, stories)))
         # The jackknife takes a share on which the stories happen to agree, as at 0%, for certain.
         if interval is None or any(math.sqrt(tally._moments()[2]) < _NO_SPREAD for tally in tallies):
-            ends = (*newcombe(figure, *(tally.share() for tally in tallies)), *(interval or ()))
+            ends = (*newcombe_interval(figure, *(tally.share() for tally in tallies)), *(interval or ()))
             interval = min(ends), max(ends)
         return Estimate(value, interval, counts[0], len(stories))
 
@@ -166,7 +166,7 @@ def _either_side(value: float, margin: float) -> tuple[float, float] | None:
     return (value - margin, value + margin) if margin >= _NO_SPREAD else None
 
 
-def newcombe(figure: Callable[..., float], *shares: Estimate) -> tuple[float, float]:
+def newcombe_interval(figure: Callable[..., float], *shares: Estimate) -> tuple[float, float]:
     """Combines the intervals of several shares, in Newcombe's way, into that of a figure made of them."""
     means = [share.mean for share in shares]
     value = figure(*means)

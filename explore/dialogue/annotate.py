@@ -29,12 +29,11 @@ from explore.runs.manifest import MANIFEST
 from explore.runs.run import SOURCE, Run
 from explore.settings.schema import ModelSettings, Settings
 from explore.stories import corpus
-from explore.stories.corpus import folders_beside, trial_folders
-from explore.stories.dyntom import read_story, sketch_json, write_story
+from explore.stories.corpus import find_held_out_folders, name_trial_folders
+from explore.stories.dyntom import encode_sketch, read_story, write_story
 from explore.stories.json_fields import Field, read_json
 from explore.stories.story import Sketch, Story
-from explore.system.files import write_json, write_lines
-from explore.system.outputs import write_keeping
+from explore.system.files import write_json, write_lines, write_lines_output
 
 log = logging.getLogger(__name__)
 
@@ -103,13 +102,13 @@ async def annotate(path: Path, runner: JobRunner) -> Annotated:
 
 
 def _stories(path: Path, settings: Settings, skipped: list[DataError]) -> list[Story]:
-    if any(path.resolve().is_relative_to(folder) for folder in folders_beside(path)):
+    if any(path.resolve().is_relative_to(folder) for folder in find_held_out_folders(path)):
         raise ExploreError(
             f"{path} is held out, and its sketches would let it be searched and trained on. Annotate the "
             "training stories."
         )
     if not (stories := list(islice(_readable(path, settings, skipped), settings.limit))):
-        raise corpus.nothing_usable(path, skipped)
+        raise corpus.nothing_usable_error(path, skipped)
     return stories
 
 
@@ -171,7 +170,7 @@ async def _annotate_stories(stories: list[Story], runner: JobRunner, done: Annot
     sketches = await runner.map(
         STAGE, settings.judge, {each.id: partial(sketch_of, each) for each in stories}
     )
-    folders = trial_folders((story.id for story in stories), MANIFEST, FAILURES_FILE, STAGE)
+    folders = name_trial_folders((story.id for story in stories), MANIFEST, FAILURES_FILE, STAGE)
     folders |= {file.parent.name: file.parent.name for file in runner.run.path.glob(f"*/{corpus.STORY_FILE}")}
     for story in stories:
         if isinstance(sketch := sketches[story.id], str):
@@ -179,7 +178,7 @@ async def _annotate_stories(stories: list[Story], runner: JobRunner, done: Annot
             continue
         if story.sketch:
             done.agreements[story.id] = list(agreement(story, story.sketch, sketch))
-        content = write_story(story) | {"sketch": {"labels": _labels(runner.run), **sketch_json(sketch)}}
+        content = write_story(story) | {"sketch": {"labels": _labels(runner.run), **encode_sketch(sketch)}}
         if not (file := runner.run.path / folders[story.id] / corpus.STORY_FILE).exists():
             write_json(file, content)
         if read_json(file).value == content:
@@ -225,7 +224,7 @@ async def _annotate_chats(chats: Chats, runner: JobRunner, done: Annotated) -> N
             done.given, done.written = done.given + is_given, done.written + (not is_given)
     done.held_out = sum(each.split == "test" for each in lines)
     if lines:
-        write_keeping(file, [each.as_json() for each in lines])
+        write_lines_output(file, [each.as_json() for each in lines])
 
 
 def _splits(chats: Chats, file: Path, every: int | None) -> Iterator[str]:

@@ -14,7 +14,7 @@ from pathlib import Path
 from explore.core.errors import DataError, skip
 from explore.core.seeds import stream
 from explore.stories.json_fields import Field, read_json, read_lines
-from explore.system.files import read_utf8
+from explore.system.reading import read_utf8
 
 Ratings = dict[str, int]
 

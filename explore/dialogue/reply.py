@@ -27,7 +27,7 @@ from explore.dialogue.chats import (
     read_states,
 )
 from explore.dialogue.states import ChatContext, infer_states
-from explore.models.identity import trained_stories
+from explore.models.identity import read_trained_stories
 from explore.models.protocol import Model
 from explore.prompts.render import GenerationRequest
 from explore.settings.schema import ModelSettings, Settings
@@ -95,7 +95,7 @@ def chats_to_answer(
 
 def unseen_chats(chats: Chats, models: Sequence[ModelSettings]) -> Chats:
     """Less those that one of the models was trained on, whose replies would be no test."""
-    trained = frozenset[str]().union(*map(trained_stories, models))
+    trained = frozenset[str]().union(*map(read_trained_stories, models))
     unseen = {name: chat for name, chat in chats.items() if trained.isdisjoint(map(Exchange.text_hash, chat))}
     if not unseen:
         raise ExploreError(

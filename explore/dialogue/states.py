@@ -24,7 +24,7 @@ from explore.dialogue.chats import (
 )
 from explore.judge.verification import Judge, check_names, read_text, text_field
 from explore.models.protocol import Model
-from explore.prompts.render import as_text, render_turn
+from explore.prompts.render import escape_control_tokens, render_turn
 from explore.questions.similarity import Similarity
 from explore.settings.schema import Settings
 from explore.stories.dyntom import reads_back
@@ -96,7 +96,7 @@ def training_turns(history: Sequence[Utterance], states: States) -> Iterator[tup
     for name, known, instruction, answer in steps:
         if answer:
             asked = render_turn(chat.context, chat.task(known, instruction))
-            yield name, asked, as_text(json.dumps(answer, ensure_ascii=False))
+            yield name, asked, escape_control_tokens(json.dumps(answer, ensure_ascii=False))
 
 
 async def _text(judge: Judge, chat: ChatContext, known: States, name: str) -> str | None:

@@ -31,7 +31,7 @@ from explore.dialogue.turns import (
     lines_of,
 )
 from explore.stories.story import Scenario, Story
-from explore.system.files import MEGABYTE, read_text
+from explore.system.reading import MEGABYTE, read_text
 
 log = logging.getLogger(__name__)
 

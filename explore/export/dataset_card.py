@@ -12,8 +12,7 @@ import yaml
 
 from explore import __version__
 from explore.audit.stage import Audit
-from explore.models.chat import Style
-from explore.models.identity import NO_MODEL, Identity, read_provenance
+from explore.models.identity import NO_MODEL, Identity, read_provenance, style_of
 from explore.reports.audit import audit_findings
 from explore.reports.blocks import counted, literal
 from explore.reports.hardness import headline
@@ -263,7 +262,7 @@ def dataset_card(run: Run, summary: Summary, statuses: Counter[str], stories: in
 def _settings(run: Run, is_of_table: bool) -> str:
     """Those that decide the items. None is a path, a URL or a secret."""
     stages = run.manifest().stages
-    search, style = stages["search"], stages["search"].model.style or Style()
+    search, style = stages["search"], style_of(stages["search"].model)
     judging = stages["judge"].fixed if "judge" in stages and stages["judge"].model != NO_MODEL else {}
     shown = {
         name: value

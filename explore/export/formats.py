@@ -15,20 +15,20 @@ from explore.audit.items import ItemNames
 from explore.audit.stage import audit_for_report
 from explore.core.errors import ExploreError
 from explore.export.dataset_card import data_file, dataset_card, notice, split_of
-from explore.models.chat import Style, spelled
+from explore.models.chat import Style, spell_letter
+from explore.models.identity import style_of
 from explore.prompts.render import Prompt, Scoring, render_question, render_story
 from explore.questions.question import LETTERS
-from explore.questions.question_file import write_question_file
+from explore.questions.question_file import encode_questions
 from explore.reports.summary import Summary, reference_groups
 from explore.runs.records import Exclusion, Item, StoryResult
 from explore.runs.run import Run
 from explore.runs.trials import as_question, public_id
 from explore.runs.verdicts import Verdict
-from explore.stories.corpus import LETTERED_FILE, STORY_FILE, trial_folders
+from explore.stories.corpus import LETTERED_FILE, STORY_FILE, name_trial_folders
 from explore.stories.dyntom import write_story
 from explore.stories.story import ChoiceQuestion, Story
-from explore.system.files import write_json, write_text
-from explore.system.outputs import new_folder, output_file
+from explore.system.files import new_folder, output_file, write_json, write_text
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +39,7 @@ _TASKS = Path(__file__).with_name("tasks")
 def write_task(harness: str, run: Run, items: Iterable[tuple[Story, Item]], folder: Path) -> int:
     """They are asked as the target was, under `letter`. Returns the count."""
     search, count = run.search_stage(), 0
-    style = search.model.style or Style()
+    style = style_of(search.model)
     if search.fixed["target.scoring"] != "letter":
         log.warning("The task asks for a letter, but the search scored by cloze. Its figures will differ.")
     system = style.system_prompt(search.fixed["target.system_prompt"])
@@ -72,7 +72,7 @@ def _task_row(story: Story, item: Item, system: str, style: Style) -> dict[str, 
         "label": item.answer,
         # The answer prefix is as likely before one letter as before another, so it changes no choice.
         "replies": [
-            style.answer_prefix + spelled(letter, spelling)
+            style.answer_prefix + spell_letter(letter, spelling)
             for spelling in style.spellings or ("a",)
             for letter in letters
         ],
@@ -101,12 +101,12 @@ def item_rows(run: Run) -> Iterator[dict[str, object]]:
 
 def export_dyntom(run: Run, out: Path) -> int:
     """Trial folders with answers and no sketch."""
-    count, names = 0, trial_folders(list(run.results), _NOTICE)
+    count, names = 0, name_trial_folders(list(run.results), _NOTICE)
     with new_folder(out) as folder:
         for result, verdicts in _accepted(run):
             if questions := [_trial_question(result.story, each.item) for each in verdicts]:
                 write_json(folder / names[result.story.id] / STORY_FILE, write_story(result.story))
-                write_json(folder / names[result.story.id] / LETTERED_FILE, write_question_file(questions))
+                write_json(folder / names[result.story.id] / LETTERED_FILE, encode_questions(questions))
             count += len(questions)
         _need_items(run, count)
         if sources := run.table_sources():

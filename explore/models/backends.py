@@ -3,7 +3,7 @@
 from contextlib import AbstractAsyncContextManager
 
 from explore.core.errors import ModelError
-from explore.models.identity import as_trained, read_provenance
+from explore.models.identity import read_provenance, with_trained_prompt
 from explore.models.protocol import Backend
 from explore.settings.schema import ModelSettings
 from explore.system.processes import install_command
@@ -30,10 +30,10 @@ def is_served(model: str | None) -> bool:
     return bool(urls_of(model))
 
 
-async def settled(settings: ModelSettings, keep_scoring: bool = False) -> ModelSettings:
+async def resolve_model(settings: ModelSettings, keep_scoring: bool = False) -> ModelSettings:
     """Adds what the model itself can tell: where a server's weights are, and how a fine-tune is prompted."""
     if not is_served(settings.model):
-        return as_trained(settings, read_provenance(settings.model), keep_scoring)
+        return with_trained_prompt(settings, read_provenance(settings.model), keep_scoring)
     _, root = await _ask_server(settings)
     settings = settings.model_copy(update={"weights": root or settings.weights})
     provenance = read_provenance(root)
@@ -42,10 +42,10 @@ async def settled(settings: ModelSettings, keep_scoring: bool = False) -> ModelS
             f"{root} was tuned for {provenance.scoring} scoring, and a server can only score letters. Give "
             "that folder as the model, to run it in-process, or ask for letters with --scoring letter."
         )
-    return as_trained(settings, provenance, keep_scoring=True)
+    return with_trained_prompt(settings, provenance, keep_scoring=True)
 
 
-async def model_name(settings: ModelSettings) -> str | None:
+async def find_model_name(settings: ModelSettings) -> str | None:
     """Returns the name that the model's identity will have, without loading the model."""
     return (await _ask_server(settings))[0] if is_served(settings.model) else settings.model
 
@@ -69,7 +69,7 @@ def _open_local(settings: ModelSettings) -> AbstractAsyncContextManager[Backend]
 
 async def _ask_server(settings: ModelSettings) -> tuple[str, str | None]:
     """Returns the served model's name, and the place of its weights."""
-    from explore.models.served.replicas import first_answering
+    from explore.models.served.replicas import connect_to_any_replica
 
-    async with first_answering(urls_of(settings.model), settings) as (_, listed):
+    async with connect_to_any_replica(urls_of(settings.model), settings) as (_, listed):
         return listed.name, listed.root

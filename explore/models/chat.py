@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from datetime import date, timedelta
+from functools import cached_property
 from typing import Any, Protocol, TypeVar
 
 from explore.core.errors import ModelError
@@ -21,8 +22,9 @@ from explore.prompts.render import (
     Prompt,
     StepQuery,
     TurnFormat,
-    as_text,
+    escape_control_tokens,
 )
+from explore.prompts.replies import with_thought_closed
 from explore.settings.fields import Spelling
 from explore.settings.schema import ModelSettings, TemplateUse
 
@@ -39,15 +41,6 @@ THINKING_OFF = {"enable_thinking": False, "thinking": False, "thinking_budget": 
 # The room that a served model gets for thoughts that cannot be switched off.
 THOUGHT_TOKENS = 4096
 
-_ENDS = {f"<{tag}>": f"</{tag}>" for tag in ("think", "thinking", "thought", "seed:think")}
-_ENDS["[THINK]"] = "[/THINK]"
-_START, _END = ("|".join(map(re.escape, tags)) for tags in (_ENDS, _ENDS.values()))
-_LEFT_OPEN = re.compile(rf"({_START})(\s*)\Z")
-_THOUGHT = re.compile(rf"(?:{_START}).*?(?:{_END})\s*", re.DOTALL)
-_NEVER_BEGUN = re.compile(rf"\A.*(?:{_END})", re.DOTALL)
-_UNFINISHED = re.compile(rf"(?:{_START}).*", re.DOTALL)
-# Granite puts these around what follows its thoughts.
-_RESPONSE = re.compile(r"</?response>")
 
 _CLOCK = re.compile(r"""strftime_now\(\s*(['"])(.*?)\1\s*\)""")
 _FORMATS = (
@@ -103,7 +96,7 @@ class Style:
 
     def reply(self, letter: str) -> str:
         """Returns the whole reply that gives this letter, as the model likes best to write it."""
-        return self.answer_prefix + spelled(letter, self.spellings[0] if self.spellings else "a")
+        return self.answer_prefix + spell_letter(letter, self.spellings[0] if self.spellings else "a")
 
     def changes_to(self, other: "Style") -> list[str]:
         """A date that was never recorded cannot have changed."""
@@ -221,7 +214,7 @@ def choose_style(settings: ModelSettings, *names: str | None) -> Style:
     )
 
 
-def in_style(settings: ModelSettings, style: Style) -> ModelSettings:
+def with_style(settings: ModelSettings, style: Style) -> ModelSettings:
     """Fills in the choices that the settings leave open."""
     chosen = asdict(style)
     if not chosen["spellings"]:
@@ -231,12 +224,12 @@ def in_style(settings: ModelSettings, style: Style) -> ModelSettings:
     )
 
 
-def spelled(letter: str, spelling: Spelling) -> str:
+def spell_letter(letter: str, spelling: Spelling) -> str:
     return spelling[:-1] + (letter.upper() if spelling.isupper() else letter)
 
 
-async def defused(template: Template, text: str) -> str:
-    return as_text(text, await template.controls_in(text))
+async def escape_for_template(template: Template, text: str) -> str:
+    return escape_control_tokens(text, await template.controls_in(text))
 
 
 async def escape_queries(template: Controls, queries: Sequence[Asked]) -> Sequence[Asked]:
@@ -247,7 +240,7 @@ async def escape_queries(template: Controls, queries: Sequence[Asked]) -> Sequen
         return queries
 
     def escape(part: Any) -> Any:
-        return as_text(part, controls) if isinstance(part, str) else tuple(map(escape, part))
+        return escape_control_tokens(part, controls) if isinstance(part, str) else tuple(map(escape, part))
 
     return [
         replace(query, **{name: escape(part) for name, part in _texts_of(query).items()}) for query in queries
@@ -257,31 +250,6 @@ async def escape_queries(template: Controls, queries: Sequence[Asked]) -> Sequen
 def _texts_of(query: Prompt | GenerationRequest | StepQuery) -> dict[str, Any]:
     """Picks the fields that the model reads. Each is a text, or several."""
     return {name: value for name, value in vars(query).items() if name in _READ}
-
-
-def find_open_thought(prompt: str) -> str:
-    """Returns the tag of the thought that the prompt leaves open, or nothing."""
-    return match[1] if (match := _LEFT_OPEN.search(prompt)) else ""
-
-
-def with_thought_closed(prompt: str) -> str:
-    """Closes an open thought at once, laid out as such models are trained to see an empty one."""
-    if not (match := _LEFT_OPEN.search(prompt)):
-        return prompt
-    return f"{prompt}\n{_ENDS[match[1]]}\n\n" if match[2] else prompt + _ENDS[match[1]]
-
-
-def without_thoughts(text: str) -> str:
-    """Text that has no thoughts comes back exactly as it is."""
-    said = _THOUGHT.sub("", text)
-    if re.search(_END, said):
-        said = _NEVER_BEGUN.sub("", said)
-    said = _UNFINISHED.sub("", said)
-    return text if said == text else _RESPONSE.sub("", said).strip()
-
-
-def ends_in_thought(text: str) -> bool:
-    return _UNFINISHED.search(_THOUGHT.sub("", text)) is not None
 
 
 def today() -> date:
@@ -317,3 +285,39 @@ def _format_date(day: date, form: str) -> str:
 
 def _show_value(value: object) -> str:
     return value.isoformat() if isinstance(value, datetime.date) else repr(value)
+
+
+@dataclass(frozen=True)
+class LocalTemplate:
+    name: str
+    tokenizer: Any
+
+    async def render(
+        self, messages: Messages, asks_reply: bool, day: date, switches: Mapping[str, object]
+    ) -> str:
+        if not self.tokenizer.chat_template:
+            raise ModelError(f"{self.name} has no chat template. Use an instruction-tuned model.")
+        try:
+            text = self.tokenizer.apply_chat_template(
+                messages,
+                tokenize=False,
+                add_generation_prompt=asks_reply,
+                chat_template=pin_template_date(self.tokenizer.get_chat_template(), day),
+                **switches,
+            )
+        except Exception as error:  # A template may raise anything.
+            raise TurnsRefusedError(f"The chat template of {self.name} refuses our turns: {error}") from error
+        return str(text)
+
+    async def encode(self, texts: Sequence[str]) -> list[Tokens]:
+        return list(map(tuple, self.tokenizer(list(texts), add_special_tokens=False)["input_ids"]))
+
+    async def controls_in(self, text: str) -> list[str]:
+        return [token for token in self.controls if token in text]
+
+    @cached_property
+    def controls(self) -> list[str]:
+        """Tokenizers also add plain words and runs of spaces, which are text."""
+        added = self.tokenizer.added_tokens_decoder.values()
+        names = (str(token) for token in added if token.special or TAG.fullmatch(str(token)))
+        return sorted(name for name in names if len(name.strip()) > 1)

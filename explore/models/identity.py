@@ -9,7 +9,7 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from explore.models.chat import THOUGHT_TOKENS, Style, in_style
+from explore.models.chat import THOUGHT_TOKENS, Style, with_style
 from explore.prompts.render import Prompt, Scoring
 from explore.questions.question import LETTERS
 from explore.settings.schema import Api, ModelSettings
@@ -134,7 +134,7 @@ class Identity:
         tolerance = min(_WIDEST_TOLERANCE, max(_TOLERANCE, 3 * self.drift, 3 * other.drift))
         return self.distance(other) <= tolerance
 
-    def is_surely(self, other: "Identity") -> bool:
+    def is_same_model(self, other: "Identity") -> bool:
         """Whether both can share a directory. Light tuning passes the probes, so labels must agree too."""
         has_same_labels = (self.name, self.root) == (other.name, other.root)
         is_same = self.matches(other) and not self.style_changes(other)
@@ -179,7 +179,7 @@ def style_of(record: Identity | Provenance) -> Style:
     return record.style or Style()
 
 
-def as_begun(settings: ModelSettings, begun: Identity | None) -> ModelSettings:
+def with_recorded_style(settings: ModelSettings, begun: Identity | None) -> ModelSettings:
     """Takes whatever the settings leave open from the model that a run began with."""
     if begun is None or begun == NO_MODEL:
         return settings
@@ -189,7 +189,7 @@ def as_begun(settings: ModelSettings, begun: Identity | None) -> ModelSettings:
         kept["top_logprobs"] = begun.route.top_logprobs
     if begun.route.thinks and settings.thinks is None:
         kept["thinks"] = True
-    return in_style(settings, style_of(begun)).model_copy(update=kept)
+    return with_style(settings, style_of(begun)).model_copy(update=kept)
 
 
 def hash_model_files(folder: Path) -> str:
@@ -218,7 +218,9 @@ def name_to_serve(model: str | None, name: str) -> str:
     return name
 
 
-def as_trained(settings: ModelSettings, provenance: Provenance | None, keep_scoring: bool) -> ModelSettings:
+def with_trained_prompt(
+    settings: ModelSettings, provenance: Provenance | None, keep_scoring: bool
+) -> ModelSettings:
     """Prompts a fine-tune the way it was trained. Otherwise its tuning would seem lost."""
     if provenance is None:
         return settings
@@ -230,13 +232,13 @@ def as_trained(settings: ModelSettings, provenance: Provenance | None, keep_scor
     return settings.model_copy(update={"scoring": scoring, "system_prompt": provenance.system_prompt})
 
 
-def in_trained_style(settings: ModelSettings, model: str | None) -> ModelSettings:
+def with_trained_style(settings: ModelSettings, model: str | None) -> ModelSettings:
     """If `model` is a fine-tune of ours, its note makes the choices that the settings leave open."""
     provenance = read_provenance(model)
-    return in_style(settings, style_of(provenance)) if provenance else settings
+    return with_style(settings, style_of(provenance)) if provenance else settings
 
 
-def trained_stories(model: ModelSettings) -> frozenset[str]:
+def read_trained_stories(model: ModelSettings) -> frozenset[str]:
     """Reads the text hashes of the model's training stories. A server's note is with its `weights`."""
     served = model.weights if "://" in (model.model or "") else None
     provenance = read_provenance(model.model) or read_provenance(served)

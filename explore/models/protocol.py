@@ -9,9 +9,9 @@ from statistics import fmean
 from typing import Literal, Protocol
 
 from explore.core.errors import ModelError
-from explore.models.chat import ends_in_thought, without_thoughts
 from explore.models.identity import Identity
 from explore.prompts.render import GenerationRequest, Prompt, StepQuery
+from explore.prompts.replies import ends_in_thought, without_thoughts
 
 log = logging.getLogger(__name__)
 
@@ -124,7 +124,7 @@ def mean_mass(scores: Sequence[Score]) -> float | None:
     return fmean(masses) if masses else None
 
 
-def inexact(scores: Iterable[Score]) -> Counter[Basis]:
+def count_inexact(scores: Iterable[Score]) -> Counter[Basis]:
     return Counter(score.basis for score in scores if score.basis != "exact")
 
 

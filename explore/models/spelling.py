@@ -10,7 +10,7 @@ from typing import get_args
 import numpy as np
 
 from explore.core.errors import ModelError
-from explore.models.chat import Chat, Style, Template, Tokens, spelled
+from explore.models.chat import Chat, Style, Template, Tokens, spell_letter
 from explore.models.identity import PROBES
 from explore.prompts.render import Prompt, StepQuery, TurnFormat, render_question
 from explore.questions.question import LETTERS
@@ -99,7 +99,7 @@ async def find_letters(chat: Chat, settings: ModelSettings, peek: Peek) -> Lette
     async def probe(letters: Letters) -> list[list[float]]:
         return await peek(list(map(letters.text, PROBES)), letters.choices, len(PROBES[0].options))
 
-    spell = partial(spelled_letters, chat.template, await chat.frame(), wanted=settings.spellings)
+    spell = partial(tokenize_letters, chat.template, await chat.frame(), wanted=settings.spellings)
     return await choose_letters(spell, probe, settings)
 
 
@@ -135,13 +135,13 @@ async def choose_letters(
     return best
 
 
-async def spelled_letters(
+async def tokenize_letters(
     template: Template, frame: TurnFormat, prefix: str, wanted: Sequence[Spelling] | None
 ) -> Letters | None:
     """Tokenizes the `wanted` spellings, or else all that make every letter a token of its own."""
     tokens: dict[Spelling, Tokens] = {}
     for spelling in wanted or get_args(Spelling):
-        replies = [spelled(letter, spelling) for letter in LETTERS]
+        replies = [spell_letter(letter, spelling) for letter in LETTERS]
         ids = await _reply_tokens(template, frame.wrap("?") + prefix, replies)
         # A tokenizer that ignores case or spaces gives the same tokens again.
         if ids and len(set(ids).difference(*tokens.values())) == len(LETTERS):

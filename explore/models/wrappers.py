@@ -17,7 +17,7 @@ from explore.prompts.render import (
     GenerationRequest,
     Prompt,
     StepQuery,
-    asked_text,
+    render_request,
 )
 
 Reply = TypeVar("Reply", Score, Completion)
@@ -72,18 +72,18 @@ class Allowance:
         if not self._rate:
             asked = [] if self._calls else asked[:1]
         sizes = accumulate(
-            rate * len(asked_text(query)) + _most_written(query) + self._thought_tokens for query in asked
+            rate * len(render_request(query)) + _most_written(query) + self._thought_tokens for query in asked
         )
         return list(takewhile(lambda size: size <= room, sizes))
 
     def _learn(self, asked: Sequence[Asked], tokens: int) -> None:
         self._spent += tokens
         read = tokens - sum(map(_most_written, asked))
-        shown = read / max(1, sum(len(asked_text(query)) for query in asked))
+        shown = read / max(1, sum(len(render_request(query)) for query in asked))
         self._rate = max(self._rate or 1 / CHARACTERS_IN_A_TOKEN, min(shown, _MOST_RATE))
 
 
-class Cached:
+class CachedModel:
     """Asks everything once. Servers drift between identical requests, so the first reply stands."""
 
     def __init__(
@@ -132,7 +132,7 @@ class Cached:
         return [known[key] for key in keys]
 
 
-class Counted:
+class CountedModel:
     """Tells `count` how many prompts and tokens each batch took."""
 
     def __init__(self, model: Model, count: Callable[[int, int], None]) -> None:

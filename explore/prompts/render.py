@@ -82,10 +82,10 @@ class TurnFormat:
 
 def render_story(story: Story) -> str:
     """Gives what a target is shown of a story. The sketch is never part of it."""
-    return "\n\n".join(story_blocks(story))
+    return "\n\n".join(render_story_blocks(story))
 
 
-def story_blocks(story: Story) -> list[str]:
+def render_story_blocks(story: Story) -> list[str]:
     """Gives the characters, if they are described, and then each scenario."""
     blocks = [f"Characters: {story.characters}"] if story.characters else []
     for number, scenario in enumerate(story.scenarios, 1):
@@ -99,11 +99,11 @@ def render_question(prompt: Prompt, scoring: Scoring) -> str:
     """Gives the user's turn. The story comes first, so that its prefix is computed once."""
     if scoring == "cloze":
         return render_turn(prompt.context, f"Question: {prompt.question}")
-    return render_turn(prompt.context, f"{with_options(prompt)}\n{_LETTER_INSTRUCTION}")
+    return render_turn(prompt.context, f"{render_options(prompt)}\n{_LETTER_INSTRUCTION}")
 
 
 def render_turn(context: str, task: str) -> str:
-    return as_text("\n\n".join(filter(None, (context, task))))
+    return escape_control_tokens("\n\n".join(filter(None, (context, task))))
 
 
 def render_turns(context: str, turns: Sequence[str]) -> list[str]:
@@ -111,7 +111,7 @@ def render_turns(context: str, turns: Sequence[str]) -> list[str]:
     return [render_turn("" if at else context, turn) for at, turn in enumerate(turns)]
 
 
-def asked_text(asked: Prompt | GenerationRequest | StepQuery) -> str:
+def render_request(asked: Prompt | GenerationRequest | StepQuery) -> str:
     """Gives all that the model reads from the user, under letter scoring."""
     if isinstance(asked, Prompt):
         return render_question(asked, "letter")
@@ -119,18 +119,18 @@ def asked_text(asked: Prompt | GenerationRequest | StepQuery) -> str:
     return "\n".join(render_turns(asked.context, turns))
 
 
-def with_options(prompt: Prompt) -> str:
+def render_options(prompt: Prompt) -> str:
     options = [f"\n{LETTERS[at]}. {option}" for at, option in enumerate(prompt.options)]
     return f"Question: {prompt.question}{''.join(options)}"
 
 
-def reasoning_task(prompt: Prompt) -> str:
+def render_reasoning_task(prompt: Prompt) -> str:
     """Its instruction differs from the direct one, so a model tuned on both can still answer at once."""
-    return f"{with_options(prompt)}\n{_REASON_INSTRUCTION}"
+    return f"{render_options(prompt)}\n{_REASON_INSTRUCTION}"
 
 
-def reasoned_reply(rationale: str, answer: int) -> str:
-    return f"{as_text(rationale)}\nAnswer: {LETTERS[answer]}"
+def render_reasoned_reply(rationale: str, answer: int) -> str:
+    return f"{escape_control_tokens(rationale)}\nAnswer: {LETTERS[answer]}"
 
 
 def read_letter(text: str, options: Sequence[str]) -> int | None:
@@ -153,7 +153,7 @@ def read_mark(text: str, marks: Sequence[str]) -> int | None:
     return None
 
 
-def rough_token_count(*texts: str) -> int:
+def estimate_token_count(*texts: str) -> int:
     return round(sum(map(len, texts)) / CHARACTERS_IN_A_TOKEN)
 
 
@@ -163,65 +163,15 @@ def prompt_style(scoring: Scoring) -> str:
     return render_question(Prompt("STORY", neutral, ("OPTION",)), scoring)
 
 
-def without_control_tokens(text: str, listed: Iterable[str] = ()) -> str:
+def remove_control_tokens(text: str, listed: Iterable[str] = ()) -> str:
     for token in listed:
         text = text.replace(token, "")
     return _CONTROL_TOKEN.sub("", text)
 
 
-def as_text(text: str, listed: Iterable[str] = ()) -> str:
+def escape_control_tokens(text: str, listed: Iterable[str] = ()) -> str:
     """Keeps a story that quotes `<|im_end|>`, or a tokenizer's `listed` tokens, from ending the turn."""
     text = _CONTROL_TOKEN.sub(r"<| \1 |>", text) if "|" in text else text
     for token in listed:
         text = text.replace(token, f"{token[0]} {token[1:-1]} {token[-1]}")
     return text
-
-
-_CLOSERS = r"*$).\]}\\`_!\"'\u2019\u201d"
-# The letter needs a mark or an end after it, or "a friend" and "I think" would be votes.
-_ANSWER_LINE = re.compile(
-    r"(?im)(?:(?:^\W*|(?<=[.!?,] )\W*)(?:(?:so|thus|therefore|hence),? )?(?:(?:the|my) )?(?:final |correct )?"
-    r"answer(?:\W*:| is:?)[\s*$(\[`_\"'\u2018\u201c]*(?:option )?(?:\\\W)?(?:\\boxed\{)?|\\boxed\{)"
-    rf"(?:\\text\w*\{{)?\(?([a-z])(?:[ {_CLOSERS}]*|"
-    rf"(?:[{_CLOSERS},;:]+ |[ {_CLOSERS}]*(?=[(\[\u2013\u2014]| - | because\b| since\b))(.+))$"
-)
-_NAMED_LETTER = re.compile(r"(?<![\w'\u2019-])([b-hj-z](?![\w'\u2019-])|[ai](?= ?$|\W\W| (?:is|or|and)\b))")
-_SECOND_THOUGHT = re.compile(r"\?|\bwait[,.!]")
-_REASON = re.compile(r"\b(?:because|since|as)\b")
-_HEDGES = {"not", "no", "or", "but", "however", "if", "unless", "maybe", "perhaps", "probably", "possibly"}
-_HEDGES |= {"wrong", "incorrect", "false", "actually", "isn", "cannot"}
-_ARTICLES = {"a", "an", "the"}
-
-
-def read_reasoned_reply(text: str, options: Sequence[str]) -> int | None:
-    """The last line must give an offered letter and not take it back, and no earlier line give another."""
-    found = list(_ANSWER_LINE.finditer(text := text.strip()))
-    chosen = {match[1].lower() for match in found}
-    if len(chosen) != 1 or found[-1].end() != len(text):
-        return None
-    choice = ord(chosen.pop()) - ord("a")
-    is_vote = choice < len(options) and _agrees((found[-1][2] or "").casefold(), choice, options)
-    return choice if is_vote else None
-
-
-def _agrees(remark: str, choice: int, options: Sequence[str]) -> bool:
-    """Whether what follows the letter leaves it standing. A reason may speak of the other options."""
-    said, wordings = _words(remark), [_words(option) for option in options]
-    if not remark or said == wordings[choice]:
-        return True
-    letter = chr(ord("a") + choice)
-    names_another = said in wordings or [letter, *said] in wordings
-    named = set(_NAMED_LETTER.findall(remark.rstrip(".)]"))) - {letter, *wordings[choice]}
-    if names_another or named or _SECOND_THOUGHT.search(remark):
-        return False
-    options_are_reasons = any(_REASON.search(option.casefold()) for option in options)
-    gloss = set(said if options_are_reasons else _words(_REASON.split(remark)[0])) - _ARTICLES
-    own = set(wordings[choice])
-    is_nearer_another = any(
-        len(gloss & (other - own)) >= max(1, len(gloss & (own - other))) for other in map(set, wordings)
-    )
-    return not (is_nearer_another or gloss & (_HEDGES - own))
-
-
-def _words(text: str) -> list[str]:
-    return re.findall(r"[^\W_]+", text.casefold())

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from explore.prompts.render import Prompt, StepQuery, render_story, with_options
+from explore.prompts.render import Prompt, StepQuery, render_options, render_story
 from explore.questions.question import LETTERS
 from explore.stories.story import Story
 
@@ -73,15 +73,15 @@ class Trace:
         return "\n".join(self.lines())
 
 
-def sentences(text: str) -> list[str]:
+def split_sentences(text: str) -> list[str]:
     return [sentence for sentence in _SENTENCE_END.split(text.strip()) if sentence]
 
 
-def step_count(story: Story) -> int:
+def count_steps(story: Story) -> int:
     """A step is a scenario, or a sentence in a story that has only one scenario."""
     if len(story.scenarios) > 1:
         return len(story.scenarios)
-    return len(sentences(story.scenarios[0].background)) or 1
+    return len(split_sentences(story.scenarios[0].background)) or 1
 
 
 def render_steps(story: Story) -> str:
@@ -89,28 +89,30 @@ def render_steps(story: Story) -> str:
     if len(story.scenarios) > 1:
         return render_story(story)
     [only] = story.scenarios
-    numbered = "\n".join(f"{at} {sentence}" for at, sentence in enumerate(sentences(only.background), 1))
+    numbered = "\n".join(
+        f"{at} {sentence}" for at, sentence in enumerate(split_sentences(only.background), 1)
+    )
     return render_story(replace(story, scenarios=(replace(only, background=numbered),)))
 
 
-def trace_task(story: Story, question: str, options: Sequence[str], with_example: bool = False) -> str:
+def render_trace_task(story: Story, question: str, options: Sequence[str], with_example: bool = False) -> str:
     if len(story.scenarios) > 1:
         instruction = _SCENARIO_EXAMPLE if with_example else _BY_SCENARIO
     else:
         instruction = _SENTENCE_EXAMPLE if with_example else _BY_SENTENCE
-    return f"{with_options(Prompt('', question, tuple(options)))}\n{instruction}"
+    return f"{render_options(Prompt('', question, tuple(options)))}\n{instruction}"
 
 
-def verifier_turns(question: str, lines: Sequence[str]) -> tuple[str, ...]:
+def render_verifier_turns(question: str, lines: Sequence[str]) -> tuple[str, ...]:
     """Gives the user's turns after the story. Training and scoring both take them from here."""
     return (f"Question: {question}\n{lines[0]}", *lines[1:])
 
 
-def reviews_of(context: str, turns: Sequence[str]) -> list[StepQuery]:
+def make_step_queries(context: str, turns: Sequence[str]) -> list[StepQuery]:
     return [StepQuery(context, tuple(turns[:end])) for end in range(1, len(turns) + 1)]
 
 
-def with_step_headings(text: str) -> str:
+def add_step_headings(text: str) -> str:
     """Models like to write the steps as a numbered list."""
     return text if _HEADINGS[0].search(text) else _LIST_NUMBER.sub(r"Step \1: ", text)
 
@@ -136,24 +138,24 @@ def read_final_answer(text: str, options: Sequence[str] = ()) -> str | None:
     answers = _FINAL.findall(text)
     given = "".join(answers[-1]).strip() if answers else ""
     if options:
-        return option_named(given, options)
+        return find_named_option(given, options)
     given = re.sub(r"^[A-Za-z][.)] +(?=\S)", "", given)
-    return None if answer_form(given) in NOT_KNOWN else given
+    return None if normalize_answer(given) in NOT_KNOWN else given
 
 
-def option_named(text: str, options: Sequence[str]) -> str | None:
+def find_named_option(text: str, options: Sequence[str]) -> str | None:
     if text in options:
         return text
-    matching = [option for option in options if answer_form(option) == answer_form(text)]
+    matching = [option for option in options if normalize_answer(option) == normalize_answer(text)]
     if matching:
         return matching[0]
     match = _LETTERED.fullmatch(text.strip(" *"))
     if match is None or (at := LETTERS.find(match[1].lower())) not in range(len(options)):
         return None
-    return options[at] if answer_form(match[2] or "") in ("", answer_form(options[at])) else None
+    return options[at] if normalize_answer(match[2] or "") in ("", normalize_answer(options[at])) else None
 
 
-def answer_form(text: str) -> str:
+def normalize_answer(text: str) -> str:
     """`The green_box.` and `green box` are one answer."""
     return " ".join(re.findall(r"[^\W_]+", text.casefold())).removeprefix("the ")
 

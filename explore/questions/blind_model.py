@@ -21,10 +21,9 @@ from scipy.special import softmax
 
 from explore.core.errors import DataError
 from explore.core.seeds import stream
-from explore.questions.paraphrases import ParaphraseFilter
 from explore.questions.question import Kind, Parts, Question, sketch_of
-from explore.questions.similarity import NameSwap, characters_of, roots
-from explore.stories.corpus import Trial, load_story, natural_order, story_to_search
+from explore.questions.similarity import NameSwap, ParaphraseFilter, characters_of, roots
+from explore.stories.corpus import Trial, load_story, load_story_to_search, natural_order
 from explore.stories.story import STATES, Sketch, State, Story
 
 log = logging.getLogger(__name__)
@@ -145,7 +144,7 @@ class CorpusIndex:
         return {table: BlindModel(stories, table) for table in get_args(Table)}
 
     def story(self, story_id: str) -> Story:
-        return self._read.get(story_id) or story_to_search(self._by_id[story_id])
+        return self._read.get(story_id) or load_story_to_search(self._by_id[story_id])
 
     def any_donors(self, story: Story, seed: int) -> list[Sketch]:
         """Draws a few other stories' sketches, without reading the rest."""
@@ -172,9 +171,9 @@ class CandidateOption(NamedTuple):
 class StoryTexts:
     """One story's own texts as options, each with the chance that a blind guess gives it."""
 
-    def __init__(self, story: Story, index: CorpusIndex, paraphrases: ParaphraseFilter) -> None:
-        self.sketch, self.paraphrases = sketch_of(story), paraphrases
-        self.guesses = {table: prior.guess(story) for table, prior in index.priors.items()}
+    def __init__(self, paraphrases: ParaphraseFilter, index: CorpusIndex) -> None:
+        self.sketch, self.paraphrases = paraphrases.sketch, paraphrases
+        self.guesses = {table: prior.guess(paraphrases.story) for table, prior in index.priors.items()}
 
     def options(self, table: Table, state: State, question: Question, place: int) -> list[CandidateOption]:
         """Offers one state's texts as answers to a question about that `place` among them."""

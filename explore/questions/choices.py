@@ -20,10 +20,10 @@ import numpy as np
 
 from explore.core.seeds import DECIMALS, shuffled
 from explore.questions import features
+from explore.questions.composing import Reference
 from explore.questions.features import MEASURES, Floats, Options, Sets, StoryWords, rule_credits
 from explore.questions.pools import Pool
-from explore.questions.question import Kind, Question, kind_room
-from explore.questions.references import Reference
+from explore.questions.question import Kind, Question, count_room
 from explore.questions.types import type_of
 
 # Distractors, as indexes into a pool.
@@ -201,7 +201,7 @@ class ItemChoices:
 
     def _compute_leads(self, sets: Sets) -> Floats:
         with_answer = np.hstack([np.full((len(sets), 1), ANSWER), sets])
-        return leads_of(self.options, self.pool.guesses, self.price, with_answer)
+        return compute_leads(self.options, self.pool.guesses, self.price, with_answer)
 
     def _price_row(self, row: int, reference: Reference | None) -> PricedPicks:
         charge = float(self._charges[row]) + self._charge_reference(reference)
@@ -226,7 +226,7 @@ class ItemChoices:
         return tuple(sorted(picks)) if len(picks) == self.slots else ()
 
     def _take_compatible(self, preferred: Iterable[int], count: int) -> list[int]:
-        room, alike = kind_room(self.limits, count), self.pool.alike
+        room, alike = count_room(self.limits, count), self.pool.alike
         picks: list[int] = []
         for at in preferred:
             if len(picks) == count:
@@ -275,7 +275,7 @@ class _TypeTotals:
         return Price(_GAIN * excess / (self.items + _ITEMS_ASSUMED) ** 0.5, self.words / self.variances)
 
 
-def leads_of(options: Options, guesses: Sequence[float], price: Price | None, sets: Sets) -> Floats:
+def compute_leads(options: Options, guesses: Sequence[float], price: Price | None, sets: Sets) -> Floats:
     """Gives a row for each set, whose first option is the answer. Under a shuffled key, leads average 0."""
     learned = [price.words[row].sum() for row in _hash_claims(options)] if price else [0] * len(guesses)
     guessed = (np.array(scores)[sets] for scores in (guesses, learned))

@@ -60,7 +60,7 @@ class Options:
 
     @cached_property
     def parts(self) -> list[tuple[str, ...]]:
-        return parts_of(self.texts)
+        return split_options(self.texts)
 
     @cached_property
     def overlap(self) -> Floats:
@@ -224,7 +224,7 @@ WITH_STORY = (share_in_story, count_in_story, in_one_scenario, place_in_story, t
 MEASURES: tuple[Measure, ...] = (*OF_OPTIONS, *WITH_QUESTION, *WITH_STORY)
 
 
-def parts_of(texts: Sequence[str]) -> list[tuple[str, ...]]:
+def split_options(texts: Sequence[str]) -> list[tuple[str, ...]]:
     """Cuts each option into its states, if it is a change or a sequence."""
     changes = [match[1] if (match := _CHANGE.fullmatch(text)) else "" for text in texts]
     return [
@@ -233,7 +233,7 @@ def parts_of(texts: Sequence[str]) -> list[tuple[str, ...]]:
     ]
 
 
-def placed_words(parts: Sequence[str]) -> set[tuple[int, str]]:
+def place_words(parts: Sequence[str]) -> set[tuple[int, str]]:
     """Gives an option's meaningful words, each with the index of its part."""
     return {(at, word) for at, part in enumerate(parts) for word in meaningful(part)} or {(0, str(parts))}
 

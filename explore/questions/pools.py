@@ -12,13 +12,18 @@ from itertools import chain, combinations, islice
 
 from explore.core.seeds import DECIMALS, stream
 from explore.questions.blind_model import CandidateOption, CorpusIndex, StoryTexts
-from explore.questions.paraphrases import ParaphraseFilter
-from explore.questions.question import Distractor, Kind, Parts, Question, sketch_of, styled_like
-from explore.questions.similarity import Similarity, characters_of, meaningful, plain, share_most_words
+from explore.questions.question import Distractor, Kind, Parts, Question, style_like
+from explore.questions.similarity import (
+    ParaphraseFilter,
+    Similarity,
+    characters_of,
+    meaningful,
+    plain,
+    share_most_words,
+)
 from explore.questions.types import GIVEN, TYPES
 from explore.questions.types.base import Distractors
-from explore.stories.lettering import depends_on_others
-from explore.stories.story import GivenQuestion, GivenSet, Sketch, Story
+from explore.stories.story import GivenQuestion, GivenSet, Sketch, Story, depends_on_others
 
 # Two probes of 25 distractors and the answer measure a whole pool.
 _POOL_SIZE = 50
@@ -76,12 +81,15 @@ class ShortcutProofPools:
     """Builds the pools of one story's questions, with the chance that a blind guess gives each option."""
 
     def __init__(
-        self, story: Story, index: CorpusIndex, seed: int, feedback: JudgeFeedback = NO_FEEDBACK
+        self,
+        paraphrases: ParaphraseFilter,
+        index: CorpusIndex,
+        seed: int,
+        feedback: JudgeFeedback = NO_FEEDBACK,
     ) -> None:
-        self._story, self._seed, self._feedback = story, seed, feedback
-        self._paraphrases = ParaphraseFilter(story)
-        self._texts = StoryTexts(story, index, self._paraphrases)
-        self._names = {word for character in characters_of(story) for word in character.name.split()}
+        self._paraphrases, self._seed, self._feedback = paraphrases, seed, feedback
+        self._texts = StoryTexts(paraphrases, index)
+        self._names = {word for person in characters_of(paraphrases.story) for word in person.name.split()}
 
     def of(self, question: Question, slots: int = 0, without: Collection[Kind] = ()) -> Pool:
         """The pool is empty if the answer reads badly, is not borne out, or is "No", never a distractor."""
@@ -124,7 +132,7 @@ class ShortcutProofPools:
         parts = option.parts
         if len(question.parts) == 1 or option.kind == "written":
             pairs = zip(question.parts, parts, strict=True)
-            parts = tuple(styled_like(own, text, self._names) for own, text in pairs)
+            parts = tuple(style_like(own, text, self._names) for own, text in pairs)
         return question.word(TYPES[question.type].tidied(parts))
 
     def _find_alike_pairs(
@@ -140,7 +148,7 @@ class ShortcutProofPools:
 
     def _rank_options(self, question: Question, candidates: list[CandidateOption]) -> list[CandidateOption]:
         """Draws them as a blind guess would, so that they look as likely as the answer does."""
-        rng = stream(self._seed, self._story.id, question.id, "pool")
+        rng = stream(self._seed, self._paraphrases.story.id, question.id, "pool")
         return sorted(candidates, key=lambda option: rng.expovariate(1) / max(option.guess, _LEAST_CHANCE))
 
     def _may_join(self, question: Question, candidate: CandidateOption) -> bool:
@@ -158,15 +166,18 @@ class WidePools:
     """Builds the wide pools of one story's questions. No distractor is the answer in other words."""
 
     def __init__(
-        self, story: Story, donors: Sequence[Sketch], seed: int, feedback: JudgeFeedback = NO_FEEDBACK
+        self,
+        paraphrases: ParaphraseFilter,
+        donors: Sequence[Sketch],
+        seed: int,
+        feedback: JudgeFeedback = NO_FEEDBACK,
     ) -> None:
-        self._story, self._donors, self._seed, self._feedback = story, donors, seed, feedback
-        self._sketch = sketch_of(story)
-        self._paraphrases = ParaphraseFilter(story)
+        self._paraphrases, self._donors, self._seed, self._feedback = paraphrases, donors, seed, feedback
+        self._sketch = paraphrases.sketch
 
     def of(self, question: Question) -> tuple[Distractor, ...]:
         """The story's own texts come first, as they are the likeliest to fool a capable model."""
-        rng = stream(self._seed, self._story.id, question.id, "pool")
+        rng = stream(self._seed, self._paraphrases.story.id, question.id, "pool")
         question_type = TYPES[question.type]
         written = self._feedback.options(question.id)
         foreign: Distractors = (

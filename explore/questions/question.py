@@ -108,14 +108,11 @@ class Claim:
 
 
 class Distractor(msgspec.Struct, frozen=True):
-    """Only runs of the first search method have a `bracket`. A repair swaps within one where it can."""
-
     text: str
     kind: Kind
-    bracket: int = 0
 
 
-def state_claim(character: str, state: State, text: str, at: int) -> Claim:
+def claim_state(character: str, state: State, text: str, at: int) -> Claim:
     return Claim(f"In this scenario, the {state} of {character} is: {text}", range(at, at + 1))
 
 
@@ -131,7 +128,7 @@ def sketch_of(story: Story) -> Sketch:
     return story.sketch
 
 
-def kind_room(limits: Mapping[Kind, float], slots: int) -> dict[Kind, int]:
+def count_room(limits: Mapping[Kind, float], slots: int) -> dict[Kind, int]:
     """Gives the most distractors of each kind that an item may have. `limits` are shares."""
     return dict.fromkeys(_KINDS, slots) | {kind: int(share * slots) for kind, share in limits.items()}
 
@@ -156,7 +153,7 @@ def have_one_form(state: State, first: str, second: str) -> bool:
     )
 
 
-def styled_like(answer: str, text: str, names: Collection[str]) -> str:
+def style_like(answer: str, text: str, names: Collection[str]) -> str:
     """Gives the text the answer's capital and final full stop, or their lack. A name keeps its capital."""
     first = re.split(r"\W", text)[0]
     if answer[:1].isupper():

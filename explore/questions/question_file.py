@@ -12,18 +12,19 @@ from explore.questions.choices import FAIR_OPTIONS, Balance, ItemChoices, Picks,
 from explore.questions.features import StoryWords
 from explore.questions.pools import ShortcutProofPools
 from explore.questions.question import LETTERS, question_id, spread_places
+from explore.questions.similarity import ParaphraseFilter
 from explore.questions.types import PUBLISHED_TYPES, published_distractors, questions_of
+from explore.stories.choice_cells import strip_labels
 from explore.stories.corpus import Trial
 from explore.stories.dyntom import LoadedTrial
 from explore.stories.json_fields import Field
-from explore.stories.lettering import names_others, without_labels
-from explore.stories.story import ChoiceQuestion, Story
+from explore.stories.story import ChoiceQuestion, Story, names_others
 
 # Which questions are asked does as much for balance as which distractors they get.
 _FAIR_SHARE = 0.4
 
 
-def published_questions(story: Story, seed: int) -> list[ChoiceQuestion]:
+def make_published_questions(story: Story, seed: int) -> list[ChoiceQuestion]:
     """Makes every question about a story with a sketch, in the published style, with shuffled options."""
     rng = stream(seed, story.id, "sheet")
     questions = []
@@ -35,12 +36,12 @@ def published_questions(story: Story, seed: int) -> list[ChoiceQuestion]:
     return questions
 
 
-def shortcut_proof_questions(
+def make_shortcut_proof_questions(
     story: Story, index: CorpusIndex, seed: int, balance: Balance
 ) -> list[ChoiceQuestion]:
     """Picks the questions and distractors that best keep out shortcuts, and adds them to `balance`."""
     rng = stream(seed, story.id, "sheet")
-    pools = ShortcutProofPools(story, index, seed)
+    pools = ShortcutProofPools(ParaphraseFilter(story), index, seed)
     words = StoryWords.of(story)
     drawn: dict[ItemChoices, tuple[float, PricedPicks]] = {}
     for question in questions_of(story, PUBLISHED_TYPES):
@@ -76,7 +77,7 @@ def load_questions(
     return questions
 
 
-def write_question_file(questions: list[ChoiceQuestion]) -> dict[str, object]:
+def encode_questions(questions: list[ChoiceQuestion]) -> dict[str, object]:
     """Gives the content of a `question_new.json`."""
     return {
         entry.id: _encode_entry(entry, [f"{LETTERS[at]}. {text}" for at, text in enumerate(entry.options)])
@@ -84,13 +85,13 @@ def write_question_file(questions: list[ChoiceQuestion]) -> dict[str, object]:
     }
 
 
-def write_plain_question_file(questions: list[ChoiceQuestion]) -> dict[str, object]:
+def encode_plain_questions(questions: list[ChoiceQuestion]) -> dict[str, object]:
     """Gives the content of a `question.json`, which has no letters and the answer first."""
     entries = map(ChoiceQuestion.answer_first, questions)
     return {entry.id: _encode_entry(entry, list(entry.options)) for entry in entries}
 
 
-def read_letter(field: Field, option_count: int) -> int:
+def read_answer_letter(field: Field, option_count: int) -> int:
     letter = field.text().casefold().strip("([.):]")
     if len(letter) != 1 or letter not in LETTERS[:option_count]:
         raise field.error(f"should be a letter from a to {LETTERS[option_count - 1]}, but is {letter[:40]!r}")
@@ -130,10 +131,10 @@ def _read_entry(name: str, field: Field, rng: random.Random | None, key: Field |
     if not 2 <= len(options) <= len(LETTERS):
         raise listed.error(f"should have 2 to {len(LETTERS)} options, but has {len(options)}")
     letter = field.find("true answer") or (key.find(name) if key else None)
-    answer = read_letter(letter, len(options)) if letter else None
+    answer = read_answer_letter(letter, len(options)) if letter else None
     groups = tuple(group.line() for group in named.elements()) if (named := field.find("groups")) else UNSET
     entry = ChoiceQuestion(name, field.get("question").line(), tuple(options), answer, groups=groups)
-    if texts := without_labels(options, listed):
+    if texts := strip_labels(options, listed):
         return replace(entry, options=texts)
     if names_others(options, entry.question):
         raise listed.error("speak of each other's places, but have no letters. Letter them a, b, c and so on")

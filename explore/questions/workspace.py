@@ -15,21 +15,20 @@ from explore.questions.blind_model import CorpusIndex
 from explore.questions.choices import Balance
 from explore.questions.question import LETTERS
 from explore.questions.question_file import (
+    encode_plain_questions,
+    encode_questions,
     load_questions,
-    published_questions,
-    shortcut_proof_questions,
-    write_plain_question_file,
-    write_question_file,
+    make_published_questions,
+    make_shortcut_proof_questions,
 )
 from explore.questions.similarity import plain
 from explore.questions.types import questions_of
 from explore.stories import corpus
-from explore.stories.corpus import FolderTrial, trial_folders
+from explore.stories.corpus import FolderTrial, name_trial_folders
 from explore.stories.dyntom import without_sketch
 from explore.stories.json_fields import Field, read_json
 from explore.stories.story import LINKS, STATES, ChoiceQuestion, Sketch, Story, Track
-from explore.system.files import write_json
-from explore.system.outputs import new_folder
+from explore.system.files import new_folder, write_json
 
 log = logging.getLogger(__name__)
 
@@ -69,9 +68,9 @@ def split_corpus(source: Path, out: Path, sizes: Sizes, seed: int, limit: int | 
     with new_folder(out) as folder:
         loaded = list(islice(_load_members(source, seed, skipped), limit))
         if not loaded:
-            raise corpus.nothing_usable(source, skipped)
+            raise corpus.nothing_usable_error(source, skipped)
         splits = _assign_splits(loaded, sizes, seed)
-        folders = trial_folders(member.story.id for member in loaded)
+        folders = name_trial_folders(member.story.id for member in loaded)
         for name, members in splits.items():
             (folder / name).mkdir()
             for member in members:
@@ -92,14 +91,14 @@ def write_questions(
     trials = {trial.id: trial for trial in corpus.find_trials(stories, ["train"])}
     homes = {trial.id: trial.file.parent for trial in trials.values() if isinstance(trial, FolderTrial)}
     is_in_place = {home.parent.resolve() for home in homes.values()} == {out.resolve()}
-    names = trial_folders(trials)
+    names = name_trial_folders(trials)
     with nullcontext(out) if is_in_place else new_folder(out) as folder:
         index, balance = CorpusIndex(list(trials.values())), Balance()
-        for story in islice(corpus.sketched_stories(trials.values(), skipped), limit):
+        for story in islice(corpus.load_sketched_stories(trials.values(), skipped), limit):
             questions = (
-                shortcut_proof_questions(story, index, seed, balance)
+                make_shortcut_proof_questions(story, index, seed, balance)
                 if shortcut_proof
-                else published_questions(story, seed)
+                else make_published_questions(story, seed)
             )
             if not questions:
                 skip(DataError(story.id, "sketch", "gives no question with enough distractors"), skipped)
@@ -111,7 +110,7 @@ def write_questions(
                 continue
             counts.update(stories=1, questions=len(questions), possible=len(questions_of(story)))
         if not counts:
-            raise corpus.nothing_usable(stories, skipped)
+            raise corpus.nothing_usable_error(stories, skipped)
     return Written(counts, skipped)
 
 
@@ -120,22 +119,20 @@ def write_shortcut_proof_valid(workspace: Path, out: Path, seed: int, limit: int
     index, balance = CorpusIndex(corpus.find_trials(workspace, ["train"])), Balance()
     count = 0
     trials = corpus.find_trials(workspace / "valid")[:limit]
-    names = trial_folders(trial.id for trial in trials)
+    names = name_trial_folders(trial.id for trial in trials)
     with new_folder(out) as folder:
         for trial in trials:
             story = corpus.load_story(trial)
             sketched = (
-                story
-                if story.sketch
-                else with_recovered_sketch(story, _find_questions(trial, story, None, seed))
+                story if story.sketch else recover_sketch(story, _find_questions(trial, story, None, seed))
             )
-            if sketched and (questions := shortcut_proof_questions(sketched, index, seed, balance)):
+            if sketched and (questions := make_shortcut_proof_questions(sketched, index, seed, balance)):
                 _write_trial(folder / names[story.id], trial.story(), questions)
                 count += len(questions)
     return count
 
 
-def with_recovered_sketch(story: Story, questions: Sequence[ChoiceQuestion]) -> Story | None:
+def recover_sketch(story: Story, questions: Sequence[ChoiceQuestion]) -> Story | None:
     """Rebuilds the sketch from the answers to the published questions, since valid stories have none.
 
     The result is None unless every state, reason and influence is asked for. Long wordings repeat the short.
@@ -174,7 +171,7 @@ def _mark_sketch(scenarios: int) -> Sketch:
 def _add_missing(folder: Path, questions: list[ChoiceQuestion], rng: random.Random) -> bool:
     """Returns whether it wrote a file. Where the user has one of the two, the other gets its questions."""
     present = {file.name.casefold() for file in folder.iterdir()}
-    writers = {corpus.LETTERED_FILE: write_question_file, corpus.PLAIN_FILE: write_plain_question_file}
+    writers = {corpus.LETTERED_FILE: encode_questions, corpus.PLAIN_FILE: encode_plain_questions}
     if not (missing := [name for name in writers if name not in present]):
         return False
     try:
@@ -191,7 +188,7 @@ def _add_missing(folder: Path, questions: list[ChoiceQuestion], rng: random.Rand
 
 def _write_trial(folder: Path, content: Field, questions: list[ChoiceQuestion]) -> None:
     write_json(folder / corpus.STORY_FILE, without_sketch(content))
-    write_json(folder / corpus.LETTERED_FILE, write_question_file(questions))
+    write_json(folder / corpus.LETTERED_FILE, encode_questions(questions))
 
 
 def _load_members(source: Path, seed: int, skipped: list[DataError]) -> Iterator[_Member]:
@@ -216,9 +213,9 @@ def _find_questions(trial: corpus.Trial, story: Story, key: Field | None, seed: 
     if questions is None:
         if story.sketch is None:
             raise trial.story().error("has neither a sketch nor questions")
-        return published_questions(story, seed)
+        return make_published_questions(story, seed)
     if story.sketch and any(entry.answer is None for entry in questions):
-        return published_questions(story, seed)
+        return make_published_questions(story, seed)
     return questions
 
 
@@ -261,7 +258,7 @@ def _write_member(folder: Path, member: _Member) -> None:
     else:
         write_json(folder / corpus.STORY_FILE, member.content.value)
     if split.name == "reference":
-        write_json(folder / corpus.PLAIN_FILE, write_plain_question_file(member.questions))
+        write_json(folder / corpus.PLAIN_FILE, encode_plain_questions(member.questions))
 
 
 def _make_answer_key(members: list[_Member], folders: dict[str, str]) -> dict[str, dict[str, str]]:

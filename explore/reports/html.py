@@ -25,8 +25,7 @@ from explore.reports.summary import reference_groups, reference_in_words
 from explore.runs.records import StoryResult
 from explore.runs.trials import public_id
 from explore.runs.verdicts import Verdict
-from explore.system.files import check_writable
-from explore.system.outputs import output_file
+from explore.system.files import check_writable, output_file
 
 _TEMPLATES = Path(__file__).with_name("templates")
 

@@ -14,13 +14,12 @@ from itertools import combinations
 from explore.core.stats import ClusteredMean, Estimate
 from explore.models.protocol import Basis, inexact_warnings, low_mass_warning
 from explore.questions.choices import FEWEST_OPTIONS
-from explore.questions.references import MOST_STEPS, AnchorKind, Reference
+from explore.questions.composing import MOST_STEPS, AnchorKind, Reference
 from explore.reports.blocks import counted
 from explore.runs.records import NO_ANSWER, Exclusion, Item, StageStatus, StoryResult
 from explore.runs.run import Run
 from explore.settings.schema import SearchSettings, WorldSettings
-from explore.stories.lettering import depends_on_others
-from explore.stories.story import GivenQuestion, Story
+from explore.stories.story import GivenQuestion, Story, depends_on_others
 
 _BY_NUMBER, _BY_END = "by number", "by first or last"
 _WAYS: dict[AnchorKind, str] = {"quote": "by quote", "state": "by state", "first": _BY_END, "last": _BY_END}

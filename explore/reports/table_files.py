@@ -18,7 +18,7 @@ from rich.cells import cell_len
 
 from explore.core.stats import Estimate
 from explore.reports.blocks import Block, Cell, Grid, Picture, literal
-from explore.system.outputs import new_folder
+from explore.system.files import new_folder
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -27,8 +27,7 @@ from explore.reports.blocks import (
     probability_range,
 )
 from explore.reports.table_files import saved
-from explore.system.files import check_writable
-from explore.system.outputs import write_output
+from explore.system.files import check_writable, write_output
 from explore.verifier.curve import CEILING, MAJORITY, Curve
 from explore.verifier.stage import Split
 from explore.verifier.training import (

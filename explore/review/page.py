@@ -9,8 +9,8 @@ from pathlib import Path
 from explore.core.errors import ExploreError
 from explore.core.seeds import shuffled, stream
 from explore.core.stats import student_t
-from explore.prompts.render import story_blocks
-from explore.questions.references import Anchor
+from explore.prompts.render import render_story_blocks
+from explore.questions.composing import Anchor
 from explore.questions.types.change import ChangeQuestion, ReasonQuestion
 from explore.reports.html import packed, write_offline_page
 from explore.reports.summary import reference_in_words
@@ -61,7 +61,7 @@ def write_review_page(run: Run, out: Path, blind: BlindSample | None) -> int:
         "isBlind": blind is not None,
         "unclear": UNCLEAR,
         "studentT": [student_t(count) for count in range(1, len(stories))] if blind else [],
-        "stories": [[key, story_blocks(story)] for key, story in stories.items()],
+        "stories": [[key, render_story_blocks(story)] for key, story in stories.items()],
         "items": [_shown(case, undone[case.story.id, case.item.id]) for case in cases],
     }
     write_offline_page(out, "review.html", "review.js", name=name, blind=blind, content=packed(content))

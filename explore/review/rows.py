@@ -19,11 +19,11 @@ from explore.stories.json_fields import Field, plain_key
 from explore.stories.tables import (
     WORKBOOKS,
     UnclearCell,
-    header_at,
+    find_header,
     read_cells,
     read_rows,
     read_sheets,
-    trimmed,
+    trim_cells,
 )
 
 # The columns that are read go by their plain names, and the others by their headings.
@@ -97,7 +97,7 @@ def _rows(file: Path) -> Iterator[tuple[str, Row]]:
         elif not header:
             if any(map(_ruling, row.value)) and sum(map(bool, row.value)) >= len(_NEEDED):
                 raise row.error(_NO_HEADER)
-        elif len(row.value) < len(_NEEDED) or len(trimmed(row.value)) > len(header):
+        elif len(row.value) < len(_NEEDED) or len(trim_cells(row.value)) > len(header):
             raise row.error(
                 f"has {len(row.value)} cells, but the header has {len(header)}. Give it one for each column, "
                 "with quotation marks around any that holds the separator"
@@ -118,7 +118,7 @@ def _table(file: Path) -> list[Field]:
     sheets = {
         title: rows
         for title, rows in read_sheets(file, None).items()
-        if header_at((row.value for row in rows), _is_header) is not None
+        if find_header((row.value for row in rows), _is_header) is not None
     }
     if len(sheets) > 1:
         titles = ", ".join(map(repr, sheets))

@@ -11,7 +11,7 @@ from typing import Any, Literal
 from explore.core.errors import ExploreError
 from explore.models.backends import is_served, urls_of
 from explore.models.served.client import connect
-from explore.models.served.replicas import check_scoring, meet
+from explore.models.served.replicas import check_scoring, probe_server
 from explore.rounds.estimate import disk_bytes
 from explore.rounds.play import with_base
 from explore.rounds.preflight import read_inputs
@@ -32,10 +32,10 @@ from explore.settings.schema import NO_JUDGE, ModelSettings, Settings
 from explore.stories.json_fields import read_json
 from explore.system.processes import (
     Gpu,
-    ask,
+    ask_python,
     find_executable,
     install_command,
-    release,
+    parse_release,
     versions_beside,
     visible_gpus,
 )
@@ -146,9 +146,9 @@ class _Doctor:
         executable = vllm_executable(settings)
         if (version := vllm_version(settings)) is None:
             return "warning", f"Found {executable}, but not its version."
-        if release(version) < (0, 6):
+        if parse_release(version) < (0, 6):
             return "failed", f"{version} lacks flags that we pass. Upgrade it, or run the servers yourself."
-        if release(version) < (0, 26):
+        if parse_release(version) < (0, 26):
             return "warning", f"{version} needs extra requests for rare letters; 0.26 or later is faster."
         return "ok", f"{version} at {executable}"
 
@@ -208,7 +208,11 @@ class _Doctor:
                 f"It does not import ({fault}). Install 0.19.5 or later beside {trainer}.",
             )
         version, torch = (versions_beside(trainer).get(name, "0") for name in ("deepspeed", "torch"))
-        if release(version) < (0, 18, 8) and release(torch) >= (2, 10) and _overlaps_under_zero3(config):
+        if (
+            parse_release(version) < (0, 18, 8)
+            and parse_release(torch) >= (2, 10)
+            and _overlaps_under_zero3(config)
+        ):
             return "failed", (
                 f"{version} on torch {torch} can train NaN weights under ZeRO-3. Upgrade it, or use a "
                 "DeepSpeed config in which overlap_comm is false."
@@ -244,7 +248,7 @@ class _Doctor:
         wanted = recipe.with_data_arguments(self.settings, self._recipe()[1]).train.template
         layout = await training_layout(chat, wanted, users_template(train))
         name, [(asked, _)] = str(layout.template), await layout.written([("Who?", "a")])
-        trained = ask(find_llamafactory(train), _RENDER, base.name, name, layout.system_prompt, asked)
+        trained = ask_python(find_llamafactory(train), _RENDER, base.name, name, layout.system_prompt, asked)
         served = (await chat.frame()).wrap("Who?")
         if trained is None:
             return "failed", f"LLaMA-Factory could not render '{name}' for {base.name}. Check train.template."
@@ -290,7 +294,7 @@ async def _users_own(model: ModelSettings) -> Finding:
     found, is_exact = [], True
     for url in urls_of(model.model):
         async with connect(url, model) as connection:
-            server = await meet(connection, model)
+            server = await probe_server(connection, model)
             found.append(f"{url} serves {server.identity.name}: {await server.abilities()}")
             is_exact &= server.identity.route.top_logprobs != 0
     return "ok" if is_exact else "warning", "; ".join(found)
@@ -317,7 +321,7 @@ def _fits(what: str, gib: float, gpus: list[Gpu]) -> Finding:
 
 def _fault(executable: Path, statement: str) -> str:
     """What goes wrong when the Python beside `executable` runs it, if anything."""
-    said = ask(executable, _TRYING.format(statement))
+    said = ask_python(executable, _TRYING.format(statement))
     return "its Python could not run it, or crashed" if said is None else str(said).partition("\n")[0]
 
 

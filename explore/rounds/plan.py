@@ -8,7 +8,7 @@ from pathlib import Path
 
 from explore.core.errors import ExploreError
 from explore.core.progress import Progress
-from explore.models.backends import is_served, model_name, open_model
+from explore.models.backends import find_model_name, is_served, open_model
 from explore.rounds.estimate import (
     Estimator,
     Speeds,
@@ -205,7 +205,7 @@ async def check_the_way(job: PlayJob, settings: Settings, inputs: PlayInputs) ->
             for server in plan_servers(settings, role, base.name, role, ()):
                 check_startable(server, settings)
         elif is_served((model := section(settings, role)).model):
-            await model_name(model)
+            await find_model_name(model)
         else:
             open_model(model)  # This imports the backend. Nothing is loaded until it is entered.
     if left and game.folder(left[0]).exists():

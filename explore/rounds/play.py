@@ -11,8 +11,8 @@ from typing import Any
 from explore.core.errors import ExploreError
 from explore.core.progress import Progress
 from explore.judge.gate import FEWEST_PLANTED
-from explore.models.backends import is_served, settled
-from explore.models.identity import as_trained, read_provenance
+from explore.models.backends import is_served, resolve_model
+from explore.models.identity import read_provenance, with_trained_prompt
 from explore.models.served.replicas import check_scoring
 from explore.questions.workspace import write_shortcut_proof_valid
 from explore.rounds.estimate import (
@@ -78,8 +78,10 @@ async def with_base(settings: Settings, run: Run) -> Settings:
         if before := run.stage(STAGE):
             settings = settings.replace_in("target", weights=before.model.name)
         elif not settings.serve.manage:
-            settings = settings.replace(target=await settled(settings.target))
-    return settings.replace(target=as_trained(settings.target, read_provenance(base_name(settings)), False))
+            settings = settings.replace(target=await resolve_model(settings.target))
+    return settings.replace(
+        target=with_trained_prompt(settings.target, read_provenance(base_name(settings)), False)
+    )
 
 
 async def play(job: PlayJob, settings: Settings, progress: Progress) -> float:

@@ -15,13 +15,13 @@ from explore.infer.scoring import Key
 from explore.infer.stage import story_questions_in
 from explore.infer.workflows import StoryQuestions
 from explore.models.backends import is_served
-from explore.prompts.render import Prompt, render_story, rough_token_count, with_options
+from explore.prompts.render import Prompt, estimate_token_count, render_options, render_story
 from explore.questions.types import questions_of
 from explore.rounds.record import FORGETTING, TEST, TRANSFER, VALID
 from explore.runner.cost import Cost
 from explore.settings.schema import Settings
 from explore.stories import corpus
-from explore.stories.choice_rows import question_rows, read_choice_rows
+from explore.stories.choice_rows import read_choice_rows, read_question_rows
 from explore.stories.columns import ColumnNames
 from explore.stories.dyntom import LoadedTrial
 from explore.stories.story import ChoiceQuestion, Story, StoryQuestion
@@ -73,7 +73,9 @@ class EvalSet:
 
     @cached_property
     def question_tokens(self) -> int:
-        return rough_token_count(*(_as_task(asked) for _, questions in self.stories for asked in questions))
+        return estimate_token_count(
+            *(_as_task(asked) for _, questions in self.stories for asked in questions)
+        )
 
 
 @dataclass(frozen=True)
@@ -110,10 +112,10 @@ def read_inputs(workspace: Path, settings: Settings) -> PlayInputs:
     _check_usable(workspace, settings)
     play, given_worlds = settings.play, sum(len(run.results) for run in find_proved_runs((), settings))
     trials, skipped = corpus.find_trials(workspace, ["train"]), list[DataError]()
-    if not (stories := list(corpus.sketched_stories(trials, skipped))):
-        raise corpus.nothing_usable(workspace, skipped)
+    if not (stories := list(corpus.load_sketched_stories(trials, skipped))):
+        raise corpus.nothing_usable_error(workspace, skipped)
     held_out = map(Path, filter(None, (*settings.held_out, play.transfer)))
-    corpus.HeldOut([*corpus.folders_beside(workspace), *held_out], settings.columns).refuse(stories)
+    corpus.HeldOut([*corpus.find_held_out_folders(workspace), *held_out], settings.columns).refuse(stories)
     tests = {VALID: EvalSet.read(workspace / VALID, limit=play.valid_stories)}
     if play.transfer:
         tests[TRANSFER] = EvalSet.read(Path(play.transfer), settings.columns)
@@ -125,7 +127,7 @@ def read_inputs(workspace: Path, settings: Settings) -> PlayInputs:
         trials=trials,
         story_ids=[story.id for story in stories],
         skipped=skipped,
-        story_tokens=fmean(rough_token_count(render_story(story)) for story in stories),
+        story_tokens=fmean(estimate_token_count(render_story(story)) for story in stories),
         published_questions=sum(len(questions_of(story)) for story in stories),
         given_worlds=given_worlds,
         tests=tests | {TEST: EvalSet.read(workspace / TEST)},
@@ -151,7 +153,7 @@ def _check_usable(workspace: Path, settings: Settings) -> None:
 def read_eval_items(path: Path, columns: ColumnNames | None = None) -> list[StoryQuestion]:
     """Reads a multiple-choice file such as MMLU, which needs no stories."""
     items, given = [], columns or {}
-    rows = question_rows(path, given, needs_story=False)
+    rows = read_question_rows(path, given, needs_story=False)
     for at, row in enumerate(read_choice_rows(rows, given, needs_story=False)):
         if (asked := row.asked).answer is None:
             raise DataError(str(path), "", "has no answers. Name their column with --columns answer=NAME")
@@ -178,7 +180,7 @@ def _sample_forgetting(path: Path, settings: Settings) -> EvalSet:
 
 
 def _as_task(asked: ChoiceQuestion) -> str:
-    return with_options(Prompt("", asked.question, asked.options))
+    return render_options(Prompt("", asked.question, asked.options))
 
 
 def _digest(rows: object) -> str:

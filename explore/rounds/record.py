@@ -17,8 +17,7 @@ from explore.runs.manifest import METHOD_KEY, ModelPaths, describe_changes
 from explore.runs.run import WORLDS, Run
 from explore.runs.training import DATA_HASH, DataReport
 from explore.settings.schema import PROMPTS_PER_KEPT_ITEM, PlaySettings, Settings
-from explore.system.files import read_record, write_record
-from explore.system.outputs import write_output
+from explore.system.files import read_record, write_output, write_record
 
 log = logging.getLogger(__name__)
 

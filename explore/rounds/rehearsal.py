@@ -13,7 +13,7 @@ from explore.core.seeds import stream
 from explore.infer.workflows import read_story_questions
 from explore.models.backends import is_served
 from explore.models.chat import Style
-from explore.questions.question_file import write_question_file
+from explore.questions.question_file import encode_questions
 from explore.rounds.estimate import (
     Speeds,
     build_estimator,
@@ -29,9 +29,8 @@ from explore.runner.resume import check_settings
 from explore.runs.run import Run
 from explore.settings.schema import PROMPTS_PER_KEPT_ITEM, Settings
 from explore.stories import corpus
-from explore.stories.corpus import trial_folders
-from explore.system.files import read_record, unused, write_json, write_record
-from explore.system.outputs import new_folder
+from explore.stories.corpus import name_trial_folders
+from explore.system.files import find_unused_path, new_folder, read_record, write_json, write_record
 from explore.system.processes import visible_gpus
 
 log = logging.getLogger(__name__)
@@ -99,7 +98,7 @@ async def rehearse(job: PlayJob, settings: Settings, progress: Progress) -> Rehe
     folder, gpus = _folder_of(job.run), len(visible_gpus())
     small, game, workspace = _scaled_down(settings, gpus), rehearsal_game(job.run), folder / "workspace"
     if folder.exists() and not _can_resume(game, small):
-        log.info("Moved the earlier rehearsal to %s.", folder.rename(unused(Path(f"{folder}.old"))))
+        log.info("Moved the earlier rehearsal to %s.", folder.rename(find_unused_path(Path(f"{folder}.old"))))
     if not workspace.exists():
         _sample_workspace(job.workspace, workspace, small, questions=40 if gpus else 5)
     try:
@@ -156,11 +155,9 @@ def _sample_workspace(source: Path, out: Path, settings: Settings, questions: in
         (folder / "train").symlink_to(os.path.relpath((source / "train").resolve(), out))
         for split in ("valid", "test"):
             trials = corpus.find_trials(source / split)[: max(1, _stories(settings) // 2)]
-            names = trial_folders(trial.id for trial in trials)
+            names = name_trial_folders(trial.id for trial in trials)
             for trial in trials:
                 asked, rng = read_story_questions(trial)[1], stream(settings.seed, trial.id, "rehearsal")
                 drawn = [each.shuffled(rng) for each in rng.sample(asked, min(questions, len(asked)))]
                 write_json(folder / split / names[trial.id] / corpus.STORY_FILE, trial.story().value)
-                write_json(
-                    folder / split / names[trial.id] / corpus.LETTERED_FILE, write_question_file(drawn)
-                )
+                write_json(folder / split / names[trial.id] / corpus.LETTERED_FILE, encode_questions(drawn))

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import TypeVar
 
 from explore.core.errors import ExploreError, ModelError
-from explore.models.backends import is_served, open_model, settled
-from explore.models.identity import Identity, as_begun, name_to_serve, read_provenance
+from explore.models.backends import is_served, open_model, resolve_model
+from explore.models.identity import Identity, name_to_serve, read_provenance, with_recorded_style
 from explore.models.served.client import NotServedError
 from explore.rounds.vllm_servers import (
     Role,
@@ -63,7 +63,7 @@ class ModelServers:
     async def target(self, weights: Weights, with_judge: bool = False) -> ModelSettings:
         """The target's settings once `weights` are proved to answer. A judge loads side by side with it."""
         settings, start = self._settings, time.monotonic()
-        target = as_begun(settings.target, weights.first)
+        target = with_recorded_style(settings.target, weights.first)
         if with_judge and self._manages("judge"):
             source = weights_of(settings, "judge")
             name = settings.judge.served_name or name_to_serve(source, "judge")
@@ -133,7 +133,7 @@ class ModelServers:
         """The server must have loaded these files, and must not answer as their parent did."""
         provenance = read_provenance(weights.source)
         try:
-            root = (await settled(target.replace(weights=None))).weights
+            root = (await resolve_model(target.replace(weights=None))).weights
             async with open_model(target) as model:
                 identity = model.identity
         except NotServedError as error:

@@ -22,9 +22,8 @@ from pathlib import Path
 from string import ascii_lowercase as letters
 from typing import Any
 
-# In the copy that the task gets, the text of these two modules stands here.
-from explore.models.chat import without_thoughts
-from explore.prompts.render import read_reasoned_reply
+# In the copy that the task gets, the text of this module stands here.
+from explore.prompts.replies import read_reasoned_reply, without_thoughts
 
 SETTINGS: dict[str, Any] = {}
 

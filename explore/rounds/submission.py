@@ -9,7 +9,7 @@ from explore.infer.answer_key import mostly_fell_back
 from explore.infer.scoring import Accuracy
 from explore.infer.stage import Answers, VerifierOpener
 from explore.infer.workflows import WORKFLOWS
-from explore.models.backends import settled
+from explore.models.backends import resolve_model
 from explore.models.identity import name_to_serve
 from explore.rounds.record import (
     DIRECT,
@@ -66,7 +66,7 @@ async def _tune(context: RoundContext, best: Arm, store: Store) -> None:
 
 
 async def _named(verifier: VerifierSettings) -> VerifierSettings:
-    return verifier.model_copy(update=dict(await settled(verifier, keep_scoring=True)))
+    return verifier.model_copy(update=dict(await resolve_model(verifier, keep_scoring=True)))
 
 
 async def _served(context: RoundContext, weights: Weights) -> VerifierSettings:

@@ -15,20 +15,19 @@ from explore.core.errors import ExploreError, ModelError
 from explore.infer.stage import story_questions_in
 from explore.infer.workflows import plain_workflows
 from explore.models.backends import is_served
-from explore.models.identity import as_begun
-from explore.models.local.checkpoint import LocalTemplate
-from explore.models.spelling import spelled_letters
-from explore.prompts.render import as_text, render_story
+from explore.models.chat import LocalTemplate
+from explore.models.identity import with_recorded_style
+from explore.models.spelling import tokenize_letters
+from explore.prompts.render import escape_control_tokens, render_story
 from explore.questions.workspace import write_questions
 from explore.rounds import standalone_inference
 from explore.rounds.record import Arm, Source
 from explore.rounds.round import RoundContext
 from explore.rounds.vllm_servers import ROLES, Role, section
 from explore.settings.schema import NO_JUDGE, Settings
-from explore.stories.lettering import GIVES_LETTERS, NAMES_OTHERS
+from explore.stories.story import GIVES_LETTERS, NAMES_OTHERS
 from explore.stories.task import TaskFolder
-from explore.system.files import move_aside
-from explore.system.outputs import write_output
+from explore.system.files import move_aside, write_output
 from explore.system.processes import Gpu, visible_gpus
 from explore.train.base_model import StartingModel, load_base
 from explore.train.llamafactory import weight_files
@@ -192,10 +191,10 @@ def _from_script(task: TaskFolder, place: Path) -> str:
 
 
 async def _prompting(context: RoundContext, model: StartingModel, arm: Arm) -> dict[str, Any]:
-    target = as_begun(context.settings.target, context.game.folder(arm).model_of("infer"))
+    target = with_recorded_style(context.settings.target, context.game.folder(arm).model_of("infer"))
     chat = await model.chat(target)
     frame, prefix = await chat.frame(), chat.style.answer_prefix
-    if (letters := await spelled_letters(chat.template, frame, prefix, chat.style.spellings)) is None:
+    if (letters := await tokenize_letters(chat.template, frame, prefix, chat.style.spellings)) is None:
         raise ModelError(f"To the tokenizer in {model.name}, an option's letter is not one token of its own.")
     engine = {"dtype": target.dtype, "max_model_len": context.settings.serve.max_model_len}
     engine |= {"tensor_parallel_size": target.gpus}
@@ -205,7 +204,7 @@ async def _prompting(context: RoundContext, model: StartingModel, arm: Arm) -> d
         "after": frame.after,
         "prefix": prefix,
         "letter_tokens": list(zip(*letters.tokens.values(), strict=True)),
-        "control_tokens": [token for token in controls if as_text(token) == token],
+        "control_tokens": [token for token in controls if escape_control_tokens(token) == token],
         "engine": engine | {"enforce_eager": "--enforce-eager" in target.serve_arguments},
     }
 

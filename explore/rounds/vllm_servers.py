@@ -23,12 +23,12 @@ from explore.system.processes import (
     Child,
     Command,
     Gpu,
-    beside,
     find_executable,
-    release,
-    started,
+    parse_release,
+    path_beside,
+    start_child,
     versions_beside,
-    wait_for_earlier,
+    wait_for_earlier_child,
 )
 from explore.train.launcher import on_python_path
 
@@ -199,13 +199,13 @@ async def serving(servers: Sequence[ServerSpec], settings: Settings, logs: Path)
         children = []
         for server in servers:
             file, command = logs / f"{server.role}-{server.port}.log", server.command
-            await wait_for_earlier(file)
+            await wait_for_earlier_child(file)
             check_startable(server, settings)
             log.info("Starting %s at %s. The log is %s", server.name, server.url, file)
             found = Command(
-                (str(executable), *command.arguments[1:]), {**beside(executable), **command.environment}
+                (str(executable), *command.arguments[1:]), {**path_beside(executable), **command.environment}
             )
-            children.append(await stack.enter_async_context(started(found, file)))
+            children.append(await stack.enter_async_context(start_child(found, file)))
         try:
             yield Running(servers, children)
         finally:
@@ -224,7 +224,9 @@ def _command(
         "--tensor-parallel-size": model.gpus,
         "--max-model-len": serve.max_model_len,
         # Otherwise Qwen2's own sampling defaults apply, from 0.8 on.
-        **({} if release(vllm_version(settings) or "0.8") < (0, 8) else {"--generation-config": "vllm"}),
+        **(
+            {} if parse_release(vllm_version(settings) or "0.8") < (0, 8) else {"--generation-config": "vllm"}
+        ),
         # Servers before 0.26 need many logprobs to be quick.
         "--max-logprobs": 128,
         **({} if model.dtype == "auto" else {"--dtype": model.dtype}),

@@ -5,7 +5,7 @@ from dataclasses import astuple, dataclass
 from operator import add
 from typing import TypeVar
 
-from explore.prompts.render import rough_token_count
+from explore.prompts.render import estimate_token_count
 
 T = TypeVar("T")
 
@@ -30,7 +30,7 @@ class Cost:
     @staticmethod
     def of(context: str, tasks: Sequence[str], written: int = 0) -> "Cost":
         """Prompts that share a context. Each one's reply has `written` tokens."""
-        shared, own = rough_token_count(context) + _TOKENS_AROUND, rough_token_count(*tasks)
+        shared, own = estimate_token_count(context) + _TOKENS_AROUND, estimate_token_count(*tasks)
         return Cost(len(tasks), len(tasks) * shared + own, bool(tasks) * shared + own, len(tasks) * written)
 
     @property

@@ -20,9 +20,9 @@ from explore.core.errors import (
 )
 from explore.core.progress import Progress, together
 from explore.models.backends import open_model
-from explore.models.identity import Identity, as_begun
+from explore.models.identity import Identity, with_recorded_style
 from explore.models.protocol import Backend, Model
-from explore.models.wrappers import Allowance, Cached, Counted, Replies
+from explore.models.wrappers import Allowance, CachedModel, CountedModel, Replies
 from explore.runs.reply_cache import UncheckedReplies
 from explore.runs.run import Run
 from explore.settings.schema import Settings
@@ -47,7 +47,9 @@ class Worker:
         """One of its models, which is asked only what `replies` lack. `count` is told of just those."""
         model = self.models[at]
         is_by_chat = model.identity.route.api == "chat"
-        return Cached(Counted(model, count) if count else model, replies, self.allowance, singly=is_by_chat)
+        return CachedModel(
+            CountedModel(model, count) if count else model, replies, self.allowance, singly=is_by_chat
+        )
 
     @contextmanager
     def asking(self, run: Run, stage: str, story: str) -> Iterator[Model]:
@@ -58,7 +60,7 @@ class Worker:
 
 def resuming(settings: Settings, role: Role, begun: Identity | None) -> Settings:
     """For opening that model as a stage did when it began. The stage goes on recording `settings`."""
-    return settings.replace(**{role: as_begun(getattr(settings, role), begun)})
+    return settings.replace(**{role: with_recorded_style(getattr(settings, role), begun)})
 
 
 @asynccontextmanager
@@ -71,7 +73,7 @@ async def open_worker(role: Role, settings: Settings, progress: Progress) -> Asy
 async def open_searched(run: Run, settings: Settings) -> AsyncIterator[Backend]:
     """The target, for a later stage. Its scores must compare with the search's."""
     searched = Run.open(run.path).search_stage().model
-    async with open_model(as_begun(settings.target, searched)) as target:
+    async with open_model(with_recorded_style(settings.target, searched)) as target:
         if changes := searched.style_changes(target.identity):
             raise ModelError(f"The target's {'; '.join(changes)}. Leave that as it was in the search.")
         if not searched.matches(target.identity):

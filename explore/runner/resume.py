@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import Any
 
 from explore.core.errors import ExploreError
-from explore.models.backends import model_name
+from explore.models.backends import find_model_name
 from explore.models.identity import Identity
 from explore.runs.manifest import METHOD_KEY, StageRecord, describe_changes, write_manifest
 from explore.runs.run import FOLLOWING_STAGES, Run
 from explore.settings.schema import ROUTE, STYLE, ModelSettings, non_default
-from explore.system.files import naming, unused, write_record
+from explore.system.files import find_unused_path, name_in_errors, write_record
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +33,7 @@ def default_path(kind: str, model: ModelSettings, fixed: Mapping[str, Any], *key
 async def find_namesake(settings: ModelSettings, earlier: Iterable[Identity | None]) -> Identity | None:
     """Finds the first of the `earlier` models that this one could be, without opening it."""
     models = [model for model in earlier if model]
-    name = await model_name(settings) if models else None
+    name = await find_model_name(settings) if models else None
     return next((model for model in models if model.name == name), None)
 
 
@@ -46,7 +46,8 @@ def check_settings(run: Run, stage: str, fixed: Mapping[str, Any]) -> StageRecor
         raise ExploreError(
             f"Cannot resume {run.path}: another version of explore began its {stage} stage, by another "
             "method. What it finished still works with report, export, judge and train. To go on, "
-            f"{_remedy(stage)}. To finish it as it began, install the version that its run.json names."
+            f"{_remedy(stage)}; in a game, move this round's folder away. To finish it as it began, install "
+            "the version that its run.json names."
         )
     if changes := list(describe_changes(before.fixed, fixed)):
         raise resume_error(run, stage, "; ".join(changes))
@@ -87,9 +88,9 @@ def set_aside(run: Run, stage: str, keep_replies: bool = False) -> None:
     if folder.exists():
         if stage in manifest.stages:
             write_record(folder / "stage.json", manifest.stages[stage])
-        old = folder.rename(unused(run.path / f"{stage}.old"))
+        old = folder.rename(find_unused_path(run.path / f"{stage}.old"))
         if keep_replies and (old / "replies").is_dir():
-            with naming(folder / "replies"):
+            with name_in_errors(folder / "replies"):
                 shutil.copytree(old / "replies", folder / "replies")
         log.info("Moved the earlier %s stage to %s. To resume, rerun without --afresh.", stage, old)
     stages = {name: record for name, record in manifest.stages.items() if name != stage}

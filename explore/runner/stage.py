@@ -116,7 +116,7 @@ def record_start(run: Run, spec: StageSpec, model: Identity, settings: Settings)
 def restarts(run: Run, spec: StageSpec, model: Identity) -> bool:
     """Whether beginning the stage moves its earlier files aside."""
     before = run.stage(spec.name)
-    differs = before is not None and (before.fixed != spec.fixed or not before.model.is_surely(model))
+    differs = before is not None and (before.fixed != spec.fixed or not before.model.is_same_model(model))
     return spec.afresh or (differs and not spec.has_results())
 
 
@@ -124,7 +124,7 @@ def _replies_hold(run: Run, spec: StageSpec, model: Identity) -> bool:
     before, names = run.stage(spec.name), spec.replies_depend_on
     if before is None or not names:
         return False
-    return before.model.is_surely(model) and all(before.fixed[name] == spec.fixed[name] for name in names)
+    return before.model.is_same_model(model) and all(before.fixed[name] == spec.fixed[name] for name in names)
 
 
 def check_executor(settings: Settings) -> None:
@@ -150,7 +150,7 @@ def _choose_place(place: Run | Path, spec: StageSpec, model: Identity) -> tuple[
         return place, spec.name
     for run, name in _numbered_places(place, spec.name):
         before = run.stage(name)
-        if before is None or (before.model.is_surely(model) and before.fixed == spec.fixed):
+        if before is None or (before.model.is_same_model(model) and before.fixed == spec.fixed):
             break
         with suppress(ExploreError), run.locked():  # Its server may have changed before its last start ended.
             run.unchecked(name).set_aside()

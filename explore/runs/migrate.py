@@ -27,8 +27,7 @@ from explore.runs.manifest import (
 from explore.runs.records import StoryResult
 from explore.runs.store import StoryStore
 from explore.runs.verdicts import Judgement
-from explore.system.file_names import file_name, is_hashed
-from explore.system.files import read_record
+from explore.system.files import file_name, is_hashed, read_record
 
 # Format 1 set the training mix by counts of rows. These were their defaults.
 _COUNTS = {"hard": 1, "published": "all", "rationale": 1, "earlier": 1, "worlds": 1}

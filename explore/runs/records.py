@@ -17,8 +17,8 @@ from explore.core.errors import DataError
 from explore.core.stats import ClusteredMean, Estimate
 from explore.models.protocol import Basis, Score, Scorer
 from explore.prompts.render import Prompt
+from explore.questions.composing import Reference
 from explore.questions.question import Distractor, Kind, spread_places
-from explore.questions.references import Reference
 from explore.stories.story import State, Story
 
 Purpose = Literal["ordinary", "unsearched", "probe", "score", "confirm"]

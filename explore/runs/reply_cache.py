@@ -22,7 +22,7 @@ import msgspec
 
 from explore.models.protocol import Basis, Completion, Score
 from explore.models.wrappers import Reply
-from explore.system.files import naming, unused
+from explore.system.files import find_unused_path, name_in_errors
 
 log = logging.getLogger(__name__)
 
@@ -78,7 +78,7 @@ class ReplyLog:
 
 def _append(file: BinaryIO, data: bytes) -> None:
     """The file has no buffer, which would fail a second time as it is closed. So a write may be partial."""
-    with naming(Path(file.name)):
+    with name_in_errors(Path(file.name)):
         while data:
             data = data[file.write(data) :]
 
@@ -156,7 +156,7 @@ class UncheckedReplies:
 
     @contextmanager
     def checking(self) -> Iterator[None]:
-        with naming(draft := self._marker.with_name(".checking")):
+        with name_in_errors(draft := self._marker.with_name(".checking")):
             draft.write_bytes(_SERVED)
         yield
         draft.replace(self._marker)
@@ -177,7 +177,7 @@ class UncheckedReplies:
         """Moves those replies away, with their stories' results, so that a rerun asks them afresh."""
         if not self._marker.exists():
             return
-        since, aside = self._marker.stat().st_mtime_ns, unused(self.run / "doubted")
+        since, aside = self._marker.stat().st_mtime_ns, find_unused_path(self.run / "doubted")
         late = [file for file in self._logs() if file.stat().st_mtime_ns >= since and file.stat().st_size]
         # Results go first. If this is cut short, the replies that are left still mark their stories.
         for name in (names := {file.stem for file in late}):

@@ -11,7 +11,7 @@ from explore.questions.question import LETTERS
 from explore.runs.records import Item
 from explore.runs.verdicts import Judgement, Verdict
 from explore.stories.corpus import natural_order
-from explore.system.files import read_record, unused, write_record
+from explore.system.files import find_unused_path, read_record, write_record
 
 REVIEW = "review"
 _UNDONE = "undone"
@@ -116,7 +116,7 @@ class Reviews:
         if not (files := self._files()):
             return None
         undone = _read(files[-1])
-        files[-1].rename(unused(self._folder / _UNDONE))
+        files[-1].rename(find_unused_path(self._folder / _UNDONE))
         vars(self).pop("_by_story", None)
         return undone
 

@@ -7,8 +7,7 @@ from typing import TypeVar
 from urllib.parse import unquote
 
 from explore.stories.corpus import natural_order
-from explore.system.file_names import file_name, is_hashed
-from explore.system.files import read_record, write_record
+from explore.system.files import file_name, is_hashed, read_record, write_record
 
 T = TypeVar("T")
 

@@ -7,7 +7,7 @@ from typing import Protocol
 
 from msgspec import UNSET
 
-from explore.questions.references import Reference
+from explore.questions.composing import Reference
 from explore.runs.records import Item
 from explore.runs.run import Run
 from explore.stories import corpus

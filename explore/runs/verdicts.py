@@ -5,7 +5,7 @@ from functools import cached_property
 from operator import add
 from typing import Literal
 
-from explore.core.stats import ClusteredMean, Estimate, newcombe
+from explore.core.stats import ClusteredMean, Estimate, newcombe_interval
 from explore.questions.question import Parts
 from explore.runs.records import Item, StoryResult
 
@@ -227,7 +227,7 @@ class Gate:
             return None
         mean, interval = _halfway(caught.mean, passed.mean), None
         if caught.interval and passed.interval:
-            interval = newcombe(_halfway, caught, passed)
+            interval = newcombe_interval(_halfway, caught, passed)
         return Estimate(mean, interval, len(self.plants), len({plant.story for plant in self.plants}))
 
 

@@ -12,14 +12,20 @@ from functools import partial
 from explore.core.errors import DataError
 from explore.stories.columns import Columns, KeyRole, column_flags, find_cell, quote_names, short_name
 from explore.stories.json_fields import Field, plain_key
-from explore.stories.lettering import LABELLED, without_labels
-from explore.stories.tables import UnclearCell, trimmed
+from explore.stories.tables import UnclearCell, trim_cells
 
 _LETTERS = string.ascii_lowercase
 # As in "b", "(B)", "Option B", "['B']" and "2.0".
 _MARK = re.compile(
     r"""(?i)(?:(?:option|choice|answer)[ _:]*)?[(\[]?['"]?([a-z]|\d\d?)(?:\.0)?['"]?[.):\]]*"""
 )
+# As in "a. x", "(a) x", "A: x", "**A.** x", "Option A - x" and "1) x".
+_LABELLED = re.compile(
+    r"(?i)\**(?:(?:option|choice) )?[(\[\uff08]?([a-z]|\d\d?(?=\W+ ))"
+    r"(?:[.):\]\u3001\uff09\uff0e\uff1a]+|\** [-\u2013] |\*\*)\**\s*(.*)"
+)
+# What only looks like a label, as in "1 - 2 hours", "2: 30", "A - C" and "A.J. Hall".
+_OWN_START = re.compile(r"(?i)\d+ ?[-\u2013:] ?\W?\d|[a-z] [-\u2013] [a-h]$|[a-z]\.[a-z]\.")
 _QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\"""")
 _SPREADSHEET_ERROR = re.compile(r"#(?:NAME\?|REF!|VALUE!|DIV/0!|NUM!|NULL!)")
 _PADDING = re.compile(r"(?i)[-\u2013\u2014.]+|#?n/a|na|nan|null")
@@ -81,22 +87,39 @@ def read_options(row: Field, names: Sequence[str], story: str) -> RowOptions:
     if len(cells) == 1 and cells[0]:
         listed, labels, marked = _split_options(cells[0])
         cells = [find_cell(Field({cell.path: cell.value}, cell.file), cell.path) for cell in listed]
-    texts = trimmed(list(map(cell_line, cells)))
+    texts = trim_cells(list(map(cell_line, cells)))
     where = row.child("options", texts)
     if not 2 <= len(texts) <= len(_LETTERS):
         raise where.error(f"should be 2 to {len(_LETTERS)}, but are {len(texts)}")
     if "" in texts:
         raise where.error(f"have no {_LETTERS[texts.index('')]}, but have later ones. Close the gap")
     # Among signs, `-` is an option like the others.
-    count = max(2, len(trimmed(["" if _PADDING.fullmatch(text) else text for text in texts])))
+    count = max(2, len(trim_cells(["" if _PADDING.fullmatch(text) else text for text in texts])))
     count = count if any(map(str.isalnum, texts[0])) else len(texts)
     # "A. Smith" is a name if the story has it, or if only the letter tells it from another.
     is_named = any(re.match(r"[A-Z]\. ?[A-Za-z]", text) and text in story for text in texts)
-    bare = None if is_named else without_labels(texts[:count], where)
+    bare = None if is_named else strip_labels(texts[:count], where)
     if bare and len(set(bare)) > 1:
-        labels = [match[1].lower() for text in texts[:count] if (match := LABELLED.fullmatch(text))]
+        labels = [match[1].lower() for text in texts[:count] if (match := _LABELLED.fullmatch(text))]
         texts[:count] = bare
     return RowOptions(tuple(texts), tuple(labels[: len(texts)]), marked, len(texts) - count)
+
+
+def strip_labels(options: Sequence[str], field: Field) -> tuple[str, ...] | None:
+    """Returns None unless all options are labelled a, b, c or 1, 2, 3. `field` is where they stand."""
+    matches = [None if _OWN_START.match(option) else _LABELLED.fullmatch(option) for option in options]
+    labels = [match[1].lower() if match and match[2] else "" for match in matches]
+    in_place = sum(
+        label == str(at + 1) or [label] == list(string.ascii_lowercase[at : at + 1])
+        for at, label in enumerate(labels)
+    )
+    if in_place == len(options):
+        return tuple(match[2] for match in matches if match)
+    # With labels out of order, or one left out, a key's letter could mean a label or a place.
+    are_letters = set(labels) <= set(string.ascii_lowercase[: len(options) + 1])
+    if are_letters or (in_place > 1 and not all(map(str.isalpha, labels))):
+        raise field.error("should all be lettered a, b, c and so on, in that order, or none should")
+    return None
 
 
 def _split_options(cell: Field) -> tuple[list[Field], list[str], int | None]:
@@ -142,7 +165,7 @@ def _parse_options(cell: Field) -> Field:
     """Parses labelled lines, texts between bars, or a list or a map as JSON, Python or numpy writes it."""
     text = cell_text(cell)
     lines = [line.strip() for line in text.splitlines() if line.strip()]
-    if lines[1:] and all(map(LABELLED.fullmatch, lines)):
+    if lines[1:] and all(map(_LABELLED.fullmatch, lines)):
         return Field(lines, cell.file, cell.path)
     if "|" in text and not re.search(r"[(\[{][^)]*\||^[\[{]", text):
         return Field(text.split("|"), cell.file, cell.path)
@@ -295,7 +318,7 @@ def _read_key_text(cell: Field | None) -> str:
 
 def _match_mark(key: str, options: RowOptions, place: Callable[[str], int]) -> int | None:
     """Reads a letter or a number, which may be followed by its option's text. `place` reads a number."""
-    if not (match := _MARK.fullmatch(key) or LABELLED.fullmatch(key)):
+    if not (match := _MARK.fullmatch(key) or _LABELLED.fullmatch(key)):
         return None
     mark = match[1].lower()
     at = place(mark) if mark.isdecimal() else _LETTERS.find(mark)

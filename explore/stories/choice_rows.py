@@ -21,9 +21,8 @@ from explore.stories.columns import (
     short_name,
 )
 from explore.stories.json_fields import Field
-from explore.stories.lettering import names_others
-from explore.stories.story import ChoiceQuestion
-from explore.stories.tables import DELIMITED, read_rows, trimmed
+from explore.stories.story import ChoiceQuestion, names_others
+from explore.stories.tables import DELIMITED, read_rows, trim_cells
 
 log = logging.getLogger(__name__)
 
@@ -59,7 +58,7 @@ class ChoiceRow:
         return {short_name(name): value for name, value in self.row.value.items()}
 
 
-def question_rows(path: Path, given: ColumnNames, needs_story: bool = True) -> list[Field]:
+def read_question_rows(path: Path, given: ColumnNames, needs_story: bool = True) -> list[Field]:
     """Returns one object for each question. Only a table that needs no story can do without a header."""
     rows = list(read_rows(path, partial(is_header, given=given), given.get("sheet")))
     if not rows:
@@ -233,7 +232,7 @@ def _read_groups(rows: Sequence[Field], column: str | None) -> list[tuple[str, .
 
 def _name_by_place(rows: Sequence[Field]) -> list[Field]:
     """Reads MMLU's layout: the question, its options, the answer."""
-    cells = [trimmed([cell if isinstance(cell, str) else str(cell) for cell in row.value]) for row in rows]
+    cells = [trim_cells([cell if isinstance(cell, str) else str(cell) for cell in row.value]) for row in rows]
     for row, texts in zip(rows, cells, strict=True):
         if len(texts) < 4:
             raise row.error("should be a question, its options and the answer's letter, with commas between")

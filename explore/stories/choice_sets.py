@@ -11,11 +11,11 @@ import msgspec
 
 from explore.core.errors import DataError, ExploreError
 from explore.stories import tables
-from explore.stories.choice_rows import ChoiceRow, question_rows, read_choice_rows
+from explore.stories.choice_rows import ChoiceRow, read_choice_rows, read_question_rows
 from explore.stories.columns import ColumnNames, is_header, names_question, short_name
 from explore.stories.dyntom import LoadedTrial
 from explore.stories.story import Story
-from explore.system.files import read_utf8
+from explore.system.reading import read_utf8
 
 # The other files of ToMBench each test one ability, and belong to none of its tasks.
 _TOMBENCH_TASKS = ("Task", "Test")
@@ -102,7 +102,9 @@ def is_table(path: Path, given: ColumnNames) -> bool:
         has_header = partial(is_header, given=given)
         rows = [row.value for row in tables.read_cells(path, has_header)]
         return (
-            not rows or len(rows[0]) < _FEWEST_BIGTOM_CELLS or tables.header_at(rows, has_header) is not None
+            not rows
+            or len(rows[0]) < _FEWEST_BIGTOM_CELLS
+            or tables.find_header(rows, has_header) is not None
         )
     return suffix in tables.SUFFIXES or (suffix == ".json" and _is_json_table(read_utf8(path), given))
 
@@ -151,7 +153,7 @@ def find_tables(folder: Path) -> list[Path]:
 
 
 def read_table_trials(files: Sequence[Path], given: ColumnNames) -> list[LoadedTrial]:
-    first = question_rows(files[0], given)
+    first = read_question_rows(files[0], given)
     names = set(map(short_name, first[0].value))
     name, kind = next(pair for pair in CHOICE_SETS.items() if pair[1].columns <= names)
     is_export = name == "export"
@@ -164,7 +166,7 @@ def read_table_trials(files: Sequence[Path], given: ColumnNames) -> list[LoadedT
     columns = {**kind.names, **given}
     rows = read_choice_rows(first, columns)
     for file in files[1:]:
-        rows += read_choice_rows(question_rows(file, given), columns, is_quiet=True)
+        rows += read_choice_rows(read_question_rows(file, given), columns, is_quiet=True)
     if files[1:] and not is_export:
         rows = [replace(row, asked=replace(row.asked, id=str(at))) for at, row in enumerate(rows, 1)]
     return _group_by_story(rows, name)

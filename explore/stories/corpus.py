@@ -20,8 +20,8 @@ from explore.stories.columns import ColumnNames
 from explore.stories.dyntom import LoadedTrial, read_story
 from explore.stories.json_fields import Field, plain_key
 from explore.stories.story import GivenQuestion, GivenSet, Story, StoryQuestion
-from explore.system.file_names import folder_names
-from explore.system.files import MEGABYTE, check_size, read_utf8, too_deep
+from explore.system.files import folder_names
+from explore.system.reading import MEGABYTE, check_size, read_utf8, too_deep_error
 
 log = logging.getLogger(__name__)
 
@@ -116,7 +116,7 @@ def load_story(trial: Trial, *, needs_sketch: bool = False) -> Story:
     return story
 
 
-def story_to_search(trial: Trial) -> Story:
+def load_story_to_search(trial: Trial) -> Story:
     """Loads a story with what its questions come from: a table's rows, or else the sketch."""
     if not (isinstance(trial, LoadedTrial) and trial.source):
         return load_story(trial, needs_sketch=True)
@@ -126,7 +126,7 @@ def story_to_search(trial: Trial) -> Story:
     return replace(story, given=GivenSet(trial.source, tuple(map(GivenQuestion.of, questions))))
 
 
-def sketched_stories(trials: Iterable[Trial], skipped: list[DataError]) -> Iterator[Story]:
+def load_sketched_stories(trials: Iterable[Trial], skipped: list[DataError]) -> Iterator[Story]:
     """Yields the stories that questions can be made from. The others are logged and added to `skipped`."""
     for trial in trials:
         try:
@@ -135,7 +135,7 @@ def sketched_stories(trials: Iterable[Trial], skipped: list[DataError]) -> Itera
             skip(error, skipped)
 
 
-def nothing_usable(path: Path, skipped: list[DataError]) -> ExploreError:
+def nothing_usable_error(path: Path, skipped: list[DataError]) -> ExploreError:
     return ExploreError(f"No story in {path} can be used. The first of {len(skipped)}: {skipped[0]}")
 
 
@@ -161,12 +161,12 @@ def read_benchmark(path: Path) -> list[StoryQuestion] | None:
     return list(reader.read(path)) if reader else None
 
 
-def trial_folders(story_ids: Iterable[str], *taken: str) -> dict[str, str]:
+def name_trial_folders(story_ids: Iterable[str], *taken: str) -> dict[str, str]:
     """Names a folder for each id, which reads back as one trial. `taken` are the other files' names."""
     return folder_names(list(story_ids), (*_RESERVED, *taken))
 
 
-def folders_beside(stories: Path) -> list[Path]:
+def find_held_out_folders(stories: Path) -> list[Path]:
     """Finds the valid and test folders of the workspace that `stories` is, or lies in."""
     path = stories.resolve()
     roots = [path, *(part.parent for part in [path, *path.parents][:_LEVELS] if part.name in SPLITS)]
@@ -295,6 +295,6 @@ def _read_entries(path: Path) -> dict[_DistinctKey, msgspec.Raw]:
             read_utf8(path), type=dict[_DistinctKey, msgspec.Raw], dec_hook=lambda _, name: _DistinctKey(name)
         )
     except RecursionError as error:
-        raise too_deep(str(path)) from error
+        raise too_deep_error(str(path)) from error
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise DataError(str(path), "", f"is not a JSON object of trials ({error})") from error

@@ -89,7 +89,7 @@ def read_sketch(field: Field, count: int) -> Sketch:
     return Sketch(tracks, influences)
 
 
-def sketch_json(sketch: Sketch) -> dict[str, object]:
+def encode_sketch(sketch: Sketch) -> dict[str, object]:
     """The result reads back as this sketch, if each short state and each reason `reads_back`."""
     scenarios = {}
     for at in range(len(sketch.tracks[STATES[0]].long)):

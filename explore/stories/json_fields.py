@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 
 from explore.core.errors import DataError, skip
-from explore.system.files import decode, is_too_deep, read_utf8, too_deep
+from explore.system.reading import decode, is_too_deep, read_utf8, too_deep_error
 
 _SEPARATORS = re.compile(r"[\s_]+|-(?!>)")
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
@@ -38,11 +38,11 @@ class Field(msgspec.Struct, frozen=True):
         except UnicodeEncodeError as error:
             raise DataError(file, path, "holds half of a \\u surrogate pair; remove it") from error
         except RecursionError as error:
-            raise too_deep(file, path) from error
+            raise too_deep_error(file, path) from error
         except ValueError as error:
             raise DataError(file, path, f"is not valid JSON ({error})") from error
         if is_too_deep(value, _next_level):
-            raise too_deep(file, path)
+            raise too_deep_error(file, path)
         return Field(value, file, path)
 
     def error(self, cause: str) -> DataError:

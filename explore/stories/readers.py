@@ -13,7 +13,7 @@ from explore.stories.dyntom import LoadedTrial
 from explore.stories.json_fields import Field, plain_text, read_json
 from explore.stories.story import ChoiceQuestion, Scenario, Story, StoryQuestion, Turn
 from explore.stories.tables import read_cells
-from explore.system.files import read_text
+from explore.system.reading import read_text
 
 _NUMBERED = re.compile(r"(\d+)\s+(.*)")
 _SENTENCE_END = re.compile(r"(?<=\.)\s+")

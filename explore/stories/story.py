@@ -3,6 +3,7 @@
 import hashlib
 import random
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, get_args
 
@@ -13,6 +14,26 @@ STATES: tuple[State, ...] = get_args(State)
 
 # How one state leads to the next, as DynToM names the cause, with the state it leads to.
 LINKS: dict[str, State] = {"belief": "emotion", "belief&emotion": "intention", "intention": "action"}
+# The standalone script takes NAMES_OTHERS and GIVES_LETTERS as text, so they must compile on Python 3.9.
+_LETTER = r"(?:options? |choices? |answers? )?\(?[a-z]\)?"
+# As in "Both a and b", "A, B or C", "Same as (b)", "None of the above", "Both 1 and 2" and "b".
+NAMES_OTHERS = re.compile(
+    r"(?i)\b(?:all|none|both|neither|either|any) of (?:the )?(?:options? |answers? )?"
+    r"(?:above|below|preceding|previous|foregoing)\b"
+    r"|^[(\[]?[a-h][)\].]?$|^(?:both|either|neither) \(?\d\)? (?:and|n?or) \(?\d\)?\.?$|\bas above\b"
+    r"|\b(?:first|second|third|last|previous|next)(?: two| three)? (?:options?|choices)\W*$"
+    r"|\ball the above\b|\b(?:options?|choices?) \(?[a-z]\)?(?:$|[.,]| (?:and|or|is)\b)|\bas \([a-z]\)"
+    rf"|^(?:both |either |neither |only |all of )?{_LETTER}(?:,? ?(?:,|&|\+|and |n?or ) ?{_LETTER})+"
+    r"(?: only| are(?: both| all)? (?:true|correct|right))?\.?$"
+)
+# A question such as "Where? (a) the hook (b) the mat", or "Why is option b wrong?".
+GIVES_LETTERS = re.compile(
+    r"(?is)(?<![^\s(\[])a[)\]].*[\s(\[]b[)\]]|[?:]\s+a[.:]\s.*\sb[.:]\s|\boption \(?(?:[b-h]\b|a(?! \w))"
+)
+_COUNTS_OTHERS = re.compile(
+    r"(?i)(?:both|neither|either|other|something else|(?:all|none|both|neither|either|any) of "
+    r"(?:these|those|them|the (?:others?|options|answers|choices))\b.*)\.?"
+)
 
 
 class Turn(msgspec.Struct, frozen=True):
@@ -152,3 +173,13 @@ class Story:
 
 
 StoryQuestion = tuple[Story, ChoiceQuestion]
+
+
+def names_others(options: Sequence[str], question: str = "") -> bool:
+    """Tells whether an option would mean something else in another order."""
+    return any(map(NAMES_OTHERS.search, options)) or bool(GIVES_LETTERS.search(question))
+
+
+def depends_on_others(options: Sequence[str], question: str = "") -> bool:
+    """Tells whether an option would mean something else beside other options."""
+    return names_others(options, question) or any(map(_COUNTS_OTHERS.fullmatch, options))

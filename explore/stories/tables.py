@@ -15,8 +15,8 @@ from typing import TYPE_CHECKING, Any
 
 from explore.core.errors import DataError
 from explore.stories.json_fields import Field, read_json, read_lines
-from explore.system.files import read_text, read_utf8
 from explore.system.processes import install_command
+from explore.system.reading import read_text, read_utf8
 
 if TYPE_CHECKING:
     from _csv import Reader
@@ -54,7 +54,7 @@ def read_rows(path: Path, is_header: IsHeader, sheet: str | None = None) -> Iter
     if suffix in (".json", ".jsonl", ".ndjson"):
         return iter(_read_json_rows(path))
     rows = _choose_sheet(path, is_header, sheet) if suffix in WORKBOOKS else read_cells(path, is_header)
-    at = header_at((row.value for row in rows), is_header)
+    at = find_header((row.value for row in rows), is_header)
     return iter(rows) if at is None else _read_under_header(rows, at)
 
 
@@ -64,7 +64,7 @@ def read_cells(path: Path, is_header: IsHeader = lambda _: False) -> list[Field]
     text, file = read_text(path), str(path)
     separator = max(_SEPARATORS, key=lambda mark: _rate_separator(text, mark, is_header))
     plain = _parse_csv(text, file, separator, is_quoted=False) if '"' in text else []
-    start = header_at((row.value for row in plain), is_header) or 0
+    start = find_header((row.value for row in plain), is_header) or 0
     is_plain_even = len({len(row.value) for row in plain[start:]}) == 1
     # Many programs write TSV with no quoting, so a quotation mark may be the story's own.
     try:
@@ -104,12 +104,12 @@ def refuse_other_spreadsheet(path: Path) -> None:
         raise DataError(str(path), "", cause)
 
 
-def trimmed(cells: Sequence[str]) -> list[str]:
+def trim_cells(cells: Sequence[str]) -> list[str]:
     """Drops the empty cells at the end."""
     return list(cells[: max((at for at, cell in enumerate(cells, 1) if cell.strip()), default=0)])
 
 
-def header_at(rows: Iterable[Sequence[str]], is_header: IsHeader) -> int | None:
+def find_header(rows: Iterable[Sequence[str]], is_header: IsHeader) -> int | None:
     return next((at for at, cells in enumerate(islice(rows, _SAMPLE)) if is_header(cells)), None)
 
 
@@ -200,9 +200,9 @@ def _make_csv_reader(text: str, separator: str, is_quoted: bool, strict: bool) -
 def _rate_separator(text: str, separator: str, is_header: IsHeader) -> tuple[int, ...]:
     """The separator is the one that gives a header, or else the one that splits the most rows alike."""
     rows = list(
-        islice(filter(trimmed, _make_csv_reader(text, separator, is_quoted=True, strict=False)), _SAMPLE)
+        islice(filter(trim_cells, _make_csv_reader(text, separator, is_quoted=True, strict=False)), _SAMPLE)
     )
-    if (at := header_at(rows, is_header)) is not None:
+    if (at := find_header(rows, is_header)) is not None:
         return 1, len(rows[at])
     widths = Counter(len(cells) for cells in rows if len(cells) > 2)
     return max(((0, count, width) for width, count in widths.items()), default=(0, 0, separator == ","))
@@ -212,7 +212,7 @@ def _parse_csv(text: str, file: str, separator: str, is_quoted: bool) -> list[Fi
     reader, rows, line = _make_csv_reader(text, separator, is_quoted, strict=True), [], 1
     try:
         for cells in reader:
-            if trimmed(cells):
+            if trim_cells(cells):
                 rows.append(Field(cells, file, f"line {line}"))
             line = reader.line_num + 1
     except csv.Error as error:
@@ -226,14 +226,14 @@ def _read_under_header(rows: Sequence[Field], at: int) -> Iterator[Field]:
     header = _name_columns(rows[at])
     if twice := [name for name in header if header.count(name) > 1]:
         raise rows[at].error(f"has two columns named {twice[0]}; rename one")
-    width = len(trimmed(rows[at].value))
+    width = len(trim_cells(rows[at].value))
     for row in rows[:at]:
         if len(row.value) >= width and sum(map(bool, row.value)) >= min(width, _CELLS_IN_A_RECORD):
             raise row.error(f"is a full row above the header, which is {rows[at].path}. Move or delete it")
     for row in rows[at + 1 :]:
         if sorted(_name_columns(row)[:width]) == sorted(header[:width]):
             header = _name_columns(row)
-        elif len(row.value) < width or len(trimmed(row.value)) > len(header):
+        elif len(row.value) < width or len(trim_cells(row.value)) > len(header):
             raise row.error(
                 f"has {len(row.value)} cells, but the header has {len(header)}. Give it one for each column, "
                 "with quotation marks around any that holds the separator, or delete it"
@@ -253,7 +253,7 @@ def _choose_sheet(path: Path, is_header: IsHeader, name: str | None) -> list[Fie
     asking = {
         title: rows
         for title, rows in sheets.items()
-        if header_at((row.value for row in rows), is_header) is not None or _asks_questions(rows)
+        if find_header((row.value for row in rows), is_header) is not None or _asks_questions(rows)
     }
     if len(fitting := asking or sheets) > 1:
         cure = f"Choose one, as in --columns 'sheet={next(iter(fitting))}', or save it alone"

@@ -1,22 +1,32 @@
-"""Reads text however it was saved, and writes files whole, though never in a task's read-only parts."""
+"""Names and writes files, so that each is whole or absent and none of the user's is lost.
 
-import codecs
+An output, which is a file that the user names, is replaced only if we wrote it, byte for byte. To know our
+own, we keep a hash of each one's name and content in the user's state folder, since a note beside the file
+would litter its folder. Without that record, a file is taken for the user's, and is moved aside.
+"""
+
 import errno
+import hashlib
 import json
 import logging
 import os
+import re
 import shutil
+import unicodedata
 import uuid
-from collections.abc import Callable, Iterable, Iterator
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import BinaryIO, TypeVar
 
+import filelock
 import msgspec
 
 from explore.core.errors import DataError, ExploreError
+from explore.system.reading import read_utf8
 
 log = logging.getLogger(__name__)
 
@@ -31,10 +41,12 @@ _READ_ONLY = (
 )
 
 T = TypeVar("T")
-
-MEGABYTE = 2**20
-_LARGEST_FILE = 2048 * MEGABYTE
-_DEEPEST = 50
+# A home that is unknown or cannot be written costs only a needless backup.
+_NO_HOME = (OSError, RuntimeError)
+_LONGEST_BYTES, _KEPT_CHARACTERS = 200, 40
+_PLAIN = re.compile(r"[a-z0-9_-]+")
+_UNSAFE = re.compile(r'^[. ]|[. ]$|[\x00-\x1f\x7f-\x9f/\\:*?"<>|]')
+_WINDOWS_DEVICE = re.compile(r"(con|prn|aux|nul|com\d|lpt\d) *(\.|$)", re.IGNORECASE)
 
 
 def is_task(root: Path) -> bool:
@@ -60,55 +72,6 @@ def refuse_read_only(path: Path, *roots: Path) -> None:
             raise ExploreError(f"{path} is in a read-only part of the task. Choose a place in {outputs}.")
 
 
-def read_utf8(path: Path, most: int = _LARGEST_FILE) -> bytes:
-    """Returns a text file's content as UTF-8 with no byte-order mark.
-
-    UTF-8 is not decoded here, so that a bad byte spoils only its own line or trial.
-    """
-    try:
-        with path.open("rb") as file:
-            check_size(size := os.fstat(file.fileno()).st_size, most, str(path))
-            # A pipe has no size until it has been read.
-            check_size(len(data := file.read() if size else file.read(most + 1)), most, str(path))
-    except OSError as error:
-        raise DataError(str(path), "", f"cannot be read ({error.strerror})") from error
-    encoding = json.detect_encoding(data)
-    if encoding.startswith("utf-8"):
-        return data.removeprefix(codecs.BOM_UTF8)
-    return decode(data, str(path), encoding).encode()
-
-
-def read_text(path: Path, most: int = _LARGEST_FILE) -> str:
-    return decode(read_utf8(path, most), str(path))
-
-
-def check_size(size: int, most: int, file: str, field: str = "") -> None:
-    if size > most:
-        limit = f"{most // MEGABYTE:,} MB, the limit for its kind"
-        raise DataError(file, field, f"is larger than {limit}; check that it is the right file")
-
-
-def too_deep(file: str, field: str = "") -> DataError:
-    cause = f"is nested more than {_DEEPEST} levels deep; check that it is the right file"
-    return DataError(file, field, cause)
-
-
-def is_too_deep(top: T, children: Callable[[list[T]], list[T]]) -> bool:
-    """`children` gives the level below a level."""
-    level, depth = [top], 0
-    while depth <= _DEEPEST and (level := children(level)):
-        depth += 1
-    return depth > _DEEPEST
-
-
-def decode(data: bytes, file: str, encoding: str = "utf-8") -> str:
-    try:
-        return data.decode(encoding)
-    except UnicodeDecodeError as error:
-        cause = f"byte {error.start} is not valid {encoding.upper()}; save the file as UTF-8"
-        raise DataError(file, "", cause) from error
-
-
 def check_writable(path: Path) -> None:
     """Refuses a place that cannot be written, and makes the file's folder if need be."""
     refuse_unwritable(path)
@@ -129,7 +92,7 @@ def refuse_unwritable(path: Path) -> None:
 
 
 @contextmanager
-def naming(path: Path, draft: Path | None = None) -> Iterator[None]:
+def name_in_errors(path: Path, draft: Path | None = None) -> Iterator[None]:
     """Names `path` in an `OSError`. One from `write` has no name, and a draft's means nothing to a user."""
     try:
         yield
@@ -158,7 +121,7 @@ def replacing(path: Path, draft: Path | None = None) -> Iterator[BinaryIO]:
     path = path.resolve()
     draft = draft or path.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
-        with naming(path, draft):
+        with name_in_errors(path, draft):
             with _create_like(path, draft) as file:
                 yield file
                 file.flush()
@@ -171,19 +134,8 @@ def replacing(path: Path, draft: Path | None = None) -> Iterator[BinaryIO]:
 def copy_file(source: Path, copy: Path) -> None:
     """Copies with the source's mode. `shutil.copy` would let others read the copy until it is whole."""
     check_writable(copy)
-    with naming(copy), source.open("rb") as original, _create_like(source, copy) as file:
+    with name_in_errors(copy), source.open("rb") as original, _create_like(source, copy) as file:
         shutil.copyfileobj(original, file)
-
-
-def keep_mode(original: Path, new: Path) -> None:
-    """Copies the mode, the group and the owner as far as we may. Some file systems have none of them."""
-    if original.exists():
-        before = original.stat()
-        with suppress(OSError):
-            os.chown(new, -1, before.st_gid)
-            os.chown(new, before.st_uid, -1)
-        with suppress(OSError):
-            shutil.copymode(original, new)
 
 
 def write_text(path: Path, text: str) -> None:
@@ -217,13 +169,92 @@ def write_lines(path: Path, values: Iterable[object]) -> None:
 def move_aside(path: Path) -> None:
     """Of a link, it moves the file that the link leads to, since that file would be written."""
     path = path.resolve() if path.is_symlink() else path
-    log.warning("Moved the earlier %s to %s.", path, path.rename(unused(path.with_suffix(".old"))))
+    log.warning("Moved the earlier %s to %s.", path, path.rename(find_unused_path(path.with_suffix(".old"))))
 
 
-def unused(prefix: Path) -> Path:
+def find_unused_path(prefix: Path) -> Path:
     """Returns the first of PREFIX1, PREFIX2 and so on that does not exist."""
     names = (prefix.with_name(f"{prefix.name}{number}") for number in count(1))
     return next(name for name in names if not name.exists())
+
+
+@contextmanager
+def output_file(path: Path, keep: bool | None = None) -> Iterator[BinaryIO]:
+    """Works like `replacing`, but moves the earlier file aside unless it is ours.
+
+    `keep` is True where ours holds results that would be lost, and False where nothing can be lost.
+    """
+    check_writable(path)
+    target = path.resolve()
+    with _sole_draft(target) as draft, replacing(target, draft) as file:
+        yield file
+        file.flush()
+        _note_as_ours(draft, target.name)
+        if target.exists() and (not _is_replaceable(target) if keep is None else keep):
+            move_aside(path)
+
+
+def write_output(path: Path, content: bytes, keep: bool | None = None) -> None:
+    with output_file(path, keep) as file:
+        file.write(content)
+
+
+def write_json_output(path: Path, value: object, keep: bool | None = None) -> None:
+    write_output(path, json.dumps(value, indent=2, ensure_ascii=False).encode() + b"\n", keep)
+
+
+def write_lines_output(path: Path, values: Sequence[object]) -> None:
+    """Writes JSON Lines. Our own file is moved aside too if lines would be lost, as after a lower limit."""
+    lines = [msgspec.json.encode(value) for value in values]
+    loses_lines = path.is_file() and not set(path.read_bytes().splitlines()) <= set(lines)
+    with output_file(path, keep=loses_lines or None) as file:
+        file.writelines(line + b"\n" for line in lines)
+
+
+def copy_in_place(source: Path, path: Path, backups: Path) -> None:
+    """Overwrites a file whose folder is read-only. If it is not ours, it is first copied to `backups`."""
+    _note_as_ours(source, path.resolve().name)
+    if not _is_replaceable(path.resolve()):
+        copy_file(path, backup := find_unused_path(backups / f"{path.stem}.old"))
+        log.warning("Moved the earlier %s to %s.", path, backup)
+    with name_in_errors(path), source.open("rb") as new, path.open("wb") as file:
+        shutil.copyfileobj(new, file)
+
+
+@contextmanager
+def new_folder(out: Path) -> Iterator[Path]:
+    """Yields a folder that appears as `out` only when it is complete. It never replaces anything."""
+    refuse_read_only(out)
+    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+        raise ExploreError(f"{out} already exists and is not an empty folder. Choose another --out.")
+    (target := out.resolve()).parent.mkdir(parents=True, exist_ok=True)
+    with _sole_draft(target) as draft, name_in_errors(out, draft):
+        draft.mkdir()
+        _keep_mode(target, draft)
+        yield draft
+        draft.replace(target)
+
+
+def file_name(name: str) -> str:
+    """Returns a name that no other id gets, even where case is ignored. Stored runs depend on it."""
+    return name if _PLAIN.fullmatch(name) and _is_safe_name(name) else _add_hash(name)
+
+
+def is_hashed(name: str) -> bool:
+    """Tells whether a name from `file_name` differs from its id."""
+    return "+" in name
+
+
+def folder_names(names: Collection[str], taken: Collection[str] = ()) -> dict[str, str]:
+    """Names a folder for each id. The name is read back as the id, so it differs only where it must.
+
+    `taken` are the names of other files in the same place.
+    """
+    uses = Counter(_fold_name(name) for name in (*set(names), *taken))
+    return {
+        name: name if _is_safe_name(name) and uses[_fold_name(name)] == 1 else _add_hash(name)
+        for name in names
+    }
 
 
 def _written_and_resolved(path: Path) -> set[Path]:
@@ -233,5 +264,76 @@ def _written_and_resolved(path: Path) -> set[Path]:
 @contextmanager
 def _create_like(original: Path, new: Path) -> Iterator[BinaryIO]:
     with open(new, "wb", opener=partial(os.open, mode=0o600 if original.exists() else 0o666)) as file:
-        keep_mode(original, new)
+        _keep_mode(original, new)
         yield file
+
+
+def _keep_mode(original: Path, new: Path) -> None:
+    """Copies the mode, the group and the owner as far as we may. Some file systems have none of them."""
+    if original.exists():
+        before = original.stat()
+        with suppress(OSError):
+            os.chown(new, -1, before.st_gid)
+            os.chown(new, before.st_uid, -1)
+        with suppress(OSError):
+            shutil.copymode(original, new)
+
+
+@contextmanager
+def _sole_draft(target: Path) -> Iterator[Path]:
+    """A target's draft always has the same name, so a rerun removes the one that a killed command left."""
+    draft = target.with_name(f".{hashlib.sha256(os.fsencode(target.name)).hexdigest()[:16]}.tmp")
+    lock = filelock.FileLock(lock_file := draft.with_suffix(".lock"), timeout=0)
+    try:
+        with name_in_errors(target, lock_file):
+            lock.acquire()
+    except filelock.Timeout:
+        raise ExploreError(f"Another process is writing {target}. Wait, or choose another place.") from None
+    try:
+        _remove_draft(draft)
+        yield draft
+    finally:
+        _remove_draft(draft)
+        lock_file.unlink(missing_ok=True)
+        lock.release()
+
+
+def _remove_draft(draft: Path) -> None:
+    if draft.is_dir():
+        shutil.rmtree(draft)
+    draft.unlink(missing_ok=True)
+
+
+def _is_replaceable(path: Path) -> bool:
+    if not (path.exists() and path.stat().st_size):
+        return True
+    with suppress(*_NO_HOME):
+        return _ownership_record(path, path.name).exists()
+    return False
+
+
+def _note_as_ours(content: Path, name: str) -> None:
+    with suppress(*_NO_HOME):
+        (record := _ownership_record(content, name)).parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+        record.touch()
+
+
+def _ownership_record(content: Path, name: str) -> Path:
+    with content.open("rb") as file:
+        digest = hashlib.file_digest(file, lambda: hashlib.sha256(os.fsencode(name) + b"/"))
+    state = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state")
+    return state / "explore" / "written" / digest.hexdigest()
+
+
+def _is_safe_name(name: str) -> bool:
+    has_safe_length = 0 < len(name.encode()) <= _LONGEST_BYTES
+    return has_safe_length and not (_UNSAFE.search(name) or _WINDOWS_DEVICE.match(name))
+
+
+def _fold_name(name: str) -> str:
+    return unicodedata.normalize("NFD", name).casefold()
+
+
+def _add_hash(name: str) -> str:
+    legible = re.sub(r"[^A-Za-z0-9]+", "_", name).strip("_")[:_KEPT_CHARACTERS]
+    return f"{legible or 'id'}+{hashlib.sha256(name.encode()).hexdigest()[:16]}"

@@ -87,12 +87,12 @@ def find_executable(name: str, environment: str) -> Path | None:
     return Path(path).absolute() if path else None
 
 
-def beside(executable: Path) -> dict[str, str]:
+def path_beside(executable: Path) -> dict[str, str]:
     """Returns a PATH on which a program finds the helpers of its own environment, such as torchrun."""
     return {"PATH": os.pathsep.join((str(executable.parent), os.environ.get("PATH", os.defpath)))}
 
 
-async def wait_for_earlier(log: Path) -> None:
+async def wait_for_earlier_child(log: Path) -> None:
     """Returns once no child of an earlier command, which may have just been killed, has this log open."""
     if log.exists():
         with log.open("ab") as file:
@@ -100,7 +100,7 @@ async def wait_for_earlier(log: Path) -> None:
 
 
 @asynccontextmanager
-async def started(command: Command, log: Path) -> AsyncIterator[Child]:
+async def start_child(command: Command, log: Path) -> AsyncIterator[Child]:
     """The process and its group are gone when the block has ended."""
     refuse_read_only(log)
     log.parent.mkdir(parents=True, exist_ok=True)
@@ -122,11 +122,11 @@ async def started(command: Command, log: Path) -> AsyncIterator[Child]:
         yield Child(supervisor, log, start)
 
 
-def ask(executable: Path, script: str, *arguments: str) -> Any:
+def ask_python(executable: Path, script: str, *arguments: str) -> Any:
     """Returns the JSON that a script prints last under the Python of `executable`, or None if that fails."""
     try:
         # Compiled files could land in a read-only checkout.
-        command = [*python_of(executable), "-B", "-c", script, *arguments]
+        command = [*find_python(executable), "-B", "-c", script, *arguments]
         done = subprocess.run(command, capture_output=True, check=True, timeout=600)
         return json.loads(done.stdout.splitlines()[-1])
     except (OSError, subprocess.SubprocessError, ValueError, IndexError):
@@ -135,10 +135,10 @@ def ask(executable: Path, script: str, *arguments: str) -> Any:
 
 @cache
 def versions_beside(executable: Path) -> dict[str, str]:
-    return ask(executable, _VERSIONS_SCRIPT) or {}
+    return ask_python(executable, _VERSIONS_SCRIPT) or {}
 
 
-def release(version: str) -> tuple[int, ...]:
+def parse_release(version: str) -> tuple[int, ...]:
     """Returns up to three numbers, or none if the text is no version."""
     try:
         return Version(version).release[:3]
@@ -146,7 +146,7 @@ def release(version: str) -> tuple[int, ...]:
         return ()
 
 
-def python_of(executable: Path) -> list[str]:
+def find_python(executable: Path) -> list[str]:
     """Returns the Python that the program's first line names, or else the one beside the program."""
     with executable.open("rb") as file:
         first = os.fsdecode(file.readline(4096))

@@ -14,7 +14,7 @@ from explore.core.errors import ExploreError
 from explore.core.seeds import stream
 from explore.core.stats import ClusteredMean, Estimate
 from explore.infer.best_of_n import RULES, Candidates, TraceAggregator
-from explore.prompts.traces import answer_form
+from explore.prompts.traces import normalize_answer
 
 log = logging.getLogger(__name__)
 
@@ -71,7 +71,10 @@ def make_curve(questions: Sequence[Candidates], sizes: Sequence[int], seed: int,
         aggregator = TraceAggregator(answers := each.final_answers(), each.step_scores)
         unparsable += answers.count(None)
         is_right = np.array(
-            [one is not None and answer_form(one) == answer_form(each.answer or "") for one in answers]
+            [
+                one is not None and normalize_answer(one) == normalize_answer(each.answer or "")
+                for one in answers
+            ]
         )
         for size in sizes:
             subsets = _subsets(each, size, seed)

@@ -7,16 +7,16 @@ from pathlib import Path
 
 from explore.core.errors import DataError, ExploreError
 from explore.core.seeds import shuffled, stream
-from explore.prompts.traces import UNKNOWN, Trace, TraceStep, sentences
+from explore.prompts.traces import UNKNOWN, Trace, TraceStep, split_sentences
 from explore.questions.question import sketch_of
-from explore.questions.question_file import published_questions
+from explore.questions.question_file import make_published_questions
 from explore.questions.similarity import Similarity
 from explore.questions.types import questions_of
 from explore.runs.records import Item
 from explore.runs.run import Run
 from explore.settings.schema import Settings
 from explore.stories import corpus
-from explore.stories.corpus import HeldOut, folders_beside
+from explore.stories.corpus import HeldOut, find_held_out_folders
 from explore.stories.dyntom import LoadedTrial
 from explore.stories.readers import reader_of, sentences_of
 from explore.stories.story import ChoiceQuestion, Story, Track
@@ -61,8 +61,8 @@ def cases_in(source: Path, settings: Settings, skipped: list[DataError]) -> Iter
     if benchmark := [trial for trial in trials if isinstance(trial, LoadedTrial) and not trial.source]:
         yield from _benchmark_cases(benchmark, source)
         return
-    held_out = HeldOut([*folders_beside(source), *map(Path, settings.held_out)])
-    for story in corpus.sketched_stories(trials, skipped):
+    held_out = HeldOut([*find_held_out_folders(source), *map(Path, settings.held_out)])
+    for story in corpus.load_sketched_stories(trials, skipped):
         held_out.refuse([story])
         yield _sketched_case(story, settings.seed)
 
@@ -117,7 +117,7 @@ def _benchmark_cases(trials: Sequence[LoadedTrial], source: Path) -> Iterator[Tr
 
 def _problem(entry: ChoiceQuestion, events: Sequence[tuple[str, str]]) -> TracedQuestion:
     """`events` has each event's text and the answer after it, which all its sentences take."""
-    lines = [(sentence, value) for text, value in events for sentence in sentences(text)]
+    lines = [(sentence, value) for text, value in events for sentence in split_sentences(text)]
     steps = tuple(TraceStep(number, *line) for number, line in enumerate(lines, 1))
     told = " ".join(text for text, _ in events)
     offered = (each for each in entry.options if each in told or each in YES_OR_NO)
@@ -134,7 +134,7 @@ def _sketched_case(story: Story, seed: int) -> TracedStory:
     similarity, states = Similarity(story.main_character), {q.id: q.state for q in questions_of(story)}
     courses = {state: _course(track, similarity) for state, track in sketch_of(story).tracks.items()}
     problems = []
-    for entry in shuffled(published_questions(story, seed), stream(seed, story.id, "traces")):
+    for entry in shuffled(make_published_questions(story, seed), stream(seed, story.id, "traces")):
         steps, rivals = courses[states[entry.id]]
         problems.append(TracedQuestion(entry, Trace(steps, entry.options[entry.answer or 0]), rivals))
     return TracedStory(story, tuple(problems))

@@ -14,10 +14,10 @@ from explore.prompts.traces import (
     UNKNOWN,
     Trace,
     TraceStep,
-    answer_form,
-    option_named,
+    find_named_option,
+    normalize_answer,
     render_steps,
-    verifier_turns,
+    render_verifier_turns,
 )
 from explore.questions.similarity import Similarity
 from explore.stories.story import Story
@@ -101,13 +101,13 @@ def sampled_trace(problem: TracedQuestion, story: Story, trace: Trace) -> Labell
 def _agrees(step: TraceStep, problem: TracedQuestion) -> bool | None:
     """By the tracker. A value may be an option's letter, or stand in a phrase; one that hedges gives None."""
     steps, rivals = problem.trace.steps[: step.number], problem.rivals[step.number - 1]
-    given = answer_form(option_named(step.value, problem.entry.options) or step.value)
-    wanted = answer_form(steps[-1].value)
+    given = normalize_answer(find_named_option(step.value, problem.entry.options) or step.value)
+    wanted = normalize_answer(steps[-1].value)
     if given in NOT_KNOWN:
         # A yes-or-no answer starts as no, and until something bears on it, unknown is as good.
         is_open = {each.value for each in steps} == {NO} and steps != problem.trace.steps
         return wanted == UNKNOWN or is_open
-    forms = {wanted, *(answer_form(each.value) for each in rivals)}
+    forms = {wanted, *(normalize_answer(each.value) for each in rivals)}
     named = {given} & forms or {form for form in forms if f" {form} " in f" {given} "}
     if len(named) > 1 or (given not in forms and _is_denial(given)):
         return None
@@ -119,7 +119,9 @@ def _agrees_in_words(step: TraceStep, problem: TracedQuestion, similarity: Simil
 
     def says(other: TraceStep) -> bool:
         is_close = similarity.overlap(step.value, other.value) >= _LEAST_OVERLAP
-        return is_close and _is_denial(answer_form(step.value)) == _is_denial(answer_form(other.value))
+        return is_close and _is_denial(normalize_answer(step.value)) == _is_denial(
+            normalize_answer(other.value)
+        )
 
     if says(problem.trace.steps[step.number - 1]):
         return True
@@ -151,4 +153,6 @@ def _is_tempting(rival: TraceStep, before: TraceStep) -> bool:
 def _marked(
     problem: TracedQuestion, source: Source, lines: tuple[str, ...], ends_right: bool
 ) -> LabelledTrace:
-    return LabelledTrace(problem.entry.id, source, verifier_turns(problem.entry.question, lines), ends_right)
+    return LabelledTrace(
+        problem.entry.id, source, render_verifier_turns(problem.entry.question, lines), ends_right
+    )

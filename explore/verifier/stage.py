@@ -22,17 +22,16 @@ from explore.infer.best_of_n import example_so_far, sample_traces, settle_exampl
 from explore.models.identity import NO_MODEL
 from explore.prompts.render import WRONG
 from explore.prompts.traces import read_trace
-from explore.questions.question_file import write_question_file
+from explore.questions.question_file import encode_questions
 from explore.runner.pool import Worker, open_worker
 from explore.runner.resume import check_sole_stage, resume_error
 from explore.runner.stage import StageSpec, begin_stage, open_stage
 from explore.runs.run import Run
 from explore.settings.schema import Settings
 from explore.stories import corpus
-from explore.stories.corpus import trial_folders
+from explore.stories.corpus import name_trial_folders
 from explore.stories.dyntom import write_story
-from explore.system.files import write_json
-from explore.system.outputs import new_folder, write_keeping
+from explore.system.files import new_folder, write_json, write_lines_output
 from explore.verifier.gold_traces import TracedStory, cases_in, generated_cases
 from explore.verifier.labels import LabelledTrace, planted_trace, sampled_trace, true_trace
 
@@ -190,20 +189,22 @@ def _write_questions(store: Store, filed: Sequence[SplitStory]) -> None:
     """The unseen stories as a workspace, for `infer` and `score`."""
     if store.questions.exists():
         return
-    names = trial_folders(split_story.case.story.id for split_story in filed)
+    names = name_trial_folders(split_story.case.story.id for split_story in filed)
     with new_folder(store.questions) as folder:
         for each in (each for each in filed if each.split != "train"):
             trial = folder / each.split / names[each.case.story.id]
             write_json(trial / corpus.STORY_FILE, write_story(each.case.story))
             write_json(
-                trial / corpus.LETTERED_FILE, write_question_file([one.entry for one in each.case.problems])
+                trial / corpus.LETTERED_FILE, encode_questions([one.entry for one in each.case.problems])
             )
 
 
 def _write_split(store: Store, split: Split, settings: Settings) -> Counter[str]:
     cases, folder = store.cases(split), store.run.path
     counts = Counter(stories=len(cases), questions=sum(len(case.problems) for case in cases))
-    write_keeping(folder / "true" / f"{split}.jsonl", [line for case in cases for line in _true_lines(case)])
+    write_lines_output(
+        folder / "true" / f"{split}.jsonl", [line for case in cases for line in _true_lines(case)]
+    )
     if split == "test":
         return counts
     lines = []
@@ -221,7 +222,7 @@ def _write_split(store: Store, split: Split, settings: Settings) -> Counter[str]
             lines.append(
                 {"story": case.story.id, "id": each.question, "source": each.source, "conversations": turns}
             )
-    write_keeping(folder / "conversations" / f"{split}.jsonl", lines)
+    write_lines_output(folder / "conversations" / f"{split}.jsonl", lines)
     return counts
 
 

@@ -14,8 +14,8 @@ from explore.core.seeds import stream
 from explore.core.stats import ClusteredMean, Estimate
 from explore.infer.best_of_n import StoryTraces, score_steps
 from explore.models.identity import read_provenance
-from explore.prompts.render import RIGHT, as_text, render_turn
-from explore.prompts.traces import render_steps, trace_task
+from explore.prompts.render import RIGHT, escape_control_tokens, render_turn
+from explore.prompts.traces import render_steps, render_trace_task
 from explore.runs.manifest import ModelPaths
 from explore.runs.run import Run
 from explore.settings.schema import Settings
@@ -84,9 +84,13 @@ def _written(case: TracedStory) -> Iterator[Conversation]:
     story = case.story
     for problem in case.problems:
         entry = problem.entry
-        asked = render_turn(render_steps(story), trace_task(story, entry.question, entry.options))
+        asked = render_turn(render_steps(story), render_trace_task(story, entry.question, entry.options))
         yield Conversation(
-            story.id, story.text_hash(), entry.id, "true", ((asked, as_text(problem.trace.text())),)
+            story.id,
+            story.text_hash(),
+            entry.id,
+            "true",
+            ((asked, escape_control_tokens(problem.trace.text())),),
         )
 
 

@@ -19,7 +19,7 @@ from functools import lru_cache, partial
 
 from msgspec.structs import replace
 
-from explore.core.difficulty import Features, hashed
+from explore.core.difficulty import Features, hash_features
 from explore.models.protocol import Model, Score
 from explore.prompts.render import Prompt
 from explore.runs.records import Item, Option
@@ -133,7 +133,7 @@ def features_of(sequence: ActionSequence, text: str, question: WorldQuestion) ->
 @lru_cache(maxsize=1 << 16)
 def _hashed(side: str, kind: str, details: tuple[str, ...]) -> Features:
     names = ("", side, kind, *(f"{within} {each}" for within in (side, kind) for each in details))
-    return hashed(names)
+    return hash_features(names)
 
 
 def _of_events(sequence: ActionSequence, question: WorldQuestion) -> Iterator[str]:

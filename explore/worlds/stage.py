@@ -19,8 +19,8 @@ from explore.core.difficulty import DifficultyModel, Observation
 from explore.core.errors import ExploreError
 from explore.core.progress import Progress
 from explore.core.seeds import stream
-from explore.models.identity import trained_stories
-from explore.models.protocol import Model, inexact, mean_mass
+from explore.models.identity import read_trained_stories
+from explore.models.protocol import Model, count_inexact, mean_mass
 from explore.runner.pool import Worker, open_worker
 from explore.runner.resume import check_settings, default_path, resume_error
 from explore.runner.stage import OpenStage, StageSpec, open_stage
@@ -175,7 +175,7 @@ async def search_world(
 ) -> tuple[StoryResult, Judgement, list[Observation]]:
     """The hardest story found, and a random one from the same setting. Only these are asked in plain text."""
     search = _new_search(
-        name, places, settings.worlds, settings.seed, _TRIES_LATER, trained_stories(settings.target)
+        name, places, settings.worlds, settings.seed, _TRIES_LATER, read_trained_stories(settings.target)
     )
     search.difficulty, objective = deepcopy(known), WorldObjective(model)
     best = await STRATEGIES[settings.worlds.strategy](search, objective)
@@ -194,7 +194,7 @@ async def search_world(
         script=msgspec.to_builtins(
             {"setting": sequence.world.setting.as_json(), "actions": sequence.actions}
         ),
-        inexact=inexact(scores),
+        inexact=count_inexact(scores),
         paraphrase=paraphrased(best, stream(settings.seed, name)),
     )
     verdicts = (

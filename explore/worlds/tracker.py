@@ -17,7 +17,7 @@ from msgspec import Struct
 
 from explore.questions.similarity import plain
 from explore.stories.json_fields import Field, plain_key, read_json
-from explore.system.yamlfile import read_yaml
+from explore.system.reading import read_yaml
 
 BUNDLED = Path(__file__).with_name("settings.yaml")
 _KEYS = ("people", "rooms", "objects", "topics")

@@ -15,8 +15,8 @@ from explore.audit.solvers import (
     twins,
 )
 from explore.prompts.render import Prompt
+from explore.questions.composing import Anchor, Reference
 from explore.questions.features import StoryWords, rule_credits
-from explore.questions.references import Anchor, Reference
 
 WORDS = [f"{first}{second}x" for first in "bcdfghjklm" for second in "aeiou"]
 

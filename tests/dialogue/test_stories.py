@@ -8,7 +8,7 @@ from explore.core.errors import DataError
 from explore.dialogue.states import agreement
 from explore.dialogue.transcript import read_transcript, transcript_parts
 from explore.stories.corpus import EXAMPLES, find_trials, load_story
-from explore.stories.dyntom import read_sketch, sketch_json
+from explore.stories.dyntom import encode_sketch, read_sketch
 from explore.stories.json_fields import Field
 from explore.stories.story import Turn
 from tests.cli.support import explore, read_items
@@ -126,7 +126,7 @@ def test_agreement_is_full_with_itself_and_gone_when_shifted(story):
 
 def test_a_sketch_reads_back(stories):
     for story in stories:
-        assert read_sketch(Field(sketch_json(story.sketch), ""), len(story.scenarios)) == story.sketch
+        assert read_sketch(Field(encode_sketch(story.sketch), ""), len(story.scenarios)) == story.sketch
 
 
 @pytest.mark.parametrize(

@@ -7,8 +7,9 @@ import pytest
 from explore import answer_questions
 from explore.core.errors import ExploreError
 from explore.models.identity import Provenance
-from explore.prompts.render import read_reasoned_reply, render_story
-from explore.questions.question_file import published_questions, write_plain_question_file
+from explore.prompts.render import render_story
+from explore.prompts.replies import read_reasoned_reply
+from explore.questions.question_file import encode_plain_questions, make_published_questions
 from tests.cli.support import config, explore
 from tests.fake_chat import FakeChat
 from tests.fake_vllm import is_about_story, refusal
@@ -88,7 +89,7 @@ def test_an_unlettered_sheet_gives_nothing_away(infer, job, server, stories):
     for story in stories[:3]:
         (job / story.id / "question_new.json").unlink()
         (job / story.id / "question.json").write_text(
-            json.dumps(write_plain_question_file(published_questions(story, 0)))
+            json.dumps(encode_plain_questions(make_published_questions(story, 0)))
         )
     server.target.letter_bias[0] = 60
     infer()

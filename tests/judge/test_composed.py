@@ -16,9 +16,8 @@ from explore.judge.verification import anchor_case, state_anchor
 from explore.judge.writing import fault_in, finds_scenario
 from explore.models.protocol import Completion
 from explore.prompts.render import render_story
-from explore.questions.composing import wordings
+from explore.questions.composing import Anchor, Reference, list_wordings
 from explore.questions.question import Distractor
-from explore.questions.references import Anchor, Reference
 from explore.questions.types import TYPES, questions_of
 from explore.runs.lineage import feedback_for
 from explore.runs.records import StoryResult
@@ -43,7 +42,7 @@ def composed(result):
     def of(item):
         references = composer.references(questions[item.id])
         reference = min(references, key=lambda found: not found.anchor.state, default=None)
-        text = wordings(questions[item.id], story.main_character, reference)[0]
+        text = list_wordings(questions[item.id], story.main_character, reference)[0]
         return replace(item, question=text, reference=reference)
 
     return replace(result, kept=tuple(map(of, result.kept)))

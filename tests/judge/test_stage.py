@@ -9,9 +9,9 @@ import pytest
 from explore import Results
 from explore.config.loading import load_settings
 from explore.judge.stage import gate_stories
-from explore.prompts.render import story_blocks
+from explore.prompts.render import render_story_blocks
 from explore.questions.question import Distractor
-from explore.questions.question_file import published_questions
+from explore.questions.question_file import make_published_questions
 from explore.questions.types import TYPES, questions_of
 from explore.runs.lineage import feedback_for
 from explore.runs.run import Run
@@ -76,7 +76,7 @@ def test_a_sound_judge_passes_and_reasons_only_on_a_few_items(judge, judge_serve
     for item in read_items(run):
         assert item["status"] in ("verified", "adjudicated") and item["confidence"] > 0.5
         assert item["rationale"].endswith(item["options"][ord(item["answer"]) - ord("a")])
-        blocks = story_blocks(Run(run).results[item["story"]].story)
+        blocks = render_story_blocks(Run(run).results[item["story"]].story)
         last = item["scenario"] or len(blocks) - 1
         asked = blocks[last - (item["type"] == "type_d_why") : last + 1]
         assert item["passages"][-1] in [line for block in asked for line in block.splitlines()[1:]]
@@ -212,7 +212,7 @@ def test_claims_find_a_wrong_key_and_a_second_right_option(judge, judge_server, 
 
 def test_published_rows_follow_the_judge(judge, judge_server, run, story, tmp_path):
     kept = {item.id for item in Run(run).results[story.id].kept}
-    others = [each for each in published_questions(story, 0) if each.id not in kept]
+    others = [each for each in make_published_questions(story, 0) if each.id not in kept]
     dropped, ambiguous = (next(each for each in others if name in each.id) for name in ("c_how", "why"))
     twin = ambiguous.options[ambiguous.answer - 1]
     judge_server.unsupported, judge_server.also_right = {dropped.id}, {twin}

@@ -4,7 +4,7 @@ from statistics import fmean
 import numpy as np
 import pytest
 
-from explore.questions.choices import Balance, ItemChoices, leads_of
+from explore.questions.choices import Balance, ItemChoices, compute_leads
 from explore.questions.features import Options, StoryWords
 from explore.questions.pools import Pool
 from explore.questions.question import Distractor, Question
@@ -49,7 +49,7 @@ def test_a_word_that_marks_the_answer_is_learned():
     price = balance.prices["type_a_what"]
 
     def leads(*texts):
-        return leads_of(Options("What?", texts, STORY), (1, 1, 1), price, np.array([[0, 1, 2]]))[0]
+        return compute_leads(Options("What?", texts, STORY), (1, 1, 1), price, np.array([[0, 1, 2]]))[0]
 
     differing = leads("indeed", "hardly", "always") - leads("hardly", "indeed", "always")
     assert np.count_nonzero(differing) and differing[-1] == pytest.approx(2)
@@ -58,7 +58,7 @@ def test_a_word_that_marks_the_answer_is_learned():
 def test_leads_cancel_when_each_option_is_the_answer_in_turn():
     options = Options("Why?", ["a storm", "the long flood", "the long wait", "rain"], STORY)
     sets = np.array([np.roll(np.arange(4), -at) for at in range(4)])
-    leads = leads_of(options, (0.1, 0.2, 0.3, 0.4), None, sets)
+    leads = compute_leads(options, (0.1, 0.2, 0.3, 0.4), None, sets)
     assert np.abs(leads).max() > 0.5
     assert leads.sum(axis=0) == pytest.approx(0)
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 
-from explore.questions.question_file import published_questions
+from explore.questions.question_file import make_published_questions
 from explore.questions.similarity import plain
 from explore.questions.types import published_distractors, questions_of
 from explore.stories.corpus import find_trials, load_story
@@ -19,7 +19,7 @@ def with_short(story, state, *short):
 
 def test_counts_of_questions_and_options(story):
     counts = Counter(
-        (entry.id.rpartition("_")[0], len(entry.options)) for entry in published_questions(story, 0)
+        (entry.id.rpartition("_")[0], len(entry.options)) for entry in make_published_questions(story, 0)
     )
     assert counts == {
         ("type_a_what", 8): 20,
@@ -33,7 +33,7 @@ def test_counts_of_questions_and_options(story):
 
 def test_repeated_states_give_no_repeated_option(story):
     story = with_short(story, "emotion", "Calm", "Tense", "calm.", "Tense", "Glad")
-    for entry in published_questions(story, 0):
+    for entry in make_published_questions(story, 0):
         assert len(set(map(plain, entry.options))) == len(entry.options)
 
 

@@ -2,8 +2,14 @@ from dataclasses import replace
 
 import pytest
 
-from explore.questions.composing import quoted_scenario, read_question, wordings
-from explore.questions.references import MOST_STEPS, Anchor, Reference
+from explore.questions.composing import (
+    MOST_STEPS,
+    Anchor,
+    Reference,
+    find_quoted_scenario,
+    list_wordings,
+    read_question,
+)
 from explore.questions.types import TYPES, questions_of, type_of
 from explore.stories.story import Scenario, Story, Turn
 
@@ -17,7 +23,7 @@ CLAUSES = [
 
 def test_every_plain_wording_gives_its_state_and_scenarios(story):
     for question in questions_of(story, TYPES):
-        for text in wordings(question, story.main_character):
+        for text in list_wordings(question, story.main_character):
             state, scenarios, lead_in = read_question(text)
             assert (state, lead_in) == (question.state, None)
             assert scenarios == type_of(question).scenarios(question) or question.scenario is None
@@ -32,7 +38,7 @@ def test_nothing_in_a_lead_in_is_taken_for_the_question(story, kind, clause):
             left = tuple(n if n != referred and question.type == "type_d_whether" else None for n in named)
             for steps in range(-MOST_STEPS, MOST_STEPS + 1):
                 reference = Reference(Anchor(kind, referred - steps, clause), steps)
-                for text in wordings(question, "Dr. Ada Lee", reference):
+                for text in list_wordings(question, "Dr. Ada Lee", reference):
                     assert read_question(text) == (question.state, left, (kind, steps, place)), text
 
 
@@ -40,5 +46,5 @@ def test_a_quote_leads_to_a_scenario_only_if_no_other_has_it():
     scenes = tuple(Scenario("", (Turn("Ann", line),)) for line in ("Well, it rains.", "Well, it's dry!"))
     story = Story("s", "Ann", "", scenes, None)
     quotes = ("It's dry.", "Well", "it snows", "rain")
-    assert [quoted_scenario(f'Why say "{quote}"?', story) for quote in quotes] == [2, None, None, None]
-    assert quoted_scenario('Why say "it rains"?', replace(story, scenarios=scenes[:1])) is None
+    assert [find_quoted_scenario(f'Why say "{quote}"?', story) for quote in quotes] == [2, None, None, None]
+    assert find_quoted_scenario('Why say "it rains"?', replace(story, scenarios=scenes[:1])) is None

@@ -4,10 +4,17 @@ from dataclasses import replace
 
 import pytest
 
-from explore.questions.composing import Composer, own_wording, wordings
-from explore.questions.paraphrases import TWIN_STATES, ParaphraseFilter
-from explore.questions.references import MOST_STEPS, WORDINGS, Anchor, Reference, anchors_of
-from explore.questions.similarity import short_name
+from explore.questions.composing import (
+    MOST_STEPS,
+    WORDINGS,
+    Anchor,
+    Composer,
+    Reference,
+    find_anchors,
+    list_wordings,
+    pick_own_wording,
+)
+from explore.questions.similarity import TWIN_STATES, ParaphraseFilter, shorten_name
 from explore.questions.types import TYPES, questions_of
 from explore.search.candidates import candidates_of
 from explore.settings.schema import SearchSettings
@@ -18,12 +25,12 @@ NUMBERS = {"one": 1, "two": 2, "just": 1, "right": 1}
 
 def forms(story):
     questions = questions_of(story, TYPES)
-    composer = Composer(story, questions)
+    composer = Composer(ParaphraseFilter(story), questions)
     return [(question, reference) for question in questions for reference in composer.references(question)]
 
 
 def anchors(story):
-    return anchors_of(story, ParaphraseFilter(story))
+    return find_anchors(ParaphraseFilter(story))
 
 
 def with_dialogue(story, *scenarios):
@@ -71,7 +78,7 @@ def test_no_text_stands_for_two_questions_and_none_gives_the_number_that_it_hide
     for story in stories:
         meant = {}
         for question, reference in forms(story):
-            texts = wordings(question, story.main_character, reference)
+            texts = list_wordings(question, story.main_character, reference)
             assert len(set(texts)) == WORDINGS
             for text in texts:
                 assert meant.setdefault(text, question.id) == question.id
@@ -81,8 +88,8 @@ def test_no_text_stands_for_two_questions_and_none_gives_the_number_that_it_hide
 
 def test_a_plain_question_is_kept_in_its_published_words(story):
     for question in questions_of(story):
-        texts = wordings(question, story.main_character)
-        assert texts[own_wording(story.id, None)] == question.text and len(set(texts)) == WORDINGS
+        texts = list_wordings(question, story.main_character)
+        assert texts[pick_own_wording(story.id, None)] == question.text and len(set(texts)) == WORDINGS
 
 
 @pytest.mark.parametrize(
@@ -101,7 +108,7 @@ def test_a_reference_stands_for_the_scenario_that_it_finds(story, name, expected
     question = next(asked for asked in questions_of(story) if asked.id == name)
     reference = Reference(Anchor("quote", 3, 'Bo says, "Use {0} braces."'), -1)
     lead_in = 'Consider the scenario just before the one in which Bo says, "Use {0} braces."'
-    assert wordings(question, "Ada", reference)[0] == f"{lead_in} {expected}"
+    assert list_wordings(question, "Ada", reference)[0] == f"{lead_in} {expected}"
 
 
 def test_an_anchor_never_tells_the_state_that_is_asked_about(stories):
@@ -151,7 +158,7 @@ def test_narration_is_not_speech(story, line):
 
 @pytest.mark.parametrize("name", ["Dr. Lee", "Speaker 1", "Speaker One", "the manager", "Ada"])
 def test_only_a_first_name_stands_for_a_whole_name(name):
-    assert (short_name(name), short_name("Theo Lind")) == (name, "Theo")
+    assert (shorten_name(name), shorten_name("Theo Lind")) == (name, "Theo")
 
 
 def test_no_anchor_echoes_a_distractor_and_no_change_is_settled_by_its_number(stories, corpus_index):
@@ -171,7 +178,9 @@ def test_no_anchor_echoes_a_distractor_and_no_change_is_settled_by_its_number(st
 
 def test_an_anchor_that_a_judge_has_ruled_against_is_not_used(story):
     questions, barred = questions_of(story), anchors(story)[0]
-    assert set(Composer(story, questions, {barred.clause}).anchors) <= set(anchors(story)) - {barred}
+    assert set(Composer(ParaphraseFilter(story), questions, {barred.clause}).anchors) <= set(
+        anchors(story)
+    ) - {barred}
 
 
 @pytest.mark.parametrize(

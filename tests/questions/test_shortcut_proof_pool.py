@@ -9,10 +9,9 @@ from statistics import fmean
 import pytest
 
 from explore.questions.blind_model import BlindModel, CorpusIndex
-from explore.questions.paraphrases import ParaphraseFilter
 from explore.questions.pools import JudgeFeedback, ShortcutProofPools
-from explore.questions.question import have_one_form, is_fragment, styled_like
-from explore.questions.similarity import plain
+from explore.questions.question import have_one_form, is_fragment, style_like
+from explore.questions.similarity import ParaphraseFilter, plain
 from explore.questions.types import TYPES, questions_of
 from explore.search.candidates import candidates_of
 from explore.settings.schema import SearchSettings
@@ -42,7 +41,7 @@ class Shelf(CorpusIndex):
 
 
 def pools(story, corpus_index, seed=0, **more):
-    builder = ShortcutProofPools(story, corpus_index, seed, **more)
+    builder = ShortcutProofPools(ParaphraseFilter(story), corpus_index, seed, **more)
     return {question: builder.of(question) for question in questions_of(story, TYPES)}
 
 
@@ -62,7 +61,7 @@ def test_a_pool_knows_the_order_that_a_blind_guess_favours(story):
         order[first], order[second] = order[second], order[first]
         story = told(story, *order, states=tuple(order))
         question = next(q for q in questions_of(story) if q.id == "type_d_how_2")
-        pool = ShortcutProofPools(story, shelf, 0).of(question)
+        pool = ShortcutProofPools(ParaphraseFilter(story), shelf, 0).of(question)
         assert pool.guesses[[d.text for d in pool.distractors].index(" -> ".join(ARC))] > pool.guesses[-1]
 
 
@@ -240,7 +239,7 @@ def test_no_order_of_a_full_item_agrees_with_the_others_more_than_the_key_does(s
     ],
 )
 def test_an_option_takes_the_answers_capital_and_full_stop(answer, text, styled):
-    assert styled_like(answer, text, {"Ann"}) == styled
+    assert style_like(answer, text, {"Ann"}) == styled
 
 
 @pytest.mark.parametrize(

@@ -4,14 +4,14 @@ import pytest
 
 from explore.questions.blind_model import CorpusIndex
 from explore.questions.pools import WidePools
-from explore.questions.similarity import Similarity, plain
+from explore.questions.similarity import ParaphraseFilter, Similarity, plain
 from explore.questions.types import questions_of
 from explore.stories.corpus import find_trials, load_story
 from tests.questions.test_published_pool import with_short
 
 
 def pools(story, trials=()):
-    builder = WidePools(story, CorpusIndex(trials).any_donors(story, 0), 0)
+    builder = WidePools(ParaphraseFilter(story), CorpusIndex(trials).any_donors(story, 0), 0)
     return {question.id: builder.of(question) for question in questions_of(story)}
 
 

@@ -15,7 +15,7 @@ from explore.models.identity import PROBES
 from explore.prompts.render import QWEN_SYSTEM_PROMPT
 from explore.runs.run import Run
 from explore.stories.corpus import find_trials, load_story
-from explore.system.yamlfile import read_yaml
+from explore.system.reading import read_yaml
 from tests.cli.support import config, explore, spawn
 from tests.models.local.test_backend import LAPTOP, save_random, score, settings_for
 from tests.real_vllm import ENVIRONMENT, PYTHON, free_port

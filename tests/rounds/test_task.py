@@ -10,7 +10,7 @@ import yaml
 from explore.core.errors import ExploreError
 from explore.rounds.task import task_settings
 from explore.stories.task import TaskFolder
-from explore.system.yamlfile import read_yaml
+from explore.system.reading import read_yaml
 from tests.cli.support import config, explore
 from tests.rounds.conftest import ROOT, save_base
 from tests.rounds.task_folder import make_task, read_only_hashes

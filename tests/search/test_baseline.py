@@ -25,7 +25,7 @@ from explore.search.objective import Prompting
 from explore.search.story import search_story
 from explore.search.strategies import STRATEGIES
 from explore.settings.schema import SearchSettings
-from explore.stories.corpus import EXAMPLES, find_trials_to_search, story_to_search
+from explore.stories.corpus import EXAMPLES, find_trials_to_search, load_story_to_search
 from tests.cli.support import explore, read_items
 from tests.fake_vllm import FakeVllm
 from tests.simulated import Coin, SimulatedTarget
@@ -106,7 +106,7 @@ def test_a_coin_shows_no_effect_in_any_table(stories, corpus_index, empty_summar
 @pytest.mark.slow
 @pytest.mark.parametrize("scoring", ["letter", "cloze"])
 def test_a_coin_shows_no_effect_on_a_table_of_questions(corpus_index, empty_summary, scoring):
-    tables = list(map(story_to_search, find_trials_to_search(EXAMPLES / "questions.csv", {})))
+    tables = list(map(load_story_to_search, find_trials_to_search(EXAMPLES / "questions.csv", {})))
     settings = SearchSettings(budget=50, keep=2)
     found = searches(tables, corpus_index, settings, lambda seed: Coin(seed, scoring=scoring), scoring)
     assert_no_effect(found, empty_summary)

@@ -15,7 +15,7 @@ from explore.questions.types import questions_of
 from explore.runs.lineage import carried_over
 from explore.runs.run import Run
 from explore.settings.schema import Settings
-from explore.stories.corpus import EXAMPLES, find_trials_to_search, story_to_search
+from explore.stories.corpus import EXAMPLES, find_trials_to_search, load_story_to_search
 from explore.stories.story import GivenQuestion, GivenSet, Story
 from explore.train.mix import gather_examples
 from tests.cli.support import config, explore, read_items
@@ -23,7 +23,7 @@ from tests.fake_vllm import FakeVllm, refusal
 from tests.scripted import TableJudge
 
 TABLE = EXAMPLES / "questions.csv"
-STORIES = [story_to_search(trial) for trial in find_trials_to_search(TABLE, {})]
+STORIES = [load_story_to_search(trial) for trial in find_trials_to_search(TABLE, {})]
 KEYS = {(story.id, each.id): each for story in STORIES for each in story.given.questions}
 
 
@@ -210,7 +210,7 @@ def test_an_earlier_runs_items_are_trained_on_under_their_new_ids(search, table,
 
 def test_a_ruling_holds_when_two_stories_differ_only_in_punctuation(search, table, run):
     rewrite(table, lambda rows: rows[2].__setitem__(1, rows[2][1].replace(",", "", 1)))
-    stories = [story_to_search(trial) for trial in find_trials_to_search(table, {})]
+    stories = [load_story_to_search(trial) for trial in find_trials_to_search(table, {})]
     assert len(stories) == len(STORIES) + 1
     search("--budget", 20)
     with TableJudge(stories) as judge:
@@ -327,7 +327,7 @@ def test_a_cell_is_worded_as_infer_words_it(table):
         rows[1][2:4] = ["Where\u00a0will Wren\nlook for the plum?", "the\njar"]
 
     rewrite(table, change)
-    assert story_to_search(find_trials_to_search(table, {})[0]) == STORIES[0]
+    assert load_story_to_search(find_trials_to_search(table, {})[0]) == STORIES[0]
 
 
 def test_a_table_with_no_answers_is_refused(search, table):

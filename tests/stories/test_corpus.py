@@ -4,7 +4,7 @@ import shutil
 import pytest
 
 from explore.core.errors import DataError, ExploreError
-from explore.stories.corpus import EXAMPLES, find_trials, load_story, sketched_stories
+from explore.stories.corpus import EXAMPLES, find_trials, load_sketched_stories, load_story
 
 
 def loaded(path):
@@ -36,7 +36,7 @@ def test_bad_stories_are_skipped_and_the_rest_go_on(corpus):
     (corpus / "trial9001" / "story.json").write_bytes(b'{"a": "\xe9"}')
     (corpus / "trial9002" / "story.json").unlink()
     skipped = []
-    assert len(list(sketched_stories(find_trials(corpus), skipped))) == 4
+    assert len(list(load_sketched_stories(find_trials(corpus), skipped))) == 4
     assert ["UTF-8" in skipped[0].cause, "cannot be read" in skipped[1].cause] == [True, True]
 
 

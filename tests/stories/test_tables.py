@@ -8,10 +8,11 @@ from explore.core.errors import DataError, ExploreError
 from explore.infer.answer_key import read_key
 from explore.infer.stage import story_questions_in
 from explore.prompts.render import render_story
+from explore.stories.choice_cells import strip_labels
 from explore.stories.columns import parse_column_names
 from explore.stories.corpus import find_trials
 from explore.stories.json_fields import Field
-from explore.stories.lettering import names_others, without_labels
+from explore.stories.story import names_others
 
 STORY = "Wren leaves her plum in the tin. Bodo moves it."
 ROW = {"story": STORY, "question": "Where?", "options": ["the jar", "the tin", "2"], "answer": "b"}
@@ -116,16 +117,16 @@ def test_what_could_be_misread_is_refused(tmp_path, name, content, columns, mess
 )
 @pytest.mark.parametrize("marks", ["ab", "AB"])
 def test_every_style_of_letter_is_taken_off(form, marks):
-    assert without_labels([form.format(each) for each in marks], Field(None, "")) == ("x", "x")
+    assert strip_labels([form.format(each) for each in marks], Field(None, "")) == ("x", "x")
 
 
 def test_numbers_are_labels_but_an_options_own_start_is_not():
     where = Field(None, "")
-    assert without_labels(["1) x", "2) y"], where) == ("x", "y")
+    assert strip_labels(["1) x", "2) y"], where) == ("x", "y")
     for options in (["1.5 kg", "2.5 kg"], ["A friend", "B vitamins"], ["a.m.", "at night"], ["1:30", "2:30"]):
-        assert without_labels(options, where) is None
+        assert strip_labels(options, where) is None
     with pytest.raises(DataError, match="should all be lettered"):
-        without_labels(["a. x", "b. y", "z"], where)
+        strip_labels(["a. x", "b. y", "z"], where)
 
 
 @pytest.mark.parametrize(

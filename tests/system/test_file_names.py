@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from explore.runs.run import Run
 from explore.stories.corpus import EXAMPLES, find_trials
-from explore.system.file_names import file_name, folder_names
+from explore.system.files import file_name, folder_names
 from tests.cli.support import explore, read_items
 
 IDS = [

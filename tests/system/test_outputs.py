@@ -10,16 +10,15 @@ from pathlib import Path
 import pytest
 
 from explore.core.errors import ExploreError
-from explore.system.files import naming, write_text
-from explore.system.outputs import new_folder, output_file, write_output
+from explore.system.files import name_in_errors, new_folder, output_file, write_output, write_text
 from tests.cli.support import explore
 
 STORED = Path(__file__).parents[1] / "stored" / "format1"
 KILLED = """
 import os, signal, sys
 from pathlib import Path
-from explore.system import outputs
-with getattr(outputs, sys.argv[1])(Path(sys.argv[2])):
+from explore.system import files
+with getattr(files, sys.argv[1])(Path(sys.argv[2])):
     os.kill(os.getpid(), signal.SIGKILL)
 """
 
@@ -102,7 +101,7 @@ def test_a_rerun_removes_what_a_killed_command_left_but_not_a_running_ones(tmp_p
 
 @pytest.mark.parametrize("error", [OSError("No space"), shutil.Error([("a", "b", "No space")])])
 def test_an_error_with_no_number_keeps_its_cause(tmp_path, error):
-    with pytest.raises(OSError, match=f"No space: '{tmp_path}'") as raised, naming(tmp_path):
+    with pytest.raises(OSError, match=f"No space: '{tmp_path}'") as raised, name_in_errors(tmp_path):
         raise error
     assert "None" not in str(raised.value)
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from explore.system.processes import release
+from explore.system.processes import parse_release
 
 
 @pytest.mark.parametrize(
@@ -18,4 +18,4 @@ from explore.system.processes import release
     ],
 )
 def test_a_version_gives_its_first_three_numbers(version, numbers):
-    assert release(version) == numbers
+    assert parse_release(version) == numbers

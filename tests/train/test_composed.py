@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 from explore.config.loading import load_settings
-from explore.questions.composing import wordings
+from explore.questions.composing import list_wordings
 from explore.questions.types import questions_of
 from explore.runs.lineage import feedback_for
 from explore.runs.manifest import Manifest, write_manifest
@@ -33,7 +33,7 @@ def items(story):
     options = (Option(question.answer, "answer", 0.2), *wrong)
     plain = Item(NAME, question.type, question.state, question.scenario, question.text, options, 0, (3,))
     return [
-        replace(plain, question=wordings(question, story.main_character, found)[0], reference=found)
+        replace(plain, question=list_wordings(question, story.main_character, found)[0], reference=found)
         for found in composer_of(story).references(question)[:2]
     ]
 

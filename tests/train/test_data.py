@@ -6,7 +6,8 @@ from collections import Counter, defaultdict
 import pytest
 
 from explore.config.loading import load_settings
-from explore.prompts.render import PLAIN_SYSTEM_PROMPT, read_reasoned_reply, render_story
+from explore.prompts.render import PLAIN_SYSTEM_PROMPT, render_story
+from explore.prompts.replies import read_reasoned_reply
 from explore.questions.types import TYPES, questions_of
 from explore.runs.run import Run
 from explore.runs.trials import public_id

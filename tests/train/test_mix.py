@@ -1,5 +1,5 @@
 from explore.config.loading import load_settings
-from explore.questions.paraphrases import ParaphraseFilter
+from explore.questions.similarity import ParaphraseFilter
 from explore.questions.types import TYPES, questions_of
 from explore.train.mix import plain_examples
 

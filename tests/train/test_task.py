@@ -9,7 +9,7 @@ from explore.core.errors import ExploreError
 from explore.core.progress import Progress
 from explore.runs.run import Run
 from explore.settings.schema import Settings, TrainSettings
-from explore.system.yamlfile import read_yaml
+from explore.system.reading import read_yaml
 from explore.train import recipe
 from explore.train.dataset import Dataset
 from explore.train.llamafactory import Nodes, StepWatch, make_servable, training_command

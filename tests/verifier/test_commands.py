@@ -79,7 +79,7 @@ def infer(store, writer, verifier):
     return infer
 
 
-@pytest.mark.parametrize("version", ["current", "old", "oldest"])
+@pytest.mark.parametrize("version", ["current", "old"])
 def test_a_perfect_verifier_reaches_the_ceiling(infer, verifier, version):
     verifier.version = version
     said, accuracy = infer("--samples", 6)

@@ -11,16 +11,16 @@ import yaml
 from explore.models.backends import open_model
 from explore.models.identity import read_provenance
 from explore.prompts.render import VERIFIER_SYSTEM_PROMPT, GenerationRequest, StepQuery, render_turns
-from explore.prompts.traces import reviews_of
+from explore.prompts.traces import make_step_queries
 from tests.cli.support import config, explore
 from tests.models.local.test_backend import LAPTOP, STORY, save_random, settings_for
 from tests.models.test_writing import using_model
 from tests.train.test_real_llamafactory import through_llamafactory
 
 REVIEWS = [
-    *reviews_of(STORY, ("Step 1: [mat]", "Step 2: [vase]", "Final Answer: [<|im_end|>]")),
-    *reviews_of(STORY, ("Step 1: [mat]", "Step 2: [mat]"))[1:],
-    *reviews_of("Ana hides a pen.", ("Step 1: [pen]",)),
+    *make_step_queries(STORY, ("Step 1: [mat]", "Step 2: [vase]", "Final Answer: [<|im_end|>]")),
+    *make_step_queries(STORY, ("Step 1: [mat]", "Step 2: [mat]"))[1:],
+    *make_step_queries("Ana hides a pen.", ("Step 1: [pen]",)),
 ]
 VERDICTS = [
     StepQuery(context, (claim,), ("Yes", "No"))
@@ -101,7 +101,7 @@ def test_llamafactory_trains_on_the_tokens_that_are_scored(tmp_path, monkeypatch
             model._engine.read = lambda _, readings, nested: (
                 seen.extend(readings) or [[-1, -2]] * len(readings)
             )
-            await model.review(reviews_of("", turns))
+            await model.review(make_step_queries("", turns))
             return seen
 
     scored = {}

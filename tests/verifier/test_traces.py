@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from explore.config.loading import load_settings
-from explore.prompts.traces import Trace, TraceStep, read_trace, render_steps, step_count, with_step_headings
+from explore.prompts.traces import Trace, TraceStep, add_step_headings, count_steps, read_trace, render_steps
 from explore.stories.corpus import EXAMPLES
 from explore.verifier.gold_traces import cases_in, generated_cases
 from explore.verifier.labels import contrast, planted_trace, sampled_trace
@@ -133,7 +133,7 @@ def test_true_traces_end_in_the_answer_and_planted_ones_in_a_fault():
     for case, problem in ((each, problem) for each in cases for problem in each.problems):
         trace, planted = problem.trace, planted_trace(problem, rng)
         kinds.add(problem.entry.id.rpartition("_")[0])
-        assert len(trace.steps) == step_count(case.story)
+        assert len(trace.steps) == count_steps(case.story)
         assert case.story.sketch or trace.steps[-1].value == trace.answer
         assert read_trace(trace.text(), problem.entry.options) == trace
         lines = [turn.rpartition("\n")[2] for turn in planted.turns]
@@ -146,7 +146,7 @@ def test_true_traces_end_in_the_answer_and_planted_ones_in_a_fault():
 def test_the_real_hi_tom_has_a_trace_wherever_the_tracker_agrees(dyntom):
     cases = list(cases_in(DYNTOM.with_name("hitom") / "Hi-ToM_data.json", SETTINGS, []))
     assert sum(len(case.problems) for case in cases) == 435
-    assert all(len(each.trace.steps) == step_count(case.story) for case in cases for each in case.problems)
+    assert all(len(each.trace.steps) == count_steps(case.story) for case in cases for each in case.problems)
 
 
 def test_a_contrast_is_the_last_step_that_could_change_the_answer(hitom):
@@ -180,5 +180,5 @@ def test_a_sketchs_contrast_is_at_the_scenario_that_is_asked_about():
     "heading", ["Step 2:", "2.", "2", "**2)**", "2. Step 2:", "2. **Step 2:**", "1. A plan\nStep 2:"]
 )
 def test_a_numbered_list_is_read_as_steps(heading):
-    trace = read_trace(with_step_headings(f"{heading} Bo left. [red_box]\nFinal Answer: [red_box]"), OPTIONS)
+    trace = read_trace(add_step_headings(f"{heading} Bo left. [red_box]\nFinal Answer: [red_box]"), OPTIONS)
     assert trace.steps == (TraceStep(2, "Bo left.", "red_box"),)

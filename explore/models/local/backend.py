@@ -14,9 +14,9 @@ from typing import TypeVar
 import torch
 
 from explore.core.errors import ModelError, PromptTooLongError
-from explore.models.chat import Chat, Tokens, escape_queries, find_open_thought, open_chat, without_thoughts
-from explore.models.identity import in_trained_style
-from explore.models.local.checkpoint import Checkpoint, LocalTemplate, shared_checkpoint
+from explore.models.chat import Chat, LocalTemplate, Tokens, escape_queries, open_chat
+from explore.models.identity import with_trained_style
+from explore.models.local.checkpoint import Checkpoint, shared_checkpoint
 from explore.models.local.engine import Engine, Reading, Sampler, Vocabulary
 from explore.models.protocol import Completion, Score, split_evenly
 from explore.models.spelling import Choices, Letters, Marks, find_letters
@@ -26,10 +26,11 @@ from explore.prompts.render import (
     Prompt,
     StepQuery,
     TurnFormat,
-    as_text,
+    escape_control_tokens,
     render_question,
     render_turn,
 )
+from explore.prompts.replies import find_open_thought, without_thoughts
 from explore.settings.schema import ModelSettings
 
 T = TypeVar("T")
@@ -227,7 +228,7 @@ class LocalModel:
             asked = {question: replace(prompts[0], question=question) for question, _ in missing}
             texts = [self.frame.wrap(render_question(prompt, "cloze")) for prompt in asked.values()]
             starts = dict(zip(asked, self.encode(texts), strict=True))
-            replies = self.encode([as_text(option) for _, option in missing])
+            replies = self.encode([escape_control_tokens(option) for _, option in missing])
             readings = [
                 _reply_reading(starts[question], reply + self.end_of_turn)
                 for (question, _), reply in zip(missing, replies, strict=True)
@@ -265,7 +266,7 @@ class LocalModel:
 async def open_local(name: str, settings: ModelSettings) -> AsyncIterator[LocalModel]:
     with shared_checkpoint(name, settings) as checkpoint:
         Engine(checkpoint.network).check(name)
-        async with open_checkpoint(checkpoint, in_trained_style(settings, name)) as model:
+        async with open_checkpoint(checkpoint, with_trained_style(settings, name)) as model:
             yield model
 
 

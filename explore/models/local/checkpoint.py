@@ -3,11 +3,10 @@
 import logging
 import sys
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from datetime import date
-from functools import cache, cached_property
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +16,6 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from transformers.utils.hub import cached_file
 
 from explore.core.errors import ModelError
-from explore.models.chat import TAG, Messages, Tokens, TurnsRefusedError, pin_template_date
 from explore.models.identity import Identity, hash_model_files
 from explore.settings.schema import ModelSettings
 
@@ -56,42 +54,6 @@ class Checkpoint:
 
 _open: dict[tuple[str, str, str], Checkpoint] = {}
 _users = Counter[tuple[str, str, str]]()
-
-
-@dataclass(frozen=True)
-class LocalTemplate:
-    name: str
-    tokenizer: Any
-
-    async def render(
-        self, messages: Messages, asks_reply: bool, day: date, switches: Mapping[str, object]
-    ) -> str:
-        if not self.tokenizer.chat_template:
-            raise ModelError(f"{self.name} has no chat template. Use an instruction-tuned model.")
-        try:
-            text = self.tokenizer.apply_chat_template(
-                messages,
-                tokenize=False,
-                add_generation_prompt=asks_reply,
-                chat_template=pin_template_date(self.tokenizer.get_chat_template(), day),
-                **switches,
-            )
-        except Exception as error:  # A template may raise anything.
-            raise TurnsRefusedError(f"The chat template of {self.name} refuses our turns: {error}") from error
-        return str(text)
-
-    async def encode(self, texts: Sequence[str]) -> list[Tokens]:
-        return list(map(tuple, self.tokenizer(list(texts), add_special_tokens=False)["input_ids"]))
-
-    async def controls_in(self, text: str) -> list[str]:
-        return [token for token in self.controls if token in text]
-
-    @cached_property
-    def controls(self) -> list[str]:
-        """Tokenizers also add plain words and runs of spaces, which are text."""
-        added = self.tokenizer.added_tokens_decoder.values()
-        names = (str(token) for token in added if token.special or TAG.fullmatch(str(token)))
-        return sorted(name for name in names if len(name.strip()) > 1)
 
 
 @contextmanager

@@ -13,12 +13,12 @@ from typing import TypeVar
 from explore.core.errors import ModelError, WeightsChangedError
 from explore.core.progress import together
 from explore.models.chat import Asked
-from explore.models.identity import PROBES, Identity, as_begun, in_trained_style, name_to_serve
+from explore.models.identity import PROBES, Identity, name_to_serve, with_recorded_style, with_trained_style
 from explore.models.protocol import Completion, Score
 from explore.models.served.chat.backend import ChatModel, open_chat_model
 from explore.models.served.client import Connection, NotServedError, UnreachableError, connect
 from explore.models.served.listing import Listed, find_served_model, still_matches
-from explore.models.served.vllm.backend import CompletionsModel, NoRouteError, open_completions_model
+from explore.models.served.vllm import CompletionsModel, NoRouteError, open_completions_model
 from explore.prompts.render import GenerationRequest, Prompt, StepQuery
 from explore.settings.schema import ModelSettings
 
@@ -52,7 +52,7 @@ class Replicas:
         self._homes: dict[int, _Replica] = {}
         self._reviving = asyncio.Lock()
         self.identity: Identity = next(replica.server.identity for replica in replicas if replica.server)
-        self._settings = as_begun(settings, self.identity)
+        self._settings = with_recorded_style(settings, self.identity)
         self.concurrency = len(replicas) * min(replica.connection.concurrency for replica in replicas)
         self.check_cost = len(PROBES) * len(replicas)
         for replica in replicas:
@@ -172,13 +172,15 @@ async def open_replicas(urls: Sequence[str], settings: ModelSettings) -> AsyncIt
         for replica in replicas:
             # Drift or another clock may have led it to other choices than the first's.
             if replica.server and _choices(replica.server.identity) != _choices(model.identity):
-                replica.server = await meet(replica.connection, as_begun(settings, model.identity))
+                replica.server = await probe_server(
+                    replica.connection, with_recorded_style(settings, model.identity)
+                )
             if replica.server and not await _is_alike(replica.server, model.identity):
                 raise _unlike_error(replica.connection.root, first)
         yield model
 
 
-async def meet(connection: Connection, settings: ModelSettings) -> Server:
+async def probe_server(connection: Connection, settings: ModelSettings) -> Server:
     """Finds what a server serves, and opens it by the most exact route that it supports."""
     listed = await find_served_model(connection, settings.served_name)
     if (wanted := name_to_serve(listed.root, listed.name)) != listed.name:
@@ -186,7 +188,7 @@ async def meet(connection: Connection, settings: ModelSettings) -> Server:
             f"{listed.root} was trained again, and {connection.root} may still hold its earlier weights. "
             f"Start it again under a name that ends in {wanted.removeprefix(listed.name)}."
         )
-    settings = in_trained_style(settings, listed.root)
+    settings = with_trained_style(settings, listed.root)
     wants_chat = settings.top_logprobs is not None or settings.thinks
     if settings.route == "completions" or (settings.route is None and not wants_chat):
         try:
@@ -199,7 +201,7 @@ async def meet(connection: Connection, settings: ModelSettings) -> Server:
 
 
 @asynccontextmanager
-async def first_answering(
+async def connect_to_any_replica(
     urls: Sequence[str], settings: ModelSettings
 ) -> AsyncIterator[tuple[Connection, Listed]]:
     """Yields a connection to the first replica that answers, with its model."""
@@ -234,12 +236,12 @@ async def _probe_in_time(connection: Connection, settings: ModelSettings) -> Ser
     async with _within(_GREETING_SECONDS, connection):
         await find_served_model(connection, settings.served_name)
     async with _within(_PROBING_SECONDS, connection):
-        return await meet(connection, settings)
+        return await probe_server(connection, settings)
 
 
 async def _open(replica: _Replica, settings: ModelSettings, has_others: bool) -> UnreachableError | None:
     try:
-        replica.server = await (_probe_in_time if has_others else meet)(replica.connection, settings)
+        replica.server = await (_probe_in_time if has_others else probe_server)(replica.connection, settings)
     except UnreachableError as error:
         replica.tried = time.monotonic()
         return error

@@ -6,11 +6,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import ClassVar, cast
 
 from explore.questions.blind_model import CandidateOption, StoryTexts
-from explore.questions.paraphrases import ParaphraseFilter
 from explore.questions.question import LETTERS, OTHER, Claim, Distractor, Kind, Parts, Question
-from explore.questions.similarity import plain
-from explore.stories.lettering import depends_on_others
-from explore.stories.story import GivenSet, Sketch, State
+from explore.questions.similarity import ParaphraseFilter, plain
+from explore.stories.story import GivenSet, Sketch, State, depends_on_others
 
 # Possible distractors. The pools drop the answer and any repeats.
 Distractors = Iterable[tuple[Parts, Kind]]
@@ -65,7 +63,7 @@ class QuestionType(ABC):
     def published_item(
         self, sketch: Sketch, question: Question, rng: random.Random
     ) -> tuple[Distractor, ...]:
-        return distinct(question, self.published(sketch, question))
+        return drop_repeats(question, self.published(sketch, question))
 
     def shortcut_proof(self, texts: StoryTexts, question: Question) -> Iterable[CandidateOption]:
         """Gives the default pool's options. If the answer is not among them, the question is skipped."""
@@ -146,7 +144,7 @@ def each_of(texts: Iterable[str], kind: Kind) -> Distractors:
     return (((text,), kind) for text in texts)
 
 
-def distinct(question: Question, options: Distractors) -> tuple[Distractor, ...]:
+def drop_repeats(question: Question, options: Distractors) -> tuple[Distractor, ...]:
     by_text: dict[str, Distractor] = {}
     for parts, kind in options:
         by_text.setdefault(plain(text := question.word(parts)), Distractor(text, kind))

@@ -9,10 +9,9 @@ import numpy as np
 
 from explore.core.seeds import shuffled, stream
 from explore.questions.blind_model import CandidateOption, StoryTexts
-from explore.questions.paraphrases import ParaphraseFilter
-from explore.questions.question import Claim, Distractor, Kind, Parts, Question, is_fragment, state_claim
-from explore.questions.similarity import plain
-from explore.questions.types.base import Distractors, QuestionType, distinct, each_of
+from explore.questions.question import Claim, Distractor, Kind, Parts, Question, claim_state, is_fragment
+from explore.questions.similarity import ParaphraseFilter, plain
+from explore.questions.types.base import Distractors, QuestionType, drop_repeats, each_of
 from explore.stories.story import STATES, Sketch, State
 
 _NAMES_A_STATE = re.compile(rf"\b(?:{'|'.join(STATES)})|^(?:shift|change)\w* (?:from|to)\b", re.IGNORECASE)
@@ -120,7 +119,7 @@ class ChangeQuestion(QuestionType):
         if len(parts) != 2:
             return super().claims(question, text, parts, character)
         states = zip(_get_ends(question), self.tidied(parts), strict=True)
-        return tuple(state_claim(character, question.state, part, at) for at, part in states)
+        return tuple(claim_state(character, question.state, part, at) for at, part in states)
 
     def reworded(self, sketch: Sketch, question: Question) -> Parts:
         return tuple(sketch.tracks[question.state].long[at] for at in _get_ends(question))
@@ -219,7 +218,7 @@ class SequenceQuestion(QuestionType):
     ) -> tuple[Distractor, ...]:
         best: tuple[Distractor, ...] = ()
         for _ in range(_REDRAWS):
-            best = max(best, distinct(question, _draw_published(sketch, question, rng)), key=len)
+            best = max(best, drop_repeats(question, _draw_published(sketch, question, rng)), key=len)
             if len(best) == _PUBLISHED_DISTRACTORS:
                 break
         return best
@@ -274,7 +273,7 @@ class SequenceQuestion(QuestionType):
             return super().claims(question, text, parts, character)
         if len(parts) != len(question.parts):
             return ()
-        return tuple(state_claim(character, question.state, part, at) for at, part in enumerate(parts))
+        return tuple(claim_state(character, question.state, part, at) for at, part in enumerate(parts))
 
     def reworded(self, sketch: Sketch, question: Question) -> Parts:
         return sketch.tracks[question.state].long

@@ -4,9 +4,8 @@ import random
 from collections.abc import Iterable, Iterator, Sequence
 
 from explore.questions.blind_model import CandidateOption, StoryTexts
-from explore.questions.paraphrases import ParaphraseFilter
-from explore.questions.question import Claim, Parts, Question, have_one_form, is_fragment, state_claim
-from explore.questions.similarity import plain, share_most_words, short_name
+from explore.questions.question import Claim, Parts, Question, claim_state, have_one_form, is_fragment
+from explore.questions.similarity import ParaphraseFilter, plain, share_most_words, shorten_name
 from explore.questions.types.base import Distractors, QuestionType, each_of
 from explore.stories.story import LINKS, STATES, Sketch, State
 
@@ -54,7 +53,7 @@ class StateQuestion(QuestionType):
         return not paraphrases.bears_out(question.state, question.at)
 
     def claims(self, question: Question, text: str, parts: Parts, character: str) -> tuple[Claim, ...]:
-        return (state_claim(character, question.state, text, question.at),)
+        return (claim_state(character, question.state, text, question.at),)
 
     def reworded(self, sketch: Sketch, question: Question) -> Parts:
         return (sketch.tracks[question.state].long[question.at],)
@@ -85,7 +84,7 @@ class InfluenceQuestion(QuestionType):
         fields = {
             "causes": " and ".join(causes),
             "do": "do" if causes[1:] else "does",
-            "first": short_name(character),
+            "first": shorten_name(character),
         }
         return self.wordings[wording].format(*places, state=question.state, name=character, **fields)
 

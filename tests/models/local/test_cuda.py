@@ -8,7 +8,7 @@ import pytest
 
 from explore.models.backends import open_model
 from explore.prompts.render import GenerationRequest, Prompt, render_story, render_turn
-from explore.questions.question_file import published_questions
+from explore.questions.question_file import make_published_questions
 from tests.models.local.test_backend import PROMPTS, save_random, score, settings_for
 from tests.models.test_writing import SCHEMA
 
@@ -41,7 +41,7 @@ def scored(settings, prompts):
 
 
 def prompts_about(story):
-    questions = published_questions(story, 0)[::6]
+    questions = make_published_questions(story, 0)[::6]
     return [*(Prompt(render_story(story), asked.question, asked.options) for asked in questions), *PROMPTS]
 
 

@@ -9,8 +9,8 @@ import pytest
 
 from explore.core.errors import ModelError, PromptTooLongError, WeightsChangedError
 from explore.models.backends import open_model
-from explore.models.identity import as_begun
-from explore.models.served.chat.client import TopTokens, from_list, score_from_marks
+from explore.models.identity import with_recorded_style
+from explore.models.served.chat.client import TopTokens, score_from_list, score_from_marks
 from explore.prompts.render import GenerationRequest, Prompt, read_letter, read_mark
 from explore.settings.schema import ModelSettings
 from tests.fake_chat import SERVERS, FakeChat
@@ -52,7 +52,7 @@ def test_each_server_gives_the_models_own_choice_and_whatever_it_lists_is_exact(
 def test_a_missing_letter_gets_the_least_of_its_two_bounds_and_never_wins():
     def shares(**listed):
         top = TopTokens({name: math.log(p) for name, p in listed.items()}, len(listed))
-        found = from_list(top, [["a"], ["b", "B"]], 0)
+        found = score_from_list(top, [["a"], ["b", "B"]], 0)
         return found.basis, found.choice, round(math.exp(found.logprobs[0]), 2)
 
     assert shares(a=0.2, b=0.1, B=0.5) == ("exact", 1, 0.25)
@@ -202,7 +202,7 @@ def test_identity_follows_the_weights_the_name_and_the_route(server, chat):
 
 def test_a_run_keeps_its_route_when_the_server_offers_more_and_stops_when_less(chat):
     first = score(chat("TGI"))[0].identity
-    kept = as_begun(ModelSettings(), first).model_dump(exclude={"model"})
+    kept = with_recorded_style(ModelSettings(), first).model_dump(exclude={"model"})
     assert first.matches(score(chat("llama.cpp"), **kept)[0].identity)
     with pytest.raises(ModelError, match="does not give 5 log-probabilities"):
         score(chat("LM Studio"), **kept)

@@ -9,7 +9,7 @@ import pytest
 
 from explore.models.backends import open_model
 from explore.prompts.render import GenerationRequest, Prompt, render_story
-from explore.questions.question_file import published_questions
+from explore.questions.question_file import make_published_questions
 from tests.chat_templates import with_template
 from tests.cli.support import brief, config, explore, read_items
 from tests.models.local.test_backend import LAPTOP, PROMPTS, STORY, save_random, score, settings_for
@@ -31,7 +31,7 @@ def url(tmp_path_factory):
 @pytest.fixture(scope="module")
 def prompts(stories):
     context = render_story(stories[0])[:600]
-    questions = {entry.id: entry for entry in published_questions(stories[0], 0)}
+    questions = {entry.id: entry for entry in make_published_questions(stories[0], 0)}
     why = questions["type_d_why_1"]
     return [
         Prompt(context, why.question, why.options + questions["type_a_what_1"].options),

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 import pytest
 
 from explore.core.errors import ModelError, WeightsChangedError
-from explore.models.backends import open_model, settled
+from explore.models.backends import open_model, resolve_model
 from explore.prompts.render import GenerationRequest, Prompt
 from explore.settings.schema import ModelSettings
 from tests.fake_vllm import FakeVllm, add_drift, parse, refusal
@@ -22,7 +22,7 @@ def servers(server):
 def using(servers, steps, **settings):
     async def run():
         urls = ", ".join(each.url for each in servers)
-        async with open_model(await settled(ModelSettings(model=urls, **settings))) as model:
+        async with open_model(await resolve_model(ModelSettings(model=urls, **settings))) as model:
             return await steps(model)
 
     return asyncio.run(run())

@@ -8,7 +8,7 @@ import pytest
 from explore.core.errors import ModelError, PromptTooLongError
 from explore.models.backends import open_model
 from explore.models.protocol import Score
-from explore.models.wrappers import Cached
+from explore.models.wrappers import CachedModel
 from explore.prompts.render import Prompt
 from explore.runs.reply_cache import open_replies
 from explore.settings.schema import ModelSettings
@@ -225,7 +225,7 @@ def test_a_drifting_score_is_stored_once_and_a_tie_goes_to_the_first(server, tmp
     async def ask():
         async with open_model(ModelSettings(model=server.url)) as model:
             with open_replies(tmp_path / "replies.jsonl") as replies:
-                cached = Cached(model, replies)
+                cached = CachedModel(model, replies)
                 return await asyncio.gather(cached.score(PROMPTS), cached.score(PROMPTS))
 
     add_drift(server, 0.03)

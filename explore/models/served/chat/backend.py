@@ -8,15 +8,15 @@ from typing import get_args
 
 from explore.core.errors import ModelError
 from explore.core.progress import together
-from explore.models.chat import THOUGHT_TOKENS, choose_style, escape_queries, spelled
+from explore.models.chat import THOUGHT_TOKENS, choose_style, escape_queries, spell_letter
 from explore.models.identity import NO_MODEL, PROBES, Identity, Route
 from explore.models.protocol import Completion, Score
 from explore.models.served.chat.client import (
     SHORT_REPLY,
     TopTokens,
-    from_choice,
-    from_list,
     open_client,
+    score_from_choice,
+    score_from_list,
     score_from_marks,
 )
 from explore.models.served.chat.conversation import ChatSession, Framing, open_framing
@@ -96,16 +96,16 @@ class ChatModel:
         turns, letters = [render_question(prompt, "letter")], LETTERS[: len(prompt.options)]
         if not self.listed:
             said = await self.session.reply(turns, self.prefix, SHORT_REPLY)
-            return from_choice(read_letter(said.text, prompt.options), len(letters), said.tokens)
+            return score_from_choice(read_letter(said.text, prompt.options), len(letters), said.tokens)
         top, tokens = await self.top_tokens(turns, self.prefix)
-        texts = [[spelled(letter, spelling) for spelling in self.spellings] for letter in letters]
-        return from_list(top, texts, tokens)
+        texts = [[spell_letter(letter, spelling) for spelling in self.spellings] for letter in letters]
+        return score_from_list(top, texts, tokens)
 
     async def _review(self, query: StepQuery) -> Score:
         turns = render_turns(query.context, query.turns)
         if not self.listed:
             said = await self.session.reply(turns, "", SHORT_REPLY)
-            return from_choice(read_mark(said.text, query.marks), len(query.marks), said.tokens)
+            return score_from_choice(read_mark(said.text, query.marks), len(query.marks), said.tokens)
         top, tokens = await self.top_tokens(turns, "")
         return score_from_marks(top, query.marks, tokens)
 
@@ -216,7 +216,7 @@ async def _with_letters(model: ChatModel, settings: ModelSettings) -> ChatModel:
 
     async def probe(letters: Letters) -> list[list[float]]:
         offered = LETTERS[: len(PROBES[0].options)]
-        texts = [spelled(letter, spelling) for letter in offered for spelling in letters.tokens]
+        texts = [spell_letter(letter, spelling) for letter in offered for spelling in letters.tokens]
         tops = await together(model.top_tokens([turn], letters.prefix) for turn in _PROBE_TURNS)
         return [[top.logprobs.get(text, -math.inf) for text in texts] for top, _ in tops]
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from explore.core.errors import ModelError, WeightsChangedError
-from explore.models.chat import THINKING_OFF, THOUGHT_TOKENS, Messages, without_thoughts
+from explore.models.chat import THINKING_OFF, THOUGHT_TOKENS, Messages
 from explore.models.protocol import Score, find_fault
 from explore.models.served.client import (
     MASKED_LOGPROB,
@@ -19,6 +19,7 @@ from explore.models.served.client import (
     RefusedError,
     tokens_used,
 )
+from explore.prompts.replies import without_thoughts
 
 SHORT_REPLY = 16
 # The name of the limit on a reply, and the least that it may be. Reasoning models refuse the usual ones.
@@ -144,7 +145,7 @@ async def open_client(connection: Connection, model: str, thinking_off: bool) ->
     return replace(client, answers_as=reply.model)
 
 
-def from_list(top: TopTokens, spellings: Sequence[Sequence[str]], tokens: int) -> Score:
+def score_from_list(top: TopTokens, spellings: Sequence[Sequence[str]], tokens: int) -> Score:
     """`spellings` has each answer's tokens. An answer with none listed gets the most that they could have."""
     listed = [[math.exp(top.logprobs[text]) for text in texts if text in top.logprobs] for texts in spellings]
     masses = list(map(sum, listed))
@@ -167,11 +168,11 @@ def score_from_marks(top: TopTokens, marks: Sequence[str], tokens: int) -> Score
         for space in ("", " ")
         for case in (str, str.lower, str.upper)
     )
-    score = max((from_list(top, texts, tokens) for texts in spelled), key=lambda score: score.mass or 0)
+    score = max((score_from_list(top, texts, tokens) for texts in spelled), key=lambda score: score.mass or 0)
     return score if (score.mass or 0) >= _NEGLIGIBLE else _unanswered(len(marks), tokens)
 
 
-def from_choice(choice: int | None, count: int, tokens: int) -> Score:
+def score_from_choice(choice: int | None, count: int, tokens: int) -> Score:
     if choice is None:
         return _unanswered(count, tokens)
     shares = (1 - _NOT_GIVEN * (count - 1) if at == choice else _NOT_GIVEN for at in range(count))

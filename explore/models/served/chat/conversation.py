@@ -19,9 +19,9 @@ from explore.models.served.client import NO_SCHEMAS_WARNING, PROBE_WORD, Filtere
 from explore.prompts.render import (
     RIGHT,
     GenerationRequest,
+    estimate_token_count,
+    remove_control_tokens,
     render_turn,
-    rough_token_count,
-    without_control_tokens,
 )
 
 log = logging.getLogger(__name__)
@@ -170,7 +170,7 @@ class ChatSession:
     async def reply(self, turns: Sequence[str], prefix: str, most: int, **fields: Any) -> Completion:
         reply = await self._ask(turns, prefix, most + self.thought_tokens, **fields)
         # llama.cpp repeats the prefix.
-        text = without_control_tokens(reply.text.removeprefix(prefix))
+        text = remove_control_tokens(reply.text.removeprefix(prefix))
         return Completion(text, reply.complete, self._tokens(turns, reply)).spoken()
 
     async def write(self, request: GenerationRequest) -> Completion:
@@ -180,7 +180,7 @@ class ChatSession:
         turns = [render_turn(request.context, request.task)]
         said = await self.reply(turns, "", request.max_tokens, **fields)
         controls = await self.framing.controls_in(said.text) if self.framing.bare else ()
-        return Completion(without_control_tokens(said.text, controls), said.complete, said.tokens)
+        return Completion(remove_control_tokens(said.text, controls), said.complete, said.tokens)
 
     async def takes_schemas(self) -> bool:
         async with self._probing:
@@ -206,7 +206,7 @@ class ChatSession:
         return reply
 
     def _tokens(self, turns: Sequence[str], reply: ChatReply) -> int:
-        return reply.read + reply.written if reply.read else rough_token_count(*turns, reply.text)
+        return reply.read + reply.written if reply.read else estimate_token_count(*turns, reply.text)
 
 
 async def open_framing(client: ChatClient, system_prompt: str) -> Framing:

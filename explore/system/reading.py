@@ -1,15 +1,48 @@
-"""Reads a YAML file of settings, and refuses what PyYAML would pass over in silence or never finish."""
+"""Reads users' text and YAML files however they were saved, within limits of size and depth.
 
+It refuses the YAML that PyYAML would pass over in silence or never finish.
+"""
+
+import codecs
+import json
+import os
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import yaml
 
 from explore.core.errors import DataError
-from explore.system.files import MEGABYTE, is_too_deep, read_text, too_deep
 
+T = TypeVar("T")
+
+MEGABYTE = 2**20
+_LARGEST_FILE = 2048 * MEGABYTE
+_DEEPEST = 50
 # Aliases let a few lines stand for billions of values.
 _MOST_VALUES = 10_000
+
+
+def read_utf8(path: Path, most: int = _LARGEST_FILE) -> bytes:
+    """Returns a text file's content as UTF-8 with no byte-order mark.
+
+    UTF-8 is not decoded here, so that a bad byte spoils only its own line or trial.
+    """
+    try:
+        with path.open("rb") as file:
+            check_size(size := os.fstat(file.fileno()).st_size, most, str(path))
+            # A pipe has no size until it has been read.
+            check_size(len(data := file.read() if size else file.read(most + 1)), most, str(path))
+    except OSError as error:
+        raise DataError(str(path), "", f"cannot be read ({error.strerror})") from error
+    encoding = json.detect_encoding(data)
+    if encoding.startswith("utf-8"):
+        return data.removeprefix(codecs.BOM_UTF8)
+    return decode(data, str(path), encoding).encode()
+
+
+def read_text(path: Path, most: int = _LARGEST_FILE) -> str:
+    return decode(read_utf8(path, most), str(path))
 
 
 def read_yaml(path: Path, as_text: bool = False) -> dict[str, Any]:
@@ -20,12 +53,39 @@ def read_yaml(path: Path, as_text: bool = False) -> dict[str, Any]:
         line = f"line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise DataError(str(path), line, f"is not valid YAML ({error.problem})") from error
     except RecursionError as error:
-        raise too_deep(str(path)) from error
+        raise too_deep_error(str(path)) from error
     except (yaml.YAMLError, ValueError, KeyError, AttributeError, TypeError) as error:
         raise DataError(str(path), "", f"is not valid YAML ({error})") from error
     if not isinstance(values, dict | None):
         raise DataError(str(path), "", "should hold 'name: value' lines, such as 'seed: 0'")
     return values or {}
+
+
+def decode(data: bytes, file: str, encoding: str = "utf-8") -> str:
+    try:
+        return data.decode(encoding)
+    except UnicodeDecodeError as error:
+        cause = f"byte {error.start} is not valid {encoding.upper()}; save the file as UTF-8"
+        raise DataError(file, "", cause) from error
+
+
+def check_size(size: int, most: int, file: str, field: str = "") -> None:
+    if size > most:
+        limit = f"{most // MEGABYTE:,} MB, the limit for its kind"
+        raise DataError(file, field, f"is larger than {limit}; check that it is the right file")
+
+
+def is_too_deep(top: T, children: Callable[[list[T]], list[T]]) -> bool:
+    """`children` gives the level below a level."""
+    level, depth = [top], 0
+    while depth <= _DEEPEST and (level := children(level)):
+        depth += 1
+    return depth > _DEEPEST
+
+
+def too_deep_error(file: str, field: str = "") -> DataError:
+    cause = f"is nested more than {_DEEPEST} levels deep; check that it is the right file"
+    return DataError(file, field, cause)
 
 
 class _StrictLoader(yaml.SafeLoader):
