@@ -11,7 +11,7 @@ SIDE_BY_SIDE := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses $(WORKERS)
 # Packages are compiled as they are first imported. Without that, every start of torch takes seconds longer.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: setup setup-train setup-chat demo test test-quick test-browser test-chat test-install test-train test-vllm lint bench-setup
+.PHONY: setup setup-train setup-chat demo test test-quick test-browser test-chat test-install test-train test-vllm test-release lint bench-setup
 
 setup: $(VENV)/.ready
 
@@ -23,10 +23,10 @@ demo: $(VENV)/.demo-ready
 	$(BIN)/explore demo
 
 test: setup
-	$(SIDE_BY_SIDE) --dist loadfile
+	$(SIDE_BY_SIDE) --dist worksteal
 
 test-quick: setup
-	$(SIDE_BY_SIDE) --dist worksteal -m 'not (slow or model or ray or vllm or chat or train or browser or install)'
+	$(SIDE_BY_SIDE) --dist worksteal -m 'not (slow or model or ray or vllm or chat or train or browser or install or release)'
 
 # Needs Chromium or Chrome on PATH, or its path in CHROMIUM.
 test-browser: setup
@@ -39,10 +39,13 @@ test-install: setup
 	$(BIN)/pytest -m install
 
 test-train: setup-train
-	$(BIN)/pytest -m 'train and not vllm'
+	$(BIN)/pytest -m 'train and not release'
 
 test-vllm: setup-train $(VLLM_VENV)/.ready
-	$(BIN)/pytest -m vllm
+	$(BIN)/pytest -m 'vllm and not release'
+
+test-release: setup-train $(VLLM_VENV)/.ready
+	$(BIN)/pytest -m release
 
 lint: setup
 	$(BIN)/ruff check .

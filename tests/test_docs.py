@@ -8,6 +8,7 @@ import pytest
 from typer.main import get_command
 
 from explore.cli.main import build_app
+from explore.settings.schema import ModelSettings, defaults
 from tests.test_surface import surface
 
 ROOT = Path(__file__).parents[1]
@@ -42,10 +43,18 @@ def test_every_link_leads_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings]
 
 
-def test_every_flag_and_setting_is_described():
-    text, lines = "\n".join(PAGES.values()), surface()
-    flags = {flag for line in lines for flag in re.findall(r"--[\w-]+", line)}
-    # The models' sections take the same keys, and some tables leave out the section.
-    names = {line.split()[1].rpartition(".")[2] for line in lines if line.startswith("setting")}
-    assert [flag for flag in flags if not re.search(rf"{flag}\b", text)] == []
-    assert [name for name in names if not re.search(rf"(`|\.|--){name}\b", text)] == []
+def test_every_setting_is_described_under_its_full_name():
+    described = set(re.findall(r"`([a-z_.]+)[`:]", "\n".join(PAGES.values())))
+    # The judge's and the verifier's sections take every key of the target's.
+    described |= {f"{role}.{name}" for role in ("judge", "verifier") for name in ModelSettings.model_fields}
+    assert sorted(defaults().keys() - described) == []
+
+
+def test_every_flag_is_described_on_a_page_that_names_its_command():
+    flags = (re.match(r"(explore [a-z ]+) (--[\w-]+)", line) for line in surface())
+    missing = [
+        flag[0]
+        for flag in filter(None, flags)
+        if not any(flag[1] in text and re.search(rf"{flag[2]}(?![\w-])", text) for text in PAGES.values())
+    ]
+    assert missing == []

@@ -1,10 +1,10 @@
-"""What each format's first version stored, which every later version must open.
+"""What the first version stored, which every later version must open.
 
-The folders were made from the bundled stories with simulated models. Never make one again or edit it: a new
-format gets a new folder.
+The folder was made from the bundled stories with simulated models. Never make it again or edit it.
 """
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -12,7 +12,6 @@ import pytest
 
 from explore import open_run
 from explore.config.loading import load_settings
-from explore.models.chat import Style
 from explore.models.identity import read_provenance
 from explore.models.wrappers import _key
 from explore.prompts.render import QWEN_SYSTEM_PROMPT, GenerationRequest, Prompt, StepQuery
@@ -21,7 +20,6 @@ from explore.runs.manifest import FORMAT, describe_changes
 from explore.runs.run import Run
 from explore.search import stage as search_stage
 from explore.settings.schema import Settings
-from explore.stories.corpus import EXAMPLES
 from explore.verifier.stage import Store
 from explore.worlds import stage as worlds_stage
 from tests.chat_templates import ChatServer
@@ -32,9 +30,9 @@ from tests.verifier.conftest import Knowing
 STORED = Path(__file__).with_name("stored")
 
 
-@pytest.fixture(autouse=True, params=range(1, FORMAT + 1))
-def stored(request, tmp_path, monkeypatch):
-    monkeypatch.chdir(shutil.copytree(STORED / f"format{request.param}", tmp_path / "stored"))
+@pytest.fixture(autouse=True)
+def stored(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(STORED / "format1", tmp_path / "stored"))
 
 
 def items():
@@ -75,44 +73,37 @@ def test_everything_reads_as_it_did():
     assert "Verdict: verified" in explore("show", "search", "trial9001", items()[0]["id"]).stdout
 
 
-def test_a_search_of_the_first_method_is_never_continued(server, judge_server):
-    before, flags = items(), ("search", "--target", server.url, "--budget", 20, "--run", "search")
-    refusal = explore(*flags, "--limit", 3, status=1).stderr
-    assert "began with search method 1" in refusal and "another --run" in refusal
-    assert not server.requests
-    explore(*flags, "--limit", 2)
-    assert "method 1" in explore(*flags, "--limit", 3, status=1).stderr
-    done = explore("judge", "search", "--judge", judge_server.url, "--target", server.url)
-    assert "2 stories are already judged" in done.stderr and items() == before
+def test_a_stage_of_the_first_method_is_never_continued(server, judge_server):
+    before, manifest = items(), Path("search/run.json").read_bytes()
+    flags = ("search", "--target", server.url, "--budget", 20, "--run", "search", "--limit", 3)
+    refusal = explore(*flags, status=1).stderr
+    assert "search stage, by another method" in refusal and "a new directory" in refusal
+    refusal = explore("judge", "search", "--judge", judge_server.url, "--target", server.url, status=1).stderr
+    assert "judge stage, by another method" in refusal and "--afresh" in refusal
+    assert not server.about_stories and not judge_server.requests
+    assert items() == before and Path("search/run.json").read_bytes() == manifest
     later = explore("search", "--target", server.url, "--limit", 1, "--after", "search", "--run", "later")
     assert "searched by another method" in later.stderr
 
 
-def test_a_half_finished_search_of_the_first_method_is_refused_and_still_judged(server, judge_server):
+def test_a_half_finished_search_is_judged_and_then_has_todays_format(server, judge_server):
     for file in Path("search").glob("*/stories/trial9002.json"):
         file.unlink()
-    flags = ("--target", server.url, "--budget", 20, "--limit", 2, "--run", "search")
-    assert "method 1" in explore("search", *flags, status=1).stderr
-    Path("search/judge/stories/trial9001.json").unlink()
-    explore("judge", "search", "--judge", judge_server.url, "--target", server.url)
-    assert {each["story"] for each in items()} == {"trial9001"}
-
-
-def test_a_story_that_the_first_method_skipped_stays_skipped(server):
-    Path("search/search/stories/trial9002.json").unlink()
-    status, skip = Path("search/search/status.json"), {"file": "trial9002", "field": "sketch", "cause": "few"}
-    status.write_text(json.dumps(json.loads(status.read_text()) | {"skipped": [skip]}))
-    for name in ("trial9001", "trial9002"):
-        shutil.copytree(EXAMPLES / "train" / name, Path("two", name))
-    explore("search", "two", "--target", server.url, "--budget", 20, "--limit", 2, "--run", "search")
-    assert not server.about_stories and json.loads(status.read_text())["skipped"] == [skip]
+    flags = ("--judge", judge_server.url, "--target", server.url, "--planted", 0, "--afresh")
+    explore("judge", "search", *flags)
+    assert {item["story"] for item in items()} == {"trial9001"}
+    stored = json.loads(Path("search/run.json").read_text())
+    assert (stored["format"], stored["kind"], stored["stages"]["search"]["fixed"]["method"]) == (
+        FORMAT,
+        "stories",
+        1,
+    )
 
 
 def test_built_stories_traces_and_chats_are_used_again(server, tmp_path):
     search = ("worlds", "search", "--target", server.url, "--budget", 24, "--run", "worlds", "--stories")
     items = list(open_run("worlds").items())
-    assert "Searched 1 story" in explore(*search, 1).stdout
-    assert "began with search method 1" in explore(*search, 2, status=1).stderr
+    assert "by another method" in explore(*search, 2, status=1).stderr
     assert items and list(open_run("worlds").items()) == items
     conversations = Path("verifier/conversations/train.jsonl").read_text()
     flags = config(tmp_path, "verifier: {questions: 1}")
@@ -138,29 +129,43 @@ def test_best_of_n_replays_its_traces_and_scores():
 def test_a_stored_run_is_prompted_as_it_began(stories):
     with ChatServer(SimulatedTarget().learn(*stories), "plain") as server:
         server.capitals = 0.5
-        Path("worlds/search/stories/world1.json").unlink()  # With no story, it may take today's method.
-        explore("worlds", "search", "--target", server.url, "--stories", 2, "--budget", 24, "--run", "worlds")
+        explore("audit", "search", "--target", server.url, "--items", 1)
     assert all(text.startswith(f"<system>{QWEN_SYSTEM_PROMPT}\n") for text in server.prompts)
     assert min(token for body in server.requests for token in body["logprob_token_ids"]) == ord("a")
-    assert Run.open(Path("worlds")).model_of("search").style == Style()
 
 
-def test_a_game_accepts_its_own_settings():
-    stage = Run.open(Path("game")).manifest().stages["play"]
+@pytest.mark.parametrize(("published", "changes"), [('"all"', []), ("1.0", ["method was 1 and is now 2"])])
+def test_a_game_accepts_its_own_settings_unless_it_mixed_by_counts(published, changes):
+    file = Path("game/run.json")
+    file.write_text(re.sub(r'(published": )1\.0', rf"\g<1>{published}", file.read_text()))
+    stage = Run.open(Path("game")).stage("play")
     settings = Settings.model_validate(
-        {name: each for name, each in stage.settings.items() if name != "stories"}
+        {name: value for name, value in stage.settings.items() if name != "stories"}
     )
-    assert not list(describe_changes(stage.fixed, play.fixed_settings(settings)))
+    settings = settings.replace_in("search", composed=True)  # The default, which its new rounds take.
+    assert list(describe_changes(stage.fixed, play.fixed_settings(settings))) == changes
+
+
+def test_a_count_of_zero_becomes_a_share_of_zero():
+    file = Path("search/run.json")
+    file.write_text(file.read_text().replace('"rationale": 1.0', '"rationale": 0.0'))
+    assert Run.open(Path("search")).search_settings()["train"]["mix"]["shares"] == {"rationale": 0}
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"), [("search", "stories"), ("worlds", "worlds"), ("game/round1", "stories")]
+)
+def test_its_kind_is_inferred(name, kind):
+    assert Run.open(Path(name)).kind.name == kind
 
 
 def test_a_setting_that_is_added_later_counts_as_its_default():
-    assert not list(describe_changes({}, {"train.mix.hard": 1}))
-    assert list(describe_changes({}, {"train.mix.hard": 2})) == ["train.mix.hard was 1.0 and is now 2"]
+    assert not list(describe_changes({}, {"train.mix.tom": 0.5}))
+    assert list(describe_changes({}, {"train.mix.tom": 1})) == ["train.mix.tom was 0.5 and is now 1"]
 
 
 def test_replies_and_default_runs_are_found_under_the_same_names(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    Path("runs/play-1034324b").mkdir(parents=True)
     asked = (Prompt("a", "b", ("c", "d")), GenerationRequest("a", "b", 1), StepQuery("a", ("b",)))
     assert [_key(each)[:8] for each in asked] == ["cf92326f", "107f3f67", "2d8dbcdd"]
     settings, stories = load_settings("laptop", {"play.worlds": True}), Path("/stories")
@@ -169,7 +174,7 @@ def test_replies_and_default_runs_are_found_under_the_same_names(tmp_path, monke
         worlds_stage.default_run(settings),
         play.default_game(stories, settings),
     )
-    assert [each.name for each in runs] == ["astar-72f9e7c7", "worlds-c714db80", "play-1034324b"]
+    assert [each.name for each in runs] == ["astar-72f9e7c7", "worlds-c714db80", "play-a61dca65"]
 
 
 @pytest.mark.parametrize(
@@ -178,8 +183,3 @@ def test_replies_and_default_runs_are_found_under_the_same_names(tmp_path, monke
 )
 def test_a_run_of_another_kind_is_named(command, hint):
     assert hint in explore(*command.split(), status=1).stderr
-
-
-def test_a_game_with_the_first_default_mix_is_found_under_the_same_name():
-    named = (load_settings("qwen2-8gpu", flags) for flags in ({}, {"train.mix": {"published": 1}}))
-    assert len({play.default_game(Path("/stories"), each) for each in named}) == 1

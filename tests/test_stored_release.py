@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from explore import open_run
-from explore.rounds.record import PlayRun
+from explore.rounds.record import CONTROL, PlayRun
 from explore.runs.run import Run
 from explore.search.stage import METHOD
 from explore.stories.corpus import find_trials, load_story
@@ -138,10 +138,12 @@ def test_a_search_is_judged_again_and_its_decisions_stand(server, judge_server):
     assert '"composed": true' not in Path("search/run.json").read_text()
 
 
-@pytest.mark.parametrize("flags", [(), ("--by-number",)])
-def test_a_finished_search_is_left_as_it_is_and_never_called_composed(server, flags):
+def test_a_finished_search_is_left_as_it_is_and_never_called_composed(server):
     stories = {file: file.read_bytes() for file in Path("search").glob("*/stories/*")}
-    explore("search", "--target", server.url, "--budget", 20, "--limit", 2, "--run", "search", *flags)
+    done = explore(
+        "search", "--target", server.url, "--budget", 20, "--limit", 2, "--run", "search", status=1
+    )
+    assert "by another method" in done.stderr
     assert not server.about_stories
     assert stories == {file: file.read_bytes() for file in Path("search").glob("*/stories/*")}
     assert '"composed": true' not in Path("search/run.json").read_text()
@@ -152,12 +154,13 @@ def test_a_finished_search_is_left_as_it_is_and_never_called_composed(server, fl
 
 def test_a_control_of_another_method_is_told_apart():
     game, file = PlayRun(Run(Path("game"))), Path("game/control/run.json")
-    assert not game.control_differences()
+    assert not list(game.describe_differences(CONTROL))
     file.write_text(file.read_text().replace('"method": 2', f'"method": {METHOD}'))
-    assert game.control_differences() == ["another version of explore made its questions"]
+    assert list(game.describe_differences(CONTROL)) == ["another version of explore made its questions"]
 
 
 def test_a_table_is_judged_again():
+    assert Run.open(Path("table")).kind.name == "table"
     explore("judge", "table", "--judge", "none", "--afresh")
     assert {item["status"] for item in open_run("table").items()} == {"unverified"}
 

@@ -1,4 +1,4 @@
-"""What users script against. `surface.txt` may gain lines; once released, none may change or go."""
+"""What users script against. A line of `surface.txt` that changes or goes needs a step in `CHANGELOG.md`."""
 
 import inspect
 import json

@@ -1,4 +1,6 @@
 import re
+import subprocess
+import sys
 
 import pytest
 import typer
@@ -24,6 +26,13 @@ def test_subcommands_are_among_the_commands():
 def test_every_command_has_help_with_its_names_filled_in(words):
     text = explore(*words, "--help").stdout
     assert text.startswith(" ".join(("Usage: explore", *words))) and not re.search(r"\{[a-z]+s\}", text)
+
+
+def test_the_list_of_commands_imports_none_of_them():
+    script = "import atexit, sys; atexit.register(lambda: print(*sys.modules)); import explore.__main__"
+    done = subprocess.run([sys.executable, "-c", script, "--help"], capture_output=True, text=True)
+    assert "Search each story" in done.stdout and "explore.cli.main" in done.stdout
+    assert "explore.settings" not in done.stdout
 
 
 def test_braces_in_help_are_shown():

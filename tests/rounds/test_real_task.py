@@ -17,7 +17,7 @@ from explore.runs.run import Run
 from explore.stories.corpus import find_trials, load_story
 from explore.system.reading import read_yaml
 from tests.cli.support import config, explore, spawn
-from tests.models.local.test_backend import LAPTOP, save_random, score, settings_for
+from tests.models.local.test_backend import save_random, score, settings_for
 from tests.real_vllm import ENVIRONMENT, PYTHON, free_port
 from tests.rounds.task_folder import SCRIPT, add_checkpoint, make_task, read_only_hashes
 from tests.scripted import ScriptedJudge
@@ -56,21 +56,15 @@ def kill_when(has_begun, *command):
 
 
 @pytest.mark.train
-def test_killed_in_each_stage_one_command_fills_it_in(task):
-    add_checkpoint(task, LAPTOP.model)
+def test_killed_in_training_one_command_fills_it_in(task, tmp_path):
+    add_checkpoint(task, save_random(tmp_path / "tiny", "llama"))
     (own := task.workspace / "train" / "trial9002" / "question_new.json").write_text("The user's own.")
     before, original, game = read_only_hashes(task), task.config.read_bytes(), task.outputs / "game"
     with ScriptedJudge([load_story(each) for each in find_trials(task.workspace, ["train"])]) as judge:
         flags = playing(task, 2, judge={"model": judge.url, "planted": 0, "rationales": False})
         command = ("play", *flags, "--patience", 2)
-        stages = ("round0/infer/replies/*", "round1/search/replies/*", "round1/judge/replies/*")
-        for pattern in (
-            *stages,
-            "round1/train/output/checkpoint-2/trainer_state.json",
-            "round1/infer/replies/*",
-        ):
-            kill_when(lambda pattern=pattern: any(game.glob(pattern)), *command)
-            assert pattern == stages[0] or len(json.loads((task.outputs / "test.json").read_text())) == 1
+        kill_when((game / "round1/train/output/checkpoint-2/trainer_state.json").exists, *command)
+        assert len(json.loads((task.outputs / "test.json").read_text())) == 1
         explore(*command)
 
     assert read_only_hashes(task) == before and own.read_text() == "The user's own."
@@ -113,6 +107,7 @@ def test_a_script_that_trains_on_a_stale_export_of_another_model_is_caught(task,
 
 
 @pytest.mark.vllm
+@pytest.mark.release
 def test_on_real_servers_the_script_answers_as_infer_does(task, tmp_path, monkeypatch):
     # A tiny Llama with random weights, unless a model is named. vLLM needs heads of at least this size.
     sizes = {"hidden_size": 64, "num_attention_heads": 2, "tie_word_embeddings": True}

@@ -97,7 +97,30 @@ def test_a_config_cannot_swap_the_weights_that_were_searched():
     assert load_settings("qwen2-8gpu", {}, recorded=before).target.weights == "my/round1"
 
 
-@pytest.mark.parametrize("value", ["lots", -1, True])
-def test_a_bad_count_of_published_questions_is_explained(value):
-    with pytest.raises(ExploreError, match=r"train\.mix\.published: should be 'all', or a number"):
-        load_settings(None, {"train.mix": {"published": value}})
+@pytest.mark.parametrize("source", ["hard", "published", "rationale", "earlier", "worlds"])
+def test_a_count_of_rows_names_its_replacement(source):
+    with pytest.raises(ExploreError, match=rf"train\.mix: '{source}' is no longer .* train\.mix\.shares"):
+        load_settings(None, {"train.mix": {source: 1}})
+
+
+@pytest.mark.parametrize(
+    ("rationales", "shares", "explained"),
+    [
+        ("used", None, 1),
+        ("used", {"rationale": 0}, 0),
+        (True, {"rationale": 0}, 1),
+        (False, None, 0),
+        (0.15, None, 0.15),
+    ],
+)
+def test_the_share_of_rationales_to_write(rationales, shares, explained):
+    flags = {"target.scoring": "letter", "judge.rationales": rationales, "train.mix": {"shares": shares}}
+    assert load_settings(None, flags).explained_share == explained
+
+
+@pytest.mark.parametrize("value", ["lots", -1, 1.5])
+def test_a_bad_share_of_rationales_is_explained(value):
+    with pytest.raises(
+        ExploreError, match=r"judge\.rationales: should be 'used', true, false, or a fraction"
+    ):
+        load_settings(None, {"judge.rationales": value})

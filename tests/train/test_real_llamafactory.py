@@ -46,7 +46,7 @@ def tiny(tmp_path_factory):
     return save_random(tmp_path_factory.mktemp("tiny"))
 
 
-def searched(run, model, scoring, mix="{published: 1}"):
+def searched(run, model, scoring, mix="{shares: {published: 0}}"):
     target = f"target: {{system_prompt: '{LAPTOP.system_prompt}', {LETTERS}}}"
     settings = config(run.parent, f"{target}\ntrain: {{mix: {mix}}}")
     explore(
@@ -116,7 +116,7 @@ def test_training_sees_the_tokens_that_inference_sends(tiny, run, tmp_path, stor
     ]
     model, sent = sent_at_inference(LAPTOP.model, scoring, prompts)
     decode = model._checkpoint.tokenizer.decode
-    assert len(sent) == (4 if scoring == "letter" else 1)
+    assert len(sent) == (2 if scoring == "letter" else 1)
     for prompt, tokens, row, other, said in zip(prompts, sent, smollm2, qwen, turns, strict=True):
         start = next(at for at, label in enumerate(row["labels"]) if label != -100)
         assert row["ids"][: len(tokens)] == tokens
@@ -155,7 +155,7 @@ def test_the_gpu_recipes_pass_llamafactorys_parser(run, tmp_path):
     for name in ("full", "lora"):
         settings = load_settings("qwen2-8gpu", {"train.recipe": name})
         _, chosen = recipe.chosen_arguments(settings.train, 8)
-        paths = recipe.path_arguments(settings.target.weights, Run(run).training)
+        paths = {"model_name_or_path": settings.target.weights, "dataset": "data", "output_dir": str(run)}
         configs.append(recipe.training_arguments(chosen, settings, settings.train.template) | paths)
     assert json.loads(Path(configs[0]["deepspeed"]).read_text())["zero_optimization"]["stage"] == 3
     assert through_llamafactory("parsed", tmp_path, *configs) == [
@@ -190,6 +190,7 @@ def test_a_few_steps_change_a_models_scores(short_corpus, tmp_path, name):
     assert "cloze scoring" in explore("search", *search, "--target", model, "--run", tmp_path / "next").stdout
 
 
+@pytest.mark.release
 def test_killed_training_resumes_to_the_same_weights(tiny, run, tmp_path):
     from safetensors.torch import load_file
 
@@ -221,8 +222,10 @@ def test_shared_rows_on_two_processes_take_the_step_of_stock_rows(short_corpus, 
     from safetensors.torch import load_file
 
     base = save_random(tmp_path / "base", "llama")
-    flags = brief(tmp_path, f"target: {{{LETTERS}, dtype: float32}}\ntrain: {{mix: {{published: 3}}}}")
-    explore("search", short_corpus, "--target", base, "--limit", 2, "--budget", 10, "--run", run, *flags)
+    flags = brief(
+        tmp_path, f"target: {{{LETTERS}, dtype: float32}}\ntrain: {{mix: {{shares: {{published: 0}}}}}}"
+    )
+    explore("search", short_corpus, "--target", base, "--limit", 2, "--budget", 40, "--run", run, *flags)
     explore("judge", run, "--judge", "none")
     stock = shutil.copytree(run, tmp_path / "stock")
     step = "optim: sgd, learning_rate: 1, max_grad_norm: 0, lr_scheduler_type: constant"

@@ -90,6 +90,7 @@ def test_the_chat_route_alone_agrees(url, prompts, in_process):
         assert gap < 2e-3
 
 
+@pytest.mark.release
 def test_a_dated_thinking_template_with_no_system_role_agrees(tmp_path):
     folder = with_template(save_random(tmp_path / "model", "llama", hidden_size=128), "awkward")
     given = {"scoring": "letter", "date": date(2021, 3, 4)}
