@@ -78,7 +78,6 @@ def judge(
 
 
 def _suggest_next_steps(run: Run) -> str:
-
     path = quote(run.path)
     if not any(verdict.accepted for judgement in run.judgements() for verdict in judgement.verdicts):
         return (

@@ -130,9 +130,9 @@ def settings(
     if out.exists():
         raise ExploreError(f"{out} already exists. Choose another --out.")
     check_writable(out)
-    found = run_stage(lambda progress: sample_settings(count, Run(run), given, progress))
-    write_json_output(out, {"settings": [place.as_json() for place in found]})
-    console.say(f"Wrote {len(found)} of {count} model-written settings to {out}.")
+    places = run_stage(lambda progress: sample_settings(count, Run(run), given, progress))
+    write_json_output(out, {"settings": [place.as_json() for place in places]})
+    console.say(f"Wrote {len(places)} of {count} model-written settings to {out}.")
 
 
 def solve(

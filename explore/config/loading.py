@@ -31,8 +31,6 @@ _TABLES: dict[object, Collection[str]] = {
     StrategyName: STRATEGIES,
     WorkflowName: WORKFLOWS,
 }
-
-
 PROFILES = Path(configs.__file__).parent
 DEFAULT_PROFILE = "laptop"
 
@@ -67,21 +65,19 @@ def load_settings(
         found = {
             name: recorded[name] for name in Settings.model_fields if name in recorded and name not in _OWN
         }
-    values = _merged(found or {}, _read_config(config) if config else {})
+    values = _merge(found or {}, _read_config(config) if config else {})
     if recorded:
-        values = _merged(values, {"target": _searched_with(recorded["target"])}) | {
-            "search": recorded["search"]
-        }
+        values = _merge(values, {"target": _pin_target(recorded["target"])}) | {"search": recorded["search"]}
     if recorded or whole:
         values["limit"] = None
     _set_flags(values, flags)
     target, laptop = values.get("target", {}), _read_config(DEFAULT_PROFILE)["target"]
     if isinstance(target, dict) and target.get("model") in (None, laptop["model"]):
         values["target"] = laptop | target | {"model": laptop["model"]}
-    return _validated(values, config)
+    return _validate(values, config)
 
 
-def _searched_with(target: Mapping[str, Any]) -> dict[str, Any]:
+def _pin_target(target: Mapping[str, Any]) -> dict[str, Any]:
     given = {name: target[name] for name in _SEARCHED_WITH if target[name] is not None}
     return given | {name: target.get(name) for name in (*STYLE, *ROUTE)}
 
@@ -112,35 +108,37 @@ def default_model() -> str:
     return str(_read_config(DEFAULT_PROFILE)["target"]["model"])
 
 
-def _merged(under: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
+def _merge(under: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
     both = [name for name in over if isinstance(over[name], dict) and isinstance(under.get(name), dict)]
-    return {**under, **over, **{name: _merged(under[name], over[name]) for name in both}}
+    return {**under, **over, **{name: _merge(under[name], over[name]) for name in both}}
 
 
-def _validated(values: dict[str, Any], config: str | None) -> Settings:
+def _validate(values: dict[str, Any], config: str | None) -> Settings:
     for section, names in _PATHS.items():
         if isinstance(holder := values.get(section), dict):
-            holder |= {name: _anchored(holder[name]) for name in names if isinstance(holder.get(name), str)}
+            holder |= {
+                name: _anchor_path(holder[name]) for name in names if isinstance(holder.get(name), str)
+            }
     for holder, name in ((values, "held_out"), (values.get("train"), "worlds")):
         if isinstance(holder, dict) and isinstance(holder.get(name), list):
-            holder[name] = [_anchored(each) if isinstance(each, str) else each for each in holder[name]]
+            holder[name] = [_anchor_path(path) if isinstance(path, str) else path for path in holder[name]]
     bad = f"Bad settings (from {config} and the flags)" if config else "Bad settings"
     try:
         settings = Settings.model_validate(values)
     except ValidationError as error:
-        raise ExploreError(f"{bad}: {'; '.join(map(_problem, error.errors()))}") from error
+        raise ExploreError(f"{bad}: {'; '.join(map(_describe_problem, error.errors()))}") from error
     if unknown := list(_describe_unknown_names(settings)):
         raise ExploreError(f"{bad}: {'; '.join(unknown)}")
     return settings
 
 
-def _anchored(name: str) -> str:
+def _anchor_path(name: str) -> str:
     """A local path in a form that a later command can use from any folder. A hub name or a URL stays."""
     path = os.path.expanduser(name)  # noqa: PTH111 (pathlib raises on an unknown user)
     return str(Path(path).absolute()) if os.path.exists(path) else name  # noqa: PTH110 (or a long name)
 
 
-def _problem(error: Mapping[str, Any]) -> str:
+def _describe_problem(error: Mapping[str, Any]) -> str:
     path = [str(part) for part in error["loc"] if part != "[key]"]
     if error["type"] == "extra_forbidden":
         section: Any = Settings
@@ -156,29 +154,29 @@ def _read_config(name: str) -> dict[str, Any]:
     path = Path(name) if Path(name).is_file() else profiles.get(name)
     if path is None:
         raise ExploreError(f"--config {name} is neither a file nor a profile ({', '.join(profiles)}).")
-    values = _respelled(read_yaml(path), Settings, str(path))
+    values = _respell(read_yaml(path), Settings, str(path))
     if isinstance(values.get("judge"), str):
         values["judge"] = {"model": NO_JUDGE if plain_key(values["judge"]) == NO_JUDGE else values["judge"]}
     return {key: value for key, value in values.items() if value is not None}
 
 
-def _respelled(value: Any, kind: Any, file: str) -> Any:
+def _respell(value: Any, kind: Any, file: str) -> Any:
     """Names and choices as `kind` spells them, whatever their case and spacing. Free text is left alone."""
     if get_origin(kind) in (Union, UnionType):
-        return _respelled(value, get_args(kind)[0], file)
+        return _respell(value, get_args(kind)[0], file)
     if isinstance(value, str) and get_origin(kind) not in (tuple, dict) and value not in choices(kind):
-        return next((each for each in choices(kind) if plain_key(each) == plain_key(value)), value)
+        return next((name for name in choices(kind) if plain_key(name) == plain_key(value)), value)
     if get_origin(kind) is tuple and isinstance(value, list):
-        return [_respelled(each, get_args(kind)[0], file) for each in value]
+        return [_respell(part, get_args(kind)[0], file) for part in value]
     is_section = isinstance(kind, type) and issubclass(kind, SettingsSection)
     if not isinstance(value, dict) or not (is_section or get_origin(kind) is dict):
         return value
     kinds = {name: field.annotation for name, field in kind.model_fields.items()} if is_section else {}
     names, respelled = Literal[tuple(kinds)] if is_section else get_args(kind)[0], {}
     for written, inner in value.items():
-        if (name := _respelled(written, names, file)) in respelled:
+        if (name := _respell(written, names, file)) in respelled:
             raise DataError(file, str(written), "is given twice; keep one")
-        respelled[name] = _respelled(inner, kinds.get(name), file)
+        respelled[name] = _respell(inner, kinds.get(name), file)
     return respelled
 
 
@@ -186,7 +184,7 @@ def choices(kind: Any) -> list[Any]:
     """Every name that a setting with this annotation takes, or none if it is free."""
     if get_origin(kind) is Literal:
         return list(get_args(kind))
-    return list(_TABLES.get(kind, ())) or [name for each in get_args(kind) for name in choices(each)]
+    return list(_TABLES.get(kind, ())) or [name for part in get_args(kind) for name in choices(part)]
 
 
 def _describe_unknown_names(settings: Settings) -> Iterator[str]:

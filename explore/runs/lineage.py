@@ -20,16 +20,16 @@ _GONE = ""
 
 
 def link(run: Run, earlier: Run) -> str:
-    """Relative, so that runs which are moved together still find each other."""
+    """The path is relative, so that runs which are moved together still find each other."""
     return os.path.relpath(earlier.path.resolve(), run.path.resolve())
 
 
 def earlier_runs(run: Run) -> list[Run]:
-    """The newest first."""
+    """The runs that this one came after, the newest first."""
     chain = [run]
     while after := chain[-1].search_settings().get("after"):
         path = Path(os.path.normpath(chain[-1].path.resolve() / after))
-        if not path.is_dir() or any(path.resolve() == each.path.resolve() for each in chain):
+        if not path.is_dir() or any(path.resolve() == later.path.resolve() for later in chain):
             raise ExploreError(f"{chain[-1].path} came after the run at {path}. Put that run back there.")
         chain.append(Run.open(path))
     return chain[1:]
@@ -39,7 +39,7 @@ def feedback_for(story: Story, runs: Sequence[Run]) -> JudgeFeedback:
     written: dict[str, list[Parts]] = defaultdict(list)
     barred: dict[str, set[str]] = defaultdict(set)
     unsupported, anchors = set(), set()
-    for judgement, now in _judgements(story, runs):
+    for judgement, now in _find_judgements(story, runs):
         for question, options in judgement.written.items():
             written[now(question)] += options
         for verdict in judgement.verdicts:
@@ -49,10 +49,10 @@ def feedback_for(story: Story, runs: Sequence[Run]) -> JudgeFeedback:
             if verdict.denies_anchor and verdict.item.reference:
                 anchors.add(verdict.item.reference.anchor.clause)
         upheld = {verdict.item.id for verdict in judgement.verdicts if verdict.accepted}
-        for each in judgement.published:
-            barred[now(each.id)].update(map(plain, each.barred))
-            if each.is_unsupported and each.id not in upheld:
-                unsupported.add(now(each.id))
+        for published in judgement.published:
+            barred[now(published.id)].update(map(plain, published.barred))
+            if published.is_unsupported and published.id not in upheld:
+                unsupported.add(now(published.id))
     written.pop(_GONE, None)
     barred.pop(_GONE, None)
     return JudgeFeedback(
@@ -62,11 +62,11 @@ def feedback_for(story: Story, runs: Sequence[Run]) -> JudgeFeedback:
 
 def carried_over(story: Story, given: GivenSet, runs: Sequence[Run]) -> Iterator[Judgement]:
     """Earlier runs' verdicts and rationales, for the questions that a table still has, by their ids now."""
-    for judgement, now in _judgements(story, runs):
+    for judgement, now in _find_judgements(story, runs):
         verdicts = tuple(
-            replace(each, item=replace(each.item, id=name))
-            for each in judgement.verdicts
-            if (name := now(each.item.id)) != _GONE and _has_its_options(given.named(name), each.item)
+            replace(verdict, item=replace(verdict.item, id=name))
+            for verdict in judgement.verdicts
+            if (name := now(verdict.item.id)) != _GONE and _has_its_options(given.named(name), verdict.item)
         )
         rationales = {now(name): text for name, text in judgement.rationales.items()}
         yield Judgement(story.id, verdicts, rationales=rationales)
@@ -74,12 +74,12 @@ def carried_over(story: Story, given: GivenSet, runs: Sequence[Run]) -> Iterator
 
 def _has_its_options(question: GivenQuestion, item: Item) -> bool:
     """The table's author may have taken one out because it was right too."""
-    own = {each.text for each in item.options if each.kind == "given"}
+    own = {option.text for option in item.options if option.kind == "given"}
     return own <= {question.answer, *question.distractors}
 
 
-def _judgements(story: Story, runs: Sequence[Run]) -> Iterator[tuple[Judgement, Callable[[str], str]]]:
-    """Each with the id that its questions have now.
+def _find_judgements(story: Story, runs: Sequence[Run]) -> Iterator[tuple[Judgement, Callable[[str], str]]]:
+    """The story's judgements, each with a function that gives its questions' ids now.
 
     Another corpus may use the same ids. A table's stories are only numbered, so they are found by their text.
     """
@@ -88,11 +88,11 @@ def _judgements(story: Story, runs: Sequence[Run]) -> Iterator[tuple[Judgement, 
             if judgement := run.judgement(name):
                 then = run.results[name].story
                 if then.text_hash() == story.text_hash() and bool(then.given) == bool(story.given):
-                    yield _trusted(judgement, run.gate()), partial(_id_now, then, story)
+                    yield _keep_trusted(judgement, run.gate()), partial(_find_id_now, then, story)
 
 
-def _trusted(judgement: Judgement, gate: Gate | None) -> Judgement:
-    """Less the rulings that only an earlier gate allowed, so that they remove no question for good."""
+def _keep_trusted(judgement: Judgement, gate: Gate | None) -> Judgement:
+    """Drops the rulings that only an earlier gate allowed, so that they remove no question for good."""
     if gate is None or not gate.is_outdated:
         return judgement
     verdicts = (
@@ -104,10 +104,12 @@ def _trusted(judgement: Judgement, gate: Gate | None) -> Judgement:
     return replace(judgement, verdicts=tuple(verdicts), published=published)
 
 
-def _id_now(then: Story, now: Story, name: str) -> str:
+def _find_id_now(then: Story, now: Story, name: str) -> str:
     """A table's question is the same as long as its words and its answer are."""
     if not (then.given and now.given):
         return name
     asked = then.given.named(name)
-    same = [each.id for each in now.given.questions if (each.text, each.answer) == (asked.text, asked.answer)]
+    same = [
+        given.id for given in now.given.questions if (given.text, given.answer) == (asked.text, asked.answer)
+    ]
     return name if name in same else next(iter(same), _GONE)

@@ -77,7 +77,7 @@ class Item:
     reference: Reference | None = None
 
     def measured(self, seen: Sequence[tuple[Sequence[int], Score]]) -> "Item":
-        """With the target's view of it from these scores. Each comes with the order that its options had."""
+        """A copy with the target's view of it. Each score comes with the order that its options had."""
         options = tuple(
             msgspec.structs.replace(option, p=fmean(score.p(order.index(at)) for order, score in seen))
             for at, option in enumerate(self.options)
@@ -87,7 +87,7 @@ class Item:
         return replace(self, options=options, choices=choices, letters=letters, p_search=None)
 
     def corrected(self, answer: int) -> "Item":
-        """With another key, and so with none of the figures that were measured against the old one."""
+        """A copy with another key, and with none of the figures that were measured against the old one."""
         options = [msgspec.structs.replace(option, p=0.0) for option in self.options]
         options[self.answer] = msgspec.structs.replace(options[self.answer], kind="old_answer")
         options[answer] = msgspec.structs.replace(options[answer], kind="answer")
@@ -100,12 +100,12 @@ class Item:
 
     @property
     def version(self) -> str:
-        """Changes with the options. Its first letter keeps a spreadsheet from reading a number."""
+        """A hash of the question and options. Its first letter keeps spreadsheets from reading a number."""
         return "v" + hashlib.sha256(msgspec.json.encode([self.question, self.texts])).hexdigest()[:8]
 
     @property
     def is_measured(self) -> bool:
-        """If not, it has no probabilities and no accuracy."""
+        """An item that is not measured has no probabilities and no accuracy."""
         return bool(self.choices)
 
     @property
@@ -140,7 +140,7 @@ class Paraphrase:
 
 @dataclass(frozen=True)
 class Spread:
-    """Of one kind of effect in a story: the sum of the estimates' squares, and their degrees of freedom."""
+    """The sum of squares of a story's estimates for one kind of effect, and their degrees of freedom."""
 
     squares: float
     freedom: float
@@ -236,7 +236,7 @@ async def measured(item: Item, orders: Sequence[Sequence[int]], context: str, ta
 def fresh_orders(
     item: Item, context: str, count: int, rng: random.Random, was_asked: Callable[[Prompt], bool]
 ) -> list[list[int]]:
-    """Random, with the answer's place spread evenly over them. One that `was_asked` is drawn again."""
+    """Draws orders with the answer's place spread evenly. An order that `was_asked` is drawn again."""
     wrong = [at for at in range(len(item.options)) if at != item.answer]
     orders = []
     for place in spread_places([len(item.options)] * count, rng):

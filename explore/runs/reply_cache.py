@@ -1,11 +1,10 @@
-"""Model replies on disk: one append-only file for each story.
+"""Model replies on disk, in one append-only file for each story, and which of them can be trusted.
 
 Plain files are safe on NFS, where SQLite's locking is not, and memory holds only the stories in progress.
 
-Which of a stage's replies came after the last good check of a server's weights.
-
-A marker file has the time at which that check began, and each reply log has a list of its sizes by time.
-Times are the file system's own, so this holds across machines, and for a process that was killed.
+A reply that came after the last good check of a server's weights is in doubt. A marker file has the time at
+which that check began, and each reply log has a list of its sizes by time. Times are the file system's own,
+so this holds across machines, and for a process that was killed.
 """
 
 import logging
@@ -29,6 +28,8 @@ log = logging.getLogger(__name__)
 
 _DAMAGED = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 _LINE = msgspec.json.Decoder(tuple[str, dict[str, object]])
+_REPLIES = ("replies", "repairs/replies", "target/replies")
+_MARKER = ".checked"
 
 
 class _Spent(msgspec.Struct):
@@ -53,12 +54,8 @@ class ReplyLog:
         for number, line in enumerate(lines, 1):
             try:
                 key, fields = _LINE.decode(line)
-                reply = (
-                    msgspec.convert(fields, Completion)
-                    if "text" in fields
-                    else msgspec.convert(fields, Score)
-                )
-                self._replies.setdefault(key, reply)
+                kind: type[Score | Completion] = Completion if "text" in fields else Score
+                self._replies.setdefault(key, msgspec.convert(fields, kind))
             except _DAMAGED:
                 log.warning("%s: line %d is damaged, so its prompt will be asked again.", file.name, number)
 
@@ -83,13 +80,13 @@ def _append(file: BinaryIO, data: bytes) -> None:
             data = data[file.write(data) :]
 
 
-def sizes_of(path: Path) -> Path:
+def _sizes_file(path: Path) -> Path:
     return path.with_name(f".{path.stem}.sizes")
 
 
-def size_before(path: Path, time_ns: int) -> int:
+def _size_before(path: Path, time_ns: int) -> int:
     """The size that a log is known to have had before that time."""
-    *lines, _ = sizes_of(path).read_bytes().split(b"\n") if sizes_of(path).exists() else [b""]
+    *lines, _ = _sizes_file(path).read_bytes().split(b"\n") if _sizes_file(path).exists() else [b""]
     entries = (tuple(map(int, line.split())) for line in lines)
     return max((size for size, *_, time in entries if time < time_ns), default=0)
 
@@ -104,19 +101,19 @@ def bases_in(folder: Path) -> tuple[Counter[Basis], int]:
     """As `usage_in`, with the replies counted by what they rest on."""
     bases, tokens = Counter[Basis](), 0
     for path in folder.glob("**/*.jsonl"):
-        spent = _spent(path.read_bytes())
-        bases.update(each.basis for _, each in spent)
-        tokens += sum(each.tokens for _, each in spent)
+        spent = _read_spent(path.read_bytes())
+        bases.update(reply.basis for _, reply in spent)
+        tokens += sum(reply.tokens for _, reply in spent)
     return bases, tokens
 
 
-def _spent(lines: bytes) -> list[tuple[str, _Spent]]:
+def _read_spent(lines: bytes) -> list[tuple[str, _Spent]]:
     """Damaged lines are passed over."""
     try:
         return _SPENT.decode_lines(lines)
     except _DAMAGED:
-        each = lines.splitlines()
-        return [entry for line in each for entry in _spent(line)] if len(each) > 1 else []
+        parts = lines.splitlines()
+        return [entry for line in parts for entry in _read_spent(line)] if len(parts) > 1 else []
 
 
 @contextmanager
@@ -124,24 +121,20 @@ def open_replies(path: Path, keeps_sizes: bool = False) -> Iterator[ReplyLog]:
     path.parent.mkdir(parents=True, exist_ok=True)
     with (
         path.open("a+b", buffering=0) as file,
-        sizes_of(path).open("ab", buffering=0) if keeps_sizes else nullcontext() as sizes,
+        _sizes_file(path).open("ab", buffering=0) if keeps_sizes else nullcontext() as sizes,
     ):
         yield ReplyLog(file, sizes)
 
 
-_REPLIES = ("replies", "repairs/replies", "target/replies")
-_MARKER = ".checked"
-# Version 0.1 left an empty marker, and left one for a model in-process too.
-_SERVED = b"served"
-
-
 def is_checked(run: Path, stage: str) -> bool:
     """Whether a server's weights are being checked for this stage, or for the one that it is part of."""
-    return any((run / each / _MARKER).exists() for each in (stage, Path(stage).parent))
+    return any((run / folder / _MARKER).exists() for folder in (stage, Path(stage).parent))
 
 
 @dataclass(frozen=True)
 class UncheckedReplies:
+    """A stage's replies since the last check. If it was killed, nothing shows which weights gave them."""
+
     run: Path
     stage: str
 
@@ -157,24 +150,19 @@ class UncheckedReplies:
     @contextmanager
     def checking(self) -> Iterator[None]:
         with name_in_errors(draft := self._marker.with_name(".checking")):
-            draft.write_bytes(_SERVED)
+            draft.write_bytes(b"served")  # Writing sets the time, even of a draft that was left.
         yield
         draft.replace(self._marker)
 
     def end(self) -> None:
-        """After a last good check."""
+        """Forgets the doubt, after a last good check."""
         self._marker.unlink(missing_ok=True)
         for folder in _REPLIES:
-            for file in (self.run / self.stage / folder).glob(sizes_of(Path("*")).name):
+            for file in (self.run / self.stage / folder).glob(_sizes_file(Path("*")).name):
                 file.unlink()
 
-    def settle(self) -> None:
-        """Before a stage resumes. Nothing shows which weights answered between its last check and its end."""
-        if self._marker.exists() and self._marker.read_bytes() == _SERVED:
-            self.set_aside()
-
     def set_aside(self) -> None:
-        """Moves those replies away, with their stories' results, so that a rerun asks them afresh."""
+        """Moves the replies in doubt away, with their stories' results, so that a rerun asks them afresh."""
         if not self._marker.exists():
             return
         since, aside = self._marker.stat().st_mtime_ns, find_unused_path(self.run / "doubted")
@@ -182,10 +170,10 @@ class UncheckedReplies:
         # Results go first. If this is cut short, the replies that are left still mark their stories.
         for name in (names := {file.stem for file in late}):
             for file in self._made_from(name):
-                (self.run / file).rename(_new(aside / file))
+                (self.run / file).rename(_make_parent(aside / file))
         for file in late:
-            shutil.copyfile(file, _new(aside / file.relative_to(self.run)))
-            os.truncate(file, size_before(file, since))
+            shutil.copyfile(file, _make_parent(aside / file.relative_to(self.run)))
+            os.truncate(file, _size_before(file, since))
         self.end()
         if names:
             log.warning(
@@ -205,6 +193,6 @@ class UncheckedReplies:
         return [file for file in files if (self.run / file).exists()]
 
 
-def _new(file: Path) -> Path:
+def _make_parent(file: Path) -> Path:
     file.parent.mkdir(parents=True, exist_ok=True)
     return file

@@ -20,7 +20,7 @@ Ruling = Literal["accept", "reject", "correct"]
 
 @dataclass(frozen=True)
 class BlindAnswer:
-    """Given before the key was shown. `choice` is None if the reviewer found no one clear answer.
+    """An answer given before the key was shown. `choice` is None if the reviewer found no clear answer.
 
     `is_error` says that they then rejected or corrected the item. A later open review leaves both alone.
     `follows_open` says that an open review of the item came first, so the key may have been known.
@@ -90,7 +90,7 @@ class Reviews:
         return bool(self._by_story)
 
     def of(self, story: str) -> dict[str, Review]:
-        """By question id."""
+        """The story's reviews, by question id."""
         return self._by_story.get(story, {})
 
     def applied(self, judgement: Judgement) -> Judgement:
@@ -100,7 +100,7 @@ class Reviews:
         return replace(judgement, verdicts=tuple(verdicts))
 
     def imports(self) -> list[ReviewImport]:
-        """Those that stand, the earliest first."""
+        """The imports that stand, the earliest first."""
         return list(map(_read, self._files()))
 
     def undone(self) -> list[ReviewImport]:
@@ -126,11 +126,11 @@ class Reviews:
 
     @cached_property
     def _by_story(self) -> dict[str, dict[str, Review]]:
-        found: dict[str, dict[str, Review]] = defaultdict(dict)
+        by_story: dict[str, dict[str, Review]] = defaultdict(dict)
         for imported in self.imports():
             for review in imported.reviews:
-                found[review.story][review.item.id] = review
-        return found
+                by_story[review.story][review.item.id] = review
+        return by_story
 
 
 def _read(file: Path) -> ReviewImport:

@@ -41,7 +41,7 @@ def is_searched(path: Path) -> bool:
 
 
 def find_test_trials(path: Path, columns: ColumnNames) -> list[corpus.Trial]:
-    """Of a workspace, only `test/`."""
+    """Of a workspace, only `test/` is read."""
     if not is_searched(path):
         return corpus.find_trials(path, ["test"], columns)
     (run := Run(path)).search_settings()

@@ -78,7 +78,7 @@ class Verdict:
 
 @dataclass(frozen=True)
 class PublishedVerdict:
-    """On a published-style question. Training leaves it out if it is unsupported, or else its `barred`."""
+    """A verdict on a published-style question. Training leaves out `barred`, or all if unsupported."""
 
     id: str
     type: str
@@ -163,19 +163,21 @@ class Gate:
     @cached_property
     def by_type(self) -> dict[str, "Gate"]:
         types = dict.fromkeys(plant.type for plant in self.plants if plant.type)
-        return {name: Gate(tuple(each for each in self.plants if each.type == name)) for name in types}
+        return {name: Gate(tuple(plant for plant in self.plants if plant.type == name)) for name in types}
 
     def trusts(self, question_type: str) -> bool:
         """It must pass as a whole too, since one type in five may pass by luck."""
         return self._catches(question_type) and self.passed and self.by_type.get(question_type, self).passed
 
     def _catches(self, question_type: str) -> bool:
-        """The test, less its limit on false alarms."""
+        """Whether it passes the test without its limit on false alarms."""
         if not self.by_type:
             return self.beats_chance
         if not self.beats_chance or (own := self.by_type.get(question_type)) is None:
             return False
-        return own.beats_chance and all(caught.mean >= 0.5 for each in FAULTS if (caught := own.share(each)))
+        return own.beats_chance and all(
+            caught.mean >= 0.5 for fault in FAULTS if (caught := own.share(fault))
+        )
 
     @property
     def is_outdated(self) -> bool:
@@ -203,7 +205,7 @@ class Gate:
 
     @property
     def spares_sound_items(self) -> bool:
-        """By Laplace's estimate, since a bad judge often passes three controls in four by luck."""
+        """This goes by Laplace's estimate, since a bad judge often passes three controls in four by luck."""
         alarms, controls = self.false_alarms
         return 3 * (alarms + 1) < controls + 2
 
