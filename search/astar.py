@@ -45,23 +45,21 @@ class Space(Protocol[S]):
 
 
 class Frontier(Generic[S]):
-    """Each group's open states, by estimate. Of equals the newest is first, which reaches goals soonest."""
+    """Sorts each group's open states by estimate. Of equals the newest leads, to reach goals soonest."""
 
     def __init__(self, space: Space[S]) -> None:
         self._space = space
-        self._groups: dict[int, SortedList[tuple[float, int]]] = defaultdict(SortedList)
-        self._states: dict[int, S] = {}
+        self._groups: dict[int, SortedList[tuple[float, int, S]]] = defaultdict(SortedList)
         self._tickets = count(0, -1)
 
     def push(self, state: S) -> None:
         self._add(state, self._estimate(state))
 
     def pop(self, group: int) -> S | None:
-        """The group's most promising state that is still wanted."""
+        """Takes the group's most promising state that is still wanted."""
         entries = self._groups[group]
         while entries:
-            before, ticket = entries.pop(0)
-            state = self._states.pop(ticket)
+            before, _, state = entries.pop(0)
             if self._space.is_wanted(state):
                 if (now := self._estimate(state)) <= before + _ROUNDING * abs(before):
                     return state
@@ -69,9 +67,7 @@ class Frontier(Generic[S]):
         return None
 
     def _add(self, state: S, estimate: float) -> None:
-        ticket = next(self._tickets)
-        self._states[ticket] = state
-        self._groups[self._space.group(state)].add((estimate, ticket))
+        self._groups[self._space.group(state)].add((estimate, next(self._tickets), state))
 
     def _estimate(self, state: S) -> float:
         return self._space.cost(state) + self._space.heuristic(state)

@@ -1,30 +1,20 @@
-"""A candidate is a question with the distractors and the references that it may take.
+"""Makes a story's questions into candidates, and shares out the wanted items among them by quotas.
 
-Spreads a story's items over question types and mental states.
+A candidate is a question with the distractors and the references that it may take. A *form* is the question
+with one reference, or with none if it gives its scenario's number.
 """
 
 import random
-from bisect import bisect
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import accumulate, product
-from typing import NamedTuple, TypeVar
+from itertools import product
+from typing import TypeVar
 
-from explore.core.difficulty import EVEN
 from explore.prompts.render import CHARACTERS_IN_A_TOKEN
 from explore.questions.blind_model import CorpusIndex
-from explore.questions.choices import (
-    ANSWER,
-    FAIR_OPTIONS,
-    FEWEST_OPTIONS,
-    NO_PRICES,
-    ItemChoices,
-    Picks,
-    PricedPicks,
-    Prices,
-)
+from explore.questions.choices import ANSWER, FAIR_OPTIONS, FEWEST_OPTIONS, ItemChoices, Picks, PricedPicks
 from explore.questions.composing import Anchor, Composer, Reference, list_wordings, pick_own_wording
 from explore.questions.features import StoryWords
 from explore.questions.pools import (
@@ -35,36 +25,22 @@ from explore.questions.pools import (
     ShortcutProofPools,
     WidePools,
 )
-from explore.questions.question import LETTERS, Distractor, Question
+from explore.questions.question import Distractor, Question
 from explore.questions.similarity import ParaphraseFilter
 from explore.questions.types import published_distractors, questions_of, type_of
-from explore.search.experience import NO_FORECASTS, Forecasts, Route, Spreads, route_of
+from explore.search.experience import NO_EXPERIENCE, Experience, Route
 from explore.settings.schema import SearchSettings, TypeName
 from explore.stories.story import State, Story
 
-# Keeps a probe of long options within a context of 4,096 tokens.
-_PROBE_CHARACTERS = 6000
-# The target's own count depends on what it has cached, and a choice of prompt must not.
+K = TypeVar("K")
+Form = tuple["Candidate", Reference | None]
+
+# The target's own count of tokens depends on what it has cached, and a choice of prompt must not.
 _TOKENS_AROUND, _TOKENS_FOR_A_LETTER = 12, 4.2
-# Those of a reference, besides its anchor.
+# A reference takes these tokens besides its anchor's.
 _TOKENS_LEADING_IN = 11
-
-
-def rough_tokens(question: str, options: Sequence[str]) -> float:
-    """Those of a prompt, after the story."""
-    characters = len(question) + sum(map(len, options))
-    return _TOKENS_AROUND + _TOKENS_FOR_A_LETTER * len(options) + characters / CHARACTERS_IN_A_TOKEN
-
-
-class Experience(NamedTuple):
-    """What a run's earlier stories have left: the prices of shortcuts, and what fools the target."""
-
-    prices: Prices = NO_PRICES
-    forecasts: Forecasts = NO_FORECASTS
-    spreads: Sequence[Spreads] = ()
-
-
-NO_EXPERIENCE = Experience()
+# An anchor that misleads the target does so whatever is asked, and would otherwise fill a whole story.
+_SHARE_OF_AN_ANCHOR, _ITEMS_OF_ANY_ANCHOR = 0.3, 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,10 +63,16 @@ class Candidate(ItemChoices):
         guarded = self.options.parts[:ANSWER] if self.pool.guesses else ()
         return self.composer.references(self.question, guarded) if self.composer else ()
 
-    def scenarios_of(self, option: str) -> tuple[int, ...]:
-        return self.composer.scenarios_of(self.question.type, option) if self.composer else ()
+    @cached_property
+    def first_scenario(self) -> int:
+        return type_of(self.question).scenarios(self.question)[0]
 
-    def any_reference(self, rng: random.Random) -> Reference | None:
+    def locate_options(self) -> list[tuple[int, ...]]:
+        """An option may be the answer to another question of this type. Lists that question's scenarios."""
+        kind, composer = self.question.type, self.composer
+        return [composer.scenarios_of(kind, text) if composer else () for text in self.options.texts]
+
+    def draw_reference(self, rng: random.Random) -> Reference | None:
         return rng.choice((None, *self.references))
 
     def worded(self, reference: Reference | None, wording: int) -> str:
@@ -99,15 +81,8 @@ class Candidate(ItemChoices):
     def own_wording(self, reference: Reference | None) -> int:
         return pick_own_wording(self.story_id, reference)
 
-    def forecast(self, reference: Reference | None) -> float:
-        return self.forecasts.get(route_of(reference), EVEN)
-
-    def end_found(self, reference: Reference) -> int:
-        """0 if the reference finds the first of the question's scenarios, and otherwise 1."""
-        return int(reference.scenario != self._scenarios[0])
-
     def usual_tokens(self, reference: Reference | None) -> float:
-        """Those of a full item's prompt."""
+        """Estimates the tokens of a full item's prompt."""
         if reference is None:
             return self._usual_tokens
         return self._usual_tokens + _TOKENS_LEADING_IN + len(reference.anchor.clause) / CHARACTERS_IN_A_TOKEN
@@ -116,37 +91,19 @@ class Candidate(ItemChoices):
     def _usual_tokens(self) -> float:
         return rough_tokens(self.question.text, self.options.texts[-1 - self.slots :])
 
-    @cached_property
-    def _scenarios(self) -> tuple[int, ...]:
-        return type_of(self.question).scenarios(self.question)
-
-    def probe(self, preferred: Iterable[int], most_options: int = len(LETTERS)) -> Picks:
-        """For `greedy`: as many distractors as one prompt can measure."""
-        picks = tuple(dict.fromkeys(preferred))[: max(self.slots, most_options - 1)]
-        sizes = list(accumulate([len(self.pool.distractors[at].text) for at in picks]))
-        return picks[: max(self.slots, bisect(sizes, _PROBE_CHARACTERS))]
-
 
 @dataclass(frozen=True)
 class SelectedItem:
-    """What a strategy hands back: a full item, with its estimate of `p_correct`.
-
-    `spares` are for the judge's repairs. `cost` adds the item's charge to the estimate.
-    """
+    """A strategy hands back full items. `p_search` is its estimate of an item's `p_correct`."""
 
     candidate: Candidate
     pick: PricedPicks
     p_search: float | None = None
-    spares: Picks = ()
     reference: Reference | None = None
 
     @property
     def picks(self) -> Picks:
         return self.pick.picks
-
-    @property
-    def cost(self) -> float:
-        return (self.p_search or 0) + self.pick.charge
 
 
 def candidates_of(
@@ -158,11 +115,11 @@ def candidates_of(
     feedback: JudgeFeedback = NO_FEEDBACK,
     experience: Experience = NO_EXPERIENCE,
 ) -> list[Candidate]:
-    """The story's questions. Those that can make no item are listed too, since ordinary items use them."""
+    """A question with too few distractors for an item has no `slots`. Ordinary items still use it."""
     paraphrases = ParaphraseFilter(story)
-    pool_of = _pools(paraphrases, index, settings, seed, feedback)
+    build_pool = _choose_pools(paraphrases, index, settings, seed, feedback)
     words, candidates = StoryWords.of(story), []
-    questions, (prices, forecasts, _) = questions_of(story, settings.types), experience
+    questions = questions_of(story, settings.types)
     composer = Composer(paraphrases, questions, feedback.anchors) if settings.composed else None
     for question in questions:
         if not (story.given or settings.types.get(TypeName(question.type))):
@@ -176,27 +133,21 @@ def candidates_of(
             continue
         is_capped = settings.shortcut_proof and not story.given
         wanted = (settings.options or (min(usual, FAIR_OPTIONS) if is_capped else usual)) - 1
-        choices = (
-            question,
-            pool_of(question, wanted),
-            wanted,
-            settings.limits,
-            words,
-            prices.get(question.type),
-        )
-        known = forecasts.get(question.type, {})
-        candidates.append(Candidate(*choices, published, story.id, story.main_character, composer, known))
+        pool, price = build_pool(question, wanted), experience.prices.get(question.type)
+        choices = (question, pool, wanted, settings.limits, words, price)
+        forecasts = experience.forecasts.get(question.type, {})
+        candidates.append(Candidate(*choices, published, story.id, story.main_character, composer, forecasts))
     return candidates
 
 
-def _pools(
+def _choose_pools(
     paraphrases: ParaphraseFilter,
     index: CorpusIndex,
     settings: SearchSettings,
     seed: int,
     feedback: JudgeFeedback,
 ) -> Callable[[Question, int], Pool]:
-    """A question's pool, for so many distractors."""
+    """Returns a function that builds a question's pool, for so many distractors."""
     story = paraphrases.story
     if story.given:
         given = GivenPools(story, story.given, feedback, settings.shortcut_proof)
@@ -209,10 +160,10 @@ def _pools(
     return lambda question, _: Pool(wide.of(question))
 
 
-K = TypeVar("K")
-
-# An anchor that misleads the target does so whatever is asked, and would otherwise fill a whole story.
-_SHARE_OF_AN_ANCHOR, _ITEMS_OF_ANY_ANCHOR = 0.3, 2
+def rough_tokens(question: str, options: Sequence[str]) -> float:
+    """Estimates the tokens of a prompt after its story."""
+    characters = len(question) + sum(map(len, options))
+    return _TOKENS_AROUND + _TOKENS_FOR_A_LETTER * len(options) + characters / CHARACTERS_IN_A_TOKEN
 
 
 @dataclass(frozen=True)
@@ -224,7 +175,6 @@ class Quota:
 
     @property
     def drawn(self) -> tuple[Candidate, ...]:
-        """A random draw of as many as are wanted."""
         return self.candidates[: self.count]
 
 
@@ -239,10 +189,10 @@ def allot(
             cells[question.type, None].append(candidate)
         elif settings.states.get(question.state):
             cells[question.type, question.state].append(candidate)
-    types_owed = _round({str(name): share for name, share in settings.types.items()}, count, rng)
+    types_owed = _round_shares({str(name): share for name, share in settings.types.items()}, count, rng)
     states_owed: dict[State | None, int] = defaultdict(int)
     if settings.states:
-        states_owed.update(_round(settings.states, count, rng).items())
+        states_owed.update(_round_shares(settings.states, count, rng).items())
     given = Counter[tuple[str, State | None]]()
     for _ in range(min(count, sum(map(len, cells.values())))):
         free = [cell for cell in cells if given[cell] < len(cells[cell])]
@@ -254,7 +204,7 @@ def allot(
 
 
 def in_turns(quotas: Sequence[Quota]) -> list[Candidate]:
-    """All the questions, taking from each quota in proportion, so that any start of the list is fair."""
+    """Lists all the questions, from each quota in proportion, so that any start of the list is fair."""
     ranked = [
         ((at + 1) / quota.count, candidate)
         for quota in quotas
@@ -264,7 +214,7 @@ def in_turns(quotas: Sequence[Quota]) -> list[Candidate]:
 
 
 class Places:
-    """What the quotas still have room for: one item of each question, and a few of each anchor."""
+    """Tracks what the quotas still have room for: one item of each question, and a few of each anchor."""
 
     def __init__(self, quotas: Sequence[Quota]) -> None:
         self.left = [quota.count for quota in quotas]
@@ -284,7 +234,8 @@ class Places:
 
 def hardest(selections: Sequence[SelectedItem], quotas: Sequence[Quota]) -> list[SelectedItem]:
     """Fills each quota with its least costly items. An anchor is overused only to fill an empty place."""
-    places, ranked, kept = Places(quotas), sorted(selections, key=lambda item: item.cost), []
+    places, kept = Places(quotas), []
+    ranked = sorted(selections, key=lambda item: (item.p_search or 0) + item.pick.charge)
     for is_strict, item in product((True, False), ranked):
         if places.allow(item.candidate, item.reference if is_strict else None):
             places.take(item.candidate, item.reference)
@@ -292,8 +243,8 @@ def hardest(selections: Sequence[SelectedItem], quotas: Sequence[Quota]) -> list
     return kept
 
 
-def _round(shares: Mapping[K, float], count: int, rng: random.Random) -> dict[K, int]:
-    """Whole numbers that sum to `count`. Over many stories each averages exactly its share."""
+def _round_shares(shares: Mapping[K, float], count: int, rng: random.Random) -> dict[K, int]:
+    """Gives whole numbers that sum to `count`. Over many stories each averages exactly its share."""
     total, reached, offset = sum(shares.values()), 0.0, rng.random()
     rounded = {}
     for key in sorted(shares, key=str):

@@ -2,8 +2,7 @@
 
 import math
 import random
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from itertools import combinations, starmap
 from operator import gt
 from typing import TYPE_CHECKING, NamedTuple
@@ -17,19 +16,19 @@ from explore.questions.choices import ANSWER, Picks
 from explore.questions.composing import WORDINGS, Reference
 from explore.questions.question import LETTERS, Distractor, spread_places
 from explore.runs.records import Purpose
-from explore.search.candidates import Candidate, SelectedItem
+from explore.search.candidates import Candidate, Form, SelectedItem
 
 if TYPE_CHECKING:
     from explore.search.estimates import OddsModel
 
-# Purposes whose replies are reported, and so must play no part in choosing.
+# The replies for these purposes are reported, and so must play no part in choosing.
 _REPORTED = ("ordinary", "unsearched", "confirm")
 # Doubt never quite ends, and without a limit it would draw the whole of a large budget to one item.
 _MOST_ORDERS = 8
 
 
 class Query(msgspec.Struct, frozen=True):
-    """One prompt. `order` lists the options as indexes into the pool, or the published distractors."""
+    """A query is one prompt. `order` lists its options as indexes into its `distractors`."""
 
     candidate: Candidate
     order: tuple[int, ...]
@@ -38,17 +37,21 @@ class Query(msgspec.Struct, frozen=True):
     wording: int = 0
 
     @property
+    def form(self) -> Form:
+        return self.candidate, self.reference
+
+    @property
     def question(self) -> str:
         return self.candidate.worded(self.reference, self.wording)
 
     @property
-    def source(self) -> tuple[Distractor, ...]:
+    def distractors(self) -> tuple[Distractor, ...]:
         return self.candidate.published if self.purpose == "ordinary" else self.candidate.pool.distractors
 
     def options(self) -> tuple[str, ...]:
         answer = self.candidate.question.answer if self.purpose == "ordinary" else self.candidate.answer
-        source = self.source
-        return tuple([answer if at == ANSWER else source[at].text for at in self.order])
+        distractors = self.distractors
+        return tuple([answer if at == ANSWER else distractors[at].text for at in self.order])
 
 
 class QueryResult(msgspec.Struct, frozen=True):
@@ -61,7 +64,7 @@ class QueryResult(msgspec.Struct, frozen=True):
 
 
 class Prompting(NamedTuple):
-    """How the target is asked. A probe keeps within `most_options`, for a server that lists few letters."""
+    """Says how to ask the target. A probe keeps within `most_options`, as a server may list few letters."""
 
     scoring: Scoring = "letter"
     most_options: int = len(LETTERS)
@@ -71,7 +74,7 @@ BY_LETTER = Prompting()
 
 
 class Objective:
-    """What a strategy asks, to learn an item's `p_correct`. It counts the prompts and keeps every reply.
+    """A strategy asks it for an item's `p_correct`. It counts the prompts and keeps every reply.
 
     A strategy's prompts take turns with an item's other wordings, and its own is left for confirming.
     `select` gives it the `odds_model` of the story's questions, for a strategy that wants estimates.
@@ -84,22 +87,14 @@ class Objective:
     ) -> None:
         self.replies: list[QueryResult] = []
         self.rng, self.most_options, self.scoring = rng, prompting.most_options, prompting.scoring
-        self._reserved, self._turns = 0, dict[tuple[Candidate, Reference | None], int]()
+        self.reserved = 0
+        self._turns: dict[Form, int] = {}
         self._model, self._context, self._budget = model, context, budget
 
     @property
     def left(self) -> int:
-        """The prompts that may be spent now."""
-        return self._budget - self._reserved - len(self.replies)
-
-    @contextmanager
-    def reserving(self, prompts: int) -> Iterator[None]:
-        """Holds some of the budget back until the block ends."""
-        self._reserved += prompts
-        try:
-            yield
-        finally:
-            self._reserved -= prompts
+        """The prompts that may be spent now. Later steps may have `reserved` some of the budget."""
+        return self._budget - self.reserved - len(self.replies)
 
     async def put(self, queries: Sequence[Query]) -> list[QueryResult]:
         if len(queries) > self.left:
@@ -112,7 +107,7 @@ class Objective:
         return replies
 
     def most_probes(self, picks: Picks) -> int:
-        """Of one item. Under cloze the target sees no order, and otherwise half are kept for confirming."""
+        """Limits one item's probes. Under cloze no order is seen, and otherwise half are for confirming."""
         if self.scoring == "cloze":
             return WORDINGS - 1
         return min(_MOST_ORDERS, math.factorial(len(picks) + 1) // 2)
@@ -120,38 +115,36 @@ class Objective:
     def shuffled(
         self, candidate: Candidate, picks: Picks, purpose: Purpose, reference: Reference | None = None
     ) -> Query:
-        order = self._order(candidate, picks, purpose, self.rng.randrange(len(picks) + 1))
-        return self._query(candidate, order, purpose, reference)
+        return self._word_query((candidate, reference), self._draw_order(candidate, picks, purpose), purpose)
 
-    def unasked(self, candidate: Candidate, picks: Picks, reference: Reference | None) -> Query:
-        """A full item, in an order that is still new. `most_probes` says how often that can be had."""
-        queries = (reply.query for reply in self.replies)
-        asked = {
-            each.order
-            for each in queries
-            if (each.candidate, each.reference, each.purpose) == (candidate, reference, "score")
-        }
-        while (order := self._order(candidate, picks, "score", self.rng.randrange(len(picks) + 1))) in asked:
+    def unasked(self, form: Form, picks: Picks) -> Query:
+        """Poses a full item in an order that is still new. `most_probes` says how often that can be done."""
+        candidate, reference = form
+        own = (reply.query for reply in self.replies if reply.query.candidate is candidate)
+        asked = {query.order for query in own if query.reference == reference and query.purpose == "score"}
+        while (order := self._draw_order(candidate, picks, "score")) in asked:
             pass
-        return self._query(candidate, order, "score", reference)
+        return self._word_query(form, order, "score")
 
     def fresh(self, item: SelectedItem, count: int, purpose: Purpose = "confirm") -> list[Query]:
-        """Orders that no selection has seen, with the answer's place spread evenly over them."""
+        """Poses the item in orders that no selection has seen, with the answer's place spread evenly."""
         candidate, size = item.candidate, len(item.picks) + 1
         places = spread_places([size] * min(count, size), self.rng)
-        orders = (self._order(candidate, item.picks, purpose, place) for place in places)
-        return [self._query(candidate, order, purpose, item.reference) for order in orders]
+        orders = (self._draw_order(candidate, item.picks, purpose, place) for place in places)
+        return [self._word_query((candidate, item.reference), order, purpose) for order in orders]
 
-    def _query(
-        self, candidate: Candidate, order: Picks, purpose: Purpose, reference: Reference | None
-    ) -> Query:
-        wording, form = candidate.own_wording(reference), (candidate, reference)
+    def _word_query(self, form: Form, order: Picks, purpose: Purpose) -> Query:
+        candidate, reference = form
+        wording = candidate.own_wording(reference)
         if purpose not in _REPORTED:
             self._turns[form] = turn = self._turns.get(form, len(self._turns)) + 1
             wording += 1 + turn % (WORDINGS - 1)
         return Query(candidate, order, purpose, reference, wording % WORDINGS)
 
-    def _order(self, candidate: Candidate, picks: Picks, purpose: Purpose, answer_at: int) -> Picks:
+    def _draw_order(
+        self, candidate: Candidate, picks: Picks, purpose: Purpose, at: int | None = None
+    ) -> Picks:
+        answer_at = self.rng.randrange(len(picks) + 1) if at is None else at
         order = shuffled(picks, self.rng)
         # An item is selected on even permutations of its distractors and confirmed on odd ones,
         # so no order is ever used for both.

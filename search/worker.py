@@ -1,11 +1,6 @@
-"""Searches single stories into a run directory, in whichever process it finds itself.
+"""Searches single stories into a run directory, in whichever process it finds itself, and shows progress."""
 
-Turns one story's prompts into progress, even while a slow model is part-way through a batch.
-
-Asks a story's kept items again with the scenario's number, to show what their references do.
-"""
-
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -24,16 +19,104 @@ from explore.runner.pool import Worker, open_searched
 from explore.runs.lineage import feedback_for
 from explore.runs.records import Item, StoryResult, fresh_orders, measured
 from explore.runs.run import Run
-from explore.search.candidates import NO_EXPERIENCE, Candidate, Experience, candidates_of, rough_tokens
+from explore.search.candidates import Candidate, candidates_of, rough_tokens
+from explore.search.experience import NO_EXPERIENCE, Experience
 from explore.search.objective import Prompting
-from explore.search.story import best_answered, search_story
+from explore.search.story import find_best_answered, search_story
 from explore.settings.schema import Settings
 from explore.stories.corpus import find_trials_to_search
 from explore.stories.story import Story
 
+STAGE = "search"
+_NOTHING_GIVEN = (
+    "has no question that can be searched. One needs three options that stand alone, and a key that no judge "
+    "has ruled against. To add an option to questions of two, set search.options to 3"
+)
+
+
+@dataclass(frozen=True)
+class SearchWorker(Worker):
+    """A story that cannot be used comes back as the reason. The judges of `earlier` runs give feedback.
+
+    `trained` has the text hashes of the stories that the target was trained on.
+    """
+
+    index: CorpusIndex
+    run: Run
+    earlier: Sequence[Run]
+    trained: frozenset[str]
+    from_plain: bool
+
+    async def vet(self, story_id: str) -> DataError | None:
+        prepared = self._prepare(story_id, NO_EXPERIENCE)
+        return prepared if isinstance(prepared, DataError) else None
+
+    async def search(self, story_id: str, experience: Experience) -> DataError | None:
+        if isinstance(prepared := self._prepare(story_id, experience), DataError):
+            return prepared
+        story, candidates = prepared
+        settings, seed = self.settings.search, self.settings.seed
+        prompting = Prompting(self.settings.target.scoring, self.models[0].identity.most_options)
+        plain_prompts = sum(candidate.slots > 0 for candidate in candidates) if self.from_plain else 0
+        with self.run.replies(STAGE, story_id) as replies:
+            budget = settings.budget + plain_prompts
+            model = StoryProgress(self.cached(replies), self.progress, candidates, budget)
+            if self.from_plain:
+                candidates = await find_best_answered(story, candidates, model, settings.kept, seed)
+            result = await search_story(
+                story, candidates, model, settings, seed, prompting=prompting, learned=experience.spreads
+            )
+        self.run.results[story_id] = replace(result, trained_on=story.text_hash() in self.trained)
+        model.show(0)  # The stage counts a finished story itself.
+        return None
+
+    def _prepare(self, story_id: str, experience: Experience) -> tuple[Story, list[Candidate]] | DataError:
+        try:
+            story = self.index.story(story_id)
+        except DataError as error:
+            return error
+        settings, feedback = self.settings, feedback_for(story, self.earlier)
+        candidates = candidates_of(
+            story, self.index, settings.search, settings.seed, feedback=feedback, experience=experience
+        )
+        if any(candidate.slots for candidate in candidates):
+            return story, candidates
+        if story.given:
+            return DataError(story.id, "", _NOTHING_GIVEN)
+        cause = "has too few distractors that are surely wrong; try --allow-shortcuts, or add stories"
+        return DataError(story.id, "sketch", cause)
+
+
+@asynccontextmanager
+async def open_search_worker(
+    stories: Path, make_worker: Callable[..., SearchWorker], settings: Settings, progress: Progress
+) -> AsyncIterator[SearchWorker]:
+    async with open_model(settings.target) as model:
+        index = CorpusIndex(find_trials_to_search(stories, settings.columns))
+        yield make_worker([model], settings, progress, index)
+
+
+async def kept_by_number(run: Run, result: StoryResult, settings: Settings) -> list[Item]:
+    """Asks the kept items again by their scenario's number, in a wording that chose no item."""
+    story, context, items = result.story, render_story(result.story), []
+    questions = questions_by_id(story)
+    async with open_searched(run, settings) as target:
+        with run.replies(STAGE, story.id) as replies:
+            for item in result.kept:
+                if item.reference:
+                    item = replace(item, question=questions[item.id].text, reference=None)
+                    rng = stream(settings.seed, item.id)
+                    orders = fresh_orders(item, context, len(item.choices), rng, lambda _: False)
+                    item = await measured(item, orders, context, CachedModel(target, replies))
+                items.append(item)
+    return items
+
 
 class StoryProgress:
-    """A story's share goes by tokens, since reading the story takes as long as ten prompts."""
+    """Turns a story's prompts into progress, even while a slow model is part-way through a batch.
+
+    The share that is done goes by tokens, since reading the story takes as long as ten prompts.
+    """
 
     def __init__(
         self, model: Scorer, progress: Progress, candidates: Sequence[Candidate], budget: int
@@ -56,7 +139,7 @@ class StoryProgress:
             nonlocal counted
             self._progress.count(0, tokens - counted)
             counted = tokens
-            self._show(max(self._shown, (self._spent + share * size) / whole))
+            self.show(max(self._shown, (self._spent + share * size) / whole))
 
         with watching_batch(advance):
             scores = await self._model.score(prompts)
@@ -65,116 +148,6 @@ class StoryProgress:
         self._spent += size
         return scores
 
-    def finish(self) -> None:
-        """The stage counts a finished story itself."""
-        self._show(0)
-
-    def _show(self, share: float) -> None:
+    def show(self, share: float) -> None:
         self._progress.done += share - self._shown
         self._shown = share
-
-
-STAGE = "search"
-_NOTHING_GIVEN = (
-    "has no question that can be searched. One needs three options that stand alone, and a key that no judge "
-    "has ruled against. To add an option to questions of two, set search.options to 3"
-)
-
-
-@dataclass(frozen=True)
-class SearchWorker(Worker):
-    """A story that cannot be used comes back as the reason. The judges of `earlier` runs give feedback.
-
-    `trained` has the text hashes of the stories that the target was trained on.
-    """
-
-    run: Run
-    earlier: Sequence[Run]
-    index: CorpusIndex
-    trained: frozenset[str]
-    from_plain: bool
-
-    async def vet(self, story_id: str) -> DataError | None:
-        prepared = self._prepared(story_id)
-        return prepared if isinstance(prepared, DataError) else None
-
-    async def search(self, story_id: str, experience: Experience = NO_EXPERIENCE) -> DataError | None:
-        if isinstance(prepared := self._prepared(story_id, experience), DataError):
-            return prepared
-        settings, run = self.settings, self.run
-
-        story, candidates = prepared
-        with run.replies(STAGE, story_id) as replies:
-            prompts = settings.search.budget + self.from_plain * sum(each.slots > 0 for each in candidates)
-            model = StoryProgress(self.cached(replies), self.progress, candidates, prompts)
-            if self.from_plain:
-                candidates = await best_answered(
-                    story, candidates, model, settings.search.kept, settings.seed
-                )
-            prompting = Prompting(settings.target.scoring, self.models[0].identity.most_options)
-            result = await search_story(
-                story,
-                candidates,
-                model,
-                settings.search,
-                settings.seed,
-                prompting=prompting,
-                learned=experience.spreads,
-            )
-        run.results[story_id] = replace(result, trained_on=story.text_hash() in self.trained)
-        model.finish()
-        return None
-
-    def _prepared(
-        self, story_id: str, experience: Experience = NO_EXPERIENCE
-    ) -> tuple[Story, list[Candidate]] | DataError:
-        try:
-            story = self.index.story(story_id)
-        except DataError as error:
-            return error
-        feedback = feedback_for(story, self.earlier)
-        candidates = candidates_of(
-            story,
-            self.index,
-            self.settings.search,
-            self.settings.seed,
-            feedback=feedback,
-            experience=experience,
-        )
-        if any(candidate.slots for candidate in candidates):
-            return story, candidates
-        if story.given:
-            return DataError(story.id, "", _NOTHING_GIVEN)
-        cause = "has too few distractors that are surely wrong; try --allow-shortcuts, or add stories"
-        return DataError(story.id, "sketch", cause)
-
-
-@asynccontextmanager
-async def open_search_worker(
-    stories: Path,
-    run: Run,
-    earlier: Sequence[Run],
-    trained: frozenset[str],
-    from_plain: bool,
-    settings: Settings,
-    progress: Progress,
-) -> AsyncIterator[SearchWorker]:
-    async with open_model(settings.target) as model:
-        index = CorpusIndex(find_trials_to_search(stories, settings.columns))
-        yield SearchWorker([model], settings, progress, run, earlier, index, trained, from_plain)
-
-
-async def kept_by_number(run: Run, result: StoryResult, settings: Settings) -> list[Item]:
-    """Each has the options of its kept item. No prompt of the search chose an item in this wording."""
-    story, context, items = result.story, render_story(result.story), []
-    questions = questions_by_id(story)
-    async with open_searched(run, settings) as target:
-        with run.replies(STAGE, story.id) as replies:
-            for item in result.kept:
-                if item.reference:
-                    item = replace(item, question=questions[item.id].text, reference=None)
-                    rng = stream(settings.seed, item.id)
-                    orders = fresh_orders(item, context, len(item.choices), rng, lambda _: False)
-                    item = await measured(item, orders, context, CachedModel(target, replies))
-                items.append(item)
-    return items

@@ -10,11 +10,10 @@ import pytest
 from explore.prompts.render import render_story
 from explore.search.candidates import candidates_of
 from explore.search.estimates import OddsModel
-from explore.search.experience import variances_of
+from explore.search.experience import Learner, variances_of
 from explore.search.objective import Objective, Prompting
-from explore.search.story import best_answered, search_story
+from explore.search.story import find_best_answered, search_story
 from explore.search.strategies import STRATEGIES
-from explore.search.waves import Learner
 from explore.settings.schema import SearchSettings
 from tests.simulated import SimulatedTarget, meanings
 
@@ -63,7 +62,7 @@ def test_the_best_answered_questions_are_found_in_wordings_that_are_not_reported
             return np.array([margin * (option == question.answer) for option in prompt.options])
 
     candidates, target = candidates_of(story, corpus_index, SearchSettings(**WHAT), 0), KnowsActions()
-    best = asyncio.run(best_answered(story, candidates, target.learn(story), 2, 0))
+    best = asyncio.run(find_best_answered(story, candidates, target.learn(story), 2, 0))
     assert [each.question.state for each in best] == ["action"] * 2
     assert not {prompt.question for prompt in target.asked} & {each.question.text for each in candidates}
 
@@ -129,7 +128,7 @@ def test_a_reference_that_misleads_about_one_state_is_expected_to_about_another(
     odds_model = OddsModel(candidates, variances_of("cloze"))
     odds_model.add(asyncio.run(objective.put(queries)))
     p_correct = {
-        reference: odds_model.estimates.hardest(odds_model.effects.index(alike[0], reference))[0]
+        reference: odds_model.find_hardest(odds_model.effects.index((alike[0], reference)))[0]
         for reference in (None, *alike[0].references)
     }
     assert min(p_correct, key=p_correct.get) == found

@@ -53,7 +53,7 @@ def regret(story, corpus_index, seed, shortcut_proof):
         return min(
             target.truth(candidate.question.text, [candidate.options.texts[at] for at in (-1, *picks)], 1)[1]
             for picks in combinations(range(len(candidate.pool.distractors)), candidate.slots)
-            if candidate._fill(picks)
+            if candidate._fill_slots(picks)
         )
 
     result = asyncio.run(search_story(story, candidates, target, settings, seed))
@@ -173,9 +173,7 @@ def probed(story, corpus_index, target, candidates=None, times=3):
     odds_model.add(asyncio.run(objective.put(queries)))
     return {
         (candidate.question.id, reference): np.log(odds[: len(candidate.pool.distractors)])
-        for (candidate, reference), odds in zip(
-            odds_model.effects.forms, odds_model.estimates.odds(), strict=True
-        )
+        for (candidate, reference), odds in zip(odds_model.effects.forms, odds_model.odds(), strict=True)
     }
 
 

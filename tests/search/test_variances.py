@@ -59,7 +59,7 @@ def test_only_a_reference_with_steps_is_expected_to_be_swayed_by_its_wording(sto
         model = OddsModel(
             [each for each in candidates if each.slots], USUAL["cloze"] | {"pull of a wording": pull}
         )
-        return model.estimates.noise, [bool(found and found.steps) for _, found in model.effects.forms]
+        return model.noise, [bool(found and found.steps) for _, found in model.effects.forms]
 
     (calm, steps), (swayed, _) = noise(0.01), noise(1)
     assert (swayed > calm).tolist() == steps and any(steps) and not all(steps)

@@ -3,7 +3,7 @@ from itertools import chain
 import pytest
 
 from explore.runs.run import Run
-from explore.search.waves import waves_of
+from explore.search.experience import waves_of
 from tests.cli.support import config, exported
 
 
@@ -25,7 +25,7 @@ def test_prices_are_the_same_whatever_the_restarts_and_concurrency(search, run, 
 @pytest.mark.slow
 def test_earlier_waves_change_what_later_ones_keep(search, run, tmp_path, monkeypatch):
     search()
-    monkeypatch.setattr("explore.search.waves.kept_in", lambda result: [])
+    monkeypatch.setattr("explore.search.experience._list_kept", lambda result: [])
     search(run=tmp_path / "free")
     priced, free = (list(Run(path).results.values()) for path in (run, tmp_path / "free"))
     assert priced[:4] == free[:4]
