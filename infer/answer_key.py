@@ -1,13 +1,8 @@
-"""Reads the right answers, and prediction files.
-
-What a score must say about predictions, beyond their letters.
-
-A submission may hold nothing but letters, so this is kept in a file beside it, under the hash of its bytes.
-"""
+"""Reads the right answers, prediction files, and the notes that are kept beside the predictions."""
 
 import hashlib
 import logging
-from collections.abc import Collection, Iterator, Mapping, Sequence, Set
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -28,87 +23,69 @@ from explore.system.files import read_record, write_record
 
 log = logging.getLogger(__name__)
 
-
 # A story's id and a question's id.
 Place = tuple[str, str]
 # From a bare file of letters, the questions have no text and no options.
 Questions = dict[Place, ChoiceQuestion]
 
 _EXAMPLE = '{"trial1": {"type_a_what_1": "c"}}'
+_NOTES_SUFFIX = ".infer-notes.json"
 
 
 def read_predictions(path: Path) -> dict[Place, str]:
     """A value that is not a letter is kept, and will be counted as wrong."""
-    return {
-        place: str(field.value).strip().casefold().strip("([.):]")
-        for place, field in _letters(read_json(path))
-    }
+    letters = _read_letters(read_json(path))
+    return {place: str(letter.value).strip().casefold().strip("([.):]") for place, letter in letters.items()}
 
 
-def read_against(
-    files: Sequence[Path], answers: Path, columns: ColumnNames | None
-) -> tuple[list[dict[Place, str]], Questions]:
-    """Each file's predictions, and the key that they are for."""
-    given = list(map(read_predictions, files))
-    key = read_key(answers, {story for each in given for story, _ in each}, columns)
-    return [_with_hashes(each, key) for each in given], key
-
-
-def _with_hashes(predictions: Mapping[Place, str], key: Collection[Place]) -> dict[Place, str]:
-    """For a file that names a benchmark's stories by their number alone, as version 0.1 wrote them."""
+def match_story_names(predictions: Mapping[Place, str], key: Collection[Place]) -> dict[Place, str]:
+    """Names the stories as the key does. A file may give a story's name with or without its hash."""
     names = {story.partition(HASH_MARK)[0]: story for story, _ in key if HASH_MARK in story}
-    _refuse_changed({story for story, _ in predictions}, names)
-    if any(story in names for story, _ in predictions):
+    answered = {story for story, _ in predictions}
+    unmatched = (story.partition(HASH_MARK) for story in answered - set(names.values()))
+    changed = [name for name, mark, _ in unmatched if mark and name in names]
+    # Leaving them out would bias the score towards the stories that nobody corrected.
+    if changed and not answered.isdisjoint(names.values()):
+        first = min(changed, key=corpus.natural_order)
+        raise ExploreError(
+            f"The questions of {len(changed)} of the stories, {first} first, are not those that were "
+            "answered. If they have been edited, judged or reviewed since, rerun `explore infer`. "
+            "A table's rows must also keep their order."
+        )
+    if not answered.isdisjoint(names):
         log.warning(
             "These predictions name stories by number alone, so nothing shows that they are for this file."
         )
     return {(names.get(story, story), name): letter for (story, name), letter in predictions.items()}
 
 
-def _refuse_changed(answered: Set[str], names: Mapping[str, str]) -> None:
-    """Leaving them out would bias the score towards the stories that nobody corrected."""
-    bare = (story.partition(HASH_MARK) for story in answered - set(names.values()))
-    changed = sorted((name for name, mark, _ in bare if mark and name in names), key=corpus.natural_order)
-    if changed and not answered.isdisjoint(names.values()):
-        raise ExploreError(
-            f"The questions of {len(changed)} of the stories, {changed[0]} first, are not those that were "
-            "answered. If they have been edited, judged or reviewed since, rerun `explore infer`. "
-            "A table's rows must also keep their order."
-        )
-
-
 def read_key(path: Path, stories: Collection[str], columns: ColumnNames | None = None) -> Questions:
-    """Of a workspace, the splits that any of `stories` belongs to."""
-    is_read_elsewhere = path.is_dir() or path.suffix.lower() in (each.suffix for each in READERS.values())
-    if (
-        path.exists()
-        and not (is_read_elsewhere or is_table(path, columns or {}))
-        and _is_letter_file(file := read_json(path))
-    ):
-        return _from_letters(file, path.with_name("test"))
+    """Of a workspace, it reads the splits that any of `stories` belongs to."""
+    columns = columns or {}
+    has_reader = any(path.suffix.lower() == reader.suffix for reader in READERS.values())
+    is_json = path.exists() and not (path.is_dir() or has_reader or is_table(path, columns))
+    if is_json and _is_letter_file(file := read_json(path)):
+        return _read_letter_key(file, path.with_name("test"))
     if is_searched(path) or not corpus.is_workspace(path):
-        return _from_folder(path, columns or {})
+        return _read_question_key(path, columns)
     splits = [
-        split
-        for split in (path / name for name in corpus.SPLITS)
-        if any(corpus.story_id(folder.name) in stories for folder in split.glob("*/"))
+        path / name
+        for name in corpus.SPLITS
+        if any(corpus.story_id(folder.name) in stories for folder in (path / name).glob("*/"))
     ]
-    return {
-        place: truth
-        for split in splits or [path / "test"]
-        for place, truth in _from_folder(split, {}).items()
-    }
+    keys = (_read_question_key(split, {}) for split in splits or [path / "test"])
+    return {place: truth for key in keys for place, truth in key.items()}
 
 
-def _from_folder(path: Path, columns: ColumnNames) -> Questions:
-    questions = _questions_in(path, columns)
+def _read_question_key(path: Path, columns: ColumnNames) -> Questions:
+    questions = _read_questions(path, columns)
     unkeyed = [place for place, entry in questions.items() if entry.answer is None]
     if questions and not unkeyed:
         _warn_of_two_keys(questions)
         return questions
     beside = path.resolve().with_name(corpus.ANSWERS_FILE)
     if len(unkeyed) == len(questions) and beside.is_file() and path.resolve().name == "test":
-        return _from_letters(read_json(beside), path)
+        return _read_letter_key(read_json(beside), path)
     if path.is_file() and is_table(path, columns):
         raise ExploreError(
             f"{path} has no key. If one of its columns holds the key, name it with --columns answer=NAME."
@@ -120,10 +97,10 @@ def _from_folder(path: Path, columns: ColumnNames) -> Questions:
     )
 
 
-def _from_letters(file: Field, folder: Path) -> Questions:
-    questions = _questions_in(folder, {}) if corpus.holds_trials(folder) else {}
+def _read_letter_key(file: Field, folder: Path) -> Questions:
+    questions = _read_questions(folder, {}) if corpus.holds_trials(folder) else {}
     key = {}
-    for place, letter in _letters(file):
+    for place, letter in _read_letters(file).items():
         entry = questions.get(place) or ChoiceQuestion(place[1], "", (), None)
         key[place] = replace(entry, answer=read_answer_letter(letter, len(entry.options or LETTERS)))
     _warn_of_two_keys(key)
@@ -138,14 +115,11 @@ def _warn_of_two_keys(key: Questions) -> None:
         if entry.options and seen.right_option != entry.right_option:
             clashes.append(f"{story} {seen.id} and {name}")
     if clashes:
-        log.warning(
-            "%s have the same question and options, but two different keys. Such pairs: %d.",
-            clashes[0],
-            len(clashes),
-        )
+        message = "%s have the same question and options, but two different keys. Such pairs: %d."
+        log.warning(message, clashes[0], len(clashes))
 
 
-def _questions_in(path: Path, columns: ColumnNames) -> Questions:
+def _read_questions(path: Path, columns: ColumnNames) -> Questions:
     return {
         (corpus.story_id(corpus.name_in_answers(trial)), entry.id): entry
         for trial in find_test_trials(path, columns)
@@ -169,31 +143,27 @@ def _is_letter_file(file: Field) -> bool:
     )
 
 
-def _letters(file: Field) -> Iterator[tuple[Place, Field]]:
-    seen: set[Place] = set()
+def _read_letters(file: Field) -> dict[Place, Field]:
+    letters = {}
     for story, questions in file.entries():
         if not isinstance(questions.value, dict):
             raise questions.error(f"should hold letters by question, as in {_EXAMPLE}")
         for question, letter in questions.entries():
-            if (place := (corpus.story_id(story), question_id(question))) in seen:
+            if (place := (corpus.story_id(story), question_id(question))) in letters:
                 raise letter.error("is given twice; keep one")
             if isinstance(letter.value, dict | list):
                 raise letter.error(f"should be a letter, as in {_EXAMPLE}")
-            seen.add(place)
-            yield place, letter
+            letters[place] = letter
+    return letters
 
 
 @dataclass(frozen=True)
 class AnswerNotes:
-    """Stories and questions are named as in the predictions.
+    """A submission may hold only letters, so the rest is kept beside it, under the hash of its bytes."""
 
-    A `workflow` is named if it samples. `fell_back` are the questions that `direct` answered in its place.
-    `trained_on` are the stories that the model or the verifier was trained on.
-    """
-
-    workflow: str | None = None
-    fell_back: list[Place] = field(default_factory=list)
-    trained_on: list[str] = field(default_factory=list)
+    workflow: str | None = None  # It is named only if it samples.
+    fell_back: list[Place] = field(default_factory=list)  # `direct` answered these in the workflow's place.
+    trained_on: list[str] = field(default_factory=list)  # The model or the verifier has seen these stories.
 
 
 def mostly_fell_back(fallbacks: int, questions: int) -> bool:
@@ -202,23 +172,20 @@ def mostly_fell_back(fallbacks: int, questions: int) -> bool:
 
 
 def read_notes(predictions: Path) -> AnswerNotes:
-    return _recorded(predictions).get(_hash(predictions), AnswerNotes())
+    return _read_all_notes(predictions).get(_hash_file(predictions), AnswerNotes())
 
 
 def save_notes(predictions: Path, notes: AnswerNotes) -> None:
     """The entries for other bytes stay, for predictions that were moved aside."""
     if notes != read_notes(predictions):
-        write_record(_beside(predictions), _recorded(predictions) | {_hash(predictions): notes})
+        by_hash = _read_all_notes(predictions) | {_hash_file(predictions): notes}
+        write_record(predictions.with_suffix(_NOTES_SUFFIX), by_hash)
 
 
-def _recorded(predictions: Path) -> dict[str, AnswerNotes]:
-    file = _beside(predictions)
+def _read_all_notes(predictions: Path) -> dict[str, AnswerNotes]:
+    file = predictions.with_suffix(_NOTES_SUFFIX)
     return read_record(file, dict[str, AnswerNotes]) if file.exists() else {}
 
 
-def _beside(predictions: Path) -> Path:
-    return predictions.with_suffix(".infer-notes.json")
-
-
-def _hash(predictions: Path) -> str:
-    return hashlib.sha256(predictions.read_bytes()).hexdigest()
+def _hash_file(path: Path) -> str:
+    return hashlib.sha256(path.read_bytes()).hexdigest()

@@ -1,17 +1,11 @@
-"""The rules by which best-of-n picks a trace.
-
-Sampled traces with their step scores, as JSON Lines in DEL-ToM's candidate shape.
-
-Has the verifier score stored conversations turn by turn. It runs after the model that wrote them.
-
-The first half of best-of-n: the model writes traces, which are then put in the verifier's form.
-"""
+"""Best-of-n: a model samples traces, a verifier scores their steps, and a rule picks among them."""
 
 import logging
 import math
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -25,7 +19,7 @@ from explore.core.errors import DataError
 from explore.core.progress import Progress
 from explore.core.seeds import stream
 from explore.infer.answer_key import read_key
-from explore.models.protocol import Basis, Model, mean_mass, warn_of_inexact
+from explore.models.protocol import Basis, Completion, Model, mean_mass, warn_of_inexact
 from explore.prompts.render import GenerationRequest
 from explore.prompts.traces import (
     add_step_headings,
@@ -52,38 +46,33 @@ from explore.system.files import read_record, write_record
 log = logging.getLogger(__name__)
 
 RULES: tuple[Rule, ...] = get_args(Rule)
-
+CANDIDATES_FILE = "candidates.jsonl"
+_EXAMPLE_FILE = "example.json"
+_LEAST_MASS = 0.5
 _WEIGHTED = "weighted-"
 _TRACE_SCORES: dict[str, Callable[[Sequence[float]], float]] = {
     "majority": lambda _: 1.0,
     "avg": fmean,
     "last": lambda scores: scores[-1],
     "min": min,
-    "prod": lambda scores: math.fsum(math.log(max(each, sys.float_info.min)) for each in scores),
+    "prod": lambda scores: math.fsum(math.log(max(score, sys.float_info.min)) for score in scores),
 }
 
 
 class TraceAggregator:
-    """One question's traces. One whose answer is None has no vote."""
+    """Picks among one question's traces. A trace whose answer is None has no vote."""
 
     def __init__(self, answers: Sequence[str | None], step_scores: Sequence[Sequence[float]]) -> None:
-        numbers: dict[str, int] = {}
         self._votes = np.array([answer is not None for answer in answers])
-        self._answers = np.array(
-            [numbers.setdefault(normalize_answer(each or ""), len(numbers)) for each in answers]
-        )
+        texts = [normalize_answer(answer or "") for answer in answers]
+        self._answers = np.unique(texts, return_inverse=True)[1]
         self._scores = {
-            name: np.array(
-                [
-                    score(steps) if votes else 0.0
-                    for steps, votes in zip(step_scores, self._votes, strict=True)
-                ]
-            )
+            name: np.array([score(steps) if self._votes[at] else 0.0 for at, steps in enumerate(step_scores)])
             for name, score in _TRACE_SCORES.items()
         }
 
     def winners(self, rule: Rule, subsets: NDArray[np.intp]) -> NDArray[np.intp]:
-        """A trace from each row: the first of tied ones, and one with no vote only if none has any."""
+        """Picks a trace from each row. The first wins a tie, and any vote beats having none."""
         rows, strength = np.arange(len(subsets)), self._scores[rule.removeprefix(_WEIGHTED)][subsets]
         if rule.endswith("prod"):  # Kept as logarithms, since a long trace's product can round to 0.
             strength = np.where(self._votes[subsets], strength, -sys.float_info.max)
@@ -98,12 +87,9 @@ class TraceAggregator:
         return int(self.winners(rule, np.arange(len(self._votes))[None])[0])
 
 
-CANDIDATES_FILE = "candidates.jsonl"
-
-
 @dataclass(frozen=True)
 class Candidates:
-    """`answers` are the traces. `options` are as the model saw them, with their `letters` in the file."""
+    """A line in DEL-ToM's shape. `answers` are the traces, and `options` are as the model saw them."""
 
     question: str
     answer: str | None
@@ -113,7 +99,7 @@ class Candidates:
     story_hash: str | None = None
     id: str | None = None
     options: tuple[str, ...] = ()
-    letters: str = ""
+    letters: str = ""  # Each option has this letter in the test set.
 
     def final_answers(self) -> list[str | None]:
         return [
@@ -121,71 +107,75 @@ class Candidates:
             for text, scores in zip(self.answers, self.step_scores, strict=True)
         ]
 
+    def render_turns(self) -> list[tuple[str, ...]]:
+        """Gives the verifier's turns for each trace. An unparsable trace has none."""
+        parsed = (read_trace(text, self.options) for text in self.answers)
+        return [render_verifier_turns(self.question, trace.lines()) if trace else () for trace in parsed]
+
+    def choose_letter(self, rule: Rule) -> str | None:
+        answers = self.final_answers()
+        answer = answers[TraceAggregator(answers, self.step_scores).winner(rule)]
+        return None if answer is None else self.letters[self.options.index(answer)]
+
 
 def candidates_beside(predictions: Path) -> Path:
     return predictions.with_name(f"{predictions.stem}.{CANDIDATES_FILE}")
 
 
 def read_candidates(path: Path) -> list[Candidates]:
-    found = list(map(_candidates, read_lines(path)))
-    if len({(each.story, each.id) for each in found if each.id}) < sum(bool(each.id) for each in found):
+    pools = list(map(_read_pool, read_lines(path)))
+    places = [(pool.story, pool.id) for pool in pools if pool.id]
+    if len(set(places)) < len(places):
         raise DataError(str(path), "", "has a story's question twice; keep one")
-    return found
+    return pools
 
 
-def with_answers(questions: Sequence[Candidates], key_path: Path | None, file: Path) -> Iterator[Candidates]:
+def with_answers(pools: Sequence[Candidates], key_path: Path | None, file: Path) -> Iterator[Candidates]:
     """The key supplies the answers that the file lacks."""
-    key = read_key(key_path, {each.story or "" for each in questions}) if key_path else {}
-    for each in questions:
-        truth = key.get((corpus.story_id(each.story or ""), each.id or ""))
-        if each.answer is None and truth and LETTERS[truth.key] in each.letters:
-            each = replace(each, answer=each.options[each.letters.index(LETTERS[truth.key])])
-        if each.answer is None:
-            name = f"{each.story} {each.id}" if each.id else repr(each.question[:60])
+    key = read_key(key_path, {pool.story or "" for pool in pools}) if key_path else {}
+    for pool in pools:
+        truth = key.get((corpus.story_id(pool.story or ""), pool.id or ""))
+        if pool.answer is None and truth and LETTERS[truth.key] in pool.letters:
+            pool = replace(pool, answer=pool.options[pool.letters.index(LETTERS[truth.key])])
+        if pool.answer is None:
+            name = f"{pool.story} {pool.id}" if pool.id else repr(pool.question[:60])
             raise DataError(str(file), name, "has no answer; give --answers with the key that has it")
-        yield each
+        yield pool
 
 
-def _candidates(line: Field) -> Candidates:
-    texts = tuple(
-        "" if each.value is None else each.text(may_be_empty=True) for each in line.get("answers").elements()
-    )
-    scores = tuple(tuple(map(_score, each.elements())) for each in line.get("step_scores").elements())
+def _read_pool(line: Field) -> Candidates:
+    written = line.get("answers").elements()
+    texts = tuple("" if trace.value is None else trace.text(may_be_empty=True) for trace in written)
+    scores = tuple(tuple(map(_read_score, steps.elements())) for steps in line.get("step_scores").elements())
     if not texts or len(scores) != len(texts):
         raise line.error(
             f"has {len(texts)} answers and {len(scores)} lists of step_scores; give one list for each trace, "
             "and an empty one if it is unparsable"
         )
-    options = tuple(each.line() for each in found.elements()) if (found := line.find("options")) else ()
+    options = tuple(option.line() for option in field.elements()) if (field := line.find("options")) else ()
     story, story_hash, name, letters = (
-        str(found.value).strip() or None if (found := line.find(key)) else None
+        str(field.value).strip() or None if (field := line.find(key)) else None
         for key in ("story", "story_hash", "id", "letters")
     )
     if len(letters or options) != len(options):
         raise line.error("should have one of its 'letters' for each of its 'options'")
-    question, answer = line.get("question").text(), _answer(line.find("answer"), options)
+    question = line.get("question").text()
+    answer = _read_answer(field, options) if (field := line.find("answer")) else None
     return Candidates(question, answer, texts, scores, story, story_hash, name, options, letters or "")
 
 
-def _answer(field: Field | None, options: Sequence[str]) -> str | None:
-    if field is None:
-        return None
+def _read_answer(field: Field, options: Sequence[str]) -> str:
     answer = find_named_option(field.line(), options) if options else field.line()
     if answer is None or not normalize_answer(answer):
         raise field.error("is not among the options" if options else "has no letters or digits")
     return answer
 
 
-def _score(field: Field) -> float:
-    try:
+def _read_score(field: Field) -> float:
+    with suppress(TypeError, ValueError, OverflowError):
         if not isinstance(field.value, bool) and 0 <= (score := float(field.value)) <= 1:
             return score
-    except (TypeError, ValueError, OverflowError):
-        pass
     raise field.error(f"should be a number from 0 to 1, but is {str(field.value)[:40]!r}")
-
-
-_LEAST_MASS = 0.5
 
 
 @dataclass(frozen=True)
@@ -215,35 +205,32 @@ async def score_steps(
     spec = StageSpec(f"{stage}/verifier", fixed, "verifier", per_model=True, keeps_status=False)
     async with open_stage(run, spec, partial(open_worker, "verifier"), settings, progress) as own:
         step_scores = await own.map(stories, partial(_review, run.for_workers(), stage, own.name))
-    masses = [each.mass for each in step_scores.values() if each.mass is not None]
+    masses = [story.mass for story in step_scores.values() if story.mass is not None]
     if masses and fmean(masses) < _LEAST_MASS:
         log.warning(
             "+ and - held only %.0f%% of the verifier's next token. Is it one that `explore verifier "
             "train` made?",
             100 * fmean(masses),
         )
-    warn_of_inexact(sum((each.bases for each in step_scores.values()), Counter()))
+    warn_of_inexact(sum((story.bases for story in step_scores.values()), Counter()))
     return step_scores
 
 
 async def _review(run: Run, stage: str, own: str, worker: Worker, story: str) -> StepScores:
     traced = run.store(stage, StoryTraces)[story]
-    each = [make_step_queries(traced.context, turns) for turns in traced.traces]
+    by_trace = [make_step_queries(traced.context, turns) for turns in traced.traces]
     # A beginning that traces share is asked about once, and comes just before what continues it.
-    asked = sorted({review for reviews in each for review in reviews}, key=lambda review: review.turns)
+    asked = sorted({review for reviews in by_trace for review in reviews}, key=lambda review: review.turns)
     with worker.asking(run, own, story) as model:
         scores = await model.review(asked)
     p_right = {review: math.exp(score.logprobs[0]) for review, score in zip(asked, scores, strict=True)}
     return StepScores(
-        [tuple(p_right[review] for review in reviews) for reviews in each],
+        [tuple(p_right[review] for review in reviews) for reviews in by_trace],
         mean_mass(scores),
         len(scores),
         sum(score.tokens for score in scores),
         Counter(score.basis for score in scores),
     )
-
-
-_EXAMPLE_FILE = "example.json"
 
 
 def example_so_far(run: Run, stage: str) -> bool | None:
@@ -253,48 +240,33 @@ def example_so_far(run: Run, stage: str) -> bool | None:
 
 
 def settle_example(run: Run, stage: str, settings: Settings) -> bool:
-    """Whether to show one: as is set, or as so far, or else to all but a writer of ours."""
-    choices = (settings.infer.example, example_so_far(run, stage), not _is_writer(settings))
-    is_shown = next(each for each in choices if each is not None)
+    """Decides whether to show an example: as is set, or else as so far, or else by the model."""
+    # A model of `verifier train --writer` has learned the prompt without an example.
+    names = filter(None, (settings.target.model, settings.target.weights))
+    is_writer = any(Path(name).absolute().match("writer/train*/model") for name in names)
+    choices = (settings.infer.example, example_so_far(run, stage), not is_writer)
+    is_shown = next(choice for choice in choices if choice is not None)
     write_record(run.path / stage / _EXAMPLE_FILE, is_shown)
     if is_shown and settings.infer.example is None:
         log.info("The prompt has an example trace. For a tuned --writer, set infer.example to false.")
     return is_shown
 
 
-def _is_writer(settings: Settings) -> bool:
-    """A model of `verifier train --writer` has learned the prompt without an example."""
-    names = filter(None, (settings.target.model, settings.target.weights))
-    return any(Path(name).absolute().match("writer/train*/model") for name in names)
-
-
 async def sample_traces(
-    model: Model, story: Story, entry: ChoiceQuestion, settings: Settings, with_example: bool = False
+    model: Model, story: Story, entry: ChoiceQuestion, settings: Settings, with_example: bool
 ) -> list[str]:
-    """A larger number of samples starts with the same ones, so their stored replies serve."""
-    context, how = render_steps(story), settings.infer
     task = render_trace_task(story, entry.question, entry.options, with_example)
-    rng, most = stream(settings.seed, context, task), how.step_tokens * (count_steps(story) + 1)
-    requests = [
-        GenerationRequest(context, task, most, how.temperature, rng.getrandbits(31))
-        for _ in range(how.sampled)
-    ]
-    texts = [each.text for each in await model.generate(requests)]
-    # Not otherwise, since the verifiers and answers of earlier releases rest on their traces as written.
-    return list(map(add_step_headings, texts)) if with_example else texts
+    most = settings.infer.step_tokens * (count_steps(story) + 1)
+    replies = await sample_replies(model, render_steps(story), task, most, settings)
+    # Stored verifiers and answers that were made without an example rest on their traces as written.
+    return [add_step_headings(reply.text) if with_example else reply.text for reply in replies]
 
 
-def turns_of(pool: Candidates) -> list[tuple[str, ...]]:
-    """An unparsable trace has none."""
-    traces = (read_trace(text, pool.options) for text in pool.answers)
-    return [render_verifier_turns(pool.question, trace.lines()) if trace else () for trace in traces]
-
-
-def story_traces(story: Story, pools: Sequence[Candidates]) -> StoryTraces:
-    return StoryTraces(render_steps(story), tuple(turns for pool in pools for turns in turns_of(pool)))
-
-
-def chosen_letter(pool: Candidates, rule: Rule) -> str | None:
-    answers = pool.final_answers()
-    answer = answers[TraceAggregator(answers, pool.step_scores).winner(rule)]
-    return None if answer is None else pool.letters[pool.options.index(answer)]
+async def sample_replies(
+    model: Model, context: str, task: str, max_tokens: int, settings: Settings
+) -> list[Completion]:
+    """A larger number of samples starts with the same ones, so their stored replies serve."""
+    rng, how = stream(settings.seed, context, task), settings.infer
+    seeds = [rng.getrandbits(31) for _ in range(how.sampled)]
+    requests = [GenerationRequest(context, task, max_tokens, how.temperature, seed) for seed in seeds]
+    return await model.generate(requests)

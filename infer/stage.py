@@ -1,9 +1,8 @@
 """Answers every question of a test set with one model. Replies are stored, so a rerun resumes."""
 
 import logging
-from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -11,35 +10,25 @@ from statistics import fmean
 
 from explore.core.errors import DataError, ExploreError, skip
 from explore.core.progress import Progress
-from explore.infer.answer_key import AnswerNotes, mostly_fell_back, read_predictions, save_notes
-from explore.infer.best_of_n import (
-    CANDIDATES_FILE,
-    Candidates,
-    StepScores,
-    candidates_beside,
-    chosen_letter,
-    score_steps,
-    settle_example,
-    turns_of,
-)
+from explore.infer.answer_key import AnswerNotes, read_predictions, save_notes
+from explore.infer.best_of_n import CANDIDATES_FILE, candidates_beside, score_steps, settle_example
 from explore.infer.workflows import (
     STAGE,
     WORKFLOWS,
     InferWorker,
-    StoryPredictions,
     StoryQuestions,
-    Votes,
     open_infer_worker,
     read_story_questions,
 )
+from explore.infer.workflows import Answers as Answers
 from explore.models.backends import find_model_name
 from explore.models.identity import read_trained_stories
-from explore.models.protocol import Basis, low_mass_warning, warn_of_inexact
+from explore.models.protocol import low_mass_warning, warn_of_inexact
 from explore.runner.resume import default_path
 from explore.runner.stage import StageSpec, open_stage
 from explore.runs.run import Run
 from explore.runs.trials import find_test_trials
-from explore.settings.schema import ModelSettings, Rule, Settings, VerifierSettings, prompting
+from explore.settings.schema import ModelSettings, Settings, VerifierSettings, prompting
 from explore.stories import corpus
 from explore.stories.columns import ColumnNames
 from explore.system.files import (
@@ -52,96 +41,16 @@ from explore.system.files import (
 
 log = logging.getLogger(__name__)
 
-Predictions = dict[str, dict[str, str]]
 VerifierOpener = Callable[[], Awaitable[VerifierSettings]]
 
 
 @dataclass(frozen=True)
 class InferJob:
-    """With no `run`, replies are kept in a folder under runs/.
-
-    `trials` that are given take the place of reading `stories`.
-    `open_verifier` is for one that can be reached only once the traces are written.
-    """
-
     stories: Path
     out: Path
-    run: Run | None = None
-    open_verifier: VerifierOpener | None = None
-    trials: Sequence[corpus.Trial] = ()
-
-
-@dataclass
-class Answers:
-    """`fell_back` has, by story, the questions that `direct` answered since no sample did."""
-
-    predictions: Predictions = field(default_factory=dict)
-    fell_back: dict[str, list[str]] = field(default_factory=dict)
-    trained_on: set[str] = field(default_factory=set)
-    skipped: list[DataError] = field(default_factory=list)
-    votes: Votes = field(default_factory=Votes)
-    letter_masses: list[float] = field(default_factory=list)
-    bases: Counter[Basis] = field(default_factory=Counter)
-    candidates: dict[str, list[Candidates]] = field(default_factory=dict)
-    prompts: int = 0
-    tokens: int = 0
-
-    @property
-    def questions(self) -> int:
-        return sum(map(len, self.predictions.values()))
-
-    @property
-    def fallbacks(self) -> int:
-        return sum(map(len, self.fell_back.values()))
-
-    def check(self, out: Path) -> None:
-        """Raises if `out`, though it was written, is not the workflow's answers to the whole test set."""
-        if self.skipped:
-            stories = "1 story" if len(self.skipped) == 1 else f"{len(self.skipped):,} stories"
-            raise ExploreError(
-                f"{out} lacks {stories} that could not be read. Mend and rerun; "
-                f"stored replies are reused. The first: {self.skipped[0]}"
-            )
-        if mostly_fell_back(self.fallbacks, self.questions):
-            raise ExploreError(
-                f"The workflow failed: {self.fallbacks:,} of the {self.questions:,} answers in {out} are "
-                "those of direct, as no sample gave one. If the samples were cut off, raise infer.max_tokens "
-                "for reason or infer.step_tokens for best-of-n. Otherwise use another model or workflow."
-            )
-
-    def add(self, story: str, predicted: StoryPredictions) -> None:
-        self.predictions[story], self.fell_back[story] = predicted.letters, predicted.fell_back
-        if predicted.candidates:
-            self.candidates[story] = predicted.candidates
-        self.votes += predicted.votes
-        self.letter_masses += predicted.letter_masses
-        self.bases += predicted.bases
-        self.prompts += predicted.prompts
-        self.tokens += predicted.tokens
-
-    def decide(self, story: str, step_scores: StepScores, rule: Rule) -> None:
-        """Gives the story's candidates their scores, and picks among them."""
-        scores, direct = iter(step_scores.scores), self.predictions[story]
-        pools = [
-            replace(each, step_scores=tuple(islice(scores, len(each.answers))))
-            for each in self.candidates[story]
-        ]
-        self.candidates[story] = pools
-        self.predictions[story] = {
-            str(each.id): chosen_letter(each, rule) or direct[str(each.id)] for each in pools
-        }
-        self.votes += Votes(len(step_scores.scores), step_scores.scores.count(()))
-        self.prompts += step_scores.prompts
-        self.tokens += step_scores.tokens
-
-    def vote(self) -> None:
-        """With no verifier. The candidates are dropped, since equal scores would pass for a verifier's."""
-        for story, pools in self.candidates.items():
-            equal: list[tuple[float, ...]] = [
-                (1.0,) * len(turns) for each in pools for turns in turns_of(each)
-            ]
-            self.decide(story, StepScores(equal, None, 0, 0, Counter()), "majority")
-        self.candidates = {}
+    run: Run | None = None  # With none, replies are kept in a folder under runs/.
+    open_verifier: VerifierOpener | None = None  # Such a verifier is reached only after the sampling.
+    trials: Sequence[corpus.Trial] = ()  # If given, they take the place of reading `stories`.
 
 
 async def answer_questions(job: InferJob, settings: Settings, progress: Progress) -> Answers:
@@ -151,8 +60,12 @@ async def answer_questions(job: InferJob, settings: Settings, progress: Progress
     hashes = {story.id: story.text_hash() for story, _ in islice(readable, settings.limit)}
     if not hashes:
         raise corpus.nothing_usable_error(job.stories, answers.skipped)
-    _check_out(job)
-    answers.trained_on = _trained_on(hashes, settings.target, "model")
+    # The outputs are checked now, and not after hours of answering.
+    corpus.refuse_to_overwrite_data(job.out)
+    if job.out.exists() and job.out.samefile(job.stories):
+        raise ExploreError(f"{job.out} is the test set itself. Choose another --out.")
+    check_writable(job.out)
+    answers.trained_on = _find_trained_on(hashes, settings.target, "model")
     has_traces = WORKFLOWS[settings.infer.workflow].writes_traces
     if is_verified := has_traces and settings.uses_verifier:
         check_writable(candidates_beside(job.out))
@@ -160,20 +73,10 @@ async def answer_questions(job: InferJob, settings: Settings, progress: Progress
     if is_verified:
         if job.open_verifier:
             settings = settings.replace(verifier=await job.open_verifier())
-        answers.trained_on |= _trained_on(hashes, settings.verifier, "verifier")
-        with run.locked():
-            log.info("Scoring the traces with %s.", settings.verifier.model)
-            step_scores = await score_steps(run, STAGE, list(hashes), settings, progress)
-            for story in hashes:
-                answers.decide(story, step_scores[story], settings.infer.rule)
-            pools = [each for story in hashes for each in answers.candidates[story]]
-            write_lines(run.path / CANDIDATES_FILE, pools)
-            write_lines_output(candidates_beside(job.out), pools)
+        answers.trained_on |= _find_trained_on(hashes, settings.verifier, "verifier")
+        await _decide_by_verifier(run, job.out, settings, answers, progress)
     elif has_traces:
-        answers.vote()
-        for earlier in (candidates_beside(job.out), run.path / CANDIDATES_FILE):
-            if earlier.exists():
-                move_aside(earlier)
+        _decide_by_majority(run, job.out, answers)
     if answers.letter_masses and (warning := low_mass_warning(fmean(answers.letter_masses))):
         log.warning("%s", warning)
     warn_of_inexact(answers.bases)
@@ -181,11 +84,36 @@ async def answer_questions(job: InferJob, settings: Settings, progress: Progress
     return answers
 
 
+async def _decide_by_verifier(
+    run: Run, out: Path, settings: Settings, answers: Answers, progress: Progress
+) -> None:
+    with run.locked():
+        log.info("Scoring the traces with %s.", settings.verifier.model)
+        by_story = await score_steps(run, STAGE, list(answers.candidates), settings, progress)
+        for story, steps in by_story.items():
+            answers.decide(story, steps.scores, settings.infer.rule)
+            answers.count(steps.prompts, steps.tokens)
+        pools = [pool for own in answers.candidates.values() for pool in own]
+        write_lines(run.path / CANDIDATES_FILE, pools)
+        write_lines_output(candidates_beside(out), pools)
+
+
+def _decide_by_majority(run: Run, out: Path, answers: Answers) -> None:
+    """The candidates are dropped, since their equal scores would pass for a verifier's."""
+    for story, pools in answers.candidates.items():
+        traces = (turns for pool in pools for turns in pool.render_turns())
+        answers.decide(story, [(1.0,) * len(turns) for turns in traces], "majority")
+    answers.candidates = {}
+    for earlier in (candidates_beside(out), run.path / CANDIDATES_FILE):
+        if earlier.exists():
+            move_aside(earlier)
+
+
 def _write_predictions(job: InferJob, settings: Settings, answers: Answers) -> None:
     trials = job.trials or find_test_trials(job.stories, settings.columns)
     names = {trial.id: corpus.name_in_answers(trial) for trial in trials if trial.id in answers.predictions}
     answers.predictions = {name: answers.predictions[story] for story, name in names.items()}
-    loses_answers = job.out.exists() and _has_others(job.out, answers.predictions)
+    loses_answers = job.out.exists() and _has_other_answers(job.out, answers.predictions)
     write_json_output(job.out, answers.predictions, keep=loses_answers or None)
     places = [(name, question) for story, name in names.items() for question in answers.fell_back[story]]
     trained_on = [name for story, name in names.items() if story in answers.trained_on]
@@ -193,7 +121,7 @@ def _write_predictions(job: InferJob, settings: Settings, answers: Answers) -> N
     save_notes(job.out, AnswerNotes(workflow, places, trained_on))
 
 
-def _trained_on(hashes: Mapping[str, str], model: ModelSettings, role: str) -> set[str]:
+def _find_trained_on(hashes: Mapping[str, str], model: ModelSettings, role: str) -> set[str]:
     trained = read_trained_stories(model)
     if seen := {story for story, text in hashes.items() if text in trained}:
         log.warning("The %s was trained on %d of these stories, which score reports apart.", role, len(seen))
@@ -215,9 +143,8 @@ async def _answer_stories(
         writes_traces = WORKFLOWS[settings.infer.workflow].writes_traces
         with_example = writes_traces and settle_example(stage.run, STAGE, settings)
         answer = partial(InferWorker.answer, run=stage.run.for_workers(), with_example=with_example)
-        found = await stage.map(stories, answer)
-    for story, predicted in found.items():
-        answers.add(story, predicted)
+        for story_answers in (await stage.map(stories, answer)).values():
+            answers.add(story_answers)
     return stage.run
 
 
@@ -235,8 +162,8 @@ def story_questions_in(
             skip(error, skipped)
 
 
-def _has_others(file: Path, predictions: Predictions) -> bool:
-    """Whether it holds an answer that these lack, as another model's file or a fuller one does."""
+def _has_other_answers(file: Path, predictions: Mapping[str, Mapping[str, str]]) -> bool:
+    """Whether the file holds an answer that these lack, as another model's file or a fuller one does."""
     answered = {
         ((corpus.story_id(story), name), letter)
         for story, letters in predictions.items()
@@ -246,11 +173,3 @@ def _has_others(file: Path, predictions: Predictions) -> bool:
         return not read_predictions(file).items() <= answered
     except DataError:
         return file.stat().st_size > 0
-
-
-def _check_out(job: InferJob) -> None:
-    """Now, and not after hours of answering."""
-    corpus.refuse_to_overwrite_data(job.out)
-    if job.out.exists() and job.out.samefile(job.stories):
-        raise ExploreError(f"{job.out} is the test set itself. Choose another --out.")
-    check_writable(job.out)

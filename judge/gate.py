@@ -3,7 +3,6 @@
 import random
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from itertools import combinations, groupby, islice, product, starmap, zip_longest
 from math import inf
 from operator import ne
@@ -24,7 +23,7 @@ from explore.runs.verdicts import STATE_ANCHOR, Gate, GateItemKind, GateItemResu
 from explore.stories.story import STATES, Sketch, Story, Track
 
 _KINDS: tuple[GateItemKind, ...] = get_args(GateItemKind)
-# Of each kind and type. With fewer, the interval of a judge that makes no mistake still reaches chance.
+# With fewer items of each kind and type, the interval of a judge that makes no mistake still reaches chance.
 FEWEST_PLANTED = 4
 _MOST_DISTRACTORS = 5
 _RESTATED = ("In short: {}", "Most likely: {}", "By the story: {}")
@@ -51,181 +50,148 @@ class GateItem:
         return GateItemResult(self.story.id, self.case.question.id, self.kind, is_right, self.case.type)
 
 
-def by_telling(items: Iterable[GateItem]) -> list[tuple[Story, list[GateItem]]]:
-    """One story's items, in their order, with the version of the story that each run of them is about."""
+def group_by_telling(items: Iterable[GateItem]) -> list[tuple[Story, list[GateItem]]]:
+    """Splits one story's items, in their order, by the version of the story that they are about."""
     return [(story, list(own)) for story, own in groupby(items, lambda item: item.story)]
 
 
 def passable_types(plants: Iterable[GateItemResult]) -> set[str]:
-    """Those that a judge would pass for if it got every one of these items right."""
+    """Finds the types that a judge would pass for if it got every one of these items right."""
     perfect = Gate(tuple(replace(plant, right=True) for plant in plants))
     return set(filter(perfect.trusts, perfect.by_type))
 
 
 def draw_gate_items(results: Sequence[StoryResult], count: int, seed: int) -> list[GateItem]:
-    """`count` of each kind and type, spread evenly over the stories, or as many as the stories can give."""
+    """Draws up to `count` items of each kind and type, spread evenly over the stories."""
+    stories = [result.story for result in results]
     kept = [item for result in results for item in result.kept]
-    sources = {name: _KeptOptions.of([item for item in kept if item.type == name]) for name in TYPES}
-    makers = [
-        _GivenItemMaker(story, seed) if story.given else _GateItemMaker(story, seed, sources)
-        for story in (result.story for result in results)
-    ]
-    items: list[GateItem] = []
-    for name, kind in product((*TYPES, GIVEN.name), _KINDS):
-        items += _in_turn([maker.items(name, kind) for maker in makers], count)
+    likes = {name: _describe_options([item for item in kept if item.type == name]) for name in TYPES}
+    planters = [_SketchPlanter(story, seed, likes) for story in stories if not story.given]
+    groups = [[planter.plant(name, kind) for planter in planters] for name, kind in product(TYPES, _KINDS)]
+    groups += [[_plant_given(story, kind, seed) for story in stories if story.given] for kind in _KINDS]
     if any(item.reference for item in kept):
-        anchors = [_AnchorItemMaker(result.story, seed) for result in results if result.story.sketch]
-        for kind in _KINDS:
-            items += _in_turn([maker.items(kind) for maker in anchors], count)
-    return items
+        anchored = [(story, _draw_state_anchors(story, seed)) for story in stories if story.sketch]
+        groups += [[_plant_anchors(*pair, kind, seed) for pair in anchored] for kind in _KINDS]
+    return [item for by_story in groups for item in _take_in_turn(by_story, count)]
 
 
-def _in_turn(by_story: Sequence[Iterator[GateItem]], count: int) -> Iterator[GateItem]:
+def _take_in_turn(by_story: Sequence[Iterator[GateItem]], count: int) -> Iterator[GateItem]:
     return islice((item for turn in zip_longest(*by_story) for item in turn if item), count)
 
 
-@dataclass(frozen=True)
-class _KeptOptions:
-    """The kinds of option in one type's kept items, and the fewest parts that make one of them wrong."""
-
-    kinds: frozenset[str]
-    nearest: float
-
-    @classmethod
-    def of(cls, items: Sequence[Item]) -> "_KeptOptions":
-        wrong = (
-            count for item in items for count in _wrong_parts(item.texts[item.answer], item.texts) if count
-        )
-        return cls(
-            frozenset(option.kind for item in items for option in item.options), min(wrong, default=inf)
-        )
+def _describe_options(items: Sequence[Item]) -> tuple[set[str], float]:
+    """Returns the kinds of option in the items, and the fewest parts that make one of their options wrong."""
+    counts = (count for item in items for count in _count_wrong_parts(item.texts[item.answer], item.texts))
+    return {option.kind for item in items for option in item.options}, min(filter(None, counts), default=inf)
 
 
-def _wrong_parts(answer: str, options: Sequence[str]) -> list[int]:
+def _count_wrong_parts(answer: str, options: Sequence[str]) -> list[int]:
     right, *others = split_options([answer, *options])
     return [sum(starmap(ne, zip_longest(right, parts))) for parts in others]
 
 
-class _GateItemMaker:
-    def __init__(self, story: Story, seed: int, sources: Mapping[str, _KeptOptions]) -> None:
-        self._story, self._seed, self._sketch, self._sources = story, seed, sketch_of(story), sources
+class _SketchPlanter:
+    """Plants items in a story that has a sketch. `likes` describes the options of each type's kept items."""
+
+    def __init__(self, story: Story, seed: int, likes: Mapping[str, tuple[set[str], float]]) -> None:
+        self._story, self._seed, self._sketch, self._likes = story, seed, sketch_of(story), likes
         self._pools = WidePools(ParaphraseFilter(story), (), seed)
         self._states = shuffled(STATES, stream(seed, story.id, "plants"))
 
-    def items(self, question_type: str, kind: GateItemKind) -> Iterator[GateItem]:
-        """One state at a time, since its questions share their claims."""
+    def plant(self, question_type: str, kind: GateItemKind) -> Iterator[GateItem]:
+        """Takes one state at a time, since its questions share their claims."""
         rng = stream(self._seed, self._story.id, "plants", question_type, kind)
         make = {"control": self._control, "wrong_key": self._wrong_key, "second_right": self._second_right}
         questions = shuffled(self._questions(question_type, self._sketch), rng)
-        for question in sorted(questions, key=lambda each: self._states.index(each.state)):
+        for question in sorted(questions, key=lambda question: self._states.index(question.state)):
             if item := make[kind](question, rng):
                 yield item
 
     def _questions(self, question_type: str, sketch: Sketch) -> list[Question]:
-        return list(TYPES.get(question_type, GIVEN).questions(sketch, self._story.main_character))
+        return list(TYPES[question_type].questions(sketch, self._story.main_character))
 
     def _control(self, question: Question, rng: random.Random) -> GateItem | None:
-        wrong = self._wrong_options(question)
+        wrong = self._pick_distractors(question)
         return GateItem(self._story, "control", _case(question, wrong, self._sketch, rng)) if wrong else None
 
     def _wrong_key(self, question: Question, rng: random.Random) -> GateItem | None:
         """The sketch backs the wrong key, as it does when a story departs from it. Only the story tells."""
-        wrong_texts = {each.text for each in self._pools.of(question)}
-        for order in shuffled(_disorders(len(self._story.scenarios)), rng):
-            sketch = _reordered(self._sketch, order)
+        wrong_texts = {option.text for option in self._pools.of(question)}
+        for order in shuffled(_list_disorders(len(self._story.scenarios)), rng):
+            sketch = _reorder_sketch(self._sketch, order)
             false = next((q for q in self._questions(question.type, sketch) if q.id == question.id), None)
             if false is not None and false.answer in wrong_texts:
-                break
-        else:
-            return None
-        wrong = self._wrong_options(question)
-        others = [question.answer, *(text for text in wrong if text != false.answer)][: max(1, len(wrong))]
-        return GateItem(self._story, "wrong_key", _case(false, others, sketch, rng))
+                wrong = self._pick_distractors(question)
+                others = [question.answer, *(t for t in wrong if t != false.answer)][: len(wrong) or 1]
+                return GateItem(self._story, "wrong_key", _case(false, others, sketch, rng))
+        return None
 
     def _second_right(self, question: Question, rng: random.Random) -> GateItem | None:
         """The second option is in the sketch's other words. The judge is not shown the long wordings."""
         twin = question.word(TYPES[question.type].reworded(self._sketch, question))
-        wrong = self._wrong_options(question)
+        wrong = self._pick_distractors(question)
         if not question.parts or plain(twin) == plain(question.answer) or not wrong:
             return None
         tracks = {state: replace(track, long=track.short) for state, track in self._sketch.tracks.items()}
         case = _case(question, [twin, *wrong[:-1]], replace(self._sketch, tracks=tracks), rng)
         return GateItem(self._story, "second_right", case, case.options.index(twin))
 
-    def _wrong_options(self, question: Question) -> list[str]:
-        """Like a kept item's, and from the pool, which has no option that is the answer reworded."""
+    def _pick_distractors(self, question: Question) -> list[str]:
+        """They are like a kept item's, and from the pool, which has no option that is the answer reworded."""
         count = min(_MOST_DISTRACTORS, len(published_distractors(self._story, question, self._seed)))
-        pool, kept = self._pools.of(question), self._sources[question.type]
+        kinds, nearest = self._likes[question.type]
+        pool = self._pools.of(question)
         texts = [option.text for option in pool]
-        usual = ([option.text for option in pool if option.kind in kept.kinds] or texts)[:count]
-        wrong_parts = dict(zip(texts, _wrong_parts(question.answer, texts), strict=True))
-        if any(wrong_parts[text] <= kept.nearest for text in usual):
+        usual = ([option.text for option in pool if option.kind in kinds] or texts)[:count]
+        wrong_parts = dict(zip(texts, _count_wrong_parts(question.answer, texts), strict=True))
+        if any(wrong_parts[text] <= nearest for text in usual):
             return usual
         # Thresholds that were set on options with two wrong parts would take one with a single for right.
-        near = [text for text in texts if wrong_parts[text] == kept.nearest]
+        near = [text for text in texts if wrong_parts[text] == nearest]
         return [*near[: (count + 1) // 2], *usual][:count]
 
 
-class _GivenItemMaker:
-    """For a story with no sketch. Its author's options serve, and a second right one restates the answer."""
-
-    def __init__(self, story: Story, seed: int) -> None:
-        self._story, self._seed = story, seed
-
-    def items(self, question_type: str, kind: GateItemKind) -> Iterator[GateItem]:
-        story, rng = self._story, stream(self._seed, self._story.id, "plants", question_type, kind)
-        for question in shuffled(questions_of(story), rng) if question_type == GIVEN.name else ():
-            if wrong := shuffled([each.text for each in published_distractors(story, question, 0)], rng):
-                yield self._planted(question, wrong, kind, rng)
-
-    def _planted(
-        self, question: Question, wrong: list[str], kind: GateItemKind, rng: random.Random
-    ) -> GateItem:
-        if kind == "wrong_key":
-            question, wrong = replace(question, parts=(wrong[0],)), [question.answer, *wrong[1:]]
-        if kind != "second_right":
-            return GateItem(self._story, kind, _case(question, wrong, None, rng))
-        twin = rng.choice(_RESTATED).format(question.answer)
-        case = _case(question, [twin, *wrong[1:]], None, rng)
-        return GateItem(self._story, kind, case, case.options.index(twin))
+def _plant_given(story: Story, kind: GateItemKind, seed: int) -> Iterator[GateItem]:
+    """With no sketch, the author's options serve, and a second right one restates the answer."""
+    rng = stream(seed, story.id, "plants", GIVEN.name, kind)
+    for question in shuffled(questions_of(story), rng):
+        wrong = shuffled([option.text for option in published_distractors(story, question, 0)], rng)
+        if not wrong:
+            continue
+        if kind == "control":
+            yield GateItem(story, kind, _case(question, wrong, None, rng))
+        elif kind == "wrong_key":
+            false = replace(question, parts=(wrong[0],))
+            yield GateItem(story, kind, _case(false, [question.answer, *wrong[1:]], None, rng))
+        else:
+            twin = rng.choice(_RESTATED).format(question.answer)
+            case = _case(question, [twin, *wrong[1:]], None, rng)
+            yield GateItem(story, kind, case, case.options.index(twin))
 
 
-class _AnchorItemMaker:
-    """Of the state anchors that a search may use."""
+def _draw_state_anchors(story: Story, seed: int) -> list[Anchor]:
+    """One order serves every kind of item, since the kinds then share most of their claims."""
+    anchors = [anchor for anchor in find_anchors(ParaphraseFilter(story)) if anchor.state]
+    return shuffled(anchors, stream(seed, story.id, "plants", STATE_ANCHOR))
 
-    def __init__(self, story: Story, seed: int) -> None:
-        self._story, self._seed = story, seed
 
-    @cached_property
-    def _anchors(self) -> list[Anchor]:
-        """In one order for every kind, since the kinds then share most of their claims."""
-        found = [anchor for anchor in find_anchors(ParaphraseFilter(self._story)) if anchor.state]
-        return shuffled(found, stream(self._seed, self._story.id, "plants", STATE_ANCHOR))
-
-    def items(self, kind: GateItemKind) -> Iterator[GateItem]:
-        rng = stream(self._seed, self._story.id, "plants", STATE_ANCHOR, kind)
-        for anchor in self._anchors:
-            if kind == "control":
-                yield GateItem(self._story, kind, anchor_case(self._story, anchor))
-            elif item := self._moved(anchor, rng) if kind == "wrong_key" else self._doubled(anchor, rng):
-                yield item
-
-    def _moved(self, anchor: Anchor, rng: random.Random) -> GateItem:
-        """It is true of another scenario than the one in which the sketch has it."""
-        story, own = self._story, anchor.scenario - 1
-        order = rng.choice([order for order in _disorders(len(story.scenarios)) if order[own] != own])
-        case = anchor_case(story, structs.replace(anchor, scenario=order.index(own) + 1))
-        return GateItem(story, "wrong_key", replace(case, sketch=_reordered(sketch_of(story), order)))
-
-    def _doubled(self, anchor: Anchor, rng: random.Random) -> GateItem | None:
-        """The story tells its scenario twice. To join two anchors with "or" would test a judge's logic."""
-        scenarios, own = list(self._story.scenarios), anchor.scenario - 1
-        if not (others := [at for at in range(own if may_last(anchor) else len(scenarios)) if at != own]):
-            return None
-        twin = rng.choice(others)
-        scenarios[twin] = scenarios[own]
-        story = replace(self._story, scenarios=tuple(scenarios))
-        return GateItem(story, "second_right", anchor_case(story, anchor), twin)
+def _plant_anchors(story: Story, anchors: list[Anchor], kind: GateItemKind, seed: int) -> Iterator[GateItem]:
+    rng, count = stream(seed, story.id, "plants", STATE_ANCHOR, kind), len(story.scenarios)
+    for anchor in anchors:
+        own = anchor.scenario - 1
+        if kind == "control":
+            yield GateItem(story, kind, anchor_case(story, anchor))
+        elif kind == "wrong_key":
+            # The anchor is true of another scenario than the one in which the sketch has it.
+            order = rng.choice([order for order in _list_disorders(count) if order[own] != own])
+            case = anchor_case(story, structs.replace(anchor, scenario=order.index(own) + 1))
+            yield GateItem(story, kind, replace(case, sketch=_reorder_sketch(sketch_of(story), order)))
+        elif others := [at for at in range(own if may_last(anchor) else count) if at != own]:
+            # The story tells the scenario twice. To join two anchors with "or" would test a judge's logic.
+            scenarios, twin = list(story.scenarios), rng.choice(others)
+            scenarios[twin] = scenarios[own]
+            doubled = replace(story, scenarios=tuple(scenarios))
+            yield GateItem(doubled, kind, anchor_case(doubled, anchor), twin)
 
 
 def _case(question: Question, others: Sequence[str], sketch: Sketch | None, rng: random.Random) -> JudgeInput:
@@ -233,15 +199,15 @@ def _case(question: Question, others: Sequence[str], sketch: Sketch | None, rng:
     return JudgeInput(question, tuple(options), options.index(question.answer), sketch)
 
 
-def _disorders(count: int) -> list[list[int]]:
-    """The scenarios shifted, or with two of them exchanged."""
+def _list_disorders(count: int) -> list[list[int]]:
+    """Lists the orders in which the scenarios are shifted, or two of them are exchanged."""
     places = range(count)
     swaps = ({first: second, second: first} for first, second in combinations(places, 2))
     shifted = ([(at + by) % count for at in places] for by in places[1:])
     return [*shifted, *([swap.get(at, at) for at in places] for swap in swaps)]
 
 
-def _reordered(sketch: Sketch, order: Sequence[int]) -> Sketch:
+def _reorder_sketch(sketch: Sketch, order: Sequence[int]) -> Sketch:
     def moved(texts: tuple[str, ...]) -> tuple[str, ...]:
         """There is one reason fewer than there are scenarios."""
         return tuple(texts[at] for at in order if at < len(texts))

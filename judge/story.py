@@ -1,7 +1,4 @@
-"""Judges one story's kept items and, if asked, its published-style ones.
-
-Replaces distractors that were ruled right, and measures the target on the new item.
-"""
+"""Judges one story's kept items and, if asked, its published-style ones. Repairs and explains them."""
 
 import random
 from collections import Counter
@@ -18,7 +15,7 @@ from explore.models.protocol import Model
 from explore.models.wrappers import Replies, is_stored
 from explore.questions.choices import FEWEST_OPTIONS
 from explore.questions.features import split_options
-from explore.questions.question import Distractor, Kind, Question, count_room
+from explore.questions.question import Distractor, Kind, Parts, Question, count_room
 from explore.questions.question_file import make_published_questions
 from explore.questions.similarity import ParaphraseFilter
 from explore.questions.types import questions_by_id, type_of
@@ -29,44 +26,40 @@ from explore.stories.story import ChoiceQuestion, Story
 
 @dataclass(frozen=True)
 class Repairer:
-    """`searched` has the search's replies. They ranked the spares, so their prompts are not used again."""
+    """Replaces the distractors that were ruled right, and measures the target on the new item."""
 
     target: Model
     context: str
     limits: Mapping[Kind, float]
     paraphrases: ParaphraseFilter
-    searched: Replies
+    searched: Replies  # These ranked the spares, so their prompts are not used again.
 
-    async def repaired(
+    async def repair(
         self, question: Question, item: Item, right: Collection[int], rng: random.Random
     ) -> Item | None:
-        """An option with no spare to replace it is dropped. None if too few would be left."""
+        """An option with no spare to replace it is dropped. Returns None if too few would be left."""
+
+        def is_new(spare: Distractor, texts: Iterable[str]) -> bool:
+            own, *others = split_options([spare.text, *texts])
+            return not any(type_of(question).say_the_same(self.paraphrases, own, other) for other in others)
+
         options = {at: option for at, option in enumerate(item.options) if at not in right}
         # What says the same as an option that is right is right too.
-        spares = self._unlike(question, item.spares, [item.texts[at] for at in right])
+        spares = [spare for spare in item.spares if is_new(spare, (item.texts[at] for at in right))]
         room = count_room(self.limits, len(item.options) - 1)
         for at in sorted(right):
             taken = Counter(option.kind for option in options.values())
-            unlike = self._unlike(question, spares, [option.text for option in options.values()])
-            if allowed := [each for each in unlike if taken[each.kind] < room[each.kind]]:
-                spare = allowed[0]
-                spares.remove(spare)
-                options[at] = Option(spare.text, spare.kind, 0.0)
+            for spare in spares:
+                if taken[spare.kind] < room[spare.kind] and is_new(spare, (o.text for o in options.values())):
+                    spares.remove(spare)
+                    options[at] = Option(spare.text, spare.kind, 0.0)
+                    break
         if len(places := sorted(options)) < FEWEST_OPTIONS:
             return None
         shown = tuple(options[at] for at in places)
         mended = replace(item, options=shown, answer=places.index(item.answer), spares=tuple(spares))
         orders = fresh_orders(mended, self.context, len(item.choices), rng, partial(is_stored, self.searched))
         return await measured(mended, orders, self.context, self.target)
-
-    def _unlike(
-        self, question: Question, spares: Iterable[Distractor], texts: Sequence[str]
-    ) -> list[Distractor]:
-        def is_new(spare: Distractor) -> bool:
-            own, *others = split_options([spare.text, *texts])
-            return not any(type_of(question).say_the_same(self.paraphrases, own, other) for other in others)
-
-        return list(filter(is_new, spares))
 
 
 @dataclass(frozen=True)
@@ -88,59 +81,47 @@ class StoryJudge:
         self._checker = Checker(judge, policy.gate.calibration)
         self._questions = questions_by_id(judge.story)
 
-    async def of(self, kept: Sequence[Item]) -> Judgement:
+    async def judge_items(self, kept: Sequence[Item]) -> Judgement:
         judge = self._judge
-        published = await self._published() if judge.settings.published else ()
-        verdicts = await self._with_rationales(await self._with_passages(await self._verdicts(kept)))
-        wanted = self._to_write_for(verdicts) if judge.settings.write_distractors else []
-        written = await together(write_distractors(judge, self._questions[name]) for name in wanted)
-        wants_others = judge.settings.other_characters and self._policy.judges(STATE_QUESTIONS.name)
-        others = await write_other_states(judge) if wants_others else {}
+        published = await self._judge_published() if judge.settings.published else ()
+        verdicts = await self._judge_kept(kept)
+        cited = (v.item for v in verdicts if v.confidence is not None and v.cause in (None, "second_right"))
+        passages = await self._checker.find_passages(map(self._make_case, cited))
+        verdicts = [replace(verdict, passages=passages.get(verdict.item.id, ())) for verdict in verdicts]
+        verdicts = await together(map(self._explain, verdicts))
+        written = await self._write_distractors(verdicts) if judge.settings.write_distractors else {}
+        if judge.settings.other_characters and self._policy.judges(STATE_QUESTIONS.name):
+            written |= await write_other_states(judge)
         left_out = {v.item.id for v in verdicts if v.denies_sketch or not v.item.reference}
-        left_out |= {each.id for each in published if each.is_unsupported}
-        rationales = await self._published_rationales(left_out)
-        return Judgement(
-            judge.story.id,
-            tuple(verdicts),
-            dict(zip(wanted, written, strict=True)) | others,
-            judge.usage,
-            rationales,
-            published,
-        )
+        left_out |= {verdict.id for verdict in published if verdict.is_unsupported}
+        rationales = await self._explain_published(left_out) if judge.settings.published_rationales else {}
+        return Judgement(judge.story.id, tuple(verdicts), written, judge.usage, rationales, published)
 
-    def _to_write_for(self, verdicts: Sequence[Verdict]) -> list[str]:
-        """A table's questions have few distractors, so those that were not kept get some too."""
-        names = self._questions if self._judge.story.given else [each.item.id for each in verdicts]
-        unsupported = {each.item.id for each in verdicts if each.cause == "unsupported"}
-        return [name for name in names if name not in unsupported]
-
-    def _case(self, item: Item | ChoiceQuestion) -> JudgeInput:
+    def _make_case(self, item: Item | ChoiceQuestion) -> JudgeInput:
         return case_of(self._judge.story, self._questions[item.id], item)
 
-    async def _verdicts(self, kept: Sequence[Item]) -> list[Verdict]:
+    async def _judge_kept(self, kept: Sequence[Item]) -> list[Verdict]:
         judged = [item for item in kept if self._policy.judges(item.type)]
-        anchors = await self._anchors(judged)
+        anchors = await self._judge_anchors(judged) if self._policy.judges(STATE_ANCHOR) else {}
         by_id = {
-            item.id: _for_its_anchor(item, anchors[item.id])
+            item.id: _reject_for_anchor(item, anchors[item.id])
             for item in judged
             if item.id in anchors and not anchors[item.id].is_accepted
         }
         standing = [item for item in judged if item.id not in by_id]
-        decisions = await self._checker.decide(list(map(self._case, standing)))
-        for verdict in await together(map(self._repaired, standing, decisions)):
-            by_id[verdict.item.id] = self._with_anchor(verdict, anchors.get(verdict.item.id))
+        decisions = await self._checker.decide(list(map(self._make_case, standing)))
+        for verdict in await together(map(self._repair_and_conclude, standing, decisions)):
+            by_id[verdict.item.id] = self._weigh_anchor(verdict, anchors.get(verdict.item.id))
         return [by_id.get(item.id) or Verdict(item, "unverified") for item in kept]
 
-    async def _anchors(self, items: Sequence[Item]) -> dict[str, Decision]:
-        """By item. An anchor that several items share is decided once."""
-        if not self._policy.judges(STATE_ANCHOR):
-            return {}
+    async def _judge_anchors(self, items: Sequence[Item]) -> dict[str, Decision]:
+        """Returns decisions by item. An anchor that several items share is decided once."""
         used = {item.id: anchor for item in items if (anchor := state_anchor(item))}
         cases = {anchor: anchor_case(self._judge.story, anchor) for anchor in used.values()}
         decided = dict(zip(cases, await self._checker.decide(list(cases.values())), strict=True))
         return {name: decided[anchor] for name, anchor in used.items()}
 
-    def _with_anchor(self, verdict: Verdict, anchor: Decision | None) -> Verdict:
+    def _weigh_anchor(self, verdict: Verdict, anchor: Decision | None) -> Verdict:
         """An accepted item is only as sure as its state anchor."""
         if not (verdict.accepted and state_anchor(verdict.item)):
             return verdict
@@ -152,64 +133,63 @@ class StoryJudge:
             return replace(verdict, status="adjudicated", reasons=anchor.reasons)
         return verdict
 
-    async def _repaired(self, item: Item, decision: Decision) -> Verdict:
+    async def _repair_and_conclude(self, item: Item, decision: Decision) -> Verdict:
         judge, repairs = self._judge, 0
         rng = stream(judge.seed, judge.story.id, item.id, "repair")
-        barred = [item.texts[at] for at in sorted(decision.also_right)]
+        barred = decision.pick_right(item.texts)
         while decision.outcome == "second_right" and self._repairer and repairs < judge.settings.repairs:
-            repaired = await self._repairer.repaired(self._questions[item.id], item, decision.also_right, rng)
+            repaired = await self._repairer.repair(self._questions[item.id], item, decision.also_right, rng)
             if repaired is None:
                 break
             item, repairs = repaired, repairs + 1
-            [decision] = await self._checker.decide([self._case(item)])
-            barred += [item.texts[at] for at in sorted(decision.also_right)]
-        verdict = self._concluded(item, decision)
-        return replace(verdict, barred=tuple(barred), repairs=repairs, confidence=decision.confidence)
+            [decision] = await self._checker.decide([self._make_case(item)])
+            barred += decision.pick_right(item.texts)
+        verdict = Verdict(item, "unverified", None, decision.reasons, barred, repairs)
+        if decision.outcome != "verified" and decision.outcome != "adjudicated":
+            verdict = replace(verdict, status="rejected", cause=decision.outcome)
+        elif self._policy.gate.trusts(item.type):
+            verdict = replace(verdict, status=decision.outcome)
+        return replace(verdict, confidence=decision.confidence)
 
-    def _concluded(self, item: Item, decision: Decision) -> Verdict:
-        if decision.outcome == "verified" or decision.outcome == "adjudicated":
-            status = decision.outcome if self._policy.gate.trusts(item.type) else "unverified"
-            return Verdict(item, status, None, decision.reasons)
-        return Verdict(item, "rejected", decision.outcome, decision.reasons)
-
-    async def _with_passages(self, verdicts: list[Verdict]) -> list[Verdict]:
-        items = [v.item for v in verdicts if v.confidence is not None and v.cause in (None, "second_right")]
-        found = await self._checker.reader.passages(list(map(self._case, items)))
-        passages = dict(zip((item.id for item in items), found, strict=True))
-        return [replace(verdict, passages=passages.get(verdict.item.id, ())) for verdict in verdicts]
-
-    async def _with_rationales(self, verdicts: list[Verdict]) -> list[Verdict]:
-        async def explained(verdict: Verdict) -> Verdict:
-            if not (verdict.accepted and self._is_explained(item := verdict.item)):
-                return verdict
-            question = ChoiceQuestion(item.id, item.question, item.texts, item.answer)
-            rationale, fault = await write_rationale(self._judge, question, item.reference)
-            return replace(verdict, rationale=rationale, rationale_fault=fault)
-
-        return await together(map(explained, verdicts))
+    async def _explain(self, verdict: Verdict) -> Verdict:
+        if not (verdict.accepted and self._is_explained(item := verdict.item)):
+            return verdict
+        question = ChoiceQuestion(item.id, item.question, item.texts, item.answer)
+        rationale, fault = await write_rationale(self._judge, question, item.reference)
+        return replace(verdict, rationale=rationale, rationale_fault=fault)
 
     def _is_explained(self, item: Item | ChoiceQuestion) -> bool:
-        judge = self._judge
-        return stream(judge.seed, judge.story.id, item.id, "explained").random() < self._policy.rationales
+        rng = stream(self._judge.seed, self._judge.story.id, item.id, "explained")
+        return rng.random() < self._policy.rationales
 
-    async def _published(self) -> tuple[PublishedVerdict, ...]:
+    async def _write_distractors(self, verdicts: Sequence[Verdict]) -> dict[str, tuple[Parts, ...]]:
+        """A table's questions have few distractors, so those that were not kept get some too."""
+        names = self._questions if self._judge.story.given else [verdict.item.id for verdict in verdicts]
+        unsupported = {verdict.item.id for verdict in verdicts if verdict.cause == "unsupported"}
+        wanted = [name for name in names if name not in unsupported]
+        written = await together(write_distractors(self._judge, self._questions[name]) for name in wanted)
+        return dict(zip(wanted, written, strict=True))
+
+    async def _judge_published(self) -> tuple[PublishedVerdict, ...]:
         questions = make_published_questions(self._judge.story, self._judge.seed)
-        cases = [case for case in map(self._case, questions) if self._policy.judges(case.type)]
-        decided = zip(cases, await self._checker.decide(cases), strict=True)
-        return tuple(_published_verdict(case, each) for case, each in decided if each.outcome != "unreadable")
+        cases = [case for case in map(self._make_case, questions) if self._policy.judges(case.type)]
+        verdicts = []
+        for case, decision in zip(cases, await self._checker.decide(cases), strict=True):
+            if decision.outcome != "unreadable":
+                is_unsupported, barred = decision.outcome == "unsupported", decision.pick_right(case.options)
+                verdicts.append(
+                    PublishedVerdict(case.question.id, case.type, is_unsupported, barred, decision.confidence)
+                )
+        return tuple(verdicts)
 
-    async def _published_rationales(self, left_out: set[str]) -> dict[str, str]:
-        judge = self._judge
-        if not (count := judge.settings.published_rationales):
-            return {}
-        others = [
-            each for each in make_published_questions(judge.story, judge.seed) if each.id not in left_out
-        ]
+    async def _explain_published(self, left_out: set[str]) -> dict[str, str]:
+        judge, count = self._judge, self._judge.settings.published_rationales
+        others = [q for q in make_published_questions(judge.story, judge.seed) if q.id not in left_out]
         drawn = shuffled(others, stream(judge.seed, judge.story.id, "rationales"))[:count]
         # With `rationales: false`, these are still asked for.
         drawn = list(filter(self._is_explained, drawn)) if judge.settings.rationales else drawn
-        written = await together(write_rationale(judge, each) for each in drawn)
-        return {each.id: text for each, (text, _) in zip(drawn, written, strict=True) if text}
+        written = await together(write_rationale(judge, question) for question in drawn)
+        return {question.id: text for question, (text, _) in zip(drawn, written, strict=True) if text}
 
 
 def case_of(story: Story, question: Question, item: Item | ChoiceQuestion) -> JudgeInput:
@@ -220,19 +200,12 @@ def case_of(story: Story, question: Question, item: Item | ChoiceQuestion) -> Ju
     return JudgeInput(question, item.texts, item.answer, story.sketch, composed)
 
 
-def _for_its_anchor(item: Item, anchor: Decision) -> Verdict:
+def _reject_for_anchor(item: Item, anchor: Decision) -> Verdict:
     """Rejects the item with no ruling on its answer or its options, which the plain question shares."""
     if anchor.outcome == "unreadable":
         return Verdict(item, "rejected", "unreadable")
-    found = ["The story does not show the anchor in its scenario."] * (anchor.outcome == "unsupported")
-    found += [f"The anchor fits scenario {at + 1}." for at in sorted(anchor.also_right)]
-    reasons = " ".join((*found, anchor.reasons)).strip()
+    faults = [f"The anchor fits scenario {at + 1}." for at in sorted(anchor.also_right)]
+    if anchor.outcome == "unsupported":
+        faults.insert(0, "The story does not show the anchor in its scenario.")
+    reasons = " ".join((*faults, anchor.reasons)).strip()
     return Verdict(item, "rejected", "bad_anchor", reasons, confidence=anchor.confidence, anchor_failed=True)
-
-
-def _published_verdict(case: JudgeInput, decision: Decision) -> PublishedVerdict:
-    barred = tuple(case.options[at] for at in sorted(decision.also_right))
-    question = case.question
-    return PublishedVerdict(
-        question.id, question.type, decision.outcome == "unsupported", barred, decision.confidence
-    )

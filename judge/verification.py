@@ -1,15 +1,8 @@
-"""The judge's long reasoning: answering from the story alone, then ruling with the sketch.
-
-Asks the judge about one story, and tries again a bounded number of times when a reply will not do.
-
-Puts a state anchor to the judge as an item of its own, whose options are the scenarios.
-
-Such an anchor comes from the sketch. A program has checked every other kind against the story's text.
-"""
+"""Asks the judge about one story, retries the replies that will not do, and has it reason about an item."""
 
 import json
 from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeVar
 
 from msgspec import ValidationError, convert
@@ -29,113 +22,9 @@ from explore.stories.story import Sketch, Story
 T = TypeVar("T")
 Scored = TypeVar("Scored", Prompt, StepQuery)
 
-_YES_OR_NO = ("Yes", "No")
+_STARTING, _HOLDING = " first believes ", " believes "
 # A second attempt at temperature 0 would repeat the first.
 _RETRY_TEMPERATURE = 0.7
-
-
-class Judge:
-    def __init__(self, model: Model, story: Story, settings: JudgeSettings, seed: int) -> None:
-        self.story, self.settings, self.seed = story, settings, seed
-        self.context = render_story(story)
-        self.usage = Usage()
-        self._model = model
-
-    def attempts(self, task: str, schema: object = None) -> Iterator[GenerationRequest]:
-        rng, text = stream(self.seed, self.story.id, task), json.dumps(schema) if schema else None
-        for attempt in range(self.settings.attempts):
-            temperature = _RETRY_TEMPERATURE if attempt else 0.0
-            yield GenerationRequest(
-                self.context, task, self.settings.max_tokens, temperature, rng.getrandbits(31), text
-            )
-
-    async def write(self, request: GenerationRequest) -> Completion:
-        [completion] = await self._model.generate([request])
-        self.usage += Usage(1, completion.tokens)
-        return completion
-
-    async def score(self, prompts: Sequence[Prompt]) -> list[Score]:
-        return await self._by_passage(prompts, self._model.score)
-
-    async def log_odds(self, asked: Sequence[tuple[str, str]]) -> list[float | None]:
-        """Of yes against no, for each passage and question. None where the judge said neither."""
-        queries = [StepQuery(passage, (question,), _YES_OR_NO) for passage, question in asked]
-        scores = await self._by_passage(queries, self._model.review)
-        return [
-            None if each.basis == "unanswered" else each.logprobs[0] - each.logprobs[1] for each in scores
-        ]
-
-    async def _by_passage(
-        self, asked: Sequence[Scored], call: Callable[[list[Scored]], Awaitable[list[Score]]]
-    ) -> list[Score]:
-        """In that order, each passage is computed once."""
-        order = sorted(range(len(asked)), key=lambda at: asked[at].context)
-        scores = dict(zip(order, await call([asked[at] for at in order]), strict=True))
-        tokens = sum(score.tokens for score in scores.values())
-        self.usage += Usage(len(scores), tokens, count_inexact(scores.values())["unanswered"])
-        return [scores[at] for at in range(len(asked))]
-
-    async def choose(self, prompt: Prompt) -> int | None:
-        [score] = await self.score([prompt])
-        return None if score.basis == "unanswered" else score.choice
-
-    async def fill(self, task: str, fields: dict[str, object], read: Callable[[Any], T]) -> T | None:
-        """`read` of a JSON object with these fields, or None if no attempt gave one that it accepts."""
-        for request in self.attempts(task, object_schema(**fields)):
-            completion = await self.write(request)
-            try:
-                return read(_object_in(completion))
-            except (ValueError, ValidationError, LookupError, RecursionError):
-                self.usage += Usage(unreadable=1)
-        return None
-
-
-def object_schema(**fields: object) -> dict[str, object]:
-    return {"type": "object", "properties": fields, "required": [*fields], "additionalProperties": False}
-
-
-def list_schema(items: object, count: int) -> dict[str, object]:
-    return {"type": "array", "items": items, "minItems": count, "maxItems": count}
-
-
-def text_field(longest: int) -> dict[str, object]:
-    return {"type": "string", "minLength": 1, "maxLength": longest}
-
-
-def read_text(value: object, longest: int) -> str:
-    """Constrained output ends a string at its limit, so one that reaches it has been cut off."""
-    text = clean(value)
-    if len(str(value)) >= longest or not any(map(str.isalpha, text)):
-        raise ValueError("cut off, or without a word")
-    return text
-
-
-def check_names(fields: Mapping[str, object], names: Collection[str]) -> None:
-    if fields.keys() != set(names):
-        raise ValueError("other fields than were asked for")
-
-
-def clean(value: object) -> str:
-    """One line. Half a surrogate pair, which JSON allows, could not be stored."""
-    return " ".join(convert(value, str).encode(errors="replace").decode().split())
-
-
-def _object_in(completion: Completion) -> dict[str, Any]:
-    """Without structured output, models put a code fence or a sentence around the object."""
-    if not completion.complete:
-        raise ValueError("cut off")
-    text = completion.text
-    found = json.loads(
-        text[text.index("{") : text.rindex("}") + 1], strict=False, object_pairs_hook=_once_each
-    )
-    return convert(found, dict)
-
-
-def _once_each(pairs: Sequence[tuple[str, Any]]) -> dict[str, Any]:
-    if len(fields := dict(pairs)) < len(pairs):
-        raise ValueError("a field is given twice")
-    return fields
-
 
 _SOLVE = """{question}
 
@@ -168,12 +57,109 @@ _ADJUDICATE = """{key} Check both. Reply with one JSON object that has these fie
 "also_right": a list of the letters of any other options that are right too, or []"""
 
 
+class Judge:
+    def __init__(self, model: Model, story: Story, settings: JudgeSettings, seed: int) -> None:
+        self.story, self.settings, self.seed = story, settings, seed
+        self.context = render_story(story)
+        self.usage = Usage()
+        self._model = model
+
+    def attempts(self, task: str, schema: object = None) -> Iterator[GenerationRequest]:
+        rng, text = stream(self.seed, self.story.id, task), json.dumps(schema) if schema else None
+        for attempt in range(self.settings.attempts):
+            temperature = _RETRY_TEMPERATURE if attempt else 0.0
+            yield GenerationRequest(
+                self.context, task, self.settings.max_tokens, temperature, rng.getrandbits(31), text
+            )
+
+    async def write(self, request: GenerationRequest) -> Completion:
+        [completion] = await self._model.generate([request])
+        self.usage += Usage(1, completion.tokens)
+        return completion
+
+    async def score(self, prompts: Sequence[Prompt]) -> list[Score]:
+        return await self._by_passage(prompts, self._model.score)
+
+    async def read_log_odds(self, queries: Sequence[StepQuery]) -> list[float | None]:
+        """Returns the log-odds of each query's first mark, or None where the judge gave neither mark."""
+        scores = await self._by_passage(queries, self._model.review)
+        return [None if score.answer is None else score.logprobs[0] - score.logprobs[1] for score in scores]
+
+    async def _by_passage(
+        self, asked: Sequence[Scored], call: Callable[[list[Scored]], Awaitable[list[Score]]]
+    ) -> list[Score]:
+        """Asks in the order of the passages, so that each passage is computed once."""
+        order = sorted(range(len(asked)), key=lambda at: asked[at].context)
+        scores = dict(zip(order, await call([asked[at] for at in order]), strict=True))
+        tokens = sum(score.tokens for score in scores.values())
+        self.usage += Usage(len(scores), tokens, count_inexact(scores.values())["unanswered"])
+        return [scores[at] for at in range(len(asked))]
+
+    async def choose(self, prompt: Prompt) -> int | None:
+        [score] = await self.score([prompt])
+        return score.answer
+
+    async def fill(self, task: str, fields: dict[str, object], read: Callable[[Any], T]) -> T | None:
+        """Asks for a JSON object with these fields, and returns None if `read` accepts no attempt."""
+        for request in self.attempts(task, object_schema(**fields)):
+            completion = await self.write(request)
+            try:
+                return read(_read_object(completion))
+            except (ValueError, ValidationError, LookupError, RecursionError):
+                self.usage += Usage(unreadable=1)
+        return None
+
+
+def object_schema(**fields: object) -> dict[str, object]:
+    return {"type": "object", "properties": fields, "required": [*fields], "additionalProperties": False}
+
+
+def list_schema(items: object, count: int) -> dict[str, object]:
+    return {"type": "array", "items": items, "minItems": count, "maxItems": count}
+
+
+def text_field(longest: int) -> dict[str, object]:
+    return {"type": "string", "minLength": 1, "maxLength": longest}
+
+
+def read_text(value: object, longest: int) -> str:
+    """Constrained output ends a string at its limit, so one that reaches it has been cut off."""
+    text = clean(value)
+    if len(str(value)) >= longest or not any(map(str.isalpha, text)):
+        raise ValueError("cut off, or without a word")
+    return text
+
+
+def check_names(fields: Mapping[str, object], names: Collection[str]) -> None:
+    if fields.keys() != set(names):
+        raise ValueError("other fields than were asked for")
+
+
+def clean(value: object) -> str:
+    """Returns one line of text. Half a surrogate pair, which JSON allows, could not be stored."""
+    return " ".join(convert(value, str).encode(errors="replace").decode().split())
+
+
+def _read_object(completion: Completion) -> dict[str, Any]:
+    """Without structured output, models put a code fence or a sentence around the object."""
+    if not completion.complete:
+        raise ValueError("cut off")
+    text = completion.text[completion.text.index("{") : completion.text.rindex("}") + 1]
+    return convert(json.loads(text, strict=False, object_pairs_hook=_refuse_repeats), dict)
+
+
+def _refuse_repeats(pairs: Sequence[tuple[str, Any]]) -> dict[str, Any]:
+    if len(fields := dict(pairs)) < len(pairs):
+        raise ValueError("a field is given twice")
+    return fields
+
+
 @dataclass(frozen=True)
 class JudgeInput:
     """An item as the judge gets it. A planted fault comes with a doctored sketch, if there is one.
 
     `question` is always the plain one, and `composed` is the text of an item that stands for it.
-    An item about a state anchor has `anchor_claims`, which are each option's.
+    An item about a state anchor has `anchor_claims`, which hold the claims of each option.
     """
 
     question: Question
@@ -185,7 +171,7 @@ class JudgeInput:
 
     @property
     def type(self) -> str:
-        """That of its thresholds, and of its part of the gate."""
+        """The type that chooses its thresholds and its part of the gate."""
         return STATE_ANCHOR if self.anchor_claims else self.question.type
 
     @property
@@ -200,57 +186,63 @@ class Decision:
     also_right: frozenset[int] = frozenset()
     confidence: float | None = None
 
+    @staticmethod
+    def of(is_supported: bool, also_right: frozenset[int], reasons: str = "") -> "Decision":
+        if not is_supported:
+            return Decision("unsupported", reasons, also_right)
+        return Decision("second_right" if also_right else "verified", reasons, also_right)
+
     @property
     def is_accepted(self) -> bool:
         return self.outcome in ("verified", "adjudicated")
 
+    def pick_right(self, options: Sequence[str]) -> tuple[str, ...]:
+        return tuple(options[at] for at in sorted(self.also_right))
 
-async def rule(judge: Judge, case: JudgeInput) -> Decision:
-    """Strong judges miss many change questions, so to disagree is no reason to drop an item."""
-    letters = LETTERS[: len(case.options)]
-    letter = {"type": "string", "enum": list(letters)}
-    reasons, others = {"type": "string"}, {"type": "array", "items": letter}
-
-    def option(value: object) -> int:
-        return list(letters).index(convert(value, str).strip().rstrip(".)").lower())
-
-    def also_right(fields: Any) -> frozenset[int]:
-        return frozenset(map(option, convert(fields["also_right"], list))) - {case.answer}
-
-    def read_answer(fields: Any) -> tuple[str, int, frozenset[int]]:
-        return clean(fields["reasons"]), option(fields["answer"]), also_right(fields)
-
-    def read_decision(fields: Any) -> Decision:
-        said, right = clean(fields["reasons"]), also_right(fields)
-        if not convert(fields["supported"], bool):
-            return Decision("unsupported", said, right)
-        return Decision("second_right" if right else "adjudicated", said, right)
-
-    fields: dict[str, object] = {"reasons": reasons, "answer": letter, "also_right": others}
-    first = await judge.fill(_SOLVE.format(question=case.as_asked), fields, read_answer)
-    if first is None:
-        return Decision("unreadable")
-    if first[1:] == (case.answer, frozenset()):
-        return Decision("verified", first[0])
-    task = _adjudication(case, judge.story.main_character)
-    fields = {"reasons": reasons, "supported": {"type": "boolean"}, "also_right": others}
-    return await judge.fill(task, fields, read_decision) or Decision("unreadable")
+    def as_second_opinion(self) -> "Decision":
+        return replace(self, outcome="adjudicated") if self.is_accepted else self
 
 
-def _adjudication(case: JudgeInput, character: str) -> str:
-    question = case.as_asked
+async def reason_about(judge: Judge, case: JudgeInput) -> Decision:
+    """Has the judge answer from the story alone and then, if it disagrees, rule with the sketch."""
+    letters = list(LETTERS[: len(case.options)])
+    letter = {"type": "string", "enum": letters}
+
+    def read_option(value: object) -> int:
+        return letters.index(convert(value, str).strip().rstrip(".)").lower())
+
+    async def ask(task: str, name: str, schema: object, supports_key: Callable[[Any], bool]) -> Decision:
+        def read(fields: Any) -> Decision:
+            right = frozenset(map(read_option, convert(fields["also_right"], list))) - {case.answer}
+            return Decision.of(supports_key(fields[name]), right, clean(fields["reasons"]))
+
+        form = {"reasons": {"type": "string"}, name: schema, "also_right": {"type": "array", "items": letter}}
+        return await judge.fill(task, form, read) or Decision("unreadable")
+
+    task = _SOLVE.format(question=case.as_asked)
+    decision = await ask(task, "answer", letter, lambda value: read_option(value) == case.answer)
+    if decision.outcome in ("verified", "unreadable"):
+        return decision
+    # Strong judges miss many change questions, so to disagree is no reason to drop an item.
+    task = _render_adjudication(case, judge.story.main_character)
+    decision = await ask(task, "supported", {"type": "boolean"}, lambda value: convert(value, bool))
+    return decision.as_second_opinion()
+
+
+def _render_adjudication(case: JudgeInput, character: str) -> str:
+    question, letter = case.as_asked, LETTERS[case.answer]
     if case.composed:
         question = _STANDS_FOR.format(question=question, plain=case.question.text)
-    told = {"name": character, "question": question, "letter": LETTERS[case.answer]}
     if case.sketch:
-        key = _BY_SKETCH.format(sketch=_excerpt(case.sketch, case.question), **told)
+        sketch = _render_sketch(case.sketch, case.question)
+        key = _BY_SKETCH.format(name=character, sketch=sketch, question=question, letter=letter)
     else:
-        key = _BY_AUTHOR.format(**told)
-    return _ADJUDICATE.format(key=key, **told)
+        key = _BY_AUTHOR.format(question=question, letter=letter)
+    return _ADJUDICATE.format(key=key, letter=letter)
 
 
-def _excerpt(sketch: Sketch, question: Question) -> str:
-    """The state that is asked about, in every scenario."""
+def _render_sketch(sketch: Sketch, question: Question) -> str:
+    """Shows the state that is asked about, in every scenario."""
     state, track = question.state, sketch.tracks[question.state]
     lines = [
         f"The {state} in scenario {number}: {short}" + (f" ({long})" if long != short else "")
@@ -259,20 +251,18 @@ def _excerpt(sketch: Sketch, question: Question) -> str:
     return "\n".join((*lines, *type_of(question).excerpt(sketch, question)))
 
 
-_STARTING, _HOLDING = " first believes ", " believes "
-
-
 def state_anchor(item: Item) -> Anchor | None:
+    """Only this kind of anchor needs a judge. A program has checked the others against the story's text."""
     return item.reference.anchor if item.reference and item.reference.anchor.state else None
 
 
 def may_last(anchor: Anchor) -> bool:
-    """Whether it marks only the start of a state, which later scenarios may then share."""
+    """Whether the anchor marks only the start of a state, which later scenarios may then share."""
     return _STARTING in anchor.clause
 
 
 def anchor_case(story: Story, anchor: Anchor) -> JudgeInput:
-    """The key claims that the anchor holds in its scenario, and a distractor that it holds in another."""
+    """Makes the anchor an item whose options are the scenarios. Each option claims that it holds there."""
     assert anchor.state
     places, own = range(len(story.scenarios)), anchor.scenario - 1
     options = tuple(f"Scenario {at + 1}" for at in places)

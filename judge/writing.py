@@ -1,7 +1,4 @@
-"""The judge's third step. The writer sees neither the sketch nor the options, so it can lean on neither.
-
-Has the judge write new distractors. A later search puts them in its pool, under the usual filters.
-"""
+"""Has the judge write rationales, and new distractors that a later search filters into its pool."""
 
 import re
 from typing import Any
@@ -22,6 +19,7 @@ from explore.questions.types.state import StateQuestion
 from explore.runs.verdicts import RationaleFault
 from explore.stories.story import STATES, ChoiceQuestion, State, Story
 
+# The writer sees neither the sketch nor the options, so it can lean on neither.
 _RATIONALE_TASK = """Question: {question}
 Answer: {answer}
 
@@ -47,11 +45,28 @@ _SCENARIOS = re.compile(r"\bscenarios? \d+(?:(?:,|,? and| to) \d+)*", re.IGNOREC
 _QUOTE = re.compile('["\u201c]([^"\u201c\u201d]*)["\u201d]')
 _CITED_WORDS = 5
 
+STATE_QUESTIONS = StateQuestion()
+
+_DISTRACTOR_TASK = """Question: {question}
+Right answer: {answer}
+
+Write {count} wrong answers that would tempt a careless reader of this story. The story must rule each one \
+out, and none may mean the same as the right answer. Match its length and style. Reply with one JSON object \
+whose field "options" is a list of wrong answers. Each is itself a list: {shape}."""
+
+_OTHER_TASK = """Give the belief, emotion, intention and action of {other}, not of {main}, in each of the \
+{count} scenarios. Use a few words for each, taken from that scenario where you can, and never write the \
+name {other}. Match the grammar and length of these examples, which are about {main}:
+{examples}
+
+Reply with one JSON object whose fields "belief", "emotion", "intention" and "action" are each a list of \
+{count} texts, one for each scenario."""
+
 
 async def write_rationale(
     judge: Judge, item: ChoiceQuestion, reference: Reference | None = None
 ) -> tuple[str | None, RationaleFault | None]:
-    """A rationale that ends in the answer's own words, or what was wrong with the last attempt."""
+    """Returns a rationale that ends in the answer's own words, or what was wrong with the last attempt."""
     answer = item.right_option
     fault: RationaleFault | None = None
     task = _RATIONALE_TASK.format(question=item.question, answer=answer)
@@ -75,7 +90,7 @@ def fault_in(completion: Completion, story: str, scenarios: int, asked: str) -> 
     if not completion.complete:
         return "cut_off"
     # A story may itself be about a sketch, so that word is let through only amid the story's own.
-    if any(not _in_story(match, told) for match in _TOLD.finditer(text)):
+    if any(not _is_in_story(match, told) for match in _TOLD.finditer(text)):
         return "mentions_sketch"
     if _DISOWNED.search(text):
         return "misleads"
@@ -84,11 +99,9 @@ def fault_in(completion: Completion, story: str, scenarios: int, asked: str) -> 
     numbers = [int(number) for number in _SCENARIO.findall(text)]
     quotes = [part for quote in _QUOTE.findall(text) for part in re.split(r"\.\.\.|\u2026", quote)]
     sources = f"{told}{plain(asked)} "
-    if any(
-        len(words := plain(quote).split()) > 2 and f" {' '.join(words)} " not in sources for quote in quotes
-    ):
-        return "false_quote"
-    if any(not 1 <= number <= scenarios for number in numbers):
+    long_quotes = (" ".join(words) for quote in quotes if len(words := plain(quote).split()) > 2)
+    is_misquoted = any(f" {quote} " not in sources for quote in long_quotes)
+    if is_misquoted or any(not 1 <= number <= scenarios for number in numbers):
         return "false_quote"
     words = plain(text).split()
     runs = (" ".join(words[at : at + _CITED_WORDS]) for at in range(len(words) - _CITED_WORDS + 1))
@@ -96,12 +109,12 @@ def fault_in(completion: Completion, story: str, scenarios: int, asked: str) -> 
 
 
 def finds_scenario(text: str, reference: Reference) -> bool:
-    """Whether it names the anchor's scenario and the one that is meant."""
+    """Whether the text names the anchor's scenario and the one that is meant."""
     named = {number for listed in _SCENARIOS.findall(text) for number in re.findall(r"\d+", listed)}
     return {str(reference.anchor.scenario), str(reference.scenario)} <= named
 
 
-def _in_story(match: re.Match[str], story: str) -> bool:
+def _is_in_story(match: re.Match[str], story: str) -> bool:
     before = plain(match.string[: match.start()]).split()[-2:]
     return f" {' '.join([*before, plain(match[0])])} " in story
 
@@ -109,37 +122,18 @@ def _in_story(match: re.Match[str], story: str) -> bool:
 async def _leads_to_answer(judge: Judge, item: ChoiceQuestion, rationale: str, seed: int) -> bool:
     """Given the rationale in place of the story, the judge must find the answer among reshuffled options."""
     rng = stream(seed, "reshuffle")
-    options = rng.sample(
-        [text for at, text in enumerate(item.options) if at != item.answer], len(item.options) - 1
-    )
-    place = rng.choice([at for at in range(len(item.options)) if at != item.answer])
+    others = [at for at in range(len(item.options)) if at != item.answer]
+    options = [item.options[at] for at in rng.sample(others, len(others))]
+    place = rng.choice(others)
     options.insert(place, item.right_option)
     return await judge.choose(Prompt(rationale, item.question, tuple(options))) == place
-
-
-STATE_QUESTIONS = StateQuestion()
-
-_DISTRACTOR_TASK = """Question: {question}
-Right answer: {answer}
-
-Write {count} wrong answers that would tempt a careless reader of this story. The story must rule each one \
-out, and none may mean the same as the right answer. Match its length and style. Reply with one JSON object \
-whose field "options" is a list of wrong answers. Each is itself a list: {shape}."""
-
-_OTHER_TASK = """Give the belief, emotion, intention and action of {other}, not of {main}, in each of the \
-{count} scenarios. Use a few words for each, taken from that scenario where you can, and never write the \
-name {other}. Match the grammar and length of these examples, which are about {main}:
-{examples}
-
-Reply with one JSON object whose fields "belief", "emotion", "intention" and "action" are each a list of \
-{count} texts, one for each scenario."""
 
 
 async def write_distractors(judge: Judge, question: Question) -> tuple[Parts, ...]:
     count, (size, shape) = judge.settings.write_distractors, type_of(question).shape(question)
 
     def read(fields: Any) -> tuple[Parts, ...]:
-        options = (tuple(map(clean, convert(each, list))) for each in convert(fields["options"], list))
+        options = (tuple(map(clean, convert(option, list))) for option in convert(fields["options"], list))
         usable = [parts for parts in dict.fromkeys(options) if len(parts) == size and all(parts)]
         if not usable:
             raise ValueError("no option has the shape that was asked for")
@@ -151,8 +145,8 @@ async def write_distractors(judge: Judge, question: Question) -> tuple[Parts, ..
     return await judge.fill(task, {"options": options}, read) or ()
 
 
-def other_states_task(story: Story) -> str:
-    """Empty if the story has no sketch or no second character."""
+def render_other_states_task(story: Story) -> str:
+    """Returns an empty text if the story has no sketch or no second character."""
     if story.given or not story.sketch or len(characters := characters_of(story)) < 2:
         return ""
     main, other = (shorten_name(character.name) for character in characters[:2])
@@ -161,12 +155,12 @@ def other_states_task(story: Story) -> str:
 
 
 async def write_other_states(judge: Judge) -> dict[str, tuple[Parts, ...]]:
-    """The second character's states, as wrong answers about the main one, for `Judgement.written`.
+    """Writes the second character's states as wrong answers about the main one, for `Judgement.written`.
 
     Feelings are often mutual, so one is kept only if the judge denies it of the main character.
     """
     story, count = judge.story, len(judge.story.scenarios)
-    if not (task := other_states_task(story)):
+    if not (task := render_other_states_task(story)):
         return {}
 
     def read(fields: Any) -> dict[State, list[str]]:
@@ -176,9 +170,9 @@ async def write_other_states(judge: Judge) -> dict[str, tuple[Parts, ...]]:
         return rows
 
     rows = await judge.fill(task, dict.fromkeys(STATES, list_schema({"type": "string"}, count)), read)
-    options, claims = _as_options(story, rows) if rows else {}, StoryClaims(story)
+    options = _pick_options(story, rows) if rows else {}
     asked = [claim_state(story.main_character, q.state, text, q.at) for q, text in options.items()]
-    verdicts = await judge.log_odds(list(map(claims.query, asked)))
+    verdicts = await judge.read_log_odds(list(map(StoryClaims(story).make_query, asked)))
     return {
         other_characters_key(question.id): ((text,),)
         for (question, text), log_odds in zip(options.items(), verdicts, strict=True)
@@ -186,8 +180,8 @@ async def write_other_states(judge: Judge) -> dict[str, tuple[Parts, ...]]:
     }
 
 
-def _as_options(story: Story, rows: dict[State, list[str]]) -> dict[Question, str]:
-    """Those that a pool would take. The two change places, since "Thanks Ada" is no action of Ada's."""
+def _pick_options(story: Story, rows: dict[State, list[str]]) -> dict[Question, str]:
+    """Keeps what a pool would take. The names are swapped, since "Thanks Ada" is no action of Ada's."""
     main, other, *rest = characters = characters_of(story)
     swap, paraphrases = NameSwap(characters, [other, main, *rest]), ParaphraseFilter(story)
     main_names, options = set(plain(main.name).split()), {}

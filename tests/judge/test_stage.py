@@ -14,6 +14,7 @@ from explore.questions.question import Distractor
 from explore.questions.question_file import make_published_questions
 from explore.questions.types import TYPES, questions_of
 from explore.runs.lineage import feedback_for
+from explore.runs.manifest import METHOD_KEY
 from explore.runs.run import Run
 from explore.runs.trials import public_id
 from explore.runs.verdicts import Judgement
@@ -155,12 +156,16 @@ def test_a_distractor_from_another_scenario_is_caught_where_its_state_lasts(
     assert Run(run).gate() == gate and lasting and {causes[key] for key in lasting} == {"second_right"}
 
 
-def test_thresholds_for_another_measure_of_support_are_refused(judge, run):
+def test_a_stage_that_was_begun_by_another_method_is_refused(judge, judge_server, run):
     judge("--limit", 1)
     manifest = json.loads((run / "run.json").read_text())
-    del manifest["stages"]["judge"]["fixed"]["the measure of support"]
+    manifest["stages"]["judge"]["fixed"][METHOD_KEY] = 1
     (run / "run.json").write_text(json.dumps(manifest))
-    assert "--afresh" in judge(status=1).stderr
+    judge_server.requests.clear()
+    message = said(judge(status=1))
+    assert "by another method" in message and "--afresh" in message and not judge_server.requests
+    judge("--afresh")
+    assert len(verdicts(run)) == 30 and all(verdict.confidence for verdict in verdicts(run))
 
 
 def test_by_reasoning_alone_it_keeps_what_it_could_not_solve(judge, judge_server, run, tmp_path):
@@ -168,19 +173,6 @@ def test_by_reasoning_alone_it_keeps_what_it_could_not_solve(judge, judge_server
     assert not any("Claim: " in prompt for prompt in judge_server.prompts)
     for item in read_items(run):
         assert item["status"] == ("adjudicated" if item["type"] == "type_d_why" else "verified")
-
-
-def test_a_stage_of_an_earlier_version_goes_on_by_reasoning_alone(judge, judge_server, run, tmp_path):
-    judge("--limit", 1, *config(tmp_path, "judge: {doubtful: 1, rationales: true}"))
-    manifest = json.loads((run / "run.json").read_text())
-    stage = manifest["stages"]["judge"]
-    del stage["fixed"]["judge.doubtful"], stage["settings"]["judge"]["doubtful"]
-    (run / "run.json").write_text(json.dumps(manifest))
-    for limit in (2, 3):
-        assert "long reasoning alone" in judge("--limit", limit).stderr
-    assert [each.confidence for each in verdicts(run)] == [None] * 15
-    judge("--afresh")
-    assert all(each.confidence for each in verdicts(run))
 
 
 def test_a_type_that_the_judge_fails_is_left_as_it_was(judge, judge_server, run):
@@ -226,9 +218,11 @@ def test_published_rows_follow_the_judge(judge, judge_server, run, story, tmp_pa
     assert set(rows[ambiguous.id].distractors) == set(ambiguous.options) - {twin, ambiguous.right_option}
 
 
-@pytest.mark.parametrize("share", [0, 0.4])
-def test_only_the_rationales_that_training_takes_are_written(judge, judge_server, run, tmp_path, share):
-    flags = config(tmp_path, f"train: {{mix: {{rationale: {share}}}}}")
+@pytest.mark.parametrize(
+    ("text", "share"), [("train: {mix: {shares: {rationale: 0}}}", 0), ("judge: {rationales: 0.4}", 0.4)]
+)
+def test_only_the_rationales_that_training_takes_are_written(judge, judge_server, run, tmp_path, text, share):
+    flags = config(tmp_path, text)
     judge("--planted", 0, *flags)
     asked = sum("Work this answer out" in prompt for prompt in judge_server.prompts)
     found = gather_examples([Run(run)], load_settings(str(flags[1]), {"target.scoring": "letter"}))
@@ -331,7 +325,7 @@ def test_a_copy_of_a_story_does_not_test_the_thresholds_that_it_set(run):
             result, story=replace(result.story, id=f"{result.story.id} again")
         )
     halves = gate_stories(searched, load_settings(None, {}))
-    texts = [searched.results[name].story.text_hash() for half in halves for name in half]
+    texts = [result.story.text_hash() for half in halves for result in half]
     assert len(texts) == len(set(texts)) == 6
 
 
