@@ -95,7 +95,12 @@ def test_a_run_and_its_exports_are_the_same_test(infer, search, server, run, tmp
         server.requests.clear()
         answers = {story.partition("@")[0]: each for story, each in infer(name).items()}
         found.append((answers, sorted(server.about_stories), scored(name)["groups"]["all"]))
-        assert scored(run) == scored(name) or kind == "dyntom"
+        expected, card = scored(run), scored(name)
+        extra = [group for group in card["groups"] if group not in expected["groups"]]
+        counts = {group: card["groups"].pop(group)["accuracy"]["count"] for group in extra}
+        # Only DynToM's layout also groups the items by their references.
+        assert counts == ({"2 steps after": 4, "by quote": 5, "no step": 1} if kind == "dyntom" else {})
+        assert card == expected
     assert found[0][2]["accuracy"]["count"] == 6 and found == [found[0]] * 4
 
 
