@@ -1,14 +1,10 @@
-"""An audit as findings and tables.
-
-Several models on one run's items.
-"""
+"""What an audit found about shortcuts, and how other models do on a run's items."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, groupby
 from statistics import fmean
 
 from explore.audit.comparison import Compared
-from explore.audit.items import AuditItem, by_type
+from explore.audit.items import by_type
 from explore.audit.model_checks import CarryOver
 from explore.audit.solvers import (
     ALLOWANCE,
@@ -22,23 +18,10 @@ from explore.audit.solvers import (
     SolverResult,
 )
 from explore.audit.stage import Audit
-from explore.core.stats import ClusteredMean, Estimate
-from explore.reports.blocks import (
-    ACCURACY,
-    CHANCE,
-    COUNT,
-    TYPE,
-    Block,
-    Column,
-    Grid,
-    Note,
-    counted,
-    percent,
-    points,
-)
+from explore.core.stats import ClusteredMean
+from explore.reports.blocks import Block, Cell, Column, Grid, Note, counted, percent, points
 from explore.reports.summary import ALL
 
-_SOLVER = Column("solver", "Solver")
 _MARGIN = f"{100 * ALLOWANCE:.0f} points"
 # Where a solver could still be this far above chance, finding nothing shows little.
 _WIDEST_DOUBT = 0.15
@@ -46,97 +29,139 @@ _WIDEST_DOUBT = 0.15
 
 def audit_findings(audit: Audit) -> Iterator[Note]:
     tried = [*audit.attempts, *audit.withheld]
-    shortcuts = _best(each for each in tried if each.is_shortcut)
-    yield from (_lead(each, "has") for each in shortcuts)
-    rest = [each for each in tried if each.type not in {found.type for found in shortcuts}]
-    suspects = _best(each for each in rest if each.accuracy.is_above(each.chance + ALLOWANCE))
-    yield from (_lead(each, "may have", " Among so many solvers, that could be luck.") for each in suspects)
-    if clear := [each for each in rest if each.type not in {found.type for found in suspects}]:
-        yield _no_shortcut(clear, "the other types" if shortcuts or suspects else "any type")
-    for each in (each for each in audit.letters if each.is_shortcut):
-        yield Note(
-            f"The answer is {each.solver} in {percent(each.accuracy)} of the {each.accuracy.count:,} items "
-            f"that offer it, where chance is {each.chance:.1%}.",
-            "warning",
+    shortcuts = _pick_best(result for result in tried if result.is_shortcut)
+    yield from (_warn_of_lead(result, "has") for result in shortcuts.values())
+    rest = [result for result in tried if result.type not in shortcuts]
+    suspects = _pick_best(result for result in rest if result.accuracy.is_above(result.chance + ALLOWANCE))
+    for result in suspects.values():
+        yield _warn_of_lead(result, "may have", " Among so many solvers, that could be luck.")
+    if clear := [result for result in rest if result.type not in suspects]:
+        yield _note_no_shortcut(clear, "the other types" if shortcuts or suspects else "any type")
+    for letter in (letter for letter in audit.letters if letter.is_shortcut):
+        yield Note.warning(
+            f"The answer is {letter.solver} in {percent(letter.accuracy)} of the {letter.accuracy.count:,} "
+            f"items that offer it, where chance is {letter.chance:.1%}."
         )
-    if twins := round(sum(each.of_answer.mean * each.of_answer.count for each in audit.twins)):
-        yield Note(
-            f"In {twins:,} of {audit.examined:,} items, a distractor shares most of the answer's words.",
-            "warning",
+    if count := round(sum(twins.of_answer.mean * twins.of_answer.count for twins in audit.twins)):
+        yield Note.warning(
+            f"In {count:,} of {audit.examined:,} items, a distractor shares most of the answer's words."
         )
     if audit.carry_over:
-        yield Note(carried_text(audit.carry_over))
+        yield Note(_describe_carry_over(audit.carry_over))
 
 
 def audit_blocks(audit: Audit) -> Iterator[Block]:
     part = "all" if audit.examined == audit.items else f"a random {audit.examined:,} of the"
-    yield Note(
+    yield Note.quiet(
         f"Examined {part} {counted(audit.items, 'item')}, from {counted(audit.stories, 'story')}. For each "
         "type, the table has the best rule without the story, the best without the question, any that "
         "ignore a composed question's steps, and each learned solver. Those learn only from other stories' "
         f"items, given {FEWEST_ITEMS} from {FEWEST_STORIES} stories. A solver in bold is a shortcut: more "
-        f"than {_MARGIN} above chance, beyond luck.",
-        "quiet",
+        f"than {_MARGIN} above chance, beyond luck."
     )
-    learned = [each for each in audit.attempts if each.solver.startswith("learned")]
-    rules = [each for each in audit.attempts if each not in learned]
-    best = (_best(each for each in rules if _lacks(each) == lacks) for lacks in ("story", "question"))
-    step_blind = (each for each in rules if each.solver in STEP_BLIND)
-    shown = [*chain.from_iterable(best), *step_blind, *learned, *audit.withheld]
-    grid = Grid("solvers", (TYPE, _SOLVER, Column("without", "Without"), COUNT, CHANCE, ACCURACY))
-    for kind in dict.fromkeys(each.type for each in shown):
-        for each in (each for each in shown if each.type == kind):
-            figures = (each.accuracy.count, each.chance, each.accuracy)
-            grid.add(kind, each.solver, _lacks(each), *figures, strong=each.is_shortcut)
-    yield grid
+    yield _tabulate_solvers(audit)
     if not audit.withheld:
-        yield Note(
-            "The target has not been asked without the story. The audit command does that, given a target.",
-            "quiet",
+        yield Note.quiet(
+            "The target has not been asked without the story. The audit command does that, given a target."
         )
-    yield from _letters(audit)
-    yield from _twins(audit)
-    if audit.carry_over:
-        yield _carry_over(audit.carry_over)
+    share = Column("share", "share", "Is the answer (95%)")
+    letters = Grid("answer_letters", ("letter", "count", "chance", share))
+    for letter in audit.letters:
+        letters.add(letter.solver, *_cells_of(letter), strong=letter.is_shortcut)
+    yield from letters.unless_empty(
+        Note.quiet("How often each letter is the answer, among the items that offer it:")
+    )
+    yield Note.quiet("Items with two options that are the same, or that share 60% of their words:")
+    headings = {"duplicate": "The same", "near": "Nearly", "of_answer": "One is the answer"}
+    shares = (Column(key, "share", heading) for key, heading in headings.items())
+    rows = ((row.type, row.duplicate.count, row.duplicate, row.near, row.of_answer) for row in audit.twins)
+    yield Grid("duplicates", ("type", "count", *shares), rows)
+    if examples := [example for twins in audit.twins for example in twins.examples]:
+        yield Note.quiet(f"Answers with a twin include {', '.join(examples)}.")
+    if carry_over := audit.carry_over:
+        grid = Grid("carry_over", ("model", "items", "count", "chance", "accuracy"))
+        for gap in (carry_over.target, carry_over.second):
+            grid.add(gap.model, "unsearched", gap.unsearched.count, carry_over.chances[0], gap.unsearched)
+            grid.add(gap.model, "hard", gap.hard.count, carry_over.chances[1], gap.hard)
+        yield grid
 
 
-def _best(attempts: Iterable[SolverResult]) -> list[SolverResult]:
-    listed = list(attempts)
-    order = list(dict.fromkeys(each.type for each in listed))
-    by_type = groupby(sorted(listed, key=lambda each: order.index(each.type)), key=lambda each: each.type)
-    return [max(group, key=lambda each: each.lead.mean) for _, group in by_type]
+def model_blocks(models: Sequence[Compared]) -> Iterator[Block]:
+    yield Note.quiet(
+        "On the kept items. Differences are paired, with intervals by story. The items were chosen against "
+        "the target, so they are no fair test of it against the others."
+    )
+    yield _tabulate_models(models)
+    if not (carry_overs := [model.carry_over for model in models if model.carry_over]):
+        yield Note(
+            "This run scored no unsearched items, so it cannot show what carries over. A new search can."
+        )
+        return
+    easy, hard = carry_overs[0].chances
+    chances = f"Chance is {easy:.1%} on the unsearched items, and {hard:.1%} on the kept ones."
+    yield Note.quiet(f"{chances} The points allow for that.")
+    shares = (Column("unsearched", "share"), Column("kept", "share"))
+    gaps = (carry_overs[0].target, *(carry_over.second for carry_over in carry_overs))
+    rows = ((gap.model, gap.unsearched, gap.hard, gap.change) for gap in gaps)
+    yield Grid("carried", ("model", *shares, Column("change", "points", "Points (95%)")), rows)
+    yield from (Note(_describe_carry_over(carry_over)) for carry_over in carry_overs)
 
 
-def _lacks(attempt: SolverResult) -> str:
-    if attempt.solver in STEP_BLIND:
+def _tabulate_solvers(audit: Audit) -> Grid:
+    learned = [result for result in audit.attempts if result.solver.startswith("learned")]
+    rules = [result for result in audit.attempts if result not in learned]
+    shown: list[SolverResult] = []
+    for lack in ("story", "question"):
+        shown += _pick_best(rule for rule in rules if _name_lack(rule) == lack).values()
+    shown += [*(rule for rule in rules if rule.solver in STEP_BLIND), *learned, *audit.withheld]
+    types = [result.type for result in shown]
+    grid = Grid("solvers", ("type", "solver", "without", "count", "chance", "accuracy"))
+    for result in sorted(shown, key=lambda result: types.index(result.type)):
+        grid.add(
+            result.type, result.solver, _name_lack(result), *_cells_of(result), strong=result.is_shortcut
+        )
+    return grid
+
+
+def _cells_of(result: SolverResult) -> tuple[Cell, ...]:
+    return result.accuracy.count, result.chance, result.accuracy
+
+
+def _pick_best(results: Iterable[SolverResult]) -> dict[str, SolverResult]:
+    best: dict[str, SolverResult] = {}
+    for result in results:
+        if result.type not in best or result.lead.mean > best[result.type].lead.mean:
+            best[result.type] = result
+    return best
+
+
+def _name_lack(result: SolverResult) -> str:
+    if result.solver in STEP_BLIND:
         return "steps"
-    return "question" if attempt.solver in (*QUESTION_BLIND, *BY_POSITION, LEARNED_WITH_STORY) else "story"
+    return "question" if result.solver in (*QUESTION_BLIND, *BY_POSITION, LEARNED_WITH_STORY) else "story"
 
 
-def _lead(attempt: SolverResult, verb: str, more: str = "") -> Note:
-    return Note(
-        f"{attempt.type} {verb} a shortcut. Without the {_lacks(attempt)}, the solver "
-        f"'{attempt.solver}' gets {percent(attempt.accuracy)} of {attempt.accuracy.count:,} right, "
-        f"where chance is {attempt.chance:.1%}.{more}",
-        "warning",
+def _warn_of_lead(result: SolverResult, verb: str, more: str = "") -> Note:
+    return Note.warning(
+        f"{result.type} {verb} a shortcut. Without the {_name_lack(result)}, the solver "
+        f"'{result.solver}' gets {percent(result.accuracy)} of {result.accuracy.count:,} right, "
+        f"where chance is {result.chance:.1%}.{more}"
     )
 
 
-def _no_shortcut(tried: list[SolverResult], where: str) -> Note:
-    best = _best(each for each in tried if each.type != NAMED_IN_STORY)
-    doubt = max((each.accuracy.interval or (0, 1))[1] - each.chance for each in best)
-    count = counted(sum(each.accuracy.count for each in best), "item")
-    found = f"No blind solver is clearly more than {_MARGIN} above chance on {where}"
-    taught = {each.type for each in tried if each.solver.startswith("learned")}
-    untaught = "" if len(taught) == len(best) else " Some types have too few for the learned solvers."
+def _note_no_shortcut(tried: list[SolverResult], where: str) -> Note:
+    best = _pick_best(result for result in tried if result.type != NAMED_IN_STORY).values()
+    doubt = max((result.accuracy.interval or (0, 1))[1] - result.chance for result in best)
+    count = counted(sum(result.accuracy.count for result in best), "item")
+    claim = f"No blind solver is clearly more than {_MARGIN} above chance on {where}"
+    taught = {result.type for result in tried if result.solver.startswith("learned")}
+    more = "" if len(taught) == len(best) else " Some types have too few for the learned solvers."
     if doubt > _WIDEST_DOUBT:
-        return Note(
-            f"{found}, but {count} cannot rule out a lead of {100 * doubt:.0f} points.{untaught}", "warning"
-        )
-    return Note(f"{found}, over {count}.{untaught}")
+        return Note.warning(f"{claim}, but {count} cannot rule out a lead of {100 * doubt:.0f} points.{more}")
+    return Note(f"{claim}, over {count}.{more}")
 
 
-def carried_text(carry_over: CarryOver) -> str:
+def _describe_carry_over(carry_over: CarryOver) -> str:
     second, carried = carry_over.second, carry_over.carried
     drops = (
         f"From unsearched to hard items, the target's accuracy moves by {points(carry_over.target.change)} "
@@ -148,92 +173,26 @@ def carried_text(carry_over: CarryOver) -> str:
         )
     if carried is None or carried.interval is None:
         return f"{drops} The target's loss is too uncertain to say what share carries over."
-    low, high = (f"{100 * each:.0f}" for each in carried.interval)
+    low, high = (f"{100 * end:.0f}" for end in carried.interval)
     share = f"{carried.mean:.0%} ({low} to {high})"
     if not carried.is_above(0):
         return f"{drops} So no hardness clearly carries over. Its share is {share}."
     return f"{drops} So {share} of the hardness carries over."
 
 
-def _letters(audit: Audit) -> Iterator[Block]:
-    if audit.letters:
-        yield Note("How often each letter is the answer, among the items that offer it:", "quiet")
-        grid = Grid(
-            "answer_letters",
-            (Column("letter", "Letter"), COUNT, CHANCE, Column("share", "Is the answer (95%)", "share")),
-        )
-        for each in audit.letters:
-            grid.add(each.solver, each.accuracy.count, each.chance, each.accuracy, strong=each.is_shortcut)
-        yield grid
-
-
-def _twins(audit: Audit) -> Iterator[Block]:
-    yield Note("Items with two options that are the same, or that share 60% of their words:", "quiet")
-    shares = (("duplicate", "The same"), ("near", "Nearly"), ("of_answer", "One is the answer"))
-    grid = Grid("duplicates", (TYPE, COUNT, *(Column(key, heading, "share") for key, heading in shares)))
-    for each in audit.twins:
-        grid.add(each.type, each.duplicate.count, each.duplicate, each.near, each.of_answer)
-    yield grid
-    if examples := [example for each in audit.twins for example in each.examples]:
-        yield Note(f"Answers with a twin include {', '.join(examples)}.", "quiet")
-
-
-def _carry_over(carry_over: CarryOver) -> Grid:
-    grid = Grid("carry_over", (Column("model", "Model"), Column("items", "Items"), COUNT, CHANCE, ACCURACY))
-    for gap in (carry_over.target, carry_over.second):
-        for name, chance, accuracy in zip(
-            ("unsearched", "hard"), carry_over.chances, (gap.unsearched, gap.hard), strict=True
-        ):
-            grid.add(gap.model, name, accuracy.count, chance, accuracy)
-    return grid
-
-
-_MODEL = Column("model", "Model")
-
-
-def model_blocks(models: Sequence[Compared]) -> Iterator[Block]:
-    yield Note(
-        "On the kept items. Differences are paired, with intervals by story. The items were chosen against "
-        "the target, so they are no fair test of it against the others.",
-        "quiet",
-    )
-    yield _by_type(models)
-    carry_overs = [each.carry_over for each in models if each.carry_over]
-    if carry_overs:
-        shares = (Column("unsearched", "Unsearched (95%)", "share"), Column("kept", "Kept (95%)", "share"))
-        grid = Grid("carried", (_MODEL, *shares, Column("change", "Points (95%)", "points")))
-        for gap in (carry_overs[0].target, *(each.second for each in carry_overs)):
-            grid.add(gap.model, gap.unsearched, gap.hard, gap.change)
-        easy, hard = carry_overs[0].chances
-        chances = f"Chance is {easy:.1%} on the unsearched items, and {hard:.1%} on the kept ones."
-        yield Note(f"{chances} The points allow for that.", "quiet")
-        yield grid
-        yield from (Note(carried_text(each)) for each in carry_overs)
-    else:
-        yield Note(
-            "This run scored no unsearched items, so it cannot show what carries over. A new search can."
-        )
-
-
-def _by_type(models: Sequence[Compared]) -> Grid:
-    """Each is set against the target, and the later ones against the first of the others too."""
-    bases = models[: min(2, len(models) - 1)]
-    leads = (
-        Column(key, f"Less {each.name}", "points")
-        for key, each in zip(("less_target", "less_first"), bases, strict=False)
-    )
-    grid, items = Grid("models", (TYPE, _MODEL, COUNT, CHANCE, ACCURACY, *leads)), list(models[0].marks)
+def _tabulate_models(models: Sequence[Compared]) -> Grid:
+    """Each model is set against the target, and the later ones against the first of the others too."""
+    bases = dict(zip(("less_target", "less_first"), models[:-1], strict=False))
+    columns = (Column(key, "points", f"Less {base.name}") for key, base in bases.items())
+    grid = Grid("models", ("type", "model", "count", "chance", "accuracy", *columns))
+    items = list(models[0].marks)
     for kind, group in ({ALL: items} | by_type(items)).items():
-        chance = fmean(1 / len(each.options) for each in group)
+        chance = fmean(1 / len(item.options) for item in group)
         for at, model in enumerate(models):
-            accuracy = ClusteredMean((each.story, model.marks[each]) for each in group).share()
-            differences = (
-                _comparison_lead(model, base, group) if at > place else None
-                for place, base in enumerate(bases)
-            )
-            grid.add(kind, model.name, len(group), chance, accuracy, *differences, strong=kind == ALL)
+            accuracy = ClusteredMean((item.story, model.marks[item]) for item in group).share()
+            leads: list[Cell] = [None] * len(bases)
+            for place, base in enumerate(models[: min(at, len(bases))]):
+                differences = ((item.story, model.marks[item] - base.marks[item]) for item in group)
+                leads[place] = ClusteredMean(differences).difference()
+            grid.add(kind, model.name, len(group), chance, accuracy, *leads, strong=kind == ALL)
     return grid
-
-
-def _comparison_lead(model: Compared, base: Compared, items: Sequence[AuditItem]) -> Estimate:
-    return ClusteredMean((each.story, model.marks[each] - base.marks[each]) for each in items).difference()

@@ -1,7 +1,4 @@
-"""A report's tables as CSV and LaTeX, and its charts as SVG and PDF.
-
-Charts as files, with their text kept as text.
-"""
+"""A report's tables as CSV and LaTeX, and its charts as SVG and PDF, with their text kept as text."""
 
 import csv
 import io
@@ -9,8 +6,9 @@ import logging
 import math
 import warnings
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
+from itertools import compress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -23,17 +21,37 @@ from explore.system.files import new_folder
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-
 log = logging.getLogger(__name__)
-
 
 _UNDATED = {"png": {}, "svg": {"Date": None}, "pdf": {"CreationDate": None}}
 _CHARTED = ("share", "points", "probability")
 _INCHES_A_LETTER = 0.09
+_PARTS = ("", "_low", "_high", "_count", "_stories")
+_FORMULA = ("=", "+", "-", "@", "\t")
+_LATEX = str.maketrans(
+    {sign: rf"\{sign}" for sign in "&%$#_{}"}
+    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "\n": " "}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "*": "{*}"}
+)
 
 
-def saved(figure: "Figure", form: str) -> bytes:
-    """The same bytes for the same figure."""
+def write_tables(blocks: Iterable[Block], out: Path) -> None:
+    """Each table's files are named by its key."""
+    uses = Counter[str]()
+    with new_folder(out) as folder:
+        for block in (block for block in blocks if isinstance(block, Grid | Picture)):
+            uses[block.key] += 1
+            name = block.key + (f"-{uses[block.key]}" if uses[block.key] > 1 else "")
+            if isinstance(block, Grid):
+                (folder / f"{name}.csv").write_bytes(_as_csv(block).encode())
+                (folder / f"{name}.tex").write_bytes(_as_latex(block).encode())
+            if figure := _draw_intervals(block) if isinstance(block, Grid) else block.draw():
+                for form in ("svg", "pdf"):
+                    (folder / f"{name}.{form}").write_bytes(render_figure(figure, form))
+
+
+def render_figure(figure: "Figure", form: str) -> bytes:
+    """The same figure always gives the same bytes."""
     from matplotlib import rc_context
 
     if (missing := _add_fonts(figure)) and form != "svg":
@@ -67,27 +85,25 @@ def _add_fonts(figure: "Figure") -> set[str]:
     # matplotlib's own list is cached, and lacks fonts that were installed since.
     for path in sorted(font_manager.findSystemFonts() if missing else ()):
         with suppress(OSError, RuntimeError):  # It cannot use every kind, such as colour emoji.
-            if found := drawn_by(font := FT2Font(path)):
+            if drawn := drawn_by(font := FT2Font(path)):
                 font_manager.fontManager.addfont(path)
                 families.append(font.family_name)
-                missing -= found
+                missing -= drawn
     for text in texts:
         text.set_fontfamily(families)
     return missing
 
 
-def interval_chart(grid: Grid) -> "Figure | None":
-    """A panel for each column of estimates: a dot and its interval for each row, and a mark at chance."""
+def _draw_intervals(grid: Grid) -> "Figure | None":
+    """Each column of estimates gets a panel: a dot and its interval for each row, and a mark at chance."""
     from matplotlib.figure import Figure
     from matplotlib.ticker import PercentFormatter
 
     drawn = [at for at, column in enumerate(grid.columns) if column.form in _CHARTED]
     if not drawn or not grid.rows:
         return None
-    texts = (zip(grid.columns, grid.texts(row), strict=True) for row in grid.rows)
-    labels = [
-        ", ".join(literal(text).plain for column, text in each if column.form == "text") for each in texts
-    ]
+    is_label = [column.form == "text" for column in grid.columns]
+    labels = [literal(", ".join(compress(grid.texts(row), is_label))).plain for row in grid.rows]
     label_inches = max(3, _INCHES_A_LETTER * max(map(cell_len, labels)))
     figure = Figure(figsize=(label_inches + 3 * len(drawn), 1 + 0.25 * len(grid.rows)), layout="constrained")
     panels = figure.subplots(1, len(drawn), sharey=True, squeeze=False)[0]
@@ -107,53 +123,19 @@ def interval_chart(grid: Grid) -> "Figure | None":
     return figure
 
 
-_PARTS = ("", "_low", "_high", "_count", "_stories")
-_FORMULA = ("=", "+", "-", "@", "\t")
-_LATEX = str.maketrans(
-    {each: rf"\{each}" for each in "&%$#_{}"}
-    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "\n": " "}
-    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "*": "{*}"}
-)
-
-
-def write_tables(blocks: Iterable[Block], out: Path) -> None:
-    """Each is named by its key."""
-    uses = Counter[str]()
-    with new_folder(out) as folder:
-        for block in (each for each in blocks if isinstance(each, Grid | Picture)):
-            uses[block.key] += 1
-            name = block.key + (f"-{uses[block.key]}" if uses[block.key] > 1 else "")
-            for suffix, content in _files(block):
-                (folder / f"{name}.{suffix}").write_bytes(content)
-
-
-def _files(block: Grid | Picture) -> Iterator[tuple[str, bytes]]:
-    if isinstance(block, Grid):
-        yield from (("csv", _as_csv(block).encode()), ("tex", _as_latex(block).encode()))
-    if figure := interval_chart(block) if isinstance(block, Grid) else block.draw():
-        yield from ((form, saved(figure, form)) for form in ("svg", "pdf"))
-
-
 def _as_csv(grid: Grid) -> str:
-    """Unrounded. An estimate takes a column for each of its parts."""
-    widths = [
-        len(_PARTS) if any(isinstance(row.cells[at], Estimate) for row in grid.rows) else 1
-        for at in range(len(grid.columns))
-    ]
-    writer = csv.writer(file := io.StringIO())
-    writer.writerow(
-        _as_text(column.key + part)
-        for column, width in zip(grid.columns, widths, strict=True)
-        for part in _PARTS[:width]
-    )
-    for row in grid.rows:
-        writer.writerow(
-            value for cell, width in zip(row.cells, widths, strict=True) for value in _values(cell)[:width]
-        )
+    """Figures are not rounded. An estimate takes a column for each of its parts."""
+    columns = []
+    for at, column in enumerate(grid.columns):
+        cells = [row.cells[at] for row in grid.rows]
+        parts = _PARTS if any(isinstance(cell, Estimate) for cell in cells) else _PARTS[:1]
+        for place, part in enumerate(parts):
+            columns.append([_as_text(column.key + part), *(_split_cell(cell)[place] for cell in cells)])
+    csv.writer(file := io.StringIO()).writerows(zip(*columns, strict=True))
     return file.getvalue()
 
 
-def _values(cell: Cell) -> tuple[object, ...]:
+def _split_cell(cell: Cell) -> tuple[object, ...]:
     if isinstance(cell, Estimate):
         return (cell.mean, *(cell.interval or (None, None)), cell.count, cell.stories)
     return (_as_text(cell) if isinstance(cell, str) else cell, *[None] * (len(_PARTS) - 1))
@@ -168,14 +150,14 @@ def _as_text(cell: str) -> str:
 def _as_latex(grid: Grid) -> str:
     def line(texts: Iterable[str], strong: bool = False) -> str:
         cells = (literal(text).plain.translate(_LATEX) for text in texts)
-        return " & ".join(rf"\textbf{{{each}}}" if strong else each for each in cells) + r" \\"
+        return " & ".join(rf"\textbf{{{cell}}}" if strong else cell for cell in cells) + r" \\"
 
-    sides = "".join("l" if each.form == "text" else "r" for each in grid.columns)
+    sides = "".join("l" if column.form == "text" else "r" for column in grid.columns)
     lines = (
         r"% Needs \usepackage{booktabs}.",
         rf"\begin{{tabular}}{{{sides}}}",
         r"\toprule",
-        line(each.heading for each in grid.columns),
+        line(column.heading for column in grid.columns),
         r"\midrule",
         *(line(grid.texts(row), row.strong) for row in grid.rows),
         r"\bottomrule",

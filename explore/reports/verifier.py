@@ -1,32 +1,15 @@
-"""A verifier's data, and how well it marks unseen steps.
+"""A verifier's data, how well it marks unseen steps, and the accuracy of the best of N traces."""
 
-Accuracy against N, as tables and as a plot.
-"""
-
-import base64
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
-from functools import partial
 from pathlib import Path
 from statistics import fmean
 from typing import TYPE_CHECKING
 
 from explore.core.errors import ExploreError
 from explore.infer.best_of_n import RULES
-from explore.reports.blocks import (
-    ACCURACY,
-    COUNT,
-    Block,
-    Column,
-    Grid,
-    Note,
-    Picture,
-    counted,
-    percent,
-    points,
-    probability_range,
-)
-from explore.reports.table_files import saved
+from explore.reports.blocks import Block, Column, Grid, Note, counted, percent, points, probability_range
+from explore.reports.table_files import render_figure
 from explore.system.files import check_writable, write_output
 from explore.verifier.curve import CEILING, MAJORITY, Curve
 from explore.verifier.stage import Split
@@ -42,34 +25,28 @@ from explore.verifier.training import (
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-
-_COUNTED = {
-    "stories": "Stories",
-    "questions": "Questions",
-    "true": "True",
-    "planted": "Planted",
-    "sampled": "Sampled",
-    "steps": "Marks",
-    "wrong": "Of them -",
-}
+_COUNTED = ("stories", "questions", "true", "planted", "sampled", "steps", "wrong")
+_HEADINGS = {"steps": "Marks", "wrong": "Of them -"}
 _GROUPS: dict[str, Callable[[StepPrediction], bool]] = {
     "all": lambda _: True,
-    "right steps": lambda each: each.is_right and not each.is_final,
-    "wrong steps": lambda each: not each.is_right and not each.is_final,
-    "right final answers": lambda each: each.is_right and each.is_final,
-    "wrong final answers": lambda each: not each.is_right and each.is_final,
-    "wrong, planted": lambda each: not each.is_right and each.source == "planted",
-    "wrong, sampled": lambda each: not each.is_right and each.source == "sampled",
+    "right steps": lambda step: step.is_right and not step.is_final,
+    "wrong steps": lambda step: not step.is_right and not step.is_final,
+    "right final answers": lambda step: step.is_right and step.is_final,
+    "wrong final answers": lambda step: not step.is_right and step.is_final,
+    "wrong, planted": lambda step: not step.is_right and step.source == "planted",
+    "wrong, sampled": lambda step: not step.is_right and step.source == "sampled",
 }
+_FORMATS = ("png", "svg", "pdf")
+_COLOURS = {"avg": "#0072b2", "last": "#e69f00", "min": "#009e73", "prod": "#d55e00"}
 
 
 def data_blocks(counts: Mapping[Split, Counter[str]]) -> Iterator[Block]:
-    grid = Grid("traces", (Column("split", "Split"), *(Column(*each, "count") for each in _COUNTED.items())))
-    for split, each in counts.items():
-        grid.add(split, *(each.get(name, None if split == "test" else 0) for name in _COUNTED))
+    grid = Grid("traces", ("split", *(Column(key, "count", _HEADINGS.get(key, "")) for key in _COUNTED)))
+    for split, tally in counts.items():
+        grid.add(split, *(tally.get(name, None if split == "test" else 0) for name in _COUNTED))
     yield grid
-    if samples := sum(each["samples"] for each in counts.values()):
-        unparsable = sum(each["unparsable"] for each in counts.values())
+    if samples := sum(tally["samples"] for tally in counts.values()):
+        unparsable = sum(tally["unparsable"] for tally in counts.values())
         yield Note(
             f"Of {counted(samples, 'sample')}, {unparsable:,} were unparsable. Sampled conversations leave "
             "out those, and any that repeat another.",
@@ -79,17 +56,14 @@ def data_blocks(counts: Mapping[Split, Counter[str]]) -> Iterator[Block]:
 
 def quality_findings(predictions: list[StepPrediction]) -> Iterator[Note]:
     overall, balanced = accuracy(predictions), balanced_accuracy(predictions)
-    base = fmean(each.is_right for each in predictions)
+    base = fmean(step.is_right for step in predictions)
     yield Note(
         f"On {counted(overall.count, 'step')} of {counted(overall.stories, 'unseen story')}, the verifier's "
         f"mark is right for {percent(overall)}. Always saying + is right for {base:.1%}."
     )
     if balanced:
-        doubt = "" if balanced.is_above(0.5) else " That is not clearly better."
-        yield Note(
-            f"Balanced over right and wrong steps, it scores {percent(balanced)}, and chance is 50%.{doubt}",
-            "warning" if doubt else "plain",
-        )
+        text = f"Balanced over right and wrong steps, it scores {percent(balanced)}, and chance is 50%."
+        yield Note(text) if balanced.is_above(0.5) else Note.warning(f"{text} That is not clearly better.")
     yield Note(
         f"Its Brier score is {probability_range(brier_score(predictions))}, against "
         f"{base * (1 - base):.3f} for always giving the base rate. Its expected calibration error is "
@@ -98,23 +72,17 @@ def quality_findings(predictions: list[StepPrediction]) -> Iterator[Note]:
 
 
 def quality_blocks(predictions: list[StepPrediction]) -> Iterator[Block]:
-    grid = Grid(
-        "steps", (Column("steps", "Steps"), COUNT, Column("baseline", "Always +", "chance"), ACCURACY)
-    )
+    grid = Grid("steps", ("steps", "count", Column("baseline", "chance", "Always +"), "accuracy"))
     for name, belongs in _GROUPS.items():
         if members := list(filter(belongs, predictions)):
-            always = fmean(each.is_right for each in members)
+            always = fmean(step.is_right for step in members)
             grid.add(name, len(members), always, accuracy(members), strong=name == "all")
     yield grid
-    columns = (Column("predicted", "Predicted", "chance"), Column("observed", "Right (95%)", "share"))
-    grid = Grid("calibration", (Column("score", "Score"), COUNT, *columns))
-    for each in calibration(predictions):
-        grid.add(f"{each.low:.1f}-{each.high:.1f}", each.observed.count, each.predicted, each.observed)
+    columns = (Column("predicted", "chance"), Column("observed", "share", "Right (95%)"))
+    grid = Grid("calibration", ("score", "count", *columns))
+    for band in calibration(predictions):
+        grid.add(f"{band.low:.1f}-{band.high:.1f}", band.observed.count, band.predicted, band.observed)
     yield grid
-
-
-_FORMATS = ("png", "svg", "pdf")
-_COLOURS = {"avg": "#0072b2", "last": "#e69f00", "min": "#009e73", "prod": "#d55e00"}
 
 
 def curve_findings(curve: Curve, chosen: str | None = None) -> Iterator[Note]:
@@ -139,63 +107,44 @@ def curve_findings(curve: Curve, chosen: str | None = None) -> Iterator[Note]:
 
 def curve_blocks(curve: Curve) -> Iterator[Block]:
     """Each N is a row, so that the table fits any screen."""
-    columns = (
-        Column("rule", "Rule"),
-        Column("n", "N", "count"),
-        Column("accuracy", "Accuracy (95%)", "share"),
+    columns = ("rule", Column("n", "count"), "accuracy", Column("gain", "points", "Less majority (95%)"))
+    rows = (
+        (rule, size, curve.accuracy(rule, size), None if rule == MAJORITY else curve.gain(rule, size))
+        for rule in (*RULES, CEILING)
+        for size in curve.sizes
     )
-    grid = Grid("curve", (*columns, Column("gain", "Less majority (95%)", "points")), curve.chance)
-    for rule in (*RULES, CEILING):
-        for size in curve.sizes:
-            grid.add(
-                rule, size, curve.accuracy(rule, size), None if rule == MAJORITY else curve.gain(rule, size)
-            )
-    yield grid
+    yield Grid("curve", columns, rows, chance=curve.chance)
     unit = "story" if curve.has_stories else "question, since the file does not name every story"
-    yield Note(
+    yield Note.quiet(
         f"{curve.unparsable:,} of {counted(curve.traces, 'trace')} are unparsable and have no vote. A "
-        f"question with no vote counts as wrong. Intervals are by {unit}.",
-        "quiet",
+        f"question with no vote counts as wrong. Intervals are by {unit}."
     )
-
-
-def curve_picture(curve: Curve) -> Picture:
-    data = base64.b64encode(saved(_drawn(curve), "svg")).decode()
-    description = "Accuracy against N. The table below has the figures."
-    return Picture("curve_plot", f"data:image/svg+xml;base64,{data}", description, partial(_drawn, curve))
 
 
 def check_plot(path: Path) -> None:
     if path.suffix[1:].lower() not in _FORMATS:
-        raise ExploreError(f"--plot {path} should end in {', '.join('.' + each for each in _FORMATS)}.")
+        raise ExploreError(f"--plot {path} should end in {', '.join('.' + form for form in _FORMATS)}.")
     check_writable(path)
 
 
 def write_plot(curve: Curve, path: Path) -> None:
-    write_output(path, saved(_drawn(curve), path.suffix[1:].lower()))
+    write_output(path, render_figure(draw_curve(curve), path.suffix[1:].lower()))
 
 
-def _drawn(curve: Curve) -> "Figure":
+def draw_curve(curve: Curve) -> "Figure":
     from matplotlib.figure import Figure
     from matplotlib.ticker import PercentFormatter
 
     figure = Figure(figsize=(10, 4.4), layout="constrained")
-    panels = zip(
-        figure.subplots(1, 2, sharey=True), ("", "weighted-"), ("Best trace", "Weighted vote"), strict=True
-    )
-    for axes, prefix, title in panels:
-        lines = {
-            CEILING: "#888888",
-            **{prefix + name: each for name, each in _COLOURS.items()},
-            MAJORITY: "black",
-        }
-        for rule, colour in lines.items():
-            figures = [curve.accuracy(rule, size) for size in curve.sizes]
+    titles = {"": "Best trace", "weighted-": "Weighted vote"}
+    for axes, (prefix, title) in zip(figure.subplots(1, 2, sharey=True), titles.items(), strict=True):
+        colours = {prefix + name: colour for name, colour in _COLOURS.items()}
+        for rule, colour in {CEILING: "#888888", **colours, MAJORITY: "black"}.items():
+            shares = [curve.accuracy(rule, size) for size in curve.sizes]
+            means = [share.mean for share in shares]
             style = "o--" if rule in (CEILING, MAJORITY) else "o-"
-            axes.plot(
-                curve.sizes, [each.mean for each in figures], style, color=colour, label=rule, markersize=3
-            )
-            low, high = zip(*(each.interval or (each.mean, each.mean) for each in figures), strict=True)
+            axes.plot(curve.sizes, means, style, color=colour, label=rule, markersize=3)
+            low, high = zip(*(share.interval or (share.mean, share.mean) for share in shares), strict=True)
             axes.fill_between(curve.sizes, low, high, color=colour, alpha=0.07, linewidth=0)
         if curve.chance is not None:
             axes.axhline(curve.chance, color="#888888", linestyle=":", label="chance")

@@ -8,7 +8,7 @@ import pytest
 
 import explore as api
 from explore.core.stats import Estimate
-from explore.reports.blocks import ACCURACY, TYPE, Grid
+from explore.reports.blocks import Grid
 from explore.reports.table_files import write_tables
 from explore.stories.corpus import EXAMPLES
 from tests.cli.support import explore, read_items
@@ -19,7 +19,7 @@ pytestmark = pytest.mark.slow
 
 
 def test_text_stays_text_in_every_file(tmp_path):
-    grid = Grid("scores", (TYPE, ACCURACY), chance=0.25)
+    grid = Grid("scores", ("type", "accuracy"), chance=0.25)
     grid.add(r"=1+$x_2$ & \input{a}", Estimate(0.5, (0.25, 0.75), 8, 4))
     write_tables([grid], out := tmp_path / "out")
     [row] = csv.DictReader((out / "scores.csv").read_text().splitlines())

@@ -6,14 +6,14 @@ from fontTools.pens.ttGlyphPen import TTGlyphPen
 from matplotlib import font_manager
 
 from explore.core.stats import Estimate
-from explore.reports.blocks import ACCURACY, TYPE, Grid
+from explore.reports.blocks import Grid
 from explore.reports.table_files import write_tables
 
 pytestmark = pytest.mark.filterwarnings("error")
 
 
 def written(name, out):
-    grid = Grid("scores", (TYPE, ACCURACY), chance=0.25)
+    grid = Grid("scores", ("type", "accuracy"), chance=0.25)
     grid.add(name, Estimate(0.5, (0.25, 0.75), 8, 4))
     write_tables([grid], out)
     return {file.suffix: file.read_bytes() for file in out.iterdir()}
