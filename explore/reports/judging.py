@@ -195,8 +195,9 @@ def review_findings(summary: ReviewSummary) -> Iterator[Note]:
         return
     left_out = ", and leave the corrected ones out" if rulings["correct"] else ""
     yield Note(
-        f"Reviewers decided on {counted(rulings.total(), 'item')}: {in_words(rulings)}. The judge's figures "
-        f"are from before that. The target's are of the items that stand after it{left_out}."
+        f"Reviewers decided on {counted(rulings.total(), 'item')}: {in_words(rulings)}. The "
+        "judge's figures are from before that. The target's are of the items that stand after "
+        f"it{left_out}."
     )
     if summary.spared:
         yield Note(
