@@ -1,10 +1,6 @@
-"""Other words for a built story and its questions.
+"""Puts a built story and its questions into other words.
 
-With them, training teaches the rules and not one wording, and the search leaves the plain text unasked.
-
-Stories in which people leave too late to miss anything.
-
-Every kept story has a false belief. Trained on those alone, a model always takes someone to be mistaken.
+Training then teaches the rules and not one wording, and the search leaves the plain text unasked.
 """
 
 import random
@@ -14,40 +10,16 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 
+from msgspec.structs import asdict
+
 from explore.core.errors import ExploreError
 from explore.core.seeds import shuffled
 from explore.runs.records import Paraphrase
-from explore.worlds.actions.base import Action, Enter, KeyAction, Leave
-from explore.worlds.actions.handling import Put
+from explore.worlds.actions import Action, Enter, KeyAction, Leave, Put
 from explore.worlds.generator import ActionSequence, replay
 from explore.worlds.objective import QuestionSet
-from explore.worlds.questions import WorldQuestion, belief_questions, rationale
+from explore.worlds.questions import WorldQuestion, belief_questions, write_rationale
 from explore.worlds.tracker import BUNDLED, StorySetting, read_settings
-
-
-def with_late_exits(sequence: ActionSequence) -> ActionSequence:
-    """Each exit comes after the last key action instead, where the story can still happen so."""
-    last = max(at for at, action in enumerate(sequence.actions) if isinstance(action, KeyAction))
-    for at in reversed(range(last)):
-        if isinstance(leaving := (actions := sequence.actions)[at], Leave):
-            with suppress(ExploreError):
-                moved = (*actions[:at], *actions[at + 1 : last + 1], leaving, *actions[last + 1 :])
-                sequence, last = replay(sequence.world.setting, moved), last - 1
-    return sequence
-
-
-def stand_ins(
-    questions: Sequence[WorldQuestion], other: ActionSequence
-) -> Iterator[tuple[int, list[WorldQuestion]]]:
-    """The place of each true belief, and those of its pair that have the same answer in the `other` story."""
-    order = max(len(each.chain) for each in questions)
-    there = {each.text: each for each in belief_questions(other.world, order) if not each.needs_tom}
-    for at, question in enumerate(questions):
-        if question.chain and not question.needs_tom:
-            pair = (there.get(each.text) for each in questions[at - at % 2 :][:2])
-            if alike := [each for each in pair if each and each.answer == question.answer]:
-                yield at, alike
-
 
 Choose = Callable[[Sequence[str]], str]
 
@@ -74,7 +46,8 @@ _ASIDES = (
     *("admires the view", "hummed a tune", "prefers the mornings", "wore a green coat"),
 )
 _MOST_ASIDES = 2
-# The share of stories whose true beliefs are asked of their counterfactual.
+# Every kept story has a false belief. Trained on those alone, a model always takes someone to be mistaken.
+# So this share of stories have their true beliefs asked of a counterfactual, in which people leave too late.
 _COUNTERFACTUAL = 0.5
 # These end in a topic or a state, which may have any words.
 _OF_KNOWLEDGE = ("topic", "object_state")
@@ -98,71 +71,92 @@ _IN_KNOWLEDGE_QUESTIONS = {
 
 
 def paraphrased(asked: QuestionSet, rng: random.Random, only_words: bool = False) -> Paraphrase:
-    """With `only_words`, it has no asides and no counterfactual."""
+    """With `only_words`, the paraphrase has no asides and no counterfactual."""
     asides, counterfactual = (0, 0.0) if only_words else (_MOST_ASIDES, _COUNTERFACTUAL)
-    text, questions = _story(asked.sequence, asides, rng), [each.text for each in asked.questions]
-    other, rationales = with_late_exits(asked.sequence), {}
-    if other.actions != asked.sequence.actions and rng.random() < counterfactual:
-        for at, alike in stand_ins(asked.questions, other):
-            chosen = rng.choice(alike)
-            questions[at], rationales[asked.items[at].id] = chosen.text, rationale(other, chosen)
-    reworded = {
-        item.id: each if item.type in _OF_KNOWLEDGE else _question(each, _IN_QUESTIONS, rng.choice)
-        for item, each in zip(asked.items, questions, strict=True)
-    }
-    return Paraphrase(text, reworded, _story(other, asides, rng) if rationales else "", rationales)
+    text, other = _reword_story(asked.sequence, asides, rng), delay_exits(asked.sequence)
+    is_moved = other.actions != asked.sequence.actions and rng.random() < counterfactual
+    moved = dict(_draw_stand_ins(asked, other, rng)) if is_moved else {}
+    questions = {}
+    for item in asked.items:
+        question = moved[item.id].text if item.id in moved else item.question
+        patterns = {} if item.type in _OF_KNOWLEDGE else _IN_QUESTIONS
+        questions[item.id] = _reword_question(question, patterns, rng.choice)
+    rationales = {name: write_rationale(other, stand_in) for name, stand_in in moved.items()}
+    return Paraphrase(text, questions, _reword_story(other, asides, rng) if moved else "", rationales)
 
 
-def disguised(asked: QuestionSet, rng: random.Random) -> QuestionSet:
-    """The same plot, questions and options, with other people's names and never the plain wording."""
+def disguise_story(asked: QuestionSet, rng: random.Random) -> QuestionSet:
+    """Keeps the plot, questions and options, but gives people other names and avoids the plain wording."""
 
     def choose(wordings: Sequence[str]) -> str:
         return rng.choice([wording for wording in wordings if wording != wordings[0]])
 
-    rename = _renaming(asked.sequence.world.setting, rng)
-    text = " ".join(_sentence(action, choose) for action in asked.sequence.actions)
+    rename = _draw_renaming(asked.sequence.world.setting, rng)
+    text = " ".join(_reword_action(action, choose) for action in asked.sequence.actions)
     items = []
     for item in asked.items:
-        wordings = _IN_KNOWLEDGE_QUESTIONS if item.type in _OF_KNOWLEDGE else _IN_QUESTIONS
-        items.append(replace(item, question=rename(_question(item.question, wordings, choose))))
+        patterns = _IN_KNOWLEDGE_QUESTIONS if item.type in _OF_KNOWLEDGE else _IN_QUESTIONS
+        items.append(replace(item, question=rename(_reword_question(item.question, patterns, choose))))
     return replace(asked, text=rename(text), items=tuple(items))
 
 
-def _renaming(setting: StorySetting, rng: random.Random) -> Callable[[str], str]:
+def delay_exits(sequence: ActionSequence) -> ActionSequence:
+    """Moves each exit to after the last key action, where the story can still happen so."""
+    last = max(at for at, action in enumerate(sequence.actions) if isinstance(action, KeyAction))
+    for at in reversed(range(last)):
+        if isinstance(leaving := (actions := sequence.actions)[at], Leave):
+            with suppress(ExploreError):
+                moved = (*actions[:at], *actions[at + 1 : last + 1], leaving, *actions[last + 1 :])
+                sequence, last = replay(sequence.world.setting, moved), last - 1
+    return sequence
+
+
+def _draw_stand_ins(
+    asked: QuestionSet, other: ActionSequence, rng: random.Random
+) -> Iterator[tuple[str, WorldQuestion]]:
+    """Draws for each true belief a question of its pair that has the same answer in the `other` story."""
+    there = belief_questions(other.world, max(len(question.chain) for question in asked.questions))
+    true_there = {question.text: question for question in there if not question.needs_tom}
+    for at, question in enumerate(asked.questions):
+        if question.chain and not question.needs_tom:
+            pair = (true_there.get(member.text) for member in asked.questions[at - at % 2 :][:2])
+            if alike := [member for member in pair if member and member.answer == question.answer]:
+                yield asked.items[at].id, rng.choice(alike)
+
+
+def _draw_renaming(setting: StorySetting, rng: random.Random) -> Callable[[str], str]:
     """A name within another, as in "Mara's desk", stays, since the options do."""
     names = sorted((*setting.people, *setting.room_of, *setting.objects, *setting.topics), key=len)[::-1]
-    strangers = shuffled([name for name in _bundled_people() if name not in names], rng)
+    strangers = shuffled([name for name in _read_bundled_people() if name not in names], rng)
     others = dict(zip(setting.people, strangers, strict=False))
     pattern = re.compile(rf"(?<!\w)(?:{'|'.join(map(re.escape, names))})(?!\w)")
     return lambda text: pattern.sub(lambda match: others.get(match[0], match[0]), text)
 
 
 @cache
-def _bundled_people() -> list[str]:
+def _read_bundled_people() -> list[str]:
     return sorted({name for setting in read_settings(BUNDLED) for name in setting.people})
 
 
-def _story(sequence: ActionSequence, most_asides: int, rng: random.Random) -> str:
-    sentences = [_sentence(action, rng.choice) for action in sequence.actions]
+def _reword_story(sequence: ActionSequence, most_asides: int, rng: random.Random) -> str:
+    sentences = [_reword_action(action, rng.choice) for action in sequence.actions]
     for _ in range(rng.randint(0, most_asides)):
         aside = f"{rng.choice(sequence.world.setting.people)} {rng.choice(_ASIDES)}."
         sentences.insert(rng.randint(0, len(sentences)), aside)
     return " ".join(sentences)
 
 
-def _question(question: str, patterns: Mapping[str, Sequence[str]], choose: Choose) -> str:
+def _reword_question(question: str, patterns: Mapping[str, Sequence[str]], choose: Choose) -> str:
     for pattern, wordings in patterns.items():
         question = re.sub(pattern, choose(wordings), question, count=1)
     return question
 
 
-def _sentence(action: Action, choose: Choose) -> str:
+def _reword_action(action: Action, choose: Choose) -> str:
     if isinstance(action, Enter | Leave):
         verb = choose(_ENTERING if isinstance(action, Enter) else _LEAVING)
         return f"{action.actor} {verb} the {action.room}."
     if not isinstance(action, Put):
         return action.sentence()
-    deed = choose(_MOVING if action.source else _PUTTING).format(
-        actor=action.actor, thing=action.thing, source=action.source, container=action.container
-    )
+    deed = choose(_MOVING if action.source else _PUTTING).format_map(asdict(action))
     return deed + action.sentence().removeprefix(action.deed())

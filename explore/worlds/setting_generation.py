@@ -12,14 +12,13 @@ from explore.core.errors import DataError, ExploreError
 from explore.core.progress import Progress
 from explore.core.seeds import stream
 from explore.judge.verification import Judge, list_schema, object_schema, read_text, text_field
-from explore.models.protocol import Model
 from explore.runner.pool import Worker, open_worker
 from explore.runner.stage import StageSpec, open_stage
 from explore.runs.run import Run
 from explore.settings.schema import Settings
 from explore.stories.json_fields import Field
 from explore.stories.story import Story
-from explore.worlds.prose import says_yes, steady_choice
+from explore.worlds.prose import ask_both_ways, says_yes
 from explore.worlds.tracker import LONGEST_NAME, Change, StorySetting, read_setting
 
 log = logging.getLogger(__name__)
@@ -38,8 +37,6 @@ with one JSON object that has these fields:
 then in, as a word or two that can follow "It is", and whether that is "visible" at a glance
 "topics": two things that people there might tell each other about
 Use short lower-case names for things, and no name twice."""
-
-
 _NAME = text_field(LONGEST_NAME)
 _FIELDS: dict[str, object] = {
     "people": list_schema(_NAME, 4),
@@ -51,28 +48,26 @@ _FIELDS: dict[str, object] = {
 
 
 async def sample_settings(count: int, run: Run, settings: Settings, progress: Progress) -> list[StorySetting]:
-    """Up to `count`. Those that fail a check are dropped, and nothing is made up in their place."""
-    found: list[StorySetting] = []
-    tries = (f"setting{number}" for number in range(1, _TRIES_FOR_EACH * count + 1))
+    """Returns up to `count` settings. One that fails a check is dropped, and nothing is made up for it."""
+    passed: list[StorySetting] = []
+    most = _TRIES_FOR_EACH * count
+    names = (f"setting{number}" for number in range(1, most + 1))
     fixed = {"judge.system_prompt": settings.judge.system_prompt, "judge.scoring": settings.judge.scoring}
     spec = StageSpec("settings/model", fixed, "judge", per_model=True)
     run.require_run_or_empty_folder()
     async with open_stage(run, spec, partial(open_worker, "judge"), settings, progress) as stage:
         progress.start(count, 0, "settings")
         await stage.work(["planted"], partial(_test_judge, run.for_workers(), stage.name), lambda *_: None)
-        while batch := list(islice(tries, count - len(found))):
+        while batch := list(islice(names, count - len(passed))):
             drawn: dict[str, StorySetting | None] = {}
-            await stage.work(batch, partial(_try, run.for_workers(), stage.name), drawn.__setitem__)
+            await stage.work(batch, partial(_invent, run.for_workers(), stage.name), drawn.__setitem__)
             for setting in map(drawn.get, batch):
-                if setting and setting not in found:
-                    found.append(setting)
+                if setting and setting not in passed:
+                    passed.append(setting)
                     progress.finish_one()
-    if not found:
-        raise ExploreError(
-            f"None of the judge's {_TRIES_FOR_EACH * count} settings passed the checks. "
-            "Use a stronger --judge."
-        )
-    return found
+    if not passed:
+        raise ExploreError(f"None of the judge's {most} settings passed the checks. Use a stronger --judge.")
+    return passed
 
 
 async def _test_judge(run: Run, stage: str, worker: Worker, name: str) -> None:
@@ -86,25 +81,23 @@ async def _test_judge(run: Run, stage: str, worker: Worker, name: str) -> None:
         )
 
 
-async def _try(run: Run, stage: str, worker: Worker, name: str) -> StorySetting | None:
+async def _invent(run: Run, stage: str, worker: Worker, name: str) -> StorySetting | None:
+    number = int(name.removeprefix("setting"))
+    place = stream(worker.settings.seed, name).choice(_PLACES.split())
     with worker.asking(run, stage, name) as model:
-        return await _sampled(int(name.removeprefix("setting")), model, worker.settings)
+        judge = Judge(model, Story.of_text(name, ""), worker.settings.judge, worker.settings.seed)
+        setting = await judge.fill(_INVENT.format(number=number, place=place), _FIELDS, _read_invention)
+        if setting is None:
+            log.info("Setting %d was malformed.", number)
+        elif (setting := await _drop_unsound_parts(judge, setting)) is None:
+            log.info(
+                "Setting %d has no room with two containers that passed, or too heavy an object.", number
+            )
+    return setting
 
 
-async def _sampled(number: int, model: Model, settings: Settings) -> StorySetting | None:
-    judge = Judge(model, Story.of_text(f"setting{number}", ""), settings.judge, settings.seed)
-    place = stream(settings.seed, judge.story.id).choice(_PLACES.split())
-    setting = await judge.fill(_INVENT.format(number=number, place=place), _FIELDS, _read)
-    if setting is None:
-        log.info("Setting %d was malformed.", number)
-        return None
-    if (checked := await _checked(judge, setting)) is None:
-        log.info("Setting %d has no room with two containers that passed, or too heavy an object.", number)
-    return checked
-
-
-def _read(fields: Any) -> StorySetting:
-    fields = _whole_texts(fields)
+def _read_invention(fields: Any) -> StorySetting:
+    fields = _read_texts(fields)
     rooms = [convert(room, dict) for room in convert(fields["rooms"], list)]
     value = {
         "people": fields["people"],
@@ -118,43 +111,43 @@ def _read(fields: Any) -> StorySetting:
         raise ValueError(str(error)) from None
 
 
-def _whole_texts(value: Any) -> Any:
+def _read_texts(value: Any) -> Any:
     if isinstance(value, dict):
-        return {name: _whole_texts(each) for name, each in value.items()}
+        return {name: _read_texts(member) for name, member in value.items()}
     if isinstance(value, list):
-        return list(map(_whole_texts, value))
+        return list(map(_read_texts, value))
     return read_text(value, LONGEST_NAME) if isinstance(value, str) else value
 
 
-async def _checked(judge: Judge, setting: StorySetting) -> StorySetting | None:
-    """Without the parts that fail, since few settings pass every one of some twenty checks."""
+async def _drop_unsound_parts(judge: Judge, setting: StorySetting) -> StorySetting | None:
+    """Few settings pass every one of some twenty checks, so the parts that pass are kept."""
     [(thing, changes)] = setting.objects.items()
     if not await _is_more(judge, "heavier", "a grown person", f"the {thing}"):
         return None
     rooms = {}
     for room, containers in setting.rooms.items():
-        if len(hiding := [each for each in containers if await _hides(judge, each, thing)]) >= 2:
+        if len(hiding := [name for name in containers if await _hides(judge, name, thing)]) >= 2:
             rooms[room] = tuple(hiding)
     if not rooms:
         return None
-    sound = [each for each in changes if await _is_sound(judge, each, thing)]
+    sound = [change for change in changes if await _is_sound(judge, change, thing)]
     return replace(setting, rooms=rooms, objects={thing: tuple(sound)})
 
 
 async def _hides(judge: Judge, container: str, thing: str) -> bool:
     return (
         await _is_more(judge, "bigger", f"the {container}", f"the {thing}")
-        and await says_yes(judge, "", f"Is the {container} usually see-through?") is False
-        and await says_yes(judge, "", f"Can the {thing} be put inside the {container}, out of sight?") is True
+        and await says_yes(judge, f"Is the {container} usually see-through?") is False
+        and await says_yes(judge, f"Can the {thing} be put inside the {container}, out of sight?") is True
     )
 
 
 async def _is_more(judge: Judge, comparative: str, more: str, less: str) -> bool:
     """Asked for a yes or no, a small model denies that a key fits in a briefcase."""
-    return await steady_choice(judge, "", f"Which is usually {comparative}?", (more, less)) == more
+    return await ask_both_ways(judge, f"Which is usually {comparative}?", (more, less), context="") == more
 
 
 async def _is_sound(judge: Judge, change: Change, thing: str) -> bool:
     follows = f"Someone {change.verb} the {thing}. Is it {change.state} now?"
     shows = f"In everyday life, can you see that the {thing} is {change.state} just by looking at it?"
-    return bool(await says_yes(judge, "", follows)) and await says_yes(judge, "", shows) is change.visible
+    return bool(await says_yes(judge, follows)) and await says_yes(judge, shows) is change.visible

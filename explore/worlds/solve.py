@@ -27,8 +27,35 @@ _NAME, _THING = re.compile(r"(?<!^)\b[A-Z]\w*"), re.compile(r"\bthe (\w+)")
 _WAITING_ROOM = "waiting_room"
 
 
+def solve_file(path: Path) -> list[tuple[Story, ChoiceQuestion, str | None]]:
+    """The answer is None where, by the rules, the one who is asked about has no belief."""
+    records = read_benchmark(path)
+    if records is None or not all(reader_of(asked).tracker for _, asked in records):
+        cause = "is neither Hi-ToM's JSON, with a list under 'data', nor a .txt of ToMi's"
+        raise DataError(str(path), "", cause)
+    return [(story, asked, beliefs_in_turn(story, asked, path)[-1]) for story, asked in records]
+
+
+def beliefs_in_turn(story: Story, record: ChoiceQuestion, path: Path) -> list[str | None]:
+    """Returns the answer as it stands after each sentence."""
+    where = Field(None, str(path), number_of(record))
+    events, states = [_parse_event(line, where) for line in sentences_of(story)], []
+    reader = _Reader(entering_shows=reader_of(record).tracker == "hitom")
+    for at, (kind, parts) in enumerate(events):
+        reader.read(kind, parts, events[at:])
+        states.append(reader.beliefs)
+    fact, chain = tuple(_THING.findall(record.question)[:1]), tuple(_NAME.findall(record.question))
+    if fact not in reader.beliefs.updates:
+        raise where.error(f"asks about no object of its story: {record.question[:80]!r}")
+    if "at the beginning" in record.question:
+        values = [beliefs.updates[fact][0].value if fact in beliefs.updates else None for beliefs in states]
+    else:
+        values = [beliefs.value(fact, chain) for beliefs in states]
+    return [None if value is None else str(value) for value in values]
+
+
 class _Claimed(Struct, frozen=True):
-    """Hi-ToM's talk. The speaker thinks that every listener believes it, and it goes no deeper than that."""
+    """In Hi-ToM, a speaker thinks that every listener believes the claim, and it goes no deeper."""
 
     speaker: str
     listeners: frozenset[str]
@@ -58,7 +85,7 @@ class _Reader:
                 self._where[parts["who"]] = None
                 self._exits.append(parts["who"])
             case "lies":
-                self._show(parts["thing"], parts["container"], self._room_for(parts["thing"], later))
+                self._show(parts["thing"], parts["container"], self._find_room(parts["thing"], later))
             case "move":
                 self._show(parts["thing"], parts["container"], self._where.get(parts["who"]) or self._room)
             case "claim":
@@ -72,12 +99,11 @@ class _Reader:
             if self._entering_shows and its_room == room:
                 self._show(thing, str(self.beliefs.value((thing,))), room)
 
-    def _room_for(self, thing: str, later: Iterable[tuple[str, dict[str, str]]]) -> str:
+    def _find_room(self, thing: str, later: Iterable[tuple[str, dict[str, str]]]) -> str:
         """ToMi does not say where an object is, so it is taken to be where the one who moves it is."""
-        if not self._entering_shows:
-            for kind, parts in later:
-                if kind == "move" and parts["thing"] == thing:
-                    return self._where.get(parts["who"]) or self._room
+        for kind, parts in () if self._entering_shows else later:
+            if kind == "move" and parts["thing"] == thing:
+                return self._where.get(parts["who"]) or self._room
         return self._room
 
     def _show(self, thing: str, container: str, room: str) -> None:
@@ -89,40 +115,12 @@ class _Reader:
         """A listener trusts whoever left the last room later, or was in it when the listener was not."""
         speaker, left = parts["who"], {person: at for at, person in enumerate(self._exits)}
         listeners = frozenset([parts["listener"]] if parts["listener"] else self._where) - {speaker}
-        trusting = frozenset(each for each in listeners if left.get(speaker, -1) > left.get(each, -1))
+        trusting = frozenset(person for person in listeners if left.get(speaker, -1) > left.get(person, -1))
         update = Update(parts["container"], _Claimed(speaker, listeners, trusting), 0)
         self.beliefs = self.beliefs.after((parts["thing"],), update)
 
 
-def solve_file(path: Path) -> list[tuple[Story, ChoiceQuestion, str | None]]:
-    """The answer is None where, by the rules, the one who is asked about has no belief."""
-    records = read_benchmark(path)
-    if records is None or not all(reader_of(asked).tracker for _, asked in records):
-        raise DataError(
-            str(path), "", "is neither Hi-ToM's JSON, with a list under 'data', nor a .txt of ToMi's"
-        )
-    return [(story, asked, beliefs_in_turn(story, asked, path)[-1]) for story, asked in records]
-
-
-def beliefs_in_turn(story: Story, record: ChoiceQuestion, path: Path) -> list[str | None]:
-    """The answer as it stands after each sentence."""
-    where = Field(None, str(path), number_of(record))
-    events, states = [_event(line, where) for line in sentences_of(story)], []
-    reader = _Reader(entering_shows=reader_of(record).tracker == "hitom")
-    for at, (kind, parts) in enumerate(events):
-        reader.read(kind, parts, events[at:])
-        states.append(reader.beliefs)
-    fact, chain = tuple(_THING.findall(record.question)[:1]), tuple(_NAME.findall(record.question))
-    if fact in reader.beliefs.updates:
-        if "at the beginning" in record.question:
-            values = [each.updates[fact][0].value if fact in each.updates else None for each in states]
-        else:
-            values = [each.value(fact, chain) for each in states]
-        return [None if value is None else str(value) for value in values]
-    raise where.error(f"asks about no object of its story: {record.question[:80]!r}")
-
-
-def _event(line: str, where: Field) -> tuple[str, dict[str, str]]:
+def _parse_event(line: str, where: Field) -> tuple[str, dict[str, str]]:
     for kind, pattern in _PATTERNS.items():
         if match := pattern.fullmatch(line):
             return kind, match.groupdict()

@@ -1,7 +1,4 @@
-"""Searches for whole stories into a run directory, resuming whatever is there.
-
-Refuses a request that no story can meet, and finds the settings that can serve the rest.
-"""
+"""Checks a request for whole stories, and searches for them into a run, resuming whatever is there."""
 
 import hashlib
 import json
@@ -11,7 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, Union
 
 import msgspec
 
@@ -32,24 +29,164 @@ from explore.search.waves import waves_of
 from explore.search.worker import STAGE
 from explore.settings.schema import Settings, WorldSettings, prompting
 from explore.stories.story import Story
-from explore.worlds.actions import KEY_ACTIONS, AnyAction
-from explore.worlds.actions.talk import Talk
+from explore.worlds.actions import KEY_ACTIONS, Distrust, Enter, Leave, Talk
 from explore.worlds.generator import ActionSequence, StoryGenerator, cut_to_size, replay
-from explore.worlds.objective import ORDERS, PROMPTS_PER_PAIR, QuestionSet, WorldObjective, question_set_for
+from explore.worlds.objective import ORDERS, PROMPTS_PER_PAIR, QuestionSet, WorldObjective
 from explore.worlds.paraphrase import paraphrased
-from explore.worlds.questions import rationale
-from explore.worlds.search import WorldSearch, astar_search, filter_search, random_search
+from explore.worlds.questions import write_rationale
+from explore.worlds.search import STRATEGIES, WorldSearch
 from explore.worlds.tracker import BUNDLED, StorySetting, read_settings
 
+# Raise it whenever the same replies would give other stories.
+_METHOD = 3
+_OBSERVED = f"{STAGE}/observed"
 _MOST_CHAINS = 5000
+# Settings to try. A request that passed at first should not fail later by bad luck.
+_TRIES_AT_FIRST, _TRIES_LATER = 6, 300
+
+_AnyAction: Any = Union[Enter, Leave, Distrust, *KEY_ACTIONS.values()]
 
 
-def fitting_settings(request: WorldSettings) -> list[StorySetting]:
-    for reason in chain(_bad_kinds(request), _bad_sizes(request)):
+@dataclass(frozen=True)
+class _Script:
+    setting: StorySetting
+    actions: tuple[_AnyAction, ...]
+
+
+async def search_worlds(settings: Settings, run: Run, progress: Progress) -> None:
+    """The tracker stands in for the judge, so the run is ready for training."""
+    places = usable_settings(settings.worlds)
+    if (before := run.stage(STAGE)) and not run.kind.is_proved:
+        raise resume_error(run, STAGE, f"it is a search of {before.settings['stories']}")
+    fixed = _list_fixed(settings, places) | {METHOD_KEY: _METHOD}
+    check_settings(run, STAGE, fixed)
+    spec = StageSpec(STAGE, fixed, recorded={"stories": None, **settings.model_dump(mode="json")}, kind=BUILT)
+    async with open_stage(run, spec, partial(open_worker, "target"), settings, progress) as stage:
+        with run.working("judge"):
+            await _search_in_waves(stage, places, settings.worlds)
+
+
+async def search_world(
+    name: str, places: Sequence[StorySetting], model: Model, settings: Settings, known: DifficultyModel
+) -> tuple[StoryResult, Judgement, list[Observation]]:
+    """Finds a hard story, and a random one from the same setting. Only these are asked in plain text."""
+    trained = read_trained_stories(settings.target)
+    search = _start_search(name, places, settings.worlds, settings.seed, _TRIES_LATER, trained)
+    search.difficulty, objective = deepcopy(known), WorldObjective(model)
+    best = await STRATEGIES[settings.worlds.strategy](search, objective)
+    usual = search.draw_unsearched(best.questions)
+    kept, unsearched = [await objective.measure_items(asked.text, asked.items) for asked in (best, usual)]
+    script = {"setting": best.sequence.world.setting.as_json(), "actions": best.sequence.actions}
+    result = StoryResult(
+        Story.of_text(name, best.text),
+        kept,
+        (),
+        len(objective.scores),
+        sum(score.tokens for score in objective.scores),
+        mean_mass(objective.scores),
+        unsearched=unsearched,
+        ordinary_story=Story.of_text(name, usual.text),
+        script=msgspec.to_builtins(script),
+        inexact=count_inexact(objective.scores),
+        paraphrase=paraphrased(best, stream(settings.seed, name)),
+    )
+    verdicts = (
+        Verdict(item, "proved", rationale=write_rationale(best.sequence, question))
+        for item, question in zip(kept, best.questions, strict=True)
+    )
+    return result, Judgement(name, tuple(verdicts)), search.observations
+
+
+def random_question_set(
+    name: str, places: Sequence[StorySetting], request: WorldSettings, seed: int
+) -> QuestionSet:
+    """Draws a story and its questions, with no model."""
+    search = _start_search(name, places, request.replace(strategy="random"), seed, _TRIES_LATER)
+    return search.draw_unsearched()
+
+
+def sequence_of(result: StoryResult) -> ActionSequence:
+    script = msgspec.convert(result.script, _Script)
+    return replay(script.setting, script.actions)
+
+
+def usable_settings(request: WorldSettings) -> list[StorySetting]:
+    """Refuses a request that no story can meet, before any model is loaded."""
+    places = _read_fitting_settings(request)
+    _start_search("trial", places, request, 0, _TRIES_AT_FIRST)
+    return places
+
+
+def default_run(settings: Settings) -> Path:
+    fixed = _list_fixed(settings, _read_fitting_settings(settings.worlds))
+    return default_path(WORLDS, settings.target, fixed, fixed["the settings' hash"])
+
+
+async def _search_in_waves(
+    stage: OpenStage[Worker], places: Sequence[StorySetting], request: WorldSettings
+) -> None:
+    """A search knows what the earlier waves observed, so neither workers nor restarts change any story."""
+    wanted = [f"world{at + 1}" for at in range(request.stories)]
+    left = set(wanted) - set(stage.run.results)
+    observed, difficulty = stage.run.store(_OBSERVED, list[Observation]), DifficultyModel()
+    stage.progress.start(len(wanted), len(wanted) - len(left))
+    for wave in waves_of(wanted) if request.strategy == "astar" else [wanted]:
+        task = partial(_search_and_store, stage.run.for_workers(), places, difficulty)
+        waiting = [name for name in wave if name in left]
+        await stage.work(waiting, task, lambda *_: stage.progress.finish_one())
+        left -= set(wave)
+        if left:
+            difficulty.learn(observation for name in wave for observation in observed[name])
+
+
+async def _search_and_store(
+    run: Run, places: Sequence[StorySetting], known: DifficultyModel, worker: Worker, name: str
+) -> None:
+    with worker.asking(run, STAGE, name) as model:
+        result, judgement, observed = await search_world(name, places, model, worker.settings, known)
+    run.store(_OBSERVED, list[Observation])[name] = observed
+    run.judged[name] = judgement
+    run.results[name] = result  # Last, since it marks the story as done.
+
+
+def _start_search(
+    name: str,
+    places: Sequence[StorySetting],
+    request: WorldSettings,
+    seed: int,
+    tries: int,
+    trained: frozenset[str] = frozenset(),
+) -> WorldSearch:
+    """Draws settings until one can give such stories."""
+    rng = stream(seed, name, "plots")
+    for _ in range(tries):
+        generator = StoryGenerator(cut_to_size(rng.choice(places), request, rng), request, rng)
+        if (search := WorldSearch(generator, request, f"{seed} {name}", trained)).is_promising():
+            return search
+    raise ExploreError(
+        "Hardly any random story has the people, rooms and actions that are asked for, with enough "
+        "questions and one that needs theory of mind, and is new to the target. Allow more --actions, "
+        "--kinds or worlds.steps, or ask for less."
+    )
+
+
+def _list_fixed(settings: Settings, places: Sequence[StorySetting]) -> dict[str, Any]:
+    request = settings.worlds.model_dump(mode="json", exclude={"stories", "settings"})
+    written = json.dumps([place.as_json() for place in places])
+    return {
+        "seed": settings.seed,
+        **prompting(settings.target),
+        "the settings' hash": hashlib.sha256(written.encode()).hexdigest()[:16],
+        **{f"worlds.{name}": value for name, value in request.items()},
+    }
+
+
+def _read_fitting_settings(request: WorldSettings) -> list[StorySetting]:
+    for reason in chain(_find_bad_kinds(request), _find_bad_sizes(request)):
         raise ExploreError(reason)
     path = Path(request.settings) if request.settings else BUNDLED
-    if settings := [each for each in read_settings(path) if _fits(each, request)]:
-        return settings
+    if places := [place for place in read_settings(path) if _fits(place, request)]:
+        return places
     raise ExploreError(
         f"No setting in {path} has enough for people {request.people}, rooms {request.rooms} and objects "
         f"{request.objects}, with the topics and changes that are needed. Ask for less, or give other "
@@ -57,7 +194,7 @@ def fitting_settings(request: WorldSettings) -> list[StorySetting]:
     )
 
 
-def _bad_kinds(request: WorldSettings) -> Iterator[str]:
+def _find_bad_kinds(request: WorldSettings) -> Iterator[str]:
     for name in (*request.kinds, *request.require):
         if name not in KEY_ACTIONS:
             yield f"There is no key action '{name}'. Choose from {', '.join(KEY_ACTIONS)}."
@@ -71,15 +208,12 @@ def _bad_kinds(request: WorldSettings) -> Iterator[str]:
             yield f"'{name}' needs {least} rooms. Raise --rooms."
 
 
-def _bad_sizes(request: WorldSettings) -> Iterator[str]:
+def _find_bad_sizes(request: WorldSettings) -> Iterator[str]:
     actions, people, required = request.actions, request.people, set(request.require)
     if any(KEY_ACTIONS[name].NEEDS_OBJECT for name in required):
         required.add("put")
-    for wanted, what in (
-        (request.rooms, "rooms"),
-        (request.objects, "objects"),
-        (len(required), "kinds of action"),
-    ):
+    counts = {"rooms": request.rooms, "objects": request.objects, "kinds of action": len(required)}
+    for what, wanted in counts.items():
         if wanted > actions:
             yield f"{wanted} {what} need more key actions than {actions}. Raise --actions, or ask for fewer."
     # A witness takes a step to enter. Only private talk and watching involve people without one.
@@ -105,154 +239,3 @@ def _fits(setting: StorySetting, request: WorldSettings) -> bool:
         and (bool(setting.topics) or not needs_topics)
         and ("change" not in request.require or all(setting.objects.values()))
     )
-
-
-STRATEGIES = {"astar": astar_search, "filter": filter_search, "random": random_search}
-# Raise it whenever the same replies would give other stories.
-_METHOD = 3
-_OBSERVED = f"{STAGE}/observed"
-# Settings to try. A request that passed at first should not fail later by bad luck.
-_TRIES_AT_FIRST, _TRIES_LATER = 6, 300
-
-
-@dataclass(frozen=True)
-class _Script:
-    setting: StorySetting
-    actions: tuple[AnyAction, ...]
-
-
-def sequence_of(result: StoryResult) -> ActionSequence:
-    script = msgspec.convert(result.script, _Script)
-    return replay(script.setting, script.actions)
-
-
-def usable_settings(request: WorldSettings) -> list[StorySetting]:
-    """Refuses a request that no story can meet, before any model is loaded."""
-    settings = fitting_settings(request)
-    _new_search("trial", settings, request, 0, _TRIES_AT_FIRST)
-    return settings
-
-
-def default_run(settings: Settings) -> Path:
-    places = fitting_settings(settings.worlds)
-    return default_path(WORLDS, settings.target, _fixed(settings, places), _places_hash(places))
-
-
-async def search_worlds(settings: Settings, run: Run, progress: Progress) -> None:
-    """The tracker stands in for the judge, so the run is ready for training."""
-    places = usable_settings(settings.worlds)
-    fixed, wanted = _fixed(settings, places), [f"world{at + 1}" for at in range(settings.worlds.stories)]
-    if (before := run.stage(STAGE)) and not run.kind.is_proved:
-        raise resume_error(run, STAGE, f"it is a search of {before.settings['stories']}")
-    fixed[METHOD_KEY] = _METHOD
-    check_settings(run, STAGE, fixed)
-    spec = StageSpec(STAGE, fixed, recorded={"stories": None, **settings.model_dump(mode="json")}, kind=BUILT)
-    async with open_stage(run, spec, partial(open_worker, "target"), settings, progress) as stage:
-        with run.working("judge"):
-            await _search_in_waves(stage, wanted, places, learns=settings.worlds.strategy == "astar")
-
-
-async def _search_in_waves(
-    stage: OpenStage[Worker], wanted: Sequence[str], places: Sequence[StorySetting], learns: bool
-) -> None:
-    """A search knows what the earlier waves observed, so neither workers nor restarts change any story."""
-    run, difficulty = stage.run, DifficultyModel()
-    left = set(wanted) - set(run.results)
-    stage.progress.start(len(wanted), len(wanted) - len(left))
-    for wave in waves_of(wanted) if learns else [wanted]:
-        task = partial(_write, run.for_workers(), places, difficulty)
-        await stage.work(
-            [each for each in wave if each in left], task, lambda *_: stage.progress.finish_one()
-        )
-        left -= set(wave)
-        if left:
-            records = (run.store(_OBSERVED, list[Observation])[name] for name in wave)
-            difficulty.learn(chain.from_iterable(records))
-
-
-async def search_world(
-    name: str, places: Sequence[StorySetting], model: Model, settings: Settings, known: DifficultyModel
-) -> tuple[StoryResult, Judgement, list[Observation]]:
-    """The hardest story found, and a random one from the same setting. Only these are asked in plain text."""
-    search = _new_search(
-        name, places, settings.worlds, settings.seed, _TRIES_LATER, read_trained_stories(settings.target)
-    )
-    search.difficulty, objective = deepcopy(known), WorldObjective(model)
-    best = await STRATEGIES[settings.worlds.strategy](search, objective)
-    usual = search.unsearched_like(best)
-    kept, unsearched = [await objective.measured(asked.text, asked.items) for asked in (best, usual)]
-    sequence, scores = best.sequence, objective.scores
-    result = StoryResult(
-        Story.of_text(name, best.text),
-        kept,
-        (),
-        len(scores),
-        sum(score.tokens for score in scores),
-        mean_mass(scores),
-        unsearched=unsearched,
-        ordinary_story=Story.of_text(name, usual.text),
-        script=msgspec.to_builtins(
-            {"setting": sequence.world.setting.as_json(), "actions": sequence.actions}
-        ),
-        inexact=count_inexact(scores),
-        paraphrase=paraphrased(best, stream(settings.seed, name)),
-    )
-    verdicts = (
-        Verdict(item, "proved", rationale=rationale(sequence, question))
-        for item, question in zip(kept, best.questions, strict=True)
-    )
-    return result, Judgement(name, tuple(verdicts)), search.observations
-
-
-def random_question_set(
-    name: str, places: Sequence[StorySetting], request: WorldSettings, seed: int
-) -> QuestionSet:
-    """A story and its questions, with no model."""
-    search = _new_search(name, places, request.replace(strategy="random"), seed, _TRIES_LATER)
-    story = search.random_story()
-    return question_set_for(story.sequence, story.drawn, search.salt)
-
-
-async def _write(
-    run: Run, places: Sequence[StorySetting], known: DifficultyModel, worker: Worker, name: str
-) -> None:
-    with worker.asking(run, STAGE, name) as model:
-        result, judgement, observed = await search_world(name, places, model, worker.settings, known)
-    run.store(_OBSERVED, list[Observation])[name] = observed
-    run.judged[name] = judgement
-    run.results[name] = result  # Last, since it marks the story as done.
-
-
-def _new_search(
-    name: str,
-    places: Sequence[StorySetting],
-    request: WorldSettings,
-    seed: int,
-    tries: int,
-    trained: frozenset[str] = frozenset(),
-) -> WorldSearch:
-    """In the first setting drawn that can give such stories."""
-    rng = stream(seed, name, "plots")
-    for _ in range(tries):
-        generator = StoryGenerator(cut_to_size(rng.choice(places), request, rng), request, rng)
-        if (search := WorldSearch(generator, request, f"{seed} {name}", trained)).is_promising():
-            return search
-    raise ExploreError(
-        "Hardly any random story has the people, rooms and actions that are asked for, with enough "
-        "questions and one that needs theory of mind, and is new to the target. Allow more --actions, "
-        "--kinds or worlds.steps, or ask for less."
-    )
-
-
-def _fixed(settings: Settings, places: Sequence[StorySetting]) -> dict[str, Any]:
-    request = settings.worlds.model_dump(mode="json", exclude={"stories", "settings"})
-    return {
-        "seed": settings.seed,
-        **prompting(settings.target),
-        "the settings' hash": _places_hash(places),
-        **{f"worlds.{name}": value for name, value in request.items()},
-    }
-
-
-def _places_hash(places: Sequence[StorySetting]) -> str:
-    return hashlib.sha256(json.dumps([each.as_json() for each in places]).encode()).hexdigest()[:16]

@@ -41,13 +41,13 @@ class Literal(SimulatedTarget):
 
 @pytest.fixture
 def literal(monkeypatch):
-    target, measured = Literal(), WorldObjective.measured
+    target, measured = Literal(), WorldObjective.measure_items
 
     def telling(self, text, items):
         target.items |= {(text, item.question): item for item in items}
         return measured(self, text, items)
 
-    monkeypatch.setattr(WorldObjective, "measured", telling)
+    monkeypatch.setattr(WorldObjective, "measure_items", telling)
     return target
 
 

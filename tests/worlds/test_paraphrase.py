@@ -5,10 +5,9 @@ from statistics import fmean
 
 from explore.settings.schema import WorldSettings
 from explore.worlds import paraphrase
-from explore.worlds.actions.base import Enter, Leave
-from explore.worlds.actions.handling import Put
+from explore.worlds.actions import Enter, Leave, Put
 from explore.worlds.generator import replay
-from explore.worlds.paraphrase import disguised, paraphrased, with_late_exits
+from explore.worlds.paraphrase import delay_exits, disguise_story, paraphrased
 from explore.worlds.questions import belief_questions
 from explore.worlds.stage import random_question_set, usable_settings
 from tests.worlds.test_tracker import HOUSE, A, B, C
@@ -33,7 +32,7 @@ def test_a_paraphrase_keeps_who_did_what_and_every_twist(monkeypatch):
 
 def test_a_disguise_has_other_names_and_words_for_the_same_plot():
     for at, asked in enumerate(question_sets(40, people=4, rooms=2, actions=4, twists=2, questions=12)):
-        other, setting = disguised(asked, random.Random(at)), asked.sequence.world.setting
+        other, setting = disguise_story(asked, random.Random(at)), asked.sequence.world.setting
         plain, hidden = (
             " ".join([one.text, *(item.question for item in one.items)]) for one in (asked, other)
         )
@@ -58,14 +57,14 @@ def test_an_exit_is_put_off_unless_the_story_needs_it():
     start = (Enter(A, "kitchen"), Enter(B, "kitchen"), Enter(C, "kitchen"), Put(A, "apple", "box"))
     back, move = (Leave(C, "kitchen"), Enter(C, "kitchen")), Put(A, "apple", "bag", "box")
     story = replay(HOUSE, (*start, Leave(B, "kitchen"), *back, move, Enter(B, "hall")))
-    assert with_late_exits(story).actions == (*start, *back, move, Leave(B, "kitchen"), Enter(B, "hall"))
+    assert delay_exits(story).actions == (*start, *back, move, Leave(B, "kitchen"), Enter(B, "hall"))
 
 
 def test_a_question_moves_to_the_counterfactual_only_with_its_answer(monkeypatch):
     monkeypatch.setattr(paraphrase, "_IN_QUESTIONS", {})
     moved = []
     for at, asked in enumerate([*question_sets(60, rooms=2, actions=4), *question_sets(30, kinds=["put"])]):
-        words, world = paraphrased(asked, random.Random(at)), with_late_exits(asked.sequence).world
+        words, world = paraphrased(asked, random.Random(at)), delay_exits(asked.sequence).world
         answers = {each.text: each.answer for each in belief_questions(world, 2)}
         for item in (each for each in asked.items if each.id in words.rationales):
             assert answers[words.questions[item.id]] == item.texts[item.answer] and not item.needs_tom

@@ -2,7 +2,6 @@ import json
 import random
 import re
 from dataclasses import replace
-from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -10,7 +9,7 @@ import pytest
 from explore.reports.prose import prose_blocks
 from explore.runs.run import Run
 from explore.worlds.generator import replay
-from explore.worlds.prose import _statements, checks_for
+from explore.worlds.prose import _list_checks, choose_checks
 from explore.worlds.stage import sequence_of
 from explore.worlds.tracker import LONGEST_NAME, read_settings
 from tests.cli.support import explore
@@ -49,23 +48,20 @@ def reader_of(run):
     for sequence in map(sequence_of, Run(run).results.values()):
         for size in range(1, len(sequence.actions) + 1):
             prefix = replay(sequence.world.setting, sequence.actions[:size])
-            truths |= {(prefix.text(), text): is_true for text, is_true, _ in _statements(prefix)}
+            truths |= {(prefix.text(), text): is_true for text, is_true, _ in _list_checks(prefix)}
     return lambda prompt: truths.get((prompt.context.replace(OPENING, ""), prompt.question))
 
 
 def steps_of(run):
-    proses = map(Run(run).prose, list(Run(run).results))
+    proses = [Run(run).prose[name] for name in Run(run).results]
     return [pair for prose in proses for pair in zip(prose.steps, prose.retold, strict=True)]
 
 
 def test_every_step_is_checked_with_both_answers():
     for sequence, _ in random_sequences(30):
-        prefixes = [
-            replay(sequence.world.setting, sequence.actions[:size])
-            for size in range(len(sequence.actions) + 1)
-        ]
-        for before, after in pairwise(prefixes):
-            assert {answer for _, answer in checks_for(before, after, random.Random(0))} == {True, False}
+        for size in range(1, len(sequence.actions) + 1):
+            prefix = replay(sequence.world.setting, sequence.actions[:size])
+            assert {answer for _, answer in choose_checks(prefix, random.Random(0))} == {True, False}
 
 
 def test_faithful_steps_are_kept_measured_and_trained_on(worlds, server, run, tmp_path):

@@ -6,13 +6,10 @@ import pytest
 
 from explore.core.errors import ExploreError
 from explore.settings.schema import WorldSettings
-from explore.worlds.actions import KEY_ACTIONS
-from explore.worlds.actions.base import Enter, Leave
-from explore.worlds.actions.handling import Alter, Carry, Put
-from explore.worlds.actions.talk import Distrust, Lie, Mention, Tell
+from explore.worlds.actions import KEY_ACTIONS, Alter, Carry, Distrust, Enter, Leave, Lie, Mention, Put, Tell
 from explore.worlds.generator import StoryGenerator, cut_to_size, replay
-from explore.worlds.objective import hardest_pairs, question_set_for, spread_pairs, two_way_questions
-from explore.worlds.questions import YES_OR_NO, belief_questions, fact_questions, rationale
+from explore.worlds.objective import draw_pairs, find_hardest_pairs, list_questions, make_question_set
+from explore.worlds.questions import YES_OR_NO, belief_questions, fact_questions, write_rationale
 from explore.worlds.tracker import BUNDLED, Change, StorySetting, read_settings
 from tests.worlds import naive
 
@@ -75,7 +72,7 @@ def test_every_question_has_the_naive_trackers_answer():
         for each in (*belief_questions(sequence.world, 3), *fact_questions(sequence)):
             assert each.rivals and each.answer not in each.rivals
             assert all(rival in (*YES_OR_NO, *re.findall(rival, sequence.text())) for rival in each.rivals)
-            assert "not trust" not in rationale(sequence, each) or "stopped trusting" in sequence.text()
+            assert "not trust" not in write_rationale(sequence, each) or "stopped trusting" in sequence.text()
             if each.type != "memory":
                 value, truth = (naive.belief(events, each.fact, chain) for chain in (each.chain, ()))
                 if each.answer in YES_OR_NO:
@@ -199,11 +196,11 @@ def test_names_that_share_letters_can_watch_and_be_distracted_at_once():
 def test_letters_words_beliefs_and_places_are_balanced_in_every_story(choice):
     families = set()
     for number, (sequence, request) in enumerate(random_sequences(300)):
-        pool, text = two_way_questions(sequence, request.order), sequence.text()
-        questions = spread_pairs(pool, 3, str(number))
+        pool, text = list_questions(sequence, request.order), sequence.text()
+        questions = draw_pairs(pool, 3, str(number))
         if choice == "hardest":
-            questions = hardest_pairs(pool, 3, lambda each: len(each.text) + len(each.answer))
-        items = question_set_for(sequence, questions, str(number)).items
+            questions = find_hardest_pairs({asked: len(asked.text) + len(asked.answer) for asked in pool}, 3)
+        items = make_question_set(sequence, questions, str(number)).items
         assert len({each.question for each in items}) == len(items) <= 6
         assert 2 * sum(each.answer for each in items) == len(items)
         beliefs = Counter((each.type, each.order, each.needs_tom) for each in items if each.order)
@@ -218,13 +215,13 @@ def test_letters_words_beliefs_and_places_are_balanced_in_every_story(choice):
 def test_a_rationale_follows_the_chain():
     story = (*BOTH_SEE_THE_BOX, Leave(B, "kitchen"), Put(A, "apple", "bag", "box"))
     question = answers(story)[f"In which container does {A} think that {B} will look for the apple?"]
-    assert rationale(replay(HOUSE, story), question) == (
+    assert write_rationale(replay(HOUSE, story), question) == (
         "Ann put the apple in the box. As far as Ann knows, Anna saw the apple then. Ann moved the apple "
         "from the box to the bag. As far as Ann knows, Anna was not there for that. So the answer is the "
         "box."
     )
     question = answers(story)[f"In which container does {B} think that {A} will look for the apple?"]
-    assert "to the bag. Anna was not there for that." in rationale(replay(HOUSE, story), question)
+    assert "to the bag. Anna was not there for that." in write_rationale(replay(HOUSE, story), question)
     story += (Distrust(B, A), Lie(A, B, None, "apple", "tin"))
     question = answers(story)[f"In which container will {B} look for the apple?"]
-    assert "a lie. But Anna does not trust Ann." in rationale(replay(HOUSE, story), question)
+    assert "a lie. But Anna does not trust Ann." in write_rationale(replay(HOUSE, story), question)
