@@ -21,8 +21,6 @@ from explore.stories.story import Story
 from explore.worlds.prose import ask_both_ways, says_yes
 from explore.worlds.tracker import LONGEST_NAME, Change, StorySetting, read_setting
 
-log = logging.getLogger(__name__)
-
 _TRIES_FOR_EACH = 4
 _PLACES = """farm hospital ship museum school hotel factory theatre airport laboratory bakery castle
 campsite library stadium monastery observatory mine zoo market train lighthouse studio"""
@@ -45,6 +43,8 @@ _FIELDS: dict[str, object] = {
     "changes": list_schema(object_schema(verb=_NAME, state=_NAME, visible={"type": "boolean"}), 2),
     "topics": list_schema(_NAME, 2),
 }
+
+log = logging.getLogger(__name__)
 
 
 async def sample_settings(count: int, run: Run, settings: Settings, progress: Progress) -> list[StorySetting]:

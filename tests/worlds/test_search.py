@@ -12,7 +12,7 @@ from explore.core.difficulty import DifficultyModel
 from explore.core.errors import ExploreError
 from explore.models.protocol import Score
 from explore.runs.run import Run
-from explore.train.dataset import training_material
+from explore.train.stage import gather_data
 from explore.worlds.questions import YES_OR_NO
 from explore.worlds.stage import search_world, sequence_of, usable_settings
 from tests.cli.support import config, explore, exported, read_items
@@ -118,11 +118,11 @@ def test_the_audit_finds_answers_that_are_always_named_last(tmp_path):
 def test_a_run_of_the_first_method_gets_no_more_stories(worlds, server, run):
     worlds("--stories", 2)
     manifest = json.loads((run / "run.json").read_text())
-    del manifest["stages"]["search"]["fixed"]["method"]
+    manifest["stages"]["search"]["fixed"]["method"] = 1
     (run / "run.json").write_text(json.dumps(manifest))
     shutil.rmtree(run / "search" / "observed")
-    assert "Searched 2 stories" in worlds("--stories", 2).stdout
-    assert "began with search method 1" in worlds("--stories", 3, status=1).stderr
+    assert "by another method" in " ".join(worlds("--stories", 3, status=1).stderr.split())
+    assert len(Run(run).results) == 2 and len(read_items(run)) == 12
 
 
 def test_a_request_that_gives_few_pairs_is_still_met():
@@ -212,9 +212,12 @@ def test_a_run_of_worlds_joins_another_runs_mix(worlds, search, run, tmp_path):
     worlds(run=tmp_path / "built")
     search()
     explore("judge", run, "--judge", "none")
-    rows = training_rows(run, tmp_path, f"train: {{mix: {{published: 1}}, worlds: ['{tmp_path / 'built'}']}}")
-    sources = Counter(row["sources"][0] for row in rows)
-    assert sources["hard"] == 18 and sources["worlds"] == sources["rationale"] > 10
+    rows = training_rows(run, tmp_path, f"train: {{worlds: ['{tmp_path / 'built'}']}}")
+    # Shares repeat or thin out rows, so it is questions that are counted.
+    asked = {(row["sources"][0], row["story"], row["questions"][0]) for row in rows}
+    sources = Counter(source for source, _, _ in asked)
+    built = {source for source, story, _ in asked if story in Run(tmp_path / "built").results}
+    assert sources["hard"] == 18 and sources["worlds"] > 10 and built == {"worlds", "rationale"}
 
 
 @pytest.mark.model
@@ -246,7 +249,7 @@ def test_training_has_other_words_for_each_story_unless_told_not_to(worlds, run,
 
 def test_a_model_trained_on_a_paraphrase_has_seen_the_story(worlds, run):
     worlds()
-    taught = training_material(Run(run), load_settings(None, {}))
+    taught = gather_data(Run(run), load_settings(None, {})).by_story
     assert {each.plain.text_hash() for each in taught} == {
         each.story.text_hash() for each in Run(run).results.values()
     }
@@ -260,4 +263,4 @@ def test_a_paraphrase_does_not_hide_a_held_out_story(worlds, run, tmp_path):
     for other in held.glob("*world*"):
         shutil.rmtree(other)
     with pytest.raises(ExploreError, match="has the text of the held-out story"):
-        training_material(Run(run), load_settings(None, {"held_out": [str(held)]}))
+        gather_data(Run(run), load_settings(None, {"held_out": [str(held)]}))
