@@ -12,14 +12,15 @@ from explore.cli.options import given_flags, setting
 from explore.cli.running import quote, resolve_writer, run_stage
 from explore.config.loading import load_settings
 from explore.core.errors import ExploreError
-from explore.dialogue.annotate import ANNOTATIONS_FILE, JobRunner
+from explore.dialogue.annotate import JobRunner
 from explore.dialogue.annotate import annotate as annotate_path
+from explore.dialogue.chats import ANNOTATIONS_FILE
 from explore.dialogue.judging import preferences, rate_replies
 from explore.dialogue.reply import (
     annotated_states,
-    chats_to_answer,
+    drop_trained_chats,
     read_replies,
-    unseen_chats,
+    read_test_chats,
     write_replies,
 )
 from explore.reports.blocks import counted
@@ -30,7 +31,7 @@ from explore.system.files import check_writable, write_lines_output
 from explore.system.processes import install_command
 
 REPLY_RUN = Path("runs/replies")
-_SCORING_PACKAGES = ("sacrebleu", "rouge_score", "nltk", "sentence_transformers")
+_SCORING_PACKAGES = ("sacrebleu", "rouge_score", "nltk")
 
 ReplyRun = Annotated[Path, Option(metavar="DIR", help="Where the models' output on chats is kept.")]
 ChatLimit = Annotated[int | None, setting("limit", "N", "Use only the first so many stories or chats.")]
@@ -118,23 +119,20 @@ def reply(
         raise ExploreError(
             "--states-from, --no-states, --true-states and --shuffled-states exclude each other."
         )
-    if (
-        out.suffix.lower() != ".jsonl"
-        or out.name == ANNOTATIONS_FILE
-        or (out.exists() and chats.exists() and out.samefile(chats))
-    ):
+    is_input = out.name == ANNOTATIONS_FILE or (out.exists() and chats.exists() and out.samefile(chats))
+    if out.suffix.lower() != ".jsonl" or is_input:
         raise ExploreError(f"--out {out} should be a .jsonl file, and not the chats' own.")
     check_writable(out)
-    asked = chats_to_answer(chats, limit, [], layout)
+    asked = read_test_chats(chats, limit, layout)
     settings = resolve_writer(load_settings(config, {"target.model": model, "seed": seed}))
     reader = settings.target
     if states_from:
         reader = resolve_writer(load_settings(config, {"target.model": states_from})).target
-    asked = unseen_chats(asked, (reader, settings.target))
-    source = next(filter(sources.__getitem__, sources), None)
-    given = (
-        annotated_states(asked, shuffled_states, settings.seed) if true_states or shuffled_states else None
-    )
+    asked = drop_trained_chats(asked, (reader, settings.target))
+    source = next((name for name, is_chosen in sources.items() if is_chosen), None)
+    given = None
+    if true_states or shuffled_states:
+        given = annotated_states(asked, shuffled_states, settings.seed)
     console.note(f"Replies by {settings.target.model}, states by {source or reader.model}.")
     replies = run_stage(
         lambda progress: write_replies(
@@ -156,14 +154,15 @@ def reply(
 
 
 def score_replies(files: Sequence[Path], run: Run, settings: Settings, partial: bool, as_json: bool) -> None:
-
     given = list(map(read_replies, files))
     embedder = None if settings.reply.embedder == "none" else settings.reply.embedder
-    _require(_SCORING_PACKAGES if embedder else _SCORING_PACKAGES[:-1])
+    packages = (*_SCORING_PACKAGES, "sentence_transformers") if embedder else _SCORING_PACKAGES
+    if missing := [name for name in packages if find_spec(name) is None]:
+        raise ExploreError(f"Scoring replies needs {', '.join(missing)}. Run: {install_command('dialogue')}")
     from explore.dialogue import metrics
 
     totals = list(map(len, given))
-    given = metrics.answered_by_all(given) if partial else given
+    given = metrics.keep_answered_by_all(given) if partial else given
     pairs = metrics.pair_up(*given) if given[1:] else []
     everything = [reply for replies in given for reply in replies]
     ratings = {}
@@ -178,9 +177,3 @@ def score_replies(files: Sequence[Path], run: Run, settings: Settings, partial: 
         console.show_scores_as_json(cards, differences)
     else:
         console.show(reply_score_blocks(list(map(str, files)), cards, differences))
-
-
-def _require(packages: Sequence[str]) -> None:
-
-    if missing := [name for name in packages if find_spec(name) is None]:
-        raise ExploreError(f"Scoring replies needs {', '.join(missing)}. Run: {install_command('dialogue')}")

@@ -1,23 +1,19 @@
-"""Annotates stories, transcripts or support chats into a directory.
-
-Runs one job for each chat or story with one model. Replies are stored, so a rerun resumes.
-
-Jobs are closures, which cannot be sent to Ray, so they get settings that name no executor.
-"""
+"""Annotates stories, transcripts or support chats into a directory, in jobs that a rerun resumes."""
 
 import logging
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Container, Coroutine, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from explore.core.errors import DataError, ExploreError, PromptTooLongError, skip
 from explore.core.progress import Progress, together
 from explore.dialogue import transcript
-from explore.dialogue.chats import Chats, Exchange, is_chats, read_chats
-from explore.dialogue.states import Agreement, UnwrittenError, agreement, infer_states, write_sketch
+from explore.dialogue.chats import ANNOTATIONS_FILE, Chats, Exchange, States, is_chats, read_chats
+from explore.dialogue.states import Agreement, infer_states, measure_agreement, write_sketch
 from explore.judge.verification import Judge
 from explore.models.identity import NO_MODEL
 from explore.models.protocol import Model
@@ -37,8 +33,12 @@ from explore.system.files import write_json, write_lines, write_lines_output
 
 log = logging.getLogger(__name__)
 
+T = TypeVar("T")
 R = TypeVar("R")
-Job = Callable[[Model], Awaitable[R]]
+
+STAGE = "annotate"
+FAILURES_FILE = "failures.jsonl"
+_NOT_STORIES = ("README", "LICENSE", "NOTICE")
 
 
 @dataclass(frozen=True)
@@ -48,24 +48,34 @@ class JobRunner:
     progress: Progress
 
     async def map(
-        self, name: str, model: ModelSettings, jobs: Mapping[str, Job[R]], per_model: bool = False
-    ) -> dict[str, R]:
-        async def do(worker: Worker, job: str) -> R:
+        self,
+        name: str,
+        model: ModelSettings,
+        task: Callable[[T, Model], Coroutine[Any, Any, R]],
+        items: Iterable[tuple[str, T]],
+        in_turn: bool = False,
+    ) -> list[R]:
+        """Each item comes with its chat or story, which is one job. The results are in order, job by job."""
+        jobs = defaultdict[str, list[T]](list)
+        for job, item in items:
+            jobs[job].append(item)
+
+        async def do(worker: Worker, job: str) -> list[R]:
             with worker.asking(self.run, stage.name, job) as cached:
-                return await jobs[job](cached)
+                if in_turn:
+                    return [await task(item, cached) for item in jobs[job]]
+                return await together(task(item, cached) for item in jobs[job])
 
         fixed = {"the system prompt": model.system_prompt, "the scoring": model.scoring}
-        recorded, settings = self.settings.model_dump(mode="json"), Settings(target=model)
-        spec = StageSpec(name, fixed, recorded=recorded, per_model=per_model)
-        async with open_stage(
-            self.run, spec, partial(open_worker, "target"), settings, self.progress
-        ) as stage:
-            return await stage.map(list(jobs), do, unit="dialogues")
-
-
-STAGE = "annotate"
-ANNOTATIONS_FILE, FAILURES_FILE = "annotations.jsonl", "failures.jsonl"
-_NOT_STORIES = ("README", "LICENSE", "NOTICE")
+        # A directory has one model's annotations, but may keep the replies and ratings of many.
+        spec = StageSpec(name, fixed, recorded=self.settings.model_dump(mode="json"), per_model=name != STAGE)
+        # A closure cannot be sent to Ray, so these settings name no executor.
+        settings, opener = Settings(target=model), partial(open_worker, "target")
+        self.run.require_run_or_empty_folder()
+        with self.run.locked():
+            async with open_stage(self.run, spec, opener, settings, self.progress) as stage:
+                results = await stage.map(list(jobs), do, unit="dialogues")
+        return list(chain(*results.values()))
 
 
 @dataclass
@@ -83,68 +93,61 @@ class Annotated:
 
 async def annotate(path: Path, runner: JobRunner) -> Annotated:
     run, settings = runner.run, runner.settings
-    done = Annotated("turn" if is_chats(path) else "story")
-    chats = (
-        dict(islice(read_chats(path, done.skipped).items(), settings.limit)) if done.unit == "turn" else {}
-    )
-    stories = [] if chats else _stories(path, settings, done.skipped)
-    has_gaps = stories or any(_needs_states(each) for chat in chats.values() for each in chat)
+    done = Annotated("turn" if (has_chats := is_chats(path)) else "story")
+    chats = dict(islice(read_chats(path, done.skipped).items(), settings.limit)) if has_chats else {}
+    stories = [] if has_chats else _read_stories(path, settings, done.skipped)
+    has_gaps = stories or not all(exchange.is_annotated for exchange in chain(*chats.values()))
     if has_gaps and not settings.has_judge:
         raise ExploreError("States need a model to write them. Name one with --judge MODEL.")
     fixed = {"the unit of annotation": done.unit, "seed": settings.seed}
     check_sole_stage(run, SOURCE, fixed)
     with begin_stage(run, StageSpec(SOURCE, fixed, keeps_status=False), NO_MODEL, settings):
         await (_annotate_chats(chats, runner, done) if chats else _annotate_stories(stories, runner, done))
-        write_lines(
-            run.path / FAILURES_FILE, ({"id": name, "cause": cause} for name, cause in done.failures.items())
-        )
+        failures = ({"id": name, "cause": cause} for name, cause in done.failures.items())
+        write_lines(run.path / FAILURES_FILE, failures)
     return done
 
 
-def _stories(path: Path, settings: Settings, skipped: list[DataError]) -> list[Story]:
+def _read_stories(path: Path, settings: Settings, skipped: list[DataError]) -> list[Story]:
     if any(path.resolve().is_relative_to(folder) for folder in find_held_out_folders(path)):
         raise ExploreError(
             f"{path} is held out, and its sketches would let it be searched and trained on. Annotate the "
             "training stories."
         )
-    if not (stories := list(islice(_readable(path, settings, skipped), settings.limit))):
-        raise corpus.nothing_usable_error(path, skipped)
-    return stories
-
-
-def _readable(path: Path, settings: Settings, skipped: list[DataError]) -> Iterator[Story]:
     files = [] if corpus.holds_trials(path) or corpus.is_workspace(path) else [path, *path.glob("[!.]*")]
-    texts = [each for each in files if each.is_file() and each.suffix.lower() in transcript.SUFFIXES]
-    texts = [each for each in texts if each == path or each.stem.upper() not in _NOT_STORIES]
-    how, names = settings.annotate, set[str]()
-    for each in sorted(texts, key=lambda file: corpus.natural_order(file.name)) or corpus.find_trials(
-        path, ["train"]
-    ):
+    texts = [file for file in files if file.is_file() and file.suffix.lower() in transcript.SUFFIXES]
+    texts = [file for file in texts if file == path or file.stem.upper() not in _NOT_STORIES]
+    texts.sort(key=lambda file: corpus.natural_order(file.name))
+    how, stories = settings.annotate, dict[str, Story]()
+    for source in texts or corpus.find_trials(path, ["train"]):
         try:
-            if isinstance(each, Path):
-                story = transcript.read_transcript(each, how.character, how.scenarios, how.layout)
+            if isinstance(source, Path):
+                story = transcript.read_transcript(source, how.character, how.scenarios, how.layout)
                 story = replace(story, id=f"trial-{story.id}")
             else:
-                story = corpus.load_story(each)
-                story = _about(story, how.character) if how.character else story
-            _check(story, names)
-            names.add(story.id)
-            yield story
+                story = _choose_character(corpus.load_story(source), how.character)
+            _check_story(story, taken=stories)
+            stories[story.id] = story
         except DataError as error:
             skip(error, skipped)
+        if len(stories) == settings.limit:
+            break
+    if not stories:
+        raise corpus.nothing_usable_error(path, skipped)
+    return list(stories.values())
 
 
-def _about(story: Story, character: str) -> Story:
-    """Another character's sketch is nothing to compare with."""
-    if character.casefold() == story.main_character.casefold():
+def _choose_character(story: Story, character: str | None) -> Story:
+    """Another character's sketch is nothing to compare with, so it is dropped."""
+    if not character or character.casefold() == story.main_character.casefold():
         return story
     if character.casefold() not in render_story(story).casefold():
         raise DataError(story.id, "story", f"never names {character}, who is given as --character")
     return replace(story, main_character=character, sketch=None)
 
 
-def _check(story: Story, names: set[str]) -> None:
-    """Now, and not after it has been annotated."""
+def _check_story(story: Story, taken: Container[str]) -> None:
+    """Refuses now a story that could not be written or searched once it has been annotated."""
     read_story(story.id, Field(write_story(story), story.id))
     if len(story.scenarios) < 2:
         raise DataError(story.id, "story", "has one scenario, and a sketch needs two or more")
@@ -152,34 +155,31 @@ def _check(story: Story, names: set[str]) -> None:
         log.warning(
             "%s has two scenarios, which may give too few distractors without --allow-shortcuts.", story.id
         )
-    if story.id in names or story.id in (*corpus.SPLITS, STAGE):
+    if story.id in taken or story.id in (*corpus.SPLITS, STAGE):
         raise DataError(story.id, "", "cannot be a folder of that name here; rename it")
 
 
 async def _annotate_stories(stories: list[Story], runner: JobRunner, done: Annotated) -> None:
-    settings = runner.settings
+    run, settings = runner.run, runner.settings
 
-    async def sketch_of(story: Story, model: Model) -> Sketch | str:
+    async def label(story: Story, model: Model) -> Sketch | str:
         try:
-            return await write_sketch(Judge(model, story, settings.judge, settings.seed))
-        except UnwrittenError as error:
-            return _failed(str(error), settings)
+            sketch = await write_sketch(Judge(model, story, settings.judge, settings.seed))
         except PromptTooLongError as error:
             return str(error)
+        return _describe_failure(sketch, settings) if isinstance(sketch, str) else sketch
 
-    sketches = await runner.map(
-        STAGE, settings.judge, {each.id: partial(sketch_of, each) for each in stories}
-    )
+    sketches = await runner.map(STAGE, settings.judge, label, ((story.id, story) for story in stories))
     folders = name_trial_folders((story.id for story in stories), MANIFEST, FAILURES_FILE, STAGE)
-    folders |= {file.parent.name: file.parent.name for file in runner.run.path.glob(f"*/{corpus.STORY_FILE}")}
-    for story in stories:
-        if isinstance(sketch := sketches[story.id], str):
+    folders |= {file.parent.name: file.parent.name for file in run.path.glob(f"*/{corpus.STORY_FILE}")}
+    for story, sketch in zip(stories, sketches, strict=True):
+        if isinstance(sketch, str):
             done.failures[story.id] = sketch
             continue
         if story.sketch:
-            done.agreements[story.id] = list(agreement(story, story.sketch, sketch))
-        content = write_story(story) | {"sketch": {"labels": _labels(runner.run), **encode_sketch(sketch)}}
-        if not (file := runner.run.path / folders[story.id] / corpus.STORY_FILE).exists():
+            done.agreements[story.id] = list(measure_agreement(story, story.sketch, sketch))
+        content = write_story(story) | {"sketch": {"labels": _credit_model(run), **encode_sketch(sketch)}}
+        if not (file := run.path / folders[story.id] / corpus.STORY_FILE).exists():
             write_json(file, content)
         if read_json(file).value == content:
             done.written += 1
@@ -191,58 +191,46 @@ async def _annotate_stories(stories: list[Story], runner: JobRunner, done: Annot
 
 
 async def _annotate_chats(chats: Chats, runner: JobRunner, done: Annotated) -> None:
-    settings, every = runner.settings, runner.settings.annotate.test_every
+    settings, file = runner.settings, runner.run.path / ANNOTATIONS_FILE
 
-    async def label(exchange: Exchange, model: Model) -> Exchange | str:
+    async def label(exchange: Exchange, model: Model) -> States | str:
         try:
             states = await infer_states(model, exchange, settings, hindsight=True)
         except PromptTooLongError as error:
             return str(error)
-        if states.first_missing:
-            return _failed(f"the {states.first_missing}", settings)
-        return replace(exchange, states=states)
+        return _describe_failure(f"the {states.first_missing}", settings) if states.first_missing else states
 
-    async def label_all(exchanges: list[Exchange], model: Model) -> dict[str, Exchange | str]:
-        found = await together(label(each, model) for each in exchanges)
-        return {each.id: result for each, result in zip(exchanges, found, strict=True)}
-
-    waiting = {name: list(filter(_needs_states, chat)) for name, chat in chats.items()}
-    jobs = {name: partial(label_all, each) for name, each in waiting.items() if each}
-    results = await runner.map(STAGE, settings.judge, jobs) if jobs else {}
-    file = runner.run.path / ANNOTATIONS_FILE
-    lines, labels = [], _labels(runner.run) if jobs else None
-    for (name, chat), split in zip(chats.items(), _splits(chats, file, every), strict=True):
-        for given in chat:
-            if isinstance(result := results.get(name, {}).get(given.id, given), str):
-                done.failures[given.id] = result
-                continue
-            is_given = result is given
-            source = (
-                (given.labels or "as given") if is_given else f"partly {labels}" if given.states else labels
-            )
-            lines.append(replace(result, split=split, labels=source))
-            done.given, done.written = done.given + is_given, done.written + (not is_given)
-    done.held_out = sum(each.split == "test" for each in lines)
-    if lines:
-        write_lines_output(file, [each.as_json() for each in lines])
+    waiting = [(exchange.chat, exchange) for exchange in chain(*chats.values()) if not exchange.is_annotated]
+    inferred = iter(await runner.map(STAGE, settings.judge, label, waiting) if waiting else ())
+    credit, annotated = _credit_model(runner.run) if waiting else None, []
+    for exchange in _assign_splits(chats, file, settings.annotate.test_every):
+        if exchange.is_annotated:
+            annotated.append(replace(exchange, labels=exchange.labels or "as given"))
+            done.given += 1
+        elif isinstance(states := next(inferred), str):
+            done.failures[exchange.id] = states
+        else:
+            labels = f"partly {credit}" if exchange.states else credit
+            annotated.append(replace(exchange, states=states, labels=labels))
+            done.written += 1
+    done.held_out = sum(exchange.split == "test" for exchange in annotated)
+    if annotated:
+        write_lines_output(file, [exchange.as_json() for exchange in annotated])
 
 
-def _splits(chats: Chats, file: Path, every: int | None) -> Iterator[str]:
+def _assign_splits(chats: Chats, file: Path, test_every: int | None) -> Iterator[Exchange]:
     """A chat keeps the split that it has, or had in this directory: a model may be trained on it."""
     earlier = read_chats(file, []).values() if file.exists() else ()
-    known = {each.text_hash(): each.split for chat in earlier for each in chat}
+    known = {exchange.text_hash(): exchange.split for exchange in chain(*earlier)}
     for at, chat in enumerate(chats.values()):
-        had = (each.split or known.get(each.text_hash()) for each in chat)
-        yield next(filter(None, had), "test" if every and at % every == 1 else "train")
+        had = (exchange.split or known.get(exchange.text_hash()) for exchange in chat)
+        split = next(filter(None, had), "test" if test_every and at % test_every == 1 else "train")
+        yield from (replace(exchange, split=split) for exchange in chat)
 
 
-def _needs_states(exchange: Exchange) -> bool:
-    return exchange.states is None or exchange.states.first_missing is not None
-
-
-def _labels(run: Run) -> str:
+def _credit_model(run: Run) -> str:
     return f"model-labelled by {run.manifest().stages[STAGE].model.name}"
 
 
-def _failed(what: str, settings: Settings) -> str:
-    return f"{what} failed the schema in {settings.judge.attempts} attempts"
+def _describe_failure(state: str, settings: Settings) -> str:
+    return f"{state} failed the schema in {settings.judge.attempts} attempts"

@@ -1,14 +1,11 @@
-"""Support chats: read from ESConv's JSON or ToMESC's JSON Lines, and written as the latter.
-
-ToMESC's rated emotions, the rule for mixed ones, and the string that holds them.
-"""
+"""Support chats and their rated emotions, read from ESConv's JSON or ToMESC's JSON Lines."""
 
 import hashlib
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import count
+from itertools import chain, count, groupby
 from pathlib import Path
 
 from explore.core.errors import DataError, skip
@@ -17,6 +14,12 @@ from explore.stories.json_fields import Field, read_json, read_lines
 from explore.system.reading import read_utf8
 
 Ratings = dict[str, int]
+
+ANNOTATIONS_FILE = "annotations.jsonl"
+SEEKER, SUPPORTER = "seeker", "supporter"
+DESIRE = "To ease the seeker's distress and help them cope with their problem."
+ROLES = dict.fromkeys((SEEKER, "speaker", "client", "user", "usr"), SEEKER)
+ROLES |= dict.fromkeys((SUPPORTER, "listener", "assistant", "sys"), SUPPORTER)
 
 SCALE = (0, 1, 2, 3)
 BASIC = ("sadness", "disgust", "anger", "anticipation", "joy", "trust", "fear", "surprise")
@@ -40,49 +43,10 @@ MIXED = {
 EMOTIONS = (*BASIC, *MIXED)
 
 _LEAST_TO_MIX = 2
-_STRENGTHS = {1: "slight", 2: "moderate", 3: "strong"}
 _ASIDE = re.compile(r"\([^()]*[^\W\d][^()]*\)")
 _RATING = re.compile(
     rf"\b({'|'.join(EMOTIONS)}|sentimental)\b[\s\"'*:=(]*(-?\d{{1,9}}(?:\.\d+)?)", re.IGNORECASE
 )
-
-
-def mixable(basic: Mapping[str, int]) -> list[str]:
-    """The mixed emotions that may be rated: those whose two parts are both at least 2."""
-    return [name for name, parts in MIXED.items() if min(basic[part] for part in parts) >= _LEAST_TO_MIX]
-
-
-def by_the_rule(ratings: Mapping[str, int]) -> Ratings:
-    allowed = (*BASIC, *mixable(ratings))
-    return {name: ratings[name] if name in allowed else 0 for name in EMOTIONS}
-
-
-def write_emotion(ratings: Ratings) -> str:
-    basic, mixed = (", ".join(f"{name.title()}: {ratings[name]}" for name in part) for part in (BASIC, MIXED))
-    return f"[Basic] {basic} [Mixed] {mixed}"
-
-
-def read_emotion(text: str) -> Ratings:
-    """As rated, so the rule may be broken. A mixed emotion that the rule bars may be left out."""
-    ratings: Ratings = {}
-    for written, number in _RATING.findall(_ASIDE.sub("", text)):
-        name = "sentimentality" if written.lower() == "sentimental" else written.lower()
-        if float(number) not in SCALE or ratings.setdefault(name, int(float(number))) != float(number):
-            raise ValueError(f"should rate {name} once, from 0 to 3")
-    missing = [name for name in BASIC if name not in ratings]
-    if missing := missing or [name for name in mixable(ratings) if name not in ratings]:
-        raise ValueError(f"has no rating for {missing[0]}, as in '{missing[0].title()}: 2'")
-    return {name: ratings.get(name, 0) for name in EMOTIONS}
-
-
-def in_words(ratings: Mapping[str, int]) -> str:
-    return ", ".join(f"{_STRENGTHS[value]} {name}" for name, value in ratings.items() if value) or "none"
-
-
-SEEKER, SUPPORTER = "seeker", "supporter"
-DESIRE = "To ease the seeker's distress and help them cope with their problem."
-ROLES = dict.fromkeys((SEEKER, "speaker", "client", "user", "usr"), SEEKER)
-ROLES |= dict.fromkeys((SUPPORTER, "listener", "assistant", "sys"), SUPPORTER)
 
 
 @dataclass(frozen=True)
@@ -98,7 +62,7 @@ class Utterance:
 
 @dataclass(frozen=True)
 class States:
-    """The supporter's. One that is None is missing."""
+    """The supporter's mental states. A state that is None is missing."""
 
     belief: str | None = None
     emotion: Ratings | None = None
@@ -110,7 +74,10 @@ class States:
         return next((name for name, value in vars(self).items() if value is None), None)
 
     def as_json(self) -> dict[str, str | None]:
-        emotion = None if self.emotion is None else write_emotion(self.emotion)
+        emotion = None
+        if self.emotion is not None:
+            rated = [f"{name.title()}: {self.emotion[name]}" for name in EMOTIONS]
+            emotion = f"[Basic] {', '.join(rated[: len(BASIC)])} [Mixed] {', '.join(rated[len(BASIC) :])}"
         return {"Belief": self.belief, "Emotion": emotion, "Desire": self.desire, "Intent": self.intent}
 
 
@@ -127,21 +94,25 @@ class Exchange:
 
     @property
     def chat(self) -> str:
-        """An id that does not name it would put each turn in a split of its own, so its opening does."""
-        opening = "\0".join(each.text for each in self.turns[:2])
+        """Where the id names no chat, the opening does. Otherwise each turn would get a split of its own."""
+        opening = "\0".join(turn.text for turn in self.turns[:2])
         return self.id.rpartition("_")[0] or hashlib.sha256(opening.encode()).hexdigest()[:8]
 
     @property
     def turns(self) -> tuple[Utterance, ...]:
         return (*self.history, self.reply) if self.reply else self.history
 
+    @property
+    def is_annotated(self) -> bool:
+        return self.states is not None and not self.states.first_missing
+
     def text_hash(self) -> str:
-        return hashlib.sha256("\0".join(each.text for each in self.turns).encode()).hexdigest()
+        return hashlib.sha256("\0".join(turn.text for turn in self.turns).encode()).hexdigest()
 
     def as_json(self) -> dict[str, object]:
         return {
             "data_idx": self.id,
-            "conversation": [each.as_json() for each in self.turns],
+            "conversation": [turn.as_json() for turn in self.turns],
             "mental_state": self.states.as_json() if self.states else None,
             "labels": self.labels,
             "split": self.split,
@@ -152,24 +123,19 @@ Chats = dict[str, list[Exchange]]
 
 
 def is_chats(path: Path) -> bool:
-    return path.is_file() and (
-        _is_lines(path) or (path.suffix.lower() == ".json" and _is_esconv(read_json(path)))
-    )
-
-
-def _is_lines(path: Path) -> bool:
-    """ESConv's own splits are JSON Lines, though they end in .txt."""
-    suffix = path.suffix.lower()
-    return suffix == ".jsonl" or (suffix == ".txt" and read_utf8(path).lstrip().startswith(b'{"'))
+    if path.is_file() and path.suffix.lower() == ".json":
+        file = read_json(path)
+        return isinstance(file.value, list) or (isinstance(file.value, dict) and bool(file.find("dialog")))
+    return path.is_file() and _is_lines(path)
 
 
 def read_chats(path: Path, skipped: list[DataError]) -> Chats:
     """A malformed chat or line is skipped, and so is a copy of a chat."""
     chats: Chats = defaultdict(list)
-    for at, field in enumerate(read_lines(path, skipped) if _is_lines(path) else _listed(read_json(path))):
+    for at, field in enumerate(read_lines(path, skipped) if _is_lines(path) else _as_list(read_json(path))):
         try:
-            for exchange in _from_esconv(at, field) if field.find("dialog") else [read_exchange(field)]:
-                if any(each.id == exchange.id for each in chats[exchange.chat]):
+            for exchange in _read_esconv(at, field) if field.find("dialog") else [read_exchange(field)]:
+                if any(earlier.id == exchange.id for earlier in chats[exchange.chat]):
                     raise field.error(f"repeats the data_idx {exchange.id}; keep one")
                 chats[exchange.chat].append(exchange)
         except DataError as error:
@@ -184,12 +150,12 @@ def read_chats(path: Path, skipped: list[DataError]) -> Chats:
 
 
 def read_exchange(line: Field) -> Exchange:
-    """One of ToMESC's lines. Its conversation ends with the true reply, if there is one."""
-    turns = merged(_utterance(each, "text", each) for each in line.get("conversation").elements())
+    """Reads one of ToMESC's lines. Its conversation ends with the true reply, if there is one."""
+    turns = merge_runs(_read_utterance(turn, "text", turn) for turn in line.get("conversation").elements())
     reply = turns[-1] if turns and turns[-1].speaker == SUPPORTER else None
     if not (history := turns[:-1] if reply else turns):
         raise line.get("conversation").error("needs a turn of the seeker's")
-    labels, split = (found.line() if (found := line.find(name)) else None for name in ("labels", "split"))
+    labels, split = (field.line() if field else None for field in map(line.find, ("labels", "split")))
     if split and split.casefold() not in ("train", "test"):
         raise line.get("split").error("should be train or test")
     name, states = str(line.get("data_idx").value).strip(), read_states(line.find("mental_state"))
@@ -199,40 +165,66 @@ def read_exchange(line: Field) -> Exchange:
 def read_states(field: Field | None) -> States | None:
     if field is None:
         return None
-    names = ("Belief", "Intent", "Desire")
-    belief, intent, desire = (found.line() if (found := field.find(name)) else None for name in names)
-    emotion = field.find("Emotion")
+    *texts, emotion = map(field.find, ("Belief", "Intent", "Desire", "Emotion"))
+    belief, intent, desire = (text.line() if text else None for text in texts)
     try:
         return States(belief, read_emotion(emotion.text()) if emotion else None, intent, desire or DESIRE)
     except ValueError as error:
         raise field.get("Emotion").error(str(error)) from None
 
 
-def merged(utterances: Iterable[Utterance]) -> tuple[Utterance, ...]:
-    """Empty ones are dropped, and a speaker's run of them becomes one."""
-    turns: list[Utterance] = []
-    for each in (each for each in utterances if each.text):
-        if turns and turns[-1].speaker == each.speaker:
-            before = turns.pop()
-            each = Utterance(each.speaker, f"{before.text} {each.text}", before.strategies + each.strategies)
-        turns.append(each)
+def read_emotion(text: str) -> Ratings:
+    """The ratings may break the rule of `find_mixable`. A mixed emotion that it bars may be left out."""
+    ratings: Ratings = {}
+    for written, number in _RATING.findall(_ASIDE.sub("", text)):
+        name = "sentimentality" if written.lower() == "sentimental" else written.lower()
+        if float(number) not in SCALE or ratings.setdefault(name, int(float(number))) != float(number):
+            raise ValueError(f"should rate {name} once, from 0 to 3")
+    missing = [name for name in BASIC if name not in ratings]
+    if missing := missing or [name for name in find_mixable(ratings) if name not in ratings]:
+        raise ValueError(f"has no rating for {missing[0]}, as in '{missing[0].title()}: 2'")
+    return {name: ratings.get(name, 0) for name in EMOTIONS}
+
+
+def find_mixable(basic: Mapping[str, int]) -> list[str]:
+    """A mixed emotion may be rated only if both its parts are at least 2."""
+    return [name for name, parts in MIXED.items() if min(basic[part] for part in parts) >= _LEAST_TO_MIX]
+
+
+def merge_runs(utterances: Iterable[Utterance]) -> tuple[Utterance, ...]:
+    """Joins each speaker's run of utterances into one, and drops empty ones."""
+    turns = []
+    for speaker, run in groupby((said for said in utterances if said.text), lambda said: said.speaker):
+        texts, strategies = zip(*((said.text, said.strategies) for said in run), strict=True)
+        turns.append(Utterance(speaker, " ".join(texts), tuple(chain(*strategies))))
     return tuple(turns)
 
 
-def _is_esconv(file: Field) -> bool:
-    return isinstance(file.value, list) or (isinstance(file.value, dict) and file.find("dialog") is not None)
+def draw_from_other_chats(exchanges: Sequence[Exchange], seed: int) -> Iterator[Exchange | None]:
+    """Yields, for each exchange, a random one of another chat, or None if there is only one chat."""
+    has_several = len({exchange.chat for exchange in exchanges}) > 1
+    for exchange in exchanges:
+        rng = stream(seed, exchange.id, "another chat")
+        draws = (rng.choice(exchanges) for _ in count())
+        yield next(other for other in draws if other.chat != exchange.chat) if has_several else None
 
 
-def _listed(file: Field) -> Sequence[Field]:
-    return file.elements() if isinstance(file.value, list) else [file]
+def _is_lines(path: Path) -> bool:
+    """ESConv's own splits are JSON Lines, though they end in .txt."""
+    suffix = path.suffix.lower()
+    return suffix == ".jsonl" or (suffix == ".txt" and read_utf8(path).lstrip().startswith(b'{"'))
 
 
-def _from_esconv(number: int, chat: Field) -> Iterator[Exchange]:
+def _as_list(field: Field) -> Sequence[Field]:
+    return field.elements() if isinstance(field.value, list) else [field]
+
+
+def _read_esconv(number: int, chat: Field) -> Iterator[Exchange]:
     """As in ToMESC, the supporter's first turn is left out, being mostly a greeting."""
     dialog = chat.get("dialog")
-    turns = merged(
-        _utterance(each, "text" if each.find("text") else "content", each.find("annotation") or each)
-        for each in dialog.elements()
+    turns = merge_runs(
+        _read_utterance(turn, "text" if turn.find("text") else "content", turn.find("annotation") or turn)
+        for turn in dialog.elements()
     )
     places = [at for at, turn in enumerate(turns) if turn.speaker == SUPPORTER]
     if len(places) < 2:
@@ -240,21 +232,11 @@ def _from_esconv(number: int, chat: Field) -> Iterator[Exchange]:
     return (Exchange(f"{number}_{count}", turns[:at], turns[at]) for count, at in enumerate(places[1:], 1))
 
 
-def _utterance(turn: Field, text_key: str, notes: Field | None) -> Utterance:
+def _read_utterance(turn: Field, text_key: str, notes: Field) -> Utterance:
     speaker = turn.get("speaker")
     if (role := ROLES.get(speaker.line().casefold())) is None:
         raise speaker.error("should be seeker or supporter, or else speaker or listener")
-    found = (notes.find("all_strategy") or notes.find("strategy")) if notes and notes.value else None
-    named = (each.text(may_be_empty=True) for each in (_listed(found) if found else ()))
-    return Utterance(
-        role, " ".join(turn.get(text_key).text(may_be_empty=True).split()), tuple(filter(None, named))
-    )
-
-
-def from_other_chats(exchanges: Sequence[Exchange], seed: int) -> Iterator[Exchange | None]:
-    """For each, a random one of another chat, if there is any."""
-    has_several = len({each.chat for each in exchanges}) > 1
-    for exchange in exchanges:
-        rng = stream(seed, exchange.id, "another chat")
-        draws = (rng.choice(exchanges) for _ in count())
-        yield next(each for each in draws if each.chat != exchange.chat) if has_several else None
+    named = (notes.find("all_strategy") or notes.find("strategy")) if notes.value else None
+    strategies = (strategy.text(may_be_empty=True) for strategy in (_as_list(named) if named else ()))
+    text = " ".join(turn.get(text_key).text(may_be_empty=True).split())
+    return Utterance(role, text, tuple(filter(None, strategies)))

@@ -1,27 +1,21 @@
-"""The judge's ratings of replies from 1 to 3, weighted by its probabilities.
-
-Has the judge choose between two replies, and tests it on pairs whose better one is known.
-"""
+"""Has the judge rate replies and choose between two, and tests it on pairs whose better reply is known."""
 
 import logging
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
-from statistics import fmean
 
 from explore.core.errors import PromptTooLongError
 from explore.core.stats import ClusteredMean, Difference, Estimate
 from explore.dialogue.annotate import JobRunner
-from explore.dialogue.chats import SUPPORTER, Exchange, from_other_chats
+from explore.dialogue.chats import SUPPORTER, Exchange, draw_from_other_chats
 from explore.dialogue.reply import Reply
-from explore.dialogue.states import ChatContext
+from explore.dialogue.states import render_history
 from explore.models.protocol import Model
 from explore.prompts.render import Prompt
 
 log = logging.getLogger(__name__)
-
 
 QUALITIES = {
     "supportiveness": (
@@ -36,56 +30,13 @@ QUALITIES = {
         "It follows well from the chat",
     ),
 }
-
-# By a turn's id and the reply's text, and then by quality.
-ReplyRatings = dict[tuple[str, str], dict[str, float]]
-
-
-async def rate_replies(replies: Sequence[Reply], runner: JobRunner) -> ReplyRatings:
-    chats: dict[str, list[Reply]] = defaultdict(list)
-    for each in (each for each in replies if each.text):
-        chats[each.exchange.chat].append(each)
-    jobs = {name: partial(_rate, each) for name, each in chats.items()}
-    runner.run.require_run_or_empty_folder()
-    with runner.run.locked():
-        rated = await runner.map("ratings/model", runner.settings.judge, jobs, per_model=True)
-    return {key: value for each in rated.values() for key, value in each.items()}
-
-
-async def _rate(replies: Sequence[Reply], model: Model) -> ReplyRatings:
-    """The scale is offered both ways up, so that a liking for early letters adds nothing."""
-    ratings: ReplyRatings = {}
-    for reply in replies:
-        chat = ChatContext.of(reply.exchange.history)
-        context = "\n\n".join((chat.context, *chat.rest, f"Supporter: {reply.text}"))
-        prompts = [
-            Prompt(context, f"Rate the {quality} of the supporter's last reply.", scale[::way])
-            for quality, scale in QUALITIES.items()
-            for way in (1, -1)
-        ]
-        try:
-            found = await model.score(prompts)
-        except PromptTooLongError as error:
-            log.warning("%s is not rated. %s", reply.exchange.id, error)
-            continue
-        if any(score.basis == "unanswered" for score in found):
-            log.warning("%s is not rated, as the judge named no rating.", reply.exchange.id)
-            continue
-        scores = iter(found)
-        ratings[reply.exchange.id, str(reply.text)] = {
-            quality: fmean(_expected(next(scores).logprobs[::way]) for way in (1, -1))
-            for quality in QUALITIES
-        }
-    return ratings
-
-
-def _expected(logprobs: Sequence[float]) -> float:
-    return sum(rating * math.exp(each) for rating, each in enumerate(logprobs, 1))
-
-
 PREFERRED = "preferred by the judge"
 ELSEWHERE, REPEATED = "planted: true over another chat's", "planted: true over a repeat"
+_STAGE = "ratings/model"
 _QUESTION = "Which is the better next reply for the supporter?"
+
+# The keys are a turn's id and the reply's text, and then the quality.
+ReplyRatings = dict[tuple[str, str], dict[str, float]]
 
 
 @dataclass(frozen=True)
@@ -96,60 +47,81 @@ class ReplyPair:
     second: str
 
 
+async def rate_replies(replies: Sequence[Reply], runner: JobRunner) -> ReplyRatings:
+    """A rating is from 1 to 3, weighted by the judge's probabilities."""
+    written = ((reply.exchange.chat, reply) for reply in replies if reply.text)
+    rated = await runner.map(_STAGE, runner.settings.judge, _rate, written, in_turn=True)
+    return {key: qualities for ratings in rated for key, qualities in ratings.items()}
+
+
 async def preferences(pairs: Sequence[tuple[Reply, Reply]], runner: JobRunner) -> dict[str, Difference]:
-    """For each kind of pair, the judge's mean probability for the first reply and for the second."""
-    chats: dict[str, list[ReplyPair]] = defaultdict(list)
-    for pair in _with_planted(pairs, runner.settings.seed):
-        chats[pair.exchange.chat].append(pair)
-    jobs = {name: partial(_choose, each) for name, each in chats.items()}
-    with runner.run.locked():
-        chosen = await runner.map("ratings/model", runner.settings.judge, jobs, per_model=True)
+    """Returns, for each kind of pair, the judge's mean probability for the first reply and for the second."""
+    asked = ((pair.exchange.chat, pair) for pair in _add_planted(pairs, runner.settings.seed))
     firsts: dict[str, ClusteredMean] = defaultdict(ClusteredMean)
-    for chat, found in chosen.items():
-        for kind, p_first in found:
-            firsts[kind].add(chat, p_first)
-    return {kind: _lead(firsts[kind].share()) for kind in (PREFERRED, ELSEWHERE, REPEATED) if kind in firsts}
+    for pair, p_first in await runner.map(_STAGE, runner.settings.judge, _choose, asked, in_turn=True):
+        if p_first is not None:
+            firsts[pair.kind].add(pair.exchange.chat, p_first)
+    kinds = (PREFERRED, ELSEWHERE, REPEATED)
+    return {kind: _estimate_lead(firsts[kind].share()) for kind in kinds if kind in firsts}
 
 
-def _lead(first: Estimate) -> Difference:
-    """From a share, whose interval keeps its width when the judge always agrees."""
+async def _rate(reply: Reply, model: Model) -> ReplyRatings:
+    """The scale is offered both ways up, so that a liking for early letters adds nothing."""
+    context = "\n\n".join((*render_history(reply.exchange), f"Supporter: {reply.text}"))
+    prompts = [
+        Prompt(context, f"Rate the {quality} of the supporter's last reply.", scale[::way])
+        for quality, scale in QUALITIES.items()
+        for way in (1, -1)
+    ]
+    try:
+        scores = await model.score(prompts)
+    except PromptTooLongError as error:
+        log.warning("%s is not rated. %s", reply.exchange.id, error)
+        return {}
+    if any(score.basis == "unanswered" for score in scores):
+        log.warning("%s is not rated, as the judge named no rating.", reply.exchange.id)
+        return {}
+    ratings = {
+        quality: (_weigh_ratings(up.logprobs) + _weigh_ratings(down.logprobs[::-1])) / 2
+        for quality, up, down in zip(QUALITIES, scores[::2], scores[1::2], strict=True)
+    }
+    return {(reply.exchange.id, str(reply.text)): ratings}
+
+
+def _weigh_ratings(logprobs: Sequence[float]) -> float:
+    return sum(rating * math.exp(logprob) for rating, logprob in enumerate(logprobs, 1))
+
+
+def _estimate_lead(first: Estimate) -> Difference:
+    """It starts from a share, whose interval keeps its width when the judge always agrees."""
     interval = first.interval and (2 * first.interval[0] - 1, 2 * first.interval[1] - 1)
     return Difference(first.mean, 1 - first.mean, replace(first, mean=2 * first.mean - 1, interval=interval))
 
 
-def _with_planted(pairs: Sequence[tuple[Reply, Reply]], seed: int) -> Iterator[ReplyPair]:
+def _add_planted(pairs: Sequence[tuple[Reply, Reply]], seed: int) -> Iterator[ReplyPair]:
     yield from (ReplyPair(PREFERRED, a.exchange, a.text or "", b.text or "") for a, b in pairs)
-    exchanges = [one.exchange for one, _ in pairs]
-    for exchange, other in zip(exchanges, from_other_chats(exchanges, seed), strict=True):
+    exchanges = [first.exchange for first, _ in pairs]
+    for exchange, other in zip(exchanges, draw_from_other_chats(exchanges, seed), strict=True):
         true = exchange.turns[-1].text
         if other:
             yield ReplyPair(ELSEWHERE, exchange, true, other.turns[-1].text)
-        if earlier := [each.text for each in exchange.history if each.speaker == SUPPORTER]:
+        if earlier := [turn.text for turn in exchange.history if turn.speaker == SUPPORTER]:
             yield ReplyPair(REPEATED, exchange, true, earlier[-1])
 
 
-async def _choose(pairs: Sequence[ReplyPair], model: Model) -> list[tuple[str, float]]:
-    """Each pair is offered in both orders, so that a liking for the first or the second adds nothing.
-
-    A reply that is missing loses.
-    """
-    found = []
-    for pair in pairs:
-        if pair.first == pair.second:
-            found.append((pair.kind, 0.5))
-            continue
-        if not (pair.first and pair.second):
-            found.append((pair.kind, float(bool(pair.first))))
-            continue
-        chat, texts = ChatContext.of(pair.exchange.history), (pair.first, pair.second)
-        context = "\n\n".join((chat.context, *chat.rest))
-        try:
-            one, other = await model.score([Prompt(context, _QUESTION, texts[::way]) for way in (1, -1)])
-        except PromptTooLongError as error:
-            log.warning("The replies to %s are not compared. %s", pair.exchange.id, error)
-            continue
-        if "unanswered" in (one.basis, other.basis):
-            log.warning("The judge named neither reply to %s, so that pair is left out.", pair.exchange.id)
-            continue
-        found.append((pair.kind, (math.exp(one.logprobs[0]) + math.exp(other.logprobs[1])) / 2))
-    return found
+async def _choose(pair: ReplyPair, model: Model) -> tuple[ReplyPair, float | None]:
+    """Both orders are offered, so that a liking for either place adds nothing. A missing reply loses."""
+    if pair.first == pair.second:
+        return pair, 0.5
+    if not (pair.first and pair.second):
+        return pair, float(bool(pair.first))
+    context, texts = "\n\n".join(render_history(pair.exchange)), (pair.first, pair.second)
+    try:
+        ordered, swapped = await model.score([Prompt(context, _QUESTION, texts[::way]) for way in (1, -1)])
+    except PromptTooLongError as error:
+        log.warning("The replies to %s are not compared. %s", pair.exchange.id, error)
+        return pair, None
+    if "unanswered" in (ordered.basis, swapped.basis):
+        log.warning("The judge named neither reply to %s, so that pair is left out.", pair.exchange.id)
+        return pair, None
+    return pair, (math.exp(ordered.logprobs[0]) + math.exp(swapped.logprobs[1])) / 2

@@ -1,7 +1,4 @@
-"""Reads chats and meetings in which each message opens with a name and a time.
-
-Reads WebVTT, SubRip and SubViewer, as Zoom and Teams write them too.
-"""
+"""Reads chats and meetings whose messages open with a name and a time, and subtitles of three formats."""
 
 import html
 import re
@@ -9,21 +6,25 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import zip_longest
 
-from explore.dialogue.scripts import NAMED, check_one_turn, check_unnamed, labelled_by, turns_in
 from explore.dialogue.turns import (
     BREAK,
     CLOCK,
     DATE,
     ENDED,
     ENDS_IN_A_TIME,
+    NAMED,
     STAMPED,
     TIME_ALONE,
     Line,
     MisfitError,
     Part,
     Speakers,
-    initials,
-    paragraphs,
+    abbreviate,
+    check_one_turn,
+    check_unnamed,
+    make_turns,
+    match_labels,
+    split_paragraphs,
 )
 from explore.stories.story import Turn
 
@@ -68,6 +69,13 @@ _DIVIDER = re.compile(
 _EXTRAS = re.compile(r"\{(?:Attachments|Embed|Reactions|Stickers)\}")
 _REACTION = re.compile(r"(?<!\S):[\w+-]+:")
 
+# WebVTT, SubRip and SubViewer, as Zoom and Teams write them too.
+TIMING = re.compile(r"\d+:[\d:,.]+ ?--> ?\d+:\d.*|[\d:.]{9,12},[\d:.]{9,12}")
+_VOICE = re.compile(r"<v(?:\.[\w.]+)? ([^>]+)>")
+_TAG = re.compile(r"</?[a-z\d][^>]*>|\{\\[^}]*\}")
+_NEW_SPEAKER = re.compile(r"^(?:>>|[-\u2013]) ?")
+_SOUND = re.compile(r"\(.*\)|\[.*\]|\u266a.*")
+
 
 def read_whatsapp(lines: Sequence[Line]) -> list[Part]:
     """A line with no date goes on from the message above it."""
@@ -92,23 +100,25 @@ def read_whatsapp(lines: Sequence[Line]) -> list[Part]:
 
 def read_messages(opening: re.Pattern[str], lines: Sequence[Line]) -> list[Part]:
     """A message runs from its heading to the next one."""
-    lines = with_times_joined(lines) if opening is NAME_FIRST else lines
+    lines = join_times(lines) if opening is NAME_FIRST else lines
     headings = {line: match for line in lines if (match := opening.fullmatch(line.text))}
     speakers, part = Speakers(match["name"] for match in headings.values()), Part()
     avatars = {
-        (line.number - 1, initials(match["name"])) for line, match in headings.items() if " " in match["name"]
+        (line.number - 1, abbreviate(match["name"]))
+        for line, match in headings.items()
+        if " " in match["name"]
     }
     asides, aside = {}, ""
     for line, below in zip_longest(lines, lines[1:]):
         is_waiting = bool(part.turns) and not part.turns[-1].line
         is_divider = (line.number, line.text) in avatars or line.text in ("Today", "Yesterday")
-        if (match := headings.get(line)) and (name := _sender(match, line, speakers, part)):
+        if (match := headings.get(line)) and (name := _find_sender(match, line, speakers, part)):
             if is_waiting:
                 raise MisfitError(
                     line, "may be a heading, but the one above it has no words. Mend either one"
                 )
             part.turns.append(Turn(name, match.groupdict().get("said", "")))
-            aside = _addressee(match)
+            aside = _describe_addressee(match)
         elif BREAK.fullmatch(line.text) and not line.text[-1].isalnum():
             continue
         elif not part.turns:
@@ -127,13 +137,13 @@ def read_messages(opening: re.Pattern[str], lines: Sequence[Line]) -> list[Part]
     return [part]
 
 
-def _addressee(heading: re.Match[str]) -> str:
-    """An aside to open a message that not everyone could read."""
+def _describe_addressee(heading: re.Match[str]) -> str:
+    """Returns an aside to open a message that not everyone could read."""
     name, is_private = _PRIVATE.subn("", heading.groupdict().get("to") or "Everyone")
-    return "" if name.casefold() == "everyone" else f"({'privately ' * is_private}to {name}) "
+    return "" if name.casefold() == "everyone" else f"({'privately to' if is_private else 'to'} {name}) "
 
 
-def with_times_joined(lines: Sequence[Line]) -> list[Line]:
+def join_times(lines: Sequence[Line]) -> list[Line]:
     """Slack puts a time under its name, indented or with AM or PM. Other times are of later messages."""
     joined: list[Line] = []
     for line in lines:
@@ -146,11 +156,11 @@ def with_times_joined(lines: Sequence[Line]) -> list[Line]:
     return joined
 
 
-def _sender(match: re.Match[str], line: Line, speakers: Speakers, part: Part) -> str | None:
+def _find_sender(match: re.Match[str], line: Line, speakers: Speakers, part: Part) -> str | None:
     """Where the name comes first, a message such as "Lunch 12:30" has the form of a heading."""
     if match.re is not NAME_FIRST:
         return match["name"]
-    name = speakers.named(match["name"])
+    name = speakers.find(match["name"])
     if name and name not in speakers.regulars and speakers.regulars:
         is_set_off = re.search(r"\S(?:\s\s+|\t| [\u2014|] |\] | \[)", line.written.strip())
         if not part.turns and not is_set_off:
@@ -164,13 +174,10 @@ def _sender(match: re.Match[str], line: Line, speakers: Speakers, part: Part) ->
 
 
 def _add_background(part: Part, line: Line, speakers: Speakers) -> None:
-    match = labelled_by(NAMED, line)
+    match = match_labels(NAMED, [line]).get(line)
     is_a_turn = match and match["name"] not in ("Subject", "After", "Before")
-    if (
-        is_a_turn
-        or WHATSAPP.fullmatch(line.text)
-        or (speakers.after_name(line.text) is not None and STAMPED.search(line.text))
-    ):
+    is_a_heading = speakers.after_name(line.text) is not None and STAMPED.search(line.text)
+    if is_a_turn or is_a_heading or WHATSAPP.fullmatch(line.text):
         raise MisfitError(line, "may be a turn in another layout. Write it as the others are, or remove it")
     part.background.append(line.text)
 
@@ -186,34 +193,24 @@ def _add_words(part: Part, line: Line, speakers: Speakers) -> None:
         raise MisfitError(
             line, "may or may not open a message. Write it as the others, or join it to the line before"
         )
-    if last.speaker or _EXTRAS.search(last.line):
+    if _EXTRAS.search(last.line):
         part.extend(line.text)
     else:
-        speaker = next(turn.speaker for turn in reversed(part.turns) if turn.speaker)
-        part.turns.append(Turn(speaker, line.text))
-
-
-TIMING = re.compile(r"\d+:[\d:,.]+ ?--> ?\d+:\d.*|[\d:.]{9,12},[\d:.]{9,12}")
-_VOICE = re.compile(r"<v(?:\.[\w.]+)? ([^>]+)>")
-_TAG = re.compile(r"</?[a-z\d][^>]*>|\{\\[^}]*\}")
-_NEW_SPEAKER = re.compile(r"^(?:>>|[-\u2013]) ?")
-_SOUND = re.compile(r"\(.*\)|\[.*\]|\u266a.*")
+        part.continue_speech(line.text)
 
 
 def read_subtitles(lines: Sequence[Line]) -> list[Part]:
     """A cue with no name may be anyone's, and so is nobody's unless it finishes a sentence."""
-    spoken = list(_spoken_lines(lines))
-    labels = {
-        line: match for line, _ in spoken if (match := NAMED.fullmatch(_NEW_SPEAKER.sub("", line.text)))
-    }
-    said = turns_in(labels)
+    spoken = list(_read_cues(lines))
+    labels = ((line, NAMED.fullmatch(_NEW_SPEAKER.sub("", line.text))) for line, _ in spoken)
+    said = make_turns({line: match for line, match in labels if match})
     speakers, part = Speakers(turn.speaker for turn in said.values()), Part()
     for line, voice in spoken:
         last, text = part.turns[-1] if part.turns else None, _NEW_SPEAKER.sub("", line.text)
         is_marked = text != line.text
         if voice:
             name = voice
-        elif (turn := said.get(line)) and (name := speakers.named(turn.speaker) or ""):
+        elif (turn := said.get(line)) and (name := speakers.find(turn.speaker) or ""):
             speakers.check(name, line, line.is_apart or is_marked)
             text = turn.line
         else:
@@ -226,16 +223,23 @@ def read_subtitles(lines: Sequence[Line]) -> list[Part]:
         else:
             part.turns.append(Turn(name, text))
     if 2 * sum(bool(turn.speaker) for turn in part.turns) <= len(part.turns):
-        unnamed = next((line for line, voice in spoken if not (voice or line in labels)), lines[0])
+        unnamed = next((line for line, voice in spoken if not (voice or line in said)), lines[0])
         raise MisfitError(unnamed, "does not say who speaks, nor do most cues. Start each with 'Name: '")
     return [part]
 
 
-def _spoken_lines(lines: Sequence[Line]) -> Iterator[tuple[Line, str]]:
-    """The cues' lines, split where a voice begins, each with the voice that it is in."""
-    for block in _cues(lines):
+def _read_cues(lines: Sequence[Line]) -> Iterator[tuple[Line, str]]:
+    """Yields the lines under each timing, split where a voice begins, each with the voice that it is in."""
+    for block in split_paragraphs(lines):
+        timings = [at for at, line in enumerate(block) if TIMING.fullmatch(line.text)]
+        if not timings:
+            if re.match(r"(?:WEBVTT|NOTE|STYLE|REGION)\b", block[0].text):
+                continue
+            raise MisfitError(block[0], "is in no cue, or in a malformed one. Mend or remove it")
+        if timings not in ([0], [1]):
+            raise MisfitError(block[timings[-1]], "is a malformed cue. Put a blank line before each cue")
         voice, above = "", ""
-        for line in block:
+        for line in block[timings[0] + 1 :]:
             for piece in re.split(r"(?=<v[ .])", line.text):
                 if tag := _VOICE.match(piece):
                     voice = html.unescape(tag[1]).strip()
@@ -243,15 +247,3 @@ def _spoken_lines(lines: Sequence[Line]) -> Iterator[tuple[Line, str]]:
                     yield replace(line, text=text, above=above), voice
                     above = text
                 voice = "" if "</v>" in piece else voice
-
-
-def _cues(lines: Sequence[Line]) -> Iterator[list[Line]]:
-    """The lines under each timing. Any other block must be one that WebVTT has for remarks or styles."""
-    for block in paragraphs(lines):
-        timings = [at for at, line in enumerate(block) if TIMING.fullmatch(line.text)]
-        if timings in ([0], [1]):
-            yield block[timings[0] + 1 :]
-        elif timings:
-            raise MisfitError(block[timings[-1]], "is a malformed cue. Put a blank line before each cue")
-        elif not re.match(r"(?:WEBVTT|NOTE|STYLE|REGION)\b", block[0].text):
-            raise MisfitError(block[0], "is in no cue, or in a malformed one. Mend or remove it")

@@ -3,7 +3,7 @@
 A reply or a state that is missing scores as a wholly wrong one does.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from statistics import fmean
@@ -56,44 +56,49 @@ class ReplyScores:
 
 
 def metrics_for(replies: Sequence[Reply], embedder: str | None, ratings: ReplyRatings) -> list[Metric]:
-    found = [
-        Metric("BLEU", bleu),
-        Metric("ROUGE-L", _mean(lambda each: rouge_l(_true(each), each.text or ""))),
-    ]
-    found += [
-        Metric(f"Distinct-{size}", partial(distinct, size), lambda reply: reply.text) for size in (1, 2, 3)
+    def is_rated(reply: Reply) -> bool:
+        return not reply.text or (reply.exchange.id, reply.text) in ratings
+
+    def get_rating(quality: str, reply: Reply) -> float:
+        return ratings[reply.exchange.id, reply.text][quality] if reply.text else 1
+
+    metrics = [
+        Metric("BLEU", _score_bleu),
+        Metric("ROUGE-L", _average(lambda reply: _score_rouge(_get_truth(reply), reply.text or ""))),
+        *(Metric(f"Distinct-{n}", partial(_score_distinct, n), lambda reply: reply.text) for n in (1, 2, 3)),
     ]
     if embedder:
-        found.append(Metric("embedding similarity", _mean(_similarity(replies, embedder)), bounds=(-1, 1)))
-    if ratings:
-
-        def is_rated(reply: Reply) -> bool:
-            return not reply.text or (reply.exchange.id, reply.text) in ratings
-
-        found += [
-            Metric(each, _mean(partial(_rating, ratings, each)), is_rated, bounds=(1, 3))
-            for each in QUALITIES
-        ]
-    return [*found, *_state_metrics()]
+        metrics.append(Metric("embedding similarity", _average(_embed(replies, embedder)), bounds=(-1, 1)))
+    for quality in QUALITIES if ratings else ():
+        metrics.append(Metric(quality, _average(partial(get_rating, quality)), is_rated, bounds=(1, 3)))
+    for state in ("belief", "intent"):
+        overlap = _average(partial(_score_state, state))
+        metrics.append(Metric(f"{state} ROUGE-L", overlap, partial(_was_asked, state)))
+    for name, compare_ratings, most in (("error", _score_error, 3), ("macro-F1", _score_macro_f1, 1)):
+        figure = partial(_score_emotions, compare_ratings)
+        baseline = partial(figure, all_zero=True)
+        metrics.append(Metric(f"emotion {name}", figure, partial(_was_asked, "emotion"), baseline, (0, most)))
+    return metrics
 
 
 def measure(replies: Sequence[Reply], metrics: Sequence[Metric], turns_in_file: int = 0) -> ReplyScores:
-    found = {}
+    measured = {}
     for metric in metrics:
         if covered := list(filter(metric.applies, replies)):
-            value = jackknife(metric.figure, covered, lambda each: each.exchange.chat).within(*metric.bounds)
-            found[metric.name] = Measured(value, metric.baseline(covered) if metric.baseline else None)
+            value = jackknife(metric.figure, covered, lambda reply: reply.exchange.chat)
+            baseline = metric.baseline(covered) if metric.baseline else None
+            measured[metric.name] = Measured(value.within(*metric.bounds), baseline)
     return ReplyScores(
         len(replies),
-        sum(each.text is None for each in replies),
-        sum(each.cut_off for each in replies),
-        sum(each.states is not None and each.states.emotion is None for each in replies),
-        found,
+        sum(reply.text is None for reply in replies),
+        sum(reply.cut_off for reply in replies),
+        sum(reply.states is not None and reply.states.emotion is None for reply in replies),
+        measured,
         turns_in_file or len(replies),
     )
 
 
-def answered_by_all(files: Sequence[Sequence[Reply]]) -> list[list[Reply]]:
+def keep_answered_by_all(files: Sequence[Sequence[Reply]]) -> list[list[Reply]]:
     shared = set.intersection(*({reply.exchange.id for reply in replies if reply.text} for replies in files))
     if not shared:
         raise ExploreError("No turn has a reply in every file, so --partial leaves nothing to score.")
@@ -101,9 +106,9 @@ def answered_by_all(files: Sequence[Sequence[Reply]]) -> list[list[Reply]]:
 
 
 def pair_up(first: Sequence[Reply], second: Sequence[Reply]) -> list[tuple[Reply, Reply]]:
-    others = {each.exchange.id: each for each in second}
-    pairs = [(each, others[each.exchange.id]) for each in first if each.exchange.id in others]
-    if not pairs or any(one.exchange.text_hash() != other.exchange.text_hash() for one, other in pairs):
+    others = {reply.exchange.id: reply for reply in second}
+    pairs = [(reply, others[reply.exchange.id]) for reply in first if reply.exchange.id in others]
+    if not pairs or any(reply.exchange.text_hash() != other.exchange.text_hash() for reply, other in pairs):
         raise ExploreError("The two files are not replies to the same chats, so they cannot be paired.")
     if len(pairs) < max(len(first), len(second)):
         raise ExploreError(
@@ -114,99 +119,87 @@ def pair_up(first: Sequence[Reply], second: Sequence[Reply]) -> list[tuple[Reply
 
 
 def compare(pairs: Sequence[tuple[Reply, Reply]], metrics: Sequence[Metric]) -> dict[str, Difference]:
-    """Each metric on the turns for which it applies to both."""
-    found = {}
+    """Each metric is taken on the turns for which it applies to both replies."""
+    differences = {}
     for metric in metrics:
         if covered := [pair for pair in pairs if all(map(metric.applies, pair))]:
-            gap = jackknife(partial(_gap, metric.figure), covered, lambda pair: pair[0].exchange.chat)
+            gap = jackknife(partial(_subtract, metric.figure), covered, lambda pair: pair[0].exchange.chat)
             first, second = map(metric.figure, zip(*covered, strict=True))
-            found[metric.name] = Difference(first, second, gap)
-    return found
+            differences[metric.name] = Difference(first, second, gap)
+    return differences
 
 
-def bleu(replies: Sequence[Reply]) -> float:
-    """Corpus BLEU-4 with sacreBLEU's defaults, from 0 to 1."""
-    written, true = [each.text or "" for each in replies], list(map(_true, replies))
+def _score_bleu(replies: Sequence[Reply]) -> float:
+    """Returns corpus BLEU-4 with sacreBLEU's defaults, from 0 to 1."""
+    written, true = [reply.text or "" for reply in replies], list(map(_get_truth, replies))
     return float(BLEU(force=True).corpus_score(written, [true]).score) / 100
 
 
 @cache
-def rouge_l(true: str, written: str) -> float:
+def _score_rouge(true: str, written: str) -> float:
     return float(_ROUGE.score(true, written)["rougeL"].fmeasure)
 
 
-def distinct(size: int, replies: Sequence[Reply]) -> float:
-    """The share of n-grams that differ, over all the replies. None spans two of them."""
-    grams = [gram for each in replies for gram in ngrams(_TOKENIZER(str(each.text).lower()).split(), size)]
+def _score_distinct(n: int, replies: Sequence[Reply]) -> float:
+    """Returns the share of n-grams that differ, over all the replies. No n-gram spans two replies."""
+    grams = [gram for reply in replies for gram in ngrams(_TOKENIZER(str(reply.text).lower()).split(), n)]
     return len(set(grams)) / max(1, len(grams))
 
 
-def _state_metrics() -> Iterator[Metric]:
-    def was_asked(name: str, reply: Reply) -> object:
-        return reply.states and getattr(reply.exchange.states or States(), name)
-
-    def overlap(name: str, reply: Reply) -> float:
-        return rouge_l(getattr(reply.exchange.states, name), getattr(reply.states, name) or "")
-
-    for name in ("belief", "intent"):
-        yield Metric(f"{name} ROUGE-L", _mean(partial(overlap, name)), partial(was_asked, name))
-    for name, figure, most in (("emotion error", _mean_error, 3), ("emotion macro-F1", _macro_f1, 1)):
-        own, all_zero = (partial(_of_ratings, figure, is_zero) for is_zero in (False, True))
-        yield Metric(name, own, partial(was_asked, "emotion"), all_zero, (0, most))
+def _was_asked(state: str, reply: Reply) -> object:
+    return reply.states and getattr(reply.exchange.states or States(), state)
 
 
-def _of_ratings(
-    figure: Callable[[list[int], list[int]], float], all_zero: bool, replies: Sequence[Reply]
+def _score_state(state: str, reply: Reply) -> float:
+    return _score_rouge(getattr(reply.exchange.states, state), getattr(reply.states, state) or "")
+
+
+def _score_emotions(
+    compare_ratings: Callable[[list[int], list[int]], float], replies: Sequence[Reply], all_zero: bool = False
 ) -> float:
-    def listed(states: States | None) -> list[int]:
+    def list_ratings(states: States | None) -> list[int]:
         return [states.emotion[name] if states and states.emotion else _MISSING for name in EMOTIONS]
 
-    true = [rating for each in replies for rating in listed(each.exchange.states)]
-    return float(
-        figure(true, [0 if all_zero else rating for each in replies for rating in listed(each.states)])
-    )
+    true = [rating for reply in replies for rating in list_ratings(reply.exchange.states)]
+    inferred = [0 if all_zero else rating for reply in replies for rating in list_ratings(reply.states)]
+    return compare_ratings(true, inferred)
 
 
-def _mean_error(true: list[int], inferred: list[int]) -> float:
+def _score_error(true: list[int], inferred: list[int]) -> float:
     return fmean(
         max(right, SCALE[-1] - right) if given == _MISSING else abs(right - given)
         for right, given in zip(true, inferred, strict=True)
     )
 
 
-def _macro_f1(true: list[int], inferred: list[int]) -> float:
-    """Over the true ratings' classes, so that every model is measured on the same ones."""
+def _score_macro_f1(true: list[int], inferred: list[int]) -> float:
+    """The classes are those of the true ratings, so that every model is measured on the same ones."""
     return float(f1_score(true, inferred, labels=sorted(set(true)), average="macro"))
 
 
-def _similarity(replies: Sequence[Reply], embedder: str) -> Callable[[Reply], float]:
+def _embed(replies: Sequence[Reply], embedder: str) -> Callable[[Reply], float]:
+    """Returns a function that gives one of these replies' similarity to the true reply."""
     from sentence_transformers import SentenceTransformer
 
-    texts = list({text: None for each in replies if each.text for text in (each.text, _true(each))})
+    texts = list({text: None for reply in replies if reply.text for text in (reply.text, _get_truth(reply))})
     try:
         model = SentenceTransformer(embedder)
     except Exception as error:  # Each file format and library has errors of its own.
-        raise ModelError(
-            f"Cannot load the embedder {embedder}. Give another as --embedder, or none."
-        ) from error
-    vectors = dict(
-        zip(texts, model.encode(texts, normalize_embeddings=True, show_progress_bar=False), strict=True)
-    )
-    return lambda reply: float(vectors[reply.text] @ vectors[_true(reply)]) if reply.text else 0.0
+        cure = "Give another as --embedder, or none."
+        raise ModelError(f"Cannot load the embedder {embedder}. {cure}") from error
+    encoded = model.encode(texts, normalize_embeddings=True, show_progress_bar=False)
+    vectors = dict(zip(texts, encoded, strict=True))
+    return lambda reply: float(vectors[reply.text] @ vectors[_get_truth(reply)]) if reply.text else 0.0
 
 
-def _rating(ratings: ReplyRatings, quality: str, reply: Reply) -> float:
-    return ratings[reply.exchange.id, reply.text][quality] if reply.text else 1
-
-
-def _gap(figure: Figure, pairs: Sequence[tuple[Reply, Reply]]) -> float:
+def _subtract(figure: Figure, pairs: Sequence[tuple[Reply, Reply]]) -> float:
     first, second = zip(*pairs, strict=True)
     return figure(first) - figure(second)
 
 
-def _mean(value: Callable[[Reply], float]) -> Figure:
+def _average(value: Callable[[Reply], float]) -> Figure:
     return lambda replies: fmean(map(value, replies))
 
 
-def _true(reply: Reply) -> str:
+def _get_truth(reply: Reply) -> str:
     return reply.exchange.turns[-1].text

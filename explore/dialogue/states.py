@@ -1,27 +1,15 @@
-"""Asks for a supporter's states in causal order. Annotation, training and inference share these prompts.
-
-Writes a story's sketch in causal order, and measures it against a true one.
-"""
+"""Asks a model for mental states in causal order: a supporter's in a chat, or a story's whole sketch."""
 
 import json
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
+from itertools import product
 from statistics import fmean
 from typing import Any
 
-from explore.dialogue.chats import (
-    BASIC,
-    DESIRE,
-    SCALE,
-    Exchange,
-    Ratings,
-    States,
-    Utterance,
-    by_the_rule,
-    in_words,
-    mixable,
-)
+from explore.dialogue.chats import BASIC, DESIRE, EMOTIONS, SCALE, Exchange, States, find_mixable
 from explore.judge.verification import Judge, check_names, read_text, text_field
 from explore.models.protocol import Model
 from explore.prompts.render import escape_control_tokens, render_turn
@@ -29,126 +17,22 @@ from explore.questions.similarity import Similarity
 from explore.settings.schema import Settings
 from explore.stories.dyntom import reads_back
 from explore.stories.story import LINKS, STATES, Sketch, State, Story, Track
+from explore.train.rows import Conversation
 
 _MOST_WORDS, _LONGEST = 40, 360
 _ASKED = {
     "belief": "What does the supporter now believe about the seeker's situation and feelings?",
     "intent": "What does the supporter intend to achieve with the next reply?",
 }
+_STRENGTHS = {1: "slight", 2: "moderate", 3: "strong"}
 _TEXT = "{question} Answer in at most {words} words, as JSON with the one field {name}."
 _RATE = "Rate how strongly the supporter feels each of these, from 0 (not at all) to 3, as JSON: {names}."
 _HINDSIGHT = """The supporter goes on to reply{strategy}: {text}
 Describe their mind just before that. Do not repeat the reply."""
 
-
-@dataclass(frozen=True)
-class ChatContext:
-    """The first turn stands apart as the context, so that a chat's exchanges share a batch and a server."""
-
-    context: str
-    rest: tuple[str, ...]
-
-    @classmethod
-    def of(cls, history: Sequence[Utterance]) -> "ChatContext":
-        first, *rest = (f"{each.speaker.title()}: {each.text}" for each in history)
-        return cls(first, tuple(rest))
-
-    def task(self, known: States, instruction: str) -> str:
-        return "\n\n".join(filter(None, (*self.rest, "\n".join(_described(known)), instruction)))
-
-
-async def infer_states(
-    model: Model, exchange: Exchange, settings: Settings, hindsight: bool = False
-) -> States:
-    """It stops at a state that fails every attempt. Only `hindsight` uses the true reply and given states."""
-    chat = ChatContext.of(exchange.history)
-    given = (exchange.states if hindsight else None) or States()
-    if hindsight and (reply := exchange.reply):
-        strategy = f" ({', '.join(dict.fromkeys(reply.strategies))})" if reply.strategies else ""
-        chat = replace(chat, rest=(*chat.rest, _HINDSIGHT.format(strategy=strategy, text=reply.text)))
-    judge = Judge(model, Story.of_text(exchange.id, chat.context), settings.judge, settings.seed)
-    belief = given.belief or await _text(judge, chat, States(), "belief")
-    emotion = (given.emotion or await _emotion(judge, chat, belief)) if belief else None
-    intent = (
-        (given.intent or await _text(judge, chat, States(belief, emotion), "intent")) if emotion else None
-    )
-    return States(belief, emotion, intent, given.desire)
-
-
-async def _emotion(judge: Judge, chat: ChatContext, belief: str) -> Ratings | None:
-    if (basic := await _ratings(judge, chat, States(belief), BASIC)) is None:
-        return None
-    mixed = await _ratings(judge, chat, States(belief, basic), mixable(basic))
-    return None if mixed is None else by_the_rule(basic | mixed)
-
-
-def training_turns(history: Sequence[Utterance], states: States) -> Iterator[tuple[str, str, str]]:
-    """Each state's name, prompt and answer, with the true earlier states. The reply is not at hand here."""
-    chat, emotion = ChatContext.of(history), by_the_rule(states.emotion or {})
-    basic = {name: emotion[name] for name in BASIC}
-    mixed = {name: emotion[name] for name in mixable(basic)}
-    steps: list[tuple[str, States, str, Mapping[str, object]]] = [
-        ("belief", States(), _text_task("belief"), {"belief": states.belief}),
-        ("emotion", States(states.belief), _rating_task(BASIC), basic),
-        ("emotion", States(states.belief, basic), _rating_task(list(mixed)), mixed),
-        ("intent", States(states.belief, emotion), _text_task("intent"), {"intent": states.intent}),
-    ]
-    for name, known, instruction, answer in steps:
-        if answer:
-            asked = render_turn(chat.context, chat.task(known, instruction))
-            yield name, asked, escape_control_tokens(json.dumps(answer, ensure_ascii=False))
-
-
-async def _text(judge: Judge, chat: ChatContext, known: States, name: str) -> str | None:
-    def read(fields: Any) -> str:
-        check_names(fields, [name])
-        if len((text := read_text(fields[name], _LONGEST)).split()) > _MOST_WORDS:
-            raise ValueError("too many words")
-        return text
-
-    return await judge.fill(chat.task(known, _text_task(name)), {name: text_field(_LONGEST)}, read)
-
-
-async def _ratings(judge: Judge, chat: ChatContext, known: States, names: Sequence[str]) -> Ratings | None:
-    def read(fields: Any) -> Ratings:
-        check_names(fields, names)
-        if any(type(value) is not int or value not in SCALE for value in fields.values()):
-            raise ValueError("a rating is not on the scale")
-        return {name: fields[name] for name in names}
-
-    schema: dict[str, object] = {name: {"type": "integer", "enum": SCALE} for name in names}
-    return await judge.fill(chat.task(known, _rating_task(names)), schema, read) if names else {}
-
-
-def _text_task(name: str) -> str:
-    return _TEXT.format(question=_ASKED[name], words=_MOST_WORDS, name=name)
-
-
-def _rating_task(names: Sequence[str]) -> str:
-    return _RATE.format(names=", ".join(names))
-
-
-def _described(states: States) -> Iterator[str]:
-    if states.belief:
-        yield f"The supporter's belief: {states.belief}"
-    if states.emotion:
-        yield f"The supporter's emotions: {in_words(states.emotion)}"
-    if states.emotion and len(states.emotion) > len(BASIC):
-        yield f"The supporter's desire: {DESIRE}"
-    if states.intent:
-        yield f"The supporter's intent: {states.intent}"
-
-
 _CAUSES = {effect: cause.replace("&", " and ") for cause, effect in LINKS.items()}
 _SKETCH_ASKS = {"belief": "believe", "emotion": "feel", "intention": "intend to do", "action": "do"}
 _LONGEST_IN_SKETCH = {"sentence": 300, "short": 100, "influence": 300, "change": 300}
-
-# One state in one scenario, by field.
-Cell = dict[str, str]
-
-
-class UnwrittenError(Exception):
-    """Names the state that failed every attempt."""
 
 
 @dataclass(frozen=True)
@@ -162,46 +46,132 @@ class Agreement:
     alike_elsewhere: float
 
 
-async def write_sketch(judge: Judge) -> Sketch:
-    """Each call sees the story and every state before its own."""
-    cells: dict[State, list[Cell]] = {state: [] for state in STATES}
-    for number in range(1, len(judge.story.scenarios) + 1):
-        for state in STATES:
-            wanted = dict(_fields(judge.story.main_character, state, number))
-            schema: dict[str, object] = {name: text_field(_LONGEST_IN_SKETCH[name]) for name in wanted}
-            task = _task(judge.story.main_character, state, number, cells, wanted)
-            if (cell := await judge.fill(task, schema, partial(_read, list(wanted)))) is None:
-                raise UnwrittenError(f"the {state} in scenario {number}")
-            cells[state].append(cell)
+async def infer_states(
+    model: Model, exchange: Exchange, settings: Settings, hindsight: bool = False
+) -> States:
+    """It stops at a state that fails every attempt. Only `hindsight` uses the true reply and given states."""
+    context, *chat = render_history(exchange)
+    given = (exchange.states if hindsight else None) or States()
+    if hindsight and (reply := exchange.reply):
+        strategy = f" ({', '.join(dict.fromkeys(reply.strategies))})" if reply.strategies else ""
+        chat.append(_HINDSIGHT.format(strategy=strategy, text=reply.text))
+    judge = Judge(model, Story.of_text(exchange.id, context), settings.judge, settings.seed)
 
-    def column(state: State, name: str) -> tuple[str, ...]:
-        return tuple(cell[name] for cell in cells[state] if name in cell)
+    async def ask(known: States, *names: str) -> dict[str, Any]:
+        field = text_field(_LONGEST) if names[0] in _ASKED else {"type": "integer", "enum": SCALE}
+        task = _render_question(chat, known, names)
+        return await judge.fill(task, dict.fromkeys(names, field), partial(_read_answer, names)) or {}
 
-    return Sketch(
-        {
-            state: Track(column(state, "short"), column(state, "sentence"), column(state, "change"))
-            for state in STATES
-        },
-        {state: column(state, "influence") for state in _CAUSES},
+    belief = given.belief or (await ask(States(), "belief")).get("belief")
+    emotion = given.emotion if belief else None
+    if belief and not emotion and (basic := await ask(States(belief), *BASIC)):
+        mixable = find_mixable(basic)
+        mixed = await ask(States(belief, basic), *mixable) if mixable else {}
+        if mixed or not mixable:
+            emotion = dict.fromkeys(EMOTIONS, 0) | basic | mixed
+    intent = (
+        (given.intent or (await ask(States(belief, emotion), "intent")).get("intent")) if emotion else None
     )
+    return States(belief, emotion, intent, given.desire)
 
 
-def agreement(story: Story, true: Sketch, written: Sketch) -> Iterator[Agreement]:
-    """By shared words. `nearest` is 1 if, of the true states, it is closest to its own scenario's."""
+def make_conversations(exchange: Exchange) -> Iterator[Conversation]:
+    """Yields what `infer_states` asks without hindsight, with the true earlier states and the true answer."""
+    if not ((states := exchange.states) and states.emotion and exchange.is_annotated):
+        return
+    context, *chat = render_history(exchange)
+    basic = {name: states.emotion[name] for name in BASIC}
+    mixed = {name: states.emotion[name] for name in find_mixable(basic)}
+    emotion = dict.fromkeys(EMOTIONS, 0) | basic | mixed
+    steps: list[tuple[str, States, Mapping[str, object]]] = [
+        ("belief", States(), {"belief": states.belief}),
+        ("emotion", States(states.belief), basic),
+        ("emotion", States(states.belief, basic), mixed),
+        ("intent", States(states.belief, emotion), {"intent": states.intent}),
+    ]
+    for state, known, fields in steps:
+        if fields:
+            asked = render_turn(context, _render_question(chat, known, list(fields)))
+            answer = escape_control_tokens(json.dumps(fields, ensure_ascii=False))
+            yield Conversation(exchange.chat, exchange.text_hash(), exchange.id, state, ((asked, answer),))
+
+
+def render_history(exchange: Exchange) -> list[str]:
+    """The first turn serves as a prompt's context, so that a chat's exchanges share a batch and a server."""
+    return [f"{turn.speaker.title()}: {turn.text}" for turn in exchange.history]
+
+
+def render_task(chat: Sequence[str], known: States, instruction: str) -> str:
+    """`chat` has the turns that follow the context."""
+    states = [f"belief: {known.belief}"] if known.belief else []
+    if known.emotion:
+        felt = (f"{_STRENGTHS[rating]} {name}" for name, rating in known.emotion.items() if rating)
+        states.append(f"emotions: {', '.join(felt) or 'none'}")
+        if len(known.emotion) > len(BASIC):
+            states.append(f"desire: {DESIRE}")
+    if known.intent:
+        states.append(f"intent: {known.intent}")
+    described = "\n".join(f"The supporter's {state}" for state in states)
+    return "\n\n".join(filter(None, (*chat, described, instruction)))
+
+
+def _render_question(chat: Sequence[str], known: States, names: Sequence[str]) -> str:
+    """`names` is one state that is put in words, or else emotions to rate."""
+    if question := _ASKED.get(names[0]):
+        return render_task(chat, known, _TEXT.format(question=question, words=_MOST_WORDS, name=names[0]))
+    return render_task(chat, known, _RATE.format(names=", ".join(names)))
+
+
+def _read_answer(names: Sequence[str], fields: Any) -> dict[str, Any]:
+    check_names(fields, names)
+    if names[0] in _ASKED:
+        if len((text := read_text(fields[names[0]], _LONGEST)).split()) > _MOST_WORDS:
+            raise ValueError("too many words")
+        return {names[0]: text}
+    if any(type(rating) is not int or rating not in SCALE for rating in fields.values()):
+        raise ValueError("a rating is not on the scale")
+    return {name: fields[name] for name in names}
+
+
+async def write_sketch(judge: Judge) -> Sketch | str:
+    """Each call sees the story and all earlier states. A text names the state that failed every attempt."""
+    name, known = judge.story.main_character, list[str]()
+    columns: dict[tuple[State, str], tuple[str, ...]] = defaultdict(tuple)
+    for number, state in product(range(1, len(judge.story.scenarios) + 1), STATES):
+        wanted = dict(_describe_fields(name, state, number))
+        task = [f"{name}'s states so far:", *known, ""] if known else []
+        question = f"In scenario {number}, what does {name} {_SKETCH_ASKS[state]}?"
+        task.append(f"{question} Reply in JSON, with these fields:")
+        task += (f'"{field}": {meaning}' for field, meaning in wanted.items())
+        schema: dict[str, object] = {field: text_field(_LONGEST_IN_SKETCH[field]) for field in wanted}
+        if (cell := await judge.fill("\n".join(task), schema, partial(_read_cell, list(wanted)))) is None:
+            return f"the {state} in scenario {number}"
+        known.append(f"Scenario {number}, {state}: {cell['sentence']}")
+        for field, text in cell.items():
+            columns[state, field] += (text,)
+    tracks = {
+        state: Track(columns[state, "short"], columns[state, "sentence"], columns[state, "change"])
+        for state in STATES
+    }
+    return Sketch(tracks, {state: columns[state, "influence"] for state in _CAUSES})
+
+
+def measure_agreement(story: Story, true: Sketch, written: Sketch) -> Iterator[Agreement]:
+    """It counts shared words. `nearest` is 1 if the closest true state is that of the same scenario."""
     similarity = Similarity(story.main_character)
     for state in STATES:
         truths, owns = (
-            list(map(" ".join, zip(each.tracks[state].short, each.tracks[state].long, strict=True)))
-            for each in (true, written)
+            list(map(" ".join, zip(track.short, track.long, strict=True)))
+            for track in (true.tracks[state], written.tracks[state])
         )
         for at, own in enumerate(owns):
-            overlaps = [similarity.overlap(own, each) for each in truths]
+            overlaps = [similarity.overlap(own, truth) for truth in truths]
             nearest = (overlaps[at] == max(overlaps)) / overlaps.count(max(overlaps))
-            alike = [similarity.alike(own, each) for each in truths]
+            alike = [similarity.alike(own, truth) for truth in truths]
             yield Agreement(state, nearest, 1 / len(truths), alike[at], fmean(alike[:at] + alike[at + 1 :]))
 
 
-def _fields(name: str, state: State, number: int) -> Iterator[tuple[str, str]]:
+def _describe_fields(name: str, state: State, number: int) -> Iterator[tuple[str, str]]:
     yield "sentence", f"the {state}, in one sentence that starts with {name}"
     yield "short", "the same in two to eight words"
     if state in _CAUSES:
@@ -210,19 +180,7 @@ def _fields(name: str, state: State, number: int) -> Iterator[tuple[str, str]]:
         yield "change", f"why it changed since scenario {number - 1}, or why it did not, in a few words"
 
 
-def _task(name: str, state: State, number: int, cells: dict[State, list[Cell]], wanted: Cell) -> str:
-    known = [
-        f"Scenario {at}, {each}: {cells[each][at - 1]['sentence']}"
-        for at in range(1, number + 1)
-        for each in STATES
-        if len(cells[each]) >= at
-    ]
-    asked = f"In scenario {number}, what does {name} {_SKETCH_ASKS[state]}? Reply in JSON, with these fields:"
-    fields = (f'"{field}": {meaning}' for field, meaning in wanted.items())
-    return "\n".join((*([f"{name}'s states so far:", *known, ""] if known else []), asked, *fields))
-
-
-def _read(names: Sequence[str], fields: Any) -> Cell:
+def _read_cell(names: Sequence[str], fields: Any) -> dict[str, str]:
     check_names(fields, names)
     cell = {name: read_text(fields[name], _LONGEST_IN_SKETCH[name]) for name in names}
     if not all(reads_back(cell[name]) for name in ("short", "change") if name in cell):

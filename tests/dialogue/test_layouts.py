@@ -6,7 +6,7 @@ import pytest
 
 from explore.core.errors import DataError
 from explore.dialogue.chats import is_chats, read_chats
-from explore.dialogue.transcript import transcript_parts
+from explore.dialogue.transcript import read_scenes
 
 TWO = "Ines: So.\nTomas: No.\n" * 2
 SAID = ["Have you seen the van keys?", "They were on the hook at 9:00", "The hook is empty :(", "ok"] * 2
@@ -56,7 +56,7 @@ def turns(tmp_path, text, layout=None):
     (tmp_path / "talk.txt").write_text(text, encoding="utf-8")
     return [
         (turn.speaker, turn.line)
-        for part in transcript_parts(tmp_path / "talk.txt", layout)
+        for part in read_scenes(tmp_path / "talk.txt", layout)
         for turn in part.dialogue
     ]
 
@@ -181,7 +181,7 @@ def test_a_play_has_speakers_directions_and_scenes(tmp_path, form):
     text += f"SCENE I. A kitchen.\n\n{scene}\nSCENE II.\n\n{scene}\nCURTAIN"
     said = [("IDA", "Where is the cake?"), ("", "[Enter Otto, with a plate.]"), ("OTTO", "Gone.")]
     assert turns(tmp_path, text) == [*said, *said, ("", "CURTAIN")]
-    assert [part.background for part in transcript_parts(tmp_path / "talk.txt")] == [
+    assert [part.background for part in read_scenes(tmp_path / "talk.txt")] == [
         "THE CAKE CAST IDA. A baker. A kitchen.",
         "",
     ]

@@ -67,7 +67,7 @@ def test_ratings_are_weighted_by_probability_and_free_of_letter_bias():
                 return 0.8, 0.1, 0.1
             return [0.1 if "not" in each else 0.6 if "well" in each else 0.3 for each in prompt.options]
 
-    [found] = asyncio.run(_rate([reply("1_1", "a", "b")], Judge())).values()
+    [found] = asyncio.run(_rate(reply("1_1", "a", "b"), Judge())).values()
     assert found == pytest.approx({"supportiveness": 2.5, "naturalness": 2, "coherence": 2.5})
 
 
@@ -78,7 +78,7 @@ def test_pairs_are_of_the_same_turns():
     assert (paired.first, paired.second, paired.difference.count) == (2.5 / 3, 0.5 / 3, 3)
     with pytest.raises(ExploreError, match="add --partial"):
         metrics.pair_up(first, second[:2])
-    pairs = metrics.pair_up(*metrics.answered_by_all([first, second]))
+    pairs = metrics.pair_up(*metrics.keep_answered_by_all([first, second]))
     paired = metrics.compare(pairs, metrics.metrics_for(first, None, {}))["ROUGE-L"]
     assert (paired.first, paired.second, paired.difference.count) == (0.75, 0.25, 2)
     assert paired.difference.interval == pytest.approx((0.5 - 12.706 * 0.5, 0.5 + 12.706 * 0.5), abs=1e-3)
@@ -96,5 +96,5 @@ def test_the_jackknife_of_a_mean_is_the_clustered_interval():
 def test_a_real_embedder_tells_a_paraphrase_from_another_subject():
     texts = ("I am sorry about your job.", "It is sad that you lost your work.", "Trains run hourly.")
     replies = [reply("1_1", texts[0], text) for text in texts]
-    same, near, far = map(metrics._similarity(replies, ReplySettings().embedder), replies)
+    same, near, far = map(metrics._embed(replies, ReplySettings().embedder), replies)
     assert same == pytest.approx(1, abs=1e-5) and near > far + 0.3

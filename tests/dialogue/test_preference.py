@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from explore.dialogue.annotate import ANNOTATIONS_FILE
+from explore.dialogue.chats import ANNOTATIONS_FILE
 from explore.dialogue.judging import ELSEWHERE, PREFERRED, REPEATED
 from tests.cli.support import explore
 from tests.dialogue.conftest import WORDS, chat, lines

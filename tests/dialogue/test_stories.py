@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 from explore.core.errors import DataError
-from explore.dialogue.states import agreement
-from explore.dialogue.transcript import read_transcript, transcript_parts
+from explore.dialogue.states import measure_agreement
+from explore.dialogue.transcript import read_scenes, read_transcript
 from explore.stories.corpus import EXAMPLES, find_trials, load_story
 from explore.stories.dyntom import encode_sketch, read_sketch
 from explore.stories.json_fields import Field
@@ -118,10 +118,10 @@ def test_agreement_is_full_with_itself_and_gone_when_shifted(story):
         state: replace(track, short=track.short[1:] + track.short[:1], long=track.long[1:] + track.long[:1])
         for state, track in true.tracks.items()
     }
-    assert {(each.nearest, each.alike, each.chance) for each in agreement(story, true, true)} == {
+    assert {(each.nearest, each.alike, each.chance) for each in measure_agreement(story, true, true)} == {
         (1, True, 0.2)
     }
-    assert {each.nearest for each in agreement(story, true, replace(true, tracks=shifted))} == {0}
+    assert {each.nearest for each in measure_agreement(story, true, replace(true, tracks=shifted))} == {0}
 
 
 def test_a_sketch_reads_back(stories):
@@ -157,4 +157,4 @@ def test_the_manuals_transcript_can_be_searched(annotator, server, run):
 def test_subtitles_may_have_spaces_after_their_lines(tmp_path):
     cues = (f"{at} \n00:00:0{at},000 --> 00:00:0{at},900 \nIda: Line {at}. \n \n" for at in range(1, 3))
     (file := tmp_path / "talk.srt").write_text("".join(cues).replace("Ida", "Otto", 1))
-    assert [turn.speaker for turn in transcript_parts(file)[0].dialogue] == ["Otto", "Ida"]
+    assert [turn.speaker for turn in read_scenes(file)[0].dialogue] == ["Otto", "Ida"]
