@@ -64,17 +64,16 @@ def data(
     if is_laptop and target is None and "samples" not in settings.verifier.model_fields_set:
         settings = settings.replace_in("verifier", samples=0)
     how = settings.verifier
+    sampling = "no samples (see --target)"
     if how.samples:
         settings = resolve_writer(settings)
-    sampling = (
-        f"{how.samples} samples from {settings.target.model}" if how.samples else "no samples (see --target)"
-    )
+        sampling = f"{how.samples} samples from {settings.target.model}"
     console.note(
         f"Up to {how.stories:,} stories {'from each source' if sources else 'to generate'}, up to "
         f"{how.questions} questions for each, {sampling}, seed {settings.seed}."
     )
-    made = run_stage(lambda progress: make_data(sources or [], store, settings, progress))
-    console.show([*data_blocks(made.counts), *skip_notes(store.run.status(TRACES).skipped)])
+    counts = run_stage(lambda progress: make_data(sources or [], store, settings, progress))
+    console.show([*data_blocks(counts), *skip_notes(store.run.status(TRACES).skipped)])
     console.say(f"\nWrote {out}. Train on it:  explore verifier train {quote(out)}")
 
 
@@ -150,7 +149,7 @@ def curve(
     as_json: options.AsJson = False,
     seed: options.Seed = None,
 ) -> None:
-    wanted, chosen = _sizes(sizes), None
+    wanted, chosen = _parse_sizes(sizes), None
     questions = list(with_answers(read_candidates(file), answers, file))
     result = make_curve(questions, wanted, seed or 0, str(file))
     if choose_on:
@@ -176,7 +175,7 @@ def curve(
         console.note(f"Wrote {html}")
 
 
-def _sizes(text: str | None) -> list[int]:
+def _parse_sizes(text: str | None) -> list[int]:
     parts = (text or "").replace(",", " ").split()
     if text is not None and not (parts and all(part.isdecimal() and int(part[:18]) for part in parts)):
         raise BadParameter("give whole numbers from 1 up, as in 1,4,16", param_hint="--n")

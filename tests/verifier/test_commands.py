@@ -14,7 +14,7 @@ from explore.runs.run import Run
 from explore.stories.corpus import EXAMPLES
 from explore.verifier.training import (
     StepPrediction,
-    _base,
+    _find_base,
     accuracy,
     balanced_accuracy,
     brier_score,
@@ -176,8 +176,10 @@ def test_training_starts_from_the_first_base(tmp_path):
     for name, base in (("round1", "org/base"), ("round2", str(tmp_path / "round1"))):
         Provenance(base, "", "letter", "", {}).save(tmp_path / name)
     settings = load_settings(None, {"target.model": str(tmp_path / "round2")})
-    assert _base(settings) == "org/base"
-    assert _base(settings.replace_in("train", model=str(tmp_path / "round1"))) == str(tmp_path / "round1")
+    assert _find_base(settings) == "org/base"
+    assert _find_base(settings.replace_in("train", model=str(tmp_path / "round1"))) == str(
+        tmp_path / "round1"
+    )
 
 
 def examples_shown(writer, *command):

@@ -7,9 +7,7 @@ import pytest
 from explore.config.loading import load_settings
 from explore.prompts.traces import Trace, TraceStep, add_step_headings, count_steps, read_trace, render_steps
 from explore.stories.corpus import EXAMPLES
-from explore.verifier.gold_traces import cases_in, generated_cases
-from explore.verifier.labels import contrast, planted_trace, sampled_trace
-from tests.conftest import DYNTOM
+from explore.verifier.traces import generate_cases, label_sample, make_contrast, plant_fault, read_cases
 
 OPTIONS = ("green_box", "red_box", "a")
 SETTINGS = load_settings(None, {})
@@ -59,7 +57,7 @@ def test_reading(text, values, answer):
 def hitom(tmp_path):
     disputed = HITOM | {"sample_id": 2, "question": "Where is the fig really?"}
     (tmp_path / "hitom.json").write_text(json.dumps({"data": [HITOM, disputed]}))
-    [case] = cases_in(tmp_path / "hitom.json", SETTINGS, [])
+    [case] = read_cases(tmp_path / "hitom.json", SETTINGS, [])
     return case
 
 
@@ -86,24 +84,24 @@ def test_a_true_trace_worked_by_hand(hitom):
 )
 def test_sampled_traces_are_marked_up_to_their_first_fault(hitom, values, answer, marks):
     trace = Trace(tuple(TraceStep(at, "", each) for at, each in enumerate(values.split(), 1)), answer)
-    assert "".join(sampled_trace(hitom.problems[0], hitom.story, trace).marks) == marks
+    assert "".join(label_sample(hitom.problems[0], hitom.story, trace).marks) == marks
 
 
 def test_a_skipped_step_is_wrong(hitom):
     truth = hitom.problems[0].trace
     skipping = replace(truth, steps=truth.steps[:2] + truth.steps[3:])
-    assert sampled_trace(hitom.problems[0], hitom.story, skipping).marks == ("+", "+", "-")
+    assert label_sample(hitom.problems[0], hitom.story, skipping).marks == ("+", "+", "-")
 
 
 def test_free_text_is_marked_only_where_it_can_be_told():
-    case = next(cases_in(EXAMPLES / "train" / "trial9001", SETTINGS, []))
+    case = next(read_cases(EXAMPLES / "train" / "trial9001", SETTINGS, []))
     problem = next(each for each in case.problems if each.entry.id == "type_d_how_2")
 
     def marks(*values):
         trace = Trace(
             tuple(TraceStep(at, "", each) for at, each in enumerate(values, 1)), problem.trace.answer
         )
-        marked = sampled_trace(problem, case.story, trace)
+        marked = label_sample(problem, case.story, trace)
         return marked and "".join(marked.marks)
 
     assert [step.value for step in problem.trace.steps][:2] == ["Feels furious", "Feels ashamed"]
@@ -113,25 +111,25 @@ def test_free_text_is_marked_only_where_it_can_be_told():
 
 
 def test_yes_or_no_may_start_as_unknown():
-    cases = generated_cases(load_settings(None, {"verifier.stories": 5}))
+    cases = generate_cases(load_settings(None, {"verifier.stories": 5}))
     case, problem = next((c, each) for c in cases for each in c.problems if each.trace.answer == "Yes")
     steps = tuple(
         replace(each, value="unknown") if each.value == "No" else each for each in problem.trace.steps
     )
-    assert sampled_trace(problem, case.story, Trace(steps, "Yes")).ends_right
+    assert label_sample(problem, case.story, Trace(steps, "Yes")).ends_right
     never = tuple(replace(each, value="unknown") for each in steps)
     assert (
-        len(sampled_trace(problem, case.story, Trace(never, "Yes")).marks)
+        len(label_sample(problem, case.story, Trace(never, "Yes")).marks)
         == [e.value for e in steps].index("Yes") + 1
     )
 
 
 def test_true_traces_end_in_the_answer_and_planted_ones_in_a_fault():
     worlds = {"worlds.rooms": 2, "worlds.actions": 5, "worlds.questions": 16, "verifier.stories": 15}
-    cases = [*generated_cases(load_settings(None, worlds)), *cases_in(EXAMPLES, SETTINGS, [])]
+    cases = [*generate_cases(load_settings(None, worlds)), *read_cases(EXAMPLES, SETTINGS, [])]
     rng, kinds = random.Random(0), set()
     for case, problem in ((each, problem) for each in cases for problem in each.problems):
-        trace, planted = problem.trace, planted_trace(problem, rng)
+        trace, planted = problem.trace, plant_fault(problem, rng)
         kinds.add(problem.entry.id.rpartition("_")[0])
         assert len(trace.steps) == count_steps(case.story)
         assert case.story.sketch or trace.steps[-1].value == trace.answer
@@ -144,7 +142,7 @@ def test_true_traces_end_in_the_answer_and_planted_ones_in_a_fault():
 
 
 def test_the_real_hi_tom_has_a_trace_wherever_the_tracker_agrees(dyntom):
-    cases = list(cases_in(DYNTOM.with_name("hitom") / "Hi-ToM_data.json", SETTINGS, []))
+    cases = list(read_cases(dyntom.with_name("hitom") / "Hi-ToM_data.json", SETTINGS, []))
     assert sum(len(case.problems) for case in cases) == 435
     assert all(len(each.trace.steps) == count_steps(case.story) for case in cases for each in case.problems)
 
@@ -152,7 +150,7 @@ def test_the_real_hi_tom_has_a_trace_wherever_the_tracker_agrees(dyntom):
 def test_a_contrast_is_the_last_step_that_could_change_the_answer(hitom):
     [problem] = hitom.problems
     told = "Step 6: Bo privately told Ann that the fig is in the blue_box now."
-    assert [(*each.turns, *each.marks) for each in contrast(problem, random.Random(0))] == [
+    assert [(*each.turns, *each.marks) for each in make_contrast(problem, random.Random(0))] == [
         (f"Question: {HITOM['question']}\n{told} [blue_box]", "+"),
         (f"Question: {HITOM['question']}\n{told} [red_box]", "-"),
     ]
@@ -161,8 +159,8 @@ def test_a_contrast_is_the_last_step_that_could_change_the_answer(hitom):
 def test_a_contrast_is_at_the_move_whether_or_not_that_was_seen():
     settings = load_settings("benchmarks/verifier.yaml", {"verifier.stories": 20})
     is_new = []
-    for problem in (each for case in generated_cases(settings) for each in case.problems):
-        right, wrong = (each.turns[0].rpartition(" [") for each in contrast(problem, random.Random(0)))
+    for problem in (each for case in generate_cases(settings) for each in case.problems):
+        right, wrong = (each.turns[0].rpartition(" [") for each in make_contrast(problem, random.Random(0)))
         assert right[0] == wrong[0] and " moved " in right[0]
         assert right[2] == f"{problem.trace.answer}]" != wrong[2]
         is_new.append(right[0].endswith(f"to the {problem.trace.answer}."))
@@ -170,9 +168,9 @@ def test_a_contrast_is_at_the_move_whether_or_not_that_was_seen():
 
 
 def test_a_sketchs_contrast_is_at_the_scenario_that_is_asked_about():
-    problems = next(cases_in(EXAMPLES, SETTINGS, [])).problems
+    problems = next(read_cases(EXAMPLES, SETTINGS, [])).problems
     changes = [each for each in problems if "from scenario 2 to scenario 3" in each.entry.question]
-    turns = [one.turns[0] for each in changes for one in contrast(each, random.Random(0))]
+    turns = [one.turns[0] for each in changes for one in make_contrast(each, random.Random(0))]
     assert turns and all("\nStep 3: " in each for each in turns)
 
 
