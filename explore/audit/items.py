@@ -48,12 +48,26 @@ class AuditItem:
     def options(self) -> tuple[str, ...]:
         return self.prompt.options
 
+    @property
+    def chance(self) -> float:
+        return 1 / len(self.options)
+
     def without_story(self) -> "AuditItem":
         return replace(self, prompt=replace(self.prompt, context=""), words=StoryWords(frozenset(), ()))
 
     def unkeyed(self) -> Options:
-        """All that a solver gets to see."""
+        """Returns all that a solver gets to see."""
         return Options(self.prompt.question, self.options, self.words, self.anchor)
+
+
+Marks = dict[AuditItem, float]
+
+
+class TargetMarks(NamedTuple):
+    """The target's accuracy on a run's items, where it counts."""
+
+    kept: Marks
+    unsearched: Marks
 
 
 class ItemName(NamedTuple):
@@ -76,48 +90,64 @@ class ItemNames:
         for item in items:
             self.names.append(ItemName(story, sys.intern(item.id), sys.intern(item.type)))
             composed = [item.question] if item.reference else []
-            self._digest.update(_hashed(story, item.id, item.answer, [*item.texts, *composed]))
+            self._digest.update(_encode_item(story, item.id, item.answer, [*item.texts, *composed]))
 
     @property
     def fingerprint(self) -> str:
         return self._digest.hexdigest()
 
 
+def read_run(run: Run) -> tuple[list[AuditItem], TargetMarks]:
+    accepted, marks = list[AuditItem](), TargetMarks({}, {})
+    for result in run.results.values():
+        kept = [verdict.item for verdict in run.verdicts(result) if verdict.accepted]
+        accepted += audit_items_of(result.story, kept)
+        if not result.exclusion:
+            measured = [item for item in kept if item.is_measured]
+            marks.kept.update(_mark_items(result.story, measured))
+            baseline = result.unsearched_beside(measured)
+            marks.unsearched.update(_mark_items(result.ordinary_story or result.story, baseline))
+    if not accepted:
+        raise ExploreError(f"No kept item of {run.path} is left to audit. `explore report` shows why.")
+    return list(dict.fromkeys(accepted)), marks
+
+
 def read_named(run: Run, names: Iterable[ItemName]) -> Iterator[AuditItem]:
     for story, group in groupby(names, lambda name: name.story):
         result, wanted = run.results[story], {name.id for name in group}
-        items = (each.item for each in run.verdicts(result) if each.item.id in wanted)
+        items = (verdict.item for verdict in run.verdicts(result) if verdict.item.id in wanted)
         yield from audit_items_of(result.story, items)
 
 
 def audit_items_of(story: Story, items: Iterable[Item]) -> list[AuditItem]:
     context, words, story_hash = render_story(story), StoryWords.of(story), story.text_hash()
-    return [
-        AuditItem(
-            story.id,
-            item.id,
-            item.type,
-            Prompt(context, item.question, item.texts),
-            item.answer,
-            words,
-            story_hash,
-            anchor=item.reference.anchor.scenario if item.reference else None,
-        )
-        for item in items
-    ]
+
+    def convert(item: Item) -> AuditItem:
+        prompt = Prompt(context, item.question, item.texts)
+        anchor = item.reference.anchor.scenario if item.reference else None
+        return AuditItem(story.id, item.id, item.type, prompt, item.answer, words, story_hash, anchor=anchor)
+
+    return list(map(convert, items))
 
 
-def audit_items_in(
+def read_folder(
     folder: Path, skipped: list[DataError], columns: ColumnNames | None = None
 ) -> list[AuditItem]:
-    items = [
-        each
-        for story, questions in story_questions_in(folder, skipped, columns)
-        for each in _in_question_file(story, questions)
-    ]
+    """If the folder lacks answers, they come from the key that lies beside a test/ folder."""
+    items: list[AuditItem] = []
+    for story, questions in story_questions_in(folder, skipped, columns):
+        items += _convert_questions(story, questions)
     if not items:
         raise corpus.nothing_usable_error(folder, skipped)
-    return _answered(items, folder, columns) if any(each.answer < 0 for each in items) else items
+    if all(item.answer >= 0 for item in items):
+        return items
+    key = read_key(folder, (), columns)
+    for item in items:
+        if (corpus.story_id(item.story), item.id) not in key or not item.lettered:
+            raise ExploreError(
+                f"{folder} has no lettered answer for {item.story} {item.id}. Add its 'true answer'."
+            )
+    return [replace(item, answer=key[corpus.story_id(item.story), item.id].key) for item in items]
 
 
 def by_type(items: Iterable[Typed]) -> dict[str, list[Typed]]:
@@ -128,71 +158,49 @@ def by_type(items: Iterable[Typed]) -> dict[str, list[Typed]]:
     return {name: groups[name] for name in (*known, *groups)}
 
 
-def sampled(items: Sequence[Typed], each_type: int, seed: int) -> list[Typed]:
-    """In their first order, which keeps a story's items together."""
-    rng = stream(seed, "audit")
-    drawn = {
-        each for group in by_type(items).values() for each in rng.sample(group, min(each_type, len(group)))
-    }
-    return [each for each in items if each in drawn]
+def draw_sample(items: Sequence[Typed], each_type: int, seed: int) -> list[Typed]:
+    """The items keep their order, which holds a story's items together."""
+    rng, types = stream(seed, "audit"), by_type(items).values()
+    drawn = {item for group in types for item in rng.sample(group, min(each_type, len(group)))}
+    return [item for item in items if item in drawn]
 
 
-def sampled_like(chosen: Sequence[AuditItem], items: Sequence[AuditItem], seed: int) -> list[AuditItem]:
-    """As many of `items` as were chosen of each type and number of options, so that chance is the same."""
+def draw_matching(chosen: Sequence[AuditItem], items: Sequence[AuditItem], seed: int) -> list[AuditItem]:
+    """Draws as many as were chosen of each type and number of options, so that chance is the same."""
     rng, forms = stream(seed, "baseline"), defaultdict[tuple[str, int], list[AuditItem]](list)
     for item in shuffled(items, rng):
         forms[item.type, len(item.options)].append(item)
     return [forms[item.type, len(item.options)].pop() for item in chosen]
 
 
-def fingerprint(items: Iterable[AuditItem]) -> str:
+def hash_items(items: Iterable[AuditItem]) -> str:
     digest = hashlib.sha256()
-    for each in items:
-        composed = [each.prompt.question] if each.anchor else []
-        digest.update(_hashed(each.story, each.id, each.answer, [*each.options, *composed]))
+    for item in items:
+        composed = [item.prompt.question] if item.anchor else []
+        digest.update(_encode_item(item.story, item.id, item.answer, [*item.options, *composed]))
     return digest.hexdigest()
 
 
-def _hashed(story: str, name: str, answer: int, texts: Sequence[str]) -> bytes:
+def _mark_items(story: Story, items: Sequence[Item]) -> Marks:
+    return dict(zip(audit_items_of(story, items), (item.accuracy for item in items), strict=True))
+
+
+def _encode_item(story: str, name: str, answer: int, texts: Sequence[str]) -> bytes:
     """A plain question's text follows from its id. A composed one's does not, so it is among `texts`."""
     return "\0".join((story, name, str(answer), *texts, "")).encode()
 
 
-def _in_question_file(story: Story, questions: Iterable[ChoiceQuestion]) -> Iterator[AuditItem]:
+def _convert_questions(story: Story, questions: Iterable[ChoiceQuestion]) -> Iterator[AuditItem]:
     """An answer that the file lacks is -1."""
     context, story_hash, rng = render_story(story), story.text_hash(), stream(0, story.id, "audit")
-    story = _in_scenarios(story)
-    words = StoryWords.of(story)
-    for read in questions:
-        entry = read if read.lettered else read.shuffled(rng)
-        prompt, answer = Prompt(context, entry.question, entry.options), entry.answer
-        yield AuditItem(
-            story.id,
-            entry.id,
-            first_group(entry),
-            prompt,
-            -1 if answer is None else answer,
-            words,
-            story_hash,
-            entry.lettered,
-            find_quoted_scenario(entry.question, story),
-        )
-
-
-def _in_scenarios(story: Story) -> Story:
-    """An export's rows have the story as one text, in which only headings mark the scenarios."""
+    # An export's rows have the story as one text, in which only headings mark the scenarios.
     _, *parts = _HEADING.split(story.scenarios[0].background)
-    if len(story.scenarios) > 1 or len(parts) < 2:
-        return story
-    return replace(story, scenarios=tuple(Scenario(part, ()) for part in parts))
-
-
-def _answered(items: Sequence[AuditItem], folder: Path, columns: ColumnNames | None) -> list[AuditItem]:
-    """From the key that lies beside a test/ folder."""
-    key = read_key(folder, (), columns)
-    for each in items:
-        if (corpus.story_id(each.story), each.id) not in key or not each.lettered:
-            raise ExploreError(
-                f"{folder} has no lettered answer for {each.story} {each.id}. Add its 'true answer'."
-            )
-    return [replace(each, answer=key[corpus.story_id(each.story), each.id].key) for each in items]
+    if len(story.scenarios) == 1 and len(parts) > 1:
+        story = replace(story, scenarios=tuple(Scenario(part, ()) for part in parts))
+    words = StoryWords.of(story)
+    for question in questions:
+        asked = question if question.lettered else question.shuffled(rng)
+        prompt = Prompt(context, asked.question, asked.options)
+        answer = -1 if asked.answer is None else asked.answer
+        kind, anchor = first_group(asked), find_quoted_scenario(asked.question, story)
+        yield AuditItem(story.id, asked.id, kind, prompt, answer, words, story_hash, asked.lettered, anchor)

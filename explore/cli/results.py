@@ -1,13 +1,14 @@
 """The commands that read a run: `report`, `show`, `export`, `audit` and `compare`."""
 
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, BadParameter, Option
+from typer import Argument, BadParameter, Context, Option
 
-from explore.audit.comparison import compare_models
-from explore.audit.stage import Flags, audit_models, audit_options, other_model, read_inputs, store_audit
+from explore.audit.model_checks import AuditModel, compare_models, read_marks_by_group
+from explore.audit.stage import audit_options, finish_audit, plan_audit
 from explore.cli import console, options
 from explore.cli.running import run_stage
 from explore.config.loading import load_settings
@@ -21,9 +22,9 @@ from explore.reports.report import build_report
 from explore.reports.table_files import write_tables
 from explore.reports.terminal import item_view, sections_view, story_view
 from explore.rounds.record import matched_round, searched_run
+from explore.runs.records import Skip
 from explore.runs.run import AUDIT, Run
 from explore.runs.trials import public_id
-from explore.stories.columns import parse_column_names
 from explore.train.dataset import INFO_FILE
 from explore.train.stage import TrainJob, export_training
 
@@ -118,7 +119,6 @@ def export(
 
 
 def _export_training(directory: Run, out: Path, config: str | None, seed: int | None) -> None:
-
     trained = directory.stage("train")
     before = trained.settings if trained else directory.search_settings()
     settings = load_settings(config, {"seed": seed, "limit": trained and before["limit"]}, recorded=before)
@@ -133,6 +133,7 @@ def _export_training(directory: Run, out: Path, config: str | None, seed: int | 
 
 
 def audit(
+    ctx: Context,
     path: Annotated[
         Path,
         Argument(
@@ -142,10 +143,8 @@ def audit(
     ],
     target: Annotated[
         str | None,
-        Option(
-            metavar="MODEL",
-            help="The model to ask without the story, or none.",
-            show_default="a run's own target",
+        options.setting(
+            "target.model", "MODEL", "The model to ask without the story, or none.", "a run's own target"
         ),
     ] = None,
     second: Annotated[
@@ -158,21 +157,15 @@ def audit(
     config: options.Config = None,
     seed: options.Seed = None,
 ) -> None:
-    inputs = read_inputs(
-        path, Flags(target, second, scoring, items, config, seed, parse_column_names(columns))
-    )
-    subject, request = inputs.subject, inputs.request
-    console.note(f"Auditing {inputs.path}, up to {items:,} items of each type.")
-    blind = audit_options(subject.items, items, request.seed)
-    result = run_stage(lambda progress: audit_models(blind, subject, request, progress))
-    if inputs.run:
-        store_audit(inputs.run, result, subject.items)
+    job = plan_audit(path, config, options.given_flags(ctx), second, items)
+    console.note(f"Auditing {job.path}, up to {items:,} items of each type.")
+    result = run_stage(partial(finish_audit, job, audit_options(job)))
+    skipped = list(map(Skip.of, job.skipped))
     if as_json:
         findings = [note.text for note in audit_findings(result)]
-        skipped = list(map(asdict, inputs.skipped))
-        console.show_json({"findings": findings, **asdict(result), "skipped": skipped})
+        console.show_json({"findings": findings, **asdict(result), "skipped": list(map(asdict, skipped))})
     else:
-        console.show([*audit_findings(result), *audit_blocks(result), *skip_notes(inputs.skipped)])
+        console.show([*audit_findings(result), *audit_blocks(result), *skip_notes(skipped)])
 
 
 def compare(
@@ -190,12 +183,9 @@ def compare(
     directory = searched_run(Run.open(run))
     if tables:
         directory.refuse_to_overwrite(tables)
-    others = [other_model(name, scoring, directory.path / AUDIT) for name in dict.fromkeys(models)]
-    blocks = list(
-        model_blocks(
-            run_stage(lambda progress: compare_models(directory, others, items, seed or 0, progress))
-        )
-    )
+    others = [AuditModel.from_name(name, scoring, directory.path / AUDIT) for name in dict.fromkeys(models)]
+    compared = run_stage(partial(compare_models, read_marks_by_group(directory), others, items, seed or 0))
+    blocks = list(model_blocks(compared))
     if as_json:
         console.show_json({block.key: block.as_json() for block in blocks if isinstance(block, Grid)})
     else:

@@ -10,9 +10,9 @@ from explore.audit.solvers import (
     QUESTION_BLIND,
     RULES,
     STEP_BLIND,
-    letter_balance,
+    count_letters,
+    count_twins,
     solver_results,
-    twins,
 )
 from explore.prompts.render import Prompt
 from explore.questions.composing import Anchor, Reference
@@ -119,11 +119,11 @@ def test_a_change_that_the_story_tells_in_turn_is_found():
 def test_a_favoured_letter_is_found_except_on_unlettered_sheets():
     for lettered, expected in ((True, ["b"]), (False, [])):
         audit_items = [an_item(each.options, 1, each.story, lettered=lettered) for each in items()]
-        assert [each.solver for each in letter_balance(audit_items) if each.is_shortcut] == expected
+        assert [each.solver for each in count_letters(audit_items) if each.is_shortcut] == expected
 
 
 def test_twins_are_counted():
-    [counted] = twins(
+    counted = count_twins(
         [
             an_item(["Calm", "Tense", "tense."]),
             an_item(["Ann's hesitation", "Ann's initial hesitation", "Rain"], story="t"),

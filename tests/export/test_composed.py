@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from explore.audit.items import audit_items_in
+from explore.audit.items import read_folder
 from explore.prompts.render import Prompt, render_question, render_story
 from tests.cli.support import explore, read_items
 from tests.composed import compose, kept_items
@@ -70,6 +70,4 @@ def test_trial_folders_are_scored_by_state_and_steps_and_audited_by_their_quotes
     assert counts["by quote"] == len(quotes) and groups["all"]["accuracy"]["mean"] == 1
     explore("export", run, "--out", rows := tmp_path / "items.jsonl")
     for path in (folder, rows):
-        assert {
-            (item.story, item.id): item.anchor for item in audit_items_in(path, []) if item.anchor
-        } == quotes
+        assert {(item.story, item.id): item.anchor for item in read_folder(path, []) if item.anchor} == quotes
