@@ -1,11 +1,8 @@
-"""The dataset card of an `hf` export: how the items were made, and whose labels they carry.
-
-What a dataset card says of where its stories and labels came from, and on what terms.
-"""
+"""The dataset card of an `hf` export: how the items were made, whose labels they carry, on what terms."""
 
 from collections import Counter
 from collections.abc import Collection
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import PurePath
 
 import yaml
@@ -22,73 +19,15 @@ from explore.runs.manifest import ANNOTATED
 from explore.runs.run import Run
 from explore.stories.choice_sets import CHOICE_SETS
 
-
-@dataclass(frozen=True)
-class Origin:
-    labels: str
-    credit: str
-    proofing: str = "Options were chosen so as not to give the answer away."
-    use: str = "`explore train` on this run uses them all."
-    metadata: dict[str, object] = field(
-        default_factory=lambda: {
-            "annotations_creators": ["machine-generated"],
-            "tags": ["theory-of-mind", "synthetic"],
-        }
-    )
-
-
+DATA_FILE = "data/{}.jsonl"
 _FORMAT = (
     "The format and the question types are DynToM's (Xiao et al., ACL 2025). The rows hold the full text of "
     "the stories that were searched, and parts of their sketches. An option of the kind `other_story` is "
     "from the sketch of another story in the same corpus."
 )
-_GENERATED = Origin(
-    "**The labels are model-made.** Each answer comes from the model-written sketch that its story was "
-    "generated from.",
-    f"{_FORMAT} DynToM's repository states no licence, so check your right to share its stories before you "
-    "publish them.",
-)
-_ANNOTATED = Origin(
-    "**The labels are model-made.** Each answer comes from a sketch that a model wrote from the story.",
-    f"{_FORMAT} The stories were given to `explore annotate`. Check their licence before you publish them.",
-    metadata={"annotations_creators": ["machine-generated"], "tags": ["theory-of-mind"]},
-)
+_FOR_TESTING = "**They are for evaluation only. Do not train on them.**"
 
-
-def origin_of(run: Run, sources: Collection[str]) -> Origin:
-    """`sources` name the sets of a table's questions."""
-    if not sources:
-        return _ANNOTATED if run.kind == ANNOTATED else _GENERATED
-    sets = [CHOICE_SETS[name] for name in sorted(sources)]
-    origin = Origin(
-        "The questions, their keys and the options of the kind `given` came with the file that was searched, "
-        "whoever or whatever wrote them. **Options of the kind `written` are model-written**, and "
-        "`other_question` ones were moved from another of its questions.",
-        " ".join(each.credit for each in sets),
-        "Where there was a choice of options, those that give the answer away by their form were avoided.",
-        metadata={"tags": ["theory-of-mind"]},
-    )
-    if is_for_testing(sources):
-        return replace(origin, use="**They are for evaluation only. Do not train on them.**")
-    return origin
-
-
-def is_for_testing(sources: Collection[str]) -> bool:
-    return any(CHOICE_SETS[name].is_for_testing for name in sources)
-
-
-def split_of(sources: Collection[str]) -> str:
-    """Training takes every story of a run, unless it refuses them all. So a dataset has one split."""
-    return "test" if is_for_testing(sources) else "train"
-
-
-def notice(run: Run, sources: Collection[str]) -> str:
-    """For an export that has no card."""
-    origin = origin_of(run, sources)
-    return "\n\n".join((origin.labels, origin.credit, *[origin.use] * is_for_testing(sources))) + "\n"
-
-
-# Declared, because a column that starts with nulls would otherwise be given no type.
+# The types are declared, because a column that starts with nulls would otherwise be given no type.
 _FIELDS = {
     "story": ("string", "The story's id"),
     "id": ("string", "The question's id, which ends in `_composed` if the question is composed"),
@@ -133,79 +72,17 @@ _FIELDS = {
     "prompt": ("string", "The user's turn that asks it, with the options in this order"),
 }
 
-_BODY = """# Searched theory-of-mind questions
+_CARD = """---
+{metadata}---
 
-{questions} about {stories}.
-
-{origin.labels} {review}
-
-## How it was made
-
-`explore` {version} searched each story's questions and distractors for those that the target finds
-hardest. The target was {target}, with `{scoring}` scoring. The strategy was `{how.strategy}`, with
-{how.budget} prompts a story and seed {seed}.
-{proofing}{unfinished}{composed}
-
-{judge} By status: {statuses}.
+{opening}
 
 {findings}
 
-Brackets hold 95% intervals by story. The items were chosen against that one model, so they understate its
+Brackets hold 95% intervals by story. The {chosen} were chosen against that one model, so they understate its
 general skill and are no fair comparison between it and others.
 
-{details}
-
-## Fields
-
-| Field | Content |
-|---|---|
-{fields}
-
-## Credit and licence
-
-{origin.credit}
-"""
-
-_COMPOSED = """
-
-Some questions are **composed**. In place of a scenario's number, such a question gives a quoted line, another
-mental state, or the first or last time that a speaker does something. It may then go one or two scenarios
-forward or back. A program wrote these questions from templates, and DynToM did not publish them. Show a model
-only `prompt`, or `context`, `question` and `options`, since other fields give the scenario away."""
-
-_WORLDS_BODY = """# Searched theory-of-mind stories
-
-{questions} about {stories}, built from actions by a program.
-
-**The labels are program-made.** Each answer comes from a tracker of who saw and heard what. This export
-adds no check by a person.
-
-## How it was made
-
-`explore` {version} searched for the stories that the target finds hardest. The target was {target}, with
-`{scoring}` scoring. The strategy was `{how.strategy}`, with {how.budget} prompts a story and seed {seed}.
-{unfinished}
-
-{findings}
-
-Brackets hold 95% intervals by story. The stories were chosen against that one model, so they understate its
-general skill and are no fair comparison between it and others.
-
-{details}
-
-## Fields
-
-| Field | Content |
-|---|---|
-{fields}
-
-## Credit
-
-The method follows ExploreToM (arXiv 2412.12175). None of its code or data is used.
-"""
-
-
-_DETAILS = """## Splits
+## Splits
 
 There is one split, `{split}`. The target was searched on all of its stories. {use}
 
@@ -214,97 +91,177 @@ There is one split, `{split}`. The target was searched on all of its stories. {u
 `prompt` follows the system prompt, in the model's own chat template. The answer prefix starts its reply.
 
 ```yaml
-{settings}```"""
+{settings}```
+
+## Fields
+
+| Field | Content |
+|---|---|
+{fields}
+
+{credit}
+"""
+
+_OPENING = """# Searched theory-of-mind questions
+
+{size}.
+
+{labels} {review}
+
+## How it was made
+
+`explore` {version} searched each story's questions and distractors for those that the target finds
+hardest. The target was {target}, with `{scoring}` scoring. The strategy was `{how.strategy}`, with
+{how.budget} prompts a story and seed {seed}.
+{proofing}{unfinished}{composed}
+
+{judge} By status: {statuses}."""
+
+_WORLDS_OPENING = """# Searched theory-of-mind stories
+
+{size}, built from actions by a program.
+
+**The labels are program-made.** Each answer comes from a tracker of who saw and heard what. This export
+adds no check by a person.
+
+## How it was made
+
+`explore` {version} searched for the stories that the target finds hardest. The target was {target}, with
+`{scoring}` scoring. The strategy was `{how.strategy}`, with {how.budget} prompts a story and seed {seed}.
+{unfinished}"""
+
+_WORLDS_CREDIT = "The method follows ExploreToM (arXiv 2412.12175). None of its code or data is used."
+
+_COMPOSED = """
+
+Some questions are **composed**. In place of a scenario's number, such a question gives a quoted line, another
+mental state, or the first or last time that a speaker does something. It may then go one or two scenarios
+forward or back. A program wrote these questions from templates, and DynToM did not publish them. Show a model
+only `prompt`, or `context`, `question` and `options`, since other fields give the scenario away."""
 
 
-def data_file(split: str) -> str:
-    return f"data/{split}.jsonl"
-
-
-def dataset_card(run: Run, summary: Summary, statuses: Counter[str], stories: int, audit: Audit) -> str:
-    split = split_of(run.table_sources())
-    stages, how = run.manifest().stages, summary.worlds or summary.settings
-    judging, origin = summarise_judging(run), origin_of(run, summary.sources)
+def make_card(run: Run, summary: Summary, statuses: Counter[str], stories: int, audit: Audit) -> str:
+    stages, judging = run.manifest().stages, summarise_judging(run)
+    labels, credit = _describe_origin(run, summary.sources)
     checks = (*judging_findings(judging), *review_findings(summarise_review(run)))
     notes = (*headline(summary), *checks, *audit_findings(replace(audit, carry_over=None)))
-    body = (_WORLDS_BODY if summary.worlds else _BODY).format(
-        questions=counted(statuses.total(), "multiple-choice question"),
-        stories=counted(stories, "story"),
-        details=_DETAILS.format(
-            split=split,
-            use=origin.use,
-            settings=_settings(run, is_of_table=bool(summary.sources)),
-        ),
-        origin=origin,
+    opening = (_WORLDS_OPENING if summary.worlds else _OPENING).format(
+        size=f"{counted(statuses.total(), 'multiple-choice question')} about {counted(stories, 'story')}",
+        labels=labels,
         review="Reviewers' decisions were imported, and overrule the key and the judge."
         if run.reviews
         else "This export adds no check by a person.",
         version=__version__,
-        target=_named(stages["search"].model),
-        how=how,
+        target=_name_model(stages["search"].model),
+        how=summary.worlds or summary.settings,
         scoring=stages["search"].fixed["target.scoring"],
         seed=stages["search"].fixed["seed"],
-        proofing=origin.proofing
-        if summary.settings.shortcut_proof
-        else "**Shortcuts were allowed, so some items can be answered without the story.**",
+        proofing=_describe_proofing(summary),
         unfinished="" if summary.status.finished else " The search had not finished.",
         composed=_COMPOSED if summary.has_composed else "",
-        judge=f"The judge was {_named(stages['judge'].model)}. Items that it rejected are left out."
+        judge=f"The judge was {_name_model(stages['judge'].model)}. Items that it rejected are left out."
         if judging.usage.calls
         else "There was no judge.",
         statuses=", ".join(f"{count:,} {status}" for status, count in statuses.most_common()),
-        findings="\n".join(f"- {text}" for text in (*(note.text for note in notes), *summary.warnings())),
-        fields="\n".join(f"| `{name}` | {content} |" for name, (_, content) in _FIELDS.items()),
     )
-    return f"---\n{yaml.safe_dump(_metadata(split) | origin.metadata, sort_keys=False)}---\n\n{body}"
+    return _CARD.format(
+        metadata=_format_metadata(run, summary.sources),
+        opening=opening,
+        findings="\n".join(f"- {text}" for text in (*(note.text for note in notes), *summary.warnings())),
+        chosen="stories" if summary.worlds else "items",
+        split=choose_split(summary.sources),
+        use=_FOR_TESTING if is_for_testing(summary.sources) else "`explore train` on this run uses them all.",
+        settings=_format_settings(run, is_of_table=bool(summary.sources)),
+        fields="\n".join(f"| `{name}` | {content} |" for name, (_, content) in _FIELDS.items()),
+        credit=f"## Credit\n\n{_WORLDS_CREDIT}" if summary.worlds else f"## Credit and licence\n\n{credit}",
+    )
 
 
-def _settings(run: Run, is_of_table: bool) -> str:
-    """Those that decide the items. None is a path, a URL or a secret."""
-    stages = run.manifest().stages
-    search, style = stages["search"], style_of(stages["search"].model)
-    judging = stages["judge"].fixed if "judge" in stages and stages["judge"].model != NO_MODEL else {}
+def make_notice(run: Run, sources: Collection[str]) -> str:
+    """It stands in for the card in an export that has none."""
+    labels, credit = _describe_origin(run, sources)
+    return f"{labels}\n\n{credit}\n" + (f"\n{_FOR_TESTING}\n" if is_for_testing(sources) else "")
+
+
+def is_for_testing(sources: Collection[str]) -> bool:
+    """`sources` name the sets of a table's questions."""
+    return any(CHOICE_SETS[name].is_for_testing for name in sources)
+
+
+def choose_split(sources: Collection[str]) -> str:
+    """Training takes every story of a run, unless it refuses them all. So a dataset has one split."""
+    return "test" if is_for_testing(sources) else "train"
+
+
+def _describe_origin(run: Run, sources: Collection[str]) -> tuple[str, str]:
+    """Returns a paragraph on who made the labels, and another on credit and terms."""
+    if sources:
+        return (
+            "The questions, their keys and the options of the kind `given` came with the file that was "
+            "searched, whoever or whatever wrote them. **Options of the kind `written` are model-written**, "
+            "and `other_question` ones were moved from another of its questions.",
+            " ".join(CHOICE_SETS[name].credit for name in sorted(sources)),
+        )
+    if run.kind == ANNOTATED:
+        sketch = "a sketch that a model wrote from the story"
+        terms = "The stories were given to `explore annotate`. Check their licence"
+    else:
+        sketch = "the model-written sketch that its story was generated from"
+        terms = "DynToM's repository states no licence, so check your right to share its stories"
+    labels = f"**The labels are model-made.** Each answer comes from {sketch}."
+    return labels, f"{_FORMAT} {terms} before you publish them."
+
+
+def _describe_proofing(summary: Summary) -> str:
+    if not summary.settings.shortcut_proof:
+        return "**Shortcuts were allowed, so some items can be answered without the story.**"
+    if not summary.sources:
+        return "Options were chosen so as not to give the answer away."
+    return "Where there was a choice of options, those that give the answer away by their form were avoided."
+
+
+def _format_settings(run: Run, is_of_table: bool) -> str:
+    """Only those that decide the items are shown. None of them is a path, a URL or a secret."""
+    search, judge = run.search_stage(), run.stage("judge")
+    style = style_of(search.model)
     shown = {
-        name: value
-        for name, value in (judging | search.fixed).items()
-        if name.startswith(("search.", "judge.", "seed"))
-        and not (is_of_table and name.startswith(("search.types", "search.states", "search.composed")))
-    }
-    shown.pop("judge.system_prompt", None)
-    prompting = {
         "system prompt": style.system_prompt(search.fixed["target.system_prompt"]),
         "answer prefix": style.answer_prefix,
+        "spellings of a": list(style.spellings),
     }
-    return yaml.safe_dump(
-        prompting | {"spellings of a": list(style.spellings)} | shown, sort_keys=False
-    ).replace("```", "")
+    hidden = ("search.types", "search.states", "search.composed") if is_of_table else ()
+    for name, value in ((judge.fixed if judge and judge.model != NO_MODEL else {}) | search.fixed).items():
+        if name.startswith(("search.", "judge.", "seed")) and not name.startswith(hidden):
+            shown[name] = value
+    shown.pop("judge.system_prompt", None)
+    return yaml.safe_dump(shown, sort_keys=False).replace("```", "")
 
 
-def _metadata(split: str) -> dict[str, object]:
+def _format_metadata(run: Run, sources: Collection[str]) -> str:
+    split = choose_split(sources)
+    files = [{"split": split, "path": DATA_FILE.format(split)}]
     features = [
         {"name": name, "sequence" if kind.startswith("[") else "dtype": kind.strip("[]")}
         for name, (kind, _) in _FIELDS.items()
     ]
-    return {
+    metadata = {
         "task_categories": ["multiple-choice"],
-        "configs": [
-            {
-                "config_name": "default",
-                "data_files": [{"split": split, "path": data_file(split)}],
-            }
-        ],
+        "configs": [{"config_name": "default", "data_files": files}],
         "dataset_info": {"features": features},
+        **({} if sources else {"annotations_creators": ["machine-generated"]}),
+        "tags": ["theory-of-mind"] if sources or run.kind == ANNOTATED else ["theory-of-mind", "synthetic"],
     }
+    return yaml.safe_dump(metadata, sort_keys=False)
 
 
-def _named(model: Identity) -> str:
-    """By its weights, since a server's name for it may be only `judge`."""
+def _name_model(model: Identity) -> str:
+    """A model is named by its weights, since a server's name for it may be only `judge`."""
     source = model.root or model.route.model or model.name
     provenance = read_provenance(source)
-    return _published(source) + (f", a fine-tune of {_published(provenance.base)}" if provenance else "")
+    return _quote_name(source) + (f", a fine-tune of {_quote_name(provenance.base)}" if provenance else "")
 
 
-def _published(source: str) -> str:
+def _quote_name(source: str) -> str:
     """A folder loses all but the end of its path."""
     path = PurePath(source)
     name = "/".join(path.parts[-3:] if path.parts[-2:] == ("train", "model") else path.parts[-1:])
