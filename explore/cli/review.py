@@ -1,4 +1,4 @@
-"""`explore review`."""
+"""`explore review` writes a page for a reviewer, and imports or undoes their decisions."""
 
 from pathlib import Path
 from typing import Annotated
@@ -12,12 +12,13 @@ from explore.reports.blocks import counted
 from explore.reports.html import check_page
 from explore.reports.judging import in_words, review_findings, summarise_review
 from explore.review.decisions import import_decisions
-from explore.review.page import BlindSample, write_review_page
-from explore.review.rows import listed
+from explore.review.page import write_review_page
+from explore.review.rows import list_lines
 from explore.rounds.record import searched_run
 from explore.runs.run import Run
 
 _SAMPLE = 50
+_NEXT_STEP = "Open it, decide, and download the CSV file."
 
 
 def review(
@@ -48,26 +49,20 @@ def review(
         raise BadParameter("--overrule is for the decisions of a file. Add --import FILE.")
     directory = searched_run(given := Run.open(run))
     if decisions:
-        _import(directory, decisions, overrule)
+        _import_file(directory, decisions, overrule)
     elif undo:
-        _undo(directory)
+        _undo_import(directory)
     else:
         if out:
             given.refuse_to_overwrite(out)
         out = out or directory.path / ("review-blind.html" if blind else "review.html")
-        _write_page(directory, out, BlindSample(sample or _SAMPLE, seed or 0) if blind else None)
+        check_page(out)
+        count = write_review_page(directory, out, (sample or _SAMPLE) if blind else None, seed or 0)
+        console.say(f"Wrote {out}, with {counted(count, 'item')}. {_NEXT_STEP}")
+        console.say(f"\nThen apply it:  explore review {quote(directory.path)} --import FILE.csv")
 
 
-def _write_page(run: Run, out: Path, blind: BlindSample | None) -> None:
-
-    check_page(out)
-    count = write_review_page(run, out, blind)
-    console.say(f"Wrote {out}, with {counted(count, 'item')}. Open it, decide, and download the CSV file.")
-    console.say(f"\nThen apply it:  explore review {quote(run.path)} --import FILE.csv")
-
-
-def _import(run: Run, file: Path, overrule: bool) -> None:
-
+def _import_file(run: Run, file: Path, overrule: bool) -> None:
     done = import_decisions(run, file, overrule)
     console.say(f"Imported {counted(done.rulings.total(), 'decision')}: {in_words(done.rulings)}.")
     others = (
@@ -79,14 +74,13 @@ def _import(run: Run, file: Path, overrule: bool) -> None:
     )
     for name, count, lines in others:
         if count:
-            console.say(f"{name}: {count:,}.\n{listed(lines)}".strip())
+            console.say(f"{name}: {count:,}.\n{list_lines(lines)}".strip())
     if done.rulings.total() or done.blind_only:
         _show_standing(run)
         console.say(f"\nTo take this back:  explore review {quote(run.path)} --undo")
 
 
-def _undo(run: Run) -> None:
-
+def _undo_import(run: Run) -> None:
     with run.locked():
         undone = run.reviews.undo()
     if undone is None:
@@ -96,7 +90,6 @@ def _undo(run: Run) -> None:
 
 
 def _show_standing(run: Run) -> None:
-
     console.show(review_findings(summarise_review(run)))
     if run.training.report.exists():
         console.note(

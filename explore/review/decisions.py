@@ -2,17 +2,14 @@
 
 import time
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from explore.review.cases import by_item, cases_of, run_id
+from explore.review.page import History, group_reviews, identify_run, read_cases
 from explore.review.rows import read_decisions
 from explore.runs.reviews import BlindAnswer, Review, Ruling
 from explore.runs.run import Run
 from explore.runs.trials import public_id
-
-History = Sequence[tuple[str, Review]]
 
 _UNDONE = "it was undone"
 
@@ -36,14 +33,14 @@ class Imported:
 def import_decisions(run: Run, file: Path, overrule: bool = False) -> Imported:
     """With `overrule`, every decision of the file counts as made now."""
     with run.locked():
-        reviews, undecided = read_decisions(file, cases_of(run), run_id(run))
-        earlier, undone = by_item(run.reviews.imports()), by_item(run.reviews.undone())
+        reviews, undecided = read_decisions(file, read_cases(run), identify_run(run))
+        earlier, undone = group_reviews(run.reviews.imports()), group_reviews(run.reviews.undone())
         done, new = Imported(undecided), []
         for review in reviews:
             key = review.story, review.item.id
             given = replace(review, time=0) if overrule else review
-            why = None if overrule else _why_outdated(review, file.name, earlier[key], undone[key])
-            if applied := _settle(given, why, earlier[key], done):
+            why = None if overrule else _explain_outdated(review, file.name, earlier[key], undone[key])
+            if applied := _settle_review(given, why, earlier[key], done):
                 new.append(applied)
                 done.rulings[applied.ruling] += why is None
         if new:
@@ -51,7 +48,7 @@ def import_decisions(run: Run, file: Path, overrule: bool = False) -> Imported:
     return done
 
 
-def _why_outdated(review: Review, source: str, earlier: History, undone: History) -> str | None:
+def _explain_outdated(review: Review, source: str, earlier: History, undone: History) -> str | None:
     if earlier and earlier[-1][1].answer == review.answer:
         return None
     if review.time and any(old.answer == review.answer and old.time >= review.time for _, old in undone):
@@ -65,8 +62,10 @@ def _why_outdated(review: Review, source: str, earlier: History, undone: History
     return f"it has since been {last.in_words} in {last_source}" if is_old else None
 
 
-def _settle(review: Review, why_outdated: str | None, earlier: History, done: Imported) -> Review | None:
-    """What is to be stored for the item, if anything. The rest goes into `done`."""
+def _settle_review(
+    review: Review, why_outdated: str | None, earlier: History, done: Imported
+) -> Review | None:
+    """Returns what is to be stored for the item, if anything. The rest goes into `done`."""
     name = f"{review.story} {public_id(review.item)}"
     source, last = earlier[-1] if earlier else ("", None)
     if why_outdated:
@@ -80,7 +79,7 @@ def _settle(review: Review, why_outdated: str | None, earlier: History, done: Im
     review = replace(review, time=review.time or now)
     if last is None:
         return review
-    review = replace(review, blind=_blind_answer(review, last))
+    review = replace(review, blind=_merge_blind_answers(review, last))
     if last.answer != review.answer:
         done.replaced.append(f"{name}: {last.in_words} in {source}, and now {review.in_words}")
         return review
@@ -90,7 +89,7 @@ def _settle(review: Review, why_outdated: str | None, earlier: History, done: Im
     return replace(review, time=max(review.time, last.time))
 
 
-def _blind_answer(review: Review, last: Review) -> BlindAnswer | None:
+def _merge_blind_answers(review: Review, last: Review) -> BlindAnswer | None:
     """A first answer stands, since the reviewer has seen the key by the second."""
     if review.blind is None:
         return last.blind

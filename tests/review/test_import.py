@@ -7,7 +7,7 @@ import openpyxl
 import pytest
 
 from explore.config.loading import load_settings
-from explore.review.cases import run_id
+from explore.review.page import identify_run
 from explore.runs.lineage import feedback_for
 from explore.runs.run import Run
 from explore.runs.verdicts import PublishedVerdict
@@ -397,10 +397,10 @@ def test_an_answer_after_an_open_review_is_no_first_answer(items, decide, run):
 
 
 def test_a_runs_id_follows_a_move_but_not_a_copy(items, run, tmp_path):
-    first = run_id(Run(run))
-    assert run_id(Run(shutil.copytree(run, tmp_path / "copy" / run.name))) != first
-    assert run_id(Run(run.rename(tmp_path / "moved"))) == first
-    assert run_id(Run(shutil.copytree(tmp_path / "moved", run))) != first
+    first = identify_run(Run(run))
+    assert identify_run(Run(shutil.copytree(run, tmp_path / "copy" / run.name))) != first
+    assert identify_run(Run(run.rename(tmp_path / "moved"))) == first
+    assert identify_run(Run(shutil.copytree(tmp_path / "moved", run))) != first
 
 
 def test_a_typed_row_may_end_at_its_decision(items, decide, run):
