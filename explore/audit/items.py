@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from explore.core.errors import DataError, ExploreError
-from explore.core.seeds import shuffled, stream
+from explore.core.seeds import stream
 from explore.infer.answer_key import first_group, read_key
 from explore.infer.stage import story_questions_in
 from explore.prompts.render import Prompt, render_story
@@ -163,14 +163,6 @@ def draw_sample(items: Sequence[Typed], each_type: int, seed: int) -> list[Typed
     rng, types = stream(seed, "audit"), by_type(items).values()
     drawn = {item for group in types for item in rng.sample(group, min(each_type, len(group)))}
     return [item for item in items if item in drawn]
-
-
-def draw_matching(chosen: Sequence[AuditItem], items: Sequence[AuditItem], seed: int) -> list[AuditItem]:
-    """Draws as many as were chosen of each type and number of options, so that chance is the same."""
-    rng, forms = stream(seed, "baseline"), defaultdict[tuple[str, int], list[AuditItem]](list)
-    for item in shuffled(items, rng):
-        forms[item.type, len(item.options)].append(item)
-    return [forms[item.type, len(item.options)].pop() for item in chosen]
 
 
 def hash_items(items: Iterable[AuditItem]) -> str:

@@ -1,6 +1,7 @@
 """The checks that need a model: the target without the story, and other models beside the target."""
 
 import logging
+from collections import defaultdict
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
@@ -8,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from statistics import fmean
 
-from explore.audit.items import AuditItem, Marks, TargetMarks, by_type, draw_matching, draw_sample, read_run
+from explore.audit.items import AuditItem, Marks, TargetMarks, by_type, draw_sample, read_run
 from explore.audit.solvers import SolverResult, rate_solver
 from explore.config.loading import load_settings
 from explore.core.errors import ExploreError
@@ -176,7 +177,7 @@ async def compare_in_folder(
     missed = [item for item, is_right in zip(items, reworded, strict=True) if not is_right]
     _, right = await target.ask(items, progress)
     marks = dict(zip(items, map(float, right), strict=True))
-    unsearched = [(item, marks[item]) for item in draw_matching(missed, items, seed)]
+    unsearched = [(item, marks[item]) for item in _draw_matching(missed, items, seed)]
     return await _ask_others([second], unsearched, [(item, marks[item]) for item in missed], progress)
 
 
@@ -213,6 +214,14 @@ async def _ask_others(
         carry_over = carry_over_to(name, right, unsearched, hard) if unsearched else None
         compared.append(Compared(name, {item: float(right[item]) for item, _ in hard}, carry_over))
     return compared
+
+
+def _draw_matching(chosen: Sequence[AuditItem], items: Sequence[AuditItem], seed: int) -> list[AuditItem]:
+    """Draws as many as were chosen of each type and number of options, so that chance is the same."""
+    rng, forms = stream(seed, "baseline"), defaultdict[tuple[str, int], list[AuditItem]](list)
+    for item in shuffled(items, rng):
+        forms[item.type, len(item.options)].append(item)
+    return [forms[item.type, len(item.options)].pop() for item in chosen]
 
 
 def _reword_item(item: AuditItem) -> AuditItem:
