@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -25,15 +25,16 @@ from explore.reports.costs import plan_blocks, rehearsal_blocks
 from explore.reports.judging import gate_blocks
 from explore.reports.rounds import game_blocks
 from explore.rounds import vllm_servers
-from explore.rounds.doctor import examine, examine_server
+from explore.rounds.doctor import Check, check_server, list_checks, run_checks
 from explore.rounds.plan import check_the_way, make_plan
-from explore.rounds.play import PlayJob, check_game, default_game
+from explore.rounds.play import check_game, default_game
 from explore.rounds.play import play as play_rounds
 from explore.rounds.preflight import read_inputs
 from explore.rounds.record import CONTROL, Arm, PlayRun
-from explore.rounds.rehearsal import rehearsal_game, rehearse, speeds_to_plan_with
-from explore.rounds.serving import ServeNextError
+from explore.rounds.rehearsal import find_speeds, rehearsal_game, rehearse
+from explore.rounds.round import PlayJob
 from explore.rounds.task import task_settings
+from explore.rounds.vllm_servers import ServeNextError
 from explore.runs.run import Run
 from explore.settings.schema import Settings
 from explore.stories.task import task_at
@@ -97,7 +98,7 @@ def play(
     job = PlayJob(source, game, afresh, None if hours is None else time.monotonic() + 3600 * hours)
     console.note(
         f"Rounds {settings.play.rounds}, budget {settings.search.budget}, story limit "
-        f"{settings.limit or 'none'}, judge {settings.judge.model or 'none'}, run {game.path}"
+        f"{settings.limit or 'none'}, judge {settings.judge.model or 'none'}, run {game.run.path}"
     )
     if hours is not None and hours <= 0:
         console.note(f"The deadline, {settings.play.deadline}, has passed, so no round is played.", "yellow")
@@ -111,13 +112,13 @@ def play(
 
 def _open_game(
     place: Path | None, run: Path | None, config: str | None, flags: Mapping[str, object]
-) -> tuple[Path, Settings, Run]:
-    """Returns the workspace, the settings and the run directory."""
+) -> tuple[Path, Settings, PlayRun]:
+    """Returns the workspace, the settings and the game."""
     task, workspace = place and task_at(place), find_stories(place)
     settings = task_settings(task, config, flags) if task else load_settings(config, flags)
     if task and run:
         task.refuse_read_only(run)
-    return workspace, settings, Run(run or default_game(workspace, settings))
+    return workspace, settings, PlayRun(Run(run or default_game(workspace, settings)))
 
 
 def _dry_run(job: PlayJob, settings: Settings) -> None:
@@ -131,8 +132,7 @@ def _dry_run(job: PlayJob, settings: Settings) -> None:
 
 
 def _rehearse(job: PlayJob, settings: Settings) -> None:
-
-    with _explaining(game := rehearsal_game(job.run), job.afresh):
+    with _explaining(game := rehearsal_game(job.game), job.afresh):
         rehearsal = run_stage(lambda progress: rehearse(job, settings, progress))
     if (gate := game.folder(Arm(1)).gate()) and gate.plants:
         console.show(gate_blocks(gate))
@@ -142,12 +142,11 @@ def _rehearse(job: PlayJob, settings: Settings) -> None:
 
 
 def _play(job: PlayJob, settings: Settings) -> None:
-
-    speeds = run_stage(lambda progress: speeds_to_plan_with(job, settings, progress))
-    with _explaining(game := PlayRun(job.run), job.afresh):
-        run_stage(lambda progress: play_rounds(replace(job, speeds=speeds), settings, progress))
-    console.show(game_blocks(game))
-    console.say(f"Wrote {game.submission.file}")
+    speeds = run_stage(lambda progress: find_speeds(job, settings, progress))
+    with _explaining(job.game, job.afresh):
+        run_stage(lambda progress: play_rounds(job, settings, progress, speeds))
+    console.show(game_blocks(job.game))
+    console.say(f"Wrote {job.game.submission.file}")
     if settings.play.out:
         console.say(f"Hand in {settings.play.out}")
 
@@ -183,15 +182,14 @@ def serve(
     dry_run: Annotated[bool, Option("--dry-run", help="Print the commands and start nothing.")] = False,
     config: options.Config = None,
 ) -> None:
-    settings = vllm_servers.with_address(
-        load_settings(config, {f"{which}.weights": model, "serve.host": host}), which
-    )
+    settings = load_settings(config, {f"{which}.weights": model, "serve.host": host})
+    settings = vllm_servers.with_address(settings, which)
     weights = vllm_servers.weights_of(settings, which)
     served_name = name or vllm_servers.section(settings, which).served_name or name_to_serve(weights, weights)
     if (wanted := name_to_serve(weights, served_name)) != served_name:
         raise ExploreError(f"{weights} replaced an earlier fine-tune, so serve it with --name {wanted}.")
     gpus = visible_gpus()
-    if dry_run and not gpus and len(assumed := vllm_servers.assumed_gpus(settings)) > 1:
+    if dry_run and not gpus and len(assumed := vllm_servers.assume_gpus(settings)) > 1:
         gpus = assumed
         console.note(f"No GPU is visible here, so {len(gpus)} are assumed.")
     servers = vllm_servers.plan_servers(settings, which, weights, served_name, gpus)
@@ -200,18 +198,19 @@ def serve(
         try:
             vllm_servers.vllm_executable(settings)
             for server in servers:
-                vllm_servers.check_startable(server, settings)
+                server.check_startable()
         except ExploreError as error:  # The lines may be wanted for another machine.
             console.note(f"Here the command itself would stop: {error}", "yellow")
         return
 
     async def keep_serving(_: object) -> None:
-        async with vllm_servers.serving(servers, settings, logs) as running:
-            await running.healthy(settings.serve.start_seconds)
+        async with vllm_servers.ModelServers(settings, logs) as running:
+            await running.start(which, weights, served_name)
+            await running.wait_until_healthy()
             console.say(f"Ready: {','.join(server.url for server in servers)}")
-            while True:
-                running.raise_if_dead()
+            while not (death := running.find_death()):
                 await asyncio.sleep(1)
+            raise death
 
     run_stage(keep_serving, "Stopped the servers.")
 
@@ -241,19 +240,20 @@ def doctor(
     config: options.Config = None,
     limit: options.RoundLimit = None,
 ) -> None:
+    checks: Mapping[str, Check]
     if is_served(workspace):
-        checks = examine_server(load_settings(config, {"target.model": workspace}).target)
+        target_settings = load_settings(config, {"target.model": workspace}).target
+        checks = {"server": partial(check_server, target_settings)}
     else:
-        checks = examine(*_open_game(Path(workspace) if workspace else None, run, config, given_flags(ctx)))
+        place = Path(workspace) if workspace else None
+        checks = list_checks(*_open_game(place, run, config, given_flags(ctx)))
 
     async def print_checks(_: object) -> bool:
         failed = False
-        async for check in checks:
-            level = literal(f"{check.level:<8}", _STYLES[check.level])
-            console.out.print(
-                level + literal(f"{check.name}: {without_logins(check.detail)}"), soft_wrap=True
-            )
-            failed |= check.level == "failed"
+        async for name, (level, detail) in run_checks(checks):
+            line = literal(f"{level:<8}", _STYLES[level]) + literal(f"{name}: {without_logins(detail)}")
+            console.out.print(line, soft_wrap=True)
+            failed |= level == "failed"
         return failed
 
     if run_stage(print_checks, "Stopped."):

@@ -2,7 +2,7 @@
 
 import shutil
 import sys
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
@@ -19,7 +19,6 @@ from explore.rounds.record import FORGETTING, TEST, VALID, PlayRun
 from explore.rounds.vllm_servers import (
     ROLES,
     Role,
-    check_startable,
     manages,
     plan_servers,
     section,
@@ -27,7 +26,6 @@ from explore.rounds.vllm_servers import (
     vllm_version,
     weights_of,
 )
-from explore.runs.run import Run
 from explore.settings.schema import NO_JUDGE, ModelSettings, Settings
 from explore.stories.json_fields import read_json
 from explore.system.processes import (
@@ -41,11 +39,12 @@ from explore.system.processes import (
 )
 from explore.train import recipe
 from explore.train.base_model import StartingModel, base_name, load_base, training_layout
-from explore.train.llamafactory import find_llamafactory, weight_files
+from explore.train.llamafactory import find_llamafactory, find_script, weight_files
 from explore.train.task import check_task, task_of, users_arguments, users_template
 
 Level = Literal["ok", "warning", "failed"]
 Finding = tuple[Level, str]
+Check = Callable[[], Awaitable[Finding]]
 
 _GIB = 2**30
 _USABLE_MEMORY = 0.9
@@ -68,17 +67,18 @@ turns = [{"role": "user", "content": asked}, {"role": "assistant", "content": "a
 print(json.dumps(tokenizer.decode(template.encode_oneturn(tokenizer, turns, system)[0])))"""
 
 
-@dataclass(frozen=True)
-class Check:
-    name: str
-    level: Level
-    detail: str
-
-
-async def examine(workspace: Path, settings: Settings, run: Run) -> AsyncIterator[Check]:
+async def run_checks(checks: Mapping[str, Check]) -> AsyncIterator[tuple[str, Finding]]:
     """One check's failure does not stop the others."""
-    doctor = _Doctor(workspace, settings, run, visible_gpus())
-    checks: dict[str, Callable[[], Awaitable[Finding]]] = {
+    for name, check in checks.items():
+        try:
+            yield name, await check()
+        except ExploreError as error:
+            yield name, ("failed", str(error))
+
+
+def list_checks(workspace: Path, settings: Settings, game: PlayRun) -> dict[str, Check]:
+    doctor = _Doctor(workspace, settings, game, visible_gpus())
+    return {
         "data": doctor.data,
         "weights": doctor.weights,
         "target": lambda: doctor.model("target"),
@@ -91,39 +91,31 @@ async def examine(workspace: Path, settings: Settings, run: Run) -> AsyncIterato
         "CUDA": doctor.cuda,
         "template": doctor.template,
     }
-    for name, check in checks.items():
-        try:
-            yield Check(name, *await check())
-        except ExploreError as error:
-            yield Check(name, "failed", str(error))
 
 
 @dataclass
 class _Doctor:
+    """Each public method is a check. The later ones need the model that `weights` finds."""
+
     workspace: Path
     settings: Settings
-    run: Run
+    game: PlayRun
     gpus: list[Gpu]
     base: StartingModel | None = None
 
     async def data(self) -> Finding:
         inputs = read_inputs(self.workspace, self.settings)
         valid, test = (len(inputs.tests[name].stories) for name in (VALID, TEST))
-        found = f"{len(inputs.story_ids)} train, {valid} valid, {test} test."
+        text = f"{len(inputs.story_ids)} train, {valid} valid, {test} test."
         if forgetting := inputs.tests.get(FORGETTING):
             _, (asked, *_) = forgetting.stories[0]
-            found += (
-                f" One forgetting question is {asked.question[:80]!r}, keyed {asked.right_option[:80]!r}."
-            )
-        if inputs.skipped:
-            return (
-                "warning",
-                f"{found} {len(inputs.skipped)} more will be skipped, such as {inputs.skipped[0]}",
-            )
-        return "ok", found
+            text += f" One forgetting question is {asked.question[:80]!r}, keyed {asked.right_option[:80]!r}."
+        if skipped := inputs.skipped:
+            return "warning", f"{text} {len(skipped)} more will be skipped, such as {skipped[0]}"
+        return "ok", text
 
     async def weights(self) -> Finding:
-        self.settings = await with_base(self.settings, self.run)
+        self.settings = await with_base(self.settings, self.game.run)
         self.base = load_base(base_name(self.settings))
         size = f"{self.base.name}, about {self.base.parameters() / 1e9:.2f} billion parameters."
         return _lacks_weights(self.base) or ("ok", size)
@@ -137,7 +129,7 @@ class _Doctor:
                 return "failed", f"It runs in-process, which needs: {install_command('local')}"
             return _lacks_weights(load_base(str(model.model))) or ("ok", f"{model.model} runs in-process.")
         check_scoring(model)
-        return self._managed(role) if self.settings.serve.manage else await _users_own(model)
+        return self._check_managed(role) if self.settings.serve.manage else await check_server(model)
 
     async def vllm(self) -> Finding:
         settings = self.settings
@@ -161,25 +153,23 @@ class _Doctor:
         parameters, is_full = self._base().parameters(), arguments.get("finetuning_type") == "full"
         shards = len(self.gpus) if arguments.get("deepspeed") else 1
         needed = parameters * (_FULL_TRAINING_BYTES if is_full else 2) / shards / _GIB
-        return _fits(f"'{name}' on {len(self.gpus)} GPUs, before activations,", needed, self.gpus)
+        return _check_memory(f"'{name}' on {len(self.gpus)} GPUs, before activations,", needed, self.gpus)
 
     async def disk(self) -> Finding:
-        needed = disk_bytes(self.settings, PlayRun(self.run), self._base().parameters(), self._recipe()[1])
+        needed = disk_bytes(self.settings, self.game, self._base().parameters(), self._recipe()[1])
         task = task_of(self.settings.train)
         saves = Path(str(users_arguments(task.config).get("output_dir", ""))) if task else Path()
-        free = min(map(_free_bytes, [self.run.path.absolute(), *([saves] if saves.is_absolute() else [])]))
-        found = (
-            f"Models and checkpoints need about {needed / _GIB:,.1f} GiB, and {free / _GIB:,.0f} are free."
-        )
-        return (
-            ("ok", found) if free >= needed else ("failed", f"{found} Choose another --run, or pass --prune.")
-        )
+        places = [self.game.run.path.absolute(), *([saves] if saves.is_absolute() else [])]
+        existing = (next(filter(Path.exists, (place, *place.parents))) for place in places)
+        free = min(shutil.disk_usage(folder).free for folder in existing)
+        text = f"Models and checkpoints need about {needed / _GIB:,.1f} GiB, and {free / _GIB:,.0f} are free."
+        if free < needed:
+            return "failed", f"{text} Choose another --run, or pass --prune."
+        return "ok", text
 
     async def llamafactory(self) -> Finding:
-        if script := self.settings.train.script:
-            return (
-                ("ok", f"The script {script}") if Path(script).is_file() else ("failed", f"No file {script}")
-            )
+        if self.settings.train.script:
+            return "ok", f"The script {find_script(self.settings.train)}"
         if task := task_of(self.settings.train):
             check_task(task)
             if self._trainer() is None:
@@ -190,29 +180,20 @@ class _Doctor:
             return "warning", f"Found {executable}, but not its version."
         if arguments.get("flash_attn") == "fa2" and versions.get("transformers") == "5.6.0":
             return "failed", "flash_attn: fa2 crashes on transformers 5.6.0. Use sdpa, or another version."
-        found = f"{versions['llamafactory']} at {executable}"
-        return (
-            ("ok", found)
-            if versions["llamafactory"] == "0.9.5"
-            else ("warning", f"{found}; only 0.9.5 is tested.")
-        )
+        if (version := versions["llamafactory"]) != "0.9.5":
+            return "warning", f"{version} at {executable}; only 0.9.5 is tested."
+        return "ok", f"{version} at {executable}"
 
     async def deepspeed(self) -> Finding:
         if not (config := self._recipe()[1].get("deepspeed")):
             return "ok", "Not needed."
         if (trainer := self._trainer()) is None or "llamafactory" not in versions_beside(trainer):
             return "warning", "The trainer's environment is unknown, so it cannot be checked."
-        if fault := _fault(trainer, "import deepspeed"):
-            return (
-                "failed",
-                f"It does not import ({fault}). Install 0.19.5 or later beside {trainer}.",
-            )
+        if fault := _find_fault(trainer, "import deepspeed"):
+            return "failed", f"It does not import ({fault}). Install 0.19.5 or later beside {trainer}."
         version, torch = (versions_beside(trainer).get(name, "0") for name in ("deepspeed", "torch"))
-        if (
-            parse_release(version) < (0, 18, 8)
-            and parse_release(torch) >= (2, 10)
-            and _overlaps_under_zero3(config)
-        ):
+        is_faulty = parse_release(version) < (0, 18, 8) and parse_release(torch) >= (2, 10)
+        if is_faulty and _overlaps_under_zero3(config):
             return "failed", (
                 f"{version} on torch {torch} can train NaN weights under ZeRO-3. Upgrade it, or use a "
                 "DeepSpeed config in which overlap_comm is false."
@@ -230,7 +211,7 @@ class _Doctor:
         }
         known = {name: path for name, path in programs.items() if path and "torch" in versions_beside(path)}
         for name, program in known.items():
-            if fault := _fault(program, _CUDA):
+            if fault := _find_fault(program, _CUDA):
                 return "failed", (
                     f"The torch of {name} cannot use a GPU ({fault}). Its default build needs driver 580 or "
                     "later. With an older one, install the cu126 build."
@@ -256,19 +237,20 @@ class _Doctor:
             return "failed", f"'{name}' trains on {trained!r}, but the model is sent {served!r}."
         return "ok", f"LLaMA-Factory's '{name}' renders what the model's own template does."
 
-    def _managed(self, role: Role) -> Finding:
+    def _check_managed(self, role: Role) -> Finding:
         model = self._base() if role == "target" else load_base(weights_of(self.settings, role))
         servers = plan_servers(self.settings, role, model.name, role, self.gpus)
         for server in servers:
-            check_startable(server, self.settings)
+            server.check_startable()
         if not model.can_split(size := section(self.settings, role).gpus):
             return "failed", f"{size} GPUs cannot share the heads of {model.name}. Change {role}.gpus."
         if not self.gpus:
             return "failed" if size > 1 else "warning", f"No GPU is visible for {model.name}."
         where = "; ".join(",".join(gpu.id for gpu in server.gpus) for server in servers)
         own = [gpu for server in servers for gpu in server.gpus]
-        found = _fits(f"{model.name} on GPUs {where}", 2 * model.parameters() / size / _GIB, own)
-        return found if found[0] == "failed" else _lacks_weights(model) or found
+        needed = 2 * model.parameters() / size / _GIB
+        fit = _check_memory(f"{model.name} on GPUs {where}", needed, own)
+        return fit if fit[0] == "failed" else _lacks_weights(model) or fit
 
     def _base(self) -> StartingModel:
         if self.base is None:
@@ -283,21 +265,15 @@ class _Doctor:
         return recipe.chosen_arguments(self.settings.train, len(self.gpus))
 
 
-async def examine_server(model: ModelSettings) -> AsyncIterator[Check]:
-    try:
-        yield Check("server", *await _users_own(model))
-    except ExploreError as error:
-        yield Check("server", "failed", str(error))
-
-
-async def _users_own(model: ModelSettings) -> Finding:
-    found, is_exact = [], True
+async def check_server(model: ModelSettings) -> Finding:
+    """Asks the user's own servers what they can do."""
+    lines, is_exact = [], True
     for url in urls_of(model.model):
         async with connect(url, model) as connection:
             server = await probe_server(connection, model)
-            found.append(f"{url} serves {server.identity.name}: {await server.abilities()}")
+            lines.append(f"{url} serves {server.identity.name}: {await server.abilities()}")
             is_exact &= server.identity.route.top_logprobs != 0
-    return "ok" if is_exact else "warning", "; ".join(found)
+    return "ok" if is_exact else "warning", "; ".join(lines)
 
 
 def _lacks_weights(model: StartingModel) -> Finding | None:
@@ -309,18 +285,14 @@ def _lacks_weights(model: StartingModel) -> Finding | None:
     return "warning", f"About {gib:.1f} GiB are still to download. Do that first: hf download {model.name}"
 
 
-def _free_bytes(place: Path) -> int:
-    return shutil.disk_usage(next(each for each in (place, *place.parents) if each.exists())).free
-
-
-def _fits(what: str, gib: float, gpus: list[Gpu]) -> Finding:
+def _check_memory(what: str, gib: float, gpus: list[Gpu]) -> Finding:
     smallest = min(gpu.gib for gpu in gpus)
     level: Level = "failed" if 0 < _USABLE_MEMORY * smallest < gib else "ok"
     return level, f"{what} needs about {gib:.0f} of each GPU's {smallest:.0f} GiB."
 
 
-def _fault(executable: Path, statement: str) -> str:
-    """What goes wrong when the Python beside `executable` runs it, if anything."""
+def _find_fault(executable: Path, statement: str) -> str:
+    """Returns what goes wrong when the Python beside `executable` runs it, if anything."""
     said = ask_python(executable, _TRYING.format(statement))
     return "its Python could not run it, or crashed" if said is None else str(said).partition("\n")[0]
 

@@ -12,18 +12,8 @@ from explore.judge.cost import estimate_from_sample
 from explore.models.backends import is_served, urls_of
 from explore.questions.blind_model import CorpusIndex
 from explore.rounds.preflight import PlayInputs
-from explore.rounds.record import (
-    CONTROL,
-    DIRECT,
-    STAGE,
-    TEST,
-    UNTOUCHED,
-    VALID,
-    Arm,
-    PlayRun,
-)
+from explore.rounds.record import CONTROL, DIRECT, TEST, UNTOUCHED, VALID, Arm, PlayRun
 from explore.runner.cost import REPLY_TOKENS, WRITING_COST, Cost
-from explore.runs.run import Run
 from explore.search.cost import search_sample
 from explore.settings.schema import Settings, Source
 from explore.stories.json_fields import read_json
@@ -44,13 +34,21 @@ _TRAINING_COST = 3
 _CLOZE_ROW_TOKENS, _LETTER_TOKENS = 40, 3
 _KEY_ACTION_TOKENS, _WORLD_QUESTION_TOKENS = 25, 15
 _FULL_CHECKPOINT_BYTES, _GPU_MODEL_BYTES, _CPU_MODEL_BYTES = 14, 2, 4
-
-
 # Tokens a second: read by one target replica, read by the judge, and trained on by one device.
 _GPU_GUESSES = (15_000, 5_000, 2_500, "guesses for Qwen2-7B and 72B on 80 GB GPUs, never measured")
 _CPU_GUESSES = (200, 30, 50, "those of SmolLM2-135M and 1.7B on two 2 GHz cores")
-_GPU_PARAMETERS, _CPU_PARAMETERS = 7_600_000_000, 135_000_000
+GPU_PARAMETERS, _CPU_PARAMETERS = 7_600_000_000, 135_000_000
 SEARCH, JUDGE, TRAIN = "search", "judge", "train"
+
+
+@dataclass(frozen=True)
+class Work:
+    """`tokens` are those computed, with each story read once."""
+
+    name: str
+    kind: str
+    prompts: int
+    tokens: int
 
 
 @dataclass(frozen=True)
@@ -65,7 +63,7 @@ class Speeds:
     round_seconds: float = 0.0
     is_measured: bool = False
 
-    def seconds(self, work: Iterable["Work"]) -> float:
+    def seconds(self, work: Iterable[Work]) -> float:
         rates, besides = self.rates, {TRAIN: self.round_seconds}
         return sum(
             step.tokens / rates.get(step.kind, rates[DIRECT]) + besides.get(step.kind, 0) for step in work
@@ -81,85 +79,76 @@ class Speeds:
         return f"Tokens a second, on the whole machine: {rates}. These are {self.basis}. {besides}"
 
 
-def guessed_speeds(settings: Settings, gpus: int) -> Speeds:
-    target, judge, training, basis = _GPU_GUESSES if gpus else _CPU_GUESSES
-    reading = target * (len(urls_of(settings.target.model)) or 1)
-    return Speeds({DIRECT: reading, JUDGE: judge, TRAIN: training * max(1, gpus)}, basis)
-
-
-def guesses_hold(settings: Settings, gpus: int, parameters: int) -> bool:
-    """They are for a model of about one size. With no GPU here, a server's hardware is unknown."""
-    if not gpus and is_served(settings.target.model):
-        return False
-    return 0.5 <= parameters / (_GPU_PARAMETERS if gpus else _CPU_PARAMETERS) <= 2
-
-
-@dataclass(frozen=True)
-class Work:
-    """`tokens` are those computed, with each story read once."""
-
-    name: str
-    kind: str
-    prompts: int
-    tokens: int
-
-    @staticmethod
-    def of(name: str, kind: str, cost: Cost) -> "Work":
-        return Work(name, kind, round(cost.prompts), round(cost.tokens))
-
-    def scaled(self, share: float) -> "Work":
-        return replace(self, prompts=round(share * self.prompts), tokens=round(share * self.tokens))
-
-
-def disk_bytes(settings: Settings, game: PlayRun, parameters: int, arguments: Mapping[str, object]) -> int:
-    """The models that are still to come, and two checkpoints, as one goes only once the next is whole."""
-    play = settings.play
-    models = sum(arm != UNTOUCHED and not game.is_trained(arm) for arm in game.arms_left(play))
-    checkpoints = 2 * (models > 0 and arguments.get("finetuning_type") == "full")
-    if play.prune:
-        models = min(models, 3 * (1 + play.plain_sft) + play.control)
-    size = _CPU_MODEL_BYTES if arguments.get("use_cpu") else _GPU_MODEL_BYTES
-    return parameters * (models * size + checkpoints * _FULL_CHECKPOINT_BYTES)
-
-
-@dataclass(frozen=True)
 class Estimator:
-    """The costs of searching and judging are those of one story. The control has a search of its own."""
+    """Counts a game's work. Of the `costs`, the gate's is the whole one, and the others are for one story.
 
-    settings: Settings
-    inputs: PlayInputs
-    epochs: float
-    has_shared_rows: bool
-    search: Cost
-    control_search: Cost
-    judging: Cost
-    gate: Cost
+    `stories` are those of a whole round. `_story`, `_question` and `_world` are mean lengths in tokens.
+    """
+
+    def __init__(self, settings: Settings, inputs: PlayInputs, gpus: int, costs: Mapping[str, Cost]) -> None:
+        self.settings, self.inputs, self._gpus, self._costs = settings, inputs, gpus, costs
+        self.recipe_name, self.arguments = recipe.chosen_arguments(settings.train, gpus)
+        obstacle = recipe.settings_obstacle(settings.train, self.arguments)
+        self.has_shared_rows = settings.train.rows != "stock" and not obstacle
+        self._epochs = float(self.arguments.get("num_train_epochs", 3))
+        self._is_cloze = settings.target.scoring == "cloze"
+        self._all_stories = len(inputs.story_ids)
+        self.stories = len(inputs.story_ids[: settings.limit])
+        self._story = inputs.story_tokens
+        self._question = inputs.tests[VALID].question_tokens / inputs.tests[VALID].cost.prompts
+        self._world = _KEY_ACTION_TOKENS * settings.worlds.actions
+
+    def stories_of(self, game: PlayRun, arm: Arm) -> int:
+        return min(game.stories_planned(arm) or self.stories, self.stories)
+
+    def round(self, arm: Arm, stories: int) -> Iterator[Work]:
+        """Yields the arm's work with so many stories, after whole rounds."""
+        settings, worlds, costs = self.settings, self.settings.worlds, self._costs
+        if arm.finds_items:
+            yield _work(f"{arm.name} search", SEARCH, costs[arm.kind] * stories)
+            if settings.play.worlds:
+                prompts = worlds.stories * (4 * worlds.questions if arm == CONTROL else worlds.budget)
+                tokens = prompts * (self._world / (2 * worlds.questions) + _WORLD_QUESTION_TOKENS)
+                yield Work(f"{arm.name} worlds", DIRECT, prompts, round(tokens))
+            if settings.has_judge:
+                yield _work(f"{arm.name} judge", JUDGE, costs["gate"] + costs[JUDGE] * stories)
+        yield self._training(arm, stories)
+        unseen = min(stories, max(0, self._all_stories - (arm.round - 1) * self.stories))
+        yield self.validation(arm, unseen if arm.finds_items else 0)
+
+    def with_plain(self, number: int, stories: int) -> Iterator[Work]:
+        yield from self.round(Arm(number), stories)
+        if self.settings.play.plain_sft:
+            yield from self.round(Arm(number, "plain"), stories)
+
+    def validation(self, arm: Arm, searched: int = 0) -> Work:
+        """Counts every set but test, and the arm's own items about so many `searched` stories."""
+        tests = self.inputs.tests
+        cost = sum((test.cost for name, test in tests.items() if name != TEST), Cost())
+        others = _SHORTCUT_PROOF_SHARE * tests[VALID].cost.prompts + searched * self.settings.search.kept
+        tokens = (len(tests[VALID].stories) + searched) * self._story + others * self._question
+        return _work(f"{arm.name} validate", DIRECT, cost + Cost(prompts=others, fresh=tokens))
 
     def final(self) -> list[Work]:
         return [self.answering(f"final {workflow}", workflow) for workflow in self.settings.play.workflows]
 
     def answering(self, name: str, workflow: str) -> Work:
-        """The test set, and valid too unless the round's validation has answered it in this way."""
-        settings, how = self.settings, WORKFLOWS[workflow]
+        """Counts the test set, and valid too unless the round's validation has answered it in this way."""
+        settings, how, verifier = self.settings, WORKFLOWS[workflow], self.settings.verifier
         tests = [self.inputs.tests[test] for test in ((TEST,) if workflow == DIRECT else (TEST, VALID))]
         tokens = sum(test.cost.tokens + (how.cost(settings) - 1) * test.question_tokens for test in tests)
         if how.writes_traces and settings.tunes_verifier:
-            tokens += self._verifier_tokens
+            questions = min(self.stories, verifier.stories) * verifier.questions
+            trained = (1 + verifier.samples + verifier.planted) * (self._story + REPLY_TOKENS) * self._epochs
+            tokens += questions * (verifier.samples * REPLY_TOKENS * WRITING_COST + trained * _TRAINING_COST)
         prompts = sum(test.cost.prompts for test in tests) * how.prompts(settings)
         return Work(name, workflow, round(prompts), round(tokens))
 
-    @property
-    def _verifier_tokens(self) -> float:
-        """Its samples and its training, as so many tokens that are read."""
-        verifier = self.settings.verifier
-        questions = min(self.stories, verifier.stories) * verifier.questions
-        trained = (1 + verifier.samples + verifier.planted) * (self._story + REPLY_TOKENS) * self.epochs
-        return questions * (verifier.samples * REPLY_TOKENS * WRITING_COST + trained * _TRAINING_COST)
-
-    def assumptions(self) -> list[str]:
+    def list_assumptions(self) -> list[str]:
         built = f"A built story has {self._world} tokens, and its question {_WORLD_QUESTION_TOKENS}."
+        published = round(self._count_examples(1, self.stories)["published"])
         return [
-            f"Round 1 trains on {self.published:,} of the {self.inputs.published_questions:,} "
+            f"Round 1 trains on {published:,} of the {self.inputs.published_questions:,} "
             f"published-style questions, in {'shared' if self.has_shared_rows else 'stock'} rows.",
             f"A story has about {self._story:.0f} tokens, and a published question with its options "
             f"{self._question:.0f}. A story is read once.",
@@ -169,67 +158,52 @@ class Estimator:
             "Each round is the best so far, so it answers the test set, and another round follows.",
         ]
 
-    @property
-    def _story(self) -> float:
-        return self.inputs.story_tokens
+    def fit_stories(self, number: int, speeds: Speeds, room: float) -> int:
+        """Round 1 is tried in any case, since a rehearsal's small batches make it seem slow."""
+        sizes = range(max(1, round(_LEAST_SHARE * self.stories)), self.stories + 1)
+        fitting = bisect_right(sizes, room / MARGIN, key=lambda n: speeds.seconds(self.with_plain(number, n)))
+        if fitting:
+            return sizes[fitting - 1]
+        return sizes[0] if number == 1 else 0
 
-    @property
-    def _question(self) -> float:
-        valid = self.inputs.tests[VALID]
-        return valid.question_tokens / valid.cost.prompts
+    def guess_speeds(self) -> Speeds:
+        target, judge, training, basis = _GPU_GUESSES if self._gpus else _CPU_GUESSES
+        reading = target * (len(urls_of(self.settings.target.model)) or 1)
+        return Speeds({DIRECT: reading, JUDGE: judge, TRAIN: training * max(1, self._gpus)}, basis)
 
-    @property
-    def _all_stories(self) -> int:
-        return len(self.inputs.story_ids)
+    def guesses_hold(self, parameters: int) -> bool:
+        """The guesses are for a model of about one size. With no GPU here, a server's hardware is unknown."""
+        if not self._gpus and is_served(self.settings.target.model):
+            return False
+        return 0.5 <= parameters / (GPU_PARAMETERS if self._gpus else _CPU_PARAMETERS) <= 2
 
-    @property
-    def _is_cloze(self) -> bool:
-        return self.settings.target.scoring == "cloze"
+    def measure_speeds(self, game: PlayRun, before: Speeds | None, start_seconds: float) -> Speeds:
+        """Each kind of work that the game has finished gets its own speed. The rest keep those of `before`.
 
-    @property
-    def _world(self) -> int:
-        return _KEY_ACTION_TOKENS * self.settings.worlds.actions
+        Work is counted as it is estimated, so that the errors of the assumptions cancel out.
+        """
+        rounds, before = game.rounds(), before or self.guess_speeds()
+        # The usual validation, since one that was interrupted may seem too slow or too quick.
+        valid_seconds = median_high(record.valid_seconds for record in rounds.values())
+        rates = before.rates | {DIRECT: self.inputs.tests[VALID].cost.tokens / valid_seconds}
+        if (last := Arm(len(rounds) - 1)) == UNTOUCHED:
+            return replace(before, rates=rates)
+        folder = game.folder(last)
+        seconds = {stage: folder.status(stage).seconds for stage in (SEARCH, JUDGE, TRAIN)}
+        besides, results = 2 * start_seconds, folder.training.output / "train_results.json"
+        # The trainer may tell its time without loading and saving.
+        if results.exists() and (told := read_json(results).find("train_runtime")):
+            besides += max(0, seconds[TRAIN] - float(told.value))
+            seconds[TRAIN] = min(seconds[TRAIN], float(told.value))
+        work = self.round(last, len(folder.results))
+        rates |= {step.kind: step.tokens / seconds[step.kind] for step in work if seconds.get(step.kind)}
+        return Speeds(rates, f"measured in round {last.round}", besides, is_measured=True)
 
-    @property
-    def stories(self) -> int:
-        """The stories of a whole round."""
-        return min(self._all_stories, self.settings.limit or self._all_stories)
-
-    @property
-    def published(self) -> int:
-        """The published-style questions that round 1 asks."""
-        return round(self._examples(1, self.stories)["published"])
-
-    def with_plain(self, number: int, stories: int) -> Iterator[Work]:
-        yield from self.round(Arm(number), stories)
-        if self.settings.play.plain_sft:
-            yield from self.round(Arm(number, "plain"), stories)
-
-    def round(self, arm: Arm, stories: int) -> Iterator[Work]:
-        """The arm's work with so many stories, after whole rounds."""
-        if arm.finds_items:
-            yield from self._finding(arm, stories)
-        yield self._training(arm.name, arm.round, stories)
-        unseen = min(stories, max(0, self._all_stories - (arm.round - 1) * self.stories))
-        yield self.validation(arm, unseen if arm.finds_items else 0)
-
-    def _finding(self, arm: Arm, stories: int) -> Iterator[Work]:
-        settings, worlds = self.settings, self.settings.worlds
-        yield Work.of(
-            f"{arm.name} search", SEARCH, (self.control_search if arm == CONTROL else self.search) * stories
-        )
-        if settings.play.worlds:
-            prompts = worlds.stories * (4 * worlds.questions if arm == CONTROL else worlds.budget)
-            tokens = prompts * (self._world / (2 * worlds.questions) + _WORLD_QUESTION_TOKENS)
-            yield Work(f"{arm.name} worlds", DIRECT, prompts, round(tokens))
-        if settings.has_judge:
-            yield Work.of(f"{arm.name} judge", JUDGE, self.gate + self.judging * stories)
-
-    def _examples(self, rounds: int, stories: int) -> dict[str, float]:
+    def _count_examples(self, rounds: int, stories: int) -> dict[str, float]:
         settings, mix = self.settings, self.settings.train.mix
         earlier = (rounds - 1) * self.stories if mix.takes("earlier") else 0
         covered = min(stories + earlier, self._all_stories)
-        built = self._built(rounds) * settings.worlds.questions
+        built = self._count_worlds(rounds) * settings.worlds.questions
         explained = settings.search.kept * (stories + earlier) + covered * settings.judge.published_rationales
         rationales = settings.explained_share * explained if settings.has_judge else 0
         examples: dict[Source, float] = {
@@ -241,22 +215,20 @@ class Estimator:
         }
         return {source: count if mix.takes(source) else 0 for source, count in examples.items()}
 
-    def _built(self, rounds: int) -> int:
-        settings = self.settings
-        own = settings.worlds.stories * (rounds if settings.train.mix.takes("earlier") else 1)
-        return self.inputs.given_worlds + (own if settings.play.worlds else 0)
+    def _count_worlds(self, rounds: int) -> int:
+        own = self.settings.worlds.stories * (rounds if self.settings.train.mix.takes("earlier") else 1)
+        return self.inputs.given_worlds + (own if self.settings.play.worlds else 0)
 
-    def _copies(self, examples: dict[str, float]) -> dict[str, float]:
-        """How often stock rows have each example, to give each source its share."""
+    def _count_rows(self, examples: dict[str, float]) -> dict[str, float]:
+        """Stock rows repeat examples, to give each source its share."""
         counts = Counter({source: math.ceil(count) for source, count in examples.items() if count})
         lengths = {source: REPLY_TOKENS if source == "rationale" else _LETTER_TOKENS for source in counts}
         terms = Terms(counts, Counter({source: counts[source] * lengths[source] for source in counts}))
-        return terms.weights(None if self.has_shared_rows else self.settings.train.mix.loss_shares)
+        copies = terms.weights(None if self.has_shared_rows else self.settings.train.mix.loss_shares)
+        return {source: count * copies.get(source, 0) for source, count in examples.items()}
 
-    def _training(self, name: str, rounds: int, stories: int) -> Work:
-        examples = self._examples(rounds, stories)
-        copies = self._copies(examples)
-        rows = {source: count * copies.get(source, 0) for source, count in examples.items()}
+    def _training(self, arm: Arm, stories: int) -> Work:
+        rows = self._count_rows(self._count_examples(arm.round, stories))
         about_stories = sum(rows.values()) - rows["worlds"]
         tokens = about_stories * (_CLOZE_ROW_TOKENS if self._is_cloze else self._question)
         tokens += rows["rationale"] * REPLY_TOKENS
@@ -264,81 +236,36 @@ class Estimator:
             tokens += (about_stories - rows["published"]) * _REFERENCE_TOKENS
         if self._is_cloze and self.has_shared_rows:
             tokens += rows["published"] * RANKED_SHARE * _CLOZE_ROW_TOKENS
-        readings = about_stories
+        readings, worlds = about_stories, rows["worlds"]
         if self._is_cloze or self.has_shared_rows:
-            covered = min(stories + (rounds - 1) * self.stories, self._all_stories)
+            covered = min(stories + (arm.round - 1) * self.stories, self._all_stories)
             room = max(self._question, self.settings.train.cutoff - self._story)
-            readings = covered * math.ceil(tokens / covered / room)
-        tokens += readings * self._story + rows["worlds"] * _WORLD_QUESTION_TOKENS
-        tokens += self._world * (
-            self._built(rounds) if self._is_cloze or self.has_shared_rows else rows["worlds"]
-        )
-        return Work(f"{name} train", TRAIN, round(sum(rows.values())), round(self.epochs * tokens))
-
-    def validation(self, arm: Arm, searched: int = 0) -> Work:
-        """Every set but test, and the arm's own items about so many `searched` stories."""
-        tests = self.inputs.tests
-        cost = sum((test.cost for name, test in tests.items() if name != TEST), Cost())
-        others = _SHORTCUT_PROOF_SHARE * tests[VALID].cost.prompts + searched * self.settings.search.kept
-        tokens = (len(tests[VALID].stories) + searched) * self._story + others * self._question
-        return Work.of(f"{arm.name} validate", DIRECT, cost + Cost(prompts=others, fresh=tokens))
+            readings, worlds = covered * math.ceil(tokens / covered / room), self._count_worlds(arm.round)
+        tokens += readings * self._story + rows["worlds"] * _WORLD_QUESTION_TOKENS + worlds * self._world
+        return Work(f"{arm.name} train", TRAIN, round(sum(rows.values())), round(self._epochs * tokens))
 
 
 async def build_estimator(settings: Settings, inputs: PlayInputs, gpus: int) -> Estimator:
-    arguments = recipe.chosen_arguments(settings.train, gpus)[1]
-    is_shared = settings.train.rows != "stock" and not recipe.settings_obstacle(settings.train, arguments)
-    index, control = CorpusIndex(inputs.trials), Cost()
-    search, sample = await search_sample(inputs.story_ids, index, settings)
+    """The search and the judge count their own work. A search's cost goes by the kind of its arm."""
+    index, costs = CorpusIndex(inputs.trials), dict[str, Cost]()
+    costs["round"], sample = await search_sample(inputs.story_ids, index, settings)
     if settings.play.control:
-        control, _ = await search_sample(inputs.story_ids, index, CONTROL.adapt(settings))
-    gate, judging = estimate_from_sample(sample, settings) if settings.has_judge else (Cost(), Cost())
-    epochs = float(arguments.get("num_train_epochs", 3))
-    return Estimator(settings, inputs, epochs, is_shared, search, control, judging, gate)
+        costs["control"], _ = await search_sample(inputs.story_ids, index, CONTROL.adapt(settings))
+    if settings.has_judge:
+        costs["gate"], costs[JUDGE] = estimate_from_sample(sample, settings)
+    return Estimator(settings, inputs, gpus, costs)
 
 
-def shown_speeds(game: PlayRun, estimator: Estimator, before: Speeds, start_seconds: float) -> Speeds:
-    """`before`, with each kind of work that the game has finished at its own speed.
-
-    Work is counted as the estimator counts it, so that the errors of its assumptions cancel out.
-    """
-    rounds = game.rounds()
-    # The usual validation, since one that was interrupted may seem too slow or too quick.
-    valid_seconds = median_high(record.valid_seconds for record in rounds.values())
-    speeds = replace(
-        before, rates=before.rates | {DIRECT: estimator.inputs.tests[VALID].cost.tokens / valid_seconds}
-    )
-    if len(rounds) == 1:
-        return speeds
-    last = Arm(len(rounds) - 1)
-    folder = game.folder(last)
-    steps = _step_seconds(folder)
-    seconds = {SEARCH: folder.status().seconds, JUDGE: folder.status("judge").seconds, TRAIN: steps}
-    work = estimator.round(last, len(folder.results))
-    rates = {step.kind: step.tokens / seconds[step.kind] for step in work if seconds.get(step.kind)}
-    besides = folder.status("train").seconds - steps + 2 * start_seconds
-    return Speeds(speeds.rates | rates, f"measured in round {last.round}", besides, is_measured=True)
+def disk_bytes(settings: Settings, game: PlayRun, parameters: int, arguments: Mapping[str, object]) -> int:
+    """Counts the models still to come, and two checkpoints, as one goes only once the next is whole."""
+    play = settings.play
+    models = sum(arm != UNTOUCHED and not game.is_trained(arm) for arm in game.arms_left(play))
+    checkpoints = 2 * (models > 0 and arguments.get("finetuning_type") == "full")
+    if play.prune:
+        models = min(models, 3 * (1 + play.plain_sft) + play.control)
+    size = _CPU_MODEL_BYTES if arguments.get("use_cpu") else _GPU_MODEL_BYTES
+    return parameters * (models * size + checkpoints * _FULL_CHECKPOINT_BYTES)
 
 
-def workflow_rates(game: PlayRun, estimator: Estimator) -> Iterator[tuple[str, float]]:
-    """The workflows' speeds, in a game that has answered once with each."""
-    for work in estimator.final():
-        if work.kind != DIRECT:
-            yield work.kind, work.tokens / game.run.status(f"{STAGE}/{work.kind}").seconds
-
-
-def stories_that_fit(estimator: Estimator, speeds: Speeds, number: int, room: float) -> int:
-    """Round 1 is tried in any case, since a rehearsal's small batches make it seem slow."""
-    sizes = range(max(1, round(_LEAST_SHARE * estimator.stories)), estimator.stories + 1)
-    fitting = bisect_right(
-        sizes, room / MARGIN, key=lambda n: speeds.seconds(estimator.with_plain(number, n))
-    )
-    if fitting:
-        return sizes[fitting - 1]
-    return sizes[0] if number == 1 else 0
-
-
-def _step_seconds(folder: Run) -> float:
-    """Training's time without loading and saving, where the trainer tells."""
-    whole, results = folder.status("train").seconds, folder.training.output / "train_results.json"
-    told = read_json(results).find("train_runtime") if results.exists() else None
-    return min(whole, float(told.value)) if told else whole
+def _work(name: str, kind: str, cost: Cost) -> Work:
+    return Work(name, kind, round(cost.prompts), round(cost.tokens))

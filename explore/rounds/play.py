@@ -4,7 +4,7 @@ import asyncio
 import logging
 import shutil
 import time
-from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,23 +14,21 @@ from explore.judge.gate import FEWEST_PLANTED
 from explore.models.backends import is_served, resolve_model
 from explore.models.identity import read_provenance, with_trained_prompt
 from explore.models.served.replicas import check_scoring
-from explore.questions.workspace import write_shortcut_proof_valid
-from explore.rounds.estimate import (
-    MARGIN,
-    Estimator,
-    Speeds,
-    build_estimator,
-    guessed_speeds,
-    shown_speeds,
-    stories_that_fit,
-)
+from explore.questions.workspace import write_questions, write_shortcut_proof_valid
+from explore.rounds.estimate import MARGIN, Estimator, Speeds, build_estimator
 from explore.rounds.preflight import PlayInputs, read_inputs
-from explore.rounds.record import FORGETTING, STAGE, UNTOUCHED, Arm, PlayRun
-from explore.rounds.round import RoundContext
-from explore.rounds.serving import ServeNextError, open_servers
+from explore.rounds.record import FORGETTING, STAGE, UNTOUCHED, Arm, PlayRun, Submission
+from explore.rounds.round import PlayJob, RoundContext
 from explore.rounds.submission import submissions, submit, submit_best_so_far
-from explore.rounds.task import add_questions
-from explore.rounds.vllm_servers import ROLES, manages, plan_servers, section, vllm_executable, weights_of
+from explore.rounds.vllm_servers import (
+    ROLES,
+    ServeNextError,
+    manages,
+    plan_servers,
+    section,
+    vllm_executable,
+    weights_of,
+)
 from explore.runner.resume import check_settings, default_path
 from explore.runner.stage import StageSpec, begin_stage
 from explore.runs.manifest import METHOD_KEY
@@ -54,77 +52,42 @@ _FIXED = (
 )
 
 
-@dataclass(frozen=True)
-class PlayJob:
-    """`end` is the monotonic time by which all must be done, and `speeds` are a rehearsal's."""
-
-    workspace: Path
-    run: Run
-    afresh: bool = False
-    end: float | None = None
-    speeds: Speeds | None = None
-    is_rehearsal: bool = False
-
-
-def default_game(workspace: Path, settings: Settings) -> Path:
-    if task := task_of(settings.train):
-        return task.outputs / "game"
-    return default_path(STAGE, settings.target, fixed_settings(settings), workspace.resolve())
-
-
-async def with_base(settings: Settings, run: Run) -> Settings:
-    """Settles which model is the untouched one. On a rerun, the user's server may hold a later one."""
-    if is_served(settings.target.model) and not (settings.train.model or settings.target.weights):
-        if before := run.stage(STAGE):
-            settings = settings.replace_in("target", weights=before.model.name)
-        elif not settings.serve.manage:
-            settings = settings.replace(target=await resolve_model(settings.target))
-    return settings.replace(
-        target=with_trained_prompt(settings.target, read_provenance(base_name(settings)), False)
-    )
-
-
-async def play(job: PlayJob, settings: Settings, progress: Progress) -> float:
-    """Returns the seconds that the last start of servers took."""
-    workspace, run = job.workspace, job.run
+async def play(job: PlayJob, settings: Settings, progress: Progress, speeds: Speeds | None = None) -> float:
+    """`speeds` are a rehearsal's. Returns the seconds that the last start of servers took."""
+    workspace, game = job.workspace, job.game
     settings, inputs = await check_game(job, settings)
-    await check_programs(settings, PlayRun(run))
-    base, fixed = load_base(base_name(settings)), fixed_settings(settings) | inputs.fixed
+    await check_programs(settings, game)
+    context = RoundContext(job, settings, inputs, progress)
     recorded = {"stories": str(workspace.resolve()), **settings.model_dump(mode="json")}
-    with begin_stage(
-        run, StageSpec(STAGE, fixed, recorded=recorded, keeps_status=False), base.identity(), settings
-    ):
-        if (task := task_of(settings.train)) and not job.is_rehearsal:
-            add_questions(task, settings.seed)
-        _write_shortcut_proof(job, settings)
-        async with open_servers(settings, run.path / STAGE / "servers") as servers:
-            context = RoundContext(
-                PlayRun(run), workspace, base.name, settings, inputs, servers, progress, job.is_rehearsal
-            )
-            with run.working(STAGE):  # Stopping the servers is no part of it.
-                await _play_and_submit(_Rounds(context, job))
-    return servers.start_seconds
+    spec = StageSpec(STAGE, fixed_settings(settings) | inputs.fixed, recorded=recorded, keeps_status=False)
+    with begin_stage(game.run, spec, context.base.identity(), settings):
+        if not job.is_rehearsal:
+            _write_questions(job, settings)
+        async with context.servers:
+            with game.run.working(STAGE):  # Stopping the servers is no part of it.
+                await _play_and_submit(context, speeds)
+    return context.servers.start_seconds
 
 
-def _write_shortcut_proof(job: PlayJob, settings: Settings) -> None:
-    folder, limit = PlayRun(job.run).shortcut_proof, settings.play.valid_stories
-    if folder.exists() or job.is_rehearsal:
-        return
-    if not write_shortcut_proof_valid(job.workspace, folder, settings.seed, limit):
+def _write_questions(job: PlayJob, settings: Settings) -> None:
+    """Writes the question files that a task's training stories lack, and the shortcut-proof set."""
+    if task := task_of(settings.train):
+        written = write_questions(task.workspace, task.workspace / "train", settings.seed, None)
+        if count := written.counts["stories"]:
+            log.info("Added question files to %d training stories.", count)
+    folder, limit = job.game.shortcut_proof, settings.play.valid_stories
+    if not (folder.exists() or write_shortcut_proof_valid(job.workspace, folder, settings.seed, limit)):
         log.warning("No valid story has all its published questions, so there is no shortcut-proof set.")
 
 
-async def _play_and_submit(rounds: "_Rounds") -> None:
+async def _play_and_submit(context: RoundContext, speeds: Speeds | None) -> None:
     """Nobody may be watching, so a round that fails does not cost the submission."""
-    context = rounds.context
     if not context.game.round(UNTOUCHED):
-        await rounds.play(UNTOUCHED, None)
+        await context.servers.restarting(partial(context.play, UNTOUCHED))
     try:
-        stopped = await rounds.play_all()
-    except ServeNextError:
-        raise
+        stopped = await _play_rounds(context, speeds)
     except (ExploreError, OSError) as error:
-        if context.is_rehearsal:
+        if context.job.is_rehearsal or isinstance(error, ServeNextError):
             raise
         log.warning("%s\nAnswering the test set with the best round so far. Ctrl-C skips that.", error)
         try:
@@ -136,16 +99,87 @@ async def _play_and_submit(rounds: "_Rounds") -> None:
     await submit(context, stopped)
 
 
+async def _play_rounds(context: RoundContext, speeds: Speeds | None) -> str:
+    """Returns why no more were played."""
+    game, settings, end = context.game, context.settings, context.job.end
+    afresh, estimator = context.job.afresh, None
+    while True:
+        played = len(game.rounds()) - 1
+        await submit_best_so_far(context)
+        if settings.play.prune:
+            _prune_models(context)
+        if not (arm := next(iter(game.arms_left(settings.play)), None)):
+            if played >= settings.play.rounds:
+                return "The rounds that were asked for are played."
+            return "Valid accuracy stopped rising. A higher --patience goes on."
+        if afresh and game.folder(arm).exists():
+            context.restart(arm)
+            afresh = False
+        if end is None or game.is_trained(arm):  # A model that is trained is always worth its validation.
+            await context.servers.restarting(partial(context.play, arm))
+            continue
+        estimator = estimator or await build_estimator(settings, context.inputs, len(visible_gpus()))
+        shown = estimator.measure_speeds(game, speeds, context.servers.start_seconds)
+        if not await _play_in_time(context, arm, estimator, shown, end - time.monotonic()):
+            if not played:
+                log.warning("No round finished in time, so the untouched model answers the test set.")
+            return "The time limit left no room for another round. A rerun goes on from here."
+
+
+async def _play_in_time(
+    context: RoundContext, arm: Arm, estimator: Estimator, speeds: Speeds, left: float
+) -> bool:
+    """A round that overruns its estimate is stopped, with its work saved, to make room for the end."""
+    game, limit = context.game, None
+    reserve = MARGIN * (context.servers.start_seconds + speeds.seconds(estimator.final()))
+    log.info("%.1f hours are left, and %.1f of them are kept for the end.", left / 3600, reserve / 3600)
+    if (room := left - reserve) <= 0:
+        return False
+    if speeds.is_measured and not arm.is_baseline and not game.folder(arm).exists():
+        if not (stories := estimator.fit_stories(arm.round, speeds, room)):
+            return False
+        hours, whole = speeds.seconds(estimator.with_plain(arm.round, stories)) / 3600, estimator.stories
+        log.info("%s: %d of %d stories fit, in about %.1f hours.", arm.name, stories, whole, hours)
+        limit = stories if stories < whole else None
+    elif speeds.is_measured:
+        work = estimator.round(arm, estimator.stories_of(game, arm))
+        if speeds.seconds(work) - game.seconds(arm) > room:
+            log.warning("This round may not end in time. To shorten it, lower its training's epochs.")
+    try:
+        async with asyncio.timeout(room) as deadline:
+            await context.servers.restarting(partial(context.play, arm, limit))
+    except TimeoutError:
+        if not deadline.expired():
+            raise
+    return not deadline.expired()
+
+
+def _prune_models(context: RoundContext) -> None:
+    game = context.game
+    last = (Arm(len(game.rounds()) - 1), Arm(len(game.plain_rounds()), "plain"))
+    kept = {UNTOUCHED, game.best_round(), game.winner(), *last}
+    kept |= {Arm.of(source.round) for source in map(Submission.own_source, submissions(context)) if source}
+    for arm in game.contenders().keys() - kept:
+        if (files := game.folder(arm).training).model.exists():
+            log.info("Deleting the model of round %s, which is neither the best nor the last.", arm.label)
+            drop_leftovers(files.output)
+            shutil.rmtree(files.model)
+
+
 async def check_game(job: PlayJob, settings: Settings) -> tuple[Settings, PlayInputs]:
     """Refuses the data and the settings that no machine could play with. It writes nothing.
 
     Returns the settings with the untouched model settled, and what the data holds.
     """
-    inputs = read_inputs(job.workspace, settings)
+    run, inputs = job.game.run, read_inputs(job.workspace, settings)
     if settings.token_limit:
         raise ExploreError("play takes no token_limit. Use --time-limit, or run the stages one by one.")
-    _check_out(settings, job.run)
-    settings = await with_base(settings, job.run)
+    if settings.play.out:
+        run.refuse_to_overwrite(out := Path(settings.play.out))
+        if out.resolve().is_relative_to(run.path.resolve()):
+            raise ExploreError(f"{run.path} gets a test.json of its own. Choose an --out elsewhere, or none.")
+        refuse_unwritable(out)
+    settings = await with_base(settings, run)
     for model in (settings.target, settings.judge):
         if is_served(model.model):
             check_scoring(model)
@@ -158,7 +192,7 @@ async def check_game(job: PlayJob, settings: Settings) -> tuple[Settings, PlayIn
             f"{base_name(settings)} was trained on {len(seen)} of the stories that a game tests on, such as "
             f"{seen[0]}. Remove them from valid, test and the transfer set, or start from another model."
         )
-    check_settings(job.run, STAGE, fixed_settings(settings) | inputs.fixed)
+    check_settings(run, STAGE, fixed_settings(settings) | inputs.fixed)
     return settings, inputs
 
 
@@ -187,14 +221,6 @@ async def check_programs(settings: Settings, game: PlayRun) -> None:
         await prepare_training(game.folder(Arm(1)), settings, afresh=True)
 
 
-def _check_out(settings: Settings, run: Run) -> None:
-    if settings.play.out:
-        run.refuse_to_overwrite(out := Path(settings.play.out))
-        if out.resolve().is_relative_to(run.path.resolve()):
-            raise ExploreError(f"{run.path} gets a test.json of its own. Choose an --out elsewhere, or none.")
-        refuse_unwritable(out)
-
-
 def fixed_settings(settings: Settings) -> dict[str, Any]:
     """Rounds must compare with each other. The trainer's arguments may change, to mend a failure."""
     sections = ("search.", "train.mix.", *(["worlds."] if settings.play.worlds else []))
@@ -202,87 +228,18 @@ def fixed_settings(settings: Settings) -> dict[str, Any]:
     return fixed | {METHOD_KEY: _METHOD}
 
 
-@dataclass
-class _Rounds:
-    context: RoundContext
-    job: PlayJob
-    estimator: Estimator | None = None
+async def with_base(settings: Settings, run: Run) -> Settings:
+    """Settles which model is the untouched one. On a rerun, the user's server may hold a later one."""
+    if is_served(settings.target.model) and not (settings.train.model or settings.target.weights):
+        if before := run.stage(STAGE):
+            settings = settings.replace_in("target", weights=before.model.name)
+        elif not settings.serve.manage:
+            settings = settings.replace(target=await resolve_model(settings.target))
+    provenance = read_provenance(base_name(settings))
+    return settings.replace(target=with_trained_prompt(settings.target, provenance, False))
 
-    async def play(self, arm: Arm, limit: int | None) -> None:
-        await self.context.servers.restarting(lambda: self.context.play(arm, limit))
 
-    async def play_all(self) -> str:
-        """Returns why no more were played."""
-        game, play, afresh = self.context.game, self.context.settings.play, self.job.afresh
-        while True:
-            played = len(game.rounds()) - 1
-            await submit_best_so_far(self.context)
-            self._prune()
-            if not (left := game.arms_left(play)):
-                if played >= play.rounds:
-                    return "The rounds that were asked for are played."
-                return "Valid accuracy stopped rising. A higher --patience goes on."
-            arm = left[0]
-            if afresh and game.folder(arm).exists():
-                self.context.restart(arm)
-                afresh = False
-            if not await self._play_in_time(arm):
-                if not played:
-                    log.warning("No round finished in time, so the untouched model answers the test set.")
-                return "The time limit left no room for another round. A rerun goes on from here."
-
-    async def _play_in_time(self, arm: Arm) -> bool:
-        """A round that overruns its estimate is stopped, with its work saved, to make room for the end."""
-        context, game = self.context, self.context.game
-        limit = game.stories_planned(arm) or context.settings.limit
-        # A model that is trained is always worth its validation.
-        if self.job.end is None or game.is_trained(arm):
-            await self.play(arm, limit)
-            return True
-        gpus = len(visible_gpus())
-        estimator = self.estimator = self.estimator or await build_estimator(
-            context.settings, context.inputs, gpus
-        )
-        guessed = self.job.speeds or guessed_speeds(context.settings, gpus)
-        speeds = shown_speeds(game, estimator, guessed, context.servers.start_seconds)
-        left = self.job.end - time.monotonic()
-        reserve = MARGIN * (context.servers.start_seconds + speeds.seconds(estimator.final()))
-        log.info("%.1f hours are left, and %.1f of them are kept for the end.", left / 3600, reserve / 3600)
-        if (room := left - reserve) <= 0:
-            return False
-        if speeds.is_measured and not arm.is_baseline and not game.folder(arm).exists():
-            if not (stories := stories_that_fit(estimator, speeds, arm.round, room)):
-                return False
-            hours, whole = speeds.seconds(estimator.with_plain(arm.round, stories)) / 3600, estimator.stories
-            log.info("%s: %d of %d stories fit, in about %.1f hours.", arm.name, stories, whole, hours)
-            limit = stories if stories < whole else limit
-        elif speeds.is_measured:
-            work = estimator.round(arm, min(limit or estimator.stories, estimator.stories))
-            if speeds.seconds(work) - game.seconds(arm) > room:
-                log.warning("This round may not end in time. To shorten it, lower its training's epochs.")
-        try:
-            async with asyncio.timeout(room) as deadline:
-                await self.play(arm, limit)
-        except TimeoutError:
-            if not deadline.expired():
-                raise
-        return not deadline.expired()
-
-    def _prune(self) -> None:
-        game = self.context.game
-        if not self.context.settings.play.prune:
-            return
-        sources = filter(None, (submission.own_source() for submission in submissions(self.context)))
-        last = (Arm(len(game.rounds()) - 1), Arm(len(game.plain_rounds()), "plain"))
-        kept = {
-            UNTOUCHED,
-            game.best_round(),
-            game.winner(),
-            *last,
-            *(Arm.of(source.round) for source in sources),
-        }
-        for arm in game.contenders().keys() - kept:
-            if (files := game.folder(arm).training).model.exists():
-                log.info("Deleting the model of round %s, which is neither the best nor the last.", arm.label)
-                drop_leftovers(files.output)
-                shutil.rmtree(files.model)
+def default_game(workspace: Path, settings: Settings) -> Path:
+    if task := task_of(settings.train):
+        return task.outputs / "game"
+    return default_path(STAGE, settings.target, fixed_settings(settings), workspace.resolve())

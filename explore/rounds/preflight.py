@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
+from operator import attrgetter
 from pathlib import Path
 from statistics import fmean
 
@@ -47,13 +48,8 @@ class EvalSet:
             raise ExploreError(
                 f"Every story that a game tests on must be readable. Mend or remove this one: {faults[0]}"
             )
-        rows = [
-            (
-                story.text_hash(),
-                [(asked.id, asked.question, asked.options, asked.answer) for asked in questions],
-            )
-            for story, questions in stories
-        ]
+        shown = attrgetter("id", "question", "options", "answer")
+        rows = [(story.text_hash(), list(map(shown, questions))) for story, questions in stories]
         return cls(path, stories, _digest(rows))
 
     def read_key(self, columns: ColumnNames) -> Key:
@@ -66,16 +62,11 @@ class EvalSet:
     @cached_property
     def cost(self) -> Cost:
         """The cost of asking each question once."""
-        costs = (
-            Cost.of(render_story(story), list(map(_as_task, questions))) for story, questions in self.stories
-        )
-        return sum(costs, Cost())
+        return sum((Cost.of(render_story(story), _as_tasks(asked)) for story, asked in self.stories), Cost())
 
     @cached_property
     def question_tokens(self) -> int:
-        return estimate_token_count(
-            *(_as_task(asked) for _, questions in self.stories for asked in questions)
-        )
+        return estimate_token_count(*(task for _, asked in self.stories for task in _as_tasks(asked)))
 
 
 @dataclass(frozen=True)
@@ -99,7 +90,7 @@ class PlayInputs:
 
     @property
     def fixed(self) -> dict[str, str | None]:
-        """What a resumed game may not change."""
+        """The hashes that a resumed game may not change."""
         digests = {name: test.digest for name, test in self.tests.items()}
         return {
             "the valid questions' hash": digests[VALID],
@@ -165,22 +156,20 @@ def read_eval_items(path: Path, columns: ColumnNames | None = None) -> list[Stor
 def _sample_forgetting(path: Path, settings: Settings) -> EvalSet:
     """The sample is random, since MMLU is ordered by subject. Questions that share a story stay together."""
     items = read_eval_items(path, settings.columns)
-    items = stream(settings.seed, "forgetting").sample(
-        items, min(len(items), settings.play.forgetting_questions)
-    )
+    count = min(len(items), settings.play.forgetting_questions)
+    items = stream(settings.seed, "forgetting").sample(items, count)
     by_story: dict[str, StoryQuestions] = {}
     for at, (story, asked) in enumerate(items):
         _, questions = by_story.setdefault(story.id, (replace(story, id=f"forgetting{at}"), []))
         questions.append(replace(asked, id=f"question{at}", lettered=True))
-    trials = [
-        LoadedTrial(story.id, story.id, str(path), (story, asked)) for story, asked in by_story.values()
-    ]
+    stories = list(by_story.values())
+    trials = [LoadedTrial(story.id, story.id, str(path), (story, asked)) for story, asked in stories]
     rows = [(render_story(story) + asked.question, asked.options, asked.answer) for story, asked in items]
-    return EvalSet(path, list(by_story.values()), _digest(rows), trials)
+    return EvalSet(path, stories, _digest(rows), trials)
 
 
-def _as_task(asked: ChoiceQuestion) -> str:
-    return render_options(Prompt("", asked.question, asked.options))
+def _as_tasks(questions: Sequence[ChoiceQuestion]) -> list[str]:
+    return [render_options(Prompt("", asked.question, asked.options)) for asked in questions]
 
 
 def _digest(rows: object) -> str:

@@ -21,15 +21,9 @@ from explore.system.files import read_record, write_output, write_record
 
 log = logging.getLogger(__name__)
 
-
 STAGE, DIRECT = "play", "direct"
-VALID, TEST, SHORTCUT_PROOF, TRANSFER, FORGETTING = (
-    "valid",
-    "test",
-    "shortcut-proof",
-    "transfer",
-    "forgetting",
-)
+VALID, TEST = "valid", "test"
+SHORTCUT_PROOF, TRANSFER, FORGETTING = "shortcut-proof", "transfer", "forgetting"
 # A baseline is matched by tokens, so it may have this share more or fewer of a source's questions.
 _MIX_TOLERANCE = 0.1
 
@@ -57,7 +51,7 @@ class Arm:
 
     @property
     def label(self) -> int | str:
-        """How records and reports call it."""
+        """The name that records and reports give it."""
         return self.name if self.is_baseline else self.round
 
     @property
@@ -72,10 +66,9 @@ class Arm:
         """Each round draws afresh. The control differs from round 1 only in not searching."""
         if self != CONTROL:
             return settings.replace(seed=settings.seed + self.round - 1)
-        kept, settings = settings.search.kept, settings.replace_in("worlds", strategy="random")
-        return settings.replace_in(
-            "search", strategy="random", keep=kept, budget=PROMPTS_PER_KEPT_ITEM * kept
-        )
+        kept, budget = settings.search.kept, PROMPTS_PER_KEPT_ITEM * settings.search.kept
+        settings = settings.replace_in("search", strategy="random", keep=kept, budget=budget)
+        return settings.replace_in("worlds", strategy="random")
 
 
 UNTOUCHED, CONTROL = Arm(0), Arm(1, "control")
@@ -153,14 +146,14 @@ class Submission:
     game: Path
 
     def source(self) -> Source | None:
-        """None if there is no file, or it is not the one that the note describes."""
+        """Returns None if there is no file, or it is not the one that the note describes."""
         if not (self.file.is_file() and self._note.is_file()):
             return None
         source = read_record(self._note, Source)
         return source if source.sha256 == hashlib.sha256(self.file.read_bytes()).hexdigest() else None
 
     def own_source(self) -> Source | None:
-        """The source, if the file is from this game."""
+        """Returns the source, if the file is from this game."""
         return source if (source := self.source()) and source.game == self._game else None
 
     def is_beaten_by(self, offered: Source) -> bool:
@@ -174,9 +167,8 @@ class Submission:
             return
         standing, answers = self.source(), file.read_bytes()
         is_foreign = standing is None or standing.questions != offered.questions
-        copy_answers(
-            file, self.file, keep=is_foreign and self.file.exists() and self.file.read_bytes() != answers
-        )
+        keep = is_foreign and self.file.exists() and self.file.read_bytes() != answers
+        copy_answers(file, self.file, keep)
         digest = hashlib.sha256(answers).hexdigest()
         write_record(self._note, replace(offered, game=self._game, sha256=digest))
         log.info("%s now holds round %s's answers, by '%s'.", self.file, offered.round, offered.workflow)
@@ -200,6 +192,8 @@ class Submission:
 
 @dataclass(frozen=True)
 class PlayRun:
+    """A game's folder."""
+
     run: Run
 
     def folder(self, arm: Arm) -> Run:
@@ -244,7 +238,7 @@ class PlayRun:
         return _best_on_valid(self.rounds())
 
     def arms_left(self, play: PlaySettings) -> list[Arm]:
-        """What is still to be played, in order, if each round is the best so far."""
+        """Lists what is still to be played, in order, if each round is the best so far."""
         finished, compared = len(self.rounds()), len(self.plain_rounds())
         has_stalled = finished > 1 and finished - 1 - self.best_round().round >= play.patience
         last = finished - 1 if has_stalled else max(finished - 1, play.rounds)
@@ -294,7 +288,7 @@ class PlayRun:
         return self.run.path / STAGE / SHORTCUT_PROOF
 
     def describe_differences(self, baseline: Arm) -> Iterator[str]:
-        """What else sets a finished baseline apart from its round, since settings may have been mended."""
+        """Tells what else sets a finished baseline apart from its round, as settings may have been mended."""
         runs = self.folder(Arm(baseline.round)), self.folder(baseline)
         own, other = (run.manifest().stages for run in runs)
         if baseline.finds_items:
@@ -312,7 +306,7 @@ class PlayRun:
         return read_record(path, Outcome) if path.exists() else None
 
     def outcome(self) -> Outcome | None:
-        """None if a round has been played since."""
+        """Returns None if a round has been played since the outcome was saved."""
         outcome = self.last_outcome()
         played = (len(self.rounds()) - 1, len(self.plain_rounds()))
         return outcome if outcome and (outcome.rounds, outcome.plain_rounds) == played else None
@@ -344,14 +338,14 @@ def game_in(run: Run) -> PlayRun | None:
 
 
 def matched_round(run: Run) -> Run | None:
-    """Round 1, if `run` is a game's control."""
+    """Returns round 1, if `run` is a game's control."""
     folder = run.path.absolute()  # Not resolved: it may be a link to a larger disk.
     game = game_in(Run(folder.parent)) if folder.name == CONTROL.name else None
     return game.folder(Arm(1)) if game else None
 
 
 def searched_run(run: Run) -> Run:
-    """Where a command finds its items: in a game, those of the latest round."""
+    """Returns the run in which a command finds its items. In a game, that is the latest round."""
     game = game_in(run)
     if game and (latest := game.latest_search()):
         log.info("Using the latest round, %s.", latest.path)

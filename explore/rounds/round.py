@@ -19,6 +19,7 @@ from explore.rounds.record import (
     DIRECT,
     FORGETTING,
     SHORTCUT_PROOF,
+    STAGE,
     TEST,
     UNTOUCHED,
     VALID,
@@ -26,12 +27,13 @@ from explore.rounds.record import (
     PlayRun,
     Round,
 )
-from explore.rounds.serving import ModelServers, Weights
+from explore.rounds.vllm_servers import ModelServers, Weights
 from explore.runner.pool import local_pool, open_worker, resuming
 from explore.runner.resume import check_settings, find_namesake, set_aside
 from explore.runs.run import WORLDS, Run
 from explore.search.stage import SearchJob, check_search, search_corpus
 from explore.settings.schema import Settings
+from explore.train.base_model import base_name, load_base
 from explore.train.stage import TrainJob, prepare_training, train_plain, train_run
 from explore.train.training import has_weights
 from explore.worlds.stage import search_worlds
@@ -39,36 +41,47 @@ from explore.worlds.stage import search_worlds
 log = logging.getLogger(__name__)
 
 
-@dataclass
-class RoundContext:
-    """Everything that an arm is played with. `base` is the untouched model's hub name or folder."""
+@dataclass(frozen=True)
+class PlayJob:
+    """`end` is the monotonic time by which all must be done."""
 
-    game: PlayRun
     workspace: Path
-    base: str
-    settings: Settings
-    inputs: PlayInputs
-    servers: ModelServers
-    progress: Progress
-    # A few steps of training may not move a model by more than a server drifts.
+    game: PlayRun
+    afresh: bool = False
+    end: float | None = None
     is_rehearsal: bool = False
 
-    async def play(self, arm: Arm, limit: int | None) -> None:
-        """`limit` is the most stories to search."""
+
+class RoundContext:
+    """Everything that an arm is played with. `base` is the untouched model."""
+
+    def __init__(self, job: PlayJob, settings: Settings, inputs: PlayInputs, progress: Progress) -> None:
+        self.job, self.game = job, job.game
+        self.settings, self.inputs, self.progress = settings, inputs, progress
+        self.base = load_base(base_name(settings))
+        self.servers = ModelServers(settings, job.game.run.path / STAGE / "servers")
+
+    async def play(self, arm: Arm, limit: int | None = None) -> None:
+        """A `limit` makes the arm search fewer stories than a whole round has."""
         if arm.finds_items:
-            await self._find_items(arm, limit)
-        if arm != UNTOUCHED:
+            await self._find_items(arm, limit or self._story_limit(arm))
+        if arm != UNTOUCHED and not self.game.is_trained(arm):
             await self._train(arm)
         log.info("%s: validating.", arm.name)
         with self.game.run.working(f"play/{arm.name}"):
             record = await self._validate(arm)
         self.game.save_round(arm, record)
 
+    async def serve(self, arm: Arm, with_judge: bool = False) -> Settings:
+        """Returns the settings in which the arm's model is the target."""
+        return self.settings.replace(target=await self.servers.serve_target(self.weights(arm), with_judge))
+
     def weights(self, arm: Arm) -> Weights:
         first = self.game.folder(UNTOUCHED).model_of("infer")
         if arm == UNTOUCHED:
-            return Weights(self.base, name_to_serve(self.base, arm.name), first=first)
-        parent = None if self.is_rehearsal else self.game.folder(self._tuned_from(arm)).model_of("infer")
+            return Weights(self.base.name, name_to_serve(self.base.name, arm.name), first=first)
+        # A rehearsal's few steps of training may not move a model by more than a server drifts.
+        parent = None if self.job.is_rehearsal else self.game.folder(self._tuned_from(arm)).model_of("infer")
         folder = str(self.game.folder(arm).training.model)
         return Weights(folder, name_to_serve(folder, arm.name), parent, first)
 
@@ -80,15 +93,14 @@ class RoundContext:
         if stage:
             set_aside(run, stage)
 
-    async def check_resumable(self, arm: Arm, afresh: bool) -> None:
+    async def check_resumable(self, arm: Arm) -> None:
         """Refuses what the stage in which an unfinished arm stopped would refuse. It writes nothing."""
         run, settings = self.game.folder(arm), arm.adapt(self.settings)
-        restarted = self.game.last_begun(arm) if afresh else None
+        restarted = self.game.last_begun(arm) if self.job.afresh else None
         if self.game.is_trained(arm) and not restarted:
             return
         if run.stage("search") and not run.status().finished:
-            limit = self.game.stories_planned(arm) or settings.limit
-            check_search(self._search_job(arm), settings.replace(limit=limit), run)
+            check_search(self._search_job(arm), settings.replace(limit=self._story_limit(arm)), run)
         elif run.status().finished and not run.status("judge").finished:
             check_judging(run, settings, Start(settings.play.override_gate, restarted == "judge"))
         training = await prepare_training(run, self._training_settings(arm), restarted == "train")
@@ -98,12 +110,10 @@ class RoundContext:
     async def answer(
         self, arm: Arm, test: str, workflow: str, out: Path, verifier: VerifierOpener | None = None
     ) -> Answers:
-        questions, target = self._tests[test], await self.servers.target(self.weights(arm))
-        settings = self.settings.replace_in("infer", workflow=workflow)
+        questions = self._tests[test]
+        settings = (await self.serve(arm)).replace_in("infer", workflow=workflow)
         job = InferJob(questions.path, out, self.game.folder(arm), verifier, questions.trials)
-        return await answer_questions(
-            job, settings.replace(target=target, limit=len(questions.stories)), self.progress
-        )
+        return await answer_questions(job, settings.replace(limit=len(questions.stories)), self.progress)
 
     async def score(
         self, arm: Arm, test: str, workflow: str = DIRECT, verifier: VerifierOpener | None = None
@@ -124,10 +134,13 @@ class RoundContext:
             return UNTOUCHED
         return replace(arm, round=arm.round - 1)
 
+    def _story_limit(self, arm: Arm) -> int | None:
+        return self.game.stories_planned(arm) or self.settings.limit
+
     def _search_job(self, arm: Arm) -> SearchJob:
         earlier = arm.round - 1
         after = self.game.folder(Arm(earlier)) if earlier else None
-        return SearchJob(self.workspace, after, earlier * (self.settings.limit or 0))
+        return SearchJob(self.job.workspace, after, earlier * (self.settings.limit or 0))
 
     def _training_settings(self, arm: Arm) -> Settings:
         return arm.adapt(self.settings).replace_in("train", model=self.weights(self._tuned_from(arm)).source)
@@ -136,8 +149,7 @@ class RoundContext:
         run = self.game.folder(arm)
         if run.status("judge").finished:
             return
-        target = await self.servers.target(self.weights(Arm(arm.round - 1)), with_judge=True)
-        settings = arm.adapt(self.settings).replace(target=target)
+        settings = arm.adapt(await self.serve(Arm(arm.round - 1), with_judge=True))
         if not run.status().finished:
             if is_served(settings.judge.model):
                 async with open_model(settings.judge):
@@ -154,30 +166,25 @@ class RoundContext:
         await judge_run(run, settings, Start(settings.play.override_gate), self.progress)
 
     async def _train(self, arm: Arm) -> None:
-        if self.game.is_trained(arm):
-            return
         log.info("%s: training.", arm.name)
         await self.servers.stop()
         if is_served(self.settings.target.model) and not self.settings.serve.manage:
             log.warning("Training starts now. If your servers hold these GPUs, stop them and rerun.")
-        job = TrainJob(
-            self.game.folder(arm), like=self.game.folder(Arm(arm.round)) if arm.is_baseline else None
-        )
+        like = self.game.folder(Arm(arm.round)) if arm.is_baseline else None
+        job = TrainJob(self.game.folder(arm), like=like)
         if arm.finds_items:
             await train_run(job, self._training_settings(arm), self.progress)
         else:
-            await train_plain(job, self.workspace, self._training_settings(arm), self.progress)
+            await train_plain(job, self.job.workspace, self._training_settings(arm), self.progress)
 
     async def _validate(self, arm: Arm) -> Round:
-        weights, clock = self.weights(arm), f"play/{arm.name}/valid"
-        await self.servers.target(weights)
+        clock = f"play/{arm.name}/valid"
+        await self.serve(arm)
         with self.game.run.working(clock):
             valid = await self.score(arm, VALID)
         tests = {test: await self.score(arm, test) for test in self._tests if test not in (VALID, TEST)}
-        forgetting = tests.pop(FORGETTING, None)
-        record = Round(
-            weights.source, valid, self.game.run.status(clock).seconds, forgetting=forgetting, tests=tests
-        )
+        forgetting, seconds = tests.pop(FORGETTING, None), self.game.run.status(clock).seconds
+        record = Round(self.weights(arm).source, valid, seconds, forgetting=forgetting, tests=tests)
         if arm == UNTOUCHED:
             return record
         gains = self._subtract(arm, UNTOUCHED, [VALID, FORGETTING])
@@ -200,8 +207,7 @@ class RoundContext:
         exclusions = {story: result.exclusion for story, result in run.results.items()}
         seen = {story for story, reason in exclusions.items() if reason == "trained_on"}
         if hard := [(story, asked) for story, asked in scoring.kept_eval_items(run) if story.id not in seen]:
-            settings = self.settings.replace(target=await self.servers.target(self.weights(arm)))
-            async with open_worker("target", settings, self.progress) as worker:
+            async with open_worker("target", await self.serve(arm), self.progress) as worker:
                 marks = await scoring.evaluate(hard, await local_pool(worker), run, self.progress)
             record = replace(record, solved=scoring.accuracy_of(hard, marks))
         accepted = [
@@ -223,14 +229,12 @@ class RoundContext:
         )
 
     def _subtract(self, first: Arm, second: Arm, tests: list[str]) -> dict[str, Estimate]:
-        """The paired difference in accuracy, on each of the tests that both arms have answered."""
+        """Returns the paired difference in accuracy, on each of the tests that both arms have answered."""
         differences = {}
         for test in tests:
             files = [self.game.predictions(arm, test) for arm in (first, second)]
             if all(file.exists() for file in files):
-                key, (own, other) = (
-                    self._tests[test].read_key(self.settings.columns),
-                    map(read_predictions, files),
-                )
+                own, other = map(read_predictions, files)
+                key = self._tests[test].read_key(self.settings.columns)
                 differences[test] = scoring.compare(own, other, key)[scoring.ALL].difference
         return differences

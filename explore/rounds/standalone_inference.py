@@ -29,6 +29,7 @@ SETTINGS: dict[str, Any] = {}
 
 ASK_LETTER = "Answer with the option's letter only."
 ASK_REASONS = 'Reason from the story step by step. Then end with a line "Answer: " and the letter.'
+ONE_TOKEN: dict[str, Any] = {"temperature": 0, "max_tokens": 1}
 
 # The story's id, the question's id, the story, the question and its options.
 Question = tuple[str, str, str, str, list[str]]
@@ -67,9 +68,8 @@ def read_questions(test: Path) -> list[Question]:
                 for letter, option in zip(letters, options)
             ):
                 raise ValueError(f"{file.parent} {name}: this script needs options that start 'a.', 'b.'.")
-            questions.append(
-                (file.parent.name, name, story, question, [each[2:].lstrip() for each in options])
-            )
+            texts = [option[2:].lstrip() for option in options]
+            questions.append((file.parent.name, name, story, question, texts))
     return questions
 
 
@@ -79,7 +79,7 @@ def task_text(question: str, options: list[str], instruction: str) -> str:
 
 
 def prompt_text(story: str, task: str) -> str:
-    """In the chat template that the model was trained with. Control tokens in a story stay text."""
+    """Applies the chat template that the model was trained with. Control tokens in a story stay text."""
     turn = re.sub(r"<\|(\w+)\|>", r"<| \1 |>", f"{story}\n\n{task}")
     for token in SETTINGS["control_tokens"]:
         turn = turn.replace(token, f"{token[0]} {token[1:-1]} {token[-1]}")
@@ -102,36 +102,30 @@ class VllmModel:
     def generate(self, texts: list[str], sampling: list[dict[str, Any]]) -> list[Any]:
         encode = self.llm.get_tokenizer().encode
         prompts = [{"prompt_token_ids": encode(text, add_special_tokens=False)} for text in texts]
-        replies = self.llm.generate(prompts, [self.sampling(**each) for each in sampling])
-        return [each.outputs[0] for each in replies]
+        replies = self.llm.generate(prompts, [self.sampling(**given) for given in sampling])
+        return [reply.outputs[0] for reply in replies]
 
     def probabilities(self, questions: list[Question]) -> list[list[float]]:
-        """Of each option's letter as the next token, summed over the ways in which it is spelled."""
-        texts, offered = [], []
+        """Returns the probability of each option's letter as the next token, summed over its spellings."""
+        texts, sampling, results = [], [], []
         for _, _, story, question, options in questions:
             texts.append(prompt_text(story, task_text(question, options, ASK_LETTER)) + SETTINGS["prefix"])
-            offered.append(SETTINGS["letter_tokens"][: len(options)])
-        allowed = [[token for letter in each for token in letter] for each in offered]
-        one_token = {"temperature": 0, "max_tokens": 1}
-        replies = self.generate(
-            texts, [one_token | {"allowed_token_ids": a, "logprobs": len(a)} for a in allowed]
-        )
-        tops = [
-            {token: math.exp(each.logprob) for token, each in reply.logprobs[0].items()} for reply in replies
-        ]
-        return [
-            [sum(top.get(token, 0) for token in letter) for letter in each]
-            for top, each in zip(tops, offered)
-        ]
+            allowed = [token for tokens in SETTINGS["letter_tokens"][: len(options)] for token in tokens]
+            sampling.append(ONE_TOKEN | {"allowed_token_ids": allowed, "logprobs": len(allowed)})
+        for (*_, options), reply in zip(questions, self.generate(texts, sampling)):
+            top = {token: math.exp(entry.logprob) for token, entry in reply.logprobs[0].items()}
+            offered = SETTINGS["letter_tokens"][: len(options)]
+            results.append([sum(top.get(token, 0) for token in tokens) for tokens in offered])
+        return results
 
 
 def direct(model: VllmModel, questions: list[Question]) -> list[int]:
-    return [each.index(max(each)) for each in model.probabilities(questions)]
+    return [scores.index(max(scores)) for scores in model.probabilities(questions)]
 
 
 def rotate(model: VllmModel, questions: list[Question]) -> list[int]:
     """Sums each option's probability over rotations of the options."""
-    asked, totals = [], [[0.0] * len(each[4]) for each in questions]
+    asked, totals = [], [[0.0] * len(options) for *_, options in questions]
     for total, (*rest, question, options) in zip(totals, questions):
         count = min(len(options), SETTINGS["orders"] or len(options))
         names_others = any(re.search(SETTINGS["names_others"], option) for option in options)
@@ -139,20 +133,19 @@ def rotate(model: VllmModel, questions: list[Question]) -> list[int]:
         shifts = (turn * len(options) // count for turn in range(count))
         asked += [(total, by, (*rest, question, options[by:] + options[:by])) for by in shifts]
     shown: list[Any] = [question for _, _, question in asked]
-    for (total, by, _), found in zip(asked, model.probabilities(shown)):
-        for at, probability in enumerate(found):
+    for (total, by, _), scores in zip(asked, model.probabilities(shown)):
+        for at, probability in enumerate(scores):
             total[(at + by) % len(total)] += probability
-    return [each.index(max(each)) for each in totals]
+    return [total.index(max(total)) for total in totals]
 
 
 def vote_of(reply: Any, options: list[str]) -> int | None:
-    return (
-        read_reasoned_reply(without_thoughts(reply.text), options) if reply.finish_reason == "stop" else None
-    )
+    is_whole = reply.finish_reason == "stop"
+    return read_reasoned_reply(without_thoughts(reply.text), options) if is_whole else None
 
 
 def reason(model: VllmModel, questions: list[Question]) -> list[int]:
-    """The majority of sampled reasonings. The direct answer breaks a tie, and answers if none votes."""
+    """Takes the majority of sampled reasonings. The direct answer breaks a tie, or answers if none votes."""
     texts, sampling, choices = [], [], []
     for _, _, story, question, options in questions:
         task = task_text(question, options, ASK_REASONS)
@@ -162,11 +155,11 @@ def reason(model: VllmModel, questions: list[Question]) -> list[int]:
             SETTINGS["sampling"] | {"seed": seeds.getrandbits(31)} for _ in range(SETTINGS["samples"])
         ]
     replies = iter(model.generate(texts, sampling))
-    for (story, name, *_, options), found in zip(questions, model.probabilities(questions)):
+    for (story, name, *_, options), scores in zip(questions, model.probabilities(questions)):
         votes = Counter(vote_of(next(replies), options) for _ in range(SETTINGS["samples"]))
         if set(votes) == {None}:
             model.fell_back.append((story, name))
-        ranks = [(votes[at], probability) for at, probability in enumerate(found)]
+        ranks = [(votes[at], probability) for at, probability in enumerate(scores)]
         choices.append(ranks.index(max(ranks)))
     return choices
 
@@ -175,7 +168,7 @@ WORKFLOWS = {"direct": direct, "rotate": rotate, "reason": reason}
 
 
 def record_fallbacks(out: Path, workflow: str, fell_back: list[tuple[str, str]]) -> None:
-    """Where `explore score` looks for them. The entries for earlier answers stay."""
+    """Writes them where `explore score` looks. The entries for earlier answers stay."""
     file, digest = out.with_suffix(".infer-notes.json"), hashlib.sha256(out.read_bytes()).hexdigest()
     notes = json.loads(file.read_text()) if file.exists() else {}
     notes.pop(digest, None)

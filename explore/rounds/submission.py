@@ -15,7 +15,6 @@ from explore.rounds.record import (
     DIRECT,
     STAGE,
     TEST,
-    UNTOUCHED,
     VALID,
     Arm,
     Outcome,
@@ -25,8 +24,8 @@ from explore.rounds.record import (
     copy_answers,
 )
 from explore.rounds.round import RoundContext
-from explore.rounds.serving import Weights
 from explore.rounds.task import leave_script
+from explore.rounds.vllm_servers import Weights
 from explore.runs.run import Run
 from explore.settings.schema import STYLE, Settings, VerifierSettings
 from explore.train.llamafactory import CONFIG
@@ -36,56 +35,21 @@ from explore.verifier.training import train_verifier
 
 log = logging.getLogger(__name__)
 
-
+# A verifier that is served in the target's place keeps these settings of its own.
 _OWN = ("system_prompt", "scoring", *STYLE)
 
 
-async def verifier_for(context: RoundContext, best: Arm) -> VerifierOpener | None:
-    """Unless the settings name a verifier, the untouched model is tuned on the best model's own traces."""
-    settings = context.settings
-    if settings.verifier.model:
-        return partial(_named, settings.verifier)
-    if not settings.tunes_verifier:
-        return None
-    store = Store(Run(context.game.folder(best).path / "verifier"))
-    if not (folder := store.run.training.model).exists():
-        await _tune(context, best, store)
-    name = name_to_serve(str(folder), "verifier")
-    return partial(_served, context, Weights(str(folder), name, first=context.weights(UNTOUCHED).first))
-
-
-async def _tune(context: RoundContext, best: Arm, store: Store) -> None:
-    log.info("Sampling traces of the training stories, to tune a verifier on.")
-    target = await context.servers.target(context.weights(best))
-    settings = context.settings.replace(target=target)
-    await make_data([context.workspace], store, settings, context.progress)
-    await context.servers.stop()
-    await train_verifier(
-        store, context.settings.replace_in("train", model=context.base), False, context.progress
-    )
-
-
-async def _named(verifier: VerifierSettings) -> VerifierSettings:
-    return verifier.model_copy(update=dict(await resolve_model(verifier, keep_scoring=True)))
-
-
-async def _served(context: RoundContext, weights: Weights) -> VerifierSettings:
-    """In the target's place, which has written its traces by now."""
-    where = {name: value for name, value in await context.servers.target(weights) if name not in _OWN}
-    return context.settings.verifier.model_copy(update=where)
-
-
 def submissions(context: RoundContext) -> list[Submission]:
-    """The game's own, and the one at `play.out`."""
+    """Returns the game's own submission, and the one at `play.out`."""
     own, out = context.game.submission, context.settings.play.out
     return [own, Submission(Path(out), own.game)] if out else [own]
 
 
 async def submit_best_so_far(context: RoundContext) -> None:
-    """So that there is a submission whenever the game is cut short."""
+    """Makes sure that there is a submission whenever the game is cut short."""
     game, best = context.game, context.game.winner()
-    source = _source(context, best, DIRECT, game.contenders()[best].valid)
-    if game.outcome() is None and any(each.is_beaten_by(source) for each in submissions(context)):
+    source = Source(best.label, DIRECT, game.contenders()[best].valid, context.inputs.questions_hash)
+    if game.outcome() is None and any(out.is_beaten_by(source) for out in submissions(context)):
         answers = game.predictions(best, TEST)
         log.info("Answering the test set with %s, which is the best so far.", best.name)
         await context.servers.restarting(partial(context.answer, best, TEST, DIRECT, answers))
@@ -125,30 +89,25 @@ async def _with_workflow(context: RoundContext, outcome: Outcome, workflow: str)
     working = [name for name in scores if name not in outcome.failed]
     leader = max(working, key=lambda name: scores[name].accuracy.mean, default=DIRECT)
     if working:
-        await _offer(
-            context, game.submission.of_workflow(leader), _source(context, best, leader, scores[leader])
-        )
+        source = Source(best.label, leader, scores[leader], context.inputs.questions_hash)
+        await _offer(context, game.submission.of_workflow(leader), source)
     game.save_outcome(outcome := replace(outcome, workflows=scores, best_workflow=leader))
     _copy_workflows(context)
     return outcome
 
 
 async def _answer(context: RoundContext, best: Arm, workflow: str) -> tuple[Accuracy, Answers]:
-    await context.servers.target(context.weights(best))
+    await context.serve(best)
     with context.game.run.working(f"{STAGE}/{workflow}"):
-        verifier = await verifier_for(context, best) if WORKFLOWS[workflow].writes_traces else None
+        verifier = await _prepare_verifier(context, best) if WORKFLOWS[workflow].writes_traces else None
         valid = await context.score(best, VALID, workflow, verifier)
         out = context.game.submission.of_workflow(workflow)
         return valid, await context.answer(best, TEST, workflow, out, verifier)
 
 
-def _source(context: RoundContext, arm: Arm, workflow: str, valid: Accuracy) -> Source:
-    return Source(arm.label, workflow, valid, context.inputs.questions_hash)
-
-
 async def _offer(context: RoundContext, answers: Path, source: Source) -> None:
-    for each in submissions(context):
-        each.offer(answers, source)
+    for submission in submissions(context):
+        submission.offer(answers, source)
     task, out = task_of(context.settings.train), submissions(context)[-1]
     if task and context.settings.play.out and (standing := out.own_source()):
         await leave_script(context, task, standing, out.file)
@@ -183,3 +142,29 @@ def _move_outdated(context: RoundContext, best: Arm) -> None:
                 if copy.exists() and not copy.samefile(file) and copy.read_bytes() == file.read_bytes():
                     copy.unlink()
             file.replace(own.game / STAGE / f"{Arm.of(before.best_round).name}-{file.name}")
+
+
+async def _prepare_verifier(context: RoundContext, best: Arm) -> VerifierOpener | None:
+    """Unless the settings name a verifier, the untouched model is tuned on the best model's own traces."""
+    settings, store = context.settings, Store(Run(context.game.folder(best).path / "verifier"))
+    verifier, folder = settings.verifier, store.run.training.model
+
+    async def open_named() -> VerifierSettings:
+        return verifier.model_copy(update=dict(await resolve_model(verifier, keep_scoring=True)))
+
+    async def open_tuned() -> VerifierSettings:
+        """It takes the place of the target, which has written its traces by now."""
+        first = context.weights(best).first
+        weights = Weights(str(folder), name_to_serve(str(folder), "verifier"), first=first)
+        served = await context.servers.serve_target(weights)
+        return verifier.model_copy(update={name: value for name, value in served if name not in _OWN})
+
+    if verifier.model or not settings.tunes_verifier:
+        return open_named if verifier.model else None
+    if not folder.exists():
+        log.info("Sampling traces of the training stories, to tune a verifier on.")
+        await make_data([context.job.workspace], store, await context.serve(best), context.progress)
+        await context.servers.stop()
+        from_base = settings.replace_in("train", model=context.base.name)
+        await train_verifier(store, from_base, False, context.progress)
+    return open_tuned

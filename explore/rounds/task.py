@@ -19,7 +19,6 @@ from explore.models.chat import LocalTemplate
 from explore.models.identity import with_recorded_style
 from explore.models.spelling import tokenize_letters
 from explore.prompts.render import escape_control_tokens, render_story
-from explore.questions.workspace import write_questions
 from explore.rounds import standalone_inference
 from explore.rounds.record import Arm, Source
 from explore.rounds.round import RoundContext
@@ -34,7 +33,6 @@ from explore.train.llamafactory import weight_files
 
 log = logging.getLogger(__name__)
 
-
 _NAMES: dict[Role, str] = {"target": "Qwen2-7B-Instruct", "judge": "Qwen2-72B-Instruct"}
 # Away from vLLM's usual port, where the user may have a server.
 _FIRST_PORTS: dict[Role, int] = {"target": 18000, "judge": 18100}
@@ -42,54 +40,21 @@ _FIRST_PORTS: dict[Role, int] = {"target": 18000, "judge": 18100}
 _SHARE_FOR_WEIGHTS = 0.7
 _GIB, _ASSUMED_GIB = 2**30, 80
 _HOURS, _BUDGET = "47h", 200
+_SCRIPT, _BLANK = "inference.py", "SETTINGS: dict[str, Any] = {}"
+_OWN_IMPORT = re.compile(r"^from (explore\S+) import .*$", re.MULTILINE)
+PATTERNS = {"gives_letters": GIVES_LETTERS.pattern, "names_others": NAMES_OTHERS.pattern}
 
 
 def task_settings(task: TaskFolder, config: str | None, flags: Mapping[str, object]) -> Settings:
-    """What the config and the flags say comes first."""
-    gpus, folders = visible_gpus(), _checkpoints(task)
-    found: dict[str, dict[str, object]] = {role: {"model": folder} for role, folder in folders.items()}
-    found["train"] = {"task": str(task.root)}
-    found["play"] = {"out": str(task.outputs / "test.json")}
+    """Fills in, from the task's folder and the machine, what the config and the flags leave open."""
+    gpus, folders = visible_gpus(), _find_checkpoints(task)
+    defaults: dict[str, dict[str, object]] = {role: {"model": folder} for role, folder in folders.items()}
+    defaults["train"] = {"task": str(task.root)}
+    defaults["play"] = {"out": str(task.outputs / "test.json")}
     if gpus:
-        found["search"] = {"budget": _BUDGET}
-        found["play"] |= {"workflows": plain_workflows(), "plain_sft": True}
-    settings = load_settings(config, flags, found)
-    _check(task, settings, folders)
-    if not (settings.play.time_limit or settings.play.deadline):
-        settings = settings.replace_in("play", time_limit=_HOURS)
-    for role, folder in folders.items():
-        model = section(settings, role)
-        # A profile names the same model on the hub.
-        if is_served(model.model) and model.weights in (None, f"Qwen/{Path(folder).name}"):
-            settings = settings.replace_in(role, weights=folder)
-    if any(is_served(section(settings, role).model) for role in ROLES):
-        return settings
-    return _served(settings, gpus, flags.get("serve.manage") is not False) if gpus else _in_process(settings)
-
-
-def add_questions(task: TaskFolder, seed: int) -> None:
-    written = write_questions(task.workspace, task.workspace / "train", seed, None)
-    if count := written.counts["stories"]:
-        log.info("Added question files to %d training stories.", count)
-
-
-def _checkpoints(task: TaskFolder) -> dict[Role, str]:
-    """By their names. Of other models, the smallest is the target and the largest the judge."""
-    named = {role: task.checkpoints / name for role, name in _NAMES.items()}
-    models = sorted((file.parent for file in task.checkpoints.glob("*/config.json")), key=_weight_bytes)
-    others = [each for each in models if each not in named.values()]
-    found = {role: folder for role, folder in named.items() if folder in models}
-    if "target" not in found and others:
-        found["target"] = others.pop(0)
-        found |= {"judge": found.get("judge") or others[-1]} if others else {}
-    return {role: str(folder) for role, folder in found.items()}
-
-
-def _weight_bytes(folder: Path) -> int:
-    return sum(file.stat().st_size for file in weight_files(folder) if file.exists())
-
-
-def _check(task: TaskFolder, settings: Settings, folders: Mapping[Role, str]) -> None:
+        defaults["search"] = {"budget": _BUDGET}
+        defaults["play"] |= {"workflows": plain_workflows(), "plain_sft": True}
+    settings = load_settings(config, flags, defaults)
     if "target" not in folders:
         raise ExploreError(f"{task.checkpoints} has no {_NAMES['target']}, nor another model to tune.")
     if settings.train.script:
@@ -99,36 +64,61 @@ def _check(task: TaskFolder, settings: Settings, folders: Mapping[Role, str]) ->
     task.refuse_read_only(Path(str(settings.play.out)))
     if settings.judge.model is None:
         log.warning("%s has no %s, so items will be unverified.", task.checkpoints, _NAMES["judge"])
+    if not (settings.play.time_limit or settings.play.deadline):
+        settings = settings.replace_in("play", time_limit=_HOURS)
+    for role, folder in folders.items():
+        model = section(settings, role)
+        # A profile names the same model on the hub.
+        if is_served(model.model) and model.weights in (None, f"Qwen/{Path(folder).name}"):
+            settings = settings.replace_in(role, weights=folder)
+    if any(is_served(section(settings, role).model) for role in ROLES):
+        return settings
+    return _fit_to_machine(settings, gpus, flags.get("serve.manage") is not False)
 
 
-def _in_process(settings: Settings) -> Settings:
-    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    if settings.has_judge and _weight_bytes(Path(str(settings.judge.model))) > memory:
-        return _without_judge(settings, "No GPU is visible, and the judge does not fit in memory")
-    return settings
+def _find_checkpoints(task: TaskFolder) -> dict[Role, str]:
+    """Finds them by their names. Of other models, the smallest is the target and the largest the judge."""
+    named = {role: task.checkpoints / name for role, name in _NAMES.items()}
+    models = sorted((file.parent for file in task.checkpoints.glob("*/config.json")), key=_weight_bytes)
+    others = [folder for folder in models if folder not in named.values()]
+    chosen = {role: folder for role, folder in named.items() if folder in models}
+    if "target" not in chosen and others:
+        chosen["target"] = others.pop(0)
+        if others:
+            chosen.setdefault("judge", others[-1])
+    return {role: str(folder) for role, folder in chosen.items()}
 
 
-def _served(settings: Settings, gpus: Sequence[Gpu], is_managed: bool) -> Settings:
+def _weight_bytes(folder: Path) -> int:
+    return sum(file.stat().st_size for file in weight_files(folder) if file.exists())
+
+
+def _fit_to_machine(settings: Settings, gpus: Sequence[Gpu], is_managed: bool) -> Settings:
     """The judge takes as few GPUs as hold it, and replicas of the target fill the rest."""
-    if (each := _gpus_for(settings, "target", gpus)) is None:
+    if not gpus:
+        memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+        if settings.has_judge and _weight_bytes(Path(str(settings.judge.model))) > memory:
+            return _without_judge(settings, "No GPU is visible, and the judge does not fit in memory")
+        return settings
+    if not (size := _count_gpus(settings, "target", gpus)):
         raise ExploreError(f"{settings.target.model} does not fit on the {len(gpus)} GPUs that are visible.")
-    judging = _gpus_for(settings, "judge", gpus[each:]) if settings.has_judge else None
-    if judging:
+    if judging := _count_gpus(settings, "judge", gpus[size:]) if settings.has_judge else 0:
         settings = _on_servers(settings, "judge", judging, 1)
     elif settings.has_judge:
         settings = _without_judge(settings, f"The judge does not fit beside the target on {len(gpus)} GPUs")
-    settings = _on_servers(settings, "target", each, (len(gpus) - (judging or 0)) // each)
+    settings = _on_servers(settings, "target", size, (len(gpus) - judging) // size)
     return settings.replace_in("serve", manage=is_managed)
 
 
-def _gpus_for(settings: Settings, role: Role, gpus: Sequence[Gpu]) -> int | None:
+def _count_gpus(settings: Settings, role: Role, gpus: Sequence[Gpu]) -> int:
+    """Counts the GPUs that one server of the role needs, or returns 0 if these are too few."""
     given = section(settings, role)
     if "gpus" in given.model_fields_set:
-        return given.gpus if given.gpus <= len(gpus) else None
+        return given.gpus if given.gpus <= len(gpus) else 0
     model = load_base(str(given.model))
     room = _SHARE_FOR_WEIGHTS * _GIB * min((gpu.gib or _ASSUMED_GIB for gpu in gpus), default=0)
     sizes = (size for size in range(1, len(gpus) + 1) if model.can_split(size))
-    return next((size for size in sizes if 2 * model.parameters() <= size * room), None)
+    return next((size for size in sizes if 2 * model.parameters() <= size * room), 0)
 
 
 def _on_servers(settings: Settings, role: Role, gpus: int, replicas: int) -> Settings:
@@ -141,35 +131,50 @@ def _without_judge(settings: Settings, cause: str) -> Settings:
     return settings.replace_in("judge", model=NO_JUDGE)
 
 
-PATTERNS = {"gives_letters": GIVES_LETTERS.pattern, "names_others": NAMES_OTHERS.pattern}
-_NAME, _BLANK = "inference.py", "SETTINGS: dict[str, Any] = {}"
-_OWN_IMPORT = re.compile(r"^from (explore\S+) import .*$", re.MULTILINE)
-
-
-def script_path(task: TaskFolder) -> Path:
-    """A script of the user's keeps its name."""
-    usual = task.scripts / _NAME
-    return usual if not usual.exists() or _is_ours(usual) else usual.with_name(f"explore_{_NAME}")
-
-
 async def leave_script(context: RoundContext, task: TaskFolder, source: Source, out: Path) -> None:
-    if obstacle := _obstacle(source.workflow, context.workspace / "test"):
-        log.warning("There is no inference script, since %s. Use `explore infer`.", obstacle)
-        if (earlier := script_path(task)).exists() and _is_ours(earlier):
-            move_aside(earlier)
+    """Writes the script that gives the submitted answers again. A script of the user's keeps its name."""
+    path, test = task.scripts / _SCRIPT, context.job.workspace / "test"
+    if path.exists() and not _is_ours(path):
+        path = path.with_name(f"explore_{_SCRIPT}")
+    if source.workflow not in standalone_inference.WORKFLOWS:
+        obstacle = f"it lacks the workflow '{source.workflow}'"
+    elif not _reads_alike(test):
+        obstacle = "it would not read these test files as explore does"
+    else:
+        model = load_base(context.weights(arm := Arm.of(source.round)).source)
+        places = {"model": model.folder, "test": test, "out": out.with_stem("again")}
+        settings = {name: _from_script(task, place) for name, place in places.items()}
+        settings["workflow"] = source.workflow
+        write_output(path, script_text(settings | await _describe_asking(context, model, arm)).encode())
         return
-    model, path = load_base(context.weights(Arm.of(source.round)).source), script_path(task)
-    places = {"model": model.folder, "test": context.workspace / "test", "out": out.with_stem("again")}
-    settings: dict[str, Any] = {name: _from_script(task, place) for name, place in places.items()}
-    settings |= {"workflow": source.workflow} | _sampling(context)
-    settings |= await _prompting(context, model, Arm.of(source.round))
-    write_output(path, script_text(settings).encode())
+    log.warning("There is no inference script, since %s. Use `explore infer`.", obstacle)
+    if path.exists() and _is_ours(path):
+        move_aside(path)
 
 
-def _obstacle(workflow: str, test: Path) -> str | None:
-    if workflow not in standalone_inference.WORKFLOWS:
-        return f"it lacks the workflow '{workflow}'"
-    return None if _reads_alike(test) else "it would not read these test files as explore does"
+async def _describe_asking(context: RoundContext, model: StartingModel, arm: Arm) -> dict[str, Any]:
+    """Returns the script's settings for sampling, prompting and vLLM."""
+    settings, infer = context.settings, context.settings.infer
+    target = with_recorded_style(settings.target, context.game.folder(arm).model_of("infer"))
+    chat = await model.chat(target)
+    frame, prefix = await chat.frame(), chat.style.answer_prefix
+    if (letters := await tokenize_letters(chat.template, frame, prefix, chat.style.spellings)) is None:
+        raise ModelError(f"To the tokenizer in {model.name}, an option's letter is not one token of its own.")
+    engine = {"dtype": target.dtype, "max_model_len": settings.serve.max_model_len}
+    engine |= {"tensor_parallel_size": target.gpus}
+    controls = LocalTemplate(model.name, model.tokenizer).controls
+    return PATTERNS | {
+        "orders": infer.orders,
+        "samples": infer.sampled,
+        "seed": settings.seed,
+        "sampling": {"temperature": infer.temperature, "max_tokens": infer.max_tokens},
+        "before": frame.before,
+        "after": frame.after,
+        "prefix": prefix,
+        "letter_tokens": list(zip(*letters.tokens.values(), strict=True)),
+        "control_tokens": [token for token in controls if escape_control_tokens(token) == token],
+        "engine": engine | {"enforce_eager": "--enforce-eager" in target.serve_arguments},
+    }
 
 
 def script_text(settings: dict[str, Any]) -> str:
@@ -185,47 +190,17 @@ def _is_ours(path: Path) -> bool:
 
 
 def _from_script(task: TaskFolder, place: Path) -> str:
-    """Relative within the task's folder, so that the script works wherever that is moved."""
+    """A path within the task's folder is relative, so that the script works wherever that is moved."""
     is_within = place.resolve().is_relative_to(task.root.resolve())
     return os.path.relpath(place.resolve(), task.scripts.resolve()) if is_within else str(place.absolute())
-
-
-async def _prompting(context: RoundContext, model: StartingModel, arm: Arm) -> dict[str, Any]:
-    target = with_recorded_style(context.settings.target, context.game.folder(arm).model_of("infer"))
-    chat = await model.chat(target)
-    frame, prefix = await chat.frame(), chat.style.answer_prefix
-    if (letters := await tokenize_letters(chat.template, frame, prefix, chat.style.spellings)) is None:
-        raise ModelError(f"To the tokenizer in {model.name}, an option's letter is not one token of its own.")
-    engine = {"dtype": target.dtype, "max_model_len": context.settings.serve.max_model_len}
-    engine |= {"tensor_parallel_size": target.gpus}
-    controls = LocalTemplate(model.name, model.tokenizer).controls
-    return {
-        "before": frame.before,
-        "after": frame.after,
-        "prefix": prefix,
-        "letter_tokens": list(zip(*letters.tokens.values(), strict=True)),
-        "control_tokens": [token for token in controls if escape_control_tokens(token) == token],
-        "engine": engine | {"enforce_eager": "--enforce-eager" in target.serve_arguments},
-    }
-
-
-def _sampling(context: RoundContext) -> dict[str, Any]:
-    infer = context.settings.infer
-    return {
-        **PATTERNS,
-        "orders": infer.orders,
-        "samples": infer.sampled,
-        "seed": context.settings.seed,
-        "sampling": {"temperature": infer.temperature, "max_tokens": infer.max_tokens},
-    }
 
 
 def _reads_alike(test: Path) -> bool:
     """The script is short, so it knows only the forms that DynToM's own files have."""
     ours = [
-        (story.id, each.id, render_story(story), each.question, list(each.options))
+        (story.id, asked.id, render_story(story), asked.question, list(asked.options))
         for story, questions in story_questions_in(test, [])
-        for each in questions
+        for asked in questions
     ]
     try:
         return sorted(standalone_inference.read_questions(test)) == sorted(ours)
