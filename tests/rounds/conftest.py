@@ -99,11 +99,15 @@ class Arena:
         return [line for line in self.events("serve") + self.events("train") if is_alive(line.split()[2])]
 
 
-@pytest.fixture
-def arena(tmp_path, corpus, monkeypatch):
-    monkeypatch.setenv("GAME", str(tmp_path))
+def open_arena(folder, corpus, monkeypatch):
+    monkeypatch.setenv("GAME", str(folder))
     monkeypatch.setenv("GAINS", "{}")
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     monkeypatch.delenv("VLLM_API_KEY", raising=False)
-    return Arena(tmp_path, corpus)
+    return Arena(folder, corpus)
+
+
+@pytest.fixture
+def arena(tmp_path, corpus, monkeypatch):
+    return open_arena(tmp_path, corpus, monkeypatch)

@@ -8,6 +8,7 @@ import os
 import shutil
 import sys
 import time
+from functools import cache
 from pathlib import Path
 
 TRACE = "Step 1: She waits. [calm]\nFinal Answer: [a]"
@@ -31,17 +32,26 @@ def skill(folder):
     return float((Path(folder) / "model.safetensors").read_text())
 
 
+@cache
+def stories():
+    from explore.stories.corpus import EXAMPLES, find_trials, load_story
+
+    return [load_story(trial) for trial in find_trials(EXAMPLES, ["train"])]
+
+
 def simulated(weights, name, port=0):
+    """Every game starts several of these, so each imports only what it needs."""
     import numpy as np
 
-    from explore.stories.corpus import EXAMPLES, find_trials, load_story
     from tests.fake_vllm import FakeVllm
-    from tests.scripted import ScriptedJudge
     from tests.simulated import SimulatedTarget
 
-    stories = [load_story(trial) for trial in find_trials(EXAMPLES, ["train"])]
-    server = ScriptedJudge(stories) if name == "judge" else FakeVllm(SimulatedTarget().learn(*stories))
-    if name != "judge":
+    if name == "judge":
+        from tests.scripted import ScriptedJudge
+
+        server = ScriptedJudge(stories())
+    else:
+        server = FakeVllm(SimulatedTarget().learn(*stories()))
         server.target.margin = skill(weights)
         server.target.letter_bias[0] += skill(weights) / 10
         write = server.write
@@ -62,16 +72,14 @@ def serve(weights, *flags):
     if "--crash" in flags:
         sys.exit("RuntimeError: CUDA is on fire")
     if "--slow" in flags:
-        time.sleep(3)
+        time.sleep(1)
     server = simulated(
         weights if "--stale" not in flags else Path(os.environ["GAME"]) / "base", name, int(port)
     )
     server.models[0]["root"] = weights
     if "--noisy" in flags:
         add_drift(server, 0.05, len(events("serve")))
-    names = {
-        story.scenarios[0].background: story.id for story in simulated(weights, "judge").stories.values()
-    }
+    names = {story.scenarios[0].background: story.id for story in stories()}
 
     def note(body):
         story = next((story for text, story in names.items() if text in body["prompt"][0]), None)

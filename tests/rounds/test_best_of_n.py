@@ -30,8 +30,8 @@ def test_the_verifier_is_tuned_from_the_base_on_the_best_rounds_traces(game):
 
 def test_majority_vote_tunes_nothing(game):
     game.config["infer"]["rule"] = "majority"
-    game.play()
-    assert game.names("train") == ["round1"] and (game.run / "test-best-of-n.json").exists()
+    game.play("--rounds", 0)
+    assert not game.events("train") and (game.run / "test-best-of-n.json").exists()
 
 
 def test_the_users_own_servers_cannot_take_a_tuned_verifier(game):

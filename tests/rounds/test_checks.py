@@ -22,6 +22,9 @@ def node(arena, tmp_path, monkeypatch):
     (tmp_path / "nvidia-smi").chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
+    # It has no Python beside it, so the doctor does not import torch to try a real GPU.
+    (tmp_path / "vllm").touch(0o755)
+    arena.config["serve"]["command"] = [str(tmp_path / "vllm"), "serve"]
     arena.config["judge"] |= {
         "model": arena.url(),
         "weights": save_base(tmp_path / "72B", **QWEN2_72B),
@@ -54,7 +57,6 @@ def test_doctor_on_a_full_node(node):
     found = findings(node)
     assert "7.62 billion" in found["weights"] and "3 train, 2 valid, 1 test" in found["data"]
     assert found["judge"].startswith("ok") and "about 34 of" in found["judge"]
-    del found["CUDA"]  # It depends on whether this machine has a real GPU.
     assert [name for name, line in found.items() if line.startswith("failed")] == ["disk"]
 
 
@@ -123,7 +125,7 @@ def test_a_dry_run_counts_built_stories(node):
         rows = [line.replace(",", "").split() for line in lines if line.startswith("round")]
         return {(name, step): int(count) for name, step, count, *_ in rows}
 
-    node.config["train"]["mix"] = {"published": 1}
+    node.config["train"] = {"recipe": "cpu", "executable": node.config["serve"]["command"][0]}
     node.config["worlds"] = {"stories": 7, "budget": 100, "questions": 4}
     without, with_worlds = prompts(), prompts("--worlds")
     assert with_worlds["round2", "worlds"] == 700 and ("round2", "worlds") not in without

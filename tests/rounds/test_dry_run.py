@@ -8,7 +8,7 @@ import pytest
 from explore.config.loading import load_settings
 from explore.models.identity import Provenance
 from explore.prompts.render import CHARACTERS_IN_A_TOKEN, render_story
-from explore.rounds.record import CONTROL, PlayRun
+from explore.rounds.record import PlayRun
 from explore.runs.reply_cache import usage_in
 from explore.runs.run import Run
 from explore.stories.corpus import find_trials, load_story
@@ -104,7 +104,8 @@ def test_hours_are_given_only_for_a_machine_whose_speeds_are_known(arena, tmp_pa
 
 def test_the_order_of_a_new_game(tmp_path):
     play = load_settings(None, {"play.rounds": 2, "play.control": True, "play.plain_sft": True}).play
-    assert PlayRun(Run(tmp_path)).arms_left(play) == [0, 1, "plain1", CONTROL, 2, "plain2"]
+    names = [arm.name for arm in PlayRun(Run(tmp_path)).arms_left(play)]
+    assert names == ["round0", "round1", "plain1", "control", "round2", "plain2"]
 
 
 @pytest.mark.slow

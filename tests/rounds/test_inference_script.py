@@ -118,6 +118,6 @@ def test_none_is_left_that_would_misread_the_test_set(tmp_path, caplog):
     (earlier := task.scripts / "inference.py").write_text(script_text({}))
     for file in (task.workspace / "test").glob("*/question_new.json"):
         file.rename(file.with_name("Question_new.json"))
-    context, source = SimpleNamespace(workspace=task.workspace), SimpleNamespace(workflow="direct")
+    context, source = SimpleNamespace(job=task), SimpleNamespace(workflow="direct")
     asyncio.run(leave_script(context, task, source, task.outputs / "test.json"))
     assert not earlier.exists() and "would not read these test files" in caplog.text

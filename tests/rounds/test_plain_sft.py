@@ -79,14 +79,6 @@ def test_plain_sft_gets_its_rounds_kind_of_rows_and_leaves_afresh_to_the_failed_
     assert (arena.run / "round2" / "train.old1").exists()
 
 
-def test_a_game_from_before_the_plain_set_keeps_its_mix(arena):
-    arena.config["train"]["mix"] = {"published": 1}
-    arena.play("--rounds", 0)
-    del arena.config["train"]["mix"]
-    assert "keeps its mix" in arena.play("--rounds", 1).stderr
-    assert len(trained_on(arena, "round1")) == 8
-
-
 def test_a_dry_run_counts_every_published_question_and_the_plain_arm(arena):
     del arena.config["limit"]
     text = " ".join(arena.play("--dry-run", "--plain-sft").stdout.split())

@@ -9,7 +9,9 @@ import pytest
 
 from explore.config.loading import load_settings
 from explore.core.errors import ExploreError
-from explore.rounds import play, rehearsal
+from explore.rounds import rehearsal
+from explore.rounds.estimate import Estimator
+from explore.rounds.record import Arm, PlayRun
 from explore.runs.run import Run
 from tests.cli.support import config
 
@@ -41,13 +43,14 @@ def test_a_rehearsal_runs_every_stage_and_its_speeds_plan_the_game(arena, monkey
     assert "measured in a rehearsal" in " ".join(arena.play("--dry-run").stdout.split())
 
     # As if searching one story took 10 hours.
-    speeds = rehearsal.measured_speeds(Run(arena.run))
+    speeds = rehearsal.read_rehearsed_speeds(PlayRun(Run(arena.run)))
     assert set(speeds.rates) == {"direct", "rotate", "search", "judge", "train"}
 
-    def slow(game, estimator, *_):
-        return replace(speeds, rates=speeds.rates | {"search": next(estimator.round(1, 1)).tokens / 36_000})
+    def slow(estimator, *_):
+        searching = next(estimator.round(Arm(1), 1))
+        return replace(speeds, rates=speeds.rates | {"search": searching.tokens / 36_000})
 
-    monkeypatch.setattr(play, "shown_speeds", slow)
+    monkeypatch.setattr(Estimator, "measure_speeds", slow)
     assert "2 of 3 stories fit" in arena.play("--rounds", 1, "--control", "--time-limit", "30h").stderr
     assert [len(list(Run(arena.run / name).results)) for name in ("round1", "control")] == [2, 2]
     assert "time limit" in arena.play("--rounds", 2, "--time-limit", "9h").stdout
