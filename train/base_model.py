@@ -1,15 +1,16 @@
-"""The model that training starts from: where it is, its size and its chat template.
+"""The model that training starts from, and the template in which LLaMA-Factory trains it.
 
-Chooses LLaMA-Factory's template, so that it trains on exactly the text that the model is later sent.
+The template is chosen so that training sees exactly the text that the model is later sent.
 """
 
 import logging
 import os
 from collections.abc import AsyncIterator, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from explore.core.errors import ExploreError, ModelError
 from explore.models.backends import is_served, urls_of
@@ -19,9 +20,22 @@ from explore.models.served.replicas import connect_to_any_replica
 from explore.models.served.vllm import ServedTemplate
 from explore.prompts.replies import without_thoughts
 from explore.settings.schema import ModelSettings, Settings
-from explore.stories.json_fields import read_json
+from explore.stories.json_fields import Field, read_json
 
 log = logging.getLogger(__name__)
+
+# It adds nothing to a row, so rows can hold the model's own template, rendered.
+VERBATIM = "empty"
+_CHATML = "<|im_start|>{}\n{}<|im_end|>\n"
+# How each template renders a turn, given a system prompt.
+_TURNS = {
+    "qwen": _CHATML,
+    "smollm2": _CHATML,
+    "chatml": _CHATML,
+    "granite3": "<|start_of_role|>{}<|end_of_role|>{}<|end_of_text|>\n",
+}
+# We can tell whether these render what the model's own template does.
+CHECKED_TEMPLATES = (*_TURNS, VERBATIM)
 
 
 @dataclass(frozen=True)
@@ -30,56 +44,47 @@ class StartingModel:
     folder: Path
     tokenizer: Any
 
-    async def chat(self, target: ModelSettings) -> Chat:
-        family = self.family()
-        template = LocalTemplate(self.name, self.tokenizer)
-        return await open_chat(template, with_trained_style(target, self.name), self.name, family)
+    @cached_property
+    def _config(self) -> Field:
+        return read_json(self.folder / "config.json")
 
+    @property
     def family(self) -> str | None:
-        family: str | None = read_json(self.folder / "config.json").value.get("model_type")
-        return family
+        return cast(str | None, self._config.value.get("model_type"))
 
+    @property
     def has_sliding_window(self) -> bool:
-        config = read_json(self.folder / "config.json").value
+        config = self._config.value
         return bool(config.get("sliding_window") and config.get("use_sliding_window", True))
+
+    async def chat(self, target: ModelSettings) -> Chat:
+        template = LocalTemplate(self.name, self.tokenizer)
+        return await open_chat(template, with_trained_style(target, self.name), self.name, self.family)
 
     def identity(self) -> Identity:
         """A hub model's weights may not be downloaded yet, but its folder is named after the revision."""
         is_local = Path(self.name).is_dir()
-        return Identity(
-            self.name, hash_model_files(self.folder) if is_local else f"revision:{self.folder.name}"
-        )
+        weights = hash_model_files(self.folder) if is_local else f"revision:{self.folder.name}"
+        return Identity(self.name, weights)
 
     def parameters(self) -> int:
-        """Roughly, for a dense decoder such as Qwen2."""
-        config, (heads, shared) = self._config(), self.heads()
-        width = config["hidden_size"]
-        layer = width * (2 * width * (1 + shared / heads) + 3 * config["intermediate_size"])
-        embeddings = config["vocab_size"] * width * (1 if config.get("tie_word_embeddings") else 2)
-        return int(config["num_hidden_layers"] * layer + embeddings)
-
-    def heads(self) -> tuple[int, int]:
-        """The attention heads, and those for keys and values."""
-        config = self._config()
-        heads = config["num_attention_heads"]
-        return heads, config.get("num_key_value_heads") or heads
+        """Counts them roughly, as for a dense decoder such as Qwen2."""
+        names = ("hidden_size", "intermediate_size", "num_hidden_layers", "vocab_size")
+        width, inner_width, layers, vocabulary = (self._config.get(name).value for name in names)
+        heads, shared = self._count_heads()
+        layer = width * (2 * width * (1 + shared / heads) + 3 * inner_width)
+        embeddings = vocabulary * width * (1 if self._config.value.get("tie_word_embeddings") else 2)
+        return int(layers * layer + embeddings)
 
     def can_split(self, gpus: int) -> bool:
-        """Whether vLLM can share its heads among so many."""
-        heads, shared = self.heads()
+        """Tells whether vLLM can share its heads among so many GPUs."""
+        heads, shared = self._count_heads()
         return heads % gpus == 0 and (shared % gpus == 0 or gpus % shared == 0)
 
-    def _config(self) -> dict[str, Any]:
-        config = read_json(self.folder / "config.json")
-        for name in (
-            "hidden_size",
-            "intermediate_size",
-            "num_hidden_layers",
-            "num_attention_heads",
-            "vocab_size",
-        ):
-            config.get(name)
-        return dict(config.value)
+    def _count_heads(self) -> tuple[int, int]:
+        """Counts the attention heads, and the heads for keys and values."""
+        heads = self._config.get("num_attention_heads").value
+        return heads, self._config.value.get("num_key_value_heads") or heads
 
 
 def base_name(settings: Settings) -> str:
@@ -127,38 +132,25 @@ def load_base(name: str) -> StartingModel:
 
 @asynccontextmanager
 async def any_chat(settings: Settings) -> AsyncIterator[Chat]:
-    """For data that is trained on elsewhere. A server that is still up saves the need for local files."""
+    """Opens a chat for an export. A server that is still up saves the need for local files."""
+    target = settings.target
     async with AsyncExitStack() as stack:
         chat = None
-        if settings.train.model is None and urls_of(settings.target.model):
-            try:
-                chat = await _served_chat(settings.target, stack)
-            except ModelError:
+        if settings.train.model is None and urls_of(target.model):
+            with suppress(ModelError):
+                chat = await _open_served_chat(target, stack)
+            if chat is None:
                 log.info("The target's server gives no template, so rows are measured with its tokenizer.")
-        yield chat or await load_base(base_name(settings)).chat(settings.target)
+        yield chat or await load_base(base_name(settings)).chat(target)
 
 
-async def _served_chat(target: ModelSettings, stack: AsyncExitStack) -> Chat:
-    connection, listed = await stack.enter_async_context(
-        connect_to_any_replica(urls_of(target.model), target)
-    )
-    if listed.root and target.weights and listed.root != target.weights:
-        raise ModelError("Another model is served there now.")
-    if not await (template := ServedTemplate(connection, listed.name)).is_given_out():
-        raise ModelError("It keeps its template to itself.")
+async def _open_served_chat(target: ModelSettings, stack: AsyncExitStack) -> Chat | None:
+    connecting = connect_to_any_replica(urls_of(target.model), target)
+    connection, listed = await stack.enter_async_context(connecting)
+    is_another_model = listed.root and target.weights and listed.root != target.weights
+    if is_another_model or not await (template := ServedTemplate(connection, listed.name)).is_given_out():
+        return None
     return await open_chat(template, target, listed.name, listed.root)
-
-
-# It adds nothing to a row, so rows can hold the model's own template, rendered.
-VERBATIM = "empty"
-_CHATML = "<|im_start|>{}\n{}<|im_end|>\n"
-# How each renders a turn, given a system prompt.
-_TURNS = {
-    "qwen": _CHATML,
-    "smollm2": _CHATML,
-    "chatml": _CHATML,
-    "granite3": "<|start_of_role|>{}<|end_of_role|>{}<|end_of_text|>\n",
-}
 
 
 @dataclass(frozen=True)
@@ -171,11 +163,6 @@ class TrainingTemplate:
     @property
     def system_prompt(self) -> str:
         return "" if self.template == VERBATIM else self.chat.system_prompt
-
-    @property
-    def is_checked(self) -> bool:
-        """Whether the template is known to render what the model's own does."""
-        return self.template in (*_TURNS, VERBATIM)
 
     async def written(self, turns: Sequence[Turn]) -> Sequence[Turn]:
         if self.template != VERBATIM:
@@ -190,7 +177,7 @@ class TrainingTemplate:
 
 async def training_layout(chat: Chat, wanted: str | None, preferred: str | None = None) -> TrainingTemplate:
     """Unless one is `wanted`, the `preferred` template is used if it fits."""
-    fitting = await _fitting(chat)
+    fitting = await _find_fitting_templates(chat)
     if wanted is None:
         return TrainingTemplate(chat, preferred if preferred in fitting else next(iter(fitting), VERBATIM))
     if wanted in _TURNS and wanted not in fitting:
@@ -198,7 +185,7 @@ async def training_layout(chat: Chat, wanted: str | None, preferred: str | None 
             f"With this system prompt, the model does not chat in the template '{wanted}'. Correct "
             f"train.template, or set it to '{VERBATIM}' to have rows rendered in the model's own."
         )
-    if wanted not in (*_TURNS, VERBATIM):
+    if wanted not in CHECKED_TEMPLATES:
         log.warning("Check that LLaMA-Factory's '%s' renders what this model's own template does.", wanted)
     return TrainingTemplate(chat, wanted)
 
@@ -207,12 +194,12 @@ async def export_layout(chat: Chat, wanted: str | None) -> TrainingTemplate:
     """Rows stay bare turns, unless they need what a template of LLaMA-Factory's would not reproduce."""
     after = (await chat.frame()).after
     is_plain = chat.system_prompt and chat.has_system_role and without_thoughts(after) == after
-    if is_plain and not chat.style.date and not await _fitting(chat):
+    if is_plain and not chat.style.date and not await _find_fitting_templates(chat):
         return TrainingTemplate(chat, wanted)
     return await training_layout(chat, wanted)
 
 
-async def _fitting(chat: Chat) -> list[str]:
+async def _find_fitting_templates(chat: Chat) -> list[str]:
     """Given no system prompt, LLaMA-Factory may put in one of its own."""
     if not chat.system_prompt:
         return []

@@ -1,8 +1,7 @@
 """Builds a training's rows, for a stock trainer or for our launcher, with each source's share of the loss."""
 
-import hashlib
 import json
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import count, groupby
@@ -13,17 +12,18 @@ from explore.core.seeds import shuffled, stream
 from explore.questions.types import questions_of
 from explore.runs.training import DataReport
 from explore.settings.schema import Settings
-from explore.stories.json_fields import read_json
+from explore.stories.json_fields import Field, read_json
 from explore.stories.story import Story
 from explore.system.files import output_file, replacing, write_json_output
 from explore.train.base_model import TrainingTemplate
-from explore.train.mix import StoryExamples, resample
-from explore.train.rows import Conversation, RowMaker, Terms, TrainingRow, Wording
+from explore.train.mix import Example, StoryExamples, resample
+from explore.train.rows import Conversation, StockRow, StockRowMaker, Terms
 from explore.train.shared_rows import Loss, SharedRow, SharedRowMaker, Weights
 
 INFO_FILE = "dataset_info.json"
 # How a source that has both losses divides its share.
 _PARTS: dict[Loss, float] = {"imitation": 0.4, "ranking": 0.6}
+_Maker = StockRowMaker | SharedRowMaker
 
 
 @dataclass(frozen=True)
@@ -41,89 +41,69 @@ class TrainingData:
 
 
 @dataclass(frozen=True)
-class Dataset:
-    """`stories` maps each story's text hash to its id."""
+class StockDataset:
+    """Rows that any trainer can read. `stories` maps each story's text hash to its id."""
 
-    rows: list[TrainingRow]
+    rows: list[StockRow]
     system_prompt: str
     stories: dict[str, str]
     report: DataReport
 
-    def digest(self) -> str:
-        return _digest(self._lines({}))
-
-    def write(self, file: Path) -> None:
-        """The entry is named after the file. Others in the same `dataset_info.json` are kept."""
-        info = file.with_name(INFO_FILE)
-        entries = {name: each.value for name, each in read_json(info).entries()} if info.exists() else {}
-        self.write_rows(file, {})
-        if entries.get(file.stem) != (entry := {"file_name": file.name, "columns": self.columns}):
-            write_json_output(info, entries | {file.stem: entry})
-
-    def write_rows(self, file: Path, copies: Mapping[str, str | None]) -> None:
-        """Each of `copies` is a further column, which repeats one of ours or is empty."""
-        with output_file(file) as out:
-            out.writelines(self._lines(copies))
-
     @property
     def columns(self) -> dict[str, str]:
-        """Ours, by their roles in LLaMA-Factory."""
+        """The names of our columns, by their roles in LLaMA-Factory."""
         columns = {"prompt": "input", "response": "output", "system": "system"}
-        return columns | ({"history": "history"} if self._has_history else {})
+        return columns | ({"history": "history"} if any(len(row.turns) > 1 for row in self.rows) else {})
 
-    @property
-    def _has_history(self) -> bool:
-        return any(len(row.turns) > 1 for row in self.rows)
-
-    def _lines(self, copies: Mapping[str, str | None]) -> Iterator[bytes]:
-        has_history = self._has_history
+    def lines(self, copies: Mapping[str, str | None] | None = None) -> Iterator[bytes]:
+        """Each of `copies` is a further column, which repeats one of ours or is empty."""
+        has_history = "history" in self.columns
         for row in self.rows:
             *history, (asked, reply) = row.turns
-            line = {
-                "input": asked,
-                "output": reply,
-                "system": self.system_prompt,
-                **({"history": history} if has_history else {}),
-                "story": row.story,
-                "questions": row.questions,
-                "sources": row.sources,
-            }
-            line |= {name: line[ours] if ours else "" for name, ours in copies.items()}
+            line: dict[str, object] = {"input": asked, "output": reply, "system": self.system_prompt}
+            line |= {"history": history} if has_history else {}
+            line |= {"story": row.story, "questions": row.questions, "sources": row.sources}
+            line |= {name: line[ours] if ours else "" for name, ours in (copies or {}).items()}
             yield json.dumps(line).encode() + b"\n"
+
+    def write(self, file: Path) -> None:
+        """Also lists the file under its name in `dataset_info.json`, whose other entries are kept."""
+        entries = {name: entry.value for name, entry in read_entries_beside(file)}
+        self.write_rows(file)
+        if entries.get(file.stem) != (entry := {"file_name": file.name, "columns": self.columns}):
+            write_json_output(file.with_name(INFO_FILE), entries | {file.stem: entry})
+
+    def write_rows(self, file: Path, copies: Mapping[str, str | None] | None = None) -> None:
+        with output_file(file) as out:
+            out.writelines(self.lines(copies))
 
 
 @dataclass(frozen=True)
 class SharedDataset:
-    """For our launcher. `weights` are those of one term."""
+    """Rows that only our launcher can read. `weights` are those of one term."""
 
     rows: list[SharedRow]
     weights: Weights
     stories: dict[str, str]
     report: DataReport
 
-    def digest(self) -> str:
-        return _digest(row.line(self.weights) for row in self.rows)
+    def lines(self) -> Iterator[bytes]:
+        return (row.line(self.weights) for row in self.rows)
 
     def write(self, file: Path) -> None:
         with replacing(file) as out:
-            out.writelines(row.line(self.weights) for row in self.rows)
+            out.writelines(self.lines())
 
 
-def _digest(lines: Iterable[bytes]) -> str:
-    digest = hashlib.sha256()
-    for line in lines:
-        digest.update(line)
-    return digest.hexdigest()[:16]
-
-
-async def build_dataset(data: TrainingData, settings: Settings, layout: TrainingTemplate) -> Dataset:
-    maker = RowMaker(settings, layout)
+async def build_stock_dataset(
+    data: TrainingData, settings: Settings, layout: TrainingTemplate
+) -> StockDataset:
+    maker = StockRowMaker(settings, layout)
     if data.shares:
-        data = replace(
-            data, by_story=await in_shares(data.by_story, data.shares, settings.seed, maker.wording)
-        )
+        data = replace(data, by_story=await _resample_to_shares(maker, data))
     stories, report = await _make_rows(maker, data)
-    return Dataset(maker.rows, layout.system_prompt, stories, replace(report, shares=maker.terms.shares()))
+    report = replace(report, shares=maker.terms.shares())
+    return StockDataset(maker.rows, layout.system_prompt, stories, report)
 
 
 async def build_shared_dataset(
@@ -141,64 +121,61 @@ async def build_shared_dataset(
         maker = SharedRowMaker(settings.replace(seed=seed), layout)
         stories |= (await _make_rows(maker, data))[0]
         rows += maker.rows
-    weights, shares = row_weights(rows, data.shares)
+    weights, shares = _weigh_terms(rows, data.shares)
     report = replace(report, shares=shares if data.by_story else {}, has_shared_rows=True)
     return SharedDataset(rows, weights, stories, report)
 
 
-async def _make_rows(
-    maker: RowMaker | SharedRowMaker, data: TrainingData
-) -> tuple[dict[str, str], DataReport]:
+def read_entries_beside(file: Path) -> list[tuple[str, Field]]:
+    info = file.with_name(INFO_FILE)
+    return read_json(info).entries() if info.exists() else []
+
+
+async def _make_rows(maker: _Maker, data: TrainingData) -> tuple[dict[str, str], DataReport]:
     """Fills the maker with shuffled rows. Returns their stories' ids by text hash, and the report."""
-    taken, conversations = await _add_stories(maker, data), list[Conversation]()
+    taken = await _add_stories(maker, data)
     for story, own in groupby(data.conversations, lambda conversation: conversation.story):
-        conversations += await maker.add_conversations(story, own)
-    rows, cutoff = maker.rows, maker.settings.train.cutoff
+        await maker.add_conversations(story, own)
+    rows, too_long, cutoff = maker.rows, tuple(maker.too_long), maker.cutoff
     if not rows:
-        shortest = min(example.tokens for example in maker.too_long)
-        raise ExploreError(
-            f"No row fits in {cutoff} tokens; the shortest has {shortest}. Raise train.cutoff."
-        )
+        least = min(example.tokens for example in too_long)
+        raise ExploreError(f"No row fits in {cutoff} tokens; the shortest has {least}. Raise train.cutoff.")
     # A user's `max_samples` or `val_size` then takes a fair sample.
     stream(maker.settings.seed, "row order").shuffle(rows)
     used = {row.story for row in rows}
     offered = {text.text_hash(): examples.story.id for examples in taken for text in examples.texts}
     offered |= {conversation.text_hash: conversation.story for conversation in data.conversations}
-    sources = [kept.source for kept in conversations] or [source for row in rows for source in row.sources]
+    sources = Counter(source for row in rows for source in row.sources)
+    if data.conversations:  # A shared row lists a source for each reply.
+        sources = Counter(conversation.source for conversation in data.conversations)
+        sources -= Counter(conversation.source for conversation in too_long)
+    tokens, counts = sum(row.tokens for row in rows), dict(sorted(sources.items()))
     asked, askable = _count_asked(maker, (examples.story for examples in taken))
-    report = DataReport(
-        stories=len(used),
-        rows=len(rows),
-        tokens=sum(row.tokens for row in rows),
-        cutoff=cutoff,
-        examples=dict(sorted(Counter(sources).items())),
-        too_long=tuple(maker.too_long),
-        asked=asked,
-        askable=askable,
-    )
+    report = DataReport(len(used), len(rows), tokens, cutoff, counts, too_long, asked=asked, askable=askable)
     return {text: story for text, story in offered.items() if story in used}, report
 
 
-async def _add_stories(maker: RowMaker | SharedRowMaker, data: TrainingData) -> list[StoryExamples]:
+async def _add_stories(maker: _Maker, data: TrainingData) -> Sequence[StoryExamples]:
     """Returns the stories that it took. Given `tokens`, it stops at the row that comes nearest to them."""
-    taken, total = list[StoryExamples](), 0
+    total = 0
     for use in count():
-        for examples in data.by_story:
-            made = len(maker.rows)
-            await maker.add(replace(examples, use=use))
-            taken.append(examples)
+        for number, examples in enumerate(data.by_story, 1):
+            made, story = len(maker.rows), examples.story
+            await maker.add(
+                story, examples.examples, stream(maker.settings.seed, story.id, f"rows{use or ''}")
+            )
             total += sum(row.tokens for row in maker.rows[made:])
             if data.tokens is not None and total >= data.tokens:
                 while len(maker.rows) > 1 and total - data.tokens > maker.rows[-1].tokens / 2:
                     total -= maker.rows.pop().tokens
-                return taken
+                return data.by_story if use else data.by_story[:number]
         if data.tokens is None or not maker.rows:
             break
-    return taken
+    return data.by_story
 
 
-def _count_asked(maker: RowMaker | SharedRowMaker, stories: Iterable[Story]) -> tuple[int, int]:
-    """How many of the stories' published-style questions the rows ask, and how many there are."""
+def _count_asked(maker: _Maker, stories: Iterable[Story]) -> tuple[int, int]:
+    """Counts the stories' published-style questions that the rows ask, and all that there are."""
     used = {row.story for row in maker.rows} | {example.story for example in maker.too_long}
     stories = [story for story in stories if (story.sketch or story.given) and story.id in used]
     askable = {(story.id, question.id) for story in stories for question in questions_of(story)}
@@ -206,13 +183,10 @@ def _count_asked(maker: RowMaker | SharedRowMaker, stories: Iterable[Story]) -> 
     return len(asked & askable), len(askable)
 
 
-def row_weights(
-    rows: Sequence[SharedRow], shares: Mapping[str, float] | None
+def _weigh_terms(
+    rows: list[SharedRow], shares: Mapping[str, float] | None
 ) -> tuple[Weights, dict[str, float]]:
-    """Also returns the shares that they reach.
-
-    The average row weighs 1, so the loss has the size of a stock trainer's mean over tokens.
-    """
+    """Also returns the shares reached. The average row weighs 1, like a stock trainer's mean over tokens."""
     terms, by_loss = Terms(), Counter[tuple[str, Loss]]()
     for member in (member for row in rows for member in row.members):
         terms.add(member.source, sum(member.terms.values()))
@@ -224,32 +198,17 @@ def row_weights(
     }, reached
 
 
-async def in_shares(
-    by_story: Sequence[StoryExamples], shares: Mapping[str, float], seed: int, wording: Wording
-) -> list[StoryExamples]:
+async def _resample_to_shares(maker: StockRowMaker, data: TrainingData) -> list[StoryExamples]:
     """A stock trainer weighs all tokens alike, so examples are repeated or thinned out."""
-    terms = Terms()
-    for example in (example for each in by_story for example in each.examples):
-        terms.add(example.source, await wording.loss_tokens(example))
-    kept = Counter(_resampled(by_story, terms.weights(shares), seed))
-    resampled = (
-        replace(
-            each, examples=tuple(e for at, e in enumerate(each.examples) for _ in range(kept[number, at]))
-        )
-        for number, each in enumerate(by_story)
-    )
-    return [each for each in resampled if each.examples]
-
-
-def _resampled(
-    by_story: Sequence[StoryExamples], weights: Mapping[str, float], seed: int
-) -> Iterator[tuple[int, int]]:
-    """The places of the story and of the example, once for each copy."""
-    for source, weight in weights.items():
-        places = [
-            (number, at)
-            for number, each in enumerate(by_story)
-            for at, example in enumerate(each.examples)
-            if example.source == source
-        ]
-        yield from resample(places, weight, stream(seed, source, "shares"))
+    terms, places = Terms(), defaultdict[str, list[tuple[int, int]]](list)
+    for number, story in enumerate(data.by_story):
+        for at, example in enumerate(story.examples):
+            terms.add(example.source, await maker.count_loss_tokens(example))
+            places[example.source].append((number, at))
+    chosen: list[tuple[int, int]] = []
+    for source, weight in terms.weights(data.shares).items():
+        chosen += resample(places[source], weight, stream(maker.settings.seed, source, "shares"))
+    kept = defaultdict[int, list[Example]](list)
+    for number, at in sorted(chosen):
+        kept[number].append(data.by_story[number].examples[at])
+    return [replace(data.by_story[number], examples=tuple(own)) for number, own in kept.items()]

@@ -1,7 +1,4 @@
-"""Runs LLaMA-Factory, or the user's own script, as a child process.
-
-What a trainer leaves in its output folder, and the model folder that is made from it.
-"""
+"""Runs LLaMA-Factory or the user's script as a child process, and makes a model's folder of its output."""
 
 import asyncio
 import json
@@ -10,6 +7,7 @@ import math
 import os
 import re
 import shutil
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -38,6 +36,8 @@ log = logging.getLogger(__name__)
 
 CONFIG, LOG, LAUNCHER = "llamafactory.yaml", "log.txt", "explore_launcher"
 _POLL_SECONDS = 0.5
+_WEIGHTS = ("*.safetensors", "*.safetensors.index.json", "pytorch_model*", "adapter_model*")
+_MODEL_FILES = (*_WEIGHTS, "*config.json", "*token*", "vocab*", "merges.txt", "*.jinja", "*.py")
 _RELATIVE_PATH = re.compile(
     r"(?<![\w/.}$)-])(?:(?:\./)?(?:\.\.|task|repositories|scripts)/[\w./-]*|\.\.(?!\.)|training_config\.yaml)"
 )
@@ -60,13 +60,12 @@ class Nodes:
 
 
 def find_llamafactory(settings: TrainSettings) -> Path:
-    found = find_executable(settings.executable, "train")
-    if found is None:
+    if (executable := find_executable(settings.executable, "train")) is None:
         raise ExploreError(
             f"Cannot find LLaMA-Factory's {settings.executable}. Set train.executable to its path, run "
             f"`make setup-train` in a checkout, or run: {install_command('train')}"
         )
-    return found
+    return executable
 
 
 def find_script(settings: TrainSettings) -> Path:
@@ -90,82 +89,79 @@ def training_command(
     if arguments.get("use_cpu"):
         # The launcher counts GPUs before it reads the config.
         environment |= {"CUDA_VISIBLE_DEVICES": "", "NPROC_PER_NODE": os.environ.get("NPROC_PER_NODE", "1")}
-    if settings.script or settings.task:
-        executable = find_executable(settings.executable, "train")
-        environment |= path_beside(executable) if executable else {}
-        if settings.task:
-            script = TaskFolder(Path(settings.task)).script
-            return Command(_starting(script), environment | _uncompiled(settings), script_folder(settings))
-        return _script_command(find_script(settings), files, arguments, environment)
+    if executable := find_executable(settings.executable, "train"):
+        environment |= path_beside(executable)
+    if settings.task:
+        starting = _start_script(TaskFolder(Path(settings.task)).script)
+        return Command(starting, environment | _forbid_bytecode(settings), script_folder(settings))
+    if settings.script:
+        environment |= {
+            "EXPLORE_CONFIG": str(files / CONFIG),
+            "EXPLORE_MODEL": arguments["model_name_or_path"],
+            "EXPLORE_DATA": str(files / "data" / DATA_FILE),
+            "EXPLORE_DATASET": arguments["dataset"],
+            "EXPLORE_DATASET_DIR": arguments["dataset_dir"],
+            "EXPLORE_OUTPUT_DIR": arguments["output_dir"],
+        }
+        return Command((*_start_script(find_script(settings)), str(files / CONFIG)), environment)
     executable = find_llamafactory(settings)
     program = [*find_python(executable), "-m", LAUNCHER] if settings.rows == "shared" else [str(executable)]
     # The launcher splits its arguments on spaces, so the config's path is given from the run.
-    return Command(
-        (*program, "train", f"train/{CONFIG}"), environment | path_beside(executable), files.run_folder
-    )
-
-
-def _script_command(
-    script: Path, files: TrainingFiles, arguments: dict[str, Any], environment: dict[str, str]
-) -> Command:
-    environment |= {
-        "EXPLORE_CONFIG": str(files / CONFIG),
-        "EXPLORE_MODEL": arguments["model_name_or_path"],
-        "EXPLORE_DATA": str(files / "data" / DATA_FILE),
-        "EXPLORE_DATASET": arguments["dataset"],
-        "EXPLORE_DATASET_DIR": arguments["dataset_dir"],
-        "EXPLORE_OUTPUT_DIR": arguments["output_dir"],
-    }
-    return Command((*_starting(script), str(files / CONFIG)), environment)
+    return Command((*program, "train", f"train/{CONFIG}"), environment, files.run_folder)
 
 
 def script_folder(settings: TrainSettings) -> Path:
-    """Where the task's script runs. Unless that is set, a folder from which its first relative path works."""
+    """The task's script runs in the folder that is set, or else where its first relative path works."""
     task = TaskFolder(Path(str(settings.task)))
     if settings.script_folder:
         return task.root / settings.script_folder
-    found = _RELATIVE_PATH.search(re.sub(r"(?m)^\s*(#|echo [^;&|]*$).*", "", read_text(task.script)))
+    named = _RELATIVE_PATH.search(re.sub(r"(?m)^\s*(#|echo [^;&|]*$).*", "", read_text(task.script)))
     folders = (task.scripts, task.root, task.checkout, task.scripts.parent)
-    return next((each for each in folders if found and (each / found[0]).exists()), task.root)
+    return next((folder for folder in folders if named and (folder / named[0]).exists()), task.root)
 
 
-def _uncompiled(settings: TrainSettings) -> dict[str, str]:
+def _forbid_bytecode(settings: TrainSettings) -> dict[str, str]:
     """Python would leave its compiled files in the task's read-only checkout."""
     has_source = settings.task and (TaskFolder(Path(settings.task)).checkout / "src").is_dir()
     return {"PYTHONDONTWRITEBYTECODE": "1"} if has_source else {}
 
 
-def _starting(script: Path) -> tuple[str, ...]:
+def _start_script(script: Path) -> tuple[str, ...]:
     with script.open("rb") as file:
         starts_itself = os.access(script, os.X_OK) and file.read(4).startswith((b"#!", b"\x7fELF"))
     return (str(script),) if starts_itself else ("python" if script.suffix == ".py" else "bash", str(script))
 
 
-async def merge_adapter(
+async def collect_model(
     settings: TrainSettings, files: TrainingFiles, arguments: dict[str, Any], out: Path
 ) -> None:
-    merging: dict[str, Any] = {
-        name: arguments[name]
-        for name in ("model_name_or_path", "template", "trust_remote_code")
-        if name in arguments
-    }
+    """Links the trained model's files into `out`, or merges an adapter with its base there."""
+    if not _is_adapter(files.output):
+        out.mkdir()
+        for path in {path for name in _MODEL_FILES for path in files.output.glob(name) if path.is_file()}:
+            try:
+                os.link(path, out / path.name)
+            except OSError:
+                shutil.copy(path, out)
+        return
+    log.info("Merging the adapter.")
+    names = ("model_name_or_path", "template", "trust_remote_code")
+    merging = {name: arguments[name] for name in names if name in arguments}
     merging |= {"adapter_name_or_path": files.output.name, "export_dir": str(out), "export_device": "cpu"}
     write_config(files / "merge.yaml", merging)
     executable = find_llamafactory(settings)
     # A comma in the adapter's path would split it in two, so that is given from its parent.
-    environment = path_beside(executable) | _uncompiled(settings)
+    environment = path_beside(executable) | _forbid_bytecode(settings)
     command = Command((str(executable), "export", "merge.yaml"), environment, files.output.parent)
     await run_to_end("Merging the adapter", command, files / LOG)
 
 
-async def run_to_end(task: str, command: Command, log: Path, watch: "StepWatch | None" = None) -> None:
+async def run_to_end(task: str, command: Command, log: Path, look: Callable[[], None] = lambda: None) -> None:
     async with start_child(command, log) as child:
         while (status := child.status()) is None:
             await asyncio.sleep(_POLL_SECONDS)
-            if watch:
-                watch.look()
-    if watch:
-        watch.look()
+            look()
+    look()
     if status:
         raise ExploreError(
             f"{task} failed with status {status}. Mend the cause and rerun.\n{child.last_words()}"
@@ -202,15 +198,11 @@ class StepWatch:
                 )
 
 
-_WEIGHTS = ("*.safetensors", "*.safetensors.index.json", "pytorch_model*", "adapter_model*")
-_MODEL_FILES = (*_WEIGHTS, "*config.json", "*token*", "vocab*", "merges.txt", "*.jinja", "*.py")
-
-
 def weight_files(folder: Path) -> set[Path]:
     return {path for pattern in _WEIGHTS for path in folder.glob(pattern)}
 
 
-def is_adapter(folder: Path) -> bool:
+def _is_adapter(folder: Path) -> bool:
     return (folder / "adapter_config.json").is_file()
 
 
@@ -228,15 +220,6 @@ def clear_unfinished(output: Path) -> None:
         except (FileNotFoundError, ValueError):
             log.info("Removing %s, which was not saved to the end.", folder.name)
             shutil.rmtree(folder)
-
-
-def link_model_files(output: Path, folder: Path) -> None:
-    folder.mkdir()
-    for path in {path for pattern in _MODEL_FILES for path in output.glob(pattern) if path.is_file()}:
-        try:
-            os.link(path, folder / path.name)
-        except OSError:
-            shutil.copy(path, folder)
 
 
 def make_servable(folder: Path, base: Path) -> None:
@@ -264,6 +247,6 @@ def drop_leftovers(output: Path) -> None:
     """Once the model is in place, checkpoints only take up room. An adapter is small, and stays."""
     for folder in whole_checkpoints(output):
         shutil.rmtree(folder)
-    if not is_adapter(output):
+    if not _is_adapter(output):
         for path in weight_files(output):
             path.unlink()

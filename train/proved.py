@@ -7,31 +7,31 @@ from pathlib import Path
 
 from explore.core.errors import ExploreError
 from explore.core.seeds import shuffled, stream
-from explore.runs.records import Item, Paraphrase, Prose
+from explore.runs.records import Item, Paraphrase
 from explore.runs.run import WORLDS, Run
 from explore.runs.verdicts import Verdict
 from explore.settings.schema import Settings
 from explore.stories.story import Story
-from explore.train.mix import Example, StoryExamples
+from explore.train.mix import Example, StoryExamples, example_of
 
-# A run's place, and a story's id.
-Key = tuple[int, str]
+# A run's place in the list, and a story's id.
+_StoryKey = tuple[int, str]
 
 
 def find_proved_runs(runs: Sequence[Run], settings: Settings) -> list[Run]:
-    """Those among `runs`, those that rounds made inside them, and those that the settings name."""
+    """Finds the proved runs that are among `runs`, inside them, or named by the settings."""
     named = [Run.open(Path(path)) for path in settings.train.worlds]
     for run in named:
         if not run.kind.is_proved:
             raise ExploreError(f"train.worlds names {run.path}, which `explore worlds search` did not make.")
         run.require_proved_to_be_finished()
     used = runs if settings.train.mix.takes("earlier") else runs[:1]
-    found = [*used, *(Run(run.path / WORLDS) for run in used), *named]
-    return list({run.path.resolve(): run for run in found if run.kind.is_proved}.values())
+    candidates = [*used, *(Run(run.path / WORLDS) for run in used), *named]
+    return list({run.path.resolve(): run for run in candidates if run.kind.is_proved}.values())
 
 
 def proved_examples(runs: Sequence[Run], settings: Settings, limit: int | None) -> Iterator[StoryExamples]:
-    """`limit` is for the first run."""
+    """Chooses from stories whose answers a tracker proved. `limit` is for the first run."""
     results = {
         (at, name): run.results[name]
         for at, run in enumerate(runs)
@@ -41,47 +41,44 @@ def proved_examples(runs: Sequence[Run], settings: Settings, limit: int | None) 
     mix = settings.train.mix
     # A cloze prompt shows no options, so there is no letter for a rationale to end in.
     has_rationales = settings.target.scoring != "cloze" and mix.takes("rationale")
-    wanted = _in_proportion(verdicts, settings)
-    for (at, name), result in results.items():
-        own = [_example(each) for each in verdicts[at, name] if ((at, name), each.item.id) in wanted]
+    wanted = _balance_tom(verdicts, settings) if mix.takes("worlds") else set()
+    for key, result in results.items():
+        at, name = key
+        own = [example_of(verdict, "worlds") for verdict in verdicts[key] if (key, verdict.item.id) in wanted]
         # Every run numbers its stories from 1, so all but the first add their place.
         plain = replace(result.story, id=f"{name}.{at}" if at else name)
-        paraphrase = result.paraphrase if settings.train.paraphrase else None
-        for story, asked in _worded(plain, own, runs[at].prose.get(name), paraphrase):
+        worded = [(plain, own)]
+        if prose := runs[at].prose.get(name):
+            worded = [(Story.of_text(plain.id, prose.text), own)]
+        elif result.paraphrase and settings.train.paraphrase:
+            worded = paraphrased_examples(plain.id, own, result.paraphrase)
+        for story, asked in worded:
             reasoned = [replace(example, source="rationale") for example in asked] if has_rationales else []
-            if asked and mix.takes("worlds"):
+            if asked:
                 yield StoryExamples(story, (*asked, *reasoned), plain=plain)
 
 
 def paraphrased_examples(
     name: str, examples: Sequence[Example], paraphrase: Paraphrase
 ) -> list[tuple[Story, list[Example]]]:
-    """The story's, and then its counterfactual's."""
-    reworded = [replace(each, question=paraphrase.questions[each.id]) for each in examples]
-    moved = paraphrase.rationales
-    parts = {
-        paraphrase.text: [each for each in reworded if each.id not in moved],
-        paraphrase.counterfactual: [replace(e, rationale=moved[e.id]) for e in reworded if e.id in moved],
-    }
+    """Divides the reworded examples between the story and its counterfactual."""
+    reworded = [replace(example, question=paraphrase.questions[example.id]) for example in examples]
+    rationales = paraphrase.rationales
+    kept = [example for example in reworded if example.id not in rationales]
+    moved = [replace(asked, rationale=rationales[asked.id]) for asked in reworded if asked.id in rationales]
+    parts = {paraphrase.text: kept, paraphrase.counterfactual: moved}
     return [(Story.of_text(name, text), own) for text, own in parts.items() if own]
 
 
-def _worded(
-    story: Story, examples: list[Example], prose: Prose | None, paraphrase: Paraphrase | None
-) -> list[tuple[Story, list[Example]]]:
-    if prose:
-        return [(Story.of_text(story.id, prose.text), examples)]
-    return paraphrased_examples(story.id, examples, paraphrase) if paraphrase else [(story, examples)]
-
-
-def _in_proportion(stories: Mapping[Key, Sequence[Verdict]], settings: Settings) -> set[tuple[Key, str]]:
-    """As many as can be had with the set share needing theory of mind. The least fitting go first."""
+def _balance_tom(stories: Mapping[_StoryKey, Sequence[Verdict]], settings: Settings) -> set[object]:
+    """Keeps as many items as can be had with the set share needing theory of mind, by story and id."""
     share = settings.train.mix.tom
-    beliefs = [each.item for verdicts in stories.values() for each in verdicts if each.item.order]
+    items = [(key, verdict.item) for key, verdicts in stories.items() for verdict in verdicts]
+    beliefs = [item for _, item in items if item.order]
     # Where these have the share already, thinning would only drop the questions of fact.
     if sum(bool(item.needs_tom) for item in beliefs) == share * len(beliefs):
-        return {(key, each.item.id) for key, verdicts in stories.items() for each in verdicts}
-    units = [(key, unit) for key, verdicts in stories.items() for unit in _units(verdicts)]
+        return {(key, item.id) for key, item in items}
+    units = [(key, unit) for key, verdicts in stories.items() for unit in _pair_yes_with_no(verdicts)]
     units = shuffled(units, stream(settings.seed, "share"))
 
     def excess(unit: Sequence[Item]) -> float:
@@ -89,25 +86,19 @@ def _in_proportion(stories: Mapping[Key, Sequence[Verdict]], settings: Settings)
 
     left = sum(excess(unit) for _, unit in units)
     sign = 1 if left > 0 else -1
-    units.sort(key=lambda each: sign * excess(each[1]) / len(each[1]))
+    units.sort(key=lambda keyed: sign * excess(keyed[1]) / len(keyed[1]))  # The least fitting go first.
     while units and abs(left - excess(units[-1][1])) < abs(left):
         left -= excess(units.pop()[1])
     return {(key, item.id) for key, unit in units for item in unit}
 
 
-def _units(verdicts: Sequence[Verdict]) -> Iterator[Sequence[Item]]:
+def _pair_yes_with_no(verdicts: Sequence[Verdict]) -> Iterator[Sequence[Item]]:
     """A yes and a no stay together. Only a no needs theory of mind, so thinning by that would teach no."""
     pairs: dict[object, tuple[list[Item], list[Item]]] = defaultdict(lambda: ([], []))
-    for item in (each.item for each in verdicts):
+    for item in (verdict.item for verdict in verdicts):
         if sorted(item.texts) == ["No", "Yes"]:
             pairs[item.type, item.order][item.texts[item.answer] == "Yes"].append(item)
         else:
             yield [item]
     for sides in pairs.values():
         yield from zip(*sides, strict=False)
-
-
-def _example(verdict: Verdict) -> Example:
-    item = verdict.item
-    wrong = tuple(text for at, text in enumerate(item.texts) if at != item.answer)
-    return Example(item.id, item.question, item.texts[item.answer], wrong, "worlds", verdict.rationale)

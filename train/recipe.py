@@ -11,7 +11,7 @@ from explore.core.secrets import is_secret
 from explore.settings.schema import Recipe, Settings, TrainSettings
 from explore.system.processes import parse_release, versions_beside
 from explore.system.reading import read_yaml
-from explore.train.base_model import StartingModel, TrainingTemplate
+from explore.train.base_model import CHECKED_TEMPLATES, StartingModel
 from explore.train.llamafactory import find_llamafactory
 from explore.train.task import task_arguments, task_of
 
@@ -58,7 +58,7 @@ _VARIABLES = {
 # Each is tested to give the same loss under a tree mask. Another might ignore the mask without an error.
 MASKABLE = ("granite", "llama", "mistral", "qwen2", "qwen3", "smollm3")
 # The launcher replaces parts that LLaMA-Factory does not promise to keep.
-_RELEASE = (0, 9, 5)
+_RELEASE = "0.9.5"
 # These would be ignored, since they act on LLaMA-Factory's own rows or loss, or they replace the attention.
 _STOCK_ARGUMENTS = (
     *("max_samples", "val_size", "packing", "neat_packing", "streaming", "train_on_prompt"),
@@ -69,8 +69,8 @@ _STOCK_ARGUMENTS = (
 
 
 def chosen_arguments(settings: TrainSettings, gpus: int) -> tuple[str, dict[str, Any]]:
-    """The recipe's name, and its arguments with the user's over them. A task's YAML is its recipe."""
-    theirs = _given(settings)
+    """Returns the recipe's name, and its arguments under the user's. A task's YAML is its recipe."""
+    theirs = _read_given(settings)
     if ignored := [name for name in _OURS if theirs.pop(name, None) is not None]:
         log.warning("The run sets these itself, so yours are ignored: %s.", ", ".join(ignored))
     if task := task_of(settings):
@@ -79,7 +79,7 @@ def chosen_arguments(settings: TrainSettings, gpus: int) -> tuple[str, dict[str,
         ours = {}
     else:
         recipe = settings.recipe or _default_recipe(theirs.get("finetuning_type"), gpus)
-        ours = _read(RECIPES / f"{recipe}.yaml")
+        ours = _read_recipe(RECIPES / f"{recipe}.yaml")
     for name, risk in _RISKS.items():
         if theirs.get(name):
             log.warning("Your `%s: %s` %s.", name, theirs[name], risk)
@@ -89,14 +89,10 @@ def chosen_arguments(settings: TrainSettings, gpus: int) -> tuple[str, dict[str,
     return recipe, {name: value for name, value in arguments if value is not None and not is_secret(name)}
 
 
-def for_shared_rows(settings: TrainSettings, chosen: dict[str, Any]) -> dict[str, Any]:
-    """A shared row holds some twenty questions, so a recipe's batch would leave very few steps."""
-    theirs = _given(settings)
-    return chosen | {name: 1 for name in _BATCH if theirs.get(name) is None}
-
-
-def in_one_pass(chosen: dict[str, Any]) -> tuple[int, dict[str, Any]]:
-    """How many epochs' rows to write, one after another, and the arguments that then go through them once."""
+def fit_to_shared_rows(settings: TrainSettings, chosen: dict[str, Any]) -> tuple[int, dict[str, Any]]:
+    """Returns how many epochs' rows to write, one after another, and arguments that go through them once."""
+    # A shared row holds some twenty questions, so a recipe's batch would leave very few steps.
+    chosen = chosen | {name: 1 for name in _BATCH if _read_given(settings).get(name) is None}
     epochs = chosen.get("num_train_epochs")
     if not isinstance(epochs, int | float) or not 1 < epochs <= _MOST_EPOCHS or chosen.get("max_steps"):
         return 1, chosen
@@ -106,15 +102,10 @@ def in_one_pass(chosen: dict[str, Any]) -> tuple[int, dict[str, Any]]:
 
 def secret_variables(settings: TrainSettings) -> dict[str, str]:
     """The user's secrets go to the trainer in its environment, since its arguments are stored in the run."""
-    secrets = {name: str(value) for name, value in _given(settings).items() if value and is_secret(name)}
+    secrets = {name: str(value) for name, value in _read_given(settings).items() if value and is_secret(name)}
     for name in sorted(secrets.keys() - _VARIABLES.keys()):
         log.warning("`%s` is a secret, so the trainer gets it only as the variable %s.", name, name.upper())
     return {_VARIABLES.get(name, name.upper()): value for name, value in secrets.items()}
-
-
-def _given(settings: TrainSettings) -> dict[str, Any]:
-    overlay = _read(Path(settings.overlay)) if settings.overlay else {}
-    return overlay | _located(dict(settings.arguments), Path.cwd())
 
 
 def with_data_arguments(settings: Settings, arguments: dict[str, Any]) -> Settings:
@@ -129,7 +120,7 @@ def with_data_arguments(settings: Settings, arguments: dict[str, Any]) -> Settin
 
 
 def training_arguments(chosen: dict[str, Any], settings: Settings, template: str) -> dict[str, Any]:
-    """All that decides the weights, apart from the base and the data."""
+    """Returns all that decides the weights, apart from the base and the data."""
     # Trainer seeds must fit in 32 bits.
     defaults = {} if settings.train.task else {"seed": settings.seed % 2**32, "report_to": "none"}
     ours = {"stage": "sft", "do_train": True, "template": template, "cutoff_len": settings.train.cutoff}
@@ -137,40 +128,13 @@ def training_arguments(chosen: dict[str, Any], settings: Settings, template: str
     return defaults | chosen | ours | {"logging_nan_inf_filter": False}
 
 
-def _default_recipe(finetuning_type: object, gpus: int) -> Recipe:
-    if not gpus:
-        return "cpu-lora" if finetuning_type == "lora" else "cpu"
-    if finetuning_type is None:
-        return "full" if gpus >= _GPUS_FOR_FULL else "lora"
-    return "lora" if finetuning_type == "lora" else "full"
-
-
-def _read(path: Path) -> dict[str, Any]:
-    return _located(read_yaml(path), path.absolute().parent)
-
-
-def _located(arguments: dict[str, Any], folder: Path) -> dict[str, Any]:
-    """LLaMA-Factory's examples name their DeepSpeed file from the root of its checkout."""
-    name = arguments.get("deepspeed")
-    if not isinstance(name, str):
-        return arguments
-    places = (place / name for place in (folder, *folder.parents, Path.cwd()))
-    found = next((place for place in places if place.is_file()), None)
-    if found is None:
-        raise ExploreError(f"The DeepSpeed config {name} is not in or above {folder}. Give its full path.")
-    return arguments | {"deepspeed": str(found)}
-
-
 def choose_rows(
-    settings: Settings, arguments: dict[str, Any], base: StartingModel, layout: TrainingTemplate
+    settings: TrainSettings, arguments: dict[str, Any], base: StartingModel, template: str | None
 ) -> Literal["shared", "stock"]:
-    if settings.train.rows == "stock":
+    if settings.rows == "stock":
         return "stock"
-    train = settings.train
-    obstacle = (
-        settings_obstacle(train, arguments) or _model_obstacle(base, layout) or _release_obstacle(train)
-    )
-    if obstacle and train.rows:
+    obstacle = settings_obstacle(settings, arguments) or _find_model_obstacle(settings, base, template)
+    if obstacle and settings.rows:
         raise ExploreError(
             f"Shared rows cannot be used, since {obstacle}. Change that. They are needed with "
             "`train.rows: shared`, and for the baselines of a round that had them."
@@ -188,17 +152,41 @@ def settings_obstacle(settings: TrainSettings, arguments: dict[str, Any]) -> str
     return next((f"`{name}` needs stock rows" for name in _STOCK_ARGUMENTS if arguments.get(name)), None)
 
 
-def _model_obstacle(base: StartingModel, layout: TrainingTemplate) -> str | None:
-    if base.family() not in MASKABLE or base.has_sliding_window():
+def _find_model_obstacle(settings: TrainSettings, base: StartingModel, template: str | None) -> str | None:
+    if base.family not in MASKABLE or base.has_sliding_window:
         return f"the attention of {base.name} is not known to take a tree mask"
-    return None if layout.is_checked else f"only LLaMA-Factory can render the template '{layout.template}'"
-
-
-def _release_obstacle(settings: TrainSettings) -> str | None:
+    if template not in CHECKED_TEMPLATES:
+        return f"only LLaMA-Factory can render the template '{template}'"
     version = versions_beside(find_llamafactory(settings)).get("llamafactory", "unknown")
-    wanted = ".".join(map(str, _RELEASE))
-    return (
-        None
-        if parse_release(version) == _RELEASE
-        else f"LLaMA-Factory's version is {version}, and not {wanted}"
-    )
+    if parse_release(version) != parse_release(_RELEASE):
+        return f"LLaMA-Factory's version is {version}, and not {_RELEASE}"
+    return None
+
+
+def _read_given(settings: TrainSettings) -> dict[str, Any]:
+    overlay = _read_recipe(Path(settings.overlay)) if settings.overlay else {}
+    return overlay | _locate_deepspeed(dict(settings.arguments), Path.cwd())
+
+
+def _default_recipe(finetuning_type: object, gpus: int) -> Recipe:
+    if not gpus:
+        return "cpu-lora" if finetuning_type == "lora" else "cpu"
+    if finetuning_type is None:
+        return "full" if gpus >= _GPUS_FOR_FULL else "lora"
+    return "lora" if finetuning_type == "lora" else "full"
+
+
+def _read_recipe(path: Path) -> dict[str, Any]:
+    return _locate_deepspeed(read_yaml(path), path.absolute().parent)
+
+
+def _locate_deepspeed(arguments: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """LLaMA-Factory's examples name their DeepSpeed file from the root of its checkout."""
+    name = arguments.get("deepspeed")
+    if not isinstance(name, str):
+        return arguments
+    places = (place / name for place in (folder, *folder.parents, Path.cwd()))
+    file = next((place for place in places if place.is_file()), None)
+    if file is None:
+        raise ExploreError(f"The DeepSpeed config {name} is not in or above {folder}. Give its full path.")
+    return arguments | {"deepspeed": str(file)}

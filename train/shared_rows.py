@@ -7,21 +7,26 @@ were a row of its own. `launcher/` trains on these rows.
 import json
 import random
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from itertools import accumulate, count, groupby
-from typing import Any, Literal, NamedTuple
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import accumulate, count, groupby, pairwise
+from typing import Literal, NamedTuple
 
 from explore.core.seeds import shuffled
-from explore.models.chat import Tokens, Turn, escape_for_template
-from explore.models.local.engine import Pack, pack_all, shared_length
-from explore.prompts.render import NEUTRAL_QUESTION, escape_control_tokens, render_story
-from explore.runs.training import TooLong
+from explore.models.chat import Tokens, Turn
+from explore.models.local.engine import pack_all, shared_length
+from explore.prompts.render import (
+    NEUTRAL_QUESTION,
+    Prompt,
+    escape_control_tokens,
+    render_question,
+    render_story,
+)
 from explore.runs.trials import public_id
-from explore.settings.schema import Settings
-from explore.train.base_model import VERBATIM, TrainingTemplate
-from explore.train.mix import Example, StoryExamples
-from explore.train.rows import Conversation, Wording, cloze_prompt
+from explore.stories.story import Story
+from explore.train.base_model import VERBATIM
+from explore.train.mix import Example
+from explore.train.rows import Conversation, RowMaker
 
 _SEARCHED = ("hard", "earlier", "worlds")
 # A ranking reads each option twice, so more of them would leave room for fewer stories.
@@ -82,11 +87,11 @@ class SharedRow:
 
     @property
     def questions(self) -> tuple[str, ...]:
-        return tuple(each.question for each in self.members)
+        return tuple(member.question for member in self.members)
 
     @property
     def sources(self) -> tuple[str, ...]:
-        return tuple(each.source for each in self.members)
+        return tuple(member.source for member in self.members)
 
     def line(self, weights: Weights) -> bytes:
         """In a reply, token `wanted[i]` follows the place `after[i]`. A ranking has the answer first."""
@@ -101,142 +106,105 @@ class SharedRow:
         return json.dumps(names | tree | {"rankings": rankings}, separators=(",", ":")).encode() + b"\n"
 
 
-@dataclass
-class SharedRowMaker:
-    settings: Settings
-    layout: TrainingTemplate
-    rows: list[SharedRow] = field(default_factory=list)
-    too_long: list[TooLong] = field(default_factory=list)
-
-    def __post_init__(self) -> None:
-        self.wording = Wording(self.settings, self.layout.chat)
-
-    async def add(self, story_examples: StoryExamples) -> None:
-        story, context = story_examples.story.id, render_story(story_examples.story)
-        rng = story_examples.rng(self.settings.seed)
-        fitting = []
-        for example in story_examples.examples:
-            if self._fits(story, [encoded := await self._encoded(context, example, rng)]):
+class SharedRowMaker(RowMaker[SharedRow]):
+    async def add(self, story: Story, examples: Sequence[Example], rng: random.Random) -> None:
+        context, fitting = render_story(story), []
+        for example in examples:
+            encoded = await self._encode_example(context, example, rng)
+            if self._admit(story.id, [(encoded.question, encoded.source)], _count_tokens([encoded])):
                 fitting.append(encoded)
         # Examples of one question share its tokens, if they are in one row.
-        order = shuffled(list(dict.fromkeys(each.question for each in fitting)), rng)
-        fitting.sort(key=lambda each: order.index(each.question))
-        self.rows += (_row(story, each) for each in _split(fitting, self.settings.train.cutoff))
+        order = shuffled(dict.fromkeys(encoded.question for encoded in fitting), rng)
+        fitting.sort(key=lambda encoded: order.index(encoded.question))
+        if fitting:
+            self.rows += (_make_row(story.id, part) for part in _split_evenly(fitting, self.cutoff))
 
-    async def add_conversations(
-        self, story: str, conversations: Iterable[Conversation]
-    ) -> list[Conversation]:
-        """Returns those that fit. A reply that several of them come to in the same way counts once."""
-        found, kept = dict[_Reply, _Encoded](), []
-        for each in conversations:
-            replies = await self._replies(each.turns)
-            own = {reply: _Encoded(each.question, each.source, reply, ()) for reply in replies}
-            if self._fits(story, list(own.values())):
-                found = own | found
-                kept.append(each)
-        in_order = [found[reply] for reply in sorted(found, key=lambda reply: reply.read)]
-        self.rows += (_row(story, each) for each in _filled(in_order, self.settings.train.cutoff))
-        return kept
+    async def add_conversations(self, story: str, conversations: Iterable[Conversation]) -> None:
+        """A reply that several conversations come to in the same way counts once."""
+        distinct: dict[_Reply, _Encoded] = {}
+        for conversation in conversations:
+            name = (conversation.question, conversation.source)
+            own = {
+                reply: _Encoded(*name, reply, ()) for reply in await self._encode_turns(conversation.turns)
+            }
+            if self._admit(story, [name], _count_tokens(own.values())):
+                distinct = own | distinct
+        turns = [distinct[reply] for reply in sorted(distinct, key=lambda reply: reply.read)]
+        while turns:  # They continue one another, so each row takes as many as it can.
+            fitting = bisect_right(
+                range(len(turns)), self.cutoff, key=lambda at: _count_tokens(turns[: at + 1])
+            )
+            self.rows.append(_make_row(story, turns[:fitting]))
+            del turns[:fitting]
 
-    def _fits(self, story: str, parts: Sequence[_Encoded]) -> bool:
-        """If these parts of one question do not, that is noted."""
-        if (tokens := _size(parts)) > self.settings.train.cutoff:
-            self.too_long.append(TooLong(story, parts[0].question, parts[0].source, tokens))
-        return tokens <= self.settings.train.cutoff
-
-    async def _encoded(self, context: str, example: Example, rng: random.Random) -> _Encoded:
+    async def _encode_example(self, context: str, example: Example, rng: random.Random) -> _Encoded:
         """Under letters, the loss on the letter already sets the answer against the distractors."""
-        is_searched = self.wording.is_cloze and example.source in _SEARCHED
-        reply = None if is_searched else (await self._replies([self.wording.turn(context, example, rng)]))[0]
-        ranked: tuple[_Reply, ...] = ()
-        if is_searched or (self.wording.is_cloze and example.is_ranked):
-            rivals = sorted(shuffled(example.distractors, rng), key=lambda text: text != example.lure)
-            ranked = await self._ranking(context, example, rivals[:_RIVALS])
-        return _Encoded(public_id(example), example.source, reply, ranked)
+        is_only_ranked, imitated = self.is_cloze and example.source in _SEARCHED, None
+        if not is_only_ranked:
+            [imitated] = await self._encode_turns([self._word_turn(context, example, rng)])
+        is_ranked = is_only_ranked or (self.is_cloze and example.is_ranked)
+        ranked = await self._encode_ranking(context, example, rng) if is_ranked else ()
+        return _Encoded(public_id(example), example.source, imitated, ranked)
 
-    async def _replies(self, turns: Sequence[Turn]) -> list[_Reply]:
-        """With the tokens and labels that LLaMA-Factory gives a row of its own."""
-        layout, template = self.layout, self.layout.chat.template
-        turns = [
-            (await escape_for_template(template, asked), await escape_for_template(template, reply))
-            for asked, reply in turns
-        ]
-        written = await (
-            layout.written(turns) if layout.template == VERBATIM else layout.chat.rendered(turns)
-        )
+    async def _encode_turns(self, turns: Sequence[Turn]) -> list[_Reply]:
+        """Gives the tokens and labels that LLaMA-Factory gives a row of its own."""
+        render = self.layout.written if self.layout.template == VERBATIM else self.chat.rendered
         replies, before = [], Tokens()
-        for texts in written:
-            asked, reply = await template.encode(texts)
+        for texts in await render(await self._escape_turns(turns)):
+            asked, reply = await self.chat.template.encode(texts)
             replies.append(_Reply(before + asked, reply))
             before += asked + reply
         return replies
 
-    async def _ranking(self, context: str, example: Example, rivals: Sequence[str]) -> tuple[_Reply, ...]:
-        """With the tokens by which cloze scores an option."""
-        chat, template = self.layout.chat, self.layout.chat.template
-        frame, (closing,) = await chat.frame(), await template.encode([await chat.closing()])
-        asked = [cloze_prompt(context, each) for each in (example.question, NEUTRAL_QUESTION)]
-        prompts = await template.encode(
-            [frame.wrap(await escape_for_template(template, each)) for each in asked]
-        )
-        texts = [
-            await escape_for_template(template, escape_control_tokens(each))
-            for each in (example.answer, *rivals)
-        ]
-        options = await template.encode(texts)
+    async def _encode_ranking(self, context: str, example: Example, rng: random.Random) -> tuple[_Reply, ...]:
+        """Gives the tokens by which cloze scores an option. The lure is always among the rivals."""
+        rivals = sorted(shuffled(example.distractors, rng), key=lambda text: text != example.lure)[:_RIVALS]
+        frame, encode = await self.chat.frame(), self.chat.template.encode
+        questions = (example.question, NEUTRAL_QUESTION)
+        asked = [render_question(Prompt(context, question, ()), "cloze") for question in questions]
+        prompts = await encode([frame.wrap(await self._escape(text)) for text in asked])
+        texts = [await self._escape(escape_control_tokens(text)) for text in (example.answer, *rivals)]
+        closing, *options = await encode([await self.chat.closing(), *texts])
         return tuple(_Reply(prompt, option + closing[:1]) for prompt in prompts for option in options)
 
 
-def _split(examples: Sequence[_Encoded], cutoff: int) -> list[list[_Encoded]]:
-    """Into few rows of about one size, since each row reads the story again."""
-    if not examples:
-        return []
-    reads = [reply.read for each in examples for reply in each.replies]
+def _split_evenly(examples: Sequence[_Encoded], cutoff: int) -> list[list[_Encoded]]:
+    """Makes few parts of about one size, since each row reads the story again."""
+    reads = [reply.read for example in examples for reply in example.replies]
     story = shared_length(min(reads), max(reads))
-    ends = list(accumulate(_size([each], story) + 1 for each in examples))
-    for parts in count(max(1, -(-_size(examples, story) // max(1, cutoff - story)))):
+    ends = list(accumulate(_count_tokens([example], story) + 1 for example in examples))
+    for parts in count(max(1, -(-_count_tokens(examples, story) // max(1, cutoff - story)))):
         numbered = zip(((end - 1) * parts // ends[-1] for end in ends), examples, strict=True)
-        rows = [[each for _, each in row] for _, row in groupby(numbered, key=lambda pair: pair[0])]
-        if all(story + _size(row, story) <= cutoff for row in rows):
+        rows = [[example for _, example in row] for _, row in groupby(numbered, key=lambda pair: pair[0])]
+        if all(story + _count_tokens(row, story) <= cutoff for row in rows):
             break
     return rows
 
 
-def _filled(turns: Sequence[_Encoded], cutoff: int) -> Iterator[Sequence[_Encoded]]:
-    """Turns continue one another, so each row takes as many as it can."""
-    while turns:
-        fitting = bisect_right(range(1, len(turns) + 1), cutoff, key=lambda end: _size(turns[:end]))
-        yield turns[:fitting]
-        turns = turns[fitting:]
+def _count_tokens(examples: Iterable[_Encoded], skipped: int = 0) -> int:
+    """Counts the tokens of their tree, past the first so many."""
+    reads = sorted(reply.read[skipped:] for example in examples for reply in example.replies)
+    return sum(len(read) - shared_length(last, read) for last, read in pairwise([(), *reads]))
 
 
-def _size(examples: Iterable[_Encoded], skipped: int = 0) -> int:
-    """The tokens of their tree, past the first so many."""
-    reads = sorted(reply.read[skipped:] for each in examples for reply in each.replies)
-    return sum(len(read) - shared_length(last, read) for last, read in zip([(), *reads], reads, strict=False))
-
-
-def _row(story: str, examples: Sequence[_Encoded]) -> SharedRow:
-    distinct = dict.fromkeys(reply for each in examples for reply in each.replies)
-    numbers = {reply: number for number, reply in enumerate(distinct)}
-    reads = [reply.read for reply in numbers]
+def _make_row(story: str, examples: Sequence[_Encoded]) -> SharedRow:
+    replies = list(dict.fromkeys(reply for example in examples for reply in example.replies))
+    numbers = {reply: number for number, reply in enumerate(replies)}
+    reads = [reply.read for reply in replies]
     [pack] = pack_all(reads, sum(map(len, reads)))
-    members = tuple(
-        Member(
-            each.question,
-            each.source,
-            numbers[each.imitated] if each.imitated else None,
-            len(each.imitated.tokens) if each.imitated else 0,
-            tuple(numbers[reply] for reply in each.ranked),
-        )
-        for each in examples
-    )
-    return SharedRow(story, len(pack.tokens), json.dumps(_tree(pack, list(numbers))), members)
-
-
-def _tree(pack: Pack, replies: Sequence[_Reply]) -> dict[str, Any]:
     targets = [
         {"after": pack.paths[number][len(reply.prompt) - 1 :], "wanted": reply.tokens, "weight": 0.0}
-        for number, reply in enumerate(replies)
+        for reply, number in numbers.items()
     ]
-    return {"tokens": pack.tokens, "depths": pack.depths, "replies": targets}
+    members = tuple(
+        Member(
+            example.question,
+            example.source,
+            numbers[example.imitated] if example.imitated else None,
+            len(example.imitated.tokens) if example.imitated else 0,
+            tuple(numbers[reply] for reply in example.ranked),
+        )
+        for example in examples
+    )
+    tree = {"tokens": pack.tokens, "depths": pack.depths, "replies": targets}
+    return SharedRow(story, len(pack.tokens), json.dumps(tree), members)

@@ -1,14 +1,15 @@
 """Fine-tunes on a judged run, resuming from the last whole checkpoint. This is the place to start reading.
 
-A training has four steps:
+A training has four steps, in four files:
 
-1. `gather_data` chooses the examples: kept items, published-style questions and rationales. See `mix.py`.
-2. `prepare_training` settles the starting model, its template and LLaMA-Factory's arguments.
-3. `dataset.py` words the examples and packs them into rows, so that each source gets its share of the loss.
+1. `gather_data` has `mix.py` choose the examples: kept and proved items, published questions and rationales.
+2. `prepare_training`, in this file, settles the starting model, its template, the rows' kind and the recipe.
+3. `dataset.py` has the examples worded and packed into rows, so that each source gets its share of the loss.
    Shared rows read a story once for many questions, and need our launcher. Stock rows suit any trainer.
-4. `Training` runs the trainer as a child process, through `llamafactory.py`, and leaves a model to serve.
+4. `training.py` runs the trainer as a child process, and leaves a model to serve.
 """
 
+import hashlib
 import logging
 from dataclasses import dataclass, replace
 from functools import partial
@@ -27,16 +28,8 @@ from explore.stories import corpus
 from explore.stories.choice_sets import CHOICE_SETS
 from explore.stories.task import DATA_FILE
 from explore.system.processes import visible_gpus, wait_for_earlier_child
-from explore.train import llamafactory, recipe
-from explore.train.base_model import (
-    any_chat,
-    base_name,
-    check_is_searched,
-    export_layout,
-    load_base,
-    training_layout,
-)
-from explore.train.dataset import TrainingData, build_dataset
+from explore.train import base_model, llamafactory, recipe
+from explore.train.dataset import TrainingData, build_shared_dataset, build_stock_dataset
 from explore.train.mix import gather_examples, plain_examples
 from explore.train.proved import find_proved_runs, proved_examples
 from explore.train.task import users_template
@@ -60,7 +53,7 @@ class TrainJob:
 async def train_run(job: TrainJob, settings: Settings, progress: Progress) -> None:
     data = gather_data(job.run, settings)
     if not settings.train.model:
-        check_is_searched(base_name(settings), job.run.search_stage().model)
+        base_model.check_is_searched(base_model.base_name(settings), job.run.search_stage().model)
     if data.shares is None:
         settings = settings.replace_in("train", rows=settings.train.rows or "stock")
     await _train_matched(job, data, settings, progress)
@@ -94,9 +87,8 @@ def gather_data(run: Run, settings: Settings) -> TrainingData:
     runs, is_proved, mix = [run, *earlier_runs(run)], run.kind.is_proved, settings.train.mix
     _check_trainable(runs)
     by_story = [] if is_proved else list(gather_examples(runs, settings))
-    by_story += proved_examples(
-        find_proved_runs(runs, settings), settings, settings.limit if is_proved else None
-    )
+    proved = find_proved_runs(runs, settings)
+    by_story += proved_examples(proved, settings, settings.limit if is_proved else None)
     if not by_story:
         raise ExploreError(
             f"{run.path} has nothing to train on: no item was accepted, or train.mix takes none."
@@ -147,17 +139,23 @@ async def fine_tune(
             await training.launch(run.path / f"train-node{rank}.log", progress)
         return
     with run.locked():
-        dataset = await training.build_dataset(data)
+        dataset = await (
+            build_shared_dataset(data, training.settings, training.layout, training.epochs)
+            if training.settings.train.rows == "shared"
+            else build_stock_dataset(data, training.settings, training.layout)
+        )
+        digest = hashlib.sha256()
+        for line in dataset.lines():
+            digest.update(line)
         await wait_for_earlier_child(files / llamafactory.LOG)
-        fixed = {DATA_HASH: dataset.digest(), **training.fixed}
+        fixed = {DATA_HASH: digest.hexdigest()[:16], **training.fixed}
         identity = replace(base.identity(), style=training.layout.chat.style)
         spec = StageSpec(STAGE, fixed, has_results=partial(has_weights, files), afresh=afresh)
         is_own = Path(base.name).resolve().is_relative_to(files.output.parent.resolve())
         if is_own and restarts(run, spec, identity):
             raise ExploreError(f"{base.name} is this run's own result. Copy it elsewhere to train it on.")
-        with begin_stage(
-            run, spec, identity, training.settings.replace_in("train", rows=settings.train.rows)
-        ):
+        recorded = training.settings.replace_in("train", rows=settings.train.rows)
+        with begin_stage(run, spec, identity, recorded):
             if files.model.exists():
                 log.info("This run is already trained, so nothing is run. --afresh trains it again.")
                 return
@@ -171,16 +169,16 @@ async def prepare_training(run: Run, settings: Settings, afresh: bool) -> Traini
     gpus = len(visible_gpus()) * nodes.count
     name, chosen = recipe.chosen_arguments(settings.train, gpus)
     settings = recipe.with_data_arguments(settings, chosen)
-    base = load_base(base_name(settings))
+    base = base_model.load_base(base_model.base_name(settings))
     if not (gpus or settings.train.recipe or settings.train.script) and base.parameters() > _MOST_FOR_A_CPU:
         raise ExploreError(
             f"nvidia-smi shows no GPU to train {base.name} on. To use the CPU, choose the recipe 'cpu'."
         )
     chat = await base.chat(_in_style(run, settings, afresh).target)
-    layout = await training_layout(chat, settings.train.template, users_template(settings.train))
-    rows, epochs = recipe.choose_rows(settings, chosen, base, layout), 1
+    layout = await base_model.training_layout(chat, settings.train.template, users_template(settings.train))
+    rows, epochs = recipe.choose_rows(settings.train, chosen, base, layout.template), 1
     if rows == "shared":
-        epochs, chosen = recipe.in_one_pass(recipe.for_shared_rows(settings.train, chosen))
+        epochs, chosen = recipe.fit_to_shared_rows(settings.train, chosen)
     settings = settings.replace_in("train", rows=rows)
     arguments = recipe.training_arguments(chosen, settings, str(layout.template))
     return Training(run.training, settings, base, layout, name, arguments, epochs, nodes, gpus)
@@ -203,9 +201,9 @@ async def export_training(
         settings = recipe.with_data_arguments(settings, recipe.chosen_arguments(settings.train, 0)[1])
     trained = run.stage(STAGE)
     template = settings.train.template or (trained.fixed["arguments"]["template"] if trained else None)
-    async with any_chat(_in_style(run, settings, afresh=False)) as chat:
-        layout = await export_layout(chat, template)
-        dataset = await build_dataset(data, settings, layout)
+    async with base_model.any_chat(_in_style(run, settings, afresh=False)) as chat:
+        layout = await base_model.export_layout(chat, template)
+        dataset = await build_stock_dataset(data, settings, layout)
     dataset.write(file)
     return file, dataset.report, layout.template
 

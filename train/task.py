@@ -1,6 +1,6 @@
 """Trains by the task's own `training.sh`, which takes no arguments, so all goes through its YAML.
 
-Edits the user's LLaMA-Factory YAML. Other lines stay as they are, and a comment records each change.
+Lines of that YAML which need no change stay as they are, and a comment records each change.
 """
 
 import json
@@ -23,23 +23,25 @@ from explore.prompts.render import QWEN_SYSTEM_PROMPT
 from explore.runs.run import Run
 from explore.runs.training import TrainingFiles
 from explore.settings.schema import TrainSettings
-from explore.stories.json_fields import Field, read_json
 from explore.stories.task import DATA_FILE, TaskFolder
 from explore.system.files import copy_file, copy_in_place, move_aside, write_json, write_output, write_text
 from explore.system.processes import find_executable, parse_release, versions_beside
 from explore.system.reading import read_text, read_yaml
 from explore.train import llamafactory
-from explore.train.dataset import INFO_FILE, Dataset
+from explore.train.dataset import INFO_FILE, StockDataset, read_entries_beside
 
 log = logging.getLogger(__name__)
 
-
 _CHANGED = "# explore changed "
 _CHANGE = re.compile(rf"^{_CHANGED}(.*)\n?", re.MULTILINE)
+_ON_A_CPU = {"use_cpu": True, **dict.fromkeys(("deepspeed", "bf16", "fp16", "pure_bf16", "flash_attn"))}
+_ALPACA_COLUMNS = {"prompt": "instruction", "query": "input", "response": "output"}
+_OLDEST_DEFAULT_CUTOFF = 1024
+_CLAIM = ".explore-run"
 
 
 def users_arguments(path: Path) -> dict[str, Any]:
-    """What the file would say without our changes. A value that the user has edited since is theirs."""
+    """Reads what the file would say without our changes. A value that was edited since is the user's."""
     values = read_yaml(path)
     for line in _CHANGE.findall(read_text(path)):
         try:
@@ -48,7 +50,7 @@ def users_arguments(path: Path) -> dict[str, Any]:
                 values[change["key"]] = change["from"]
         except (ValueError, LookupError, TypeError):
             raise DataError(str(path), _CHANGED.strip(), "is damaged; delete that line") from None
-    return {name: value for name, value in values.items() if value is not None}
+    return _drop_unset(values)
 
 
 def write_arguments(path: Path, wanted: Mapping[str, Any]) -> None:
@@ -56,7 +58,11 @@ def write_arguments(path: Path, wanted: Mapping[str, Any]) -> None:
     text, now, theirs = read_text(path), read_yaml(path), users_arguments(path)
     wanted = {**wanted, **{name: value for name, value in theirs.items() if is_secret(name)}}
     if is_original := not _CHANGE.search(text):
-        _keep_original(path)
+        original = path.with_suffix(f".original{path.suffix}")
+        if original.exists() and original.read_bytes() != path.read_bytes():
+            move_aside(original)
+        copy_file(path, original)
+        log.info("Your %s is kept as %s", path.name, original)
     edits = {name: wanted.get(name) for name in {**now, **wanted} if now.get(name) != wanted.get(name)}
     changes = (
         {"key": name, "from": theirs.get(name), "to": wanted.get(name)}
@@ -64,48 +70,31 @@ def write_arguments(path: Path, wanted: Mapping[str, Any]) -> None:
         if theirs.get(name) != wanted.get(name)
     )
     record = "".join(f"{_CHANGED}{json.dumps(change, default=str)}\n" for change in changes)
-    write_output(
-        path,
-        (_edited(_CHANGE.sub("", text), edits, wanted) + record).encode(),
-        keep=False if is_original else None,
-    )
+    text = _edit_yaml(_CHANGE.sub("", text), edits, wanted) + record
+    write_output(path, text.encode(), keep=False if is_original else None)
 
 
-def _keep_original(path: Path) -> None:
-    original = path.with_suffix(f".original{path.suffix}")
-    if original.exists() and original.read_bytes() != path.read_bytes():
-        move_aside(original)
-    copy_file(path, original)
-    log.info("Your %s is kept as %s", path.name, original)
-
-
-def _edited(text: str, edits: dict[str, Any], wanted: Mapping[str, Any]) -> str:
+def _edit_yaml(text: str, edits: dict[str, Any], wanted: Mapping[str, Any]) -> str:
     """A file with anchors or braces may not survive single edits, and is then written anew."""
     with suppress(yaml.YAMLError):
-        edited = _with_entries(text, dict(edits))
-        if {name: value for name, value in yaml.safe_load(edited).items() if value is not None} == wanted:
-            return edited
+        document = yaml.compose(text, yaml.SafeLoader)
+        for key, value in reversed(document.value if document else []):
+            if key.value in edits:
+                start = key.start_mark.index
+                end = start + len(text[start : value.end_mark.index].rstrip())
+                text = text[:start] + _dump_entry(key.value, edits.pop(key.value)).rstrip() + text[end:]
+        text = text.rstrip() + "\n" + "".join(_dump_entry(name, value) for name, value in edits.items())
+        if _drop_unset(yaml.safe_load(text)) == wanted:
+            return text
     return yaml.safe_dump(dict(wanted), sort_keys=False)
 
 
-def _with_entries(text: str, edits: dict[str, Any]) -> str:
-    document = yaml.compose(text, yaml.SafeLoader)
-    for key, value in reversed(document.value if document else []):
-        if key.value in edits:
-            start = key.start_mark.index
-            end = start + len(text[start : value.end_mark.index].rstrip())
-            text = text[:start] + _entry(key.value, edits.pop(key.value)).rstrip() + text[end:]
-    return text.rstrip() + "\n" + "".join(_entry(name, value) for name, value in edits.items())
+def _drop_unset(arguments: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in arguments.items() if value is not None}
 
 
-def _entry(name: str, value: Any) -> str:
+def _dump_entry(name: str, value: Any) -> str:
     return "" if value is None else yaml.safe_dump({name: value}, allow_unicode=True, width=math.inf)
-
-
-_ON_A_CPU = {"use_cpu": True, **dict.fromkeys(("deepspeed", "bf16", "fp16", "pure_bf16", "flash_attn"))}
-_ALPACA_COLUMNS = {"prompt": "instruction", "query": "input", "response": "output"}
-_OLDEST_DEFAULT_CUTOFF = 1024
-_CLAIM = ".explore-run"
 
 
 def task_of(settings: TrainSettings) -> TaskFolder | None:
@@ -113,19 +102,21 @@ def task_of(settings: TrainSettings) -> TaskFolder | None:
 
 
 def check_task(task: TaskFolder) -> None:
-    """Now, and not after hours of searching."""
+    """Refuses a task that cannot train now, and not after hours of searching."""
     for file in (task.script, task.config):
         if not file.is_file():
             raise ExploreError(f"{task.root} has the task's layout, but no {file.relative_to(task.root)}.")
     users_arguments(task.config)
-    _entries(task)
-    for file in task.data_files:
-        _check_access(file if file.exists() else file.parent)
-    _check_access(task.scripts)
+    _read_usable_entries(task)
+    for path in (*(file if file.exists() else file.parent for file in task.data_files), task.scripts):
+        if not os.access(path, os.W_OK):
+            raise ExploreError(
+                f"Training needs to write {path}, which is missing or read-only. Mend that first."
+            )
 
 
 def task_arguments(task: TaskFolder, cutoff: int, gpus: int) -> dict[str, Any]:
-    """The user's, as far as this machine can run them. The template is chosen later, with theirs in view."""
+    """Returns the user's arguments, as far as this machine can run them. The template is chosen later."""
     theirs: dict[str, Any] = users_arguments(task.config) | ({} if gpus else _ON_A_CPU)
     if isinstance(name := theirs.get("deepspeed"), str):
         places = (folder / name for folder in (task.checkout, task.scripts, task.root))
@@ -164,7 +155,7 @@ class TaskTraining:
     files: TrainingFiles
     settings: TrainSettings
 
-    def prepare(self, dataset: Dataset, arguments: dict[str, Any]) -> None:
+    def prepare(self, dataset: StockDataset, arguments: dict[str, Any]) -> None:
         """Where the user's own value will do, it stays."""
         theirs, longest = users_arguments(self.task.config), max(row.tokens for row in dataset.rows)
         will_do = {
@@ -176,39 +167,32 @@ class TaskTraining:
         }
         kept = (name for name in will_do if will_do[name] and name not in self.settings.arguments)
         wanted = arguments | {name: theirs.get(name) for name in kept}
-        wanted |= self._data_arguments(dataset, arguments["template"], theirs)
+        wanted |= self._write_data(dataset, arguments["template"], theirs)
         # The cache shows afterwards which rows were read.
         wanted |= {"output_dir": self._claim_output(theirs), "cache_dir": str(self.files / "cache")}
-        llamafactory.write_config(
-            self.files / llamafactory.CONFIG, {key: each for key, each in wanted.items() if each is not None}
-        )
+        llamafactory.write_config(self.files / llamafactory.CONFIG, _drop_unset(wanted))
         put_in_place(self.task, self.files)
 
-    def release_output(self) -> None:
-        """Once the model is collected, so that the next round does not resume from what is left there."""
-        if self.files.output.is_symlink():
-            _release(self.files.output)
-
     def _claim_output(self, theirs: dict[str, Any]) -> str:
-        """The user's `output_dir` if it is free, with ours as a link to it. Otherwise ours."""
+        """Takes the user's `output_dir` if it is free, with ours as a link to it. Otherwise it takes ours."""
         ours, folder = self.files.output, Path(str(theirs.get("output_dir", "")))
         claim = folder / _CLAIM
         is_claimed = claim.is_file() and read_text(claim) == str(ours)
         for set_aside in filter(Path.is_symlink, self.files.run_folder.glob("train.old*/output")):
             if is_claimed and set_aside.readlink() == folder:
-                _release(set_aside)
+                release_output(set_aside)
         if ours.is_symlink():
             if ours.readlink() == folder and is_claimed:
                 return str(theirs["output_dir"])
             ours.unlink()
-        if problem := "was not used before" if ours.exists() else self._unusable(folder):
+        if problem := "was not used before" if ours.exists() else self._find_obstacle(folder):
             log.info("The YAML's output_dir %s, so the trainer saves in %s", problem, ours)
             return str(ours)
         write_text(claim, str(ours))
         ours.symlink_to(folder)
         return str(theirs["output_dir"])
 
-    def _unusable(self, folder: Path) -> str | None:
+    def _find_obstacle(self, folder: Path) -> str | None:
         if not folder.is_absolute():
             return "is no full path"
         if self.task.is_read_only(folder):
@@ -216,34 +200,37 @@ class TaskTraining:
         is_shared = self.task.outputs.resolve().is_relative_to(folder.resolve())
         if is_shared or (folder.exists() and (folder.is_file() or any(folder.iterdir()))):
             return "holds other files"
-        is_writable = os.access(next(each for each in (folder, *folder.parents) if each.exists()), os.W_OK)
+        is_writable = os.access(next(filter(Path.exists, (folder, *folder.parents))), os.W_OK)
         return None if is_writable else "cannot be written"
 
-    def _data_arguments(self, dataset: Dataset, template: str, theirs: dict[str, Any]) -> dict[str, Any]:
-        """By the checkout's own entry, if that can carry the rows. Otherwise by one of ours for its file."""
-        file, entries = self.files / "data" / DATA_FILE, _entries(self.task)
+    def _write_data(self, dataset: StockDataset, template: str, theirs: dict[str, Any]) -> dict[str, Any]:
+        """Writes the rows for the checkout's own entry if that can carry them, or else for one of ours."""
+        file, entries = self.files / "data" / DATA_FILE, _read_usable_entries(self.task)
         name = theirs["dataset"] if str(theirs.get("dataset")) in entries else next(iter(entries), "")
         columns = entries.get(name, {})
-        copies, system = _copies(columns, dataset), self._system(columns, dataset, template, theirs)
+        copies, system = (
+            _plan_copies(columns, dataset),
+            self._plan_system_prompt(columns, dataset, template, theirs),
+        )
         if copies is not None and system is not None:
             dataset.write_rows(file, copies)
             return system | {"dataset": name, "dataset_dir": str(self.task.trained_file.parent)}
         log.info("The checkout's %s has no entry that can carry these rows, so we use our own.", INFO_FILE)
-        dataset.write_rows(file, {})
+        dataset.write_rows(file)
         entry = {"file_name": str(self.task.trained_file), "columns": dataset.columns}
         # The YAML may name one of these as its `eval_dataset`.
         others = {
-            name: each.value | {"file_name": str(self.task.trained_file.parent / path.text())}
-            for name, each in _checkout_info(self.task)
-            if (path := each.find("file_name"))
+            name: other.value | {"file_name": str(self.task.trained_file.parent / path.text())}
+            for name, other in read_entries_beside(self.task.trained_file)
+            if (path := other.find("file_name"))
         }
         write_json(file.with_name(INFO_FILE), others | {file.stem: entry})
         return {}
 
-    def _system(
-        self, columns: dict[str, str], dataset: Dataset, template: str, theirs: dict[str, Any]
+    def _plan_system_prompt(
+        self, columns: dict[str, str], dataset: StockDataset, template: str, theirs: dict[str, Any]
     ) -> dict[str, Any] | None:
-        """The arguments with which rows get their system prompt, or None if there are none."""
+        """Finds the arguments with which rows get their system prompt, or None if there are none."""
         prompt = dataset.system_prompt
         if "system" in columns or not prompt:
             return {"default_system": theirs.get("default_system") if prompt else None}
@@ -262,7 +249,7 @@ class TaskTraining:
         return bool(known) and all(known)
 
 
-def _release(link: Path) -> None:
+def release_output(link: Path) -> None:
     """Makes a folder of the link, and moves into it all that it led to."""
     theirs = link.resolve()
     link.unlink()
@@ -272,28 +259,23 @@ def _release(link: Path) -> None:
         shutil.move(path, link)
 
 
-def _checkout_info(task: TaskFolder) -> list[tuple[str, Field]]:
-    info = task.trained_file.with_name(INFO_FILE)
-    return read_json(info).entries() if info.exists() else []
-
-
-def _entries(task: TaskFolder) -> dict[str, dict[str, str]]:
-    """The columns of each entry that takes all the rows of our file, in the alpaca format."""
-    found = {}
-    for name, field in _checkout_info(task):
-        entry = {key: each.value for key, each in field.entries()}
+def _read_usable_entries(task: TaskFolder) -> dict[str, dict[str, str]]:
+    """Reads the columns of each entry that takes all the rows of our file, in the alpaca format."""
+    entries = {}
+    for name, field in read_entries_beside(task.trained_file):
+        entry = {key: part.value for key, part in field.entries()}
         file = (task.trained_file.parent / str(entry.get("file_name"))).resolve()
         is_plain = entry.get("formatting", "alpaca") == "alpaca"
         is_plain &= not any(entry.get(key) for key in ("ranking", "num_samples", "hf_hub_url"))
-        if is_plain and file in [each.resolve() for each in task.data_files]:
+        if is_plain and file in [ours.resolve() for ours in task.data_files]:
             columns = field.find("columns")
-            named = {role: each.value for role, each in columns.entries()} if columns else _ALPACA_COLUMNS
-            found[name] = {role: column for role, column in named.items() if column}
-    return found
+            named = {role: part.value for role, part in columns.entries()} if columns else _ALPACA_COLUMNS
+            entries[name] = {role: column for role, column in named.items() if column}
+    return entries
 
 
-def _copies(columns: dict[str, str], dataset: Dataset) -> dict[str, str | None] | None:
-    """The further columns that an entry reads, or None if it cannot be served.
+def _plan_copies(columns: dict[str, str], dataset: StockDataset) -> dict[str, str | None] | None:
+    """Plans the further columns that an entry reads, or None if it cannot be served.
 
     LLaMA-Factory joins `prompt` and `query`, so one of them is left empty.
     """
@@ -304,8 +286,3 @@ def _copies(columns: dict[str, str], dataset: Dataset) -> dict[str, str | None] 
         return None
     copies = {column: ours.get(role) for role, column in columns.items() if column != ours.get(role)}
     return None if copies.keys() & set(ours.values()) else copies
-
-
-def _check_access(path: Path) -> None:
-    if not os.access(path, os.W_OK):
-        raise ExploreError(f"Training needs to write {path}, which is missing or read-only. Mend that first.")

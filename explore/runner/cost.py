@@ -29,9 +29,11 @@ class Cost:
 
     @staticmethod
     def of(context: str, tasks: Sequence[str], written: int = 0) -> "Cost":
-        """Prompts that share a context. Each one's reply has `written` tokens."""
+        """Counts prompts that share a context. Each one's reply has `written` tokens."""
         shared, own = estimate_token_count(context) + _TOKENS_AROUND, estimate_token_count(*tasks)
-        return Cost(len(tasks), len(tasks) * shared + own, bool(tasks) * shared + own, len(tasks) * written)
+        return Cost(
+            len(tasks), len(tasks) * shared + own, shared + own if tasks else own, len(tasks) * written
+        )
 
     @property
     def tokens(self) -> float:

@@ -1,7 +1,4 @@
-"""Works through stories several at a time, and keeps nothing that other weights may have answered.
-
-What work on one story is done with, in whichever process: open models, and their stored replies.
-"""
+"""Opens a stage's workers and keeps them busy, and keeps no reply that other weights may have given."""
 
 import asyncio
 import time
@@ -9,7 +6,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequen
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Generic, Literal, Protocol, TypeVar
+from typing import Any, Generic, Literal, Protocol, TypeVar
 
 from explore.core.errors import (
     ExploreError,
@@ -27,7 +24,19 @@ from explore.runs.reply_cache import UncheckedReplies
 from explore.runs.run import Run
 from explore.settings.schema import Settings
 
+# Checks of the weights stay under 1% of a run.
+_PROMPTS_FOR_EACH_CHECKED = 128
+# A kill loses the replies since the last check, so a slow server is checked by the clock.
+_MOST_SECONDS_UNCHECKED = 120
+_WATCH_SECONDS, _LAST_CHECK_SECONDS = 0.25, 5
+
 Role = Literal["target", "judge", "verifier"]
+W = TypeVar("W", bound="Worker")
+R = TypeVar("R")
+# An opener and a task may be sent to another process, and so may what a task returns.
+Opener = Callable[[Settings, Progress], AbstractAsyncContextManager[W]]
+# A task does the story with this id. It may be done twice, if its process dies.
+Task = Callable[[W, str], Awaitable[R]]
 
 
 @dataclass(frozen=True)
@@ -44,22 +53,21 @@ class Worker:
         return Allowance(limit, thought_tokens) if (limit := self.settings.token_limit) else None
 
     def cached(self, replies: Replies, at: int = 0, count: Callable[[int, int], None] | None = None) -> Model:
-        """One of its models, which is asked only what `replies` lack. `count` is told of just those."""
+        """Wraps a model so that it is asked only what `replies` lack. `count` is told of just those."""
         model = self.models[at]
         is_by_chat = model.identity.route.api == "chat"
-        return CachedModel(
-            CountedModel(model, count) if count else model, replies, self.allowance, singly=is_by_chat
-        )
+        counted = CountedModel(model, count) if count else model
+        return CachedModel(counted, replies, self.allowance, singly=is_by_chat)
 
     @contextmanager
     def asking(self, run: Run, stage: str, story: str) -> Iterator[Model]:
-        """The stage's own model, which is asked only what the run has no reply to."""
+        """Yields the stage's own model, which is asked only what the run has no reply to."""
         with run.replies(stage, story) as replies:
             yield self.cached(replies, count=self.progress.count)
 
 
 def resuming(settings: Settings, role: Role, begun: Identity | None) -> Settings:
-    """For opening that model as a stage did when it began. The stage goes on recording `settings`."""
+    """Returns settings that open the model as a stage began with it. The stage still records `settings`."""
     return settings.replace(**{role: with_recorded_style(getattr(settings, role), begun)})
 
 
@@ -71,7 +79,7 @@ async def open_worker(role: Role, settings: Settings, progress: Progress) -> Asy
 
 @asynccontextmanager
 async def open_searched(run: Run, settings: Settings) -> AsyncIterator[Backend]:
-    """The target, for a later stage. Its scores must compare with the search's."""
+    """Opens the target for a later stage, whose scores must compare with the search's."""
     searched = Run.open(run.path).search_stage().model
     async with open_model(with_recorded_style(settings.target, searched)) as target:
         if changes := searched.style_changes(target.identity):
@@ -84,23 +92,6 @@ async def open_searched(run: Run, settings: Settings) -> AsyncIterator[Backend]:
         yield target
 
 
-# Checks of the weights stay under 1% of a run.
-_PROMPTS_FOR_EACH_CHECKED = 128
-# A kill loses the replies since the last check, so a slow server is checked by the clock.
-_MOST_SECONDS_UNCHECKED = 120
-_WATCH_SECONDS, _LAST_CHECK_SECONDS = 0.25, 5
-
-
-W = TypeVar("W", bound=Worker)
-W_co = TypeVar("W_co", bound=Worker, covariant=True)
-R = TypeVar("R")
-
-# An opener and a task may be sent to another process, and so may what a task returns.
-Opener = Callable[[Settings, Progress], AbstractAsyncContextManager[W]]
-# Does the story with this id. It may be done twice, if its process dies.
-Task = Callable[[W, str], Awaitable[R]]
-
-
 @dataclass(frozen=True)
 class WorkerInfo:
     identity: Identity
@@ -108,20 +99,20 @@ class WorkerInfo:
     check_cost: int
 
 
-class WorkerHandle(Protocol[W_co]):
+class WorkerHandle(Protocol):
     """A worker, wherever it is."""
 
-    async def do(self, task: Task[W_co, R], story: str) -> R: ...
+    async def do(self, task: Task[Any, R], story: str) -> R: ...
 
     async def halt(self) -> None:
         """Returns once no task whose call was cancelled can still write."""
 
 
 @dataclass(frozen=True)
-class LocalHandle(Generic[W]):
-    worker: W
+class _LocalHandle:
+    worker: Worker
 
-    async def do(self, task: Task[W, R], story: str) -> R:
+    async def do(self, task: Task[Any, R], story: str) -> R:
         return await task(self.worker, story)
 
     async def halt(self) -> None:
@@ -133,12 +124,12 @@ async def info_of(worker: Worker, _: str = "") -> WorkerInfo:
     return WorkerInfo(first.identity, first.concurrency, sum(model.check_cost for model in worker.models))
 
 
-async def _check(worker: Worker, _: str) -> None:
+async def _check_weights(worker: Worker, _: str) -> None:
     await together(model.check() for model in worker.models)
 
 
 class WorkerPool(Generic[W]):
-    def __init__(self, handles: Sequence[WorkerHandle[W]], info: WorkerInfo, progress: Progress) -> None:
+    def __init__(self, handles: Sequence[WorkerHandle], info: WorkerInfo, progress: Progress) -> None:
         self.identity = info.identity
         self._handles, self._info, self._progress = handles, info, progress
         self._checked_at, self._check_time = 0, time.monotonic()
@@ -156,7 +147,7 @@ class WorkerPool(Generic[W]):
             return
         waiting, self._checked_at, ended = iter(stories), self._progress.prompts, asyncio.Event()
 
-        async def keep_busy(handle: WorkerHandle[W]) -> None:
+        async def keep_busy(handle: WorkerHandle) -> None:
             for story in waiting:
                 try:
                     take(story, await handle.do(task, story))
@@ -166,9 +157,7 @@ class WorkerPool(Generic[W]):
                 await asyncio.sleep(0)  # A story that never waits must not shut out Ctrl-C.
 
         async def do_all() -> None:
-            await together(
-                keep_busy(handle) for _ in range(self._info.concurrency) for handle in self._handles
-            )
+            await together(map(keep_busy, [*self._handles] * self._info.concurrency))
             ended.set()
 
         if not self._info.check_cost:
@@ -183,19 +172,17 @@ class WorkerPool(Generic[W]):
             unchecked.set_aside()
             raise
         except (asyncio.CancelledError, ExploreError, OSError) as error:
+            # If the servers can still vouch for the latest replies, a rerun need not ask those again.
             # Replies that were paid for are worth a wait, where nobody is waiting for the stop.
-            seconds = None if isinstance(error, TokenLimitError) else _LAST_CHECK_SECONDS
-            await self._check_on_stopping(unchecked, seconds)
+            with suppress(ExploreError, OSError, TimeoutError):
+                async with asyncio.timeout(
+                    None if isinstance(error, TokenLimitError) else _LAST_CHECK_SECONDS
+                ):
+                    await self._check(unchecked)
+                    await together(handle.halt() for handle in self._handles)
+                    unchecked.end()
             raise
         unchecked.end()
-
-    async def _check_on_stopping(self, unchecked: UncheckedReplies, seconds: float | None) -> None:
-        """If the servers can still vouch for the latest replies, a rerun need not ask those again."""
-        with suppress(ExploreError, OSError, TimeoutError):
-            async with asyncio.timeout(seconds):
-                await self._check(unchecked)
-                await together(handle.halt() for handle in self._handles)
-                unchecked.end()
 
     async def _watch(self, unchecked: UncheckedReplies, ended: asyncio.Event) -> None:
         """With a large budget, it can be long until any story finishes."""
@@ -215,8 +202,8 @@ class WorkerPool(Generic[W]):
         async with self._checking:
             self._checked_at, self._check_time = self._progress.prompts, time.monotonic()
             with unchecked.checking():
-                await together(handle.do(_check, "") for handle in self._handles)
+                await together(handle.do(_check_weights, "") for handle in self._handles)
 
 
 async def local_pool(worker: W) -> WorkerPool[W]:
-    return WorkerPool([LocalHandle(worker)], await info_of(worker), worker.progress)
+    return WorkerPool([_LocalHandle(worker)], await info_of(worker), worker.progress)

@@ -7,10 +7,12 @@ import asyncio
 import logging
 import os
 import signal
+import sys
 from collections.abc import AsyncIterator, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from dataclasses import dataclass
 from importlib.util import find_spec
+from logging.handlers import BufferingHandler
 from typing import Any, Generic, cast, get_args
 from unittest import mock
 
@@ -44,15 +46,6 @@ class _TaskResult:
     logged: list[tuple[int, str]]
 
 
-class _LogBuffer(logging.Handler):
-    def __init__(self) -> None:
-        super().__init__()
-        self.lines: list[tuple[int, str]] = []
-
-    def emit(self, record: logging.LogRecord) -> None:
-        self.lines.append((record.levelno, record.getMessage()))
-
-
 class _Actor(Generic[W]):
     """After a restart it has lost its worker, so any call may be the one that opens it."""
 
@@ -60,7 +53,7 @@ class _Actor(Generic[W]):
         self._opener, self._settings, self._role, self._version = opener, settings, role, version
         self._worker: W | None = None
         self._stack, self._opening = AsyncExitStack(), asyncio.Lock()
-        self._progress, self._log_buffer = Progress(), _LogBuffer()
+        self._progress, self._log_buffer = Progress(), BufferingHandler(sys.maxsize)
         self._tasks: set[asyncio.Future[Any]] = set()
         self._halted = False
         logger = logging.getLogger("explore")
@@ -79,9 +72,10 @@ class _Actor(Generic[W]):
             failure = ExploreError("The worker was halted.")
         finally:
             self._tasks.discard(running)
-        progress, log_buffer = self._progress, self._log_buffer
-        answer = _TaskResult(value, failure, progress.prompts, progress.tokens, log_buffer.lines)
-        progress.prompts, progress.tokens, log_buffer.lines = 0, 0, []
+        logged = [(record.levelno, record.getMessage()) for record in self._log_buffer.buffer]
+        answer = _TaskResult(value, failure, self._progress.prompts, self._progress.tokens, logged)
+        self._progress.prompts = self._progress.tokens = 0
+        self._log_buffer.flush()
         return answer
 
     async def halt(self) -> None:
@@ -109,26 +103,26 @@ class _Actor(Generic[W]):
     async def _open(self, is_restart: bool) -> W:
         """What killed a worker may have taken a server along, which is then worth waiting for."""
         retries = max(self._settings.target.retries, self._settings.judge.retries) if is_restart else 0
-        return await tenacity.AsyncRetrying(
+        async for attempt in tenacity.AsyncRetrying(
             retry=tenacity.retry_if_exception_type(UnreachableError),
             stop=tenacity.stop_after_attempt(1 + retries),
             wait=tenacity.wait_exponential(max=60),
             reraise=True,
-        )(self._enter)
-
-    async def _enter(self) -> W:
-        return await self._stack.enter_async_context(self._opener(self._settings, self._progress))
+        ):
+            with attempt:
+                worker = await self._stack.enter_async_context(self._opener(self._settings, self._progress))
+        return worker
 
 
 @dataclass
-class RayHandle(Generic[W]):
+class _RayHandle:
     actor: Any
     progress: Progress
     told: set[str]
     identity: Identity | None = None
 
-    async def do(self, task: Task[W, R], story: str) -> R:
-        answer: _TaskResult = await _reply(self.actor.do.remote(task, story, self.identity))
+    async def do(self, task: Task[Any, R], story: str) -> R:
+        answer: _TaskResult = await _await_actor(self.actor.do.remote(task, story, self.identity))
         self.progress.count(answer.prompts, answer.tokens)
         for level, line in answer.logged:
             if line not in self.told:  # Every worker would say the same of the corpus and the servers.
@@ -139,7 +133,7 @@ class RayHandle(Generic[W]):
         return cast(R, answer.value)
 
     async def halt(self) -> None:
-        await _reply(self.actor.halt.remote())
+        await _await_actor(self.actor.halt.remote())
 
 
 @asynccontextmanager
@@ -147,7 +141,7 @@ async def ray_pool(
     opener: Opener[W], settings: Settings, progress: Progress, role: Role
 ) -> AsyncIterator[WorkerPool[W]]:
     with connected(settings.ray) as ray:
-        count, told = _worker_count(ray, settings.ray), set[str]()
+        count, told = _count_workers(ray, settings.ray), set[str]()
         # With no CPU of its own, a worker whose node has gone can always start again on another.
         kind = ray.remote(
             num_cpus=0,
@@ -157,9 +151,12 @@ async def ray_pool(
             max_task_retries=_DEATHS_FOR_ONE_STORY,
             max_concurrency=100_000,
         )(_Actor)
-        actors = [kind.remote(opener, _share(settings, count), role, __version__) for _ in range(count)]
+        # A server gets as many requests from all the workers as it would from one process.
+        for name in get_args(Role):
+            settings = settings.replace_in(name, concurrency=-(-getattr(settings, name).concurrency // count))
+        actors = [kind.remote(opener, settings, role, __version__) for _ in range(count)]
         try:
-            handles = [RayHandle[W](actor, progress, told) for actor in actors]
+            handles = [_RayHandle(actor, progress, told) for actor in actors]
             # The others follow the first's precision and style, whatever their own processors and clocks.
             first = await handles[0].do(info_of, "")
             for handle in handles:
@@ -178,7 +175,7 @@ async def ray_pool(
 
 @contextmanager
 def connected(settings: RaySettings) -> Iterator[Any]:
-    """The `ray` module, joined to the cluster that is named, or else to a new one on this machine."""
+    """Yields the `ray` module, joined to the cluster that is named, or else to a new one on this machine."""
     address = settings.address or os.environ.get("RAY_ADDRESS") or "local"
     with mock.patch.dict(os.environ, _LOOPBACK_ONLY if address == "local" else {}):
         check_ray()
@@ -212,7 +209,7 @@ def _start(ray: Any, address: str) -> None:
         ray.init(address, include_dashboard=False, object_store_memory=2**27, **quiet)
 
 
-def _worker_count(ray: Any, settings: RaySettings) -> int:
+def _count_workers(ray: Any, settings: RaySettings) -> int:
     nodes, gpus = sum(node["Alive"] for node in ray.nodes()), ray.cluster_resources().get("GPU", 0)
     usual = int(gpus / settings.gpus) if settings.gpus else _WORKERS_ON_EACH_NODE * nodes
     count = settings.workers or max(1, usual)
@@ -224,14 +221,7 @@ def _worker_count(ray: Any, settings: RaySettings) -> int:
     return count
 
 
-def _share(settings: Settings, workers: int) -> Settings:
-    """A server gets as many requests from all the workers as it would from one process."""
-    for role in get_args(Role):
-        settings = settings.replace_in(role, concurrency=-(-getattr(settings, role).concurrency // workers))
-    return settings
-
-
-async def _reply(reference: Any) -> Any:
+async def _await_actor(reference: Any) -> Any:
     from ray.exceptions import RayActorError
 
     try:

@@ -2,7 +2,7 @@
 the stories that are left, and keep its status."""
 
 from collections.abc import AsyncIterator, Callable, Container, Iterator, Sequence
-from contextlib import asynccontextmanager, contextmanager, nullcontext, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from itertools import count, takewhile
 from pathlib import Path
@@ -52,21 +52,21 @@ class OpenStage(Generic[W]):
     async def map(
         self, stories: Sequence[str], task: Task[W, R], done: Container[str] = (), unit: str = "stories"
     ) -> dict[str, R]:
-        """The results of those that are not `done`, in order. A `DataError` as a result skips its story."""
-        waiting, found = [story for story in stories if story not in done], dict[str, R]()
+        """Returns the results of the stories not `done`, in order. A `DataError` result skips its story."""
+        waiting, results = [story for story in stories if story not in done], dict[str, R]()
 
         def take(story: str, result: R) -> None:
-            found[story] = result
+            results[story] = result
             if isinstance(result, DataError):
                 skip(result, self.skipped)
             self.progress.finish_one()
 
         self.progress.start(len(stories), len(stories) - len(waiting), unit)
         await self.work(waiting, task, take)
-        return {story: found[story] for story in waiting}
+        return {story: results[story] for story in waiting}
 
     async def work(self, stories: Sequence[str], task: Task[W, R], take: Callable[[str, R], None]) -> None:
-        """For a stage that counts its own progress. `take` gets each result as it comes."""
+        """Leaves the counting of progress to the stage. `take` gets each result as it comes."""
         await self.pool.work(stories, task, take, self.run.unchecked(self.name))
 
 
@@ -75,24 +75,31 @@ async def open_stage(
     place: Run | Path, spec: StageSpec, opener: Opener[W], settings: Settings, progress: Progress
 ) -> AsyncIterator[OpenStage[W]]:
     """Given a path, the run is the first of PATH-1, PATH-2 and so on that holds no other weights' replies."""
-    opened = resuming(settings, spec.role, await _begun_with(place, spec, settings))
-    async with _open_pool(spec.role, opener, opened, progress) as pool:
-        with place.locked() if isinstance(place, Run) and spec.per_model else nullcontext():
-            run, name = _choose_place(place, spec, pool.identity)
-            stage = OpenStage(run, name, pool, progress)
-            with begin_stage(run, replace(spec, name=name), pool.identity, settings, stage.skipped):
-                yield stage
+    opened = resuming(settings, spec.role, await _find_begun_model(place, spec, settings))
+    check_executor(settings)
+    async with AsyncExitStack() as stack:
+        if settings.executor == "ray":
+            pool = await stack.enter_async_context(ray_pool(opener, opened, progress, spec.role))
+        else:
+            pool = await local_pool(await stack.enter_async_context(opener(opened, progress)))
+        if isinstance(place, Run) and spec.per_model:
+            stack.enter_context(place.locked())
+        run, name = _choose_place(place, spec, pool.identity)
+        stage = OpenStage(run, name, pool, progress)
+        with begin_stage(run, replace(spec, name=name), pool.identity, settings, stage.skipped):
+            yield stage
 
 
 @contextmanager
 def begin_stage(
     run: Run, spec: StageSpec, model: Identity, settings: Settings, skipped: Sequence[DataError] = ()
 ) -> Iterator[None]:
-    """All that a stage with no workers needs. It is finished once the block has ended without an error."""
+    """Begins a stage with or without workers. It is finished once the block has ended without an error."""
     run.require_run_or_empty_folder()  # Before the lock makes a folder of it.
     with run.locked():
         if restarts(run, spec, model):
-            set_aside(run, spec.name, _replies_hold(run, spec, model))
+            names = spec.replies_depend_on
+            set_aside(run, spec.name, keep_replies=bool(names) and _began_alike(run, spec, model, names))
         record_start(run, spec, model, settings)
         with run.working(spec.name, skipped) if spec.keeps_status else nullcontext():
             yield
@@ -114,17 +121,18 @@ def record_start(run: Run, spec: StageSpec, model: Identity, settings: Settings)
 
 
 def restarts(run: Run, spec: StageSpec, model: Identity) -> bool:
-    """Whether beginning the stage moves its earlier files aside."""
-    before = run.stage(spec.name)
-    differs = before is not None and (before.fixed != spec.fixed or not before.model.is_same_model(model))
+    """Tells whether beginning the stage moves its earlier files aside."""
+    differs = run.stage(spec.name) is not None and not _began_alike(run, spec, model)
     return spec.afresh or (differs and not spec.has_results())
 
 
-def _replies_hold(run: Run, spec: StageSpec, model: Identity) -> bool:
-    before, names = run.stage(spec.name), spec.replies_depend_on
-    if before is None or not names:
+def _began_alike(run: Run, spec: StageSpec, model: Identity, names: Sequence[str] = ()) -> bool:
+    """Tells whether the stage began with this model and these of its fixed values, or all of them."""
+    if (before := run.stage(spec.name)) is None or not before.model.is_same_model(model):
         return False
-    return before.model.is_same_model(model) and all(before.fixed[name] == spec.fixed[name] for name in names)
+    return (
+        all(before.fixed[name] == spec.fixed[name] for name in names) if names else before.fixed == spec.fixed
+    )
 
 
 def check_executor(settings: Settings) -> None:
@@ -134,8 +142,8 @@ def check_executor(settings: Settings) -> None:
         check_ray()
 
 
-async def _begun_with(place: Run | Path, spec: StageSpec, settings: Settings) -> Identity | None:
-    """The model as an earlier start opened it, so that it gets the same precision and style."""
+async def _find_begun_model(place: Run | Path, spec: StageSpec, settings: Settings) -> Identity | None:
+    """Finds the model as an earlier start opened it, so that it gets the same precision and style."""
     model = getattr(settings, spec.role)
     if isinstance(place, Path) or spec.per_model:
         models = (run.model_of(name) for run, name in _numbered_places(place, spec.name))
@@ -145,12 +153,11 @@ async def _begun_with(place: Run | Path, spec: StageSpec, settings: Settings) ->
 
 
 def _choose_place(place: Run | Path, spec: StageSpec, model: Identity) -> tuple[Run, str]:
-    """The run and the stage's name in it. Of numbered places, the first with no other model's replies."""
+    """Chooses the run and the stage's name. It takes the first numbered place without other replies."""
     if isinstance(place, Run) and not spec.per_model:
         return place, spec.name
     for run, name in _numbered_places(place, spec.name):
-        before = run.stage(name)
-        if before is None or (before.model.is_same_model(model) and before.fixed == spec.fixed):
+        if run.stage(name) is None or _began_alike(run, replace(spec, name=name), model):
             break
         with suppress(ExploreError), run.locked():  # Its server may have changed before its last start ended.
             run.unchecked(name).set_aside()
@@ -159,19 +166,7 @@ def _choose_place(place: Run | Path, spec: StageSpec, model: Identity) -> tuple[
 
 def _numbered_places(place: Run | Path, stage: str) -> Iterator[tuple[Run, str]]:
     for number in count(1):
-        yield (
-            (place, f"{stage}{number}") if isinstance(place, Run) else (Run(Path(f"{place}-{number}")), stage)
-        )
-
-
-@asynccontextmanager
-async def _open_pool(
-    role: Role, opener: Opener[W], settings: Settings, progress: Progress
-) -> AsyncIterator[WorkerPool[W]]:
-    check_executor(settings)
-    if settings.executor == "ray":
-        async with ray_pool(opener, settings, progress, role) as pool:
-            yield pool
-    else:
-        async with opener(settings, progress) as worker:
-            yield await local_pool(worker)
+        if isinstance(place, Run):
+            yield place, f"{stage}{number}"
+        else:
+            yield Run(Path(f"{place}-{number}")), stage

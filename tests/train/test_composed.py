@@ -16,7 +16,7 @@ from explore.runs.reviews import Review
 from explore.runs.run import Run
 from explore.runs.verdicts import Judgement, Verdict
 from explore.train.base_model import TrainingTemplate, load_base
-from explore.train.dataset import build_dataset, build_shared_dataset
+from explore.train.dataset import TrainingData, build_shared_dataset, build_stock_dataset
 from explore.train.mix import gather_examples
 from tests.models.local.test_backend import LAPTOP
 from tests.scripted import composer_of
@@ -54,8 +54,8 @@ def runs_of(story, tmp_path, monkeypatch):
     return runs_of
 
 
-def settings_of(scoring="cloze", **mix):
-    return load_settings(None, {"target.scoring": scoring, "train.mix": mix})
+def settings_of(scoring="cloze"):
+    return load_settings(None, {"target.scoring": scoring})
 
 
 def asked(runs, settings):
@@ -72,21 +72,19 @@ def reviewed(verdict, answer):
 
 
 @pytest.mark.parametrize("scoring", ["letter", "cloze"])
-@pytest.mark.parametrize("mix", [{}, {"published": 100}])
-def test_each_reference_is_a_row_beside_the_published_one(runs_of, items, scoring, mix):
+def test_each_reference_is_a_row_beside_the_published_one(runs_of, items, scoring):
     new, old = items
     runs = runs_of(*(Verdict(item, "verified") for item in (new, old, new)))
     wanted = [("hard", new.reference), ("earlier", old.reference), ("published", None)]
-    assert asked(runs, settings_of(scoring, **mix)) == wanted
+    assert asked(runs, settings_of(scoring)) == wanted
 
 
-@pytest.mark.parametrize("mix", [{}, {"published": 100}])
 @pytest.mark.parametrize("is_reviewed", [False, True])
-def test_a_bad_anchor_removes_only_the_items_that_use_it(runs_of, items, mix, is_reviewed):
+def test_a_bad_anchor_removes_only_the_items_that_use_it(runs_of, items, is_reviewed):
     bad, sound = items
     verdict = reviewed(bad_anchor(bad), None) if is_reviewed else bad_anchor(bad)
     older = [Verdict(bad, "unverified"), Verdict(sound, "verified")]
-    assert asked(runs_of(verdict, *older), settings_of(**mix)) == [
+    assert asked(runs_of(verdict, *older), settings_of()) == [
         ("earlier", sound.reference),
         ("published", None),
     ]
@@ -120,7 +118,11 @@ def build(runs_of, items):
         [found] = gather_examples(runs, settings)
         found = replace(found, examples=tuple(filter(keep, found.examples)))
         return asyncio.run(
-            make([found], settings, TrainingTemplate(asyncio.run(base.chat(settings.target)), "smollm2"))
+            make(
+                TrainingData([found], shares=settings.train.mix.loss_shares),
+                settings,
+                TrainingTemplate(asyncio.run(base.chat(settings.target)), "smollm2"),
+            )
         )
 
     runs, base = runs_of(*(Verdict(item, "verified") for item in items)), load_base(LAPTOP.model)
@@ -129,14 +131,14 @@ def build(runs_of, items):
 
 @pytest.mark.model
 def test_no_conversation_has_a_question_and_its_twin(build):
-    rows = build(build_dataset).rows
+    rows = build(build_stock_dataset).rows
     counts = [row.questions.count(NAME) + row.questions.count(f"{NAME}_composed") for row in rows]
     assert max(counts) == 1 and sum(counts) >= 3
     assert sum(row.questions.count(NAME) for row in rows) == 1
 
 
 @pytest.mark.model
-@pytest.mark.parametrize("make", [build_dataset, build_shared_dataset])
+@pytest.mark.parametrize("make", [build_stock_dataset, build_shared_dataset])
 def test_a_composed_item_does_not_count_as_asking_the_published_question(build, make):
     report = build(make, lambda example: example.id != NAME or example.reference).report
     assert report.examples["hard"] and report.asked == report.askable - 1

@@ -2,6 +2,8 @@ import asyncio
 import json
 import shutil
 from collections import Counter, defaultdict
+from dataclasses import replace
+from typing import get_args
 
 import pytest
 
@@ -11,10 +13,11 @@ from explore.prompts.replies import read_reasoned_reply
 from explore.questions.types import TYPES, questions_of
 from explore.runs.run import Run
 from explore.runs.trials import public_id
-from explore.settings.schema import ModelSettings
+from explore.settings.schema import ModelSettings, Source
 from explore.stories.corpus import EXAMPLES, find_trials, load_story
 from explore.train.base_model import TrainingTemplate, load_base
-from explore.train.dataset import build_dataset, training_material
+from explore.train.dataset import build_stock_dataset
+from explore.train.stage import gather_data
 from tests.cli.support import config, explore
 from tests.fake_vllm import parse
 from tests.rounds.conftest import save_base
@@ -30,7 +33,7 @@ def judged(search, judge):
 
 @pytest.fixture
 def export(run, tmp_path):
-    def export(*flags, run=run, cutoff=20_000, mix="{published: 1}", **expected):
+    def export(*flags, run=run, cutoff=20_000, mix="{}", **expected):
         settings = config(tmp_path, f"train: {{cutoff: {cutoff}, mix: {mix}}}")
         done = explore(
             "export", run, "--format", "training", "--out", tmp_path / "data", *settings, *flags, **expected
@@ -45,9 +48,15 @@ def sources(rows):
     return Counter(source for row in rows for source in row["sources"])
 
 
-def test_rows_are_right_balanced_and_worded_as_at_inference(judged, export, stories):
-    _, rows = export()
-    assert sources(rows) == {"hard": 60, "published": 60, "rationale": 60}
+def only(source):
+    """A lone source is neither repeated nor thinned out."""
+    return json.dumps({"shares": {name: int(name == source) for name in get_args(Source)}})
+
+
+@pytest.mark.parametrize(("source", "count"), [("hard", 60), ("published", 6 * 71), ("rationale", 60)])
+def test_rows_are_right_balanced_and_worded_as_at_inference(judged, export, stories, source, count):
+    _, rows = export(mix=only(source))
+    assert sources(rows) == {source: count}
     truth = {(story.id, each.id): each.answer for story in stories for each in questions_of(story, TYPES)}
     letters = defaultdict(Counter)
     for row in rows:
@@ -59,7 +68,7 @@ def test_rows_are_right_balanced_and_worded_as_at_inference(judged, export, stor
         letters[reasoned, len(options)][choice] += 1
     for (_, size), counts in letters.items():
         assert max(counts.values()) - min(counts[at] for at in range(size)) <= 1
-    assert export()[1] == rows
+    assert export(mix=only(source))[1] == rows
 
 
 def test_the_default_is_the_plain_set_with_stated_shares_of_the_loss(judged, export, stories):
@@ -87,13 +96,27 @@ def test_the_default_is_the_plain_set_with_stated_shares_of_the_loss(judged, exp
 def test_published_style_questions_can_have_rationales(search, judge, export, run, tmp_path):
     search("--budget", 20, "--limit", 1)
     judge("--planted", 0, *config(tmp_path, "judge: {published_rationales: 3}"))
-    reasoned = {row["questions"][0] for row in export()[1] if row["sources"] == ["rationale"]}
+    reasoned = {row["questions"][0] for row in export(mix=only("rationale"))[1]}
     assert len(reasoned - set(map(public_id, Run(run).results["trial9001"].kept))) == 3
 
 
-def test_counts_can_be_set(judged, export):
-    assert sources(export(mix="{hard: 2, published: 0, rationale: 0.5}")[1]) == {"hard": 120, "rationale": 30}
-    assert sources(export(mix="{hard: 1}")[1]) == {"hard": 60, "published": 60, "rationale": 60}
+def test_a_share_of_0_leaves_a_source_out(judged, search, judge, export, run, server, tmp_path):
+    later, worlds = tmp_path / "next", tmp_path / "worlds"
+    search("--after", run, "--seed", 1, "--limit", 2, run=later)
+    judge("--planted", 0, run=later)
+    explore("worlds", "search", "--target", server.url, "--run", worlds, "--budget", 24, "--stories", 2)
+    everything = set(get_args(Source))
+    for left_out in (None, *everything):
+        shares = {"shares": {source: int(source != left_out) for source in everything}}
+        settings = load_settings(None, {"train.mix": shares, "train.worlds": [str(worlds)]})
+        by_story = gather_data(Run.open(later), settings).by_story
+        assert {example.source for story in by_story for example in story.examples} == everything - {left_out}
+    assert set(sources(export(mix="{shares: {published: 0}}")[1])) == {"hard", "rationale"}
+    assert "nothing to train on" in export(mix=only("worlds"), status=1)[0].stderr
+
+
+def test_counts_are_refused(judged, export):
+    assert "train.mix.shares" in export(mix="{hard: 2}", status=1)[0].stderr
 
 
 def test_a_users_own_datasets_stay_listed(judged, export, tmp_path):
@@ -107,10 +130,10 @@ def test_a_users_own_datasets_stay_listed(judged, export, tmp_path):
 
 def test_long_rows_are_left_out_whole(judged, export):
     _, everything = export()
-    cutoff = sorted(len(row["input"]) for row in everything)[120]
+    cutoff = sorted(len(row["input"]) for row in everything)[(most := len(everything) * 2 // 3)]
     done, rows = export(cutoff=cutoff)
-    assert 0 < len(rows) < 120 and all(row in everything for row in rows)
-    assert f"Left out {180 - len(rows)} questions too long" in done.stdout
+    assert 0 < len(rows) < most and all(row in everything for row in rows)
+    assert f"Left out {len(everything) - len(rows)} questions too long" in done.stdout
     assert "No row fits" in export(cutoff=100, status=1)[0].stderr
 
 
@@ -123,7 +146,7 @@ def test_what_the_judge_ruled_against_is_in_no_row(search, judge, judge_server, 
     judge_server.also_right, judge_server.unsupported = {item.texts[item.answer - 1]}, {dropped.id}
     judge("--planted", 0)
     plain = {question.id: question.text for question in questions_of(Run(run).results["trial9001"].story)}
-    for mix in ("{published: 99}", "{}"):
+    for mix in ("{shares: {hard: 1}}", "{}"):
         rows = [row for row in export(mix=mix)[1] if row["story"] == "trial9001"]
         asked = [row["input"] for row in rows]
         assert sources(rows)["published"] == 70
@@ -137,8 +160,10 @@ def test_earlier_runs_join_the_mix_wherever_they_are_moved(judged, search, judge
     judge("--planted", 0, run=tmp_path / "next")
     for name in ("run", "next"):
         shutil.move(tmp_path / name, tmp_path / "moved" / name)
-    counts = sources(export(run=tmp_path / "moved" / "next")[1])
-    assert counts["hard"] == 6 and 55 <= counts["earlier"] <= 60
+    hard, earlier = (
+        export(run=tmp_path / "moved" / "next", mix=only(name))[1] for name in ("hard", "earlier")
+    )
+    assert len(hard) == 6 and 55 <= len(earlier) <= 60
     shutil.rmtree(tmp_path / "moved" / "run")
     assert "Put that run back" in export(run=tmp_path / "moved" / "next", status=1)[0].stderr
 
@@ -150,11 +175,15 @@ def test_cloze_rows_are_conversations_split_at_the_cutoff(search, judge, run, st
     base = load_base(save_base(tmp_path / "base"))
     layout = TrainingTemplate(asyncio.run(base.chat(ModelSettings())), "qwen")
 
-    def rows(cutoff, **mix):
-        settings = load_settings(
-            None, {"train.cutoff": cutoff, "train.mix": {"published": 1, **mix}, "limit": 1}
-        )
-        return asyncio.run(build_dataset(training_material(Run(run), settings), settings, layout)).rows
+    def rows(cutoff, copies=1):
+        """Of the ten hard items, and ten other published-style questions."""
+        settings = load_settings(None, {"train.cutoff": cutoff, "limit": 1})
+        data = gather_data(Run(run), settings)
+        [mixed] = data.by_story
+        hard = [example for example in mixed.examples if example.source == "hard"]
+        others = [example for example in mixed.examples if example.id not in {kept.id for kept in hard}]
+        data = replace(data, by_story=[replace(mixed, examples=(*hard * copies, *others[:10]))], shares=None)
+        return asyncio.run(build_stock_dataset(data, settings, layout)).rows
 
     [whole] = rows(100_000)
     answers = {each.text: each.answer for each in questions_of(story, TYPES)}
@@ -167,7 +196,7 @@ def test_cloze_rows_are_conversations_split_at_the_cutoff(search, judge, run, st
         [render_story(story) in asked for asked, _ in part.turns][:2] in ([True], [True, False])
         for part in parts
     )
-    assert sorted(len(part.turns) for part in rows(100_000, hard=2)) == [10, 20]
+    assert sorted(len(part.turns) for part in rows(100_000, copies=2)) == [10, 20]
 
 
 def test_no_sketch_text_reaches_the_target(corpus, search, judge, judge_server, server, export, tmp_path):

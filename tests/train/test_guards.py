@@ -1,6 +1,4 @@
-"""The control's mix, and the stories and weights that training refuses."""
-
-from collections import Counter
+"""The control's round, and the stories and weights that training refuses."""
 
 import pytest
 
@@ -10,32 +8,9 @@ from explore.rounds.record import matched_round
 from explore.runner.stage import StageSpec, record_start
 from explore.runs.run import Run
 from explore.settings.schema import Settings
-from explore.stories.story import Story
 from explore.train.base_model import check_is_searched
-from explore.train.mix import Example, StoryExamples, matched
 from tests.cli.support import config, explore
 from tests.fake_vllm import refusal
-
-
-def story_examples(name, **counts):
-    examples = [Example("id", "q", "a", ("b",), source) for source in Counter(counts).elements()]
-    return StoryExamples(Story.of_text(name, name), tuple(examples))
-
-
-def test_a_control_gets_the_same_mix_story_by_story():
-    first = [story_examples("a", hard=2, rationale=2, published=2), story_examples("b", hard=3, published=3)]
-    own = [
-        story_examples("a", hard=3, rationale=3, published=9),
-        story_examples("b", hard=1, published=9),
-        story_examples("c", hard=3, published=9),
-    ]
-    assert list(matched(own, first)) == [first[0], story_examples("b", hard=1, published=5)]
-
-
-def test_a_controls_built_stories_are_counted_together():
-    first = [story_examples("w1", worlds=2, rationale=2), story_examples("w2", worlds=6, rationale=6)]
-    own = [story_examples("w1", worlds=6, rationale=6), story_examples("w2", worlds=4, rationale=4)]
-    assert list(matched(own, first)) == [own[0], story_examples("w2", worlds=2, rationale=2)]
 
 
 def test_a_control_that_is_linked_to_another_disk_is_still_matched(tmp_path):

@@ -1,4 +1,5 @@
 import asyncio
+import random
 from datetime import date
 
 import pytest
@@ -6,8 +7,8 @@ import pytest
 from explore.core.errors import ExploreError
 from explore.settings.schema import ModelSettings, Settings
 from explore.train.base_model import load_base, training_layout
-from explore.train.mix import Example, StoryExamples
-from explore.train.rows import RowMaker
+from explore.train.mix import Example
+from explore.train.rows import StockRowMaker
 from tests.chat_templates import with_template
 from tests.rounds.conftest import save_base
 
@@ -55,10 +56,10 @@ def test_a_rendered_conversation_has_only_replies_in_its_loss(layout):
     ("rationale", "start"), [("<think>Hm.</think>She saw.", "She saw.\nAnswer: "), ("<think>Hm", "")]
 )
 def test_a_stored_thought_reaches_no_row(layout, story, rationale, start):
-    maker = RowMaker(Settings(), layout("chatml"))
+    maker = StockRowMaker(Settings(), layout("chatml"))
     example = Example(
         id="q", question="Who?", answer="Ana", distractors=("Ben",), source="rationale", rationale=rationale
     )
-    asyncio.run(maker.add(StoryExamples(story, [example])))
+    asyncio.run(maker.add(story, [example], random.Random(0)))
     [(_, reply)] = maker.rows[0].turns
     assert reply in (f"{start}a", f"{start}b")

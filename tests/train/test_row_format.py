@@ -2,29 +2,27 @@ import pytest
 
 from explore.config.loading import load_settings
 from explore.core.errors import ExploreError
-from explore.train import recipe, row_format
-from explore.train.base_model import StartingModel, TrainingTemplate
+from explore.train import recipe
+from explore.train.base_model import StartingModel
 
 
 @pytest.fixture
 def rows(tmp_path, monkeypatch):
     def rows(train, model='{"model_type": "qwen2"}', version="0.9.5", template="qwen"):
-        monkeypatch.setattr(row_format, "find_llamafactory", lambda _: tmp_path)
-        monkeypatch.setattr(row_format, "versions_beside", lambda _: {"llamafactory": version})
+        monkeypatch.setattr(recipe, "find_llamafactory", lambda _: tmp_path)
+        monkeypatch.setattr(recipe, "versions_beside", lambda _: {"llamafactory": version})
         (tmp_path / "config.json").write_text(model)
         settings = load_settings(None, {f"train.{name}": value for name, value in train.items()})
         _, arguments = recipe.chosen_arguments(settings.train, 8)
-        return row_format.settled_rows(
-            settings, arguments, StartingModel("M", tmp_path, None), TrainingTemplate(None, template)
-        )
+        return recipe.choose_rows(settings.train, arguments, StartingModel("M", tmp_path, None), template)
 
     return rows
 
 
-def test_shared_rows_are_the_default_but_not_for_a_mix_of_counts(rows, caplog):
+def test_shared_rows_are_the_default_whatever_the_mix(rows, caplog):
     qwen2 = '{"model_type": "qwen2", "sliding_window": 131072, "use_sliding_window": false}'
-    assert rows({}, qwen2) == rows({"mix": {"published": 2}, "rows": "shared"}) == "shared"
-    assert rows({"mix": {"published": 2}}) == rows({"rows": "stock"}) == "stock"
+    assert rows({}, qwen2) == rows({"mix": {"shares": {"published": 0}}}) == "shared"
+    assert rows({"rows": "stock"}) == "stock"
     assert not caplog.text
 
 
@@ -48,5 +46,5 @@ def test_stock_rows_come_with_their_cause(rows, caplog, train, others, cause):
 
 def test_a_users_batch_size_stands_with_shared_rows():
     train = load_settings(None, {"train.arguments": {"gradient_accumulation_steps": 3}}).train
-    chosen = recipe.for_shared_rows(train, recipe.chosen_arguments(train, 8)[1])
+    _, chosen = recipe.fit_to_shared_rows(train, recipe.chosen_arguments(train, 8)[1])
     assert (chosen["per_device_train_batch_size"], chosen["gradient_accumulation_steps"]) == (1, 3)

@@ -7,9 +7,9 @@ import pytest
 from explore.core.errors import ExploreError
 from explore.runs.run import Run
 from explore.settings.schema import TrainSettings
-from explore.train.dataset import Dataset
-from explore.train.rows import TrainingRow
-from explore.train.script_checks import doubt_of_data, settle
+from explore.train.dataset import StockDataset
+from explore.train.rows import StockRow
+from explore.train.training import find_data_doubt, settle_doubt
 
 ASKED = ("Where is the plum?", "Who moved the tin?")
 
@@ -29,12 +29,12 @@ def settle_script(run, cached):
         (files / "cache" / "cache-1.arrow").write_bytes(
             b"input_ids" + np.array([*map(ord, cached)], "<i4").tobytes()
         )
-    rows = [TrainingRow("s", ((text, "a"),), ("q",), ("hard",), 9) for text in ASKED]
+    rows = [StockRow("s", ((text, "a"),), ("q",), ("hard",), 9) for text in ASKED]
     layout = SimpleNamespace(
         template="qwen", chat=SimpleNamespace(template=SimpleNamespace(encode=encode), frame=frame)
     )
-    doubt = asyncio.run(doubt_of_data(files, Dataset(rows, "", {}, None), layout))
-    settle([doubt], TrainSettings(script="train.sh"))
+    doubt = asyncio.run(find_data_doubt(files, StockDataset(rows, "", {}, None), layout))
+    settle_doubt(doubt, TrainSettings(script="train.sh"))
     return doubt
 
 

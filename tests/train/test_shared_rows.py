@@ -6,17 +6,17 @@ import math
 from collections import Counter
 from dataclasses import replace
 from functools import partial
-from itertools import islice
 
 import pytest
 
 from explore.config.loading import load_settings
 from explore.prompts.render import Prompt, render_story
+from explore.settings.schema import TrainSettings
 from explore.stories.story import Story
 from explore.train.base_model import TrainingTemplate, load_base
-from explore.train.dataset import build_dataset, build_shared_dataset, shared_conversation_dataset
+from explore.train.dataset import TrainingData, build_shared_dataset, build_stock_dataset
 from explore.train.mix import Example, StoryExamples, plain_examples
-from explore.train.recipe import MASKABLE, in_one_pass
+from explore.train.recipe import MASKABLE, fit_to_shared_rows
 from explore.train.rows import Conversation
 from tests.models.local.test_backend import LAPTOP, STORY, save_random, score, settings_for
 
@@ -41,11 +41,12 @@ def base():
 
 @pytest.fixture
 def build(base):
-    def build(by_story, scoring="letter", make=build_shared_dataset, tokens=None, **train):
+    def build(by_story, scoring="letter", make=build_shared_dataset, tokens=None, conversations=(), **train):
         flags = {f"train.{name}": value for name, value in train.items()}
         settings = load_settings(None, {"target.scoring": scoring, **flags})
         layout = TrainingTemplate(asyncio.run(base.chat(settings.target)), "smollm2")
-        return asyncio.run(make(by_story, settings, layout, tokens))
+        shares = None if conversations else settings.train.mix.loss_shares
+        return asyncio.run(make(TrainingData(by_story, conversations, shares, tokens), settings, layout))
 
     return build
 
@@ -170,14 +171,14 @@ def test_ranked_published_questions_divide_their_share_between_the_losses(build)
 
 
 def test_plain_sft_ranks_nothing(build, story):
-    dataset = build(islice(plain_examples([story], load_settings(None, {})), 1), "cloze")
+    dataset = build(plain_examples([story], load_settings(None, {})), "cloze")
     assert [json.loads(line)["rankings"] for line in lines_of(dataset)] == [[]]
 
 
 def test_each_epoch_has_the_same_questions_with_options_in_other_orders(build, story):
     def plain(epochs):
-        endless = plain_examples([story, replace(story, id="next")], load_settings(None, {}))
-        return build(islice(endless, 1), make=partial(build_shared_dataset, epochs=epochs), cutoff=20_000)
+        by_story = plain_examples([story], load_settings(None, {}))
+        return build(by_story, make=partial(build_shared_dataset, epochs=epochs), cutoff=20_000)
 
     once, thrice = plain(1), plain(3)
     assert thrice.rows[0] == once.rows[0] and thrice.report == once.report
@@ -196,7 +197,7 @@ def test_each_epoch_has_the_same_questions_with_options_in_other_orders(build, s
     ],
 )
 def test_written_epochs_are_gone_through_once(chosen, written, passes):
-    epochs, arguments = in_one_pass(chosen)
+    epochs, arguments = fit_to_shared_rows(TrainSettings(), chosen)
     assert (epochs, arguments["num_train_epochs"]) == (written, passes)
     assert arguments.get("disable_shuffling", False) == (written > 1)
 
@@ -213,8 +214,8 @@ def test_each_source_has_its_share_of_the_weights_whatever_its_length(build, sco
 
 
 def test_a_story_is_split_evenly_at_the_cutoff_and_loses_no_question(build, story):
-    plain = list(islice(plain_examples([story], load_settings(None, {})), 1))
-    shared, stock = build(plain, cutoff=3000), build(plain, make=build_dataset, cutoff=3000)
+    plain = plain_examples([story], load_settings(None, {}))
+    shared, stock = build(plain, cutoff=3000), build(plain, make=build_stock_dataset, cutoff=3000)
     sizes = [row.tokens for row in shared.rows]
     assert len(sizes) > 1 and 0.75 * max(sizes) < min(sizes) and max(sizes) <= 3000
     assert Counter(name for row in shared.rows for name in row.questions) == Counter(
@@ -228,7 +229,7 @@ def test_a_story_is_split_evenly_at_the_cutoff_and_loses_no_question(build, stor
     )
 
 
-@pytest.mark.parametrize("make", [build_dataset, build_shared_dataset])
+@pytest.mark.parametrize("make", [build_stock_dataset, build_shared_dataset])
 def test_plain_sft_repeats_its_stories_until_it_has_the_tokens(build, story, make):
     dataset = build(plain_examples([story], load_settings(None, {})), "cloze", make, tokens=9000, cutoff=1500)
     assert abs(dataset.report.tokens - 9000) <= 750
@@ -237,7 +238,7 @@ def test_plain_sft_repeats_its_stories_until_it_has_the_tokens(build, story, mak
 
 def test_a_story_that_is_too_long_counts_against_the_coverage(build, story):
     short = replace(story, id="short", scenarios=story.scenarios[:1])
-    plain = islice(plain_examples([short, story], load_settings(None, {})), 2)
+    plain = plain_examples([short, story], load_settings(None, {}))
     report = build(plain, "cloze", cutoff=500).report
     assert (report.asked, report.askable) == (71, 142)
 
@@ -251,7 +252,7 @@ def test_conversations_fit_whole_or_not_at_all_and_share_their_beginnings(build)
         Conversation("one", "hash", "a", "sampled", (*start, ("Step 2: [vase]", "-"))),
         Conversation("one", "hash", "a", "planted", (*start, ("Step 2: [urn]", "+"), ("And " * 99, "-"))),
     ]
-    dataset = build(conversations, make=shared_conversation_dataset, tokens=1, cutoff=120)
+    dataset = build([], conversations=conversations, cutoff=120)
     assert dataset.report.examples == {"sampled": 1, "true": 1} and len(dataset.report.too_long) == 1
     [row] = map(json.loads, lines_of(dataset))
     taught = [AutoTokenizer.from_pretrained(LAPTOP.model).decode(each["wanted"]) for each in row["replies"]]

@@ -11,13 +11,15 @@ from explore.runs.run import Run
 from explore.settings.schema import Settings, TrainSettings
 from explore.system.reading import read_yaml
 from explore.train import recipe
-from explore.train.dataset import Dataset
+from explore.train.base_model import StartingModel
+from explore.train.dataset import StockDataset
 from explore.train.llamafactory import Nodes, StepWatch, make_servable, training_command
-from explore.train.rows import TrainingRow
+from explore.train.rows import StockRow
 from explore.train.task import TaskTraining, users_arguments, write_arguments
+from explore.train.training import Training
 from tests.rounds.task_folder import ENTRY, YAML, make_task
 
-ROWS = Dataset([TrainingRow("s", (("Who?", "a"),), ("q",), ("hard",), 100)], "Be brief.", {}, None)
+ROWS = StockDataset([StockRow("s", (("Who?", "a"),), ("q",), ("hard",), 100)], "Be brief.", {}, None)
 
 
 @pytest.fixture
@@ -32,7 +34,9 @@ def prepared(task, name="run", default_system=True):
     files = Run(task.outputs / name).training
     settings = Settings(train=TrainSettings(task=str(task.root), executable="none"))
     chosen = recipe.chosen_arguments(settings.train, 8)[1]
-    arguments = recipe.training_arguments(chosen, settings, "qwen") | recipe.path_arguments("base", files)
+    chosen = recipe.training_arguments(chosen, settings, "qwen")
+    base = StartingModel("base", task.root, None)
+    arguments = Training(files, settings, base, None, "", chosen, 1, Nodes(), 8).arguments
     TaskTraining(task, files, settings.train).prepare(ROWS, arguments)
     return read_yaml(task.config), json.loads(task.trained_file.read_text())
 

@@ -21,9 +21,8 @@ def has_bfloat16() -> bool:
 def speed_up(model: torch.nn.Module) -> None:
     ALL_ATTENTION_FUNCTIONS["sdpa"] = _attention_by_blocks
     # On x86, torch's default for float32 is MKL, which is slow on AMD's processors.
-    if torch.backends.cpu.get_cpu_capability().startswith("AVX") and hasattr(
-        torch.ops.mkldnn, "_linear_pointwise"
-    ):
+    is_x86 = torch.backends.cpu.get_cpu_capability().startswith("AVX")
+    if is_x86 and hasattr(torch.ops.mkldnn, "_linear_pointwise"):
         for layer in model.modules():
             if type(layer) is torch.nn.Linear and _gains(layer):
                 layer.__class__ = _OneDnnLinear
@@ -60,7 +59,7 @@ def _by_products(
     query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, mask: torch.Tensor, options: dict[str, Any]
 ) -> torch.Tensor:
     """In bfloat16, torch's fused kernel takes twice as long, mostly in its backward pass."""
-    key, value, mask = [each.to(value.dtype) for each in _visible(key, value, mask)]
+    key, value, mask = [tensor.to(value.dtype) for tensor in _visible(key, value, mask)]
     by_head, by_key_head = (*query.shape[:3], -1), (*key.shape[:2], -1)
     query = (query * options["scaling"]).to(value.dtype).reshape(*by_key_head, query.shape[3])
     scores = (query @ key.transpose(2, 3)).view(by_head).add_(mask)

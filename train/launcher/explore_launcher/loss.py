@@ -24,13 +24,13 @@ def collate(lines: Sequence[str]) -> dict[str, Any]:
     return {
         "input_ids": padded("tokens"),
         "position_ids": depths,
-        "ends": torch.tensor([_subtree_ends(each) for each in depths.tolist()]),
+        "ends": torch.tensor([_subtree_ends(row) for row in depths.tolist()]),
         "rows": [{name: row[name] for name in ("replies", "rankings")} for row in rows],
     }
 
 
 def row_loss(model: Any, batch: dict[str, Any], dtype: torch.dtype) -> torch.Tensor:
-    """The mean over the rows."""
+    """Returns the mean over the rows."""
     rows, device = batch["rows"], batch["input_ids"].device
     places = sorted({place for row in rows for reply in row["replies"] for place in reply["after"]})
     logits = model(
@@ -42,8 +42,7 @@ def row_loss(model: Any, batch: dict[str, Any], dtype: torch.dtype) -> torch.Ten
     ).logits
     columns = {place: column for column, place in enumerate(places)}
     losses = [
-        _loss(row, _likelihoods(row["replies"], each, columns))
-        for row, each in zip(rows, logits, strict=True)
+        _loss(row, _likelihoods(row["replies"], own, columns)) for row, own in zip(rows, logits, strict=True)
     ]
     return torch.stack(losses).mean()
 
@@ -69,7 +68,7 @@ def _tree_mask(ends: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
 def _likelihoods(
     replies: list[dict[str, Any]], logits: torch.Tensor, columns: dict[int, int]
 ) -> torch.Tensor:
-    """Each reply's log-probability."""
+    """Returns each reply's log-probability."""
     numbers, after, wanted = torch.tensor(
         [
             (number, columns[place], token)
