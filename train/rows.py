@@ -103,15 +103,15 @@ class RowMaker(Generic[Row]):
             unused += self._letter_rng.sample(range(option_count), option_count)
         options.insert(place := unused.pop(), example.answer)
         prompt = Prompt(context, example.question, tuple(options))
-        if is_reasoned:
+        if _usable_rationale(example):
             return render_turn(context, render_reasoning_task(prompt)), self._word_reply(example, place)
         return render_question(prompt, "letter"), self._word_reply(example, place)
 
     def _word_reply(self, example: Example, place: int = 0) -> str:
         if self.is_cloze:
             return escape_control_tokens(example.answer)
-        if example.source == "rationale":
-            return render_reasoned_reply(without_thoughts(example.rationale or ""), place)
+        if rationale := _usable_rationale(example):
+            return render_reasoned_reply(rationale, place)
         return self.chat.style.reply(LETTERS[place])
 
     async def _escape(self, text: str) -> str:
@@ -193,3 +193,8 @@ class StockRowMaker(RowMaker[StockRow]):
             return len((await self.chat.template.encode([text]))[0])
         except PromptTooLongError:
             return sys.maxsize
+
+
+def _usable_rationale(example: Example) -> str:
+    """A stored rationale may be nothing but thoughts, and its question is then asked directly."""
+    return without_thoughts(example.rationale or "") if example.source == "rationale" else ""

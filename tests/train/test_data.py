@@ -53,7 +53,7 @@ def only(source):
     return json.dumps({"shares": {name: int(name == source) for name in get_args(Source)}})
 
 
-@pytest.mark.parametrize(("source", "count"), [("hard", 60), ("published", 6 * 71), ("rationale", 60)])
+@pytest.mark.parametrize(("source", "count"), [("hard", 60), ("published", 441), ("rationale", 60)])
 def test_rows_are_right_balanced_and_worded_as_at_inference(judged, export, stories, source, count):
     _, rows = export(mix=only(source))
     assert sources(rows) == {source: count}
@@ -108,10 +108,12 @@ def test_a_share_of_0_leaves_a_source_out(judged, search, judge, export, run, se
     everything = set(get_args(Source))
     for left_out in (None, *everything):
         shares = {"shares": {source: int(source != left_out) for source in everything}}
-        settings = load_settings(None, {"train.mix": shares, "train.worlds": [str(worlds)]})
+        settings = load_settings(
+            None, {"target.scoring": "letter", "train.mix": shares, "train.worlds": [str(worlds)]}
+        )
         by_story = gather_data(Run.open(later), settings).by_story
         assert {example.source for story in by_story for example in story.examples} == everything - {left_out}
-    assert set(sources(export(mix="{shares: {published: 0}}")[1])) == {"hard", "rationale"}
+    assert sources(export(mix="{shares: {published: 0, rationale: 0}}")[1]) == {"hard": 60}
     assert "nothing to train on" in export(mix=only("worlds"), status=1)[0].stderr
 
 
