@@ -8,6 +8,7 @@ import os
 import re
 import shutil
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -176,12 +177,10 @@ class StepWatch:
         self._read = self._log.stat().st_size if self._log.exists() else 0
 
     def look(self) -> None:
-        try:
-            with self._log.open("rb") as file:
-                file.seek(self._read)
-                *lines, _ = file.read().split(b"\n")
-        except FileNotFoundError:
-            return
+        lines: list[bytes] = []
+        with suppress(FileNotFoundError), self._log.open("rb") as file:
+            file.seek(self._read)
+            *lines, _ = file.read().split(b"\n")
         for line in lines:
             self._read += len(line) + 1
             try:

@@ -12,7 +12,6 @@ A training has four steps, in four files:
 import hashlib
 import logging
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 
 from explore.core.errors import ExploreError
@@ -150,7 +149,7 @@ async def fine_tune(
         await wait_for_earlier_child(files / llamafactory.LOG)
         fixed = {DATA_HASH: digest.hexdigest()[:16], **training.fixed}
         identity = replace(base.identity(), style=training.layout.chat.style)
-        spec = StageSpec(STAGE, fixed, has_results=partial(has_weights, files), afresh=afresh)
+        spec = StageSpec(STAGE, fixed, has_results=lambda: has_weights(files), afresh=afresh)
         is_own = Path(base.name).resolve().is_relative_to(files.output.parent.resolve())
         if is_own and restarts(run, spec, identity):
             raise ExploreError(f"{base.name} is this run's own result. Copy it elsewhere to train it on.")

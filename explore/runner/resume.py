@@ -68,10 +68,8 @@ def check_model(run: Run, stage: str, now: Identity) -> None:
     if changes := before.style_changes(now):
         raise resume_error(run, stage, "the model's " + "; ".join(changes))
     if not before.matches(now):
-        difference = "its weights, precision or backend differ"
-        raise resume_error(
-            run, stage, f"the model is not the one it was made with ({before.name}): {difference}"
-        )
+        difference = f"the model is not the one it was made with ({before.name})"
+        raise resume_error(run, stage, f"{difference}: its weights, precision or backend differ")
 
 
 def resume_error(run: Run, stage: str, difference: str) -> ExploreError:

@@ -23,8 +23,8 @@ def speed_up(model: torch.nn.Module) -> None:
     # On x86, torch's default for float32 is MKL, which is slow on AMD's processors.
     is_x86 = torch.backends.cpu.get_cpu_capability().startswith("AVX")
     if is_x86 and hasattr(torch.ops.mkldnn, "_linear_pointwise"):
-        for layer in model.modules():
-            if type(layer) is torch.nn.Linear and _gains(layer):
+        for layer in (layer for layer in model.modules() if type(layer) is torch.nn.Linear):
+            if layer.weight.dtype == torch.float32 and layer.weight.numel() >= _LEAST_WEIGHTS:
                 layer.__class__ = _OneDnnLinear
 
 
@@ -65,10 +65,6 @@ def _by_products(
     scores = (query @ key.transpose(2, 3)).view(by_head).add_(mask)
     weights = torch.nn.functional.dropout(scores.softmax(-1), options.get("dropout", 0.0))
     return (weights.view(*by_key_head, key.shape[2]) @ value).view(by_head).transpose(1, 2)
-
-
-def _gains(layer: torch.nn.Linear) -> bool:
-    return layer.weight.dtype == torch.float32 and layer.weight.numel() >= _LEAST_WEIGHTS
 
 
 def _times_transposed(left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
