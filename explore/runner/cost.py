@@ -31,9 +31,8 @@ class Cost:
     def of(context: str, tasks: Sequence[str], written: int = 0) -> "Cost":
         """Counts prompts that share a context. Each one's reply has `written` tokens."""
         shared, own = estimate_token_count(context) + _TOKENS_AROUND, estimate_token_count(*tasks)
-        return Cost(
-            len(tasks), len(tasks) * shared + own, shared + own if tasks else own, len(tasks) * written
-        )
+        fresh = shared + own if tasks else 0
+        return Cost(len(tasks), len(tasks) * shared + own, fresh, len(tasks) * written)
 
     @property
     def tokens(self) -> float:
