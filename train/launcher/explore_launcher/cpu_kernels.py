@@ -21,11 +21,10 @@ def has_bfloat16() -> bool:
 def speed_up(model: torch.nn.Module) -> None:
     ALL_ATTENTION_FUNCTIONS["sdpa"] = _attention_by_blocks
     # On x86, torch's default for float32 is MKL, which is slow on AMD's processors.
-    if torch.backends.cpu.get_cpu_capability().startswith("AVX") and hasattr(
-        torch.ops.mkldnn, "_linear_pointwise"
-    ):
-        for layer in model.modules():
-            if type(layer) is torch.nn.Linear and _gains(layer):
+    is_x86 = torch.backends.cpu.get_cpu_capability().startswith("AVX")
+    if is_x86 and hasattr(torch.ops.mkldnn, "_linear_pointwise"):
+        for layer in (layer for layer in model.modules() if type(layer) is torch.nn.Linear):
+            if layer.weight.dtype == torch.float32 and layer.weight.numel() >= _LEAST_WEIGHTS:
                 layer.__class__ = _OneDnnLinear
 
 
@@ -60,16 +59,12 @@ def _by_products(
     query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, mask: torch.Tensor, options: dict[str, Any]
 ) -> torch.Tensor:
     """In bfloat16, torch's fused kernel takes twice as long, mostly in its backward pass."""
-    key, value, mask = [each.to(value.dtype) for each in _visible(key, value, mask)]
+    key, value, mask = [tensor.to(value.dtype) for tensor in _visible(key, value, mask)]
     by_head, by_key_head = (*query.shape[:3], -1), (*key.shape[:2], -1)
     query = (query * options["scaling"]).to(value.dtype).reshape(*by_key_head, query.shape[3])
     scores = (query @ key.transpose(2, 3)).view(by_head).add_(mask)
     weights = torch.nn.functional.dropout(scores.softmax(-1), options.get("dropout", 0.0))
     return (weights.view(*by_key_head, key.shape[2]) @ value).view(by_head).transpose(1, 2)
-
-
-def _gains(layer: torch.nn.Linear) -> bool:
-    return layer.weight.dtype == torch.float32 and layer.weight.numel() >= _LEAST_WEIGHTS
 
 
 def _times_transposed(left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
