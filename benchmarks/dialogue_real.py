@@ -14,11 +14,11 @@ from explore.cli import console
 from explore.config.loading import load_settings
 from explore.core.progress import Progress
 from explore.dialogue import metrics
-from explore.dialogue.annotate import ANNOTATIONS_FILE, JobRunner, annotate
-from explore.dialogue.chats import read_chats
-from explore.dialogue.judging import PREFERRED, preferences
-from explore.dialogue.reply import annotated_states, write_replies
-from explore.reports.dialogue import paired_blocks
+from explore.dialogue.annotate import JobRunner, annotate
+from explore.dialogue.chats import ANNOTATIONS_FILE, read_chats
+from explore.dialogue.judging import PREFERRED, measure_preferences
+from explore.dialogue.reply import get_annotated_states, write_replies
+from explore.reports.scores import present_reply_differences
 from explore.runs.run import Run
 from explore.system.files import write_lines
 
@@ -40,9 +40,9 @@ def chosen_turns(given):
 async def compared(name, replies, baseline, runner, against="none"):
     write_lines(runner.run.path.parent / f"{name}.jsonl", (each.as_json() for each in replies))
     pairs = metrics.pair_up(replies, baseline)
-    wanted = metrics.metrics_for([*replies, *baseline], runner.settings.reply.embedder, {})
-    differences = metrics.compare(pairs, wanted) | await preferences(pairs, runner)
-    console.show(paired_blocks(name, against, differences))
+    wanted = metrics.choose_metrics([*replies, *baseline], runner.settings.reply.embedder, {})
+    differences = metrics.compare(pairs, wanted) | await measure_preferences(pairs, runner)
+    console.show(present_reply_differences(name, against, differences))
     return differences[PREFERRED]
 
 
@@ -50,7 +50,7 @@ async def compare_annotated(turns, chats, plain, runner):
     await annotate(turns, replace(runner, run=Run(folder := turns.with_name("annotated"))))
     annotated = read_chats(folder / ANNOTATIONS_FILE, [])
     for name in ("true", "shuffled"):
-        states = annotated_states(annotated, name == "shuffled", runner.settings.seed)
+        states = get_annotated_states(annotated, name == "shuffled", runner.settings.seed)
         await compared(name, await write_replies(chats, None, runner, states), plain, runner, AGAINST_PLAIN)
 
 

@@ -20,7 +20,7 @@ from explore.models.backends import open_model, resolve_model
 from explore.prompts.render import Prompt, render_story
 from explore.questions import features
 from explore.questions.types import TYPES
-from explore.search.candidates import candidates_of
+from explore.search.candidates import list_candidates
 from tests.fitted import ALTERED
 
 SPREADS = ("words", "text", "question", "margin", "company", "order")
@@ -56,7 +56,7 @@ async def record(stories, corpus_index, settings, path):
     async with open_model(await resolve_model(settings.target)) as model:
         for story in stories:
             rows = list(
-                planned(candidates_of(story, corpus_index, settings.search, 0), random.Random(story.id))
+                planned(list_candidates(story, corpus_index, settings.search, 0), random.Random(story.id))
             )
             prompts = [Prompt(render_story(story), row["question"], row["options"]) for row in rows]
             for row, score in zip(rows, await model.score(prompts), strict=True):
@@ -67,7 +67,7 @@ async def record(stories, corpus_index, settings, path):
 
 def likeness(options):
     """The cosine between the placed words of each two options."""
-    words = list(map(features.placed_words, options))
+    words = list(map(features.place_words, options))
     index = {word: at for at, word in enumerate(sorted(set().union(*words)))}
     vectors = np.zeros((len(words), len(index)))
     for vector, each in zip(vectors, words, strict=True):

@@ -20,10 +20,9 @@ from explore.core.progress import Progress
 from explore.core.stats import ClusteredMean
 from explore.judge.claims import Checker, calibrate
 from explore.judge.gate import draw_gate_items
-from explore.judge.stage import gate_stories, planted_items
-from explore.judge.story import case_of
-from explore.judge.verification import Judge, anchor_case, state_anchor
-from explore.judge.worker import STAGE, JudgeWorker
+from explore.judge.stage import STAGE, JudgeWorker, draw_gate_stories, plant_items
+from explore.judge.story import make_case
+from explore.judge.verification import Judge, find_state_anchor, make_anchor_case
 from explore.models.backends import open_model
 from explore.models.identity import Identity
 from explore.models.protocol import Score
@@ -87,7 +86,7 @@ def unseen_items(run, corpus, settings):
     results, planted, by_story = list(run.results.values()), settings.judge.planted, {}
     trials = [trial for trial in find_trials(corpus) if trial.id not in run.results]
     kept = tuple(item for result in results for item in result.kept)
-    others = islice(load_sketched_stories(trials, []), len(gate_stories(run, settings)[0]))
+    others = islice(load_sketched_stories(trials, []), len(draw_gate_stories(run, settings)[0]))
     for item in draw_gate_items([replace(results[0], story=each, kept=kept) for each in others], planted, 0):
         by_story.setdefault(item.story.id, []).append(item)
     return by_story
@@ -95,7 +94,7 @@ def unseen_items(run, corpus, settings):
 
 async def nli_gate(run, items, settings, arguments):
     worker = worker_in(arguments.work / "nli", Entailment(arguments.nli, arguments.nli_dtype), settings)
-    setting = planted_items(gate_stories(run, settings)[1], settings)
+    setting = plant_items(draw_gate_stories(run, settings)[1], settings)
     evidence = [each for story in setting for each in (await worker.read_planted(story, setting))[0]]
     return await gate_of(worker, items, calibrate(evidence, doubtful=0))
 
@@ -109,9 +108,9 @@ async def generated_an_item(run, worker, calibration, stories, tokenizer):
     tally, count = Generated(tokenizer), 0
     for result in (run.results[story] for story in stories):
         story, questions = result.story, questions_by_id(result.story)
-        cases = [case_of(story, questions[item.id], item) for item in result.kept]
-        anchors = filter(None, dict.fromkeys(map(state_anchor, result.kept)))
-        cases += [anchor_case(story, anchor) for anchor in anchors]
+        cases = [make_case(story, questions[item.id], item) for item in result.kept]
+        anchors = filter(None, dict.fromkeys(map(find_state_anchor, result.kept)))
+        cases += [make_anchor_case(story, anchor) for anchor in anchors]
         with worker.asking(worker.run, STAGE, story.id) as tally.model:
             judge = Judge(tally, story, worker.settings.judge, worker.settings.seed)
             await Checker(judge, calibration).decide(cases)

@@ -20,7 +20,7 @@ from explore.models.protocol import Score
 from explore.runner.stage import StageSpec, record_start
 from explore.runs.run import Run
 from explore.runs.verdicts import Judgement, Verdict
-from explore.search.candidates import candidates_of
+from explore.search.candidates import list_candidates
 from explore.search.story import search_story
 from explore.settings.schema import Settings
 from tests.browser import chromium, opened
@@ -41,7 +41,7 @@ def searched(stories, corpus_index):
     return [
         asyncio.run(
             search_story(
-                each, candidates_of(each, corpus_index, settings.search, 0), target, settings.search, 0
+                each, list_candidates(each, corpus_index, settings.search, 0), target, settings.search, 0
             )
         )
         for each in stories

@@ -9,13 +9,13 @@ import sys
 from statistics import fmean
 
 from benchmarks.common import check, chosen_stories, search_parser
-from explore.audit.items import audit_items_of
-from explore.audit.solvers import STORY_BLIND, solver_results
+from explore.audit.items import make_audit_items
+from explore.audit.solvers import STORY_BLIND, try_solvers
 from explore.questions.types import TYPES
 from explore.reports.blocks import percent
-from explore.search.candidates import candidates_of
+from explore.search.candidates import list_candidates
+from explore.search.experience import Learner, split_waves
 from explore.search.story import search_story
-from explore.search.waves import Learner, waves_of
 from explore.settings.schema import SearchSettings
 from tests.fitted import FittedTarget
 
@@ -25,15 +25,15 @@ ALLOWANCES = {"rule": 0.05, "learned or question-blind": 0.08}
 
 def searched(stories, corpus_index, settings, arguments):
     learner, items, accuracies, seed = Learner(), [], [], arguments.seed
-    for wave in waves_of(stories):
+    for wave in split_waves(stories):
         results = []
         for story in wave:
-            candidates = candidates_of(story, corpus_index, settings, seed, experience=learner.experience)
+            candidates = list_candidates(story, corpus_index, settings, seed, experience=learner.experience)
             target = FittedTarget(story, candidates, seed, arguments.taste)
             result = asyncio.run(
                 search_story(story, candidates, target, settings, seed, learned=learner.experience.spreads)
             )
-            items += audit_items_of(story, result.kept)
+            items += make_audit_items(story, result.kept)
             accuracies += [item.accuracy for item in result.kept]
             results.append(result)
         if arguments.balance:
@@ -43,7 +43,7 @@ def searched(stories, corpus_index, settings, arguments):
 
 
 def audit(items):
-    tried = solver_results(items)
+    tried = try_solvers(items)
     groups = {
         name: [each for each in tried if (each.solver in STORY_BLIND) == (name == "rule")]
         for name in ALLOWANCES

@@ -13,12 +13,11 @@ from benchmarks.common import check, interval, paired
 from explore.core.seeds import stream
 from explore.core.stats import ClusteredMean
 from explore.prompts.render import render_story
-from explore.search.candidates import allot, candidates_of, rough_tokens
-from explore.search.experience import variances_of
+from explore.search.candidates import allot, estimate_tokens, list_candidates
+from explore.search.experience import Learner, learn_variances, split_waves
 from explore.search.objective import Objective, Prompting
-from explore.search.story import measuring_prompts, observations, ordinary_prompts
-from explore.search.strategies import select
-from explore.search.waves import Learner, waves_of
+from explore.search.story import count_measuring_prompts, count_ordinary_prompts, list_observations
+from explore.search.strategies import select_items
 
 # Each strategy's tokens, as a multiple of A*'s.
 MULTIPLES = {"astar": 1, "greedy": 1, "filter": 5, "random": 0}
@@ -39,7 +38,7 @@ class Planner(Objective):
 
 def tokens_of(query):
     """After the story, which a prefix cache reads once whatever the strategy."""
-    return rough_tokens(query.question, query.options())
+    return estimate_tokens(query.question, query.options())
 
 
 async def run(name, story, candidates, model, settings, learned, spent):
@@ -47,12 +46,12 @@ async def run(name, story, candidates, model, settings, learned, spent):
     search, seed = settings.search, settings.seed
     usable = [candidate for candidate in candidates if candidate.slots]
     quotas = allot(usable, search.kept, search, stream(seed, story.id, "quotas"))
-    prompts = search.budget - ordinary_prompts(search) - measuring_prompts(search)
+    prompts = search.budget - count_ordinary_prompts(search) - count_measuring_prompts(search)
     if name in ("greedy", "filter"):
         prompts = await prompts_for(name, story, quotas, MULTIPLES[name] * spent, seed)
     rng, prompting = stream(seed, story.id, "orders"), Prompting(settings.target.scoring)
     objective = Objective(model, render_story(story), prompts, rng, prompting)
-    return *await select(name, objective, quotas, learned), objective.replies
+    return *await select_items(name, objective, quotas, learned), objective.replies
 
 
 async def prompts_for(strategy, story, quotas, tokens, seed):
@@ -61,7 +60,7 @@ async def prompts_for(strategy, story, quotas, tokens, seed):
         None, "", 2 + int(tokens / _FEWEST_TOKENS_IN_A_PROMPT), stream(seed, story.id, "orders")
     )
     with contextlib.suppress(Planned):
-        await select(strategy, planner, quotas, ())
+        await select_items(strategy, planner, quotas, ())
     count = bisect(list(accumulate(map(tokens_of, planner.queries))), tokens) + 1
     return count + count % 2 if strategy == "filter" else count
 
@@ -80,11 +79,11 @@ async def measure(stories, corpus_index, settings, open_target, names=MULTIPLES)
     accuracy and p_correct.
     """
     learners, figures = defaultdict(Learner), {name: defaultdict(dict) for name in names}
-    for wave in waves_of(stories):
+    for wave in split_waves(stories):
         kept, observed, spreads = defaultdict(list), defaultdict(list), defaultdict(list)
         for story, name in ((story, name) for story in wave for name in names):
             experience, own = learners[name].experience, figures[name]
-            candidates = candidates_of(
+            candidates = list_candidates(
                 story, corpus_index, settings.search, settings.seed, experience=experience
             )
             with open_target(story, candidates) as (target, figures_of):
@@ -97,11 +96,11 @@ async def measure(stories, corpus_index, settings, open_target, names=MULTIPLES)
             own["chance"][story.id] = fmean(1 / (len(item.picks) + 1) for item in items)
             own["accuracy"][story.id], own["p_correct"][story.id] = fmean(accuracies), fmean(p_correct)
             kept[name] += [item.candidate.kept(item.picks, item.reference) for item in items]
-            observed[name] += observations(replies)
+            observed[name] += list_observations(replies)
             spreads[name].append(spread)
         for name in names:
             learners[name].add(kept[name], observed[name], spreads[name])
-    variances = variances_of(settings.target.scoring, learners["astar"].experience.spreads)
+    variances = learn_variances(settings.target.scoring, learners["astar"].experience.spreads)
     print("The variances that astar learned:", {name: round(each, 3) for name, each in variances.items()})
     return figures
 

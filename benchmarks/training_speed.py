@@ -10,7 +10,7 @@ from explore.config.loading import load_settings
 from explore.core.progress import Progress
 from explore.runs.run import Run
 from explore.train.dataset import TrainingData
-from explore.train.mix import plain_examples
+from explore.train.mix import make_plain_examples
 from explore.train.stage import fine_tune
 
 
@@ -18,7 +18,7 @@ async def questions_a_second(rows, stories, folder):
     """By the trainer's own clock, which leaves out loading the model."""
     flags = {"target.scoring": "letter", "train.rows": rows, "train.arguments": {"save_strategy": "no"}}
     settings, files = load_settings(None, flags), Run(folder / rows).training
-    examples = plain_examples(stories, settings)
+    examples = make_plain_examples(stories, settings)
     await fine_tune(Run(files.run_folder), TrainingData(examples), settings, Progress())
     data = files.read_report()
     seconds = json.loads((files.output / "train_results.json").read_text())["train_runtime"]

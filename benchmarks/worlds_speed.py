@@ -8,7 +8,7 @@ import time
 from benchmarks.common import check
 from explore.settings.schema import WorldSettings
 from explore.worlds.generator import StoryGenerator, cut_to_size
-from explore.worlds.questions import belief_questions
+from explore.worlds.questions import ask_about_beliefs
 from explore.worlds.tracker import BUNDLED, read_settings
 
 
@@ -22,10 +22,10 @@ def measure(stories):
     start = time.process_time()
     while made < stories:
         generator = plotters[made % len(plotters)]
-        if (sequence := generator.completed(generator.start)) and sequence.text():
+        if (sequence := generator.complete_story(generator.start)) and sequence.text():
             made += 1
             steps += len(sequence.actions)
-            questions += len(belief_questions(sequence.world, 2))
+            questions += len(ask_about_beliefs(sequence.world, 2))
     return made / (time.process_time() - start), steps / made, questions / made
 
 

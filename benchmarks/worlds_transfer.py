@@ -10,22 +10,21 @@ from explore.core.seeds import stream
 from explore.runs.run import Run
 from explore.stories.story import Story
 from explore.train.dataset import TrainingData
-from explore.train.mix import Example, StoryExamples
-from explore.train.proved import paraphrased_examples
+from explore.train.mix import Example, StoryExamples, paraphrase_examples
 from explore.train.stage import fine_tune
-from explore.worlds.paraphrase import paraphrased
-from explore.worlds.stage import random_question_set, usable_settings
+from explore.worlds.paraphrase import paraphrase_story
+from explore.worlds.stage import draw_question_set, find_usable_settings
 
 
 def examples(name, places, settings, is_easy):
-    asked = random_question_set(name, places, settings.worlds, settings.seed)
+    asked = draw_question_set(name, places, settings.worlds, settings.seed)
     own = [
         Example(item.id, each.text, each.answer, each.rivals, "worlds")
         for item, each in zip(asked.items, asked.questions, strict=True)
     ]
     parts = [(Story.of_text(name, asked.text), own)]
     if settings.train.paraphrase:
-        parts = paraphrased_examples(name, own, paraphrased(asked, stream(settings.seed, name), is_easy))
+        parts = paraphrase_examples(name, own, paraphrase_story(asked, stream(settings.seed, name), is_easy))
     return [StoryExamples(story, tuple(each)) for story, each in parts]
 
 
@@ -40,7 +39,7 @@ if __name__ == "__main__":
     given = options.parse_args()
     flags = {"train.model": given.model, "worlds.stories": given.stories, "seed": given.seed}
     settings = load_settings(given.config, flags)
-    places = usable_settings(settings.worlds)
+    places = find_usable_settings(settings.worlds)
     by_story = [
         each
         for at in range(settings.worlds.stories)

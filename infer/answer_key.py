@@ -127,14 +127,14 @@ def _read_questions(path: Path, columns: ColumnNames) -> Questions:
     }
 
 
-def type_of(question_id: str) -> str:
+def read_type_name(question_id: str) -> str:
     if question_id.startswith(tuple(f"{name}_" for name in READERS)):
         return question_id.rpartition("_")[0]
     return next((name for name in ALL_TYPES if question_id.startswith(f"{name}_")), OTHER)
 
 
 def first_group(entry: ChoiceQuestion) -> str:
-    return entry.groups[0] if entry.groups else type_of(entry.id)
+    return entry.groups[0] if entry.groups else read_type_name(entry.id)
 
 
 def _is_letter_file(file: Field) -> bool:

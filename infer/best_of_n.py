@@ -130,7 +130,7 @@ def read_candidates(path: Path) -> list[Candidates]:
     return pools
 
 
-def with_answers(pools: Sequence[Candidates], key_path: Path | None, file: Path) -> Iterator[Candidates]:
+def fill_answers(pools: Sequence[Candidates], key_path: Path | None, file: Path) -> Iterator[Candidates]:
     """The key supplies the answers that the file lacks."""
     key = read_key(key_path, {pool.story or "" for pool in pools}) if key_path else {}
     for pool in pools:

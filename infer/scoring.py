@@ -152,7 +152,7 @@ def _group_places(key: Key) -> dict[str, list[Place]]:
     return {name: groups[name] for name in order if name in groups}
 
 
-def kept_eval_items(run: Run) -> list[StoryQuestion]:
+def list_quiz_items(run: Run) -> list[StoryQuestion]:
     """Lists the accepted items that the searched model has figures for, to compare with."""
     return [
         (story, as_question(story, verdict.item))
@@ -183,7 +183,7 @@ async def evaluate(
         return await worker.cached(replies(), count=progress.count).score(batches[name])
 
     progress.start(len(items), 0, "questions")
-    run.unchecked(_QUIZ).settle()
+    run.unchecked(_QUIZ).set_aside()
     with ExitStack() as closing:
         # The replies are opened only once the pool's checks have begun, so that the log keeps its sizes.
         replies = cache(lambda: closing.enter_context(run.replies(_QUIZ, "replies")))
@@ -192,6 +192,6 @@ async def evaluate(
     return [asked.accepts(answers[prompt]) for (_, asked), prompt in zip(items, prompts, strict=True)]
 
 
-def accuracy_of(items: Sequence[StoryQuestion], right: Sequence[bool]) -> Accuracy:
+def measure_accuracy(items: Sequence[StoryQuestion], right: Sequence[bool]) -> Accuracy:
     marks = ClusteredMean((story.id, mark) for (story, _), mark in zip(items, right, strict=True))
     return Accuracy(marks.share(), fmean(asked.chance for _, asked in items))

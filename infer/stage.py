@@ -15,17 +15,16 @@ from explore.infer.best_of_n import CANDIDATES_FILE, candidates_beside, score_st
 from explore.infer.workflows import (
     STAGE,
     WORKFLOWS,
+    Answers,
     InferWorker,
     StoryQuestions,
     open_infer_worker,
     read_story_questions,
 )
-from explore.infer.workflows import Answers as Answers
 from explore.models.backends import find_model_name
 from explore.models.identity import read_trained_stories
 from explore.models.protocol import low_mass_warning, warn_of_inexact
-from explore.runner.resume import default_path
-from explore.runner.stage import StageSpec, open_stage
+from explore.runner.stage import StageSpec, default_path, open_stage
 from explore.runs.run import Run
 from explore.runs.trials import find_test_trials
 from explore.settings.schema import ModelSettings, Settings, VerifierSettings, prompting
@@ -56,7 +55,7 @@ class InferJob:
 async def answer_questions(job: InferJob, settings: Settings, progress: Progress) -> Answers:
     """Of a workspace, only `test/` is read."""
     answers = Answers()
-    readable = story_questions_in(job.stories, answers.skipped, settings.columns, job.trials)
+    readable = read_test_set(job.stories, answers.skipped, settings.columns, job.trials)
     hashes = {story.id: story.text_hash() for story, _ in islice(readable, settings.limit)}
     if not hashes:
         raise corpus.nothing_usable_error(job.stories, answers.skipped)
@@ -148,7 +147,7 @@ async def _answer_stories(
     return stage.run
 
 
-def story_questions_in(
+def read_test_set(
     path: Path,
     skipped: list[DataError],
     columns: ColumnNames | None = None,

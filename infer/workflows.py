@@ -207,7 +207,7 @@ WORKFLOWS = {
 }
 
 
-def plain_workflows() -> list[str]:
+def list_plain_workflows() -> list[str]:
     """Lists the workflows that the task's folder is answered with by default."""
     return [name for name, workflow in WORKFLOWS.items() if not workflow.writes_traces]
 

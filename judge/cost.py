@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 from explore.judge.claims import StoryClaims
 from explore.judge.gate import group_by_telling
-from explore.judge.stage import STAGE, gate_stories, planted_items
-from explore.judge.story import case_of
-from explore.judge.verification import JudgeInput, anchor_case, state_anchor
+from explore.judge.stage import STAGE, draw_gate_stories, plant_items
+from explore.judge.story import make_case
+from explore.judge.verification import JudgeInput, find_state_anchor, make_anchor_case
 from explore.judge.writing import render_other_states_task
 from explore.models.identity import NO_MODEL
 from explore.prompts.render import StepQuery, render_options, render_story
@@ -32,7 +32,7 @@ def estimate_judging(run: Run, settings: Settings, afresh: bool) -> dict[str, Co
     wanted, costs = list(run.results)[: settings.limit], dict[str, Cost]()
     asked: _Asked = set()
     if afresh or run.gate() is None:
-        costs["Planted items"] = _estimate_gate(*gate_stories(run, settings), settings, asked)
+        costs["Planted items"] = _estimate_gate(*draw_gate_stories(run, settings), settings, asked)
     is_new = afresh or run.model_of(STAGE) == NO_MODEL  # A judge replaces the verdicts of `none`.
     judged = set() if is_new else set(run.judged)
     waiting = [story_id for story_id in wanted if story_id not in judged]
@@ -52,7 +52,7 @@ def _estimate_gate(
 ) -> Cost:
     doubtful, cost = settings.judge.doubtful, Cost()
     for stories, reasoned in ((tested, doubtful), (others if doubtful < 1 else [], 0.0)):
-        for items in planted_items(stories, settings).values():
+        for items in plant_items(stories, settings).values():
             for story, own in group_by_telling(items):
                 cost += _estimate_checks(story, [item.case for item in own], reasoned, asked)
     return cost
@@ -61,11 +61,11 @@ def _estimate_gate(
 def _estimate_story(result: StoryResult, settings: Settings, asked: _Asked) -> Cost:
     story, judge = result.story, settings.judge
     questions, claims = questions_by_id(story), StoryClaims(story)
-    kept = [case_of(story, questions[item.id], item) for item in result.kept]
+    kept = [make_case(story, questions[item.id], item) for item in result.kept]
     published = make_published_questions(story, settings.seed) if judge.published else []
-    others = [case_of(story, questions[question.id], question) for question in published]
-    anchors = dict.fromkeys(map(state_anchor, result.kept))
-    others += [anchor_case(story, anchor) for anchor in anchors if anchor]
+    others = [make_case(story, questions[question.id], question) for question in published]
+    anchors = dict.fromkeys(map(find_state_anchor, result.kept))
+    others += [make_anchor_case(story, anchor) for anchor in anchors if anchor]
     cost = _estimate_checks(story, [*kept, *others], judge.doubtful, asked)
     replies = settings.explained_share * (1 + judge.published_rationales / max(1, len(kept)))
     cost += _estimate_replies(story, kept) * (replies + bool(judge.write_distractors))

@@ -11,7 +11,7 @@ from typing import get_args
 from msgspec import structs
 
 from explore.core.seeds import shuffled, stream
-from explore.judge.verification import Decision, JudgeInput, anchor_case, may_last
+from explore.judge.verification import Decision, JudgeInput, make_anchor_case, may_last
 from explore.questions.composing import Anchor, find_anchors
 from explore.questions.features import split_options
 from explore.questions.pools import WidePools
@@ -55,7 +55,7 @@ def group_by_telling(items: Iterable[GateItem]) -> list[tuple[Story, list[GateIt
     return [(story, list(own)) for story, own in groupby(items, lambda item: item.story)]
 
 
-def passable_types(plants: Iterable[GateItemResult]) -> set[str]:
+def find_passable_types(plants: Iterable[GateItemResult]) -> set[str]:
     """Finds the types that a judge would pass for if it got every one of these items right."""
     perfect = Gate(tuple(replace(plant, right=True) for plant in plants))
     return set(filter(perfect.trusts, perfect.by_type))
@@ -180,18 +180,18 @@ def _plant_anchors(story: Story, anchors: list[Anchor], kind: GateItemKind, seed
     for anchor in anchors:
         own = anchor.scenario - 1
         if kind == "control":
-            yield GateItem(story, kind, anchor_case(story, anchor))
+            yield GateItem(story, kind, make_anchor_case(story, anchor))
         elif kind == "wrong_key":
             # The anchor is true of another scenario than the one in which the sketch has it.
             order = rng.choice([order for order in _list_disorders(count) if order[own] != own])
-            case = anchor_case(story, structs.replace(anchor, scenario=order.index(own) + 1))
+            case = make_anchor_case(story, structs.replace(anchor, scenario=order.index(own) + 1))
             yield GateItem(story, kind, replace(case, sketch=_reorder_sketch(sketch_of(story), order)))
         elif others := [at for at in range(own if may_last(anchor) else count) if at != own]:
             # The story tells the scenario twice. To join two anchors with "or" would test a judge's logic.
             scenarios, twin = list(story.scenarios), rng.choice(others)
             scenarios[twin] = scenarios[own]
             doubled = replace(story, scenarios=tuple(scenarios))
-            yield GateItem(doubled, kind, anchor_case(doubled, anchor), twin)
+            yield GateItem(doubled, kind, make_anchor_case(doubled, anchor), twin)
 
 
 def _case(question: Question, others: Sequence[str], sketch: Sketch | None, rng: random.Random) -> JudgeInput:

@@ -12,15 +12,20 @@ from explore.core.errors import DataError, ExploreError, ModelError, PromptTooLo
 from explore.core.progress import Progress
 from explore.core.seeds import shuffled, stream
 from explore.judge.claims import Checker, PlantedEvidence, calibrate
-from explore.judge.gate import FEWEST_PLANTED, GateItem, draw_gate_items, group_by_telling, passable_types
+from explore.judge.gate import (
+    FEWEST_PLANTED,
+    GateItem,
+    draw_gate_items,
+    find_passable_types,
+    group_by_telling,
+)
 from explore.judge.story import JudgingPolicy, Repairer, StoryJudge
 from explore.judge.verification import Judge, JudgeInput
 from explore.models.backends import open_model
 from explore.models.identity import NO_MODEL
 from explore.questions.similarity import ParaphraseFilter
 from explore.runner.pool import Worker, open_searched
-from explore.runner.resume import check_settings
-from explore.runner.stage import OpenStage, StageSpec, begin_stage, check_executor, open_stage
+from explore.runner.stage import OpenStage, StageSpec, begin_stage, check_executor, check_settings, open_stage
 from explore.runs.manifest import METHOD_KEY
 from explore.runs.records import StoryResult
 from explore.runs.run import Run
@@ -132,7 +137,7 @@ def _check_gate(run: Run, stored: Gate | None, settings: Settings, start: Start)
         )
     if settings.judge.planted and not (stored or start.override_gate):
         plants = _plan_perfect_results(run, settings)
-        if not passable_types(plants):
+        if not find_passable_types(plants):
             raise ExploreError(f"{_too_few(plants)} {_suggest_more_items(run, settings)} {_OVERRIDE}")
 
 
@@ -141,7 +146,7 @@ def _has_verdicts(run: Run) -> bool:
 
 
 def _plan_perfect_results(run: Run, settings: Settings) -> list[GateItemResult]:
-    items = draw_gate_items(gate_stories(run, settings)[0], settings.judge.planted, settings.seed)
+    items = draw_gate_items(draw_gate_stories(run, settings)[0], settings.judge.planted, settings.seed)
     return [item.result(True) for item in items]
 
 
@@ -154,7 +159,7 @@ def _too_few(plants: Sequence[GateItemResult]) -> str:
 
 def _suggest_more_items(run: Run, settings: Settings) -> str:
     for count in range(max(FEWEST_PLANTED, settings.judge.planted + 1), JudgeSettings().planted + 1):
-        if passable_types(_plan_perfect_results(run, settings.replace_in("judge", planted=count))):
+        if find_passable_types(_plan_perfect_results(run, settings.replace_in("judge", planted=count))):
             return f"Set --planted to {count} or more."
     return (
         f"Search more stories: half of them test the judge, and that half needs {FEWEST_PLANTED} questions. "
@@ -163,7 +168,7 @@ def _suggest_more_items(run: Run, settings: Settings) -> str:
 
 
 def _explain_failure(gate: Gate) -> str:
-    if not passable_types(gate.plants):
+    if not find_passable_types(gate.plants):
         return f"{_too_few(gate.plants)} The other stories are too long for it, so give it a longer context."
     if not gate.beats_chance:
         return (
@@ -177,7 +182,7 @@ def _explain_failure(gate: Gate) -> str:
     )
 
 
-def gate_stories(run: Run, settings: Settings) -> tuple[list[StoryResult], list[StoryResult]]:
+def draw_gate_stories(run: Run, settings: Settings) -> tuple[list[StoryResult], list[StoryResult]]:
     """Draws the stories that test the thresholds, and others that set them. No text is drawn twice."""
     by_text: dict[str, StoryResult] = {}
     for story_id in shuffled(list(run.results), stream(settings.seed, "plants")):
@@ -189,7 +194,7 @@ def gate_stories(run: Run, settings: Settings) -> tuple[list[StoryResult], list[
     return drawn[::2], drawn[1::2]
 
 
-def planted_items(stories: Sequence[StoryResult], settings: Settings) -> _ItemsByStory:
+def plant_items(stories: Sequence[StoryResult], settings: Settings) -> _ItemsByStory:
     by_story: _ItemsByStory = defaultdict(list)
     for item in draw_gate_items(stories, settings.judge.planted, settings.seed):
         by_story[item.story.id].append(item)
@@ -264,15 +269,15 @@ async def _open_worker(run: Run, settings: Settings, progress: Progress) -> Asyn
 
 async def _run_gate(stage: OpenStage[JudgeWorker], settings: Settings, start: Start) -> Gate:
     calibration, usage = Calibration(), Usage()
-    tested, others = gate_stories(stage.run, settings)
+    tested, others = draw_gate_stories(stage.run, settings)
     if others and settings.judge.doubtful < 1:
-        items = planted_items(others, settings)
+        items = plant_items(others, settings)
         read = partial(JudgeWorker.read_planted, items=items)
         readings = (await stage.map(list(items), read, unit="stories that set thresholds")).values()
         _warn_of_too_long([bool(own) for own, _ in readings], "set its thresholds")
         calibration = calibrate((item for own, _ in readings for item in own), settings.judge.doubtful)
         usage = sum((used for _, used in readings), usage)
-    items = planted_items(tested, settings)
+    items = plant_items(tested, settings)
     test = partial(JudgeWorker.run_gate, items=items, calibration=calibration)
     parts = (await stage.map(list(items), test, unit="stories with planted items")).values()
     results = tuple(result for part in parts for result in part.plants)

@@ -9,7 +9,7 @@ from functools import partial
 from explore.core.progress import together
 from explore.core.seeds import shuffled, stream
 from explore.judge.claims import Checker
-from explore.judge.verification import Decision, Judge, JudgeInput, anchor_case, state_anchor
+from explore.judge.verification import Decision, Judge, JudgeInput, find_state_anchor, make_anchor_case
 from explore.judge.writing import STATE_QUESTIONS, write_distractors, write_other_states, write_rationale
 from explore.models.protocol import Model
 from explore.models.wrappers import Replies, is_stored
@@ -98,7 +98,7 @@ class StoryJudge:
         return Judgement(judge.story.id, tuple(verdicts), written, judge.usage, rationales, published)
 
     def _make_case(self, item: Item | ChoiceQuestion) -> JudgeInput:
-        return case_of(self._judge.story, self._questions[item.id], item)
+        return make_case(self._judge.story, self._questions[item.id], item)
 
     async def _judge_kept(self, kept: Sequence[Item]) -> list[Verdict]:
         judged = [item for item in kept if self._policy.judges(item.type)]
@@ -116,14 +116,14 @@ class StoryJudge:
 
     async def _judge_anchors(self, items: Sequence[Item]) -> dict[str, Decision]:
         """Returns decisions by item. An anchor that several items share is decided once."""
-        used = {item.id: anchor for item in items if (anchor := state_anchor(item))}
-        cases = {anchor: anchor_case(self._judge.story, anchor) for anchor in used.values()}
+        used = {item.id: anchor for item in items if (anchor := find_state_anchor(item))}
+        cases = {anchor: make_anchor_case(self._judge.story, anchor) for anchor in used.values()}
         decided = dict(zip(cases, await self._checker.decide(list(cases.values())), strict=True))
         return {name: decided[anchor] for name, anchor in used.items()}
 
     def _weigh_anchor(self, verdict: Verdict, anchor: Decision | None) -> Verdict:
         """An accepted item is only as sure as its state anchor."""
-        if not (verdict.accepted and state_anchor(verdict.item)):
+        if not (verdict.accepted and find_state_anchor(verdict.item)):
             return verdict
         if anchor is None or not self._policy.gate.trusts(STATE_ANCHOR):
             return replace(verdict, status="unverified")
@@ -192,7 +192,7 @@ class StoryJudge:
         return {question.id: text for question, (text, _) in zip(drawn, written, strict=True) if text}
 
 
-def case_of(story: Story, question: Question, item: Item | ChoiceQuestion) -> JudgeInput:
+def make_case(story: Story, question: Question, item: Item | ChoiceQuestion) -> JudgeInput:
     """`question` is the plain one with the item's id."""
     if isinstance(item, ChoiceQuestion):
         return JudgeInput(question, item.options, item.answer or 0, story.sketch)

@@ -251,7 +251,7 @@ def _render_sketch(sketch: Sketch, question: Question) -> str:
     return "\n".join((*lines, *type_of(question).excerpt(sketch, question)))
 
 
-def state_anchor(item: Item) -> Anchor | None:
+def find_state_anchor(item: Item) -> Anchor | None:
     """Only this kind of anchor needs a judge. A program has checked the others against the story's text."""
     return item.reference.anchor if item.reference and item.reference.anchor.state else None
 
@@ -261,7 +261,7 @@ def may_last(anchor: Anchor) -> bool:
     return _STARTING in anchor.clause
 
 
-def anchor_case(story: Story, anchor: Anchor) -> JudgeInput:
+def make_anchor_case(story: Story, anchor: Anchor) -> JudgeInput:
     """Makes the anchor an item whose options are the scenarios. Each option claims that it holds there."""
     assert anchor.state
     places, own = range(len(story.scenarios)), anchor.scenario - 1

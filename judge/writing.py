@@ -75,7 +75,9 @@ async def write_rationale(
     for request in judge.attempts(task):
         completion = await judge.write(request)
         text = " ".join(completion.text.split())
-        fault = fault_in(completion, judge.context, len(judge.story.scenarios), f"{item.question} {answer}")
+        fault = find_rationale_fault(
+            completion, judge.context, len(judge.story.scenarios), f"{item.question} {answer}"
+        )
         if fault is None and reference and not finds_scenario(text, reference):
             fault = "no_scenario"
         if fault is None and not await _leads_to_answer(judge, item, text, request.seed):
@@ -85,7 +87,9 @@ async def write_rationale(
     return None, fault
 
 
-def fault_in(completion: Completion, story: str, scenarios: int, asked: str) -> RationaleFault | None:
+def find_rationale_fault(
+    completion: Completion, story: str, scenarios: int, asked: str
+) -> RationaleFault | None:
     text, told = completion.text, f" {plain(story)} "
     if not completion.complete:
         return "cut_off"

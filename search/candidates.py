@@ -89,7 +89,7 @@ class Candidate(ItemChoices):
 
     @cached_property
     def _usual_tokens(self) -> float:
-        return rough_tokens(self.question.text, self.options.texts[-1 - self.slots :])
+        return estimate_tokens(self.question.text, self.options.texts[-1 - self.slots :])
 
 
 @dataclass(frozen=True)
@@ -106,7 +106,7 @@ class SelectedItem:
         return self.pick.picks
 
 
-def candidates_of(
+def list_candidates(
     story: Story,
     index: CorpusIndex,
     settings: SearchSettings,
@@ -160,7 +160,7 @@ def _choose_pools(
     return lambda question, _: Pool(wide.of(question))
 
 
-def rough_tokens(question: str, options: Sequence[str]) -> float:
+def estimate_tokens(question: str, options: Sequence[str]) -> float:
     """Estimates the tokens of a prompt after its story."""
     characters = len(question) + sum(map(len, options))
     return _TOKENS_AROUND + _TOKENS_FOR_A_LETTER * len(options) + characters / CHARACTERS_IN_A_TOKEN

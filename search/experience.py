@@ -84,7 +84,7 @@ class Learner:
         self.experience = Experience(self._balance.prices, forecasts, tuple(spreads))
 
 
-def waves_of(stories: Sequence[T]) -> Iterator[Sequence[T]]:
+def split_waves(stories: Sequence[T]) -> Iterator[Sequence[T]]:
     start = 0
     while start < len(stories):
         size = min(_LARGEST_WAVE, max(_SMALLEST_WAVE, int(_SHARE_OF_EARLIER * start)))
@@ -92,7 +92,7 @@ def waves_of(stories: Sequence[T]) -> Iterator[Sequence[T]]:
         start += size
 
 
-def variances_of(scoring: Scoring, wave: Sequence[Spreads] = ()) -> dict[str, float]:
+def learn_variances(scoring: Scoring, wave: Sequence[Spreads] = ()) -> dict[str, float]:
     """Applies MacKay's update: the squares of the estimated effects, over their degrees of freedom.
 
     Each wave is one step of it, from the variances that the wave was searched with.

@@ -77,7 +77,7 @@ class Objective:
     """A strategy asks it for an item's `p_correct`. It counts the prompts and keeps every reply.
 
     A strategy's prompts take turns with an item's other wordings, and its own is left for confirming.
-    `select` gives it the `odds_model` of the story's questions, for a strategy that wants estimates.
+    `select_items` gives it the `odds_model` of the story's questions, for a strategy that wants estimates.
     """
 
     odds_model: "OddsModel"

@@ -18,14 +18,21 @@ from explore.models.protocol import Score
 from explore.prompts.render import Prompt, render_options, render_story
 from explore.questions.blind_model import CorpusIndex
 from explore.runner.cost import Cost, mean_cost, sample_evenly
-from explore.runner.resume import check_settings, default_path, resume_error
-from explore.runner.stage import OpenStage, StageSpec, check_executor, open_stage
+from explore.runner.stage import (
+    OpenStage,
+    StageSpec,
+    check_executor,
+    check_settings,
+    default_path,
+    open_stage,
+    resume_error,
+)
 from explore.runs.lineage import earlier_runs, feedback_for, link
 from explore.runs.manifest import ANNOTATED, METHOD_KEY, STORIES, TABLE, RunKind
 from explore.runs.records import StoryResult
 from explore.runs.run import SOURCE, Run
-from explore.search.candidates import candidates_of
-from explore.search.experience import Learner, waves_of
+from explore.search.candidates import list_candidates
+from explore.search.experience import Learner, split_waves
 from explore.search.objective import Prompting
 from explore.search.story import search_story
 from explore.search.worker import STAGE, SearchWorker, open_search_worker
@@ -127,7 +134,7 @@ async def search_sample(
     search, seed, prompting = settings.search, settings.seed, Prompting(settings.target.scoring)
     costs, results = [], []
     for story in map(index.story, sample_evenly(story_ids)):
-        candidates = candidates_of(story, index, search, seed)
+        candidates = list_candidates(story, index, search, seed)
         counter = _PromptCounter(stream(seed, story.id, "cost"))
         if any(candidate.slots for candidate in candidates):
             results.append(await search_story(story, candidates, counter, search, seed, prompting=prompting))
@@ -273,7 +280,7 @@ async def _search_in_waves(
         log.info("Resuming: %d stories are already searched.", len(searched))
     progress.start(count_wanted(), len(searched))
     learner, untried = Learner(), set[str]()
-    for wave in waves_of(story_ids):
+    for wave in split_waves(story_ids):
         waiting = (story for story in wave if story not in searched)
         while batch := list(islice(waiting, max(0, count_wanted() - progress.finished))):
             await stage.work(batch, partial(SearchWorker.search, experience=learner.experience), take)

@@ -35,7 +35,7 @@ from explore.runs.records import Item, Option, QueryRecord, StoryResult
 from explore.search.candidates import Candidate, Quota, SelectedItem, allot
 from explore.search.experience import Spreads, hash_route, route_of
 from explore.search.objective import BY_LETTER, Objective, Prompting, Query, QueryResult
-from explore.search.strategies import draw_unsearched, select
+from explore.search.strategies import draw_unsearched, select_items
 from explore.settings.schema import SearchSettings
 from explore.stories.corpus import natural_order
 from explore.stories.story import Story
@@ -65,8 +65,8 @@ async def search_story(
     drawn = _draw_ordinary(candidates, quotas, settings, stream(seed, story.id, "ordinary"))
     ordinary = await _score_ordinary(objective, drawn)
 
-    objective.reserved = measuring_prompts(settings)
-    selected, spreads = await select(settings.strategy, objective, quotas, learned)
+    objective.reserved = count_measuring_prompts(settings)
+    selected, spreads = await select_items(settings.strategy, objective, quotas, learned)
     objective.reserved = 0
     selected.sort(key=lambda item: natural_order(item.candidate.question.id))
 
@@ -85,7 +85,7 @@ async def search_story(
         letter_mass=mean_mass(scores),
         inexact=count_inexact(scores),
         unsearched=unsearched,
-        observed=observations(objective.replies),
+        observed=list_observations(objective.replies),
         spreads=spreads,
     )
 
@@ -102,7 +102,7 @@ async def find_best_answered(
     return [reply.query.candidate for reply in replies[:count]]
 
 
-def observations(replies: Sequence[QueryResult]) -> tuple[Observation, ...]:
+def list_observations(replies: Sequence[QueryResult]) -> tuple[Observation, ...]:
     """Takes a strategy's first reply to each form. Later replies would count the hard forms twice."""
     choosing = (reply for reply in reversed(replies) if reply.query.purpose in ("probe", "score"))
     firsts = {reply.query.form: reply.p_correct for reply in choosing}
@@ -112,11 +112,11 @@ def observations(replies: Sequence[QueryResult]) -> tuple[Observation, ...]:
     )
 
 
-def ordinary_prompts(settings: SearchSettings) -> int:
+def count_ordinary_prompts(settings: SearchSettings) -> int:
     return min(2 * settings.kept, int(_ORDINARY_SHARE * settings.budget))
 
 
-def measuring_prompts(settings: SearchSettings) -> int:
+def count_measuring_prompts(settings: SearchSettings) -> int:
     """Counts the prompts that score the kept and the unsearched items."""
     orders = _count_confirming_orders(settings)
     return (orders + orders // 2) * settings.kept
@@ -141,7 +141,7 @@ def _draw_ordinary(
     if mix := Counter(candidate.question.type for quota in quotas for candidate in quota.drawn):
         settings = settings.replace(types={name: mix[name] for name in settings.types})
     published = [candidate for candidate in candidates if candidate.question.span == 1]
-    shared_out = allot(published, ordinary_prompts(settings), settings, rng)
+    shared_out = allot(published, count_ordinary_prompts(settings), settings, rng)
     drawn = [candidate for quota in shared_out for candidate in quota.drawn]
     return sorted(drawn, key=lambda candidate: natural_order(candidate.question.id))
 

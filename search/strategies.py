@@ -22,7 +22,7 @@ from explore.runs.records import Spread
 from explore.search.astar import astar
 from explore.search.candidates import Candidate, Places, Quota, SelectedItem, hardest, in_turns
 from explore.search.estimates import OddsModel
-from explore.search.experience import Spreads, variances_of
+from explore.search.experience import Spreads, learn_variances
 from explore.search.objective import Objective
 
 NodeKind = Literal["reference", "form", "item", "probe"]
@@ -41,13 +41,13 @@ _FILTER_ORDERS = 2
 _PROBE_CHARACTERS = 6000
 
 
-async def select(
+async def select_items(
     strategy: str, objective: Objective, quotas: Sequence[Quota], learned: Sequence[Spreads]
 ) -> tuple[list[SelectedItem], dict[str, Spread]]:
     """Returns the strategy's items, and the spreads of its replies. The last wave's spreads are `learned`."""
     if not quotas:
         return [], {}
-    objective.odds_model = OddsModel(in_turns(quotas), variances_of(objective.scoring, learned))
+    objective.odds_model = OddsModel(in_turns(quotas), learn_variances(objective.scoring, learned))
     first = len(objective.replies)
     items = await STRATEGIES[strategy](objective, quotas)
     objective.odds_model.add(objective.replies[first:])  # A strategy need not have added them.

@@ -19,7 +19,7 @@ from explore.runner.pool import Worker, open_searched
 from explore.runs.lineage import feedback_for
 from explore.runs.records import Item, StoryResult, fresh_orders, measured
 from explore.runs.run import Run
-from explore.search.candidates import Candidate, candidates_of, rough_tokens
+from explore.search.candidates import Candidate, estimate_tokens, list_candidates
 from explore.search.experience import NO_EXPERIENCE, Experience
 from explore.search.objective import Prompting
 from explore.search.story import find_best_answered, search_story
@@ -76,7 +76,7 @@ class SearchWorker(Worker):
         except DataError as error:
             return error
         settings, feedback = self.settings, feedback_for(story, self.earlier)
-        candidates = candidates_of(
+        candidates = list_candidates(
             story, self.index, settings.search, settings.seed, feedback=feedback, experience=experience
         )
         if any(candidate.slots for candidate in candidates):
@@ -96,7 +96,7 @@ async def open_search_worker(
         yield make_worker([model], settings, progress, index)
 
 
-async def kept_by_number(run: Run, result: StoryResult, settings: Settings) -> list[Item]:
+async def ask_kept_by_number(run: Run, result: StoryResult, settings: Settings) -> list[Item]:
     """Asks the kept items again by their scenario's number, in a wording that chose no item."""
     story, context, items = result.story, render_story(result.story), []
     questions = questions_by_id(story)
@@ -130,8 +130,8 @@ class StoryProgress:
         self._spent = self._shown = 0.0
 
     async def score(self, prompts: Sequence[Prompt]) -> list[Score]:
-        size = sum(rough_tokens(prompt.question, prompt.options) for prompt in prompts)
-        size += 0 if self._spent else rough_tokens(prompts[0].context, ())
+        size = sum(estimate_tokens(prompt.question, prompt.options) for prompt in prompts)
+        size += 0 if self._spent else estimate_tokens(prompts[0].context, ())
         self._left -= len(prompts)
         whole, counted = self._spent + size + self._left * self._usual, 0
 

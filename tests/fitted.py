@@ -10,7 +10,7 @@ import numpy as np
 from explore.models.protocol import Score
 from explore.questions import features
 from explore.questions.types import TYPES
-from explore.search.candidates import rough_tokens
+from explore.search.candidates import estimate_tokens
 from tests.simulated import generator, meanings
 
 ALTERED = ("recombined", "other_character")
@@ -68,7 +68,7 @@ class FittedTarget:
         self._bias = noise * np.array([*FIT["letters"], *[np.mean(FIT["letters"])] * 26])
 
     def _liking(self, kind, parts):
-        words = sorted(features.placed_words(parts))
+        words = sorted(features.place_words(parts))
         anywhere = sum(normal(*word) for word in words)
         here = sum(normal(*self._keys, kind, *word) for word in words)
         return (self._taste**0.5 * anywhere + (1 - self._taste) ** 0.5 * here) / len(words) ** 0.5
@@ -108,7 +108,7 @@ class FittedTarget:
         count = len(prompt.options)
         noise = generator(*self._keys, "order", prompt.question, *prompt.options).standard_normal(count)
         logits = self.in_company(prompt.question, prompt.options) + self._bias[:count]
-        tokens = rough_tokens(prompt.question, prompt.options)
+        tokens = estimate_tokens(prompt.question, prompt.options)
         return Score.of(
             (logits + self._noise["order"] * noise).tolist(), tokens=round(tokens), are_logprobs=False
         )

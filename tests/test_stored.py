@@ -20,7 +20,7 @@ from explore.runs.manifest import FORMAT, describe_changes
 from explore.runs.run import Run
 from explore.search import stage as search_stage
 from explore.settings.schema import Settings
-from explore.verifier.stage import Store
+from explore.verifier.stage import VerifierDirectory
 from explore.worlds import stage as worlds_stage
 from tests.chat_templates import ChatServer
 from tests.cli.support import config, explore
@@ -119,7 +119,7 @@ def test_built_stories_traces_and_chats_are_used_again(server, tmp_path):
 
 def test_best_of_n_replays_its_traces_and_scores():
     before = Path("best-of-n/candidates.jsonl").read_text()
-    with Knowing(Store(Run(Path("verifier")))) as model:
+    with Knowing(VerifierDirectory(Run(Path("verifier")))) as model:
         model.write = lambda text, body: "Asked again."
         flags = ("--model", model.url, "--verifier", model.url, "--samples", 4, "--run", "best-of-n")
         explore("infer", "verifier/questions", "--workflow", "best-of-n", *flags)

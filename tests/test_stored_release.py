@@ -16,7 +16,7 @@ from explore.rounds.record import CONTROL, PlayRun
 from explore.runs.run import Run
 from explore.search.stage import METHOD
 from explore.stories.corpus import find_trials, load_story
-from explore.verifier.stage import Store
+from explore.verifier.stage import VerifierDirectory
 from tests.cli.support import config, explore
 from tests.dialogue.conftest import Annotator, lines
 from tests.rounds.conftest import save_base
@@ -171,7 +171,7 @@ def test_imports_are_taken_back_one_at_a_time():
 
 
 def test_traces_and_scores_of_best_of_n_are_used_again():
-    with Knowing(Store(Run(Path("verifier")))) as model:
+    with Knowing(VerifierDirectory(Run(Path("verifier")))) as model:
         model.write = lambda text, body: "Asked again."
         flags = ("--model", model.url, "--verifier", model.url, "--samples", 4, "--run", "best-of-n")
         explore("infer", "verifier/questions", "--workflow", "best-of-n", *flags)

@@ -131,7 +131,7 @@ def load_base(name: str) -> StartingModel:
 
 
 @asynccontextmanager
-async def any_chat(settings: Settings) -> AsyncIterator[Chat]:
+async def open_export_chat(settings: Settings) -> AsyncIterator[Chat]:
     """Opens a chat for an export. A server that is still up saves the need for local files."""
     target = settings.target
     async with AsyncExitStack() as stack:
@@ -175,7 +175,9 @@ class TrainingTemplate:
         ]
 
 
-async def training_layout(chat: Chat, wanted: str | None, preferred: str | None = None) -> TrainingTemplate:
+async def choose_training_template(
+    chat: Chat, wanted: str | None, preferred: str | None = None
+) -> TrainingTemplate:
     """Unless one is `wanted`, the `preferred` template is used if it fits."""
     fitting = await _find_fitting_templates(chat)
     if wanted is None:
@@ -190,13 +192,13 @@ async def training_layout(chat: Chat, wanted: str | None, preferred: str | None 
     return TrainingTemplate(chat, wanted)
 
 
-async def export_layout(chat: Chat, wanted: str | None) -> TrainingTemplate:
+async def choose_export_template(chat: Chat, wanted: str | None) -> TrainingTemplate:
     """Rows stay bare turns, unless they need what a template of LLaMA-Factory's would not reproduce."""
     after = (await chat.frame()).after
     is_plain = chat.system_prompt and chat.has_system_role and without_thoughts(after) == after
     if is_plain and not chat.style.date and not await _find_fitting_templates(chat):
         return TrainingTemplate(chat, wanted)
-    return await training_layout(chat, wanted)
+    return await choose_training_template(chat, wanted)
 
 
 async def _find_fitting_templates(chat: Chat) -> list[str]:

@@ -17,7 +17,7 @@ from explore.stories.story import Story
 from explore.system.files import output_file, replacing, write_json_output
 from explore.train.base_model import TrainingTemplate
 from explore.train.mix import Example, StoryExamples, resample
-from explore.train.rows import Conversation, StockRow, StockRowMaker, Terms
+from explore.train.rows import Conversation, LossTerms, StockRow, StockRowMaker
 from explore.train.shared_rows import Loss, SharedRow, SharedRowMaker, Weights
 
 INFO_FILE = "dataset_info.json"
@@ -187,7 +187,7 @@ def _weigh_terms(
     rows: list[SharedRow], shares: Mapping[str, float] | None
 ) -> tuple[Weights, dict[str, float]]:
     """Also returns the shares reached. The average row weighs 1, like a stock trainer's mean over tokens."""
-    terms, by_loss = Terms(), Counter[tuple[str, Loss]]()
+    terms, by_loss = LossTerms(), Counter[tuple[str, Loss]]()
     for member in (member for row in rows for member in row.members):
         terms.add(member.source, sum(member.terms.values()))
         by_loss.update(member.terms)
@@ -200,7 +200,7 @@ def _weigh_terms(
 
 async def _resample_to_shares(maker: StockRowMaker, data: TrainingData) -> list[StoryExamples]:
     """A stock trainer weighs all tokens alike, so examples are repeated or thinned out."""
-    terms, places = Terms(), defaultdict[str, list[tuple[int, int]]](list)
+    terms, places = LossTerms(), defaultdict[str, list[tuple[int, int]]](list)
     for number, story in enumerate(data.by_story):
         for at, example in enumerate(story.examples):
             terms.add(example.source, await maker.count_loss_tokens(example))

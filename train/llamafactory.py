@@ -79,7 +79,7 @@ def write_config(path: Path, arguments: dict[str, Any]) -> None:
     write_text(path, yaml.safe_dump(arguments, sort_keys=False))
 
 
-def training_command(
+def make_training_command(
     settings: TrainSettings, files: TrainingFiles, arguments: dict[str, Any], nodes: Nodes
 ) -> Command:
     """`settings.rows` must be settled."""
@@ -205,7 +205,7 @@ def _is_adapter(folder: Path) -> bool:
     return (folder / "adapter_config.json").is_file()
 
 
-def whole_checkpoints(output: Path) -> list[Path]:
+def find_checkpoints(output: Path) -> list[Path]:
     return [folder for folder in output.glob("checkpoint-*") if folder.name.partition("-")[2].isdecimal()]
 
 
@@ -213,7 +213,7 @@ def clear_unfinished(output: Path) -> None:
     """LLaMA-Factory would resume from a checkpoint that was cut off, and refuses half-saved final weights."""
     for path in weight_files(output):
         path.unlink()
-    for folder in whole_checkpoints(output):
+    for folder in find_checkpoints(output):
         try:
             json.loads((folder / "trainer_state.json").read_bytes())  # The last file to be saved.
         except (FileNotFoundError, ValueError):
@@ -244,7 +244,7 @@ def make_servable(folder: Path, base: Path) -> None:
 
 def drop_leftovers(output: Path) -> None:
     """Once the model is in place, checkpoints only take up room. An adapter is small, and stays."""
-    for folder in whole_checkpoints(output):
+    for folder in find_checkpoints(output):
         shutil.rmtree(folder)
     if not _is_adapter(output):
         for path in weight_files(output):

@@ -1,18 +1,24 @@
-"""Chooses what to train on: hard items, published-style ones, rationales and earlier runs' items."""
+"""Chooses what to train on: kept items, earlier runs' items, published-style questions and rationales.
+
+Items of stories whose answers a tracker proved are chosen apart, by `choose_proved_examples`.
+"""
 
 import logging
 import random
-from collections import ChainMap
-from collections.abc import Iterator, Sequence
+from collections import ChainMap, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import TypeVar
 
-from explore.core.seeds import stream
+from explore.core.errors import ExploreError
+from explore.core.seeds import shuffled, stream
 from explore.questions.composing import Reference
 from explore.questions.pools import NO_FEEDBACK, JudgeFeedback
 from explore.questions.question_file import make_published_questions
 from explore.runs.lineage import carried_over, feedback_for
-from explore.runs.run import Run
+from explore.runs.records import Item, Paraphrase
+from explore.runs.run import WORLDS, Run
 from explore.runs.verdicts import Judgement, Verdict
 from explore.settings.schema import Settings, Source
 from explore.stories.corpus import natural_order
@@ -22,6 +28,8 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 # The share of published-style questions that are ranked. Ranking all costs more tokens than it is worth.
 RANKED_SHARE = 0.5
+# A run's place in the list, and a story's id.
+_StoryKey = tuple[int, str]
 
 
 @dataclass(frozen=True)
@@ -81,13 +89,13 @@ def gather_examples(runs: Sequence[Run], settings: Settings) -> Iterator[StoryEx
                 yield StoryExamples(story, examples)
 
 
-def plain_examples(stories: Sequence[Story], settings: Settings) -> list[StoryExamples]:
+def make_plain_examples(stories: Sequence[Story], settings: Settings) -> list[StoryExamples]:
     """Makes plain SFT's data, which is each story's published-style questions."""
     seed = settings.seed
     return [StoryExamples(story, tuple(_published_examples(story, NO_FEEDBACK, seed))) for story in stories]
 
 
-def example_of(verdict: Verdict, source: Source) -> Example:
+def _make_example(verdict: Verdict, source: Source) -> Example:
     item = verdict.item
     answer, wrong = _split_options(item.texts, item.answer)
     return Example(item.id, item.question, answer, wrong, source, verdict.rationale, reference=item.reference)
@@ -134,7 +142,7 @@ def _accepted_examples(
 ) -> Iterator[Example]:
     """What a reviewer has upheld stands, whatever any judge has ruled."""
     for verdict in (verdict for verdict in verdicts if verdict.accepted):
-        item, whole = verdict.item, example_of(verdict, source)
+        item, whole = verdict.item, _make_example(verdict, source)
         if example := whole if verdict.is_reviewed else _drop_barred(whole, feedback):
             offered = (option for option in item.options if option.text in example.distractors)
             best = max(offered, key=lambda option: option.p)
@@ -173,3 +181,93 @@ def resample(examples: Sequence[T], factor: float, rng: random.Random) -> list[T
     """Repeats or thins out the examples, to `factor` times as many. The count is rounded by chance."""
     extra = factor % 1 * len(examples)
     return [*examples] * int(factor) + rng.sample(examples, int(extra) + (rng.random() < extra % 1))
+
+
+def find_proved_runs(runs: Sequence[Run], settings: Settings) -> list[Run]:
+    """Finds the proved runs that are among `runs`, inside them, or named by the settings."""
+    named = [Run.open(Path(path)) for path in settings.train.worlds]
+    for run in named:
+        if not run.kind.is_proved:
+            raise ExploreError(f"train.worlds names {run.path}, which `explore worlds search` did not make.")
+        run.require_proved_to_be_finished()
+    used = runs if settings.train.mix.takes("earlier") else runs[:1]
+    candidates = [*used, *(Run(run.path / WORLDS) for run in used), *named]
+    return list({run.path.resolve(): run for run in candidates if run.kind.is_proved}.values())
+
+
+def choose_proved_examples(
+    runs: Sequence[Run], settings: Settings, limit: int | None
+) -> Iterator[StoryExamples]:
+    """Chooses from stories whose answers a tracker proved. `limit` is for the first run."""
+    results = {
+        (at, name): run.results[name]
+        for at, run in enumerate(runs)
+        for name in list(run.results)[: limit if at == 0 else None]
+    }
+    verdicts = {key: runs[key[0]].verdicts(result) for key, result in results.items()}
+    mix = settings.train.mix
+    # A cloze prompt shows no options, so there is no letter for a rationale to end in.
+    has_rationales = settings.target.scoring != "cloze" and mix.takes("rationale")
+    wanted = _balance_tom(verdicts, settings) if mix.takes("worlds") else set()
+    for key, result in results.items():
+        at, name = key
+        own = [
+            _make_example(verdict, "worlds") for verdict in verdicts[key] if (key, verdict.item.id) in wanted
+        ]
+        # Every run numbers its stories from 1, so all but the first add their place.
+        plain = replace(result.story, id=f"{name}.{at}" if at else name)
+        worded = [(plain, own)]
+        if prose := runs[at].prose.get(name):
+            worded = [(Story.of_text(plain.id, prose.text), own)]
+        elif result.paraphrase and settings.train.paraphrase:
+            worded = paraphrase_examples(plain.id, own, result.paraphrase)
+        for story, asked in worded:
+            reasoned = [replace(example, source="rationale") for example in asked] if has_rationales else []
+            if asked:
+                yield StoryExamples(story, (*asked, *reasoned), plain=plain)
+
+
+def paraphrase_examples(
+    name: str, examples: Sequence[Example], paraphrase: Paraphrase
+) -> list[tuple[Story, list[Example]]]:
+    """Divides the reworded examples between the story and its counterfactual."""
+    reworded = [replace(example, question=paraphrase.questions[example.id]) for example in examples]
+    rationales = paraphrase.rationales
+    kept = [example for example in reworded if example.id not in rationales]
+    moved = [replace(asked, rationale=rationales[asked.id]) for asked in reworded if asked.id in rationales]
+    parts = {paraphrase.text: kept, paraphrase.counterfactual: moved}
+    return [(Story.of_text(name, text), own) for text, own in parts.items() if own]
+
+
+def _balance_tom(stories: Mapping[_StoryKey, Sequence[Verdict]], settings: Settings) -> set[object]:
+    """Keeps as many items as can be had with the set share needing theory of mind, by story and id."""
+    share = settings.train.mix.tom
+    items = [(key, verdict.item) for key, verdicts in stories.items() for verdict in verdicts]
+    beliefs = [item for _, item in items if item.order]
+    # Where these have the share already, thinning would only drop the questions of fact.
+    if sum(bool(item.needs_tom) for item in beliefs) == share * len(beliefs):
+        return {(key, item.id) for key, item in items}
+    units = [(key, unit) for key, verdicts in stories.items() for unit in _pair_yes_with_no(verdicts)]
+    units = shuffled(units, stream(settings.seed, "share"))
+
+    def excess(unit: Sequence[Item]) -> float:
+        return sum(bool(item.needs_tom) for item in unit) - share * len(unit)
+
+    left = sum(excess(unit) for _, unit in units)
+    sign = 1 if left > 0 else -1
+    units.sort(key=lambda keyed: sign * excess(keyed[1]) / len(keyed[1]))  # The least fitting go first.
+    while units and abs(left - excess(units[-1][1])) < abs(left):
+        left -= excess(units.pop()[1])
+    return {(key, item.id) for key, unit in units for item in unit}
+
+
+def _pair_yes_with_no(verdicts: Sequence[Verdict]) -> Iterator[Sequence[Item]]:
+    """A yes and a no stay together. Only a no needs theory of mind, so thinning by that would teach no."""
+    pairs: dict[object, tuple[list[Item], list[Item]]] = defaultdict(lambda: ([], []))
+    for item in (verdict.item for verdict in verdicts):
+        if sorted(item.texts) == ["No", "Yes"]:
+            pairs[item.type, item.order][item.texts[item.answer] == "Yes"].append(item)
+        else:
+            yield [item]
+    for sides in pairs.values():
+        yield from zip(*sides, strict=False)

@@ -13,7 +13,7 @@ from explore.system.processes import parse_release, versions_beside
 from explore.system.reading import read_yaml
 from explore.train.base_model import CHECKED_TEMPLATES, StartingModel
 from explore.train.llamafactory import find_llamafactory
-from explore.train.task import task_arguments, task_of
+from explore.train.task import read_task_arguments, task_of
 
 log = logging.getLogger(__name__)
 
@@ -68,14 +68,14 @@ _STOCK_ARGUMENTS = (
 )
 
 
-def chosen_arguments(settings: TrainSettings, gpus: int) -> tuple[str, dict[str, Any]]:
+def choose_arguments(settings: TrainSettings, gpus: int) -> tuple[str, dict[str, Any]]:
     """Returns the recipe's name, and its arguments under the user's. A task's YAML is its recipe."""
     theirs = _read_given(settings)
     if ignored := [name for name in _OURS if theirs.pop(name, None) is not None]:
         log.warning("The run sets these itself, so yours are ignored: %s.", ", ".join(ignored))
     if task := task_of(settings):
         recipe = task.config.name
-        theirs = task_arguments(task, settings.cutoff, gpus) | dict.fromkeys(_OURS) | theirs
+        theirs = read_task_arguments(task, settings.cutoff, gpus) | dict.fromkeys(_OURS) | theirs
         ours = {}
     else:
         recipe = settings.recipe or _default_recipe(theirs.get("finetuning_type"), gpus)
@@ -100,7 +100,7 @@ def fit_to_shared_rows(settings: TrainSettings, chosen: dict[str, Any]) -> tuple
     return written, chosen | {"num_train_epochs": epochs / written, "disable_shuffling": True}
 
 
-def secret_variables(settings: TrainSettings) -> dict[str, str]:
+def read_secret_variables(settings: TrainSettings) -> dict[str, str]:
     """The user's secrets go to the trainer in its environment, since its arguments are stored in the run."""
     secrets = {name: str(value) for name, value in _read_given(settings).items() if value and is_secret(name)}
     for name in sorted(secrets.keys() - _VARIABLES.keys()):
@@ -119,7 +119,7 @@ def with_data_arguments(settings: Settings, arguments: dict[str, Any]) -> Settin
     return settings.replace(train=train)
 
 
-def training_arguments(chosen: dict[str, Any], settings: Settings, template: str) -> dict[str, Any]:
+def complete_arguments(chosen: dict[str, Any], settings: Settings, template: str) -> dict[str, Any]:
     """Returns all that decides the weights, apart from the base and the data."""
     # Trainer seeds must fit in 32 bits.
     defaults = {} if settings.train.task else {"seed": settings.seed % 2**32, "report_to": "none"}
@@ -133,7 +133,7 @@ def choose_rows(
 ) -> Literal["shared", "stock"]:
     if settings.rows == "stock":
         return "stock"
-    obstacle = settings_obstacle(settings, arguments) or _find_model_obstacle(settings, base, template)
+    obstacle = find_settings_obstacle(settings, arguments) or _find_model_obstacle(settings, base, template)
     if obstacle and settings.rows:
         raise ExploreError(
             f"Shared rows cannot be used, since {obstacle}. Change that. They are needed with "
@@ -144,7 +144,7 @@ def choose_rows(
     return "stock" if obstacle else "shared"
 
 
-def settings_obstacle(settings: TrainSettings, arguments: dict[str, Any]) -> str | None:
+def find_settings_obstacle(settings: TrainSettings, arguments: dict[str, Any]) -> str | None:
     if settings.script or settings.task:
         return "your own script trains"
     if (attention := arguments.get("flash_attn", "auto")) not in ("auto", "sdpa", "disabled"):

@@ -34,7 +34,7 @@ _HEAVIEST = 5
 
 
 @dataclass
-class Terms:
+class LossTerms:
     """Counts each source's examples, and their terms in the loss. A term is a token, or a ranking."""
 
     examples: Counter[str] = field(default_factory=Counter)
@@ -130,7 +130,7 @@ class RowMaker(Generic[Row]):
 class StockRowMaker(RowMaker[StockRow]):
     def __init__(self, settings: Settings, layout: TrainingTemplate) -> None:
         super().__init__(settings, layout)
-        self.terms = Terms()
+        self.terms = LossTerms()
 
     async def add(self, story: Story, examples: Sequence[Example], rng: random.Random) -> None:
         """Makes a row of each example, or under cloze a conversation of many."""

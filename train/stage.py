@@ -17,8 +17,8 @@ from pathlib import Path
 from explore.core.errors import ExploreError
 from explore.core.progress import Progress
 from explore.core.seeds import shuffled, stream
-from explore.runner.pool import resuming
-from explore.runner.stage import StageSpec, begin_stage, restarts
+from explore.runner.pool import with_begun_style
+from explore.runner.stage import StageSpec, begin_stage, will_restart
 from explore.runs.lineage import earlier_runs
 from explore.runs.run import Run
 from explore.runs.training import DATA_HASH, DataReport
@@ -29,9 +29,8 @@ from explore.stories.task import DATA_FILE
 from explore.system.processes import visible_gpus, wait_for_earlier_child
 from explore.train import base_model, llamafactory, recipe
 from explore.train.dataset import TrainingData, build_shared_dataset, build_stock_dataset
-from explore.train.mix import gather_examples, plain_examples
-from explore.train.proved import find_proved_runs, proved_examples
-from explore.train.task import users_template
+from explore.train.mix import choose_proved_examples, find_proved_runs, gather_examples, make_plain_examples
+from explore.train.task import read_users_template
 from explore.train.training import Training, has_weights
 
 log = logging.getLogger(__name__)
@@ -64,7 +63,7 @@ async def train_plain(job: TrainJob, workspace: Path, settings: Settings, progre
     searched = {story_id for run in runs for story_id in run.results}
     stories = corpus.load_sketched_stories(corpus.find_trials(workspace, ["train"]), [])
     in_order = sorted(stories, key=lambda story: story.id not in searched)
-    await _train_matched(job, TrainingData(plain_examples(in_order, settings)), settings, progress)
+    await _train_matched(job, TrainingData(make_plain_examples(in_order, settings)), settings, progress)
 
 
 async def _train_matched(job: TrainJob, data: TrainingData, settings: Settings, progress: Progress) -> None:
@@ -87,7 +86,7 @@ def gather_data(run: Run, settings: Settings) -> TrainingData:
     _check_trainable(runs)
     by_story = [] if is_proved else list(gather_examples(runs, settings))
     proved = find_proved_runs(runs, settings)
-    by_story += proved_examples(proved, settings, settings.limit if is_proved else None)
+    by_story += choose_proved_examples(proved, settings, settings.limit if is_proved else None)
     if not by_story:
         raise ExploreError(
             f"{run.path} has nothing to train on: no item was accepted, or train.mix takes none."
@@ -151,7 +150,7 @@ async def fine_tune(
         identity = replace(base.identity(), style=training.layout.chat.style)
         spec = StageSpec(STAGE, fixed, has_results=lambda: has_weights(files), afresh=afresh)
         is_own = Path(base.name).resolve().is_relative_to(files.output.parent.resolve())
-        if is_own and restarts(run, spec, identity):
+        if is_own and will_restart(run, spec, identity):
             raise ExploreError(f"{base.name} is this run's own result. Copy it elsewhere to train it on.")
         recorded = training.settings.replace_in("train", rows=settings.train.rows)
         with begin_stage(run, spec, identity, recorded):
@@ -166,7 +165,7 @@ async def prepare_training(run: Run, settings: Settings, afresh: bool) -> Traini
     """Refuses all that training would, short of its data. It writes nothing."""
     nodes = llamafactory.Nodes.from_environment()
     gpus = len(visible_gpus()) * nodes.count
-    name, chosen = recipe.chosen_arguments(settings.train, gpus)
+    name, chosen = recipe.choose_arguments(settings.train, gpus)
     settings = recipe.with_data_arguments(settings, chosen)
     base = base_model.load_base(base_model.base_name(settings))
     if not (gpus or settings.train.recipe or settings.train.script) and base.parameters() > _MOST_FOR_A_CPU:
@@ -174,12 +173,14 @@ async def prepare_training(run: Run, settings: Settings, afresh: bool) -> Traini
             f"nvidia-smi shows no GPU to train {base.name} on. To use the CPU, choose the recipe 'cpu'."
         )
     chat = await base.chat(_in_style(run, settings, afresh).target)
-    layout = await base_model.training_layout(chat, settings.train.template, users_template(settings.train))
+    layout = await base_model.choose_training_template(
+        chat, settings.train.template, read_users_template(settings.train)
+    )
     rows, epochs = recipe.choose_rows(settings.train, chosen, base, layout.template), 1
     if rows == "shared":
         epochs, chosen = recipe.fit_to_shared_rows(settings.train, chosen)
     settings = settings.replace_in("train", rows=rows)
-    arguments = recipe.training_arguments(chosen, settings, str(layout.template))
+    arguments = recipe.complete_arguments(chosen, settings, str(layout.template))
     return Training(run.training, settings, base, layout, name, arguments, epochs, nodes, gpus)
 
 
@@ -197,11 +198,11 @@ async def export_training(
     if job.like and not job.like.training.read_report().has_shared_rows:  # An export has stock rows.
         data = _match_tokens(data, job.like, settings.seed)
     if settings.train.overlay or settings.train.arguments:
-        settings = recipe.with_data_arguments(settings, recipe.chosen_arguments(settings.train, 0)[1])
+        settings = recipe.with_data_arguments(settings, recipe.choose_arguments(settings.train, 0)[1])
     trained = run.stage(STAGE)
     template = settings.train.template or (trained.fixed["arguments"]["template"] if trained else None)
-    async with base_model.any_chat(_in_style(run, settings, afresh=False)) as chat:
-        layout = await base_model.export_layout(chat, template)
+    async with base_model.open_export_chat(_in_style(run, settings, afresh=False)) as chat:
+        layout = await base_model.choose_export_template(chat, template)
         dataset = await build_stock_dataset(data, settings, layout)
     dataset.write(file)
     return file, dataset.report, layout.template
@@ -209,5 +210,5 @@ async def export_training(
 
 def _in_style(run: Run, settings: Settings, afresh: bool) -> Settings:
     """Rows are worded as the search prompted. An earlier start supplies what no search has chosen."""
-    settings = resuming(settings, "target", run.model_of("search"))
-    return settings if afresh else resuming(settings, "target", run.model_of(STAGE))
+    settings = with_begun_style(settings, "target", run.model_of("search"))
+    return settings if afresh else with_begun_style(settings, "target", run.model_of(STAGE))

@@ -40,7 +40,7 @@ _OLDEST_DEFAULT_CUTOFF = 1024
 _CLAIM = ".explore-run"
 
 
-def users_arguments(path: Path) -> dict[str, Any]:
+def read_users_arguments(path: Path) -> dict[str, Any]:
     """Reads what the file would say without our changes. A value that was edited since is the user's."""
     values = read_yaml(path)
     for line in _CHANGE.findall(read_text(path)):
@@ -55,7 +55,7 @@ def users_arguments(path: Path) -> dict[str, Any]:
 
 def write_arguments(path: Path, wanted: Mapping[str, Any]) -> None:
     """Makes the file say `wanted`. The user's secrets are no part of that, and stay."""
-    text, now, theirs = read_text(path), read_yaml(path), users_arguments(path)
+    text, now, theirs = read_text(path), read_yaml(path), read_users_arguments(path)
     wanted = {**wanted, **{name: value for name, value in theirs.items() if is_secret(name)}}
     if is_original := not _CHANGE.search(text):
         original = path.with_suffix(f".original{path.suffix}")
@@ -106,7 +106,7 @@ def check_task(task: TaskFolder) -> None:
     for file in (task.script, task.config):
         if not file.is_file():
             raise ExploreError(f"{task.root} has the task's layout, but no {file.relative_to(task.root)}.")
-    users_arguments(task.config)
+    read_users_arguments(task.config)
     _read_usable_entries(task)
     for path in (*(file if file.exists() else file.parent for file in task.data_files), task.scripts):
         if not os.access(path, os.W_OK):
@@ -115,9 +115,9 @@ def check_task(task: TaskFolder) -> None:
             )
 
 
-def task_arguments(task: TaskFolder, cutoff: int, gpus: int) -> dict[str, Any]:
+def read_task_arguments(task: TaskFolder, cutoff: int, gpus: int) -> dict[str, Any]:
     """Returns the user's arguments, as far as this machine can run them. The template is chosen later."""
-    theirs: dict[str, Any] = users_arguments(task.config) | ({} if gpus else _ON_A_CPU)
+    theirs: dict[str, Any] = read_users_arguments(task.config) | ({} if gpus else _ON_A_CPU)
     if isinstance(name := theirs.get("deepspeed"), str):
         places = (folder / name for folder in (task.checkout, task.scripts, task.root))
         theirs["deepspeed"] = str(next((place for place in places if place.is_file()), name))
@@ -132,8 +132,8 @@ def task_arguments(task: TaskFolder, cutoff: int, gpus: int) -> dict[str, Any]:
     return theirs | unset | {"cutoff_len": max(cutoff, theirs.get("cutoff_len", 0))}
 
 
-def users_template(settings: TrainSettings) -> str | None:
-    return users_arguments(task.config).get("template") if (task := task_of(settings)) else None
+def read_users_template(settings: TrainSettings) -> str | None:
+    return read_users_arguments(task.config).get("template") if (task := task_of(settings)) else None
 
 
 def put_in_place(task: TaskFolder, files: TrainingFiles) -> None:
@@ -157,7 +157,7 @@ class TaskTraining:
 
     def prepare(self, dataset: StockDataset, arguments: dict[str, Any]) -> None:
         """Where the user's own value will do, it stays."""
-        theirs, longest = users_arguments(self.task.config), max(row.tokens for row in dataset.rows)
+        theirs, longest = read_users_arguments(self.task.config), max(row.tokens for row in dataset.rows)
         will_do = {
             "cutoff_len": longest < theirs.get("cutoff_len", _OLDEST_DEFAULT_CUTOFF),
             "max_samples": len(dataset.rows) <= theirs.get("max_samples", 0),

@@ -25,7 +25,7 @@ from explore.system.reading import read_text
 from explore.train import llamafactory, recipe
 from explore.train.base_model import VERBATIM, StartingModel, TrainingTemplate
 from explore.train.dataset import SharedDataset, StockDataset
-from explore.train.llamafactory import CONFIG, LOG, weight_files, whole_checkpoints
+from explore.train.llamafactory import CONFIG, LOG, find_checkpoints, weight_files
 from explore.train.task import TaskTraining, release_output, task_of
 
 log = logging.getLogger(__name__)
@@ -90,13 +90,11 @@ class Training:
         if (train.script or task) and isinstance(dataset, StockDataset):
             # The cache must show only what the next start reads. First it vouches for the last one's work.
             doubt = (
-                await find_data_doubt(files, dataset, self.layout)
-                if whole_checkpoints(files.output)
-                else None
+                await find_data_doubt(files, dataset, self.layout) if find_checkpoints(files.output) else None
             )
             settle_doubt(doubt if doubt and doubt.is_sure else None, train)
             shutil.rmtree(files / "cache", ignore_errors=True)
-        if whole_checkpoints(files.output):
+        if find_checkpoints(files.output):
             log.info("Resuming from the last checkpoint.")
         remedy = "Have the script save to $EXPLORE_OUTPUT_DIR." if train.script else f"See {files / LOG}."
         if task:
@@ -112,8 +110,13 @@ class Training:
         (files / _TRAINED).touch()
 
     async def launch(self, log_file: Path, progress: Progress) -> None:
-        command = llamafactory.training_command(self.settings.train, self.files, self.arguments, self.nodes)
-        added = {"EXPLORE_DTYPE": self.settings.target.dtype, **recipe.secret_variables(self.settings.train)}
+        command = llamafactory.make_training_command(
+            self.settings.train, self.files, self.arguments, self.nodes
+        )
+        added = {
+            "EXPLORE_DTYPE": self.settings.target.dtype,
+            **recipe.read_secret_variables(self.settings.train),
+        }
         command = replace(command, environment={**command.environment, **added})
         watch = llamafactory.StepWatch(self.files.output, progress)
         await llamafactory.run_to_end("Training", command, log_file, watch.look)
@@ -143,7 +146,7 @@ class Training:
 
 
 def has_weights(files: TrainingFiles) -> bool:
-    return files.model.exists() or bool(whole_checkpoints(files.output)) or (files / _TRAINED).exists()
+    return files.model.exists() or bool(find_checkpoints(files.output)) or (files / _TRAINED).exists()
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from typing import NamedTuple, TypeVar
 from explore.core.errors import DataError, ExploreError
 from explore.core.seeds import stream
 from explore.infer.answer_key import first_group, read_key
-from explore.infer.stage import story_questions_in
+from explore.infer.stage import read_test_set
 from explore.prompts.render import Prompt, render_story
 from explore.questions.composing import find_quoted_scenario
 from explore.questions.features import Options, StoryWords
@@ -101,7 +101,7 @@ def read_run(run: Run) -> tuple[list[AuditItem], TargetMarks]:
     accepted, marks = list[AuditItem](), TargetMarks({}, {})
     for result in run.results.values():
         kept = [verdict.item for verdict in run.verdicts(result) if verdict.accepted]
-        accepted += audit_items_of(result.story, kept)
+        accepted += make_audit_items(result.story, kept)
         if not result.exclusion:
             measured = [item for item in kept if item.is_measured]
             marks.kept.update(_mark_items(result.story, measured))
@@ -116,10 +116,10 @@ def read_named(run: Run, names: Iterable[ItemName]) -> Iterator[AuditItem]:
     for story, group in groupby(names, lambda name: name.story):
         result, wanted = run.results[story], {name.id for name in group}
         items = (verdict.item for verdict in run.verdicts(result) if verdict.item.id in wanted)
-        yield from audit_items_of(result.story, items)
+        yield from make_audit_items(result.story, items)
 
 
-def audit_items_of(story: Story, items: Iterable[Item]) -> list[AuditItem]:
+def make_audit_items(story: Story, items: Iterable[Item]) -> list[AuditItem]:
     context, words, story_hash = render_story(story), StoryWords.of(story), story.text_hash()
 
     def convert(item: Item) -> AuditItem:
@@ -135,7 +135,7 @@ def read_folder(
 ) -> list[AuditItem]:
     """If the folder lacks answers, they come from the key that lies beside a test/ folder."""
     items: list[AuditItem] = []
-    for story, questions in story_questions_in(folder, skipped, columns):
+    for story, questions in read_test_set(folder, skipped, columns):
         items += _convert_questions(story, questions)
     if not items:
         raise corpus.nothing_usable_error(folder, skipped)
@@ -150,7 +150,7 @@ def read_folder(
     return [replace(item, answer=key[corpus.story_id(item.story), item.id].key) for item in items]
 
 
-def by_type(items: Iterable[Typed]) -> dict[str, list[Typed]]:
+def group_by_type(items: Iterable[Typed]) -> dict[str, list[Typed]]:
     groups: dict[str, list[Typed]] = defaultdict(list)
     for item in items:
         groups[item.type].append(item)
@@ -160,7 +160,7 @@ def by_type(items: Iterable[Typed]) -> dict[str, list[Typed]]:
 
 def draw_sample(items: Sequence[Typed], each_type: int, seed: int) -> list[Typed]:
     """The items keep their order, which holds a story's items together."""
-    rng, types = stream(seed, "audit"), by_type(items).values()
+    rng, types = stream(seed, "audit"), group_by_type(items).values()
     drawn = {item for group in types for item in rng.sample(group, min(each_type, len(group)))}
     return [item for item in items if item in drawn]
 
@@ -174,7 +174,7 @@ def hash_items(items: Iterable[AuditItem]) -> str:
 
 
 def _mark_items(story: Story, items: Sequence[Item]) -> Marks:
-    return dict(zip(audit_items_of(story, items), (item.accuracy for item in items), strict=True))
+    return dict(zip(make_audit_items(story, items), (item.accuracy for item in items), strict=True))
 
 
 def _encode_item(story: str, name: str, answer: int, texts: Sequence[str]) -> bytes:

@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from statistics import fmean
 
-from explore.audit.items import AuditItem, Marks, TargetMarks, by_type, draw_sample, read_run
+from explore.audit.items import AuditItem, Marks, TargetMarks, draw_sample, group_by_type, read_run
 from explore.audit.solvers import SolverResult, rate_solver
 from explore.config.loading import load_settings
 from explore.core.errors import ExploreError
@@ -22,8 +22,7 @@ from explore.models.identity import read_trained_stories
 from explore.prompts.render import Prompt, prompt_style
 from explore.questions.composing import reword_question
 from explore.runner.pool import Worker, open_searched
-from explore.runner.resume import default_path
-from explore.runner.stage import StageSpec, open_stage
+from explore.runner.stage import StageSpec, default_path, open_stage
 from explore.runs.records import search_effect
 from explore.runs.run import AUDIT, Run
 from explore.settings.schema import ModelSettings, Settings
@@ -130,7 +129,7 @@ async def ask_without_story(
     right = dict(zip(items, marks, strict=True))
     return tuple(
         rate_solver(kind, "target, story withheld", group, [right[item] for item in group])
-        for kind, group in by_type(items).items()
+        for kind, group in group_by_type(items).items()
     )
 
 
@@ -181,7 +180,7 @@ async def compare_in_folder(
     return await _ask_others([second], unsearched, [(item, marks[item]) for item in missed], progress)
 
 
-def carry_over_to(
+def measure_carry_over(
     other: str, right: Mapping[AuditItem, bool], unsearched: ScoredItems, hard: ScoredItems
 ) -> CarryOver:
     """`unsearched` and `hard` come with the target's marks, and `right` has the other model's."""
@@ -211,7 +210,7 @@ async def _ask_others(
         name, marks = await model.ask(asked, progress)
         name = f"{name} ({number})" if any(earlier.name == name for earlier in compared) else name
         right = dict(zip(asked, marks, strict=True))
-        carry_over = carry_over_to(name, right, unsearched, hard) if unsearched else None
+        carry_over = measure_carry_over(name, right, unsearched, hard) if unsearched else None
         compared.append(Compared(name, {item: float(right[item]) for item, _ in hard}, carry_over))
     return compared
 

@@ -17,7 +17,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GroupKFold, cross_val_predict
 from threadpoolctl import threadpool_limits
 
-from explore.audit.items import AuditItem, by_type
+from explore.audit.items import AuditItem, group_by_type
 from explore.core.stats import ClusteredMean, Estimate
 from explore.questions import features
 from explore.questions.composing import AnchorKind
@@ -110,9 +110,9 @@ class Duplicates:
     examples: tuple[str, ...]
 
 
-def solver_results(items: Sequence[AuditItem]) -> list[SolverResult]:
+def try_solvers(items: Sequence[AuditItem]) -> list[SolverResult]:
     results = []
-    for kind, group in by_type(items).items():
+    for kind, group in group_by_type(items).items():
         unkeyed = [item.unkeyed() for item in group]
         rules = RULES | (COMPOSED_RULES if any(item.anchor or item.lead_in for item in unkeyed) else {})
         scores = {name: [rule(item, item.all)[0] for item in unkeyed] for name, rule in rules.items()}

@@ -11,8 +11,8 @@ from explore.audit.items import (
     AuditItem,
     ItemNames,
     TargetMarks,
-    by_type,
     draw_sample,
+    group_by_type,
     hash_items,
     read_folder,
     read_named,
@@ -30,7 +30,7 @@ from explore.config.loading import load_settings
 from explore.core.errors import DataError, ExploreError, ModelError
 from explore.core.progress import Progress
 from explore.rounds.record import searched_run
-from explore.runner.resume import RUNS
+from explore.runner.stage import RUNS
 from explore.runs.run import AUDIT, Run
 from explore.stories.corpus import is_workspace
 from explore.system.files import read_record, write_record
@@ -98,7 +98,7 @@ def plan_audit(
 
 def audit_options(job: AuditJob) -> Audit:
     """Runs the part that needs no model."""
-    types = by_type(draw_sample(job.items, job.sample, job.seed))
+    types = group_by_type(draw_sample(job.items, job.sample, job.seed))
     return _audit_types(types.values(), len(job.items), hash_items(job.items))
 
 
@@ -135,7 +135,7 @@ def audit_for_report(run: Run, items: ItemNames) -> Audit:
     stored, drawn = _read_audit(run), draw_sample(items.names, _QUICK_SAMPLE, 0)
     if stored and stored.fingerprint == items.fingerprint and _rate_coverage(stored) >= (True, len(drawn)):
         return stored
-    types = (list(read_named(run, names)) for names in by_type(drawn).values())
+    types = (list(read_named(run, names)) for names in group_by_type(drawn).values())
     return _combine_audits(_audit_types(types, len(items.names), items.fingerprint), stored)
 
 
@@ -148,7 +148,7 @@ def _audit_types(types: Iterable[Sequence[AuditItem]], count: int, fingerprint: 
     attempts, twins, drawn = list[SolverResult](), list[Duplicates](), list[AuditItem]()
     mentions: list[Mentions] = []
     for items in types:
-        attempts += solvers.solver_results(items)
+        attempts += solvers.try_solvers(items)
         mentions += solvers.find_mentions(items)
         twins.append(solvers.count_twins(items))
         drawn += (item.without_story() for item in items)

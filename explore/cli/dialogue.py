@@ -15,16 +15,16 @@ from explore.core.errors import ExploreError
 from explore.dialogue.annotate import JobRunner
 from explore.dialogue.annotate import annotate as annotate_path
 from explore.dialogue.chats import ANNOTATIONS_FILE
-from explore.dialogue.judging import preferences, rate_replies
+from explore.dialogue.judging import measure_preferences, rate_replies
 from explore.dialogue.reply import (
-    annotated_states,
     drop_trained_chats,
+    get_annotated_states,
     read_replies,
     read_test_chats,
     write_replies,
 )
 from explore.reports.blocks import counted
-from explore.reports.dialogue import annotation_blocks, reply_score_blocks
+from explore.reports.scores import present_annotation, present_reply_scores
 from explore.runs.run import Run
 from explore.settings.schema import Settings
 from explore.system.files import check_writable, write_lines_output
@@ -69,7 +69,7 @@ def annotate(
 ) -> None:
     settings = load_settings(config, given_flags(ctx), whole=True)
     done = run_stage(lambda progress: annotate_path(path, JobRunner(Run(out), settings, progress)))
-    console.show(annotation_blocks(done))
+    console.show(present_annotation(done))
     if not (done.written or (done.given and not done.failures)):
         raise ExploreError("Nothing could be annotated. Use a stronger --judge, or raise judge.attempts.")
     if done.unit == "story":
@@ -132,7 +132,7 @@ def reply(
     source = next((name for name, is_chosen in sources.items() if is_chosen), None)
     given = None
     if true_states or shuffled_states:
-        given = annotated_states(asked, shuffled_states, settings.seed)
+        given = get_annotated_states(asked, shuffled_states, settings.seed)
     console.note(f"Replies by {settings.target.model}, states by {source or reader.model}.")
     replies = run_stage(
         lambda progress: write_replies(
@@ -168,12 +168,14 @@ def score_replies(files: Sequence[Path], run: Run, settings: Settings, partial: 
     ratings = {}
     if settings.has_judge:
         ratings = run_stage(lambda progress: rate_replies(everything, JobRunner(run, settings, progress)))
-    wanted = metrics.metrics_for(everything, embedder, ratings)
+    wanted = metrics.choose_metrics(everything, embedder, ratings)
     cards = [metrics.measure(replies, wanted, total) for replies, total in zip(given, totals, strict=True)]
     differences = metrics.compare(pairs, wanted)
     if pairs and settings.has_judge:
-        differences |= run_stage(lambda progress: preferences(pairs, JobRunner(run, settings, progress)))
+        differences |= run_stage(
+            lambda progress: measure_preferences(pairs, JobRunner(run, settings, progress))
+        )
     if as_json:
         console.show_scores_as_json(cards, differences)
     else:
-        console.show(reply_score_blocks(list(map(str, files)), cards, differences))
+        console.show(present_reply_scores(list(map(str, files)), cards, differences))

@@ -16,7 +16,7 @@ from explore.infer.best_of_n import candidates_beside
 from explore.infer.scoring import score_files
 from explore.infer.stage import InferJob, answer_questions
 from explore.infer.workflows import WORKFLOWS
-from explore.reports.scores import answers_blocks, comparison_blocks, scorecard_blocks
+from explore.reports.scores import present_answers, present_comparison, present_scorecard
 from explore.runs.run import Run
 from explore.stories.columns import parse_column_names
 
@@ -79,7 +79,7 @@ def infer(
         f"Asking {settings.target.model}: {settings.infer.workflow}, {settings.target.scoring} scoring."
     )
     answers = run_stage(lambda progress: answer_questions(job, settings, progress))
-    console.show(answers_blocks(answers))
+    console.show(present_answers(answers))
     console.say(f"Wrote {out}")
     if answers.candidates:
         console.say(f"Compare the rules:  explore verifier curve {quote(candidates_beside(out))}")
@@ -141,8 +141,8 @@ def _score_predictions(
         console.show_scores_as_json(cards, *differences)
         return
     first, *others = names = list(map(str, files))
-    blocks = [block for pair in zip(names, cards, strict=True) for block in scorecard_blocks(*pair)]
+    blocks = [block for pair in zip(names, cards, strict=True) for block in present_scorecard(*pair)]
     blocks += (
-        block for pair in zip(others, differences, strict=True) for block in comparison_blocks(first, *pair)
+        block for pair in zip(others, differences, strict=True) for block in present_comparison(first, *pair)
     )
     console.show(blocks)

@@ -21,10 +21,10 @@ from explore.judge.stage import GateError
 from explore.models.backends import is_served
 from explore.models.identity import name_to_serve
 from explore.reports.blocks import literal
-from explore.reports.costs import plan_blocks, rehearsal_blocks
-from explore.reports.judging import gate_blocks
-from explore.reports.rounds import game_blocks
-from explore.rounds import vllm_servers
+from explore.reports.costs import present_plan, present_rehearsal
+from explore.reports.judging import present_gate
+from explore.reports.rounds import present_game
+from explore.rounds import serving
 from explore.rounds.doctor import Check, check_server, list_checks, run_checks
 from explore.rounds.plan import check_the_way, make_plan
 from explore.rounds.play import check_game, default_game
@@ -33,8 +33,8 @@ from explore.rounds.preflight import read_inputs
 from explore.rounds.record import CONTROL, Arm, PlayRun
 from explore.rounds.rehearsal import find_speeds, rehearsal_game, rehearse
 from explore.rounds.round import PlayJob
+from explore.rounds.serving import ServeNextError
 from explore.rounds.task import task_settings
-from explore.rounds.vllm_servers import ServeNextError
 from explore.runs.run import Run
 from explore.settings.schema import Settings
 from explore.stories.task import task_at
@@ -127,7 +127,7 @@ def _dry_run(job: PlayJob, settings: Settings) -> None:
     plan = run_stage(lambda _: make_plan(job, settings, inputs), "Stopped.")
     if plan.commands:
         console.say("\n".join((*plan.commands, "")))
-    console.show(plan_blocks(plan))
+    console.show(present_plan(plan))
     run_stage(lambda _: check_the_way(job, settings, inputs), "Stopped.")
 
 
@@ -135,17 +135,17 @@ def _rehearse(job: PlayJob, settings: Settings) -> None:
     with _explaining(game := rehearsal_game(job.game), job.afresh):
         rehearsal = run_stage(lambda progress: rehearse(job, settings, progress))
     if (gate := game.folder(Arm(1)).gate()) and gate.plants:
-        console.show(gate_blocks(gate))
-    console.show(rehearsal_blocks(rehearsal))
+        console.show(present_gate(gate))
+    console.show(present_rehearsal(rehearsal))
     inputs = read_inputs(job.workspace, settings)
-    console.show(plan_blocks(run_stage(lambda _: make_plan(job, settings, inputs), "Stopped.")))
+    console.show(present_plan(run_stage(lambda _: make_plan(job, settings, inputs), "Stopped.")))
 
 
 def _play(job: PlayJob, settings: Settings) -> None:
     speeds = run_stage(lambda progress: find_speeds(job, settings, progress))
     with _explaining(job.game, job.afresh):
         run_stage(lambda progress: play_rounds(job, settings, progress, speeds))
-    console.show(game_blocks(job.game))
+    console.show(present_game(job.game))
     console.say(f"Wrote {job.game.submission.file}")
     if settings.play.out:
         console.say(f"Hand in {settings.play.out}")
@@ -164,12 +164,12 @@ def _explaining(game: PlayRun, afresh: bool) -> Iterator[None]:
     except GateError:
         for arm in (CONTROL, Arm(len(game.rounds()))):
             if (gate := game.folder(arm).gate()) and not gate.passed and not game.round(arm):
-                console.show(gate_blocks(gate))
+                console.show(present_gate(gate))
         raise
 
 
 def serve(
-    which: Annotated[vllm_servers.Role, Argument(metavar="target|judge", help="Whose servers to start.")],
+    which: Annotated[serving.Role, Argument(metavar="target|judge", help="Whose servers to start.")],
     model: Annotated[
         str | None,
         Option(
@@ -183,20 +183,20 @@ def serve(
     config: options.Config = None,
 ) -> None:
     settings = load_settings(config, {f"{which}.weights": model, "serve.host": host})
-    settings = vllm_servers.with_address(settings, which)
-    weights = vllm_servers.weights_of(settings, which)
-    served_name = name or vllm_servers.section(settings, which).served_name or name_to_serve(weights, weights)
+    settings = serving.with_address(settings, which)
+    weights = serving.weights_of(settings, which)
+    served_name = name or serving.section(settings, which).served_name or name_to_serve(weights, weights)
     if (wanted := name_to_serve(weights, served_name)) != served_name:
         raise ExploreError(f"{weights} replaced an earlier fine-tune, so serve it with --name {wanted}.")
     gpus = visible_gpus()
-    if dry_run and not gpus and len(assumed := vllm_servers.assume_gpus(settings)) > 1:
+    if dry_run and not gpus and len(assumed := serving.assume_gpus(settings)) > 1:
         gpus = assumed
         console.note(f"No GPU is visible here, so {len(gpus)} are assumed.")
-    servers = vllm_servers.plan_servers(settings, which, weights, served_name, gpus)
+    servers = serving.plan_servers(settings, which, weights, served_name, gpus)
     if dry_run:
         console.say("\n".join(server.shell_line() for server in servers))
         try:
-            vllm_servers.vllm_executable(settings)
+            serving.vllm_executable(settings)
             for server in servers:
                 server.check_startable()
         except ExploreError as error:  # The lines may be wanted for another machine.
@@ -204,7 +204,7 @@ def serve(
         return
 
     async def keep_serving(_: object) -> None:
-        async with vllm_servers.ModelServers(settings, logs) as running:
+        async with serving.ModelServers(settings, logs) as running:
             await running.start(which, weights, served_name)
             await running.wait_until_healthy()
             console.say(f"Ready: {','.join(server.url for server in servers)}")

@@ -14,13 +14,12 @@ from explore.cli.running import run_stage
 from explore.config.loading import load_settings
 from explore.core.errors import ExploreError
 from explore.export.formats import FORMATS
-from explore.reports.audit import audit_blocks, audit_findings, model_blocks
-from explore.reports.blocks import Grid, counted, skip_notes
-from explore.reports.costs import training_blocks
-from explore.reports.html import ItemIndex, check_page, write_page
+from explore.reports.audit import assess_audit, present_audit, present_models
+from explore.reports.blocks import Grid, counted, note_skips
+from explore.reports.costs import present_training
+from explore.reports.files import ItemIndex, check_page, write_page, write_tables
 from explore.reports.report import build_report
-from explore.reports.table_files import write_tables
-from explore.reports.terminal import item_view, sections_view, story_view
+from explore.reports.terminal import view_item, view_sections, view_story
 from explore.rounds.record import matched_round, searched_run
 from explore.runs.records import Skip
 from explore.runs.run import AUDIT, Run
@@ -56,7 +55,7 @@ def report(
     else:
         shown = result.findings if html else (*result.findings, *result.sections)
         console.say(f"{result.subject}\n")
-        console.out.print(sections_view(shown))
+        console.out.print(view_sections(shown))
     for written in filter(None, (html, tables)):
         console.note(f"Wrote {written}")
 
@@ -81,9 +80,9 @@ def show(
     judgement = directory.judgement(story)
     verdicts = {public_id(verdict.item): verdict for verdict in judgement.verdicts} if judgement else {}
     if question is None:
-        console.out.print(story_view(result, list(verdicts.values())))
+        console.out.print(view_story(result, list(verdicts.values())))
     else:
-        console.out.print(item_view(result, items[question], verdicts.get(question)))
+        console.out.print(view_item(result, items[question], verdicts.get(question)))
     if prose := directory.prose.get(story):
         console.say(f"\nAs prose, with {sum(prose.retold)} of {len(prose.steps)} steps retold:\n{prose.text}")
 
@@ -124,7 +123,7 @@ def _export_training(directory: Run, out: Path, config: str | None, seed: int | 
     settings = load_settings(config, {"seed": seed, "limit": trained and before["limit"]}, recorded=before)
     job = TrainJob(directory, like=matched_round(directory))
     file, report, template = run_stage(lambda _: export_training(job, settings, out))
-    console.show(training_blocks(report))
+    console.show(present_training(report))
     console.say(f"Wrote {file} and {file.with_name(INFO_FILE)}. In your LLaMA-Factory YAML, set:")
     console.say(
         f"  dataset_dir: {file.parent.resolve()}\n  dataset: {file.stem}\n  cutoff_len: {report.cutoff}"
@@ -162,10 +161,10 @@ def audit(
     result = run_stage(partial(finish_audit, job, audit_options(job)))
     skipped = list(map(Skip.of, job.skipped))
     if as_json:
-        findings = [note.text for note in audit_findings(result)]
+        findings = [note.text for note in assess_audit(result)]
         console.show_json({"findings": findings, **asdict(result), "skipped": list(map(asdict, skipped))})
     else:
-        console.show([*audit_findings(result), *audit_blocks(result), *skip_notes(skipped)])
+        console.show([*assess_audit(result), *present_audit(result), *note_skips(skipped)])
 
 
 def compare(
@@ -185,7 +184,7 @@ def compare(
         directory.refuse_to_overwrite(tables)
     others = [AuditModel.from_name(name, scoring, directory.path / AUDIT) for name in dict.fromkeys(models)]
     compared = run_stage(partial(compare_models, read_marks_by_group(directory), others, items, seed or 0))
-    blocks = list(model_blocks(compared))
+    blocks = list(present_models(compared))
     if as_json:
         console.show_json({block.key: block.as_json() for block in blocks if isinstance(block, Grid)})
     else:

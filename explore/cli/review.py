@@ -9,8 +9,8 @@ from explore.cli import console, options
 from explore.cli.running import quote
 from explore.core.errors import ExploreError
 from explore.reports.blocks import counted
-from explore.reports.html import check_page
-from explore.reports.judging import in_words, review_findings, summarise_review
+from explore.reports.files import check_page
+from explore.reports.judging import assess_review, describe_rulings, summarise_review
 from explore.review.decisions import import_decisions
 from explore.review.page import write_review_page
 from explore.review.rows import list_lines
@@ -64,7 +64,7 @@ def review(
 
 def _import_file(run: Run, file: Path, overrule: bool) -> None:
     done = import_decisions(run, file, overrule)
-    console.say(f"Imported {counted(done.rulings.total(), 'decision')}: {in_words(done.rulings)}.")
+    console.say(f"Imported {counted(done.rulings.total(), 'decision')}: {describe_rulings(done.rulings)}.")
     others = (
         ("Decisions that already stood", done.unchanged, ()),
         ("Rows with no decision", done.undecided, ()),
@@ -90,7 +90,7 @@ def _undo_import(run: Run) -> None:
 
 
 def _show_standing(run: Run) -> None:
-    console.show(review_findings(summarise_review(run)))
+    console.show(assess_review(summarise_review(run)))
     if run.training.report.exists():
         console.note(
             "The run's training began before this. `explore train --afresh` starts it again.", "yellow"

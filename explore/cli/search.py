@@ -14,15 +14,14 @@ from explore.config.loading import load_settings
 from explore.core.errors import ExploreError
 from explore.questions.workspace import Sizes, split_corpus, write_questions
 from explore.reports.blocks import counted
-from explore.reports.costs import dry_run_blocks
-from explore.reports.hardness import search_blocks
+from explore.reports.costs import present_dry_run
+from explore.reports.hardness import present_search
 from explore.reports.summary import summarise
-from explore.reports.terminal import demo_view
+from explore.reports.terminal import view_demo
 from explore.runs.run import Run
-from explore.search.cost import estimate_search
-from explore.search.stage import METHOD, SearchJob, check_search, default_run, search_corpus
+from explore.search.stage import METHOD, SearchJob, check_search, default_run, estimate_search, search_corpus
 from explore.search.strategies import STRATEGIES
-from explore.search.worker import kept_by_number
+from explore.search.worker import ask_kept_by_number
 
 # The smallest model we know that reads a story. A smaller one gets the plain questions wrong too.
 _DEMO_CONFIG = "granite"
@@ -48,9 +47,9 @@ def demo(target: options.Target = None, config: options.Config = None, run: opti
         raise ExploreError(
             "The target was trained on all the bundled stories, so they show nothing. Search others."
         )
-    plain = run_stage(lambda _: kept_by_number(directory, result, settings))
+    plain = run_stage(lambda _: ask_kept_by_number(directory, result, settings))
     console.say(f"Target {settings.target.model}, {settings.target.scoring} scoring.\n")
-    console.out.print(demo_view(result, plain))
+    console.out.print(view_demo(result, plain))
     console.say(f"\nRead the story:  explore show {quote(directory.path)} {result.story.id}")
 
 
@@ -107,7 +106,7 @@ def search(
     if dry_run:
         check_search(source, settings, directory)
         costs = run_stage(lambda _: estimate_search(source, settings, directory))
-        console.show(dry_run_blocks(costs, "that no search ends early", settings.token_limit))
+        console.show(present_dry_run(costs, "that no search ends early", settings.token_limit))
         return
     console.note(
         f"Searching with {settings.search.strategy} and {settings.target.scoring} scoring: budget "
@@ -117,7 +116,7 @@ def search(
     run_stage(lambda progress: search_corpus(source, settings, directory, progress))
     model, how = settings.target, settings.search
     console.say(f"Target {model.model}, {model.scoring} scoring, {how.strategy}, budget {how.budget}.")
-    console.show(search_blocks(directory, summarise(directory)))
+    console.show(present_search(directory, summarise(directory)))
     path = quote(directory.path)
     console.say(f"\nRead the items:  explore show {path} {shlex.quote(next(iter(directory.results)))}")
     console.say(f"Browse them:     explore report {path} --html report.html")

@@ -11,14 +11,14 @@ from explore.cli.options import given_flags, setting
 from explore.cli.running import quote, run_stage
 from explore.config.loading import load_settings, load_tuning_settings
 from explore.core.errors import ExploreError
-from explore.dialogue.training import train_states
+from explore.dialogue.states import train_states
 from explore.export.dataset_card import is_for_testing
 from explore.judge.cost import estimate_judging
 from explore.judge.stage import GateError, Start, check_judging, judge_run
 from explore.models.identity import name_to_serve
 from explore.reports.blocks import duration
-from explore.reports.costs import dry_run_blocks, training_blocks
-from explore.reports.judging import gate_blocks, judging_blocks, summarise_judging
+from explore.reports.costs import present_dry_run, present_training
+from explore.reports.judging import present_gate, present_judging, summarise_judging
 from explore.rounds.record import matched_round
 from explore.runs.run import SOURCE, Run
 from explore.train.llamafactory import Nodes
@@ -64,16 +64,16 @@ def judge(
         check_judging(directory, settings, start)
         costs = estimate_judging(directory, settings, afresh)
         console.show(
-            dry_run_blocks(costs, "no repairs or second attempts, short replies", settings.token_limit)
+            present_dry_run(costs, "no repairs or second attempts, short replies", settings.token_limit)
         )
         return
     try:
         run_stage(lambda progress: judge_run(directory, settings, start, progress))
     except GateError:
         if gate := directory.gate():
-            console.show(gate_blocks(gate))
+            console.show(present_gate(gate))
         raise
-    console.show(judging_blocks(summarise_judging(directory)))
+    console.show(present_judging(summarise_judging(directory)))
     console.say(f"\n{_suggest_next_steps(directory)}")
 
 
@@ -135,7 +135,7 @@ def report_training(run: Run, unit: str = "story") -> Path | None:
     if Nodes.from_environment().rank:
         return None
     files = run.training
-    console.show(training_blocks(files.read_report(), unit))
+    console.show(present_training(files.read_report(), unit))
     console.say(f"Trained in {duration(run.status('train').seconds)}. The model is in {files.model}")
     if (name := name_to_serve(str(files.model), "tuned")) != "tuned":
         console.say(f"It replaces an earlier one, so serve it anew with:  --served-model-name {name}")

@@ -10,23 +10,23 @@ from explore.cli.options import given_flags, setting
 from explore.cli.running import quote, resolve_writer, run_stage
 from explore.cli.train import report_training
 from explore.config.loading import default_model, load_settings, load_tuning_settings
-from explore.infer.best_of_n import read_candidates, with_answers
-from explore.reports.blocks import skip_notes
-from explore.reports.html import ItemIndex, check_page, write_page
-from explore.reports.report import curve_report
+from explore.infer.best_of_n import fill_answers, read_candidates
+from explore.reports.blocks import note_skips
+from explore.reports.files import ItemIndex, check_page, write_page
+from explore.reports.report import build_curve_report
 from explore.reports.terminal import view
 from explore.reports.verifier import (
+    assess_curve,
+    assess_quality,
     check_plot,
-    curve_blocks,
-    curve_findings,
-    data_blocks,
-    quality_blocks,
-    quality_findings,
+    present_curve,
+    present_quality,
+    present_traces,
     write_plot,
 )
 from explore.runs.run import Run
 from explore.verifier.curve import make_curve, refuse_overlap
-from explore.verifier.stage import TRACES, Store, make_data
+from explore.verifier.stage import TRACES, VerifierDirectory, make_data
 from explore.verifier.training import measure_quality, train_contrasts, train_verifier, train_writer
 
 
@@ -59,7 +59,7 @@ def data(
         int | None, setting("limit", "STORIES", "Sample for only so many train, and valid, stories.")
     ] = None,
 ) -> None:
-    settings, store = load_settings(config, given_flags(ctx), whole=True), Store(Run(out))
+    settings, store = load_settings(config, given_flags(ctx), whole=True), VerifierDirectory(Run(out))
     is_laptop = settings.target.model == default_model()
     if is_laptop and target is None and "samples" not in settings.verifier.model_fields_set:
         settings = settings.replace_in("verifier", samples=0)
@@ -73,7 +73,7 @@ def data(
         f"{how.questions} questions for each, {sampling}, seed {settings.seed}."
     )
     counts = run_stage(lambda progress: make_data(sources or [], store, settings, progress))
-    console.show([*data_blocks(counts), *skip_notes(store.run.status(TRACES).skipped)])
+    console.show([*present_traces(counts), *note_skips(store.run.status(TRACES).skipped)])
     console.say(f"\nWrote {out}. Train on it:  explore verifier train {quote(out)}")
 
 
@@ -100,7 +100,7 @@ def train(
 ) -> None:
     if writer and contrasts:
         raise BadParameter("it and --writer train different models; give one", param_hint="--contrasts")
-    store = Store.open(directory)
+    store = VerifierDirectory.open(directory)
     settings = load_tuning_settings(store.settings(), config, given_flags(ctx))
     tune, run = train_verifier, store.run
     if writer or contrasts:
@@ -117,7 +117,7 @@ def train(
         return
     settings = settings.replace_in("verifier", model=str(folder))
     predictions = run_stage(lambda progress: measure_quality(store, settings, progress))
-    console.show([*quality_findings(predictions), *quality_blocks(predictions)])
+    console.show([*assess_quality(predictions), *present_quality(predictions)])
     console.say(
         f"\nUse it:  explore infer {questions} --model MODEL --workflow best-of-n --verifier {trained} "
         "--out valid.json"
@@ -150,10 +150,10 @@ def curve(
     seed: options.Seed = None,
 ) -> None:
     wanted, chosen = _parse_sizes(sizes), None
-    questions = list(with_answers(read_candidates(file), answers, file))
+    questions = list(fill_answers(read_candidates(file), answers, file))
     result = make_curve(questions, wanted, seed or 0, str(file))
     if choose_on:
-        others = list(with_answers(read_candidates(choose_on), answers, choose_on))
+        others = list(fill_answers(read_candidates(choose_on), answers, choose_on))
         refuse_overlap(questions, others, str(choose_on))
         chosen = make_curve(others, result.sizes, seed or 0, str(choose_on)).best_rule()
     plot = plot or (None if as_json else file.with_suffix(".png"))
@@ -164,14 +164,14 @@ def curve(
     if as_json:
         console.show_json(result.as_json())
         if chosen:
-            console.err.print(view(curve_findings(result, chosen)))
+            console.err.print(view(assess_curve(result, chosen)))
     else:
-        console.show([*curve_blocks(result), *curve_findings(result, chosen)])
+        console.show([*present_curve(result), *assess_curve(result, chosen)])
     if plot:
         write_plot(result, plot)
         console.note(f"Wrote {plot}")
     if html:
-        write_page(curve_report(file.name, result, chosen), ItemIndex(), html)
+        write_page(build_curve_report(file.name, result, chosen), ItemIndex(), html)
         console.note(f"Wrote {html}")
 
 

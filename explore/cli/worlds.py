@@ -11,18 +11,16 @@ from explore.cli.options import given_flags, setting
 from explore.cli.running import quote, run_stage
 from explore.config.loading import load_settings
 from explore.core.errors import ExploreError
-from explore.reports.hardness import search_blocks
-from explore.reports.prose import prose_blocks
-from explore.reports.scores import agreement_blocks
+from explore.reports.hardness import present_prose, present_search
+from explore.reports.scores import present_agreement
 from explore.reports.summary import summarise
 from explore.runs.run import PROSE, Run
 from explore.stories.corpus import refuse_to_overwrite_data
 from explore.stories.readers import number_of
 from explore.system.files import check_writable, write_json_output
-from explore.worlds.prose import retell_run
-from explore.worlds.setting_generation import sample_settings
 from explore.worlds.solve import solve_file
-from explore.worlds.stage import default_run, search_worlds, usable_settings
+from explore.worlds.stage import default_run, find_usable_settings, search_worlds
+from explore.worlds.writing import retell_run, sample_settings
 
 
 def _split_list(text: str) -> list[str]:
@@ -80,7 +78,7 @@ def search(
     seed: options.Seed = None,
 ) -> None:
     given = load_settings(config, given_flags(ctx))
-    usable_settings(how := given.worlds)
+    find_usable_settings(how := given.worlds)
     settings = run_stage(lambda _: resolve_target(given, given_flags(ctx)))
     directory = Run(run or default_run(settings))
     console.note(
@@ -89,7 +87,7 @@ def search(
         f"{settings.seed}, run {directory.path}"
     )
     run_stage(lambda progress: search_worlds(settings, directory, progress))
-    console.show(search_blocks(directory, summarise(directory)))
+    console.show(present_search(directory, summarise(directory)))
     path = quote(directory.path)
     console.say(f"\nRead a story:   explore show {path} {next(iter(directory.results))}")
     console.say(f"Browse them:    explore report {path} --html report.html")
@@ -112,7 +110,7 @@ def prose(
     directory = Run.open(run)
     settings = load_settings(config, given_flags(ctx), recorded=directory.settings_for(PROSE))
     run_stage(lambda progress: retell_run(directory, settings, afresh, progress))
-    console.show(prose_blocks(directory))
+    console.show(present_prose(directory))
 
 
 def settings(
@@ -144,5 +142,5 @@ def solve(
         raise ExploreError(f"{out} is the input itself. Choose another --out.")
     solved = solve_file(file)
     write_json_output(out, {number_of(asked): answer for _, asked, answer in solved})
-    console.show(agreement_blocks(solved))
+    console.show(present_agreement(solved))
     console.say(f"Wrote {out}")

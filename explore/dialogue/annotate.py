@@ -19,8 +19,7 @@ from explore.models.identity import NO_MODEL
 from explore.models.protocol import Model
 from explore.prompts.render import render_story
 from explore.runner.pool import Worker, open_worker
-from explore.runner.resume import check_sole_stage
-from explore.runner.stage import StageSpec, begin_stage, open_stage
+from explore.runner.stage import StageSpec, begin_stage, check_sole_stage, open_stage
 from explore.runs.manifest import MANIFEST
 from explore.runs.run import SOURCE, Run
 from explore.settings.schema import ModelSettings, Settings

@@ -54,7 +54,9 @@ async def rate_replies(replies: Sequence[Reply], runner: JobRunner) -> ReplyRati
     return {key: qualities for ratings in rated for key, qualities in ratings.items()}
 
 
-async def preferences(pairs: Sequence[tuple[Reply, Reply]], runner: JobRunner) -> dict[str, Difference]:
+async def measure_preferences(
+    pairs: Sequence[tuple[Reply, Reply]], runner: JobRunner
+) -> dict[str, Difference]:
     """Returns, for each kind of pair, the judge's mean probability for the first reply and for the second."""
     asked = ((pair.exchange.chat, pair) for pair in _add_planted(pairs, runner.settings.seed))
     firsts: dict[str, ClusteredMean] = defaultdict(ClusteredMean)

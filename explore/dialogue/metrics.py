@@ -55,7 +55,7 @@ class ReplyScores:
     turns_in_file: int
 
 
-def metrics_for(replies: Sequence[Reply], embedder: str | None, ratings: ReplyRatings) -> list[Metric]:
+def choose_metrics(replies: Sequence[Reply], embedder: str | None, ratings: ReplyRatings) -> list[Metric]:
     def is_rated(reply: Reply) -> bool:
         return not reply.text or (reply.exchange.id, reply.text) in ratings
 

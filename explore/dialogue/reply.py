@@ -99,7 +99,7 @@ def drop_trained_chats(chats: Chats, models: Sequence[ModelSettings]) -> Chats:
     return unseen
 
 
-def annotated_states(chats: Chats, is_shuffled: bool, seed: int) -> dict[str, States]:
+def get_annotated_states(chats: Chats, is_shuffled: bool, seed: int) -> dict[str, States]:
     """Returns the states by turn. If they are shuffled, each turn gets those of a turn in another chat."""
     annotated = [exchange for chat in chats.values() for exchange in chat if exchange.is_annotated]
     pairs = zip(annotated, draw_from_other_chats(annotated, seed) if is_shuffled else annotated, strict=True)

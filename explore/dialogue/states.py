@@ -1,4 +1,7 @@
-"""Asks a model for mental states in causal order: a supporter's in a chat, or a story's whole sketch."""
+"""Asks a model for mental states in causal order: a supporter's in a chat, or a story's whole sketch.
+
+Training on chats uses the same prompts.
+"""
 
 import json
 from collections import defaultdict
@@ -9,15 +12,30 @@ from itertools import product
 from statistics import fmean
 from typing import Any
 
-from explore.dialogue.chats import BASIC, DESIRE, EMOTIONS, SCALE, Exchange, States, find_mixable
+from explore.core.errors import ExploreError
+from explore.core.progress import Progress
+from explore.dialogue.chats import (
+    ANNOTATIONS_FILE,
+    BASIC,
+    DESIRE,
+    EMOTIONS,
+    SCALE,
+    Exchange,
+    States,
+    find_mixable,
+    read_chats,
+)
 from explore.judge.verification import Judge, check_names, read_text, text_field
 from explore.models.protocol import Model
 from explore.prompts.render import escape_control_tokens, render_turn
 from explore.questions.similarity import Similarity
+from explore.runs.run import Run
 from explore.settings.schema import Settings
 from explore.stories.dyntom import reads_back
 from explore.stories.story import LINKS, STATES, Sketch, State, Story, Track
+from explore.train.dataset import TrainingData
 from explore.train.rows import Conversation
+from explore.train.stage import fine_tune
 
 _MOST_WORDS, _LONGEST = 40, 360
 _ASKED = {
@@ -73,6 +91,19 @@ async def infer_states(
         (given.intent or (await ask(States(belief, emotion), "intent")).get("intent")) if emotion else None
     )
     return States(belief, emotion, intent, given.desire)
+
+
+async def train_states(run: Run, settings: Settings, afresh: bool, progress: Progress) -> None:
+    """Fine-tunes a model to infer a supporter's states from a chat's history."""
+    if not (file := run.path / ANNOTATIONS_FILE).exists():
+        cure = "To train on sketches, `explore search` them first."
+        raise ExploreError(f"{run.path} has no annotated chats. {cure}")
+    chats = [chat for chat in read_chats(file, []).values() if all(turn.split == "train" for turn in chat)]
+    rows = [row for chat in chats[: settings.limit] for turn in chat for row in make_conversations(turn)]
+    if not (rows := [row for row in rows if settings.train.state in (None, row.source)]):
+        raise ExploreError(f"{file} has no annotated turn in the split 'train'. Annotate more chats.")
+    data = TrainingData(conversations=rows)
+    await fine_tune(run, data, settings.replace_in("train", rows="stock"), progress, afresh)
 
 
 def make_conversations(exchange: Exchange) -> Iterator[Conversation]:

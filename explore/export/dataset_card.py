@@ -10,10 +10,10 @@ import yaml
 from explore import __version__
 from explore.audit.stage import Audit
 from explore.models.identity import NO_MODEL, Identity, read_provenance, style_of
-from explore.reports.audit import audit_findings
+from explore.reports.audit import assess_audit
 from explore.reports.blocks import counted, literal
-from explore.reports.hardness import headline
-from explore.reports.judging import judging_findings, review_findings, summarise_judging, summarise_review
+from explore.reports.hardness import state_headline
+from explore.reports.judging import assess_judging, assess_review, summarise_judging, summarise_review
 from explore.reports.summary import Summary
 from explore.runs.manifest import ANNOTATED
 from explore.runs.run import Run
@@ -143,8 +143,8 @@ only `prompt`, or `context`, `question` and `options`, since other fields give t
 def make_card(run: Run, summary: Summary, statuses: Counter[str], stories: int, audit: Audit) -> str:
     stages, judging = run.manifest().stages, summarise_judging(run)
     labels, credit = _describe_origin(run, summary.sources)
-    checks = (*judging_findings(judging), *review_findings(summarise_review(run)))
-    notes = (*headline(summary), *checks, *audit_findings(replace(audit, carry_over=None)))
+    checks = (*assess_judging(judging), *assess_review(summarise_review(run)))
+    notes = (*state_headline(summary), *checks, *assess_audit(replace(audit, carry_over=None)))
     opening = (_WORLDS_OPENING if summary.worlds else _OPENING).format(
         size=f"{counted(statuses.total(), 'multiple-choice question')} about {counted(stories, 'story')}",
         labels=labels,

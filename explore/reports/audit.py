@@ -3,9 +3,8 @@
 from collections.abc import Iterable, Iterator, Sequence
 from statistics import fmean
 
-from explore.audit.comparison import Compared
-from explore.audit.items import by_type
-from explore.audit.model_checks import CarryOver
+from explore.audit.items import group_by_type
+from explore.audit.model_checks import CarryOver, Compared
 from explore.audit.solvers import (
     ALLOWANCE,
     BY_POSITION,
@@ -27,7 +26,7 @@ _MARGIN = f"{100 * ALLOWANCE:.0f} points"
 _WIDEST_DOUBT = 0.15
 
 
-def audit_findings(audit: Audit) -> Iterator[Note]:
+def assess_audit(audit: Audit) -> Iterator[Note]:
     tried = [*audit.attempts, *audit.withheld]
     shortcuts = _pick_best(result for result in tried if result.is_shortcut)
     yield from (_warn_of_lead(result, "has") for result in shortcuts.values())
@@ -50,7 +49,7 @@ def audit_findings(audit: Audit) -> Iterator[Note]:
         yield Note(_describe_carry_over(audit.carry_over))
 
 
-def audit_blocks(audit: Audit) -> Iterator[Block]:
+def present_audit(audit: Audit) -> Iterator[Block]:
     part = "all" if audit.examined == audit.items else f"a random {audit.examined:,} of the"
     yield Note.quiet(
         f"Examined {part} {counted(audit.items, 'item')}, from {counted(audit.stories, 'story')}. For each "
@@ -86,7 +85,7 @@ def audit_blocks(audit: Audit) -> Iterator[Block]:
         yield grid
 
 
-def model_blocks(models: Sequence[Compared]) -> Iterator[Block]:
+def present_models(models: Sequence[Compared]) -> Iterator[Block]:
     yield Note.quiet(
         "On the kept items. Differences are paired, with intervals by story. The items were chosen against "
         "the target, so they are no fair test of it against the others."
@@ -186,7 +185,7 @@ def _tabulate_models(models: Sequence[Compared]) -> Grid:
     columns = (Column(key, "points", f"Less {base.name}") for key, base in bases.items())
     grid = Grid("models", ("type", "model", "count", "chance", "accuracy", *columns))
     items = list(models[0].marks)
-    for kind, group in ({ALL: items} | by_type(items)).items():
+    for kind, group in ({ALL: items} | group_by_type(items)).items():
         chance = fmean(1 / len(item.options) for item in group)
         for at, model in enumerate(models):
             accuracy = ClusteredMean((item.story, model.marks[item]) for item in group).share()

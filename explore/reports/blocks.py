@@ -221,7 +221,7 @@ def list_questions(ids: Sequence[str]) -> str:
     return f"{counted(len(ids), 'question')} ({', '.join(ids[:_IDS_SHOWN])}{more})"
 
 
-def skip_notes(skipped: Sequence[Skip]) -> Iterator[Note]:
+def note_skips(skipped: Sequence[Skip]) -> Iterator[Note]:
     if skipped:
         lines = [f"Skipped {counted(len(skipped), 'story')}:"]
         lines += ["  " + ": ".join(filter(None, (s.file, s.field, s.cause))) for s in skipped[:_SKIPS_SHOWN]]

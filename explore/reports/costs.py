@@ -33,7 +33,7 @@ def present_costs(run: Run) -> Iterator[Block]:
     )
 
 
-def dry_run_blocks(costs: Mapping[str, Cost], assumed: str, token_limit: int | None) -> Iterator[Block]:
+def present_dry_run(costs: Mapping[str, Cost], assumed: str, token_limit: int | None) -> Iterator[Block]:
     sent, fresh = Column("sent", "count", "Tokens sent"), Column("fresh", "count", "Not cached")
     rows = ((step, *map(round, astuple(cost))) for step, cost in costs.items())
     yield Grid("cost", ("step", "prompts", sent, fresh, Column("written", "count")), rows)
@@ -46,7 +46,7 @@ def dry_run_blocks(costs: Mapping[str, Cost], assumed: str, token_limit: int | N
         yield Note.warning(f"On a server, --token-limit {token_limit} would stop it before the end.")
 
 
-def plan_blocks(plan: Plan) -> Iterator[Block]:
+def present_plan(plan: Plan) -> Iterator[Block]:
     yield from map(Note, plan.notes)
     if not plan.work:
         yield Note("Nothing is left to do.")
@@ -69,7 +69,7 @@ def plan_blocks(plan: Plan) -> Iterator[Block]:
         )
 
 
-def rehearsal_blocks(rehearsal: Rehearsal) -> Iterator[Block]:
+def present_rehearsal(rehearsal: Rehearsal) -> Iterator[Block]:
     style, mass = rehearsal.style, rehearsal.letter_mass
     yield Note(f"Every stage has run, on {counted(rehearsal.stories, 'story')}. No submission was written.")
     if style and mass is not None:
@@ -81,7 +81,7 @@ def rehearsal_blocks(rehearsal: Rehearsal) -> Iterator[Block]:
     yield Note("At these speeds, the whole job takes the following. Larger batches will be quicker.")
 
 
-def training_blocks(report: DataReport, unit: str = "story") -> Iterator[Block]:
+def present_training(report: DataReport, unit: str = "story") -> Iterator[Block]:
     sources = ", ".join(f"{count:,} {source}" for source, count in report.examples.items())
     yield Note(
         f"{counted(report.rows, 'row')} and {report.tokens:,} tokens from "

@@ -1,10 +1,11 @@
-"""Where the target is weak: its accuracy on kept items against their baseline, and what it falls for."""
+"""Where the target is weak: its accuracy on kept items and on their prose, and what it falls for."""
 
 from collections.abc import Iterable, Iterator
 
+from explore.core.stats import ClusteredMean
 from explore.questions.question import LETTERS
 from explore.questions.types import ALL_TYPES, TYPES
-from explore.reports.blocks import Block, Column, Grid, Note, counted, duration, percent, points, skip_notes
+from explore.reports.blocks import Block, Column, Grid, Note, counted, duration, note_skips, percent, points
 from explore.reports.summary import ALL, GROUP, NEEDS_TOM, STEPS, WAYS, WHOLE_STORY, Figures, Summary
 from explore.runs.records import search_effect
 from explore.runs.reply_cache import usage_in
@@ -39,8 +40,8 @@ _EXCLUDED = {
 }
 
 
-def hardness_findings(summary: Summary) -> Iterator[Note]:
-    yield from headline(summary)
+def assess_hardness(summary: Summary) -> Iterator[Note]:
+    yield from state_headline(summary)
     if summary.stories < 2:
         return
     yield from _find_weakest(summary, summary.layout.usual, "question type", ALL_TYPES)
@@ -63,7 +64,7 @@ def hardness_findings(summary: Summary) -> Iterator[Note]:
             )
 
 
-def headline(summary: Summary) -> Iterator[Note]:
+def state_headline(summary: Summary) -> Iterator[Note]:
     """Gives the search's effect, the ordinary items' own figure, and the stories that count in neither."""
     if kept := summary.kept.get(ALL):
         yield Note(f"The target gets {_describe_accuracy(kept, 'kept item')}. {_describe_effect(summary)}")
@@ -77,7 +78,7 @@ def headline(summary: Summary) -> Iterator[Note]:
         yield Note(f"No accuracy here counts the {counted(count, 'story')} {_EXCLUDED[reason]}.{remedy}")
 
 
-def search_blocks(run: Run, summary: Summary) -> Iterator[Block]:
+def present_search(run: Run, summary: Summary) -> Iterator[Block]:
     """Yields what is shown when a search ends."""
     prompts, tokens = usage_in(run.path / "search")
     yield Note(
@@ -85,17 +86,17 @@ def search_blocks(run: Run, summary: Summary) -> Iterator[Block]:
         f"{tokens:,} tokens in {duration(summary.status.seconds)}."
     )
     yield from _tabulate_groups(summary, "type", summary.layout.types)
-    yield from headline(summary)
+    yield from state_headline(summary)
     about = f"{summary.layout.about_items} {_FIGURES}"
     if not summary.kind.is_proved:
         about += " Until it is judged, a kept item may be hard only because a distractor is right too."
     intervals = "Intervals are by story." if summary.stories > 1 else "An interval needs two stories."
     yield Note.quiet(f"{about} {intervals}")
-    yield from skip_notes(summary.status.skipped)
+    yield from note_skips(summary.status.skipped)
     yield from (Note.warning(f"Warning: {warning}") for warning in summary.warnings())
 
 
-def hardness_blocks(summary: Summary) -> Iterator[Block]:
+def present_hardness(summary: Summary) -> Iterator[Block]:
     about = f"{summary.layout.about_items} {_FIGURES} Brackets hold 95% intervals by story."
     if not summary.kind.is_proved:
         about = f"Kept items are the search's, less any that were rejected or corrected. {about}"
@@ -112,7 +113,7 @@ def hardness_blocks(summary: Summary) -> Iterator[Block]:
     for key in summary.layout.tables:
         yield from _tabulate_groups(summary, key, groups[key])
     if not summary.kind.is_proved:
-        yield from skip_notes(summary.status.skipped)
+        yield from note_skips(summary.status.skipped)
 
 
 def present_missed(summary: Summary) -> list[Block]:
@@ -147,7 +148,7 @@ def present_references(summary: Summary) -> Iterator[Block]:
     yield grid
 
 
-def distractor_blocks(summary: Summary) -> list[Block]:
+def present_distractors(summary: Summary) -> list[Block]:
     note = Note.quiet(
         "How often a distractor of each kind, in a kept item, is the target's top choice. Expected is "
         "the share if its mistakes fell evenly on each item's distractors."
@@ -157,7 +158,7 @@ def distractor_blocks(summary: Summary) -> list[Block]:
     return Grid("distractors", columns, rows).unless_empty(note)
 
 
-def position_blocks(summary: Summary, scoring: str) -> Iterator[Block]:
+def present_position(summary: Summary, scoring: str) -> Iterator[Block]:
     if scoring == "cloze":
         yield Note("Under cloze the target sees no list of options, so their order cannot matter.")
         return
@@ -237,3 +238,30 @@ def _tabulate_groups(
             cells = figures[name].cells() if name in figures else (0, None, None, None)
             grid.add(name.removeprefix(GROUP), items, *cells, strong=name == ALL)
     return grid.unless_empty()
+
+
+def present_prose(run: Run) -> Iterator[Block]:
+    plain, retold, steps, change = Figures(), Figures(), ClusteredMean(), ClusteredMean()
+    for prose in run.prose.values():
+        steps.add(prose.story, sum(prose.retold), len(prose.retold))
+        result = run.results[prose.story]
+        if not result.is_unconfirmed:
+            plain.add(prose.story, result.kept)
+            for old, new in zip(result.kept, prose.items, strict=True):
+                change.add(prose.story, new.accuracy - old.accuracy)
+        if not result.is_unconfirmed or any(prose.retold):
+            retold.add(prose.story, prose.items)
+    if not steps:
+        return
+    share = steps.share()
+    moved = "This run has no fair figure of the plain text to compare with. Search again for one."
+    if change:
+        moved = f"Accuracy moved by {points(change.difference())} points."
+    yield Note(
+        f"In {counted(share.stories, 'story')}, {percent(share)} of {counted(share.count, 'step')} were "
+        f"retold. The others failed a check and keep their plain sentence. {moved}",
+        "plain" if share.mean else "warning",
+    )
+    texts = {"plain": plain, "prose": retold}
+    rows = ((text, *figures.cells()) for text, figures in texts.items() if figures.accuracy)
+    yield from Grid("prose", ("text", "count", "chance", "accuracy", "p_correct"), rows).unless_empty()

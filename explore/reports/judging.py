@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from typing import get_args
 
 from explore.core.stats import ClusteredMean
-from explore.judge.gate import FEWEST_PLANTED, passable_types
+from explore.judge.gate import FEWEST_PLANTED, find_passable_types
 from explore.models.protocol import inexact_warnings
 from explore.questions.types import GIVEN, TYPES
-from explore.reports.blocks import Block, Column, Grid, Note, counted, duration, percent, skip_notes
+from explore.reports.blocks import Block, Column, Grid, Note, counted, duration, note_skips, percent
 from explore.reports.summary import ALL
 from explore.runs.reply_cache import bases_in
 from explore.runs.reviews import Ruling
@@ -97,7 +97,7 @@ def summarise_judging(run: Run) -> JudgeSummary:
     return summary
 
 
-def judging_findings(summary: JudgeSummary) -> Iterator[Note]:
+def assess_judging(summary: JudgeSummary) -> Iterator[Note]:
     outcomes, balanced = summary.outcomes[ALL], summary.gate.balanced_accuracy()
     if outcomes["proved"]:
         yield Note("Every answer comes from the tracker, which follows who saw and heard what.")
@@ -125,7 +125,7 @@ def judging_findings(summary: JudgeSummary) -> Iterator[Note]:
         yield Note.warning(f"Not judged yet: {counted(waiting, 'story')}.")
 
 
-def judging_blocks(summary: JudgeSummary) -> Iterator[Block]:
+def present_judging(summary: JudgeSummary) -> Iterator[Block]:
     status, outcomes = summary.run.status("judge"), summary.outcomes
     bases, tokens = bases_in(summary.run.path / "judge")  # As the report's table of costs counts them.
     yield Note(
@@ -133,7 +133,7 @@ def judging_blocks(summary: JudgeSummary) -> Iterator[Block]:
         f"{counted(bases.total(), 'prompt')} and {tokens:,} tokens in {duration(status.seconds)}."
     )
     if summary.gate.plants:
-        yield from gate_blocks(summary.gate)
+        yield from present_gate(summary.gate)
     if summary.stories:
         seen = [outcome for outcome in _OUTCOMES if outcomes[ALL][outcome]]
         counts = (Column(outcome, "count", outcome.replace("_", " ")) for outcome in seen)
@@ -150,10 +150,10 @@ def judging_blocks(summary: JudgeSummary) -> Iterator[Block]:
         yield Note.warning(
             f"Warning: no judge that passed the gate has checked {counted(unverified, 'item')}."
         )
-    yield from skip_notes(status.skipped)
+    yield from note_skips(status.skipped)
 
 
-def gate_blocks(gate: Gate) -> Iterator[Block]:
+def present_gate(gate: Gate) -> Iterator[Block]:
     columns = (Column("planted", heading="Planted items"), "count", _SHARE)
     if gate.by_type.keys() - {GIVEN.name}:
         by_type = Grid("gate_by_type", ("type", *columns))
@@ -190,12 +190,12 @@ def summarise_review(run: Run) -> ReviewSummary:
     return summary
 
 
-def review_findings(summary: ReviewSummary) -> Iterator[Note]:
+def assess_review(summary: ReviewSummary) -> Iterator[Note]:
     if not (rulings := sum(summary.rulings.values(), Counter[Ruling]())):
         return
     left_out = ", and leave the corrected ones out" if rulings["correct"] else ""
     yield Note(
-        f"Reviewers decided on {counted(rulings.total(), 'item')}: {in_words(rulings)}. The "
+        f"Reviewers decided on {counted(rulings.total(), 'item')}: {describe_rulings(rulings)}. The "
         "judge's figures are from before that. The target's are of the items that stand after "
         f"it{left_out}."
     )
@@ -230,7 +230,7 @@ def present_review(summary: ReviewSummary) -> Iterator[Block]:
     yield from Grid("blind", (Column("figure", heading="Blind sample"), "count", _SHARE), rows).unless_empty()
 
 
-def in_words(rulings: Counter[Ruling]) -> str:
+def describe_rulings(rulings: Counter[Ruling]) -> str:
     return ", ".join(f"{rulings[ruling]:,} {ruling}ed" for ruling in _RULINGS)
 
 
@@ -252,7 +252,7 @@ def _warn_of_failed_types(gate: Gate) -> Iterator[Note]:
         )
     elif gate.passed and failed:
         yield Note.warning(f"It did not pass for {', '.join(failed)}, so those items stay unverified.")
-        if few := [name for name in failed if name not in passable_types(gate.plants)]:
+        if few := [name for name in failed if name not in find_passable_types(gate.plants)]:
             yield Note.warning(
                 f"No judge could pass for {', '.join(few)}: a type needs {FEWEST_PLANTED} planted items of "
                 "each kind. Search more stories, then judge with --afresh."

@@ -58,7 +58,7 @@ def assess_game(game: PlayRun) -> Iterator[Note]:
     yield from map(Note.warning, _list_caveats(game))
 
 
-def game_blocks(game: PlayRun) -> Iterator[Block]:
+def present_game(game: PlayRun) -> Iterator[Block]:
     records = game.contenders()
     if not records:
         yield Note("No round has finished yet.")

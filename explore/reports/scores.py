@@ -1,17 +1,28 @@
-"""A scorecard, a comparison of two, and what inference did."""
+"""What inference and annotation did, and the scores of answers and of replies."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice
+from statistics import fmean
+from typing import TYPE_CHECKING
 
-from explore.core.stats import Difference
-from explore.infer.answer_key import Place, type_of
+from explore.core.stats import ClusteredMean, Difference
+from explore.dialogue.annotate import FAILURES_FILE, Annotated
+from explore.dialogue.judging import ELSEWHERE, PREFERRED, REPEATED
+from explore.infer.answer_key import Place, read_type_name
 from explore.infer.scoring import ALL, TRAINED_ON, UNSEEN, Scorecard
-from explore.infer.stage import Answers
+from explore.infer.workflows import Answers
 from explore.reports.blocks import Block, Cell, Column, Grid, Note, counted, list_questions, percent
-from explore.stories.story import ChoiceQuestion, Story
+from explore.stories.story import STATES, ChoiceQuestion, Story
+
+if TYPE_CHECKING:
+    from explore.dialogue.metrics import ReplyScores
 
 
-def scorecard_blocks(name: str, card: Scorecard) -> Iterator[Block]:
+_FAILURES_SHOWN = 5
+
+
+def present_scorecard(name: str, card: Scorecard) -> Iterator[Block]:
     overall = card.groups[ALL].accuracy
     intervals = "Intervals are by story." if overall.stories > 1 else "An interval needs two stories."
     yield Note(f"{name}: {counted(overall.stories, 'story')}. {intervals}")
@@ -30,14 +41,14 @@ def scorecard_blocks(name: str, card: Scorecard) -> Iterator[Block]:
     yield from map(Note.warning, _describe_faults(card))
 
 
-def comparison_blocks(first: str, second: str, differences: Mapping[str, Difference]) -> Iterator[Block]:
+def present_comparison(first: str, second: str, differences: Mapping[str, Difference]) -> Iterator[Block]:
     yield Note(f"{first} minus {second}, paired on the questions that are scored:")
     sides = (Column("first", "chance"), Column("second", "chance"))
     columns = ("questions", "count", *sides, Column("difference", "points", "Points (95%)"))
-    yield Grid("paired", columns, list_differences(differences), _pick_main_group(differences))
+    yield Grid("paired", columns, _list_differences(differences), _pick_main_group(differences))
 
 
-def agreement_blocks(solved: Sequence[tuple[Story, ChoiceQuestion, str | None]]) -> Iterator[Block]:
+def present_agreement(solved: Sequence[tuple[Story, ChoiceQuestion, str | None]]) -> Iterator[Block]:
     """The table has counts and no intervals, since the tracker is no sample of anything."""
     blank = sum(answer is None for *_, answer in solved)
     yield Note(
@@ -46,14 +57,14 @@ def agreement_blocks(solved: Sequence[tuple[Story, ChoiceQuestion, str | None]])
     marks: dict[str, list[bool]] = defaultdict(list)
     for _, asked, answer in solved:
         if asked.answer is not None:
-            for name in (type_of(asked.id), ALL):
+            for name in (read_type_name(asked.id), ALL):
                 marks[name].append(answer == asked.right_option)
     if marks:
         rows = ((name, len(marks[name]), sum(marks[name])) for name in (*sorted(marks.keys() - {ALL}), ALL))
         yield Grid("agreement", ("questions", "count", Column("same", "count", "As published")), rows, ALL)
 
 
-def answers_blocks(answers: Answers) -> Iterator[Block]:
+def present_answers(answers: Answers) -> Iterator[Block]:
     questions, votes = answers.questions, answers.votes
     yield Note(
         f"Answered {counted(questions, 'question')} about {counted(len(answers.predictions), 'story')} with "
@@ -72,7 +83,7 @@ def answers_blocks(answers: Answers) -> Iterator[Block]:
         )
 
 
-def list_differences(differences: Mapping[str, Difference]) -> Iterator[tuple[Cell, ...]]:
+def _list_differences(differences: Mapping[str, Difference]) -> Iterator[tuple[Cell, ...]]:
     for name, row in differences.items():
         yield name, row.difference.count, row.first, row.second, row.difference
 
@@ -102,3 +113,72 @@ def _describe_faults(card: Scorecard) -> Iterator[str]:
 
 def _list_places(places: Sequence[Place]) -> str:
     return list_questions([" ".join(place) for place in places])
+
+
+def present_annotation(done: Annotated) -> Iterator[Block]:
+    given = f" {counted(done.given, done.unit)} had states already." if done.given else ""
+    held_out = f" {done.held_out:,} are held out for testing." if done.held_out else ""
+    skipped = f" Skipped {len(done.skipped):,} that could not be read." if done.skipped else ""
+    yield Note(f"Model-labelled {counted(done.written, done.unit)}.{given}{held_out}{skipped}")
+    if done.failures:
+        shown = (f"  {name}: {cause}" for name, cause in islice(done.failures.items(), _FAILURES_SHOWN))
+        heading = f"Left out {counted(len(done.failures), done.unit)}, all listed in {FAILURES_FILE}:"
+        yield Note.warning("\n".join((heading, *shown)))
+    if not done.agreements:
+        return
+    columns = (Column("nearest", "share"), Column("alike", "share"), Column("elsewhere", "chance"))
+    grid = Grid("agreement", ("state", "count", "chance", *columns))
+    every = [(story, mark) for story, marks in done.agreements.items() for mark in marks]
+    for state in ("all", *STATES):
+        marks = [(story, mark) for story, mark in every if state in ("all", mark.state)]
+        grid.add(
+            state,
+            len(marks),
+            fmean(mark.chance for _, mark in marks),
+            ClusteredMean((story, mark.nearest) for story, mark in marks).share(),
+            ClusteredMean((story, mark.alike) for story, mark in marks).share(),
+            fmean(mark.alike_elsewhere for _, mark in marks),
+            strong=state == "all",
+        )
+    yield grid
+    yield Note.quiet(
+        f"Against the true sketches of {counted(len(done.agreements), 'story')}, by shared words, so a "
+        "paraphrase can be missed. Nearest: of the true states, it is closest to its own scenario's. "
+        "Alike: it says much the same as that. Elsewhere: it does so of another scenario's."
+    )
+
+
+def present_reply_scores(
+    names: Sequence[str], cards: Sequence["ReplyScores"], differences: Mapping[str, Difference]
+) -> Iterator[Block]:
+    columns = ("metric", "count", Column("value", "number", "Value (95%)"), Column("zero", "number", "All 0"))
+    for name, card in zip(names, cards, strict=True):
+        if card.turns < card.turns_in_file:
+            yield Note.warning(
+                f"Partial: only {card.turns:,} of the {card.turns_in_file:,} turns are scored."
+            )
+        yield Note(
+            f"{name}: {counted(card.turns, 'turn')}. Missing, and counted as wrong: {card.missing_replies:,} "
+            f"replies and {card.missing_emotions:,} emotions. Cut off: {card.cut_off:,}. "
+            "Intervals are by chat.",
+            "warning" if card.missing_replies or card.missing_emotions else "plain",
+        )
+        rows = ((metric, row.value.count, row.value, row.baseline) for metric, row in card.metrics.items())
+        yield Grid("metrics", columns, rows)
+    if names[1:]:
+        yield from present_reply_differences(names[0], names[1], differences)
+
+
+def present_reply_differences(
+    first: str, second: str, differences: Mapping[str, Difference]
+) -> Iterator[Block]:
+    yield Note(f"{first} minus {second}, paired on the turns that are scored:")
+    sides = (Column("first", "number"), Column("second", "number"))
+    columns = ("metric", "count", *sides, Column("difference", "number", "Difference (95%)"))
+    yield Grid("paired", columns, _list_differences(differences))
+    planted = [differences[kind].difference for kind in (ELSEWHERE, REPEATED) if kind in differences]
+    if PREFERRED in differences and sum(lead.is_above(0) for lead in planted) < 2:
+        yield Note.warning(
+            "This judge is not shown to prefer a true reply to a planted one, so do not rely on its choices "
+            "or ratings. Use a stronger --judge, or more chats if the intervals are wide."
+        )

@@ -297,7 +297,7 @@ def reference_groups(item: Item) -> tuple[str, ...]:
     return (_BY_NUMBER,) if item.scenario else ()
 
 
-def reference_in_words(reference: Reference | None) -> str:
+def describe_reference(reference: Reference | None) -> str:
     if reference is None:
         return ""
     start = f"The question finds scenario {reference.anchor.scenario} {_WAYS[reference.anchor.kind]}"

@@ -10,7 +10,7 @@ from rich.table import Table
 from explore.prompts.render import render_story
 from explore.questions.question import LETTERS
 from explore.reports.blocks import Block, Grid, Note, Picture, Section, counted, literal, probability
-from explore.reports.summary import reference_in_words
+from explore.reports.summary import describe_reference
 from explore.runs.records import Item, StoryResult
 from explore.runs.trials import public_id
 from explore.runs.verdicts import Verdict
@@ -24,13 +24,13 @@ def view(blocks: Iterable[Block]) -> Group:
     return _space_out(map(_draw_block, shown))
 
 
-def sections_view(sections: Iterable[Section]) -> Group:
+def view_sections(sections: Iterable[Section]) -> Group:
     return _space_out(
         Group(literal(part.title, "bold underline"), "", view(part.blocks)) for part in sections
     )
 
 
-def story_view(result: StoryResult, verdicts: Sequence[Verdict]) -> Group:
+def view_story(result: StoryResult, verdicts: Sequence[Verdict]) -> Group:
     headings = ("Question and state", ">Scenario", ">Chance", ">Right", ">p_correct")
     table = _new_table(*headings, *(["Verdict"] if verdicts else []))
     table.columns[0].no_wrap = True
@@ -48,7 +48,7 @@ def story_view(result: StoryResult, verdicts: Sequence[Verdict]) -> Group:
     return Group(*_draw_heading(result), literal(heading, "bold"), table, *legend)
 
 
-def item_view(result: StoryResult, item: Item, verdict: Verdict | None) -> Group:
+def view_item(result: StoryResult, item: Item, verdict: Verdict | None) -> Group:
     item = verdict.item if verdict else item
     options = _new_table("", "Option", "Kind", ">p")
     for at, option in enumerate(item.options):
@@ -63,7 +63,7 @@ def item_view(result: StoryResult, item: Item, verdict: Verdict | None) -> Group
     return Group(
         *_draw_heading(result),
         literal(f"{public_id(item)}: {item.question}", "bold"),
-        *([literal(reference_in_words(item.reference))] if item.reference else []),
+        *([literal(describe_reference(item.reference))] if item.reference else []),
         options,
         literal(f"\nThe answer is {LETTERS[item.answer]}. {_describe_marks(item)}\n"),
         *(map(literal, _describe_verdict(verdict)) if verdict else ()),
@@ -71,7 +71,7 @@ def item_view(result: StoryResult, item: Item, verdict: Verdict | None) -> Group
     )
 
 
-def demo_view(result: StoryResult, plain: Sequence[Item]) -> Group:
+def view_demo(result: StoryResult, plain: Sequence[Item]) -> Group:
     """`plain` has each kept item, asked by its scenario's number."""
     table = _new_table("Items", ">Count", ">Chance", ">Right")
     for name, items in {"plain": plain, "unsearched": result.unsearched, "searched": result.kept}.items():

@@ -9,17 +9,17 @@ from typing import TYPE_CHECKING
 from explore.core.errors import ExploreError
 from explore.infer.best_of_n import RULES
 from explore.reports.blocks import Block, Column, Grid, Note, counted, percent, points, probability_range
-from explore.reports.table_files import render_figure
+from explore.reports.files import render_figure
 from explore.system.files import check_writable, write_output
 from explore.verifier.curve import CEILING, MAJORITY, Curve
 from explore.verifier.stage import Split
 from explore.verifier.training import (
     StepPrediction,
-    accuracy,
-    balanced_accuracy,
-    brier_score,
-    calibration,
-    calibration_error,
+    bin_predictions,
+    estimate_accuracy,
+    estimate_balanced_accuracy,
+    estimate_brier_score,
+    measure_calibration_error,
 )
 
 if TYPE_CHECKING:
@@ -40,7 +40,7 @@ _FORMATS = ("png", "svg", "pdf")
 _COLOURS = {"avg": "#0072b2", "last": "#e69f00", "min": "#009e73", "prod": "#d55e00"}
 
 
-def data_blocks(counts: Mapping[Split, Counter[str]]) -> Iterator[Block]:
+def present_traces(counts: Mapping[Split, Counter[str]]) -> Iterator[Block]:
     grid = Grid("traces", ("split", *(Column(key, "count", _HEADINGS.get(key, "")) for key in _COUNTED)))
     for split, tally in counts.items():
         grid.add(split, *(tally.get(name, None if split == "test" else 0) for name in _COUNTED))
@@ -54,8 +54,8 @@ def data_blocks(counts: Mapping[Split, Counter[str]]) -> Iterator[Block]:
         )
 
 
-def quality_findings(predictions: list[StepPrediction]) -> Iterator[Note]:
-    overall, balanced = accuracy(predictions), balanced_accuracy(predictions)
+def assess_quality(predictions: list[StepPrediction]) -> Iterator[Note]:
+    overall, balanced = estimate_accuracy(predictions), estimate_balanced_accuracy(predictions)
     base = fmean(step.is_right for step in predictions)
     yield Note(
         f"On {counted(overall.count, 'step')} of {counted(overall.stories, 'unseen story')}, the verifier's "
@@ -65,27 +65,27 @@ def quality_findings(predictions: list[StepPrediction]) -> Iterator[Note]:
         text = f"Balanced over right and wrong steps, it scores {percent(balanced)}, and chance is 50%."
         yield Note(text) if balanced.is_above(0.5) else Note.warning(f"{text} That is not clearly better.")
     yield Note(
-        f"Its Brier score is {probability_range(brier_score(predictions))}, against "
+        f"Its Brier score is {probability_range(estimate_brier_score(predictions))}, against "
         f"{base * (1 - base):.3f} for always giving the base rate. Its expected calibration error is "
-        f"{calibration_error(calibration(predictions)):.3f}."
+        f"{measure_calibration_error(bin_predictions(predictions)):.3f}."
     )
 
 
-def quality_blocks(predictions: list[StepPrediction]) -> Iterator[Block]:
+def present_quality(predictions: list[StepPrediction]) -> Iterator[Block]:
     grid = Grid("steps", ("steps", "count", Column("baseline", "chance", "Always +"), "accuracy"))
     for name, belongs in _GROUPS.items():
         if members := list(filter(belongs, predictions)):
             always = fmean(step.is_right for step in members)
-            grid.add(name, len(members), always, accuracy(members), strong=name == "all")
+            grid.add(name, len(members), always, estimate_accuracy(members), strong=name == "all")
     yield grid
     columns = (Column("predicted", "chance"), Column("observed", "share", "Right (95%)"))
     grid = Grid("calibration", ("score", "count", *columns))
-    for band in calibration(predictions):
+    for band in bin_predictions(predictions):
         grid.add(f"{band.low:.1f}-{band.high:.1f}", band.observed.count, band.predicted, band.observed)
     yield grid
 
 
-def curve_findings(curve: Curve, chosen: str | None = None) -> Iterator[Note]:
+def assess_curve(curve: Curve, chosen: str | None = None) -> Iterator[Note]:
     size = curve.sizes[-1]
     majority, ceiling = curve.accuracy(MAJORITY, size), curve.accuracy(CEILING, size)
     chance = "" if curve.chance is None else f" Chance is {curve.chance:.1%}."
@@ -105,7 +105,7 @@ def curve_findings(curve: Curve, chosen: str | None = None) -> Iterator[Note]:
         )
 
 
-def curve_blocks(curve: Curve) -> Iterator[Block]:
+def present_curve(curve: Curve) -> Iterator[Block]:
     """Each N is a row, so that the table fits any screen."""
     columns = ("rule", Column("n", "count"), "accuracy", Column("gain", "points", "Less majority (95%)"))
     rows = (

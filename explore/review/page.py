@@ -19,8 +19,8 @@ from explore.core.stats import student_t
 from explore.prompts.render import render_story_blocks
 from explore.questions.composing import Anchor
 from explore.questions.types.change import ChangeQuestion, ReasonQuestion
-from explore.reports.html import packed, write_offline_page
-from explore.reports.summary import reference_in_words
+from explore.reports.files import pack_json, write_offline_page
+from explore.reports.summary import describe_reference
 from explore.runs.manifest import MANIFEST
 from explore.runs.records import Item
 from explore.runs.reviews import REVIEW, Review, ReviewImport
@@ -98,7 +98,7 @@ def write_review_page(run: Run, out: Path, sample: int | None, seed: int) -> int
         "stories": [[key, render_story_blocks(story)] for key, story in stories.items()],
         "items": [_encode_case(case, undone[case.story.id, case.item.id]) for case in cases],
     }
-    write_offline_page(out, "review.html", "review.js", name=name, blind=blind, content=packed(content))
+    write_offline_page(out, "review.html", "review.js", name=name, blind=blind, content=pack_json(content))
     return len(cases)
 
 
@@ -152,7 +152,7 @@ def _encode_case(case: ReviewCase, undone: History) -> dict[str, object]:
     item, verdict = case.item, case.verdict
     cause = f" ({verdict.cause.replace('_', ' ')})" if verdict.cause else ""
     notes = {
-        "The reference": reference_in_words(item.reference),
+        "The reference": describe_reference(item.reference),
         "The judge": f"{verdict.status}{cause}. {verdict.explanation}",
         "Ruled right too": "\n".join(verdict.barred),
         "Rationale": verdict.rationale,

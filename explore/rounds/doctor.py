@@ -16,7 +16,7 @@ from explore.rounds.estimate import disk_bytes
 from explore.rounds.play import with_base
 from explore.rounds.preflight import read_inputs
 from explore.rounds.record import FORGETTING, TEST, VALID, PlayRun
-from explore.rounds.vllm_servers import (
+from explore.rounds.serving import (
     ROLES,
     Role,
     manages,
@@ -38,9 +38,9 @@ from explore.system.processes import (
     visible_gpus,
 )
 from explore.train import recipe
-from explore.train.base_model import StartingModel, base_name, load_base, training_layout
+from explore.train.base_model import StartingModel, base_name, choose_training_template, load_base
 from explore.train.llamafactory import find_llamafactory, find_script, weight_files
-from explore.train.task import check_task, task_of, users_arguments, users_template
+from explore.train.task import check_task, read_users_arguments, read_users_template, task_of
 
 Level = Literal["ok", "warning", "failed"]
 Finding = tuple[Level, str]
@@ -158,7 +158,7 @@ class _Doctor:
     async def disk(self) -> Finding:
         needed = disk_bytes(self.settings, self.game, self._base().parameters(), self._recipe()[1])
         task = task_of(self.settings.train)
-        saves = Path(str(users_arguments(task.config).get("output_dir", ""))) if task else Path()
+        saves = Path(str(read_users_arguments(task.config).get("output_dir", ""))) if task else Path()
         places = [self.game.run.path.absolute(), *([saves] if saves.is_absolute() else [])]
         existing = (next(filter(Path.exists, (place, *place.parents))) for place in places)
         free = min(shutil.disk_usage(folder).free for folder in existing)
@@ -227,7 +227,7 @@ class _Doctor:
         base = self._base()
         chat = await base.chat(self.settings.target)
         wanted = recipe.with_data_arguments(self.settings, self._recipe()[1]).train.template
-        layout = await training_layout(chat, wanted, users_template(train))
+        layout = await choose_training_template(chat, wanted, read_users_template(train))
         name, [(asked, _)] = str(layout.template), await layout.written([("Who?", "a")])
         trained = ask_python(find_llamafactory(train), _RENDER, base.name, name, layout.system_prompt, asked)
         served = (await chat.frame()).wrap("Who?")
@@ -262,7 +262,7 @@ class _Doctor:
         return None if train.script else find_executable(train.executable, "train")
 
     def _recipe(self) -> tuple[str, dict[str, Any]]:
-        return recipe.chosen_arguments(self.settings.train, len(self.gpus))
+        return recipe.choose_arguments(self.settings.train, len(self.gpus))
 
 
 async def check_server(model: ModelSettings) -> Finding:

@@ -14,12 +14,12 @@ from explore.questions.blind_model import CorpusIndex
 from explore.rounds.preflight import PlayInputs
 from explore.rounds.record import CONTROL, DIRECT, TEST, UNTOUCHED, VALID, Arm, PlayRun
 from explore.runner.cost import REPLY_TOKENS, WRITING_COST, Cost
-from explore.search.cost import search_sample
+from explore.search.stage import search_sample
 from explore.settings.schema import Settings, Source
 from explore.stories.json_fields import read_json
 from explore.train import recipe
 from explore.train.mix import RANKED_SHARE
-from explore.train.rows import Terms
+from explore.train.rows import LossTerms
 
 # Estimates of time are raised by this much.
 MARGIN = 1.25
@@ -87,8 +87,8 @@ class Estimator:
 
     def __init__(self, settings: Settings, inputs: PlayInputs, gpus: int, costs: Mapping[str, Cost]) -> None:
         self.settings, self.inputs, self._gpus, self._costs = settings, inputs, gpus, costs
-        self.recipe_name, self.arguments = recipe.chosen_arguments(settings.train, gpus)
-        obstacle = recipe.settings_obstacle(settings.train, self.arguments)
+        self.recipe_name, self.arguments = recipe.choose_arguments(settings.train, gpus)
+        obstacle = recipe.find_settings_obstacle(settings.train, self.arguments)
         self.has_shared_rows = settings.train.rows != "stock" and not obstacle
         self._epochs = float(self.arguments.get("num_train_epochs", 3))
         self._is_cloze = settings.target.scoring == "cloze"
@@ -223,7 +223,7 @@ class Estimator:
         """Stock rows repeat examples, to give each source its share."""
         counts = Counter({source: math.ceil(count) for source, count in examples.items() if count})
         lengths = {source: REPLY_TOKENS if source == "rationale" else _LETTER_TOKENS for source in counts}
-        terms = Terms(counts, Counter({source: counts[source] * lengths[source] for source in counts}))
+        terms = LossTerms(counts, Counter({source: counts[source] * lengths[source] for source in counts}))
         copies = terms.weights(None if self.has_shared_rows else self.settings.train.mix.loss_shares)
         return {source: count * copies.get(source, 0) for source, count in examples.items()}
 

@@ -14,9 +14,8 @@ from explore.rounds.preflight import PlayInputs
 from explore.rounds.record import DIRECT, STAGE, UNTOUCHED, Arm, PlayRun
 from explore.rounds.rehearsal import read_rehearsed_speeds, rehearses_first
 from explore.rounds.round import PlayJob, RoundContext
-from explore.rounds.vllm_servers import ROLES, assume_gpus, manages, plan_servers, section, shell_lines
-from explore.runner.resume import check_model
-from explore.runner.stage import check_executor
+from explore.rounds.serving import ROLES, assume_gpus, manages, plan_servers, section, shell_lines
+from explore.runner.stage import check_executor, check_model
 from explore.runs.run import WORLDS, Run
 from explore.settings.schema import Settings
 from explore.system.processes import Gpu, visible_gpus
@@ -43,7 +42,7 @@ async def make_plan(job: PlayJob, settings: Settings, inputs: PlayInputs) -> Pla
     game, gpus, notes, hours = job.game, visible_gpus(), [], settings.play.hours
     # A task's YAML is adapted to a CPU, so there only the servers tell whether GPUs are needed.
     is_split = settings.serve.manage and any(section(settings, role).gpus > 1 for role in ROLES)
-    if not gpus and (is_split or not recipe.chosen_arguments(settings.train, 0)[1].get("use_cpu")):
+    if not gpus and (is_split or not recipe.choose_arguments(settings.train, 0)[1].get("use_cpu")):
         gpus = assume_gpus(settings)
         notes.append(f"No GPU is visible here. This is the plan for the {len(gpus)} that the settings need.")
     try:

@@ -19,8 +19,7 @@ from explore.rounds.estimate import MARGIN, Estimator, Speeds, build_estimator
 from explore.rounds.preflight import PlayInputs, read_inputs
 from explore.rounds.record import FORGETTING, STAGE, UNTOUCHED, Arm, PlayRun, Submission
 from explore.rounds.round import PlayJob, RoundContext
-from explore.rounds.submission import submissions, submit, submit_best_so_far
-from explore.rounds.vllm_servers import (
+from explore.rounds.serving import (
     ROLES,
     ServeNextError,
     manages,
@@ -29,8 +28,8 @@ from explore.rounds.vllm_servers import (
     vllm_executable,
     weights_of,
 )
-from explore.runner.resume import check_settings, default_path
-from explore.runner.stage import StageSpec, begin_stage
+from explore.rounds.submission import submissions, submit, submit_best_so_far
+from explore.runner.stage import StageSpec, begin_stage, check_settings, default_path
 from explore.runs.manifest import METHOD_KEY
 from explore.runs.run import Run
 from explore.settings.schema import STYLE, Settings, dotted

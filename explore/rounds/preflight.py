@@ -13,7 +13,7 @@ from explore.core.errors import DataError, ExploreError
 from explore.core.seeds import stream
 from explore.infer.answer_key import read_key
 from explore.infer.scoring import Key
-from explore.infer.stage import story_questions_in
+from explore.infer.stage import read_test_set
 from explore.infer.workflows import StoryQuestions
 from explore.models.backends import is_served
 from explore.prompts.render import Prompt, estimate_token_count, render_options, render_story
@@ -27,8 +27,8 @@ from explore.stories.columns import ColumnNames
 from explore.stories.dyntom import LoadedTrial
 from explore.stories.story import ChoiceQuestion, Story, StoryQuestion
 from explore.train.base_model import load_base
-from explore.train.proved import find_proved_runs
-from explore.worlds.stage import usable_settings
+from explore.train.mix import find_proved_runs
+from explore.worlds.stage import find_usable_settings
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class EvalSet:
     @classmethod
     def read(cls, path: Path, columns: ColumnNames | None = None, limit: int | None = None) -> "EvalSet":
         faults: list[DataError] = []
-        stories = list(islice(story_questions_in(path, faults, columns), limit))
+        stories = list(islice(read_test_set(path, faults, columns), limit))
         if faults:
             raise ExploreError(
                 f"Every story that a game tests on must be readable. Mend or remove this one: {faults[0]}"
@@ -138,7 +138,7 @@ def _check_usable(workspace: Path, settings: Settings) -> None:
     if "best-of-n" in settings.play.workflows and (named := settings.verifier.model) and not is_served(named):
         load_base(named)
     if settings.play.worlds:
-        usable_settings(settings.worlds)
+        find_usable_settings(settings.worlds)
 
 
 def read_eval_items(path: Path, columns: ColumnNames | None = None) -> list[StoryQuestion]:

@@ -20,7 +20,7 @@ from explore.rounds.preflight import PlayInputs, read_inputs
 from explore.rounds.record import DIRECT, STAGE, Arm, PlayRun
 from explore.rounds.round import PlayJob
 from explore.rounds.submission import restore_handed_in
-from explore.runner.resume import check_settings
+from explore.runner.stage import check_settings
 from explore.runs.run import Run
 from explore.settings.schema import PROMPTS_PER_KEPT_ITEM, Settings
 from explore.stories import corpus

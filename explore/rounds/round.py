@@ -9,7 +9,8 @@ from explore.core.progress import Progress
 from explore.core.stats import ClusteredMean, Estimate
 from explore.infer import scoring
 from explore.infer.answer_key import read_predictions
-from explore.infer.stage import Answers, InferJob, VerifierOpener, answer_questions
+from explore.infer.stage import InferJob, VerifierOpener, answer_questions
+from explore.infer.workflows import Answers
 from explore.judge.stage import Start, check_judging, judge_run
 from explore.models.backends import is_served, open_model
 from explore.models.identity import name_to_serve
@@ -27,9 +28,9 @@ from explore.rounds.record import (
     PlayRun,
     Round,
 )
-from explore.rounds.vllm_servers import ModelServers, Weights
-from explore.runner.pool import local_pool, open_worker, resuming
-from explore.runner.resume import check_settings, find_namesake, set_aside
+from explore.rounds.serving import ModelServers, Weights
+from explore.runner.pool import make_local_pool, open_worker, with_begun_style
+from explore.runner.stage import check_settings, find_namesake, set_aside
 from explore.runs.run import WORLDS, Run
 from explore.search.stage import SearchJob, check_search, search_corpus
 from explore.settings.schema import Settings
@@ -162,7 +163,7 @@ class RoundContext:
         log.info("%s: judging.", arm.name)
         if settings.has_judge and not run.stage("judge"):
             first = await find_namesake(settings.judge, [self.game.folder(Arm(1)).model_of("judge")])
-            settings = resuming(settings, "judge", first)
+            settings = with_begun_style(settings, "judge", first)
         await judge_run(run, settings, Start(settings.play.override_gate), self.progress)
 
     async def _train(self, arm: Arm) -> None:
@@ -206,10 +207,10 @@ class RoundContext:
         run = self.game.folder(arm)
         exclusions = {story: result.exclusion for story, result in run.results.items()}
         seen = {story for story, reason in exclusions.items() if reason == "trained_on"}
-        if hard := [(story, asked) for story, asked in scoring.kept_eval_items(run) if story.id not in seen]:
+        if hard := [(story, asked) for story, asked in scoring.list_quiz_items(run) if story.id not in seen]:
             async with open_worker("target", await self.serve(arm), self.progress) as worker:
-                marks = await scoring.evaluate(hard, await local_pool(worker), run, self.progress)
-            record = replace(record, solved=scoring.accuracy_of(hard, marks))
+                marks = await scoring.evaluate(hard, await make_local_pool(worker), run, self.progress)
+            record = replace(record, solved=scoring.measure_accuracy(hard, marks))
         accepted = [
             (judged.story, verdict)
             for judged in run.judgements()

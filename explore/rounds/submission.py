@@ -7,8 +7,8 @@ from pathlib import Path
 
 from explore.infer.answer_key import mostly_fell_back
 from explore.infer.scoring import Accuracy
-from explore.infer.stage import Answers, VerifierOpener
-from explore.infer.workflows import WORKFLOWS
+from explore.infer.stage import VerifierOpener
+from explore.infer.workflows import WORKFLOWS, Answers
 from explore.models.backends import resolve_model
 from explore.models.identity import name_to_serve
 from explore.rounds.record import (
@@ -24,13 +24,13 @@ from explore.rounds.record import (
     copy_answers,
 )
 from explore.rounds.round import RoundContext
+from explore.rounds.serving import Weights
 from explore.rounds.task import leave_script
-from explore.rounds.vllm_servers import Weights
 from explore.runs.run import Run
 from explore.settings.schema import STYLE, Settings, VerifierSettings
 from explore.train.llamafactory import CONFIG
 from explore.train.task import put_in_place, task_of
-from explore.verifier.stage import Store, make_data
+from explore.verifier.stage import VerifierDirectory, make_data
 from explore.verifier.training import train_verifier
 
 log = logging.getLogger(__name__)
@@ -146,7 +146,7 @@ def _move_outdated(context: RoundContext, best: Arm) -> None:
 
 async def _prepare_verifier(context: RoundContext, best: Arm) -> VerifierOpener | None:
     """Unless the settings name a verifier, the untouched model is tuned on the best model's own traces."""
-    settings, store = context.settings, Store(Run(context.game.folder(best).path / "verifier"))
+    settings, store = context.settings, VerifierDirectory(Run(context.game.folder(best).path / "verifier"))
     verifier, folder = settings.verifier, store.run.training.model
 
     async def open_named() -> VerifierSettings:

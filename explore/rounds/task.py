@@ -12,8 +12,8 @@ from typing import Any
 
 from explore.config.loading import load_settings
 from explore.core.errors import ExploreError, ModelError
-from explore.infer.stage import story_questions_in
-from explore.infer.workflows import plain_workflows
+from explore.infer.stage import read_test_set
+from explore.infer.workflows import list_plain_workflows
 from explore.models.backends import is_served
 from explore.models.chat import LocalTemplate
 from explore.models.identity import with_recorded_style
@@ -22,7 +22,7 @@ from explore.prompts.render import escape_control_tokens, render_story
 from explore.rounds import standalone_inference
 from explore.rounds.record import Arm, Source
 from explore.rounds.round import RoundContext
-from explore.rounds.vllm_servers import ROLES, Role, section
+from explore.rounds.serving import ROLES, Role, section
 from explore.settings.schema import NO_JUDGE, Settings
 from explore.stories.story import GIVES_LETTERS, NAMES_OTHERS
 from explore.stories.task import TaskFolder
@@ -53,7 +53,7 @@ def task_settings(task: TaskFolder, config: str | None, flags: Mapping[str, obje
     defaults["play"] = {"out": str(task.outputs / "test.json")}
     if gpus:
         defaults["search"] = {"budget": _BUDGET}
-        defaults["play"] |= {"workflows": plain_workflows(), "plain_sft": True}
+        defaults["play"] |= {"workflows": list_plain_workflows(), "plain_sft": True}
     settings = load_settings(config, flags, defaults)
     if "target" not in folders:
         raise ExploreError(f"{task.checkpoints} has no {_NAMES['target']}, nor another model to tune.")
@@ -199,7 +199,7 @@ def _reads_alike(test: Path) -> bool:
     """The script is short, so it knows only the forms that DynToM's own files have."""
     ours = [
         (story.id, asked.id, render_story(story), asked.question, list(asked.options))
-        for story, questions in story_questions_in(test, [])
+        for story, questions in read_test_set(test, [])
         for asked in questions
     ]
     try:

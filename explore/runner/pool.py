@@ -66,7 +66,7 @@ class Worker:
             yield self.cached(replies, count=self.progress.count)
 
 
-def resuming(settings: Settings, role: Role, begun: Identity | None) -> Settings:
+def with_begun_style(settings: Settings, role: Role, begun: Identity | None) -> Settings:
     """Returns settings that open the model as a stage began with it. The stage still records `settings`."""
     return settings.replace(**{role: with_recorded_style(getattr(settings, role), begun)})
 
@@ -119,7 +119,7 @@ class _LocalHandle:
         """Cancelling the call has ended its task."""
 
 
-async def info_of(worker: Worker, _: str = "") -> WorkerInfo:
+async def describe_worker(worker: Worker, _: str = "") -> WorkerInfo:
     first = worker.models[0]
     return WorkerInfo(first.identity, first.concurrency, sum(model.check_cost for model in worker.models))
 
@@ -205,5 +205,5 @@ class WorkerPool(Generic[W]):
                 await together(handle.do(_check_weights, "") for handle in self._handles)
 
 
-async def local_pool(worker: W) -> WorkerPool[W]:
-    return WorkerPool([_LocalHandle(worker)], await info_of(worker), worker.progress)
+async def make_local_pool(worker: W) -> WorkerPool[W]:
+    return WorkerPool([_LocalHandle(worker)], await describe_worker(worker), worker.progress)

@@ -23,7 +23,7 @@ from explore.core.errors import ExploreError, ModelError, WeightsChangedError
 from explore.core.progress import Progress, together
 from explore.models.identity import Identity
 from explore.models.served.client import UnreachableError
-from explore.runner.pool import Opener, R, Role, Task, W, WorkerPool, info_of, resuming
+from explore.runner.pool import Opener, R, Role, Task, W, WorkerPool, describe_worker, with_begun_style
 from explore.settings.schema import RaySettings, Settings
 from explore.system.processes import install_command
 
@@ -91,10 +91,10 @@ class _Actor(Generic[W]):
             raise ExploreError(
                 f"A Ray node has explore {__version__}. Install {self._version} on every node."
             )
-        is_restart = task is not info_of
+        is_restart = task is not describe_worker
         async with self._opening:
             if self._worker is None:
-                self._settings = resuming(self._settings, self._role, identity)
+                self._settings = with_begun_style(self._settings, self._role, identity)
                 self._worker = await self._open(is_restart)
         if is_restart and identity and not identity.matches(self._worker.models[0].identity):
             raise WeightsChangedError(f"A restarted worker found other weights. Serve {identity.name} again.")
@@ -158,10 +158,10 @@ async def ray_pool(
         try:
             handles = [_RayHandle(actor, progress, told) for actor in actors]
             # The others follow the first's precision and style, whatever their own processors and clocks.
-            first = await handles[0].do(info_of, "")
+            first = await handles[0].do(describe_worker, "")
             for handle in handles:
                 handle.identity = first.identity
-            others = await together(handle.do(info_of, "") for handle in handles[1:])
+            others = await together(handle.do(describe_worker, "") for handle in handles[1:])
             if not all(first.identity.matches(other.identity) for other in others):
                 raise ModelError("The Ray workers found different weights. Give every node the same model.")
             log.info("Working with %d Ray workers.", count)

@@ -1,7 +1,14 @@
-"""The life cycle of every stage: check its settings, open its workers, lock the run, record the start, do
-the stories that are left, and keep its status."""
+"""Takes every stage through its life cycle, and refuses to resume one with other settings or weights.
 
-from collections.abc import AsyncIterator, Callable, Container, Iterator, Sequence
+A stage finds its run, checks its settings, opens its workers, locks the run, records its start, does the
+stories that are left, and keeps its status.
+"""
+
+import hashlib
+import json
+import logging
+import shutil
+from collections.abc import AsyncIterator, Callable, Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from itertools import count, takewhile
@@ -10,14 +17,18 @@ from typing import Any, Generic
 
 from explore.core.errors import DataError, ExploreError, skip
 from explore.core.progress import Progress
+from explore.models.backends import find_model_name
 from explore.models.identity import Identity
-from explore.runner.pool import Opener, R, Role, Task, W, WorkerPool, local_pool, resuming
+from explore.runner.pool import Opener, R, Role, Task, W, WorkerPool, make_local_pool, with_begun_style
 from explore.runner.ray_pool import check_ray, ray_pool
-from explore.runner.resume import check_model, check_settings, find_namesake, set_aside
-from explore.runs.manifest import RunKind, StageRecord, write_manifest
-from explore.runs.run import Run
-from explore.settings.schema import Settings
-from explore.system.files import remove_drafts
+from explore.runs.manifest import METHOD_KEY, RunKind, StageRecord, describe_changes, write_manifest
+from explore.runs.run import FOLLOWING_STAGES, Run
+from explore.settings.schema import ROUTE, STYLE, ModelSettings, Settings, non_default
+from explore.system.files import find_unused_path, name_in_errors, remove_drafts, write_record
+
+log = logging.getLogger(__name__)
+
+RUNS = Path("runs")
 
 
 @dataclass(frozen=True)
@@ -75,13 +86,13 @@ async def open_stage(
     place: Run | Path, spec: StageSpec, opener: Opener[W], settings: Settings, progress: Progress
 ) -> AsyncIterator[OpenStage[W]]:
     """Given a path, the run is the first of PATH-1, PATH-2 and so on that holds no other weights' replies."""
-    opened = resuming(settings, spec.role, await _find_begun_model(place, spec, settings))
+    opened = with_begun_style(settings, spec.role, await _find_begun_model(place, spec, settings))
     check_executor(settings)
     async with AsyncExitStack() as stack:
         if settings.executor == "ray":
             pool = await stack.enter_async_context(ray_pool(opener, opened, progress, spec.role))
         else:
-            pool = await local_pool(await stack.enter_async_context(opener(opened, progress)))
+            pool = await make_local_pool(await stack.enter_async_context(opener(opened, progress)))
         if isinstance(place, Run) and spec.per_model:
             stack.enter_context(place.locked())
         run, name = _choose_place(place, spec, pool.identity)
@@ -97,7 +108,7 @@ def begin_stage(
     """Begins a stage with or without workers. It is finished once the block has ended without an error."""
     run.require_run_or_empty_folder()  # Before the lock makes a folder of it.
     with run.locked():
-        if restarts(run, spec, model):
+        if will_restart(run, spec, model):
             names = spec.replies_depend_on
             set_aside(run, spec.name, keep_replies=bool(names) and _began_alike(run, spec, model, names))
         record_start(run, spec, model, settings)
@@ -109,7 +120,7 @@ def begin_stage(
 def record_start(run: Run, spec: StageSpec, model: Identity, settings: Settings) -> None:
     """Records how the stage is run, or refuses to resume it with other settings or weights."""
     if before := check_settings(run, spec.name, spec.fixed):
-        run.unchecked(spec.name).settle()
+        run.unchecked(spec.name).set_aside()
         # The server may have changed before the last start ended.
         if before.model.is_served and not before.model.matches(model):
             run.unchecked(spec.name).set_aside()
@@ -120,7 +131,7 @@ def record_start(run: Run, spec: StageSpec, model: Identity, settings: Settings)
     write_manifest(run.path, replace(manifest, kind=kind, stages=manifest.stages | {spec.name: record}))
 
 
-def restarts(run: Run, spec: StageSpec, model: Identity) -> bool:
+def will_restart(run: Run, spec: StageSpec, model: Identity) -> bool:
     """Tells whether beginning the stage moves its earlier files aside."""
     differs = run.stage(spec.name) is not None and not _began_alike(run, spec, model)
     return spec.afresh or (differs and not spec.has_results())
@@ -170,3 +181,76 @@ def _numbered_places(place: Run | Path, stage: str) -> Iterator[tuple[Run, str]]
             yield place, f"{stage}{number}"
         else:
             yield Run(Path(f"{place}-{number}")), stage
+
+
+def default_path(kind: str, model: ModelSettings, fixed: Mapping[str, Any], *key: object) -> Path:
+    """Names a run after its command. Defaults are left out, so that adding a setting renames no run."""
+    named = (model.model, model.weights, model.served_name, model.scoring, model.system_prompt)
+    style = [(name, value) for name in (*STYLE, *ROUTE) if (value := getattr(model, name)) is not None]
+    text = json.dumps([*named, non_default(fixed), *key, *style], sort_keys=True, default=str)
+    return RUNS / f"{kind}-{hashlib.sha256(text.encode()).hexdigest()[:8]}"
+
+
+async def find_namesake(settings: ModelSettings, earlier: Iterable[Identity | None]) -> Identity | None:
+    """Finds the first of the `earlier` models that this one could be, without opening it."""
+    models = [model for model in earlier if model]
+    name = await find_model_name(settings) if models else None
+    return next((model for model in models if model.name == name), None)
+
+
+def check_settings(run: Run, stage: str, fixed: Mapping[str, Any]) -> StageRecord | None:
+    """Refuses a stage that began by another method or with other settings. Returns its record, if any."""
+    run.require_run_or_empty_folder()
+    if (before := run.stage(stage)) is None:
+        return None
+    if METHOD_KEY in fixed and before.fixed.get(METHOD_KEY) != fixed[METHOD_KEY]:
+        raise ExploreError(
+            f"Cannot resume {run.path}: another version of explore began its {stage} stage, by another "
+            "method. What it finished still works with report, export, judge and train. To go on, "
+            f"{_remedy(stage)}; in a game, move this round's folder away. To finish it as it began, install "
+            "the version that its run.json names."
+        )
+    if changes := list(describe_changes(before.fixed, fixed)):
+        raise resume_error(run, stage, "; ".join(changes))
+    return before
+
+
+def check_sole_stage(run: Run, stage: str, fixed: Mapping[str, Any]) -> None:
+    """Does `check_settings` for a first stage that needs the directory to itself."""
+    if not check_settings(run, stage, fixed) and run.manifest().stages:
+        raise ExploreError(f"{run.path} is another kind of run. Choose another --out.")
+
+
+def check_model(run: Run, stage: str, now: Identity) -> None:
+    if (before := run.model_of(stage)) is None:
+        return
+    if before.dtype and now.dtype and before.dtype != now.dtype:
+        raise resume_error(run, stage, f"the precision, dtype, was {before.dtype} and is now {now.dtype}")
+    if changes := before.style_changes(now):
+        raise resume_error(run, stage, "the model's " + "; ".join(changes))
+    if not before.matches(now):
+        difference = f"the model is not the one it was made with ({before.name})"
+        raise resume_error(run, stage, f"{difference}: its weights, precision or backend differ")
+
+
+def resume_error(run: Run, stage: str, difference: str) -> ExploreError:
+    return ExploreError(f"Cannot resume {run.path}: {difference}. Change that back, or {_remedy(stage)}.")
+
+
+def _remedy(stage: str) -> str:
+    return "pass --afresh to start this stage again" if stage in FOLLOWING_STAGES else "use a new directory"
+
+
+def set_aside(run: Run, stage: str, keep_replies: bool = False) -> None:
+    """Clears the way for a stage to start again. Its files and its settings are kept."""
+    manifest, folder = run.manifest(), run.path / stage
+    if folder.exists():
+        if stage in manifest.stages:
+            write_record(folder / "stage.json", manifest.stages[stage])
+        old = folder.rename(find_unused_path(run.path / f"{stage}.old"))
+        if keep_replies and (old / "replies").is_dir():
+            with name_in_errors(folder / "replies"):
+                shutil.copytree(old / "replies", folder / "replies")
+        log.info("Moved the earlier %s stage to %s. To resume, rerun without --afresh.", stage, old)
+    stages = {name: record for name, record in manifest.stages.items() if name != stage}
+    write_manifest(run.path, replace(manifest, stages=stages))

@@ -21,8 +21,7 @@ from explore.prompts.render import WRONG
 from explore.prompts.traces import read_trace
 from explore.questions.question_file import encode_questions
 from explore.runner.pool import Worker, open_worker
-from explore.runner.resume import check_sole_stage, resume_error
-from explore.runner.stage import StageSpec, begin_stage, open_stage
+from explore.runner.stage import StageSpec, begin_stage, check_sole_stage, open_stage, resume_error
 from explore.runs.run import Run
 from explore.settings.schema import Settings
 from explore.stories import corpus
@@ -45,7 +44,7 @@ class SplitStory:
     case: TracedStory
 
 
-class Store:
+class VerifierDirectory:
     """The stories with their true traces, the traces that a model wrote, and the models trained on them."""
 
     def __init__(self, run: Run) -> None:
@@ -91,7 +90,7 @@ class Store:
 
 
 async def make_data(
-    sources: Sequence[Path], store: Store, settings: Settings, progress: Progress
+    sources: Sequence[Path], store: VerifierDirectory, settings: Settings, progress: Progress
 ) -> dict[Split, Counter[str]]:
     """Returns each split's counts. `settings.limit` bounds the train, and the valid, stories sampled for."""
     run, skipped = store.run, list[DataError]()
@@ -124,7 +123,7 @@ async def make_data(
         return {split: _write_split(store, split, settings) for split in get_args(Split)}
 
 
-def _find_generated(store: Store, settings: Settings) -> list[TracedStory]:
+def _find_generated(store: VerifierDirectory, settings: Settings) -> list[TracedStory]:
     """A directory keeps its stories, though this version may draw others for the same request."""
     if not (store.exists() and store.run.status(TRACES).finished):
         return []
@@ -166,7 +165,7 @@ def _write_questions(path: Path, stories: Sequence[SplitStory]) -> None:
             write_json(trial / corpus.LETTERED_FILE, encode_questions(case.entries))
 
 
-def _write_split(store: Store, split: Split, settings: Settings) -> Counter[str]:
+def _write_split(store: VerifierDirectory, split: Split, settings: Settings) -> Counter[str]:
     cases, folder, system = store.cases(split), store.run.path, settings.verifier.system_prompt
     true = [line for case in cases for line in _encode_true_traces(case)]
     write_lines_output(folder / "true" / f"{split}.jsonl", true)
@@ -196,7 +195,7 @@ def _encode_true_traces(case: TracedStory) -> Iterator[dict[str, object]]:
         yield {**named, "values": [step.value for step in trace.steps], "trace": trace.text()}
 
 
-async def _sample(store: Store, settings: Settings, progress: Progress) -> None:
+async def _sample(store: VerifierDirectory, settings: Settings, progress: Progress) -> None:
     run, infer = store.run, settings.infer
     if {infer.example, example_so_far(run, SAMPLES)} == {True, False}:
         raise resume_error(run, SAMPLES, f"infer.example was {not infer.example} and is now {infer.example}")
@@ -213,7 +212,7 @@ async def _sample(store: Store, settings: Settings, progress: Progress) -> None:
 
 
 async def _sample_story(run: Run, with_example: bool, worker: Worker, name: str) -> None:
-    store = Store(run)
+    store = VerifierDirectory(run)
     case, earlier = store.stories[name].case, store.samples.get(name, {})
     settings = worker.settings.replace_in("infer", samples=worker.settings.verifier.samples)
     with worker.asking(run, SAMPLES, name) as model:

@@ -40,9 +40,9 @@ from explore.stories.readers import reader_of, sentences_of
 from explore.stories.story import ChoiceQuestion, Story
 from explore.train.rows import Conversation
 from explore.worlds.generator import ActionSequence, replay
-from explore.worlds.questions import NO, YES, YES_OR_NO, WorldQuestion, belief_questions, fact_questions
-from explore.worlds.solve import beliefs_in_turn
-from explore.worlds.stage import random_question_set, sequence_of, usable_settings
+from explore.worlds.questions import NO, YES, YES_OR_NO, WorldQuestion, ask_about_beliefs, ask_about_facts
+from explore.worlds.solve import trace_answer
+from explore.worlds.stage import draw_question_set, find_usable_settings, replay_result
 
 log = logging.getLogger(__name__)
 Source = Literal["true", "planted", "sampled", "contrast"]
@@ -96,9 +96,9 @@ class TracedStory:
 
 
 def generate_cases(settings: Settings) -> Iterator[TracedStory]:
-    places = usable_settings(settings.worlds)
+    places = find_usable_settings(settings.worlds)
     for name in (f"world{at + 1}" for at in range(settings.verifier.stories)):
-        asked = random_question_set(name, places, settings.worlds, settings.seed)
+        asked = draw_question_set(name, places, settings.worlds, settings.seed)
         yield _trace_world(name, asked.sequence, asked.items)
 
 
@@ -108,7 +108,7 @@ def read_cases(source: Path, settings: Settings, skipped: list[DataError]) -> It
         if not run.kind.is_proved:
             raise ExploreError(f"{source} was not made by `explore worlds search`. Give its stories instead.")
         for result in run.results.values():
-            yield _trace_world(result.story.id, sequence_of(result), result.kept)
+            yield _trace_world(result.story.id, replay_result(result), result.kept)
         return
     trials = corpus.find_trials(source, ["train"])
     if benchmark := [trial for trial in trials if isinstance(trial, LoadedTrial) and not trial.source]:
@@ -165,8 +165,8 @@ def label_sample(problem: TracedQuestion, story: Story, trace: Trace) -> Labelle
 
 
 def _trace_world(name: str, sequence: ActionSequence, items: Sequence[Item]) -> TracedStory:
-    beliefs = belief_questions(sequence.world, max(item.order or 1 for item in items))
-    questions = {question.text: question for question in (*beliefs, *fact_questions(sequence))}
+    beliefs = ask_about_beliefs(sequence.world, max(item.order or 1 for item in items))
+    questions = {question.text: question for question in (*beliefs, *ask_about_facts(sequence))}
     ends = range(1, len(sequence.actions) + 1)
     pasts = [replay(sequence.world.setting, sequence.actions[:end]) for end in ends]
     problems = []
@@ -196,7 +196,7 @@ def _trace_benchmark(trials: Sequence[LoadedTrial], source: Path) -> Iterator[Tr
         for asked in questions:
             if not (reader := reader_of(asked)).tracker:
                 raise DataError(str(source), "", f"is {reader.title}'s, whose stories no tracker can follow")
-            values = [value or UNKNOWN for value in beliefs_in_turn(story, asked, source)]
+            values = [value or UNKNOWN for value in trace_answer(story, asked, source)]
             if values[-1] in asked.options and (asked.answer is None or asked.right_option == values[-1]):
                 entry = replace(asked, answer=asked.options.index(values[-1]))
                 problems.append(_trace_events(entry, list(zip(sentences_of(story), values, strict=True))))

@@ -19,7 +19,7 @@ from explore.train.base_model import base_name
 from explore.train.dataset import TrainingData
 from explore.train.rows import Conversation
 from explore.train.stage import fine_tune
-from explore.verifier.stage import SAMPLES, Store
+from explore.verifier.stage import SAMPLES, VerifierDirectory
 from explore.verifier.traces import make_contrast
 
 STAGE = "quality"
@@ -51,7 +51,9 @@ class Bin:
     observed: Estimate
 
 
-async def train_verifier(store: Store, settings: Settings, afresh: bool, progress: Progress) -> None:
+async def train_verifier(
+    store: VerifierDirectory, settings: Settings, afresh: bool, progress: Progress
+) -> None:
     if SAMPLES in store.run.manifest().stages and not store.run.status(SAMPLES).finished:
         raise ExploreError(
             f"The sampling in {store.run.path} has not finished. Rerun its `explore verifier data` command; "
@@ -62,7 +64,9 @@ async def train_verifier(store: Store, settings: Settings, afresh: bool, progres
     await _tune(store.run, rows, _prompt_as_verifier(settings), afresh, progress)
 
 
-async def train_contrasts(store: Store, settings: Settings, afresh: bool, progress: Progress) -> None:
+async def train_contrasts(
+    store: VerifierDirectory, settings: Settings, afresh: bool, progress: Progress
+) -> None:
     """In whole traces, the step that decides the answer is too rare for a small model to learn it."""
     rows: list[Conversation] = []
     for case in store.cases("train")[: settings.limit]:
@@ -72,7 +76,9 @@ async def train_contrasts(store: Store, settings: Settings, afresh: bool, progre
     await _tune(store.contrasts, rows, _prompt_as_verifier(settings), afresh, progress)
 
 
-async def train_writer(store: Store, settings: Settings, afresh: bool, progress: Progress) -> None:
+async def train_writer(
+    store: VerifierDirectory, settings: Settings, afresh: bool, progress: Progress
+) -> None:
     rows = []
     for case in store.cases("train")[: settings.limit]:
         for problem in case.problems:
@@ -83,7 +89,9 @@ async def train_writer(store: Store, settings: Settings, afresh: bool, progress:
     await _tune(store.writer, rows, settings, afresh, progress)
 
 
-async def measure_quality(store: Store, settings: Settings, progress: Progress) -> list[StepPrediction]:
+async def measure_quality(
+    store: VerifierDirectory, settings: Settings, progress: Progress
+) -> list[StepPrediction]:
     """Scores the valid stories. A turn that several traces share counts once, for the first of them."""
     run, cases = store.run, list(store.label(store.cases("valid")[: settings.limit]))
     with run.locked():
@@ -102,16 +110,16 @@ async def measure_quality(store: Store, settings: Settings, progress: Progress) 
     return predictions
 
 
-def stored_predictions(store: Store) -> list[StepPrediction]:
+def read_step_predictions(store: VerifierDirectory) -> list[StepPrediction]:
     path = store.run.training / _PREDICTIONS_FILE
     return read_record(path, list[StepPrediction]) if path.exists() else []
 
 
-def accuracy(steps: list[StepPrediction]) -> Estimate:
+def estimate_accuracy(steps: list[StepPrediction]) -> Estimate:
     return ClusteredMean((step.story, step.is_hit) for step in steps).share()
 
 
-def balanced_accuracy(steps: list[StepPrediction]) -> Estimate | None:
+def estimate_balanced_accuracy(steps: list[StepPrediction]) -> Estimate | None:
     right = ClusteredMean((step.story, step.is_hit) for step in steps if step.is_right)
     wrong = ClusteredMean((step.story, step.is_hit) for step in steps if not step.is_right)
     if not (right and wrong):
@@ -119,12 +127,12 @@ def balanced_accuracy(steps: list[StepPrediction]) -> Estimate | None:
     return ClusteredMean.jointly(lambda first, second: (first + second) / 2, right, wrong).within(0, 1)
 
 
-def brier_score(steps: list[StepPrediction]) -> Estimate:
+def estimate_brier_score(steps: list[StepPrediction]) -> Estimate:
     errors = ClusteredMean((step.story, (step.p_right - step.is_right) ** 2) for step in steps)
     return errors.mean().within(0, 1)
 
 
-def calibration(steps: list[StepPrediction]) -> list[Bin]:
+def bin_predictions(steps: list[StepPrediction]) -> list[Bin]:
     bins = []
     for at in range(_BINS):
         if members := [step for step in steps if min(_BINS - 1, int(step.p_right * _BINS)) == at]:
@@ -134,7 +142,7 @@ def calibration(steps: list[StepPrediction]) -> list[Bin]:
     return bins
 
 
-def calibration_error(bins: list[Bin]) -> float:
+def measure_calibration_error(bins: list[Bin]) -> float:
     """Returns the mean gap between what was predicted and what was observed."""
     gaps = sum(abs(band.predicted - band.observed.mean) * band.observed.count for band in bins)
     return gaps / sum(band.observed.count for band in bins)

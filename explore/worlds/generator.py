@@ -68,7 +68,7 @@ class StoryGenerator:
         self._kinds = [kind for kind in kinds if len(self._rooms) >= kind.NEEDS_ROOMS]
         self._openings = [kind for kind in self._kinds if not kind.NEEDS_OBJECT]
 
-    def completed(self, sequence: ActionSequence) -> ActionSequence | None:
+    def complete_story(self, sequence: ActionSequence) -> ActionSequence | None:
         """Draws the rest of the story. Returns None if it misses the request."""
         following: ActionSequence | None = sequence
         while following and following.keys < self._request.actions:

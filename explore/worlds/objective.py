@@ -19,7 +19,7 @@ from explore.prompts.render import Prompt
 from explore.runs.records import Item, Option
 from explore.worlds.actions import Action, Enter, KeyAction, Leave
 from explore.worlds.generator import ActionSequence
-from explore.worlds.questions import YES_OR_NO, WorldQuestion, belief_questions, fact_questions
+from explore.worlds.questions import YES_OR_NO, WorldQuestion, ask_about_beliefs, ask_about_facts
 from explore.worlds.tracker import Chain
 
 ORDERS = ((0, 1), (1, 0))
@@ -81,7 +81,7 @@ def make_question_set(sequence: ActionSequence, questions: Questions, salt: str)
 
 def list_questions(sequence: ActionSequence, order: int) -> Questions:
     """Returns each question once with each of its rivals, so that it has two options."""
-    questions = (*belief_questions(sequence.world, order), *fact_questions(sequence))
+    questions = (*ask_about_beliefs(sequence.world, order), *ask_about_facts(sequence))
     return [replace(question, rivals=(rival,)) for question in questions for rival in question.rivals]
 
 

@@ -18,7 +18,7 @@ from explore.runs.records import Paraphrase
 from explore.worlds.actions import Action, Enter, KeyAction, Leave, Put
 from explore.worlds.generator import ActionSequence, replay
 from explore.worlds.objective import QuestionSet
-from explore.worlds.questions import WorldQuestion, belief_questions, write_rationale
+from explore.worlds.questions import WorldQuestion, ask_about_beliefs, write_rationale
 from explore.worlds.tracker import BUNDLED, StorySetting, read_settings
 
 Choose = Callable[[Sequence[str]], str]
@@ -70,7 +70,7 @@ _IN_KNOWLEDGE_QUESTIONS = {
 }
 
 
-def paraphrased(asked: QuestionSet, rng: random.Random, only_words: bool = False) -> Paraphrase:
+def paraphrase_story(asked: QuestionSet, rng: random.Random, only_words: bool = False) -> Paraphrase:
     """With `only_words`, the paraphrase has no asides and no counterfactual."""
     asides, counterfactual = (0, 0.0) if only_words else (_MOST_ASIDES, _COUNTERFACTUAL)
     text, other = _reword_story(asked.sequence, asides, rng), delay_exits(asked.sequence)
@@ -115,7 +115,7 @@ def _draw_stand_ins(
     asked: QuestionSet, other: ActionSequence, rng: random.Random
 ) -> Iterator[tuple[str, WorldQuestion]]:
     """Draws for each true belief a question of its pair that has the same answer in the `other` story."""
-    there = belief_questions(other.world, max(len(question.chain) for question in asked.questions))
+    there = ask_about_beliefs(other.world, max(len(question.chain) for question in asked.questions))
     true_there = {question.text: question for question in there if not question.needs_tom}
     for at, question in enumerate(asked.questions):
         if question.chain and not question.needs_tom:

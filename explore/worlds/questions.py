@@ -34,7 +34,7 @@ class WorldQuestion(Struct, frozen=True):
     step: int | None = None
 
 
-def belief_questions(world: World, order: int) -> list[WorldQuestion]:
+def ask_about_beliefs(world: World, order: int) -> list[WorldQuestion]:
     """Returns the questions of every order from 1 to `order`."""
     questions: list[WorldQuestion] = []
     chains = _list_chains(world.setting.people, order)
@@ -43,7 +43,7 @@ def belief_questions(world: World, order: int) -> list[WorldQuestion]:
     return questions
 
 
-def fact_questions(sequence: ActionSequence) -> Iterator[WorldQuestion]:
+def ask_about_facts(sequence: ActionSequence) -> Iterator[WorldQuestion]:
     """Yields the questions about how things are and were."""
     world = sequence.world
     for thing in world.places:

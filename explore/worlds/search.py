@@ -32,7 +32,7 @@ from explore.worlds.objective import (
     make_question_set,
 )
 from explore.worlds.paraphrase import disguise_story
-from explore.worlds.questions import WorldQuestion, belief_questions
+from explore.worlds.questions import WorldQuestion, ask_about_beliefs
 
 _TRIAL_DRAWS = 600
 # The most random stories to look through for one that has the kept story's mix of questions.
@@ -127,9 +127,9 @@ class WorldSearch:
 
     def draw_ending(self, sequence: ActionSequence) -> CandidateStory | None:
         """Returns None if the story turns out to miss the request or to have too few questions."""
-        whole, order = self.generator.completed(sequence), self.request.order
+        whole, order = self.generator.complete_story(sequence), self.request.order
         # Questions of high orders are many, so the low ones are looked at first.
-        if not (whole and any(asked.needs_tom for asked in belief_questions(whole.world, min(2, order)))):
+        if not (whole and any(asked.needs_tom for asked in ask_about_beliefs(whole.world, min(2, order)))):
             return None
         if known := self.stories.get(text := whole.text()):
             return known

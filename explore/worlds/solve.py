@@ -33,10 +33,10 @@ def solve_file(path: Path) -> list[tuple[Story, ChoiceQuestion, str | None]]:
     if records is None or not all(reader_of(asked).tracker for _, asked in records):
         cause = "is neither Hi-ToM's JSON, with a list under 'data', nor a .txt of ToMi's"
         raise DataError(str(path), "", cause)
-    return [(story, asked, beliefs_in_turn(story, asked, path)[-1]) for story, asked in records]
+    return [(story, asked, trace_answer(story, asked, path)[-1]) for story, asked in records]
 
 
-def beliefs_in_turn(story: Story, record: ChoiceQuestion, path: Path) -> list[str | None]:
+def trace_answer(story: Story, record: ChoiceQuestion, path: Path) -> list[str | None]:
     """Returns the answer as it stands after each sentence."""
     where = Field(None, str(path), number_of(record))
     events, states = [_parse_event(line, where) for line in sentences_of(story)], []

@@ -19,20 +19,19 @@ from explore.core.seeds import stream
 from explore.models.identity import read_trained_stories
 from explore.models.protocol import Model, count_inexact, mean_mass
 from explore.runner.pool import Worker, open_worker
-from explore.runner.resume import check_settings, default_path, resume_error
-from explore.runner.stage import OpenStage, StageSpec, open_stage
+from explore.runner.stage import OpenStage, StageSpec, check_settings, default_path, open_stage, resume_error
 from explore.runs.manifest import BUILT, METHOD_KEY
 from explore.runs.records import StoryResult
 from explore.runs.run import WORLDS, Run
 from explore.runs.verdicts import Judgement, Verdict
-from explore.search.waves import waves_of
+from explore.search.experience import split_waves
 from explore.search.worker import STAGE
 from explore.settings.schema import Settings, WorldSettings, prompting
 from explore.stories.story import Story
 from explore.worlds.actions import KEY_ACTIONS, Distrust, Enter, Leave, Talk
 from explore.worlds.generator import ActionSequence, StoryGenerator, cut_to_size, replay
 from explore.worlds.objective import ORDERS, PROMPTS_PER_PAIR, QuestionSet, WorldObjective
-from explore.worlds.paraphrase import paraphrased
+from explore.worlds.paraphrase import paraphrase_story
 from explore.worlds.questions import write_rationale
 from explore.worlds.search import STRATEGIES, WorldSearch
 from explore.worlds.tracker import BUNDLED, StorySetting, read_settings
@@ -55,7 +54,7 @@ class _Script:
 
 async def search_worlds(settings: Settings, run: Run, progress: Progress) -> None:
     """The tracker stands in for the judge, so the run is ready for training."""
-    places = usable_settings(settings.worlds)
+    places = find_usable_settings(settings.worlds)
     if (before := run.stage(STAGE)) and not run.kind.is_proved:
         raise resume_error(run, STAGE, f"it is a search of {before.settings['stories']}")
     fixed = _list_fixed(settings, places) | {METHOD_KEY: _METHOD}
@@ -88,7 +87,7 @@ async def search_world(
         ordinary_story=Story.of_text(name, usual.text),
         script=msgspec.to_builtins(script),
         inexact=count_inexact(objective.scores),
-        paraphrase=paraphrased(best, stream(settings.seed, name)),
+        paraphrase=paraphrase_story(best, stream(settings.seed, name)),
     )
     verdicts = (
         Verdict(item, "proved", rationale=write_rationale(best.sequence, question))
@@ -97,7 +96,7 @@ async def search_world(
     return result, Judgement(name, tuple(verdicts)), search.observations
 
 
-def random_question_set(
+def draw_question_set(
     name: str, places: Sequence[StorySetting], request: WorldSettings, seed: int
 ) -> QuestionSet:
     """Draws a story and its questions, with no model."""
@@ -105,12 +104,12 @@ def random_question_set(
     return search.draw_unsearched()
 
 
-def sequence_of(result: StoryResult) -> ActionSequence:
+def replay_result(result: StoryResult) -> ActionSequence:
     script = msgspec.convert(result.script, _Script)
     return replay(script.setting, script.actions)
 
 
-def usable_settings(request: WorldSettings) -> list[StorySetting]:
+def find_usable_settings(request: WorldSettings) -> list[StorySetting]:
     """Refuses a request that no story can meet, before any model is loaded."""
     places = _read_fitting_settings(request)
     _start_search("trial", places, request, 0, _TRIES_AT_FIRST)
@@ -130,7 +129,7 @@ async def _search_in_waves(
     left = set(wanted) - set(stage.run.results)
     observed, difficulty = stage.run.store(_OBSERVED, list[Observation]), DifficultyModel()
     stage.progress.start(len(wanted), len(wanted) - len(left))
-    for wave in waves_of(wanted) if request.strategy == "astar" else [wanted]:
+    for wave in split_waves(wanted) if request.strategy == "astar" else [wanted]:
         task = partial(_search_and_store, stage.run.for_workers(), places, difficulty)
         waiting = [name for name in wave if name in left]
         await stage.work(waiting, task, lambda *_: stage.progress.finish_one())

@@ -12,7 +12,7 @@ from explore.audit.solvers import (
     STEP_BLIND,
     count_letters,
     count_twins,
-    solver_results,
+    try_solvers,
 )
 from explore.prompts.render import Prompt
 from explore.questions.composing import Anchor, Reference
@@ -51,7 +51,7 @@ def items(mark=str, count=300):
 
 
 def found(audit_items):
-    return {each.solver for each in solver_results(audit_items) if each.is_shortcut}
+    return {each.solver for each in try_solvers(audit_items) if each.is_shortcut}
 
 
 def test_nothing_is_found_where_there_is_nothing():
@@ -184,7 +184,7 @@ def test_the_learners_see_the_steps_and_not_the_hidden_scenario():
             composed(an_item(options, item.answer, item.story), steps), words=item.words, anchor=None
         )
 
-    results = solver_results([marked(item, number) for number, item in enumerate(items())])
+    results = try_solvers([marked(item, number) for number, item in enumerate(items())])
     accuracy = {result.solver: result.accuracy.mean for result in results}
     assert accuracy["longest"] == 0.5
     assert min(accuracy["learned from form"], accuracy["learned from words"]) > 0.95

@@ -10,7 +10,7 @@ from explore.core.progress import Progress
 from explore.models.backends import open_model
 from explore.prompts.render import Prompt, render_story
 from explore.runs.run import Run
-from explore.search.candidates import candidates_of
+from explore.search.candidates import list_candidates
 from explore.search.worker import StoryProgress
 from tests.cli.support import explore
 
@@ -47,7 +47,7 @@ def test_progress_moves_while_the_story_is_being_read(story, corpus_index):
     async def score(settings):
         async with open_model(settings.target) as model:
             metered = StoryProgress(
-                model, Watched(), candidates_of(story, corpus_index, settings.search, 0), budget=1
+                model, Watched(), list_candidates(story, corpus_index, settings.search, 0), budget=1
             )
             return await metered.score([Prompt(render_story(story)[:600], "Who?", ("Ann", "Bob"))])
 

@@ -26,7 +26,7 @@ def reply(name, true, written, rated=None, inferred=None):
 
 
 def measured(*replies, embedder=None):
-    card = metrics.measure(replies, metrics.metrics_for(replies, embedder, {}))
+    card = metrics.measure(replies, metrics.choose_metrics(replies, embedder, {}))
     return card, {name: each.value.mean for name, each in card.metrics.items()}
 
 
@@ -74,12 +74,14 @@ def test_ratings_are_weighted_by_probability_and_free_of_letter_bias():
 def test_pairs_are_of_the_same_turns():
     first = [reply(f"{at}_1", "a b", text) for at, text in enumerate(("a b", "a c", "a b"))]
     second = [reply(f"{at}_1", "a b", text) for at, text in enumerate(("c", "a c", None))]
-    paired = metrics.compare(metrics.pair_up(first, second), metrics.metrics_for(first, None, {}))["ROUGE-L"]
+    paired = metrics.compare(metrics.pair_up(first, second), metrics.choose_metrics(first, None, {}))[
+        "ROUGE-L"
+    ]
     assert (paired.first, paired.second, paired.difference.count) == (2.5 / 3, 0.5 / 3, 3)
     with pytest.raises(ExploreError, match="add --partial"):
         metrics.pair_up(first, second[:2])
     pairs = metrics.pair_up(*metrics.keep_answered_by_all([first, second]))
-    paired = metrics.compare(pairs, metrics.metrics_for(first, None, {}))["ROUGE-L"]
+    paired = metrics.compare(pairs, metrics.choose_metrics(first, None, {}))["ROUGE-L"]
     assert (paired.first, paired.second, paired.difference.count) == (0.75, 0.25, 2)
     assert paired.difference.interval == pytest.approx((0.5 - 12.706 * 0.5, 0.5 + 12.706 * 0.5), abs=1e-3)
     with pytest.raises(ExploreError, match="same chats"):

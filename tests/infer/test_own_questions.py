@@ -7,7 +7,7 @@ import openpyxl
 import pytest
 
 from explore.core.errors import DataError
-from explore.infer.stage import story_questions_in
+from explore.infer.stage import read_test_set
 from explore.prompts.render import render_story
 from explore.rounds.preflight import read_eval_items
 from explore.stories.corpus import EXAMPLES
@@ -161,7 +161,7 @@ def test_a_hitom_story_reaches_the_prompt_however_its_lines_are_set(tmp_path, st
         "choices": "A. tin, B. jar",
     }
     (tmp_path / "hitom.json").write_text(json.dumps({"data": [record]}))
-    [(read, _)] = story_questions_in(tmp_path / "hitom.json", [])
+    [(read, _)] = read_test_set(tmp_path / "hitom.json", [])
     assert render_story(read).startswith("Wren came in. The plum is in the tin.\n")
 
 

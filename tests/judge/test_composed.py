@@ -12,8 +12,8 @@ from msgspec import structs
 from explore.config.loading import load_settings
 from explore.judge.cost import estimate_judging
 from explore.judge.gate import draw_gate_items
-from explore.judge.verification import anchor_case, state_anchor
-from explore.judge.writing import fault_in, finds_scenario
+from explore.judge.verification import find_state_anchor, make_anchor_case
+from explore.judge.writing import find_rationale_fault, finds_scenario
 from explore.models.protocol import Completion
 from explore.prompts.render import render_story
 from explore.questions.composing import Anchor, Reference, list_wordings
@@ -77,7 +77,7 @@ def searched(searched_once, server, run):
 
 @pytest.fixture
 def item(searched, story):
-    return next(filter(state_anchor, searched.results[story.id].kept))
+    return next(filter(find_state_anchor, searched.results[story.id].kept))
 
 
 def verdicts(run):
@@ -97,7 +97,7 @@ def test_a_bad_anchor_rejects_its_items_and_nothing_else(
     judge("--limit", 1, *config(tmp_path, method))
     assert searched.gate().trusts(STATE_ANCHOR) and not feedback_for(story, [searched]).anchors
     assert {verdict.status for verdict in verdicts(searched)} <= {"verified", "adjudicated"}
-    anchor, other = state_anchor(item), state_anchor(item).scenario % 5 + 1
+    anchor, other = find_state_anchor(item), find_state_anchor(item).scenario % 5 + 1
     places = {"elsewhere": [other], "twice": [anchor.scenario, other], "nowhere": []}[fault]
     judge_server.anchor_places = {anchor.clause: places}
     for folder in ("stories", "replies"):
@@ -105,7 +105,7 @@ def test_a_bad_anchor_rejects_its_items_and_nothing_else(
     searched.judged["none"] = Judgement("none", ())  # The thresholds stay.
     judge("--limit", 1, *config(tmp_path, method))
     for verdict in searched.judgement(story.id).verdicts:
-        assert verdict.cause == ("bad_anchor" if state_anchor(verdict.item) == anchor else None)
+        assert verdict.cause == ("bad_anchor" if find_state_anchor(verdict.item) == anchor else None)
     feedback = feedback_for(story, [searched])
     assert feedback.anchors == {anchor.clause}
     assert not feedback.unsupported and not any(feedback.barred.values())
@@ -121,7 +121,9 @@ def test_a_judge_that_cannot_tell_anchors_verifies_no_item_that_has_one(judge, j
     )
     judge_server.anchor_decision = lambda *asked: {}
     assert f"did not pass for {STATE_ANCHOR}, so" in " ".join(judge("--limit", 2).stdout.split())
-    found = {(bool(state_anchor(v.item)), v.status == "unverified", v.accepted) for v in verdicts(searched)}
+    found = {
+        (bool(find_state_anchor(v.item)), v.status == "unverified", v.accepted) for v in verdicts(searched)
+    }
     assert found == {(True, True, True), (False, False, True)}
 
 
@@ -180,8 +182,8 @@ def test_the_cost_counts_the_claims_about_anchors(judge, judge_server, searched)
 def test_a_search_is_judged_trained_on_and_searched_again(search, judge, judge_server, server, run, tmp_path):
     flags = ("--budget", 100, *config(tmp_path, FEELINGS))
     search(*flags)
-    result = next(result for result in Run(run).results.values() if any(map(state_anchor, result.kept)))
-    story, kept, bad = result.story, result.kept, next(filter(None, map(state_anchor, result.kept)))
+    result = next(result for result in Run(run).results.values() if any(map(find_state_anchor, result.kept)))
+    story, kept, bad = result.story, result.kept, next(filter(None, map(find_state_anchor, result.kept)))
     judge_server.anchor_places = {bad.clause: [bad.scenario % 5 + 1]}
     judge("--planted", 0)
 
@@ -190,7 +192,7 @@ def test_a_search_is_judged_trained_on_and_searched_again(search, judge, judge_s
     rows = list(map(json.loads, (data / "training_data.jsonl").read_text().splitlines()))
     rows = [row for row in rows if row["story"] == story.id]
     asked = {(row["sources"][0], re.search("Question: (.*)", row["input"])[1]) for row in rows}
-    sound = [item for item in kept if state_anchor(item) != bad]
+    sound = [item for item in kept if find_state_anchor(item) != bad]
     assert any(item.reference for item in sound)
     assert {text for source, text in asked if source == "hard"} == {item.question for item in sound}
     assert {text for source, text in asked if source == "published"} == {q.text for q in questions_of(story)}
@@ -227,10 +229,10 @@ def test_a_run_of_plain_items_has_no_planted_anchors(story):
 
 def test_a_belief_may_last_beyond_the_scenario_that_it_marks(story):
     anchor = Anchor("state", 3, "Marit first believes that it rains.", "belief")
-    claims = anchor_case(story, anchor).anchor_claims
+    claims = make_anchor_case(story, anchor).anchor_claims
     assert list(map(len, claims)) == [1, 1, 1, 0, 0]
     assert claims[0][0].statement == "In this scenario, Marit believes that it rains."
-    assert all(anchor_case(story, structs.replace(anchor, clause="Marit feels glad.")).anchor_claims)
+    assert all(make_anchor_case(story, structs.replace(anchor, clause="Marit feels glad.")).anchor_claims)
 
 
 @pytest.mark.parametrize(
@@ -245,6 +247,9 @@ def test_a_belief_may_last_beyond_the_scenario_that_it_marks(story):
 def test_a_rationale_that_finds_the_scenario_passes_the_other_checks(text, is_found):
     reference = Reference(Anchor("quote", 2, 'Ben says, "I have never liked horses."'), 2)
     assert (
-        fault_in(Completion(text, True), "Ben: I have never liked horses.", 5, reference.lead_in(0)) is None
+        find_rationale_fault(
+            Completion(text, True), "Ben: I have never liked horses.", 5, reference.lead_in(0)
+        )
+        is None
     )
     assert finds_scenario(text, reference) == is_found

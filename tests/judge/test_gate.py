@@ -5,7 +5,7 @@ import random
 import pytest
 
 from explore.judge.claims import Evidence, PlantedEvidence, calibrate, margin
-from explore.judge.gate import FEWEST_PLANTED, passable_types
+from explore.judge.gate import FEWEST_PLANTED, find_passable_types
 from explore.questions.types import TYPES
 from explore.runs.verdicts import Gate, GateItemResult
 
@@ -49,7 +49,7 @@ def test_the_fewest_planted_items_are_those_on_which_a_perfect_judge_passes():
     for planted in range(1, 31):
         for stories in range(1, planted + 1):
             plants = gate_of({"given": 1}, planted, 0, stories).plants
-            assert bool(passable_types(plants)) == (planted >= FEWEST_PLANTED)
+            assert bool(find_passable_types(plants)) == (planted >= FEWEST_PLANTED)
 
 
 @pytest.mark.parametrize("misread", [0.1, 0.3, 0.45])

@@ -6,7 +6,7 @@ import pytest
 
 from explore.judge.claims import Evidence, PlantedEvidence, calibrate, margin
 from explore.judge.gate import draw_gate_items
-from explore.judge.writing import fault_in
+from explore.judge.writing import find_rationale_fault
 from explore.models.protocol import Completion
 from explore.questions.types import questions_of
 from explore.runs.records import StoryResult
@@ -35,7 +35,7 @@ STORY = "Scenario 1\nAna shows her new sketch to Ben.\nBen: I have never liked d
     ],
 )
 def test_rationale_checks(text, fault):
-    assert fault_in(Completion(text, True), STORY, 2, "How does Ana feel? Hurt") == fault
+    assert find_rationale_fault(Completion(text, True), STORY, 2, "How does Ana feel? Hurt") == fault
 
 
 def test_plants_are_what_they_claim(stories):

@@ -8,7 +8,7 @@ import pytest
 
 from explore import Results
 from explore.config.loading import load_settings
-from explore.judge.stage import gate_stories
+from explore.judge.stage import draw_gate_stories
 from explore.prompts.render import render_story_blocks
 from explore.questions.question import Distractor
 from explore.questions.question_file import make_published_questions
@@ -324,7 +324,7 @@ def test_a_copy_of_a_story_does_not_test_the_thresholds_that_it_set(run):
         searched.results[f"{result.story.id} again"] = replace(
             result, story=replace(result.story, id=f"{result.story.id} again")
         )
-    halves = gate_stories(searched, load_settings(None, {}))
+    halves = draw_gate_stories(searched, load_settings(None, {}))
     texts = [result.story.text_hash() for half in halves for result in half]
     assert len(texts) == len(set(texts)) == 6
 

@@ -6,7 +6,7 @@ from explore.models.backends import open_model
 from explore.prompts.render import GenerationRequest, Prompt
 from explore.settings.schema import ModelSettings, Settings
 from explore.train.base_model import TrainingTemplate, load_base
-from explore.train.rows import RowMaker
+from explore.train.rows import StockRowMaker
 from tests.models.local.test_backend import LAPTOP, save_random, score, settings_for
 
 QUOTING, SPACED = "Ana typed <repo_name> in <b>.", "Ana typed < repo_name > in <b>."
@@ -23,8 +23,10 @@ def test_a_tokenizers_own_tokens_stay_text_in_process(tmp_path, scoring):
 @pytest.mark.model
 def test_and_in_training_rows():
     async def rows():
-        maker = RowMaker(Settings(), TrainingTemplate(await load_base(LAPTOP.model).chat(LAPTOP), "smollm2"))
-        await maker.keep("story", [(QUOTING, QUOTING)], [("question", "hard")])
+        maker = StockRowMaker(
+            Settings(), TrainingTemplate(await load_base(LAPTOP.model).chat(LAPTOP), "smollm2")
+        )
+        await maker._add_row("story", [(QUOTING, QUOTING)], [("question", "hard")])
         return maker.rows
 
     assert asyncio.run(rows())[0].turns == ((SPACED, SPACED),)

@@ -16,7 +16,7 @@ from explore.questions.composing import (
 )
 from explore.questions.similarity import TWIN_STATES, ParaphraseFilter, shorten_name
 from explore.questions.types import TYPES, questions_of
-from explore.search.candidates import candidates_of
+from explore.search.candidates import list_candidates
 from explore.settings.schema import SearchSettings
 from explore.stories.story import Scenario, Turn
 
@@ -164,7 +164,7 @@ def test_only_a_first_name_stands_for_a_whole_name(name):
 def test_no_anchor_echoes_a_distractor_and_no_change_is_settled_by_its_number(stories, corpus_index):
     for story in stories:
         words = ParaphraseFilter(story).similarity.words
-        for candidate in candidates_of(story, corpus_index, SearchSettings(), 0):
+        for candidate in list_candidates(story, corpus_index, SearchSettings(), 0):
             question, (*wrong, key) = candidate.question, candidate.options.parts
             for reference in candidate.references if candidate.slots else ():
                 anchor = words(reference.anchor.clause).meaning

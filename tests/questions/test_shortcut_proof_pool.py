@@ -13,7 +13,7 @@ from explore.questions.pools import JudgeFeedback, ShortcutProofPools
 from explore.questions.question import have_one_form, is_fragment, style_like
 from explore.questions.similarity import ParaphraseFilter, plain
 from explore.questions.types import TYPES, questions_of
-from explore.search.candidates import candidates_of
+from explore.search.candidates import list_candidates
 from explore.settings.schema import SearchSettings
 from explore.stories.corpus import find_trials
 from explore.stories.story import Scenario
@@ -220,7 +220,7 @@ def test_every_wrong_swap_can_be_offered_though_another_may_be_right(story, corp
 def test_no_order_of_a_full_item_agrees_with_the_others_more_than_the_key_does(stories, corpus_index):
     rng, full = random.Random(0), 0
     for story in stories:
-        for candidate in candidates_of(story, corpus_index, SearchSettings(types={"type_d_how": 1}), 0):
+        for candidate in list_candidates(story, corpus_index, SearchSettings(types={"type_d_how": 1}), 0):
             for _ in range(10 if candidate.slots == 5 else 0):
                 item = [-1, *candidate.any(rng).picks]
                 agreements = candidate.options.agreement[item][:, item].tolist()

@@ -13,7 +13,7 @@ pytestmark = pytest.mark.browser
 def browse(run, tmp_path, monkeypatch):
     @contextmanager
     def browse(**options):
-        monkeypatch.setattr("explore.reports.html._STORIES_IN_CHUNK", 2)
+        monkeypatch.setattr("explore.reports.files._STORIES_IN_CHUNK", 2)
         explore("report", run, "--html", tmp_path / "report.html")
         with chromium() as browser, opened(browser, tmp_path / "report.html", **options) as page:
             yield page

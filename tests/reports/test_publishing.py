@@ -9,7 +9,7 @@ import pytest
 import explore as api
 from explore.core.stats import Estimate
 from explore.reports.blocks import Grid
-from explore.reports.table_files import write_tables
+from explore.reports.files import write_tables
 from explore.stories.corpus import EXAMPLES
 from tests.cli.support import explore, read_items
 from tests.fake_vllm import FakeVllm

@@ -7,7 +7,7 @@ from matplotlib import font_manager
 
 from explore.core.stats import Estimate
 from explore.reports.blocks import Grid
-from explore.reports.table_files import write_tables
+from explore.reports.files import write_tables
 
 pytestmark = pytest.mark.filterwarnings("error")
 

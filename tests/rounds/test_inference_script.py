@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from explore.infer.answer_key import read_notes
-from explore.infer.stage import story_questions_in
+from explore.infer.stage import read_test_set
 from explore.prompts.render import PLAIN_SYSTEM_PROMPT, render_story
 from explore.questions.question import LETTERS
 from explore.rounds import standalone_inference as script
@@ -97,7 +97,7 @@ def test_it_reads_every_published_story_as_explore_does(dyntom):
         )
     ours = [
         (story.id, each.id, render_story(story), each.question, list(each.options))
-        for story, questions in story_questions_in(dyntom, [])
+        for story, questions in read_test_set(dyntom, [])
         for each in questions
     ]
     assert script.read_questions(dyntom / "test") == ours

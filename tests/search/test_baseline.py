@@ -12,15 +12,16 @@ from statistics import fmean
 import pytest
 from scipy.stats import binom
 
-from explore.audit.items import audit_items_of
-from explore.audit.model_checks import carry_over_to
+from explore.audit.items import make_audit_items
+from explore.audit.model_checks import measure_carry_over
 from explore.models.identity import Provenance
 from explore.models.protocol import Score
 from explore.reports import hardness
 from explore.reports.blocks import Grid
 from explore.reports.summary import ALL, Summary
+from explore.runs.manifest import TABLE
 from explore.runs.run import Run
-from explore.search.candidates import candidates_of
+from explore.search.candidates import list_candidates
 from explore.search.objective import Prompting
 from explore.search.story import search_story
 from explore.search.strategies import STRATEGIES
@@ -41,7 +42,7 @@ def empty_summary(search, run):
 
 def searches(stories, corpus_index, settings, target_of, scoring="letter"):
     """For each seed, the results of all the stories."""
-    candidates = [candidates_of(story, corpus_index, settings, 0) for story in stories]
+    candidates = [list_candidates(story, corpus_index, settings, 0) for story in stories]
     for seed in SEEDS:
         target = target_of(seed)
         yield [
@@ -57,9 +58,9 @@ def within_error_rate(errors, tries, rate=0.05):
 def misses_of_chance(summary):
     """For each table, whether each row's interval leaves out what a coin should get."""
     blocks = (
-        *hardness.hardness_blocks(summary),
-        *hardness.distractor_blocks(summary),
-        *hardness.position_blocks(summary, "letter"),
+        *hardness.present_hardness(summary),
+        *hardness.present_distractors(summary),
+        *hardness.present_position(summary, "letter"),
     )
     for grid in (block for block in blocks if isinstance(block, Grid)):
         for row in grid.as_json():
@@ -77,7 +78,7 @@ def assert_no_effect(results_by_seed, empty_summary):
             pooled.add(
                 replace(result, story=replace(result.story, id=f"{seed} {result.story.id}")), result.kept
             )
-        said = " ".join(note.text for note in hardness.hardness_findings(summary))
+        said = " ".join(note.text for note in hardness.assess_hardness(summary))
         claims.update(
             claim for claim in ("are clearly harder", "falls most", "clearly better") if claim in said
         )
@@ -109,12 +110,12 @@ def test_a_coin_shows_no_effect_on_a_table_of_questions(corpus_index, empty_summ
     tables = list(map(load_story_to_search, find_trials_to_search(EXAMPLES / "questions.csv", {})))
     settings = SearchSettings(budget=50, keep=2)
     found = searches(tables, corpus_index, settings, lambda seed: Coin(seed, scoring=scoring), scoring)
-    assert_no_effect(found, empty_summary)
+    assert_no_effect(found, lambda: replace(empty_summary(), kind=TABLE))
 
 
 def marked(results, name):
     items = [(result.story, item) for result in results for item in getattr(result, name)]
-    return [(audit_items_of(story, [item])[0], item.accuracy) for story, item in items]
+    return [(make_audit_items(story, [item])[0], item.accuracy) for story, item in items]
 
 
 @pytest.mark.slow
@@ -135,7 +136,7 @@ def test_hardness_carries_over_to_a_related_model_and_to_no_other(stories, corpu
             right = {
                 item: other.logits(item.prompt).argmax() == item.answer for item, _ in (*unsearched, *hard)
             }
-            shares[name].append(carry_over_to(name, right, unsearched, hard).carried)
+            shares[name].append(measure_carry_over(name, right, unsearched, hard).carried)
     related, unrelated = ([share for share in found if share] for found in shares.values())
     assert min(len(related), len(unrelated)) >= 20
     assert abs(fmean(share.mean for share in unrelated)) < 0.1 < 0.7 < fmean(share.mean for share in related)
@@ -148,7 +149,7 @@ def test_hardness_carries_over_to_a_related_model_and_to_no_other(stories, corpu
 def test_each_kept_item_has_a_partner_that_leaves_with_it(story, corpus_index):
     settings, target = SearchSettings(), SimulatedTarget().learn(story)
     result = asyncio.run(
-        search_story(story, candidates_of(story, corpus_index, settings, 0), target, settings, 0)
+        search_story(story, list_candidates(story, corpus_index, settings, 0), target, settings, 0)
     )
     forms = [[item.type for item in items] for items in (result.kept, result.unsearched)]
     assert forms[0] == forms[1] and len({item.id for item in result.unsearched}) == 10
@@ -160,7 +161,7 @@ def test_each_kept_item_has_a_partner_that_leaves_with_it(story, corpus_index):
 def test_no_reply_bears_on_which_items_are_unsearched(stories, corpus_index, strategy):
     settings = SearchSettings(strategy=strategy)
     for story in stories[:2]:
-        candidates = candidates_of(story, corpus_index, settings, 0)
+        candidates = list_candidates(story, corpus_index, settings, 0)
         first, second = (
             asyncio.run(search_story(story, candidates, SimulatedTarget(seed).learn(story), settings, 0))
             for seed in range(2)
@@ -175,7 +176,7 @@ def test_no_reply_bears_on_which_items_are_unsearched(stories, corpus_index, str
 def test_more_options_alone_are_no_effect(story, corpus_index, empty_summary):
     settings, summary = SearchSettings(), empty_summary()
     result = asyncio.run(
-        search_story(story, candidates_of(story, corpus_index, settings, 0), Coin(), settings, 0)
+        search_story(story, list_candidates(story, corpus_index, settings, 0), Coin(), settings, 0)
     )
     item = next(each for each in result.kept if len(each.options) == 6)
 
@@ -185,7 +186,7 @@ def test_more_options_alone_are_no_effect(story, corpus_index, empty_summary):
     for name in "abc":
         own = replace(result, story=replace(story, id=name), kept=(at_chance(6),), unsearched=(at_chance(3),))
         summary.add_briefly(own, own.kept, lambda _: [ALL])
-    said = " ".join(note.text for note in hardness.hardness_findings(summary))
+    said = " ".join(note.text for note in hardness.assess_hardness(summary))
     assert re.search(r"Allowing for chance, the difference is [-+]?0\.0 ", said)
 
 
@@ -247,7 +248,7 @@ def test_a_reply_that_names_no_option_is_wrong(story, corpus_index, empty_summar
 
     settings, summary = SearchSettings(), empty_summary()
     result = asyncio.run(
-        search_story(story, candidates_of(story, corpus_index, settings, 0), Silent(), settings, 0)
+        search_story(story, list_candidates(story, corpus_index, settings, 0), Silent(), settings, 0)
     )
     summary.add(result, result.kept)
     assert {item.accuracy for item in (*result.kept, *result.unsearched, *result.ordinary)} == {0}

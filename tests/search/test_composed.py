@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 from explore.prompts.render import render_story
-from explore.search.candidates import candidates_of
+from explore.search.candidates import list_candidates
 from explore.search.estimates import OddsModel
-from explore.search.experience import Learner, variances_of
+from explore.search.experience import Learner, learn_variances
 from explore.search.objective import Objective, Prompting
 from explore.search.story import find_best_answered, search_story
 from explore.search.strategies import STRATEGIES
@@ -34,7 +34,7 @@ class Misled(SimulatedTarget):
 
 def search(story, corpus_index, target, scoring="letter", learner=None, **settings):
     settings, experience = SearchSettings(**settings), (learner or Learner()).experience
-    candidates = candidates_of(story, corpus_index, settings, 0, experience=experience)
+    candidates = list_candidates(story, corpus_index, settings, 0, experience=experience)
     found = search_story(story, candidates, target.learn(story), settings, 0, prompting=Prompting(scoring))
     return asyncio.run(found)
 
@@ -61,7 +61,7 @@ def test_the_best_answered_questions_are_found_in_wordings_that_are_not_reported
             margin = 6 if question.state == "action" else -6
             return np.array([margin * (option == question.answer) for option in prompt.options])
 
-    candidates, target = candidates_of(story, corpus_index, SearchSettings(**WHAT), 0), KnowsActions()
+    candidates, target = list_candidates(story, corpus_index, SearchSettings(**WHAT), 0), KnowsActions()
     best = asyncio.run(find_best_answered(story, candidates, target.learn(story), 2, 0))
     assert [each.question.state for each in best] == ["action"] * 2
     assert not {prompt.question for prompt in target.asked} & {each.question.text for each in candidates}
@@ -114,7 +114,7 @@ def test_a_run_learns_which_steps_fool_its_target(stories, corpus_index):
 
 def test_a_reference_that_misleads_about_one_state_is_expected_to_about_another(story, corpus_index):
     candidates = [
-        each for each in candidates_of(story, corpus_index, SearchSettings(**WHAT), 0) if each.slots
+        each for each in list_candidates(story, corpus_index, SearchSettings(**WHAT), 0) if each.slots
     ]
     alike = [each for each in candidates if each.question.scenario == 3]
     found = next(each for each in alike[0].references if all(each in other.references for other in alike))
@@ -125,7 +125,7 @@ def test_a_reference_that_misleads_about_one_state_is_expected_to_about_another(
         for each in alike[1:]
         for reference in (found, None)
     ]
-    odds_model = OddsModel(candidates, variances_of("cloze"))
+    odds_model = OddsModel(candidates, learn_variances("cloze"))
     odds_model.add(asyncio.run(objective.put(queries)))
     p_correct = {
         reference: odds_model.find_hardest(odds_model.effects.index((alike[0], reference)))[0]

@@ -11,9 +11,9 @@ import pytest
 
 from explore.prompts.render import render_story
 from explore.questions.pools import Pool
-from explore.search.candidates import allot, candidates_of
+from explore.search.candidates import allot, list_candidates
 from explore.search.estimates import OddsModel
-from explore.search.experience import variances_of
+from explore.search.experience import learn_variances
 from explore.search.objective import Objective
 from explore.search.story import search_story
 from explore.search.strategies import STRATEGIES
@@ -25,7 +25,7 @@ from tests.simulated import SimulatedTarget
 
 def search(story, corpus_index, target=None, seed=0, **settings):
     settings, target = SearchSettings(**settings), (target or SimulatedTarget()).learn(story)
-    candidates = candidates_of(story, corpus_index, settings, seed)
+    candidates = list_candidates(story, corpus_index, settings, seed)
     return asyncio.run(search_story(story, candidates, target, settings, seed)), target
 
 
@@ -45,7 +45,7 @@ def regret(story, corpus_index, seed, shortcut_proof):
         shortcut_proof=shortcut_proof,
     )
     candidates = rng.sample(
-        [each for each in candidates_of(story, corpus_index, settings, seed) if each.slots], 6
+        [each for each in list_candidates(story, corpus_index, settings, seed) if each.slots], 6
     )
     target = FittedTarget(story, candidates, seed, noise=0)
 
@@ -103,7 +103,7 @@ def test_items_keep_to_quotas_option_counts_and_rules(story, corpus_index, strat
     assert set(Counter(item.type for item in result.ordinary).values()) == {2}
     candidates = {
         candidate.question.id: candidate
-        for candidate in candidates_of(story, corpus_index, SearchSettings(), 0)
+        for candidate in list_candidates(story, corpus_index, SearchSettings(), 0)
     }
     for item in result.kept:
         kinds = Counter(option.kind for option in item.options)
@@ -126,7 +126,7 @@ def test_a_kind_can_be_switched_off(story, corpus_index):
 
 def test_shares_hold_on_average(story, corpus_index):
     settings = SearchSettings(types={"type_a_what": 3, "type_c_how": 1})
-    candidates = candidates_of(story, corpus_index, settings, 0)
+    candidates = list_candidates(story, corpus_index, settings, 0)
     first = [
         allot(candidates, 1, settings, random.Random(seed))[0].candidates[0].question.type
         for seed in range(1000)
@@ -165,11 +165,11 @@ def test_letter_bias_is_not_mistaken_for_hardness(story, corpus_index):
 
 
 def probed(story, corpus_index, target, candidates=None, times=3):
-    every = [each for each in candidates_of(story, corpus_index, SearchSettings(), 0) if each.slots]
+    every = [each for each in list_candidates(story, corpus_index, SearchSettings(), 0) if each.slots]
     objective = Objective(target.learn(story), render_story(story), 1000, random.Random(0))
     chosen = [each for each in every if candidates is None or each.question.id in candidates] * times
     queries = [objective.shuffled(each, each.any(objective.rng).picks, "score") for each in chosen]
-    odds_model = OddsModel(every, variances_of("letter"))
+    odds_model = OddsModel(every, learn_variances("letter"))
     odds_model.add(asyncio.run(objective.put(queries)))
     return {
         (candidate.question.id, reference): np.log(odds[: len(candidate.pool.distractors)])
@@ -185,7 +185,7 @@ def test_letter_bias_is_taken_out(story, corpus_index):
 
 
 def test_a_prompt_tells_of_questions_that_were_not_asked(story, corpus_index):
-    states = candidates_of(story, corpus_index, SearchSettings(types={"type_a_what": 1}), 0)
+    states = list_candidates(story, corpus_index, SearchSettings(types={"type_a_what": 1}), 0)
     asked, keyed, _ = next(
         trio
         for trio in permutations([each for each in states if each.slots], 3)
@@ -206,7 +206,7 @@ def test_astar_beats_filtering_on_the_fitted_target(stories, corpus_index):
         values, settings = [], SearchSettings(strategy=strategy, budget=100)
         for story, seed in product(stories, range(2)):
             target = FittedTarget(
-                story, candidates := candidates_of(story, corpus_index, settings, seed), seed
+                story, candidates := list_candidates(story, corpus_index, settings, seed), seed
             )
             for item in asyncio.run(search_story(story, candidates, target, settings, seed)).kept:
                 answer_first = sorted(item.texts, key=lambda text: text != item.texts[item.answer])
@@ -230,7 +230,7 @@ def test_only_the_story_reaches_the_target(story, corpus_index):
 
 def test_ordinary_items_follow_the_kept_types_but_use_every_question(story, corpus_index):
     settings = SearchSettings()
-    candidates = candidates_of(story, corpus_index, settings, 0)
+    candidates = list_candidates(story, corpus_index, settings, 0)
     usable = [
         candidate for candidate in candidates if candidate.slots and candidate.question.type == "type_d_why"
     ][:2]

@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 from explore.runs.records import Spread
-from explore.search.candidates import candidates_of
+from explore.search.candidates import list_candidates
 from explore.search.estimates import OddsModel
-from explore.search.experience import USUAL, variances_of
+from explore.search.experience import USUAL, learn_variances
 from explore.search.story import search_story
 from explore.settings.schema import SearchSettings
 from tests.simulated import SimulatedTarget, generator
@@ -30,12 +30,12 @@ def learned_from(stories, corpus_index, target):
     for _ in range(3):
         searches = [
             search_story(
-                story, candidates_of(story, corpus_index, settings, 0), target, settings, 0, learned=wave
+                story, list_candidates(story, corpus_index, settings, 0), target, settings, 0, learned=wave
             )
             for story in stories[:3]
         ]
         wave = [asyncio.run(each).spreads for each in searches]
-    return variances_of("letter", wave)
+    return learn_variances("letter", wave)
 
 
 @pytest.mark.parametrize(
@@ -53,7 +53,7 @@ def test_a_run_learns_what_sways_its_target(stories, corpus_index, key, largest)
 
 
 def test_only_a_reference_with_steps_is_expected_to_be_swayed_by_its_wording(story, corpus_index):
-    candidates = candidates_of(story, corpus_index, SearchSettings(types={"type_a_what": 1}), 0)
+    candidates = list_candidates(story, corpus_index, SearchSettings(types={"type_a_what": 1}), 0)
 
     def noise(pull):
         model = OddsModel(
@@ -66,8 +66,8 @@ def test_only_a_reference_with_steps_is_expected_to_be_swayed_by_its_wording(sto
 
 
 def test_a_wave_with_no_replies_leaves_the_usual_variances():
-    assert variances_of("cloze", [{}, {}]) == pytest.approx(USUAL["cloze"])
+    assert learn_variances("cloze", [{}, {}]) == pytest.approx(USUAL["cloze"])
 
 
 def test_a_kind_that_was_never_seen_can_still_be():
-    assert variances_of("letter", [{"words": Spread(0, 1e9)}])["words"] == pytest.approx(0.009)
+    assert learn_variances("letter", [{"words": Spread(0, 1e9)}])["words"] == pytest.approx(0.009)

@@ -3,12 +3,12 @@ from itertools import chain
 import pytest
 
 from explore.runs.run import Run
-from explore.search.experience import waves_of
+from explore.search.experience import split_waves
 from tests.cli.support import config, exported
 
 
 def test_waves_cover_the_stories_and_do_not_depend_on_later_ones():
-    few, many = list(waves_of(range(100))), list(waves_of(range(9000)))
+    few, many = list(split_waves(range(100))), list(split_waves(range(9000)))
     assert list(chain.from_iterable(many)) == list(range(9000))
     assert few[:-1] == many[: len(few) - 1] and len(many) < 70
 

@@ -6,7 +6,7 @@ import pytest
 
 from explore.core.errors import DataError, ExploreError
 from explore.infer.answer_key import read_key
-from explore.infer.stage import story_questions_in
+from explore.infer.stage import read_test_set
 from explore.prompts.render import render_story
 from explore.stories.choice_cells import strip_labels
 from explore.stories.columns import parse_column_names
@@ -19,7 +19,7 @@ ROW = {"story": STORY, "question": "Where?", "options": ["the jar", "the tin", "
 
 
 def read(path, columns=None):
-    found = story_questions_in(path, skipped := [], parse_column_names(columns))
+    found = read_test_set(path, skipped := [], parse_column_names(columns))
     rows = [(render_story(story), e.question, e.options, e.answer) for story, each in found for e in each]
     assert not skipped
     return rows

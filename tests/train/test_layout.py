@@ -6,7 +6,7 @@ import pytest
 
 from explore.core.errors import ExploreError
 from explore.settings.schema import ModelSettings, Settings
-from explore.train.base_model import load_base, training_layout
+from explore.train.base_model import choose_training_template, load_base
 from explore.train.mix import Example
 from explore.train.rows import StockRowMaker
 from tests.chat_templates import with_template
@@ -20,7 +20,7 @@ def layout(tmp_path):
         if template != "chatml":
             base = load_base(str(with_template(tmp_path / "base", template)))
         chat = asyncio.run(base.chat(ModelSettings(system_prompt=system, date=date(2021, 3, 4))))
-        return asyncio.run(training_layout(chat, wanted))
+        return asyncio.run(choose_training_template(chat, wanted))
 
     return layout
 

@@ -6,10 +6,10 @@ import sys
 
 import pytest
 
-from explore.rounds.vllm_servers import plan_servers
+from explore.rounds.serving import plan_servers
 from explore.runs.run import Run
 from explore.settings.schema import Settings, TrainSettings
-from explore.train.llamafactory import Nodes, training_command
+from explore.train.llamafactory import Nodes, make_training_command
 
 WORKER = """
 import json, psutil, torch, torch.distributed as distributed
@@ -37,7 +37,9 @@ def run_script(tmp_path, text):
     """In the environment that a trainer gets."""
     (script := tmp_path / "train.sh").write_text(text)
     arguments = dict.fromkeys(("model_name_or_path", "dataset", "dataset_dir", "output_dir"), "unused")
-    command = training_command(TrainSettings(script=str(script)), Run(tmp_path).training, arguments, Nodes())
+    command = make_training_command(
+        TrainSettings(script=str(script)), Run(tmp_path).training, arguments, Nodes()
+    )
     environment = os.environ | command.environment
     done = subprocess.run(command.arguments, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr

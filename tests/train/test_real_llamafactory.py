@@ -154,9 +154,9 @@ def test_the_gpu_recipes_pass_llamafactorys_parser(run, tmp_path):
     configs = []
     for name in ("full", "lora"):
         settings = load_settings("qwen2-8gpu", {"train.recipe": name})
-        _, chosen = recipe.chosen_arguments(settings.train, 8)
+        _, chosen = recipe.choose_arguments(settings.train, 8)
         paths = {"model_name_or_path": settings.target.weights, "dataset": "data", "output_dir": str(run)}
-        configs.append(recipe.training_arguments(chosen, settings, settings.train.template) | paths)
+        configs.append(recipe.complete_arguments(chosen, settings, settings.train.template) | paths)
     assert json.loads(Path(configs[0]["deepspeed"]).read_text())["zero_optimization"]["stage"] == 3
     assert through_llamafactory("parsed", tmp_path, *configs) == [
         ["full", "qwen", 1e-5, True],

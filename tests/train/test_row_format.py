@@ -13,7 +13,7 @@ def rows(tmp_path, monkeypatch):
         monkeypatch.setattr(recipe, "versions_beside", lambda _: {"llamafactory": version})
         (tmp_path / "config.json").write_text(model)
         settings = load_settings(None, {f"train.{name}": value for name, value in train.items()})
-        _, arguments = recipe.chosen_arguments(settings.train, 8)
+        _, arguments = recipe.choose_arguments(settings.train, 8)
         return recipe.choose_rows(settings.train, arguments, StartingModel("M", tmp_path, None), template)
 
     return rows
@@ -46,5 +46,5 @@ def test_stock_rows_come_with_their_cause(rows, caplog, train, others, cause):
 
 def test_a_users_batch_size_stands_with_shared_rows():
     train = load_settings(None, {"train.arguments": {"gradient_accumulation_steps": 3}}).train
-    _, chosen = recipe.fit_to_shared_rows(train, recipe.chosen_arguments(train, 8)[1])
+    _, chosen = recipe.fit_to_shared_rows(train, recipe.choose_arguments(train, 8)[1])
     assert (chosen["per_device_train_batch_size"], chosen["gradient_accumulation_steps"]) == (1, 3)

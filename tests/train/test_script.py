@@ -16,7 +16,7 @@ from packaging.requirements import Requirement
 from explore.settings.schema import TrainSettings
 from explore.system.processes import visible_gpus
 from explore.train.base_model import load_base
-from explore.train.recipe import chosen_arguments
+from explore.train.recipe import choose_arguments
 from tests.cli.support import explore, spawn
 from tests.models.local.test_backend import LAPTOP
 
@@ -112,14 +112,14 @@ def test_a_further_node_only_launches(command, run, tmp_path, monkeypatch):
     ],
 )
 def test_the_default_recipe(gpus, theirs, name):
-    assert chosen_arguments(TrainSettings(arguments=theirs), gpus)[0] == name
+    assert choose_arguments(TrainSettings(arguments=theirs), gpus)[0] == name
 
 
 def test_an_overlay_finds_its_deepspeed_file_from_the_checkouts_root(tmp_path):
     (tmp_path / "examples").mkdir()
     (tmp_path / "examples" / "ds.json").write_text("{}")
     (tmp_path / "examples" / "mine.yaml").write_text("deepspeed: examples/ds.json")
-    _, arguments = chosen_arguments(TrainSettings(overlay=str(tmp_path / "examples" / "mine.yaml")), 8)
+    _, arguments = choose_arguments(TrainSettings(overlay=str(tmp_path / "examples" / "mine.yaml")), 8)
     assert arguments["deepspeed"] == str(tmp_path / "examples" / "ds.json")
 
 

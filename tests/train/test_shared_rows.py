@@ -15,7 +15,7 @@ from explore.settings.schema import TrainSettings
 from explore.stories.story import Story
 from explore.train.base_model import TrainingTemplate, load_base
 from explore.train.dataset import TrainingData, build_shared_dataset, build_stock_dataset
-from explore.train.mix import Example, StoryExamples, plain_examples
+from explore.train.mix import Example, StoryExamples, make_plain_examples
 from explore.train.recipe import MASKABLE, fit_to_shared_rows
 from explore.train.rows import Conversation
 from tests.models.local.test_backend import LAPTOP, STORY, save_random, score, settings_for
@@ -171,13 +171,13 @@ def test_ranked_published_questions_divide_their_share_between_the_losses(build)
 
 
 def test_plain_sft_ranks_nothing(build, story):
-    dataset = build(plain_examples([story], load_settings(None, {})), "cloze")
+    dataset = build(make_plain_examples([story], load_settings(None, {})), "cloze")
     assert [json.loads(line)["rankings"] for line in lines_of(dataset)] == [[]]
 
 
 def test_each_epoch_has_the_same_questions_with_options_in_other_orders(build, story):
     def plain(epochs):
-        by_story = plain_examples([story], load_settings(None, {}))
+        by_story = make_plain_examples([story], load_settings(None, {}))
         return build(by_story, make=partial(build_shared_dataset, epochs=epochs), cutoff=20_000)
 
     once, thrice = plain(1), plain(3)
@@ -214,7 +214,7 @@ def test_each_source_has_its_share_of_the_weights_whatever_its_length(build, sco
 
 
 def test_a_story_is_split_evenly_at_the_cutoff_and_loses_no_question(build, story):
-    plain = plain_examples([story], load_settings(None, {}))
+    plain = make_plain_examples([story], load_settings(None, {}))
     shared, stock = build(plain, cutoff=3000), build(plain, make=build_stock_dataset, cutoff=3000)
     sizes = [row.tokens for row in shared.rows]
     assert len(sizes) > 1 and 0.75 * max(sizes) < min(sizes) and max(sizes) <= 3000
@@ -231,14 +231,16 @@ def test_a_story_is_split_evenly_at_the_cutoff_and_loses_no_question(build, stor
 
 @pytest.mark.parametrize("make", [build_stock_dataset, build_shared_dataset])
 def test_plain_sft_repeats_its_stories_until_it_has_the_tokens(build, story, make):
-    dataset = build(plain_examples([story], load_settings(None, {})), "cloze", make, tokens=9000, cutoff=1500)
+    dataset = build(
+        make_plain_examples([story], load_settings(None, {})), "cloze", make, tokens=9000, cutoff=1500
+    )
     assert abs(dataset.report.tokens - 9000) <= 750
     assert dataset.report.examples["published"] > 71 and dataset.report.shares == {"published": 1}
 
 
 def test_a_story_that_is_too_long_counts_against_the_coverage(build, story):
     short = replace(story, id="short", scenarios=story.scenarios[:1])
-    plain = plain_examples([short, story], load_settings(None, {}))
+    plain = make_plain_examples([short, story], load_settings(None, {}))
     report = build(plain, "cloze", cutoff=500).report
     assert (report.asked, report.askable) == (71, 142)
 

@@ -13,9 +13,9 @@ from explore.system.reading import read_yaml
 from explore.train import recipe
 from explore.train.base_model import StartingModel
 from explore.train.dataset import StockDataset
-from explore.train.llamafactory import Nodes, StepWatch, make_servable, training_command
+from explore.train.llamafactory import Nodes, StepWatch, make_servable, make_training_command
 from explore.train.rows import StockRow
-from explore.train.task import TaskTraining, users_arguments, write_arguments
+from explore.train.task import TaskTraining, read_users_arguments, write_arguments
 from explore.train.training import Training
 from tests.rounds.task_folder import ENTRY, YAML, make_task
 
@@ -33,8 +33,8 @@ def prepared(task, name="run", default_system=True):
     source.write_text("default_system" * default_system)
     files = Run(task.outputs / name).training
     settings = Settings(train=TrainSettings(task=str(task.root), executable="none"))
-    chosen = recipe.chosen_arguments(settings.train, 8)[1]
-    chosen = recipe.training_arguments(chosen, settings, "qwen")
+    chosen = recipe.choose_arguments(settings.train, 8)[1]
+    chosen = recipe.complete_arguments(chosen, settings, "qwen")
     base = StartingModel("base", task.root, None)
     arguments = Training(files, settings, base, None, "", chosen, 1, Nodes(), 8).arguments
     TaskTraining(task, files, settings.train).prepare(ROWS, arguments)
@@ -47,7 +47,7 @@ def test_only_the_keys_that_must_change_do(task):
         *("model_name_or_path", "dataset_dir", "cache_dir", "default_system"),
         *("overwrite_output_dir", "logging_nan_inf_filter", "save_only_model", "save_total_limit"),
     }
-    assert users_arguments(task.config) == before and task.config.read_text().startswith("### model\n")
+    assert read_users_arguments(task.config) == before and task.config.read_text().startswith("### model\n")
 
 
 @pytest.mark.parametrize(
@@ -116,10 +116,10 @@ def test_edits_survive_any_layout_and_the_users_later_ones(tmp_path, text):
     (file := tmp_path / "c.yaml").write_bytes(text.encode())
     theirs = read_yaml(file)
     write_arguments(file, wanted := {"a": 2, "c": 3, "e": "x: y", "rate": 1e-5})
-    assert read_yaml(file) == wanted and users_arguments(file) == theirs
+    assert read_yaml(file) == wanted and read_users_arguments(file) == theirs
     file.write_text(file.read_text().replace("c: 3", "c: 4").replace(": 2", ": 7", 1))
-    write_arguments(file, users_arguments(file) | {"a": 8})
-    assert users_arguments(file) == theirs | {"a": 7, "c": 4}
+    write_arguments(file, read_users_arguments(file) | {"a": 8})
+    assert read_users_arguments(file) == theirs | {"a": 7, "c": 4}
     assert (tmp_path / "c.original.yaml").read_bytes() == text.encode()
 
 
@@ -137,7 +137,7 @@ def test_edits_survive_any_layout_and_the_users_later_ones(tmp_path, text):
 )
 def test_the_script_runs_where_its_paths_lead_somewhere(task, run, line, folder):
     task.script.write_text(line)
-    command = training_command(TrainSettings(task=str(task.root)), Run(run).training, {}, Nodes())
+    command = make_training_command(TrainSettings(task=str(task.root)), Run(run).training, {}, Nodes())
     assert (command.arguments, command.folder) == (("bash", str(task.script)), task.root / folder)
 
 

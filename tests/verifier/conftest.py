@@ -9,7 +9,7 @@ import pytest
 
 from explore.prompts.traces import Trace, render_steps
 from explore.runs.run import Run
-from explore.verifier.stage import Store
+from explore.verifier.stage import VerifierDirectory
 from tests.cli.support import explore
 from tests.fake_vllm import FakeVllm
 from tests.simulated import SimulatedTarget
@@ -51,7 +51,7 @@ class Knowing(FakeVllm):
 def store(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     explore("verifier", "data", "--out", tmp_path / "v", "--stories", 20)
-    return Store(Run(tmp_path / "v"))
+    return VerifierDirectory(Run(tmp_path / "v"))
 
 
 @pytest.fixture

@@ -9,17 +9,17 @@ from explore.config.loading import load_settings
 from explore.core.progress import Progress
 from explore.infer.best_of_n import settle_example
 from explore.models.identity import Provenance
-from explore.runner.resume import set_aside
+from explore.runner.stage import set_aside
 from explore.runs.run import Run
 from explore.stories.corpus import EXAMPLES
 from explore.verifier.training import (
     StepPrediction,
     _find_base,
-    accuracy,
-    balanced_accuracy,
-    brier_score,
-    calibration,
-    calibration_error,
+    bin_predictions,
+    estimate_accuracy,
+    estimate_balanced_accuracy,
+    estimate_brier_score,
+    measure_calibration_error,
     measure_quality,
 )
 from tests.cli.support import config, explore
@@ -82,11 +82,14 @@ def infer(store, writer, verifier):
 @pytest.mark.parametrize("version", ["current", "old"])
 def test_a_perfect_verifier_reaches_the_ceiling(infer, verifier, version):
     verifier.version = version
-    said, accuracy = infer("--samples", 6)
+    said, estimate_accuracy = infer("--samples", 6)
     curve = json.loads(explore("verifier", "curve", "test.candidates.jsonl", "--json").stdout)
     assert "Of 72 traces" in said
     assert curve["prod"] == curve["last"] == curve["weighted-min"] == curve["ceiling"]
-    assert accuracy == pytest.approx(curve["ceiling"]["6"]) and accuracy > curve["majority"]["6"]
+    assert (
+        estimate_accuracy == pytest.approx(curve["ceiling"]["6"])
+        and estimate_accuracy > curve["majority"]["6"]
+    )
 
 
 def test_majority_vote_needs_no_verifier(infer, writer):
@@ -129,7 +132,7 @@ def test_the_verifier_is_asked_what_it_was_trained_on(store, writer, verifier):
         for end in range(2, len(each["conversations"]), 2)
     }
     assert {text for text in verifier.prompts if "Step " in text} == trained
-    assert len(predictions) == len(trained) and accuracy(predictions).mean == 1
+    assert len(predictions) == len(trained) and estimate_accuracy(predictions).mean == 1
     assert any("Final Answer" in text for text in trained)
     assert "right for 100.0%" in explore("report", "v").stdout
     set_aside(store.run, "train")
@@ -166,10 +169,10 @@ def test_dyntom_goes_by_scenario_and_takes_its_key_afterwards(server, verifier, 
 def test_calibration_worked_by_hand():
     rows = [("a", True, 0.9), ("a", False, 0.95), ("b", True, 1.0), ("b", True, 0.2), ("b", False, 0.2)]
     predictions = [StepPrediction(story, "true", False, right, p) for story, right, p in rows]
-    assert accuracy(predictions).mean == pytest.approx(3 / 5)
-    assert brier_score(predictions).mean == pytest.approx((0.01 + 0.9025 + 0 + 0.64 + 0.04) / 5)
-    assert balanced_accuracy(predictions).mean == pytest.approx((2 / 3 + 1 / 2) / 2)
-    assert calibration_error(calibration(predictions)) == pytest.approx((0.85 + 0.6) / 5)
+    assert estimate_accuracy(predictions).mean == pytest.approx(3 / 5)
+    assert estimate_brier_score(predictions).mean == pytest.approx((0.01 + 0.9025 + 0 + 0.64 + 0.04) / 5)
+    assert estimate_balanced_accuracy(predictions).mean == pytest.approx((2 / 3 + 1 / 2) / 2)
+    assert measure_calibration_error(bin_predictions(predictions)) == pytest.approx((0.85 + 0.6) / 5)
 
 
 def test_training_starts_from_the_first_base(tmp_path):

@@ -7,21 +7,21 @@ from explore.settings.schema import WorldSettings
 from explore.worlds import paraphrase
 from explore.worlds.actions import Enter, Leave, Put
 from explore.worlds.generator import replay
-from explore.worlds.paraphrase import delay_exits, disguise_story, paraphrased
-from explore.worlds.questions import belief_questions
-from explore.worlds.stage import random_question_set, usable_settings
+from explore.worlds.paraphrase import delay_exits, disguise_story, paraphrase_story
+from explore.worlds.questions import ask_about_beliefs
+from explore.worlds.stage import draw_question_set, find_usable_settings
 from tests.worlds.test_tracker import HOUSE, A, B, C
 
 
 def question_sets(count, **request):
-    places = usable_settings(request := WorldSettings(**request))
-    return [random_question_set(f"world{at}", places, request, 0) for at in range(count)]
+    places = find_usable_settings(request := WorldSettings(**request))
+    return [draw_question_set(f"world{at}", places, request, 0) for at in range(count)]
 
 
 def test_a_paraphrase_keeps_who_did_what_and_every_twist(monkeypatch):
     monkeypatch.setattr(paraphrase, "_MOST_ASIDES", 0)
     for at, asked in enumerate(question_sets(40, rooms=2, actions=4, twists=2)):
-        setting, words = asked.sequence.world.setting, paraphrased(asked, random.Random(at))
+        setting, words = asked.sequence.world.setting, paraphrase_story(asked, random.Random(at))
         names = "|".join((*setting.people, *setting.rooms, "secretly", "distracted", "a lie"))
         own = [item for item in asked.items if item.id not in words.rationales]
         texts = [(asked.text, words.text), *((item.question, words.questions[item.id]) for item in own)]
@@ -49,7 +49,7 @@ def test_a_disguise_has_other_names_and_words_for_the_same_plot():
 
 def test_only_the_words_change_on_request():
     for at, asked in enumerate(question_sets(30, actions=2, kinds=["put"], twists=0)):
-        words = paraphrased(asked, random.Random(at), only_words=True)
+        words = paraphrase_story(asked, random.Random(at), only_words=True)
         assert not words.rationales and words.text.count(".") == asked.text.count(".")
 
 
@@ -64,8 +64,8 @@ def test_a_question_moves_to_the_counterfactual_only_with_its_answer(monkeypatch
     monkeypatch.setattr(paraphrase, "_IN_QUESTIONS", {})
     moved = []
     for at, asked in enumerate([*question_sets(60, rooms=2, actions=4), *question_sets(30, kinds=["put"])]):
-        words, world = paraphrased(asked, random.Random(at)), delay_exits(asked.sequence).world
-        answers = {each.text: each.answer for each in belief_questions(world, 2)}
+        words, world = paraphrase_story(asked, random.Random(at)), delay_exits(asked.sequence).world
+        answers = {each.text: each.answer for each in ask_about_beliefs(world, 2)}
         for item in (each for each in asked.items if each.id in words.rationales):
             assert answers[words.questions[item.id]] == item.texts[item.answer] and not item.needs_tom
             moved.append(words.questions[item.id] != item.question)
@@ -80,6 +80,8 @@ def test_leaving_does_not_always_mean_a_false_belief():
 def test_a_topic_keeps_its_words():
     setting = replace(HOUSE, topics=("what to look for the dog with now",))
     request = WorldSettings(kinds=["put", "topic"], require=["topic"], questions=12)
-    asked = random_question_set("world1", [setting], request, 0)
+    asked = draw_question_set("world1", [setting], request, 0)
     about = [item for item in asked.items if item.type == "topic"]
-    assert about and all(paraphrased(asked, random.Random(0)).questions[e.id] == e.question for e in about)
+    assert about and all(
+        paraphrase_story(asked, random.Random(0)).questions[e.id] == e.question for e in about
+    )

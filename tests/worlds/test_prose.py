@@ -6,12 +6,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from explore.reports.prose import prose_blocks
+from explore.reports.hardness import present_prose
 from explore.runs.run import Run
 from explore.worlds.generator import replay
-from explore.worlds.prose import _list_checks, choose_checks
-from explore.worlds.stage import sequence_of
+from explore.worlds.stage import replay_result
 from explore.worlds.tracker import LONGEST_NAME, read_settings
+from explore.worlds.writing import _list_checks, choose_checks
 from tests.cli.support import explore
 from tests.fake_vllm import FakeVllm
 from tests.worlds.test_search import training_rows
@@ -45,7 +45,7 @@ class Novelist(FakeVllm):
 def reader_of(run):
     """Knows the truth of every prefix of the run's stories, and answers no about any other text."""
     truths = {}
-    for sequence in map(sequence_of, Run(run).results.values()):
+    for sequence in map(replay_result, Run(run).results.values()):
         for size in range(1, len(sequence.actions) + 1):
             prefix = replay(sequence.world.setting, sequence.actions[:size])
             truths |= {(prefix.text(), text): is_true for text, is_true, _ in _list_checks(prefix)}
@@ -118,8 +118,10 @@ def test_a_plain_figure_that_chose_its_questions_is_not_compared_with_prose(worl
             explore("worlds", "prose", run, "--judge", judge.url).stdout.split()
         )
     for result in Run(run).results.values():
-        Run(run).results[result.story.id] = replace(result, ordinary=result.unsearched, unsearched=())
-    note, grid = prose_blocks(Run(run))
+        Run(run).results[result.story.id] = replace(
+            result, ordinary=result.unsearched, unsearched=(), is_unconfirmed=True
+        )
+    note, grid = present_prose(Run(run))
     assert "Accuracy moved" not in note.text and [row["text"] for row in grid.as_json()] == ["prose"]
 
 

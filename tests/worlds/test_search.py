@@ -14,7 +14,7 @@ from explore.models.protocol import Score
 from explore.runs.run import Run
 from explore.train.stage import gather_data
 from explore.worlds.questions import YES_OR_NO
-from explore.worlds.stage import search_world, sequence_of, usable_settings
+from explore.worlds.stage import find_usable_settings, replay_result, search_world
 from tests.cli.support import config, explore, exported, read_items
 from tests.fake_vllm import CHECKS, refusal
 from tests.simulated import SimulatedTarget
@@ -31,7 +31,7 @@ SETTING = """settings:
 
 def found(target, **request):
     settings = load_settings(None, {f"worlds.{key}": value for key, value in request.items()})
-    places = usable_settings(settings.worlds)
+    places = find_usable_settings(settings.worlds)
     return asyncio.run(search_world("world1", places, target, settings, DifficultyModel()))[0]
 
 
@@ -41,7 +41,7 @@ def test_the_budget_holds_and_the_story_meets_the_request(strategy, budget):
     target = SimulatedTarget()
     request = {"people": 4, "rooms": 2, "actions": 4, "require": ["lie"], "order": 4}
     result = found(target, strategy=strategy, budget=budget, **request)
-    sequence = sequence_of(result)
+    sequence = replay_result(result)
     assert result.prompts == len(target.asked) <= budget
     assert strategy == "random" or result.prompts > budget - 12
     assert (sequence.keys, len(sequence.world.involved), len(sequence.world.used)) == (4, 4, 2)

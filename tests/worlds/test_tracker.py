@@ -9,7 +9,7 @@ from explore.settings.schema import WorldSettings
 from explore.worlds.actions import KEY_ACTIONS, Alter, Carry, Distrust, Enter, Leave, Lie, Mention, Put, Tell
 from explore.worlds.generator import StoryGenerator, cut_to_size, replay
 from explore.worlds.objective import draw_pairs, find_hardest_pairs, list_questions, make_question_set
-from explore.worlds.questions import YES_OR_NO, belief_questions, fact_questions, write_rationale
+from explore.worlds.questions import YES_OR_NO, ask_about_beliefs, ask_about_facts, write_rationale
 from explore.worlds.tracker import BUNDLED, Change, StorySetting, read_settings
 from tests.worlds import naive
 
@@ -30,7 +30,9 @@ def place(actions, *chain):
 
 def answers(actions, order=2):
     sequence = replay(HOUSE, actions)
-    return {each.text: each for each in (*belief_questions(sequence.world, order), *fact_questions(sequence))}
+    return {
+        each.text: each for each in (*ask_about_beliefs(sequence.world, order), *ask_about_facts(sequence))
+    }
 
 
 def random_sequences(count, **request):
@@ -39,7 +41,7 @@ def random_sequences(count, **request):
         sizes = {"people": rng.randint(2, 4), "rooms": rng.randint(1, 3), "objects": rng.randint(1, 2)}
         wanted = WorldSettings(**sizes | {"actions": rng.randint(3, 7), "twists": 3, "steps": 40} | request)
         generator = StoryGenerator(cut_to_size(rng.choice(SETTINGS), wanted, rng), wanted, rng)
-        if sequence := generator.completed(generator.start):
+        if sequence := generator.complete_story(generator.start):
             count -= 1
             yield sequence, wanted
 
@@ -69,7 +71,7 @@ def test_every_question_has_the_naive_trackers_answer():
             naive.events_of(sequence.world.setting, sequence.actions),
             sequence.world.setting.room_of,
         )
-        for each in (*belief_questions(sequence.world, 3), *fact_questions(sequence)):
+        for each in (*ask_about_beliefs(sequence.world, 3), *ask_about_facts(sequence)):
             assert each.rivals and each.answer not in each.rivals
             assert all(rival in (*YES_OR_NO, *re.findall(rival, sequence.text())) for rival in each.rivals)
             assert "not trust" not in write_rationale(sequence, each) or "stopped trusting" in sequence.text()

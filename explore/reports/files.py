@@ -1,26 +1,42 @@
-"""A report's tables as CSV and LaTeX, and its charts as SVG and PDF, with their text kept as text."""
+"""Writes a report to files: a page that needs no network, tables as CSV and LaTeX, and charts."""
 
+import base64
 import csv
+import gzip
+import hashlib
 import io
 import logging
 import math
 import warnings
+import weakref
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import compress
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import TYPE_CHECKING
 
+import jinja2
+import msgspec
 from rich.cells import cell_len
 
+from explore import __version__
+from explore.core.errors import ExploreError
 from explore.core.stats import Estimate
-from explore.reports.blocks import Block, Cell, Grid, Picture, literal
-from explore.system.files import new_folder
+from explore.prompts.render import render_story
+from explore.reports.blocks import Block, Cell, Grid, Picture, Report, literal
+from explore.reports.summary import describe_reference, reference_groups
+from explore.runs.records import StoryResult
+from explore.runs.trials import public_id
+from explore.runs.verdicts import Verdict
+from explore.system.files import check_writable, new_folder, output_file
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+_TEMPLATES = Path(__file__).with_name("templates")
+_STORIES_IN_CHUNK = 100
 log = logging.getLogger(__name__)
 
 _UNDATED = {"png": {}, "svg": {"Date": None}, "pdf": {"CreationDate": None}}
@@ -33,6 +49,97 @@ _LATEX = str.maketrans(
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "\n": " "}
     | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "*": "{*}"}
 )
+
+
+class ItemIndex:
+    """Collects a page's items in the shapes that `templates/browser.js` reads.
+
+    Finished chunks wait in a file. The page unpacks the listing when it opens, and a chunk on first use.
+    """
+
+    def __init__(self) -> None:
+        self.listing: list[msgspec.Raw] = []
+        self._waiting: list[object] = []
+        self._file = TemporaryFile("w+")  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+
+    def add(self, result: StoryResult, verdicts: Sequence[Verdict]) -> None:
+        listed = [result.story.id, list(map(_list_item, verdicts))]
+        self.listing.append(msgspec.Raw(msgspec.json.encode(listed)))
+        self._waiting.append({"text": render_story(result.story), "items": list(map(_detail_item, verdicts))})
+        if len(self._waiting) == _STORIES_IN_CHUNK:
+            print(pack_json(self._waiting), file=self._file)
+            self._waiting = []
+
+    def chunks(self) -> Iterator[str]:
+        self._file.seek(0)
+        yield from map(str.rstrip, self._file)
+        yield pack_json(self._waiting)
+
+
+def check_page(out: Path) -> None:
+    check_writable(out)
+    if out.exists() and out.suffix.lower() not in (".html", ".htm"):
+        raise ExploreError(f"{out} exists and is no .html file. Write the page somewhere else.")
+
+
+def write_page(report: Report, item_index: ItemIndex, out: Path) -> None:
+    listing = pack_json(item_index.listing) if item_index.listing else None
+    items = {"listing": listing, "chunks": item_index.chunks(), "chunk_size": _STORIES_IN_CHUNK}
+    write_offline_page(out, "report.html", "browser.js", report=report, **items)
+
+
+def write_offline_page(out: Path, template: str, script: str, **values: object) -> None:
+    """`template` and `script` name files in `templates`."""
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(_TEMPLATES),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.tests |= {
+        "grid": lambda it: isinstance(it, Grid),
+        "picture": lambda it: isinstance(it, Picture),
+        "estimate": lambda it: isinstance(it, Estimate),
+    }
+    environment.filters["svg"] = lambda figure: base64.b64encode(render_figure(figure, "svg")).decode()
+    code = "\n".join((_TEMPLATES / name).read_text(encoding="utf-8") for name in ("common.js", script))
+    digest = base64.b64encode(hashlib.sha256(code.encode()).digest()).decode()
+    page = environment.get_template(template).generate(
+        version=__version__, script=code, script_hash=digest, **values
+    )
+    with output_file(out) as file:
+        file.writelines(part.encode(errors="replace") for part in page)
+
+
+def pack_json(value: object) -> str:
+    """Returns compressed JSON in base64, which no text can break out of."""
+    return base64.b64encode(gzip.compress(msgspec.json.encode(value), compresslevel=4, mtime=0)).decode()
+
+
+def _list_item(verdict: Verdict) -> list[object]:
+    item = verdict.item
+    about = (public_id(item), item.type, item.state, item.scenario, item.question, verdict.status)
+    p_correct = _round_probability(item.p_correct) if item.is_measured else None
+    counts = (item.choices.count(item.answer), len(item.choices), len(item.options))
+    return [*about, p_correct, *counts, *reference_groups(item)]
+
+
+def _detail_item(verdict: Verdict) -> dict[str, object]:
+    item = verdict.item
+    return {
+        "options": [(option.text, option.kind, _round_probability(option.p)) for option in item.options],
+        "reference": describe_reference(item.reference),
+        "cause": verdict.cause,
+        "reasons": verdict.explanation,
+        "barred": verdict.barred,
+        "rationale": verdict.rationale,
+    }
+
+
+def _round_probability(probability: float) -> float:
+    return probability if probability < 1e-4 else int(probability * 1e7 + 0.5) / 1e7
 
 
 def write_tables(blocks: Iterable[Block], out: Path) -> None:
