@@ -119,11 +119,11 @@ def default_run(job: SearchJob, settings: Settings) -> Path:
 
 
 async def estimate_search(job: SearchJob, settings: Settings, run: Run) -> dict[str, Cost]:
-    """Estimates the cost of the stories that `run` still lacks."""
-    unseen, seen = _split_trials(job, settings)
-    wanted = [story.id for story in islice(_load_usable(job.stories, unseen + seen), settings.limit)]
+    """Refuses what the search would, and estimates the cost of the stories that `run` still lacks."""
+    trials = check_search(job, settings, run).trials
+    wanted = [story.id for story in islice(_load_usable(job.stories, trials), settings.limit)]
     waiting = [story_id for story_id in wanted if story_id not in run.results]
-    cost, _ = await search_sample(waiting, CorpusIndex(unseen + seen), settings)
+    cost, _ = await search_sample(waiting, CorpusIndex(trials), settings)
     return {f"Searching {len(waiting):,} of {len(wanted):,} stories": cost * len(waiting)}
 
 

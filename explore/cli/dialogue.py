@@ -5,10 +5,10 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Context, Option
+from typer import Argument, Option
 
 from explore.cli import console, options
-from explore.cli.options import given_flags, setting
+from explore.cli.options import Flag, Flags, takes
 from explore.cli.running import quote, resolve_writer, run_stage
 from explore.config.loading import load_settings
 from explore.core.errors import ExploreError
@@ -34,21 +34,25 @@ REPLY_RUN = Path("runs/replies")
 _SCORING_PACKAGES = ("sacrebleu", "rouge_score", "nltk")
 
 ReplyRun = Annotated[Path, Option(metavar="DIR", help="Where the models' output on chats is kept.")]
-ChatLimit = Annotated[int | None, setting("limit", "N", "Use only the first so many stories or chats.")]
-Layout = Annotated[
-    str | None,
-    setting(
-        "annotate.layout",
-        "NAME",
-        "A transcript's layout, where two fit: named, narrated, play, screenplay, whatsapp, time-name, "
-        "name-time, zoom-chat or subtitles. annotate also takes prose.",
-        "the one that fits",
-    ),
-]
+_LIMIT = Flag("--limit N", "limit", "Use only the first so many stories or chats.")
+_LAYOUT = Flag(
+    "--layout NAME",
+    "annotate.layout",
+    "A transcript's layout, where two fit: named, narrated, play, screenplay, whatsapp, time-name, "
+    "name-time, zoom-chat or subtitles. annotate also takes prose.",
+    "the one that fits",
+)
 
 
+@takes(
+    Flag("--judge MODEL", "judge.model", "The model that writes the states."),
+    Flag("--character NAME", "annotate.character", "Whose states. Prose needs it.", "whoever says most"),
+    _LAYOUT,
+    options.SEED,
+    _LIMIT,
+)
 def annotate(
-    ctx: Context,
+    flags: Flags,
     path: Annotated[
         Path,
         Argument(
@@ -57,17 +61,9 @@ def annotate(
         ),
     ],
     out: Annotated[Path, Option(metavar="DIR", help="Where the trials or the annotated chats go.")],
-    judge: Annotated[str | None, setting("judge.model", "MODEL", "The model that writes the states.")] = None,
-    character: Annotated[
-        str | None,
-        setting("annotate.character", "NAME", "Whose states. Prose needs it.", "whoever says most"),
-    ] = None,
-    layout: Layout = None,
     config: options.Config = None,
-    seed: options.Seed = None,
-    limit: ChatLimit = None,
 ) -> None:
-    settings = load_settings(config, given_flags(ctx), whole=True)
+    settings = load_settings(config, flags, whole=True)
     done = run_stage(lambda progress: annotate_path(path, JobRunner(Run(out), settings, progress)))
     console.show(present_annotation(done))
     if not (done.written or (done.given and not done.failures)):
@@ -78,7 +74,19 @@ def annotate(
         console.say(f"\nWrote {out / ANNOTATIONS_FILE}. Train on it:  explore train {quote(out)}")
 
 
+@takes(
+    Flag(
+        "--model MODEL",
+        "target.model",
+        "The model that replies.",
+        "the config's target, or the laptop profile's",
+    ),
+    _LAYOUT,
+    options.SEED,
+    _LIMIT,
+)
 def reply(
+    flags: Flags,
     chats: Annotated[
         Path,
         Argument(
@@ -86,15 +94,6 @@ def reply(
             help="What annotate wrote (its test chats are used), ESConv's or ToMESC's file, or a transcript.",
         ),
     ],
-    model: Annotated[
-        str | None,
-        Option(
-            "--model",
-            metavar="MODEL",
-            help="The model that replies.",
-            show_default="the config's target, or the laptop profile's",
-        ),
-    ] = None,
     states_from: Annotated[
         str | None, Option(metavar="MODEL", help="The model that infers the states.", show_default="the same")
     ] = None,
@@ -108,11 +107,8 @@ def reply(
         bool, Option("--shuffled-states", help="Reply from another chat's annotated states, as a control.")
     ] = False,
     out: Annotated[Path, Option(metavar="FILE", help="The replies to write.")] = Path("replies.jsonl"),
-    layout: Layout = None,
     run: ReplyRun = REPLY_RUN,
     config: options.Config = None,
-    seed: options.Seed = None,
-    limit: ChatLimit = None,
 ) -> None:
     sources = {"nobody": no_states, "the annotator": true_states, "other chats": shuffled_states}
     if sum(map(bool, (states_from, *sources.values()))) > 1:
@@ -123,8 +119,9 @@ def reply(
     if out.suffix.lower() != ".jsonl" or is_input:
         raise ExploreError(f"--out {out} should be a .jsonl file, and not the chats' own.")
     check_writable(out)
-    asked = read_test_chats(chats, limit, layout)
-    settings = resolve_writer(load_settings(config, {"target.model": model, "seed": seed}))
+    settings = load_settings(config, flags, whole=True)
+    asked = read_test_chats(chats, settings.limit, flags.get("annotate.layout"))
+    settings = resolve_writer(settings)
     reader = settings.target
     if states_from:
         reader = resolve_writer(load_settings(config, {"target.model": states_from})).target

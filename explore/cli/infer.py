@@ -3,12 +3,12 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Context, Option
+from typer import Argument, Option
 
 from explore.api import find_stories, prepare_inference
 from explore.cli import console, options
 from explore.cli.dialogue import REPLY_RUN, ReplyRun, score_replies
-from explore.cli.options import given_flags, setting
+from explore.cli.options import Flag, Flags, takes
 from explore.cli.running import quote, run_stage
 from explore.config.loading import load_settings
 from explore.core.errors import ExploreError
@@ -18,11 +18,31 @@ from explore.infer.stage import InferJob, answer_questions
 from explore.infer.workflows import WORKFLOWS
 from explore.reports.scores import present_answers, present_comparison, present_scorecard
 from explore.runs.run import Run
-from explore.stories.columns import parse_column_names
+from explore.stories.columns import ColumnNames
 
 
+@takes(
+    Flag(
+        "--model MODEL",
+        "target.model",
+        "A server's URL or URL#NAME, a hub name or a folder.",
+        "the config's target, or the laptop profile's",
+    ),
+    Flag("--workflow NAME", "infer.workflow", f"One of {', '.join(WORKFLOWS)}."),
+    Flag("--verifier MODEL", "verifier.model", "What `explore verifier train` made, for best-of-n."),
+    Flag(
+        "--rule NAME", "infer.rule", "majority, avg, last, min, prod, or weighted- and one of the last four."
+    ),
+    Flag("--samples N", "infer.samples", "Samples for each question.", "reason 5, best-of-n 16"),
+    options.SCORING,
+    options.COLUMNS,
+    options.TOKEN_LIMIT,
+    *options.RAY,
+    options.SEED,
+    options.LIMIT,
+)
 def infer(
-    ctx: Context,
+    flags: Flags,
     test: Annotated[
         Path | None,
         Argument(
@@ -32,49 +52,14 @@ def infer(
             show_default="the bundled stories",
         ),
     ] = None,
-    model: Annotated[
-        str | None,
-        setting(
-            "target.model",
-            "MODEL",
-            "A server's URL or URL#NAME, a hub name or a folder.",
-            "the config's target, or the laptop profile's",
-            flag="--model",
-        ),
-    ] = None,
     out: Annotated[Path, Option(metavar="FILE", help="The predictions to write.")] = Path("test.json"),
-    workflow: Annotated[
-        str | None, setting("infer.workflow", "NAME", f"One of {', '.join(WORKFLOWS)}.", "direct")
-    ] = None,
-    verifier: Annotated[
-        str | None, setting("verifier.model", "MODEL", "What `explore verifier train` made, for best-of-n.")
-    ] = None,
-    rule: Annotated[
-        str | None,
-        setting(
-            "infer.rule",
-            "NAME",
-            "majority, avg, last, min, prod, or weighted- and one of the last four.",
-            "weighted-prod",
-        ),
-    ] = None,
-    samples: Annotated[
-        int | None, setting("infer.samples", "N", "Samples for each question.", "reason 5, best-of-n 16")
-    ] = None,
-    scoring: options.ScoringName = None,
     run: Annotated[
         Path | None, Option(metavar="DIR", help="Where to keep replies.", show_default="a folder under runs/")
     ] = None,
-    columns: options.Columns = None,
-    token_limit: options.TokenLimit = None,
-    executor: options.Executor = None,
-    workers: options.Workers = None,
     config: options.Config = None,
-    seed: options.Seed = None,
-    limit: options.Limit = None,
 ) -> None:
     job = InferJob(find_stories(test), out, Run(run) if run else None)
-    settings = run_stage(lambda _: prepare_inference(config, given_flags(ctx)))
+    settings = run_stage(lambda _: prepare_inference(config, flags))
     console.note(
         f"Asking {settings.target.model}: {settings.infer.workflow}, {settings.target.scoring} scoring."
     )
@@ -86,8 +71,15 @@ def infer(
     answers.check(out)
 
 
+@takes(
+    Flag("--judge MODEL", "judge.model", "For replies: a model to rate them."),
+    Flag(
+        "--embedder MODEL", "reply.embedder", "For replies: a sentence embedder, or none.", "all-MiniLM-L6-v2"
+    ),
+    options.COLUMNS,
+)
 def score(
-    ctx: Context,
+    flags: Flags,
     predictions: Annotated[
         Path, Argument(metavar="PREDICTIONS", help="A file that infer wrote, or a .jsonl file of reply's.")
     ],
@@ -107,14 +99,6 @@ def score(
         bool,
         Option("--partial", help="Score only what every file answers. Otherwise a missing answer is wrong."),
     ] = False,
-    judge: Annotated[
-        str | None, setting("judge.model", "MODEL", "For replies: a model to rate them.")
-    ] = None,
-    embedder: Annotated[
-        str | None,
-        setting("reply.embedder", "MODEL", "For replies: a sentence embedder, or none.", "all-MiniLM-L6-v2"),
-    ] = None,
-    columns: options.Columns = None,
     run: ReplyRun = REPLY_RUN,
     as_json: options.AsJson = False,
     config: options.Config = None,
@@ -125,18 +109,17 @@ def score(
             raise ExploreError("A file of replies holds its own answers. Leave out --answers.")
         if len(files) > 2:
             raise ExploreError("Replies are compared two files at a time. Give --compare once.")
-        score_replies(files, Run(run), load_settings(config, given_flags(ctx)), partial, as_json)
-    elif judge or embedder:
+        score_replies(files, Run(run), load_settings(config, flags), partial, as_json)
+    elif flags.keys() & {"judge.model", "reply.embedder"}:
         raise ExploreError("--judge and --embedder are for a .jsonl file that `explore reply` wrote.")
     else:
-        _score_predictions(files, answers, columns, partial, as_json)
+        _score_predictions(files, answers, flags.get("columns"), partial, as_json)
 
 
 def _score_predictions(
-    files: list[Path], answers: Path | None, columns: str | None, partial: bool, as_json: bool
+    files: list[Path], answers: Path | None, columns: ColumnNames | None, partial: bool, as_json: bool
 ) -> None:
-
-    cards, differences = score_files(files, find_stories(answers), parse_column_names(columns), partial)
+    cards, differences = score_files(files, find_stories(answers), columns, partial)
     if as_json:
         console.show_scores_as_json(cards, *differences)
         return

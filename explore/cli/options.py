@@ -1,175 +1,132 @@
-"""Arguments and flags that several commands share.
+"""The arguments and flags that several commands share, and how a flag comes to set a setting."""
 
-An option that is declared with `setting` stands for a setting. Its command need not read it by name, since
-`given_flags` has the values of all such options.
-"""
-
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from inspect import Parameter, Signature, signature
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args, get_origin
 
-from typer import Argument, CallbackParam, Context, Option
+from typer import Argument, Option
 
+from explore.settings.schema import Settings, defaults
 from explore.stories.columns import parse_column_names
 
-
-def setting(
-    name: str,
-    metavar: str | None,
-    description: str,
-    default: str | None = None,
-    *,
-    flag: str | None = None,
-    parse: Callable[[Any], object] | None = None,
-) -> Any:
-    """Declares an option that sets the setting `name`, such as `search.budget`. `default` is only shown."""
-
-    def record(ctx: Context, option: CallbackParam, value: Any) -> Any:
-        if value is not option.default and value != []:
-            given_flags(ctx)[name] = parse(value) if parse else value
-        return value
-
-    flags = [flag] if flag else []
-    return Option(*flags, metavar=metavar, help=description, show_default=default or False, callback=record)
+# The settings that the command line gives, by their full names.
+Flags = Mapping[str, Any]
+Command = Callable[..., None]
 
 
-def given_flags(ctx: Context) -> dict[str, Any]:
-    """The settings that the command line gives, by their full names."""
-    flags: dict[str, Any] = ctx.ensure_object(dict)
-    return flags
+@dataclass(frozen=True)
+class Flag:
+    """A flag that sets a setting, which also gives it its type. A `usage` that names no value is a switch.
+
+    `default` is for the help, where the setting's own default would not tell enough.
+    """
+
+    usage: str
+    setting: str
+    help: str
+    default: str | None = None
+    parse: Callable[[str], object] | None = None
+
+    def annotate(self) -> object:
+        """Declares the flag as Typer reads it from a parameter."""
+        spelling, _, metavar = self.usage.partition(" ")
+        setting_type: Any = Settings
+        for name in self.setting.split("."):
+            setting_type = setting_type.model_fields[name].annotation
+        value_type: Any = int if _is_whole(setting_type) else str if metavar else bool
+        if get_origin(setting_type) is tuple and not self.parse:
+            value_type = list[str]
+        usual = defaults()[self.setting]
+        shown = (
+            ",".join(usual) if isinstance(usual, list) else str(usual) if type(usual) in (int, str) else ""
+        )
+        option = Option(
+            spelling, metavar=metavar or None, help=self.help, show_default=self.default or shown or False
+        )
+        return Annotated[value_type | None, option]
 
 
-Stories = Annotated[
-    Path | None,
-    Argument(
-        metavar="[STORIES]",
-        help="A workspace (its train/ is used), a folder of trials, one trial, or DynToM.json.",
-        show_default="the bundled stories",
-    ),
-]
-StoriesOrTable = Annotated[
-    Path | None,
-    Argument(
-        metavar="[STORIES]",
-        help="A workspace (its train/ is used), trials, DynToM.json, or a table of questions.",
-        show_default="the bundled stories",
-    ),
-]
+def _is_whole(setting_type: object) -> bool:
+    return setting_type is int or any(map(_is_whole, get_args(setting_type)))
+
+
+def takes(*flags: Flag) -> Callable[[Command], Command]:
+    """Adds flags to a command. Its first parameter gets those that are given, as `Flags`."""
+    by_name = {flag.setting.replace(".", "__") + "_": flag for flag in flags}
+
+    def decorate(command: Command) -> Command:
+        def run(**values: Any) -> None:
+            given = {}
+            for name, flag in by_name.items():
+                if (value := values.pop(name)) not in (None, []):
+                    given[flag.setting] = flag.parse(value) if flag.parse else value
+            command(given, **values)
+
+        _, *own = signature(command).parameters.values()
+        added = [
+            Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=flag.annotate())
+            for name, flag in by_name.items()
+        ]
+        run.__signature__ = Signature([*own, *added])  # type: ignore[attr-defined]
+        return run
+
+    return decorate
+
+
+SEED = Flag("--seed N", "seed", "Seed of every random choice.")
+LIMIT = Flag("--limit STORIES", "limit", "Use only the first so many stories.")
+SCORING = Flag(
+    "--scoring NAME",
+    "target.scoring",
+    "letter, or cloze for a small model in-process.",
+    "the config's, or a fine-tune's own",
+)
+TARGET = Flag(
+    "--target MODEL",
+    "target.model",
+    "A server's URL or URL#NAME (commas separate replicas), a hub name or a folder.",
+    "the laptop profile's model",
+)
+MOVED_TARGET = Flag("--target MODEL", "target.model", "Where the searched model is now, if it has moved.")
+JUDGE = Flag("--judge MODEL", "judge.model", "A server's URL, a hub name, a folder, or none.")
+TOKEN_LIMIT = Flag(
+    "--token-limit N", "token_limit", "Stop before this command has spent more tokens. A rerun goes on."
+)
+COLUMNS = Flag(
+    "--columns ROLE=NAME,...",
+    "columns",
+    "A table's columns, as in story=passage,options=X+Y,answer=gold.",
+    parse=parse_column_names,
+)
+RAY = (
+    Flag("--executor NAME", "executor", "local, or ray to spread stories over a Ray cluster."),
+    Flag("--workers N", "ray.workers", "Ray workers.", "2 for each node"),
+)
+TRAINER = (
+    Flag("--model MODEL", "train.model", "The folder or hub name to start from.", "the target's"),
+    Flag("--recipe NAME", "train.recipe", "full, lora, cpu or cpu-lora.", "by the GPUs"),
+    Flag("--overlay YAML", "train.overlay", "Your LLaMA-Factory YAML, to lay over the recipe."),
+    Flag("--script FILE", "train.script", "Your training script, to run in place of LLaMA-Factory."),
+    Flag("--executable FILE", "train.executable", "Where llamafactory-cli is."),
+)
+
+
 RunPath = Annotated[Path, Argument(metavar="RUN", help="A run directory.")]
 Config = Annotated[
     str | None, Option(metavar="NAME_OR_FILE", help="A bundled profile or a YAML file. Flags override it.")
 ]
-Seed = Annotated[int | None, setting("seed", None, "Seed of every random choice.", "0")]
-Limit = Annotated[int | None, setting("limit", "STORIES", "Use only the first so many stories.")]
 Afresh = Annotated[
     bool, Option("--afresh", help="Start this stage again. Its earlier files are moved aside, not deleted.")
-]
-ScoringName = Annotated[
-    str | None,
-    setting("target.scoring", "NAME", "letter, or cloze for a small model in-process.", flag="--scoring"),
-]
-Target = Annotated[
-    str | None,
-    setting(
-        "target.model",
-        "MODEL",
-        "A server's URL or URL#NAME (commas separate replicas), a hub name or a folder.",
-        "the laptop profile's model",
-    ),
-]
-MovedTarget = Annotated[
-    str | None, setting("target.model", "MODEL", "Where the searched model is now, if it has moved.")
-]
-Workspace = Annotated[
-    Path | None,
-    Argument(
-        metavar="[WORKSPACE]",
-        help="A folder with train/, valid/ and test/, or the task's folder with data/ and task/.",
-        show_default="the bundled stories",
-    ),
 ]
 RunDir = Annotated[
     Path | None,
     Option("--run", metavar="DIR", help="The run directory.", show_default="a folder under runs/"),
 ]
-Rounds = Annotated[int | None, setting("play.rounds", "R", "The most rounds to play.", "3")]
-Manage = Annotated[
-    bool | None,
-    setting(
-        "serve.manage",
-        None,
-        "Whether play starts and stops vLLM, or you do.",
-        flag="--manage-servers/--own-servers",
-    ),
-]
-JudgeName = Annotated[
-    str | None,
-    setting("judge.model", "MODEL", "A server's URL, a hub name, a folder, or none.", flag="--judge"),
-]
-Writer = Annotated[
-    str | None, setting("judge.model", "MODEL", "A server's URL, a hub name or a folder.", flag="--judge")
-]
-RoundLimit = Annotated[int | None, setting("limit", "STORIES", "Stories to search in each round.")]
-WithWorlds = Annotated[
-    bool, setting("play.worlds", None, "Also search for whole stories in each round.", flag="--worlds")
-]
-Control = Annotated[
-    bool, setting("play.control", None, "Also train round 1 on unsearched items.", flag="--control")
-]
-PlainSft = Annotated[
-    bool | None,
-    setting(
-        "play.plain_sft",
-        None,
-        "Compare each round with plain SFT on as many tokens.",
-        flag="--plain-sft/--no-plain-sft",
-    ),
-]
-Transfer = Annotated[
-    str | None,
-    setting("play.transfer", "PATH", "Stories with answers, such as ToMi's, to score in each round."),
-]
-Forgetting = Annotated[
-    str | None, setting("play.forgetting", "FILE", "Multiple-choice questions to score in each round.")
-]
-BaseModel = Annotated[
-    str | None,
-    setting("train.model", "MODEL", "The folder or hub name to start from.", "the target's", flag="--model"),
-]
-RecipeName = Annotated[
-    str | None,
-    setting("train.recipe", "NAME", "full, lora, cpu or cpu-lora.", "by the GPUs", flag="--recipe"),
-]
-Overlay = Annotated[
-    str | None, setting("train.overlay", "YAML", "Your LLaMA-Factory YAML, to lay over the recipe.")
-]
-Script = Annotated[
-    str | None, setting("train.script", "FILE", "Your training script, to run in place of LLaMA-Factory.")
-]
-Executable = Annotated[str | None, setting("train.executable", "FILE", "Where llamafactory-cli is.")]
 AsJson = Annotated[bool, Option("--json", help="Print the figures as JSON.")]
-Prune = Annotated[
-    bool, setting("play.prune", None, "Delete models that are neither the best nor the last.", flag="--prune")
-]
-Executor = Annotated[
-    str | None, setting("executor", "NAME", "local, or ray to spread stories over a Ray cluster.", "local")
-]
-Workers = Annotated[int | None, setting("ray.workers", "N", "Ray workers.", "2 for each node")]
 DryRun = Annotated[
     bool, Option("--dry-run", help="Print the prompts and tokens that are left, and send none.")
-]
-TokenLimit = Annotated[
-    int | None,
-    setting("token_limit", "N", "Stop before this command has spent more tokens. A rerun goes on."),
-]
-Columns = Annotated[
-    str | None,
-    setting(
-        "columns",
-        "ROLE=NAME,...",
-        "A table's columns, as in story=passage,options=X+Y,answer=gold.",
-        parse=parse_column_names,
-    ),
 ]
 Tables = Annotated[
     Path | None,

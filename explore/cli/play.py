@@ -8,11 +8,11 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Context, Exit, Option
+from typer import Argument, Exit, Option
 
 from explore.api import find_stories
 from explore.cli import console, options
-from explore.cli.options import given_flags, setting
+from explore.cli.options import Flag, Flags, takes
 from explore.cli.running import run_stage
 from explore.config.loading import load_settings
 from explore.core.errors import ExploreError
@@ -42,44 +42,52 @@ from explore.system.processes import visible_gpus
 
 SERVE_NEXT = 3
 _STYLES = {"ok": "green", "warning": "yellow", "failed": "red"}
+_GAME_FLAGS = (
+    Flag("--rounds R", "play.rounds", "The most rounds to play."),
+    options.TARGET,
+    options.JUDGE,
+    Flag("--manage-servers/--own-servers", "serve.manage", "Whether play starts and stops vLLM, or you do."),
+    Flag("--control", "play.control", "Also train round 1 on unsearched items."),
+    Flag("--worlds", "play.worlds", "Also search for whole stories in each round."),
+    Flag(
+        "--plain-sft/--no-plain-sft", "play.plain_sft", "Compare each round with plain SFT on as many tokens."
+    ),
+    Flag("--transfer PATH", "play.transfer", "Stories with answers, such as ToMi's, to score in each round."),
+    Flag("--forgetting FILE", "play.forgetting", "Multiple-choice questions to score in each round."),
+    options.COLUMNS,
+    Flag("--prune", "play.prune", "Delete models that are neither the best nor the last."),
+    Flag("--limit STORIES", "limit", "Stories to search in each round."),
+)
 
 
+@takes(
+    *_GAME_FLAGS,
+    Flag("--budget N", "search.budget", "The search's budget for each story."),
+    Flag(
+        "--time-limit TIME",
+        "play.time_limit",
+        "For this command, final inference included, as in 47h or 90m.",
+    ),
+    Flag("--deadline DATE_TIME", "play.deadline", "When all must be done, as in '2030-05-30 18:00'."),
+    Flag("--out FILE", "play.out", "Where the best answers go, besides the run's test.json."),
+    Flag("--patience N", "play.patience", "Stop after so many rounds with no new best."),
+    Flag("--override-gate", "play.override_gate", "Go on with a judge that fails."),
+    *options.RAY,
+    options.SEED,
+)
 def play(
-    ctx: Context,
-    workspace: options.Workspace = None,
-    rounds: options.Rounds = None,
+    flags: Flags,
+    workspace: Annotated[
+        Path | None,
+        Argument(
+            metavar="[WORKSPACE]",
+            help="A folder with train/, valid/ and test/, or the task's folder with data/ and task/.",
+            show_default="the bundled stories",
+        ),
+    ] = None,
     run: options.RunDir = None,
-    target: options.Target = None,
-    judge: options.JudgeName = None,
-    budget: Annotated[
-        int | None, setting("search.budget", "N", "The search's budget for each story.")
-    ] = None,
-    manage: options.Manage = None,
-    time_limit: Annotated[
-        str | None,
-        setting("play.time_limit", "TIME", "For this command, final inference included, as in 47h or 90m."),
-    ] = None,
-    deadline: Annotated[
-        str | None, setting("play.deadline", "DATE_TIME", "When all must be done, as in '2030-05-30 18:00'.")
-    ] = None,
-    out: Annotated[
-        str | None, setting("play.out", "FILE", "Where the best answers go, besides the run's test.json.")
-    ] = None,
     rehearse: Annotated[
         bool, Option("--rehearse", help="Run every stage on a few stories, and estimate the whole job.")
-    ] = False,
-    patience: Annotated[
-        int | None, setting("play.patience", "N", "Stop after so many rounds with no new best.", "1")
-    ] = None,
-    control: options.Control = False,
-    worlds: options.WithWorlds = False,
-    plain_sft: options.PlainSft = None,
-    transfer: options.Transfer = None,
-    forgetting: options.Forgetting = None,
-    columns: options.Columns = None,
-    prune: options.Prune = False,
-    override_gate: Annotated[
-        bool, setting("play.override_gate", None, "Go on with a judge that fails.", flag="--override-gate")
     ] = False,
     afresh: Annotated[
         bool, Option("--afresh", help="Start the unfinished round's judging or training again.")
@@ -87,13 +95,9 @@ def play(
     dry_run: Annotated[
         bool, Option("--dry-run", help="Check the game, print what is left, and stop.")
     ] = False,
-    executor: options.Executor = None,
-    workers: options.Workers = None,
     config: options.Config = None,
-    seed: options.Seed = None,
-    limit: options.RoundLimit = None,
 ) -> None:
-    source, settings, game = _open_game(workspace, run, config, given_flags(ctx))
+    source, settings, game = _open_game(workspace, run, config, flags)
     hours = settings.play.hours
     job = PlayJob(source, game, afresh, None if hours is None else time.monotonic() + 3600 * hours)
     console.note(
@@ -215,8 +219,9 @@ def serve(
     run_stage(keep_serving, "Stopped the servers.")
 
 
+@takes(*_GAME_FLAGS)
 def doctor(
-    ctx: Context,
+    flags: Flags,
     workspace: Annotated[
         str | None,
         Argument(
@@ -225,20 +230,8 @@ def doctor(
             show_default="the bundled stories",
         ),
     ] = None,
-    rounds: options.Rounds = None,
     run: options.RunDir = None,
-    target: options.Target = None,
-    judge: options.JudgeName = None,
-    manage: options.Manage = None,
-    control: options.Control = False,
-    worlds: options.WithWorlds = False,
-    plain_sft: options.PlainSft = None,
-    transfer: options.Transfer = None,
-    forgetting: options.Forgetting = None,
-    columns: options.Columns = None,
-    prune: options.Prune = False,
     config: options.Config = None,
-    limit: options.RoundLimit = None,
 ) -> None:
     checks: Mapping[str, Check]
     if is_served(workspace):
@@ -246,7 +239,7 @@ def doctor(
         checks = {"server": partial(check_server, target_settings)}
     else:
         place = Path(workspace) if workspace else None
-        checks = list_checks(*_open_game(place, run, config, given_flags(ctx)))
+        checks = list_checks(*_open_game(place, run, config, flags))
 
     async def print_checks(_: object) -> bool:
         failed = False

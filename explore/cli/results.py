@@ -5,11 +5,12 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, BadParameter, Context, Option
+from typer import Argument, BadParameter, Option
 
 from explore.audit.model_checks import AuditModel, compare_models, read_marks_by_group
 from explore.audit.stage import audit_options, finish_audit, plan_audit
 from explore.cli import console, options
+from explore.cli.options import Flag, Flags, takes
 from explore.cli.running import run_stage
 from explore.config.loading import load_settings
 from explore.core.errors import ExploreError
@@ -87,7 +88,9 @@ def show(
         console.say(f"\nAs prose, with {sum(prose.retold)} of {len(prose.steps)} steps retold:\n{prose.text}")
 
 
+@takes(options.SEED)
 def export(
+    flags: Flags,
     run: options.RunPath,
     out: Annotated[
         Path,
@@ -97,14 +100,13 @@ def export(
     ],
     form: Annotated[str, Option("--format", metavar="NAME", help=_FORMATS_HELP)] = "items",
     config: options.Config = None,
-    seed: options.Seed = None,
 ) -> None:
     if form not in FORMATS:
         raise BadParameter(f"'{form}' is not one of {', '.join(FORMATS)}.", param_hint="--format")
     (given := Run.open(run)).refuse_to_overwrite(out)
     directory = searched_run(given)
     if (write := FORMATS[form].write) is None:
-        _export_training(directory, out, config, seed)
+        _export_training(directory, out, config, flags)
         return
     if not directory.results:
         raise ExploreError(f"{directory.path} has no finished story yet. Rerun its search command to go on.")
@@ -117,10 +119,10 @@ def export(
     console.say(f"Wrote {counted(count, 'item')} to {out}.")
 
 
-def _export_training(directory: Run, out: Path, config: str | None, seed: int | None) -> None:
+def _export_training(directory: Run, out: Path, config: str | None, flags: Flags) -> None:
     trained = directory.stage("train")
     before = trained.settings if trained else directory.search_settings()
-    settings = load_settings(config, {"seed": seed, "limit": trained and before["limit"]}, recorded=before)
+    settings = load_settings(config, {**flags, "limit": trained and before["limit"]}, recorded=before)
     job = TrainJob(directory, like=matched_round(directory))
     file, report, template = run_stage(lambda _: export_training(job, settings, out))
     console.show(present_training(report))
@@ -131,8 +133,16 @@ def _export_training(directory: Run, out: Path, config: str | None, seed: int | 
     console.say(f"  template: {template or 'NAME  # the one for your model'}")
 
 
+@takes(
+    Flag(
+        "--target MODEL", "target.model", "The model to ask without the story, or none.", "a run's own target"
+    ),
+    options.SCORING,
+    options.COLUMNS,
+    options.SEED,
+)
 def audit(
-    ctx: Context,
+    flags: Flags,
     path: Annotated[
         Path,
         Argument(
@@ -140,23 +150,14 @@ def audit(
             help="A run, anything with answers that infer reads, or a workspace (its valid/ is used).",
         ),
     ],
-    target: Annotated[
-        str | None,
-        options.setting(
-            "target.model", "MODEL", "The model to ask without the story, or none.", "a run's own target"
-        ),
-    ] = None,
     second: Annotated[
         str | None, Option(metavar="MODEL", help="Another model, to see how much hardness carries over.")
     ] = None,
-    scoring: options.ScoringName = None,
     items: Annotated[int, Option(min=1, metavar="N", help="The most items to examine of each type.")] = 2000,
-    columns: options.Columns = None,
     as_json: options.AsJson = False,
     config: options.Config = None,
-    seed: options.Seed = None,
 ) -> None:
-    job = plan_audit(path, config, options.given_flags(ctx), second, items)
+    job = plan_audit(path, config, flags, second, items)
     console.note(f"Auditing {job.path}, up to {items:,} items of each type.")
     result = run_stage(partial(finish_audit, job, audit_options(job)))
     skipped = list(map(Skip.of, job.skipped))
@@ -167,23 +168,28 @@ def audit(
         console.show([*assess_audit(result), *present_audit(result), *note_skips(skipped)])
 
 
+@takes(options.SCORING, options.SEED)
 def compare(
+    flags: Flags,
     run: options.RunPath,
     models: Annotated[
         list[str],
         Option("--model", metavar="MODEL", help="A URL, a hub name or a folder. Give it once for each."),
     ],
-    scoring: options.ScoringName = None,
     items: Annotated[int, Option(min=1, metavar="N", help="The most items to ask of each type.")] = 2000,
     tables: options.Tables = None,
     as_json: options.AsJson = False,
-    seed: options.Seed = None,
 ) -> None:
     directory = searched_run(Run.open(run))
     if tables:
         directory.refuse_to_overwrite(tables)
-    others = [AuditModel.from_name(name, scoring, directory.path / AUDIT) for name in dict.fromkeys(models)]
-    compared = run_stage(partial(compare_models, read_marks_by_group(directory), others, items, seed or 0))
+    others = [
+        AuditModel.from_name(name, flags.get("target.scoring"), directory.path / AUDIT)
+        for name in dict.fromkeys(models)
+    ]
+    compared = run_stage(
+        partial(compare_models, read_marks_by_group(directory), others, items, flags.get("seed", 0))
+    )
     blocks = list(present_models(compared))
     if as_json:
         console.show_json({block.key: block.as_json() for block in blocks if isinstance(block, Grid)})

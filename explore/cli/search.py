@@ -4,11 +4,11 @@ import shlex
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Context, Option
+from typer import Argument, Option
 
 from explore.api import find_stories, prepare_search, resolve_target
 from explore.cli import console, options
-from explore.cli.options import given_flags, setting
+from explore.cli.options import Flag, Flags, takes
 from explore.cli.running import quote, run_stage
 from explore.config.loading import load_settings
 from explore.core.errors import ExploreError
@@ -19,7 +19,7 @@ from explore.reports.hardness import present_search
 from explore.reports.summary import summarise
 from explore.reports.terminal import view_demo
 from explore.runs.run import Run
-from explore.search.stage import METHOD, SearchJob, check_search, default_run, estimate_search, search_corpus
+from explore.search.stage import METHOD, SearchJob, default_run, estimate_search, search_corpus
 from explore.search.strategies import STRATEGIES
 from explore.search.worker import ask_kept_by_number
 
@@ -31,11 +31,12 @@ _DEMO_STORY = 1
 _DEMO_SEARCH = {"budget": 50, "keep": 5, "types": {"type_a_what": 1}}
 
 
-def demo(target: options.Target = None, config: options.Config = None, run: options.RunDir = None) -> None:
-    if not (target or config):
+@takes(options.TARGET)
+def demo(flags: Flags, config: options.Config = None, run: options.RunDir = None) -> None:
+    if not (flags or config):
         console.note("The demo's model is a download of 5 GB, and takes 5 to 11 GB of memory.")
         config = _DEMO_CONFIG
-    given = load_settings(config, {"target.model": target, "limit": 1}, {"search": _DEMO_SEARCH})
+    given = load_settings(config, {**flags, "limit": 1}, {"search": _DEMO_SEARCH})
     settings = run_stage(lambda _: resolve_target(given, {}))
     source = SearchJob(find_stories(None), start=_DEMO_STORY, from_plain=True)
     default = default_run(source, settings)
@@ -53,58 +54,51 @@ def demo(target: options.Target = None, config: options.Config = None, run: opti
     console.say(f"\nRead the story:  explore show {quote(directory.path)} {result.story.id}")
 
 
+@takes(
+    Flag("--budget N", "search.budget", "The most prompts to score for one story."),
+    Flag("--keep K", "search.keep", "Items to keep for each story.", "min(10, N/10)"),
+    Flag("--strategy NAME", "search.strategy", f"One of {', '.join(STRATEGIES)}."),
+    Flag(
+        "--shortcut-proof/--allow-shortcuts",
+        "search.shortcut_proof",
+        "Whether to keep options from giving the answer away.",
+        "shortcut-proof",
+    ),
+    Flag(
+        "--composed/--by-number",
+        "search.composed",
+        "Whether a question may find its scenario by a quote or a state, and by steps from it.",
+        "composed",
+    ),
+    options.TARGET,
+    options.SCORING,
+    options.COLUMNS,
+    options.TOKEN_LIMIT,
+    *options.RAY,
+    options.SEED,
+    options.LIMIT,
+)
 def search(
-    ctx: Context,
-    stories: options.StoriesOrTable = None,
-    budget: Annotated[
-        int | None, setting("search.budget", "N", "The most prompts to score for one story.", "100")
-    ] = None,
-    keep: Annotated[
-        int | None, setting("search.keep", "K", "Items to keep for each story.", "min(10, N/10)")
-    ] = None,
-    strategy: Annotated[
-        str | None, setting("search.strategy", "NAME", f"One of {', '.join(STRATEGIES)}.", "astar")
-    ] = None,
-    shortcut_proof: Annotated[
-        bool | None,
-        setting(
-            "search.shortcut_proof",
-            None,
-            "Whether to keep options from giving the answer away.",
-            "shortcut-proof",
-            flag="--shortcut-proof/--allow-shortcuts",
+    flags: Flags,
+    stories: Annotated[
+        Path | None,
+        Argument(
+            metavar="[STORIES]",
+            help="A workspace (its train/ is used), trials, DynToM.json, or a table of questions.",
+            show_default="the bundled stories",
         ),
     ] = None,
-    composed: Annotated[
-        bool | None,
-        setting(
-            "search.composed",
-            None,
-            "Whether a question may find its scenario by a quote or a state, and by steps from it.",
-            "composed",
-            flag="--composed/--by-number",
-        ),
-    ] = None,
-    target: options.Target = None,
-    scoring: options.ScoringName = None,
     run: options.RunDir = None,
     after: Annotated[
         Path | None,
         Option(metavar="RUN", help="A judged run. Its written distractors and its rulings carry over."),
     ] = None,
-    columns: options.Columns = None,
     dry_run: options.DryRun = False,
-    token_limit: options.TokenLimit = None,
-    executor: options.Executor = None,
-    workers: options.Workers = None,
     config: options.Config = None,
-    seed: options.Seed = None,
-    limit: options.Limit = None,
 ) -> None:
     source = SearchJob(find_stories(stories), Run.open(after) if after else None)
-    settings, directory = run_stage(lambda _: prepare_search(source, run, config, given_flags(ctx), dry_run))
+    settings, directory = run_stage(lambda _: prepare_search(source, run, config, flags, dry_run))
     if dry_run:
-        check_search(source, settings, directory)
         costs = run_stage(lambda _: estimate_search(source, settings, directory))
         console.show(present_dry_run(costs, "that no search ends early", settings.token_limit))
         return
@@ -128,37 +122,42 @@ def search(
         console.say(f"Judge them:      explore judge {path} --judge MODEL")
 
 
+@takes(options.SEED, options.LIMIT)
 def split(
-    ctx: Context,
+    flags: Flags,
     corpus: Annotated[Path, Argument(metavar="CORPUS", help="DynToM in any of its forms.")],
     out: Annotated[Path, Option(metavar="WORKSPACE", help="A new folder for the workspace.")],
     valid: Annotated[int | None, Option(min=0, help="Stories for valid/.", show_default="5%")] = None,
     test: Annotated[int | None, Option(min=0, help="Stories for test/.", show_default="5%")] = None,
     reference: Annotated[int | None, Option(min=0, help="Stories for reference/.", show_default="3")] = None,
-    seed: options.Seed = None,
-    limit: options.Limit = None,
 ) -> None:
-    settings = load_settings(None, given_flags(ctx))
+    settings = load_settings(None, flags)
     written = split_corpus(corpus, out, Sizes(valid, test, reference), settings.seed, settings.limit)
     sizes = ", ".join(f"{count} {name}" for name, count in written.counts.items())
     console.say(f"Wrote {out}: {sizes}. Skipped {counted(len(written.skipped), 'story')}.")
 
 
+@takes(options.SEED, options.LIMIT)
 def questions(
-    ctx: Context,
+    flags: Flags,
     out: Annotated[
         Path, Option(metavar="DIR", help="A new folder, or the stories' own to add the files that they lack.")
     ],
-    stories: options.Stories = None,
+    stories: Annotated[
+        Path | None,
+        Argument(
+            metavar="[STORIES]",
+            help="A workspace (its train/ is used), a folder of trials, one trial, or DynToM.json.",
+            show_default="the bundled stories",
+        ),
+    ] = None,
     shortcut_proof: Annotated[
         bool, Option("--shortcut-proof", help="Write options that do not give the answer away.")
     ] = False,
     config: options.Config = None,
-    seed: options.Seed = None,
-    limit: options.Limit = None,
 ) -> None:
-    settings = load_settings(config, given_flags(ctx))
-    if settings.limit and limit is None:
+    settings = load_settings(config, flags)
+    if settings.limit and "limit" not in flags:
         console.note(f"Story limit {settings.limit}, from {config}.")
     written = write_questions(find_stories(stories), out, settings.seed, settings.limit, shortcut_proof)
     counts = written.counts

@@ -3,11 +3,11 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Context, Option
+from typer import Option
 
 from explore.api import prepare_judging
 from explore.cli import console, options
-from explore.cli.options import given_flags, setting
+from explore.cli.options import Flag, Flags, takes
 from explore.cli.running import quote, run_stage
 from explore.config.loading import load_settings, load_tuning_settings
 from explore.core.errors import ExploreError
@@ -25,41 +25,31 @@ from explore.train.llamafactory import Nodes
 from explore.train.stage import TrainJob, train_run
 
 
+@takes(
+    options.JUDGE,
+    options.MOVED_TARGET,
+    Flag("--planted N", "judge.planted", "Planted items of each kind, for each type."),
+    Flag(
+        "--write-distractors N", "judge.write_distractors", "New distractors to write for each kept question."
+    ),
+    Flag("--published", "judge.published", "Judge the published-style questions too, which training uses."),
+    options.TOKEN_LIMIT,
+    *options.RAY,
+    options.SEED,
+    options.LIMIT,
+)
 def judge(
-    ctx: Context,
+    flags: Flags,
     run: options.RunPath,
-    model: options.JudgeName = None,
-    target: options.MovedTarget = None,
-    planted: Annotated[
-        int | None, setting("judge.planted", "N", "Planted items of each kind, for each type.", "30")
-    ] = None,
     override_gate: Annotated[
         bool, Option("--override-gate", help="Let a judge that fails reject items; the rest are unverified.")
     ] = False,
-    write_distractors: Annotated[
-        int | None,
-        setting("judge.write_distractors", "N", "New distractors to write for each kept question."),
-    ] = None,
-    published: Annotated[
-        bool,
-        setting(
-            "judge.published",
-            None,
-            "Judge the published-style questions too, which training uses.",
-            flag="--published",
-        ),
-    ] = False,
     afresh: options.Afresh = False,
     dry_run: options.DryRun = False,
-    token_limit: options.TokenLimit = None,
-    executor: options.Executor = None,
-    workers: options.Workers = None,
     config: options.Config = None,
-    seed: options.Seed = None,
-    limit: options.Limit = None,
 ) -> None:
     directory = Run.open(run)
-    settings, start = prepare_judging(directory, config, given_flags(ctx)), Start(override_gate, afresh)
+    settings, start = prepare_judging(directory, config, flags), Start(override_gate, afresh)
     if dry_run:
         check_judging(directory, settings, start)
         costs = estimate_judging(directory, settings, afresh)
@@ -91,28 +81,17 @@ def _suggest_next_steps(run: Run) -> str:
     return f"{hardness}\nTrain on them:  explore train {path}"
 
 
+@takes(
+    *options.TRAINER,
+    Flag("--worlds RUN", "train.worlds", "A run of `explore worlds` to train on too. Can be repeated."),
+    Flag("--state NAME", "train.state", "For annotated chats: belief, emotion or intent.", "all three"),
+    options.SEED,
+    options.LIMIT,
+)
 def train(
-    ctx: Context,
-    run: options.RunPath,
-    model: options.BaseModel = None,
-    recipe: options.RecipeName = None,
-    overlay: options.Overlay = None,
-    script: options.Script = None,
-    executable: options.Executable = None,
-    worlds: Annotated[
-        list[str] | None,
-        setting("train.worlds", "RUN", "A run of `explore worlds` to train on too. Can be repeated."),
-    ] = None,
-    state: Annotated[
-        str | None,
-        setting("train.state", "NAME", "For annotated chats: belief, emotion or intent.", "all three"),
-    ] = None,
-    afresh: options.Afresh = False,
-    config: options.Config = None,
-    seed: options.Seed = None,
-    limit: options.Limit = None,
+    flags: Flags, run: options.RunPath, afresh: options.Afresh = False, config: options.Config = None
 ) -> None:
-    directory, flags = Run.open(run), given_flags(ctx)
+    directory, flags = Run.open(run), flags
     if annotated := directory.stage(SOURCE):
         settings = load_tuning_settings(annotated.settings, config, flags)
         run_stage(lambda progress: train_states(directory, settings, afresh, progress))
@@ -121,7 +100,7 @@ def train(
                 f"\nReply with it:  explore reply {quote(run)} --model MODEL --states-from {quote(folder)}"
             )
         return
-    if state:
+    if "train.state" in flags:
         raise ExploreError("--state is for chats that `explore annotate` wrote.")
     settings = load_settings(config, flags, recorded=directory.search_settings())
     job = TrainJob(directory, afresh, matched_round(directory))

@@ -3,10 +3,10 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, BadParameter, Context, Option
+from typer import Argument, BadParameter, Option
 
 from explore.cli import console, options
-from explore.cli.options import given_flags, setting
+from explore.cli.options import Flag, Flags, takes
 from explore.cli.running import quote, resolve_writer, run_stage
 from explore.cli.train import report_training
 from explore.config.loading import default_model, load_settings, load_tuning_settings
@@ -30,8 +30,16 @@ from explore.verifier.stage import TRACES, VerifierDirectory, make_data
 from explore.verifier.training import measure_quality, train_contrasts, train_verifier, train_writer
 
 
+@takes(
+    Flag("--stories N", "verifier.stories", "The most stories from each source."),
+    Flag("--target MODEL", "target.model", "The model to sample traces from.", "the config's"),
+    Flag("--samples N", "verifier.samples", "Traces to sample for each question.", "4, or 0 with no target"),
+    *options.RAY,
+    options.SEED,
+    Flag("--limit STORIES", "limit", "Sample for only so many train, and valid, stories."),
+)
 def data(
-    ctx: Context,
+    flags: Flags,
     out: Annotated[Path, Option(metavar="DIR", help="The verifier's directory.")],
     sources: Annotated[
         list[Path] | None,
@@ -41,27 +49,11 @@ def data(
             show_default="newly generated stories",
         ),
     ] = None,
-    stories: Annotated[
-        int | None, setting("verifier.stories", "N", "The most stories from each source.", "1000")
-    ] = None,
-    target: Annotated[
-        str | None, setting("target.model", "MODEL", "The model to sample traces from.", "the config's")
-    ] = None,
-    samples: Annotated[
-        int | None,
-        setting("verifier.samples", "N", "Traces to sample for each question.", "4, or 0 with no target"),
-    ] = None,
-    executor: options.Executor = None,
-    workers: options.Workers = None,
     config: options.Config = None,
-    seed: options.Seed = None,
-    limit: Annotated[
-        int | None, setting("limit", "STORIES", "Sample for only so many train, and valid, stories.")
-    ] = None,
 ) -> None:
-    settings, store = load_settings(config, given_flags(ctx), whole=True), VerifierDirectory(Run(out))
+    settings, store = load_settings(config, flags, whole=True), VerifierDirectory(Run(out))
     is_laptop = settings.target.model == default_model()
-    if is_laptop and target is None and "samples" not in settings.verifier.model_fields_set:
+    if is_laptop and "target.model" not in flags and "samples" not in settings.verifier.model_fields_set:
         settings = settings.replace_in("verifier", samples=0)
     how = settings.verifier
     sampling = "no samples (see --target)"
@@ -77,23 +69,19 @@ def data(
     console.say(f"\nWrote {out}. Train on it:  explore verifier train {quote(out)}")
 
 
+@takes(
+    *options.TRAINER,
+    options.SEED,
+    Flag("--limit STORIES", "limit", "Train on only so many stories, and test on no more."),
+)
 def train(
-    ctx: Context,
+    flags: Flags,
     directory: Annotated[Path, Argument(metavar="DIR", help="What `explore verifier data` wrote.")],
     writer: Annotated[
         bool, Option("--writer", help="Train a model to write the true traces, and not the verifier.")
     ] = False,
-    model: options.BaseModel = None,
-    recipe: options.RecipeName = None,
-    overlay: options.Overlay = None,
-    script: options.Script = None,
-    executable: options.Executable = None,
     afresh: options.Afresh = False,
     config: options.Config = None,
-    seed: options.Seed = None,
-    limit: Annotated[
-        int | None, setting("limit", "STORIES", "Train on only so many stories, and test on no more.")
-    ] = None,
     contrasts: Annotated[
         bool, Option("--contrasts", help="Train a start for the verifier, on each question's deciding step.")
     ] = False,
@@ -101,7 +89,7 @@ def train(
     if writer and contrasts:
         raise BadParameter("it and --writer train different models; give one", param_hint="--contrasts")
     store = VerifierDirectory.open(directory)
-    settings = load_tuning_settings(store.settings(), config, given_flags(ctx))
+    settings = load_tuning_settings(store.settings(), config, flags)
     tune, run = train_verifier, store.run
     if writer or contrasts:
         tune, run = (train_writer, store.writer) if writer else (train_contrasts, store.contrasts)
@@ -124,7 +112,9 @@ def train(
     )
 
 
+@takes(options.SEED)
 def curve(
+    flags: Flags,
     file: Annotated[Path, Argument(metavar="FILE", help="Candidates with step scores, as JSON Lines.")],
     sizes: Annotated[
         str | None,
@@ -147,15 +137,14 @@ def curve(
         Path | None, Option(metavar="FILE", help="Write the plot and the table as one page.")
     ] = None,
     as_json: options.AsJson = False,
-    seed: options.Seed = None,
 ) -> None:
     wanted, chosen = _parse_sizes(sizes), None
     questions = list(fill_answers(read_candidates(file), answers, file))
-    result = make_curve(questions, wanted, seed or 0, str(file))
+    result = make_curve(questions, wanted, flags.get("seed", 0), str(file))
     if choose_on:
         others = list(fill_answers(read_candidates(choose_on), answers, choose_on))
         refuse_overlap(questions, others, str(choose_on))
-        chosen = make_curve(others, result.sizes, seed or 0, str(choose_on)).best_rule()
+        chosen = make_curve(others, result.sizes, flags.get("seed", 0), str(choose_on)).best_rule()
     plot = plot or (None if as_json else file.with_suffix(".png"))
     if plot:
         check_plot(plot)

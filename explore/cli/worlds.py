@@ -3,11 +3,11 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Context, Option
+from typer import Argument, Option
 
 from explore.api import resolve_target
 from explore.cli import console, options
-from explore.cli.options import given_flags, setting
+from explore.cli.options import Flag, Flags, takes
 from explore.cli.running import quote, run_stage
 from explore.config.loading import load_settings
 from explore.core.errors import ExploreError
@@ -22,64 +22,33 @@ from explore.worlds.solve import solve_file
 from explore.worlds.stage import default_run, find_usable_settings, search_worlds
 from explore.worlds.writing import retell_run, sample_settings
 
+_WRITER = Flag("--judge MODEL", "judge.model", "A server's URL, a hub name or a folder.")
+
 
 def _split_list(text: str) -> list[str]:
     return text.casefold().replace(",", " ").split()
 
 
-def search(
-    ctx: Context,
-    budget: Annotated[
-        int | None, setting("worlds.budget", "N", "The most prompts to score for one story.", "300")
-    ] = None,
-    stories: Annotated[
-        int | None, setting("worlds.stories", "N", "Stories to find. Raising it extends a run.", "10")
-    ] = None,
-    strategy: Annotated[
-        str | None, setting("worlds.strategy", "NAME", "astar, filter or random.", "astar")
-    ] = None,
-    people: Annotated[int | None, setting("worlds.people", "N", "People in each story.", "3")] = None,
-    rooms: Annotated[int | None, setting("worlds.rooms", "N", "Rooms in each story.", "1")] = None,
-    actions: Annotated[int | None, setting("worlds.actions", "N", "Key actions in each story.", "3")] = None,
-    order: Annotated[
-        int | None, setting("worlds.order", "N", "The highest order of belief to ask about.", "2")
-    ] = None,
-    kinds: Annotated[
-        str | None,
-        setting(
-            "worlds.kinds",
-            "LIST",
-            "Key actions to allow.",
-            "put,carry,change,topic,report,lie",
-            parse=_split_list,
-        ),
-    ] = None,
-    require: Annotated[
-        str | None,
-        setting("worlds.require", "LIST", "Key actions that every story must have.", parse=_split_list),
-    ] = None,
-    settings_file: Annotated[
-        Path | None,
-        setting(
-            "worlds.settings",
-            "FILE",
-            "People, rooms, objects and topics.",
-            "the bundled ones",
-            flag="--settings",
-            parse=str,
-        ),
-    ] = None,
-    target: options.Target = None,
-    scoring: options.ScoringName = None,
-    run: options.RunDir = None,
-    executor: options.Executor = None,
-    workers: options.Workers = None,
-    config: options.Config = None,
-    seed: options.Seed = None,
-) -> None:
-    given = load_settings(config, given_flags(ctx))
+@takes(
+    Flag("--budget N", "worlds.budget", "The most prompts to score for one story."),
+    Flag("--stories N", "worlds.stories", "Stories to find. Raising it extends a run."),
+    Flag("--strategy NAME", "worlds.strategy", "astar, filter or random."),
+    Flag("--people N", "worlds.people", "People in each story."),
+    Flag("--rooms N", "worlds.rooms", "Rooms in each story."),
+    Flag("--actions N", "worlds.actions", "Key actions in each story."),
+    Flag("--order N", "worlds.order", "The highest order of belief to ask about."),
+    Flag("--kinds LIST", "worlds.kinds", "Key actions to allow.", parse=_split_list),
+    Flag("--require LIST", "worlds.require", "Key actions that every story must have.", parse=_split_list),
+    Flag("--settings FILE", "worlds.settings", "People, rooms, objects and topics.", "the bundled ones"),
+    options.TARGET,
+    options.SCORING,
+    *options.RAY,
+    options.SEED,
+)
+def search(flags: Flags, run: options.RunDir = None, config: options.Config = None) -> None:
+    given = load_settings(config, flags)
     find_usable_settings(how := given.worlds)
-    settings = run_stage(lambda _: resolve_target(given, given_flags(ctx)))
+    settings = run_stage(lambda _: resolve_target(given, flags))
     directory = Run(run or default_run(settings))
     console.note(
         f"Searching for {how.stories} stories with {how.strategy} and {settings.target.scoring} scoring: "
@@ -95,34 +64,25 @@ def search(
     console.say(f"Train on them:  explore train {path}")
 
 
+@takes(_WRITER, options.MOVED_TARGET, *options.RAY, options.SEED, options.LIMIT)
 def prose(
-    ctx: Context,
-    run: options.RunPath,
-    judge: options.Writer = None,
-    target: options.MovedTarget = None,
-    afresh: options.Afresh = False,
-    executor: options.Executor = None,
-    workers: options.Workers = None,
-    config: options.Config = None,
-    seed: options.Seed = None,
-    limit: options.Limit = None,
+    flags: Flags, run: options.RunPath, afresh: options.Afresh = False, config: options.Config = None
 ) -> None:
     directory = Run.open(run)
-    settings = load_settings(config, given_flags(ctx), recorded=directory.settings_for(PROSE))
+    settings = load_settings(config, flags, recorded=directory.settings_for(PROSE))
     run_stage(lambda progress: retell_run(directory, settings, afresh, progress))
     console.show(present_prose(directory))
 
 
+@takes(_WRITER, options.SEED)
 def settings(
-    ctx: Context,
+    flags: Flags,
     out: Annotated[Path, Option(metavar="FILE", help="A new JSON file, for --settings.")],
     count: Annotated[int, Option(min=1, metavar="N", help="Settings to write.")] = 20,
-    judge: options.Writer = None,
     config: options.Config = None,
-    seed: options.Seed = None,
     run: Annotated[Path, Option(metavar="DIR", help="Where to store replies.")] = Path("runs/settings"),
 ) -> None:
-    given = load_settings(config, given_flags(ctx))
+    given = load_settings(config, flags)
     if not given.has_judge:
         raise ExploreError("Settings need a model to invent them. Name one with --judge MODEL.")
     if out.exists():
