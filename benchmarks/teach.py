@@ -18,7 +18,7 @@ from explore.config.loading import load_settings
 from explore.core.seeds import shuffled, stream
 from explore.models.backends import open_model
 from explore.models.identity import read_provenance
-from explore.models.local.engine import pack_all
+from explore.models.packing import pack_all
 from explore.prompts.render import NEUTRAL_QUESTION, Prompt, render_question, render_story
 from explore.questions.composing import WORDINGS, Composer, list_wordings
 from explore.questions.similarity import ParaphraseFilter

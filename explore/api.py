@@ -11,7 +11,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
-from explore.config.loading import load_settings
+from explore.config.loading import Flags, load_settings
 from explore.core.errors import ExploreError, ModelError
 from explore.core.progress import Progress
 from explore.export.formats import item_rows
@@ -32,8 +32,7 @@ from explore.train.base_model import load_base
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
-Flags = Mapping[str, object]
-Place = str | os.PathLike[str]
+PathOrName = str | os.PathLike[str]
 
 
 @dataclass(frozen=True)
@@ -52,24 +51,24 @@ class Results:
         return report
 
 
-def open_run(path: Place) -> Results:
+def open_run(path: PathOrName) -> Results:
     """A run that a search or the command line made, finished or not."""
     return Results(Run.open(Path(path)).path.absolute())
 
 
 def search_stories(
-    stories: Place | None = None,
+    stories: PathOrName | None = None,
     *,
     budget: int | None = None,
     keep: int | None = None,
     strategy: str | None = None,
-    target: Place | None = None,
+    target: PathOrName | None = None,
     scoring: str | None = None,
-    run: Place | None = None,
-    config: Place | None = None,
+    run: PathOrName | None = None,
+    config: PathOrName | None = None,
     seed: int | None = None,
     limit: int | None = None,
-    after: Place | None = None,
+    after: PathOrName | None = None,
     columns: Mapping[str, str] | None = None,
 ) -> Results:
     """Does what `explore search` does with these flags. Call it again to resume."""
@@ -83,13 +82,13 @@ def search_stories(
 
 
 def judge_items(
-    run: Place,
+    run: PathOrName,
     *,
-    judge: Place | None = None,
-    target: Place | None = None,
+    judge: PathOrName | None = None,
+    target: PathOrName | None = None,
     planted: int | None = None,
     override_gate: bool = False,
-    config: Place | None = None,
+    config: PathOrName | None = None,
     limit: int | None = None,
     write_distractors: int | None = None,
 ) -> Results:
@@ -108,15 +107,15 @@ def judge_items(
 
 
 def answer_questions(
-    test: Place | None = None,
+    test: PathOrName | None = None,
     *,
-    model: Place | None = None,
-    out: Place = "test.json",
+    model: PathOrName | None = None,
+    out: PathOrName = "test.json",
     workflow: str | None = None,
     scoring: str | None = None,
     columns: Mapping[str, str] | None = None,
-    run: Place | None = None,
-    config: Place | None = None,
+    run: PathOrName | None = None,
+    config: PathOrName | None = None,
     limit: int | None = None,
 ) -> dict[str, dict[str, str]]:
     """Does what `explore infer` does with these flags, and returns what it writes."""
@@ -129,8 +128,8 @@ def answer_questions(
 
 
 def score_answers(
-    predictions: Place,
-    answers: Place | None = None,
+    predictions: PathOrName,
+    answers: PathOrName | None = None,
     *,
     columns: Mapping[str, str] | None = None,
     partial: bool = False,
@@ -142,7 +141,7 @@ def score_answers(
     return figures
 
 
-def find_stories(place: Place | None) -> Path:
+def find_stories(place: PathOrName | None) -> Path:
     """Given nothing, finds the bundled stories. Given the task's folder, finds its workspace."""
     if place is None:
         log.info("Using the bundled stories, which are model-written.")
@@ -151,7 +150,7 @@ def find_stories(place: Place | None) -> Path:
 
 
 async def prepare_search(
-    job: SearchJob, run: Place | None, config: str | None, flags: Flags, is_dry_run: bool = False
+    job: SearchJob, run: PathOrName | None, config: str | None, flags: Flags, is_dry_run: bool = False
 ) -> tuple[Settings, Run]:
     settings = load_settings(config, flags)
     try:
@@ -201,7 +200,7 @@ def _check_verifier(model: str | None) -> None:
             raise ModelError(f"--verifier {model} is no model's folder, hub name or URL.") from None
 
 
-def _named(place: Place | None) -> str | None:
+def _named(place: PathOrName | None) -> str | None:
     return os.fspath(place) if place else None
 
 

@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 # A story's id and a question's id.
 Place = tuple[str, str]
 # From a bare file of letters, the questions have no text and no options.
-Questions = dict[Place, ChoiceQuestion]
+AnswerKey = dict[Place, ChoiceQuestion]
 
 _EXAMPLE = '{"trial1": {"type_a_what_1": "c"}}'
 _NOTES_SUFFIX = ".infer-notes.json"
@@ -59,7 +59,7 @@ def match_story_names(predictions: Mapping[Place, str], key: Collection[Place]) 
     return {(names.get(story, story), name): letter for (story, name), letter in predictions.items()}
 
 
-def read_key(path: Path, stories: Collection[str], columns: ColumnNames | None = None) -> Questions:
+def read_key(path: Path, stories: Collection[str], columns: ColumnNames | None = None) -> AnswerKey:
     """Of a workspace, it reads the splits that any of `stories` belongs to."""
     columns = columns or {}
     has_reader = any(path.suffix.lower() == reader.suffix for reader in READERS.values())
@@ -77,7 +77,7 @@ def read_key(path: Path, stories: Collection[str], columns: ColumnNames | None =
     return {place: truth for key in keys for place, truth in key.items()}
 
 
-def _read_question_key(path: Path, columns: ColumnNames) -> Questions:
+def _read_question_key(path: Path, columns: ColumnNames) -> AnswerKey:
     questions = _read_questions(path, columns)
     unkeyed = [place for place, entry in questions.items() if entry.answer is None]
     if questions and not unkeyed:
@@ -97,7 +97,7 @@ def _read_question_key(path: Path, columns: ColumnNames) -> Questions:
     )
 
 
-def _read_letter_key(file: Field, folder: Path) -> Questions:
+def _read_letter_key(file: Field, folder: Path) -> AnswerKey:
     questions = _read_questions(folder, {}) if corpus.holds_trials(folder) else {}
     key = {}
     for place, letter in _read_letters(file).items():
@@ -107,7 +107,7 @@ def _read_letter_key(file: Field, folder: Path) -> Questions:
     return key
 
 
-def _warn_of_two_keys(key: Questions) -> None:
+def _warn_of_two_keys(key: AnswerKey) -> None:
     first: dict[object, ChoiceQuestion] = {}
     clashes = []
     for (story, name), entry in key.items():
@@ -119,7 +119,7 @@ def _warn_of_two_keys(key: Questions) -> None:
         log.warning(message, clashes[0], len(clashes))
 
 
-def _read_questions(path: Path, columns: ColumnNames) -> Questions:
+def _read_questions(path: Path, columns: ColumnNames) -> AnswerKey:
     return {
         (corpus.story_id(corpus.name_in_answers(trial)), entry.id): entry
         for trial in find_test_trials(path, columns)

@@ -28,7 +28,7 @@ from explore.questions.pools import (
 from explore.questions.question import Distractor, Question
 from explore.questions.similarity import ParaphraseFilter
 from explore.questions.types import published_distractors, questions_of, type_of
-from explore.search.experience import NO_EXPERIENCE, Experience, Route
+from explore.search.experience import NO_EXPERIENCE, AnchorAndSteps, Experience
 from explore.settings.schema import SearchSettings, TypeName
 from explore.stories.story import State, Story
 
@@ -56,7 +56,7 @@ class Candidate(ItemChoices):
     story_id: str
     character: str
     composer: Composer | None
-    forecasts: Mapping[Route, float]
+    forecasts: Mapping[AnchorAndSteps, float]
 
     @cached_property
     def references(self) -> tuple[Reference, ...]:

@@ -17,9 +17,10 @@ from scipy import sparse
 from scipy.sparse.linalg import LinearOperator, cg
 
 from explore.core.difficulty import EVEN
+from explore.questions.blind_model import Floats
 from explore.questions.choices import ANSWER, PricedPicks
 from explore.questions.composing import MOST_STEPS, WORDINGS
-from explore.questions.features import Floats, place_words
+from explore.questions.features import place_words
 from explore.runs.records import Spread
 from explore.search.candidates import Candidate, Form
 from explore.search.experience import route_of

@@ -23,10 +23,13 @@ from explore.runs.records import Spread, StoryResult
 
 T = TypeVar("T")
 # A route is a kind of anchor and the steps from it. A question that gives the number has neither.
-Route = tuple[AnchorKind, int] | None
+AnchorAndSteps = tuple[AnchorKind, int] | None
 Spreads = Mapping[str, Spread]
 
-_ROUTES: tuple[Route, ...] = (None, *product(get_args(AnchorKind), range(-MOST_STEPS, MOST_STEPS + 1)))
+_ROUTES: tuple[AnchorAndSteps, ...] = (
+    None,
+    *product(get_args(AnchorKind), range(-MOST_STEPS, MOST_STEPS + 1)),
+)
 # Small waves correct a shortcut sooner, and large ones keep more servers busy.
 _SMALLEST_WAVE, _LARGEST_WAVE = 4, 512
 _SHARE_OF_EARLIER = 1 / 8
@@ -55,7 +58,7 @@ class Experience(NamedTuple):
     """`forecasts` give the `p_correct` to expect by type and route. `spreads` are the last wave's."""
 
     prices: Prices
-    forecasts: Mapping[str, Mapping[Route, float]]
+    forecasts: Mapping[str, Mapping[AnchorAndSteps, float]]
     spreads: Sequence[Spreads]
 
 
@@ -106,12 +109,12 @@ def learn_variances(scoring: Scoring, wave: Sequence[Spreads] = ()) -> dict[str,
     return variances
 
 
-def route_of(reference: Reference | None) -> Route:
+def route_of(reference: Reference | None) -> AnchorAndSteps:
     return (reference.anchor.kind, reference.steps) if reference else None
 
 
 @cache
-def hash_route(question_type: str, route: Route) -> Features:
+def hash_route(question_type: str, route: AnchorAndSteps) -> Features:
     kind, steps = route or ("number", None)
     names = ["", f"by {kind}"]
     if steps is not None:

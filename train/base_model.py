@@ -14,7 +14,7 @@ from typing import Any, cast
 
 from explore.core.errors import ExploreError, ModelError
 from explore.models.backends import is_served, urls_of
-from explore.models.chat import Chat, LocalTemplate, Turn, open_chat
+from explore.models.chat import Chat, LocalTemplate, PromptAndReply, open_chat
 from explore.models.identity import Identity, hash_model_files, read_provenance, with_trained_style
 from explore.models.served.replicas import connect_to_any_replica
 from explore.models.served.vllm import ServedTemplate
@@ -164,7 +164,7 @@ class TrainingTemplate:
     def system_prompt(self) -> str:
         return "" if self.template == VERBATIM else self.chat.system_prompt
 
-    async def written(self, turns: Sequence[Turn]) -> Sequence[Turn]:
+    async def written(self, turns: Sequence[PromptAndReply]) -> Sequence[PromptAndReply]:
         if self.template != VERBATIM:
             return turns
         # LLaMA-Factory tokenizes the two apart, and a blank line may split otherwise when text follows it.

@@ -18,7 +18,7 @@ from explore.system.files import output_file, replacing, write_json_output
 from explore.train.base_model import TrainingTemplate
 from explore.train.mix import Example, StoryExamples, resample
 from explore.train.rows import Conversation, LossTerms, StockRow, StockRowMaker
-from explore.train.shared_rows import Loss, SharedRow, SharedRowMaker, Weights
+from explore.train.shared_rows import Loss, SharedRow, SharedRowMaker, TermWeights
 
 INFO_FILE = "dataset_info.json"
 # How a source that has both losses divides its share.
@@ -83,7 +83,7 @@ class SharedDataset:
     """Rows that only our launcher can read. `weights` are those of one term."""
 
     rows: list[SharedRow]
-    weights: Weights
+    weights: TermWeights
     stories: dict[str, str]
     report: DataReport
 
@@ -185,7 +185,7 @@ def _count_asked(maker: _Maker, stories: Iterable[Story]) -> tuple[int, int]:
 
 def _weigh_terms(
     rows: list[SharedRow], shares: Mapping[str, float] | None
-) -> tuple[Weights, dict[str, float]]:
+) -> tuple[TermWeights, dict[str, float]]:
     """Also returns the shares reached. The average row weighs 1, like a stock trainer's mean over tokens."""
     terms, by_loss = LossTerms(), Counter[tuple[str, Loss]]()
     for member in (member for row in rows for member in row.members):

@@ -9,7 +9,7 @@ from typing import Generic, TypeVar
 
 from explore.core.errors import PromptTooLongError
 from explore.core.seeds import stream
-from explore.models.chat import Turn, escape_for_template
+from explore.models.chat import PromptAndReply, escape_for_template
 from explore.prompts.render import (
     Prompt,
     escape_control_tokens,
@@ -28,7 +28,7 @@ from explore.stories.story import Story
 from explore.train.base_model import TrainingTemplate
 from explore.train.mix import Example
 
-Row = TypeVar("Row")
+RowT = TypeVar("RowT")
 # A handful of examples would otherwise carry a whole share, and be learned by heart.
 _HEAVIEST = 5
 
@@ -68,7 +68,7 @@ class Conversation:
     text_hash: str
     question: str
     source: str
-    turns: tuple[Turn, ...]
+    turns: tuple[PromptAndReply, ...]
 
 
 @dataclass(frozen=True)
@@ -76,24 +76,24 @@ class StockRow:
     """`questions` and `sources` have an entry for each example in the row."""
 
     story: str
-    turns: tuple[Turn, ...]
+    turns: tuple[PromptAndReply, ...]
     questions: tuple[str, ...]
     sources: tuple[str, ...]
     tokens: int
 
 
-class RowMaker(Generic[Row]):
+class RowMaker(Generic[RowT]):
     """Words examples for both kinds of row, and notes those that pass the cutoff."""
 
     def __init__(self, settings: Settings, layout: TrainingTemplate) -> None:
         self.settings, self.layout, self.chat = settings, layout, layout.chat
         self.is_cloze, self.cutoff = settings.target.scoring == "cloze", settings.train.cutoff
-        self.rows: list[Row] = []
+        self.rows: list[RowT] = []
         self.too_long: list[TooLong] = []
         self._letter_rng = stream(settings.seed, "letters")
         self._unused_places: dict[tuple[bool, int], list[int]] = defaultdict(list)
 
-    def _word_turn(self, context: str, example: Example, rng: random.Random) -> Turn:
+    def _word_turn(self, context: str, example: Example, rng: random.Random) -> PromptAndReply:
         """Draws the answer's place without replacement, so that each letter is right equally often."""
         if self.is_cloze:
             return render_question(Prompt(context, example.question, ()), "cloze"), self._word_reply(example)
@@ -117,7 +117,7 @@ class RowMaker(Generic[Row]):
     async def _escape(self, text: str) -> str:
         return await escape_for_template(self.chat.template, text)
 
-    async def _escape_turns(self, turns: Sequence[Turn]) -> list[Turn]:
+    async def _escape_turns(self, turns: Sequence[PromptAndReply]) -> list[PromptAndReply]:
         return [(await self._escape(asked), await self._escape(reply)) for asked, reply in turns]
 
     def _admit(self, story: str, names: Sequence[tuple[str, str]], tokens: int) -> bool:
@@ -159,7 +159,7 @@ class StockRowMaker(RowMaker[StockRow]):
         """Each part of a split conversation opens with the story again."""
         filler = ("?", "!")
         filler_tokens, tokens = await self._measure([filler]), 0
-        turns: list[Turn] = []
+        turns: list[PromptAndReply] = []
         members: list[Example] = []
         for example in examples:
             following = self._word_turn("", example, rng)
@@ -173,12 +173,14 @@ class StockRowMaker(RowMaker[StockRow]):
                 tokens = await self._measure(turns)
         await self._keep(story, turns, members)
 
-    async def _keep(self, story: str, turns: Sequence[Turn], examples: Sequence[Example]) -> None:
+    async def _keep(self, story: str, turns: Sequence[PromptAndReply], examples: Sequence[Example]) -> None:
         if await self._add_row(story, turns, [(public_id(example), example.source) for example in examples]):
             for example in examples:
                 self.terms.add(example.source, await self.count_loss_tokens(example))
 
-    async def _add_row(self, story: str, turns: Sequence[Turn], names: Sequence[tuple[str, str]]) -> bool:
+    async def _add_row(
+        self, story: str, turns: Sequence[PromptAndReply], names: Sequence[tuple[str, str]]
+    ) -> bool:
         """Tells whether the row fits. `names` has the question and the source of each example."""
         turns = await self._escape_turns(turns)
         if fits := self._admit(story, names, tokens := await self._measure(turns)):
@@ -187,7 +189,7 @@ class StockRowMaker(RowMaker[StockRow]):
             self.rows.append(StockRow(story, written, questions, sources, tokens))
         return fits
 
-    async def _measure(self, turns: Sequence[Turn]) -> int:
+    async def _measure(self, turns: Sequence[PromptAndReply]) -> int:
         text = "".join(asked + reply for asked, reply in await self.chat.rendered(turns))
         try:
             return len((await self.chat.template.encode([text]))[0])

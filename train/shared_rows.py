@@ -13,8 +13,8 @@ from itertools import accumulate, count, groupby, pairwise
 from typing import Literal, NamedTuple
 
 from explore.core.seeds import shuffled
-from explore.models.chat import Tokens, Turn
-from explore.models.local.engine import pack_all, shared_length
+from explore.models.chat import PromptAndReply, Tokens
+from explore.models.packing import pack_all, shared_length
 from explore.prompts.render import (
     NEUTRAL_QUESTION,
     Prompt,
@@ -34,11 +34,11 @@ _RIVALS = 2
 
 # A source's two losses. The first has a term for each token of a reply, and the second one for a question.
 Loss = Literal["imitation", "ranking"]
-Weights = Mapping[tuple[str, Loss], float]
+TermWeights = Mapping[tuple[str, Loss], float]
 
 
 @dataclass(frozen=True)
-class _Reply:
+class _EncodedReply:
     prompt: Tokens
     tokens: Tokens
 
@@ -53,15 +53,15 @@ class _Encoded:
 
     question: str
     source: str
-    imitated: _Reply | None
-    ranked: tuple[_Reply, ...]
+    imitated: _EncodedReply | None
+    ranked: tuple[_EncodedReply, ...]
 
     @property
-    def replies(self) -> tuple[_Reply, ...]:
+    def replies(self) -> tuple[_EncodedReply, ...]:
         return (self.imitated, *self.ranked) if self.imitated else self.ranked
 
 
-class Member(NamedTuple):
+class RowMember(NamedTuple):
     """An example in a row, with numbers among the row's replies. `tokens` are those of the imitated one."""
 
     question: str
@@ -83,7 +83,7 @@ class SharedRow:
     story: str
     tokens: int
     tree: str
-    members: tuple[Member, ...]
+    members: tuple[RowMember, ...]
 
     @property
     def questions(self) -> tuple[str, ...]:
@@ -93,7 +93,7 @@ class SharedRow:
     def sources(self) -> tuple[str, ...]:
         return tuple(member.source for member in self.members)
 
-    def line(self, weights: Weights) -> bytes:
+    def line(self, weights: TermWeights) -> bytes:
         """In a reply, token `wanted[i]` follows the place `after[i]`. A ranking has the answer first."""
         tree, rankings = json.loads(self.tree), []
         for _, source, imitated, _, ranked in self.members:
@@ -121,7 +121,7 @@ class SharedRowMaker(RowMaker[SharedRow]):
 
     async def add_conversations(self, story: str, conversations: Iterable[Conversation]) -> None:
         """A reply that several conversations come to in the same way counts once."""
-        distinct: dict[_Reply, _Encoded] = {}
+        distinct: dict[_EncodedReply, _Encoded] = {}
         for conversation in conversations:
             name = (conversation.question, conversation.source)
             own = {
@@ -146,17 +146,19 @@ class SharedRowMaker(RowMaker[SharedRow]):
         ranked = await self._encode_ranking(context, example, rng) if is_ranked else ()
         return _Encoded(public_id(example), example.source, imitated, ranked)
 
-    async def _encode_turns(self, turns: Sequence[Turn]) -> list[_Reply]:
+    async def _encode_turns(self, turns: Sequence[PromptAndReply]) -> list[_EncodedReply]:
         """Gives the tokens and labels that LLaMA-Factory gives a row of its own."""
         render = self.layout.written if self.layout.template == VERBATIM else self.chat.rendered
         replies, before = [], Tokens()
         for texts in await render(await self._escape_turns(turns)):
             asked, reply = await self.chat.template.encode(texts)
-            replies.append(_Reply(before + asked, reply))
+            replies.append(_EncodedReply(before + asked, reply))
             before += asked + reply
         return replies
 
-    async def _encode_ranking(self, context: str, example: Example, rng: random.Random) -> tuple[_Reply, ...]:
+    async def _encode_ranking(
+        self, context: str, example: Example, rng: random.Random
+    ) -> tuple[_EncodedReply, ...]:
         """Gives the tokens by which cloze scores an option. The lure is always among the rivals."""
         rivals = sorted(shuffled(example.distractors, rng), key=lambda text: text != example.lure)[:_RIVALS]
         frame, encode = await self.chat.frame(), self.chat.template.encode
@@ -165,7 +167,7 @@ class SharedRowMaker(RowMaker[SharedRow]):
         prompts = await encode([frame.wrap(await self._escape(text)) for text in asked])
         texts = [await self._escape(escape_control_tokens(text)) for text in (example.answer, *rivals)]
         closing, *options = await encode([await self.chat.closing(), *texts])
-        return tuple(_Reply(prompt, option + closing[:1]) for prompt in prompts for option in options)
+        return tuple(_EncodedReply(prompt, option + closing[:1]) for prompt in prompts for option in options)
 
 
 def _split_evenly(examples: Sequence[_Encoded], cutoff: int) -> list[list[_Encoded]]:
@@ -197,7 +199,7 @@ def _make_row(story: str, examples: Sequence[_Encoded]) -> SharedRow:
         for reply, number in numbers.items()
     ]
     members = tuple(
-        Member(
+        RowMember(
             example.question,
             example.source,
             numbers[example.imitated] if example.imitated else None,

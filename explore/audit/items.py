@@ -60,14 +60,14 @@ class AuditItem:
         return Options(self.prompt.question, self.options, self.words, self.anchor)
 
 
-Marks = dict[AuditItem, float]
+ItemAccuracies = dict[AuditItem, float]
 
 
 class TargetMarks(NamedTuple):
     """The target's accuracy on a run's items, where it counts."""
 
-    kept: Marks
-    unsearched: Marks
+    kept: ItemAccuracies
+    unsearched: ItemAccuracies
 
 
 class ItemName(NamedTuple):
@@ -173,7 +173,7 @@ def hash_items(items: Iterable[AuditItem]) -> str:
     return digest.hexdigest()
 
 
-def _mark_items(story: Story, items: Sequence[Item]) -> Marks:
+def _mark_items(story: Story, items: Sequence[Item]) -> ItemAccuracies:
     return dict(zip(make_audit_items(story, items), (item.accuracy for item in items), strict=True))
 
 

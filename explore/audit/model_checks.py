@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from statistics import fmean
 
-from explore.audit.items import AuditItem, Marks, TargetMarks, draw_sample, group_by_type, read_run
+from explore.audit.items import AuditItem, ItemAccuracies, TargetMarks, draw_sample, group_by_type, read_run
 from explore.audit.solvers import SolverResult, rate_solver
 from explore.config.loading import load_settings
 from explore.core.errors import ExploreError
@@ -118,7 +118,7 @@ class Compared:
     """`marks` are on the kept items. The target has no `carry_over`."""
 
     name: str
-    marks: Marks
+    marks: ItemAccuracies
     carry_over: CarryOver | None = None
 
 
@@ -159,7 +159,7 @@ async def compare_models(
         unseen = await model.drop_seen(unseen)
     stories = {item.story for item in unseen}
 
-    def draw(part: Marks) -> ScoredItems:
+    def draw(part: ItemAccuracies) -> ScoredItems:
         items = [item for item in part if item.story in stories]
         return [(item, part[item]) for item in draw_sample(items, sample, seed)]
 

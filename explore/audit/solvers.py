@@ -11,17 +11,13 @@ from statistics import fmean
 from typing import Any, get_args
 
 import numpy as np
-from sklearn.ensemble import HistGradientBoostingClassifier
-from sklearn.feature_extraction import FeatureHasher
-from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import GroupKFold, cross_val_predict
-from threadpoolctl import threadpool_limits
 
 from explore.audit.items import AuditItem, group_by_type
 from explore.core.stats import ClusteredMean, Estimate
 from explore.questions import features
+from explore.questions.blind_model import Floats
 from explore.questions.composing import AnchorKind
-from explore.questions.features import OF_OPTIONS, WITH_QUESTION, WITH_STORY, Floats, Measure, Options
+from explore.questions.features import OF_OPTIONS, WITH_QUESTION, WITH_STORY, Measure, Options
 from explore.questions.question import LETTERS
 from explore.questions.similarity import plain, share_most_words
 
@@ -179,6 +175,13 @@ def _rate_scores(kind: str, solver: str, items: Sequence[AuditItem], rows: Itera
 
 def _learn_scores(items: Sequence[AuditItem], unkeyed: Sequence[Options]) -> dict[str, list[Floats]]:
     """Each item is scored by a model that saw no item of its story."""
+    # These take a second to import, which the other commands should not wait for.
+    from sklearn.ensemble import HistGradientBoostingClassifier
+    from sklearn.feature_extraction import FeatureHasher
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.model_selection import GroupKFold, cross_val_predict
+    from threadpoolctl import threadpool_limits
+
     sizes = [len(item.options) for item in items]
     right = np.array([at == item.answer for item in items for at in range(len(item.options))])
     stories = [item.story for item in items for _ in item.options]

@@ -8,9 +8,9 @@ from typing import Annotated
 from typer import Argument, Option
 
 from explore.cli import console, options
-from explore.cli.options import Flag, Flags, takes
+from explore.cli.options import Flag, takes
 from explore.cli.running import quote, resolve_writer, run_stage
-from explore.config.loading import load_settings
+from explore.config.loading import Flags, load_settings
 from explore.core.errors import ExploreError
 from explore.dialogue.annotate import JobRunner
 from explore.dialogue.annotate import annotate as annotate_path

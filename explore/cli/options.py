@@ -1,6 +1,6 @@
 """The arguments and flags that several commands share, and how a flag comes to set a setting."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from inspect import Parameter, Signature, signature
 from pathlib import Path
@@ -11,9 +11,7 @@ from typer import Argument, Option
 from explore.settings.schema import Settings, defaults
 from explore.stories.columns import parse_column_names
 
-# The settings that the command line gives, by their full names.
-Flags = Mapping[str, Any]
-Command = Callable[..., None]
+CommandFunction = Callable[..., None]
 
 
 @dataclass(frozen=True)
@@ -52,11 +50,11 @@ def _is_whole(setting_type: object) -> bool:
     return setting_type is int or any(map(_is_whole, get_args(setting_type)))
 
 
-def takes(*flags: Flag) -> Callable[[Command], Command]:
+def takes(*flags: Flag) -> Callable[[CommandFunction], CommandFunction]:
     """Adds flags to a command. Its first parameter gets those that are given, as `Flags`."""
     by_name = {flag.setting.replace(".", "__") + "_": flag for flag in flags}
 
-    def decorate(command: Command) -> Command:
+    def decorate(command: CommandFunction) -> CommandFunction:
         def run(**values: Any) -> None:
             given = {}
             for name, flag in by_name.items():

@@ -12,9 +12,9 @@ from typer import Argument, Exit, Option
 
 from explore.api import find_stories
 from explore.cli import console, options
-from explore.cli.options import Flag, Flags, takes
+from explore.cli.options import Flag, takes
 from explore.cli.running import run_stage
-from explore.config.loading import load_settings
+from explore.config.loading import Flags, load_settings
 from explore.core.errors import ExploreError
 from explore.core.secrets import without_logins
 from explore.judge.stage import GateError
@@ -115,7 +115,7 @@ def play(
 
 
 def _open_game(
-    place: Path | None, run: Path | None, config: str | None, flags: Mapping[str, object]
+    place: Path | None, run: Path | None, config: str | None, flags: Flags
 ) -> tuple[Path, Settings, PlayRun]:
     """Returns the workspace, the settings and the game."""
     task, workspace = place and task_at(place), find_stories(place)
@@ -173,7 +173,7 @@ def _explaining(game: PlayRun, afresh: bool) -> Iterator[None]:
 
 
 def serve(
-    which: Annotated[serving.Role, Argument(metavar="target|judge", help="Whose servers to start.")],
+    which: Annotated[serving.ServedRole, Argument(metavar="target|judge", help="Whose servers to start.")],
     model: Annotated[
         str | None,
         Option(

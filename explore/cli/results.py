@@ -10,9 +10,9 @@ from typer import Argument, BadParameter, Option
 from explore.audit.model_checks import AuditModel, compare_models, read_marks_by_group
 from explore.audit.stage import audit_options, finish_audit, plan_audit
 from explore.cli import console, options
-from explore.cli.options import Flag, Flags, takes
+from explore.cli.options import Flag, takes
 from explore.cli.running import run_stage
-from explore.config.loading import load_settings
+from explore.config.loading import Flags, load_settings
 from explore.core.errors import ExploreError
 from explore.export.formats import FORMATS
 from explore.reports.audit import assess_audit, present_audit, present_models

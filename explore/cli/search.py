@@ -8,9 +8,9 @@ from typer import Argument, Option
 
 from explore.api import find_stories, prepare_search, resolve_target
 from explore.cli import console, options
-from explore.cli.options import Flag, Flags, takes
+from explore.cli.options import Flag, takes
 from explore.cli.running import quote, run_stage
-from explore.config.loading import load_settings
+from explore.config.loading import Flags, load_settings
 from explore.core.errors import ExploreError
 from explore.questions.workspace import Sizes, split_corpus, write_questions
 from explore.reports.blocks import counted

@@ -7,9 +7,9 @@ from typer import Option
 
 from explore.api import prepare_judging
 from explore.cli import console, options
-from explore.cli.options import Flag, Flags, takes
+from explore.cli.options import Flag, takes
 from explore.cli.running import quote, run_stage
-from explore.config.loading import load_settings, load_tuning_settings
+from explore.config.loading import Flags, load_settings, load_tuning_settings
 from explore.core.errors import ExploreError
 from explore.dialogue.states import train_states
 from explore.export.dataset_card import is_for_testing

@@ -6,10 +6,10 @@ from typing import Annotated
 from typer import Argument, BadParameter, Option
 
 from explore.cli import console, options
-from explore.cli.options import Flag, Flags, takes
+from explore.cli.options import Flag, takes
 from explore.cli.running import quote, resolve_writer, run_stage
 from explore.cli.train import report_training
-from explore.config.loading import default_model, load_settings, load_tuning_settings
+from explore.config.loading import Flags, default_model, load_settings, load_tuning_settings
 from explore.infer.best_of_n import fill_answers, read_candidates
 from explore.reports.blocks import note_skips
 from explore.reports.files import ItemIndex, check_page, write_page

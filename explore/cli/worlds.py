@@ -7,9 +7,9 @@ from typer import Argument, Option
 
 from explore.api import resolve_target
 from explore.cli import console, options
-from explore.cli.options import Flag, Flags, takes
+from explore.cli.options import Flag, takes
 from explore.cli.running import quote, run_stage
-from explore.config.loading import load_settings
+from explore.config.loading import Flags, load_settings
 from explore.core.errors import ExploreError
 from explore.reports.hardness import present_prose, present_search
 from explore.reports.scores import present_agreement

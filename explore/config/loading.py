@@ -26,6 +26,9 @@ from explore.settings.schema import (
 from explore.stories.json_fields import plain_key
 from explore.system.reading import read_yaml
 
+# The settings that a command line or a call gives, by names like `search.budget`. None means not given.
+Flags = Mapping[str, Any]
+
 _TABLES: dict[object, Collection[str]] = {
     TypeName: TYPES,
     StrategyName: STRATEGIES,
@@ -49,7 +52,7 @@ _SEARCHED_WITH = ("model", "weights", "scoring", "system_prompt", "dtype")
 
 def load_settings(
     config: str | None,
-    flags: Mapping[str, object],
+    flags: Flags,
     found: Mapping[str, Any] | None = None,
     *,
     recorded: Mapping[str, Any] | None = None,
@@ -57,7 +60,7 @@ def load_settings(
 ) -> Settings:
     """Lays these over the defaults, in order: what was `found` or `recorded`, the config, and the flags.
 
-    `flags` are keyed like `search.budget`, and None means not given. A stage that follows a search gives the
+    A stage that follows a search gives the
     settings that were `recorded`, and then no config can change what was searched, or how. A config's limit
     is meant for the search, so such a stage ignores it, as does a command that takes its input `whole`.
     """
@@ -82,7 +85,7 @@ def _pin_target(target: Mapping[str, Any]) -> dict[str, Any]:
     return given | {name: target.get(name) for name in (*STYLE, *ROUTE)}
 
 
-def _set_flags(values: dict[str, Any], flags: Mapping[str, object]) -> None:
+def _set_flags(values: dict[str, Any], flags: Flags) -> None:
     for name, value in flags.items():
         if value is not None:
             section, _, key = name.rpartition(".")
@@ -93,9 +96,7 @@ def _set_flags(values: dict[str, Any], flags: Mapping[str, object]) -> None:
         raise ExploreError("--workers needs --executor ray.")
 
 
-def load_tuning_settings(
-    recorded: Mapping[str, Any], config: str | None, flags: Mapping[str, object]
-) -> Settings:
+def load_tuning_settings(recorded: Mapping[str, Any], config: str | None, flags: Flags) -> Settings:
     """For training on data that belongs to no target. A target that is named now replaces a default one."""
     is_named = config is not None and "target" in _read_config(config)
     if is_named or (flags.get("train.model") and recorded["target"]["model"] == default_model()):

@@ -10,7 +10,7 @@ from explore.core.errors import PromptTooLongError
 from explore.core.stats import ClusteredMean, Difference, Estimate
 from explore.dialogue.annotate import JobRunner
 from explore.dialogue.chats import SUPPORTER, Exchange, draw_from_other_chats
-from explore.dialogue.reply import Reply
+from explore.dialogue.reply import SupportReply
 from explore.dialogue.states import render_history
 from explore.models.protocol import Model
 from explore.prompts.render import Prompt
@@ -47,7 +47,7 @@ class ReplyPair:
     second: str
 
 
-async def rate_replies(replies: Sequence[Reply], runner: JobRunner) -> ReplyRatings:
+async def rate_replies(replies: Sequence[SupportReply], runner: JobRunner) -> ReplyRatings:
     """A rating is from 1 to 3, weighted by the judge's probabilities."""
     written = ((reply.exchange.chat, reply) for reply in replies if reply.text)
     rated = await runner.map(_STAGE, runner.settings.judge, _rate, written, in_turn=True)
@@ -55,7 +55,7 @@ async def rate_replies(replies: Sequence[Reply], runner: JobRunner) -> ReplyRati
 
 
 async def measure_preferences(
-    pairs: Sequence[tuple[Reply, Reply]], runner: JobRunner
+    pairs: Sequence[tuple[SupportReply, SupportReply]], runner: JobRunner
 ) -> dict[str, Difference]:
     """Returns, for each kind of pair, the judge's mean probability for the first reply and for the second."""
     asked = ((pair.exchange.chat, pair) for pair in _add_planted(pairs, runner.settings.seed))
@@ -67,7 +67,7 @@ async def measure_preferences(
     return {kind: _estimate_lead(firsts[kind].share()) for kind in kinds if kind in firsts}
 
 
-async def _rate(reply: Reply, model: Model) -> ReplyRatings:
+async def _rate(reply: SupportReply, model: Model) -> ReplyRatings:
     """The scale is offered both ways up, so that a liking for early letters adds nothing."""
     context = "\n\n".join((*render_history(reply.exchange), f"Supporter: {reply.text}"))
     prompts = [
@@ -100,7 +100,7 @@ def _estimate_lead(first: Estimate) -> Difference:
     return Difference(first.mean, 1 - first.mean, replace(first, mean=2 * first.mean - 1, interval=interval))
 
 
-def _add_planted(pairs: Sequence[tuple[Reply, Reply]], seed: int) -> Iterator[ReplyPair]:
+def _add_planted(pairs: Sequence[tuple[SupportReply, SupportReply]], seed: int) -> Iterator[ReplyPair]:
     yield from (ReplyPair(PREFERRED, a.exchange, a.text or "", b.text or "") for a, b in pairs)
     exchanges = [first.exchange for first, _ in pairs]
     for exchange, other in zip(exchanges, draw_from_other_chats(exchanges, seed), strict=True):

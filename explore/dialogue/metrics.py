@@ -18,9 +18,9 @@ from explore.core.errors import ExploreError, ModelError
 from explore.core.stats import Difference, Estimate, jackknife
 from explore.dialogue.chats import EMOTIONS, SCALE, States
 from explore.dialogue.judging import QUALITIES, ReplyRatings
-from explore.dialogue.reply import Reply
+from explore.dialogue.reply import SupportReply
 
-Figure = Callable[[Sequence[Reply]], float]
+Figure = Callable[[Sequence[SupportReply]], float]
 
 _MISSING = -1
 _ROUGE, _TOKENIZER = RougeScorer(["rougeL"]), Tokenizer13a()  # type: ignore[no-untyped-call]
@@ -32,7 +32,7 @@ class Metric:
 
     name: str
     figure: Figure
-    applies: Callable[[Reply], object] = lambda reply: True
+    applies: Callable[[SupportReply], object] = lambda reply: True
     baseline: Figure | None = None
     bounds: tuple[float, float] = (0, 1)
 
@@ -55,11 +55,13 @@ class ReplyScores:
     turns_in_file: int
 
 
-def choose_metrics(replies: Sequence[Reply], embedder: str | None, ratings: ReplyRatings) -> list[Metric]:
-    def is_rated(reply: Reply) -> bool:
+def choose_metrics(
+    replies: Sequence[SupportReply], embedder: str | None, ratings: ReplyRatings
+) -> list[Metric]:
+    def is_rated(reply: SupportReply) -> bool:
         return not reply.text or (reply.exchange.id, reply.text) in ratings
 
-    def get_rating(quality: str, reply: Reply) -> float:
+    def get_rating(quality: str, reply: SupportReply) -> float:
         return ratings[reply.exchange.id, reply.text][quality] if reply.text else 1
 
     metrics = [
@@ -81,7 +83,9 @@ def choose_metrics(replies: Sequence[Reply], embedder: str | None, ratings: Repl
     return metrics
 
 
-def measure(replies: Sequence[Reply], metrics: Sequence[Metric], turns_in_file: int = 0) -> ReplyScores:
+def measure(
+    replies: Sequence[SupportReply], metrics: Sequence[Metric], turns_in_file: int = 0
+) -> ReplyScores:
     measured = {}
     for metric in metrics:
         if covered := list(filter(metric.applies, replies)):
@@ -98,14 +102,16 @@ def measure(replies: Sequence[Reply], metrics: Sequence[Metric], turns_in_file: 
     )
 
 
-def keep_answered_by_all(files: Sequence[Sequence[Reply]]) -> list[list[Reply]]:
+def keep_answered_by_all(files: Sequence[Sequence[SupportReply]]) -> list[list[SupportReply]]:
     shared = set.intersection(*({reply.exchange.id for reply in replies if reply.text} for replies in files))
     if not shared:
         raise ExploreError("No turn has a reply in every file, so --partial leaves nothing to score.")
     return [[reply for reply in replies if reply.exchange.id in shared] for replies in files]
 
 
-def pair_up(first: Sequence[Reply], second: Sequence[Reply]) -> list[tuple[Reply, Reply]]:
+def pair_up(
+    first: Sequence[SupportReply], second: Sequence[SupportReply]
+) -> list[tuple[SupportReply, SupportReply]]:
     others = {reply.exchange.id: reply for reply in second}
     pairs = [(reply, others[reply.exchange.id]) for reply in first if reply.exchange.id in others]
     if not pairs or any(reply.exchange.text_hash() != other.exchange.text_hash() for reply, other in pairs):
@@ -118,7 +124,9 @@ def pair_up(first: Sequence[Reply], second: Sequence[Reply]) -> list[tuple[Reply
     return pairs
 
 
-def compare(pairs: Sequence[tuple[Reply, Reply]], metrics: Sequence[Metric]) -> dict[str, Difference]:
+def compare(
+    pairs: Sequence[tuple[SupportReply, SupportReply]], metrics: Sequence[Metric]
+) -> dict[str, Difference]:
     """Each metric is taken on the turns for which it applies to both replies."""
     differences = {}
     for metric in metrics:
@@ -129,7 +137,7 @@ def compare(pairs: Sequence[tuple[Reply, Reply]], metrics: Sequence[Metric]) -> 
     return differences
 
 
-def _score_bleu(replies: Sequence[Reply]) -> float:
+def _score_bleu(replies: Sequence[SupportReply]) -> float:
     """Returns corpus BLEU-4 with sacreBLEU's defaults, from 0 to 1."""
     written, true = [reply.text or "" for reply in replies], list(map(_get_truth, replies))
     return float(BLEU(force=True).corpus_score(written, [true]).score) / 100
@@ -140,22 +148,24 @@ def _score_rouge(true: str, written: str) -> float:
     return float(_ROUGE.score(true, written)["rougeL"].fmeasure)
 
 
-def _score_distinct(n: int, replies: Sequence[Reply]) -> float:
+def _score_distinct(n: int, replies: Sequence[SupportReply]) -> float:
     """Returns the share of n-grams that differ, over all the replies. No n-gram spans two replies."""
     grams = [gram for reply in replies for gram in ngrams(_TOKENIZER(str(reply.text).lower()).split(), n)]
     return len(set(grams)) / max(1, len(grams))
 
 
-def _was_asked(state: str, reply: Reply) -> object:
+def _was_asked(state: str, reply: SupportReply) -> object:
     return reply.states and getattr(reply.exchange.states or States(), state)
 
 
-def _score_state(state: str, reply: Reply) -> float:
+def _score_state(state: str, reply: SupportReply) -> float:
     return _score_rouge(getattr(reply.exchange.states, state), getattr(reply.states, state) or "")
 
 
 def _score_emotions(
-    compare_ratings: Callable[[list[int], list[int]], float], replies: Sequence[Reply], all_zero: bool = False
+    compare_ratings: Callable[[list[int], list[int]], float],
+    replies: Sequence[SupportReply],
+    all_zero: bool = False,
 ) -> float:
     def list_ratings(states: States | None) -> list[int]:
         return [states.emotion[name] if states and states.emotion else _MISSING for name in EMOTIONS]
@@ -177,7 +187,7 @@ def _score_macro_f1(true: list[int], inferred: list[int]) -> float:
     return float(f1_score(true, inferred, labels=sorted(set(true)), average="macro"))
 
 
-def _embed(replies: Sequence[Reply], embedder: str) -> Callable[[Reply], float]:
+def _embed(replies: Sequence[SupportReply], embedder: str) -> Callable[[SupportReply], float]:
     """Returns a function that gives one of these replies' similarity to the true reply."""
     from sentence_transformers import SentenceTransformer
 
@@ -192,14 +202,14 @@ def _embed(replies: Sequence[Reply], embedder: str) -> Callable[[Reply], float]:
     return lambda reply: float(vectors[reply.text] @ vectors[_get_truth(reply)]) if reply.text else 0.0
 
 
-def _subtract(figure: Figure, pairs: Sequence[tuple[Reply, Reply]]) -> float:
+def _subtract(figure: Figure, pairs: Sequence[tuple[SupportReply, SupportReply]]) -> float:
     first, second = zip(*pairs, strict=True)
     return figure(first) - figure(second)
 
 
-def _average(value: Callable[[Reply], float]) -> Figure:
+def _average(value: Callable[[SupportReply], float]) -> Figure:
     return lambda replies: fmean(map(value, replies))
 
 
-def _get_truth(reply: Reply) -> str:
+def _get_truth(reply: SupportReply) -> str:
     return reply.exchange.turns[-1].text

@@ -46,7 +46,7 @@ _FROM_STATES = (
 
 
 @dataclass(frozen=True)
-class Reply:
+class SupportReply:
     """`states` is None in a baseline. `text` is None if there was none, or no states to write it from."""
 
     exchange: Exchange
@@ -60,8 +60,8 @@ class Reply:
         return self.exchange.as_json() | written
 
 
-def read_replies(path: Path) -> list[Reply]:
-    replies: dict[str, Reply] = {}
+def read_replies(path: Path) -> list[SupportReply]:
+    replies: dict[str, SupportReply] = {}
     for line in read_lines(path):
         exchange, text, cut_off = read_exchange(line), line.find("reply"), line.find("cut_off")
         if exchange.id in replies:
@@ -72,7 +72,7 @@ def read_replies(path: Path) -> list[Reply]:
             raise line.error("has no true reply to score against at the end of its conversation")
         said = (text.text(may_be_empty=True) or None) if text else None
         states = read_states(line.find("inferred_state"))
-        replies[exchange.id] = Reply(exchange, states, said, bool(cut_off and cut_off.value is True))
+        replies[exchange.id] = SupportReply(exchange, states, said, bool(cut_off and cut_off.value is True))
     return list(replies.values())
 
 
@@ -111,27 +111,27 @@ def get_annotated_states(chats: Chats, is_shuffled: bool, seed: int) -> dict[str
 
 async def write_replies(
     chats: Chats, reader: ModelSettings | None, runner: JobRunner, given: Mapping[str, States] | None = None
-) -> list[Reply]:
+) -> list[SupportReply]:
     """The `reader` infers the states, unless they are `given`, and the target then writes."""
     settings = runner.settings
 
-    async def add_states(exchange: Exchange, model: Model) -> Reply:
+    async def add_states(exchange: Exchange, model: Model) -> SupportReply:
         try:
-            return Reply(exchange, await infer_states(model, exchange, settings))
+            return SupportReply(exchange, await infer_states(model, exchange, settings))
         except PromptTooLongError as error:
             log.warning(_NO_REPLY, exchange.id, error)
-            return Reply(exchange, States())
+            return SupportReply(exchange, States())
 
     turns = [(name, exchange) for name, chat in chats.items() for exchange in chat]
     if reader:
         replies = await runner.map("states/model", reader, add_states, turns)
     else:
-        replies = [Reply(turn, given.get(turn.id, States()) if given else None) for _, turn in turns]
+        replies = [SupportReply(turn, given.get(turn.id, States()) if given else None) for _, turn in turns]
     items = [(reply.exchange.chat, reply) for reply in replies]
     return await runner.map("reply/model", settings.target, partial(_add_text, settings), items)
 
 
-async def _add_text(settings: Settings, reply: Reply, model: Model) -> Reply:
+async def _add_text(settings: Settings, reply: SupportReply, model: Model) -> SupportReply:
     if reply.states and reply.states.first_missing:
         return reply
     context, *chat = render_history(reply.exchange)

@@ -35,7 +35,7 @@ _TASK_LABELS = ("story", "id", "type", "anchor", "steps")
 _TASK_FIELDS = (*_TASK_LABELS, "system", "prompt", "options", "answer", "label", "replies")
 _NOTICE = "NOTICE.md"
 
-Row = dict[str, object]
+ItemRow = dict[str, object]
 
 
 def export_items(run: Run, out: Path) -> int:
@@ -46,7 +46,7 @@ def export_items(run: Run, out: Path) -> int:
         return _write_rows(file, item_rows(run))
 
 
-def item_rows(run: Run) -> Iterator[Row]:
+def item_rows(run: Run) -> Iterator[ItemRow]:
     for result, verdicts in _read_accepted(run):
         yield from (_make_row(result, verdict) for verdict in verdicts)
 
@@ -116,7 +116,7 @@ FORMATS = {
 }
 
 
-def _write_rows(file: BinaryIO, rows: Iterable[Row]) -> int:
+def _write_rows(file: BinaryIO, rows: Iterable[ItemRow]) -> int:
     count = 0
     for row in rows:
         file.write(json.dumps(row).encode() + b"\n")
@@ -144,7 +144,7 @@ def _make_trial_question(story: Story, item: Item) -> ChoiceQuestion:
     return replace(as_question(story, item), groups=groups)
 
 
-def _make_task_rows(run: Run) -> Iterator[Row]:
+def _make_task_rows(run: Run) -> Iterator[ItemRow]:
     search = run.search_stage()
     style = style_of(search.model)
     if search.fixed["target.scoring"] != "letter":
@@ -162,13 +162,13 @@ def _make_task_rows(run: Run) -> Iterator[Row]:
             yield {name: row[name] for name in _TASK_FIELDS}
 
 
-def _make_hub_row(result: StoryResult, verdict: Verdict, scoring: Scoring) -> Row:
+def _make_hub_row(result: StoryResult, verdict: Verdict, scoring: Scoring) -> ItemRow:
     item = verdict.item
     prompt = render_question(Prompt(render_story(result.story), item.question, item.texts), scoring)
     return _make_row(result, verdict) | {"label": item.answer, "prompt": prompt}
 
 
-def _make_row(result: StoryResult, verdict: Verdict) -> Row:
+def _make_row(result: StoryResult, verdict: Verdict) -> ItemRow:
     story, item, reference = result.story, verdict.item, verdict.item.reference
     return {
         "story": story.id,

@@ -51,7 +51,7 @@ _WEEKDAYS = ("%A, {}", "%a, {}", "%A {}", "{}, %A", "{} %A", "{}")
 # The server may be in another time zone, and a template may print yesterday's date as well.
 _DAYS_AWAY = range(-2, 2)
 
-Turn = tuple[str, str]
+PromptAndReply = tuple[str, str]
 
 _SYSTEM, _USER, _REPLY = "EXPLORE0SYSTEM0TURN", "EXPLORE0USER0TURN", "EXPLORE0REPLY"
 _SLOTS = re.compile(f"({_USER}|{_REPLY})")
@@ -133,7 +133,7 @@ class Chat:
         """Returns the text that follows the model's last reply."""
         return (await self._text_around(2))[-1]
 
-    async def rendered(self, turns: Sequence[Turn]) -> list[Turn]:
+    async def rendered(self, turns: Sequence[PromptAndReply]) -> list[PromptAndReply]:
         """Renders the whole conversation, split where each reply starts and ends."""
         frame, closing = await self.frame(), await self.closing()
         before, between = frame.before, ""

@@ -20,8 +20,8 @@ from explore.prompts.render import (
     render_request,
 )
 
-Reply = TypeVar("Reply", Score, Completion)
-Call = Callable[[list[Asked]], Awaitable[list[Reply]]]
+ReplyT = TypeVar("ReplyT", Score, Completion)
+Call = Callable[[list[Asked]], Awaitable[list[ReplyT]]]
 
 # The most tokens for a character. Any more that a reply shows are its thoughts.
 _MOST_RATE = 2
@@ -33,7 +33,7 @@ _BATCH = 64
 class Replies(Protocol):
     """The stored replies of one set of weights under one way of scoring."""
 
-    def get(self, key: str, kind: type[Reply]) -> Reply | None: ...
+    def get(self, key: str, kind: type[ReplyT]) -> ReplyT | None: ...
 
     def put(self, replies: Mapping[str, Score | Completion]) -> None: ...
 
@@ -50,7 +50,7 @@ class Allowance:
         self._rate: float | None = None
         self._ended = asyncio.Event()
 
-    async def spend(self, asked: Sequence[Asked], call: Call[Asked, Reply]) -> list[Reply]:
+    async def spend(self, asked: Sequence[Asked], call: Call[Asked, ReplyT]) -> list[ReplyT]:
         """Sends as many of the first queries as fit. Raises once none does, and nothing is under way."""
         while not (sizes := self._sizes_that_fit(asked)):
             if not self._calls:
@@ -112,11 +112,13 @@ class CachedModel:
         return scores
 
     async def _ask_singly(
-        self, asked: Sequence[Asked], call: Call[Asked, Reply], kind: type[Reply]
-    ) -> list[Reply]:
+        self, asked: Sequence[Asked], call: Call[Asked, ReplyT], kind: type[ReplyT]
+    ) -> list[ReplyT]:
         return [reply for [reply] in await together(self._ask([query], call, kind) for query in asked)]
 
-    async def _ask(self, asked: Sequence[Asked], call: Call[Asked, Reply], kind: type[Reply]) -> list[Reply]:
+    async def _ask(
+        self, asked: Sequence[Asked], call: Call[Asked, ReplyT], kind: type[ReplyT]
+    ) -> list[ReplyT]:
         keys = [_key(query) for query in asked]
         known = {key: reply for key in keys if (reply := self._replies.get(key, kind))}
         missing = {key: query for key, query in zip(keys, asked, strict=True) if key not in known}
@@ -147,7 +149,7 @@ class CountedModel:
     async def review(self, reviews: Sequence[StepQuery]) -> list[Score]:
         return self._tally(await self._model.review(reviews))
 
-    def _tally(self, replies: list[Reply]) -> list[Reply]:
+    def _tally(self, replies: list[ReplyT]) -> list[ReplyT]:
         self._count(len(replies), sum(reply.tokens for reply in replies))
         return replies
 

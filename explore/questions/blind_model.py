@@ -26,9 +26,9 @@ from explore.questions.similarity import NameSwap, ParaphraseFilter, characters_
 from explore.stories.corpus import Trial, load_story, load_story_to_search, natural_order
 from explore.stories.story import STATES, Sketch, State, Story
 
+Floats = NDArray[np.float64]
 log = logging.getLogger(__name__)
 
-Floats = NDArray[np.float64]
 Table = Literal["short", "influences", "reasons"]
 
 _FOLDS, _PLACES = 10, 5

@@ -20,8 +20,9 @@ import numpy as np
 
 from explore.core.seeds import DECIMALS, shuffled
 from explore.questions import features
+from explore.questions.blind_model import Floats
 from explore.questions.composing import Reference
-from explore.questions.features import MEASURES, Floats, Options, Sets, StoryWords, rule_credits
+from explore.questions.features import MEASURES, Options, Sets, StoryWords, rule_credits
 from explore.questions.pools import Pool
 from explore.questions.question import Kind, Question, count_room
 from explore.questions.types import type_of

@@ -13,11 +13,11 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
+from explore.questions.blind_model import Floats
 from explore.questions.composing import read_question
 from explore.questions.similarity import characters_of, meaningful, roots
 from explore.stories.story import Story
 
-Floats = NDArray[np.float64]
 Sets = NDArray[np.intp]
 
 _CHANGE = re.compile(r"yes\W+from (.*)", re.IGNORECASE)

@@ -52,7 +52,7 @@ class Written:
 
 
 @dataclass(frozen=True)
-class _Member:
+class _CorpusEntry:
     story: Story
     content: Field
     questions: list[ChoiceQuestion]
@@ -191,7 +191,7 @@ def _write_trial(folder: Path, content: Field, questions: list[ChoiceQuestion]) 
     write_json(folder / corpus.LETTERED_FILE, encode_questions(questions))
 
 
-def _load_members(source: Path, seed: int, skipped: list[DataError]) -> Iterator[_Member]:
+def _load_members(source: Path, seed: int, skipped: list[DataError]) -> Iterator[_CorpusEntry]:
     key_file = source / corpus.ANSWERS_FILE
     key = read_json(key_file) if key_file.is_file() else None
     first_with_text: dict[str, str] = {}
@@ -202,7 +202,7 @@ def _load_members(source: Path, seed: int, skipped: list[DataError]) -> Iterator
             first = first_with_text.setdefault(story.text_hash(), story.id)
             if first != story.id:
                 raise trial.story().error(f"is a copy of {first}, and copies could land in different splits")
-            yield _Member(story, trial.story(), questions)
+            yield _CorpusEntry(story, trial.story(), questions)
         except DataError as error:
             skip(error, skipped)
 
@@ -219,7 +219,7 @@ def _find_questions(trial: corpus.Trial, story: Story, key: Field | None, seed: 
     return questions
 
 
-def _assign_splits(loaded: list[_Member], sizes: Sizes, seed: int) -> dict[str, list[_Member]]:
+def _assign_splits(loaded: list[_CorpusEntry], sizes: Sizes, seed: int) -> dict[str, list[_CorpusEntry]]:
     # Each story draws its own rank, so a corpus that gains or loses a story splits almost the same way.
     ranked = sorted(loaded, key=lambda member: stream(seed, member.story.id, "split").random())
     share = max(1, round(_HELD_OUT_SHARE * len(loaded)))
@@ -230,7 +230,7 @@ def _assign_splits(loaded: list[_Member], sizes: Sizes, seed: int) -> dict[str, 
         if sizes.reference is None
         else sizes.reference,
     }
-    splits: dict[str, list[_Member]] = {name: [] for name in corpus.SPLITS}
+    splits: dict[str, list[_CorpusEntry]] = {name: [] for name in corpus.SPLITS}
     # A story with no sketch cannot be trained on, and one with no answers cannot be validated on.
     for member in sorted(ranked, key=lambda member: (member.answered, member.story.sketch is not None)):
         room = [name for name in wanted if len(splits[name]) < wanted[name]]
@@ -249,7 +249,7 @@ def _assign_splits(loaded: list[_Member], sizes: Sizes, seed: int) -> dict[str, 
     return splits
 
 
-def _write_member(folder: Path, member: _Member) -> None:
+def _write_member(folder: Path, member: _CorpusEntry) -> None:
     split = folder.parent
     if split.name == "valid":
         _write_trial(folder, member.content, member.questions)
@@ -261,7 +261,7 @@ def _write_member(folder: Path, member: _Member) -> None:
         write_json(folder / corpus.PLAIN_FILE, encode_plain_questions(member.questions))
 
 
-def _make_answer_key(members: list[_Member], folders: dict[str, str]) -> dict[str, dict[str, str]]:
+def _make_answer_key(members: list[_CorpusEntry], folders: dict[str, str]) -> dict[str, dict[str, str]]:
     return {
         folders[member.story.id]: {
             entry.id: LETTERS[entry.answer] for entry in member.questions if entry.answer is not None

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 Cell = str | float | Estimate | None
-Form = Literal["text", "count", "chance", "seconds", "share", "points", "probability", "number"]
+CellFormat = Literal["text", "count", "chance", "seconds", "share", "points", "probability", "number"]
 
 # Control codes, and the marks that reorder a line.
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -29,7 +29,7 @@ class Column:
     """`key` names the column in JSON. It also gives the heading, unless another is given."""
 
     key: str
-    form: Form = "text"
+    form: CellFormat = "text"
     heading: str = ""
 
     def __post_init__(self) -> None:
@@ -59,7 +59,7 @@ _COMMON_COLUMNS = {
 
 
 @dataclass(frozen=True)
-class Row:
+class GridRow:
     cells: Sequence[Cell]
     strong: bool
 
@@ -83,19 +83,19 @@ class Grid:
             _COMMON_COLUMNS.get(column, Column(column)) if isinstance(column, str) else column
             for column in columns
         ]
-        self.rows = [Row(cells, cells[0] == strong) for cells in rows]
+        self.rows = [GridRow(cells, cells[0] == strong) for cells in rows]
         self.chance = chance
 
     def add(self, *cells: Cell, strong: bool = False) -> None:
-        self.rows.append(Row(cells, strong))
+        self.rows.append(GridRow(cells, strong))
 
     def unless_empty(self, *introduction: "Note") -> list["Block"]:
         return [*introduction, self] if self.rows else []
 
-    def texts(self, row: Row) -> list[str]:
+    def texts(self, row: GridRow) -> list[str]:
         return [column.text(cell) for column, cell in zip(self.columns, row.cells, strict=True)]
 
-    def chance_of(self, row: Row) -> Cell:
+    def chance_of(self, row: GridRow) -> Cell:
         cells = zip(self.columns, row.cells, strict=True)
         return next((cell for column, cell in cells if column.form == "chance"), self.chance)
 

@@ -17,7 +17,7 @@ from explore.rounds.record import (
     Outcome,
     PlayRun,
     Round,
-    Source,
+    SubmissionSource,
 )
 
 _TITLES = {VALID: "published", SHORTCUT_PROOF: "shortcut-proof", TRANSFER: "transfer"}
@@ -221,7 +221,7 @@ def _present_forgetting(records: dict[Arm, Round]) -> Iterator[Block]:
         yield grid
 
 
-def _present_outcome(outcome: Outcome, source: Source | None) -> Iterator[Block]:
+def _present_outcome(outcome: Outcome, source: SubmissionSource | None) -> Iterator[Block]:
     yield Note(outcome.stopped)
     columns = (Column("file", heading="Submission"), Column("accuracy", "share", "Valid accuracy (95%)"))
     fell_back = [Column(f"{test}_fallbacks", "count", f"Fell back, of {test}") for test in ("valid", "test")]

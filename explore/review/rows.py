@@ -20,7 +20,7 @@ from explore.stories import tables
 from explore.stories.json_fields import Field, plain_key
 
 # The columns that are read go by their plain names, and the others by their headings.
-Row = Mapping[str, str]
+DecisionRow = Mapping[str, str]
 
 _NEEDED = ("story", "id", "decision")
 _TEXTS = ("question", "options", "answertext")
@@ -80,7 +80,7 @@ def list_lines(lines: Sequence[str]) -> str:
     return "\n".join(f"  {line}" for line in (*lines[:_LINES_SHOWN], *more))
 
 
-def _read_decision_rows(file: Path) -> Iterator[tuple[str, Row]]:
+def _read_decision_rows(file: Path) -> Iterator[tuple[str, DecisionRow]]:
     if file.suffix.lower() in _RECORDS:
         for row in tables.read_rows(file, _is_header):
             if not isinstance(row.value, dict):
@@ -123,7 +123,7 @@ def _read_table(file: Path) -> list[Field]:
     return next(iter(sheets.values()), [])
 
 
-def _name_cells(row: Field, headed: Iterable[tuple[str, object]]) -> Row:
+def _name_cells(row: Field, headed: Iterable[tuple[str, object]]) -> DecisionRow:
     cells: dict[str, str] = {}
     for heading, cell in headed:
         text = json.dumps(cell) if isinstance(cell, list) else "" if cell is None else str(cell).strip()
@@ -145,7 +145,7 @@ def _name_cells(row: Field, headed: Iterable[tuple[str, object]]) -> Row:
     return cells
 
 
-def _list_unread(row: Row) -> list[tuple[str, str, str]]:
+def _list_unread(row: DecisionRow) -> list[tuple[str, str, str]]:
     return [(heading, plain_key(heading), cell) for heading, cell in row.items() if heading not in _COLUMNS]
 
 
@@ -188,7 +188,7 @@ class _CaseIndex:
         self._stories = _NameIndex(self._cases)
         self._items = {story: _NameIndex(items) for story, items in self._cases.items()}
 
-    def find(self, row: Row) -> ReviewCase:
+    def find(self, row: DecisionRow) -> ReviewCase:
         if not (stories := self._stories.find(row["story"])):
             raise _RowError(f"the run has no items of a story {_quote(row['story'])}")
         named = [self._cases[story][name] for story in stories for name in self._items[story].find(row["id"])]
@@ -204,7 +204,7 @@ class _CaseIndex:
         return fitting[0]
 
 
-def _read_review(row: Row, case: ReviewCase) -> Review:
+def _read_review(row: DecisionRow, case: ReviewCase) -> Review:
     item, blind = replace(case.item, steps=(), spares=()), None
     _check_unedited(row, item)
     answer = _read_answer(row, case)
@@ -218,7 +218,7 @@ def _read_review(row: Row, case: ReviewCase) -> Review:
     return Review(case.story.id, item, answer, blind, _parse_stamp(row["pagestamp"], answer))
 
 
-def _check_unedited(row: Row, item: Item) -> None:
+def _check_unedited(row: DecisionRow, item: Item) -> None:
     cure = "A review cannot edit an item, so restore it, delete the column or reject the item as it was"
     if row["question"] and not _is_text(row["question"], item.question):
         raise _RowError(f"its `question` is not the item's, which is {item.question!r}. {cure}")
@@ -251,7 +251,7 @@ def _parse_stamp(stamp: str, answer: int | None) -> int:
     return time if stamped.lower() == ("reject" if answer is None else LETTERS[answer]) else 0
 
 
-def _read_answer(row: Row, case: ReviewCase) -> int | None:
+def _read_answer(row: DecisionRow, case: ReviewCase) -> int | None:
     if (ruling := _parse_ruling(row["decision"])) == "reject":
         return None
     is_by_text, given = _find_option(row, case.item.texts)
@@ -281,7 +281,7 @@ def _read_answer(row: Row, case: ReviewCase) -> int | None:
     return answer
 
 
-def _check_other_answers(row: Row, texts: Sequence[str], answer: int) -> None:
+def _check_other_answers(row: DecisionRow, texts: Sequence[str], answer: int) -> None:
     for heading, name, cell in _list_unread(row):
         other = _match_text(cell, texts) if (letter := _match_letter(cell, texts)) is None else letter
         is_answer = _LIKE_AN_ANSWER.search(name) or (other is not None and _ABOUT_AN_ANSWER.search(name))
@@ -289,7 +289,7 @@ def _check_other_answers(row: Row, texts: Sequence[str], answer: int) -> None:
             raise _RowError(_describe_unread(heading, cell, "answer"))
 
 
-def _find_option(row: Row, texts: Sequence[str]) -> tuple[bool, int | None]:
+def _find_option(row: DecisionRow, texts: Sequence[str]) -> tuple[bool, int | None]:
     """Returns whether the row names an option by its text, and the option that it names in any way."""
     cell, text = row["answer"], row["answertext"]
     by_text = _match_text(text, texts)

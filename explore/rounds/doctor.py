@@ -18,7 +18,7 @@ from explore.rounds.preflight import read_inputs
 from explore.rounds.record import FORGETTING, TEST, VALID, PlayRun
 from explore.rounds.serving import (
     ROLES,
-    Role,
+    ServedRole,
     manages,
     plan_servers,
     section,
@@ -120,7 +120,7 @@ class _Doctor:
         size = f"{self.base.name}, about {self.base.parameters() / 1e9:.2f} billion parameters."
         return _lacks_weights(self.base) or ("ok", size)
 
-    async def model(self, role: Role) -> Finding:
+    async def model(self, role: ServedRole) -> Finding:
         model = section(self.settings, role)
         if model.model in (None, NO_JUDGE):
             return "warning", "There is none, so items will be unverified."
@@ -237,7 +237,7 @@ class _Doctor:
             return "failed", f"'{name}' trains on {trained!r}, but the model is sent {served!r}."
         return "ok", f"LLaMA-Factory's '{name}' renders what the model's own template does."
 
-    def _check_managed(self, role: Role) -> Finding:
+    def _check_managed(self, role: ServedRole) -> Finding:
         model = self._base() if role == "target" else load_base(weights_of(self.settings, role))
         servers = plan_servers(self.settings, role, model.name, role, self.gpus)
         for server in servers:

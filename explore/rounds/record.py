@@ -122,7 +122,7 @@ class Outcome:
 
 
 @dataclass(frozen=True)
-class Source:
+class SubmissionSource:
     """`game` is a path from the file's folder. `questions` is a hash of the valid and test questions."""
 
     round: int | str
@@ -145,24 +145,24 @@ class Submission:
     file: Path
     game: Path
 
-    def source(self) -> Source | None:
+    def source(self) -> SubmissionSource | None:
         """Returns None if there is no file, or it is not the one that the note describes."""
         if not (self.file.is_file() and self._note.is_file()):
             return None
-        source = read_record(self._note, Source)
+        source = read_record(self._note, SubmissionSource)
         return source if source.sha256 == hashlib.sha256(self.file.read_bytes()).hexdigest() else None
 
-    def own_source(self) -> Source | None:
+    def own_source(self) -> SubmissionSource | None:
         """Returns the source, if the file is from this game."""
         return source if (source := self.source()) and source.game == self._game else None
 
-    def is_beaten_by(self, offered: Source) -> bool:
+    def is_beaten_by(self, offered: SubmissionSource) -> bool:
         standing = self.source()
         if standing is None or standing.questions != offered.questions:
             return True
         return offered.valid.accuracy.mean > standing.valid.accuracy.mean
 
-    def offer(self, file: Path, offered: Source) -> None:
+    def offer(self, file: Path, offered: SubmissionSource) -> None:
         if not self.is_beaten_by(offered):
             return
         standing, answers = self.source(), file.read_bytes()

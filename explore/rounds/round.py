@@ -28,7 +28,7 @@ from explore.rounds.record import (
     PlayRun,
     Round,
 )
-from explore.rounds.serving import ModelServers, Weights
+from explore.rounds.serving import ModelServers, ServedWeights
 from explore.runner.pool import make_local_pool, open_worker, with_begun_style
 from explore.runner.stage import check_settings, find_namesake, set_aside
 from explore.runs.run import WORLDS, Run
@@ -77,14 +77,14 @@ class RoundContext:
         """Returns the settings in which the arm's model is the target."""
         return self.settings.replace(target=await self.servers.serve_target(self.weights(arm), with_judge))
 
-    def weights(self, arm: Arm) -> Weights:
+    def weights(self, arm: Arm) -> ServedWeights:
         first = self.game.folder(UNTOUCHED).model_of("infer")
         if arm == UNTOUCHED:
-            return Weights(self.base.name, name_to_serve(self.base.name, arm.name), first=first)
+            return ServedWeights(self.base.name, name_to_serve(self.base.name, arm.name), first=first)
         # A rehearsal's few steps of training may not move a model by more than a server drifts.
         parent = None if self.job.is_rehearsal else self.game.folder(self._tuned_from(arm)).model_of("infer")
         folder = str(self.game.folder(arm).training.model)
-        return Weights(folder, name_to_serve(folder, arm.name), parent, first)
+        return ServedWeights(folder, name_to_serve(folder, arm.name), parent, first)
 
     def restart(self, arm: Arm) -> None:
         """Clears an unfinished arm's judging or training, whichever began last."""

@@ -38,8 +38,8 @@ from explore.train.launcher import on_python_path
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 
-Role = Literal["target", "judge"]
-ROLES: tuple[Role, ...] = ("judge", "target")
+ServedRole = Literal["target", "judge"]
+ROLES: tuple[ServedRole, ...] = ("judge", "target")
 
 _LOOPBACK = ("127.0.0.1", "localhost", "::1")
 _PORTS = {"target": 8000, "judge": 8100}
@@ -55,7 +55,7 @@ class ServeNextError(ExploreError):
 
 
 @dataclass(frozen=True)
-class Weights:
+class ServedWeights:
     """`name` is new for every set of weights, so that no server or cache can mistake one for another.
 
     `parent` is how the served weights that these were tuned from answered. `first` is the game's
@@ -75,9 +75,9 @@ class ModelServers:
         self.start_seconds = 0.0
         self._settings, self._logs, self._gpus = settings, logs, visible_gpus()
         self._were_healthy = False
-        self._proved: Weights | None = None
+        self._proved: ServedWeights | None = None
         self._children: list[tuple[ServerSpec, Child]] = []
-        self._stacks: dict[Role, AsyncExitStack] = {}
+        self._stacks: dict[ServedRole, AsyncExitStack] = {}
 
     async def __aenter__(self) -> Self:
         return self
@@ -85,7 +85,7 @@ class ModelServers:
     async def __aexit__(self, *_: object) -> None:
         await self.stop()
 
-    async def serve_target(self, weights: Weights, with_judge: bool = False) -> ModelSettings:
+    async def serve_target(self, weights: ServedWeights, with_judge: bool = False) -> ModelSettings:
         """Returns the target's settings once `weights` are proved to answer. A judge loads meanwhile."""
         settings, start = self._settings, time.monotonic()
         target = with_recorded_style(settings.target, weights.first)
@@ -106,7 +106,7 @@ class ModelServers:
             self._proved = weights
         return target.replace(weights=weights.source)
 
-    async def start(self, role: Role, weights: str, name: str) -> None:
+    async def start(self, role: ServedRole, weights: str, name: str) -> None:
         """Starts the role's servers without waiting for their health, so that others can load meanwhile."""
         if any((server.role, server.name) == (role, name) for server, _ in self._children):
             return
@@ -120,7 +120,7 @@ class ModelServers:
             self._children += zip(servers, children, strict=True)
             self._stacks[role] = stack.pop_all()
 
-    async def stop(self, *roles: Role) -> None:
+    async def stop(self, *roles: ServedRole) -> None:
         """Stops the servers of these roles, or all if none is named."""
         async with AsyncExitStack() as closing:
             for role in self._stacks.keys() & (roles or ROLES):
@@ -128,7 +128,7 @@ class ModelServers:
             self._children = [pair for pair in self._children if pair[0].role in self._stacks]
 
     async def wait_until_healthy(self) -> None:
-        seconds, deadlines = self._settings.serve.start_seconds, dict[Role, float]()
+        seconds, deadlines = self._settings.serve.start_seconds, dict[ServedRole, float]()
         for server, child in self._children:
             deadline = deadlines.setdefault(server.role, time.monotonic() + seconds)
             while not (await server.is_healthy() or self.find_death()):
@@ -166,7 +166,7 @@ class ModelServers:
             log.warning("%s\nStarting the servers again (%d of %d).", death, restarts, most)
             await self.stop()
 
-    async def _prove(self, target: ModelSettings, weights: Weights) -> None:
+    async def _prove(self, target: ModelSettings, weights: ServedWeights) -> None:
         """The server must have loaded these files, and must not answer as their parent did."""
         provenance = read_provenance(weights.source)
         try:
@@ -191,7 +191,7 @@ class ModelServers:
                 )
             log.info("%s is answering: its fixed probes moved by %.3f.", weights.name, change)
 
-    def _wrong_weights(self, weights: Weights, problem: str) -> ExploreError:
+    def _wrong_weights(self, weights: ServedWeights, problem: str) -> ExploreError:
         if manages(self._settings, "target"):
             return ModelError(f"Cannot show that {weights.source} is answering. {problem}")
         lines = shell_lines(self._settings, "target", weights.source, weights.name, self._gpus)
@@ -204,7 +204,7 @@ class ServerSpec:
     """One vLLM server, which has not necessarily been started."""
 
     settings: Settings
-    role: Role
+    role: ServedRole
     url: str
     weights: str
     name: str
@@ -285,7 +285,7 @@ class ServerSpec:
 
 
 def plan_servers(
-    settings: Settings, role: Role, weights: str, name: str, gpus: Sequence[Gpu]
+    settings: Settings, role: ServedRole, weights: str, name: str, gpus: Sequence[Gpu]
 ) -> list[ServerSpec]:
     """Plans a server for each of the role's URLs. The judge takes the first GPUs, and the target the next."""
     model, judging = section(settings, role), gpus_needed(settings, "judge")
@@ -301,28 +301,30 @@ def plan_servers(
     ]
 
 
-def shell_lines(settings: Settings, role: Role, weights: str, name: str, gpus: Sequence[Gpu]) -> list[str]:
+def shell_lines(
+    settings: Settings, role: ServedRole, weights: str, name: str, gpus: Sequence[Gpu]
+) -> list[str]:
     """The user runs these. With too few GPUs here, their servers are elsewhere, so none is named."""
     named = gpus if settings.serve.manage or len(gpus) >= gpus_needed(settings, *ROLES) else ()
     return [server.shell_line() for server in plan_servers(settings, role, weights, name, named)]
 
 
-def section(settings: Settings, role: Role) -> ModelSettings:
+def section(settings: Settings, role: ServedRole) -> ModelSettings:
     return settings.target if role == "target" else settings.judge
 
 
-def manages(settings: Settings, *roles: Role) -> bool:
+def manages(settings: Settings, *roles: ServedRole) -> bool:
     """Whether `play` starts the servers of any of these roles."""
     return settings.serve.manage and any(urls_of(section(settings, role).model) for role in roles)
 
 
-def weights_of(settings: Settings, role: Role) -> str:
+def weights_of(settings: Settings, role: ServedRole) -> str:
     if (weights := section(settings, role).weights) is None:
         raise ExploreError(f"Set {role}.weights to the hub name or folder to serve.")
     return weights
 
 
-def with_address(settings: Settings, role: Role) -> Settings:
+def with_address(settings: Settings, role: ServedRole) -> Settings:
     """A model that the config would run in-process is served at the role's usual port."""
     model = section(settings, role)
     if is_served(model.model):
@@ -331,7 +333,7 @@ def with_address(settings: Settings, role: Role) -> Settings:
     return settings.replace_in(role, model=f"http://127.0.0.1:{_PORTS[role]}/v1", weights=weights)
 
 
-def gpus_needed(settings: Settings, *roles: Role) -> int:
+def gpus_needed(settings: Settings, *roles: ServedRole) -> int:
     return sum(len(urls_of(section(settings, role).model)) * section(settings, role).gpus for role in roles)
 
 

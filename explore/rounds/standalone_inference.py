@@ -32,7 +32,7 @@ ASK_REASONS = 'Reason from the story step by step. Then end with a line "Answer:
 ONE_TOKEN: dict[str, Any] = {"temperature": 0, "max_tokens": 1}
 
 # The story's id, the question's id, the story, the question and its options.
-Question = tuple[str, str, str, str, list[str]]
+TestQuestion = tuple[str, str, str, str, list[str]]
 
 
 def clean(text: str) -> str:
@@ -57,7 +57,7 @@ def story_text(story: dict[str, Any]) -> str:
     return "\n\n".join(blocks)
 
 
-def read_questions(test: Path) -> list[Question]:
+def read_questions(test: Path) -> list[TestQuestion]:
     questions = []
     for file in sorted(test.glob("*/story.json"), key=lambda file: (len(str(file)), file)):
         story = story_text(json.loads(file.read_bytes()))
@@ -105,7 +105,7 @@ class VllmModel:
         replies = self.llm.generate(prompts, [self.sampling(**given) for given in sampling])
         return [reply.outputs[0] for reply in replies]
 
-    def probabilities(self, questions: list[Question]) -> list[list[float]]:
+    def probabilities(self, questions: list[TestQuestion]) -> list[list[float]]:
         """Returns the probability of each option's letter as the next token, summed over its spellings."""
         texts, sampling, results = [], [], []
         for _, _, story, question, options in questions:
@@ -119,11 +119,11 @@ class VllmModel:
         return results
 
 
-def direct(model: VllmModel, questions: list[Question]) -> list[int]:
+def direct(model: VllmModel, questions: list[TestQuestion]) -> list[int]:
     return [scores.index(max(scores)) for scores in model.probabilities(questions)]
 
 
-def rotate(model: VllmModel, questions: list[Question]) -> list[int]:
+def rotate(model: VllmModel, questions: list[TestQuestion]) -> list[int]:
     """Sums each option's probability over rotations of the options."""
     asked, totals = [], [[0.0] * len(options) for *_, options in questions]
     for total, (*rest, question, options) in zip(totals, questions):
@@ -144,7 +144,7 @@ def vote_of(reply: Any, options: list[str]) -> int | None:
     return read_reasoned_reply(without_thoughts(reply.text), options) if is_whole else None
 
 
-def reason(model: VllmModel, questions: list[Question]) -> list[int]:
+def reason(model: VllmModel, questions: list[TestQuestion]) -> list[int]:
     """Takes the majority of sampled reasonings. The direct answer breaks a tie, or answers if none votes."""
     texts, sampling, choices = [], [], []
     for _, _, story, question, options in questions:

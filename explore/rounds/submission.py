@@ -19,12 +19,12 @@ from explore.rounds.record import (
     Arm,
     Outcome,
     PlayRun,
-    Source,
     Submission,
+    SubmissionSource,
     copy_answers,
 )
 from explore.rounds.round import RoundContext
-from explore.rounds.serving import Weights
+from explore.rounds.serving import ServedWeights
 from explore.rounds.task import leave_script
 from explore.runs.run import Run
 from explore.settings.schema import STYLE, Settings, VerifierSettings
@@ -48,7 +48,9 @@ def submissions(context: RoundContext) -> list[Submission]:
 async def submit_best_so_far(context: RoundContext) -> None:
     """Makes sure that there is a submission whenever the game is cut short."""
     game, best = context.game, context.game.winner()
-    source = Source(best.label, DIRECT, game.contenders()[best].valid, context.inputs.questions_hash)
+    source = SubmissionSource(
+        best.label, DIRECT, game.contenders()[best].valid, context.inputs.questions_hash
+    )
     if game.outcome() is None and any(out.is_beaten_by(source) for out in submissions(context)):
         answers = game.predictions(best, TEST)
         log.info("Answering the test set with %s, which is the best so far.", best.name)
@@ -89,7 +91,7 @@ async def _with_workflow(context: RoundContext, outcome: Outcome, workflow: str)
     working = [name for name in scores if name not in outcome.failed]
     leader = max(working, key=lambda name: scores[name].accuracy.mean, default=DIRECT)
     if working:
-        source = Source(best.label, leader, scores[leader], context.inputs.questions_hash)
+        source = SubmissionSource(best.label, leader, scores[leader], context.inputs.questions_hash)
         await _offer(context, game.submission.of_workflow(leader), source)
     game.save_outcome(outcome := replace(outcome, workflows=scores, best_workflow=leader))
     _copy_workflows(context)
@@ -105,7 +107,7 @@ async def _answer(context: RoundContext, best: Arm, workflow: str) -> tuple[Accu
         return valid, await context.answer(best, TEST, workflow, out, verifier)
 
 
-async def _offer(context: RoundContext, answers: Path, source: Source) -> None:
+async def _offer(context: RoundContext, answers: Path, source: SubmissionSource) -> None:
     for submission in submissions(context):
         submission.offer(answers, source)
     task, out = task_of(context.settings.train), submissions(context)[-1]
@@ -155,7 +157,7 @@ async def _prepare_verifier(context: RoundContext, best: Arm) -> VerifierOpener 
     async def open_tuned() -> VerifierSettings:
         """It takes the place of the target, which has written its traces by now."""
         first = context.weights(best).first
-        weights = Weights(str(folder), name_to_serve(str(folder), "verifier"), first=first)
+        weights = ServedWeights(str(folder), name_to_serve(str(folder), "verifier"), first=first)
         served = await context.servers.serve_target(weights)
         return verifier.model_copy(update={name: value for name, value in served if name not in _OWN})
 

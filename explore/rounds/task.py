@@ -20,9 +20,9 @@ from explore.models.identity import with_recorded_style
 from explore.models.spelling import tokenize_letters
 from explore.prompts.render import escape_control_tokens, render_story
 from explore.rounds import standalone_inference
-from explore.rounds.record import Arm, Source
+from explore.rounds.record import Arm, SubmissionSource
 from explore.rounds.round import RoundContext
-from explore.rounds.serving import ROLES, Role, section
+from explore.rounds.serving import ROLES, ServedRole, section
 from explore.settings.schema import NO_JUDGE, Settings
 from explore.stories.story import GIVES_LETTERS, NAMES_OTHERS
 from explore.stories.task import TaskFolder
@@ -33,9 +33,9 @@ from explore.train.llamafactory import weight_files
 
 log = logging.getLogger(__name__)
 
-_NAMES: dict[Role, str] = {"target": "Qwen2-7B-Instruct", "judge": "Qwen2-72B-Instruct"}
+_NAMES: dict[ServedRole, str] = {"target": "Qwen2-7B-Instruct", "judge": "Qwen2-72B-Instruct"}
 # Away from vLLM's usual port, where the user may have a server.
-_FIRST_PORTS: dict[Role, int] = {"target": 18000, "judge": 18100}
+_FIRST_PORTS: dict[ServedRole, int] = {"target": 18000, "judge": 18100}
 # The rest of a GPU is for keys and values.
 _SHARE_FOR_WEIGHTS = 0.7
 _GIB, _ASSUMED_GIB = 2**30, 80
@@ -76,7 +76,7 @@ def task_settings(task: TaskFolder, config: str | None, flags: Mapping[str, obje
     return _fit_to_machine(settings, gpus, flags.get("serve.manage") is not False)
 
 
-def _find_checkpoints(task: TaskFolder) -> dict[Role, str]:
+def _find_checkpoints(task: TaskFolder) -> dict[ServedRole, str]:
     """Finds them by their names. Of other models, the smallest is the target and the largest the judge."""
     named = {role: task.checkpoints / name for role, name in _NAMES.items()}
     models = sorted((file.parent for file in task.checkpoints.glob("*/config.json")), key=_weight_bytes)
@@ -110,7 +110,7 @@ def _fit_to_machine(settings: Settings, gpus: Sequence[Gpu], is_managed: bool) -
     return settings.replace_in("serve", manage=is_managed)
 
 
-def _count_gpus(settings: Settings, role: Role, gpus: Sequence[Gpu]) -> int:
+def _count_gpus(settings: Settings, role: ServedRole, gpus: Sequence[Gpu]) -> int:
     """Counts the GPUs that one server of the role needs, or returns 0 if these are too few."""
     given = section(settings, role)
     if "gpus" in given.model_fields_set:
@@ -121,7 +121,7 @@ def _count_gpus(settings: Settings, role: Role, gpus: Sequence[Gpu]) -> int:
     return next((size for size in sizes if 2 * model.parameters() <= size * room), 0)
 
 
-def _on_servers(settings: Settings, role: Role, gpus: int, replicas: int) -> Settings:
+def _on_servers(settings: Settings, role: ServedRole, gpus: int, replicas: int) -> Settings:
     urls = ",".join(f"http://127.0.0.1:{_FIRST_PORTS[role] + at}/v1" for at in range(replicas))
     return settings.replace_in(role, model=urls, weights=section(settings, role).model, gpus=gpus)
 
@@ -131,7 +131,7 @@ def _without_judge(settings: Settings, cause: str) -> Settings:
     return settings.replace_in("judge", model=NO_JUDGE)
 
 
-async def leave_script(context: RoundContext, task: TaskFolder, source: Source, out: Path) -> None:
+async def leave_script(context: RoundContext, task: TaskFolder, source: SubmissionSource, out: Path) -> None:
     """Writes the script that gives the submitted answers again. A script of the user's keeps its name."""
     path, test = task.scripts / _SCRIPT, context.job.workspace / "test"
     if path.exists() and not _is_ours(path):

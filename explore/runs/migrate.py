@@ -1,4 +1,4 @@
-"""Brings what earlier versions stored up to date, as it is read. No other module knows of earlier formats.
+"""Brings what earlier versions stored up to date, as it is read.
 
 Reading changes no file. When a stage next begins, the run's manifest is written in today's format.
 """

@@ -20,7 +20,7 @@ from typing import BinaryIO
 import msgspec
 
 from explore.models.protocol import Basis, Completion, Score
-from explore.models.wrappers import Reply
+from explore.models.wrappers import ReplyT
 from explore.system.files import find_unused_path, name_in_errors
 
 log = logging.getLogger(__name__)
@@ -59,7 +59,7 @@ class ReplyLog:
             except _DAMAGED:
                 log.warning("%s: line %d is damaged, so its prompt will be asked again.", file.name, number)
 
-    def get(self, key: str, kind: type[Reply]) -> Reply | None:
+    def get(self, key: str, kind: type[ReplyT]) -> ReplyT | None:
         reply = self._replies.get(key)
         return reply if isinstance(reply, kind) else None
 

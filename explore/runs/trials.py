@@ -16,7 +16,7 @@ from explore.stories.dyntom import LoadedTrial
 from explore.stories.story import ChoiceQuestion, Story
 
 
-class Asked(Protocol):
+class ItemOrExample(Protocol):
     """An item, or a training example that was made of one."""
 
     @property
@@ -26,7 +26,7 @@ class Asked(Protocol):
     def reference(self) -> Reference | None: ...
 
 
-def public_id(item: Asked) -> str:
+def public_id(item: ItemOrExample) -> str:
     """Its id outside the run. A composed item must not pass for the published question that it stands for."""
     return f"{item.id}_composed" if item.reference else item.id
 

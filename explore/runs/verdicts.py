@@ -121,7 +121,7 @@ def unjudged(result: StoryResult) -> Judgement:
 
 @dataclass(frozen=True)
 class GateItemResult:
-    """`right` says that a fault was caught, or that a control was passed. Older runs have no `type`."""
+    """`right` says that a fault was caught, or that a control was passed. Its `type` may be unknown."""
 
     story: str
     question: str

@@ -50,7 +50,7 @@ def _once_each(spellings: tuple[Spelling, ...]) -> tuple[Spelling, ...]:
 
 Spellings = Annotated[tuple[Spelling, ...], AfterValidator(_once_each)]
 # A space before the letter is part of the letter's token.
-Prefix = Annotated[str, AfterValidator(lambda prefix: prefix.rstrip(" "))]
+AnswerPrefix = Annotated[str, AfterValidator(lambda prefix: prefix.rstrip(" "))]
 Duration = Annotated[str, BeforeValidator(_duration)]
 ClockTime = Annotated[datetime.datetime, BeforeValidator(_clock_time)]
 Whole = Annotated[int, BeforeValidator(_not_yes_or_no)]

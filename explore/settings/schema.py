@@ -10,8 +10,17 @@ from pydantic import BaseModel, ConfigDict, Field, JsonValue, model_validator
 
 from explore.prompts.render import QWEN_SYSTEM_PROMPT, VERIFIER_SYSTEM_PROMPT, Scoring, prompt_style
 from explore.questions.question import LETTERS, Kind
-from explore.settings.fields import ClockTime, Duration, Number, Prefix, Spellings, UsedOrShare, Whole, Word
-from explore.stories.columns import Role
+from explore.settings.fields import (
+    AnswerPrefix,
+    ClockTime,
+    Duration,
+    Number,
+    Spellings,
+    UsedOrShare,
+    Whole,
+    Word,
+)
+from explore.stories.columns import ColumnRole
 from explore.stories.story import State
 
 # Names in the tables of later layers. `explore.config` checks them.
@@ -60,7 +69,7 @@ class ModelSettings(SettingsSection):
     qwen_prompt: bool | None = None
     chat_template: TemplateUse | None = None
     date: datetime.date | None = None
-    answer_prefix: Prefix | None = None
+    answer_prefix: AnswerPrefix | None = None
     spellings: Spellings | None = None
     device: str = "auto"
     dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
@@ -203,7 +212,7 @@ class InferSettings(SettingsSection):
 class VerifierSettings(ModelSettings):
     system_prompt: str = VERIFIER_SYSTEM_PROMPT
     # A verifier gives marks, so there is nothing to find out about its letters.
-    answer_prefix: Prefix | None = ""
+    answer_prefix: AnswerPrefix | None = ""
     spellings: Spellings | None = ("a",)
     stories: Whole = Field(default=1000, ge=3)
     questions: Whole = Field(default=6, ge=1)
@@ -278,7 +287,7 @@ class Settings(SettingsSection):
     limit: Whole | None = Field(default=None, ge=1)
     token_limit: Whole | None = Field(default=None, ge=1)
     held_out: tuple[str, ...] = ()
-    columns: dict[Role, str] = {}
+    columns: dict[ColumnRole, str] = {}
     executor: Literal["local", "ray"] = "local"
     ray: RaySettings = RaySettings()
     target: ModelSettings = ModelSettings()

@@ -49,7 +49,7 @@ _WAYS_SHOWN = {
 }
 
 # For each row, the place of the option that its key names.
-Places = tuple[int | None, ...]
+OptionPlaces = tuple[int | None, ...]
 
 
 @dataclass(frozen=True)
@@ -184,7 +184,9 @@ def _parse_options(cell: Field) -> Field:
     )
 
 
-def read_keys(rows: Sequence[Field], columns: Columns, options: Sequence[RowOptions]) -> tuple[Places, str]:
+def read_keys(
+    rows: Sequence[Field], columns: Columns, options: Sequence[RowOptions]
+) -> tuple[OptionPlaces, str]:
     """Returns the keys under the one reading that fits every row, and a description of that reading."""
     candidates = [_KeyColumn(name, rows, options, columns.key_role or "answer") for name in columns.keys]
     candidates = [column for column in candidates if not column.is_withheld()]
@@ -226,7 +228,7 @@ def _find_worded_keys(
     return columns
 
 
-def _contradicts(name: str, rows: Sequence[Field], options: Sequence[RowOptions], keys: Places) -> bool:
+def _contradicts(name: str, rows: Sequence[Field], options: Sequence[RowOptions], keys: OptionPlaces) -> bool:
     """Tells whether the column holds other keys. A column of corrections may be filled in few rows."""
     filled = [
         at for at, row in enumerate(rows) if _SPEAKS_OF_KEY.match(short_name(name)) and find_cell(row, name)
@@ -244,7 +246,7 @@ def _two_keys_error(file: str, names: Sequence[str]) -> DataError:
     return DataError(file, "", f"could have its key in {either}, which do not agree. Choose with {flags}")
 
 
-def _two_readings_error(file: str, name: str, fitting: Mapping[Places, str]) -> DataError:
+def _two_readings_error(file: str, name: str, fitting: Mapping[OptionPlaces, str]) -> DataError:
     flags = column_flags(f"{way}={name}" for way in fitting.values())
     ways = " or as ".join(_WAYS_SHOWN[way] for way in fitting.values())
     truth = ". As a text, 1 also means yes or true" if "answer_text" in fitting.values() else ""

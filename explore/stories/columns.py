@@ -14,12 +14,12 @@ from explore.core.errors import DataError, ExploreError
 from explore.stories.json_fields import Field, plain_key
 
 KeyRole = Literal["answer", "answer_letter", "answer_text", "index0", "index1"]
-Role = Literal["story", "question", "options", KeyRole, "id", "group", "sheet"]
-ColumnNames = Mapping[Role, str]
+ColumnRole = Literal["story", "question", "options", KeyRole, "id", "group", "sheet"]
+ColumnNames = Mapping[ColumnRole, str]
 _KEY_ROLES: tuple[KeyRole, ...] = get_args(KeyRole)
 
 _STORIES = "context|story|passage|narrative|conversation|dialog|dialogue|scenario|article|vignette|paragraph"
-_USUAL: dict[Role, re.Pattern[str]] = {
+_USUAL: dict[ColumnRole, re.Pattern[str]] = {
     "story": re.compile(rf"(?:{_STORIES}|situation|background|transcript)(?:text|content)?|text"),
     "question": re.compile(r"(?:question|query|q)(?:text|stem|wording)?|stem"),
     "options": re.compile(r"(?:answer)?(?:options|choices|candidates|endings|alternatives)|targetscores"),
@@ -70,11 +70,11 @@ class Columns:
     unread: tuple[str, ...]
 
 
-def parse_column_names(text: str | None) -> dict[Role, str] | None:
+def parse_column_names(text: str | None) -> dict[ColumnRole, str] | None:
     """Parses the value of --columns, such as `story=passage,answer=gold`."""
     if text is None:
         return None
-    roles: dict[str, Role] = {plain_key(role): role for role in get_args(Role)}
+    roles: dict[str, ColumnRole] = {plain_key(role): role for role in get_args(ColumnRole)}
     pairs = [
         (plain_key(role), name.strip()) for role, _, name in (pair.partition("=") for pair in text.split(","))
     ]
@@ -159,13 +159,13 @@ class _Table:
         taken = {name for role in given if role != "sheet" for name in self.named(role)}
         self._free = [name for name in names if name not in taken]
 
-    def named(self, role: Role) -> tuple[str, ...]:
+    def named(self, role: ColumnRole) -> tuple[str, ...]:
         """Returns the columns that --columns gives a role."""
         if (value := self._given.get(role)) is None:
             return ()
         return tuple(map(self._find_column, [value] if value in self.cells else value.split("+")))
 
-    def usual(self, role: Role) -> list[str]:
+    def usual(self, role: ColumnRole) -> list[str]:
         """Returns the columns that have a name usual for a role, and hold something. Copies count once."""
         names = [name for name in self._free if self.cells[name] and _USUAL[role].fullmatch(short_name(name))]
         return [
@@ -174,13 +174,13 @@ class _Table:
             if all(self.cells[name] != self.cells[earlier] for earlier in names[:at])
         ]
 
-    def first_of(self, role: Role, names: Sequence[str]) -> str | None:
+    def first_of(self, role: ColumnRole, names: Sequence[str]) -> str | None:
         if role in self._given:
             return self.named(role)[0]
         columns = (column for name in names for column in self._free if short_name(column) == name)
         return next((column for column in columns if self._holds_text(column)), None)
 
-    def text_columns(self, role: Role, is_needed: bool) -> tuple[str, ...]:
+    def text_columns(self, role: ColumnRole, is_needed: bool) -> tuple[str, ...]:
         if role in self._given:
             return self.named(role)
         usual = self.usual(role)
@@ -262,7 +262,7 @@ class _Table:
         either = " or ".join(map(quote_names, names))
         return DataError(self._file, "", f"could have its {role} in {either}. Choose with {flags}{joined}")
 
-    def _explain_absence(self, role: Role, usual: Sequence[str]) -> str:
+    def _explain_absence(self, role: ColumnRole, usual: Sequence[str]) -> str:
         if usual:
             return f", as {quote_names(usual[0])} holds only names such as {self.cells[usual[0]][0]!r}"
         empty = [name for name in self._free if _USUAL[role].fullmatch(short_name(name))]

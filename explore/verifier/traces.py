@@ -45,7 +45,7 @@ from explore.worlds.solve import trace_answer
 from explore.worlds.stage import draw_question_set, find_usable_settings, replay_result
 
 log = logging.getLogger(__name__)
-Source = Literal["true", "planted", "sampled", "contrast"]
+TraceSource = Literal["true", "planted", "sampled", "contrast"]
 
 # Of planted faults, the shares that are a wrong final answer and an early end. The rest are wrong steps.
 _WRONG_ANSWER, _EARLY_END = 0.25, 0.05
@@ -59,7 +59,7 @@ class LabelledTrace:
     """A trace up to its first wrong line, so that earlier marks are all right, as they are when scoring."""
 
     question: str
-    source: Source
+    source: TraceSource
     turns: tuple[str, ...]
     ends_right: bool
 
@@ -80,7 +80,7 @@ class TracedQuestion:
     trace: Trace
     rivals: tuple[tuple[TraceStep, ...], ...]
 
-    def label(self, source: Source, lines: tuple[str, ...], ends_right: bool) -> LabelledTrace:
+    def label(self, source: TraceSource, lines: tuple[str, ...], ends_right: bool) -> LabelledTrace:
         turns = render_verifier_turns(self.entry.question, lines)
         return LabelledTrace(self.entry.id, source, turns, ends_right)
 

@@ -28,7 +28,7 @@ PROMPTS_PER_PAIR = 3 * 2 * len(ORDERS)
 
 # Of a pair about beliefs, just one question needs theory of mind.
 Pair = tuple[WorldQuestion, WorldQuestion]
-Questions = Sequence[WorldQuestion]
+WorldQuestions = Sequence[WorldQuestion]
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class WorldObjective:
         return tuple(item.measured([(order, next(replies)) for order in ORDERS]) for item in items)
 
 
-def make_question_set(sequence: ActionSequence, questions: Questions, salt: str) -> QuestionSet:
+def make_question_set(sequence: ActionSequence, questions: WorldQuestions, salt: str) -> QuestionSet:
     """A pair's options come in one order, so one of its answers is first and one is second."""
     text, items = sequence.text(), []
     for number, question in enumerate(questions, 1):
@@ -79,13 +79,13 @@ def make_question_set(sequence: ActionSequence, questions: Questions, salt: str)
     return QuestionSet(sequence, text, tuple(questions), tuple(items))
 
 
-def list_questions(sequence: ActionSequence, order: int) -> Questions:
+def list_questions(sequence: ActionSequence, order: int) -> WorldQuestions:
     """Returns each question once with each of its rivals, so that it has two options."""
     questions = (*ask_about_beliefs(sequence.world, order), *ask_about_facts(sequence))
     return [replace(question, rivals=(rival,)) for question in questions for rival in question.rivals]
 
 
-def draw_pairs(questions: Questions, count: int, salt: str) -> Questions:
+def draw_pairs(questions: WorldQuestions, count: int, salt: str) -> WorldQuestions:
     """Draws up to `count` pairs at random, from each type and order in turn, with beliefs first."""
     turns = Counter[str]()
 
@@ -96,7 +96,7 @@ def draw_pairs(questions: Questions, count: int, salt: str) -> Questions:
     return _take_pairs(sorted(_pair_up(_shuffle(questions, salt)), key=take_turn), count)
 
 
-def draw_pairs_like(questions: Questions, kept: Questions, salt: str) -> Questions:
+def draw_pairs_like(questions: WorldQuestions, kept: WorldQuestions, salt: str) -> WorldQuestions:
     """Draws for each kept pair one of the same types, order and need of theory of mind, if there is one."""
     wanted = Counter(map(_classify_pair, zip(kept[::2], kept[1::2], strict=True)))
     picked: dict[str, WorldQuestion] = {}
@@ -107,7 +107,7 @@ def draw_pairs_like(questions: Questions, kept: Questions, salt: str) -> Questio
     return list(picked.values())
 
 
-def list_pairable(questions: Questions, salt: str) -> Questions:
+def list_pairable(questions: WorldQuestions, salt: str) -> WorldQuestions:
     """Returns all that have a partner. Whole pairs come first, as `draw_pairs` draws them."""
     sides = {(_name_family(other), other.rivals[0], other.answer, other.needs_tom) for other in questions}
     pairable = list(draw_pairs(questions, len(questions), salt))
@@ -118,7 +118,7 @@ def list_pairable(questions: Questions, salt: str) -> Questions:
     return list(dict.fromkeys(pairable))
 
 
-def find_hardest_pairs(p_correct: Mapping[WorldQuestion, float], count: int) -> Questions:
+def find_hardest_pairs(p_correct: Mapping[WorldQuestion, float], count: int) -> WorldQuestions:
     """Of equally hard questions, the earlier in `p_correct` is taken."""
     pairs = _pair_up(sorted(p_correct, key=p_correct.__getitem__))
     return _take_pairs(sorted(pairs, key=lambda pair: p_correct[pair[0]] + p_correct[pair[1]]), count)
@@ -139,7 +139,7 @@ def _rank(salt: str, text: str) -> bytes:
     return hashlib.sha256(f"{salt} {text}".encode()).digest()
 
 
-def _shuffle(questions: Questions, salt: str) -> Questions:
+def _shuffle(questions: WorldQuestions, salt: str) -> WorldQuestions:
     return sorted(questions, key=lambda question: _rank(salt, f"{question.text} {question.rivals}"))
 
 
@@ -152,7 +152,7 @@ def _name_family(question: WorldQuestion) -> str:
     return f"{question.type} {len(question.chain)}" if question.chain else "facts"
 
 
-def _pair_up(questions: Questions) -> list[Pair]:
+def _pair_up(questions: WorldQuestions) -> list[Pair]:
     """The first question with one answer goes with the first that has the other, and so on."""
     groups: dict[object, tuple[list[WorldQuestion], list[WorldQuestion]]] = defaultdict(lambda: ([], []))
     for question in questions:
@@ -162,7 +162,7 @@ def _pair_up(questions: Questions) -> list[Pair]:
     return [(left, right) for left, right in pairs if not left.chain or left.needs_tom != right.needs_tom]
 
 
-def _take_pairs(pairs: Sequence[Pair], count: int) -> Questions:
+def _take_pairs(pairs: Sequence[Pair], count: int) -> WorldQuestions:
     """Takes the first pairs. One is about beliefs, or else none is taken. No question comes twice."""
     if not (of_beliefs := [pair for pair in pairs if pair[0].chain]):
         return []

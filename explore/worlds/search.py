@@ -20,9 +20,9 @@ from explore.worlds.generator import ActionSequence, StoryGenerator, replay
 from explore.worlds.objective import (
     ORDERS,
     PROMPTS_PER_PAIR,
-    Questions,
     QuestionSet,
     WorldObjective,
+    WorldQuestions,
     draw_pairs,
     draw_pairs_like,
     find_hardest_pairs,
@@ -60,8 +60,8 @@ class CandidateStory:
 
     sequence: ActionSequence
     text: str
-    questions: Questions
-    drawn: Questions
+    questions: WorldQuestions
+    drawn: WorldQuestions
     measured: dict[WorldQuestion, float] = field(default_factory=dict)
 
     @cached_property
@@ -145,7 +145,7 @@ class WorldSearch:
             pass
         return story
 
-    def draw_unsearched(self, kept: Questions = ()) -> QuestionSet:
+    def draw_unsearched(self, kept: WorldQuestions = ()) -> QuestionSet:
         """Draws a story and questions in the mix of any `kept` ones, or as near to that mix as is found."""
         most_alike = -1
         for _ in range(_BASELINE_DRAWS):
@@ -158,7 +158,9 @@ class WorldSearch:
                 break
         return nearest
 
-    async def measure(self, story: CandidateStory, questions: Questions, objective: WorldObjective) -> None:
+    async def measure(
+        self, story: CandidateStory, questions: WorldQuestions, objective: WorldObjective
+    ) -> None:
         plain = make_question_set(story.sequence, questions, self.salt)
         # A story has one disguise throughout, so the target reads it once.
         disguise = disguise_story(plain, stream(0, self.salt, story.text))
@@ -168,7 +170,7 @@ class WorldSearch:
             self.observations.append(Observation(story.features[question], item.p_correct))
         self.stories[story.text] = story
 
-    def offer(self, story: CandidateStory, planned: Questions) -> None:
+    def offer(self, story: CandidateStory, planned: WorldQuestions) -> None:
         """Makes it a finalist once enough is measured. Harder pairs than the planned may have turned up."""
         for questions in (planned, find_hardest_pairs(story.measured, self.pairs)):
             if len(questions) >= len(planned) and all(question in story.measured for question in questions):
@@ -214,8 +216,8 @@ class WholeStory:
     """
 
     story: CandidateStory
-    asked: Questions
-    unmeasured: Questions
+    asked: WorldQuestions
+    unmeasured: WorldQuestions
     cost: float
     heuristic: float
 

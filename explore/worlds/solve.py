@@ -40,7 +40,7 @@ def trace_answer(story: Story, record: ChoiceQuestion, path: Path) -> list[str |
     """Returns the answer as it stands after each sentence."""
     where = Field(None, str(path), number_of(record))
     events, states = [_parse_event(line, where) for line in sentences_of(story)], []
-    reader = _Reader(entering_shows=reader_of(record).tracker == "hitom")
+    reader = _StoryParser(entering_shows=reader_of(record).tracker == "hitom")
     for at, (kind, parts) in enumerate(events):
         reader.read(kind, parts, events[at:])
         states.append(reader.beliefs)
@@ -67,7 +67,7 @@ class _Claimed(Struct, frozen=True):
         return bool(chain) and chain[0] in self.trusting and chain[1:] in ((), (self.speaker,))
 
 
-class _Reader:
+class _StoryParser:
     """With `entering_shows`, those who enter a room see into its containers."""
 
     def __init__(self, entering_shows: bool) -> None:

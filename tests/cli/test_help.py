@@ -35,5 +35,14 @@ def test_the_list_of_commands_imports_none_of_them():
     assert "explore.settings" not in done.stdout
 
 
+def test_no_command_imports_a_slow_library_before_it_needs_it():
+    script = "import sys; from explore.cli.main import build_app; build_app(); print(*sys.modules)"
+    modules = set(
+        subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout.split()
+    )
+    assert "explore.cli.verifier" in modules
+    assert not modules & {"torch", "transformers", "sklearn", "matplotlib", "ray", "openpyxl", "scipy.stats"}
+
+
 def test_braces_in_help_are_shown():
     assert "{sample_id: container}" in explore("worlds", "solve", "--help").stdout

@@ -39,7 +39,7 @@ def test_exhaustion_gets_a_message(monkeypatch, tmp_path, fault, message):
     def fail(*_):
         raise fault
 
-    monkeypatch.setattr("explore.questions.workspace.write_questions", fail)
+    monkeypatch.setattr("explore.cli.search.write_questions", fail)
     assert message in explore("questions", "--out", tmp_path / "out", status=1).stderr
 
 

@@ -131,6 +131,7 @@ def test_bad_chats_and_copies_are_skipped(annotator):
 def test_replies_come_from_inferred_states_and_never_see_the_true_one(annotator):
     annotate(annotator)
     annotator.requests.clear()
+    assert "limit: " in explore("reply", "out", "--model", annotator.url, "--limit", -1, status=1).stderr
     explore("reply", "out", "--model", annotator.url, "--limit", 1)
     explore("reply", "out", "--model", annotator.url, "--no-states", "--out", "plain.jsonl")
     first, last = lines("replies.jsonl")

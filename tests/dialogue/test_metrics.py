@@ -10,7 +10,7 @@ from explore.core.stats import ClusteredMean, jackknife
 from explore.dialogue import metrics
 from explore.dialogue.chats import EMOTIONS, Exchange, States, Utterance
 from explore.dialogue.judging import _rate
-from explore.dialogue.reply import Reply
+from explore.dialogue.reply import SupportReply
 from explore.models.protocol import Score
 from explore.settings.schema import ReplySettings
 
@@ -22,7 +22,7 @@ def reply(name, true, written, rated=None, inferred=None):
     exchange = Exchange(
         name, (Utterance("seeker", "Hi."),), Utterance("supporter", true), rated and states(rated)
     )
-    return Reply(exchange, rated and states(inferred), written)
+    return SupportReply(exchange, rated and states(inferred), written)
 
 
 def measured(*replies, embedder=None):
