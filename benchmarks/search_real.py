@@ -33,7 +33,7 @@ async def measure(stories, corpus_index, settings, folder):
                 """The same item gets the same orders, whichever strategy found it."""
                 question, options = strategies.as_kept(item)
                 objective = Objective(model, render_story(story), ORDERS, stream(0, question, *options))
-                replies = await objective.put(objective.fresh(item, ORDERS))
+                replies = await objective.put(objective.pose_for_report(item, ORDERS))
                 accuracy = fmean(reply.query.order[reply.score.choice] == ANSWER for reply in replies)
                 return accuracy, fmean(reply.p_correct for reply in replies)
 

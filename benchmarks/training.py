@@ -88,7 +88,7 @@ async def train(arm, seed, arguments):
     stories = arguments.stories or design.stories
     settings = load_settings(arguments.profile, {**design.settings, "seed": seed, "limit": stories})
     if arm == "plain":
-        await train_plain(TrainJob(run, like=ours), arguments.corpus, settings, Progress())
+        await train_plain(TrainJob(run, baseline_of=ours), arguments.corpus, settings, Progress())
         return
     if arm == "unsearched":
         settings = settings.replace_in("search", strategy="random")

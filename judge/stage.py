@@ -130,11 +130,6 @@ def check_judging(run: Run, settings: Settings, start: Start) -> StageSpec:
 
 def _check_gate(run: Run, stored: Gate | None, settings: Settings, start: Start) -> None:
     """Refuses what no reply of the judge could mend, before any is asked for."""
-    if stored and stored.is_outdated:
-        raise ExploreError(
-            f"{run.path} has verdicts from a judge that rejects too many sound items to pass today's "
-            "gate. Rerun with --afresh, which sets the thresholds anew and reuses the judge's replies."
-        )
     if settings.judge.planted and not (stored or start.override_gate):
         plants = _plan_perfect_results(run, settings)
         if not find_passable_types(plants):

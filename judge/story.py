@@ -19,7 +19,8 @@ from explore.questions.question import Distractor, Kind, Parts, Question, count_
 from explore.questions.question_file import make_published_questions
 from explore.questions.similarity import ParaphraseFilter
 from explore.questions.types import questions_by_id, type_of
-from explore.runs.records import Item, Option, fresh_orders, measured
+from explore.runs.measuring import draw_fresh_orders, measure_item
+from explore.runs.records import Item, Option
 from explore.runs.verdicts import STATE_ANCHOR, Gate, Judgement, PublishedVerdict, Verdict
 from explore.stories.story import ChoiceQuestion, Story
 
@@ -58,8 +59,10 @@ class Repairer:
             return None
         shown = tuple(options[at] for at in places)
         mended = replace(item, options=shown, answer=places.index(item.answer), spares=tuple(spares))
-        orders = fresh_orders(mended, self.context, len(item.choices), rng, partial(is_stored, self.searched))
-        return await measured(mended, orders, self.context, self.target)
+        orders = draw_fresh_orders(
+            mended, self.context, len(item.choices), rng, partial(is_stored, self.searched)
+        )
+        return await measure_item(mended, orders, self.context, self.target)
 
 
 @dataclass(frozen=True)

@@ -193,14 +193,14 @@ def allot(
     states_owed: dict[State | None, int] = defaultdict(int)
     if settings.states:
         states_owed.update(_round_shares(settings.states, count, rng).items())
-    given = Counter[tuple[str, State | None]]()
+    allotted = Counter[tuple[str, State | None]]()
     for _ in range(min(count, sum(map(len, cells.values())))):
-        free = [cell for cell in cells if given[cell] < len(cells[cell])]
+        free = [cell for cell in cells if allotted[cell] < len(cells[cell])]
         cell = max(free, key=lambda cell: (min(types_owed[cell[0]], 1), states_owed[cell[1]]))
-        given[cell] += 1
+        allotted[cell] += 1
         types_owed[cell[0]] -= 1
         states_owed[cell[1]] -= 1
-    return [Quota(tuple(cells[cell]), number) for cell, number in given.items()]
+    return [Quota(tuple(cells[cell]), number) for cell, number in allotted.items()]
 
 
 def in_turns(quotas: Sequence[Quota]) -> list[Candidate]:

@@ -64,7 +64,7 @@ class QueryResult(msgspec.Struct, frozen=True):
 
 
 class Prompting(NamedTuple):
-    """Says how to ask the target. A probe keeps within `most_options`, as a server may list few letters."""
+    """Says how to ask the target. `most_options` limits greedy's probes, as a server may list few letters."""
 
     scoring: Scoring = "letter"
     most_options: int = len(LETTERS)
@@ -117,7 +117,7 @@ class Objective:
     ) -> Query:
         return self._word_query((candidate, reference), self._draw_order(candidate, picks, purpose), purpose)
 
-    def unasked(self, form: Form, picks: Picks) -> Query:
+    def pose_for_search(self, form: Form, picks: Picks) -> Query:
         """Poses a full item in an order that is still new. `most_probes` says how often that can be done."""
         candidate, reference = form
         own = (reply.query for reply in self.replies if reply.query.candidate is candidate)
@@ -126,7 +126,7 @@ class Objective:
             pass
         return self._word_query(form, order, "score")
 
-    def fresh(self, item: SelectedItem, count: int, purpose: Purpose = "confirm") -> list[Query]:
+    def pose_for_report(self, item: SelectedItem, count: int, purpose: Purpose = "confirm") -> list[Query]:
         """Poses the item in orders that no selection has seen, with the answer's place spread evenly."""
         candidate, size = item.candidate, len(item.picks) + 1
         places = spread_places([size] * min(count, size), self.rng)

@@ -4,7 +4,8 @@ An item is a question with a full set of options. A story's search has five step
 
 1. The story's sketch, the outline that it was written from, gives some 90 questions with their answers. Each
    gets a pool of distractors from the story's own texts, minus any that may also be right, and 10 to 20
-   references that can stand for its scenario's number. So it becomes a `Candidate`. Over half have enough
+   references that can stand for its scenario's number. A reference is an anchor and steps from it, as in
+   "two scenarios after Ada says X". So the question becomes a `Candidate`, and over half have enough
    distractors to make an item. That is `candidates.py`, which the caller has run. A table's story has no
    sketch, and brings its own questions.
 2. A few ordinary items, in DynToM's published style, are scored, as a figure of their own.
@@ -16,7 +17,12 @@ An item is a question with a full set of options. A story's search has five step
 
 By default 10 items are kept and the budget is 100 prompts, of which steps 2 to 5 get 10, 60, 20 and 10, as
 step 4 takes at least two orders an item. Every prompt goes through `objective.py`, which shuffles the
-options and keeps the budget. This folder installs as `explore.search`; other packages are under `explore/`.
+options and keeps the budget.
+
+`worker.py` calls this, and stores the result. Stories go in waves, and each wave starts from what the earlier
+ones have shown of the target and of the kept items' shortcuts; see `experience.py`.
+
+This folder installs as `explore.search`; other packages are under `explore/`.
 """
 
 import random
@@ -152,7 +158,7 @@ async def _score_ordinary(objective: Objective, drawn: Sequence[Candidate]) -> t
 
 
 async def _score_kept(objective: Objective, items: Sequence[SelectedItem], orders: int) -> tuple[Item, ...]:
-    await objective.put([query for item in items for query in objective.fresh(item, orders)])
+    await objective.put([query for item in items for query in objective.pose_for_report(item, orders)])
     places = spread_places([len(item.picks) + 1 for item in items], objective.rng)
     return tuple(_build_kept(item, place, objective) for item, place in zip(items, places, strict=True))
 
@@ -160,7 +166,7 @@ async def _score_kept(objective: Objective, items: Sequence[SelectedItem], order
 async def _score_unsearched(
     objective: Objective, items: Sequence[SelectedItem], orders: int
 ) -> tuple[Item, ...]:
-    groups = [objective.fresh(item, orders, "unsearched") for item in items]
+    groups = [objective.pose_for_report(item, orders, "unsearched") for item in items]
     replies = iter(await objective.put([query for group in groups for query in group]))
     return tuple(_build_item(group[0], [next(replies) for _ in group]) for group in groups)
 

@@ -95,7 +95,7 @@ async def filter_search(objective: Objective, quotas: Sequence[Quota]) -> list[S
 
 
 async def random_search(objective: Objective, quotas: Sequence[Quota]) -> list[SelectedItem]:
-    """Chooses items for balance alone."""
+    """Draws items at random, and favours those that feed no shortcut."""
     return [item for quota in quotas for item in _draw_fairly(quota.candidates, quota.count, objective.rng)]
 
 
@@ -121,13 +121,13 @@ def draw_unsearched(
         chosen = [item.candidate for item in kept if item.candidate in quota.candidates]
         drawn = {item.candidate: item for item in _draw_fairly(quota.candidates, len(chosen), rng)}
         others = (item for candidate, item in drawn.items() if candidate not in chosen)
-        # A question that is on both sides is its own partner, so that a bad key leaves both together.
+        # A question that is on both sides is its own partner, so a wrong key removes it from both sets.
         partners |= {candidate: drawn.get(candidate) or next(others) for candidate in chosen}
     return [partners[item.candidate] for item in kept]
 
 
 class ItemNode(msgspec.Struct, frozen=True):
-    """It can still become these `forms`, and has moved by `steps`. So many `replies` gave its estimate."""
+    """It can still reach these `forms`, and has moved by `steps`. Its estimate used so many `replies`."""
 
     group: int
     replies: int
@@ -213,7 +213,7 @@ class ItemSpace:
         if not (probes := [(node.forms[0], node.picks) for node in nodes[: self._objective.left]]):
             return []
         self._tried.update(probes)
-        queries = [self._objective.unasked(self._forms[form], picks) for form, picks in probes]
+        queries = [self._objective.pose_for_search(self._forms[form], picks) for form, picks in probes]
         self._odds_model.add(await self._objective.put(queries))
         return self._start_groups(dict.fromkeys(node.group for node in nodes))
 

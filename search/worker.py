@@ -17,7 +17,8 @@ from explore.questions.blind_model import CorpusIndex
 from explore.questions.types import questions_by_id
 from explore.runner.pool import Worker, open_searched
 from explore.runs.lineage import feedback_for
-from explore.runs.records import Item, StoryResult, fresh_orders, measured
+from explore.runs.measuring import draw_fresh_orders, measure_item
+from explore.runs.records import Item, StoryResult
 from explore.runs.run import Run
 from explore.search.candidates import Candidate, estimate_tokens, list_candidates
 from explore.search.experience import NO_EXPERIENCE, Experience
@@ -106,8 +107,8 @@ async def ask_kept_by_number(run: Run, result: StoryResult, settings: Settings) 
                 if item.reference:
                     item = replace(item, question=questions[item.id].text, reference=None)
                     rng = stream(settings.seed, item.id)
-                    orders = fresh_orders(item, context, len(item.choices), rng, lambda _: False)
-                    item = await measured(item, orders, context, CachedModel(target, replies))
+                    orders = draw_fresh_orders(item, context, len(item.choices), rng, lambda _: False)
+                    item = await measure_item(item, orders, context, CachedModel(target, replies))
                 items.append(item)
     return items
 

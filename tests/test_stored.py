@@ -4,7 +4,6 @@ The folder was made from the bundled stories with simulated models. Never make i
 """
 
 import json
-import re
 import shutil
 from pathlib import Path
 
@@ -12,10 +11,12 @@ import pytest
 
 from explore import open_run
 from explore.config.loading import load_settings
+from explore.core.errors import ExploreError
 from explore.models.identity import read_provenance
 from explore.models.wrappers import _key
 from explore.prompts.render import QWEN_SYSTEM_PROMPT, GenerationRequest, Prompt, StepQuery
 from explore.rounds import play
+from explore.runner.stage import check_settings
 from explore.runs.manifest import FORMAT, describe_changes
 from explore.runs.run import Run
 from explore.search import stage as search_stage
@@ -134,16 +135,19 @@ def test_a_stored_run_is_prompted_as_it_began(stories):
     assert min(token for body in server.requests for token in body["logprob_token_ids"]) == ord("a")
 
 
-@pytest.mark.parametrize(("published", "changes"), [('"all"', []), ("1.0", ["method was 1 and is now 2"])])
-def test_a_game_accepts_its_own_settings_unless_it_mixed_by_counts(published, changes):
-    file = Path("game/run.json")
-    file.write_text(re.sub(r'(published": )1\.0', rf"\g<1>{published}", file.read_text()))
-    stage = Run.open(Path("game")).stage("play")
-    settings = Settings.model_validate(
-        {name: value for name, value in stage.settings.items() if name != "stories"}
-    )
-    settings = settings.replace_in("search", composed=True)  # The default, which its new rounds take.
-    assert list(describe_changes(stage.fixed, play.fixed_settings(settings))) == changes
+def test_a_game_does_not_go_on_by_another_method():
+    refusal = "began its play stage, by another method.* use a new directory. To finish"
+    with pytest.raises(ExploreError, match=refusal):
+        check_settings(Run.open(Path("game")), "play", play.fixed_settings(Settings()))
+
+
+def test_it_opens_where_its_stories_cannot_be_read(tmp_path):
+    (tmp_path / "run.json").write_text("Not ours.")
+    file = Path("search/run.json")
+    stored = json.loads(file.read_text())
+    stored["stages"]["search"]["settings"]["stories"] = str(tmp_path)
+    file.write_text(json.dumps(stored))
+    assert Run.open(Path("search")).kind.name == "stories"
 
 
 def test_a_count_of_zero_becomes_a_share_of_zero():

@@ -185,3 +185,12 @@ def test_annotations_are_used_again(server):
     assert "4 turns had states" in explore("annotate", "chats/annotations.jsonl", "--out", "chats").stdout
     explore("search", "transcript", "--target", server.url, "--budget", 30, "--run", "talk")
     assert open_run("talk").items()
+
+
+def test_its_judging_goes_on_only_afresh_and_with_its_share_of_rationales(server, judge_server):
+    file = Path("search/run.json")
+    file.write_text(file.read_text().replace('"rationale": 1.0', '"rationale": 0.15'))
+    flags = ("judge", "search", "--judge", judge_server.url, "--target", server.url)
+    assert "by another method" in explore(*flags, status=1).stderr and not judge_server.requests
+    explore(*flags, "--afresh")
+    assert Run.open(Path("search")).stage("judge").fixed["judge.rationales"] == 0.15

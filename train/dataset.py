@@ -80,7 +80,7 @@ class StockDataset:
 
 @dataclass(frozen=True)
 class SharedDataset:
-    """Rows that only our launcher can read. `weights` are those of one term."""
+    """Rows that only our launcher can read. `weights` weigh one token or ranking, by source and loss."""
 
     rows: list[SharedRow]
     weights: TermWeights

@@ -1,6 +1,6 @@
 """Chooses what to train on: kept items, earlier runs' items, published-style questions and rationales.
 
-Items of stories whose answers a tracker proved are chosen apart, by `choose_proved_examples`.
+`explore worlds` builds stories whose answers are proved. Their items are chosen by `choose_proved_examples`.
 """
 
 import logging
@@ -64,7 +64,7 @@ class StoryExamples:
 
 
 def gather_examples(runs: Sequence[Run], settings: Settings) -> Iterator[StoryExamples]:
-    """`runs` are the run to train, then those that it came after. The newest table has the last word."""
+    """`runs` are the run to train, then those that it came after. Of tables, the newest one's keys count."""
     used = runs if settings.train.mix.takes("earlier") else runs[:1]
     older_tables = [run for run in used if run.table_sources()][1:]
     for run in older_tables:

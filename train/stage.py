@@ -4,8 +4,9 @@ A training has four steps, in four files:
 
 1. `gather_data` has `mix.py` choose the examples: kept and proved items, published questions and rationales.
 2. `prepare_training`, in this file, settles the starting model, its template, the rows' kind and the recipe.
-3. `dataset.py` has the examples worded and packed into rows, so that each source gets its share of the loss.
-   Shared rows read a story once for many questions, and need our launcher. Stock rows suit any trainer.
+3. `dataset.py` has the examples worded and packed into rows. Each source gets its share of the loss, unless
+   it has too few examples. Shared rows, the default, read a story once for many questions, and need our
+   launcher. Stock rows suit any trainer, so a user's script and the one in the task's folder get those.
 4. `training.py` runs the trainer as a child process, and leaves a model to serve.
 """
 
@@ -41,44 +42,44 @@ _MOST_FOR_A_CPU = 2_000_000_000
 
 @dataclass(frozen=True)
 class TrainJob:
-    """With `like`, the run is that run's baseline, and trains on as many tokens."""
+    """A run that is the baseline of another trains on as many tokens as that one."""
 
     run: Run
     afresh: bool = False
-    like: Run | None = None
+    baseline_of: Run | None = None
 
 
 async def train_run(job: TrainJob, settings: Settings, progress: Progress) -> None:
     data = gather_data(job.run, settings)
     if not settings.train.model:
         base_model.check_is_searched(base_model.base_name(settings), job.run.search_stage().model)
-    if data.shares is None:
+    if data.shares is None:  # Unweighted data defaults to stock rows.
         settings = settings.replace_in("train", rows=settings.train.rows or "stock")
-    await _train_matched(job, data, settings, progress)
+    await _train_job(job, data, settings, progress)
 
 
 async def train_plain(job: TrainJob, workspace: Path, settings: Settings, progress: Progress) -> None:
-    """Plain SFT takes the stories of the run that it is `like`, and then the workspace's others."""
-    runs = (job.like, *earlier_runs(job.like)) if job.like else ()
+    """Plain SFT takes the stories of the run whose baseline it is, and then the workspace's others."""
+    runs = (job.baseline_of, *earlier_runs(job.baseline_of)) if job.baseline_of else ()
     searched = {story_id for run in runs for story_id in run.results}
     stories = corpus.load_sketched_stories(corpus.find_trials(workspace, ["train"]), [])
     in_order = sorted(stories, key=lambda story: story.id not in searched)
-    await _train_matched(job, TrainingData(make_plain_examples(in_order, settings)), settings, progress)
+    await _train_job(job, TrainingData(make_plain_examples(in_order, settings)), settings, progress)
 
 
-async def _train_matched(job: TrainJob, data: TrainingData, settings: Settings, progress: Progress) -> None:
-    if job.like:
-        # As many tokens hold several times the questions in shared rows.
-        rows = "shared" if job.like.training.read_report().has_shared_rows else "stock"
-        data = _match_tokens(data, job.like, settings.seed)
-        settings = _in_style(job.like, settings, afresh=False).replace_in("train", rows=rows)
+async def _train_job(job: TrainJob, data: TrainingData, settings: Settings, progress: Progress) -> None:
+    if job.baseline_of:
+        report = job.baseline_of.training.read_report()
+        data = _match_tokens(data, report, settings.seed)
+        rows = "shared" if report.has_shared_rows else "stock"  # As many tokens hold far more in shared rows.
+        settings = _in_style(job.baseline_of, settings, afresh=False).replace_in("train", rows=rows)
     await fine_tune(job.run, data, settings, progress, job.afresh)
 
 
-def _match_tokens(data: TrainingData, like: Run, seed: int) -> TrainingData:
+def _match_tokens(data: TrainingData, report: DataReport, seed: int) -> TrainingData:
     """A mix is shuffled, so that cutting or repeating its end leaves each source its share."""
     by_story = shuffled(data.by_story, stream(seed, "baseline")) if data.shares else data.by_story
-    return replace(data, by_story=by_story, tokens=like.training.read_report().tokens)
+    return replace(data, by_story=by_story, tokens=report.tokens)
 
 
 def gather_data(run: Run, settings: Settings) -> TrainingData:
@@ -195,14 +196,15 @@ async def export_training(
         )
     run.refuse_to_overwrite(file)
     data = gather_data(run, settings)
-    if job.like and not job.like.training.read_report().has_shared_rows:  # An export has stock rows.
-        data = _match_tokens(data, job.like, settings.seed)
     if settings.train.overlay or settings.train.arguments:
         settings = recipe.with_data_arguments(settings, recipe.choose_arguments(settings.train, 0)[1])
     trained = run.stage(STAGE)
     template = settings.train.template or (trained.fixed["arguments"]["template"] if trained else None)
     async with base_model.open_export_chat(_in_style(run, settings, afresh=False)) as chat:
         layout = await base_model.choose_export_template(chat, template)
+        if job.baseline_of:  # That run may have trained on shared rows, whose tokens do not compare.
+            own = await build_stock_dataset(gather_data(job.baseline_of, settings), settings, layout)
+            data = _match_tokens(data, own.report, settings.seed)
         dataset = await build_stock_dataset(data, settings, layout)
     dataset.write(file)
     return file, dataset.report, layout.template

@@ -151,7 +151,7 @@ def has_weights(files: TrainingFiles) -> bool:
 
 @dataclass(frozen=True)
 class Doubt:
-    """A doubt of a script. It `is_sure` where the traces show other training, and not just too little."""
+    """A doubt of a script. It `is_sure` if the script's traces prove another model or other data."""
 
     text: str
     is_sure: bool = False

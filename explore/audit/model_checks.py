@@ -15,7 +15,7 @@ from explore.config.loading import load_settings
 from explore.core.errors import ExploreError
 from explore.core.progress import Progress
 from explore.core.seeds import shuffled, stream
-from explore.core.stats import ClusteredMean, Estimate
+from explore.core.stats import ClusteredMean, Estimate, search_effect
 from explore.infer.scoring import evaluate
 from explore.models.backends import open_model, resolve_model
 from explore.models.identity import read_trained_stories
@@ -23,7 +23,6 @@ from explore.prompts.render import Prompt, prompt_style
 from explore.questions.composing import reword_question
 from explore.runner.pool import Worker, open_searched
 from explore.runner.stage import StageSpec, default_path, open_stage
-from explore.runs.records import search_effect
 from explore.runs.run import AUDIT, Run
 from explore.settings.schema import ModelSettings, Settings
 from explore.stories.story import ChoiceQuestion, Story

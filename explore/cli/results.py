@@ -123,7 +123,7 @@ def _export_training(directory: Run, out: Path, config: str | None, flags: Flags
     trained = directory.stage("train")
     before = trained.settings if trained else directory.search_settings()
     settings = load_settings(config, {**flags, "limit": trained and before["limit"]}, recorded=before)
-    job = TrainJob(directory, like=matched_round(directory))
+    job = TrainJob(directory, baseline_of=matched_round(directory))
     file, report, template = run_stage(lambda _: export_training(job, settings, out))
     console.show(present_training(report))
     console.say(f"Wrote {file} and {file.with_name(INFO_FILE)}. In your LLaMA-Factory YAML, set:")

@@ -91,7 +91,7 @@ def _suggest_next_steps(run: Run) -> str:
 def train(
     flags: Flags, run: options.RunPath, afresh: options.Afresh = False, config: options.Config = None
 ) -> None:
-    directory, flags = Run.open(run), flags
+    directory = Run.open(run)
     if annotated := directory.stage(SOURCE):
         settings = load_tuning_settings(annotated.settings, config, flags)
         run_stage(lambda progress: train_states(directory, settings, afresh, progress))

@@ -175,3 +175,9 @@ def newcombe_interval(figure: Callable[..., float], *shares: Estimate) -> tuple[
         for at, share in enumerate(shares)
     ]
     return value - math.hypot(*map(min, moves)), value + math.hypot(*map(max, moves))
+
+
+def search_effect(kept: ClusteredMean, unsearched: ClusteredMean, in_chance: float) -> Estimate:
+    """The difference in accuracy, less that `in_chance`. A search favours items with more options, which
+    would look harder even to a coin."""
+    return ClusteredMean.jointly(lambda hard, easy: hard - easy - in_chance, kept, unsearched).within(-1, 1)

@@ -2,12 +2,11 @@
 
 from collections.abc import Iterable, Iterator
 
-from explore.core.stats import ClusteredMean
+from explore.core.stats import ClusteredMean, search_effect
 from explore.questions.question import LETTERS
 from explore.questions.types import ALL_TYPES, TYPES
 from explore.reports.blocks import Block, Column, Grid, Note, counted, duration, note_skips, percent, points
 from explore.reports.summary import ALL, GROUP, NEEDS_TOM, STEPS, WAYS, WHOLE_STORY, Figures, Summary
-from explore.runs.records import search_effect
 from explore.runs.reply_cache import usage_in
 from explore.runs.run import Run
 from explore.stories.corpus import natural_order

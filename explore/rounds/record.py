@@ -327,6 +327,8 @@ def _best_on_valid(records: dict[Arm, Round]) -> Arm:
 def _describe_mixes(own: DataReport, other: DataReport) -> Iterator[str]:
     if own.has_shared_rows != other.has_shared_rows:
         yield "only one of the two had shared rows"
+    if abs(other.tokens - own.tokens) > _MIX_TOLERANCE * own.tokens:
+        yield f"it trained on {other.tokens:,} tokens, not {own.tokens:,}"
     wanted, had = Counter(own.examples), Counter(other.examples)
     for source in sorted(wanted | had):
         if abs(had[source] - wanted[source]) > _MIX_TOLERANCE * wanted[source]:

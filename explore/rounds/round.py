@@ -172,7 +172,7 @@ class RoundContext:
         if is_served(self.settings.target.model) and not self.settings.serve.manage:
             log.warning("Training starts now. If your servers hold these GPUs, stop them and rerun.")
         like = self.game.folder(Arm(arm.round)) if arm.is_baseline else None
-        job = TrainJob(self.game.folder(arm), like=like)
+        job = TrainJob(self.game.folder(arm), baseline_of=like)
         if arm.finds_items:
             await train_run(job, self._training_settings(arm), self.progress)
         else:

@@ -18,7 +18,7 @@ from typing import Any, Generic
 from explore.core.errors import DataError, ExploreError, skip
 from explore.core.progress import Progress
 from explore.models.backends import find_model_name
-from explore.models.identity import Identity
+from explore.models.identity import Identity, style_of
 from explore.runner.pool import Opener, R, Role, Task, W, WorkerPool, make_local_pool, with_begun_style
 from explore.runner.ray_pool import check_ray, ray_pool
 from explore.runs.manifest import METHOD_KEY, RunKind, StageRecord, describe_changes, write_manifest
@@ -121,10 +121,13 @@ def record_start(run: Run, spec: StageSpec, model: Identity, settings: Settings)
     """Records how the stage is run, or refuses to resume it with other settings or weights."""
     if before := check_settings(run, spec.name, spec.fixed):
         run.unchecked(spec.name).set_aside()
-        # The server may have changed before the last start ended.
-        if before.model.is_served and not before.model.matches(model):
-            run.unchecked(spec.name).set_aside()
         check_model(run, spec.name, model)
+        if (day := style_of(model).date) and not style_of(before.model).date:
+            log.warning(
+                "%s has no record of the date that its chat template printed. From now on it is %s.",
+                run.path,
+                day,
+            )
     record = StageRecord.started(spec.recorded or settings.model_dump(mode="json"), spec.fixed, model, before)
     manifest = run.manifest()
     kind = spec.kind.name if spec.kind else manifest.kind
@@ -204,11 +207,12 @@ def check_settings(run: Run, stage: str, fixed: Mapping[str, Any]) -> StageRecor
     if (before := run.stage(stage)) is None:
         return None
     if METHOD_KEY in fixed and before.fixed.get(METHOD_KEY) != fixed[METHOD_KEY]:
+        in_a_game = ", or in a game move this round's folder away" if stage == "search" else ""
         raise ExploreError(
             f"Cannot resume {run.path}: another version of explore began its {stage} stage, by another "
             "method. What it finished still works with report, export, judge and train. To go on, "
-            f"{_remedy(stage)}; in a game, move this round's folder away. To finish it as it began, install "
-            "the version that its run.json names."
+            f"{_remedy(stage)}{in_a_game}. To finish it as it began, install the version that its "
+            "run.json names."
         )
     if changes := list(describe_changes(before.fixed, fixed)):
         raise resume_error(run, stage, "; ".join(changes))

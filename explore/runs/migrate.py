@@ -4,12 +4,14 @@ Reading changes no file. When a stage next begins, the run's manifest is written
 """
 
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
+from explore.core.errors import ExploreError
 from explore.models.identity import read_provenance
 from explore.runs.manifest import (
     ANNOTATED,
@@ -29,9 +31,9 @@ from explore.runs.store import StoryStore
 from explore.runs.verdicts import Judgement
 from explore.system.files import file_name, is_hashed, read_record
 
-# Format 1 set the training mix by counts of rows. These were their defaults.
-_COUNTS = {"hard": 1, "published": "all", "rationale": 1, "earlier": 1, "worlds": 1}
-# From this method on, a search marks the stories that its target was trained on, and stores a baseline.
+# Format 1 set the training mix by counts of rows, under these names.
+_COUNTS = ("hard", "published", "rationale", "earlier", "worlds")
+# From this method on, both searches store a baseline, and mark the stories that the target was trained on.
 _FIRST_FAIR_METHOD = 3
 
 
@@ -48,16 +50,12 @@ def _upgrade_stage(name: str, stage: StageRecord) -> StageRecord:
     if "search" in settings:
         settings["search"] = {"composed": False} | settings["search"]
     if "train" in settings:
-        settings["train"] = settings["train"] | {"mix": _upgrade_mix(settings["train"]["mix"])}
-    if name == "search":
+        mix, judge = settings["train"]["mix"], settings["judge"]
+        settings["train"] = settings["train"] | {"mix": _upgrade_mix(mix)}
+        if judge["rationales"] == "used" and 0 < mix["rationale"] < 1:
+            settings["judge"] = judge | {"rationales": mix["rationale"]}
+    if name in ("search", "judge", "play"):
         fixed.setdefault(METHOD_KEY, 1)
-    elif name == "judge":
-        fixed[METHOD_KEY] = fixed.pop("the measure of support", 1)
-    elif name == "play":  # Method 2 mixes by shares alone.
-        has_counts = any(
-            fixed.get(f"train.mix.{source}", usual) != usual for source, usual in _COUNTS.items()
-        )
-        fixed[METHOD_KEY] = 1 if has_counts else 2
     return replace(stage, settings=settings, fixed=fixed)
 
 
@@ -70,8 +68,11 @@ def _upgrade_mix(mix: dict[str, Any]) -> dict[str, Any]:
 def _infer_kind(search: StageRecord, folder: Path) -> RunKind:
     if "worlds.strategy" in search.fixed:
         return BUILT
-    if search.settings.get("annotated") or "source" in read_manifest(Path(search.settings["stories"])).stages:
+    if search.settings.get("annotated"):
         return ANNOTATED
+    with suppress(OSError, ExploreError):  # The stories may be out of this user's reach.
+        if "source" in read_manifest(Path(search.settings["stories"])).stages:
+            return ANNOTATED
     file = next(folder.glob("search/stories/[!.]*.json"), None)
     return TABLE if file and read_record(file, StoryResult).story.given else STORIES
 

@@ -4,8 +4,7 @@ The most numerous records are msgspec structs, which are several times quicker t
 """
 
 import hashlib
-import random
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from statistics import fmean
 from typing import Any, Literal
@@ -14,16 +13,13 @@ import msgspec
 
 from explore.core.difficulty import Observation
 from explore.core.errors import DataError
-from explore.core.stats import ClusteredMean, Estimate
-from explore.models.protocol import Basis, Score, Scorer
-from explore.prompts.render import Prompt
+from explore.models.protocol import Basis, Score
 from explore.questions.composing import Reference
-from explore.questions.question import Distractor, Kind, spread_places
+from explore.questions.question import Distractor, Kind
 from explore.stories.story import State, Story
 
 Purpose = Literal["ordinary", "unsearched", "probe", "score", "confirm"]
 Exclusion = Literal["trained_on", "unconfirmed"]
-_MOST_DRAWS = 20
 # Stands for a choice where a chat model named no option.
 NO_ANSWER = -1
 
@@ -226,34 +222,3 @@ class StageStatus:
     finished: bool = False
     seconds: float = 0.0
     skipped: tuple[Skip, ...] = ()
-
-
-async def measured(item: Item, orders: Sequence[Sequence[int]], context: str, target: Scorer) -> Item:
-    scores = await target.score([_prompt(item, context, order) for order in orders])
-    return item.measured(list(zip(orders, scores, strict=True)))
-
-
-def fresh_orders(
-    item: Item, context: str, count: int, rng: random.Random, was_asked: Callable[[Prompt], bool]
-) -> list[list[int]]:
-    """Draws orders with the answer's place spread evenly. An order that `was_asked` is drawn again."""
-    wrong = [at for at in range(len(item.options)) if at != item.answer]
-    orders = []
-    for place in spread_places([len(item.options)] * count, rng):
-        for _ in range(_MOST_DRAWS):
-            order = rng.sample(wrong, len(wrong))
-            order.insert(place, item.answer)
-            if not was_asked(_prompt(item, context, order)):
-                break
-        orders.append(order)
-    return orders
-
-
-def _prompt(item: Item, context: str, order: Sequence[int]) -> Prompt:
-    return Prompt(context, item.question, tuple(item.texts[at] for at in order))
-
-
-def search_effect(kept: ClusteredMean, unsearched: ClusteredMean, in_chance: float) -> Estimate:
-    """The difference in accuracy, less that `in_chance`. A search favours items with more options, which
-    would look harder even to a coin."""
-    return ClusteredMean.jointly(lambda hard, easy: hard - easy - in_chance, kept, unsearched).within(-1, 1)

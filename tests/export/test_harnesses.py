@@ -17,10 +17,10 @@ from tests.cli.support import config, explore, read_items
 pytestmark = pytest.mark.model
 
 MODEL = load_settings("laptop", {}).target.model
-STYLES = {
-    "as it is chosen": "",
-    "a prefix and two spellings": ', answer_prefix: "Answer:", spellings: [" a", " A"]',
-}
+STYLES = [
+    pytest.param("", id="as it is chosen", marks=pytest.mark.release),
+    pytest.param(', answer_prefix: "Answer:", spellings: [" a", " A"]', id="a prefix and two spellings"),
+]
 
 
 def searched(folder, style):
@@ -35,7 +35,7 @@ def harness(folder, *command):
     subprocess.run([sys.executable, "-m", *map(str, command)], cwd=folder, env=environment, check=True)
 
 
-@pytest.mark.parametrize("style", STYLES.values(), ids=STYLES)
+@pytest.mark.parametrize("style", STYLES)
 def test_lm_evaluation_harness_marks_each_item_as_we_do(tmp_path, style):
     run, settings = searched(tmp_path, style)
     explore("export", run, "--format", "lm-eval", "--out", task := tmp_path / "my task")

@@ -65,15 +65,15 @@ def test_another_choice_is_refused_by_name(search, tmp_path):
     assert "answer_prefix was 'Answer:' and is now ''" in " ".join(done.stderr.split())
 
 
-def test_a_run_with_no_date_on_record_then_keeps_one(search, server, run, another_day, tmp_path):
+def test_a_run_with_no_date_on_record_says_so_and_then_keeps_one(search, server, run, another_day, tmp_path):
     first_release = "target: {chat_template: as-is, qwen_prompt: true, answer_prefix: '', spellings: [a]}"
     search("--limit", 1, *config(tmp_path, first_release))
     manifest = json.loads((run / "run.json").read_text())
     del manifest["stages"]["search"]["model"]["style"]
     (run / "run.json").write_text(json.dumps(manifest))
-    search("--limit", 1)
+    assert "no record of the date" in " ".join(search("--limit", 1).stderr.split())
     another_day()
-    search("--limit", 2)
+    assert "no record" not in search("--limit", 2).stderr
     assert days_in(server.prompts) == {"30 May 2030"} and not server.prompts[-1].endswith("Answer:")
 
 

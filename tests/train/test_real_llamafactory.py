@@ -130,6 +130,7 @@ def test_training_sees_the_tokens_that_inference_sends(tiny, run, tmp_path, stor
     assert f"{sum(len(row['ids']) for row in smollm2):,} tokens" in done.stdout
 
 
+@pytest.mark.release
 @pytest.mark.parametrize(("template", "name"), [("granite", "granite3"), ("thinking", "empty")])
 def test_other_templates_train_on_the_tokens_that_inference_sends(run, tmp_path, template, name):
     model = with_template(save_random(tmp_path / "model", "llama"), template)
@@ -164,7 +165,7 @@ def test_the_gpu_recipes_pass_llamafactorys_parser(run, tmp_path):
     ]
 
 
-@pytest.mark.parametrize("name", ["cpu", "cpu-lora"])
+@pytest.mark.parametrize("name", [pytest.param("cpu", marks=pytest.mark.release), "cpu-lora"])
 def test_a_few_steps_change_a_models_scores(short_corpus, tmp_path, name):
     # LoRA keeps SmolLM2's bfloat16, which most CPUs take minutes over.
     base = LAPTOP.model if name == "cpu" else save_random(tmp_path / "base", "llama", rope_theta=100000)

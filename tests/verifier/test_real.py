@@ -86,7 +86,7 @@ def test_a_request_that_goes_on_from_the_last_reads_only_what_is_new():
 
 
 @pytest.mark.train
-@pytest.mark.parametrize("rows", ["stock", "shared"])
+@pytest.mark.parametrize("rows", [pytest.param("stock", marks=pytest.mark.release), "shared"])
 def test_llamafactory_trains_on_the_tokens_that_are_scored(tmp_path, monkeypatch, rows):
     monkeypatch.chdir(tmp_path)
     tiny = save_random(tmp_path / "tiny", "llama")
@@ -114,9 +114,6 @@ def test_llamafactory_trains_on_the_tokens_that_are_scored(tmp_path, monkeypatch
         assert dict(stock_marks(tmp_path)) == scored
     else:
         assert sorted(shared_marks()) == sorted(scored.items())
-        return
-    manifest = Path("v/run.json")
-    manifest.write_text(manifest.read_text().replace('"rows": "stock"', '"rows": null'))
     assert "already trained" in explore("verifier", "train", "v", "--model", tiny).stderr
 
 

@@ -64,6 +64,7 @@ def assert_agree(url, prompts, in_process, method):
     assert [each.mass for each in scores] == pytest.approx([each.mass for each in in_process], rel=0.01)
 
 
+@pytest.mark.release
 @pytest.mark.parametrize("reviews", [REVIEWS, VERDICTS])
 def test_reviews_agree(url, reviews):
     for served, local in zip(reviewed(url, reviews), reviewed(LAPTOP.model, reviews), strict=True):
@@ -135,6 +136,7 @@ def test_text_agrees_and_a_schema_is_enforced(url):
     assert filled.complete and json.loads(filled.text)["who"] in ("Ana", "Ben")
 
 
+@pytest.mark.release
 def test_a_served_model_judges_and_measures_rows(url, short_corpus, tmp_path):
     run = tmp_path / "run"
     explore(
