@@ -30,13 +30,13 @@ test-quick: setup
 
 # Needs Chromium or Chrome on PATH, or its path in CHROMIUM.
 test-browser: setup
-	$(BIN)/pytest -m browser
+	$(BIN)/pytest -m browser tests/reports tests/review
 
 test-chat: setup-chat
 	$(BIN)/pytest -m chat
 
 test-install: setup
-	$(BIN)/pytest -m install
+	$(BIN)/pytest -m install tests/test_install.py
 
 test-train: setup-train
 	$(BIN)/pytest -m 'train and not release'

@@ -13,7 +13,6 @@ from statistics import median
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.optimize import minimize_scalar
 from scipy.special import expit, logsumexp
 
 from explore.core.progress import together
@@ -270,5 +269,7 @@ def _fit_slope(margins: NDArray[np.float64], is_sound: NDArray[np.bool_]) -> flo
 
     def loss(slope: float) -> float:
         return float(weights @ np.logaddexp(0, -slope * signed))
+
+    from scipy.optimize import minimize_scalar  # It would add a tenth of a second to every command.
 
     return float(minimize_scalar(loss, bounds=(0, _STEEPEST), method="bounded").x)

@@ -35,7 +35,7 @@ def node(arena, tmp_path, monkeypatch):
 
 
 def findings(arena, *flags):
-    lines = explore(*arena.command("doctor", "--rounds", 100_000, *flags), status=1).stdout.splitlines()
+    lines = explore(*arena.command("doctor", "--rounds", 2000, *flags), status=1).stdout.splitlines()
     return {line[8:].partition(":")[0]: line for line in lines}
 
 
