@@ -36,7 +36,7 @@ test-chat: setup-chat
 	$(BIN)/pytest -m chat
 
 test-install: setup
-	$(BIN)/pytest -m install tests/test_install.py
+	$(BIN)/pytest -m 'install and not release' tests/test_install.py
 
 test-train: setup-train
 	$(BIN)/pytest -m 'train and not release'

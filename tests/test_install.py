@@ -39,7 +39,7 @@ def programs(tmp_path_factory):
     return folder / "bin"
 
 
-@pytest.mark.parametrize("way", ["wheel", "git"])
+@pytest.mark.parametrize("way", ["wheel", pytest.param("git", marks=pytest.mark.release)])
 def test_the_base_install_searches_against_a_server(source, programs, server, tmp_path, way):
     pip, origin = (programs / "python", "-m", "pip", "--quiet"), f"git+{source.as_uri()}"
     if way == "wheel":

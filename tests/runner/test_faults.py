@@ -34,6 +34,7 @@ def after(server, prompts, action):
     server.fault = fault
 
 
+@pytest.mark.release
 def test_three_kills_and_a_failing_server_change_nothing(search, server, corpus, run, tmp_path):
     search(run=tmp_path / "calm")
     rng, lock, answered = random.Random(0), threading.Lock(), []

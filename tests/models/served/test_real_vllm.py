@@ -81,6 +81,7 @@ def test_the_fallback_for_old_servers_agrees(url, prompts, in_process):
         assert older.forced > 6
 
 
+@pytest.mark.release
 def test_the_chat_route_alone_agrees(url, prompts, in_process):
     with ChatOnly(url) as gateway:
         model, scores = score(settings_for(gateway.url, scoring="letter"), prompts)
