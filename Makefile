@@ -39,10 +39,10 @@ test-install: setup
 	$(BIN)/pytest -m 'install and not release' tests/test_install.py
 
 test-train: setup-train
-	$(BIN)/pytest -m 'train and not release'
+	$(BIN)/pytest -m 'train and not release' tests/train tests/rounds tests/verifier
 
 test-vllm: setup-train $(VLLM_VENV)/.ready
-	$(BIN)/pytest -m 'vllm and not release'
+	$(BIN)/pytest -m 'vllm and not release' tests/models/served
 
 test-release: setup-train $(VLLM_VENV)/.ready
 	$(BIN)/pytest -m release

@@ -55,6 +55,7 @@ def test_lm_evaluation_harness_marks_each_item_as_we_do(tmp_path, style):
         assert sample["acc"] == (ours[row["story"]][row["id"]] == row["answer"])
 
 
+@pytest.mark.release
 def test_inspect_runs_the_task_and_marks_the_letters_that_are_written(tmp_path):
     from inspect_ai import eval as evaluate
     from inspect_ai.model import ModelOutput, ModelUsage, get_model
