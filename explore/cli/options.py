@@ -36,14 +36,15 @@ class Flag:
         value_type: Any = int if _is_whole(setting_type) else str if metavar else bool
         if get_origin(setting_type) is tuple and not self.parse:
             value_type = list[str]
-        usual = defaults()[self.setting]
-        shown = (
-            ",".join(usual) if isinstance(usual, list) else str(usual) if type(usual) in (int, str) else ""
-        )
-        option = Option(
-            spelling, metavar=metavar or None, help=self.help, show_default=self.default or shown or False
-        )
+        shown = self.default or _show_default(defaults()[self.setting]) or False
+        option = Option(spelling, metavar=metavar or None, help=self.help, show_default=shown)
         return Annotated[value_type | None, option]
+
+
+def _show_default(value: object) -> str:
+    if isinstance(value, list):
+        return ",".join(value)
+    return str(value) if type(value) in (int, str) else ""
 
 
 def _is_whole(setting_type: object) -> bool:
@@ -52,6 +53,7 @@ def _is_whole(setting_type: object) -> bool:
 
 def takes(*flags: Flag) -> Callable[[CommandFunction], CommandFunction]:
     """Adds flags to a command. Its first parameter gets those that are given, as `Flags`."""
+    # These name the added parameters. The last underscore keeps them apart from the command's own.
     by_name = {flag.setting.replace(".", "__") + "_": flag for flag in flags}
 
     def decorate(command: CommandFunction) -> CommandFunction:

@@ -60,9 +60,9 @@ def load_settings(
 ) -> Settings:
     """Lays these over the defaults, in order: what was `found` or `recorded`, the config, and the flags.
 
-    A stage that follows a search gives the
-    settings that were `recorded`, and then no config can change what was searched, or how. A config's limit
-    is meant for the search, so such a stage ignores it, as does a command that takes its input `whole`.
+    A stage that follows a search gives the settings that were `recorded`, and then no config can change what
+    was searched, or how. A config's limit is meant for the search, so such a stage ignores it, as does a
+    command that takes its input `whole`.
     """
     if recorded:
         found = {

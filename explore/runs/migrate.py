@@ -60,7 +60,7 @@ def _upgrade_stage(name: str, stage: StageRecord) -> StageRecord:
 
 
 def _upgrade_mix(mix: dict[str, Any]) -> dict[str, Any]:
-    """A count of 0 becomes a share of 0. No share means the same as any other count."""
+    """A count of 0 becomes a share of 0. Other counts are dropped, since no share is their equal."""
     shares = (mix.get("shares") or {}) | {source: 0 for source in _COUNTS if mix.get(source) == 0}
     return {name: value for name, value in mix.items() if name not in _COUNTS} | {"shares": shares or None}
 
