@@ -7,6 +7,7 @@ story. The stories are gone through again with other questions until `--steps` i
 import asyncio
 import json
 import sys
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,6 +15,7 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from benchmarks.common import chosen_stories, parser
+from benchmarks.wordings import held_out_wordings
 from explore.config.loading import load_settings
 from explore.core.seeds import shuffled, stream
 from explore.models.backends import open_model
@@ -88,10 +90,12 @@ def row_of(story, target, rng):
 async def rows_of(stories, arguments):
     settings = load_settings(None, {"target.model": arguments.model, "target.scoring": "cloze"})
     async with open_model(settings.target) as target:
-        return [
-            row_of(stories[step % len(stories)], target, stream(arguments.seed, "teach", str(step)))
-            for step in range(arguments.steps)
-        ]
+        rows = []
+        for step in range(arguments.steps):
+            rng = stream(arguments.seed, "teach", str(step))
+            with held_out_wordings() if arguments.held_out_wordings and step % 2 else nullcontext():
+                rows.append(row_of(stories[step % len(stories)], target, rng))
+        return rows
 
 
 def save(model, stories, arguments):
@@ -138,6 +142,7 @@ def main():
     options.add_argument("--model", required=True, help="a folder that `explore train` wrote under cloze")
     options.add_argument("--out", type=Path, required=True)
     options.add_argument("--steps", type=int, default=300)
+    options.add_argument("--held-out-wordings", action="store_true", help="use them in every other step")
     arguments = options.parse_args()
     teach(chosen_stories(arguments)[0], arguments)
 
