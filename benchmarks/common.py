@@ -8,7 +8,7 @@ from statistics import fmean, stdev
 
 from explore.core.stats import ClusteredMean, student_t
 from explore.questions.blind_model import CorpusIndex
-from explore.reports.blocks import points
+from explore.reports.blocks import percent, points
 from explore.stories.corpus import EXAMPLES, find_trials, load_story
 
 
@@ -77,6 +77,20 @@ def print_lead(title, firsts, seconds):
     for pair in zip(firsts, seconds, strict=True):
         print(f"  one seed's models, by story: {points(model_lead(*pair))}")
     return lead
+
+
+def compare_ways(test, by_way):
+    """`by_way` has each seed's marks. Returns each seed's lead of the first way on every other."""
+    (first, ours), *others = by_way.items()
+    print(f"\n{test}: {len(ours[0])} questions")
+    for way, models in by_way.items():
+        accuracy = ClusteredMean((place[0], right) for place, right in mean_marks(models).items()).share()
+        print(f"{way:14} {percent(accuracy)}, by story, for the models that were trained here")
+    for way, models in others:
+        print_lead(f"{first} minus {way}", ours, models)
+    return {
+        way: [model_lead(*pair).mean for pair in zip(ours, models, strict=True)] for way, models in others
+    }
 
 
 def check(met, target):

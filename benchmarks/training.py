@@ -1,182 +1,250 @@
-"""Trains a model in several ways on equal tokens, and compares each with plain SFT.
+"""Plays one round with a real model, and compares searched items with unsearched ones and with plain SFT.
 
-Everything is kept in --work, and a rerun goes on where it stopped. Each seed searches stories of its own.
+First the --model gets a game's first training: published questions with unsearched composed ones on top.
+Then each seed searches that model on stories of its own, and the arms branch from it, on equal tokens. Plain
+SFT has published questions in both parts, on as many tokens, so it never meets a composed question.
+
+Everything is kept in --work, and a rerun goes on where it stopped. Several processes can share that folder.
 """
 
 import asyncio
-import json
-import random
-import shutil
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from benchmarks.common import check, mean_marks, parser, print_lead
+import filelock
+
+from benchmarks import loop
+from benchmarks.common import check, compare_ways, parser
+from benchmarks.wordings import QUESTIONS, held_out_wordings
 from explore.config.loading import load_settings
 from explore.core.progress import Progress
-from explore.core.stats import ClusteredMean
-from explore.infer.answer_key import read_key, read_predictions
-from explore.infer.stage import InferJob, answer_questions
-from explore.judge.stage import Start, judge_run
-from explore.questions.question import LETTERS
-from explore.questions.workspace import write_shortcut_proof_valid
-from explore.reports.blocks import percent
+from explore.core.seeds import shuffled, stream
+from explore.infer.stage import read_test_set
+from explore.models.backends import open_model
+from explore.prompts.render import Prompt, render_story
+from explore.questions.blind_model import CorpusIndex
+from explore.questions.question_file import make_published_questions
 from explore.runs.run import Run
-from explore.search.stage import SearchJob, search_corpus
-from explore.stories.corpus import LETTERED_FILE, find_trials
-from explore.train.stage import TrainJob, train_plain, train_run
+from explore.runs.store import StoryStore
+from explore.stories.corpus import find_trials
+from explore.stories.story import ChoiceQuestion
+from explore.train.dataset import TrainingData
+from explore.train.mix import make_plain_examples
+from explore.train.stage import TrainJob, train_job
 
-PUBLISHED, PROOF = "published", "shortcut-proof"
-# The gain that is wanted on shortcut-proof questions, and the loss on published ones that must be ruled out.
-TARGET = 0.05
+HARD, UNSEARCHED, PUBLISHED, TRANSFER = "hard", "unsearched", "published", "transfer"
+# The other two types can be answered without the story.
+SCORED_TYPES = ("type_a_what", "type_c_how", "type_d_why")
+PUBLISHED_IN_A_STORY, TRANSFER_QUESTIONS = 20, 700
+# Places among the training stories. The trained reader has seen those before 110, and the adversary those
+# from 530 on.
+FIRST, ROUNDS, TESTED, DEVELOPMENT = 110, 260, range(440, 500), range(500, 530)
+GAIN, LOSS = 0.03, 0.01
 
 
 @dataclass(frozen=True)
 class Design:
-    """`tested` counts valid stories. Each gives some 70 published questions, or 28 shortcut-proof ones.
+    """How many stories the first training and a seed's round have, and the settings of both."""
 
-    With `asked`, only so many of a story's questions are drawn, which buys more stories for the tokens.
-    """
-
-    arms: tuple[str, ...]
-    seeds: int
-    stories: int
-    tested: dict[str, int]
+    first: int
+    round: int
     settings: dict[str, object]
-    asked: int | None = None
 
 
+@dataclass(frozen=True)
+class Way:
+    """A way to train a round. With no `strategy`, it is plain SFT."""
+
+    strategy: str | None
+    has_judge: bool = True
+    shares: dict[str, float] | None = None
+
+
+ARGUMENTS = {"learning_rate": 1e-4, "warmup_steps": 4, "save_steps": 60}
 DESIGNS = {
-    "laptop": Design(
-        ("default", "plain", "unsearched"),
-        seeds=3,
-        stories=10,
-        tested={PUBLISHED: 15, PROOF: 37},
-        settings={"search.budget": 100, "search.keep": 10, "train.cutoff": 3500},
-    ),
-    "granite": Design(
-        ("default", "plain"),
-        seeds=1,
-        stories=2,
-        tested={PUBLISHED: 5, PROOF: 5},
-        asked=10,
-        settings={
-            "search.budget": 50,
-            "search.keep": 5,
-            "train.cutoff": 3072,
-            "train.recipe": "cpu-lora",
-            # Only the top 8 of its 40 layers, since the backward pass of all would not fit in memory.
-            "train.arguments": {
-                "lora_target": ",".join(
-                    f"layers.{layer}.{part}_proj"
-                    for layer in range(32, 40)
-                    for part in ("self_attn.q", "self_attn.v", "self_attn.o", "mlp.up", "mlp.down")
-                ),
-                "learning_rate": 3e-4,
-                "warmup_steps": 2,
-                "save_steps": 2,
-            },
-        },
-    ),
+    "cloze": Design(150, 60, {"target.scoring": "cloze", "train.cutoff": 3500}),
+}
+WAYS = {
+    "searched": Way("astar"),
+    "unsearched": Way("random"),
+    "plain": Way(None),
 }
 
 
-async def train(arm, seed, arguments):
-    run, ours = (Run(arguments.work / f"seed{seed}" / name) for name in (arm, "default"))
-    if run.training.model.exists():
-        return
-    design = DESIGNS[arguments.profile]
-    stories = arguments.stories or design.stories
-    settings = load_settings(arguments.profile, {**design.settings, "seed": seed, "limit": stories})
-    if arm == "plain":
-        await train_plain(TrainJob(run, baseline_of=ours), arguments.corpus, settings, Progress())
-        return
-    if arm == "unsearched":
-        settings = settings.replace_in("search", strategy="random")
-    job = SearchJob(arguments.corpus, None, arguments.first + seed * stories)
-    await search_corpus(job, settings, run, Progress())
-    await judge_run(run, settings, Start(), Progress())
-    await train_run(TrainJob(run), settings, Progress())
+class Experiment:
+    def __init__(self, given):
+        self.given, self.work, self.design = given, given.work, DESIGNS[given.design]
+        self.index = CorpusIndex(find_trials(given.corpus, ["train"]))
 
+    def stories(self, places):
+        return [self.index.story(self.index.trials[at].id) for at in places]
 
-def write_tests(corpus, work, design):
-    whole = {PUBLISHED: corpus / "valid", PROOF: work / f"all-{PROOF}"}
-    if not whole[PROOF].exists():
-        write_shortcut_proof_valid(corpus, whole[PROOF], 0, design.tested[PROOF])
-    for test, source in whole.items():
-        for trial in find_trials(source)[: design.tested[test]]:
-            file = (
-                shutil.copytree(source / trial.id, work / test / trial.id, dirs_exist_ok=True) / LETTERED_FILE
-            )
-            questions = json.loads(file.read_text())
-            drawn = random.Random(trial.id).sample(list(questions), len(questions))[: design.asked]
-            file.write_text(json.dumps({name: each for name, each in questions.items() if name in drawn}))
+    def settings(self, model, **flags):
+        flags = {**self.design.settings, "train.arguments": ARGUMENTS, **flags, "target.model": str(model)}
+        return load_settings("laptop", {"search.budget": 100} | flags, whole=True)
 
+    def lock(self, name):
+        """Raises Timeout if another process is at this part."""
+        return filelock.FileLock(self.work / f"{name.replace('/', '-')}.lock", timeout=0)
 
-async def marks(arm, seed, test, arguments):
-    """Whether the arm's model is right, by story and question."""
-    run = Run(arguments.work / f"seed{seed}" / arm)
-    folder = arguments.work / test
-    if not (out := run.path / f"{test}.json").exists():
-        flags = {"target.model": str(run.training.model)}
-        await answer_questions(
-            InferJob(folder, out, run), load_settings(arguments.profile, flags, whole=True), Progress()
+    async def search(self, name, places, settings):
+        stories, found = self.stories(places), Run(self.work / name).results
+        with self.lock(name):
+            if settings.search.strategy == "random" or len(found) == len(stories):
+                return await loop.search(stories, self.index, loop.Guesser, settings, found)
+            async with open_model(settings.target) as target:
+                return await loop.search(stories, self.index, lambda _: target, settings, found)
+
+    async def train(self, name, data, settings, like=None):
+        run = Run(self.work / name)
+        if not run.training.model.exists():
+            if like and not Run(self.work / like).training.report.exists():
+                raise filelock.Timeout(like)
+            with self.lock(name):
+                job = TrainJob(run, baseline_of=like and Run(self.work / like))
+                await train_job(job, data, settings, Progress())
+        return run.training.model
+
+    async def train_first(self, is_plain):
+        # A small model needs more composed questions for each story than the usual ten.
+        flags = {"search.strategy": "random", "search.keep": 20, "search.budget": 200}
+        settings, places = self.settings(self.given.model, **flags), range(FIRST, FIRST + self.design.first)
+        if is_plain:
+            data = TrainingData(make_plain_examples(self.stories(places), settings))
+            return await self.train("first/plain", data, settings, like="first/default")
+        mixed = [
+            loop.mix(each, settings, is_tuned=False)
+            for each in await self.search("first/items", places, settings)
+        ]
+        return await self.train(
+            "first/default", TrainingData(mixed, shares=settings.train.mix.loss_shares), settings
         )
-    letters = read_predictions(out)
+
+    async def train_round(self, name, seed):
+        way, start = WAYS[name], ROUNDS + seed % 3 * self.design.round
+        places = range(start, start + self.design.round)
+        flags = {"seed": seed, "search.strategy": way.strategy, "train.mix.shares": way.shares}
+        settings = self.settings(await self.train_first(is_plain=not way.strategy), **flags)
+        if way.strategy:
+            results = await self.search(f"seed{seed}/{way.strategy}", places, settings)
+            judge = loop.judge_perfectly if way.has_judge else lambda _: None
+            mixed = [loop.mix(each, settings, is_tuned=True, judgement=judge(each)) for each in results]
+            data = TrainingData(mixed, shares=settings.train.mix.loss_shares)
+        else:
+            data = TrainingData(make_plain_examples(self.stories(places), settings))
+        like = None if way.strategy == "astar" else f"seed{seed}/{self.given.ways[0]}"
+        return await self.train(f"seed{seed}/{name}", data, settings, like)
+
+    async def read_tests(self):
+        """Gives each test's stories with their questions. No arm has a part in choosing any."""
+        given, places = self.given, DEVELOPMENT if self.given.development else TESTED
+        flags = {"search.keep": 16, "search.budget": 200, "search.types": dict.fromkeys(QUESTIONS, 1)}
+        with held_out_wordings():
+            settings = self.settings(given.adversary, **flags, **{"target.scoring": "cloze"})
+            results = await self.search(f"tests/{places.start}", places, settings)
+        tests = {
+            HARD: [(each.story, list(map(as_question, each.kept))) for each in results],
+            UNSEARCHED: [(each.story, list(map(as_question, each.unsearched))) for each in results],
+        }
+        if given.development:
+            published = [(each.story, make_published_questions(each.story, 0)) for each in results]
+        else:
+            published = read_test_set(given.corpus / "valid", [])
+        tests[PUBLISHED] = [(story, draw_published(story, questions)) for story, questions in published]
+        if given.transfer and not given.development:
+            tests[TRANSFER] = draw_transfer(given.transfer)
+        return tests
+
+    async def mark(self, model, tests):
+        """Gives, for each test, whether the model is right, by story and question."""
+        marks, part = {}, "development" if self.given.development else "test"
+        async with open_model(self.settings(model).target) as target:
+            for test, stories in tests.items():
+                stored = StoryStore(model.parent.parent / part / test, dict[str, tuple[bool, float]])
+                with self.lock(f"{model.parent.parent.relative_to(self.work)}/{part}"):
+                    for story, questions in (pair for pair in stories if pair[0].id not in stored):
+                        stored[story.id] = await ask(target, story, questions)
+                marks[test] = {
+                    (story, name): right for story, own in stored.items() for name, (right, _) in own.items()
+                }
+        return marks
+
+
+def as_question(item):
+    return ChoiceQuestion(item.id, item.question, item.texts, item.answer)
+
+
+def draw_published(story, questions):
+    scored = [asked for asked in questions if asked.id.startswith(SCORED_TYPES)]
+    return shuffled(scored, stream(0, story.id, "tested"))[:PUBLISHED_IN_A_STORY]
+
+
+def draw_transfer(path):
+    drawn, count = [], 0
+    for story, questions in shuffled(read_test_set(path, []), stream(0, "transfer")):
+        if count < TRANSFER_QUESTIONS:
+            drawn.append((story, questions))
+            count += len(questions)
+    return drawn
+
+
+async def ask(target, story, questions):
+    """Gives each question's mark, and the probability of its answer."""
+    scores = await target.score(
+        [Prompt(render_story(story), each.question, each.options) for each in questions]
+    )
     return {
-        place: asked.accepts(LETTERS.find(letters[place])) for place, asked in read_key(folder, ()).items()
+        asked.id: (score.choice == asked.answer, score.p(asked.answer))
+        for asked, score in zip(questions, scores, strict=True)
     }
 
 
-def report(test, by_arm):
-    """`by_arm` has each seed's marks. Returns the default's lead on plain SFT."""
-    print(f"\n{test}: {len(by_arm['plain'][0])} questions")
-    for arm, models in by_arm.items():
-        accuracy = ClusteredMean((place[0], right) for place, right in mean_marks(models).items()).share()
-        print(f"{arm:11} {percent(accuracy)}, by story, for the models that were trained here")
-    if "unsearched" in by_arm:
-        print_lead("unsearched minus plain", by_arm["unsearched"], by_arm["plain"])
-        print_lead("default minus unsearched", by_arm["default"], by_arm["unsearched"])
-    return print_lead("default minus plain", by_arm["default"], by_arm["plain"])
+def meets_targets(leads):
+    def wins(by_seed, least=0):
+        return min(by_seed) > 0 and sum(by_seed) / len(by_seed) >= least
+
+    met = [
+        check(wins(leads[HARD]["unsearched"], GAIN), "3 points over unsearched items on the hard set"),
+        check(wins(leads[PUBLISHED]["plain"]), "better than plain SFT on published questions"),
+    ]
+    if by_seed := leads.get(TRANSFER, {}).get("plain"):
+        met.append(
+            check(sum(by_seed) / len(by_seed) >= -LOSS, "within a point of plain SFT on other stories")
+        )
+    return all(met)
 
 
-def meets_targets(found):
-    published, proof = (report(test, found[test]) for test in (PUBLISHED, PROOF))
-    gains = check(
-        proof.mean >= TARGET and proof.is_above(0),
-        "5 points over plain SFT on shortcut-proof questions, with an interval above 0",
-    )
-    holds = check(
-        published.mean >= 0 and published.is_above(-TARGET),
-        "no loss on published questions, with an interval above -5",
-    )
-    return gains and holds
-
-
-def report_tokens(work, arms, seeds):
-    for arm in arms:
-        runs = [Run(work / f"seed{seed}" / arm) for seed in seeds]
-        trained = [run.training.read_report().tokens for run in runs]
-        searched = [sum(result.tokens for result in run.results.values()) for run in runs]
-        print(f"{arm:11} trained on {trained} tokens, and searched with {searched}")
-
-
-async def main(arguments):
-    design = DESIGNS[arguments.profile]
-    write_tests(arguments.corpus, arguments.work, design)
-    seeds = range(arguments.seed, arguments.seed + (arguments.seeds or design.seeds))
-    found = {test: {arm: [] for arm in design.arms} for test in (PUBLISHED, PROOF)}
-    for seed in seeds:
-        for arm in design.arms:
-            await train(arm, seed, arguments)
-            for test, by_arm in found.items():
-                by_arm[arm].append(await marks(arm, seed, test, arguments))
-    report_tokens(arguments.work, design.arms, seeds)
-    return meets_targets(found)
+async def main(given):
+    given.work.mkdir(parents=True, exist_ok=True)
+    experiment, found = Experiment(given), {}
+    wanted = [(way, seed) for seed in range(given.seed, given.seed + given.seeds) for way in given.ways]
+    while waiting := [each for each in wanted if each not in found]:
+        for way, seed in waiting:
+            with suppress(filelock.Timeout):
+                model = await experiment.train_round(way, seed)
+                found[way, seed] = await experiment.mark(model, await experiment.read_tests())
+        if waiting[0] not in found:
+            await asyncio.sleep(20)
+    leads = {
+        test: compare_ways(
+            test, {way: [found[each][test] for each in wanted if each[0] == way] for way in given.ways}
+        )
+        for test in found[wanted[0]]
+    }
+    return given.development or meets_targets(leads)
 
 
 if __name__ == "__main__":
     options = parser(__doc__, stories=None)
-    options.add_argument("--profile", choices=DESIGNS, default="laptop")
-    options.add_argument("--seeds", type=int, help="how many; it takes two or more to meet a target")
+    options.add_argument("--model", type=Path, required=True, help="a model that `explore train` wrote")
+    options.add_argument("--adversary", type=Path, required=True, help="one from benchmarks.teach")
     options.add_argument("--work", type=Path, required=True)
+    options.add_argument("--design", choices=DESIGNS, default="cloze")
+    options.add_argument("--ways", nargs="+", choices=WAYS, default=["searched", "unsearched", "plain"])
+    options.add_argument("--seeds", type=int, default=3)
+    options.add_argument("--transfer", type=Path, help="questions of another kind, such as ToMBench's")
+    options.add_argument(
+        "--development", action="store_true", help="test on the stories for choosing methods"
+    )
     raise SystemExit(not asyncio.run(main(options.parse_args())))

@@ -1,4 +1,4 @@
-"""A second family of wordings for composed questions. The product never uses it, so no training has seen it."""
+"""A second family of wordings for composed questions, which the product never trains on."""
 
 from contextlib import ExitStack, contextmanager
 from unittest.mock import patch

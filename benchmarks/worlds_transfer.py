@@ -10,7 +10,8 @@ from explore.core.seeds import stream
 from explore.runs.run import Run
 from explore.stories.story import Story
 from explore.train.dataset import TrainingData
-from explore.train.mix import Example, StoryExamples, paraphrase_examples
+from explore.train.mix import Example, StoryExamples
+from explore.train.proved import paraphrase_examples
 from explore.train.stage import fine_tune
 from explore.worlds.paraphrase import paraphrase_story
 from explore.worlds.stage import draw_question_set, find_usable_settings

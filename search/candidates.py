@@ -232,10 +232,15 @@ class Places:
             self._anchors[reference.anchor] += 1
 
 
-def hardest(selections: Sequence[SelectedItem], quotas: Sequence[Quota]) -> list[SelectedItem]:
-    """Fills each quota with its least costly items. An anchor is overused only to fill an empty place."""
+def hardest(
+    selections: Sequence[SelectedItem], quotas: Sequence[Quota], aim: float = 0
+) -> list[SelectedItem]:
+    """Fills each quota with its least costly items. An anchor is overused only to fill an empty place.
+
+    An item costs its charge, plus the distance of its `p_correct` from the `aim`.
+    """
     places, kept = Places(quotas), []
-    ranked = sorted(selections, key=lambda item: (item.p_search or 0) + item.pick.charge)
+    ranked = sorted(selections, key=lambda item: abs((item.p_search or 0) - aim) + item.pick.charge)
     for is_strict, item in product((True, False), ranked):
         if places.allow(item.candidate, item.reference if is_strict else None):
             places.take(item.candidate, item.reference)

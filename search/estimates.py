@@ -92,16 +92,22 @@ class OddsModel:
         candidate, reference = self.effects.forms[form]
         return candidate.hardest(self.odds(optimism)[form, : len(candidate.pool.distractors)], reference)
 
-    def bound_costs(self, optimism: float = 0) -> Floats:
-        """Bounds what `find_hardest` gives for each form: the strongest distractors, at the least charge."""
+    def bound_costs(self, optimism: float = 0, aim: float = 0) -> Floats:
+        """Bounds what `find_hardest` gives for each form: the strongest distractors, at the least charge.
+
+        With an `aim`, the distance of `p_correct` from that counts, and the result is only a guide.
+        """
         strongest = np.sort(self.odds(optimism), axis=1) * self._is_filled
-        costs: Floats = 1 / (1 + strongest.sum(axis=1)) + self._least_charges
+        costs: Floats = abs(1 / (1 + strongest.sum(axis=1)) - aim) + self._least_charges
         return costs
 
-    def rank_distractors(self, form: Form) -> list[int]:
+    def odds_of(self, form: Form) -> Floats:
         candidate, _ = form
-        odds = self.odds()[self.effects.index(form), : len(candidate.pool.distractors)]
-        ranked: list[int] = np.argsort(-odds, kind="stable").tolist()
+        odds: Floats = self.odds()[self.effects.index(form), : len(candidate.pool.distractors)]
+        return odds
+
+    def rank_distractors(self, form: Form) -> list[int]:
+        ranked: list[int] = np.argsort(-self.odds_of(form), kind="stable").tolist()
         return ranked
 
     def measure_spreads(self) -> dict[str, Spread]:

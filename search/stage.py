@@ -44,7 +44,7 @@ from explore.stories.story import Story
 log = logging.getLogger(__name__)
 
 # Raise it whenever the same replies would give other items.
-METHOD = 7
+METHOD = 8
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """Searches one story. Start reading here, and go on to `candidates.py`, `objective.py` and `strategies.py`.
 
-An item is a question with a full set of options. A story's search has five steps:
+An item is a question with a full set of options. A story's search has six steps:
 
 1. The story's sketch, the outline that it was written from, gives some 90 questions with their answers. Each
    gets a pool of distractors from the story's own texts, minus any that may also be right, and 10 to 20
@@ -14,6 +14,7 @@ An item is a question with a full set of options. A story's search has five step
 4. The picked items are scored again in a fresh wording and fresh orders, since the scores that chose them
    are too low by luck. All are kept, whatever that shows.
 5. As many unsearched items are drawn from the same pools, and scored on half as many orders, as the baseline.
+6. As many *edge* items are taken for training: those that the estimates leave the target most unsure of.
 
 By default 10 items are kept and the budget is 100 prompts, of which steps 2 to 5 get 10, 60, 20 and 10, as
 step 4 takes at least two orders an item. Every prompt goes through `objective.py`, which shuffles the
@@ -41,7 +42,7 @@ from explore.runs.records import Item, Option, QueryRecord, StoryResult
 from explore.search.candidates import Candidate, Quota, SelectedItem, allot
 from explore.search.experience import Spreads, hash_route, route_of
 from explore.search.objective import BY_LETTER, Objective, Prompting, Query, QueryResult
-from explore.search.strategies import draw_unsearched, select_items
+from explore.search.strategies import draw_unsearched, select_edge, select_items
 from explore.settings.schema import SearchSettings
 from explore.stories.corpus import natural_order
 from explore.stories.story import Story
@@ -50,6 +51,7 @@ _ORDINARY_SHARE = 0.1
 _CONFIRMING_SHARE = 0.15
 _FEWEST_ORDERS, _MOST_ORDERS = 2, 8
 _SPARES = 10
+_DIGITS = 4
 
 
 async def search_story(
@@ -81,6 +83,9 @@ async def search_story(
     partners = draw_unsearched(selected, quotas, stream(seed, story.id, "unsearched"))
     unsearched = await _score_unsearched(objective, partners, orders // 2)
 
+    rng = stream(seed, story.id, "edge")
+    edge = tuple(_build_edge(item, objective, rng) for item in select_edge(objective, quotas, settings, rng))
+
     scores = [reply.score for reply in objective.replies]
     return StoryResult(
         story,
@@ -93,6 +98,7 @@ async def search_story(
         unsearched=unsearched,
         observed=list_observations(objective.replies),
         spreads=spreads,
+        edge=edge,
     )
 
 
@@ -195,14 +201,29 @@ def _build_kept(item: SelectedItem, answer_at: int, objective: Objective) -> Ite
     )
 
 
+def _build_edge(item: SelectedItem, objective: Objective, rng: random.Random) -> Item:
+    """Its probabilities are the search's estimates, or 0 where nothing was searched."""
+    candidate, reference = form = item.candidate, item.reference
+    order = tuple(shuffled((ANSWER, *item.picks), rng))
+    odds, p_correct = [*objective.odds_model.odds_of(form), 1], item.p_search or 0
+    shown = Query(candidate, order, "confirm", reference, candidate.own_wording(reference))
+    built = _build_unmeasured(shown, [round(float(p_correct * odds[at]), _DIGITS) for at in order])
+    return replace(built, p_search=item.p_search)
+
+
 def _build_item(shown: Query, replies: Sequence[QueryResult]) -> Item:
     """The item has its options in the order `shown`, and the target's view of them from `replies`."""
+    seen = [(list(map(shown.order.index, reply.query.order)), reply.score) for reply in replies]
+    return _build_unmeasured(shown, [0] * len(shown.order)).measured(seen)
+
+
+def _build_unmeasured(shown: Query, probabilities: Sequence[float]) -> Item:
     options = (
-        Option(text, "answer" if at == ANSWER else shown.distractors[at].kind, 0)
-        for at, text in zip(shown.order, shown.options(), strict=True)
+        Option(text, "answer" if at == ANSWER else shown.distractors[at].kind, p)
+        for at, text, p in zip(shown.order, shown.options(), probabilities, strict=True)
     )
     question = shown.candidate.question
-    item = Item(
+    return Item(
         id=question.id,
         type=question.type,
         state=question.state,
@@ -213,5 +234,3 @@ def _build_item(shown: Query, replies: Sequence[QueryResult]) -> Item:
         choices=(),
         reference=shown.reference,
     )
-    seen = [(list(map(shown.order.index, reply.query.order)), reply.score) for reply in replies]
-    return item.measured(seen)

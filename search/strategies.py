@@ -24,6 +24,7 @@ from explore.search.candidates import Candidate, Places, Quota, SelectedItem, ha
 from explore.search.estimates import OddsModel
 from explore.search.experience import Spreads, learn_variances
 from explore.search.objective import Objective
+from explore.settings.schema import SearchSettings
 
 NodeKind = Literal["reference", "form", "item", "probe"]
 
@@ -67,7 +68,7 @@ async def astar_search(objective: Objective, quotas: Sequence[Quota]) -> list[Se
             space.take(goal)
         if not objective.left:
             break
-    return _take_hardest_estimated(objective.odds_model, quotas)
+    return _take_estimated(objective.odds_model, quotas)
 
 
 async def greedy_search(objective: Objective, quotas: Sequence[Quota]) -> list[SelectedItem]:
@@ -77,7 +78,7 @@ async def greedy_search(objective: Objective, quotas: Sequence[Quota]) -> list[S
         for candidate, picks in islice(_sweep_pools(in_turns(quotas), objective), objective.left)
     ]
     objective.odds_model.add(await objective.put(queries))
-    return _take_hardest_estimated(objective.odds_model, quotas)
+    return _take_estimated(objective.odds_model, quotas)
 
 
 async def filter_search(objective: Objective, quotas: Sequence[Quota]) -> list[SelectedItem]:
@@ -106,6 +107,18 @@ STRATEGIES: dict[str, Callable[[Objective, Sequence[Quota]], Awaitable[list[Sele
     "filter": filter_search,
     "random": random_search,
 }
+
+
+def select_edge(
+    objective: Objective, quotas: Sequence[Quota], settings: SearchSettings, rng: random.Random
+) -> list[SelectedItem]:
+    """Takes the items that the estimates put nearest to `search.edge`, which costs no further prompt.
+
+    They may include kept items, as a good target's hardest are at its edge. `random` has no estimates.
+    """
+    if settings.strategy == "random" or not quotas:
+        return [item for quota in quotas for item in _draw_fairly(quota.candidates, quota.count, rng)]
+    return _take_estimated(objective.odds_model, quotas, settings.edge)
 
 
 def draw_unsearched(
@@ -242,14 +255,14 @@ class ItemSpace:
         ]
 
 
-def _take_hardest_estimated(odds_model: OddsModel, quotas: Sequence[Quota]) -> list[SelectedItem]:
-    bounds, items = odds_model.bound_costs().round(DECIMALS).tolist(), []
+def _take_estimated(odds_model: OddsModel, quotas: Sequence[Quota], aim: float = 0) -> list[SelectedItem]:
+    bounds, items = odds_model.bound_costs(aim=aim).round(DECIMALS).tolist(), []
     for forms in odds_model.effects.forms_of.values():
         for form in sorted(forms, key=bounds.__getitem__)[:_FORMS_WEIGHED]:
             candidate, reference = odds_model.effects.forms[form]
             p_correct, pick = odds_model.find_hardest(form)
             items.append(SelectedItem(candidate, pick, p_correct, reference))
-    return hardest(items, quotas)
+    return hardest(items, quotas, aim)
 
 
 def _draw_fairly(candidates: Sequence[Candidate], count: int, rng: random.Random) -> list[SelectedItem]:

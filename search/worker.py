@@ -67,7 +67,8 @@ class SearchWorker(Worker):
             result = await search_story(
                 story, candidates, model, settings, seed, prompting=prompting, learned=experience.spreads
             )
-        self.run.results[story_id] = replace(result, trained_on=story.text_hash() in self.trained)
+        trained_on, is_tuned = story.text_hash() in self.trained, bool(self.trained)
+        self.run.results[story_id] = replace(result, trained_on=trained_on, target_is_tuned=is_tuned)
         model.show(0)  # The stage counts a finished story itself.
         return None
 

@@ -8,7 +8,7 @@ from itertools import count, groupby
 from pathlib import Path
 
 from explore.core.errors import ExploreError
-from explore.core.seeds import shuffled, stream
+from explore.core.seeds import stream
 from explore.questions.types import questions_of
 from explore.runs.training import DataReport
 from explore.settings.schema import Settings
@@ -96,31 +96,20 @@ class SharedDataset:
 
 
 async def build_stock_dataset(
-    data: TrainingData, settings: Settings, layout: TrainingTemplate
+    data: TrainingData, settings: Settings, layout: TrainingTemplate, epochs: int = 1
 ) -> StockDataset:
-    maker = StockRowMaker(settings, layout)
-    if data.shares:
-        data = replace(data, by_story=await _resample_to_shares(maker, data))
-    stories, report = await _make_rows(maker, data)
-    report = replace(report, shares=maker.terms.shares())
-    return StockDataset(maker.rows, layout.system_prompt, stories, report)
+    makers = [StockRowMaker(own, layout) for own in _seed_epochs(settings, epochs)]
+    stories, report = await _make_epochs(makers, data)
+    rows = [row for maker in makers for row in maker.rows]
+    return StockDataset(rows, layout.system_prompt, stories, replace(report, shares=makers[0].terms.shares()))
 
 
 async def build_shared_dataset(
     data: TrainingData, settings: Settings, layout: TrainingTemplate, epochs: int = 1
 ) -> SharedDataset:
-    """It has the rows of each epoch in turn, with options drawn afresh. The report is of the first epoch."""
-    first = SharedRowMaker(settings, layout)
-    stories, report = await _make_rows(first, data)
-    rows, rng = list(first.rows), stream(settings.seed, "epochs")
-    for epoch in range(1, epochs):
-        if data.conversations:  # They have no options to draw.
-            rows += shuffled(first.rows, rng)
-            continue
-        seed = stream(settings.seed, f"epoch{epoch}").getrandbits(32)
-        maker = SharedRowMaker(settings.replace(seed=seed), layout)
-        stories |= (await _make_rows(maker, data))[0]
-        rows += maker.rows
+    makers = [SharedRowMaker(own, layout) for own in _seed_epochs(settings, epochs)]
+    stories, report = await _make_epochs(makers, data)
+    rows = [row for maker in makers for row in maker.rows]
     weights, shares = _weigh_terms(rows, data.shares)
     report = replace(report, shares=shares if data.by_story else {}, has_shared_rows=True)
     return SharedDataset(rows, weights, stories, report)
@@ -131,8 +120,26 @@ def read_entries_beside(file: Path) -> list[tuple[str, Field]]:
     return read_json(info).entries() if info.exists() else []
 
 
+def _seed_epochs(settings: Settings, epochs: int) -> list[Settings]:
+    seeds = (stream(settings.seed, f"epoch{epoch}").getrandbits(32) for epoch in range(1, epochs))
+    return [settings, *(settings.replace(seed=seed) for seed in seeds)]
+
+
+async def _make_epochs(makers: Sequence[_Maker], data: TrainingData) -> tuple[dict[str, str], DataReport]:
+    """Each maker gets one epoch's rows, with the options drawn afresh. The report is of the first epoch.
+
+    With one fixed order, a model can learn each question's letter by heart.
+    """
+    stories, report = await _make_rows(makers[0], data)
+    for maker in makers[1:]:
+        stories |= (await _make_rows(maker, data))[0]
+    return stories, replace(report, epochs=len(makers))
+
+
 async def _make_rows(maker: _Maker, data: TrainingData) -> tuple[dict[str, str], DataReport]:
     """Fills the maker with shuffled rows. Returns their stories' ids by text hash, and the report."""
+    if data.shares and isinstance(maker, StockRowMaker):
+        data = replace(data, by_story=await _resample_to_shares(maker, data))
     taken = await _add_stories(maker, data)
     for story, own in groupby(data.conversations, lambda conversation: conversation.story):
         await maker.add_conversations(story, own)

@@ -1,26 +1,26 @@
-"""Chooses what to train on: kept items, earlier runs' items, published-style questions and rationales.
+"""Chooses what to train on. Every published-style question is trained on, and items come on top.
 
-`explore worlds` builds stories whose answers are proved. Their items are chosen by `choose_proved_examples`.
+Which items depends on the model that was searched. If it had not learned the task, they are unsearched
+composed ones. If it had, they are those at its edge, and the hardest that a trusted judge has verified. The
+hardest collect the sketch's wrong keys, so none of them trains unchecked.
 """
 
 import logging
 import random
-from collections import ChainMap, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections import ChainMap
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import TypeVar
 
-from explore.core.errors import ExploreError
-from explore.core.seeds import shuffled, stream
+from explore.core.seeds import stream
 from explore.questions.composing import Reference
 from explore.questions.pools import NO_FEEDBACK, JudgeFeedback
 from explore.questions.question_file import make_published_questions
-from explore.runs.lineage import carried_over, feedback_for
-from explore.runs.records import Item, Paraphrase
-from explore.runs.run import WORLDS, Run
-from explore.runs.verdicts import Judgement, Verdict
-from explore.settings.schema import Settings, Source
+from explore.runs.lineage import JudgedStory, carried_over, feedback_for, read_judged
+from explore.runs.records import Item
+from explore.runs.run import Run
+from explore.runs.verdicts import Verdict
+from explore.settings.schema import Mix, Settings, Source
 from explore.stories.corpus import natural_order
 from explore.stories.story import Story
 
@@ -28,16 +28,14 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 # The share of published-style questions that are ranked. Ranking all costs more tokens than it is worth.
 RANKED_SHARE = 0.5
-# A run's place in the list, and a story's id.
-_StoryKey = tuple[int, str]
 
 
 @dataclass(frozen=True)
 class Example:
     """`is_ranked` marks a published-style example whose distractors are to teach under cloze too.
 
-    A composed example has a `reference`, and the id of its plain question. Its `lure` is the distractor
-    that the target preferred to the answer.
+    A composed example has a `reference`, and the id of its plain question. A searched one has a `lure`: the
+    distractor that draws the target most.
     """
 
     id: str
@@ -75,78 +73,94 @@ def gather_examples(runs: Sequence[Run], settings: Settings) -> Iterator[StoryEx
     judged = [set(list(run.judged)[: None if at else settings.limit]) for at, run in enumerate(used)]
     for story_id in sorted(set().union(*judged), key=natural_order):
         # Two corpora may use one id for different stories.
-        versions: dict[object, tuple[Story, list[Judgement], list[Judgement]]] = {}
+        versions: dict[object, tuple[Story, list[JudgedStory], list[JudgedStory]]] = {}
         for at, run in enumerate(used):
-            if story_id in judged[at] and (judgement := run.judgement(story_id)):
-                story = run.results[story_id].story
+            if story_id in judged[at] and (found := read_judged(run, story_id)):
+                story = found.result.story
                 _, own, earlier = versions.setdefault((story.text_hash(), story.given), (story, [], []))
-                (earlier if at else own).append(judgement)
+                (earlier if at else own).append(found)
         for story, own, earlier in versions.values():
             if story.given:
                 earlier += carried_over(story, story.given, older_tables)
-            mixed = _mix_story(story, own, earlier, feedback_for(story, runs), settings)
-            if examples := tuple(example for example in mixed if settings.train.mix.takes(example.source)):
-                yield StoryExamples(story, examples)
+            if (mixed := mix_story(story, own, earlier, feedback_for(story, runs), settings)).examples:
+                yield mixed
 
 
 def make_plain_examples(stories: Sequence[Story], settings: Settings) -> list[StoryExamples]:
     """Makes plain SFT's data, which is each story's published-style questions."""
-    seed = settings.seed
-    return [StoryExamples(story, tuple(_published_examples(story, NO_FEEDBACK, seed))) for story in stories]
+    return [
+        StoryExamples(story, tuple(_published_examples(story, NO_FEEDBACK, settings))) for story in stories
+    ]
 
 
-def _make_example(verdict: Verdict, source: Source) -> Example:
-    item = verdict.item
-    answer, wrong = _split_options(item.texts, item.answer)
-    return Example(item.id, item.question, answer, wrong, source, verdict.rationale, reference=item.reference)
-
-
-def _mix_story(
-    story: Story, own: list[Judgement], older: list[Judgement], feedback: JudgeFeedback, settings: Settings
-) -> Iterator[Example]:
-    """Yields the examples of every source, whatever its share. An item that was found twice counts once."""
-    is_cloze, judgements = settings.target.scoring == "cloze", (*own, *older)
-
-    def key(example: Example) -> object:
-        return example.id, example.reference, None if is_cloze else frozenset(example.distractors)
-
-    verdicts = [verdict for judgement in own for verdict in judgement.verdicts]
-    searched = list(_accepted_examples(verdicts, "hard", feedback))
-    seen = {key(example): example for example in searched}
-    earlier = _accepted_examples(_drop_overruled(judgements)[len(verdicts) :], "earlier", feedback)
-    searched += [example for example in earlier if seen.setdefault(key(example), example) is example]
-    yield from searched
-    published, ranked = list(_published_examples(story, feedback, settings.seed)), set[Example]()
-    if is_cloze:  # Its prompt shows no options, so there is no letter for a rationale to end in.
-        rng = stream(settings.seed, story.id, "mix")
-        rng.getrandbits(128)  # Without this draw, a seed's rows would differ from those of stored runs.
-        ranked = set(resample(published, RANKED_SHARE, rng))
-    else:
-        rationales = ChainMap(*(judgement.rationales for judgement in judgements))
-        explained = searched + [replace(asked, rationale=rationales.get(asked.id)) for asked in published]
-        yield from (replace(example, source="rationale") for example in explained if example.rationale)
-    yield from (replace(example, is_ranked=example in ranked) for example in published)
-
-
-def _published_examples(story: Story, feedback: JudgeFeedback, seed: int) -> Iterator[Example]:
-    for asked in make_published_questions(story, seed):
-        example = Example(
-            asked.id, asked.question, *_split_options(asked.options, asked.answer or 0), "published"
+def mix_story(
+    story: Story,
+    own: Sequence[JudgedStory],
+    earlier: Sequence[JudgedStory],
+    feedback: JudgeFeedback,
+    settings: Settings,
+) -> StoryExamples:
+    """The newest findings come first. An item that was found twice counts once."""
+    mix, is_cloze = settings.train.mix, settings.target.scoring == "cloze"
+    items: dict[object, Example] = {}
+    explained: dict[object, Example] = {}
+    for at, found in enumerate(_drop_overruled([*own, *earlier])):
+        for example, trains in _list_items(found, feedback, mix):
+            key = example.id, example.reference, None if is_cloze else frozenset(example.distractors)
+            if trains and mix.takes(example.source):
+                items.setdefault(key, example if at < len(own) else replace(example, source="earlier"))
+            if example.rationale:
+                explained.setdefault(key, example)
+    published, reasoned = _published_examples(story, feedback, settings), list[Example]()
+    if not is_cloze:  # Its prompt shows no options, so there is no letter for a rationale to end in.
+        rationales = ChainMap(*(found.judgement.rationales for found in (*own, *earlier)))
+        asked = (
+            *explained.values(),
+            *(replace(plain, rationale=rationales.get(plain.id)) for plain in published),
         )
-        if allowed := _drop_barred(example, feedback):
-            yield allowed
+        reasoned = [replace(example, source="rationale") for example in asked if example.rationale]
+    examples = (*items.values(), *reasoned, *published)
+    return StoryExamples(story, tuple(example for example in examples if mix.takes(example.source)))
 
 
-def _accepted_examples(
-    verdicts: Sequence[Verdict], source: Source, feedback: JudgeFeedback
-) -> Iterator[Example]:
-    """What a reviewer has upheld stands, whatever any judge has ruled."""
-    for verdict in (verdict for verdict in verdicts if verdict.accepted):
-        item, whole = verdict.item, _make_example(verdict, source)
-        if example := whole if verdict.is_reviewed else _drop_barred(whole, feedback):
-            offered = (option for option in item.options if option.text in example.distractors)
-            best = max(offered, key=lambda option: option.p)
-            yield replace(example, lure=best.text if item.reference and best.p > item.p_correct else None)
+def make_example(item: Item, source: Source, rationale: str | None = None) -> Example:
+    answer, wrong = _split_options(item.texts, item.answer)
+    return Example(item.id, item.question, answer, wrong, source, rationale, reference=item.reference)
+
+
+def _list_items(found: JudgedStory, feedback: JudgeFeedback, mix: Mix) -> Iterator[tuple[Example, bool]]:
+    """Yields each sound item, and whether it trains. One that does not may still lend its rationale.
+
+    What a reviewer has upheld stands, whatever the target was and whatever any judge has ruled.
+    """
+    result, takes_searched = found.result, mix.takes_searched(found.result.target_is_tuned)
+
+    def with_lure(example: Example, item: Item) -> Example:
+        offered = (option for option in item.options if option.text in example.distractors)
+        has_lure = takes_searched and result.is_searched
+        return replace(example, lure=max(offered, key=lambda option: option.p).text) if has_lure else example
+
+    for verdict in found.judgement.verdicts:
+        whole = make_example(verdict.item, "hard", verdict.rationale)
+        if verdict.is_verified and (
+            example := whole if verdict.is_reviewed else _drop_barred(whole, feedback)
+        ):
+            yield with_lure(example, verdict.item), takes_searched or verdict.is_reviewed
+    for item in result.edge if takes_searched else (item for item in result.unsearched if item.reference):
+        if example := _drop_barred(make_example(item, "edge" if takes_searched else "composed"), feedback):
+            yield with_lure(example, item), True
+
+
+def _published_examples(story: Story, feedback: JudgeFeedback, settings: Settings) -> list[Example]:
+    every = (
+        Example(asked.id, asked.question, *_split_options(asked.options, asked.answer or 0), "published")
+        for asked in make_published_questions(story, settings.seed)
+    )
+    examples = [allowed for example in every if (allowed := _drop_barred(example, feedback))]
+    if settings.target.scoring != "cloze":
+        return examples
+    ranked = set(resample(examples, RANKED_SHARE, stream(settings.seed, story.id, "mix")))
+    return [replace(example, is_ranked=example in ranked) for example in examples]
 
 
 def _drop_barred(example: Example, feedback: JudgeFeedback) -> Example | None:
@@ -162,13 +176,13 @@ def _split_options(options: Sequence[str], answer: int) -> tuple[str, tuple[str,
     return options[answer], (*options[:answer], *options[answer + 1 :])
 
 
-def _drop_overruled(judgements: Sequence[Judgement]) -> list[Verdict]:
-    """The newest judgement comes first. A reviewer's decision on a question replaces its older items."""
-    standing: list[Verdict] = []
-    for judgement in judgements:
-        decided = [verdict for verdict in standing if verdict.is_reviewed]
-        standing += [old for old in judgement.verdicts if not any(_replaces(new, old) for new in decided)]
-    return standing
+def _drop_overruled(findings: Sequence[JudgedStory]) -> Iterator[JudgedStory]:
+    """The newest findings come first. A reviewer's decision on a question replaces its older items."""
+    decided: list[Verdict] = []
+    for result, judgement in findings:
+        standing = tuple(old for old in judgement.verdicts if not any(_replaces(new, old) for new in decided))
+        decided += [verdict for verdict in standing if verdict.is_reviewed]
+        yield JudgedStory(result, replace(judgement, verdicts=standing))
 
 
 def _replaces(newer: Verdict, older: Verdict) -> bool:
@@ -181,93 +195,3 @@ def resample(examples: Sequence[T], factor: float, rng: random.Random) -> list[T
     """Repeats or thins out the examples, to `factor` times as many. The count is rounded by chance."""
     extra = factor % 1 * len(examples)
     return [*examples] * int(factor) + rng.sample(examples, int(extra) + (rng.random() < extra % 1))
-
-
-def find_proved_runs(runs: Sequence[Run], settings: Settings) -> list[Run]:
-    """Finds the proved runs that are among `runs`, inside them, or named by the settings."""
-    named = [Run.open(Path(path)) for path in settings.train.worlds]
-    for run in named:
-        if not run.kind.is_proved:
-            raise ExploreError(f"train.worlds names {run.path}, which `explore worlds search` did not make.")
-        run.require_proved_to_be_finished()
-    used = runs if settings.train.mix.takes("earlier") else runs[:1]
-    candidates = [*used, *(Run(run.path / WORLDS) for run in used), *named]
-    return list({run.path.resolve(): run for run in candidates if run.kind.is_proved}.values())
-
-
-def choose_proved_examples(
-    runs: Sequence[Run], settings: Settings, limit: int | None
-) -> Iterator[StoryExamples]:
-    """Chooses from stories whose answers a tracker proved. `limit` is for the first run."""
-    results = {
-        (at, name): run.results[name]
-        for at, run in enumerate(runs)
-        for name in list(run.results)[: limit if at == 0 else None]
-    }
-    verdicts = {key: runs[key[0]].verdicts(result) for key, result in results.items()}
-    mix = settings.train.mix
-    # A cloze prompt shows no options, so there is no letter for a rationale to end in.
-    has_rationales = settings.target.scoring != "cloze" and mix.takes("rationale")
-    wanted = _balance_tom(verdicts, settings) if mix.takes("worlds") else set()
-    for key, result in results.items():
-        at, name = key
-        own = [
-            _make_example(verdict, "worlds") for verdict in verdicts[key] if (key, verdict.item.id) in wanted
-        ]
-        # Every run numbers its stories from 1, so all but the first add their place.
-        plain = replace(result.story, id=f"{name}.{at}" if at else name)
-        worded = [(plain, own)]
-        if prose := runs[at].prose.get(name):
-            worded = [(Story.of_text(plain.id, prose.text), own)]
-        elif result.paraphrase and settings.train.paraphrase:
-            worded = paraphrase_examples(plain.id, own, result.paraphrase)
-        for story, asked in worded:
-            reasoned = [replace(example, source="rationale") for example in asked] if has_rationales else []
-            if asked:
-                yield StoryExamples(story, (*asked, *reasoned), plain=plain)
-
-
-def paraphrase_examples(
-    name: str, examples: Sequence[Example], paraphrase: Paraphrase
-) -> list[tuple[Story, list[Example]]]:
-    """Divides the reworded examples between the story and its counterfactual."""
-    reworded = [replace(example, question=paraphrase.questions[example.id]) for example in examples]
-    rationales = paraphrase.rationales
-    kept = [example for example in reworded if example.id not in rationales]
-    moved = [replace(asked, rationale=rationales[asked.id]) for asked in reworded if asked.id in rationales]
-    parts = {paraphrase.text: kept, paraphrase.counterfactual: moved}
-    return [(Story.of_text(name, text), own) for text, own in parts.items() if own]
-
-
-def _balance_tom(stories: Mapping[_StoryKey, Sequence[Verdict]], settings: Settings) -> set[object]:
-    """Keeps as many items as can be had with the set share needing theory of mind, by story and id."""
-    share = settings.train.mix.tom
-    items = [(key, verdict.item) for key, verdicts in stories.items() for verdict in verdicts]
-    beliefs = [item for _, item in items if item.order]
-    # Where these have the share already, thinning would only drop the questions of fact.
-    if sum(bool(item.needs_tom) for item in beliefs) == share * len(beliefs):
-        return {(key, item.id) for key, item in items}
-    units = [(key, unit) for key, verdicts in stories.items() for unit in _pair_yes_with_no(verdicts)]
-    units = shuffled(units, stream(settings.seed, "share"))
-
-    def excess(unit: Sequence[Item]) -> float:
-        return sum(bool(item.needs_tom) for item in unit) - share * len(unit)
-
-    left = sum(excess(unit) for _, unit in units)
-    sign = 1 if left > 0 else -1
-    units.sort(key=lambda keyed: sign * excess(keyed[1]) / len(keyed[1]))  # The least fitting go first.
-    while units and abs(left - excess(units[-1][1])) < abs(left):
-        left -= excess(units.pop()[1])
-    return {(key, item.id) for key, unit in units for item in unit}
-
-
-def _pair_yes_with_no(verdicts: Sequence[Verdict]) -> Iterator[Sequence[Item]]:
-    """A yes and a no stay together. Only a no needs theory of mind, so thinning by that would teach no."""
-    pairs: dict[object, tuple[list[Item], list[Item]]] = defaultdict(lambda: ([], []))
-    for item in (verdict.item for verdict in verdicts):
-        if sorted(item.texts) == ["No", "Yes"]:
-            pairs[item.type, item.order][item.texts[item.answer] == "Yes"].append(item)
-        else:
-            yield [item]
-    for sides in pairs.values():
-        yield from zip(*sides, strict=False)

@@ -28,7 +28,11 @@ _OURS = (
 )
 _BATCH = ("per_device_train_batch_size", "gradient_accumulation_steps")
 # Each epoch's rows are held in memory.
-_MOST_EPOCHS = 10
+MOST_EPOCHS = 10
+# LLaMA-Factory's default.
+TRAINERS_EPOCHS = 3
+# These count steps or rows, or set rows aside, and would mean something else beside several epochs' rows.
+_NEED_ONE_EPOCH = ("max_steps", "max_samples", "val_size")
 _RISKS = {
     "max_samples": "trains on only that many rows",
     "packing": "lets a question see other rows' answers, and lowers the cutoff by 1",
@@ -89,15 +93,23 @@ def choose_arguments(settings: TrainSettings, gpus: int) -> tuple[str, dict[str,
     return recipe, {name: value for name, value in arguments if value is not None and not is_secret(name)}
 
 
-def fit_to_shared_rows(settings: TrainSettings, chosen: dict[str, Any]) -> tuple[int, dict[str, Any]]:
+def fit_to_shared_rows(settings: TrainSettings, chosen: dict[str, Any]) -> dict[str, Any]:
+    """A shared row holds some twenty questions, so a recipe's batch would leave very few steps."""
+    return chosen | {name: 1 for name in _BATCH if _read_given(settings).get(name) is None}
+
+
+def unroll_epochs(settings: TrainSettings, chosen: dict[str, Any]) -> tuple[int, dict[str, Any]]:
     """Returns how many epochs' rows to write, one after another, and arguments that go through them once."""
-    # A shared row holds some twenty questions, so a recipe's batch would leave very few steps.
-    chosen = chosen | {name: 1 for name in _BATCH if _read_given(settings).get(name) is None}
-    epochs = chosen.get("num_train_epochs")
-    if not isinstance(epochs, int | float) or not 1 < epochs <= _MOST_EPOCHS or chosen.get("max_steps"):
+    epochs = chosen.get("num_train_epochs", TRAINERS_EPOCHS)
+    # A script that goes by a YAML of its own would multiply its epochs by the recipe's.
+    may_ignore_ours = settings.script and "num_train_epochs" not in _read_given(settings)
+    is_usual = isinstance(epochs, int | float) and 1 < epochs <= MOST_EPOCHS
+    if not is_usual or may_ignore_ours or any(chosen.get(name) for name in _NEED_ONE_EPOCH):
         return 1, chosen
     written = math.ceil(epochs)
-    return written, chosen | {"num_train_epochs": epochs / written, "disable_shuffling": True}
+    # Older releases of LLaMA-Factory, which may train on stock rows, refuse this argument.
+    in_order = {"disable_shuffling": True} if settings.rows == "shared" else {}
+    return written, chosen | {"num_train_epochs": epochs / written} | in_order
 
 
 def read_secret_variables(settings: TrainSettings) -> dict[str, str]:

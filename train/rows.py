@@ -31,6 +31,8 @@ from explore.train.mix import Example
 RowT = TypeVar("RowT")
 # A handful of examples would otherwise carry a whole share, and be learned by heart.
 _HEAVIEST = 5
+# Beside a published-style question, unless its source is given a share. See docs/reference/benchmarks.md.
+ITEM_WEIGHT = 1
 
 
 @dataclass
@@ -48,11 +50,16 @@ class LossTerms:
         """Weighs a term of each source. A published term, or else one of the largest share, weighs 1."""
         if shares is None or not self.terms:
             return dict.fromkeys(self.terms, 1.0)
-        anchor = max(self.terms, key=lambda source: (source == "published", shares[source]))
+        anchor = max(self.terms, key=lambda source: (source == "published", shares.get(source, 0)))
         weights = {}
         for source, terms in self.terms.items():
-            most = _HEAVIEST * self.examples[source] / self.examples[anchor]
-            weights[source] = min(shares[source] / shares[anchor], most) * self.terms[anchor] / terms
+            count = self.examples[source] / self.examples[anchor]
+            if source in shares:
+                part = min(shares[source] / shares[anchor], _HEAVIEST * count)
+            else:
+                part = count if source == anchor else ITEM_WEIGHT * count
+            # A weight just under a whole number would cost stock rows an example.
+            weights[source] = round(part * self.terms[anchor] / terms, 9)
         return weights
 
     def shares(self, weights: Mapping[str, float] | None = None) -> dict[str, float]:

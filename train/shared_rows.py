@@ -28,7 +28,7 @@ from explore.train.base_model import VERBATIM
 from explore.train.mix import Example
 from explore.train.rows import Conversation, RowMaker
 
-_SEARCHED = ("hard", "earlier", "worlds")
+_ITEMS = ("composed", "edge", "hard", "earlier", "worlds")
 # A ranking reads each option twice, so more of them would leave room for fewer stories.
 _RIVALS = 2
 
@@ -139,7 +139,7 @@ class SharedRowMaker(RowMaker[SharedRow]):
 
     async def _encode_example(self, context: str, example: Example, rng: random.Random) -> _Encoded:
         """Under letters, the loss on the letter already sets the answer against the distractors."""
-        is_only_ranked, imitated = self.is_cloze and example.source in _SEARCHED, None
+        is_only_ranked, imitated = self.is_cloze and example.source in _ITEMS, None
         if not is_only_ranked:
             [imitated] = await self._encode_turns([self._word_turn(context, example, rng)])
         is_ranked = is_only_ranked or (self.is_cloze and example.is_ranked)

@@ -2,16 +2,17 @@
 
 A training has four steps, in four files:
 
-1. `gather_data` has `mix.py` choose the examples: kept and proved items, published questions and rationales.
+1. `gather_data` has `mix.py` choose the examples: published questions, items and rationales.
 2. `prepare_training`, in this file, settles the starting model, its template, the rows' kind and the recipe.
-3. `dataset.py` has the examples worded and packed into rows. Each source gets its share of the loss, unless
-   it has too few examples. Shared rows, the default, read a story once for many questions, and need our
-   launcher. Stock rows suit any trainer, so a user's script and the one in the task's folder get those.
+3. `dataset.py` has the examples worded and packed into rows, afresh for each epoch, and weighs each source.
+   Shared rows, the default, read a story once for many questions, and need our launcher. Stock rows suit any
+   trainer, so a user's script and the one in the task's folder get those.
 4. `training.py` runs the trainer as a child process, and leaves a model to serve.
 """
 
 import hashlib
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -26,11 +27,13 @@ from explore.runs.training import DATA_HASH, DataReport
 from explore.settings.schema import Settings
 from explore.stories import corpus
 from explore.stories.choice_sets import CHOICE_SETS
+from explore.stories.story import Story
 from explore.stories.task import DATA_FILE
 from explore.system.processes import visible_gpus, wait_for_earlier_child
 from explore.train import base_model, llamafactory, recipe
 from explore.train.dataset import TrainingData, build_shared_dataset, build_stock_dataset
-from explore.train.mix import choose_proved_examples, find_proved_runs, gather_examples, make_plain_examples
+from explore.train.mix import gather_examples, make_plain_examples
+from explore.train.proved import choose_proved_examples, find_proved_runs
 from explore.train.task import read_users_template
 from explore.train.training import Training, has_weights
 
@@ -51,23 +54,34 @@ class TrainJob:
 
 async def train_run(job: TrainJob, settings: Settings, progress: Progress) -> None:
     data = gather_data(job.run, settings)
+    _say_why_no_item_is_searched(job.run, settings)
     if not settings.train.model:
         base_model.check_is_searched(base_model.base_name(settings), job.run.search_stage().model)
     if data.shares is None:  # Unweighted data defaults to stock rows.
         settings = settings.replace_in("train", rows=settings.train.rows or "stock")
-    await _train_job(job, data, settings, progress)
+    await train_job(job, data, settings, progress)
 
 
-async def train_plain(job: TrainJob, workspace: Path, settings: Settings, progress: Progress) -> None:
-    """Plain SFT takes the stories of the run whose baseline it is, and then the workspace's others."""
-    runs = (job.baseline_of, *earlier_runs(job.baseline_of)) if job.baseline_of else ()
-    searched = {story_id for run in runs for story_id in run.results}
-    stories = corpus.load_sketched_stories(corpus.find_trials(workspace, ["train"]), [])
-    in_order = sorted(stories, key=lambda story: story.id not in searched)
-    await _train_job(job, TrainingData(make_plain_examples(in_order, settings)), settings, progress)
+async def train_plain(
+    job: TrainJob, stories: Sequence[Story], settings: Settings, progress: Progress, replay: Run | None = None
+) -> None:
+    """Trains on the stories' published-style questions. With `replay`, they join the data of that run."""
+    data = gather_data(replay, settings.replace(limit=None)) if replay else TrainingData()
+    had = {examples.story.text_hash() for examples in data.by_story}
+    others = make_plain_examples([story for story in stories if story.text_hash() not in had], settings)
+    await train_job(job, replace(data, by_story=[*data.by_story, *others]), settings, progress)
 
 
-async def _train_job(job: TrainJob, data: TrainingData, settings: Settings, progress: Progress) -> None:
+def _say_why_no_item_is_searched(run: Run, settings: Settings) -> None:
+    is_tuned = next(iter(run.results.values())).target_is_tuned
+    if not (run.kind.is_proved or is_tuned) and settings.train.mix.learned is None:
+        log.info(
+            "The searched model is not one that explore tuned, so unsearched items take the place of those "
+            "that fooled it. If it has learned the task elsewhere, set train.mix.learned to true."
+        )
+
+
+async def train_job(job: TrainJob, data: TrainingData, settings: Settings, progress: Progress) -> None:
     if job.baseline_of:
         report = job.baseline_of.training.read_report()
         data = _match_tokens(data, report, settings.seed)
@@ -77,9 +91,8 @@ async def _train_job(job: TrainJob, data: TrainingData, settings: Settings, prog
 
 
 def _match_tokens(data: TrainingData, report: DataReport, seed: int) -> TrainingData:
-    """A mix is shuffled, so that cutting or repeating its end leaves each source its share."""
-    by_story = shuffled(data.by_story, stream(seed, "baseline")) if data.shares else data.by_story
-    return replace(data, by_story=by_story, tokens=report.tokens)
+    """The stories are shuffled, so that cutting or repeating their end leaves each source its share."""
+    return replace(data, by_story=shuffled(data.by_story, stream(seed, "baseline")), tokens=report.tokens)
 
 
 def gather_data(run: Run, settings: Settings) -> TrainingData:
@@ -138,11 +151,8 @@ async def fine_tune(
             await training.launch(run.path / f"train-node{rank}.log", progress)
         return
     with run.locked():
-        dataset = await (
-            build_shared_dataset(data, training.settings, training.layout, training.epochs)
-            if training.settings.train.rows == "shared"
-            else build_stock_dataset(data, training.settings, training.layout)
-        )
+        build = build_shared_dataset if training.settings.train.rows == "shared" else build_stock_dataset
+        dataset = await build(data, training.settings, training.layout, training.epochs)
         digest = hashlib.sha256()
         for line in dataset.lines():
             digest.update(line)
@@ -177,16 +187,17 @@ async def prepare_training(run: Run, settings: Settings, afresh: bool) -> Traini
     layout = await base_model.choose_training_template(
         chat, settings.train.template, read_users_template(settings.train)
     )
-    rows, epochs = recipe.choose_rows(settings.train, chosen, base, layout.template), 1
+    rows = recipe.choose_rows(settings.train, chosen, base, layout.template)
     if rows == "shared":
-        epochs, chosen = recipe.fit_to_shared_rows(settings.train, chosen)
+        chosen = recipe.fit_to_shared_rows(settings.train, chosen)
     settings = settings.replace_in("train", rows=rows)
+    epochs, chosen = recipe.unroll_epochs(settings.train, chosen)
     arguments = recipe.complete_arguments(chosen, settings, str(layout.template))
     return Training(run.training, settings, base, layout, name, arguments, epochs, nodes, gpus)
 
 
 async def export_training(
-    job: TrainJob, settings: Settings, out: Path
+    job: TrainJob, settings: Settings, out: Path, epochs: int = 1
 ) -> tuple[Path, DataReport, str | None]:
     """`out` is a folder, or a `.jsonl` file. Also returns LLaMA-Factory's template, if that is known."""
     run, file = job.run, out if out.suffix == ".jsonl" else out / DATA_FILE
@@ -205,7 +216,7 @@ async def export_training(
         if job.baseline_of:  # That run may have trained on shared rows, whose tokens do not compare.
             own = await build_stock_dataset(gather_data(job.baseline_of, settings), settings, layout)
             data = _match_tokens(data, own.report, settings.seed)
-        dataset = await build_stock_dataset(data, settings, layout)
+        dataset = await build_stock_dataset(data, settings, layout, epochs)
     dataset.write(file)
     return file, dataset.report, layout.template
 

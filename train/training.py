@@ -42,7 +42,7 @@ _STARTED_FROM = re.compile(r"fine-tuned version of \[(.*?)\]\(https://")
 
 @dataclass(frozen=True)
 class Training:
-    """`chosen` are the trainer's arguments without the paths. Shared rows are written for all `epochs`."""
+    """`chosen` are the trainer's arguments without the paths. Rows are written for so many `epochs`."""
 
     files: TrainingFiles
     settings: Settings

@@ -14,6 +14,7 @@ from explore.api import find_stories
 from explore.cli import console, options
 from explore.cli.options import Flag, takes
 from explore.cli.running import run_stage
+from explore.cli.search import STRATEGY
 from explore.config.loading import Flags, load_settings
 from explore.core.errors import ExploreError
 from explore.core.secrets import without_logins
@@ -30,7 +31,7 @@ from explore.rounds.plan import check_the_way, make_plan
 from explore.rounds.play import check_game, default_game
 from explore.rounds.play import play as play_rounds
 from explore.rounds.preflight import read_inputs
-from explore.rounds.record import CONTROL, Arm, PlayRun
+from explore.rounds.record import Arm, PlayRun
 from explore.rounds.rehearsal import find_speeds, rehearsal_game, rehearse
 from explore.rounds.round import PlayJob
 from explore.rounds.serving import ServeNextError
@@ -47,7 +48,9 @@ _GAME_FLAGS = (
     options.TARGET,
     options.JUDGE,
     Flag("--manage-servers/--own-servers", "serve.manage", "Whether play starts and stops vLLM, or you do."),
-    Flag("--control", "play.control", "Also train round 1 on unsearched items."),
+    Flag(
+        "--control", "play.control", "Compare each round that trains on searched items with unsearched ones."
+    ),
     Flag("--worlds", "play.worlds", "Also search for whole stories in each round."),
     Flag(
         "--plain-sft/--no-plain-sft", "play.plain_sft", "Compare each round with plain SFT on as many tokens."
@@ -63,6 +66,7 @@ _GAME_FLAGS = (
 @takes(
     *_GAME_FLAGS,
     Flag("--budget N", "search.budget", "The search's budget for each story."),
+    STRATEGY,
     Flag(
         "--time-limit TIME",
         "play.time_limit",
@@ -166,7 +170,7 @@ def _explaining(game: PlayRun, afresh: bool) -> Iterator[None]:
             console.say("Leave out --afresh then, or this round starts over again.")
         raise Exit(SERVE_NEXT) from None
     except GateError:
-        for arm in (CONTROL, Arm(len(game.rounds()))):
+        for arm in game.begun("round", "control"):
             if (gate := game.folder(arm).gate()) and not gate.passed and not game.round(arm):
                 console.show(present_gate(gate))
         raise

@@ -26,6 +26,7 @@ from explore.runs.records import Skip
 from explore.runs.run import AUDIT, Run
 from explore.runs.trials import public_id
 from explore.train.dataset import INFO_FILE
+from explore.train.recipe import MOST_EPOCHS
 from explore.train.stage import TrainJob, export_training
 
 _NAMES_SHOWN = 10
@@ -99,6 +100,12 @@ def export(
         ),
     ],
     form: Annotated[str, Option("--format", metavar="NAME", help=_FORMATS_HELP)] = "items",
+    epochs: Annotated[
+        int,
+        Option(
+            min=1, max=MOST_EPOCHS, metavar="N", help="For training: write so many epochs, in fresh orders."
+        ),
+    ] = 1,
     config: options.Config = None,
 ) -> None:
     if form not in FORMATS:
@@ -106,7 +113,7 @@ def export(
     (given := Run.open(run)).refuse_to_overwrite(out)
     directory = searched_run(given)
     if (write := FORMATS[form].write) is None:
-        _export_training(directory, out, config, flags)
+        _export_training(directory, out, epochs, config, flags)
         return
     if not directory.results:
         raise ExploreError(f"{directory.path} has no finished story yet. Rerun its search command to go on.")
@@ -119,18 +126,20 @@ def export(
     console.say(f"Wrote {counted(count, 'item')} to {out}.")
 
 
-def _export_training(directory: Run, out: Path, config: str | None, flags: Flags) -> None:
+def _export_training(directory: Run, out: Path, epochs: int, config: str | None, flags: Flags) -> None:
     trained = directory.stage("train")
     before = trained.settings if trained else directory.search_settings()
     settings = load_settings(config, {**flags, "limit": trained and before["limit"]}, recorded=before)
     job = TrainJob(directory, baseline_of=matched_round(directory))
-    file, report, template = run_stage(lambda _: export_training(job, settings, out))
+    file, report, template = run_stage(lambda _: export_training(job, settings, out, epochs))
     console.show(present_training(report))
     console.say(f"Wrote {file} and {file.with_name(INFO_FILE)}. In your LLaMA-Factory YAML, set:")
     console.say(
         f"  dataset_dir: {file.parent.resolve()}\n  dataset: {file.stem}\n  cutoff_len: {report.cutoff}"
     )
     console.say(f"  template: {template or 'NAME  # the one for your model'}")
+    if epochs > 1:
+        console.say("  num_train_epochs: 1")
 
 
 @takes(

@@ -24,6 +24,7 @@ from explore.search.strategies import STRATEGIES
 from explore.search.worker import ask_kept_by_number
 
 # The smallest model we know that reads a story. A smaller one gets the plain questions wrong too.
+STRATEGY = Flag("--strategy NAME", "search.strategy", f"One of {', '.join(STRATEGIES)}.")
 _DEMO_CONFIG = "granite"
 # Of the bundled stories, it answers this one's plain questions best.
 _DEMO_STORY = 1
@@ -57,7 +58,7 @@ def demo(flags: Flags, config: options.Config = None, run: options.RunDir = None
 @takes(
     Flag("--budget N", "search.budget", "The most prompts to score for one story."),
     Flag("--keep K", "search.keep", "Items to keep for each story.", "min(10, N/10)"),
-    Flag("--strategy NAME", "search.strategy", f"One of {', '.join(STRATEGIES)}."),
+    STRATEGY,
     Flag(
         "--shortcut-proof/--allow-shortcuts",
         "search.shortcut_proof",

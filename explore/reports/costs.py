@@ -2,14 +2,13 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import astuple
-from itertools import count, takewhile
 
 from explore.models.chat import THOUGHT_TOKENS
 from explore.models.protocol import low_mass_warning
 from explore.prompts.render import CHARACTERS_IN_A_TOKEN
 from explore.reports.blocks import Block, Column, Grid, Note, counted
 from explore.rounds.plan import Plan
-from explore.rounds.record import CONTROL, STAGE, Arm, PlayRun, game_in
+from explore.rounds.record import STAGE, PlayRun, game_in
 from explore.rounds.rehearsal import Rehearsal
 from explore.runner.cost import Cost
 from explore.runs.reply_cache import usage_in
@@ -87,6 +86,8 @@ def present_training(report: DataReport, unit: str = "story") -> Iterator[Block]
         f"{counted(report.rows, 'row')} and {report.tokens:,} tokens from "
         f"{counted(report.stories, unit)}. Questions: {sources}."
     )
+    if report.epochs > 1:
+        yield Note(f"That is one epoch. The data has {report.epochs} in turn, each with fresh option orders.")
     if report.shares:
         shares = ", ".join(f"{share:.1%} {source}" for source, share in report.shares.items())
         shared = "Shared rows, which read a story once for many questions"
@@ -105,9 +106,7 @@ def present_training(report: DataReport, unit: str = "story") -> Iterator[Block]
 
 
 def _list_game_costs(game: PlayRun) -> Iterator[StageCost]:
-    rounds = (game.folder(Arm(number)) for number in count())
-    plain = (game.folder(Arm(number, "plain")) for number in count(1))
-    for folder in (*takewhile(Run.exists, rounds), *takewhile(Run.exists, plain), game.folder(CONTROL)):
+    for folder in filter(Run.exists, map(game.folder, game.begun())):
         validating = game.run.status(f"{STAGE}/{folder.path.name}").seconds
         for stage, prompts, tokens, seconds in _list_costs(folder, validating):
             yield f"{folder.path.name} {stage}", prompts, tokens, seconds

@@ -1,19 +1,20 @@
 """A game's rounds and their baselines, as findings, tables and JSON."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
 from explore.core.stats import Estimate
 from explore.reports.blocks import Block, Column, Grid, Note, counted, percent, points
 from explore.rounds.record import (
-    CONTROL,
+    SFT,
     SHORTCUT_PROOF,
     STAGE,
     TRANSFER,
     UNTOUCHED,
     VALID,
     Arm,
+    ArmKind,
     Outcome,
     PlayRun,
     Round,
@@ -30,8 +31,8 @@ _ONE_TRAINING = Note(
 
 
 def assess_game(game: PlayRun) -> Iterator[Note]:
-    rounds, control = game.rounds(), game.round(CONTROL)
-    if len(rounds) < 2:
+    rounds = game.rounds()
+    if len(game.contenders()) < 2:
         yield Note("No tuned model has been scored yet.")
     else:
         yield from _assess_plain_sft(game)
@@ -43,31 +44,32 @@ def assess_game(game: PlayRun) -> Iterator[Note]:
                 f"{percent(accuracy)}. That is {points(record.gain)} points on the untouched model, so "
                 f"{_name_better(record.gain, f'round{number}', 'round0')}."
             )
-    if control and (lead := control.gain_over):
-        yield Note(
-            f"Round 1 is {points(lead)} points on the control, which trained on unsearched items, so "
-            f"{_name_better(lead, 'round1', CONTROL.name)}."
-        )
-    elif game.folder(CONTROL).exists():
-        yield Note("The control arm has not finished, so no gain can be credited to the search.")
-    elif len(rounds) > 1:
+    for arm in (controls := game.begun("control")):
+        if (control := game.round(arm)) and (lead := control.gain_over):
+            yield Note(
+                f"Round {arm.round} is {points(lead)} points on its control, which trained on unsearched "
+                f"items, so {_name_better(lead, Arm(arm.round).name, arm.name)}."
+            )
+        else:
+            yield Note(
+                f"Round {arm.round}'s control has not finished, so no gain can be credited to its search."
+            )
+    if len(rounds) > 1 and not controls:
         yield Note("No control arm has been played, so no gain can be credited to the search.")
-    if control or game.plain_rounds():
+    if len(game.finished()) > len(rounds) > 1:
         yield _ONE_TRAINING
     yield from _note_seen_stories(game)
     yield from map(Note.warning, _list_caveats(game))
 
 
 def present_game(game: PlayRun) -> Iterator[Block]:
-    records = game.contenders()
+    records = game.finished()
     if not records:
         yield Note("No round has finished yet.")
         return
-    if control := game.round(CONTROL):
-        records[CONTROL] = control
     yield from _present_plain_sft(game)
     yield from _present_tests(game, records)
-    if control or game.plain_rounds():
+    if len(records) > len(game.rounds()) > 1:
         yield _ONE_TRAINING
     yield from map(Note.warning, _list_caveats(game))
     yield from _present_solved(records)
@@ -84,11 +86,17 @@ def game_as_json(game: PlayRun) -> dict[str, Any]:
         accuracy, seconds = record.valid.accuracy.mean, game.seconds(arm)
         return {"round": arm.label, "valid_accuracy": accuracy, "seconds": seconds, **asdict(record)}
 
-    control, outcome = game.round(CONTROL), game.outcome()
+    def rows(kind: ArmKind) -> list[dict[str, Any]]:
+        return [row(arm, record) for arm, record in game.finished(kind).items()]
+
+    controls, outcome = rows("control"), game.outcome()
     return {
-        "rounds": [row(arm, record) for arm, record in game.rounds().items()],
-        "control": control and row(CONTROL, control),
-        "plain_sft": [row(arm, record) for arm, record in game.plain_rounds().items()],
+        "rounds": rows("round"),
+        "sft": next(iter(rows("sft")), None),
+        "finals": rows("final"),
+        "control": controls[-1] if controls else None,
+        "controls": controls,
+        "plain_sft": rows("plain"),
         "caveats": list(_list_caveats(game)),
         "outcome": outcome and asdict(outcome),
         "submitted": (source := game.submission.source()) and asdict(source),
@@ -103,32 +111,56 @@ def _name_better(lead: Estimate, first: str, second: str) -> str:
 
 def _assess_plain_sft(game: PlayRun) -> Iterator[Note]:
     """Gives every round, from the latest, since the best on valid leads partly by luck."""
-    compared = game.plain_rounds()
-    if not compared and not game.run.manifest().stages[STAGE].settings["play"].get("plain_sft"):
+    compared, rounds = game.finished("plain"), game.rounds()
+    is_wanted = game.run.manifest().stages[STAGE].settings["play"].get("plain_sft")
+    if not (compared or is_wanted or game.round(SFT)):
         yield Note("Nothing has been compared with plain SFT, which may do as well. --plain-sft adds that.")
-    elif (waiting := len(compared) + 1) < len(game.rounds()):
-        yield Note.warning(f"From round {waiting} on, the comparison with plain SFT has not finished.")
+    elif is_wanted and (
+        waiting := [str(arm.round) for arm in rounds if arm.round and Arm(arm.round, "plain") not in compared]
+    ):
+        yield Note.warning(f"For round {', '.join(waiting)}, the comparison with plain SFT has not finished.")
+    for arm, record in list(game.finished("round", "final").items())[-1:]:
+        if record.over_sft:
+            leads = _describe_leads(record.over_sft, arm, SFT)
+            yield Note(f"The last model, {arm.name}, minus that of plain SFT on all stories: {leads}.")
     for arm, record in reversed(compared.items()):
-        leads = "; ".join(
-            f"{points(lead)} points on {counted(lead.count, f'{_TITLES[test]} question')}, where "
-            + _name_better(lead, Arm(arm.round).name, arm.name)
-            for test, lead in record.leads.items()
-        )
+        leads = _describe_leads(record.leads, Arm(arm.round), arm)
         yield Note(f"Round {arm.round}'s model minus that of plain SFT on as many tokens: {leads}.")
-    if (source := game.submission.source()) and Arm.of(source.round).is_baseline:
+    if (source := game.submission.source()) and Arm.of(source.round).kind in ("sft", "plain"):
         yield Note.warning(f"A model of plain SFT did best on valid, so {source.round} answers the test set.")
 
 
-def _present_plain_sft(game: PlayRun) -> list[Block]:
-    compared, rounds = game.plain_rounds(), game.rounds()
-    tests = [test for test in _TITLES if any(test in record.leads for record in compared.values())]
-    leads = (Column(test, "points", _TITLES[test].capitalize()) for test in tests)
-    grid = Grid("plain_sft", ("round", "tokens", Column("plain_tokens", "count", "Plain SFT's"), *leads))
-    for arm, plain in compared.items():
-        tokens = rounds[Arm(arm.round)].tokens or None
-        grid.add(str(arm.round), tokens, plain.tokens, *map(plain.leads.get, tests))
-    note = Note("Each round's model minus plain SFT's, in points, paired by story. Tokens are one epoch's.")
-    return grid.unless_empty(note)
+def _describe_leads(leads: Mapping[str, Estimate], first: Arm, second: Arm) -> str:
+    return "; ".join(
+        f"{points(lead)} points on {counted(lead.count, f'{_TITLES[test]} question')}, where "
+        + _name_better(lead, first.name, second.name)
+        for test, lead in leads.items()
+    )
+
+
+def _present_plain_sft(game: PlayRun) -> Iterator[Block]:
+    ours, compared = game.finished("round", "final"), game.finished("plain")
+    over_sft = {arm: record.over_sft for arm, record in ours.items() if record.over_sft}
+    if sft := game.round(SFT):
+        note = (
+            "Each model minus plain SFT on all stories, in points, paired by story. Tokens are one epoch's."
+        )
+        yield from _tabulate_leads("sft", note, [(arm, ours[arm], sft, over_sft[arm]) for arm in over_sft])
+    note = "Each round's model minus plain SFT's, in points, paired by story. Tokens are one epoch's."
+    rows = [(own := Arm(arm.round), ours[own], plain, plain.leads) for arm, plain in compared.items()]
+    yield from _tabulate_leads("plain_sft", note, rows)
+
+
+def _tabulate_leads(
+    name: str, note: str, rows: Sequence[tuple[Arm, Round, Round, Mapping[str, Estimate]]]
+) -> list[Block]:
+    """Each row has an arm, its record, that of plain SFT, and the arm's leads on it."""
+    tests = [test for test in _TITLES if any(test in leads for *_, leads in rows)]
+    columns = (Column(test, "points", _TITLES[test].capitalize()) for test in tests)
+    grid = Grid(name, ("round", "tokens", Column("plain_tokens", "count", "Plain SFT's"), *columns))
+    for arm, own, plain, leads in rows:
+        grid.add(str(arm.label), own.tokens or None, plain.tokens, *map(leads.get, tests))
+    return grid.unless_empty(Note(note))
 
 
 def _note_seen_stories(game: PlayRun) -> Iterator[Note]:
@@ -143,17 +175,17 @@ def _note_seen_stories(game: PlayRun) -> Iterator[Note]:
         else:
             yield Note(
                 f"Round {number} has no hardness figure, since its target had been trained on every story "
-                "that it searched. In a new game, --limit holds stories over for later rounds."
+                "that it searched. A new game divides its stories among the rounds that --rounds asks for."
             )
 
 
 def _list_caveats(game: PlayRun) -> Iterator[str]:
     if unverified := sum(record.unverified for record in game.rounds().values()):
-        yield f"The rounds trained on {counted(unverified, 'searched item')} that no trusted judge verified."
+        yield f"No trusted judge verified {unverified:,} of the rounds' hardest items."
     stage = game.run.manifest().stages[STAGE]
     if stage.settings["train"].get("trust_script"):
         yield "With train.trust_script, nothing has shown which data and model the training script used."
-    for arm in game.plain_rounds():
+    for arm in game.finished("plain"):
         if differences := "; ".join(game.describe_differences(arm)):
             yield f"Plain SFT was not trained as round {arm.round} was: {differences}."
     for workflow in outcome.failed if (outcome := game.outcome()) else ():
@@ -161,13 +193,12 @@ def _list_caveats(game: PlayRun) -> Iterator[str]:
             f"The workflow {workflow} failed, and was not chosen: most valid or test questions fell back to "
             "direct, as no sample gave an answer."
         )
-    if not game.round(CONTROL):
-        return
     is_cloze = stage.fixed["target.scoring"] == "cloze"
-    if is_cloze and not game.folder(Arm(1)).training.read_report().has_shared_rows:
-        yield "Under cloze, stock rows hold no distractor, so the control tests only the choice of questions."
-    if differences := "; ".join(game.describe_differences(CONTROL)):
-        yield f"The control differs from round 1 in more than the search: {differences}."
+    for arm in game.finished("control"):
+        if is_cloze and not game.folder(arm).training.read_report().has_shared_rows:
+            yield f"Under cloze, stock rows hold no distractor, so {arm.name} tests only the questions."
+        if differences := "; ".join(game.describe_differences(arm)):
+            yield f"The control differs from round {arm.round} in more than the search: {differences}."
 
 
 def _present_tests(game: PlayRun, records: dict[Arm, Round]) -> Iterator[Block]:
@@ -179,8 +210,9 @@ def _present_tests(game: PlayRun, records: dict[Arm, Round]) -> Iterator[Block]:
         cells = (record.questions, record.valid.accuracy, record.gain, game.seconds(arm))
         grid.add(str(arm.label), *cells, strong=arm == winner)
     yield grid
-    if CONTROL in records and (lead := records[CONTROL].gain_over):
-        yield Note(f"Round 1 minus the control, which trained on unsearched items: {points(lead)} points.")
+    for arm, record in records.items():
+        if lead := record.gain_over:
+            yield Note(f"Round {arm.round} minus its control, with unsearched items: {points(lead)} points.")
     for test, title in ((SHORTCUT_PROOF, "Shortcut-proof, about the valid stories"), (TRANSFER, "Transfer")):
         if scores := {arm: record.tests[test] for arm, record in records.items() if test in record.tests}:
             first = next(iter(scores.values()))
@@ -202,8 +234,8 @@ def _present_solved(records: dict[Arm, Round]) -> list[Block]:
             accuracy = solved.accuracy
             grid.add(str(arm.label), accuracy.count, solved.chance, record.solved_before, accuracy)
     note = Note(
-        "Each round's own items, about stories that were new to its target. The new model was tuned on "
-        "them, so what it solves shows fit, and not skill."
+        "Each round's hardest items, about stories that were new to its target. The new model was tuned on "
+        "those stories, so what it solves shows fit, and not skill."
     )
     return grid.unless_empty(note)
 
@@ -232,8 +264,11 @@ def _present_outcome(outcome: Outcome, source: SubmissionSource | None) -> Itera
     yield grid
     number = source.round if source else outcome.best_round
     if number != outcome.best_round:
-        yield Note(f"Those are round {outcome.best_round}'s. An earlier submission did better, and stands.")
+        yield Note(
+            f"Those are {Arm.of(outcome.best_round).name}'s. An earlier submission did better, and stands."
+        )
+    model = f"round {number}" if isinstance(number, int) else number
     yield Note(
-        f"test.json is round {number} with {source.workflow if source else outcome.best_workflow}. Both were "
+        f"test.json is {model} with {source.workflow if source else outcome.best_workflow}. Both were "
         "chosen on valid, so its valid accuracy runs high; publish the test score."
     )

@@ -14,8 +14,9 @@ from explore.models.served.client import connect
 from explore.models.served.replicas import check_scoring, probe_server
 from explore.rounds.estimate import disk_bytes
 from explore.rounds.play import with_base
-from explore.rounds.preflight import read_inputs
+from explore.rounds.preflight import PlayInputs, read_inputs
 from explore.rounds.record import FORGETTING, TEST, VALID, PlayRun
+from explore.rounds.schedule import Schedule
 from explore.rounds.serving import (
     ROLES,
     ServedRole,
@@ -102,11 +103,12 @@ class _Doctor:
     game: PlayRun
     gpus: list[Gpu]
     base: StartingModel | None = None
+    inputs: PlayInputs | None = None
 
     async def data(self) -> Finding:
-        inputs = read_inputs(self.workspace, self.settings)
+        self.inputs = inputs = read_inputs(self.workspace, self.settings)
         valid, test = (len(inputs.tests[name].stories) for name in (VALID, TEST))
-        text = f"{len(inputs.story_ids)} train, {valid} valid, {test} test."
+        text = f"{len(inputs.stories)} train, {valid} valid, {test} test."
         if forgetting := inputs.tests.get(FORGETTING):
             _, (asked, *_) = forgetting.stories[0]
             text += f" One forgetting question is {asked.question[:80]!r}, keyed {asked.right_option[:80]!r}."
@@ -156,7 +158,10 @@ class _Doctor:
         return _check_memory(f"'{name}' on {len(self.gpus)} GPUs, before activations,", needed, self.gpus)
 
     async def disk(self) -> Finding:
-        needed = disk_bytes(self.settings, self.game, self._base().parameters(), self._recipe()[1])
+        if self.inputs is None:
+            return "warning", "Not checked, since the number of models depends on the data."
+        parameters, schedule = self._base().parameters(), Schedule(self.game, self.settings, self.inputs)
+        needed = disk_bytes(schedule, parameters, self._recipe()[1])
         task = task_of(self.settings.train)
         saves = Path(str(read_users_arguments(task.config).get("output_dir", ""))) if task else Path()
         places = [self.game.run.path.absolute(), *([saves] if saves.is_absolute() else [])]

@@ -11,11 +11,11 @@ from explore.infer.workflows import WORKFLOWS
 from explore.judge.cost import estimate_from_sample
 from explore.models.backends import is_served, urls_of
 from explore.questions.blind_model import CorpusIndex
-from explore.rounds.preflight import PlayInputs
-from explore.rounds.record import CONTROL, DIRECT, TEST, UNTOUCHED, VALID, Arm, PlayRun
+from explore.rounds.record import DIRECT, SFT, TEST, UNTOUCHED, VALID, Arm, PlayRun
+from explore.rounds.schedule import Schedule
 from explore.runner.cost import REPLY_TOKENS, WRITING_COST, Cost
 from explore.search.stage import search_sample
-from explore.settings.schema import Settings, Source
+from explore.settings.schema import Source
 from explore.stories.json_fields import read_json
 from explore.train import recipe
 from explore.train.mix import RANKED_SHARE
@@ -31,6 +31,8 @@ _REFERENCE_TOKENS = 20
 _SHORTCUT_PROOF_SHARE = 0.26
 # A token that is trained on takes about as long as this many that are read.
 _TRAINING_COST = 3
+# The winner, the best round, the last, the one that a baseline starts from, and the one being trained.
+_MOST_UNPRUNED = 5
 _CLOZE_ROW_TOKENS, _LETTER_TOKENS = 40, 3
 _KEY_ACTION_TOKENS, _WORLD_QUESTION_TOKENS = 25, 15
 _FULL_CHECKPOINT_BYTES, _GPU_MODEL_BYTES, _CPU_MODEL_BYTES = 14, 2, 4
@@ -82,44 +84,48 @@ class Speeds:
 class Estimator:
     """Counts a game's work. Of the `costs`, the gate's is the whole one, and the others are for one story.
 
-    `stories` are those of a whole round. `_story`, `_question` and `_world` are mean lengths in tokens.
+    `_story`, `_question` and `_world` are mean lengths in tokens.
     """
 
-    def __init__(self, settings: Settings, inputs: PlayInputs, gpus: int, costs: Mapping[str, Cost]) -> None:
-        self.settings, self.inputs, self._gpus, self._costs = settings, inputs, gpus, costs
+    def __init__(self, schedule: Schedule, gpus: int, costs: Mapping[str, Cost]) -> None:
+        self.schedule, self._gpus, self._costs = schedule, gpus, costs
+        self.settings, self.inputs = settings, inputs = schedule.settings, schedule.inputs
         self.recipe_name, self.arguments = recipe.choose_arguments(settings.train, gpus)
         obstacle = recipe.find_settings_obstacle(settings.train, self.arguments)
         self.has_shared_rows = settings.train.rows != "stock" and not obstacle
-        self._epochs = float(self.arguments.get("num_train_epochs", 3))
+        self._epochs = float(self.arguments.get("num_train_epochs", recipe.TRAINERS_EPOCHS))
         self._is_cloze = settings.target.scoring == "cloze"
-        self._all_stories = len(inputs.story_ids)
-        self.stories = len(inputs.story_ids[: settings.limit])
+        self._all_stories = len(inputs.stories)
         self._story = inputs.story_tokens
         self._question = inputs.tests[VALID].question_tokens / inputs.tests[VALID].cost.prompts
         self._world = _KEY_ACTION_TOKENS * settings.worlds.actions
 
-    def stories_of(self, game: PlayRun, arm: Arm) -> int:
-        return min(game.stories_planned(arm) or self.stories, self.stories)
+    def list_work(self, arms: Iterable[Arm]) -> Iterator[Work]:
+        for arm in arms:
+            yield from self.round(arm, self.schedule.count_stories(arm))
 
     def round(self, arm: Arm, stories: int) -> Iterator[Work]:
-        """Yields the arm's work with so many stories, after whole rounds."""
+        """Yields the arm's work with so many stories."""
         settings, worlds, costs = self.settings, self.settings.worlds, self._costs
         if arm.finds_items:
             yield _work(f"{arm.name} search", SEARCH, costs[arm.kind] * stories)
             if settings.play.worlds:
-                prompts = worlds.stories * (4 * worlds.questions if arm == CONTROL else worlds.budget)
+                prompts = worlds.stories * (4 * worlds.questions if arm.is_baseline else worlds.budget)
                 tokens = prompts * (self._world / (2 * worlds.questions) + _WORLD_QUESTION_TOKENS)
                 yield Work(f"{arm.name} worlds", DIRECT, prompts, round(tokens))
             if settings.has_judge:
                 yield _work(f"{arm.name} judge", JUDGE, costs["gate"] + costs[JUDGE] * stories)
         yield self._training(arm, stories)
-        unseen = min(stories, max(0, self._all_stories - (arm.round - 1) * self.stories))
+        unseen = min(stories, max(0, self._all_stories - self.schedule.count_earlier(arm.round)))
         yield self.validation(arm, unseen if arm.finds_items else 0)
 
-    def with_plain(self, number: int, stories: int) -> Iterator[Work]:
-        yield from self.round(Arm(number), stories)
-        if self.settings.play.plain_sft:
-            yield from self.round(Arm(number, "plain"), stories)
+    def with_followers(self, arm: Arm, stories: int) -> Iterator[Work]:
+        """Counts a round with its baselines, and with the final training that it would leave to be done."""
+        yield from self.round(arm, stories)
+        if arm != SFT:
+            for baseline in self.schedule.baselines(arm.round):
+                yield from self.round(baseline, stories)
+            yield from self.list_work(self.schedule.final_after(arm.round, stories))
 
     def validation(self, arm: Arm, searched: int = 0) -> Work:
         """Counts every set but test, and the arm's own items about so many `searched` stories."""
@@ -138,7 +144,10 @@ class Estimator:
         tests = [self.inputs.tests[test] for test in ((TEST,) if workflow == DIRECT else (TEST, VALID))]
         tokens = sum(test.cost.tokens + (how.cost(settings) - 1) * test.question_tokens for test in tests)
         if how.writes_traces and settings.tunes_verifier:
-            questions = min(self.stories, verifier.stories) * verifier.questions
+            questions = (
+                min(self._all_stories, self.settings.limit or verifier.stories, verifier.stories)
+                * verifier.questions
+            )
             trained = (1 + verifier.samples + verifier.planted) * (self._story + REPLY_TOKENS) * self._epochs
             tokens += questions * (verifier.samples * REPLY_TOKENS * WRITING_COST + trained * _TRAINING_COST)
         prompts = sum(test.cost.prompts for test in tests) * how.prompts(settings)
@@ -146,9 +155,9 @@ class Estimator:
 
     def list_assumptions(self) -> list[str]:
         built = f"A built story has {self._world} tokens, and its question {_WORLD_QUESTION_TOKENS}."
-        published = round(self._count_examples(1, self.stories)["published"])
+        published = round(self.inputs.published_questions * len(self.schedule.stories) / self._all_stories)
         return [
-            f"Round 1 trains on {published:,} of the {self.inputs.published_questions:,} "
+            f"The game trains on {published:,} of the {self.inputs.published_questions:,} "
             f"published-style questions, in {'shared' if self.has_shared_rows else 'stock'} rows.",
             f"A story has about {self._story:.0f} tokens, and a published question with its options "
             f"{self._question:.0f}. A story is read once.",
@@ -158,13 +167,19 @@ class Estimator:
             "Each round is the best so far, so it answers the test set, and another round follows.",
         ]
 
-    def fit_stories(self, number: int, speeds: Speeds, room: float) -> int:
-        """Round 1 is tried in any case, since a rehearsal's small batches make it seem slow."""
-        sizes = range(max(1, round(_LEAST_SHARE * self.stories)), self.stories + 1)
-        fitting = bisect_right(sizes, room / MARGIN, key=lambda n: speeds.seconds(self.with_plain(number, n)))
-        if fitting:
+    def fit_stories(self, arm: Arm, speeds: Speeds, room: float) -> int:
+        """The first training is tried in any case, since a rehearsal's small batches make it seem slow."""
+
+        def seconds(stories: int) -> float:
+            return MARGIN * speeds.seconds(self.with_followers(arm, stories))
+
+        # A whole round may take less time than a smaller one, which leaves a final training to be done.
+        if seconds(whole := self.schedule.count_stories(arm)) <= room:
+            return whole
+        sizes = range(least := max(1, round(_LEAST_SHARE * whole)), whole)
+        if fitting := bisect_right(sizes, room, key=seconds):
             return sizes[fitting - 1]
-        return sizes[0] if number == 1 else 0
+        return least if len(self.schedule.game.contenders()) == 1 else 0
 
     def guess_speeds(self) -> Speeds:
         target, judge, training, basis = _GPU_GUESSES if self._gpus else _CPU_GUESSES
@@ -186,7 +201,7 @@ class Estimator:
         # The usual validation, since one that was interrupted may seem too slow or too quick.
         valid_seconds = median_high(record.valid_seconds for record in rounds.values())
         rates = before.rates | {DIRECT: self.inputs.tests[VALID].cost.tokens / valid_seconds}
-        if (last := Arm(len(rounds) - 1)) == UNTOUCHED:
+        if (last := Arm(len(rounds) - 1)) == UNTOUCHED and not game.round(last := SFT):
             return replace(before, rates=rates)
         folder = game.folder(last)
         seconds = {stage: folder.status(stage).seconds for stage in (SEARCH, JUDGE, TRAIN)}
@@ -195,29 +210,35 @@ class Estimator:
         if results.exists() and (told := read_json(results).find("train_runtime")):
             besides += max(0, seconds[TRAIN] - float(told.value))
             seconds[TRAIN] = min(seconds[TRAIN], float(told.value))
-        work = self.round(last, len(folder.results))
+        work = self.round(last, len(folder.results) or self.schedule.count_stories(last))
         rates |= {step.kind: step.tokens / seconds[step.kind] for step in work if seconds.get(step.kind)}
+        if last == SFT:  # It tells nothing of the search or the judge.
+            return replace(before, rates=rates, round_seconds=besides)
         return Speeds(rates, f"measured in round {last.round}", besides, is_measured=True)
 
-    def _count_examples(self, rounds: int, stories: int) -> dict[str, float]:
-        settings, mix = self.settings, self.settings.train.mix
-        earlier = (rounds - 1) * self.stories if mix.takes("earlier") else 0
-        covered = min(stories + earlier, self._all_stories)
-        built = self._count_worlds(rounds) * settings.worlds.questions
-        explained = settings.search.kept * (stories + earlier) + covered * settings.judge.published_rationales
+    def _count_examples(self, arm: Arm, stories: int) -> tuple[int, dict[str, float]]:
+        """Counts the stories that the arm trains on, and its examples. A baseline has its round's."""
+        settings, mix, kept = self.settings, self.settings.train.mix, self.settings.search.kept
+        is_alone = arm.kind in ("sft", "final")
+        earlier = self.schedule.count_earlier(arm.round + is_alone) if mix.takes("earlier") else 0
+        covered = stories if is_alone else min(stories + earlier, self._all_stories)
+        own, built = 0 if is_alone else stories, self._count_worlds(arm.round) * settings.worlds.questions
+        is_searched = self.schedule.trains_on_searched(arm.round)
+        explained = (own + earlier) * (kept + settings.judge.published_rationales)
         rationales = settings.explained_share * explained if settings.has_judge else 0
         examples: dict[Source, float] = {
             "published": covered * self.inputs.published_questions / self._all_stories,
-            "hard": settings.search.kept * stories,
-            "earlier": settings.search.kept * earlier,
+            "edge" if is_searched else "composed": kept * own,
+            "hard": kept * own * is_searched * settings.has_judge,
+            "earlier": kept * earlier,
             "rationale": 0 if self._is_cloze else rationales + built,
             "worlds": built,
         }
-        return {source: count if mix.takes(source) else 0 for source, count in examples.items()}
+        return covered, {source: count if mix.takes(source) else 0 for source, count in examples.items()}
 
     def _count_worlds(self, rounds: int) -> int:
         own = self.settings.worlds.stories * (rounds if self.settings.train.mix.takes("earlier") else 1)
-        return self.inputs.given_worlds + (own if self.settings.play.worlds else 0)
+        return self.inputs.given_worlds + (own if self.settings.play.worlds else 0) if rounds else 0
 
     def _count_rows(self, examples: dict[str, float]) -> dict[str, float]:
         """Stock rows repeat examples, to give each source its share."""
@@ -228,7 +249,8 @@ class Estimator:
         return {source: count * copies.get(source, 0) for source, count in examples.items()}
 
     def _training(self, arm: Arm, stories: int) -> Work:
-        rows = self._count_rows(self._count_examples(arm.round, stories))
+        covered, examples = self._count_examples(arm, stories)
+        rows = self._count_rows(examples)
         about_stories = sum(rows.values()) - rows["worlds"]
         tokens = about_stories * (_CLOZE_ROW_TOKENS if self._is_cloze else self._question)
         tokens += rows["rationale"] * REPLY_TOKENS
@@ -238,31 +260,30 @@ class Estimator:
             tokens += rows["published"] * RANKED_SHARE * _CLOZE_ROW_TOKENS
         readings, worlds = about_stories, rows["worlds"]
         if self._is_cloze or self.has_shared_rows:
-            covered = min(stories + (arm.round - 1) * self.stories, self._all_stories)
             room = max(self._question, self.settings.train.cutoff - self._story)
             readings, worlds = covered * math.ceil(tokens / covered / room), self._count_worlds(arm.round)
         tokens += readings * self._story + rows["worlds"] * _WORLD_QUESTION_TOKENS + worlds * self._world
         return Work(f"{arm.name} train", TRAIN, round(sum(rows.values())), round(self._epochs * tokens))
 
 
-async def build_estimator(settings: Settings, inputs: PlayInputs, gpus: int) -> Estimator:
+async def build_estimator(schedule: Schedule, gpus: int) -> Estimator:
     """The search and the judge count their own work. A search's cost goes by the kind of its arm."""
-    index, costs = CorpusIndex(inputs.trials), dict[str, Cost]()
-    costs["round"], sample = await search_sample(inputs.story_ids, index, settings)
+    settings, story_ids = schedule.settings, [story.id for story in schedule.inputs.stories]
+    index, costs = CorpusIndex(schedule.inputs.trials), dict[str, Cost]()
+    costs["round"], sample = await search_sample(story_ids, index, settings)
     if settings.play.control:
-        costs["control"], _ = await search_sample(inputs.story_ids, index, CONTROL.adapt(settings))
+        costs["control"], _ = await search_sample(story_ids, index, Arm(1, "control").adapt(settings))
     if settings.has_judge:
         costs["gate"], costs[JUDGE] = estimate_from_sample(sample, settings)
-    return Estimator(settings, inputs, gpus, costs)
+    return Estimator(schedule, gpus, costs)
 
 
-def disk_bytes(settings: Settings, game: PlayRun, parameters: int, arguments: Mapping[str, object]) -> int:
+def disk_bytes(schedule: Schedule, parameters: int, arguments: Mapping[str, object]) -> int:
     """Counts the models still to come, and two checkpoints, as one goes only once the next is whole."""
-    play = settings.play
-    models = sum(arm != UNTOUCHED and not game.is_trained(arm) for arm in game.arms_left(play))
+    models = sum(arm != UNTOUCHED and not schedule.game.is_trained(arm) for arm in schedule.arms_left())
     checkpoints = 2 * (models > 0 and arguments.get("finetuning_type") == "full")
-    if play.prune:
-        models = min(models, 3 * (1 + play.plain_sft) + play.control)
+    if schedule.settings.play.prune:
+        models = min(models, _MOST_UNPRUNED)
     size = _CPU_MODEL_BYTES if arguments.get("use_cpu") else _GPU_MODEL_BYTES
     return parameters * (models * size + checkpoints * _FULL_CHECKPOINT_BYTES)
 

@@ -11,9 +11,10 @@ from explore.models.backends import find_model_name, is_served, open_model
 from explore.rounds.estimate import GPU_PARAMETERS, Estimator, Speeds, Work, build_estimator, disk_bytes
 from explore.rounds.play import check_programs
 from explore.rounds.preflight import PlayInputs
-from explore.rounds.record import DIRECT, STAGE, UNTOUCHED, Arm, PlayRun
+from explore.rounds.record import DIRECT, SFT, STAGE, UNTOUCHED, Arm, PlayRun
 from explore.rounds.rehearsal import read_rehearsed_speeds, rehearses_first
 from explore.rounds.round import PlayJob, RoundContext
+from explore.rounds.schedule import Schedule
 from explore.rounds.serving import ROLES, assume_gpus, manages, plan_servers, section, shell_lines
 from explore.runner.stage import check_executor, check_model
 from explore.runs.run import WORLDS, Run
@@ -54,19 +55,22 @@ async def make_plan(job: PlayJob, settings: Settings, inputs: PlayInputs) -> Pla
         notes.append("play would begin with a rehearsal, to measure this machine. That is not counted.")
     if game.run.exists():
         notes.append("This game has begun, so only what is left is counted.")
-    estimator, arms = await build_estimator(settings, inputs, len(gpus)), game.arms_left(settings.play)
+    schedule = Schedule(game, settings, inputs)
+    estimator, arms = await build_estimator(schedule, len(gpus)), schedule.arms_left()
     if hours is not None and hours <= 0:  # Past its deadline, a game only validates the models that it has.
         arms = list(takewhile(lambda arm: arm == UNTOUCHED or game.is_trained(arm), arms))
     speeds = read_rehearsed_speeds(game) or estimator.guess_speeds()
     if game.round(Arm(1)) and len(gpus) == len(visible_gpus()):
         speeds = estimator.measure_speeds(game, speeds, 0)
-    next_trained = next((arm for arm in arms if arm != UNTOUCHED), None)
+    trained = [arm for arm in arms if arm != UNTOUCHED]
+    # A round's commands include those of plain SFT.
+    next_trained = next((arm for arm in trained if arm != SFT), next(iter(trained), None))
     return Plan(
         list(_list_commands(estimator, game, next_trained, gpus)) if next_trained else [],
         notes,
         [work for work in _count_work_left(estimator, game, arms, job.afresh) if work.prompts],
         speeds if speeds.is_measured or estimator.guesses_hold(parameters) else None,
-        disk_bytes(settings, game, parameters, estimator.arguments),
+        disk_bytes(schedule, parameters, estimator.arguments),
         estimator.list_assumptions(),
         hours,
     )
@@ -78,7 +82,7 @@ async def check_the_way(job: PlayJob, settings: Settings, inputs: PlayInputs) ->
     context = RoundContext(job, settings, inputs, Progress())
     check_model(game.run, STAGE, context.base.identity())
     check_executor(settings)
-    left = [arm for arm in game.arms_left(settings.play) if arm != UNTOUCHED]
+    left = [arm for arm in context.schedule.arms_left() if arm != UNTOUCHED]
     will_judge = any(arm.finds_items and not game.folder(arm).status("judge").finished for arm in left)
     for role in (role for role in ROLES if role == "target" or (will_judge and settings.has_judge)):
         if manages(settings, role):
@@ -98,7 +102,7 @@ def _count_work_left(estimator: Estimator, game: PlayRun, arms: list[Arm], afres
         if arm == UNTOUCHED:
             yield estimator.validation(arm)
         else:
-            folder, stories = game.folder(arm), estimator.stories_of(game, arm)
+            folder, stories = game.folder(arm), estimator.schedule.count_stories(arm)
             done = {stage: _share_done(folder, stage, stories) for stage in ("search", "judge")}
             done[WORLDS] = _share_done(Run(folder.path / WORLDS), "search", estimator.settings.worlds.stories)
             done["train"] = game.is_trained(arm)
@@ -134,7 +138,7 @@ def _list_commands(estimator: Estimator, game: PlayRun, arm: Arm, gpus: list[Gpu
 
     def serve(target: Arm) -> list[str]:
         base = train.model or settings.target.weights or "WEIGHTS"
-        weights = str(game.folder(target).training.model) if target.round else base
+        weights = str(game.folder(target).training.model) if target != UNTOUCHED else base
         return shell_lines(settings, "target", weights, target.name, gpus)
 
     who = "play starts" if settings.serve.manage else "you run"

@@ -1,9 +1,7 @@
 """Plays rounds until a rule stops them, then answers the test set with the best."""
 
-import asyncio
 import logging
 import shutil
-import time
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,10 +13,11 @@ from explore.models.backends import is_served, resolve_model
 from explore.models.identity import read_provenance, with_trained_prompt
 from explore.models.served.replicas import check_scoring
 from explore.questions.workspace import write_questions, write_shortcut_proof_valid
-from explore.rounds.estimate import MARGIN, Estimator, Speeds, build_estimator
+from explore.rounds.estimate import Speeds
 from explore.rounds.preflight import PlayInputs, read_inputs
 from explore.rounds.record import FORGETTING, STAGE, UNTOUCHED, Arm, PlayRun, Submission
 from explore.rounds.round import PlayJob, RoundContext
+from explore.rounds.schedule import Schedule
 from explore.rounds.serving import (
     ROLES,
     ServeNextError,
@@ -29,6 +28,7 @@ from explore.rounds.serving import (
     weights_of,
 )
 from explore.rounds.submission import submissions, submit, submit_best_so_far
+from explore.rounds.time_limit import TimeLimit
 from explore.runner.stage import StageSpec, begin_stage, check_settings, default_path
 from explore.runs.manifest import METHOD_KEY
 from explore.runs.run import Run
@@ -43,7 +43,7 @@ from explore.train.task import check_task, task_of
 log = logging.getLogger(__name__)
 
 # Raise it whenever a new round would not compare with a game's earlier ones.
-_METHOD = 2
+_METHOD = 3
 _FIXED = (
     *("seed", "limit", "target.scoring", "target.system_prompt", "train.worlds"),
     *("play.train_from", "play.valid_stories", "play.worlds"),
@@ -88,7 +88,7 @@ async def _play_and_submit(context: RoundContext, speeds: Speeds | None) -> None
     except (ExploreError, OSError) as error:
         if context.job.is_rehearsal or isinstance(error, ServeNextError):
             raise
-        log.warning("%s\nAnswering the test set with the best round so far. Ctrl-C skips that.", error)
+        log.warning("%s\nAnswering the test set with the best model so far. Ctrl-C skips that.", error)
         try:
             await context.servers.stop()
             await submit(context, f"A round failed: {str(error).strip().splitlines()[0]}")
@@ -100,67 +100,44 @@ async def _play_and_submit(context: RoundContext, speeds: Speeds | None) -> None
 
 async def _play_rounds(context: RoundContext, speeds: Speeds | None) -> str:
     """Returns why no more were played."""
-    game, settings, end = context.game, context.settings, context.job.end
-    afresh, estimator = context.job.afresh, None
+    game, settings, schedule = context.game, context.settings, context.schedule
+    afresh, is_late = context.job.afresh, False
+    time_limit = context.job.end and TimeLimit(context, context.job.end, speeds)
     while True:
         played = len(game.rounds()) - 1
         await submit_best_so_far(context)
         if settings.play.prune:
             _prune_models(context)
-        if not (arm := next(iter(game.arms_left(settings.play)), None)):
-            if played >= settings.play.rounds:
-                return "The rounds that were asked for are played."
-            return "Valid accuracy stopped rising. A higher --patience goes on."
+        left = schedule.final_after(played) if is_late else schedule.arms_left()
+        if not (arm := next((arm for arm in left if not game.round(arm)), None)):
+            break
         if afresh and game.folder(arm).exists():
             context.restart(arm)
             afresh = False
-        if end is None or game.is_trained(arm):  # A model that is trained is always worth its validation.
+        if not time_limit or game.is_trained(arm):  # A model that is trained is always worth its validation.
             await context.servers.restarting(partial(context.play, arm))
-            continue
-        estimator = estimator or await build_estimator(settings, context.inputs, len(visible_gpus()))
-        shown = estimator.measure_speeds(game, speeds, context.servers.start_seconds)
-        if not await _play_in_time(context, arm, estimator, shown, end - time.monotonic()):
-            if not played:
-                log.warning("No round finished in time, so the untouched model answers the test set.")
-            return "The time limit left no room for another round. A rerun goes on from here."
-
-
-async def _play_in_time(
-    context: RoundContext, arm: Arm, estimator: Estimator, speeds: Speeds, left: float
-) -> bool:
-    """A round that overruns its estimate is stopped, with its work saved, to make room for the end."""
-    game, limit = context.game, None
-    reserve = MARGIN * (context.servers.start_seconds + speeds.seconds(estimator.final()))
-    log.info("%.1f hours are left, and %.1f of them are kept for the end.", left / 3600, reserve / 3600)
-    if (room := left - reserve) <= 0:
-        return False
-    if speeds.is_measured and not arm.is_baseline and not game.folder(arm).exists():
-        if not (stories := estimator.fit_stories(arm.round, speeds, room)):
-            return False
-        hours, whole = speeds.seconds(estimator.with_plain(arm.round, stories)) / 3600, estimator.stories
-        log.info("%s: %d of %d stories fit, in about %.1f hours.", arm.name, stories, whole, hours)
-        limit = stories if stories < whole else None
-    elif speeds.is_measured:
-        work = estimator.round(arm, estimator.stories_of(game, arm))
-        if speeds.seconds(work) - game.seconds(arm) > room:
-            log.warning("This round may not end in time. To shorten it, lower its training's epochs.")
-    try:
-        async with asyncio.timeout(room) as deadline:
-            await context.servers.restarting(partial(context.play, arm, limit))
-    except TimeoutError:
-        if not deadline.expired():
-            raise
-    return not deadline.expired()
+        elif not await time_limit.play(arm):
+            is_late = True
+            if arm.kind == "final":
+                log.warning("The final training did not fit, so the rounds' models lack some stories.")
+                break
+    if is_late:
+        if len(game.contenders()) == 1:
+            log.warning("No training finished in time, so the untouched model answers the test set.")
+        return "The time limit left no room for another round. A rerun goes on from here."
+    if played >= settings.play.rounds:
+        return "The rounds that were asked for are played."
+    return "Valid accuracy stopped rising. A higher --patience goes on."
 
 
 def _prune_models(context: RoundContext) -> None:
-    game = context.game
-    last = (Arm(len(game.rounds()) - 1), Arm(len(game.plain_rounds()), "plain"))
-    kept = {UNTOUCHED, game.best_round(), game.winner(), *last}
+    game, schedule = context.game, context.schedule
+    kept = {UNTOUCHED, game.best_round(), game.winner(), Arm(len(game.rounds()) - 1)}
+    kept |= {schedule.parent(arm) for arm in schedule.arms_left() if arm.is_baseline}
     kept |= {Arm.of(source.round) for source in map(Submission.own_source, submissions(context)) if source}
-    for arm in game.contenders().keys() - kept:
+    for arm in game.finished().keys() - kept:
         if (files := game.folder(arm).training).model.exists():
-            log.info("Deleting the model of round %s, which is neither the best nor the last.", arm.label)
+            log.info("Deleting the model of %s, which is neither the best nor the last.", arm.name)
             drop_leftovers(files.output)
             shutil.rmtree(files.model)
 
@@ -192,6 +169,10 @@ async def check_game(job: PlayJob, settings: Settings) -> tuple[Settings, PlayIn
             f"{seen[0]}. Remove them from valid, test and the transfer set, or start from another model."
         )
     check_settings(run, STAGE, fixed_settings(settings) | inputs.fixed)
+    if settings.play.control and not Schedule(job.game, settings, inputs).trains_on_searched(
+        settings.play.rounds
+    ):
+        log.warning("No round of this game trains on searched items, so there is no control. Raise --rounds.")
     return settings, inputs
 
 

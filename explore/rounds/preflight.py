@@ -27,7 +27,7 @@ from explore.stories.columns import ColumnNames
 from explore.stories.dyntom import LoadedTrial
 from explore.stories.story import ChoiceQuestion, Story, StoryQuestion
 from explore.train.base_model import load_base
-from explore.train.mix import find_proved_runs
+from explore.train.proved import find_proved_runs
 from explore.worlds.stage import find_usable_settings
 
 
@@ -71,13 +71,13 @@ class EvalSet:
 
 @dataclass(frozen=True)
 class PlayInputs:
-    """`tests` has valid and test, and any transfer and forgetting sets. `story_ids` are the usable `trials`.
+    """`tests` has valid and test, and any transfer and forgetting sets. `stories` are the usable `trials`.
 
     `story_tokens` is a training story's mean. `given_worlds` counts the stories of `train.worlds`.
     """
 
     trials: Sequence[corpus.Trial]
-    story_ids: list[str]
+    stories: list[Story]
     skipped: list[DataError]
     story_tokens: float
     published_questions: int
@@ -107,6 +107,8 @@ def read_inputs(workspace: Path, settings: Settings) -> PlayInputs:
         raise corpus.nothing_usable_error(workspace, skipped)
     held_out = map(Path, filter(None, (*settings.held_out, play.transfer)))
     corpus.HeldOut([*corpus.find_held_out_folders(workspace), *held_out], settings.columns).refuse(stories)
+    firsts: dict[str, Story] = {}  # The search skips copies too.
+    stories = [story for story in stories if firsts.setdefault(story.text_hash(), story) is story]
     tests = {VALID: EvalSet.read(workspace / VALID, limit=play.valid_stories)}
     if play.transfer:
         tests[TRANSFER] = EvalSet.read(Path(play.transfer), settings.columns)
@@ -116,7 +118,7 @@ def read_inputs(workspace: Path, settings: Settings) -> PlayInputs:
         test.read_key(settings.columns)
     return PlayInputs(
         trials=trials,
-        story_ids=[story.id for story in stories],
+        stories=stories,
         skipped=skipped,
         story_tokens=fmean(estimate_token_count(render_story(story)) for story in stories),
         published_questions=sum(len(questions_of(story)) for story in stories),

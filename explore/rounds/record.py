@@ -3,12 +3,14 @@
 import hashlib
 import logging
 import os
+import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from itertools import count, takewhile
+from itertools import count, islice, takewhile
 from pathlib import Path
-from typing import Literal
+from string import digits
+from typing import Literal, cast, get_args
 
 from explore.core.stats import Estimate
 from explore.infer.answer_key import read_notes, save_notes
@@ -16,7 +18,7 @@ from explore.infer.scoring import Accuracy
 from explore.runs.manifest import METHOD_KEY, ModelPaths, describe_changes
 from explore.runs.run import WORLDS, Run
 from explore.runs.training import DATA_HASH, DataReport
-from explore.settings.schema import PROMPTS_PER_KEPT_ITEM, PlaySettings, Settings
+from explore.settings.schema import PROMPTS_PER_KEPT_ITEM, Settings
 from explore.system.files import read_record, write_output, write_record
 
 log = logging.getLogger(__name__)
@@ -26,63 +28,70 @@ VALID, TEST = "valid", "test"
 SHORTCUT_PROOF, TRANSFER, FORGETTING = "shortcut-proof", "transfer", "forgetting"
 # A baseline is matched by tokens, so it may have this share more or fewer of a source's questions.
 _MIX_TOLERANCE = 0.1
+ArmKind = Literal["round", "plain", "control", "sft", "final"]
+# The arms whose names have no number.
+_UNNUMBERED: dict[ArmKind, int] = {"sft": 0, "control": 1}
+_CONTROL_NAME = re.compile(r"control\d*")
 
 
 @dataclass(frozen=True)
 class Arm:
-    """One model of a game: a round's own, or a baseline that trains on as many tokens as that round.
+    """One model of a game; see `schedule.py`.
 
-    A `plain` baseline trains on published-style questions, and the `control` on unsearched items.
+    A round has two baselines: `plain` trains on published-style questions, and `control` on unsearched items.
+    `sft` is plain SFT on all stories, and `final` is the training that follows the last round.
     """
 
     round: int
-    kind: Literal["round", "plain", "control"] = "round"
+    kind: ArmKind = "round"
 
     @classmethod
     def of(cls, label: int | str) -> "Arm":
         if isinstance(label, int):
             return cls(label)
-        return CONTROL if label == CONTROL.name else cls(int(label.removeprefix("plain")), "plain")
+        kind = cast(ArmKind, label.rstrip(digits))
+        return cls(int(label.removeprefix(kind) or _UNNUMBERED[kind]), kind)
 
     @property
     def name(self) -> str:
         """The name of its folder."""
-        return self.kind if self.kind == "control" else f"{self.kind}{self.round}"
+        return self.kind if _UNNUMBERED.get(self.kind) == self.round else f"{self.kind}{self.round}"
 
     @property
     def label(self) -> int | str:
         """The name that records and reports give it."""
-        return self.name if self.is_baseline else self.round
+        return self.round if self.kind == "round" else self.name
 
     @property
     def is_baseline(self) -> bool:
-        return self.kind != "round"
+        return self.kind in ("plain", "control")
 
     @property
     def finds_items(self) -> bool:
-        return self.round > 0 and self.kind != "plain"
+        return self.round > 0 and self.kind in ("round", "control")
 
     def adapt(self, settings: Settings) -> Settings:
-        """Each round draws afresh. The control differs from round 1 only in not searching."""
-        if self != CONTROL:
-            return settings.replace(seed=settings.seed + self.round - 1)
+        """Each round draws afresh. A control differs from its round only in not searching."""
+        settings = settings.replace(seed=settings.seed + self.round - (self.kind not in ("sft", "final")))
+        if self.kind != "control":
+            return settings
         kept, budget = settings.search.kept, PROMPTS_PER_KEPT_ITEM * settings.search.kept
         settings = settings.replace_in("search", strategy="random", keep=kept, budget=budget)
         return settings.replace_in("worlds", strategy="random")
 
 
-UNTOUCHED, CONTROL = Arm(0), Arm(1, "control")
+UNTOUCHED, SFT = Arm(0), Arm(0, "sft")
 
 
 @dataclass(frozen=True)
 class Round:
     """`gain` and `forgetting_change` are paired differences from round 0.
 
-    The control's `gain_over` is round 1 minus the control. `solved` is the new model's accuracy on the
-    round's own items, which it was tuned on, and `solved_before` that of the model that was searched. Both
-    leave out the `seen_stories`, which the searched model had been trained on. `valid_seconds` leaves out
-    starting servers. `tests` are the accuracies on other sets than valid. A baseline's `leads` are its round
-    minus it, by set.
+    `over_sft` is this model minus plain SFT on all stories, and a baseline's `leads` are its round minus it,
+    both by set. A control's `gain_over` is its lead on valid. `solved` is the new model's accuracy on the
+    round's hardest items, and `solved_before` that of the model that was searched. Both leave out the
+    `seen_stories`, which the searched model had been trained on. `valid_seconds` leaves out starting servers.
+    `tests` are the accuracies on other sets than valid.
     """
 
     model: str
@@ -101,6 +110,7 @@ class Round:
     leads: dict[str, Estimate] = field(default_factory=dict)
     tokens: int = 0
     seen_stories: int | None = None
+    over_sft: dict[str, Estimate] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -108,7 +118,8 @@ class Outcome:
     """`rounds` leaves out round 0. `workflows` holds each one's valid accuracy with the best round.
 
     `test_fallbacks` counts, for each workflow that samples, the test questions that `direct` answered for it.
-    The `failed` ones mostly fell back, on valid or on test, and are never the best.
+    The `failed` ones mostly fell back, on valid or on test, and are never the best. `other_models` counts
+    plain SFT on all stories and final trainings.
     """
 
     rounds: int
@@ -119,6 +130,7 @@ class Outcome:
     plain_rounds: int = 0
     test_fallbacks: dict[str, int] = field(default_factory=dict)
     failed: tuple[str, ...] = ()
+    other_models: int = 0
 
 
 @dataclass(frozen=True)
@@ -171,7 +183,12 @@ class Submission:
         copy_answers(file, self.file, keep)
         digest = hashlib.sha256(answers).hexdigest()
         write_record(self._note, replace(offered, game=self._game, sha256=digest))
-        log.info("%s now holds round %s's answers, by '%s'.", self.file, offered.round, offered.workflow)
+        log.info(
+            "%s now holds the answers of %s, by '%s'.",
+            self.file,
+            Arm.of(offered.round).name,
+            offered.workflow,
+        )
 
     def withdraw(self, arm: Arm, workflow: str) -> None:
         """Lets any answers replace those of a workflow that has since been found to fail."""
@@ -216,42 +233,33 @@ class PlayRun:
 
     def rounds(self) -> dict[Arm, Round]:
         """The finished rounds, from round 0."""
-        return self._read_while_finished(map(Arm, count()))
-
-    def plain_rounds(self) -> dict[Arm, Round]:
-        return self._read_while_finished(Arm(number, "plain") for number in count(1))
-
-    def _read_while_finished(self, arms: Iterator[Arm]) -> dict[Arm, Round]:
-        records = {}
-        while record := self.round(arm := next(arms)):
+        records: dict[Arm, Round] = {}
+        while record := self.round(arm := Arm(len(records))):
             records[arm] = record
         return records
 
+    def begun(self, *kinds: ArmKind) -> list[Arm]:
+        """Lists the arms of these kinds that have a folder, or of all kinds, in the order of play."""
+        numbers = takewhile(lambda number: self.folder(Arm(number)).path.exists(), count())
+        arms = (Arm(number, kind) for number in numbers for kind in kinds or get_args(ArmKind))
+        return [arm for arm in arms if self.folder(arm).path.exists()]
+
+    def finished(self, *kinds: ArmKind) -> dict[Arm, Round]:
+        return {arm: record for arm in self.begun(*kinds) if (record := self.round(arm))}
+
     def contenders(self) -> dict[Arm, Round]:
         """The models that may answer the test set."""
-        return self.rounds() | self.plain_rounds()
+        return self.finished("round", "sft", "plain", "final")
 
     def winner(self) -> Arm:
         return _best_on_valid(self.contenders())
 
-    def best_round(self) -> Arm:
-        return _best_on_valid(self.rounds())
+    def best_round(self, last: int | None = None) -> Arm:
+        return _best_on_valid(dict(islice(self.rounds().items(), None if last is None else last + 1)))
 
-    def arms_left(self, play: PlaySettings) -> list[Arm]:
-        """Lists what is still to be played, in order, if each round is the best so far."""
-        finished, compared = len(self.rounds()), len(self.plain_rounds())
-        has_stalled = finished > 1 and finished - 1 - self.best_round().round >= play.patience
-        last = finished - 1 if has_stalled else max(finished - 1, play.rounds)
-        arms = [] if finished else [UNTOUCHED]
-        for number in range(1, last + 1):
-            if number >= finished:
-                arms.append(Arm(number))
-            if play.plain_sft and number > compared:
-                arms.append(Arm(number, "plain"))
-            # The control follows round 1, or all that a game which adds it later has played.
-            if play.control and number == max(1, finished - 1) and not self.round(CONTROL):
-                arms.append(CONTROL)
-        return arms
+    def count_played(self) -> tuple[int, int, int]:
+        """Counts the contenders, as an outcome does."""
+        return len(self.rounds()) - 1, len(self.finished("plain")), len(self.finished("sft", "final"))
 
     def is_trained(self, arm: Arm) -> bool:
         return self.folder(arm).training.model.exists()
@@ -271,8 +279,9 @@ class PlayRun:
         return validating + sum(self.folder(arm).status(stage).seconds for stage in stages)
 
     def stories_planned(self, arm: Arm) -> int | None:
-        """The story limit with which the search of the arm's round began."""
-        begun = self.folder(Arm(arm.round)).stage("search")
+        """The story limit with which the arm's round began, or else the arm's own training."""
+        is_alone = arm.kind in ("sft", "final")
+        begun = self.folder(arm).stage("train") if is_alone else self.folder(Arm(arm.round)).stage("search")
         return begun.settings["limit"] if begun else None
 
     @property
@@ -306,10 +315,10 @@ class PlayRun:
         return read_record(path, Outcome) if path.exists() else None
 
     def outcome(self) -> Outcome | None:
-        """Returns None if a round has been played since the outcome was saved."""
+        """Returns None if a contender has been added since the outcome was saved."""
         outcome = self.last_outcome()
-        played = (len(self.rounds()) - 1, len(self.plain_rounds()))
-        return outcome if outcome and (outcome.rounds, outcome.plain_rounds) == played else None
+        counted = outcome and (outcome.rounds, outcome.plain_rounds, outcome.other_models)
+        return outcome if counted == self.count_played() else None
 
     def is_finished(self) -> bool:
         """An outcome is saved after each workflow, and after a failed round."""
@@ -340,10 +349,10 @@ def game_in(run: Run) -> PlayRun | None:
 
 
 def matched_round(run: Run) -> Run | None:
-    """Returns round 1, if `run` is a game's control."""
+    """Returns its round, if `run` is a game's control."""
     folder = run.path.absolute()  # Not resolved: it may be a link to a larger disk.
-    game = game_in(Run(folder.parent)) if folder.name == CONTROL.name else None
-    return game.folder(Arm(1)) if game else None
+    game = game_in(Run(folder.parent)) if _CONTROL_NAME.fullmatch(folder.name) else None
+    return game.folder(Arm(Arm.of(folder.name).round)) if game else None
 
 
 def searched_run(run: Run) -> Run:

@@ -19,6 +19,7 @@ from explore.rounds.play import check_game, check_programs, fixed_settings, play
 from explore.rounds.preflight import PlayInputs, read_inputs
 from explore.rounds.record import DIRECT, STAGE, Arm, PlayRun
 from explore.rounds.round import PlayJob
+from explore.rounds.schedule import Schedule
 from explore.rounds.submission import restore_handed_in
 from explore.runner.stage import check_settings
 from explore.runs.run import Run
@@ -34,7 +35,7 @@ _RESULT = "rehearsal.json"
 _WORTH_REHEARSING = 4
 _PLANTED_ON_A_CPU = 2
 # Speeds are in the estimator's own tokens, so raise this whenever it counts the same work otherwise.
-_COUNTING = 3
+_COUNTING = 4
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,7 @@ async def rehearse(job: PlayJob, settings: Settings, progress: Progress) -> Rehe
         starting = await play(PlayJob(workspace, game, job.afresh, is_rehearsal=True), small, progress)
     finally:
         restore_handed_in(settings)
-    estimator = await build_estimator(small, read_inputs(workspace, small), gpus)
+    estimator = await build_estimator(Schedule(game, small, read_inputs(workspace, small)), gpus)
     speeds = replace(estimator.measure_speeds(game, None, starting), basis="measured in a rehearsal")
     for work in estimator.final():
         if work.kind != DIRECT:
@@ -92,7 +93,7 @@ def rehearses_first(job: PlayJob, settings: Settings, inputs: PlayInputs) -> boo
     needs_the_user = is_served(settings.target.model) and not settings.serve.manage
     if job.end is None or needs_the_user or job.game.run.exists() or read_rehearsed_speeds(job.game):
         return False
-    stories = len(inputs.story_ids[: settings.limit])
+    stories = len(Schedule(job.game, settings, inputs).stories)
     return settings.play.rounds > 0 and stories >= _WORTH_REHEARSING * _count_stories(settings)
 
 
@@ -124,7 +125,8 @@ def _scale_down(settings: Settings) -> Settings:
     """On GPUs each story gets its whole budget, and the judge its whole gate."""
     stories = _count_stories(settings)
     small = settings.replace_in("play", time_limit=None, deadline=None, out=None, transfer=None, prune=False)
-    small = small.replace_in("play", rounds=1, control=False, plain_sft=False, forgetting_questions=stories)
+    small = small.replace_in("play", rounds=1, sft_first=False, control=False, plain_sft=False)
+    small = small.replace_in("play", forgetting_questions=stories)
     small = small.replace_in("worlds", stories=min(settings.worlds.stories, stories))
     small = small.replace_in("verifier", stories=min(settings.verifier.stories, 2 + stories))
     if not visible_gpus():

@@ -16,9 +16,9 @@ from explore.models.backends import is_served, open_model
 from explore.models.identity import name_to_serve
 from explore.rounds.preflight import EvalSet, PlayInputs
 from explore.rounds.record import (
-    CONTROL,
     DIRECT,
     FORGETTING,
+    SFT,
     SHORTCUT_PROOF,
     STAGE,
     TEST,
@@ -28,6 +28,7 @@ from explore.rounds.record import (
     PlayRun,
     Round,
 )
+from explore.rounds.schedule import Schedule
 from explore.rounds.serving import ModelServers, ServedWeights
 from explore.runner.pool import make_local_pool, open_worker, with_begun_style
 from explore.runner.stage import check_settings, find_namesake, set_aside
@@ -59,15 +60,14 @@ class RoundContext:
     def __init__(self, job: PlayJob, settings: Settings, inputs: PlayInputs, progress: Progress) -> None:
         self.job, self.game = job, job.game
         self.settings, self.inputs, self.progress = settings, inputs, progress
-        self.base = load_base(base_name(settings))
+        self.base, self.schedule = load_base(base_name(settings)), Schedule(job.game, settings, inputs)
         self.servers = ModelServers(settings, job.game.run.path / STAGE / "servers")
 
     async def play(self, arm: Arm, limit: int | None = None) -> None:
-        """A `limit` makes the arm search fewer stories than a whole round has."""
-        if arm.finds_items:
-            await self._find_items(arm, limit or self._story_limit(arm))
+        """A `limit` gives the arm fewer stories than the schedule does."""
+        await self.find_items(arm, limit)
         if arm != UNTOUCHED and not self.game.is_trained(arm):
-            await self._train(arm)
+            await self._train(arm, limit)
         log.info("%s: validating.", arm.name)
         with self.game.run.working(f"play/{arm.name}"):
             record = await self._validate(arm)
@@ -82,7 +82,9 @@ class RoundContext:
         if arm == UNTOUCHED:
             return ServedWeights(self.base.name, name_to_serve(self.base.name, arm.name), first=first)
         # A rehearsal's few steps of training may not move a model by more than a server drifts.
-        parent = None if self.job.is_rehearsal else self.game.folder(self._tuned_from(arm)).model_of("infer")
+        parent = (
+            None if self.job.is_rehearsal else self.game.folder(self.schedule.parent(arm)).model_of("infer")
+        )
         folder = str(self.game.folder(arm).training.model)
         return ServedWeights(folder, name_to_serve(folder, arm.name), parent, first)
 
@@ -101,7 +103,7 @@ class RoundContext:
         if self.game.is_trained(arm) and not restarted:
             return
         if run.stage("search") and not run.status().finished:
-            check_search(self._search_job(arm), settings.replace(limit=self._story_limit(arm)), run)
+            check_search(self._search_job(arm), settings.replace(limit=self.schedule.count_stories(arm)), run)
         elif run.status().finished and not run.status("judge").finished:
             check_judging(run, settings, Start(settings.play.override_gate, restarted == "judge"))
         training = await prepare_training(run, self._training_settings(arm), restarted == "train")
@@ -130,25 +132,19 @@ class RoundContext:
         folder = self.game.shortcut_proof
         return ({SHORTCUT_PROOF: EvalSet.read(folder)} if any(folder.glob("*")) else {}) | self.inputs.tests
 
-    def _tuned_from(self, arm: Arm) -> Arm:
-        if arm.round == 1 or self.settings.play.train_from == "base":
-            return UNTOUCHED
-        return replace(arm, round=arm.round - 1)
-
-    def _story_limit(self, arm: Arm) -> int | None:
-        return self.game.stories_planned(arm) or self.settings.limit
-
     def _search_job(self, arm: Arm) -> SearchJob:
         earlier = arm.round - 1
         after = self.game.folder(Arm(earlier)) if earlier else None
-        return SearchJob(self.job.workspace, after, earlier * (self.settings.limit or 0))
+        return SearchJob(self.job.workspace, after, self.schedule.count_earlier(arm.round))
 
     def _training_settings(self, arm: Arm) -> Settings:
-        return arm.adapt(self.settings).replace_in("train", model=self.weights(self._tuned_from(arm)).source)
+        return arm.adapt(self.settings).replace_in(
+            "train", model=self.weights(self.schedule.parent(arm)).source
+        )
 
-    async def _find_items(self, arm: Arm, limit: int | None) -> None:
+    async def find_items(self, arm: Arm, limit: int | None) -> None:
         run = self.game.folder(arm)
-        if run.status("judge").finished:
+        if not arm.finds_items or run.status("judge").finished:
             return
         settings = arm.adapt(await self.serve(Arm(arm.round - 1), with_judge=True))
         if not run.status().finished:
@@ -156,7 +152,10 @@ class RoundContext:
                 async with open_model(settings.judge):
                     log.info("The judge is ready.")
             log.info("%s: searching.", arm.name)
-            await search_corpus(self._search_job(arm), settings.replace(limit=limit), run, self.progress)
+            limited = settings.replace(
+                limit=self.game.stories_planned(arm) or limit or self.schedule.count_stories(arm)
+            )
+            await search_corpus(self._search_job(arm), limited, run, self.progress)
         if settings.play.worlds:
             log.info("%s: searching for whole stories.", arm.name)
             await search_worlds(settings, Run(run.path / WORLDS), self.progress)
@@ -166,17 +165,18 @@ class RoundContext:
             settings = with_begun_style(settings, "judge", first)
         await judge_run(run, settings, Start(settings.play.override_gate), self.progress)
 
-    async def _train(self, arm: Arm) -> None:
+    async def _train(self, arm: Arm, limit: int | None) -> None:
         log.info("%s: training.", arm.name)
         await self.servers.stop()
         if is_served(self.settings.target.model) and not self.settings.serve.manage:
             log.warning("Training starts now. If your servers hold these GPUs, stop them and rerun.")
-        like = self.game.folder(Arm(arm.round)) if arm.is_baseline else None
-        job = TrainJob(self.game.folder(arm), baseline_of=like)
+        its_round, settings = self.game.folder(Arm(arm.round)), self._training_settings(arm)
+        job = TrainJob(self.game.folder(arm), baseline_of=its_round if arm.is_baseline else None)
         if arm.finds_items:
-            await train_run(job, self._training_settings(arm), self.progress)
-        else:
-            await train_plain(job, self.job.workspace, self._training_settings(arm), self.progress)
+            await train_run(job, settings, self.progress)
+            return
+        stories, replay = self.schedule.list_stories(arm, limit), its_round if arm.kind == "final" else None
+        await train_plain(job, stories, settings.replace(limit=len(stories)), self.progress, replay)
 
     async def _validate(self, arm: Arm) -> Round:
         clock = f"play/{arm.name}/valid"
@@ -195,15 +195,16 @@ class RoundContext:
             await self._with_item_figures(arm, record),
             gain=gains[VALID],
             forgetting_change=gains.get(FORGETTING),
-            gain_over=leads[VALID] if arm == CONTROL else None,
+            gain_over=leads[VALID] if arm.kind == "control" else None,
             leads=leads,
+            over_sft=self._subtract(arm, SFT, [VALID, *tests]) if arm.kind in ("round", "final") else {},
             tokens=data.tokens,
             rows=data.rows,
             questions=sum(data.examples.values()),
         )
 
     async def _with_item_figures(self, arm: Arm, record: Round) -> Round:
-        """Adds how the searched model and the new one do on the arm's own items."""
+        """Adds how the searched model and the new one do on the arm's hardest items."""
         run = self.game.folder(arm)
         exclusions = {story: result.exclusion for story, result in run.results.items()}
         seen = {story for story, reason in exclusions.items() if reason == "trained_on"}

@@ -61,10 +61,11 @@ async def submit_best_so_far(context: RoundContext) -> None:
 async def submit(context: RoundContext, stopped: str) -> None:
     """Each workflow's file is written as soon as it can be."""
     game, best = context.game, context.game.winner()
-    log.info("%s The best is round %s.", stopped, best.label)
+    log.info("%s The best is %s.", stopped, best.name)
     await context.servers.stop("judge")
     _move_outdated(context, best)
-    outcome = Outcome(len(game.rounds()) - 1, best.label, DIRECT, {}, stopped, len(game.plain_rounds()))
+    rounds, plain_rounds, others = game.count_played()
+    outcome = Outcome(rounds, best.label, DIRECT, {}, stopped, plain_rounds, other_models=others)
     for workflow in sorted(set(context.settings.play.workflows), key=list(WORKFLOWS).index):
         outcome = await _with_workflow(context, outcome, workflow)
     if len(outcome.failed) == len(outcome.workflows):

@@ -6,17 +6,23 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from explore.core.errors import ExploreError
 from explore.questions.pools import JudgeFeedback
 from explore.questions.question import Parts
 from explore.questions.similarity import plain
-from explore.runs.records import Item
+from explore.runs.records import Item, StoryResult
 from explore.runs.run import Run
 from explore.runs.verdicts import Gate, Judgement
-from explore.stories.story import GivenQuestion, GivenSet, Story
+from explore.stories.story import GivenSet, Story
 
 _GONE = ""
+
+
+class JudgedStory(NamedTuple):
+    result: StoryResult
+    judgement: Judgement
 
 
 def link(run: Run, earlier: Run) -> str:
@@ -39,7 +45,7 @@ def feedback_for(story: Story, runs: Sequence[Run]) -> JudgeFeedback:
     written: dict[str, list[Parts]] = defaultdict(list)
     barred: dict[str, set[str]] = defaultdict(set)
     unsupported, anchors = set(), set()
-    for judgement, now in _find_judgements(story, runs):
+    for (_, judgement), now in _find_judgements(story, runs):
         for question, options in judgement.written.items():
             written[now(question)] += options
         for verdict in judgement.verdicts:
@@ -60,35 +66,40 @@ def feedback_for(story: Story, runs: Sequence[Run]) -> JudgeFeedback:
     )
 
 
-def carried_over(story: Story, given: GivenSet, runs: Sequence[Run]) -> Iterator[Judgement]:
-    """Earlier runs' verdicts and rationales, for the questions that a table still has, by their ids now."""
-    for judgement, now in _find_judgements(story, runs):
-        verdicts = tuple(
-            replace(verdict, item=replace(verdict.item, id=name))
-            for verdict in judgement.verdicts
-            if (name := now(verdict.item.id)) != _GONE and _has_its_options(given.named(name), verdict.item)
-        )
+def read_judged(run: Run, story_id: str) -> JudgedStory | None:
+    judgement = run.judgement(story_id)
+    return JudgedStory(run.results[story_id], _keep_trusted(judgement, run.gate())) if judgement else None
+
+
+def carried_over(story: Story, given: GivenSet, runs: Sequence[Run]) -> Iterator[JudgedStory]:
+    """Earlier runs' items and rationales, for the questions that a table still has, by their ids now."""
+    for (result, judgement), now in _find_judgements(story, runs):
+        carry = partial(_carry_item, given, now)
+        verdicts = tuple(replace(old, item=item) for old in judgement.verdicts if (item := carry(old.item)))
         rationales = {now(name): text for name, text in judgement.rationales.items()}
-        yield Judgement(story.id, verdicts, rationales=rationales)
+        result = replace(result, edge=tuple(filter(None, map(carry, result.edge))))
+        yield JudgedStory(result, Judgement(story.id, verdicts, rationales=rationales))
 
 
-def _has_its_options(question: GivenQuestion, item: Item) -> bool:
-    """The table's author may have taken one out because it was right too."""
-    own = {option.text for option in item.options if option.kind == "given"}
-    return own <= {question.answer, *question.distractors}
+def _carry_item(given: GivenSet, now: Callable[[str], str], item: Item) -> Item | None:
+    """The table's author may have taken an option out because it was right too."""
+    if (name := now(item.id)) == _GONE:
+        return None
+    question, own = given.named(name), {option.text for option in item.options if option.kind == "given"}
+    return replace(item, id=name) if own <= {question.answer, *question.distractors} else None
 
 
-def _find_judgements(story: Story, runs: Sequence[Run]) -> Iterator[tuple[Judgement, Callable[[str], str]]]:
+def _find_judgements(story: Story, runs: Sequence[Run]) -> Iterator[tuple[JudgedStory, Callable[[str], str]]]:
     """The story's judgements, each with a function that gives its questions' ids now.
 
     Another corpus may use the same ids. A table's stories are only numbered, so they are found by their text.
     """
     for run in runs:
         for name in run.ids_by_text.get(story.text_hash(), [story.id]) if story.given else [story.id]:
-            if judgement := run.judgement(name):
-                then = run.results[name].story
+            if judged := read_judged(run, name):
+                then = judged.result.story
                 if then.text_hash() == story.text_hash() and bool(then.given) == bool(story.given):
-                    yield _keep_trusted(judgement, run.gate()), partial(_find_id_now, then, story)
+                    yield judged, partial(_find_id_now, then, story)
 
 
 def _keep_trusted(judgement: Judgement, gate: Gate | None) -> Judgement:
@@ -96,7 +107,9 @@ def _keep_trusted(judgement: Judgement, gate: Gate | None) -> Judgement:
     if gate is None or not gate.is_outdated:
         return judgement
     verdicts = (
-        verdict if verdict.is_reviewed or gate.trusts(verdict.item.type) else replace(verdict, barred=())
+        verdict
+        if verdict.is_reviewed or gate.trusts(verdict.item.type)
+        else replace(verdict, status="unverified", barred=())
         for verdict in judgement.verdicts
         if verdict.is_reviewed or verdict.accepted or gate.trusts(verdict.item.type)
     )

@@ -35,6 +35,8 @@ from explore.system.files import file_name, is_hashed, read_record
 _COUNTS = ("hard", "published", "rationale", "earlier", "worlds")
 # From this method on, both searches store a baseline, and mark the stories that the target was trained on.
 _FIRST_FAIR_METHOD = 3
+# From this method on, a story's result says whether its target was tuned.
+_FIRST_METHOD_WITH_EDGE = 8
 
 
 def upgrade_manifest(manifest: Manifest, folder: Path) -> Manifest:
@@ -89,7 +91,12 @@ class OldStoryFiles:
         return quoted if name != quoted and quoted in self._stored_names else name
 
     def upgrade_result(self, result: StoryResult) -> StoryResult:
-        if (search := self._unfair_search) is None:
+        search = self._search
+        if search is None or (method := search.fixed.get(METHOD_KEY, 1)) >= _FIRST_METHOD_WITH_EDGE:
+            return result
+        if "worlds.strategy" not in search.fixed:
+            result = replace(result, target_is_tuned=any(self._trained_stories))
+        if method >= _FIRST_FAIR_METHOD:
             return result
         story, (trained_ids, trained_texts) = result.story, self._trained_stories
         # These methods confirmed an item only by reordering its options.
@@ -110,10 +117,8 @@ class OldStoryFiles:
         return {"solved_before": None} if any(result.is_unconfirmed for result in results) else {}
 
     @cached_property
-    def _unfair_search(self) -> StageRecord | None:
-        """The run's search, if its method counted every story in its figures."""
-        search = read_manifest(self.folder).stages.get("search")
-        return search if search and search.fixed.get(METHOD_KEY, 1) < _FIRST_FAIR_METHOD else None
+    def _search(self) -> StageRecord | None:
+        return read_manifest(self.folder).stages.get("search")
 
     @cached_property
     def _trained_stories(self) -> tuple[set[str], set[str]]:

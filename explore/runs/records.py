@@ -151,6 +151,8 @@ class StoryResult:
     actions. `inexact` counts the prompts whose scores are not exact. The target may have been `trained_on`
     the story. It `is_unconfirmed` if its items were scored by the very replies that chose them. From what was
     `observed`, later stories learn which steps fool it, and from the `spreads`, what else sways it.
+
+    `edge` items are for training alone. They are not measured, so their probabilities are estimates.
     """
 
     story: Story
@@ -168,6 +170,13 @@ class StoryResult:
     observed: tuple[Observation, ...] = ()
     spreads: dict[str, Spread] = field(default_factory=dict)
     is_unconfirmed: bool = False
+    edge: tuple[Item, ...] = ()
+    target_is_tuned: bool = False
+
+    @property
+    def is_searched(self) -> bool:
+        """Whether the target's replies chose the items, as they do not under the strategy `random`."""
+        return any(item.p_search is not None for item in self.kept)
 
     @property
     def exclusion(self) -> Exclusion | None:

@@ -21,7 +21,8 @@ class DataReport:
     """`examples` counts questions by their source. A row may hold many.
 
     `shares` are the sources' parts of the loss. Of its stories' published-style questions, it asks `asked` of
-    `askable`, with any options. A composed item does not count.
+    `askable`, with any options. A composed item does not count. All figures are of one epoch, and the
+    data has the rows of so many `epochs`.
     """
 
     stories: int
@@ -34,6 +35,7 @@ class DataReport:
     asked: int = 0
     askable: int = 0
     has_shared_rows: bool = False
+    epochs: int = 1
 
 
 @dataclass(frozen=True)

@@ -51,6 +51,11 @@ class Verdict:
         return self.status != "rejected"
 
     @property
+    def is_verified(self) -> bool:
+        """Whether a judge that passed its gate, a reviewer or a tracker has upheld the item."""
+        return self.status not in ("rejected", "unverified")
+
+    @property
     def is_reviewed(self) -> bool:
         return self.status in ("reviewed", "corrected") or self.cause == "reviewer"
 

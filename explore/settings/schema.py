@@ -4,7 +4,7 @@ import datetime
 import time
 from collections.abc import Iterator, Mapping
 from functools import cache
-from typing import Annotated, Any, Literal, NewType, Self
+from typing import Annotated, Any, Literal, NewType, Self, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, model_validator
 
@@ -31,7 +31,7 @@ Rule = Literal[
     "majority", "avg", "last", "min", "prod", "weighted-avg", "weighted-last", "weighted-min", "weighted-prod"
 ]
 Recipe = Literal["full", "lora", "cpu", "cpu-lora"]
-Source = Literal["hard", "published", "rationale", "earlier", "worlds"]
+Source = Literal["published", "composed", "edge", "hard", "rationale", "earlier", "worlds"]
 TemplateUse = Literal["adapted", "as-is"]
 Api = Literal["completions", "chat"]
 
@@ -43,13 +43,8 @@ NO_JUDGE = "none"
 PROMPTS_PER_KEPT_ITEM = 10
 # Written out, so that a new type changes no stored run.
 _DEFAULT_TYPES = ("type_a_what", "type_c_how", "type_d_why", "type_d_whether", "type_d_how")
-_DEFAULT_SHARES: dict[Source, float] = {
-    "published": 0.65,
-    "hard": 0.25,
-    "rationale": 0.1,
-    "earlier": 0.1,
-    "worlds": 0.2,
-}
+# The other sources are items, which weigh by their number unless the user gives them a share.
+_DEFAULT_SHARES: dict[Source, float] = {"published": 0.65, "rationale": 0.1, "worlds": 0.2}
 _SECONDS_IN = {"h": 3600, "m": 60, "s": 1}
 
 
@@ -95,6 +90,7 @@ class SearchSettings(SettingsSection):
     options: Whole | None = Field(default=None, ge=3, le=len(LETTERS))
     shortcut_proof: bool = True
     composed: bool = True
+    edge: Number = Field(default=0.5, le=1)
     kind_limits: dict[Kind, Annotated[Number, Field(le=1)]] | None = None
 
     @property
@@ -150,23 +146,31 @@ class JudgeSettings(ModelSettings):
 
 
 class Mix(SettingsSection):
-    """Each source's share of the loss. `tom` is the share of `worlds` that need theory of mind."""
+    """Each source's share of the loss. `tom` is the share of `worlds` that need theory of mind.
+
+    `learned` says whether the searched model had learned the task. Unset, it had if explore tuned it.
+    """
 
     tom: Number = Field(default=0.5, le=1)
     shares: dict[Source, Number] | None = None
+    learned: bool | None = None
 
     @property
     def loss_shares(self) -> dict[str, float]:
         """The shares, which are later scaled to add up to 1 over the sources that the data has."""
-        return {source: (self.shares or {}).get(source, share) for source, share in _DEFAULT_SHARES.items()}
+        return {str(source): share for source, share in (_DEFAULT_SHARES | (self.shares or {})).items()}
 
     def takes(self, source: Source) -> bool:
-        return self.loss_shares[source] > 0
+        return self.loss_shares.get(source) != 0
+
+    def takes_searched(self, target_is_tuned: bool) -> bool:
+        """What fools a model that has not learned the task only goes against its likes, and teaches badly."""
+        return target_is_tuned if self.learned is None else self.learned
 
     @model_validator(mode="before")
     @classmethod
     def _has_no_counts(cls, values: Any) -> Any:
-        if isinstance(values, dict) and (counts := [name for name in _DEFAULT_SHARES if name in values]):
+        if isinstance(values, dict) and (counts := [name for name in get_args(Source) if name in values]):
             raise ValueError(
                 f"'{counts[0]}' is no longer a count of rows. Give its share of the loss in "
                 "train.mix.shares, where 0 leaves it out. To have fewer rationales written, set "
@@ -258,6 +262,7 @@ class PlaySettings(SettingsSection):
     train_from: Literal["last", "base"] = "last"
     valid_stories: Whole | None = Field(default=None, ge=1)
     workflows: tuple[WorkflowName, ...] = Field(default=(WorkflowName("direct"),), min_length=1)
+    sft_first: bool = True
     control: bool = False
     plain_sft: bool = False
     transfer: str | None = Field(default=None, min_length=1)

@@ -57,7 +57,8 @@ class Arena:
             "search": {"budget": 20},
             "train": {"script": str(script)},
             "serve": {"manage": True, "command": [sys.executable, "-m", "tests.rounds.stand_in", "serve"]},
-            "play": {},
+            # It would be one more training in every game. test_schedule.py plays with it.
+            "play": {"sft_first": False},
         }
 
     def url(self):

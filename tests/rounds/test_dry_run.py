@@ -5,10 +5,8 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from explore.config.loading import load_settings
 from explore.models.identity import Provenance
 from explore.prompts.render import CHARACTERS_IN_A_TOKEN, render_story
-from explore.rounds.record import PlayRun
 from explore.runs.reply_cache import usage_in
 from explore.runs.run import Run
 from explore.stories.corpus import find_trials, load_story
@@ -100,12 +98,6 @@ def test_hours_are_given_only_for_a_machine_whose_speeds_are_known(arena, tmp_pa
     done = explore("play", task.root, "--dry-run", "--config", "qwen2-8gpu", status=1)
     said = " ".join(done.stdout.split())
     assert "the plan for the 8" in said and "80 GB GPUs" in said and "shows none" in refusal(done)
-
-
-def test_the_order_of_a_new_game(tmp_path):
-    play = load_settings(None, {"play.rounds": 2, "play.control": True, "play.plain_sft": True}).play
-    names = [arm.name for arm in PlayRun(Run(tmp_path)).arms_left(play)]
-    assert names == ["round0", "round1", "plain1", "control", "round2", "plain2"]
 
 
 @pytest.mark.slow

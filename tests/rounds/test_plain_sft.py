@@ -25,7 +25,7 @@ def test_each_round_is_compared_on_three_sets_and_the_best_model_submits(
     report = arena.report()
     assert arena.names("train") == ["round1", "plain1", "round2", "plain2"]
     assert done.stdout.lstrip().startswith("Each round's model minus plain SFT's")
-    assert report["caveats"] == ["The rounds trained on 4 searched items that no trusted judge verified."]
+    assert report["caveats"] == ["No trusted judge verified 4 of the rounds' hardest items."]
 
     for ours, plain, sign in zip(report["rounds"][1:], report["plain_sft"], (1, -1), strict=True):
         assert plain["tokens"] == pytest.approx(ours["tokens"], rel=0.01)
@@ -41,10 +41,12 @@ def test_each_round_is_compared_on_three_sets_and_the_best_model_submits(
     assert proof == {each.name for each in (arena.workspace / "valid").iterdir()}
     rows = trained_on(arena, "plain2")
     assert {source for row in rows for source in row["sources"]} == {"published"}
-    assert {row["story"] for row in trained_on(arena, "round2")} <= {row["story"] for row in rows}
+    assert {row["story"] for row in trained_on(arena, "round2")} == {row["story"] for row in rows}
     assert not proof & {row["story"] for row in rows}
 
-    assert float((arena.run / "plain2/train/model/model.safetensors").read_text()) == pytest.approx(3.8)
+    assert float((arena.run / "plain2/train/model/model.safetensors").read_text()) == pytest.approx(
+        0.5 + 1 + 3
+    )
     assert not (arena.run / "plain1/train/model").exists()
     assert report["submitted"]["round"] == report["outcome"]["best_round"] == "plain2"
     assert (arena.run / "test.json").read_bytes() == (arena.run / "plain2/test-direct.json").read_bytes()
@@ -72,7 +74,7 @@ def test_plain_sft_gets_its_rounds_kind_of_rows_and_leaves_afresh_to_the_failed_
     stock = data.read_text()
     data.write_text(json.dumps(json.loads(stock) | {"has_shared_rows": True}))
     assert "Shared rows cannot be used" in arena.play("--rounds", 1, "--plain-sft", status=1).stderr
-    assert "From round 1 on, the comparison" in " ".join(arena.report()["findings"]["rounds"])
+    assert "For round 1, the comparison" in " ".join(arena.report()["findings"]["rounds"])
     data.write_text(stock)
     monkeypatch.delenv("FAILING")
     arena.play("--rounds", 2, "--plain-sft", "--afresh")
@@ -82,6 +84,6 @@ def test_plain_sft_gets_its_rounds_kind_of_rows_and_leaves_afresh_to_the_failed_
 def test_a_dry_run_counts_every_published_question_and_the_plain_arm(arena):
     del arena.config["limit"]
     text = " ".join(arena.play("--dry-run", "--plain-sft").stdout.split())
-    _, asked, _, _, whole, *_ = text.partition("Round 1 trains")[2].split()
+    _, asked, _, _, whole, *_ = text.partition("The game trains")[2].split()
     assert asked == whole and int(whole) >= 3 * 71
     assert "plain3 train" in text and "plain3 search" not in text

@@ -3,7 +3,6 @@ import json
 import shutil
 import signal
 import time
-from types import SimpleNamespace
 from urllib.parse import urlsplit
 
 import pytest
@@ -37,13 +36,14 @@ def test_stopping_early_going_on_and_pruning(arena, monkeypatch):
 
 
 def test_a_round_that_overruns_is_stopped_in_time_for_a_submission(arena, monkeypatch):
-    def timeout(room):
-        assert 3000 < room < 3600
-        deadline = asyncio.timeout(room)
+    def timeout_at(end):
+        assert 3000 < end - asyncio.get_running_loop().time() < 3600
+        deadline = real(end)
         monkeypatch.setattr(llamafactory.StepWatch, "look", lambda _: deadline.reschedule(0))
         return deadline
 
-    monkeypatch.setattr("explore.rounds.play.asyncio", SimpleNamespace(timeout=timeout))
+    real = asyncio.timeout_at
+    monkeypatch.setattr(asyncio, "timeout_at", timeout_at)
     (arena.folder / "hold").write_text("train")
     assert "time limit" in arena.play("--time-limit", "1h").stdout
     assert arena.report()["outcome"]["best_round"] == 0 and (arena.run / "test.json").exists()
@@ -176,6 +176,7 @@ def test_weights_that_did_not_move_can_be_trained_again(arena, monkeypatch):
 
 
 def test_a_control_with_other_settings_is_flagged_and_still_matched_by_tokens(arena):
+    arena.config["train"]["mix"] = {"learned": True}
     arena.play("--rounds", 1)
     # Left to itself, the control would have about as many tokens anyway.
     own = arena.run / "round1" / "train" / "data.json"
@@ -185,10 +186,10 @@ def test_a_control_with_other_settings_is_flagged_and_still_matched_by_tokens(ar
     assert "more than the search" in " ".join(arena.play("--rounds", 1, "--control").stdout.split())
     data = arena.run / "control" / "train" / "data.json"
     assert json.loads(data.read_text())["tokens"] == pytest.approx(200_000, rel=0.01)
-    data.write_text(json.dumps(json.loads(data.read_text()) | {"examples": {"hard": 3, "published": 5}}))
+    data.write_text(json.dumps(json.loads(data.read_text()) | {"examples": {"edge": 3, "published": 5}}))
     unverified, control = arena.report()["caveats"]
-    assert "3 'hard' questions, not 20" in control
-    assert "4 searched items" in unverified and "the judge" in control and "learning_rate" in control
+    assert "3 'edge' questions, not 4" in control
+    assert "verified 4 of" in unverified and "the judge" in control and "learning_rate" in control
 
 
 def test_the_users_own_judge_is_tried_before_the_search(arena):
@@ -272,6 +273,7 @@ def test_a_later_round_builds_none_of_the_stories_that_it_was_trained_on(arena):
 
 def test_whole_stories_join_each_rounds_mix(arena):
     arena.config["worlds"] = {"stories": 3, "budget": 48}
+    arena.config["train"]["mix"] = {"learned": True}
     arena.play("--rounds", 1, "--worlds", "--control")
     for name in ("round1", "control"):
         assert json.loads((arena.run / name / "train" / "data.json").read_text())["examples"]["worlds"] > 6

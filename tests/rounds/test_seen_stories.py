@@ -56,7 +56,7 @@ def test_only_new_stories_count_in_round_2(arena):
 
 
 def test_behind_the_users_server_a_round_of_seen_stories_has_no_hardness_figure(arena):
-    del arena.config["limit"]
+    arena.config["limit"] = 3
     port, base = urlsplit(arena.config["target"]["model"]).port, arena.config["target"].pop("weights")
     tuned = [str(arena.run / name / "train" / "model") for name in ("round1", "round2")]
     for weights, status in zip((base, *tuned), (3, 3, 0), strict=True):

@@ -34,7 +34,8 @@ def test_a_deadline_needs_its_date_and_its_time(text):
 @pytest.mark.slow
 def test_a_rehearsal_runs_every_stage_and_its_speeds_plan_the_game(arena, monkeypatch):
     arena.add_judge()
-    arena.config |= {"limit": None, "play": {"workflows": ["direct", "rotate"], "rehearsal_stories": 1}}
+    arena.config["limit"], arena.config["train"]["mix"] = None, {"learned": True}
+    arena.config["play"] |= {"workflows": ["direct", "rotate"], "rehearsal_stories": 1}
     out = arena.folder / "out" / "test.json"
     text = " ".join(arena.play("--rehearse", "--out", out).stdout.split())
     assert "measured in a rehearsal" in text and "round3 train" in text and "next token" in text
@@ -53,6 +54,7 @@ def test_a_rehearsal_runs_every_stage_and_its_speeds_plan_the_game(arena, monkey
     monkeypatch.setattr(Estimator, "measure_speeds", slow)
     assert "2 of 3 stories fit" in arena.play("--rounds", 1, "--control", "--time-limit", "30h").stderr
     assert [len(list(Run(arena.run / name).results)) for name in ("round1", "control")] == [2, 2]
+    assert arena.names("train")[1:] == ["round1", "control", "final1"]
     assert "time limit" in arena.play("--rounds", 2, "--time-limit", "9h").stdout
     assert not (arena.run / "round2").exists()
 

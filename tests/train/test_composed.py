@@ -31,7 +31,7 @@ def items(story):
     question = next(question for question in questions_of(story) if question.id == NAME)
     wrong = (Option(text, "other_scenario", p) for text, p in WRONG.items())
     options = (Option(question.answer, "answer", 0.2), *wrong)
-    plain = Item(NAME, question.type, question.state, question.scenario, question.text, options, 0, (3,))
+    plain = Item(NAME, question.type, question.state, question.scenario, question.text, options, 0, (3,), 0.2)
     return [
         replace(plain, question=list_wordings(question, story.main_character, found)[0], reference=found)
         for found in composer_of(story).references(question)[:2]
@@ -47,7 +47,7 @@ def runs_of(story, tmp_path, monkeypatch):
         runs = [Run(tmp_path / str(at)) for at in range(len(verdicts))]
         for run, verdict in zip(runs, verdicts, strict=True):
             write_manifest(run.path, Manifest())
-            run.results[story.id] = StoryResult(story, (verdict.item,), (), 0, 0, None)
+            run.results[story.id] = StoryResult(story, (verdict.item,), (), 0, 0, None, target_is_tuned=True)
             run.judged[story.id] = Judgement(story.id, (verdict,))
         return runs
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import get_args
 
 import pytest
+import yaml
 
 from explore.config.loading import load_settings
 from explore.prompts.render import PLAIN_SYSTEM_PROMPT, render_story
@@ -34,6 +35,7 @@ def judged(search, judge):
 @pytest.fixture
 def export(run, tmp_path):
     def export(*flags, run=run, cutoff=20_000, mix="{}", **expected):
+        mix = json.dumps({"learned": True} | yaml.safe_load(mix))
         settings = config(tmp_path, f"train: {{cutoff: {cutoff}, mix: {mix}}}")
         done = explore(
             "export", run, "--format", "training", "--out", tmp_path / "data", *settings, *flags, **expected
@@ -78,7 +80,7 @@ def test_the_default_is_the_plain_set_with_stated_shares_of_the_loss(judged, exp
         (story.id, each.id) for story in stories for each in questions_of(story)
     )
     assert f"It asks {len(published)} of its stories' {len(published)} published-style" in done.stdout
-    assert sources(rows)["hard"] == pytest.approx(len(published) * 0.25 / 0.65, abs=1)
+    assert sources(rows)["hard"] == 60 >= sources(rows)["edge"] > 0
     assert len({row["input"] for row in rows}) > 0.98 * len(rows)
 
     done, rows = export(mix="{shares: {published: 2, hard: 1, rationale: 1}}")
@@ -103,17 +105,17 @@ def test_published_style_questions_can_have_rationales(search, judge, export, ru
 def test_a_share_of_0_leaves_a_source_out(judged, search, judge, export, run, server, tmp_path):
     later, worlds = tmp_path / "next", tmp_path / "worlds"
     search("--after", run, "--seed", 1, "--limit", 2, run=later)
-    judge("--planted", 0, run=later)
+    judge(run=later)
     explore("worlds", "search", "--target", server.url, "--run", worlds, "--budget", 24, "--stories", 2)
-    everything = set(get_args(Source))
+    everything = set(get_args(Source)) - {"composed"}
     for left_out in (None, *everything):
-        shares = {"shares": {source: int(source != left_out) for source in everything}}
+        shares = {"learned": True, "shares": {source: int(source != left_out) for source in everything}}
         settings = load_settings(
             None, {"target.scoring": "letter", "train.mix": shares, "train.worlds": [str(worlds)]}
         )
         by_story = gather_data(Run.open(later), settings).by_story
         assert {example.source for story in by_story for example in story.examples} == everything - {left_out}
-    assert sources(export(mix="{shares: {published: 0, rationale: 0}}")[1]) == {"hard": 60}
+    assert sources(export(mix="{shares: {published: 0, rationale: 0, edge: 0}}")[1]) == {"hard": 60}
     assert "nothing to train on" in export(mix=only("worlds"), status=1)[0].stderr
 
 
@@ -159,13 +161,15 @@ def test_what_the_judge_ruled_against_is_in_no_row(search, judge, judge_server, 
 
 def test_earlier_runs_join_the_mix_wherever_they_are_moved(judged, search, judge, export, run, tmp_path):
     search("--after", run, "--seed", 1, "--limit", 2, run=tmp_path / "next")
-    judge("--planted", 0, run=tmp_path / "next")
+    judge(run=tmp_path / "next")
     for name in ("run", "next"):
         shutil.move(tmp_path / name, tmp_path / "moved" / name)
-    hard, earlier = (
-        export(run=tmp_path / "moved" / "next", mix=only(name))[1] for name in ("hard", "earlier")
+    alone = dict.fromkeys(("published", "rationale", "edge"), 0)
+    hard, both = (
+        export(run=tmp_path / "moved" / "next", mix=json.dumps({"shares": shares}))[1]
+        for shares in ({**alone, "earlier": 0}, alone)
     )
-    assert len(hard) == 6 and 55 <= len(earlier) <= 60
+    assert len(hard) == 6 and 55 <= sources(both)["earlier"] <= 60
     shutil.rmtree(tmp_path / "moved" / "run")
     assert "Put that run back" in export(run=tmp_path / "moved" / "next", status=1)[0].stderr
 
@@ -178,11 +182,11 @@ def test_cloze_rows_are_conversations_split_at_the_cutoff(search, judge, run, st
     layout = TrainingTemplate(asyncio.run(base.chat(ModelSettings())), "qwen")
 
     def rows(cutoff, copies=1):
-        """Of the ten hard items, and ten other published-style questions."""
-        settings = load_settings(None, {"train.cutoff": cutoff, "limit": 1})
+        """Of the ten edge items, and ten other published-style questions."""
+        settings = load_settings(None, {"train.cutoff": cutoff, "limit": 1, "train.mix.learned": True})
         data = gather_data(Run(run), settings)
         [mixed] = data.by_story
-        hard = [example for example in mixed.examples if example.source == "hard"]
+        hard = [example for example in mixed.examples if example.source == "edge"]
         others = [example for example in mixed.examples if example.id not in {kept.id for kept in hard}]
         data = replace(data, by_story=[replace(mixed, examples=(*hard * copies, *others[:10]))], shares=None)
         return asyncio.run(build_stock_dataset(data, settings, layout)).rows
@@ -191,7 +195,7 @@ def test_cloze_rows_are_conversations_split_at_the_cutoff(search, judge, run, st
     answers = {each.text: each.answer for each in questions_of(story, TYPES)}
     assert len(set(whole.questions)) == len(whole.turns) == 20
     assert all(answers[asked.rpartition("Question: ")[2]] == reply for asked, reply in whole.turns)
-    assert list(whole.sources[:10]) != ["hard"] * 10
+    assert list(whole.sources[:10]) != ["edge"] * 10
     parts = rows(whole.tokens - 1)
     assert sorted(len(part.turns) for part in parts) == [1, 19]
     assert all(

@@ -1,0 +1,105 @@
+"""The shape of a game: which models it trains, in what order, from which model and on which stories.
+
+1. Plain SFT on all the game's stories comes first, and is the submission until a model beats it on valid.
+2. Round 1 takes half of the stories. Its target has not learned the task, so it trains on no searched item.
+3. Each later round searches the last round's model on stories that it has not seen, and replays earlier data.
+4. A round's baselines start from the same model as the round, with the same stories and as many tokens.
+5. If the rounds end before they have had every story, a final training gives the best of them the rest.
+"""
+
+import math
+from collections.abc import Iterator
+
+from explore.models.identity import read_provenance
+from explore.rounds.preflight import PlayInputs
+from explore.rounds.record import SFT, UNTOUCHED, Arm, PlayRun
+from explore.settings.schema import Settings
+from explore.stories.story import Story
+from explore.train.base_model import base_name
+
+# Round 1 must teach the task, and leave stories on which a model that has learned it can be searched.
+_FIRST_SHARE = 0.5
+
+
+class Schedule:
+    """`stories` are the game's: those that the untouched model has not seen, up to a limit for each round."""
+
+    def __init__(self, game: PlayRun, settings: Settings, inputs: PlayInputs) -> None:
+        self.game, self.settings, self.inputs = game, settings, inputs
+        seen = note.stories if (note := read_provenance(base_name(settings))) else {}
+        self._first_searched = 1 if settings.train.mix.takes_searched(bool(seen)) else 2
+        self._usable = [story for story in inputs.stories if story.text_hash() not in seen] or inputs.stories
+        self.stories = self._usable[: settings.limit and settings.limit * max(1, settings.play.rounds)]
+
+    def arms_left(self) -> list[Arm]:
+        """Lists what is still to be played, in order, if each round is the best so far."""
+        game, play = self.game, self.settings.play
+        played = max(0, len(game.rounds()) - 1)
+        has_stalled = played > 0 and played - game.best_round().round >= play.patience
+        last = played if has_stalled else max(played, play.rounds)
+        arms = [UNTOUCHED, SFT] if play.sft_first and play.rounds else [UNTOUCHED]
+        for number in range(1, last + 1):
+            arms += [Arm(number), *self.baselines(number)]
+        return [arm for arm in (*arms, *self.final_after(last)) if not game.round(arm)]
+
+    def baselines(self, number: int) -> Iterator[Arm]:
+        """A baseline that is asked for after its round needs the model that the round started from."""
+        play, parent = self.settings.play, self.parent(Arm(number))
+        if parent != UNTOUCHED and self.game.round(parent) and not self.game.is_trained(parent):
+            return
+        if play.plain_sft:
+            yield Arm(number, "plain")
+        if play.control and self.trains_on_searched(number):
+            yield Arm(number, "control")
+
+    def final_after(self, number: int, size: int | None = None) -> list[Arm]:
+        """Gives the final training, if so many rounds leave stories unseen. `size` is the last one's."""
+        if not number:
+            return []
+        settings, size = self.settings, size or self.count_stories(Arm(number))
+        forgets = settings.play.train_from == "base" and not settings.train.mix.takes("earlier")
+        seen = size + (0 if forgets else self.count_earlier(number))
+        return [Arm(number, "final")] if seen < len(self.stories) else []
+
+    def trains_on_searched(self, number: int) -> bool:
+        return number >= self._first_searched and self.settings.train.mix.learned is not False
+
+    def parent(self, arm: Arm) -> Arm:
+        """The model that the arm's training starts from."""
+        if arm == SFT or self.settings.play.train_from == "base":
+            return UNTOUCHED
+        return self.game.best_round(arm.round) if arm.kind == "final" else Arm(arm.round - 1)
+
+    def count_stories(self, arm: Arm) -> int:
+        """Counts the stories that the arm's round searches, or that plain SFT or a final training takes."""
+        if arm.kind in ("sft", "final"):
+            return self.game.stories_planned(arm) or len(self.stories)
+        return self._size_rounds(arm.round)[-1]
+
+    def count_earlier(self, number: int) -> int:
+        """Counts the stories that the rounds before this one search."""
+        return sum(self._size_rounds(number - 1))
+
+    def list_stories(self, arm: Arm, limit: int | None = None) -> list[Story]:
+        """Lists the stories of an arm that searches none."""
+        if arm.kind != "plain":
+            return self._usable[: limit or self.count_stories(arm)]
+        first = 1 if self.settings.train.mix.takes("earlier") else arm.round
+        runs = (self.game.folder(Arm(number)) for number in range(first, arm.round + 1))
+        return list({name: result.story for run in runs for name, result in run.results.items()}.values())
+
+    def _size_rounds(self, count: int) -> list[int]:
+        """A round that has begun keeps its size."""
+        sizes, rounds, whole = list[int](), max(1, self.settings.play.rounds), len(self.stories)
+        for number in range(1, count + 1):
+            given = self.game.stories_planned(Arm(number)) or self.settings.limit
+            wanted = given or size_round(number, rounds, whole - sum(sizes), whole)
+            sizes.append(min(wanted, len(self.inputs.stories)))
+        return sizes
+
+
+def size_round(number: int, rounds: int, left: int, whole: int) -> int:
+    """Gives a round its part of the stories that are `left`. Once none is, it takes seen ones again."""
+    if number == 1 and rounds > 1:
+        return math.ceil(_FIRST_SHARE * left)
+    return math.ceil(left / max(1, rounds + 1 - number) if left > 0 else whole / rounds)
