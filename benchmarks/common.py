@@ -93,6 +93,11 @@ def compare_ways(test, by_way):
     }
 
 
+def wins(by_seed, least=0):
+    """A win needs several seeds, the same sign in each, and a mean of at least `least`."""
+    return len(by_seed) > 1 and min(by_seed) > 0 and fmean(by_seed) >= least
+
+
 def check(met, target):
     print(f"{'met' if met else 'MISSED'}: {target}")
     return met

@@ -13,7 +13,7 @@ from statistics import fmean
 import torch
 
 from benchmarks import learner, loop
-from benchmarks.common import check, compare_ways, parser
+from benchmarks.common import check, compare_ways, parser, wins
 from explore.config.loading import load_settings
 from explore.core.seeds import shuffled, stream
 from explore.questions.blind_model import CorpusIndex
@@ -142,7 +142,7 @@ class Seed:
         return {PUBLISHED: published, SEARCHED: searched}
 
 
-async def main(given):
+async def compare(given):
     torch.set_num_threads(1)
     corpus, found = Corpus(given), defaultdict(lambda: defaultdict(list))
     for number in range(given.seed, given.seed + given.seeds):
@@ -160,19 +160,16 @@ async def main(given):
     leads = {test: compare_ways(test, by_way) for test, by_way in found.items()}
     if not {"unsearched", "plain"} <= set(given.ways[1:]):
         return True
-    wins = check(
-        min(leads[SEARCHED]["unsearched"]) > 0,
-        "better than unsearched items on freshly searched ones, in every seed",
-    )
-    return (
+    met = [
+        check(wins(leads[SEARCHED]["unsearched"]), "better than unsearched items on freshly searched ones"),
         check(
             fmean(leads[PUBLISHED]["plain"]) >= -LOSS, "within 0.3 points of plain SFT on published questions"
-        )
-        and wins
-    )
+        ),
+    ]
+    return all(met)
 
 
-if __name__ == "__main__":
+def main():
     options = parser(__doc__, stories=None)
     options.add_argument("--seeds", type=int, default=5)
     options.add_argument(
@@ -182,4 +179,8 @@ if __name__ == "__main__":
     options.add_argument(
         "--development", action="store_true", help="test on the stories for choosing methods"
     )
-    raise SystemExit(not asyncio.run(main(options.parse_args())))
+    return int(not asyncio.run(compare(options.parse_args())))
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())

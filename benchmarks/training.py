@@ -11,11 +11,12 @@ import asyncio
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import fmean
 
 import filelock
 
 from benchmarks import loop
-from benchmarks.common import check, compare_ways, parser
+from benchmarks.common import check, compare_ways, parser, wins
 from benchmarks.wordings import QUESTIONS, held_out_wordings
 from explore.config.loading import load_settings
 from explore.core.progress import Progress
@@ -201,17 +202,12 @@ async def ask(target, story, questions):
 
 
 def meets_targets(leads):
-    def wins(by_seed, least=0):
-        return min(by_seed) > 0 and sum(by_seed) / len(by_seed) >= least
-
     met = [
         check(wins(leads[HARD]["unsearched"], GAIN), "3 points over unsearched items on the hard set"),
         check(wins(leads[PUBLISHED]["plain"]), "better than plain SFT on published questions"),
     ]
     if by_seed := leads.get(TRANSFER, {}).get("plain"):
-        met.append(
-            check(sum(by_seed) / len(by_seed) >= -LOSS, "within a point of plain SFT on other stories")
-        )
+        met.append(check(fmean(by_seed) >= -LOSS, "within a point of plain SFT on other stories"))
     return all(met)
 
 

@@ -155,7 +155,8 @@ class StoryJudge:
         return replace(verdict, confidence=decision.confidence)
 
     async def _explain(self, verdict: Verdict) -> Verdict:
-        if not (verdict.accepted and self._is_explained(item := verdict.item)):
+        is_wanted = verdict.is_verified if self._judge.settings.rationales == "used" else verdict.accepted
+        if not (is_wanted and self._is_explained(item := verdict.item)):
             return verdict
         question = ChoiceQuestion(item.id, item.question, item.texts, item.answer)
         rationale, fault = await write_rationale(self._judge, question, item.reference)

@@ -50,17 +50,28 @@ def test_equal_methods_are_seldom_told_apart_though_their_models_often_are():
 
 
 @pytest.mark.parametrize(
-    ("proof", "published", "is_met"),
+    ("hard", "published", "transfer", "is_met"),
     [
-        ((0.1, 0.11, 0.12), (0.01, 0.02, 0.01), True),
-        ((0.3,), (0.3,), False),
-        ((0.0, 0.1, 0.2), (0.01, 0.02, 0.01), False),
-        ((0.1, 0.11, 0.12), (0.038, 0.014, -0.042), False),
+        ((0.03, 0.04, 0.05), (0.01, 0.02, 0.01), (0.01, -0.02, 0), True),
+        ((0.3,), (0.3,), (0,), False),
+        ((-0.01, 0.1, 0.2), (0.01, 0.02, 0.01), (0, 0, 0), False),
+        ((0.01, 0.02, 0.03), (0.01, 0.02, 0.01), (0, 0, 0), False),
+        ((0.1, 0.11, 0.12), (0.038, 0.014, -0.002), (0, 0, 0), False),
+        ((0.1, 0.11, 0.12), (0.01, 0.02, 0.01), (-0.02, -0.02, 0), False),
     ],
 )
-def test_training_meets_its_targets_only_over_seeds(proof, published, is_met):
-    found = {
-        test: {"default": [marks_at(0.5 + gain) for gain in gains], "plain": [marks_at(0.5)] * len(gains)}
-        for test, gains in ((training.PROOF, proof), (training.PUBLISHED, published))
-    }
-    assert training.meets_targets(found) == is_met
+def test_training_meets_its_targets_only_in_every_seed(hard, published, transfer, is_met):
+    leads = {"hard": {"unsearched": hard}, "published": {"plain": published}, "transfer": {"plain": transfer}}
+    assert training.meets_targets(leads) == is_met
+
+
+@pytest.mark.model
+def test_the_fast_learner_plays_every_kind_of_game(tmp_path, monkeypatch, capsys):
+    from benchmarks import fast_learner
+
+    monkeypatch.setattr("sys.argv", ["fast_learner", "--seeds", "1", "--cache", str(tmp_path / "cache.pt")])
+    assert fast_learner.main() == 1  # One seed shows nothing.
+    said = capsys.readouterr().out
+    assert (
+        all(f"default minus {way}:" in said for way in ("judged", "unsearched", "plain")) and "MISSED" in said
+    )

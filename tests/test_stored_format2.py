@@ -34,7 +34,7 @@ def test_a_search_reads_reports_and_gives_training_data(expected, name, tmp_path
     assert_holds(open_run(name).items(), items)
     assert "kept item" in explore("report", name).stdout
     rows = training_rows(name, tmp_path)
-    assert any(item["id"] in rows for item in items)
+    assert any(item["id"].removesuffix("_composed") in rows for item in items)
 
 
 def test_a_game_and_the_kinds_read_as_they_did(expected):

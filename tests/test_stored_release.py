@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from explore import open_run
-from explore.rounds.record import CONTROL, PlayRun
+from explore.rounds.record import Arm, PlayRun
 from explore.runs.run import Run
 from explore.search.stage import METHOD
 from explore.stories.corpus import find_trials, load_story
@@ -154,9 +154,11 @@ def test_a_finished_search_is_left_as_it_is_and_never_called_composed(server):
 
 def test_a_control_of_another_method_is_told_apart():
     game, file = PlayRun(Run(Path("game"))), Path("game/control/run.json")
-    assert not list(game.describe_differences(CONTROL))
+    assert not list(game.describe_differences(Arm.of("control")))
     file.write_text(file.read_text().replace('"method": 2', f'"method": {METHOD}'))
-    assert list(game.describe_differences(CONTROL)) == ["another version of explore made its questions"]
+    assert list(game.describe_differences(Arm.of("control"))) == [
+        "another version of explore made its questions"
+    ]
 
 
 def test_a_table_is_judged_again():

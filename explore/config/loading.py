@@ -88,8 +88,10 @@ def _pin_target(target: Mapping[str, Any]) -> dict[str, Any]:
 def _set_flags(values: dict[str, Any], flags: Flags) -> None:
     for name, value in flags.items():
         if value is not None:
-            section, _, key = name.rpartition(".")
-            holder = values.setdefault(section, {}) if section else values
+            *sections, key = name.split(".")
+            holder = values
+            for section in sections:
+                holder = holder.setdefault(section, {}) if isinstance(holder, dict) else holder
             if isinstance(holder, dict):  # Otherwise validation names the fault.
                 holder[key] = value
     if flags.get("ray.workers") and values.get("executor") != "ray":

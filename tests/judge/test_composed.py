@@ -185,10 +185,11 @@ def test_a_search_is_judged_trained_on_and_searched_again(search, judge, judge_s
     result = next(result for result in Run(run).results.values() if any(map(find_state_anchor, result.kept)))
     story, kept, bad = result.story, result.kept, next(filter(None, map(find_state_anchor, result.kept)))
     judge_server.anchor_places = {bad.clause: [bad.scenario % 5 + 1]}
-    judge("--planted", 0)
+    judge()
 
     (data := tmp_path / "data").mkdir()
-    explore("export", run, "--format", "training", "--out", data, *config(data, "train: {cutoff: 20000}"))
+    flags = config(data, "train: {cutoff: 20000, mix: {learned: true}}")
+    explore("export", run, "--format", "training", "--out", data, *flags)
     rows = list(map(json.loads, (data / "training_data.jsonl").read_text().splitlines()))
     rows = [row for row in rows if row["story"] == story.id]
     asked = {(row["sources"][0], re.search("Question: (.*)", row["input"])[1]) for row in rows}

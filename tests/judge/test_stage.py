@@ -219,11 +219,18 @@ def test_published_rows_follow_the_judge(judge, judge_server, run, story, tmp_pa
 
 
 @pytest.mark.parametrize(
-    ("text", "share"), [("train: {mix: {shares: {rationale: 0}}}", 0), ("judge: {rationales: 0.4}", 0.4)]
+    ("text", "planted", "share"),
+    [
+        ("train: {mix: {shares: {rationale: 0}}}", 4, 0),
+        ("judge: {rationales: 0.4}", 4, 0.4),
+        ("seed: 0", 0, 0),
+    ],
 )
-def test_only_the_rationales_that_training_takes_are_written(judge, judge_server, run, tmp_path, text, share):
+def test_only_the_rationales_that_training_takes_are_written(
+    judge, judge_server, run, tmp_path, text, planted, share
+):
     flags = config(tmp_path, text)
-    judge("--planted", 0, *flags)
+    judge("--planted", planted, *flags)
     asked = sum("Work this answer out" in prompt for prompt in judge_server.prompts)
     found = gather_examples([Run(run)], load_settings(str(flags[1]), {"target.scoring": "letter"}))
     assert asked == sum(each.source == "rationale" for story in found for each in story.examples)

@@ -81,7 +81,7 @@ def test_to_accept_a_corrected_item_keeps_its_new_key_unless_the_old_is_named(it
 def test_training_never_teaches_a_key_that_was_overruled(plain_items, decide, run, tmp_path):
     rejected, corrected = plain_items[:2]
     before = training_rows(run, tmp_path / "before.jsonl")
-    assert {source for source, _ in replies_to(before, corrected)} >= {"hard", "published"}
+    assert {source for source, _ in replies_to(before, corrected)} == {"published"}
     decide((rejected, "reject", ""), (corrected, "correct", letter := other_letter(corrected)))
     rows = training_rows(run, tmp_path / "after.jsonl")
     assert set(replies_to(rows, corrected)) == {("hard", corrected["options"][ord(letter) - 97])}

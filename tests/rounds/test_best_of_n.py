@@ -7,7 +7,7 @@ pytestmark = pytest.mark.slow
 
 @pytest.fixture
 def game(arena):
-    arena.config["play"] = {"rounds": 1, "workflows": ["direct", "best-of-n"]}
+    arena.config["play"] |= {"rounds": 1, "workflows": ["direct", "best-of-n"]}
     arena.config |= {"infer": {"samples": 2}, "verifier": {"questions": 2, "samples": 1}}
     return arena
 

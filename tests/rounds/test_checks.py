@@ -116,7 +116,7 @@ def test_a_dry_run_starts_and_writes_nothing(node):
     assert "CUDA_VISIBLE_DEVICES=7" in text and "never measured" in " ".join(text.split())
     assert next(line.split()[2] for line in text.splitlines() if line.startswith("round2 search")) == "40"
     assert "time limit" not in text and "time limit" in node.play("--dry-run", "--time-limit", "1s").stdout
-    assert "control train" in text and not node.run.exists() and not node.events()
+    assert "control2 train" in text and not node.run.exists() and not node.events()
 
 
 def test_a_dry_run_counts_built_stories(node):

@@ -120,7 +120,8 @@ def test_only_what_is_left_is_counted(arena, monkeypatch):
     monkeypatch.delenv("FAILING")
     monkeypatch.setenv("GAINS", '{"round1": -3}')
     arena.play("--rounds", 1, "--afresh")
-    assert "Nothing is left" in dry_run(arena, "--rounds", 3).stdout
+    assert "Nothing is left" in dry_run(arena, "--rounds", 1).stdout
+    assert [step for step in steps(dry_run(arena, "--rounds", 3)) if "train" in step] == ["final1 train"]
     more = dry_run(arena, "--rounds", 2, "--patience", 2, "--plain-sft")
     assert [step for step in steps(more) if "train" in step] == [
         "plain1 train",

@@ -46,15 +46,15 @@ def test_each_round_is_validated(game, report):
     assert report["rounds"][2]["gain"]["mean"] == pytest.approx(third - first)
     assert report["rounds"][1]["solved"]["accuracy"]["count"] == 4
     assert report["caveats"] == []
-    assert "Round 1 minus the control" in game.done.stdout and "round2 is answering" in game.done.stderr
-    assert game.names("train") == ["round1", "control", "round2"] and not game.survivors()
+    assert "Round 2 minus its control" in game.done.stdout and "round2 is answering" in game.done.stderr
+    assert game.names("train") == ["round1", "round2", "control2"] and not game.survivors()
 
 
-def test_the_control_trains_on_as_many_tokens_as_round_1(game, report):
-    own, control = (read(game, f"{name}/train/data.json") for name in ("round1", "control"))
+def test_the_control_trains_on_as_many_tokens_as_its_round(game, report):
+    own, control = (read(game, f"{name}/train/data.json") for name in ("round2", "control2"))
     assert control["tokens"] == pytest.approx(own["tokens"], rel=0.01)
-    assert (report["rounds"][1]["tokens"], report["control"]["tokens"]) == (own["tokens"], control["tokens"])
-    assert (report["rounds"][1]["rows"], report["control"]["rows"]) == (own["rows"], control["rows"])
+    assert (report["rounds"][2]["tokens"], report["control"]["tokens"]) == (own["tokens"], control["tokens"])
+    assert (report["rounds"][2]["rows"], report["control"]["rows"]) == (own["rows"], control["rows"])
 
 
 def test_the_forgetting_change_is_paired_with_round_0(game, report):
@@ -74,16 +74,16 @@ def test_the_forgetting_change_is_paired_with_round_0(game, report):
         assert record["forgetting_change"]["interval"] == pytest.approx(paired.interval)
 
 
-def test_rounds_take_new_stories_and_the_control_takes_round_1s_unsearched(game):
+def test_rounds_take_new_stories_and_the_control_takes_its_rounds_unsearched(game):
     searched = [
         {file.stem for file in (game.run / name / "search" / "stories").iterdir()}
-        for name in ("round1", "round2", "control")
+        for name in ("round1", "round2", "control2")
     ]
-    assert len(searched[0] | searched[1]) == 3 and searched[2] == searched[0]
-    # Stock rows have each of round 1's four items five times, to give them their share.
-    assert read(game, "round2/train/data.json")["examples"]["earlier"] == 4 * 5
+    assert len(searched[0] | searched[1]) == 3 and searched[2] == searched[1]
+    composed = read(game, "round1/train/data.json")["examples"]["composed"]
+    assert read(game, "round2/train/data.json")["examples"]["earlier"] == composed
     assert not any(
-        '"purpose": "probe"' in file.read_text() for file in game.run.glob("control/search/stories/*")
+        '"purpose": "probe"' in file.read_text() for file in game.run.glob("control2/search/stories/*")
     )
 
 

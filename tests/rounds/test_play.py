@@ -1,3 +1,4 @@
+from types import SimpleNamespace
 import asyncio
 import json
 import shutil
@@ -38,12 +39,12 @@ def test_stopping_early_going_on_and_pruning(arena, monkeypatch):
 def test_a_round_that_overruns_is_stopped_in_time_for_a_submission(arena, monkeypatch):
     def timeout_at(end):
         assert 3000 < end - asyncio.get_running_loop().time() < 3600
-        deadline = real(end)
+        deadline = asyncio.timeout_at(end)
         monkeypatch.setattr(llamafactory.StepWatch, "look", lambda _: deadline.reschedule(0))
         return deadline
 
-    real = asyncio.timeout_at
-    monkeypatch.setattr(asyncio, "timeout_at", timeout_at)
+    patched = SimpleNamespace(timeout_at=timeout_at, get_running_loop=asyncio.get_running_loop)
+    monkeypatch.setattr("explore.rounds.time_limit.asyncio", patched)
     (arena.folder / "hold").write_text("train")
     assert "time limit" in arena.play("--time-limit", "1h").stdout
     assert arena.report()["outcome"]["best_round"] == 0 and (arena.run / "test.json").exists()

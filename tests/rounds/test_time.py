@@ -52,8 +52,8 @@ def test_a_rehearsal_runs_every_stage_and_its_speeds_plan_the_game(arena, monkey
         return replace(speeds, rates=speeds.rates | {"search": searching.tokens / 36_000})
 
     monkeypatch.setattr(Estimator, "measure_speeds", slow)
-    assert "2 of 3 stories fit" in arena.play("--rounds", 1, "--control", "--time-limit", "30h").stderr
-    assert [len(list(Run(arena.run / name).results)) for name in ("round1", "control")] == [2, 2]
+    assert "1 of 3 stories fit" in arena.play("--rounds", 1, "--control", "--time-limit", "30h").stderr
+    assert [len(list(Run(arena.run / name).results)) for name in ("round1", "control")] == [1, 1]
     assert arena.names("train")[1:] == ["round1", "control", "final1"]
     assert "time limit" in arena.play("--rounds", 2, "--time-limit", "9h").stdout
     assert not (arena.run / "round2").exists()

@@ -156,9 +156,9 @@ def test_a_judges_findings_follow_rows_that_move_and_not_those_that_change(searc
     assert "for 19 of the 20 questions" in " ".join(said.split())
 
 
-def trained_on(run):
+def trained_on(run, *flags):
     """The sources of each question's rows."""
-    explore("export", run, "--format", "training", "--out", file := run.with_name("rows.jsonl"))
+    explore("export", run, "--format", "training", "--out", file := run.with_name("rows.jsonl"), *flags)
     found = defaultdict(set)
     for line in file.read_text().splitlines():
         row = json.loads(line)
@@ -190,7 +190,7 @@ def test_training_follows_the_newest_table(search, table, run):
     carried = {
         verdict.item.id
         for story in (each.story for each in stories)
-        for judgement in carried_over(story, story.given, [Run(run)])
+        for _, judgement in carried_over(story, story.given, [Run(run)])
         for verdict in judgement.verdicts
     }
     assert carried == {f"q{name}" for name in first.keys() - {"1", edited, "5", "6"}}
@@ -203,7 +203,7 @@ def test_an_earlier_runs_items_are_trained_on_under_their_new_ids(search, table,
     second = run.with_name("second")
     search("--budget", 20, "--keep", 1, "--after", run, run=second)
     explore("judge", second, "--judge", "none")
-    found = trained_on(second)
+    found = trained_on(second, *config(run.parent, "train: {mix: {learned: true}}"))
     assert found.keys() == {f"q{name}" for _, name in KEYS}
     assert any("earlier" in sources for sources in found.values())
 

@@ -46,5 +46,5 @@ def test_stock_rows_come_with_their_cause(rows, caplog, train, others, cause):
 
 def test_a_users_batch_size_stands_with_shared_rows():
     train = load_settings(None, {"train.arguments": {"gradient_accumulation_steps": 3}}).train
-    _, chosen = recipe.fit_to_shared_rows(train, recipe.choose_arguments(train, 8)[1])
+    chosen = recipe.fit_to_shared_rows(train, recipe.choose_arguments(train, 8)[1])
     assert (chosen["per_device_train_batch_size"], chosen["gradient_accumulation_steps"]) == (1, 3)

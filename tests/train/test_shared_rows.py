@@ -16,7 +16,7 @@ from explore.stories.story import Story
 from explore.train.base_model import TrainingTemplate, load_base
 from explore.train.dataset import TrainingData, build_shared_dataset, build_stock_dataset
 from explore.train.mix import Example, StoryExamples, make_plain_examples
-from explore.train.recipe import MASKABLE, fit_to_shared_rows
+from explore.train.recipe import MASKABLE, unroll_epochs
 from explore.train.rows import Conversation
 from tests.models.local.test_backend import LAPTOP, STORY, save_random, score, settings_for
 
@@ -170,9 +170,28 @@ def test_ranked_published_questions_divide_their_share_between_the_losses(build)
     assert sorted(len(each["asked"]) for each in row["rankings"]) == [2, 3, 3]
 
 
-def test_plain_sft_ranks_nothing(build, story):
-    dataset = build(make_plain_examples([story], load_settings(None, {})), "cloze")
-    assert [json.loads(line)["rankings"] for line in lines_of(dataset)] == [[]]
+def test_plain_sft_has_the_same_losses_as_a_round(build, story):
+    by_story = make_plain_examples([story], load_settings(None, {"target.scoring": "cloze"}))
+    rankings = [json.loads(line)["rankings"] for line in lines_of(build(by_story, "cloze"))]
+    assert sum(map(len, rankings)) == pytest.approx(len(by_story[0].examples) / 2, abs=1)
+
+
+@pytest.mark.parametrize(("shares", "weight"), [(None, 1), ({"published": 2, "edge": 3}, 3)])
+def test_stock_rows_have_the_items_and_weights_of_shared_rows_in_fresh_orders(build, shares, weight):
+    options = ("Under the mat", "In the garden", "Gone", "Nowhere", "In the box")
+    sources = ("published",) * 4 + ("edge",) * 2 + ("hard", "composed", "earlier")
+    examples = (Example(str(at), "Where?", "In the vase", options, name) for at, name in enumerate(sources))
+    by_story = [StoryExamples(Story.of_text("one", STORY), tuple(examples))]
+    shared, stock = (
+        build(by_story, make=partial(make, epochs=3), **{"mix.shares": shares})
+        for make in (build_shared_dataset, build_stock_dataset)
+    )
+    copies = Counter(row.questions[0] for row in stock.rows)
+    for at, source in enumerate(sources):
+        beside = shared.weights[source, "imitation"] / shared.weights["published", "imitation"]
+        assert copies[str(at)] / 3 == pytest.approx(beside) == (weight if source == "edge" else 1)
+    assert stock.report.shares == pytest.approx(shared.report.shares)
+    assert len({(row.questions, row.turns) for row in stock.rows}) >= len(stock.rows) - 1
 
 
 def test_each_epoch_has_the_same_questions_with_options_in_other_orders(build, story):
@@ -181,7 +200,7 @@ def test_each_epoch_has_the_same_questions_with_options_in_other_orders(build, s
         return build(by_story, make=partial(build_shared_dataset, epochs=epochs), cutoff=20_000)
 
     once, thrice = plain(1), plain(3)
-    assert thrice.rows[0] == once.rows[0] and thrice.report == once.report
+    assert thrice.rows[0] == once.rows[0] and thrice.report == replace(once.report, epochs=3)
     assert [sorted(row.questions) for row in thrice.rows] == [sorted(once.rows[0].questions)] * 3
     assert len({row.tree for row in thrice.rows}) == 3
 
@@ -194,12 +213,21 @@ def test_each_epoch_has_the_same_questions_with_options_in_other_orders(build, s
         ({"num_train_epochs": 0.5}, 1, 0.5),
         ({"num_train_epochs": 100}, 1, 100),
         ({"num_train_epochs": 2, "max_steps": 9}, 1, 2),
+        ({"num_train_epochs": 2, "max_samples": 9}, 1, 2),
+        ({}, 3, 1),
     ],
 )
-def test_written_epochs_are_gone_through_once(chosen, written, passes):
-    epochs, arguments = fit_to_shared_rows(TrainSettings(), chosen)
+@pytest.mark.parametrize("rows", ["shared", "stock"])
+def test_written_epochs_are_gone_through_once(chosen, written, passes, rows):
+    epochs, arguments = unroll_epochs(TrainSettings(rows=rows), chosen)
     assert (epochs, arguments["num_train_epochs"]) == (written, passes)
-    assert arguments.get("disable_shuffling", False) == (written > 1)
+    assert arguments.get("disable_shuffling", False) == (written > 1 and rows == "shared")
+
+
+def test_a_script_gets_several_epochs_rows_only_if_the_user_has_set_the_epochs():
+    epochs = {"num_train_epochs": 2}
+    assert unroll_epochs(TrainSettings(script="mine.sh"), epochs) == (1, epochs)
+    assert unroll_epochs(TrainSettings(script="mine.sh", arguments=epochs), epochs)[0] == 2
 
 
 @pytest.mark.parametrize("scoring", ["letter", "cloze"])

@@ -217,7 +217,7 @@ def test_a_run_of_worlds_joins_another_runs_mix(worlds, search, run, tmp_path):
     asked = {(row["sources"][0], row["story"], row["questions"][0]) for row in rows}
     sources = Counter(source for source, _, _ in asked)
     built = {source for source, story, _ in asked if story in Run(tmp_path / "built").results}
-    assert sources["hard"] == 18 and sources["worlds"] > 10 and built == {"worlds", "rationale"}
+    assert sources["composed"] > 10 and sources["worlds"] > 10 and built == {"worlds", "rationale"}
 
 
 @pytest.mark.model
