@@ -2,7 +2,8 @@
 
 First the --model gets a game's first training: published questions with unsearched composed ones on top.
 Then each seed searches that model on stories of its own, and the arms branch from it, on equal tokens. Plain
-SFT has published questions in both parts, on as many tokens, so it never meets a composed question.
+SFT has published questions in both parts, on as many tokens, so it never meets a composed question. To save
+time, the round replays none of the first training's stories.
 
 Everything is kept in --work, and a rerun goes on where it stopped. Several processes can share that folder.
 """
@@ -23,6 +24,7 @@ from explore.core.progress import Progress
 from explore.core.seeds import shuffled, stream
 from explore.infer.stage import read_test_set
 from explore.models.backends import open_model
+from explore.models.identity import hash_model_files, read_provenance
 from explore.prompts.render import Prompt, render_story
 from explore.questions.blind_model import CorpusIndex
 from explore.questions.question_file import make_published_questions
@@ -30,6 +32,7 @@ from explore.runs.run import Run
 from explore.runs.store import StoryStore
 from explore.stories.corpus import find_trials
 from explore.stories.story import ChoiceQuestion
+from explore.system.files import read_record, write_record
 from explore.train.dataset import TrainingData
 from explore.train.mix import make_plain_examples
 from explore.train.stage import TrainJob, train_job
@@ -77,6 +80,24 @@ class Experiment:
     def __init__(self, given):
         self.given, self.work, self.design = given, given.work, DESIGNS[given.design]
         self.index = CorpusIndex(find_trials(given.corpus, ["train"]))
+
+    def check_models(self):
+        """Refuses models that have seen a story that they should not, or that `--work` was not made with."""
+        notes = [read_provenance(str(model)) for model in (self.given.model, self.given.adversary)]
+        unseen = {story.text_hash() for story in self.stories(range(FIRST, DEVELOPMENT.stop))}
+        if any(note is None or unseen & note.stories.keys() for note in notes):
+            raise SystemExit(
+                f"Both models need an explore.json without the stories {FIRST} to {DEVELOPMENT.stop}."
+            )
+        made_with = [
+            self.given.design,
+            *(hash_model_files(model) for model in (self.given.model, self.given.adversary)),
+        ]
+        if (file := self.work / "models.json").exists() and read_record(file, list[str]) != made_with:
+            raise SystemExit(
+                f"{self.work} was made with other models or another design. Choose another --work."
+            )
+        write_record(file, made_with)
 
     def stories(self, places):
         return [self.index.story(self.index.trials[at].id) for at in places]
@@ -134,7 +155,7 @@ class Experiment:
             data = TrainingData(mixed, shares=settings.train.mix.loss_shares)
         else:
             data = TrainingData(make_plain_examples(self.stories(places), settings))
-        like = None if way.strategy == "astar" else f"seed{seed}/{self.given.ways[0]}"
+        like = None if way.strategy == "astar" else f"seed{seed}/searched"
         return await self.train(f"seed{seed}/{name}", data, settings, like)
 
     async def read_tests(self):
@@ -212,9 +233,10 @@ def meets_targets(leads):
 
 
 async def main(given):
-    given.work.mkdir(parents=True, exist_ok=True)
     experiment, found = Experiment(given), {}
-    wanted = [(way, seed) for seed in range(given.seed, given.seed + given.seeds) for way in given.ways]
+    experiment.check_models()
+    ways = list(dict.fromkeys(("searched", *given.ways)))
+    wanted = [(way, seed) for seed in range(given.seed, given.seed + given.seeds) for way in ways]
     while waiting := [each for each in wanted if each not in found]:
         for way, seed in waiting:
             with suppress(filelock.Timeout):
@@ -224,11 +246,11 @@ async def main(given):
             await asyncio.sleep(20)
     leads = {
         test: compare_ways(
-            test, {way: [found[each][test] for each in wanted if each[0] == way] for way in given.ways}
+            test, {way: [found[each][test] for each in wanted if each[0] == way] for way in ways}
         )
         for test in found[wanted[0]]
     }
-    return given.development or meets_targets(leads)
+    return given.development or not {"unsearched", "plain"} <= set(ways) or meets_targets(leads)
 
 
 if __name__ == "__main__":
@@ -237,7 +259,7 @@ if __name__ == "__main__":
     options.add_argument("--adversary", type=Path, required=True, help="one from benchmarks.teach")
     options.add_argument("--work", type=Path, required=True)
     options.add_argument("--design", choices=DESIGNS, default="cloze")
-    options.add_argument("--ways", nargs="+", choices=WAYS, default=["searched", "unsearched", "plain"])
+    options.add_argument("--ways", nargs="+", choices=WAYS, default=["unsearched", "plain"])
     options.add_argument("--seeds", type=int, default=3)
     options.add_argument("--transfer", type=Path, help="questions of another kind, such as ToMBench's")
     options.add_argument(

@@ -102,6 +102,10 @@ class SelectedItem:
     reference: Reference | None = None
 
     @property
+    def form(self) -> Form:
+        return self.candidate, self.reference
+
+    @property
     def picks(self) -> Picks:
         return self.pick.picks
 

@@ -84,7 +84,9 @@ async def search_story(
     unsearched = await _score_unsearched(objective, partners, orders // 2)
 
     rng = stream(seed, story.id, "edge")
-    edge = tuple(_build_edge(item, objective, rng) for item in select_edge(objective, quotas, settings, rng))
+    edge = tuple(
+        _build_edge(item, objective, rng) for item in select_edge(objective, quotas, selected, settings, rng)
+    )
 
     scores = [reply.score for reply in objective.replies]
     return StoryResult(
@@ -203,9 +205,9 @@ def _build_kept(item: SelectedItem, answer_at: int, objective: Objective) -> Ite
 
 def _build_edge(item: SelectedItem, objective: Objective, rng: random.Random) -> Item:
     """Its probabilities are the search's estimates, or 0 where nothing was searched."""
-    candidate, reference = form = item.candidate, item.reference
+    candidate, reference = item.form
     order = tuple(shuffled((ANSWER, *item.picks), rng))
-    odds, p_correct = [*objective.odds_model.odds_of(form), 1], item.p_search or 0
+    odds, p_correct = [*objective.odds_model.odds_of(item.form), 1], item.p_search or 0
     shown = Query(candidate, order, "confirm", reference, candidate.own_wording(reference))
     built = _build_unmeasured(shown, [round(float(p_correct * odds[at]), _DIGITS) for at in order])
     return replace(built, p_search=item.p_search)

@@ -6,7 +6,7 @@ The default, `astar`, chooses its prompts by searching an `ItemSpace`. The other
 import random
 from bisect import bisect
 from collections import Counter, defaultdict
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import accumulate, cycle, islice, zip_longest
 from math import inf
@@ -20,7 +20,7 @@ from explore.core.seeds import DECIMALS, shuffled
 from explore.questions.choices import Picks
 from explore.runs.records import Spread
 from explore.search.astar import astar
-from explore.search.candidates import Candidate, Places, Quota, SelectedItem, hardest, in_turns
+from explore.search.candidates import Candidate, Form, Places, Quota, SelectedItem, hardest, in_turns
 from explore.search.estimates import OddsModel
 from explore.search.experience import Spreads, learn_variances
 from explore.search.objective import Objective
@@ -110,15 +110,20 @@ STRATEGIES: dict[str, Callable[[Objective, Sequence[Quota]], Awaitable[list[Sele
 
 
 def select_edge(
-    objective: Objective, quotas: Sequence[Quota], settings: SearchSettings, rng: random.Random
+    objective: Objective,
+    quotas: Sequence[Quota],
+    kept: Sequence[SelectedItem],
+    settings: SearchSettings,
+    rng: random.Random,
 ) -> list[SelectedItem]:
     """Takes the items that the estimates put nearest to `search.edge`, which costs no further prompt.
 
-    They may include kept items, as a good target's hardest are at its edge. `random` has no estimates.
+    None has the form of a kept item, which would then train unverified. `random` has no estimates.
     """
+    taken = {item.form for item in kept}
     if settings.strategy == "random" or not quotas:
-        return [item for quota in quotas for item in _draw_fairly(quota.candidates, quota.count, rng)]
-    return _take_estimated(objective.odds_model, quotas, settings.edge)
+        return [item for quota in quotas for item in _draw_fairly(quota.candidates, quota.count, rng, taken)]
+    return _take_estimated(objective.odds_model, quotas, settings.edge, taken)
 
 
 def draw_unsearched(
@@ -255,21 +260,31 @@ class ItemSpace:
         ]
 
 
-def _take_estimated(odds_model: OddsModel, quotas: Sequence[Quota], aim: float = 0) -> list[SelectedItem]:
+def _take_estimated(
+    odds_model: OddsModel, quotas: Sequence[Quota], aim: float = 0, taken: Collection[Form] = ()
+) -> list[SelectedItem]:
     bounds, items = odds_model.bound_costs(aim=aim).round(DECIMALS).tolist(), []
     for forms in odds_model.effects.forms_of.values():
-        for form in sorted(forms, key=bounds.__getitem__)[:_FORMS_WEIGHED]:
+        free = (
+            form
+            for form in sorted(forms, key=bounds.__getitem__)
+            if odds_model.effects.forms[form] not in taken
+        )
+        for form in islice(free, _FORMS_WEIGHED):
             candidate, reference = odds_model.effects.forms[form]
             p_correct, pick = odds_model.find_hardest(form)
             items.append(SelectedItem(candidate, pick, p_correct, reference))
     return hardest(items, quotas, aim)
 
 
-def _draw_fairly(candidates: Sequence[Candidate], count: int, rng: random.Random) -> list[SelectedItem]:
+def _draw_fairly(
+    candidates: Sequence[Candidate], count: int, rng: random.Random, taken: Collection[Form] = ()
+) -> list[SelectedItem]:
     draws = []
     for candidate in candidates:
         rank, pick = candidate.fairly_drawn(rng, reference := candidate.draw_reference(rng))
-        draws.append((rank, SelectedItem(candidate, pick, reference=reference)))
+        if (candidate, reference) not in taken:
+            draws.append((rank, SelectedItem(candidate, pick, reference=reference)))
     return [item for _, item in sorted(draws, key=lambda draw: draw[0])[:count]]
 
 

@@ -105,9 +105,9 @@ def mix_story(
     items: dict[object, Example] = {}
     explained: dict[object, Example] = {}
     for at, found in enumerate(_drop_overruled([*own, *earlier])):
-        for example, trains in _list_items(found, feedback, mix):
+        for example in _list_items(found, feedback, mix):
             key = example.id, example.reference, None if is_cloze else frozenset(example.distractors)
-            if trains and mix.takes(example.source):
+            if mix.takes(example.source):
                 items.setdefault(key, example if at < len(own) else replace(example, source="earlier"))
             if example.rationale:
                 explained.setdefault(key, example)
@@ -128,11 +128,8 @@ def make_example(item: Item, source: Source, rationale: str | None = None) -> Ex
     return Example(item.id, item.question, answer, wrong, source, rationale, reference=item.reference)
 
 
-def _list_items(found: JudgedStory, feedback: JudgeFeedback, mix: Mix) -> Iterator[tuple[Example, bool]]:
-    """Yields each sound item, and whether it trains. One that does not may still lend its rationale.
-
-    What a reviewer has upheld stands, whatever the target was and whatever any judge has ruled.
-    """
+def _list_items(found: JudgedStory, feedback: JudgeFeedback, mix: Mix) -> Iterator[Example]:
+    """What a reviewer has upheld stands, whatever the target was and whatever any judge has ruled."""
     result, takes_searched = found.result, mix.takes_searched(found.result.target_is_tuned)
 
     def with_lure(example: Example, item: Item) -> Example:
@@ -140,15 +137,15 @@ def _list_items(found: JudgedStory, feedback: JudgeFeedback, mix: Mix) -> Iterat
         has_lure = takes_searched and result.is_searched
         return replace(example, lure=max(offered, key=lambda option: option.p).text) if has_lure else example
 
-    for verdict in found.judgement.verdicts:
+    for verdict in (verdict for verdict in found.judgement.verdicts if verdict.is_verified):
         whole = make_example(verdict.item, "hard", verdict.rationale)
-        if verdict.is_verified and (
-            example := whole if verdict.is_reviewed else _drop_barred(whole, feedback)
-        ):
-            yield with_lure(example, verdict.item), takes_searched or verdict.is_reviewed
+        if verdict.is_reviewed:
+            yield with_lure(whole, verdict.item)
+        elif takes_searched and (example := _drop_barred(whole, feedback)):
+            yield with_lure(example, verdict.item)
     for item in result.edge if takes_searched else (item for item in result.unsearched if item.reference):
         if example := _drop_barred(make_example(item, "edge" if takes_searched else "composed"), feedback):
-            yield with_lure(example, item), True
+            yield with_lure(example, item)
 
 
 def _published_examples(story: Story, feedback: JudgeFeedback, settings: Settings) -> list[Example]:

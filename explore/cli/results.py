@@ -133,6 +133,10 @@ def _export_training(directory: Run, out: Path, epochs: int, config: str | None,
     job = TrainJob(directory, baseline_of=matched_round(directory))
     file, report, template = run_stage(lambda _: export_training(job, settings, out, epochs))
     console.show(present_training(report))
+    trained_on = directory.training.read_report() if directory.training.report.exists() else report
+    if trained_on.examples.keys() != report.examples.keys():
+        sources = ", ".join(trained_on.examples)
+        console.note(f"These are not the rows that the run was trained on, which were: {sources}.", "yellow")
     console.say(f"Wrote {file} and {file.with_name(INFO_FILE)}. In your LLaMA-Factory YAML, set:")
     console.say(
         f"  dataset_dir: {file.parent.resolve()}\n  dataset: {file.stem}\n  cutoff_len: {report.cutoff}"

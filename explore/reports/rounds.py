@@ -119,15 +119,22 @@ def _assess_plain_sft(game: PlayRun) -> Iterator[Note]:
         waiting := [str(arm.round) for arm in rounds if arm.round and Arm(arm.round, "plain") not in compared]
     ):
         yield Note.warning(f"For round {', '.join(waiting)}, the comparison with plain SFT has not finished.")
-    for arm, record in list(game.finished("round", "final").items())[-1:]:
-        if record.over_sft:
-            leads = _describe_leads(record.over_sft, arm, SFT)
-            yield Note(f"The last model, {arm.name}, minus that of plain SFT on all stories: {leads}.")
+    if (sft := game.round(SFT)) and (arm := _find_last(game)) and (last := game.round(arm)) and last.over_sft:
+        yield Note(
+            f"The last model, {arm.name}, has trained on {counted(last.all_stories, 'story')}, and on "
+            f"{last.all_tokens / sft.all_tokens:.1f} times the tokens of plain SFT on "
+            f"{counted(sft.all_stories, 'story')}. Its lead on that model is "
+            f"{_describe_leads(last.over_sft, arm, SFT)}."
+        )
     for arm, record in reversed(compared.items()):
         leads = _describe_leads(record.leads, Arm(arm.round), arm)
         yield Note(f"Round {arm.round}'s model minus that of plain SFT on as many tokens: {leads}.")
     if (source := game.submission.source()) and Arm.of(source.round).kind in ("sft", "plain"):
         yield Note.warning(f"A model of plain SFT did best on valid, so {source.round} answers the test set.")
+
+
+def _find_last(game: PlayRun) -> Arm | None:
+    return next((arm for arm in reversed(game.finished("round", "final")) if arm != UNTOUCHED), None)
 
 
 def _describe_leads(leads: Mapping[str, Estimate], first: Arm, second: Arm) -> str:
@@ -142,24 +149,24 @@ def _present_plain_sft(game: PlayRun) -> Iterator[Block]:
     ours, compared = game.finished("round", "final"), game.finished("plain")
     over_sft = {arm: record.over_sft for arm, record in ours.items() if record.over_sft}
     if sft := game.round(SFT):
-        note = (
-            "Each model minus plain SFT on all stories, in points, paired by story. Tokens are one epoch's."
+        note = "Each model minus sft, in points, paired by story. Tokens add up one epoch of each training."
+        yield from _tabulate_leads(
+            "sft", note, [(arm, ours[arm].all_tokens, sft, over_sft[arm]) for arm in over_sft]
         )
-        yield from _tabulate_leads("sft", note, [(arm, ours[arm], sft, over_sft[arm]) for arm in over_sft])
     note = "Each round's model minus plain SFT's, in points, paired by story. Tokens are one epoch's."
-    rows = [(own := Arm(arm.round), ours[own], plain, plain.leads) for arm, plain in compared.items()]
+    rows = [(own := Arm(arm.round), ours[own].tokens, plain, plain.leads) for arm, plain in compared.items()]
     yield from _tabulate_leads("plain_sft", note, rows)
 
 
 def _tabulate_leads(
-    name: str, note: str, rows: Sequence[tuple[Arm, Round, Round, Mapping[str, Estimate]]]
+    name: str, note: str, rows: Sequence[tuple[Arm, int, Round, Mapping[str, Estimate]]]
 ) -> list[Block]:
-    """Each row has an arm, its record, that of plain SFT, and the arm's leads on it."""
+    """Each row has an arm, its tokens, the record of plain SFT, and the arm's leads on it."""
     tests = [test for test in _TITLES if any(test in leads for *_, leads in rows)]
     columns = (Column(test, "points", _TITLES[test].capitalize()) for test in tests)
     grid = Grid(name, ("round", "tokens", Column("plain_tokens", "count", "Plain SFT's"), *columns))
-    for arm, own, plain, leads in rows:
-        grid.add(str(arm.label), own.tokens or None, plain.tokens, *map(leads.get, tests))
+    for arm, tokens, plain, leads in rows:
+        grid.add(str(arm.label), tokens or None, plain.tokens, *map(leads.get, tests))
     return grid.unless_empty(Note(note))
 
 
@@ -185,6 +192,7 @@ def _list_caveats(game: PlayRun) -> Iterator[str]:
     stage = game.run.manifest().stages[STAGE]
     if stage.settings["train"].get("trust_script"):
         yield "With train.trust_script, nothing has shown which data and model the training script used."
+    yield from _list_unequal_trainings(game)
     for arm in game.finished("plain"):
         if differences := "; ".join(game.describe_differences(arm)):
             yield f"Plain SFT was not trained as round {arm.round} was: {differences}."
@@ -199,6 +207,18 @@ def _list_caveats(game: PlayRun) -> Iterator[str]:
             yield f"Under cloze, stock rows hold no distractor, so {arm.name} tests only the questions."
         if differences := "; ".join(game.describe_differences(arm)):
             yield f"The control differs from round {arm.round} in more than the search: {differences}."
+
+
+def _list_unequal_trainings(game: PlayRun) -> Iterator[str]:
+    contenders, last = game.contenders(), _find_last(game)
+    most = max((record.all_stories for record in contenders.values()), default=0)
+    source = game.submission.own_source()
+    for arm in dict.fromkeys((SFT, Arm.of(source.round) if source else SFT)):
+        if arm in contenders and 0 < (stories := contenders[arm].all_stories) < most:
+            role = "Plain SFT" if arm == SFT else f"The submitted model, {arm.name},"
+            yield f"{role} has trained on only {stories:,} of the {most:,} stories that another model has."
+    if last and SFT in contenders and (differences := "; ".join(game.describe_trainers(last, SFT))):
+        yield f"sft was not trained as {last.name} was: {differences}."
 
 
 def _present_tests(game: PlayRun, records: dict[Arm, Round]) -> Iterator[Block]:

@@ -224,13 +224,16 @@ class Estimator:
         covered = stories if is_alone else min(stories + earlier, self._all_stories)
         own, built = 0 if is_alone else stories, self._count_worlds(arm.round) * settings.worlds.questions
         is_searched = self.schedule.trains_on_searched(arm.round)
-        explained = (own + earlier) * (kept + settings.judge.published_rationales)
+        # Of the earlier rounds' stories, those of round 1 may have trained on no searched item.
+        unsearched = 0 if self.schedule.trains_on_searched(1) else self.schedule.count_earlier(2)
+        searched = own * is_searched + max(0, earlier - unsearched)
+        explained = searched * kept + (own + earlier) * settings.judge.published_rationales
         rationales = settings.explained_share * explained if settings.has_judge else 0
         examples: dict[Source, float] = {
             "published": covered * self.inputs.published_questions / self._all_stories,
             "edge" if is_searched else "composed": kept * own,
             "hard": kept * own * is_searched * settings.has_judge,
-            "earlier": kept * earlier,
+            "earlier": kept * (earlier + (searched - own * is_searched) * settings.has_judge),
             "rationale": 0 if self._is_cloze else rationales + built,
             "worlds": built,
         }

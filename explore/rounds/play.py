@@ -133,7 +133,9 @@ async def _play_rounds(context: RoundContext, speeds: Speeds | None) -> str:
 def _prune_models(context: RoundContext) -> None:
     game, schedule = context.game, context.schedule
     kept = {UNTOUCHED, game.best_round(), game.winner(), Arm(len(game.rounds()) - 1)}
-    kept |= {schedule.parent(arm) for arm in schedule.arms_left() if arm.is_baseline}
+    kept |= {
+        model for arm in schedule.arms_left() if arm.is_baseline for model in schedule.models_needed(arm)
+    }
     kept |= {Arm.of(source.round) for source in map(Submission.own_source, submissions(context)) if source}
     for arm in game.finished().keys() - kept:
         if (files := game.folder(arm).training).model.exists():

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from itertools import count, islice, takewhile
 from pathlib import Path
 from string import digits
-from typing import Literal, cast, get_args
+from typing import Any, Literal, cast, get_args
 
 from explore.core.stats import Estimate
 from explore.infer.answer_key import read_notes, save_notes
@@ -91,7 +91,8 @@ class Round:
     both by set. A control's `gain_over` is its lead on valid. `solved` is the new model's accuracy on the
     round's hardest items, and `solved_before` that of the model that was searched. Both leave out the
     `seen_stories`, which the searched model had been trained on. `valid_seconds` leaves out starting servers.
-    `tests` are the accuracies on other sets than valid.
+    `tests` are the accuracies on other sets than valid. `all_stories` and `all_tokens` count what the model
+    has been trained on in this game, in its own training and in those before it.
     """
 
     model: str
@@ -111,6 +112,8 @@ class Round:
     tokens: int = 0
     seen_stories: int | None = None
     over_sft: dict[str, Estimate] = field(default_factory=dict)
+    all_stories: int = 0
+    all_tokens: int = 0
 
 
 @dataclass(frozen=True)
@@ -307,8 +310,17 @@ class PlayRun:
                 yield "the judge was another"
             yield from describe_changes(own["judge"].fixed, other["judge"].fixed)
             yield from _describe_mixes(*(run.training.read_report() for run in runs))
-        trainer = {key: value for key, value in other["train"].fixed.items() if key != DATA_HASH}
-        yield from describe_changes(own["train"].fixed, trainer)
+        yield from self.describe_trainers(Arm(baseline.round), baseline)
+
+    def describe_trainers(self, own: Arm, other: Arm) -> Iterator[str]:
+        """Tells how the second arm's trainer was set otherwise, apart from its data and its seed."""
+
+        def read(run: Run) -> dict[str, Any]:
+            fixed = run.manifest().stages["train"].fixed
+            epochs = {"the number of epochs": run.training.read_report().epochs}
+            return fixed | epochs | {DATA_HASH: None, "arguments": fixed["arguments"] | {"seed": None}}
+
+        return iter(describe_changes(read(self.folder(own)), read(self.folder(other))))
 
     def last_outcome(self) -> Outcome | None:
         path = self.run.path / STAGE / "outcome.json"

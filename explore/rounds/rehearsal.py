@@ -127,6 +127,8 @@ def _scale_down(settings: Settings) -> Settings:
     small = settings.replace_in("play", time_limit=None, deadline=None, out=None, transfer=None, prune=False)
     small = small.replace_in("play", rounds=1, sft_first=False, control=False, plain_sft=False)
     small = small.replace_in("play", forgetting_questions=stories)
+    # Its one round stands for the later ones too, whose rows have searched items and rationales.
+    small = small.replace_in("train", mix=small.train.mix.replace(learned=True))
     small = small.replace_in("worlds", stories=min(settings.worlds.stories, stories))
     small = small.replace_in("verifier", stories=min(settings.verifier.stories, 2 + stories))
     if not visible_gpus():

@@ -13,7 +13,7 @@ from explore.infer.stage import InferJob, VerifierOpener, answer_questions
 from explore.infer.workflows import Answers
 from explore.judge.stage import Start, check_judging, judge_run
 from explore.models.backends import is_served, open_model
-from explore.models.identity import name_to_serve
+from explore.models.identity import name_to_serve, read_provenance
 from explore.rounds.preflight import EvalSet, PlayInputs
 from explore.rounds.record import (
     DIRECT,
@@ -190,7 +190,11 @@ class RoundContext:
             return record
         gains = self._subtract(arm, UNTOUCHED, [VALID, FORGETTING])
         leads = self._subtract(Arm(arm.round), arm, [VALID, *tests]) if arm.is_baseline else {}
-        data = self.game.folder(arm).training.read_report()
+        data, parent = (
+            self.game.folder(arm).training.read_report(),
+            self.game.round(self.schedule.parent(arm)),
+        )
+        seen = read_provenance(record.model)
         return replace(
             await self._with_item_figures(arm, record),
             gain=gains[VALID],
@@ -199,6 +203,8 @@ class RoundContext:
             leads=leads,
             over_sft=self._subtract(arm, SFT, [VALID, *tests]) if arm.kind in ("round", "final") else {},
             tokens=data.tokens,
+            all_tokens=data.tokens + (parent.all_tokens if parent else 0),
+            all_stories=self.schedule.count_seen(seen.stories if seen else ()),
             rows=data.rows,
             questions=sum(data.examples.values()),
         )

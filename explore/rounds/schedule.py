@@ -8,7 +8,7 @@
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from explore.models.identity import read_provenance
 from explore.rounds.preflight import PlayInputs
@@ -43,14 +43,17 @@ class Schedule:
         return [arm for arm in (*arms, *self.final_after(last)) if not game.round(arm)]
 
     def baselines(self, number: int) -> Iterator[Arm]:
-        """A baseline that is asked for after its round needs the model that the round started from."""
-        play, parent = self.settings.play, self.parent(Arm(number))
-        if parent != UNTOUCHED and self.game.round(parent) and not self.game.is_trained(parent):
-            return
-        if play.plain_sft:
-            yield Arm(number, "plain")
-        if play.control and self.trains_on_searched(number):
-            yield Arm(number, "control")
+        """A baseline that is asked for after its round is left out if a model that it needs is pruned."""
+        game, play = self.game, self.settings.play
+        wanted = {"plain": play.plain_sft, "control": play.control and self.trains_on_searched(number)}
+        for arm in (Arm(number, "plain"), Arm(number, "control")):
+            tuned = self.models_needed(arm) - {UNTOUCHED}
+            if wanted[arm.kind] and all(game.is_trained(model) or not game.round(model) for model in tuned):
+                yield arm
+
+    def models_needed(self, baseline: Arm) -> set[Arm]:
+        """The model that it starts from, and the one that a control searches."""
+        return {self.parent(baseline), *([Arm(baseline.round - 1)] if baseline.finds_items else [])}
 
     def final_after(self, number: int, size: int | None = None) -> list[Arm]:
         """Gives the final training, if so many rounds leave stories unseen. `size` is the last one's."""
@@ -79,6 +82,9 @@ class Schedule:
     def count_earlier(self, number: int) -> int:
         """Counts the stories that the rounds before this one search."""
         return sum(self._size_rounds(number - 1))
+
+    def count_seen(self, text_hashes: Collection[str]) -> int:
+        return sum(story.text_hash() in text_hashes for story in self._usable)
 
     def list_stories(self, arm: Arm, limit: int | None = None) -> list[Story]:
         """Lists the stories of an arm that searches none."""

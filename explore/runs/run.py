@@ -42,6 +42,7 @@ _OTHER_KINDS = {
     "play": "It is a game, so give one of its rounds, such as round1.",
     "traces": "It is a verifier's, for `explore verifier train`.",
     SOURCE: "It has annotations, for `explore search`, or for `train` and `reply` if they are of chats.",
+    "train": "It has a model that trained without a search, on the rows in train/data.",
     "infer": "It has a model's replies. For its predictions, use `explore score`.",
 }
 # The stages that follow a search, and can be started again.

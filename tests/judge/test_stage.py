@@ -232,7 +232,9 @@ def test_only_the_rationales_that_training_takes_are_written(
     flags = config(tmp_path, text)
     judge("--planted", planted, *flags)
     asked = sum("Work this answer out" in prompt for prompt in judge_server.prompts)
-    found = gather_examples([Run(run)], load_settings(str(flags[1]), {"target.scoring": "letter"}))
+    found = gather_examples(
+        [Run(run)], load_settings(str(flags[1]), {"target.scoring": "letter", "train.mix.learned": True})
+    )
     assert asked == sum(each.source == "rationale" for story in found for each in story.examples)
     assert asked == pytest.approx(30 * share, rel=0.5)
 

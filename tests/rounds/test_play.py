@@ -1,9 +1,9 @@
-from types import SimpleNamespace
 import asyncio
 import json
 import shutil
 import signal
 import time
+from types import SimpleNamespace
 from urllib.parse import urlsplit
 
 import pytest

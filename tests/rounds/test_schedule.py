@@ -107,7 +107,7 @@ def test_a_whole_game(game, monkeypatch):
 
     everything = first | second
     assert trained_on(game, "sft") == trained_on(game, "plain2") == {"published": everything}
-    assert trained_on(game, "round1").keys() - {"rationale"} == {"published", "composed"}
+    assert trained_on(game, "round1").keys() == {"published", "composed"}
     wanted = {"published": everything, "earlier": first, "edge": second, "hard": second}
     for name in ("round2", "control2"):
         assert trained_on(game, name).items() >= wanted.items()
@@ -153,3 +153,29 @@ def test_at_a_deadline_the_final_training_takes_the_place_of_a_round(game, monke
     assert len(read_provenance(str(model(game, "final1"))).stories) == 3
     game.play("--rounds", 2)
     assert game.names("train")[3:] == ["round2"] and game.report()["outcome"]["rounds"] == 2
+
+
+@pytest.mark.slow
+def test_a_report_says_where_plain_sft_had_less_than_the_rounds(game):
+    game.config["limit"] = 1
+    game.play("--rounds", 1)
+    game.config["train"]["arguments"] = {"learning_rate": 3e-4}
+    game.play("--rounds", 2)
+    report = game.report()
+    first, second = report["rounds"][1:]
+    assert (second["all_stories"], second["all_tokens"]) == (2, first["tokens"] + second["tokens"])
+    ratio = second["all_tokens"] / report["sft"]["tokens"]
+    assert f"{ratio:.1f} times the tokens of plain SFT on 1 story" in report["findings"]["rounds"][0]
+    assert (
+        "Plain SFT has trained on only 1 of the 2" in report["caveats"][1]
+        and "learning_rate" in report["caveats"][2]
+    )
+
+
+@pytest.mark.slow
+def test_pruning_spares_the_model_that_a_control_has_yet_to_search(arena, monkeypatch):
+    monkeypatch.setenv("GAINS", '{"round2": 4}')
+    arena.config["play"]["train_from"] = "base"
+    arena.play("--rounds", 2, "--control", "--prune")
+    assert arena.names("train") == ["round1", "round2", "control2"]
+    assert [path.parts[-3] for path in arena.run.glob("*/train/model")] == ["round2"]

@@ -37,6 +37,9 @@ def test_the_edge_follows_its_setting_and_changes_nothing_else(stories, corpus_i
 def test_edge_items_have_estimates_and_are_never_called_measured(story, corpus_index):
     result, _ = search(story, corpus_index)
     assert result.is_searched and len({item.answer for item in result.edge}) > 1
+    assert not {item.question for item in result.kept} & {
+        item.question for item in search(story, corpus_index, edge=0)[0].edge
+    }
     for item in result.edge:
         assert not item.is_measured and abs(item.p_correct - item.p_search) < 1e-3
         assert abs(sum(option.p for option in item.options) - 1) < 1e-2

@@ -80,7 +80,7 @@ def test_the_default_is_the_plain_set_with_stated_shares_of_the_loss(judged, exp
         (story.id, each.id) for story in stories for each in questions_of(story)
     )
     assert f"It asks {len(published)} of its stories' {len(published)} published-style" in done.stdout
-    assert sources(rows)["hard"] == 60 >= sources(rows)["edge"] > 0
+    assert sources(rows)["hard"] == sources(rows)["edge"] == 60
     assert len({row["input"] for row in rows}) > 0.98 * len(rows)
 
     done, rows = export(mix="{shares: {published: 2, hard: 1, rationale: 1}}")

@@ -43,12 +43,12 @@ def mixed(result, is_tuned, status, **flags):
     ("is_tuned", "learned", "status", "sources"),
     [
         (False, None, "unverified", "composed"),
-        (False, None, "verified", "composed rationale"),
+        (False, None, "verified", "composed"),
         (False, None, "reviewed", "composed rationale hard"),
         (False, True, "verified", "edge rationale hard"),
         (True, None, "unverified", "edge"),
         (True, None, "adjudicated", "edge rationale hard"),
-        (True, False, "verified", "composed rationale"),
+        (True, False, "verified", "composed"),
     ],
 )
 def test_the_items_depend_on_the_target_and_on_the_judge(result, is_tuned, learned, status, sources):
@@ -73,9 +73,3 @@ def test_every_searched_item_has_its_strongest_distractor_as_lure(result):
             wrong = [option for option in by_question[example.question].options if option.kind != "answer"]
             assert example.lure == max(wrong, key=lambda option: option.p).text
     assert len(found["hard"]) == len(result.kept) and found["edge"]
-
-
-def test_an_item_of_both_sets_trains_once_with_or_without_a_judge(result):
-    both = replace(result, edge=result.kept)
-    assert len(mixed(both, True, "unverified")["edge"]) == len(result.kept)
-    assert "edge" not in mixed(both, True, "verified")
