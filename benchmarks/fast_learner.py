@@ -7,13 +7,14 @@ import asyncio
 import copy
 from collections import defaultdict
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from statistics import fmean
 
 import torch
 
 from benchmarks import learner, loop
-from benchmarks.common import check, compare_ways, parser, wins
+from benchmarks.common import check, compare_ways, parser, print_lead, wins
 from explore.config.loading import load_settings
 from explore.core.seeds import shuffled, stream
 from explore.questions.blind_model import CorpusIndex
@@ -22,9 +23,10 @@ from explore.stories.corpus import find_trials
 from explore.train.mix import make_plain_examples
 from explore.train.rows import LossTerms
 
-ROUNDS, EPOCHS, WRONG_KEYS = 3, 4, 0.04
-# Shares of the stories. The development ones are trained on when the tested ones are scored.
-TESTED, DEVELOPMENT = 0.2, 0.15
+ROUNDS, EPOCHS = 3, 4
+# Where the shuffled stories are cut. The second part is for choosing methods, and the first and the last are
+# for the test. The test trains on the two in the middle, and development on the last two.
+CUTS = (0.2, 0.35, 0.825)
 LOSS = 0.003
 # As in the product, two items of each type are kept, and each has ten prompts.
 SEARCH = {"search.types": dict.fromkeys(learner.TYPES, 1), "search.keep": 6, "search.budget": 60}
@@ -43,15 +45,16 @@ class Way:
 
 
 WAYS = {
-    "default": Way(),
-    "judged": Way(has_judge=True),
-    "unsearched": Way("random"),
+    "default": Way(has_judge=True),
+    "unsearched": Way("random", has_judge=True),
+    "unjudged": Way(),
+    "unjudged-unsearched": Way("random"),
     "plain": Way(None),
     "plain-short": Way(None, is_short=True),
-    "rounds-only": Way("random", weights={"edge": 0}),
+    "no-items": Way("random", weights={"edge": 0}),
     **{f"edge-{edge}": Way(edge=edge) for edge in (0, 0.3, 0.7)},
     **{f"weight-{weight}": Way(weights={"edge": weight}) for weight in (0.5, 2, 4)},
-    **{f"hardest-{weight}": Way(has_judge=True, weights={"hard": weight}) for weight in (0.5, 2)},
+    **{f"hardest-{weight}": Way(has_judge=True, weights={"hard": weight}) for weight in (0.5, 2, 4)},
     "hardest-only": Way(has_judge=True, weights={"edge": 0}),
 }
 
@@ -61,13 +64,15 @@ class Corpus:
         self.index = CorpusIndex(find_trials(given.corpus, ["train"]))
         self.embedder = learner.Embedder(given.cache)
         stories = [self.index.story(trial.id) for trial in self.index.trials[given.first :][: given.stories]]
-        stories, held = shuffled(stories, stream(0, "split")), max(1, round(TESTED * len(stories)))
-        if given.development:
-            stories, held = stories[held:], max(1, round(DEVELOPMENT * len(stories)))
-        self.tested, self.trained = stories[:held], stories[held:]
+        stories = shuffled(stories, stream(0, "split"))
+        cuts = pairwise((0, *(round(cut * len(stories)) for cut in CUTS), len(stories)))
+        first, second, third, last = (stories[start:end] for start, end in cuts)
+        self.tested, self.trained = (
+            (second, third + last) if given.development else (first + last, second + third)
+        )
         self.readings = {story.id: learner.Reading(story, self.embedder) for story in self.tested}
         self.readings |= {
-            story.id: learner.Reading(story, self.embedder, WRONG_KEYS) for story in self.trained
+            story.id: learner.Reading(story, self.embedder, given.wrong_keys) for story in self.trained
         }
 
     async def search(self, head, stories, settings):
@@ -158,7 +163,14 @@ async def compare(given):
                 found[test][name].append(own)
         corpus.embedder.save()
     leads = {test: compare_ways(test, by_way) for test, by_way in found.items()}
-    if not {"unsearched", "plain"} <= set(given.ways[1:]):
+    if {"unjudged", "unjudged-unsearched"} <= set(given.ways):
+        for test, by_way in found.items():
+            print_lead(
+                f"\nWith no judge, {test}: searched minus unsearched",
+                by_way["unjudged"],
+                by_way["unjudged-unsearched"],
+            )
+    if given.ways[0] != "default" or not {"unsearched", "plain"} <= set(given.ways):
         return True
     met = [
         check(wins(leads[SEARCHED]["unsearched"]), "better than unsearched items on freshly searched ones"),
@@ -173,7 +185,10 @@ def main():
     options = parser(__doc__, stories=None)
     options.add_argument("--seeds", type=int, default=5)
     options.add_argument(
-        "--ways", nargs="+", choices=WAYS, default=list(WAYS)[:5], help="the first is compared"
+        "--ways", nargs="+", choices=WAYS, default=list(WAYS)[:6], help="the first is compared"
+    )
+    options.add_argument(
+        "--wrong-keys", type=float, default=0.04, help="their share of the training questions"
     )
     options.add_argument("--cache", type=Path, default=Path("runs/embeddings.pt"))
     options.add_argument(

@@ -6,6 +6,7 @@ of question, and never reads the question, so it knows nothing of composed ones.
 """
 
 import re
+import zlib
 from itertools import product
 from typing import NamedTuple
 
@@ -24,7 +25,7 @@ from explore.stories.story import STATES
 TYPES = ("type_a_what", "type_c_how", "type_d_why")
 ENCODER, EMBEDDING = "sentence-transformers/all-MiniLM-L6-v2", 384
 KINDS = {kind: number for number, kind in enumerate(product(TYPES, STATES))}
-CUES, MATCHES, HIDDEN, PLACES = 12, 24, 48, 9
+CUES, MATCHES, HIDDEN, PLACES, MASKS = 12, 24, 48, 9, 16
 STORIES_IN_A_STEP, RATE = 4, 6e-3
 
 
@@ -81,6 +82,7 @@ class Reading:
         means = torch.stack([torch.cat(parts).mean(0) for parts in self._lines])
         self.gists = functional.normalize(means - means.mean(0), dim=-1)
         self.vectors, self.cues = torch.empty(0, EMBEDDING), torch.empty(0, count, CUES)
+        self.masks = torch.empty(0, dtype=torch.long)
 
     def add(self, texts):
         if new := [text for text in dict.fromkeys(texts) if text not in self.rows]:
@@ -94,6 +96,7 @@ class Reading:
             )
             cues = torch.cat([cues, cues - cues.mean(1, keepdim=True), cues - cues.amax(1, keepdim=True)], -1)
             self.vectors, self.cues = torch.cat([self.vectors, vectors]), torch.cat([self.cues, 4 * cues])
+            self.masks = torch.tensor([zlib.crc32(text.encode()) % MASKS for text in self.rows])
 
     def _overlaps(self, text):
         """A word counts for more, the fewer scenarios have it."""
@@ -137,7 +140,9 @@ class Head(nn.Module):
 
     def forward(self, reading, questions, options):
         """Gives the score of each option of each question."""
-        vectors, gists = self.dropout(8 * reading.vectors), self.dropout(8 * reading.gists)
+        # Masks that do not depend on the texts give two ways of training the same luck.
+        masks = self.dropout(torch.full((MASKS + 1, EMBEDDING), 8.0))
+        vectors, gists = masks[reading.masks] * reading.vectors, masks[-1] * reading.gists
         matches = (self.key(vectors)[:, None] * self.gist(gists)).unflatten(-1, (4, -1)).sum(-1)
         cues = torch.cat([reading.cues, matches], -1).transpose(1, 2)
         hidden = self.window(cues).transpose(1, 2) + self.text(vectors)[:, None]

@@ -73,5 +73,6 @@ def test_the_fast_learner_plays_every_kind_of_game(tmp_path, monkeypatch, capsys
     assert fast_learner.main() == 1  # One seed shows nothing.
     said = capsys.readouterr().out
     assert (
-        all(f"default minus {way}:" in said for way in ("judged", "unsearched", "plain")) and "MISSED" in said
+        all(f"default minus {way}:" in said for way in ("unjudged", "unsearched", "plain"))
+        and "MISSED" in said
     )
