@@ -24,27 +24,31 @@ from explore.train.stage import fine_tune
 
 NAMES = ("Ana", "Ben", "Cy", "Dee", "Eli", "Fay", "Gus", "Ida")
 FEELINGS = ("calm", "angry", "proud", "tired", "afraid", "lonely", "bored", "guilty", "glad", "ashamed")
-TRAINED, TESTED, EPOCHS = 16, 60, 4
+TRAINED, TESTED, QUESTIONS, EPOCHS = 16, 60, 6, 4
 STYLE = {"target.scoring": "letter", "target.answer_prefix": "", "target.spellings": ["a"]}
 
 
-def drill(number, seed):
-    """One sentence, and six questions about it with four options each."""
+def drill(number, seed, options=4):
+    """One sentence, and six questions about it."""
     rng = stream(seed, f"drill{number}")
     name, feeling = rng.choice(NAMES), rng.choice(FEELINGS)
     others = [each for each in FEELINGS if each != feeling]
     examples = (
-        Example(str(at), f"How does {name} feel?", feeling, tuple(rng.sample(others, 3)), "published")
-        for at in range(6)
+        Example(
+            str(at), f"How does {name} feel?", feeling, tuple(rng.sample(others, options - 1)), "published"
+        )
+        for at in range(QUESTIONS)
     )
     return StoryExamples(Story.of_text(f"drill{number}", f"{name} feels {feeling}."), tuple(examples))
 
 
-async def marks(order, seed, folder):
+async def marks(order, seed, rows, folder):
     """Setting the steps keeps the first epoch's rows for all of them."""
     length = {"num_train_epochs": EPOCHS} if order == "fresh" else {"max_steps": EPOCHS * TRAINED}
     arguments = {"learning_rate": 3e-4, "warmup_steps": 2, "save_strategy": "no", **length}
-    settings = load_settings(None, {**STYLE, "seed": seed, "train.arguments": arguments})
+    # In either kind of row, a step has six questions.
+    arguments["gradient_accumulation_steps"] = QUESTIONS if rows == "stock" else 1
+    settings = load_settings(None, {**STYLE, "seed": seed, "train.rows": rows, "train.arguments": arguments})
     run = Run(folder / order)
     await fine_tune(run, TrainingData([drill(at, seed) for at in range(TRAINED)]), settings, Progress())
     tuned = load_settings("laptop", {**STYLE, "target.model": str(run.training.model)})
@@ -62,11 +66,12 @@ if __name__ == "__main__":
     options = argparse.ArgumentParser(description=__doc__)
     options.add_argument("--seed", type=int, default=0, help="the first")
     options.add_argument("--seeds", type=int, default=3)
+    options.add_argument("--rows", choices=("shared", "stock"), default="stock")
     given, found = options.parse_args(), {"fixed": [], "fresh": []}
     for seed in range(given.seed, given.seed + given.seeds):
         with tempfile.TemporaryDirectory() as folder:
             for order, models in found.items():
-                models.append(right := asyncio.run(marks(order, seed, Path(folder))))
+                models.append(right := asyncio.run(marks(order, seed, given.rows, Path(folder))))
                 accuracy = ClusteredMean((story, mark) for (story, _), mark in right.items()).share()
                 print(f"seed {seed}, {order}: {percent(accuracy)} of {len(right)}, where chance is 25%")
     lead = print_lead("fresh minus fixed", found["fresh"], found["fixed"])

@@ -16,7 +16,7 @@ from statistics import fmean
 
 import filelock
 
-from benchmarks import loop
+from benchmarks import loop, option_orders
 from benchmarks.common import check, compare_ways, parser, wins
 from benchmarks.wordings import QUESTIONS, held_out_wordings
 from explore.config.loading import load_settings
@@ -40,7 +40,7 @@ from explore.train.stage import TrainJob, train_job
 HARD, UNSEARCHED, PUBLISHED, TRANSFER = "hard", "unsearched", "published", "transfer"
 # The other two types can be answered without the story.
 SCORED_TYPES = ("type_a_what", "type_c_how", "type_d_why")
-PUBLISHED_IN_A_STORY, TRANSFER_QUESTIONS = 20, 700
+PUBLISHED_IN_A_STORY, TRANSFER_QUESTIONS, DRILLS = 20, 700, 32
 # Places among the training stories. The trained reader has seen those before 110, and the adversary those
 # from 530 on.
 FIRST, ROUNDS, TESTED, DEVELOPMENT = 110, 260, range(440, 500), range(500, 530)
@@ -68,6 +68,7 @@ class Way:
 ARGUMENTS = {"learning_rate": 1e-4, "warmup_steps": 4, "save_steps": 60}
 DESIGNS = {
     "cloze": Design(150, 60, {"target.scoring": "cloze", "train.cutoff": 3500}),
+    "letters": Design(24, 16, {**option_orders.STYLE, "train.cutoff": 3500}),
 }
 WAYS = {
     "searched": Way("astar"),
@@ -128,10 +129,22 @@ class Experiment:
                 await train_job(job, data, settings, Progress())
         return run.training.model
 
+    async def learn_letters(self):
+        """The small model cannot use letters at first, so under them it begins with drills."""
+        if self.design.settings["target.scoring"] == "cloze":
+            return self.given.model
+        drills = [option_orders.drill(at, 0, options=3 + at % 8) for at in range(DRILLS)]
+        arguments = {**ARGUMENTS, "learning_rate": 3e-4, "num_train_epochs": option_orders.EPOCHS}
+        settings = self.settings(self.given.model, **{"train.arguments": arguments})
+        return await self.train("first/letters", TrainingData(drills), settings)
+
     async def train_first(self, is_plain):
         # A small model needs more composed questions for each story than the usual ten.
         flags = {"search.strategy": "random", "search.keep": 20, "search.budget": 200}
-        settings, places = self.settings(self.given.model, **flags), range(FIRST, FIRST + self.design.first)
+        settings, places = (
+            self.settings(await self.learn_letters(), **flags),
+            range(FIRST, FIRST + self.design.first),
+        )
         if is_plain:
             data = TrainingData(make_plain_examples(self.stories(places), settings))
             return await self.train("first/plain", data, settings, like="first/default")
