@@ -13,6 +13,7 @@ import yaml
 
 from explore.models.identity import PROBES
 from explore.prompts.render import QWEN_SYSTEM_PROMPT
+from explore.rounds.record import Arm
 from explore.runs.run import Run
 from explore.stories.corpus import find_trials, load_story
 from explore.system.reading import read_yaml
@@ -38,7 +39,7 @@ def task(tmp_path, monkeypatch):
 
 def playing(task, rounds, **settings):
     settings = {"search": SEARCH, "target": {"answer_prefix": "", "spellings": ["a", "A"]}} | settings
-    flags = config(task.root.parent, yaml.safe_dump(settings))
+    flags = config(task.root.parent, yaml.safe_dump({"play": {"sft_first": False}} | settings))
     return task.root, "--rounds", rounds, "--limit", 1, *flags
 
 
@@ -61,7 +62,7 @@ def test_killed_in_training_one_command_fills_it_in(task, tmp_path):
     (own := task.workspace / "train" / "trial9002" / "question_new.json").write_text("The user's own.")
     before, original, game = read_only_hashes(task), task.config.read_bytes(), task.outputs / "game"
     with ScriptedJudge([load_story(each) for each in find_trials(task.workspace, ["train"])]) as judge:
-        flags = playing(task, 2, judge={"model": judge.url, "planted": 0, "rationales": False})
+        flags = playing(task, 2, judge={"model": judge.url, "planted": 0, "rationales": False}, play={})
         command = ("play", *flags, "--patience", 2)
         kill_when((game / "round1/train/output/checkpoint-2/trainer_state.json").exists, *command)
         assert len(json.loads((task.outputs / "test.json").read_text())) == 1
@@ -84,7 +85,7 @@ def test_killed_in_training_one_command_fills_it_in(task, tmp_path):
     assert read_yaml(second / "llamafactory.yaml")["output_dir"] == str(task.outputs / "saves")
 
     submitted = json.loads((task.outputs / "test.source.json").read_text())["round"]
-    trained = game / f"round{submitted or 2}" / "train" / "data" / "training_data.jsonl"
+    trained = game / Arm.of(submitted or 2).name / "train" / "data" / "training_data.jsonl"
     assert all(file.read_bytes() == trained.read_bytes() for file in task.data_files)
     assert all(row["input"] and row["output"] for row in rows_of(trained))
     assert "vllm.LLM(" in (task.scripts / "inference.py").read_text()

@@ -113,6 +113,7 @@ def test_the_best_rounds_files_are_handed_in_from_a_folder_that_has_moved(task, 
     del arena.config["target"]["weights"]
     arena.config["train"] = {"trust_script": True, "recipe": "cpu"}
     arena.config["play"]["workflows"] = ["direct", "rotate"]
+    task.config.write_text(task.config.read_text().replace("max_steps: 3", "num_train_epochs: 2"))
     before = read_only_hashes(task)
     with pytest.MonkeyPatch.context() as patched:
         patched.setenv("GAINS", '{"round1": 4, "round2": -3}')
@@ -135,6 +136,10 @@ def test_the_best_rounds_files_are_handed_in_from_a_folder_that_has_moved(task, 
     assert submitted["round"] == 1 and (task.outputs / "test-direct.json").exists()
     assert task.trained_file.read_bytes() == (game / "round1/train/data/training_data.jsonl").read_bytes()
     assert read_yaml(task.config)["model_name_or_path"] == str(task.checkpoints / "Qwen2-7B-Instruct")
+    # The trainer goes once through the rows of both epochs, which hardly have a prompt in common.
+    prompts = [json.loads(line)["input"] for line in task.trained_file.read_text().splitlines()]
+    assert read_yaml(task.config)["num_train_epochs"] == 1 and len(prompts) == 2 * report["rounds"][1]["rows"]
+    assert len(set(prompts)) > 0.98 * len(prompts)
     assert (task.scripts / "inference.py").read_text() == "# The user's own."
     assert (
         "'../../data/outputs/game/round1/train/model'" in (task.scripts / "explore_inference.py").read_text()
