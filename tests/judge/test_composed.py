@@ -143,7 +143,7 @@ def test_the_judge_reads_the_question_as_asked(judge, judge_server, searched, it
 def test_a_rationale_must_find_the_scenario(judge, judge_server, searched, is_found):
     judge_server.rationale = "Scenario 1 aside, it is plain to see: {answer}"
     judge_server.finding *= is_found
-    judge("--planted", 0, "--limit", 1)
+    judge("--planted", 0, "--limit", 1, *config(searched.path.parent, "judge: {rationales: true}"))
     for verdict in verdicts(searched):
         reference = verdict.item.reference
         is_lost = reference and not is_found and (reference.scenario, reference.steps) != (1, 0)

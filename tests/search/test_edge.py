@@ -1,6 +1,7 @@
 """The second set that a search yields. Targets are SIMULATED."""
 
 import asyncio
+from collections import Counter
 from statistics import fmean
 
 from explore.search.candidates import list_candidates
@@ -22,11 +23,16 @@ def search(story, corpus_index, **given):
     return asyncio.run(search_story(story, candidates, target, settings, 0)), truth
 
 
+def count_composable(items):
+    """A story has so few questions about a whole sequence that the kept items may leave none."""
+    return Counter(item.type for item in items if item.type != "type_d_how")
+
+
 def test_the_edge_follows_its_setting_and_changes_nothing_else(stories, corpus_index):
     low, high = ([search(story, corpus_index, edge=edge) for story in stories[:3]] for edge in (0.2, 0.7))
     for (one, _), (other, _) in zip(low, high, strict=True):
         assert (one.kept, one.unsearched, one.prompts) == (other.kept, other.unsearched, other.prompts)
-        assert sorted(item.type for item in one.edge) == sorted(item.type for item in one.kept)
+        assert count_composable(one.edge) == count_composable(one.kept)
 
     def mean(searches, name):
         return fmean(truth(item) for result, truth in searches for item in getattr(result, name))
@@ -47,5 +53,5 @@ def test_edge_items_have_estimates_and_are_never_called_measured(story, corpus_i
 
 def test_under_random_no_reply_chooses_them(story, corpus_index):
     result, _ = search(story, corpus_index, strategy="random")
-    assert not result.is_searched and len(result.edge) == len(result.kept)
+    assert not result.is_searched and count_composable(result.edge) == count_composable(result.kept)
     assert not any(option.p for item in result.edge for option in item.options)

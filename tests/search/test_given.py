@@ -196,9 +196,9 @@ def test_training_follows_the_newest_table(search, table, run):
     assert carried == {f"q{name}" for name in first.keys() - {"1", edited, "5", "6"}}
 
 
-def test_an_earlier_runs_items_are_trained_on_under_their_new_ids(search, table, run):
+def test_an_earlier_runs_items_are_trained_on_under_their_new_ids(search, judge, table, run):
     search("--budget", 20)
-    explore("judge", run, "--judge", "none")
+    judge("--planted", 10)
     rewrite(table, lambda rows: [row.__setitem__(0, f"q{row[0]}") for row in rows[1:]])
     second = run.with_name("second")
     search("--budget", 20, "--keep", 1, "--after", run, run=second)

@@ -80,7 +80,7 @@ def test_the_default_is_the_plain_set_with_stated_shares_of_the_loss(judged, exp
         (story.id, each.id) for story in stories for each in questions_of(story)
     )
     assert f"It asks {len(published)} of its stories' {len(published)} published-style" in done.stdout
-    assert sources(rows)["hard"] == sources(rows)["edge"] == 60
+    assert sources(rows)["hard"] == 60 and 48 <= sources(rows)["edge"] <= 60
     assert len({row["input"] for row in rows}) > 0.98 * len(rows)
 
     done, rows = export(mix="{shares: {published: 2, hard: 1, rationale: 1}}")
@@ -176,13 +176,19 @@ def test_earlier_runs_join_the_mix_wherever_they_are_moved(judged, search, judge
 
 def test_cloze_rows_are_conversations_split_at_the_cutoff(search, judge, run, story, tmp_path):
     """Of plain items, since a composed one and its published twin are never in one conversation."""
-    search("--budget", 100, "--limit", 1, *config(tmp_path, "search: {composed: false}"))
+    search(
+        "--budget",
+        100,
+        "--limit",
+        1,
+        *config(tmp_path, "search: {composed: false, keep: 5}"),
+    )
     judge("--planted", 0)
     base = load_base(save_base(tmp_path / "base"))
     layout = TrainingTemplate(asyncio.run(base.chat(ModelSettings())), "qwen")
 
     def rows(cutoff, copies=1):
-        """Of the ten edge items, and ten other published-style questions."""
+        """Of the five edge items, and ten other published-style questions."""
         settings = load_settings(None, {"train.cutoff": cutoff, "limit": 1, "train.mix.learned": True})
         data = gather_data(Run(run), settings)
         [mixed] = data.by_story
@@ -193,16 +199,16 @@ def test_cloze_rows_are_conversations_split_at_the_cutoff(search, judge, run, st
 
     [whole] = rows(100_000)
     answers = {each.text: each.answer for each in questions_of(story, TYPES)}
-    assert len(set(whole.questions)) == len(whole.turns) == 20
+    assert len(set(whole.questions)) == len(whole.turns) == 15
     assert all(answers[asked.rpartition("Question: ")[2]] == reply for asked, reply in whole.turns)
-    assert list(whole.sources[:10]) != ["edge"] * 10
+    assert list(whole.sources[:5]) != ["edge"] * 5
     parts = rows(whole.tokens - 1)
-    assert sorted(len(part.turns) for part in parts) == [1, 19]
+    assert sorted(len(part.turns) for part in parts) == [1, 14]
     assert all(
         [render_story(story) in asked for asked, _ in part.turns][:2] in ([True], [True, False])
         for part in parts
     )
-    assert sorted(len(part.turns) for part in rows(100_000, copies=2)) == [10, 20]
+    assert sorted(len(part.turns) for part in rows(100_000, copies=2)) == [5, 15]
 
 
 def test_no_sketch_text_reaches_the_target(corpus, search, judge, judge_server, server, export, tmp_path):

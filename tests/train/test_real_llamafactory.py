@@ -224,7 +224,8 @@ def test_shared_rows_on_two_processes_take_the_step_of_stock_rows(short_corpus, 
 
     base = save_random(tmp_path / "base", "llama")
     flags = brief(
-        tmp_path, f"target: {{{LETTERS}, dtype: float32}}\ntrain: {{mix: {{shares: {{published: 0}}}}}}"
+        tmp_path,
+        f"target: {{{LETTERS}, dtype: float32}}\ntrain: {{mix: {{learned: true, shares: {{published: 0}}}}}}",
     )
     explore("search", short_corpus, "--target", base, "--limit", 2, "--budget", 40, "--run", run, *flags)
     explore("judge", run, "--judge", "none")
