@@ -12,7 +12,8 @@ from pathlib import Path
 import pytest
 
 from explore import open_run
-from explore.rounds.record import Arm, PlayRun
+from explore.rounds.arm import Arm
+from explore.rounds.record import PlayRun
 from explore.runs.run import Run
 from explore.search.stage import METHOD
 from explore.stories.corpus import find_trials, load_story

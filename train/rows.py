@@ -31,8 +31,6 @@ from explore.train.mix import Example
 RowT = TypeVar("RowT")
 # A handful of examples would otherwise carry a whole share, and be learned by heart.
 _HEAVIEST = 5
-# Beside a published-style question, unless its source is given a share. See docs/reference/benchmarks.md.
-ITEM_WEIGHT = 1
 
 
 @dataclass
@@ -47,17 +45,18 @@ class LossTerms:
         self.terms[source] += terms
 
     def weights(self, shares: Mapping[str, float] | None) -> dict[str, float]:
-        """Weighs a term of each source. A published term, or else one of the largest share, weighs 1."""
+        """Weighs a term of each source. A published term, or else one of the largest share, weighs 1.
+
+        An example of a source with no share weighs as much as a published one.
+        """
         if shares is None or not self.terms:
             return dict.fromkeys(self.terms, 1.0)
         anchor = max(self.terms, key=lambda source: (source == "published", shares.get(source, 0)))
         weights = {}
         for source, terms in self.terms.items():
-            count = self.examples[source] / self.examples[anchor]
+            part = self.examples[source] / self.examples[anchor]
             if source in shares:
-                part = min(shares[source] / shares[anchor], _HEAVIEST * count)
-            else:
-                part = count if source == anchor else ITEM_WEIGHT * count
+                part = min(shares[source] / shares[anchor], _HEAVIEST * part)
             # A weight just under a whole number would cost stock rows an example.
             weights[source] = round(part * self.terms[anchor] / terms, 9)
         return weights

@@ -26,12 +26,13 @@ from explore.reports.costs import present_plan, present_rehearsal
 from explore.reports.judging import present_gate
 from explore.reports.rounds import present_game
 from explore.rounds import serving
+from explore.rounds.arm import Arm
 from explore.rounds.doctor import Check, check_server, list_checks, run_checks
 from explore.rounds.plan import check_the_way, make_plan
 from explore.rounds.play import check_game, default_game
 from explore.rounds.play import play as play_rounds
 from explore.rounds.preflight import read_inputs
-from explore.rounds.record import Arm, PlayRun
+from explore.rounds.record import PlayRun
 from explore.rounds.rehearsal import find_speeds, rehearsal_game, rehearse
 from explore.rounds.round import PlayJob
 from explore.rounds.serving import ServeNextError

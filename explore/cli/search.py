@@ -23,8 +23,8 @@ from explore.search.stage import METHOD, SearchJob, default_run, estimate_search
 from explore.search.strategies import STRATEGIES
 from explore.search.worker import ask_kept_by_number
 
-# The smallest model we know that reads a story. A smaller one gets the plain questions wrong too.
 STRATEGY = Flag("--strategy NAME", "search.strategy", f"One of {', '.join(STRATEGIES)}.")
+# The smallest model we know that reads a story. A smaller one gets the plain questions wrong too.
 _DEMO_CONFIG = "granite"
 # Of the bundled stories, it answers this one's plain questions best.
 _DEMO_STORY = 1

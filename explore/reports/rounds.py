@@ -6,15 +6,12 @@ from typing import Any
 
 from explore.core.stats import Estimate
 from explore.reports.blocks import Block, Column, Grid, Note, counted, percent, points
+from explore.rounds.arm import SFT, UNTOUCHED, Arm, ArmKind
 from explore.rounds.record import (
-    SFT,
     SHORTCUT_PROOF,
     STAGE,
     TRANSFER,
-    UNTOUCHED,
     VALID,
-    Arm,
-    ArmKind,
     Outcome,
     PlayRun,
     Round,
@@ -147,12 +144,12 @@ def _describe_leads(leads: Mapping[str, Estimate], first: Arm, second: Arm) -> s
 
 def _present_plain_sft(game: PlayRun) -> Iterator[Block]:
     ours, compared = game.finished("round", "final"), game.finished("plain")
-    over_sft = {arm: record.over_sft for arm, record in ours.items() if record.over_sft}
     if sft := game.round(SFT):
         note = "Each model minus sft, in points, paired by story. Tokens add up one epoch of each training."
-        yield from _tabulate_leads(
-            "sft", note, [(arm, ours[arm].all_tokens, sft, over_sft[arm]) for arm in over_sft]
-        )
+        rows = [
+            (arm, record.all_tokens, sft, record.over_sft) for arm, record in ours.items() if record.over_sft
+        ]
+        yield from _tabulate_leads("sft", note, rows)
     note = "Each round's model minus plain SFT's, in points, paired by story. Tokens are one epoch's."
     rows = [(own := Arm(arm.round), ours[own].tokens, plain, plain.leads) for arm, plain in compared.items()]
     yield from _tabulate_leads("plain_sft", note, rows)

@@ -11,7 +11,8 @@ from explore.infer.workflows import WORKFLOWS
 from explore.judge.cost import estimate_from_sample
 from explore.models.backends import is_served, urls_of
 from explore.questions.blind_model import CorpusIndex
-from explore.rounds.record import DIRECT, SFT, TEST, UNTOUCHED, VALID, Arm, PlayRun
+from explore.rounds.arm import SFT, UNTOUCHED, Arm
+from explore.rounds.record import DIRECT, TEST, VALID, PlayRun
 from explore.rounds.schedule import Schedule
 from explore.runner.cost import REPLY_TOKENS, WRITING_COST, Cost
 from explore.search.stage import search_sample
@@ -144,10 +145,7 @@ class Estimator:
         tests = [self.inputs.tests[test] for test in ((TEST,) if workflow == DIRECT else (TEST, VALID))]
         tokens = sum(test.cost.tokens + (how.cost(settings) - 1) * test.question_tokens for test in tests)
         if how.writes_traces and settings.tunes_verifier:
-            questions = (
-                min(self._all_stories, self.settings.limit or verifier.stories, verifier.stories)
-                * verifier.questions
-            )
+            questions = min(len(self.inputs.stories[: settings.limit]), verifier.stories) * verifier.questions
             trained = (1 + verifier.samples + verifier.planted) * (self._story + REPLY_TOKENS) * self._epochs
             tokens += questions * (verifier.samples * REPLY_TOKENS * WRITING_COST + trained * _TRAINING_COST)
         prompts = sum(test.cost.prompts for test in tests) * how.prompts(settings)
@@ -219,21 +217,23 @@ class Estimator:
     def _count_examples(self, arm: Arm, stories: int) -> tuple[int, dict[str, float]]:
         """Counts the stories that the arm trains on, and its examples. A baseline has its round's."""
         settings, mix, kept = self.settings, self.settings.train.mix, self.settings.search.kept
-        is_alone = arm.kind in ("sft", "final")
-        earlier = self.schedule.count_earlier(arm.round + is_alone) if mix.takes("earlier") else 0
-        covered = stories if is_alone else min(stories + earlier, self._all_stories)
-        own, built = 0 if is_alone else stories, self._count_worlds(arm.round) * settings.worlds.questions
+        takes_all = arm.takes_all_stories
+        earlier = self.schedule.count_earlier(arm.round + takes_all) if mix.takes("earlier") else 0
+        covered = stories if takes_all else min(stories + earlier, self._all_stories)
+        own, built = 0 if takes_all else stories, self._count_worlds(arm.round) * settings.worlds.questions
         is_searched = self.schedule.trains_on_searched(arm.round)
         # Of the earlier rounds' stories, those of round 1 may have trained on no searched item.
         unsearched = 0 if self.schedule.trains_on_searched(1) else self.schedule.count_earlier(2)
-        searched = own * is_searched + max(0, earlier - unsearched)
-        explained = searched * kept + (own + earlier) * settings.judge.published_rationales
+        searched_earlier = max(0, earlier - unsearched)
+        explained = (own * is_searched + searched_earlier) * kept + (
+            own + earlier
+        ) * settings.judge.published_rationales
         rationales = settings.explained_share * explained if settings.has_judge else 0
         examples: dict[Source, float] = {
             "published": covered * self.inputs.published_questions / self._all_stories,
             "edge" if is_searched else "composed": kept * own,
             "hard": kept * own * is_searched * settings.has_judge,
-            "earlier": kept * (earlier + (searched - own * is_searched) * settings.has_judge),
+            "earlier": kept * (earlier + searched_earlier * settings.has_judge),
             "rationale": 0 if self._is_cloze else rationales + built,
             "worlds": built,
         }

@@ -8,10 +8,11 @@ from itertools import takewhile
 from explore.core.errors import ExploreError
 from explore.core.progress import Progress
 from explore.models.backends import find_model_name, is_served, open_model
+from explore.rounds.arm import SFT, UNTOUCHED, Arm
 from explore.rounds.estimate import GPU_PARAMETERS, Estimator, Speeds, Work, build_estimator, disk_bytes
 from explore.rounds.play import check_programs
 from explore.rounds.preflight import PlayInputs
-from explore.rounds.record import DIRECT, SFT, STAGE, UNTOUCHED, Arm, PlayRun
+from explore.rounds.record import DIRECT, STAGE, PlayRun
 from explore.rounds.rehearsal import read_rehearsed_speeds, rehearses_first
 from explore.rounds.round import PlayJob, RoundContext
 from explore.rounds.schedule import Schedule

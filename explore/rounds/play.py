@@ -13,9 +13,10 @@ from explore.models.backends import is_served, resolve_model
 from explore.models.identity import read_provenance, with_trained_prompt
 from explore.models.served.replicas import check_scoring
 from explore.questions.workspace import write_questions, write_shortcut_proof_valid
+from explore.rounds.arm import UNTOUCHED, Arm
 from explore.rounds.estimate import Speeds
 from explore.rounds.preflight import PlayInputs, read_inputs
-from explore.rounds.record import FORGETTING, STAGE, UNTOUCHED, Arm, PlayRun, Submission
+from explore.rounds.record import FORGETTING, STAGE, PlayRun, Submission
 from explore.rounds.round import PlayJob, RoundContext
 from explore.rounds.schedule import Schedule
 from explore.rounds.serving import (

@@ -9,16 +9,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from itertools import count, islice, takewhile
 from pathlib import Path
-from string import digits
-from typing import Any, Literal, cast, get_args
+from typing import Any, get_args
 
 from explore.core.stats import Estimate
 from explore.infer.answer_key import read_notes, save_notes
 from explore.infer.scoring import Accuracy
+from explore.rounds.arm import UNTOUCHED, Arm, ArmKind
 from explore.runs.manifest import METHOD_KEY, ModelPaths, describe_changes
 from explore.runs.run import WORLDS, Run
 from explore.runs.training import DATA_HASH, DataReport
-from explore.settings.schema import PROMPTS_PER_KEPT_ITEM, Settings
 from explore.system.files import read_record, write_output, write_record
 
 log = logging.getLogger(__name__)
@@ -28,59 +27,7 @@ VALID, TEST = "valid", "test"
 SHORTCUT_PROOF, TRANSFER, FORGETTING = "shortcut-proof", "transfer", "forgetting"
 # A baseline is matched by tokens, so it may have this share more or fewer of a source's questions.
 _MIX_TOLERANCE = 0.1
-ArmKind = Literal["round", "plain", "control", "sft", "final"]
-# The arms whose names have no number.
-_UNNUMBERED: dict[ArmKind, int] = {"sft": 0, "control": 1}
 _CONTROL_NAME = re.compile(r"control\d*")
-
-
-@dataclass(frozen=True)
-class Arm:
-    """One model of a game; see `schedule.py`.
-
-    A round has two baselines: `plain` trains on published-style questions, and `control` on unsearched items.
-    `sft` is plain SFT on all stories, and `final` is the training that follows the last round.
-    """
-
-    round: int
-    kind: ArmKind = "round"
-
-    @classmethod
-    def of(cls, label: int | str) -> "Arm":
-        if isinstance(label, int):
-            return cls(label)
-        kind = cast(ArmKind, label.rstrip(digits))
-        return cls(int(label.removeprefix(kind) or _UNNUMBERED[kind]), kind)
-
-    @property
-    def name(self) -> str:
-        """The name of its folder."""
-        return self.kind if _UNNUMBERED.get(self.kind) == self.round else f"{self.kind}{self.round}"
-
-    @property
-    def label(self) -> int | str:
-        """The name that records and reports give it."""
-        return self.round if self.kind == "round" else self.name
-
-    @property
-    def is_baseline(self) -> bool:
-        return self.kind in ("plain", "control")
-
-    @property
-    def finds_items(self) -> bool:
-        return self.round > 0 and self.kind in ("round", "control")
-
-    def adapt(self, settings: Settings) -> Settings:
-        """Each round draws afresh. A control differs from its round only in not searching."""
-        settings = settings.replace(seed=settings.seed + self.round - (self.kind not in ("sft", "final")))
-        if self.kind != "control":
-            return settings
-        kept, budget = settings.search.kept, PROMPTS_PER_KEPT_ITEM * settings.search.kept
-        settings = settings.replace_in("search", strategy="random", keep=kept, budget=budget)
-        return settings.replace_in("worlds", strategy="random")
-
-
-UNTOUCHED, SFT = Arm(0), Arm(0, "sft")
 
 
 @dataclass(frozen=True)
@@ -283,8 +230,8 @@ class PlayRun:
 
     def stories_planned(self, arm: Arm) -> int | None:
         """The story limit with which the arm's round began, or else the arm's own training."""
-        is_alone = arm.kind in ("sft", "final")
-        begun = self.folder(arm).stage("train") if is_alone else self.folder(Arm(arm.round)).stage("search")
+        owner, stage = (arm, "train") if arm.takes_all_stories else (Arm(arm.round), "search")
+        begun = self.folder(owner).stage(stage)
         return begun.settings["limit"] if begun else None
 
     @property

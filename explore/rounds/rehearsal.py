@@ -14,10 +14,11 @@ from explore.infer.workflows import read_story_questions
 from explore.models.backends import is_served
 from explore.models.chat import Style
 from explore.questions.question_file import encode_questions
+from explore.rounds.arm import Arm
 from explore.rounds.estimate import Speeds, build_estimator
 from explore.rounds.play import check_game, check_programs, fixed_settings, play
 from explore.rounds.preflight import PlayInputs, read_inputs
-from explore.rounds.record import DIRECT, STAGE, Arm, PlayRun
+from explore.rounds.record import DIRECT, STAGE, PlayRun
 from explore.rounds.round import PlayJob
 from explore.rounds.schedule import Schedule
 from explore.rounds.submission import restore_handed_in

@@ -14,20 +14,9 @@ from explore.infer.workflows import Answers
 from explore.judge.stage import Start, check_judging, judge_run
 from explore.models.backends import is_served, open_model
 from explore.models.identity import name_to_serve, read_provenance
+from explore.rounds.arm import SFT, UNTOUCHED, Arm
 from explore.rounds.preflight import EvalSet, PlayInputs
-from explore.rounds.record import (
-    DIRECT,
-    FORGETTING,
-    SFT,
-    SHORTCUT_PROOF,
-    STAGE,
-    TEST,
-    UNTOUCHED,
-    VALID,
-    Arm,
-    PlayRun,
-    Round,
-)
+from explore.rounds.record import DIRECT, FORGETTING, SHORTCUT_PROOF, STAGE, TEST, VALID, PlayRun, Round
 from explore.rounds.schedule import Schedule
 from explore.rounds.serving import ModelServers, ServedWeights
 from explore.runner.pool import make_local_pool, open_worker, with_begun_style

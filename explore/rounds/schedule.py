@@ -11,8 +11,9 @@ import math
 from collections.abc import Collection, Iterator
 
 from explore.models.identity import read_provenance
+from explore.rounds.arm import SFT, UNTOUCHED, Arm
 from explore.rounds.preflight import PlayInputs
-from explore.rounds.record import SFT, UNTOUCHED, Arm, PlayRun
+from explore.rounds.record import PlayRun
 from explore.settings.schema import Settings
 from explore.stories.story import Story
 from explore.train.base_model import base_name
@@ -27,7 +28,7 @@ class Schedule:
     def __init__(self, game: PlayRun, settings: Settings, inputs: PlayInputs) -> None:
         self.game, self.settings, self.inputs = game, settings, inputs
         seen = note.stories if (note := read_provenance(base_name(settings))) else {}
-        self._first_searched = 1 if settings.train.mix.takes_searched(bool(seen)) else 2
+        self._base_is_tuned = bool(seen)
         self._usable = [story for story in inputs.stories if story.text_hash() not in seen] or inputs.stories
         self.stories = self._usable[: settings.limit and settings.limit * max(1, settings.play.rounds)]
 
@@ -65,7 +66,7 @@ class Schedule:
         return [Arm(number, "final")] if seen < len(self.stories) else []
 
     def trains_on_searched(self, number: int) -> bool:
-        return number >= self._first_searched and self.settings.train.mix.learned is not False
+        return number > 0 and self.settings.train.mix.takes_searched(number > 1 or self._base_is_tuned)
 
     def parent(self, arm: Arm) -> Arm:
         """The model that the arm's training starts from."""
@@ -75,7 +76,7 @@ class Schedule:
 
     def count_stories(self, arm: Arm) -> int:
         """Counts the stories that the arm's round searches, or that plain SFT or a final training takes."""
-        if arm.kind in ("sft", "final"):
+        if arm.takes_all_stories:
             return self.game.stories_planned(arm) or len(self.stories)
         return self._size_rounds(arm.round)[-1]
 

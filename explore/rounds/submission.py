@@ -11,12 +11,12 @@ from explore.infer.stage import VerifierOpener
 from explore.infer.workflows import WORKFLOWS, Answers
 from explore.models.backends import resolve_model
 from explore.models.identity import name_to_serve
+from explore.rounds.arm import Arm
 from explore.rounds.record import (
     DIRECT,
     STAGE,
     TEST,
     VALID,
-    Arm,
     Outcome,
     PlayRun,
     Submission,

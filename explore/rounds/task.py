@@ -20,7 +20,8 @@ from explore.models.identity import with_recorded_style
 from explore.models.spelling import tokenize_letters
 from explore.prompts.render import escape_control_tokens, render_story
 from explore.rounds import standalone_inference
-from explore.rounds.record import Arm, SubmissionSource
+from explore.rounds.arm import Arm
+from explore.rounds.record import SubmissionSource
 from explore.rounds.round import RoundContext
 from explore.rounds.serving import ROLES, ServedRole, section
 from explore.settings.schema import NO_JUDGE, Settings

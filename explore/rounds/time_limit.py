@@ -4,8 +4,8 @@ import asyncio
 import logging
 import time
 
+from explore.rounds.arm import SFT, Arm
 from explore.rounds.estimate import MARGIN, Estimator, Speeds, build_estimator
-from explore.rounds.record import SFT, Arm
 from explore.rounds.round import RoundContext
 from explore.system.processes import visible_gpus
 

@@ -13,7 +13,7 @@ import yaml
 
 from explore.models.identity import PROBES
 from explore.prompts.render import QWEN_SYSTEM_PROMPT
-from explore.rounds.record import Arm
+from explore.rounds.arm import Arm
 from explore.runs.run import Run
 from explore.stories.corpus import find_trials, load_story
 from explore.system.reading import read_yaml

@@ -7,9 +7,10 @@ import pytest
 
 from explore.config.loading import load_settings
 from explore.models.identity import Provenance, read_provenance
+from explore.rounds.arm import SFT, Arm
 from explore.rounds.estimate import Estimator
 from explore.rounds.preflight import read_inputs
-from explore.rounds.record import SFT, Arm, PlayRun
+from explore.rounds.record import PlayRun
 from explore.rounds.schedule import Schedule, size_round
 from explore.runs.run import Run
 from explore.stories.corpus import EXAMPLES

@@ -10,8 +10,9 @@ import pytest
 from explore.config.loading import load_settings
 from explore.core.errors import ExploreError
 from explore.rounds import rehearsal
+from explore.rounds.arm import Arm
 from explore.rounds.estimate import Estimator
-from explore.rounds.record import Arm, PlayRun
+from explore.rounds.record import PlayRun
 from explore.runs.run import Run
 from tests.cli.support import config
 
