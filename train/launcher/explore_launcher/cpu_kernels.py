@@ -1,9 +1,9 @@
 """Quicker kernels for training on a CPU. They change nothing but rounding."""
 
-from typing import Any
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 import torch
-from torch.utils.checkpoint import checkpoint
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 
@@ -28,6 +28,25 @@ def speed_up(model: torch.nn.Module) -> None:
                 layer.__class__ = _OneDnnLinear
 
 
+class _Block(NamedTuple):
+    """Some queries, the keys that any of them can see, and the mask between the two."""
+
+    queries: slice
+    keys: torch.Tensor
+    mask: torch.Tensor
+
+
+# Every layer gets the same mask. A tensor is hashed by its identity.
+@lru_cache(maxsize=1)
+def _find_blocks(mask: torch.Tensor) -> list[_Block]:
+    blocks = []
+    for start in range(0, mask.shape[2], _BLOCK):
+        part = mask[:, :, start : start + _BLOCK]
+        keys = (part.amax((0, 1, 2)) == 0).nonzero()[:, 0]
+        blocks.append(_Block(slice(start, start + _BLOCK), keys, part.index_select(3, keys)))
+    return blocks
+
+
 def _attention_by_blocks(
     module: torch.nn.Module,
     query: torch.Tensor,
@@ -37,34 +56,53 @@ def _attention_by_blocks(
     **options: Any,
 ) -> tuple[torch.Tensor, None]:
     """Most of a tree mask is closed, so each block of queries gets only the keys that it can see."""
-    outputs, masks = [], torch.split(attention_mask, _BLOCK, 2)
-    for queries, mask in zip(torch.split(query, _BLOCK, 2), masks, strict=True):
-        if value.dtype == torch.bfloat16:
-            # Keeping the weights for the backward pass would nearly double the memory.
-            block = checkpoint(_by_products, queries, key, value, mask, options, use_reentrant=False)
-        else:
-            block = sdpa_attention_forward(module, queries, *_visible(key, value, mask), **options)[0]
-        outputs.append(block)
-    return torch.cat(outputs, 1), None
+    if options.get("dropout"):
+        return sdpa_attention_forward(module, query, key, value, attention_mask, **options)
+    scaling = options.get("scaling") or query.shape[3] ** -0.5
+    query, key = (query * scaling).to(value.dtype), key.to(value.dtype)
+    output = _Attention.apply(query, key, value, _find_blocks(attention_mask))  # type: ignore[no-untyped-call]
+    return output.transpose(1, 2), None
 
 
-def _visible(
-    key: torch.Tensor, value: torch.Tensor, mask: torch.Tensor
-) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
-    seen = (mask.amax((0, 1, 2)) == 0).nonzero()[:, 0]
-    return key.index_select(2, seen), value.index_select(2, seen), mask.index_select(3, seen)
+def _weigh(query: torch.Tensor, key: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
+    """The queries of all heads that share a key head are rows of one product."""
+    scores = query @ key.mT
+    scores.view(len(scores), -1, *mask.shape[2:]).add_(mask.to(scores.dtype))
+    return scores.softmax(-1)
 
 
-def _by_products(
-    query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, mask: torch.Tensor, options: dict[str, Any]
-) -> torch.Tensor:
-    """In bfloat16, torch's fused kernel takes twice as long, mostly in its backward pass."""
-    key, value, mask = [tensor.to(value.dtype) for tensor in _visible(key, value, mask)]
-    by_head, by_key_head = (*query.shape[:3], -1), (*key.shape[:2], -1)
-    query = (query * options["scaling"]).to(value.dtype).reshape(*by_key_head, query.shape[3])
-    scores = (query @ key.transpose(2, 3)).view(by_head).add_(mask)
-    weights = torch.nn.functional.dropout(scores.softmax(-1), options.get("dropout", 0.0))
-    return (weights.view(*by_key_head, key.shape[2]) @ value).view(by_head).transpose(1, 2)
+def _take(block: _Block, by_head: torch.Tensor, key: torch.Tensor) -> torch.Tensor:
+    return by_head[:, :, block.queries].reshape(*key.shape[:2], -1, by_head.shape[3])
+
+
+class _Attention(torch.autograd.Function):
+    """Torch's fused kernel takes twice as long. Keeping the weights would nearly double the memory."""
+
+    @staticmethod
+    def forward(
+        context: Any, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, blocks: list[_Block]
+    ) -> torch.Tensor:
+        context.save_for_backward(query, key, value)
+        context.blocks, outputs = blocks, []
+        for block in blocks:
+            weights = _weigh(_take(block, query, key), key.index_select(2, block.keys), block.mask)
+            output = weights @ value.index_select(2, block.keys)
+            outputs.append(output.view(*query.shape[:2], -1, value.shape[3]))
+        return torch.cat(outputs, 2)
+
+    @staticmethod
+    def backward(context: Any, gradient: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+        query, key, value = context.saved_tensors
+        for_query, for_key, for_value = [], torch.zeros(key.shape), torch.zeros(value.shape)
+        for block in context.blocks:
+            queries, above = _take(block, query, key), _take(block, gradient, key)
+            keys, values = key.index_select(2, block.keys), value.index_select(2, block.keys)
+            weights = _weigh(queries, keys, block.mask)
+            for_scores = torch._softmax_backward_data(above @ values.mT, weights, -1, weights.dtype)
+            for_query.append((for_scores @ keys).view(*query.shape[:2], -1, query.shape[3]))
+            for_key.index_add_(2, block.keys, (for_scores.mT @ queries).float())
+            for_value.index_add_(2, block.keys, (weights.mT @ above).float())
+        return torch.cat(for_query, 2), for_key, for_value, None
 
 
 def _times_transposed(left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
