@@ -21,7 +21,8 @@ MANIFEST = "run.json"
 # The key in `fixed` of a stage's method. Its number goes up whenever the same replies give other results.
 METHOD_KEY = "method"
 _REMEDY = "restore it from a copy"
-_ARM = r"(round\d+|plain\d+|control)"
+# The folders that `rounds/arm.py` names.
+_ARM = r"((?:round|plain|control|final)\d+|control|sft)"
 _ARM_MODEL = re.compile(rf"/.*/{_ARM}/train/model")
 
 

@@ -122,6 +122,11 @@ def test_a_whole_game(game, monkeypatch):
     assert report["submitted"]["round"] == "sft" and "sft answers the test set" in str(report["findings"])
     assert (game.run / "test.json").read_bytes() == (game.run / "sft" / "test-direct.json").read_bytes()
 
+    moved = PlayRun(Run(game.run.rename(game.folder / "moved")))
+    assert {arm.name: record.model for arm, record in moved.finished().items() if arm.name in gains} == {
+        name: str(moved.run.path / name / "train" / "model") for name in gains
+    }
+
 
 @pytest.mark.slow
 def test_after_an_early_stop_the_best_round_gets_the_other_stories(game, monkeypatch):
