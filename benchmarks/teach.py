@@ -32,6 +32,7 @@ MIX = {"type_a_what": (10, 4), "type_d_why": (4, 3), "type_c_how": (3, 2), "type
 PLAIN_SHARE, SEQUENCE_SHARE = 0.12, 0.25
 RATE, WARM_UP, DECAY = 1.2e-4, 8, 0.35
 FROZEN_LAYERS, SAVE_EVERY = 5, 40
+OPTIMIZER = "optimizer.pt"
 
 
 def examples(story, rng):
@@ -107,7 +108,7 @@ def save(model, stories, arguments):
 
 
 def teach(stories, arguments):
-    rows, kept = asyncio.run(rows_of(stories, arguments)), arguments.out / "optimizer.pt"
+    rows, kept = asyncio.run(rows_of(stories, arguments)), arguments.out / OPTIMIZER
     model = AutoModelForCausalLM.from_pretrained(
         arguments.out if kept.exists() else arguments.model, dtype=torch.float32
     )

@@ -1,14 +1,17 @@
 """Plays one round with a real model, and compares searched items with unsearched ones and with plain SFT.
 
-First the --model gets a game's first training: published questions with unsearched composed ones on top.
-Then each seed searches that model on stories of its own, and the arms branch from it, on equal tokens. Plain
-SFT has published questions in both parts, on as many tokens, so it never meets a composed question. To save
-time, the round replays none of the first training's stories.
+First the --model gets a game's first training: published questions with unsearched composed ones on top. That
+is too little for so small a model to learn composed questions, so under cloze `benchmarks.teach` follows, on
+the same stories. Then each seed searches that model on stories of its own, and the arms branch from it, on
+equal tokens. Plain SFT has published questions in the first training and in the round, on as many tokens, so
+it never meets a composed question. To save time, the round replays none of the first training's stories, and
+leaves the lowest layers as they are.
 
 Everything is kept in --work, and a rerun goes on where it stopped. Several processes can share that folder.
 """
 
 import asyncio
+from argparse import Namespace
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,7 +19,7 @@ from statistics import fmean
 
 import filelock
 
-from benchmarks import loop, option_orders
+from benchmarks import loop, option_orders, teach
 from benchmarks.common import check, compare_ways, parser, wins
 from benchmarks.wordings import QUESTIONS, held_out_wordings
 from explore.config.loading import load_settings
@@ -49,10 +52,11 @@ GAIN, LOSS = 0.03, 0.01
 
 @dataclass(frozen=True)
 class Design:
-    """How many stories the first training and a seed's round have, and the settings of both."""
+    """The stories of the first training and of a seed's round, the steps of teaching, and the settings."""
 
     first: int
     round: int
+    teaching: int
     settings: dict[str, object]
 
 
@@ -66,9 +70,10 @@ class Way:
 
 
 ARGUMENTS = {"learning_rate": 1e-4, "warmup_steps": 4, "save_steps": 60}
+ROUND_ARGUMENTS = {**ARGUMENTS, "finetuning_type": "freeze", "freeze_trainable_layers": 18}
 DESIGNS = {
-    "cloze": Design(150, 60, {"target.scoring": "cloze", "train.cutoff": 3500}),
-    "letters": Design(24, 16, {**option_orders.STYLE, "train.cutoff": 3500}),
+    "cloze": Design(150, 60, 300, {"target.scoring": "cloze", "train.cutoff": 3500}),
+    "letters": Design(24, 16, 0, {**option_orders.STYLE, "train.cutoff": 3500}),
 }
 WAYS = {
     "searched": Way("astar"),
@@ -113,8 +118,10 @@ class Experiment:
 
     async def search(self, name, places, settings):
         stories, found = self.stories(places), Run(self.work / name).results
+        if len(found) == len(stories):
+            return [found[story.id] for story in stories]
         with self.lock(name):
-            if settings.search.strategy == "random" or len(found) == len(stories):
+            if settings.search.strategy == "random":
                 return await loop.search(stories, self.index, loop.Guesser, settings, found)
             async with open_model(settings.target) as target:
                 return await loop.search(stories, self.index, lambda _: target, settings, found)
@@ -148,18 +155,33 @@ class Experiment:
         if is_plain:
             data = TrainingData(make_plain_examples(self.stories(places), settings))
             return await self.train("first/plain", data, settings, like="first/default")
-        mixed = [
-            loop.mix(each, settings, is_tuned=False)
-            for each in await self.search("first/items", places, settings)
-        ]
-        return await self.train(
-            "first/default", TrainingData(mixed, shares=settings.train.mix.loss_shares), settings
-        )
+        results = await self.search("first/items", places, settings)
+        mixed = [loop.mix(each, settings, is_tuned=False) for each in results]
+        data = TrainingData(mixed, shares=settings.train.mix.loss_shares)
+        model = await self.train("first/default", data, settings)
+        return await self.teach(model, places) if self.design.teaching else model
+
+    async def teach(self, model, places):
+        files = Run(self.work / "first/taught").training
+        if not files.model.exists():
+            given = Namespace(
+                model=str(model),
+                out=files.output,
+                steps=self.design.teaching,
+                seed=1,
+                held_out_wordings=False,
+            )
+            with self.lock("first/taught"):
+                await asyncio.to_thread(teach.teach, self.stories(places), given)
+                (files.output / teach.OPTIMIZER).unlink()
+                files.output.rename(files.model)
+        return files.model
 
     async def train_round(self, name, seed):
         way, start = WAYS[name], ROUNDS + seed % 3 * self.design.round
         places = range(start, start + self.design.round)
         flags = {"seed": seed, "search.strategy": way.strategy, "train.mix.shares": way.shares}
+        flags["train.arguments"] = ROUND_ARGUMENTS
         settings = self.settings(await self.train_first(is_plain=not way.strategy), **flags)
         if way.strategy:
             results = await self.search(f"seed{seed}/{way.strategy}", places, settings)
