@@ -148,10 +148,8 @@ class Experiment:
     async def train_first(self, is_plain):
         # A small model needs more composed questions for each story than the usual ten.
         flags = {"search.strategy": "random", "search.keep": 20, "search.budget": 200}
-        settings, places = (
-            self.settings(await self.learn_letters(), **flags),
-            range(FIRST, FIRST + self.design.first),
-        )
+        settings = self.settings(await self.learn_letters(), **flags)
+        places = range(FIRST, FIRST + self.design.first)
         if is_plain:
             data = TrainingData(make_plain_examples(self.stories(places), settings))
             return await self.train("first/plain", data, settings, like="first/default")

@@ -225,9 +225,8 @@ class Estimator:
         # Of the earlier rounds' stories, those of round 1 may have trained on no searched item.
         unsearched = 0 if self.schedule.trains_on_searched(1) else self.schedule.count_earlier(2)
         searched_earlier = max(0, earlier - unsearched)
-        explained = (own * is_searched + searched_earlier) * kept + (
-            own + earlier
-        ) * settings.judge.published_rationales
+        searched = own * is_searched + searched_earlier
+        explained = searched * kept + (own + earlier) * settings.judge.published_rationales
         rationales = settings.explained_share * explained if settings.has_judge else 0
         examples: dict[Source, float] = {
             "published": covered * self.inputs.published_questions / self._all_stories,
