@@ -54,7 +54,7 @@ def _estimate_gate(
     for stories, reasoned in ((tested, doubtful), (others if doubtful < 1 else [], 0.0)):
         for items in plant_items(stories, settings).values():
             for story, own in group_by_telling(items):
-                cost += _estimate_checks(story, [item.case for item in own], reasoned, asked)
+                cost += estimate_checks(story, [item.case for item in own], reasoned, asked)
     return cost
 
 
@@ -66,7 +66,7 @@ def _estimate_story(result: StoryResult, settings: Settings, asked: _Asked) -> C
     others = [make_case(story, questions[question.id], question) for question in published]
     anchors = dict.fromkeys(map(find_state_anchor, result.kept))
     others += [make_anchor_case(story, anchor) for anchor in anchors if anchor]
-    cost = _estimate_checks(story, [*kept, *others], judge.doubtful, asked)
+    cost = estimate_checks(story, [*kept, *others], judge.doubtful, asked)
     replies = settings.explained_share * (1 + judge.published_rationales / max(1, len(kept)))
     cost += _estimate_replies(story, kept) * (replies + bool(judge.write_distractors))
     if judge.other_characters and (task := render_other_states_task(story)):
@@ -76,7 +76,8 @@ def _estimate_story(result: StoryResult, settings: Settings, asked: _Asked) -> C
     return sum((Cost.of(p.context, [render_options(p)]) for p in passages if judge.doubtful < 1), cost)
 
 
-def _estimate_checks(story: Story, cases: Sequence[JudgeInput], reasoned: float, asked: _Asked) -> Cost:
+def estimate_checks(story: Story, cases: Sequence[JudgeInput], reasoned: float, asked: _Asked) -> Cost:
+    """The judge reasons about the share `reasoned` of the cases. `asked` gains the claims counted."""
     claims, by_passage = StoryClaims(story), defaultdict[str, list[str]](list)
     for query in map(claims.make_query, claims.list_needed(cases) if reasoned < 1 else ()):
         if query not in asked:

@@ -58,16 +58,20 @@ _ADJUDICATE = """{key} Check both. Reply with one JSON object that has these fie
 
 
 class Judge:
-    def __init__(self, model: Model, story: Story, settings: JudgeSettings, seed: int) -> None:
+    """`temperature` is that of a task's first attempt."""
+
+    def __init__(
+        self, model: Model, story: Story, settings: JudgeSettings, seed: int, temperature: float = 0.0
+    ) -> None:
         self.story, self.settings, self.seed = story, settings, seed
         self.context = render_story(story)
         self.usage = Usage()
-        self._model = model
+        self._model, self._temperature = model, temperature
 
     def attempts(self, task: str, schema: object = None) -> Iterator[GenerationRequest]:
         rng, text = stream(self.seed, self.story.id, task), json.dumps(schema) if schema else None
         for attempt in range(self.settings.attempts):
-            temperature = _RETRY_TEMPERATURE if attempt else 0.0
+            temperature = _RETRY_TEMPERATURE if attempt else self._temperature
             yield GenerationRequest(
                 self.context, task, self.settings.max_tokens, temperature, rng.getrandbits(31), text
             )

@@ -53,12 +53,14 @@ class SearchJob:
 
     The search starts at the story with the index `start`, and goes round, so that a limit can take new ones.
     With `from_plain`, as in the demo, it takes only the questions that the target answers best by number.
+    The trials in `more` follow the others.
     """
 
     stories: Path
     after: Run | None = None
     start: int = 0
     from_plain: bool = False
+    more: Path | None = None
 
 
 class SearchPlan(NamedTuple):
@@ -82,7 +84,8 @@ async def search_corpus(job: SearchJob, settings: Settings, run: Run, progress: 
     make_worker = partial(
         SearchWorker, run=run.for_workers(), earlier=earlier, trained=trained, from_plain=job.from_plain
     )
-    opener = partial(open_search_worker, job.stories.absolute(), make_worker)
+    paths = [path.absolute() for path in (job.stories, job.more) if path]
+    opener = partial(open_search_worker, paths, make_worker)
     recorded = {"stories": str(job.stories.resolve()), "after": fixed["after"]}
     kind = _find_kind(job.stories, trials)
     spec = StageSpec(STAGE, fixed, recorded=recorded | settings.model_dump(mode="json"), kind=kind)
@@ -158,7 +161,8 @@ def _split_trials(job: SearchJob, settings: Settings) -> tuple[list[corpus.Trial
     trials = corpus.find_trials_to_search(job.stories, settings.columns)
     start, trained = job.start % len(trials), read_trained_stories(settings.target)
     unseen, seen = list[corpus.Trial](), list[corpus.Trial]()
-    for trial in trials[start:] + trials[:start]:
+    more = corpus.find_trials_to_search(job.more, settings.columns) if job.more else []
+    for trial in (*trials[start:], *trials[:start], *more):
         try:
             is_seen = bool(trained) and corpus.load_story(trial).text_hash() in trained
         except DataError:

@@ -91,10 +91,12 @@ class SearchWorker(Worker):
 
 @asynccontextmanager
 async def open_search_worker(
-    stories: Path, make_worker: Callable[..., SearchWorker], settings: Settings, progress: Progress
+    paths: Sequence[Path], make_worker: Callable[..., SearchWorker], settings: Settings, progress: Progress
 ) -> AsyncIterator[SearchWorker]:
     async with open_model(settings.target) as model:
-        index = CorpusIndex(find_trials_to_search(stories, settings.columns))
+        index = CorpusIndex(
+            [trial for path in paths for trial in find_trials_to_search(path, settings.columns)]
+        )
         yield make_worker([model], settings, progress, index)
 
 

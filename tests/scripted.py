@@ -1,6 +1,7 @@
 """Scripted judges behind the fake vLLM server."""
 
 import json
+import random
 import re
 import zlib
 from functools import cached_property
@@ -18,6 +19,7 @@ from tests.fake_vllm import VOCABULARY, FakeVllm
 VERDICT = re.compile(r"<user>(.*)\n\nDoes the story show .*?\nClaim: (.*)\n<assistant>", re.DOTALL)
 # A pool takes only states in the grammar of the bundled stories.
 OPENINGS = {"intention": "Intends to get ", "action": "Sells "}
+MADE_UP = re.compile(r"\bZo[a-z]{6}a\b")
 ANCHOR_CLAIM = re.compile(r"In this scenario, ([A-Z].*)")
 ANCHOR_QUESTION = re.compile(r"Which is the scenario in which (.*)\?")
 
@@ -197,3 +199,46 @@ class TableJudge(ScriptedJudge):
             is_supported = key[1] in right if self.manner == "sound" else self.manner == "agreeing"
             return json.dumps({"reasons": "I checked.", "supported": is_supported, "also_right": right})
         return json.dumps({"reasons": "It is so.", "answer": [*right, "a"][0], "also_right": right})
+
+
+class ScriptedWriter(ScriptedJudge):
+    """Writes stories of made-up words. A scenario shows a state by having its two short words.
+
+    `change(text, fields)` may alter a reply.
+    """
+
+    def __init__(self, stories):
+        super().__init__(stories)
+        self.change = lambda text, fields: fields
+
+    def believes(self, passage, claim):
+        words = MADE_UP.findall(claim)
+        if words and self.manner == "sound":
+            return all(word in passage for word in words[:2])
+        return super().believes(passage, claim)
+
+    def reply(self, text, body):
+        wanted = body.get("structured_outputs", {}).get("json", {}).get("properties", {})
+        rng = random.Random(f"{text}{body.get('seed')}")
+
+        def words(count):
+            return " ".join(f"Zo{''.join(rng.choices('bdfgklmnprt', k=6))}a" for _ in range(count))
+
+        if "events" in wanted:
+            fields = {"events": [f"{words(4)}." for _ in range(wanted["events"]["minItems"])]}
+        elif "sentence" in wanted:
+            short = words(2)
+            fields = dict.fromkeys(wanted) | {"short": short, "sentence": f"Someone has {short} {words(7)}."}
+            fields = {name: value or f"{short} {words(2)}" for name, value in fields.items()}
+        elif "dialogue" in wanted:
+            speakers = wanted["dialogue"]["items"]["properties"]["speaker"]["enum"]
+            turns = range(wanted["dialogue"]["minItems"])
+            fields = {
+                "background": ", ".join(re.findall(r"Someone has (\S+ \S+)", text)),
+                "dialogue": [{"speaker": speakers[at % 2], "line": f"{words(6)}."} for at in turns],
+            }
+        elif MADE_UP.search(text):
+            return "I cannot say."
+        else:
+            return super().reply(text, body)
+        return json.dumps(self.change(text, fields))

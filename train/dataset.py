@@ -159,7 +159,9 @@ async def _make_rows(maker: _Maker, data: TrainingData) -> tuple[dict[str, str],
     tokens, counts = sum(row.tokens for row in rows), dict(sorted(sources.items()))
     asked, askable = _count_asked(maker, (examples.story for examples in taken))
     report = DataReport(len(used), len(rows), tokens, cutoff, counts, too_long, asked=asked, askable=askable)
-    return {text: story for text, story in offered.items() if story in used}, report
+    written = sum(bool(examples.story.writer) and examples.story.id in used for examples in taken)
+    seen = {text: story for text, story in offered.items() if story in used}
+    return seen, replace(report, written_stories=written)
 
 
 async def _add_stories(maker: _Maker, data: TrainingData) -> Sequence[StoryExamples]:

@@ -58,6 +58,10 @@ _COMMANDS = {
         "search",
         "Write each story's questions as trialN/question_new.json, by default in DynToM's published style.",
     ),
+    "stories": (
+        "stories",
+        "Have the judge write new stories, each from a sketch, and check them (experimental). It resumes.",
+    ),
     "annotate": (
         "dialogue",
         "Have the judge write mental states for stories, transcripts or support chats. Rerun to resume.",

@@ -164,8 +164,11 @@ def _read_answer(names: Sequence[str], fields: Any) -> dict[str, Any]:
     return {name: fields[name] for name in names}
 
 
-async def write_sketch(judge: Judge) -> Sketch | str:
-    """Each call sees the story and all earlier states. A text names the state that failed every attempt."""
+async def write_sketch(judge: Judge, example: Sketch | None = None) -> Sketch | str:
+    """Each call sees the story and all earlier states. A text names the state that failed every attempt.
+
+    Another story's sketch, as an `example`, sets the style of the texts that become options.
+    """
     name, known = judge.story.main_character, list[str]()
     columns: dict[tuple[State, str], tuple[str, ...]] = defaultdict(tuple)
     for number, state in product(range(1, len(judge.story.scenarios) + 1), STATES):
@@ -173,7 +176,8 @@ async def write_sketch(judge: Judge) -> Sketch | str:
         task = [f"{name}'s states so far:", *known, ""] if known else []
         question = f"In scenario {number}, what does {name} {_SKETCH_ASKS[state]}?"
         task.append(f"{question} Reply in JSON, with these fields:")
-        task += (f'"{field}": {meaning}' for field, meaning in wanted.items())
+        styles = _show_styles(example, state, number) if example else {}
+        task += (f'"{field}": {meaning}{styles.get(field, "")}' for field, meaning in wanted.items())
         schema: dict[str, object] = {field: text_field(_LONGEST_IN_SKETCH[field]) for field in wanted}
         if (cell := await judge.fill("\n".join(task), schema, partial(_read_cell, list(wanted)))) is None:
             return f"the {state} in scenario {number}"
@@ -209,6 +213,13 @@ def _describe_fields(name: str, state: State, number: int) -> Iterator[tuple[str
         yield "influence", f"one sentence on how the {_CAUSES[state]} led to it"
     if number > 1:
         yield "change", f"why it changed since scenario {number - 1}, or why it did not, in a few words"
+
+
+def _show_styles(example: Sketch, state: State, number: int) -> dict[str, str]:
+    track, influences = example.tracks[state], example.influences.get(state, ())
+    columns = {"short": track.short, "influence": influences, "change": ("", *track.reasons)}
+    picked = {field: texts[:number][-1] for field, texts in columns.items() if texts}
+    return {field: f'. Another story has "{text}"' for field, text in picked.items()}
 
 
 def _read_cell(names: Sequence[str], fields: Any) -> dict[str, str]:

@@ -3,13 +3,12 @@
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import replace
-from pathlib import PurePath
 
 import yaml
 
 from explore import __version__
 from explore.audit.stage import Audit
-from explore.models.identity import NO_MODEL, Identity, read_provenance, style_of
+from explore.models.identity import NO_MODEL, Identity, name_in_public, read_provenance, style_of
 from explore.reports.audit import assess_audit
 from explore.reports.blocks import counted, literal
 from explore.reports.hardness import state_headline
@@ -66,6 +65,7 @@ _FIELDS = {
     "order": ("int64", "For a built story, the order of the belief; 0 for a fact"),
     "needs_tom": ("bool", "For a built story, whether going by the facts gives a wrong answer"),
     "source": ("string", "For a table's question, the set that it is from"),
+    "writer": ("string", "For a story that `explore stories` wrote, the model that wrote it"),
     "groups": ("[string]", "For a table's question, all that its set reports it under"),
     "context": ("string", "The story, as the target read it"),
     "label": ("int64", "The right option's index"),
@@ -209,6 +209,11 @@ def _describe_origin(run: Run, sources: Collection[str]) -> tuple[str, str]:
         sketch = "the model-written sketch that its story was generated from"
         terms = "DynToM's repository states no licence, so check your right to share its stories"
     labels = f"**The labels are model-made.** Each answer comes from {sketch}."
+    if writers := Counter(writer for result in run.results.values() if (writer := result.story.writer)):
+        labels += (
+            f" **Of the stories that were searched, {writers.total():,} are model-written for `explore "
+            f"stories`**, by {', '.join(map(_quote_name, writers))}, with other stories as examples."
+        )
     return labels, f"{_FORMAT} {terms} before you publish them."
 
 
@@ -255,15 +260,12 @@ def _format_metadata(run: Run, sources: Collection[str]) -> str:
 
 
 def _name_model(model: Identity) -> str:
-    """A model is named by its weights, since a server's name for it may be only `judge`."""
-    source = model.root or model.route.model or model.name
-    provenance = read_provenance(source)
-    return _quote_name(source) + (f", a fine-tune of {_quote_name(provenance.base)}" if provenance else "")
+    provenance = read_provenance(model.source)
+    return _quote_name(model.source) + (
+        f", a fine-tune of {_quote_name(provenance.base)}" if provenance else ""
+    )
 
 
 def _quote_name(source: str) -> str:
-    """A folder loses all but the end of its path."""
-    path = PurePath(source)
-    name = "/".join(path.parts[-3:] if path.parts[-2:] == ("train", "model") else path.parts[-1:])
-    shown = literal(name if path.is_absolute() else source).plain
+    shown = literal(name_in_public(source)).plain
     return f"`{' '.join(shown.replace('`', '').split())}`"

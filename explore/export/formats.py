@@ -197,6 +197,7 @@ def _make_row(result: StoryResult, verdict: Verdict) -> ItemRow:
         "order": item.order,
         "needs_tom": item.needs_tom,
         "source": story.given.source if story.given else None,
+        "writer": story.writer or None,
         "groups": list(story.groups_of(item.id)),
         "context": render_story(story),
     }

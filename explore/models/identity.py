@@ -7,7 +7,7 @@ import hashlib
 import logging
 import os
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePath
 
 from explore.models.chat import THOUGHT_TOKENS, Style, with_style
 from explore.prompts.render import Prompt, Scoring
@@ -103,6 +103,11 @@ class Identity:
         return self.weights is None
 
     @property
+    def source(self) -> str:
+        """Names the weights, since a server's name for a model may be only `judge`."""
+        return self.root or self.route.model or self.name
+
+    @property
     def most_options(self) -> int:
         """The most options for which the server can list every letter."""
         if not (listed := self.route.top_logprobs):
@@ -148,6 +153,13 @@ class Identity:
         """The mean difference between two servers' answers to the probes."""
         gaps = [abs(mine - theirs) for mine, theirs in zip(self.answers, other.answers, strict=True)]
         return sum(gaps) / max(1, len(gaps))
+
+
+def name_in_public(source: str) -> str:
+    """A folder loses all but the end of its path."""
+    path = PurePath(source)
+    name = "/".join(path.parts[-3:] if path.parts[-2:] == ("train", "model") else path.parts[-1:])
+    return name if path.is_absolute() else source
 
 
 # The identity of a stage that asks no model.

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import astuple
 
+from explore.generation.stage import CAUSES, Written
 from explore.models.chat import THOUGHT_TOKENS
 from explore.models.protocol import low_mass_warning
 from explore.prompts.render import CHARACTERS_IN_A_TOKEN
@@ -12,7 +13,7 @@ from explore.rounds.record import STAGE, PlayRun, game_in
 from explore.rounds.rehearsal import Rehearsal
 from explore.runner.cost import Cost
 from explore.runs.reply_cache import usage_in
-from explore.runs.run import AUDIT, PROSE, WORLDS, Run
+from explore.runs.run import AUDIT, PROSE, WORLDS, WRITING, Run
 from explore.runs.training import DataReport
 
 StageCost = tuple[str, int, int, float | None]
@@ -43,6 +44,23 @@ def present_dry_run(costs: Mapping[str, Cost], assumed: str, token_limit: int | 
     )
     if token_limit and sum(cost.sent + cost.written for cost in costs.values()) > token_limit:
         yield Note.warning(f"On a server, --token-limit {token_limit} would stop it before the end.")
+
+
+def present_writing(out: Run, written: Written) -> Iterator[Block]:
+    prompts, tokens = usage_in(out.path / WRITING)
+    yield Note(
+        f"{out.path} has {counted(written.passed, 'model-written story')}, from "
+        f"{counted(written.drafts, 'draft')}. They took {prompts:,} prompts and {tokens:,} tokens, which is "
+        f"{tokens // written.passed:,} tokens a story."
+    )
+    faults = [fault for fault in CAUSES if written.dropped[fault] or written.repaired[fault]]
+    if faults:
+        columns = (
+            Column("dropped", "count", "Drafts dropped"),
+            Column("repaired", "count", "Scenarios redone"),
+        )
+        rows = ((CAUSES[fault], written.dropped[fault], written.repaired[fault]) for fault in faults)
+        yield Grid("faults", ("cause", *columns), rows)
 
 
 def present_plan(plan: Plan) -> Iterator[Block]:
@@ -86,6 +104,8 @@ def present_training(report: DataReport, unit: str = "story") -> Iterator[Block]
         f"{counted(report.rows, 'row')} and {report.tokens:,} tokens from "
         f"{counted(report.stories, unit)}. Questions: {sources}."
     )
+    if report.written_stories:
+        yield Note(f"That includes {counted(report.written_stories, 'model-written story')}.")
     if report.epochs > 1:
         yield Note(f"That is one epoch. The data has {report.epochs} in turn, each with fresh option orders.")
     if report.shares:
@@ -106,6 +126,8 @@ def present_training(report: DataReport, unit: str = "story") -> Iterator[Block]
 
 
 def _list_game_costs(game: PlayRun) -> Iterator[StageCost]:
+    for written in filter(Run.exists, (game.written(arm.round) for arm in game.begun("round"))):
+        yield written.path.name, *usage_in(written.path / WRITING), written.status(WRITING).seconds
     for folder in filter(Run.exists, map(game.folder, game.begun())):
         validating = game.run.status(f"{STAGE}/{folder.path.name}").seconds
         for stage, prompts, tokens, seconds in _list_costs(folder, validating):

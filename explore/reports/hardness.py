@@ -72,6 +72,8 @@ def state_headline(summary: Summary) -> Iterator[Note]:
     if ordinary := summary.ordinary.get(ALL):
         style = summary.layout.ordinary_style
         yield Note(f"It gets {_describe_accuracy(ordinary, 'ordinary item')}. Those {style}.")
+    for writer, count in summary.writers.items():
+        yield Note(f"The run has {counted(count, 'model-written story')}, which {writer} wrote for explore.")
     for reason, count in summary.excluded.items():
         remedy = "" if summary.kept else " So this run has no hardness figure. Search other stories for one."
         yield Note(f"No accuracy here counts the {counted(count, 'story')} {_EXCLUDED[reason]}.{remedy}")

@@ -56,6 +56,7 @@ def assess_game(game: PlayRun) -> Iterator[Note]:
     if len(game.finished()) > len(rounds) > 1:
         yield _ONE_TRAINING
     yield from _note_seen_stories(game)
+    yield from _note_written_stories(game)
     yield from map(Note.warning, _list_caveats(game))
 
 
@@ -71,6 +72,7 @@ def present_game(game: PlayRun) -> Iterator[Block]:
     yield from map(Note.warning, _list_caveats(game))
     yield from _present_solved(records)
     yield from _note_seen_stories(game)
+    yield from _note_written_stories(game)
     yield from _present_forgetting(records)
     if outcome := game.outcome():
         yield from _present_outcome(outcome, game.submission.source())
@@ -180,6 +182,19 @@ def _note_seen_stories(game: PlayRun) -> Iterator[Note]:
             yield Note(
                 f"Round {number} has no hardness figure, since its target had been trained on every story "
                 "that it searched. A new game divides its stories among the rounds that --rounds asks for."
+            )
+
+
+def _note_written_stories(game: PlayRun) -> Iterator[Note]:
+    for arm, record in game.rounds().items():
+        if record.written_stories:
+            fate = (
+                "It did not beat the earlier rounds on valid, so no later round uses them."
+                if game.has_lost_with_written(arm.round)
+                else "It beat the earlier rounds on valid, so they stay."
+            )
+            yield Note(
+                f"Round {arm.round} had {counted(record.written_stories, 'model-written story')}. {fate}"
             )
 
 

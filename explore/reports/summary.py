@@ -137,6 +137,7 @@ class Summary:
     sources: set[str] = field(default_factory=set)
     losses: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
     stories: int = 0
+    writers: Counter[str] = field(default_factory=Counter)
     prompts: int = 0
     has_composed: bool = False
     ordinary: dict[str, Figures] = field(default_factory=lambda: defaultdict(Figures))
@@ -181,6 +182,8 @@ class Summary:
         """Adds enough for the warnings, and for the accuracy under each of an item's `names`."""
         story = result.story.id
         self.stories += 1
+        if writer := result.story.writer:
+            self.writers[writer] += 1
         self.has_composed |= any(item.reference for item in kept)
         self.short_stories += self.layout.has_quotas and len(result.kept) < self.settings.kept
         self.searched_types.update(item.type for item in result.kept)

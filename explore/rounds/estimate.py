@@ -7,6 +7,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from statistics import median_high
 
+from explore.generation.briefs import Briefs
+from explore.generation.cost import estimate_story
 from explore.infer.workflows import WORKFLOWS
 from explore.judge.cost import estimate_from_sample
 from explore.models.backends import is_served, urls_of
@@ -15,6 +17,7 @@ from explore.rounds.arm import SFT, UNTOUCHED, Arm
 from explore.rounds.record import DIRECT, TEST, VALID, PlayRun
 from explore.rounds.schedule import Schedule
 from explore.runner.cost import REPLY_TOKENS, WRITING_COST, Cost
+from explore.runs.run import WRITING
 from explore.search.stage import search_sample
 from explore.settings.schema import Source
 from explore.stories.json_fields import read_json
@@ -26,6 +29,8 @@ from explore.train.rows import LossTerms
 MARGIN = 1.25
 # A round with a smaller share of the stories is not worth its starts.
 _LEAST_SHARE = 0.1
+# A guess, which includes repairs.
+_DRAFTS_FOR_EACH = 2
 # What a reference adds to a question, as measured on DynToM.
 _REFERENCE_TOKENS = 20
 # The size of DynToM's shortcut-proof set, beside its published one.
@@ -108,6 +113,9 @@ class Estimator:
     def round(self, arm: Arm, stories: int) -> Iterator[Work]:
         """Yields the arm's work with so many stories."""
         settings, worlds, costs = self.settings, self.settings.worlds, self._costs
+        written = self.schedule.count_to_write(arm.round, stories) if arm.finds_items else 0
+        if written and arm.kind == "round":
+            yield _work(f"{arm.name} write", JUDGE, costs[WRITING] * (_DRAFTS_FOR_EACH * written))
         if arm.finds_items:
             yield _work(f"{arm.name} search", SEARCH, costs[arm.kind] * stories)
             if settings.play.worlds:
@@ -118,7 +126,7 @@ class Estimator:
                 yield _work(f"{arm.name} judge", JUDGE, costs["gate"] + costs[JUDGE] * stories)
         yield self._training(arm, stories)
         unseen = min(stories, max(0, self._all_stories - self.schedule.count_earlier(arm.round)))
-        yield self.validation(arm, unseen if arm.finds_items else 0)
+        yield self.validation(arm, unseen + written if arm.finds_items else 0)
 
     def with_followers(self, arm: Arm, stories: int) -> Iterator[Work]:
         """Counts a round with its baselines, and with the final training that it would leave to be done."""
@@ -219,7 +227,9 @@ class Estimator:
         settings, mix, kept = self.settings, self.settings.train.mix, self.settings.search.kept
         takes_all = arm.takes_all_stories
         earlier = self.schedule.count_earlier(arm.round + takes_all) if mix.takes("earlier") else 0
-        covered = stories if takes_all else min(stories + earlier, self._all_stories)
+        sizes = (*(self.schedule.count_stories(Arm(number)) for number in range(1, arm.round)), stories)
+        written = 0 if takes_all else sum(map(self.schedule.count_to_write, range(1, arm.round + 1), sizes))
+        covered = stories if takes_all else min(stories + earlier, self._all_stories + written)
         own, built = 0 if takes_all else stories, self._count_worlds(arm.round) * settings.worlds.questions
         is_searched = self.schedule.trains_on_searched(arm.round)
         # Of the earlier rounds' stories, those of round 1 may have trained on no searched item.
@@ -277,6 +287,7 @@ async def build_estimator(schedule: Schedule, gpus: int) -> Estimator:
         costs["control"], _ = await search_sample(story_ids, index, Arm(1, "control").adapt(settings))
     if settings.has_judge:
         costs["gate"], costs[JUDGE] = estimate_from_sample(sample, settings)
+        costs[WRITING] = estimate_story(Briefs(schedule.inputs.stories, [], settings.seed))
     return Estimator(schedule, gpus, costs)
 
 

@@ -144,7 +144,7 @@ def _list_commands(estimator: Estimator, game: PlayRun, arm: Arm, gpus: list[Gpu
 
     who = "play starts" if settings.serve.manage else "you run"
     judging = shell_lines(settings, "judge", settings.judge.weights or "WEIGHTS", "judge", gpus)
-    before = judging + serve(Arm(arm.round - 1))
+    before = judging + serve(estimator.schedule.previous(arm.round))
     if before and arm.finds_items and not folder.status("judge").finished:
         yield from (f"# To search and judge, {who}:", *before)
     if task := task_of(train):

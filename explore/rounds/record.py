@@ -39,7 +39,8 @@ class Round:
     round's hardest items, and `solved_before` that of the model that was searched. Both leave out the
     `seen_stories`, which the searched model had been trained on. `valid_seconds` leaves out starting servers.
     `tests` are the accuracies on other sets than valid. `all_stories` and `all_tokens` count what the model
-    has been trained on in this game, in its own training and in those before it.
+    has been trained on in this game, in its own training and in those before it. `written_stories` are the
+    model-written ones among those that the arm searched.
     """
 
     model: str
@@ -61,6 +62,7 @@ class Round:
     over_sft: dict[str, Estimate] = field(default_factory=dict)
     all_stories: int = 0
     all_tokens: int = 0
+    written_stories: int = 0
 
 
 @dataclass(frozen=True)
@@ -165,6 +167,15 @@ class PlayRun:
 
     def folder(self, arm: Arm) -> Run:
         return Run(self.run.path / arm.name)
+
+    def written(self, number: int) -> Run:
+        """The stories that the judge writes for a round."""
+        return Run(self.run.path / f"written{number}")
+
+    def has_lost_with_written(self, number: int) -> bool:
+        """Whether the round searched written stories, and did not beat every earlier round on valid."""
+        record = self.round(Arm(number))
+        return bool(record and record.written_stories) and self.best_round(number) != Arm(number)
 
     def round(self, arm: Arm) -> Round | None:
         """The arm's figures, once it has finished."""

@@ -7,6 +7,8 @@ from pathlib import Path
 
 from explore.core.progress import Progress
 from explore.core.stats import ClusteredMean, Estimate
+from explore.generation.checks import CannotWriteError
+from explore.generation.stage import WritingJob, count_written, write_stories
 from explore.infer import scoring
 from explore.infer.answer_key import read_predictions
 from explore.infer.stage import InferJob, VerifierOpener, answer_questions
@@ -122,9 +124,24 @@ class RoundContext:
         return ({SHORTCUT_PROOF: EvalSet.read(folder)} if any(folder.glob("*")) else {}) | self.inputs.tests
 
     def _search_job(self, arm: Arm) -> SearchJob:
-        earlier = arm.round - 1
-        after = self.game.folder(Arm(earlier)) if earlier else None
-        return SearchJob(self.job.workspace, after, self.schedule.count_earlier(arm.round))
+        start, written = self.schedule.count_earlier(arm.round), self.game.written(arm.round)
+        more = written.path if count_written(written) else None
+        return SearchJob(self.job.workspace, self._find_run_before(arm.round), start, more=more)
+
+    def _find_run_before(self, number: int) -> Run | None:
+        previous = self.schedule.previous(number)
+        return None if previous == UNTOUCHED else self.game.folder(previous)
+
+    async def _write_stories(self, number: int, size: int, settings: Settings) -> None:
+        """A judge that cannot write does not cost the round, which then takes seen stories."""
+        if not (count := self.schedule.count_to_write(number, size)):
+            return
+        log.info("round%d: writing %d stories, for want of unseen ones.", number, count)
+        job = WritingJob(self.job.workspace, self.game.written(number), count, self._find_run_before(number))
+        try:
+            await write_stories(job, settings.replace(limit=None), self.progress)
+        except CannotWriteError as error:
+            log.warning("%s The round takes stories that its target has seen.", error)
 
     def _training_settings(self, arm: Arm) -> Settings:
         return arm.adapt(self.settings).replace_in(
@@ -135,16 +152,16 @@ class RoundContext:
         run = self.game.folder(arm)
         if not arm.finds_items or run.status("judge").finished:
             return
-        settings = arm.adapt(await self.serve(Arm(arm.round - 1), with_judge=True))
+        settings = arm.adapt(await self.serve(self.schedule.previous(arm.round), with_judge=True))
         if not run.status().finished:
             if is_served(settings.judge.model):
                 async with open_model(settings.judge):
                     log.info("The judge is ready.")
+            size = self.game.stories_planned(arm) or limit or self.schedule.count_stories(arm)
+            if arm.kind == "round" and not run.stage("search"):
+                await self._write_stories(arm.round, size, settings)
             log.info("%s: searching.", arm.name)
-            limited = settings.replace(
-                limit=self.game.stories_planned(arm) or limit or self.schedule.count_stories(arm)
-            )
-            await search_corpus(self._search_job(arm), limited, run, self.progress)
+            await search_corpus(self._search_job(arm), settings.replace(limit=size), run, self.progress)
         if settings.play.worlds:
             log.info("%s: searching for whole stories.", arm.name)
             await search_worlds(settings, Run(run.path / WORLDS), self.progress)
@@ -164,7 +181,8 @@ class RoundContext:
         if arm.finds_items:
             await train_run(job, settings, self.progress)
             return
-        stories, replay = self.schedule.list_stories(arm, limit), its_round if arm.kind == "final" else None
+        stories = self.schedule.list_stories(arm, limit)
+        replay = self._find_run_before(arm.round + 1) if arm.kind == "final" else None
         await train_plain(job, stories, settings.replace(limit=len(stories)), self.progress, replay)
 
     async def _validate(self, arm: Arm) -> Round:
@@ -223,6 +241,7 @@ class RoundContext:
             unverified=sum(verdict.status == "unverified" for _, verdict in accepted),
             solved_before=before.share() if before else None,
             seen_stories=len(seen),
+            written_stories=sum(bool(result.story.writer) for result in run.results.values()),
         )
 
     def _subtract(self, first: Arm, second: Arm, tests: list[str]) -> dict[str, Estimate]:

@@ -5,6 +5,8 @@
 3. Each later round searches the last round's model on stories that it has not seen, and replays earlier data.
 4. A round's baselines start from the same model as the round, with the same stories and as many tokens.
 5. If the rounds end before they have had every story, a final training gives the best of them the rest.
+6. The judge writes the unseen stories that a round lacks. If that round is not the best on valid, the game
+   goes on from the best one, without those stories, and writes no more.
 """
 
 import math
@@ -29,7 +31,8 @@ class Schedule:
         self.game, self.settings, self.inputs = game, settings, inputs
         seen = note.stories if (note := read_provenance(base_name(settings))) else {}
         self._base_is_tuned = bool(seen)
-        self._usable = [story for story in inputs.stories if story.text_hash() not in seen] or inputs.stories
+        self._unseen = [story for story in inputs.stories if story.text_hash() not in seen]
+        self._usable = self._unseen or inputs.stories
         self.stories = self._usable[: settings.limit and settings.limit * max(1, settings.play.rounds)]
 
     def arms_left(self) -> list[Arm]:
@@ -54,7 +57,7 @@ class Schedule:
 
     def models_needed(self, baseline: Arm) -> set[Arm]:
         """The model that it starts from, and the one that a control searches."""
-        return {self.parent(baseline), *([Arm(baseline.round - 1)] if baseline.finds_items else [])}
+        return {self.parent(baseline), *([self.previous(baseline.round)] if baseline.finds_items else [])}
 
     def final_after(self, number: int, size: int | None = None) -> list[Arm]:
         """Gives the final training, if so many rounds leave stories unseen. `size` is the last one's."""
@@ -72,7 +75,26 @@ class Schedule:
         """The model that the arm's training starts from."""
         if arm == SFT or self.settings.play.train_from == "base":
             return UNTOUCHED
-        return self.game.best_round(arm.round) if arm.kind == "final" else Arm(arm.round - 1)
+        return self.game.best_round(arm.round) if arm.kind == "final" else self.previous(arm.round)
+
+    def previous(self, number: int) -> Arm:
+        """The round whose model this one searches, and whose data it replays."""
+        game, last = self.game, number - 1
+        return game.best_round(last) if game.has_lost_with_written(last) else Arm(last)
+
+    def count_to_write(self, number: int, size: int) -> int:
+        """Counts the unseen stories that a round of this size lacks, as far as `play.written` allows."""
+        settings, written, searched = self.settings, 0, 0
+        if not settings.has_judge or any(map(self.game.has_lost_with_written, range(1, number))):
+            return 0
+        share, real = settings.play.written, sum(not story.writer for story in self.inputs.stories)
+        for own in (*self._size_rounds(number - 1), size):
+            searched += own
+            most = min(share * searched, real * share / (1 - share)) - written
+            most = most if settings.train.mix.takes("earlier") else share * own
+            count = max(0, min(own, searched - written - len(self._unseen), math.floor(most)))
+            written += count
+        return count
 
     def count_stories(self, arm: Arm) -> int:
         """Counts the stories that the arm's round searches, or that plain SFT or a final training takes."""

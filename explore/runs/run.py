@@ -35,13 +35,14 @@ from explore.system.files import read_record, refuse_read_only, write_record
 
 T = TypeVar("T")
 
-AUDIT, PROSE, SOURCE, WORLDS = "audit", "prose", "source", "worlds"
+AUDIT, PROSE, SOURCE, WORLDS, WRITING = "audit", "prose", "source", "worlds", "writing"
 _LOCK = ".lock"
 _RESUME = "Rerun the command to resume."
 _OTHER_KINDS = {
     "play": "It is a game, so give one of its rounds, such as round1.",
     "traces": "It is a verifier's, for `explore verifier train`.",
     SOURCE: "It has annotations, for `explore search`, or for `train` and `reply` if they are of chats.",
+    WRITING: "It has new stories, for `explore search`.",
     "train": "It has a model that trained without a search, on the rows in train/data.",
     "infer": "It has a model's replies. For its predictions, use `explore score`.",
 }

@@ -22,7 +22,7 @@ class DataReport:
 
     `shares` are the sources' parts of the loss. Of its stories' published-style questions, it asks `asked` of
     `askable`, with any options. A composed item does not count. All figures are of one epoch, and the
-    data has the rows of so many `epochs`.
+    data has the rows of so many `epochs`. Of its stories, `written_stories` are from `explore stories`.
     """
 
     stories: int
@@ -36,6 +36,7 @@ class DataReport:
     askable: int = 0
     has_shared_rows: bool = False
     epochs: int = 1
+    written_stories: int = 0
 
 
 @dataclass(frozen=True)

@@ -267,6 +267,7 @@ class PlaySettings(SettingsSection):
     plain_sft: bool = False
     transfer: str | None = Field(default=None, min_length=1)
     worlds: bool = False
+    written: Number = Field(default=0.5, lt=1)
     forgetting: str | None = None
     forgetting_questions: Whole = Field(default=2000, ge=1)
     prune: bool = False

@@ -178,17 +178,18 @@ class HeldOut:
     """The valid and test stories, which it recognises by id and by text."""
 
     def __init__(self, folders: Iterable[Path], columns: ColumnNames | None = None) -> None:
+        self.stories: list[Story] = []
         self._by_id: dict[str, str] = {}
         self._by_scenario: dict[str, str] = {}
         for folder in folders:
             for trial in find_trials(folder, _HELD_OUT_SPLITS, columns):
                 name = self._by_id[trial.id] = f"{trial.id} of {folder}"
                 try:
-                    scenarios = load_story(trial).scenarios
+                    self.stories.append(story := load_story(trial))
                 except DataError as error:
                     log.warning("A held-out story can be recognised only by its id: %s", error)
                 else:
-                    self._by_scenario |= {scenario.words(): name for scenario in scenarios}
+                    self._by_scenario |= {scenario.words(): name for scenario in story.scenarios}
 
     def refuse(self, stories: Iterable[Story]) -> None:
         problems = [problem for story in stories if (problem := self._find_overlap(story))]

@@ -36,6 +36,7 @@ _SPEAKER_KEYS = {"speaker", "character", "name", "role"}
 _LINE_KEYS = {"line", "text", "utterance", "dialogue", "content"}
 
 HASH_MARK = "@"
+_WRITER = "model-written by"
 
 
 def read_story(story_id: str, field: Field) -> Story:
@@ -47,19 +48,21 @@ def read_story(story_id: str, field: Field) -> Story:
     if not fewest <= len(scenarios) <= _MOST_SCENARIOS:
         raise body.error(f"needs {fewest} to {_MOST_SCENARIOS} scenarios, but has {len(scenarios)}")
     _check_count(field.find("scenario numbers"), len(scenarios))
-    characters = field.find("characters information")
+    characters, writer = field.find("characters information"), field.find(_WRITER)
     return Story(
         id=story_id,
         main_character=field.get("main character").line(),
         characters=characters.text(may_be_empty=True) if characters else "",
         scenarios=scenarios,
         sketch=read_sketch(sketch, len(scenarios)) if sketch and sketch.value else None,
+        writer=writer.line() if writer else msgspec.UNSET,
     )
 
 
 def write_story(story: Story) -> dict[str, object]:
     """Returns the content of a `story.json` that reads back as this story, minus its sketch."""
     return {
+        **({_WRITER: story.writer} if story.writer else {}),
         "main character": story.main_character,
         "characters information": story.characters,
         "scenario numbers": len(story.scenarios),

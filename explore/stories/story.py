@@ -151,13 +151,16 @@ class GivenSet:
 
 @dataclass(frozen=True)
 class Story:
+    """`writer` is the model that wrote it for `explore stories`."""
+
     id: str
     main_character: str
     characters: str
     scenarios: tuple[Scenario, ...]
     sketch: Sketch | None
-    # Unset, it is left out of what is stored, whose hash earlier runs have recorded.
+    # Unset, these are left out of what is stored, whose hash earlier runs have recorded.
     given: GivenSet | msgspec.UnsetType = msgspec.UNSET
+    writer: str | msgspec.UnsetType = msgspec.UNSET
 
     @classmethod
     def of_text(cls, story_id: str, text: str) -> "Story":

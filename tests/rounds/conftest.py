@@ -96,6 +96,10 @@ class Arena:
             assert process.poll() is None, process.communicate()
             time.sleep(0.05)
 
+    def wait_until_gone(self):
+        while self.survivors():
+            time.sleep(0.05)
+
     def survivors(self):
         return [line for line in self.events("serve") + self.events("train") if is_alive(line.split()[2])]
 

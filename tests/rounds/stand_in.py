@@ -47,9 +47,9 @@ def simulated(weights, name, port=0):
     from tests.simulated import SimulatedTarget
 
     if name == "judge":
-        from tests.scripted import ScriptedJudge
+        from tests.scripted import ScriptedWriter
 
-        server = ScriptedJudge(stories())
+        server = ScriptedWriter(stories())
     else:
         server = FakeVllm(SimulatedTarget().learn(*stories()))
         server.target.margin = skill(weights)
@@ -83,6 +83,8 @@ def serve(weights, *flags):
 
     def note(body):
         story = next((story for text, story in names.items() if text in body["prompt"][0]), None)
+        if "Outline a story" in body["prompt"][0]:
+            event(f"write {len(events('write')) + 1}")
         if story:
             event(f"ask {name} {story}")
         if story and ("--die" in flags or ("--die-once" in flags and len(events("ask")) == 2)):

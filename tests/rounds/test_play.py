@@ -2,7 +2,6 @@ import asyncio
 import json
 import shutil
 import signal
-import time
 from types import SimpleNamespace
 from urllib.parse import urlsplit
 
@@ -93,8 +92,7 @@ def test_killed_in_each_stage_it_resumes_without_repeating(arena):
         arena.wait_for(stage, process)
         process.send_signal(signal.SIGKILL)
         process.communicate()
-        while arena.survivors():
-            time.sleep(0.05)
+        arena.wait_until_gone()
     (arena.folder / "hold").unlink()
     arena.play("--rounds", 1)
     assert (stored_replies(arena), (arena.run / "test.json").read_bytes()) == (whole, submission)

@@ -15,6 +15,7 @@ from explore.stories.corpus import EXAMPLES
 from explore.system.processes import install_command
 from tests.cli.support import config, explore, exported, spawn
 from tests.runner.test_faults import after
+from tests.scripted import ScriptedWriter
 from tests.simulated import SimulatedTarget
 
 pytestmark = pytest.mark.ray
@@ -110,3 +111,12 @@ def test_without_ray_the_extra_is_named(server, run):
         "ray",
     ]
     assert install_command("ray") in subprocess.run(command, capture_output=True, text=True).stderr
+
+
+def test_workers_write_the_same_stories(ray, stories, corpus, tmp_path):
+    written = []
+    with ScriptedWriter(stories) as writer:
+        for out, flags in ((tmp_path / "local", ()), (tmp_path / "on ray", RAY)):
+            explore("stories", corpus, "--judge", writer.url, "--count", 2, "--out", out, *flags)
+            written.append({file.parent.name: file.read_bytes() for file in out.glob("*/story.json")})
+    assert len(written[0]) == 2 and written[0] == written[1]

@@ -1,0 +1,1 @@
+"""Has the judge write new stories, each from a sketch."""
