@@ -50,14 +50,16 @@ def model_lead(first, second):
 
 
 def mean_marks(models):
-    return {place: fmean(marks[place] for marks in models) for place in models[0]}
+    """A question counts once, however many of the models have answered it."""
+    places = dict.fromkeys(place for marks in models for place in marks)
+    return {place: fmean(marks[place] for marks in models if place in marks) for place in places}
 
 
 def method_lead(firsts, seconds):
     """One way of training minus another, from the marks of one model of each for every seed.
 
-    All seeds are tested on the same stories, so a t interval over seeds leaves out the luck of those, and one
-    by story leaves out the luck of training. The margin combines the two. One seed gives no interval.
+    If all seeds are tested on the same stories, a t interval over seeds leaves out the luck of those. One by
+    story leaves out the luck of training. The margin combines the two. One seed gives no interval.
     """
     by_seed = [model_lead(*pair).mean for pair in zip(firsts, seconds, strict=True)]
     lead = model_lead(mean_marks(firsts), mean_marks(seconds))
@@ -82,7 +84,7 @@ def print_lead(title, firsts, seconds):
 def compare_ways(test, by_way):
     """`by_way` has each seed's marks. Returns each seed's lead of the first way on every other."""
     (first, ours), *others = by_way.items()
-    print(f"\n{test}: {len(ours[0])} questions")
+    print(f"\n{test}: {len(mean_marks(ours))} questions")
     for way, models in by_way.items():
         accuracy = ClusteredMean((place[0], right) for place, right in mean_marks(models).items()).share()
         print(f"{way:14} {percent(accuracy)}, by story, for the models that were trained here")

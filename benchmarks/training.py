@@ -41,6 +41,8 @@ from explore.train.mix import make_plain_examples
 from explore.train.stage import TrainJob, train_job
 
 HARD, UNSEARCHED, PUBLISHED, TRANSFER = "hard", "unsearched", "published", "transfer"
+OWN_HARD, OWN_UNSEARCHED = "own-hard", "own-unsearched"
+TESTS = (HARD, UNSEARCHED, PUBLISHED, TRANSFER, OWN_HARD, OWN_UNSEARCHED)
 # The other two types can be answered without the story.
 SCORED_TYPES = ("type_a_what", "type_c_how", "type_d_why")
 PUBLISHED_IN_A_STORY, TRANSFER_QUESTIONS, DRILLS = 20, 700, 32
@@ -65,7 +67,6 @@ class Way:
     """A way to train a round. With no `strategy`, it is plain SFT."""
 
     strategy: str | None
-    has_judge: bool = True
     shares: dict[str, float] | None = None
 
 
@@ -175,16 +176,22 @@ class Experiment:
                 files.output.rename(files.model)
         return files.model
 
-    async def train_round(self, name, seed):
-        way, start = WAYS[name], ROUNDS + seed % 3 * self.design.round
-        places = range(start, start + self.design.round)
+    async def plan_round(self, way, seed):
+        """Gives the places of the round's stories, and its settings."""
+        start = ROUNDS + seed % 3 * self.design.round
         flags = {"seed": seed, "search.strategy": way.strategy, "train.mix.shares": way.shares}
         flags["train.arguments"] = ROUND_ARGUMENTS
         settings = self.settings(await self.train_first(is_plain=not way.strategy), **flags)
+        return range(start, start + self.design.round), settings
+
+    async def train_round(self, name, seed):
+        places, settings = await self.plan_round(way := WAYS[name], seed)
         if way.strategy:
             results = await self.search(f"seed{seed}/{way.strategy}", places, settings)
-            judge = loop.judge_perfectly if way.has_judge else lambda _: None
-            mixed = [loop.mix(each, settings, is_tuned=True, judgement=judge(each)) for each in results]
+            mixed = [
+                loop.mix(each, settings, is_tuned=True, judgement=loop.judge_perfectly(each))
+                for each in results
+            ]
             data = TrainingData(mixed, shares=settings.train.mix.loss_shares)
         else:
             data = TrainingData(make_plain_examples(self.stories(places), settings))
@@ -198,10 +205,7 @@ class Experiment:
         with held_out_wordings():
             settings = self.settings(given.adversary, **flags, **{"target.scoring": "cloze"})
             results = await self.search(f"tests/{places.start}", places, settings)
-        tests = {
-            HARD: [(each.story, list(map(as_question, each.kept))) for each in results],
-            UNSEARCHED: [(each.story, list(map(as_question, each.unsearched))) for each in results],
-        }
+        tests = dict(zip((HARD, UNSEARCHED), split_items(results), strict=True))
         if given.development:
             published = [(each.story, make_published_questions(each.story, 0)) for each in results]
         else:
@@ -210,6 +214,17 @@ class Experiment:
         if given.transfer and not given.development:
             tests[TRANSFER] = draw_transfer(given.transfer)
         return tests
+
+    async def choose_tests(self, name, seed):
+        """The own tests are the next seed's search: the starting model's mistakes, on unseen stories.
+
+        They have the wordings that are trained on. Plain SFT starts from another model, and skips them.
+        """
+        tests, other = await self.read_tests(), (seed + 1) % 3
+        if WAYS[name].strategy and {OWN_HARD, OWN_UNSEARCHED} & set(self.given.tests):
+            results = await self.search(f"seed{other}/astar", *await self.plan_round(WAYS["searched"], other))
+            tests.update(zip((OWN_HARD, OWN_UNSEARCHED), split_items(results), strict=True))
+        return {test: tests[test] for test in self.given.tests if test in tests}
 
     async def mark(self, model, tests):
         """Gives, for each test, whether the model is right, by story and question."""
@@ -224,6 +239,14 @@ class Experiment:
                     (story, name): right for story, own in stored.items() for name, (right, _) in own.items()
                 }
         return marks
+
+
+def split_items(results):
+    """Gives two tests: the kept items, and the unsearched ones."""
+    return (
+        [(result.story, list(map(as_question, result.kept))) for result in results],
+        [(result.story, list(map(as_question, result.unsearched))) for result in results],
+    )
 
 
 def as_question(item):
@@ -274,16 +297,17 @@ async def main(given):
         for way, seed in waiting:
             with suppress(filelock.Timeout):
                 model = await experiment.train_round(way, seed)
-                found[way, seed] = await experiment.mark(model, await experiment.read_tests())
+                found[way, seed] = await experiment.mark(model, await experiment.choose_tests(way, seed))
         if waiting[0] not in found:
             await asyncio.sleep(20)
-    leads = {
-        test: compare_ways(
-            test, {way: [found[each][test] for each in wanted if each[0] == way] for way in ways}
+    leads = {}
+    for test in found[wanted[0]]:
+        marked = [way for way in ways if test in found[way, given.seed]]
+        leads[test] = compare_ways(
+            test, {way: [found[each][test] for each in wanted if each[0] == way] for way in marked}
         )
-        for test in found[wanted[0]]
-    }
-    return given.development or not {"unsearched", "plain"} <= set(ways) or meets_targets(leads)
+    is_whole = {"unsearched", "plain"} <= set(ways) and {HARD, PUBLISHED} <= leads.keys()
+    return given.development or not is_whole or meets_targets(leads)
 
 
 if __name__ == "__main__":
@@ -293,6 +317,7 @@ if __name__ == "__main__":
     options.add_argument("--work", type=Path, required=True)
     options.add_argument("--design", choices=DESIGNS, default="cloze")
     options.add_argument("--ways", nargs="+", choices=WAYS, default=["unsearched", "plain"])
+    options.add_argument("--tests", nargs="+", choices=TESTS, default=TESTS)
     options.add_argument("--seeds", type=int, default=3)
     options.add_argument("--transfer", type=Path, help="questions of another kind, such as ToMBench's")
     options.add_argument(
