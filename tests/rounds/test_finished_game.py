@@ -79,7 +79,8 @@ def test_rounds_take_new_stories_and_the_control_takes_its_rounds_unsearched(gam
         {file.stem for file in (game.run / name / "search" / "stories").iterdir()}
         for name in ("round1", "round2", "control2")
     ]
-    assert len(searched[0] | searched[1]) == 3 and searched[2] == searched[1]
+    assert sorted(name[:5] for name in searched[0] | searched[1]) == ["trial"] * 3 + ["writt"]
+    assert searched[2] == searched[1]
     composed = read(game, "round1/train/data.json")["examples"]["composed"]
     assert read(game, "round2/train/data.json")["examples"]["earlier"] == composed
     assert not any(
