@@ -62,25 +62,14 @@ class Design:
     settings: dict[str, object]
 
 
-@dataclass(frozen=True)
-class Way:
-    """A way to train a round. With no `strategy`, it is plain SFT."""
-
-    strategy: str | None
-    shares: dict[str, float] | None = None
-
-
 ARGUMENTS = {"learning_rate": 1e-4, "warmup_steps": 4, "save_steps": 60}
 ROUND_ARGUMENTS = {**ARGUMENTS, "finetuning_type": "freeze", "freeze_trainable_layers": 18}
 DESIGNS = {
     "cloze": Design(150, 60, 300, {"target.scoring": "cloze", "train.cutoff": 3500}),
     "letters": Design(24, 16, 0, {**option_orders.STYLE, "train.cutoff": 3500}),
 }
-WAYS = {
-    "searched": Way("astar"),
-    "unsearched": Way("random"),
-    "plain": Way(None),
-}
+# The strategy that finds each way's items. Plain SFT has none.
+WAYS = {"searched": "astar", "unsearched": "random", "plain": None}
 
 
 class Experiment:
@@ -176,18 +165,17 @@ class Experiment:
                 files.output.rename(files.model)
         return files.model
 
-    async def plan_round(self, way, seed):
+    async def plan_round(self, strategy, seed):
         """Gives the places of the round's stories, and its settings."""
         start = ROUNDS + seed % 3 * self.design.round
-        flags = {"seed": seed, "search.strategy": way.strategy, "train.mix.shares": way.shares}
-        flags["train.arguments"] = ROUND_ARGUMENTS
-        settings = self.settings(await self.train_first(is_plain=not way.strategy), **flags)
+        flags = {"seed": seed, "search.strategy": strategy, "train.arguments": ROUND_ARGUMENTS}
+        settings = self.settings(await self.train_first(is_plain=not strategy), **flags)
         return range(start, start + self.design.round), settings
 
     async def train_round(self, name, seed):
-        places, settings = await self.plan_round(way := WAYS[name], seed)
-        if way.strategy:
-            results = await self.search(f"seed{seed}/{way.strategy}", places, settings)
+        places, settings = await self.plan_round(strategy := WAYS[name], seed)
+        if strategy:
+            results = await self.search(f"seed{seed}/{strategy}", places, settings)
             mixed = [
                 loop.mix(each, settings, is_tuned=True, judgement=loop.judge_perfectly(each))
                 for each in results
@@ -195,7 +183,7 @@ class Experiment:
             data = TrainingData(mixed, shares=settings.train.mix.loss_shares)
         else:
             data = TrainingData(make_plain_examples(self.stories(places), settings))
-        like = None if way.strategy == "astar" else f"seed{seed}/searched"
+        like = None if strategy == "astar" else f"seed{seed}/searched"
         return await self.train(f"seed{seed}/{name}", data, settings, like)
 
     async def read_tests(self):
@@ -221,7 +209,7 @@ class Experiment:
         They have the wordings that are trained on. Plain SFT starts from another model, and skips them.
         """
         tests, other = await self.read_tests(), (seed + 1) % 3
-        if WAYS[name].strategy and {OWN_HARD, OWN_UNSEARCHED} & set(self.given.tests):
+        if WAYS[name] and {OWN_HARD, OWN_UNSEARCHED} & set(self.given.tests):
             results = await self.search(f"seed{other}/astar", *await self.plan_round(WAYS["searched"], other))
             tests.update(zip((OWN_HARD, OWN_UNSEARCHED), split_items(results), strict=True))
         return {test: tests[test] for test in self.given.tests if test in tests}

@@ -142,7 +142,7 @@ only `prompt`, or `context`, `question` and `options`, since other fields give t
 
 def make_card(run: Run, summary: Summary, statuses: Counter[str], stories: int, audit: Audit) -> str:
     stages, judging = run.manifest().stages, summarise_judging(run)
-    labels, credit = _describe_origin(run, summary.sources)
+    labels, credit = _describe_origin(run, summary.sources, summary.writers)
     checks = (*assess_judging(judging), *assess_review(summarise_review(run)))
     notes = (*state_headline(summary), *checks, *assess_audit(replace(audit, carry_over=None)))
     opening = (_WORLDS_OPENING if summary.worlds else _OPENING).format(
@@ -179,7 +179,9 @@ def make_card(run: Run, summary: Summary, statuses: Counter[str], stories: int, 
 
 def make_notice(run: Run, sources: Collection[str]) -> str:
     """It stands in for the card in an export that has none."""
-    labels, credit = _describe_origin(run, sources)
+    results = () if sources else run.results.values()
+    writers = Counter(writer for result in results if (writer := result.story.writer))
+    labels, credit = _describe_origin(run, sources, writers)
     return f"{labels}\n\n{credit}\n" + (f"\n{_FOR_TESTING}\n" if is_for_testing(sources) else "")
 
 
@@ -193,7 +195,7 @@ def choose_split(sources: Collection[str]) -> str:
     return "test" if is_for_testing(sources) else "train"
 
 
-def _describe_origin(run: Run, sources: Collection[str]) -> tuple[str, str]:
+def _describe_origin(run: Run, sources: Collection[str], writers: Counter[str]) -> tuple[str, str]:
     """Returns a paragraph on who made the labels, and another on credit and terms."""
     if sources:
         return (
@@ -209,7 +211,7 @@ def _describe_origin(run: Run, sources: Collection[str]) -> tuple[str, str]:
         sketch = "the model-written sketch that its story was generated from"
         terms = "DynToM's repository states no licence, so check your right to share its stories"
     labels = f"**The labels are model-made.** Each answer comes from {sketch}."
-    if writers := Counter(writer for result in run.results.values() if (writer := result.story.writer)):
+    if writers:
         labels += (
             f" **Of the stories that were searched, {writers.total():,} are model-written for `explore "
             f"stories`**, by {', '.join(map(_quote_name, writers))}, with other stories as examples."

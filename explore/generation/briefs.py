@@ -122,10 +122,9 @@ def find_weaknesses(run: Run) -> list[Weakness]:
         kept = [verdict.item for verdict in run.verdicts(result) if verdict.accepted]
         text, items = result.story.text_hash(), (*kept, *result.unsearched_beside(kept), *result.ordinary)
         weaknesses += [
-            Weakness(text, state, item.scenario, 1 - item.accuracy)
+            Weakness(text, item.state, item.scenario, 1 - item.accuracy)
             for item in items
-            for state in STATES
-            if item.state == state and item.scenario and item.is_measured and item.accuracy < 1
+            if item.state in STATES and item.scenario and item.is_measured and item.accuracy < 1
         ]
     if not weaknesses:
         log.warning("The target of %s got no state wrong, so the stories aim at nothing.", run.path)

@@ -219,7 +219,10 @@ class RoundContext:
     async def _with_item_figures(self, arm: Arm, record: Round) -> Round:
         """Adds how the searched model and the new one do on the arm's hardest items."""
         run = self.game.folder(arm)
-        exclusions = {story: result.exclusion for story, result in run.results.items()}
+        exclusions, written = {}, 0
+        for story, result in run.results.items():
+            exclusions[story] = result.exclusion
+            written += bool(result.story.writer)
         seen = {story for story, reason in exclusions.items() if reason == "trained_on"}
         if hard := [(story, asked) for story, asked in scoring.list_quiz_items(run) if story.id not in seen]:
             async with open_worker("target", await self.serve(arm), self.progress) as worker:
@@ -241,7 +244,7 @@ class RoundContext:
             unverified=sum(verdict.status == "unverified" for _, verdict in accepted),
             solved_before=before.share() if before else None,
             seen_stories=len(seen),
-            written_stories=sum(bool(result.story.writer) for result in run.results.values()),
+            written_stories=written,
         )
 
     def _subtract(self, first: Arm, second: Arm, tests: list[str]) -> dict[str, Estimate]:
