@@ -19,7 +19,7 @@ from explore.models.identity import NO_MODEL
 from explore.models.protocol import Model
 from explore.prompts.render import render_story
 from explore.runner.pool import Worker, open_worker
-from explore.runner.stage import StageSpec, begin_stage, check_sole_stage, open_stage
+from explore.runner.stage import StageSpec, begin_stage, check_settings, open_stage, require_own_folder
 from explore.runs.manifest import MANIFEST
 from explore.runs.run import SOURCE, Run
 from explore.settings.schema import ModelSettings, Settings
@@ -99,7 +99,8 @@ async def annotate(path: Path, runner: JobRunner) -> Annotated:
     if has_gaps and not settings.has_judge:
         raise ExploreError("States need a model to write them. Name one with --judge MODEL.")
     fixed = {"the unit of annotation": done.unit, "seed": settings.seed}
-    check_sole_stage(run, SOURCE, fixed)
+    require_own_folder(run, SOURCE)
+    check_settings(run, SOURCE, fixed)
     with begin_stage(run, StageSpec(SOURCE, fixed, keeps_status=False), NO_MODEL, settings):
         await (_annotate_chats(chats, runner, done) if chats else _annotate_stories(stories, runner, done))
         failures = ({"id": name, "cause": cause} for name, cause in done.failures.items())

@@ -143,9 +143,8 @@ class Writer:
         return await judge.fill(task, {"background": text_field(_LONGEST_TEXT), "dialogue": dialogue}, read)
 
     def _make_judge(self, story: Story, attempt: int = 0) -> Judge:
-        """The story's id seeds the judge's samples, so a repair gets another."""
-        settings, named = self._settings, replace(story, id=f"{story.id} {attempt}")
-        return Judge(self._model, named, settings.judge, settings.seed, _TEMPERATURE)
+        """A repair may have the same prompt as the try before it, so it needs another seed."""
+        return Judge(self._model, story, self._settings.judge, self._settings.seed + attempt, _TEMPERATURE)
 
     def _names_example(self, written: Sketch | Scenario) -> bool:
         return not list_names(self._brief.example).isdisjoint(re.findall(r"\w+", str(written)))

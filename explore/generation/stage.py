@@ -24,7 +24,14 @@ from explore.judge.verification import Judge
 from explore.models.backends import open_model
 from explore.models.identity import name_in_public
 from explore.runner.pool import Worker
-from explore.runner.stage import OpenStage, StageSpec, check_executor, check_settings, open_stage
+from explore.runner.stage import (
+    OpenStage,
+    StageSpec,
+    check_executor,
+    check_settings,
+    open_stage,
+    require_own_folder,
+)
 from explore.runs.manifest import METHOD_KEY
 from explore.runs.run import WRITING, Run
 from explore.settings.schema import Settings
@@ -123,9 +130,7 @@ def plan_writing(job: WritingJob, settings: Settings) -> WritingPlan:
     if not settings.has_judge:
         raise ExploreError("Stories need a model to write them. Name one with --judge MODEL.")
     check_executor(settings)
-    if job.out.manifest().stages.keys() - {WRITING}:
-        raise ExploreError(f"{job.out.path} is another kind of run. Choose another --out.")
-    job.out.require_run_or_empty_folder()
+    require_own_folder(job.out, WRITING)
     examples, real = _read_real_stories(job.stories, settings)
     briefs = Briefs(examples, find_weaknesses(job.aim) if job.aim else [], settings.seed)
     fixed = {

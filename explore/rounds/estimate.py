@@ -113,7 +113,7 @@ class Estimator:
     def round(self, arm: Arm, stories: int) -> Iterator[Work]:
         """Yields the arm's work with so many stories."""
         settings, worlds, costs = self.settings, self.settings.worlds, self._costs
-        written = self.schedule.count_to_write(arm.round, stories) if arm.finds_items else 0
+        written = self.schedule.count_to_write(arm.round, stories)[-1] if arm.finds_items else 0
         if written and arm.kind == "round":
             yield _work(f"{arm.name} write", JUDGE, costs[WRITING] * (_DRAFTS_FOR_EACH * written))
         if arm.finds_items:
@@ -227,8 +227,7 @@ class Estimator:
         settings, mix, kept = self.settings, self.settings.train.mix, self.settings.search.kept
         takes_all = arm.takes_all_stories
         earlier = self.schedule.count_earlier(arm.round + takes_all) if mix.takes("earlier") else 0
-        sizes = (*(self.schedule.count_stories(Arm(number)) for number in range(1, arm.round)), stories)
-        written = 0 if takes_all else sum(map(self.schedule.count_to_write, range(1, arm.round + 1), sizes))
+        written = 0 if takes_all else sum(self.schedule.count_to_write(arm.round, stories))
         covered = stories if takes_all else min(stories + earlier, self._all_stories + written)
         own, built = 0 if takes_all else stories, self._count_worlds(arm.round) * settings.worlds.questions
         is_searched = self.schedule.trains_on_searched(arm.round)

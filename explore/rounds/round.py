@@ -134,7 +134,7 @@ class RoundContext:
 
     async def _write_stories(self, number: int, size: int, settings: Settings) -> None:
         """A judge that cannot write does not cost the round, which then takes seen stories."""
-        if not (count := self.schedule.count_to_write(number, size)):
+        if not (count := self.schedule.count_to_write(number, size)[-1]):
             return
         log.info("round%d: writing %d stories, for want of unseen ones.", number, count)
         job = WritingJob(self.job.workspace, self.game.written(number), count, self._find_run_before(number))

@@ -82,19 +82,18 @@ class Schedule:
         game, last = self.game, number - 1
         return game.best_round(last) if game.has_lost_with_written(last) else Arm(last)
 
-    def count_to_write(self, number: int, size: int) -> int:
-        """Counts the unseen stories that a round of this size lacks, as far as `play.written` allows."""
-        settings, written, searched = self.settings, 0, 0
-        if not settings.has_judge or any(map(self.game.has_lost_with_written, range(1, number))):
-            return 0
-        share, real = settings.play.written, sum(not story.writer for story in self.inputs.stories)
-        for own in (*self._size_rounds(number - 1), size):
-            searched += own
+    def count_to_write(self, number: int, size: int) -> list[int]:
+        """Counts the unseen stories that each round up to this one lacks, as far as `play.written` allows."""
+        settings, counts, searched = self.settings, list[int](), 0
+        share = settings.play.written if settings.has_judge else 0
+        real = sum(not story.writer for story in self.inputs.stories)
+        for at, own in enumerate((*self._size_rounds(number - 1), size), 1):
+            searched, written = searched + own, sum(counts)
             most = min(share * searched, real * share / (1 - share)) - written
             most = most if settings.train.mix.takes("earlier") else share * own
-            count = max(0, min(own, searched - written - len(self._unseen), math.floor(most)))
-            written += count
-        return count
+            counts.append(max(0, min(own, searched - written - len(self._unseen), math.floor(most))))
+            share = 0 if self.game.has_lost_with_written(at) else share
+        return counts
 
     def count_stories(self, arm: Arm) -> int:
         """Counts the stories that the arm's round searches, or that plain SFT or a final training takes."""

@@ -219,9 +219,9 @@ def check_settings(run: Run, stage: str, fixed: Mapping[str, Any]) -> StageRecor
     return before
 
 
-def check_sole_stage(run: Run, stage: str, fixed: Mapping[str, Any]) -> None:
-    """Does `check_settings` for a first stage that needs the directory to itself."""
-    if not check_settings(run, stage, fixed) and run.manifest().stages:
+def require_own_folder(run: Run, first_stage: str) -> None:
+    run.require_run_or_empty_folder()
+    if run.manifest().stages and not run.stage(first_stage):
         raise ExploreError(f"{run.path} is another kind of run. Choose another --out.")
 
 

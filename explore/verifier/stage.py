@@ -21,7 +21,14 @@ from explore.prompts.render import WRONG
 from explore.prompts.traces import read_trace
 from explore.questions.question_file import encode_questions
 from explore.runner.pool import Worker, open_worker
-from explore.runner.stage import StageSpec, begin_stage, check_sole_stage, open_stage, resume_error
+from explore.runner.stage import (
+    StageSpec,
+    begin_stage,
+    check_settings,
+    open_stage,
+    require_own_folder,
+    resume_error,
+)
 from explore.runs.run import Run
 from explore.settings.schema import Settings
 from explore.stories import corpus
@@ -110,7 +117,8 @@ async def make_data(
         "verifier.planted": settings.verifier.planted,
         "the hash of the stories, questions and split": digest,
     }
-    check_sole_stage(run, TRACES, fixed)
+    require_own_folder(run, TRACES)
+    check_settings(run, TRACES, fixed)
     with run.locked():
         with begin_stage(run, StageSpec(TRACES, fixed), NO_MODEL, settings, skipped):
             for filed in stories:
