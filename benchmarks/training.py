@@ -1,11 +1,12 @@
 """Plays one round with a real model, and compares searched items with unsearched ones and with plain SFT.
 
-First the --model gets a game's first training: published questions with unsearched composed ones on top. That
-is too little for so small a model to learn composed questions, so under cloze `benchmarks.teach` follows, on
-the same stories. Then each seed searches that model on stories of its own, and the arms branch from it, on
-equal tokens. Plain SFT has published questions in the first training and in the round, on as many tokens, so
-it never meets a composed question. To save time, the round replays none of the first training's stories, and
-leaves the lowest layers as they are.
+The --model has learned published questions. A game's first training is too little for so small a model to learn
+composed ones, so `benchmarks.teach` drills them, on the stories that it knows. Then each seed searches that
+model on stories of its own, and the arms branch from it, on equal tokens. Plain SFT has no drills, and as many
+tokens of published questions in the round, so it never meets a composed question. To save time, the round
+replays no earlier stories, and leaves the lowest layers as they are.
+
+The designs `game` and `letters` begin with a game's first training, on further stories.
 
 Everything is kept in --work, and a rerun goes on where it stopped. Several processes can share that folder.
 """
@@ -64,8 +65,10 @@ class Design:
 
 ARGUMENTS = {"learning_rate": 1e-4, "warmup_steps": 4, "save_steps": 60}
 ROUND_ARGUMENTS = {**ARGUMENTS, "finetuning_type": "freeze", "freeze_trainable_layers": 18}
+CLOZE = {"target.scoring": "cloze", "train.cutoff": 3500}
 DESIGNS = {
-    "cloze": Design(150, 60, 300, {"target.scoring": "cloze", "train.cutoff": 3500}),
+    "cloze": Design(0, 60, 300, CLOZE),
+    "game": Design(150, 60, 300, CLOZE),
     "letters": Design(24, 16, 0, {**option_orders.STYLE, "train.cutoff": 3500}),
 }
 # The strategy that finds each way's items. Plain SFT has none.
@@ -136,6 +139,8 @@ class Experiment:
         return await self.train("first/letters", TrainingData(drills), settings)
 
     async def train_first(self, is_plain):
+        if not self.design.first:
+            return self.given.model if is_plain else await self.teach(self.given.model, range(FIRST))
         # A small model needs more composed questions for each story than the usual ten.
         flags = {"search.strategy": "random", "search.keep": 20, "search.budget": 200}
         settings = self.settings(await self.learn_letters(), **flags)
