@@ -1,10 +1,10 @@
 """Plays one round with a real model, and compares searched items with unsearched ones and with plain SFT.
 
-The --model has learned published questions. A game's first training is too little for so small a model to learn
-composed ones, so `benchmarks.teach` drills them, on the stories that it knows. Then each seed searches that
-model on stories of its own, and the arms branch from it, on equal tokens. Plain SFT has no drills, and as many
-tokens of published questions in the round, so it never meets a composed question. To save time, the round
-replays no earlier stories, and leaves the lowest layers as they are.
+The --model has learned published questions. A game's first training is too little for so small a model to
+learn composed ones, so `benchmarks.teach` drills them, on the stories that it knows. Then each seed searches
+that model on stories of its own, and the arms branch from it, on equal tokens. Plain SFT has no drills, and
+as many tokens of published questions in the round, so it never meets a composed question. To save time, the
+round replays no earlier stories, and leaves the lowest layers as they are.
 
 The designs `game` and `letters` begin with a game's first training, on further stories.
 

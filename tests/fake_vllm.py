@@ -37,7 +37,7 @@ def add_drift(server, size, seed=0):
 
 class FakeVllm(Loopback):
     """Tokens are characters. `version` is "current", "old" (no logprob_token_ids) or "V0" (which
-    also reports after masking). `fault(body)` may give a reply in place of a completion.
+    also reports after the bias). `fault(body)` may give a reply in place of a completion.
     `write(text, body)` gives the text for a prompt that asks for more than one token."""
 
     def __init__(self, target):
@@ -114,10 +114,8 @@ class FakeVllm(Loopback):
 
     def top(self, text, body):
         logits = self.next_logits(text)
-        allowed = np.isin(np.arange(VOCABULARY), body.get("allowed_token_ids", range(VOCABULARY)))
-        sampled = int(np.where(allowed, logits, -np.inf).argmax())
-        if self.version == "V0":
-            logits[~allowed] = -np.inf
+        biased = logits + [body.get("logit_bias", {}).get(str(token), 0) for token in range(VOCABULARY)]
+        sampled, logits = int(biased.argmax()), biased if self.version == "V0" else logits
         logprobs = np.maximum(logits - np.logaddexp.reduce(logits), -9999)
         shown = np.argsort(-logprobs)[: body["logprobs"]]
         if self.version == "current":

@@ -107,7 +107,7 @@ class OlderServer(Relay):
     def answer(self, path, body, headers):
         if body:
             body.pop("logprob_token_ids", None)
-            self.forced += "allowed_token_ids" in body
+            self.forced += "logit_bias" in body
         return super().answer(path, body, headers)
 
 

@@ -3,7 +3,7 @@
 from contextlib import AbstractAsyncContextManager
 
 from explore.core.errors import ModelError
-from explore.models.identity import read_provenance, with_trained_prompt
+from explore.models.identity import Identity, read_provenance, with_trained_prompt
 from explore.models.protocol import Backend
 from explore.settings.schema import ModelSettings
 from explore.system.processes import install_command
@@ -17,6 +17,15 @@ def open_model(settings: ModelSettings) -> AbstractAsyncContextManager[Backend]:
     from explore.models.served.replicas import open_replicas
 
     return open_replicas(urls_of(settings.model), settings)
+
+
+async def recognise(model: Backend, known: Identity | None) -> None:
+    """Call this before comparing the two, so that a server's drift is not taken for other weights."""
+    if known and model.identity.is_served:
+        from explore.models.served.replicas import Replicas
+
+        if isinstance(model, Replicas):
+            await model.recognise(known)
 
 
 def urls_of(model: str | None) -> list[str]:

@@ -16,7 +16,7 @@ from explore.core.errors import (
     WeightsChangedError,
 )
 from explore.core.progress import Progress, together
-from explore.models.backends import open_model
+from explore.models.backends import open_model, recognise
 from explore.models.identity import Identity, with_recorded_style
 from explore.models.protocol import Backend, Model
 from explore.models.wrappers import Allowance, CachedModel, CountedModel, Replies
@@ -84,6 +84,7 @@ async def open_searched(run: Run, settings: Settings) -> AsyncIterator[Backend]:
     async with open_model(with_recorded_style(settings.target, searched)) as target:
         if changes := searched.style_changes(target.identity):
             raise ModelError(f"The target's {'; '.join(changes)}. Leave that as it was in the search.")
+        await recognise(target, searched)
         if not searched.matches(target.identity):
             raise ModelError(
                 f"{settings.target.model} is not the model that was searched: it has other weights, "

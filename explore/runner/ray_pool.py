@@ -21,6 +21,7 @@ import tenacity
 from explore import __version__
 from explore.core.errors import ExploreError, ModelError, WeightsChangedError
 from explore.core.progress import Progress, together
+from explore.models.backends import recognise
 from explore.models.identity import Identity
 from explore.models.served.client import UnreachableError
 from explore.runner.pool import Opener, R, Role, Task, W, WorkerPool, describe_worker, with_begun_style
@@ -96,6 +97,7 @@ class _Actor(Generic[W]):
             if self._worker is None:
                 self._settings = with_begun_style(self._settings, self._role, identity)
                 self._worker = await self._open(is_restart)
+                await recognise(self._worker.models[0], identity)
         if is_restart and identity and not identity.matches(self._worker.models[0].identity):
             raise WeightsChangedError(f"A restarted worker found other weights. Serve {identity.name} again.")
         return await task(self._worker, story)
@@ -138,7 +140,7 @@ class _RayHandle:
 
 @asynccontextmanager
 async def ray_pool(
-    opener: Opener[W], settings: Settings, progress: Progress, role: Role
+    opener: Opener[W], settings: Settings, progress: Progress, role: Role, begun: Identity | None
 ) -> AsyncIterator[WorkerPool[W]]:
     with connected(settings.ray) as ray:
         count, told = _count_workers(ray, settings.ray), set[str]()
@@ -156,7 +158,7 @@ async def ray_pool(
             settings = settings.replace_in(name, concurrency=-(-getattr(settings, name).concurrency // count))
         actors = [kind.remote(opener, settings, role, __version__) for _ in range(count)]
         try:
-            handles = [_RayHandle(actor, progress, told) for actor in actors]
+            handles = [_RayHandle(actor, progress, told, begun) for actor in actors]
             # The others follow the first's precision and style, whatever their own processors and clocks.
             first = await handles[0].do(describe_worker, "")
             for handle in handles:

@@ -17,7 +17,7 @@ from typing import Any, Generic
 
 from explore.core.errors import DataError, ExploreError, skip
 from explore.core.progress import Progress
-from explore.models.backends import find_model_name
+from explore.models.backends import find_model_name, recognise
 from explore.models.identity import Identity, style_of
 from explore.runner.pool import Opener, R, Role, Task, W, WorkerPool, make_local_pool, with_begun_style
 from explore.runner.ray_pool import check_ray, ray_pool
@@ -86,13 +86,16 @@ async def open_stage(
     place: Run | Path, spec: StageSpec, opener: Opener[W], settings: Settings, progress: Progress
 ) -> AsyncIterator[OpenStage[W]]:
     """Given a path, the run is the first of PATH-1, PATH-2 and so on that holds no other weights' replies."""
-    opened = with_begun_style(settings, spec.role, await _find_begun_model(place, spec, settings))
+    begun = await _find_begun_model(place, spec, settings)
+    opened = with_begun_style(settings, spec.role, begun)
     check_executor(settings)
     async with AsyncExitStack() as stack:
         if settings.executor == "ray":
-            pool = await stack.enter_async_context(ray_pool(opener, opened, progress, spec.role))
+            pool = await stack.enter_async_context(ray_pool(opener, opened, progress, spec.role, begun))
         else:
-            pool = await make_local_pool(await stack.enter_async_context(opener(opened, progress)))
+            worker = await stack.enter_async_context(opener(opened, progress))
+            await recognise(worker.models[0], begun)
+            pool = await make_local_pool(worker)
         if isinstance(place, Run) and spec.per_model:
             stack.enter_context(place.locked())
         run, name = _choose_place(place, spec, pool.identity)

@@ -13,7 +13,7 @@ import pytest
 from explore.runs.run import Run
 from explore.stories.corpus import EXAMPLES
 from tests.cli.support import config, explore, exported, spawn
-from tests.fake_vllm import FakeVllm, add_drift, is_about_story, refusal
+from tests.fake_vllm import OPENING, FakeVllm, add_drift, is_about_story, refusal
 from tests.simulated import SimulatedTarget
 
 pytestmark = pytest.mark.slow
@@ -103,6 +103,14 @@ def test_drift_that_starts_under_load_stops_nothing(search, server, run, monkeyp
     urls = ",".join(server.url + "/" * count for count in range(replicas))
     search("--limit", 4, "--target", urls)
     search("--target", urls)
+    assert len(list(Run(run).results)) == 6 and not list(run.glob("doubted*"))
+
+
+def test_drift_at_the_start_does_not_refuse_a_resume(search, server, run):
+    search("--limit", 2)
+    exact, until = server.target.logits, len(server.prompts) + OPENING
+    server.target.logits = lambda prompt: exact(prompt) * (1.5 if len(server.prompts) <= until else 1)
+    search()
     assert len(list(Run(run).results)) == 6 and not list(run.glob("doubted*"))
 
 

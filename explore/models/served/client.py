@@ -31,6 +31,7 @@ _KEY_VARIABLES = {
     "https://api.deepseek.com": "DEEPSEEK_API_KEY",
     "https://api.mistral.ai": "MISTRAL_API_KEY",
     "https://api.openai.com": "OPENAI_API_KEY",
+    "https://api.together.ai": "TOGETHER_API_KEY",
     "https://api.together.xyz": "TOGETHER_API_KEY",
     "https://generativelanguage.googleapis.com": "GEMINI_API_KEY",
     "https://openrouter.ai": "OPENROUTER_API_KEY",
@@ -217,6 +218,10 @@ class Connection:
 
     def _explain_failure(self, path: str, response: aiohttp.ClientResponse, content: bytes) -> Exception:
         status, detail = response.status, self._redact(_read_error(content))[:400]
+        if status == _TOO_MANY and b"insufficient_quota" in content:
+            return ModelError(
+                f"The account at {self.root} has no credit left. Add some, then rerun: {detail}"
+            )
         if status in (408, _TOO_MANY) or (status >= 500 and status != 501):
             wait = _parse_retry_after(response.headers.get("Retry-After", ""))
             # It is meant for all of a client's requests, and those that ignore it count against the limit.

@@ -10,7 +10,7 @@ from typing import Any
 from explore.core.errors import ModelError
 from explore.models.chat import Style
 from explore.models.identity import PROBES, Identity, Route, read_provenance
-from explore.models.served.client import Connection, KeyRefusedError, NotServedError, RefusedError
+from explore.models.served.client import PROBE_WORD, Connection, KeyRefusedError, NotServedError, RefusedError
 from explore.prompts.render import Prompt
 
 _NAMES_SHOWN = 30
@@ -50,6 +50,8 @@ async def find_served_model(connection: Connection, wanted: str | None) -> Liste
     # Names that share a root may still differ: some servers list an adapter under its base model's.
     if not wanted and len(by_name) == 1:
         return listed[0]
+    if wanted and await _is_deployed(connection, wanted):
+        return Listed(wanted)
     problem = f"has no model named '{wanted}'" if wanted else f"serves {len(by_name)} models"
     more = f" and {len(by_name) - _NAMES_SHOWN} more" if len(by_name) > _NAMES_SHOWN else ""
     raise NotServedError(
@@ -90,12 +92,17 @@ async def still_matches(connection: Connection, answer: AnswerProbes, own: Ident
 
 
 async def _list_models(connection: Connection, wanted: str | None) -> list[Listed] | None:
-    """Returns None if the server has no list and needs none, because the user named the model."""
+    """Returns None if the server gives no list and needs none, because the user named the model.
+
+    Anthropic's list refuses the key that its chat takes, so then the first request tries the key.
+    """
     refusals = []
     for api in connection.apis:
         try:
             listed = await connection.call(f"{api}/models", None, _read_models)
         except KeyRefusedError:
+            if wanted:
+                return None
             raise
         except RefusedError as error:
             refusals.append(error)
@@ -108,6 +115,20 @@ async def _list_models(connection: Connection, wanted: str | None) -> list[Liste
         f"{refusals[0]}. Is this the URL of an OpenAI-style API, which mostly ends in /v1? If it lists no "
         "models, end it with #NAME."
     )
+
+
+async def _is_deployed(connection: Connection, name: str) -> bool:
+    """Azure lists no deployments. An answer alone proves nothing, since llama.cpp answers to any name."""
+
+    async def ask(model: str) -> int:
+        body = {"model": model, "messages": [{"role": "user", "content": "?"}], "max_tokens": 1}
+        try:
+            return await connection.call(f"{connection.apis[0]}/chat/completions", body, lambda _: 200)
+        except RefusedError as error:
+            return error.status
+
+    # A reasoning model refuses that limit, but only once it has been found.
+    return await ask(name) in (200, 400) and await ask(f"{name}-{PROBE_WORD}") == 404
 
 
 def _read_models(reply: Any) -> list[Listed]:

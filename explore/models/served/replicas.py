@@ -5,7 +5,7 @@ import logging
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import groupby
 from typing import TypeVar
@@ -70,6 +70,17 @@ class Replicas:
     async def check(self) -> None:
         await together(map(self._check, self._replicas))
         await self._revive(_REVIVE_AFTER_SECONDS)
+
+    async def recognise(self, known: Identity) -> None:
+        """Takes the answers of `known` if they alone differ, and measuring again shows that to be drift."""
+        adopted = replace(self.identity, answers=known.answers)
+        server = next(replica.server for replica in self._replicas if replica.server)
+        if (
+            adopted.matches(known)
+            and not self.identity.matches(known)
+            and await _still_matches(server, known)
+        ):
+            self.identity = adopted
 
     async def _ask_by_story(
         self, queries: Sequence[Asked], call: Callable[[Server, list[Asked]], Awaitable[list[T]]]

@@ -50,6 +50,9 @@ Method = Literal["ids", "forced"]
 Constraint = Literal["structured_outputs", "guided_json", "none"]
 
 _TOP_K = (128, 20, 5)
+# The largest bias. `allowed_token_ids` would force a token too, but vLLM 0.8 to 0.10 can leave that mask on a
+# row of the batch, where it puts a stray letter into another request's text.
+_FORCING = 100
 _PROBE = GenerationRequest("", "Say hello.", 24, schema=json.dumps({"type": "string", "enum": [PROBE_WORD]}))
 
 
@@ -157,7 +160,7 @@ class LetterReader:
             rows = [row for row, count in enumerate(counts) if place < count]
             if rows := [row for row in rows if token not in readings[row].logprobs]:
                 lacking = [texts[row] for row in rows]
-                forced = await self._request(lacking, [token], needs_all=True, allowed_token_ids=[token])
+                forced = await self._request(lacking, [token], needs_all=True, logit_bias={token: _FORCING})
                 for row, reading in zip(rows, forced, strict=True):
                     readings[row].logprobs |= reading.logprobs
                     readings[row].tokens += reading.tokens
@@ -173,11 +176,11 @@ class LetterReader:
         except RefusedError as error:
             if error.status != 400:
                 raise
-        [reading] = await self._request([text], ids, allowed_token_ids=ids[-1:])
-        # The V0 engine reports after masking, where a forced token always has probability 1.
+        [reading] = await self._request([text], ids, logit_bias={ids[-1]: _FORCING})
+        # The V0 engine reports after the bias, where a forced token always has probability 1.
         if reading.logprobs.get(ids[-1], 0) == 0:
             raise NoRouteError(
-                f"{self._connection.root} supports neither logprob_token_ids nor allowed_token_ids with raw "
+                f"{self._connection.root} supports neither logprob_token_ids nor logit_bias with raw "
                 "log-probabilities, so it cannot give every letter's probability. Leave route unset."
             )
         self._top_k = await self._probe_top_k(text)

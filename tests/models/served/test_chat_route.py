@@ -13,7 +13,7 @@ from explore.models.identity import with_recorded_style
 from explore.models.served.chat.client import TopTokens, score_from_list, score_from_marks
 from explore.prompts.render import GenerationRequest, Prompt, read_letter, read_mark
 from explore.settings.schema import ModelSettings
-from tests.fake_chat import SERVERS, FakeChat
+from tests.fake_chat import OPENAI_FIELDS, SERVERS, FakeChat
 from tests.fake_vllm import refusal
 from tests.models.served.test_vllm import PROMPTS, failing, score
 from tests.simulated import SimulatedTarget
@@ -187,6 +187,34 @@ def test_text_is_written_to_a_schema_and_a_cut_reply_says_so(server, chat):
     assert last["response_format"]["json_schema"]["schema"] == {"type": "object"}
 
 
+def test_thinking_is_switched_off_before_a_temperature_is_tried(chat):
+    fake = chat("OpenAI", fields={*OPENAI_FIELDS, "reasoning_effort"})
+    fake.fault = lambda body: "temperature" in body and "reasoning_effort" not in body and refusal(400, "No.")
+    score(fake)
+    assert fake.requests[-1]["temperature"] == 0
+
+
+@pytest.mark.parametrize(
+    ("endings", "is_complete"),
+    [(["eos_token"], True), (["model_length"], False), (["insufficient_system_resource", "stop"], True)],
+)
+def test_only_a_known_ending_makes_a_reply_whole(chat, endings, is_complete):
+    fake, endings = chat("OpenAI", answers_as="m"), list(endings)
+
+    def end(body):
+        if "Tell all" not in str(body):
+            return False
+        choice = {"message": {"content": "Well"}, "finish_reason": endings.pop(0)}
+        return 200, {"model": "m", "choices": [choice]}, {}
+
+    async def write():
+        async with open_model(ModelSettings(model=fake.url)) as model:
+            return await model.generate([GenerationRequest("", "Tell all.", 9)])
+
+    fake.fault = end
+    assert asyncio.run(write())[0].complete == is_complete and not endings
+
+
 def test_identity_follows_the_weights_the_name_and_the_route(server, chat):
     fake = chat()
     first, written = score(fake)[0].identity, score(fake, top_logprobs=0)[0].identity
@@ -230,6 +258,7 @@ def test_an_adapter_that_llama_cpp_applies_is_part_of_the_identity(chat):
             {"model": "m", "choices": [{"message": {"content": None}, "finish_reason": "content_filter"}]},
             {},
         ),
+        (200, {"model": "m", "choices": [{"finish_reason": "content_filter: PROHIBITED_CONTENT"}]}, {}),
         refusal(400, "The prompt triggered the content management policy."),
         refusal(403, "Your input was flagged."),
     ],

@@ -13,6 +13,7 @@ from explore.models.served.client import key_variable, proxy_for
 from explore.prompts.render import Prompt
 from explore.settings.schema import ModelSettings
 from tests.fake_chat import FakeChat
+from tests.fake_vllm import refusal
 from tests.loopback import Loopback
 from tests.models.served.test_vllm import failing, score
 from tests.simulated import SimulatedTarget
@@ -70,6 +71,35 @@ def test_a_server_with_no_list_needs_a_name(chat):
         assert score(at(f"{unlisted.url}#mine"))[0].identity.name == "mine"
 
 
+def test_a_list_that_refuses_the_key_leaves_it_to_chat(chat, monkeypatch):
+    def answer(path, *rest):
+        return refusal(401, "x-api-key is required") if "models" in path else chat.answer(path, *rest)
+
+    chat.key = "good"
+    with Proxy(SimpleNamespace(answer=answer)) as service:
+        monkeypatch.setenv("VLLM_API_KEY", "good")
+        assert score(at(f"{service.url}#mine"))[0].identity.name == "mine"
+        monkeypatch.setenv("VLLM_API_KEY", "bad")
+        with pytest.raises(ModelError, match="refused the API key"):
+            score(at(f"{service.url}#mine"))
+
+
+def test_an_unlisted_name_is_used_only_where_the_server_tells_names_apart(chat):
+    with pytest.raises(ModelError, match="no model named 'mine'"):
+        score(at(f"{chat.url}#mine"))
+    chat.fault = lambda body: body["model"] != "mine" and refusal(404, "DeploymentNotFound")
+    assert score(at(f"{chat.url}#mine"))[0].identity.name == "mine"
+    with pytest.raises(ModelError, match="no model named 'other'"):
+        score(at(f"{chat.url}#other"))
+
+
+def test_a_spent_quota_stops_at_once(chat):
+    chat.fault = lambda body: (429, {"error": {"message": "Pay.", "code": "insufficient_quota"}}, {})
+    with pytest.raises(ModelError, match="no credit left"):
+        score(chat)
+    assert len(chat.requests) == 1
+
+
 @pytest.mark.parametrize("parent", [None, "served"])
 @pytest.mark.parametrize("is_first", [False, True])
 def test_an_adapter_under_its_bases_root_is_never_picked_or_passed_over(server, parent, is_first):
@@ -121,6 +151,7 @@ def test_a_run_does_not_go_on_with_a_model_from_another_path(search, judge, serv
     [
         ("https://api.openai.com/v1", {}, "OPENAI_API_KEY"),
         ("https://api.openai.com/v1", {"api_key_env": "MINE"}, "MINE"),
+        ("https://api.together.ai/v1", {}, "TOGETHER_API_KEY"),
         ("http://api.openai.com/v1", {}, "VLLM_API_KEY"),
         ("https://api.openai.com.example/v1", {}, "VLLM_API_KEY"),
     ],

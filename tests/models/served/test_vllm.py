@@ -125,14 +125,14 @@ def test_a_server_that_scores_flat_is_refused_at_the_start(server):
 
 def test_a_server_that_cannot_give_every_letter_by_this_route_or_by_chat_is_refused(server):
     server.version = "old"
-    server.fault = lambda body: server.complete({k: v for k, v in body.items() if k != "allowed_token_ids"})
-    with pytest.raises(ModelError, match="neither logprob_token_ids nor allowed_token_ids"):
+    server.fault = lambda body: server.complete({k: v for k, v in body.items() if k != "logit_bias"})
+    with pytest.raises(ModelError, match="neither logprob_token_ids nor logit_bias"):
         score(server, route="completions")
     with pytest.raises(ModelError, match="chat/completions answered 404"):
         score(server)
 
 
-def test_a_server_that_reports_after_masking_is_sent_to_the_chat_route(server):
+def test_a_server_that_reports_after_the_bias_is_sent_to_the_chat_route(server):
     server.version = "V0"
     with pytest.raises(ModelError, match=r"with raw log-probabilities.*Leave route unset"):
         score(server, route="completions")

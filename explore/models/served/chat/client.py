@@ -33,6 +33,8 @@ _SAMPLING = {**NEUTRAL_SAMPLING, "repeat_penalty": 1, "seed": 0}
 _THINKING_OFF = {"chat_template_kwargs": THINKING_OFF, "reasoning_effort": "none"}
 _CONTINUING = {"continue_final_message": True, "add_generation_prompt": False}
 _GREETING = [{"role": "user", "content": "Say hello."}]
+_WHOLE_ENDINGS = ("stop", "stop_sequence", "eos", "eos_token", "end_turn")
+_FAILED_ENDINGS = ("abort", "error", "insufficient_system_resource")
 # Listed probabilities are rounded, so their sum may pass 1 a little.
 _MOST_MASS = 1.05
 _FLAT_TOKENS = 4
@@ -134,7 +136,8 @@ class ChatClient:
 
 async def open_client(connection: Connection, model: str, thinking_off: bool) -> ChatClient:
     """Own servers mostly ignore a field that they do not know, and hosted ones refuse it."""
-    wanted = _SAMPLING | (_THINKING_OFF if thinking_off else {})
+    # Some models take a temperature only once their thinking is off.
+    wanted = (_THINKING_OFF if thinking_off else {}) | _SAMPLING
     client = ChatClient(connection, model, fields=wanted)
     if (reply := await client.attempt(_GREETING)) is None:
         client = await _find_plainest_client(connection, model)
@@ -192,20 +195,23 @@ async def _find_plainest_client(connection: Connection, model: str) -> ChatClien
 
 def _read_reply(raw: Any) -> ChatReply:
     [choice] = raw["choices"]
-    message, ending = choice["message"], choice["finish_reason"]
-    if ending in ("abort", "error") or not isinstance(text := message.get("content") or "", str):
+    ending = str(choice["finish_reason"] or "stop").lower()
+    # Gemini adds the cause to this ending, and may then leave out the message.
+    is_filtered = ending.startswith("content_filter")
+    message = choice.get("message") or {} if is_filtered else choice["message"]
+    if ending in _FAILED_ENDINGS or not isinstance(text := message.get("content") or "", str):
         raise ValueError(f"the reply ended with {ending!r}")
     details = (raw.get("usage") or {}).get("completion_tokens_details") or {}
     thought = message.get("reasoning_content") or message.get("reasoning") or details.get("reasoning_tokens")
     return ChatReply(
         text,
-        ending not in ("length", "content_filter"),
+        ending in _WHOLE_ENDINGS,
         bool(thought) or without_thoughts(text) != text,
         _read_top_tokens(choice.get("logprobs") or {}),
         tokens_used(raw, "prompt_tokens"),
         tokens_used(raw, "completion_tokens"),
         raw.get("model"),
-        ending == "content_filter" or bool(message.get("refusal")),
+        is_filtered or bool(message.get("refusal")),
     )
 
 
