@@ -45,6 +45,7 @@ _RISKS = {
 FREE = (
     "logging_steps",
     "save_steps",
+    "save_strategy",
     "save_total_limit",
     "report_to",
     "ddp_timeout",

@@ -37,6 +37,7 @@ _CHANGE = re.compile(rf"^{_CHANGED}(.*)\n?", re.MULTILINE)
 _ON_A_CPU = {"use_cpu": True, **dict.fromkeys(("deepspeed", "bf16", "fp16", "pure_bf16", "flash_attn"))}
 _ALPACA_COLUMNS = {"prompt": "instruction", "query": "input", "response": "output"}
 _OLDEST_DEFAULT_CUTOFF = 1024
+_MOST_STEPS_UNSAVED = 200
 _CLAIM = ".explore-run"
 
 
@@ -124,12 +125,25 @@ def read_task_arguments(task: TaskFolder, cutoff: int, gpus: int) -> dict[str, A
     for name in ("cutoff_len", "max_samples"):
         if not isinstance(theirs.get(name, 0), int):
             raise DataError(str(task.config), name, "should be a whole number")
+    if not isinstance(theirs.get("save_steps", 0), int | float):
+        raise DataError(str(task.config), "save_steps", "should be a number")
     if theirs.get("deepspeed"):  # It cannot resume from a checkpoint that has no optimizer.
         theirs["save_only_model"] = theirs.get("save_only_model") and None
     # Otherwise checkpoints of 100 GB each pile up.
     theirs.setdefault("save_total_limit", 1)
+    theirs |= _save_often(theirs)
     unset = dict.fromkeys(("template", "max_samples", "streaming", "default_system"))
     return theirs | unset | {"cutoff_len": max(cutoff, theirs.get("cutoff_len", 0))}
+
+
+def _save_often(theirs: dict[str, Any]) -> dict[str, Any]:
+    """A killed training resumes from a checkpoint. All epochs are written as one, so steps must count."""
+    strategy, steps = theirs.get("save_strategy", "steps"), theirs.get("save_steps", math.inf)
+    # Choosing the best checkpoint ties saving to evaluation.
+    if theirs.get("load_best_model_at_end") or strategy not in ("steps", "epoch"):
+        return {}
+    by_steps = {"save_strategy": "steps"} if strategy == "epoch" else {}
+    return by_steps | {"save_steps": min(steps, _MOST_STEPS_UNSAVED)}
 
 
 def read_users_template(settings: TrainSettings) -> str | None:

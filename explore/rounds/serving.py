@@ -28,6 +28,7 @@ from explore.system.processes import (
     find_executable,
     parse_release,
     path_beside,
+    select_gpus,
     start_child,
     versions_beside,
     visible_gpus,
@@ -220,7 +221,10 @@ class ServerSpec:
         words = [*serve.command, self.weights, "--host", serve.host, "--port", str(self.port)]
         words += ["--served-model-name", self.name, "--tensor-parallel-size", str(model.gpus)]
         words += ["--max-model-len", str(serve.max_model_len)]
-        if parse_release(vllm_version(self.settings) or "0.8") >= (0, 8):
+        release = parse_release(vllm_version(self.settings) or "")
+        if release and release < (0, 10, 1):
+            words += ["--disable-log-requests"]  # Otherwise the log gets 10 KB for each prompt.
+        if not release or release >= (0, 8):
             words += ["--generation-config", "vllm"]  # Otherwise Qwen2's own sampling defaults apply.
         words += ["--max-logprobs", "128"]  # Servers before 0.26 need many logprobs to be quick.
         if model.dtype != "auto":
@@ -234,9 +238,7 @@ class ServerSpec:
         for variable, usual in _CACHES.items():
             shared = Path(os.environ.get(variable) or usual).expanduser()
             environment[variable] = str(shared / f"port-{self.port}")
-        if self.gpus:
-            environment["CUDA_VISIBLE_DEVICES"] = ",".join(gpu.id for gpu in self.gpus)
-        return Command(tuple(words), environment | serve.environment)
+        return Command(tuple(words), environment | select_gpus(self.gpus) | serve.environment)
 
     def shell_line(self) -> str:
         """A secret is left to a variable of the user's, named after its flag."""
@@ -245,7 +247,7 @@ class ServerSpec:
         for at, name, value in secret_words(command.arguments):
             variable = "VLLM_API_KEY" if "api" in name else name.strip("-").replace("-", "_").upper()
             shown[at] = f'{command.arguments[at].removesuffix(value)}"${variable}"'
-        names = ("CUDA_VISIBLE_DEVICES", *_CACHES) if self.gpus else ()
+        names = (*select_gpus(self.gpus), *_CACHES) if self.gpus else ()
         return " ".join([*(f"{name}={shlex.quote(command.environment[name])}" for name in names), *shown])
 
     def check_startable(self) -> None:

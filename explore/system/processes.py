@@ -14,7 +14,8 @@ import shutil
 import subprocess
 import sys
 import time
-from collections.abc import AsyncIterator, Mapping
+from collections import deque
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from functools import cache
@@ -37,7 +38,8 @@ _ERRORS_SHOWN, _LINES_SHOWN, _LINE_LENGTH = 3, 12, 400
 
 _VERSIONS_SCRIPT = """import json
 from importlib import metadata
-print(json.dumps({dist.name.lower(): dist.version for dist in metadata.distributions() if dist.name}))"""
+found = reversed(list(metadata.distributions()))  # Of two copies, Python imports the first.
+print(json.dumps({dist.name.lower(): dist.version for dist in found if dist.name}))"""
 
 _GPU_QUERY = ("nvidia-smi", "--query-gpu=index,uuid,memory.total", "--format=csv,noheader,nounits")
 
@@ -66,13 +68,15 @@ class Child:
 
     def last_words(self) -> str:
         """Launchers bury the cause under errors of their own, so the first errors are shown too."""
-        with self._log.open("rb") as file:
+        tail, first_errors = deque[str](maxlen=_LINES_SHOWN), dict[str, None]()
+        with self._log.open(encoding="utf-8", errors="replace") as file:
             file.seek(self._start)
-            text = file.read().decode(errors="replace")
-        lines = [line[:_LINE_LENGTH] for line in text.splitlines() if line.strip()]
-        tail = lines[-_LINES_SHOWN:]
-        errors = list(dict.fromkeys(line for line in lines if _ERROR_LINE.search(line) and line not in tail))
-        shown = [*errors[:_ERRORS_SHOWN], "...", *tail] if errors else tail
+            for line in (whole.rstrip()[:_LINE_LENGTH] for whole in file if whole.strip()):
+                tail.append(line)
+                if len(first_errors) < _ERRORS_SHOWN and _ERROR_LINE.search(line):
+                    first_errors[line] = None
+        errors = [line for line in first_errors if line not in tail]
+        shown = [*errors, "...", *tail] if errors else list(tail)
         return "\n".join((f"From {self._log}:", *(f"  {line}" for line in shown)))
 
 
@@ -158,10 +162,14 @@ def find_python(executable: Path) -> list[str]:
 
 @dataclass(frozen=True)
 class Gpu:
-    """`id` is what CUDA_VISIBLE_DEVICES calls it. `gib` is 0 where it is not known."""
+    """`id` is what CUDA_VISIBLE_DEVICES calls it. `gib` is 0 where it is not known.
+
+    Where `id` is a UUID, `index` is nvidia-smi's number for the card.
+    """
 
     id: str
     gib: float
+    index: str | None = None
 
 
 def visible_gpus() -> list[Gpu]:
@@ -172,11 +180,25 @@ def visible_gpus() -> list[Gpu]:
     except (OSError, subprocess.CalledProcessError):
         return []
     rows = [row for row in csv.reader(listing.splitlines(), skipinitialspace=True) if len(row) == 3]
-    sizes = {name: int(mib) / 1024 if mib.isdecimal() else 0.0 for *names, mib in rows for name in names}
+    sizes = {index: int(mib) / 1024 if mib.isdecimal() else 0.0 for index, _, mib in rows}
     wanted = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(row[0] for row in rows)).replace(" ", "")
     # As in CUDA, the first invalid name ends the list.
     names = takewhile(lambda name: name in sizes or name.startswith(("GPU-", "MIG-")), wanted.split(","))
-    return [Gpu(name, sizes.get(name, 0.0)) for name in names]
+    gpus = []
+    for name in names:
+        # CUDA takes the start of a UUID too.
+        index = next((index for index, uuid, _ in rows if uuid.startswith(name)), None)
+        gpus.append(Gpu(name, sizes.get(index or name, 0.0), index))
+    return gpus
+
+
+def select_gpus(gpus: Sequence[Gpu]) -> dict[str, str]:
+    """Gives the variables for a child. vLLM up to 0.10 takes no UUIDs, and nvidia-smi counts by the bus."""
+    if not gpus:
+        return {}
+    if all(indices := [gpu.index or "" for gpu in gpus]):
+        return {"CUDA_DEVICE_ORDER": "PCI_BUS_ID", "CUDA_VISIBLE_DEVICES": ",".join(indices)}
+    return {"CUDA_VISIBLE_DEVICES": ",".join(gpu.id for gpu in gpus)}
 
 
 def install_command(extra: str) -> str:

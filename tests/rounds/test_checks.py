@@ -52,6 +52,19 @@ def test_the_judge_takes_four_gpus_and_replicas_the_rest(node):
     )
 
 
+def test_gpus_that_a_scheduler_names_by_uuid_reach_vllm_as_numbers(node, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", ",".join(f"GPU-{7 - number}" for number in range(8)))
+    line = explore("serve", "judge", *node.flags(), "--dry-run").stdout
+    assert line.startswith("CUDA_DEVICE_ORDER=PCI_BUS_ID CUDA_VISIBLE_DEVICES=7,6,5,4 ")
+
+
+@pytest.mark.parametrize(("version", "is_told"), [("0.8.5", True), ("0.10.0", True), ("0.32.0", False)])
+def test_an_old_vllm_is_told_not_to_log_each_prompt(node, monkeypatch, version, is_told):
+    monkeypatch.setattr("explore.rounds.serving.vllm_version", lambda _: version)
+    line = explore("serve", "judge", *node.flags(), "--dry-run").stdout
+    assert ("--disable-log-requests" in line) == is_told
+
+
 @pytest.mark.slow
 def test_doctor_on_a_full_node(node):
     found = findings(node)

@@ -51,6 +51,21 @@ def test_only_the_keys_that_must_change_do(task):
 
 
 @pytest.mark.parametrize(
+    ("lines", "saved"),
+    [
+        ("save_steps: 1000", (None, 200)),
+        ("save_strategy: epoch", ("steps", 200)),
+        ("save_strategy: 'no'", ("no", None)),
+        ("save_steps: 1000\nload_best_model_at_end: true", (None, 1000)),
+    ],
+)
+def test_checkpoints_are_saved_often_enough_to_resume(task, lines, saved):
+    task.config.write_text(task.config.read_text().replace("save_steps: 2", lines))
+    after, _ = prepared(task)
+    assert (after.get("save_strategy"), after.get("save_steps")) == saved
+
+
+@pytest.mark.parametrize(
     ("entry", "has_default", "dataset", "columns"),
     [
         (ENTRY, True, "tom", {}),
