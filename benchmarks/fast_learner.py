@@ -80,13 +80,26 @@ class Corpus:
             stories, self.index, lambda story: learner.Target(head, self.readings[story.id]), settings
         )
 
-    def teach(self, by_story, settings, factors=None):
-        terms = LossTerms()
-        for example in (example for own in by_story for example in own.examples):
-            terms.add(example.source, 1)
-        weights = terms.weights(settings.train.mix.loss_shares)
-        weights = {source: weight * (factors or {}).get(source, 1) for source, weight in weights.items()}
-        return [self.readings[own.story.id].encode(own.examples, weights) for own in by_story]
+
+def teach(readings, by_story, settings, factors=None):
+    terms = LossTerms()
+    for example in (example for own in by_story for example in own.examples):
+        terms.add(example.source, 1)
+    weights = terms.weights(settings.train.mix.loss_shares)
+    weights = {source: weight * (factors or {}).get(source, 1) for source, weight in weights.items()}
+    return [readings[own.story.id].encode(own.examples, weights) for own in by_story]
+
+
+def teach_plain(readings, stories, settings):
+    return teach(readings, make_plain_examples(stories, settings), settings)
+
+
+def mark_published(head, lessons):
+    marks = {}
+    for reading, questions, options, _ in lessons:
+        own = (head(reading, questions, options).argmax(1) == 0).tolist()
+        marks |= {(reading.story.id, at): right for at, right in enumerate(own)}
+    return marks
 
 
 class Seed:
@@ -110,7 +123,7 @@ class Seed:
         return learner.Head()
 
     def teach_plain(self, stories):
-        return self.corpus.teach(make_plain_examples(stories, self.settings()), self.settings())
+        return teach_plain(self.corpus.readings, stories, self.settings())
 
     def train(self, head, lessons, name, stories=None):
         steps = max(1, EPOCHS * (stories or len(lessons)) // learner.STORIES_IN_A_STEP)
@@ -130,16 +143,13 @@ class Seed:
                 wrong_keys = self.corpus.readings[result.story.id].wrong_keys
                 judgement = loop.judge_perfectly(result, wrong_keys) if way.has_judge else None
                 mixed.append(loop.mix(result, settings, is_tuned=True, judgement=judgement))
-            lessons = lessons + self.corpus.teach(mixed, settings, way.weights)
+            lessons = lessons + teach(self.corpus.readings, mixed, settings, way.weights)
             head = self.train(head, lessons, f"round {number}")
         return head
 
     async def mark(self, head):
         """Each model is searched itself, so the second test pairs models by story and not by question."""
-        published = {}
-        for reading, questions, options, _ in self.teach_plain(self.corpus.tested):
-            marks = (head(reading, questions, options).argmax(1) == 0).tolist()
-            published |= {(reading.story.id, at): right for at, right in enumerate(marks)}
+        published = mark_published(head, self.teach_plain(self.corpus.tested))
         results = await self.corpus.search(head, self.corpus.tested, self.settings())
         searched = {
             (each.story.id, at): item.accuracy for each in results for at, item in enumerate(each.kept)
