@@ -70,3 +70,19 @@ def test_the_base_install_searches_against_a_server(source, programs, server, tm
     assert (
         f"pip install 'explore[local] @ {origin}" in explore("search", "--config", "laptop", status=1).stderr
     )
+
+
+@pytest.mark.release
+def test_an_install_in_the_tasks_folder_runs_after_a_move_with_no_other_python(source, server, tmp_path):
+    (tmp_path / "built" / "data" / "datasets" / "train").mkdir(parents=True)
+    call(source / "install.sh", tmp_path / "built")
+    program = (tmp_path / "built").rename(tmp_path / "mo:ved") / "data/outputs/explore/bin/explore"
+    search = ("env", "-i", "PATH=/usr/bin:/bin", "PYTHONHOME=/nowhere", program, "search")
+    call(*search, "--target", server.url, "--budget", 30, "--run", "run", folder=tmp_path)
+    assert "install.sh" in call(*search, "--config", "laptop", folder=tmp_path, status=1).stderr
+
+
+def test_an_install_leaves_other_files_alone(tmp_path):
+    (tmp_path / "mine.txt").touch()
+    assert "holds other files" in call(ROOT / "install.sh", tmp_path, status=1).stderr
+    assert [path.name for path in tmp_path.iterdir()] == ["mine.txt"]

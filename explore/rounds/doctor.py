@@ -141,9 +141,7 @@ class _Doctor:
         if (version := vllm_version(settings)) is None:
             return "warning", f"Found {executable}, but not its version."
         if parse_release(version) < (0, 6):
-            return "failed", f"{version} lacks flags that we pass. Upgrade it, or run the servers yourself."
-        if parse_release(version) < (0, 26):
-            return "warning", f"{version} needs extra requests for rare letters; 0.26 or later is faster."
+            return "failed", f"{version} lacks flags that we pass. Serve the models, and pass --own-servers."
         return "ok", f"{version} at {executable}"
 
     async def training_gpus(self) -> Finding:
@@ -195,13 +193,16 @@ class _Doctor:
         if (trainer := self._trainer()) is None or "llamafactory" not in versions_beside(trainer):
             return "warning", "The trainer's environment is unknown, so it cannot be checked."
         if fault := _find_fault(trainer, "import deepspeed"):
-            return "failed", f"It does not import ({fault}). Install 0.19.5 or later beside {trainer}."
+            return "failed", (
+                f"It does not import ({fault}). Install 0.19.5 or later beside {trainer}. To train without "
+                "it, set train.arguments to {deepspeed: null, finetuning_type: lora, learning_rate: 1.0e-4}."
+            )
         version, torch = (versions_beside(trainer).get(name, "0") for name in ("deepspeed", "torch"))
         is_faulty = parse_release(version) < (0, 18, 8) and parse_release(torch) >= (2, 10)
         if is_faulty and _overlaps_under_zero3(config):
             return "failed", (
-                f"{version} on torch {torch} can train NaN weights under ZeRO-3. Upgrade it, or use a "
-                "DeepSpeed config in which overlap_comm is false."
+                f"{version} on torch {torch} can train NaN weights under ZeRO-3. Use a DeepSpeed config "
+                f"in which overlap_comm is false, such as {recipe.RECIPES / 'zero3.json'}."
             )
         return "ok", f"{version} imports."
 
@@ -287,7 +288,10 @@ def _lacks_weights(model: StartingModel) -> Finding | None:
     if Path(model.name).is_dir():
         return "failed", f"{model.name} has a config but no weights."
     gib = 2 * model.parameters() / _GIB
-    return "warning", f"About {gib:.1f} GiB are still to download. Do that first: hf download {model.name}"
+    return "warning", (
+        f"About {gib:.1f} GiB are still to download. Do that first, on a computer that has a network and "
+        f"this cache: hf download {model.name}"
+    )
 
 
 def _check_memory(what: str, gib: float, gpus: list[Gpu]) -> Finding:

@@ -203,6 +203,8 @@ def select_gpus(gpus: Sequence[Gpu]) -> dict[str, str]:
 
 def install_command(extra: str) -> str:
     """The command names where this copy came from, because the bare name on PyPI is not ours."""
+    if (note := Path(sys.prefix).parent / ".explore-install").is_file():
+        return f"{note.read_text()}{extra} (on a computer that has a network)"
     texts = (copy.read_text("direct_url.json") for copy in metadata.distributions(name="explore"))
     if not (text := next(filter(None, texts), None)):
         return f"pip install {shlex.quote(f'.[{extra}]')} (in the project's folder)"
