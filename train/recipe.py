@@ -29,8 +29,8 @@ _OURS = (
 _BATCH = ("per_device_train_batch_size", "gradient_accumulation_steps")
 # Each epoch's rows are held in memory.
 MOST_EPOCHS = 10
-# LLaMA-Factory's default.
-TRAINERS_EPOCHS = 3
+# LLaMA-Factory's defaults.
+TRAINERS_EPOCHS, TRAINERS_RATE = 3, 5e-5
 # These count steps or rows, or set rows aside, and would mean something else beside several epochs' rows.
 _NEED_ONE_EPOCH = ("max_steps", "max_samples", "val_size")
 _RISKS = {

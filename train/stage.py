@@ -40,7 +40,7 @@ from explore.train.training import Training, has_weights
 log = logging.getLogger(__name__)
 
 STAGE = "train"
-_MOST_FOR_A_CPU = 2_000_000_000
+MOST_FOR_A_CPU = 2_000_000_000
 
 
 @dataclass(frozen=True)
@@ -172,14 +172,14 @@ async def fine_tune(
             await training.finish(dataset)
 
 
-async def prepare_training(run: Run, settings: Settings, afresh: bool) -> Training:
-    """Refuses all that training would, short of its data. It writes nothing."""
+async def prepare_training(run: Run, settings: Settings, afresh: bool, gpus: int = 0) -> Training:
+    """Refuses all that training would, short of its data. It writes nothing. A plan may assume `gpus`."""
     nodes = llamafactory.Nodes.from_environment()
-    gpus = len(visible_gpus()) * nodes.count
+    gpus = gpus or len(visible_gpus()) * nodes.count
     name, chosen = recipe.choose_arguments(settings.train, gpus)
     settings = recipe.with_data_arguments(settings, chosen)
     base = base_model.load_base(base_model.base_name(settings))
-    if not (gpus or settings.train.recipe or settings.train.script) and base.parameters() > _MOST_FOR_A_CPU:
+    if not (gpus or settings.train.recipe or settings.train.script) and base.parameters() > MOST_FOR_A_CPU:
         raise ExploreError(
             f"nvidia-smi shows no GPU to train {base.name} on. To use the CPU, choose the recipe 'cpu'."
         )

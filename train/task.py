@@ -65,14 +65,18 @@ def write_arguments(path: Path, wanted: Mapping[str, Any]) -> None:
         copy_file(path, original)
         log.info("Your %s is kept as %s", path.name, original)
     edits = {name: wanted.get(name) for name in {**now, **wanted} if now.get(name) != wanted.get(name)}
-    changes = (
-        {"key": name, "from": theirs.get(name), "to": wanted.get(name)}
-        for name in {**theirs, **wanted}
-        if theirs.get(name) != wanted.get(name)
-    )
+    changes = list_changes(theirs, wanted)
     record = "".join(f"{_CHANGED}{json.dumps(change, default=str)}\n" for change in changes)
     text = _edit_yaml(_CHANGE.sub("", text), edits, wanted) + record
     write_output(path, text.encode(), keep=False if is_original else None)
+
+
+def list_changes(theirs: Mapping[str, Any], wanted: Mapping[str, Any]) -> list[dict[str, Any]]:
+    return [
+        {"key": name, "from": theirs.get(name), "to": wanted.get(name)}
+        for name in {**theirs, **wanted}
+        if theirs.get(name) != wanted.get(name) and not is_secret(name)
+    ]
 
 
 def _edit_yaml(text: str, edits: dict[str, Any], wanted: Mapping[str, Any]) -> str:
@@ -170,22 +174,30 @@ class TaskTraining:
     settings: TrainSettings
 
     def prepare(self, dataset: StockDataset, arguments: dict[str, Any]) -> None:
-        """Where the user's own value will do, it stays."""
+        theirs = read_users_arguments(self.task.config)
+        self._write_data(dataset, self._plan_data(dataset, arguments["template"], theirs)[0])
+        wanted = self.plan_arguments(dataset, arguments, len(dataset.rows))
+        wanted["output_dir"] = self._claim_output(theirs)
+        llamafactory.write_config(self.files / llamafactory.CONFIG, wanted)
+        put_in_place(self.task, self.files)
+
+    def plan_arguments(self, dataset: StockDataset, arguments: dict[str, Any], rows: int) -> dict[str, Any]:
+        """Where the user's own value will do, it stays. `dataset` may be a sample of so many `rows`."""
         theirs, longest = read_users_arguments(self.task.config), max(row.tokens for row in dataset.rows)
         will_do = {
             "cutoff_len": longest < theirs.get("cutoff_len", _OLDEST_DEFAULT_CUTOFF),
-            "max_samples": len(dataset.rows) <= theirs.get("max_samples", 0),
+            "max_samples": rows <= theirs.get("max_samples", 0),
             "overwrite_output_dir": not theirs.get("overwrite_output_dir"),
             "streaming": not theirs.get("streaming"),
             "eval_dataset": True,
         }
         kept = (name for name in will_do if will_do[name] and name not in self.settings.arguments)
         wanted = arguments | {name: theirs.get(name) for name in kept}
-        wanted |= self._write_data(dataset, arguments["template"], theirs)
+        wanted |= self._plan_data(dataset, arguments["template"], theirs)[1]
+        if not self._find_obstacle(Path(str(theirs.get("output_dir", "")))):
+            wanted["output_dir"] = theirs["output_dir"]
         # The cache shows afterwards which rows were read.
-        wanted |= {"output_dir": self._claim_output(theirs), "cache_dir": str(self.files / "cache")}
-        llamafactory.write_config(self.files / llamafactory.CONFIG, _drop_unset(wanted))
-        put_in_place(self.task, self.files)
+        return _drop_unset(wanted | {"cache_dir": str(self.files / "cache")})
 
     def _claim_output(self, theirs: dict[str, Any]) -> str:
         """Takes the user's `output_dir` if it is free, with ours as a link to it. Otherwise it takes ours."""
@@ -217,20 +229,24 @@ class TaskTraining:
         is_writable = os.access(next(filter(Path.exists, (folder, *folder.parents))), os.W_OK)
         return None if is_writable else "cannot be written"
 
-    def _write_data(self, dataset: StockDataset, template: str, theirs: dict[str, Any]) -> dict[str, Any]:
-        """Writes the rows for the checkout's own entry if that can carry them, or else for one of ours."""
-        file, entries = self.files / "data" / DATA_FILE, _read_usable_entries(self.task)
+    def _plan_data(
+        self, dataset: StockDataset, template: str, theirs: dict[str, Any]
+    ) -> tuple[dict[str, str | None] | None, dict[str, Any]]:
+        """Plans further columns and arguments for the checkout's entry, if that can carry the rows."""
+        entries = _read_usable_entries(self.task)
         name = theirs["dataset"] if str(theirs.get("dataset")) in entries else next(iter(entries), "")
         columns = entries.get(name, {})
-        copies, system = (
-            _plan_copies(columns, dataset),
-            self._plan_system_prompt(columns, dataset, template, theirs),
-        )
-        if copies is not None and system is not None:
-            dataset.write_rows(file, copies)
-            return system | {"dataset": name, "dataset_dir": str(self.task.trained_file.parent)}
+        copies = _plan_copies(columns, dataset)
+        system = self._plan_system_prompt(columns, dataset, template, theirs)
+        if copies is None or system is None:
+            return None, {}
+        return copies, system | {"dataset": name, "dataset_dir": str(self.task.trained_file.parent)}
+
+    def _write_data(self, dataset: StockDataset, copies: dict[str, str | None] | None) -> None:
+        dataset.write_rows(file := self.files / "data" / DATA_FILE, copies)
+        if copies is not None:
+            return
         log.info("The checkout's %s has no entry that can carry these rows, so we use our own.", INFO_FILE)
-        dataset.write_rows(file)
         entry = {"file_name": str(self.task.trained_file), "columns": dataset.columns}
         # The YAML may name one of these as its `eval_dataset`.
         others = {
@@ -239,7 +255,6 @@ class TaskTraining:
             if (path := other.find("file_name"))
         }
         write_json(file.with_name(INFO_FILE), others | {file.stem: entry})
-        return {}
 
     def _plan_system_prompt(
         self, columns: dict[str, str], dataset: StockDataset, template: str, theirs: dict[str, Any]

@@ -22,13 +22,13 @@ from explore.judge.stage import GateError
 from explore.models.backends import is_served
 from explore.models.identity import name_to_serve
 from explore.reports.blocks import literal
-from explore.reports.costs import present_plan, present_rehearsal
+from explore.reports.costs import present_plan, present_rehearsal, present_verdict
 from explore.reports.judging import present_gate
 from explore.reports.rounds import present_game
 from explore.rounds import serving
 from explore.rounds.arm import Arm
 from explore.rounds.doctor import Check, check_server, list_checks, run_checks
-from explore.rounds.plan import check_the_way, make_plan
+from explore.rounds.plan import check_the_way, list_obstacles, make_plan
 from explore.rounds.play import check_game, default_game
 from explore.rounds.play import play as play_rounds
 from explore.rounds.preflight import read_inputs
@@ -102,7 +102,7 @@ def play(
     ] = False,
     config: options.Config = None,
 ) -> None:
-    source, settings, game = _open_game(workspace, run, config, flags)
+    source, settings, game = _open_game(workspace, run, config, flags, dry_run)
     hours = settings.play.hours
     job = PlayJob(source, game, afresh, None if hours is None else time.monotonic() + 3600 * hours)
     console.note(
@@ -120,11 +120,11 @@ def play(
 
 
 def _open_game(
-    place: Path | None, run: Path | None, config: str | None, flags: Flags
+    place: Path | None, run: Path | None, config: str | None, flags: Flags, is_plan: bool = False
 ) -> tuple[Path, Settings, PlayRun]:
     """Returns the workspace, the settings and the game."""
     task, workspace = place and task_at(place), find_stories(place)
-    settings = task_settings(task, config, flags) if task else load_settings(config, flags)
+    settings = task_settings(task, config, flags, is_plan) if task else load_settings(config, flags)
     if task and run:
         task.refuse_read_only(run)
     return workspace, settings, PlayRun(Run(run or default_game(workspace, settings)))
@@ -147,7 +147,8 @@ def _rehearse(job: PlayJob, settings: Settings) -> None:
         console.show(present_gate(gate))
     console.show(present_rehearsal(rehearsal))
     inputs = read_inputs(job.workspace, settings)
-    console.show(present_plan(run_stage(lambda _: make_plan(job, settings, inputs), "Stopped.")))
+    console.show(present_plan(plan := run_stage(lambda _: make_plan(job, settings, inputs), "Stopped.")))
+    console.show(present_verdict(list(list_obstacles(job.game, rehearsal, plan))))
 
 
 def _play(job: PlayJob, settings: Settings) -> None:

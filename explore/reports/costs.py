@@ -1,11 +1,11 @@
 """What a run, a stage or a game takes, or would take, in prompts, tokens and time, and what it trains on."""
 
-from collections.abc import Iterator, Mapping
+import json
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import astuple
 
 from explore.generation.stage import CAUSES, Written
 from explore.models.chat import THOUGHT_TOKENS
-from explore.models.protocol import low_mass_warning
 from explore.prompts.render import CHARACTERS_IN_A_TOKEN
 from explore.reports.blocks import Block, Column, Grid, Note, counted
 from explore.rounds.plan import Plan
@@ -68,6 +68,12 @@ def present_plan(plan: Plan) -> Iterator[Block]:
     if not plan.work:
         yield Note("Nothing is left to do.")
         return
+    if plan.edits:
+        lines = (
+            f"- {edit['key']}: {_word_value(edit['from'])} becomes {_word_value(edit['to'])}"
+            for edit in plan.edits
+        )
+        yield Note("\n".join(("The next training changes these in the task's YAML:", *lines)))
     speeds = plan.speeds
     grid = Grid("plan", ("step", "prompts", "tokens", *([Column("hours", "number")] if speeds else [])))
     for name, steps in (*((work.name, [work]) for work in plan.work), ("all", plan.work)):
@@ -79,7 +85,7 @@ def present_plan(plan: Plan) -> Iterator[Block]:
     yield Note("\n".join((disk, *(f"- {line}" for line in (*plan.assumptions, speeds) if line))))
     if speeds is None:
         yield Note("No speed is known for this model on this machine. To get the hours, pass --rehearse.")
-    elif plan.hours_allowed is not None and 0 < plan.hours_allowed < speeds.seconds(plan.work) / 3600:
+    elif plan.overruns:
         yield Note.warning(
             f"This is more than the time limit, of which {plan.hours_allowed:.1f} hours are left. So play "
             "will shorten a round, or play fewer. To choose for yourself, lower --limit or --budget."
@@ -93,9 +99,14 @@ def present_rehearsal(rehearsal: Rehearsal) -> Iterator[Block]:
         spellings = ", ".join(map(repr, style.spellings))
         after = f" after {style.answer_prefix!r}" if style.answer_prefix else ""
         yield Note(f"Letters spelled {spellings}{after} held {mass:.0%} of the target's next token.")
-        if warning := low_mass_warning(mass):
-            yield Note.warning(warning)
     yield Note("At these speeds, the whole job takes the following. Larger batches will be quicker.")
+
+
+def present_verdict(obstacles: Sequence[str]) -> Iterator[Block]:
+    if obstacles:
+        yield Note.warning("\n".join(("Change these before the job:", *(f"- {line}" for line in obstacles))))
+    else:
+        yield Note("Go. The rehearsal found nothing to change.")
 
 
 def present_training(report: DataReport, unit: str = "story") -> Iterator[Block]:
@@ -123,6 +134,10 @@ def present_training(report: DataReport, unit: str = "story") -> Iterator[Block]
         heading = f"Left out {counted(len(too_long), 'question')} too long for the cutoff, {report.cutoff}:"
         lines = [f"  {row.story} {row.question} ({row.source}): {row.tokens:,} tokens" for row in too_long]
         yield Note.warning("\n".join((heading, *lines[:_LONG_SHOWN])))
+
+
+def _word_value(value: object) -> str:
+    return "(not set)" if value is None else json.dumps(value, default=str, ensure_ascii=False)
 
 
 def _list_game_costs(game: PlayRun) -> Iterator[StageCost]:

@@ -124,7 +124,7 @@ class Estimator:
                 yield Work(f"{arm.name} worlds", DIRECT, prompts, round(tokens))
             if settings.has_judge:
                 yield _work(f"{arm.name} judge", JUDGE, costs["gate"] + costs[JUDGE] * stories)
-        yield self._training(arm, stories)
+        yield self.training(arm, stories)
         unseen = min(stories, max(0, self._all_stories - self.schedule.count_earlier(arm.round)))
         yield self.validation(arm, unseen + written if arm.finds_items else 0)
 
@@ -165,6 +165,8 @@ class Estimator:
         return [
             f"The game trains on {published:,} of the {self.inputs.published_questions:,} "
             f"published-style questions, in {'shared' if self.has_shared_rows else 'stock'} rows.",
+            f"Each training has {self._epochs:g} {'epoch' if self._epochs == 1 else 'epochs'}, at a learning "
+            f"rate of {self.arguments.get('learning_rate', recipe.TRAINERS_RATE)}.",
             f"A story has about {self._story:.0f} tokens, and a published question with its options "
             f"{self._question:.0f}. A story is read once.",
             "The search and the judge are counted as in their own dry runs, on a sample of the stories. "
@@ -259,7 +261,7 @@ class Estimator:
         copies = terms.weights(None if self.has_shared_rows else self.settings.train.mix.loss_shares)
         return {source: count * copies.get(source, 0) for source, count in examples.items()}
 
-    def _training(self, arm: Arm, stories: int) -> Work:
+    def training(self, arm: Arm, stories: int) -> Work:
         covered, examples = self._count_examples(arm, stories)
         rows = self._count_rows(examples)
         about_stories = sum(rows.values()) - rows["worlds"]

@@ -1,19 +1,23 @@
 """A game's dry run: what is left to do, and the checks that the game itself would make only on its way."""
 
 import shlex
+import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import takewhile
+from typing import Any
 
 from explore.core.errors import ExploreError
 from explore.core.progress import Progress
 from explore.models.backends import find_model_name, is_served, open_model
+from explore.models.protocol import low_mass_warning
+from explore.prompts.render import render_story
 from explore.rounds.arm import SFT, UNTOUCHED, Arm
 from explore.rounds.estimate import GPU_PARAMETERS, Estimator, Speeds, Work, build_estimator, disk_bytes
 from explore.rounds.play import check_programs
 from explore.rounds.preflight import PlayInputs
 from explore.rounds.record import DIRECT, STAGE, PlayRun
-from explore.rounds.rehearsal import read_rehearsed_speeds, rehearses_first
+from explore.rounds.rehearsal import Rehearsal, read_rehearsed_speeds, rehearsal_game, rehearses_first
 from explore.rounds.round import PlayJob, RoundContext
 from explore.rounds.schedule import Schedule
 from explore.rounds.serving import ROLES, assume_gpus, manages, plan_servers, section, shell_lines
@@ -23,13 +27,19 @@ from explore.settings.schema import Settings
 from explore.system.processes import Gpu, visible_gpus
 from explore.train import recipe
 from explore.train.base_model import base_name, load_base
+from explore.train.dataset import TrainingData, build_stock_dataset
 from explore.train.llamafactory import CONFIG, LAUNCHER, script_folder
-from explore.train.task import task_of
+from explore.train.mix import make_plain_examples
+from explore.train.stage import prepare_training
+from explore.train.task import TaskTraining, list_changes, read_users_arguments, task_of
 
 
 @dataclass(frozen=True)
 class Plan:
-    """`speeds` is None where none are known for this model on this machine. `notes` come before the work."""
+    """`speeds` is None where none are known for this model on this machine. `notes` come before the work.
+
+    `edits` are those that the next training makes to the task's YAML.
+    """
 
     commands: list[str]
     notes: list[str]
@@ -38,6 +48,15 @@ class Plan:
     disk_bytes: int
     assumptions: list[str]
     hours_allowed: float | None
+    edits: list[dict[str, Any]]
+
+    @property
+    def hours(self) -> float | None:
+        return self.speeds.seconds(self.work) / 3600 if self.speeds else None
+
+    @property
+    def overruns(self) -> bool:
+        return 0 < (self.hours_allowed or 0) < (self.hours or 0)
 
 
 async def make_plan(job: PlayJob, settings: Settings, inputs: PlayInputs) -> Plan:
@@ -74,7 +93,44 @@ async def make_plan(job: PlayJob, settings: Settings, inputs: PlayInputs) -> Pla
         disk_bytes(schedule, parameters, estimator.arguments),
         estimator.list_assumptions(),
         hours,
+        await _list_edits(estimator, game, trained[0], len(gpus)) if trained else [],
     )
+
+
+def list_obstacles(game: PlayRun, rehearsal: Rehearsal, plan: Plan) -> Iterator[str]:
+    """Says what the game's rehearsal has found that should change before the job, and how."""
+    rehearsed = rehearsal_game(game)
+    folder, outcome = rehearsed.folder(Arm(1)), rehearsed.outcome()
+    # Without GPUs, the rehearsal's gate is too small to pass.
+    if rehearsal.gpus and (gate := folder.gate()) and gate.plants and not gate.passed:
+        yield "The judge fails its gate, so the hardest items would not train. Use another --judge."
+    if rehearsal.letter_mass is not None and (warning := low_mass_warning(rehearsal.letter_mass)):
+        yield f"{warning} Set target.answer_prefix to the words that its replies begin with."
+    if too_long := folder.training.read_report().too_long:
+        longest = max(example.tokens for example in too_long)
+        yield f"Some questions are too long to train on. Raise train.cutoff above {longest}."
+    for workflow in outcome.failed if outcome else ():
+        yield f"'{workflow}' mostly gave no answer. Raise infer.max_tokens, or drop it from play.workflows."
+    if plan.overruns:
+        yield "The job would be cut short. Give it more time, or lower --limit, --budget or the epochs."
+    if plan.disk_bytes > (free := shutil.disk_usage(rehearsed.run.path).free):
+        yield f"Only {free / 2**30:,.0f} GiB of disk are free. Choose another --run, or pass --prune."
+
+
+async def _list_edits(estimator: Estimator, game: PlayRun, arm: Arm, gpus: int) -> list[dict[str, Any]]:
+    """The longest story's rows stand for all."""
+    settings, schedule, run = arm.adapt(estimator.settings), estimator.schedule, game.folder(arm)
+    if not (task := task_of(settings.train)) or run.stage("train"):
+        return []
+    training = await prepare_training(run, settings, afresh=True, gpus=gpus)
+    longest = max(schedule.stories, key=lambda story: len(render_story(story)))
+    data = TrainingData(make_plain_examples([longest], settings))
+    sample = await build_stock_dataset(data, training.settings, training.layout)
+    rows = training.epochs * estimator.training(arm, schedule.count_stories(arm)).prompts
+    wanted = TaskTraining(task, run.training, settings.train).plan_arguments(sample, training.arguments, rows)
+    if (parent := schedule.parent(arm)) != UNTOUCHED:
+        wanted["model_name_or_path"] = str(game.folder(parent).training.model)
+    return list_changes(read_users_arguments(task.config), wanted)
 
 
 async def check_the_way(job: PlayJob, settings: Settings, inputs: PlayInputs) -> None:

@@ -31,6 +31,7 @@ from explore.system.files import move_aside, write_output
 from explore.system.processes import Gpu, visible_gpus
 from explore.train.base_model import StartingModel, load_base
 from explore.train.llamafactory import weight_files
+from explore.train.stage import MOST_FOR_A_CPU
 
 log = logging.getLogger(__name__)
 
@@ -39,16 +40,28 @@ _NAMES: dict[ServedRole, str] = {"target": "Qwen2-7B-Instruct", "judge": "Qwen2-
 _FIRST_PORTS: dict[ServedRole, int] = {"target": 18000, "judge": 18100}
 # The rest of a GPU is for keys and values.
 _SHARE_FOR_WEIGHTS = 0.7
-_GIB, _ASSUMED_GIB = 2**30, 80
+_GIB, _ASSUMED_GIB, _GPUS_IN_A_NODE = 2**30, 80, 8
 _HOURS, _BUDGET = "47h", 200
 _SCRIPT, _BLANK = "inference.py", "SETTINGS: dict[str, Any] = {}"
 _OWN_IMPORT = re.compile(r"^from (explore\S+) import .*$", re.MULTILINE)
 PATTERNS = {"gives_letters": GIVES_LETTERS.pattern, "names_others": NAMES_OTHERS.pattern}
 
 
-def task_settings(task: TaskFolder, config: str | None, flags: Mapping[str, object]) -> Settings:
-    """Fills in, from the task's folder and the machine, what the config and the flags leave open."""
+def task_settings(
+    task: TaskFolder, config: str | None, flags: Mapping[str, object], is_plan: bool = False
+) -> Settings:
+    """Fills in, from the task's folder and the machine, what the config and the flags leave open.
+
+    A plan that is made with no GPU, as on a login node, is for a whole node if the target needs GPUs.
+    """
     gpus, folders = visible_gpus(), _find_checkpoints(task)
+    if (
+        is_plan
+        and not gpus
+        and "target" in folders
+        and load_base(folders["target"]).parameters() > MOST_FOR_A_CPU
+    ):
+        gpus = [Gpu(str(number), _ASSUMED_GIB) for number in range(_GPUS_IN_A_NODE)]
     defaults: dict[str, dict[str, object]] = {role: {"model": folder} for role, folder in folders.items()}
     defaults["train"] = {"task": str(task.root)}
     defaults["play"] = {"out": str(task.outputs / "test.json")}

@@ -84,6 +84,17 @@ def test_a_dry_run_and_the_doctor_know_it_and_write_nothing(task, gpus, tmp_path
     assert sorted(task.root.rglob("*")) == [each for each in before if each != task.script]
 
 
+def test_a_login_node_plans_for_the_gpu_computer(task, gpus):
+    gpus(0)
+    task.config.write_text(task.config.read_text() + "hf_hub_token: hush\n")
+    before = sorted(task.root.rglob("*"))
+    done = explore("play", task.root, "--dry-run", status=1)
+    text = " ".join(done.stdout.split())
+    assert "plan for the 8" in text and "round3 judge" in text and "at a learning rate of" in text
+    assert "save_total_limit: (not set) becomes 1" in text and "use_cpu" not in text and "hush" not in text
+    assert "nvidia-smi shows none" in done.stderr and sorted(task.root.rglob("*")) == before
+
+
 @pytest.mark.parametrize("flag", ["--run", "--out"])
 def test_nothing_is_written_in_a_read_only_place(task, flag):
     assert "read-only" in explore("play", task.root, flag, task.checkout / "x", status=1).stderr

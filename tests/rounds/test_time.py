@@ -34,12 +34,14 @@ def test_a_deadline_needs_its_date_and_its_time(text):
 
 @pytest.mark.slow
 def test_a_rehearsal_runs_every_stage_and_its_speeds_plan_the_game(arena, monkeypatch):
+    monkeypatch.setattr("explore.rounds.plan.disk_bytes", lambda *_: 0)
     arena.add_judge()
     arena.config["limit"], arena.config["train"]["mix"] = None, {"learned": True}
     arena.config["play"] |= {"workflows": ["direct", "rotate"], "rehearsal_stories": 1}
     out = arena.folder / "out" / "test.json"
     text = " ".join(arena.play("--rehearse", "--out", out).stdout.split())
     assert "measured in a rehearsal" in text and "round3 train" in text and "next token" in text
+    assert text.endswith("Go. The rehearsal found nothing to change.")
     assert {"round0", "judge", "round1"} <= set(arena.names("serve")) and arena.names("train") == ["round1"]
     assert not out.exists() and not arena.run.exists() and not list(arena.folder.glob("game-*/**/model"))
     assert "measured in a rehearsal" in " ".join(arena.play("--dry-run").stdout.split())
@@ -58,6 +60,16 @@ def test_a_rehearsal_runs_every_stage_and_its_speeds_plan_the_game(arena, monkey
     assert arena.names("train")[1:] == ["round1", "control", "final1"]
     assert "time limit" in arena.play("--rounds", 2, "--time-limit", "9h").stdout
     assert not (arena.run / "round2").exists()
+
+
+@pytest.mark.slow
+def test_a_rehearsal_says_what_to_change(arena, monkeypatch):
+    monkeypatch.setattr("explore.rounds.plan.disk_bytes", lambda *_: 2**60)
+    arena.config["play"]["rehearsal_stories"] = 1
+    verdict = " ".join(arena.play("--rehearse", "--time-limit", "1s").stdout.split()).partition(
+        "Change these"
+    )[2]
+    assert "cut short" in verdict and "--prune" in verdict and "Go." not in verdict
 
 
 @pytest.mark.slow
