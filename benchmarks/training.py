@@ -46,30 +46,31 @@ OWN_HARD, OWN_UNSEARCHED = "own-hard", "own-unsearched"
 TESTS = (HARD, UNSEARCHED, PUBLISHED, TRANSFER, OWN_HARD, OWN_UNSEARCHED)
 # The other two types can be answered without the story.
 SCORED_TYPES = ("type_a_what", "type_c_how", "type_d_why")
-PUBLISHED_IN_A_STORY, TRANSFER_QUESTIONS, DRILLS = 20, 700, 32
+TRANSFER_QUESTIONS, DRILLS = 400, 32
 # Places among the training stories. The trained reader has seen those before 110, and the adversary those
 # from 530 on.
-FIRST, ROUNDS, TESTED, DEVELOPMENT = 110, 260, range(440, 500), range(500, 530)
+FIRST, ROUNDS, TESTED, DEVELOPMENT = 110, 260, 440, range(500, 530)
 GAIN, LOSS = 0.03, 0.01
 
 
 @dataclass(frozen=True)
 class Design:
-    """The stories of the first training and of a seed's round, the steps of teaching, and the settings."""
-
-    first: int
-    round: int
-    teaching: int
     settings: dict[str, object]
+    first_stories: int
+    round_stories: int
+    teaching_steps: int = 300
+    hard_stories: int = 60
+    published_in_a_story: int = 20
 
 
 ARGUMENTS = {"learning_rate": 1e-4, "warmup_steps": 4, "save_steps": 60}
 ROUND_ARGUMENTS = {**ARGUMENTS, "finetuning_type": "freeze", "freeze_trainable_layers": 18}
 CLOZE = {"target.scoring": "cloze", "train.cutoff": 3500}
+LETTERS = {**option_orders.STYLE, "train.cutoff": 3500}
 DESIGNS = {
-    "cloze": Design(0, 60, 300, CLOZE),
-    "game": Design(150, 60, 300, CLOZE),
-    "letters": Design(24, 16, 0, {**option_orders.STYLE, "train.cutoff": 3500}),
+    "cloze": Design(CLOZE, first_stories=0, round_stories=32, hard_stories=40, published_in_a_story=10),
+    "game": Design(CLOZE, first_stories=150, round_stories=60),
+    "letters": Design(LETTERS, first_stories=24, round_stories=16, teaching_steps=0),
 }
 # The strategy that finds each way's items. Plain SFT has none.
 WAYS = {"searched": "astar", "unsearched": "random", "plain": None}
@@ -139,12 +140,12 @@ class Experiment:
         return await self.train("first/letters", TrainingData(drills), settings)
 
     async def train_first(self, is_plain):
-        if not self.design.first:
+        if not self.design.first_stories:
             return self.given.model if is_plain else await self.teach(self.given.model, range(FIRST))
         # A small model needs more composed questions for each story than the usual ten.
         flags = {"search.strategy": "random", "search.keep": 20, "search.budget": 200}
         settings = self.settings(await self.learn_letters(), **flags)
-        places = range(FIRST, FIRST + self.design.first)
+        places = range(FIRST, FIRST + self.design.first_stories)
         if is_plain:
             data = TrainingData(make_plain_examples(self.stories(places), settings))
             return await self.train("first/plain", data, settings, like="first/default")
@@ -152,7 +153,7 @@ class Experiment:
         mixed = [loop.mix(each, settings, is_tuned=False) for each in results]
         data = TrainingData(mixed, shares=settings.train.mix.loss_shares)
         model = await self.train("first/default", data, settings)
-        return await self.teach(model, places) if self.design.teaching else model
+        return await self.teach(model, places) if self.design.teaching_steps else model
 
     async def teach(self, model, places):
         files = Run(self.work / "first/taught").training
@@ -160,7 +161,7 @@ class Experiment:
             given = Namespace(
                 model=str(model),
                 out=files.output,
-                steps=self.design.teaching,
+                steps=self.design.teaching_steps,
                 seed=1,
                 held_out_wordings=False,
             )
@@ -172,10 +173,10 @@ class Experiment:
 
     async def plan_round(self, strategy, seed):
         """Gives the places of the round's stories, and its settings."""
-        start = ROUNDS + seed % 3 * self.design.round
+        start = ROUNDS + seed % 3 * self.design.round_stories
         flags = {"seed": seed, "search.strategy": strategy, "train.arguments": ROUND_ARGUMENTS}
         settings = self.settings(await self.train_first(is_plain=not strategy), **flags)
-        return range(start, start + self.design.round), settings
+        return range(start, start + self.design.round_stories), settings
 
     async def train_round(self, name, seed):
         places, settings = await self.plan_round(strategy := WAYS[name], seed)
@@ -193,7 +194,8 @@ class Experiment:
 
     async def read_tests(self):
         """Gives each test's stories with their questions. No arm has a part in choosing any."""
-        given, places = self.given, DEVELOPMENT if self.given.development else TESTED
+        given, design = self.given, self.design
+        places = DEVELOPMENT if given.development else range(TESTED, TESTED + design.hard_stories)
         flags = {"search.keep": 16, "search.budget": 200, "search.types": dict.fromkeys(QUESTIONS, 1)}
         with held_out_wordings():
             settings = self.settings(given.adversary, **flags, **{"target.scoring": "cloze"})
@@ -203,7 +205,10 @@ class Experiment:
             published = [(each.story, make_published_questions(each.story, 0)) for each in results]
         else:
             published = read_test_set(given.corpus / "valid", [])
-        tests[PUBLISHED] = [(story, draw_published(story, questions)) for story, questions in published]
+        tests[PUBLISHED] = [
+            (story, shuffle_scored(story, questions)[: design.published_in_a_story])
+            for story, questions in published
+        ]
         if given.transfer and not given.development:
             tests[TRANSFER] = draw_transfer(given.transfer)
         return tests
@@ -246,9 +251,9 @@ def as_question(item):
     return ChoiceQuestion(item.id, item.question, item.texts, item.answer)
 
 
-def draw_published(story, questions):
+def shuffle_scored(story, questions):
     scored = [asked for asked in questions if asked.id.startswith(SCORED_TYPES)]
-    return shuffled(scored, stream(0, story.id, "tested"))[:PUBLISHED_IN_A_STORY]
+    return shuffled(scored, stream(0, story.id, "tested"))
 
 
 def draw_transfer(path):
