@@ -67,7 +67,8 @@ def _estimate_story(result: StoryResult, settings: Settings, asked: _Asked) -> C
     anchors = dict.fromkeys(map(find_state_anchor, result.kept))
     others += [make_anchor_case(story, anchor) for anchor in anchors if anchor]
     cost = estimate_checks(story, [*kept, *others], judge.doubtful, asked)
-    replies = settings.explained_share * (1 + judge.published_rationales / max(1, len(kept)))
+    replies = settings.explained_share(result.target_is_tuned)
+    replies += settings.explained_published / max(1, len(kept))
     cost += _estimate_replies(story, kept) * (replies + bool(judge.write_distractors))
     if judge.other_characters and (task := render_other_states_task(story)):
         # The few claims that check the reply cannot be foreseen.

@@ -41,8 +41,8 @@ _ItemsByStory = dict[str, list[GateItem]]
 _CheckerMethod = Callable[[Checker, Sequence[JudgeInput]], Awaitable[list[T]]]
 
 STAGE = "judge"
-# Raise it whenever the same replies would give other support, since a gate's thresholds then mean nothing.
-_METHOD = 2
+# Raise it whenever the same replies would give other support, or rationales would be asked for otherwise.
+_METHOD = 3
 _FIXED = (
     "scoring",
     "system_prompt",
@@ -93,8 +93,7 @@ async def judge_run(run: Run, settings: Settings, start: Start, progress: Progre
             raise GateError(f"{_explain_failure(gate)} {_OVERRIDE}")
         if judged := set(run.judged):
             log.info("Resuming: %d stories are already judged.", len(judged))
-        policy = JudgingPolicy(gate, start.override_gate, settings.explained_share)
-        await stage.map(story_ids, partial(JudgeWorker.judge, policy=policy), judged)
+        await stage.map(story_ids, partial(JudgeWorker.judge, gate=gate, start=start), judged)
         if not run.judged:
             raise nothing_usable_error(run.path, stage.skipped)
 
@@ -225,9 +224,11 @@ class JudgeWorker(Worker):
             usage += judge.usage
         return pairs, usage
 
-    async def judge(self, story_id: str, policy: JudgingPolicy) -> DataError | None:
+    async def judge(self, story_id: str, gate: Gate, start: Start) -> DataError | None:
         """A story that is too long for the judge comes back as that reason."""
         result, limits = self.run.results[story_id], self.settings.search.limits
+        explained = self.settings.explained_share(result.target_is_tuned), self.settings.explained_published
+        policy = JudgingPolicy(gate, start.override_gate, *explained)
         with (
             self._open_judge(result.story) as judge,
             self.run.replies(f"{STAGE}/repairs", story_id) as replies,

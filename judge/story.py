@@ -67,11 +67,12 @@ class Repairer:
 
 @dataclass(frozen=True)
 class JudgingPolicy:
-    """`rationales` is the share of the accepted items that get one."""
+    """`rationales` is the share of the kept items that get one, and `published_rationales` a mean count."""
 
     gate: Gate
     override_gate: bool
     rationales: float
+    published_rationales: float = 0
 
     def judges(self, question_type: str) -> bool:
         """A judge that cannot tell a type's faults would reject and repair its items by chance."""
@@ -97,7 +98,7 @@ class StoryJudge:
             written |= await write_other_states(judge)
         left_out = {v.item.id for v in verdicts if v.denies_sketch or not v.item.reference}
         left_out |= {verdict.id for verdict in published if verdict.is_unsupported}
-        rationales = await self._explain_published(left_out) if judge.settings.published_rationales else {}
+        rationales = await self._explain_published(left_out) if self._policy.published_rationales else {}
         return Judgement(judge.story.id, tuple(verdicts), written, judge.usage, rationales, published)
 
     def _make_case(self, item: Item | ChoiceQuestion) -> JudgeInput:
@@ -155,16 +156,14 @@ class StoryJudge:
         return replace(verdict, confidence=decision.confidence)
 
     async def _explain(self, verdict: Verdict) -> Verdict:
-        is_wanted = verdict.is_verified if self._judge.settings.rationales == "used" else verdict.accepted
-        if not (is_wanted and self._is_explained(item := verdict.item)):
+        judge, item = self._judge, verdict.item
+        is_wanted = verdict.is_verified if judge.settings.rationales == "used" else verdict.accepted
+        is_drawn = stream(judge.seed, judge.story.id, item.id, "explained").random() < self._policy.rationales
+        if not (is_wanted and is_drawn):
             return verdict
         question = ChoiceQuestion(item.id, item.question, item.texts, item.answer)
-        rationale, fault = await write_rationale(self._judge, question, item.reference)
+        rationale, fault = await write_rationale(judge, question, item.reference)
         return replace(verdict, rationale=rationale, rationale_fault=fault)
-
-    def _is_explained(self, item: Item | ChoiceQuestion) -> bool:
-        rng = stream(self._judge.seed, self._judge.story.id, item.id, "explained")
-        return rng.random() < self._policy.rationales
 
     async def _write_distractors(self, verdicts: Sequence[Verdict]) -> dict[str, tuple[Parts, ...]]:
         """A table's questions have few distractors, so those that were not kept get some too."""
@@ -187,11 +186,9 @@ class StoryJudge:
         return tuple(verdicts)
 
     async def _explain_published(self, left_out: set[str]) -> dict[str, str]:
-        judge, count = self._judge, self._judge.settings.published_rationales
+        judge, rng = self._judge, stream(self._judge.seed, self._judge.story.id, "rationales")
         others = [q for q in make_published_questions(judge.story, judge.seed) if q.id not in left_out]
-        drawn = shuffled(others, stream(judge.seed, judge.story.id, "rationales"))[:count]
-        # With `rationales: false`, these are still asked for.
-        drawn = list(filter(self._is_explained, drawn)) if judge.settings.rationales else drawn
+        drawn = shuffled(others, rng)[: int(self._policy.published_rationales + rng.random())]
         written = await together(write_rationale(judge, question) for question in drawn)
         return {question.id: text for question, (text, _) in zip(drawn, written, strict=True) if text}
 

@@ -24,10 +24,12 @@ _RATIONALE_TASK = """Question: {question}
 Answer: {answer}
 
 Work this answer out from the story, as a reader would who had not been told it. \
-Write at most four sentences. Name the scenarios that you rely on, and what is said or done in them."""
+Write at most five sentences. Start with what the character believes, feels and intends in the scenarios \
+that the question is about. Name those scenarios, and what is said or done that shows each state. \
+Only then draw the answer from these states."""
 _FIND_FIRST = """
 
-Begin with one or two more sentences that find the scenario, and give the numbers: the question's clue fits \
+Before that, find the scenario in one or two more sentences, and give the numbers: the question's clue fits \
 scenario {anchor}, so it points to scenario {meant}."""
 
 _TOLD = re.compile(
@@ -44,6 +46,7 @@ _SCENARIO = re.compile(r"\bscenarios? (\d{1,9})\b", re.IGNORECASE)
 _SCENARIOS = re.compile(r"\bscenarios? \d+(?:(?:,|,? and| to) \d+)*", re.IGNORECASE)
 _QUOTE = re.compile('["\u201c]([^"\u201c\u201d]*)["\u201d]')
 _CITED_WORDS = 5
+_STATE = re.compile(r"\b(?:belie[fv]|think|feel|felt|emotion|inten[dt]|want|plan|hope|know)", re.IGNORECASE)
 
 STATE_QUESTIONS = StateQuestion()
 
@@ -80,6 +83,8 @@ async def write_rationale(
         )
         if fault is None and reference and not finds_scenario(text, reference):
             fault = "no_scenario"
+        if fault is None and not starts_from_states(text, reference):
+            fault = "no_states"
         if fault is None and not await _leads_to_answer(judge, item, text, request.seed):
             fault = "misleads"
         if fault is None:
@@ -110,6 +115,11 @@ def find_rationale_fault(
     words = plain(text).split()
     runs = (" ".join(words[at : at + _CITED_WORDS]) for at in range(len(words) - _CITED_WORDS + 1))
     return None if numbers or any(f" {run} " in told for run in runs) else "no_citation"
+
+
+def starts_from_states(text: str, reference: Reference | None) -> bool:
+    """Whether one of the first two sentences names a mental state. Two more may find the scenario."""
+    return any(map(_STATE.search, re.split(r"(?<=[.!?]) ", text)[: 4 if reference else 2]))
 
 
 def finds_scenario(text: str, reference: Reference) -> bool:

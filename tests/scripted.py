@@ -47,7 +47,7 @@ class ScriptedJudge(FakeVllm):
         super().__init__(Reader())
         self.manner = "sound"
         self.also_right, self.unsupported, self.gullible = set(), set(), ()
-        self.rationale = "In scenario 2 it is plain to see: {answer}"
+        self.rationale = "In scenario 2 it is plain to see what she feels: {answer}"
         self.write, self.others = self.reply, {}
         self.stories = {render_story(story): story for story in stories}
         self.truths, self.anchor_places, self._asked = {}, {}, {}

@@ -210,11 +210,15 @@ def _weigh_terms(
 async def _resample_to_shares(maker: StockRowMaker, data: TrainingData) -> list[StoryExamples]:
     """A stock trainer weighs all tokens alike, so examples are repeated or thinned out."""
     terms, places = LossTerms(), defaultdict[str, list[tuple[int, int]]](list)
+    chosen: list[tuple[int, int]] = []
     for number, story in enumerate(data.by_story):
+        keeps_rationales = maker.settings.train.mix.keeps_rationales and not story.is_built
         for at, example in enumerate(story.examples):
+            if keeps_rationales and example.source == "rationale":
+                chosen.append((number, at))
+                continue
             terms.add(example.source, await maker.count_loss_tokens(example))
             places[example.source].append((number, at))
-    chosen: list[tuple[int, int]] = []
     for source, weight in terms.weights(data.shares).items():
         chosen += resample(places[source], weight, stream(maker.settings.seed, source, "shares"))
     kept = defaultdict[int, list[Example]](list)

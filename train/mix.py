@@ -57,6 +57,10 @@ class StoryExamples:
     plain: Story | None = None
 
     @property
+    def is_built(self) -> bool:
+        return self.plain is not None
+
+    @property
     def texts(self) -> tuple[Story, ...]:
         return (self.plain, self.story) if self.plain else (self.story,)
 

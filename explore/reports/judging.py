@@ -56,6 +56,7 @@ class JudgeSummary:
     def add(self, judgement: Judgement) -> None:
         self.stories += 1
         self.usage += judgement.usage
+        self.rationales += len(judgement.rationales)
         self.written += sum(map(len, judgement.written.values()))
         for question in judgement.published:
             state = "unsupported" if question.is_unsupported else "barred" if question.barred else "sound"

@@ -237,8 +237,8 @@ class Estimator:
         unsearched = 0 if self.schedule.trains_on_searched(1) else self.schedule.count_earlier(2)
         searched_earlier = max(0, earlier - unsearched)
         searched = own * is_searched + searched_earlier
-        explained = searched * kept + (own + earlier) * settings.judge.published_rationales
-        rationales = settings.explained_share * explained if settings.has_judge else 0
+        rationales = searched * kept * settings.explained_share(target_is_tuned=True)
+        rationales = (rationales + (own + earlier) * settings.explained_published) * settings.has_judge
         examples: dict[Source, float] = {
             "published": covered * self.inputs.published_questions / self._all_stories,
             "edge" if is_searched else "composed": kept * own,
@@ -254,12 +254,16 @@ class Estimator:
         return self.inputs.given_worlds + (own if self.settings.play.worlds else 0) if rounds else 0
 
     def _count_rows(self, examples: dict[str, float]) -> dict[str, float]:
-        """Stock rows repeat examples, to give each source its share."""
+        """Stock rows repeat examples, to give each source its share, and keep the judge's rationales."""
+        mix = self.settings.train.mix
+        whole = max(0, examples["rationale"] - examples["worlds"]) * mix.keeps_rationales
+        examples = examples | {"rationale": examples["rationale"] - whole}
         counts = Counter({source: math.ceil(count) for source, count in examples.items() if count})
         lengths = {source: REPLY_TOKENS if source == "rationale" else _LETTER_TOKENS for source in counts}
         terms = LossTerms(counts, Counter({source: counts[source] * lengths[source] for source in counts}))
-        copies = terms.weights(None if self.has_shared_rows else self.settings.train.mix.loss_shares)
-        return {source: count * copies.get(source, 0) for source, count in examples.items()}
+        copies = terms.weights(None if self.has_shared_rows else mix.loss_shares)
+        rows = {source: count * copies.get(source, 0) for source, count in examples.items()}
+        return rows | {"rationale": rows["rationale"] + whole}
 
     def training(self, arm: Arm, stories: int) -> Work:
         covered, examples = self._count_examples(arm, stories)
@@ -287,7 +291,8 @@ async def build_estimator(schedule: Schedule, gpus: int) -> Estimator:
     if settings.play.control:
         costs["control"], _ = await search_sample(story_ids, index, Arm(1, "control").adapt(settings))
     if settings.has_judge:
-        costs["gate"], costs[JUDGE] = estimate_from_sample(sample, settings)
+        tuned = [replace(result, target_is_tuned=True) for result in sample]
+        costs["gate"], costs[JUDGE] = estimate_from_sample(tuned, settings)
         costs[WRITING] = estimate_story(Briefs(schedule.inputs.stories, [], settings.seed))
     return Estimator(schedule, gpus, costs)
 

@@ -36,7 +36,7 @@ _RESULT = "rehearsal.json"
 _WORTH_REHEARSING = 4
 _PLANTED_ON_A_CPU = 2
 # Speeds are in the estimator's own tokens, so raise this whenever it counts the same work otherwise.
-_COUNTING = 4
+_COUNTING = 5
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,14 @@ from explore.runs.records import Item, StoryResult
 Status = Literal["verified", "adjudicated", "unverified", "rejected", "proved", "reviewed", "corrected"]
 Cause = Literal["unsupported", "second_right", "bad_anchor", "unreadable", "reviewer"]
 RationaleFault = Literal[
-    "cut_off", "no_citation", "false_quote", "mentions_sketch", "names_option", "no_scenario", "misleads"
+    "cut_off",
+    "no_citation",
+    "false_quote",
+    "mentions_sketch",
+    "names_option",
+    "no_scenario",
+    "no_states",
+    "misleads",
 ]
 GateItemKind = Literal["wrong_key", "second_right", "control"]
 FAULTS: tuple[GateItemKind, ...] = ("wrong_key", "second_right")

@@ -45,6 +45,8 @@ PROMPTS_PER_KEPT_ITEM = 10
 _DEFAULT_TYPES = ("type_a_what", "type_c_how", "type_d_why", "type_d_whether", "type_d_how")
 # The other sources are items, which weigh by their number unless the user gives them a share.
 _DEFAULT_SHARES: dict[Source, float] = {"published": 0.65, "rationale": 0.1, "worlds": 0.2}
+# Stock rows weigh all tokens alike, and these few rationales have as many as all of a story's letters.
+_EXPLAINED_SHARE, _EXPLAINED_PUBLISHED = 0.2, 2
 _SECONDS_IN = {"h": 3600, "m": 60, "s": 1}
 
 
@@ -140,7 +142,7 @@ class JudgeSettings(ModelSettings):
     repairs: Whole = Field(default=2, ge=0)
     max_tokens: Whole = Field(default=512, ge=16)
     rationales: UsedOrShare = "used"
-    published_rationales: Whole = Field(default=0, ge=0)
+    published_rationales: Whole | None = Field(default=None, ge=0)
     write_distractors: Whole = Field(default=0, ge=0, le=10)
     other_characters: bool = True
 
@@ -159,6 +161,11 @@ class Mix(SettingsSection):
     def loss_shares(self) -> dict[str, float]:
         """The shares, which are later scaled to add up to 1 over the sources that the data has."""
         return {str(source): share for source, share in (_DEFAULT_SHARES | (self.shares or {})).items()}
+
+    @property
+    def keeps_rationales(self) -> bool:
+        """Whether stock rows hold each of the judge's rationales once. A share would keep one in twenty."""
+        return "rationale" not in (self.shares or {})
 
     def takes(self, source: Source) -> bool:
         return self.loss_shares.get(source) != 0
@@ -311,12 +318,23 @@ class Settings(SettingsSection):
     def replace_in(self, section: str, **values: object) -> Self:
         return self.replace(**{section: getattr(self, section).replace(**values)})
 
-    @property
-    def explained_share(self) -> float:
-        """The share of the accepted items that the judge writes a rationale for. Cloze trains on none."""
+    def explained_share(self, target_is_tuned: bool) -> float:
+        """The share of the kept items that get a rationale. By default, none that would not train does."""
         if self.judge.rationales != "used":
             return float(self.judge.rationales)
-        return float(self.target.scoring != "cloze" and self.train.mix.takes("rationale"))
+        return _EXPLAINED_SHARE * (self._trains_rationales and self.train.mix.takes_searched(target_is_tuned))
+
+    @property
+    def explained_published(self) -> float:
+        """How many of a story's published-style questions get a rationale, on average."""
+        count, share = self.judge.published_rationales, self.judge.rationales
+        if share != "used":
+            return (count or 0) * (share or 1)
+        return (_EXPLAINED_PUBLISHED if count is None else count) * self._trains_rationales
+
+    @property
+    def _trains_rationales(self) -> bool:
+        return self.target.scoring != "cloze" and self.train.mix.takes("rationale")
 
     @property
     def uses_verifier(self) -> bool:

@@ -141,14 +141,14 @@ def test_the_judge_reads_the_question_as_asked(judge, judge_server, searched, it
 @pytest.mark.slow
 @pytest.mark.parametrize("is_found", [True, False])
 def test_a_rationale_must_find_the_scenario(judge, judge_server, searched, is_found):
-    judge_server.rationale = "Scenario 1 aside, it is plain to see: {answer}"
+    judge_server.rationale = "Scenario 1 aside, it is plain to see what she feels: {answer}"
     judge_server.finding *= is_found
     judge("--planted", 0, "--limit", 1, *config(searched.path.parent, "judge: {rationales: true}"))
     for verdict in verdicts(searched):
         reference = verdict.item.reference
         is_lost = reference and not is_found and (reference.scenario, reference.steps) != (1, 0)
         assert verdict.rationale_fault == ("no_scenario" if is_lost else None)
-    asked = [prompt for prompt in judge_server.prompts if "sentences that find the scenario" in prompt]
+    asked = [prompt for prompt in judge_server.prompts if "find the scenario in one or two" in prompt]
     for item in (verdict.item for verdict in verdicts(searched)):
         assert any(f"Question: {item.question}" in prompt for prompt in asked) == bool(item.reference)
 

@@ -5,6 +5,7 @@ import zlib
 from dataclasses import replace
 
 import pytest
+import yaml
 
 from explore import Results
 from explore.config.loading import load_settings
@@ -67,8 +68,8 @@ def written(judge_server):
     return [prompt for prompt in judge_server.prompts if "JSON object" in prompt and "also_right" in prompt]
 
 
-def test_a_sound_judge_passes_and_reasons_only_on_a_few_items(judge, judge_server, run):
-    done = judge()
+def test_a_sound_judge_passes_and_reasons_only_on_a_few_items(judge, judge_server, run, tmp_path):
+    done = judge(*config(tmp_path, "judge: {rationales: true}"))
     assert len(re.findall(r"(caught|passed) +4 +100\.0%", done.stdout)) == 18
     assert "The judge passed" in done.stdout and "Rationales: 30 kept." in done.stdout
     assert len(written(judge_server)) < 0.2 * (30 + 60)
@@ -219,24 +220,26 @@ def test_published_rows_follow_the_judge(judge, judge_server, run, story, tmp_pa
 
 
 @pytest.mark.parametrize(
-    ("text", "planted", "share"),
+    ("text", "planted", "kept", "published"),
     [
-        ("train: {mix: {shares: {rationale: 0}}}", 4, 0),
-        ("judge: {rationales: 0.4}", 4, 0.4),
-        ("seed: 0", 0, 0),
+        ("train: {mix: {learned: true, shares: {rationale: 0}}}", 4, 0, 0),
+        ("{train: {mix: {learned: true}}, judge: {rationales: 0.4}}", 4, 12, 0),
+        ("train: {mix: {learned: true}}", 4, 6, 12),
+        ("train: {mix: {learned: true}}", 0, 0, 12),
+        ("seed: 0", 4, 0, 12),
     ],
 )
 def test_only_the_rationales_that_training_takes_are_written(
-    judge, judge_server, run, tmp_path, text, planted, share
+    judge, judge_server, run, tmp_path, text, planted, kept, published
 ):
-    flags = config(tmp_path, text)
-    judge("--planted", planted, *flags)
+    settings = yaml.safe_load(text)
+    settings.setdefault("train", {})["cutoff"] = 20_000  # This server's tokens are characters.
+    judge("--planted", planted, *(flags := config(tmp_path, json.dumps(settings))))
     asked = sum("Work this answer out" in prompt for prompt in judge_server.prompts)
-    found = gather_examples(
-        [Run(run)], load_settings(str(flags[1]), {"target.scoring": "letter", "train.mix.learned": True})
-    )
-    assert asked == sum(each.source == "rationale" for story in found for each in story.examples)
-    assert asked == pytest.approx(30 * share, rel=0.5)
+    out = tmp_path / "rows.jsonl"
+    done = explore("export", run, "--format", "training", "--out", out, *flags)
+    assert asked == out.read_text().count('"sources": ["rationale"]'), done.stdout
+    assert asked - published == pytest.approx(kept, rel=0.5)
 
 
 @pytest.mark.parametrize(("manner", "status"), [("agreeing", "unverified"), ("refusing", "rejected")])
@@ -443,13 +446,13 @@ def test_unreadable_output_is_retried_then_recorded(judge, judge_server, run, re
     assert {(verdict.status, verdict.cause) for verdict in verdicts(run)} == {("rejected", "unreadable")}
 
 
-def test_a_retry_can_succeed_and_a_code_fence_is_read(judge, judge_server, run):
+def test_a_retry_can_succeed_and_a_code_fence_is_read(judge, judge_server, run, tmp_path):
     def write(text, body):
         reply = judge_server.reply(text, body)
         return "Hm." if not body["temperature"] else f"```json\n{reply}\n```" if "JSON" in text else reply
 
     judge_server.write, judge_server.constraint = write, None
-    assert "no structured output" in judge().stderr
+    assert "no structured output" in judge(*config(tmp_path, "judge: {rationales: true}")).stderr
     assert all(verdict.accepted and verdict.rationale for verdict in verdicts(run))
 
 
@@ -470,7 +473,8 @@ def test_structured_output_is_asked_for_as_the_server_takes_it(judge, judge_serv
     ("rationale", "fault"),
     [
         ("In scenario 1 the sketch says: {answer}", "mentions_sketch"),
-        ("Scenario 1 shows nothing at all.", "misleads"),
+        ("Scenario 1 shows nothing that she feels.", "misleads"),
+        ("It is in scenario 1. It is plain. It is clear. It is sure. She feels this: {answer}", "no_states"),
         ("In scenario 1, {answer}" + " and on" * 900, "cut_off"),
     ],
 )
@@ -479,7 +483,7 @@ def test_a_faulty_rationale_is_dropped_and_its_item_kept(
 ):
     """With one attempt, since among few options a guess would soon find the answer."""
     judge_server.rationale = rationale
-    judge(*config(tmp_path, "judge: {attempts: 1}"))
+    judge(*config(tmp_path, "judge: {attempts: 1, rationales: true}"))
     found = [verdict for verdict in verdicts(run) if verdict.rationale is None]
     assert len(found) >= 0.6 * len(verdicts(run)) > 0
     assert {(each.accepted, each.rationale_fault) for each in found} == {(True, fault)}

@@ -104,18 +104,22 @@ def test_a_count_of_rows_names_its_replacement(source):
 
 
 @pytest.mark.parametrize(
-    ("rationales", "shares", "explained"),
+    ("flags", "untuned", "tuned", "published"),
     [
-        ("used", None, 1),
-        ("used", {"rationale": 0}, 0),
-        (True, {"rationale": 0}, 1),
-        (False, None, 0),
-        (0.15, None, 0.15),
+        ({}, 0, 0.2, 2),
+        ({"judge.published_rationales": 5}, 0, 0.2, 5),
+        ({"target.scoring": "cloze"}, 0, 0, 0),
+        ({"train.mix.shares": {"rationale": 0}}, 0, 0, 0),
+        ({"train.mix.shares": {"rationale": 0}, "judge.rationales": True}, 1, 1, 0),
+        ({"judge.rationales": False}, 0, 0, 0),
+        ({"judge.rationales": False, "judge.published_rationales": 3}, 0, 0, 3),
+        ({"judge.rationales": 0.25, "judge.published_rationales": 2}, 0.25, 0.25, 0.5),
     ],
 )
-def test_the_share_of_rationales_to_write(rationales, shares, explained):
-    flags = {"target.scoring": "letter", "judge.rationales": rationales, "train.mix": {"shares": shares}}
-    assert load_settings(None, flags).explained_share == explained
+def test_the_rationales_to_write(flags, untuned, tuned, published):
+    settings = load_settings(None, {"target.scoring": "letter", **flags})
+    assert (settings.explained_share(False), settings.explained_share(True)) == (untuned, tuned)
+    assert settings.explained_published == published
 
 
 @pytest.mark.parametrize("value", ["lots", -1, 1.5])

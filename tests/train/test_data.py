@@ -27,9 +27,9 @@ pytestmark = pytest.mark.slow
 
 
 @pytest.fixture
-def judged(search, judge):
+def judged(search, judge, tmp_path):
     search("--budget", 100)
-    judge()
+    judge(*config(tmp_path, "judge: {rationales: true}"))
 
 
 @pytest.fixture
@@ -80,7 +80,7 @@ def test_the_default_is_the_plain_set_with_stated_shares_of_the_loss(judged, exp
         (story.id, each.id) for story in stories for each in questions_of(story)
     )
     assert f"It asks {len(published)} of its stories' {len(published)} published-style" in done.stdout
-    assert sources(rows)["hard"] == 60 and 48 <= sources(rows)["edge"] <= 60
+    assert sources(rows)["hard"] == sources(rows)["rationale"] == 60 and 48 <= sources(rows)["edge"] <= 60
     assert len({row["input"] for row in rows}) > 0.98 * len(rows)
 
     done, rows = export(mix="{shares: {published: 2, hard: 1, rationale: 1}}")
