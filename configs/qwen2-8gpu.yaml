@@ -20,5 +20,6 @@ serve:
   command: [vllm, serve]
 play:
   time_limit: 47h
+  fill: true
   plain_sft: true
   workflows: [direct, rotate, reason]

@@ -135,6 +135,27 @@ def compare(first: Mapping[Place, str], second: Mapping[Place, str], key: Key) -
     }
 
 
+def choose_by_type(given: Mapping[str, Mapping[Place, str]], key: Key) -> tuple[dict[str, str], Accuracy]:
+    """Names the best of the `given` predictions for each type of question. Of those that tie, the first wins.
+
+    The choice would beat every one of them on the stories that made it. So for its accuracy, each story is
+    answered as the other stories would choose.
+    """
+    right = {name: _mark_answers(predictions, key) for name, predictions in given.items()}
+    totals, own = Counter[tuple[str, str]](), Counter[tuple[str, str, str]]()
+    types = {place: first_group(truth) for place, truth in key.items()}
+    for name, marks in right.items():
+        for place, mark in marks.items():
+            totals[name, types[place]] += mark
+            own[name, types[place], place[0]] += mark
+
+    def choose(kind: str, left_out: str = "") -> str:
+        return max(given, key=lambda name: totals[name, kind] - own[name, kind, left_out])
+
+    letters = {place: given[choose(types[place], place[0])].get(place, "") for place in key}
+    return {kind: choose(kind) for kind in sorted(set(types.values()))}, score(letters, key).groups[ALL]
+
+
 def _mark_answers(predictions: Mapping[Place, str], key: Key) -> dict[Place, bool]:
     return {place: truth.accepts(_PLACES.get(predictions.get(place, ""), -1)) for place, truth in key.items()}
 

@@ -13,6 +13,7 @@ from explore.core.progress import Progress
 from explore.infer.answer_key import AnswerNotes, read_predictions, save_notes
 from explore.infer.best_of_n import CANDIDATES_FILE, candidates_beside, score_steps, settle_example
 from explore.infer.workflows import (
+    BY_TYPE,
     STAGE,
     WORKFLOWS,
     Answers,
@@ -116,8 +117,8 @@ def _write_predictions(job: InferJob, settings: Settings, answers: Answers) -> N
     write_json_output(job.out, answers.predictions, keep=loses_answers or None)
     places = [(name, question) for story, name in names.items() for question in answers.fell_back[story]]
     trained_on = [name for story, name in names.items() if story in answers.trained_on]
-    workflow = settings.infer.workflow if answers.votes.samples else None
-    save_notes(job.out, AnswerNotes(workflow, places, trained_on))
+    workflow = BY_TYPE if settings.infer.by_type else settings.infer.workflow
+    save_notes(job.out, AnswerNotes(workflow if answers.votes.samples else None, places, trained_on))
 
 
 def _find_trained_on(hashes: Mapping[str, str], model: ModelSettings, role: str) -> set[str]:

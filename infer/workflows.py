@@ -1,7 +1,7 @@
 """The ways to get one letter out of a model. Each question is answered by itself, from the story alone."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import astuple, dataclass, field, replace
@@ -12,7 +12,7 @@ from pathlib import Path
 from explore.core.errors import DataError, ExploreError
 from explore.core.progress import Progress, together
 from explore.core.seeds import stream
-from explore.infer.answer_key import mostly_fell_back
+from explore.infer.answer_key import first_group, mostly_fell_back
 from explore.infer.best_of_n import Candidates, StoryTraces, sample_replies, sample_traces
 from explore.models.backends import open_model
 from explore.models.protocol import Basis, Model, Score
@@ -26,13 +26,15 @@ from explore.runner.cost import WRITING_COST
 from explore.runner.pool import Worker
 from explore.runs.run import Run
 from explore.runs.trials import find_test_trials
-from explore.settings.schema import Rule, Settings
+from explore.settings.schema import Rule, Settings, TypeName
 from explore.stories import corpus
 from explore.stories.story import ChoiceQuestion, Story, names_others
 
 StoryQuestions = tuple[Story, list[ChoiceQuestion]]
 
 STAGE = "infer"
+# The name of answers for which `infer.by_type` chose the workflows.
+BY_TYPE = "by-type"
 # This stands for a question to which the model named no option. Any letter could be right by luck.
 NO_LETTER = "?"
 _MEAN_OPTIONS = 9
@@ -121,6 +123,17 @@ class Answerer:
     settings: Settings
     tally: Answers
     fell_back: set[Prompt] = field(default_factory=set)  # No sample voted on these.
+
+    async def answer(self, prompts: Sequence[Prompt], types: Sequence[str]) -> list[int | None]:
+        """Each prompt goes to the workflow of its question's type."""
+        infer, places = self.settings.infer, defaultdict[str, list[int]](list)
+        for at, name in enumerate(types):
+            places[infer.by_type.get(TypeName(name), infer.workflow)].append(at)
+        choices: dict[int, int | None] = {}
+        for workflow, own in places.items():
+            answered = await WORKFLOWS[workflow].answer(self, [prompts[at] for at in own])
+            choices.update(zip(own, answered, strict=True))
+        return [choices[at] for at in range(len(prompts))]
 
     async def direct(self, prompts: Sequence[Prompt]) -> list[int | None]:
         return [score.answer for score in await self.score(prompts)]
@@ -238,7 +251,7 @@ class InferWorker(Worker):
                 shown = [pair for pair, own in zip(shown, turns, strict=True) if not any(own)]
             answerer, context = Answerer(model, self.settings, answers), render_story(story)
             prompts = [Prompt(context, entry.question, entry.options) for entry, _ in shown]
-            choices = await workflow.answer(answerer, prompts)
+            choices = await answerer.answer(prompts, [first_group(entry) for entry, _ in shown])
         answers.predictions[story_id], answers.fell_back[story_id] = {}, []
         for (entry, letters), prompt, choice in zip(shown, prompts, choices, strict=True):
             answers.predictions[story_id][entry.id] = NO_LETTER if choice is None else letters[choice]

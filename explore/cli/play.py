@@ -56,6 +56,7 @@ _GAME_FLAGS = (
     Flag(
         "--plain-sft/--no-plain-sft", "play.plain_sft", "Compare each round with plain SFT on as many tokens."
     ),
+    Flag("--fill/--no-fill", "play.fill", "After the rounds, try more in the time that is left."),
     Flag("--transfer PATH", "play.transfer", "Stories with answers, such as ToMi's, to score in each round."),
     Flag("--forgetting FILE", "play.forgetting", "Multiple-choice questions to score in each round."),
     options.COLUMNS,

@@ -86,6 +86,8 @@ def _pin_target(target: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _set_flags(values: dict[str, Any], flags: Flags) -> None:
+    if flags.get("play.rounds") is not None and flags.get("play.fill") is None:
+        flags = {**flags, "play.fill": False}  # Whoever asks for a number of rounds expects no more.
     for name, value in flags.items():
         if value is not None:
             *sections, key = name.split(".")
@@ -195,7 +197,11 @@ def _describe_unknown_names(settings: Settings) -> Iterator[str]:
         ("search.types", settings.search.types, TypeName),
         ("search.strategy", [settings.search.strategy], StrategyName),
         ("infer.workflow", [settings.infer.workflow], WorkflowName),
+        ("infer.by_type", settings.infer.by_type, TypeName),
+        ("infer.by_type", settings.infer.by_type.values(), WorkflowName),
         ("play.workflows", settings.play.workflows, WorkflowName),
     ):
         for name in (name for name in names if name not in _TABLES[kind]):
             yield f"{setting}: '{name}' is not one of {', '.join(map(repr, _TABLES[kind]))}"
+    if settings.infer.by_type and "best-of-n" in (settings.infer.workflow, *settings.infer.by_type.values()):
+        yield "infer.by_type: it cannot be combined with 'best-of-n', which answers a whole test set"

@@ -22,7 +22,7 @@ _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _SKIPS_SHOWN = 5
 _IDS_SHOWN = 3
 _NO_GAME: dict[str, Any] = {
-    **{name: [] for name in ("rounds", "finals", "controls", "plain_sft", "caveats")},
+    **{name: [] for name in ("rounds", "finals", "closing", "controls", "plain_sft", "caveats")},
     **dict.fromkeys(("sft", "control", "outcome")),
 }
 

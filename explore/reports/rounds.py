@@ -6,7 +6,7 @@ from typing import Any
 
 from explore.core.stats import Estimate
 from explore.reports.blocks import Block, Column, Grid, Note, counted, percent, points
-from explore.rounds.arm import SFT, UNTOUCHED, Arm, ArmKind
+from explore.rounds.arm import CLOSING, SFT, UNTOUCHED, Arm, ArmKind
 from explore.rounds.record import (
     SHORTCUT_PROOF,
     STAGE,
@@ -57,6 +57,7 @@ def assess_game(game: PlayRun) -> Iterator[Note]:
         yield _ONE_TRAINING
     yield from _note_seen_stories(game)
     yield from _note_written_stories(game)
+    yield from _note_closing(game)
     yield from map(Note.warning, _list_caveats(game))
 
 
@@ -73,6 +74,7 @@ def present_game(game: PlayRun) -> Iterator[Block]:
     yield from _present_solved(records)
     yield from _note_seen_stories(game)
     yield from _note_written_stories(game)
+    yield from _note_closing(game)
     yield from _present_forgetting(records)
     if outcome := game.outcome():
         yield from _present_outcome(outcome, game.submission.source())
@@ -93,6 +95,10 @@ def game_as_json(game: PlayRun) -> dict[str, Any]:
         "rounds": rows("round"),
         "sft": next(iter(rows("sft")), None),
         "finals": rows("final"),
+        "closing": [
+            row(arm, record) | {"parents": [parent.label for parent in game.parents()[arm]]}
+            for arm, record in game.finished(*CLOSING).items()
+        ],
         "control": controls[-1] if controls else None,
         "controls": controls,
         "plain_sft": rows("plain"),
@@ -145,7 +151,7 @@ def _describe_leads(leads: Mapping[str, Estimate], first: Arm, second: Arm) -> s
 
 
 def _present_plain_sft(game: PlayRun) -> Iterator[Block]:
-    ours, compared = game.finished("round", "final"), game.finished("plain")
+    ours, compared = game.finished("round", "final", *CLOSING), game.finished("plain")
     if sft := game.round(SFT):
         note = "Each model minus sft, in points, paired by story. Tokens add up one epoch of each training."
         rows = [
@@ -196,6 +202,15 @@ def _note_written_stories(game: PlayRun) -> Iterator[Note]:
             yield Note(
                 f"Round {arm.round} had {counted(record.written_stories, 'model-written story')}. {fate}"
             )
+
+
+def _note_closing(game: PlayRun) -> Iterator[Note]:
+    for arm in game.finished(*CLOSING):
+        parents = " and ".join(parent.name for parent in game.parents()[arm])
+        if arm.kind == "stretch":
+            yield Note(f"{arm.name} is {parents} after one more epoch, on published-style questions alone.")
+        else:
+            yield Note(f"{arm.name} is the mean of the weights of {parents}.")
 
 
 def _list_caveats(game: PlayRun) -> Iterator[str]:
@@ -294,6 +309,9 @@ def _present_outcome(outcome: Outcome, source: SubmissionSource | None) -> Itera
         counts = (row.fallbacks, outcome.test_fallbacks.get(workflow)) if outcome.test_fallbacks else ()
         grid.add(f"test-{workflow}.json", row.accuracy, *counts)
     yield grid
+    if outcome.by_type:
+        chosen = ", ".join(f"{workflow} for {kind}" for kind, workflow in outcome.by_type.items())
+        yield Note(f"by-type uses {chosen}. Each valid story is scored as the other stories would choose.")
     number = source.round if source else outcome.best_round
     if number != outcome.best_round:
         yield Note(

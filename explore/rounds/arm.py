@@ -6,9 +6,12 @@ from typing import Literal, cast
 
 from explore.settings.schema import PROMPTS_PER_KEPT_ITEM, Settings
 
-ArmKind = Literal["round", "plain", "control", "sft", "final"]
+ArmKind = Literal["round", "plain", "control", "sft", "final", "stretch", "average"]
+CLOSING: tuple[ArmKind, ...] = ("stretch", "average")
 # The arms whose names have no number.
 _UNNUMBERED: dict[ArmKind, int] = {"sft": 0, "control": 1}
+# A stretch draws other option orders than any round has.
+_STRETCH_SEEDS = 1000
 
 
 @dataclass(frozen=True)
@@ -16,7 +19,8 @@ class Arm:
     """One model of a game; see `schedule.py`.
 
     A round has two baselines: `plain` trains on published-style questions, and `control` on unsearched items.
-    `sft` is plain SFT on all stories, and `final` is the training that follows the last round.
+    `sft` is plain SFT on all stories, and `final` is the training that follows the last round. The closing
+    arms, `stretch` and `average`, belong to no round, and `round` only numbers them.
     """
 
     round: int
@@ -44,9 +48,13 @@ class Arm:
         return self.kind in ("plain", "control")
 
     @property
+    def is_closing(self) -> bool:
+        return self.kind in CLOSING
+
+    @property
     def takes_all_stories(self) -> bool:
         """Whether it trains on the whole game's stories, and not on a round's."""
-        return self.kind in ("sft", "final")
+        return self.kind in ("sft", "final", *CLOSING)
 
     @property
     def finds_items(self) -> bool:
@@ -56,6 +64,9 @@ class Arm:
         """Each round draws afresh. A control differs from its round only in not searching."""
         rounds_before = self.round if self.takes_all_stories else self.round - 1
         settings = settings.replace(seed=settings.seed + rounds_before)
+        if self.kind == "stretch":
+            settings = settings.replace(seed=settings.seed + _STRETCH_SEEDS)
+            return settings.replace_in("train", arguments=settings.train.arguments | {"num_train_epochs": 1})
         if self.kind != "control":
             return settings
         kept, budget = settings.search.kept, PROMPTS_PER_KEPT_ITEM * settings.search.kept

@@ -39,6 +39,10 @@ _SHORTCUT_PROOF_SHARE = 0.26
 _TRAINING_COST = 3
 # The winner, the best round, the last, the one that a baseline starts from, and the one being trained.
 _MOST_UNPRUNED = 5
+# These are kept besides, to be averaged.
+_RUNNERS_UP = 3
+# Time is kept for these before a round is played that was not asked for.
+FIRST_CLOSING = (Arm(1, "stretch"), Arm(1, "average"), Arm(2, "average"))
 _CLOZE_ROW_TOKENS, _LETTER_TOKENS = 40, 3
 _KEY_ACTION_TOKENS, _WORLD_QUESTION_TOKENS = 25, 15
 _FULL_CHECKPOINT_BYTES, _GPU_MODEL_BYTES, _CPU_MODEL_BYTES = 14, 2, 4
@@ -135,6 +139,8 @@ class Estimator:
             for baseline in self.schedule.baselines(arm.round):
                 yield from self.round(baseline, stories)
             yield from self.list_work(self.schedule.final_after(arm.round, stories))
+        if self.schedule.is_optional(arm):
+            yield from self.list_work(FIRST_CLOSING)
 
     def validation(self, arm: Arm, searched: int = 0) -> Work:
         """Counts every set but test, and the arm's own items about so many `searched` stories."""
@@ -172,7 +178,7 @@ class Estimator:
             "The search and the judge are counted as in their own dry runs, on a sample of the stories. "
             f"A written reply has {REPLY_TOKENS} tokens, each as slow as {WRITING_COST} that are read.",
             *([built] if self.settings.play.worlds or self.inputs.given_worlds else []),
-            "Each round is the best so far, so it answers the test set, and another round follows.",
+            "Each model is the best so far, so it answers the test set, and the game goes on.",
         ]
 
     def fit_stories(self, arm: Arm, speeds: Speeds, room: float) -> int:
@@ -227,11 +233,11 @@ class Estimator:
     def _count_examples(self, arm: Arm, stories: int) -> tuple[int, dict[str, float]]:
         """Counts the stories that the arm trains on, and its examples. A baseline has its round's."""
         settings, mix, kept = self.settings, self.settings.train.mix, self.settings.search.kept
-        takes_all = arm.takes_all_stories
-        earlier = self.schedule.count_earlier(arm.round + takes_all) if mix.takes("earlier") else 0
+        takes_all, replays = arm.takes_all_stories, mix.takes("earlier") and not arm.is_closing
+        earlier = self.schedule.count_earlier(arm.round + takes_all) if replays else 0
         written = 0 if takes_all else sum(self.schedule.count_to_write(arm.round, stories))
         covered = stories if takes_all else min(stories + earlier, self._all_stories + written)
-        own, built = 0 if takes_all else stories, self._count_worlds(arm.round) * settings.worlds.questions
+        own, built = 0 if takes_all else stories, self._count_worlds(arm) * settings.worlds.questions
         is_searched = self.schedule.trains_on_searched(arm.round)
         # Of the earlier rounds' stories, those of round 1 may have trained on no searched item.
         unsearched = 0 if self.schedule.trains_on_searched(1) else self.schedule.count_earlier(2)
@@ -249,7 +255,8 @@ class Estimator:
         }
         return covered, {source: count if mix.takes(source) else 0 for source, count in examples.items()}
 
-    def _count_worlds(self, rounds: int) -> int:
+    def _count_worlds(self, arm: Arm) -> int:
+        rounds = 0 if arm.is_closing else arm.round
         own = self.settings.worlds.stories * (rounds if self.settings.train.mix.takes("earlier") else 1)
         return self.inputs.given_worlds + (own if self.settings.play.worlds else 0) if rounds else 0
 
@@ -266,6 +273,8 @@ class Estimator:
         return rows | {"rationale": rows["rationale"] + whole}
 
     def training(self, arm: Arm, stories: int) -> Work:
+        if arm.kind == "average":
+            return Work(f"{arm.name} train", TRAIN, 0, 0)
         covered, examples = self._count_examples(arm, stories)
         rows = self._count_rows(examples)
         about_stories = sum(rows.values()) - rows["worlds"]
@@ -278,9 +287,10 @@ class Estimator:
         readings, worlds = about_stories, rows["worlds"]
         if self._is_cloze or self.has_shared_rows:
             room = max(self._question, self.settings.train.cutoff - self._story)
-            readings, worlds = covered * math.ceil(tokens / covered / room), self._count_worlds(arm.round)
+            readings, worlds = covered * math.ceil(tokens / covered / room), self._count_worlds(arm)
         tokens += readings * self._story + rows["worlds"] * _WORLD_QUESTION_TOKENS + worlds * self._world
-        return Work(f"{arm.name} train", TRAIN, round(sum(rows.values())), round(self._epochs * tokens))
+        epochs = 1 if arm.kind == "stretch" else self._epochs
+        return Work(f"{arm.name} train", TRAIN, round(sum(rows.values())), round(epochs * tokens))
 
 
 async def build_estimator(schedule: Schedule, gpus: int) -> Estimator:
@@ -302,7 +312,7 @@ def disk_bytes(schedule: Schedule, parameters: int, arguments: Mapping[str, obje
     models = sum(arm != UNTOUCHED and not schedule.game.is_trained(arm) for arm in schedule.arms_left())
     checkpoints = 2 * (models > 0 and arguments.get("finetuning_type") == "full")
     if schedule.settings.play.prune:
-        models = min(models, _MOST_UNPRUNED)
+        models = min(models, _MOST_UNPRUNED + _RUNNERS_UP * schedule.settings.play.fill)
     size = _CPU_MODEL_BYTES if arguments.get("use_cpu") else _GPU_MODEL_BYTES
     return parameters * (models * size + checkpoints * _FULL_CHECKPOINT_BYTES)
 

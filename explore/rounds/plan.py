@@ -2,6 +2,7 @@
 
 import shlex
 import shutil
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import takewhile
@@ -13,7 +14,16 @@ from explore.models.backends import find_model_name, is_served, open_model
 from explore.models.protocol import low_mass_warning
 from explore.prompts.render import render_story
 from explore.rounds.arm import SFT, UNTOUCHED, Arm
-from explore.rounds.estimate import GPU_PARAMETERS, Estimator, Speeds, Work, build_estimator, disk_bytes
+from explore.rounds.estimate import (
+    FIRST_CLOSING,
+    GPU_PARAMETERS,
+    MARGIN,
+    Estimator,
+    Speeds,
+    Work,
+    build_estimator,
+    disk_bytes,
+)
 from explore.rounds.play import check_programs
 from explore.rounds.preflight import PlayInputs
 from explore.rounds.record import DIRECT, STAGE, PlayRun
@@ -82,19 +92,36 @@ async def make_plan(job: PlayJob, settings: Settings, inputs: PlayInputs) -> Pla
     speeds = read_rehearsed_speeds(game) or estimator.guess_speeds()
     if game.round(Arm(1)) and len(gpus) == len(visible_gpus()):
         speeds = estimator.measure_speeds(game, speeds, 0)
-    trained = [arm for arm in arms if arm != UNTOUCHED]
+    are_known = speeds.is_measured or estimator.guesses_hold(parameters)
+    if hours is not None and are_known:
+        arms = _fit_optional(estimator, arms, speeds, 3600 * hours)
+    trained = [arm for arm in arms if arm != UNTOUCHED and arm.kind != "average"]
     # A round's commands include those of plain SFT.
     next_trained = next((arm for arm in trained if arm != SFT), next(iter(trained), None))
     return Plan(
         list(_list_commands(estimator, game, next_trained, gpus)) if next_trained else [],
         notes,
         [work for work in _count_work_left(estimator, game, arms, job.afresh) if work.prompts],
-        speeds if speeds.is_measured or estimator.guesses_hold(parameters) else None,
+        speeds if are_known else None,
         disk_bytes(schedule, parameters, estimator.arguments),
         estimator.list_assumptions(),
         hours,
         await _list_edits(estimator, game, trained[0], len(gpus)) if trained else [],
     )
+
+
+def _fit_optional(estimator: Estimator, arms: list[Arm], speeds: Speeds, room: float) -> list[Arm]:
+    """Keeps the optional arms that fit: a stretch and the averages, then rounds, then more stretches."""
+    schedule, groups = estimator.schedule, defaultdict[object, set[Arm]](set)
+    optional = sorted(filter(schedule.is_optional, arms), key=lambda arm: arm not in FIRST_CLOSING)
+    for arm in optional:
+        groups[arm if arm.is_closing else arm.round].add(arm)
+    kept = set(arms) - set(optional)
+    for group in groups.values():
+        work = _count_work_left(estimator, schedule.game, list(kept | group), afresh=False)
+        if MARGIN * speeds.seconds(work) <= room:
+            kept |= group
+    return [arm for arm in arms if arm in kept]
 
 
 def list_obstacles(game: PlayRun, rehearsal: Rehearsal, plan: Plan) -> Iterator[str]:

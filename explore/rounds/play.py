@@ -13,7 +13,7 @@ from explore.models.backends import is_served, resolve_model
 from explore.models.identity import read_provenance, with_trained_prompt
 from explore.models.served.replicas import check_scoring
 from explore.questions.workspace import write_questions, write_shortcut_proof_valid
-from explore.rounds.arm import UNTOUCHED, Arm
+from explore.rounds.arm import UNTOUCHED, Arm, ArmKind
 from explore.rounds.estimate import Speeds
 from explore.rounds.preflight import PlayInputs, read_inputs
 from explore.rounds.record import FORGETTING, STAGE, PlayRun, Submission
@@ -102,15 +102,14 @@ async def _play_and_submit(context: RoundContext, speeds: Speeds | None) -> None
 async def _play_rounds(context: RoundContext, speeds: Speeds | None) -> str:
     """Returns why no more were played."""
     game, settings, schedule = context.game, context.settings, context.schedule
-    afresh, is_late = context.job.afresh, False
+    afresh, too_slow = context.job.afresh, set[ArmKind]()
     time_limit = context.job.end and TimeLimit(context, context.job.end, speeds)
     while True:
         played = len(game.rounds()) - 1
         await submit_best_so_far(context)
         if settings.play.prune:
             _prune_models(context)
-        left = schedule.final_after(played) if is_late else schedule.arms_left()
-        if not (arm := next((arm for arm in left if not game.round(arm)), None)):
+        if not (arm := next(iter(schedule.arms_left(too_slow)), None)):
             break
         if afresh and game.folder(arm).exists():
             context.restart(arm)
@@ -118,11 +117,10 @@ async def _play_rounds(context: RoundContext, speeds: Speeds | None) -> str:
         if not time_limit or game.is_trained(arm):  # A model that is trained is always worth its validation.
             await context.servers.restarting(partial(context.play, arm))
         elif not await time_limit.play(arm):
-            is_late = True
+            too_slow.update([arm.kind] if arm.is_closing else [arm.kind, "round"])
             if arm.kind == "final":
                 log.warning("The final training did not fit, so the rounds' models lack some stories.")
-                break
-    if is_late:
+    if "round" in too_slow:
         if len(game.contenders()) == 1:
             log.warning("No training finished in time, so the untouched model answers the test set.")
         return "The time limit left no room for another round. A rerun goes on from here."
@@ -137,6 +135,9 @@ def _prune_models(context: RoundContext) -> None:
     kept |= {
         model for arm in schedule.arms_left() if arm.is_baseline for model in schedule.models_needed(arm)
     }
+    if context.settings.play.fill:
+        begun = (parents for arm, parents in game.parents().items() if not game.round(arm))
+        kept = kept.union(schedule.rank_models(), *begun)
     kept |= {Arm.of(source.round) for source in map(Submission.own_source, submissions(context)) if source}
     for arm in game.finished().keys() - kept:
         if (files := game.folder(arm).training).model.exists():

@@ -14,7 +14,7 @@ from typing import Any, get_args
 from explore.core.stats import Estimate
 from explore.infer.answer_key import read_notes, save_notes
 from explore.infer.scoring import Accuracy
-from explore.rounds.arm import UNTOUCHED, Arm, ArmKind
+from explore.rounds.arm import CLOSING, UNTOUCHED, Arm, ArmKind
 from explore.runs.manifest import METHOD_KEY, ModelPaths, describe_changes
 from explore.runs.run import WORLDS, Run
 from explore.runs.training import DATA_HASH, DataReport
@@ -71,7 +71,7 @@ class Outcome:
 
     `test_fallbacks` counts, for each workflow that samples, the test questions that `direct` answered for it.
     The `failed` ones mostly fell back, on valid or on test, and are never the best. `other_models` counts
-    plain SFT on all stories and final trainings.
+    plain SFT on all stories, final trainings and closing arms. `by_type` has each type's best workflow.
     """
 
     rounds: int
@@ -83,6 +83,7 @@ class Outcome:
     test_fallbacks: dict[str, int] = field(default_factory=dict)
     failed: tuple[str, ...] = ()
     other_models: int = 0
+    by_type: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -95,6 +96,7 @@ class SubmissionSource:
     questions: str
     game: str = ""
     sha256: str = ""
+    by_type: dict[str, str] = field(default_factory=dict)
 
 
 def copy_answers(source: Path, copy: Path, keep: bool | None = None) -> None:
@@ -201,16 +203,29 @@ class PlayRun:
 
     def begun(self, *kinds: ArmKind) -> list[Arm]:
         """Lists the arms of these kinds that have a folder, or of all kinds, in the order of play."""
+        kinds = kinds or get_args(ArmKind)
         numbers = takewhile(lambda number: self.folder(Arm(number)).path.exists(), count())
-        arms = (Arm(number, kind) for number in numbers for kind in kinds or get_args(ArmKind))
+        arms = [Arm(number, kind) for number in numbers for kind in kinds if kind not in CLOSING]
+        arms += [arm for arm in self.parents() if arm.kind in kinds]
         return [arm for arm in arms if self.folder(arm).path.exists()]
+
+    def parents(self) -> dict[Arm, list[Arm]]:
+        """The models that each closing arm is made from, the best first."""
+        file = self.run.path / STAGE / "parents.json"
+        labels = read_record(file, dict[str, list[int | str]]) if file.exists() else {}
+        return {Arm.of(name): list(map(Arm.of, own)) for name, own in labels.items()}
+
+    def save_parents(self, arm: Arm, parents: list[Arm]) -> None:
+        every = self.parents() | {arm: parents}
+        labels = {child.name: [parent.label for parent in own] for child, own in every.items()}
+        write_record(self.run.path / STAGE / "parents.json", labels)
 
     def finished(self, *kinds: ArmKind) -> dict[Arm, Round]:
         return {arm: record for arm in self.begun(*kinds) if (record := self.round(arm))}
 
     def contenders(self) -> dict[Arm, Round]:
         """The models that may answer the test set."""
-        return self.finished("round", "sft", "plain", "final")
+        return self.finished("round", "sft", "plain", "final", *CLOSING)
 
     def winner(self) -> Arm:
         return _best_on_valid(self.contenders())
@@ -220,7 +235,8 @@ class PlayRun:
 
     def count_played(self) -> tuple[int, int, int]:
         """Counts the contenders, as an outcome does."""
-        return len(self.rounds()) - 1, len(self.finished("plain")), len(self.finished("sft", "final"))
+        others = self.finished("sft", "final", *CLOSING)
+        return len(self.rounds()) - 1, len(self.finished("plain")), len(others)
 
     def is_trained(self, arm: Arm) -> bool:
         return self.folder(arm).training.model.exists()

@@ -126,7 +126,7 @@ def _scale_down(settings: Settings) -> Settings:
     """On GPUs each story gets its whole budget, and the judge its whole gate."""
     stories = _count_stories(settings)
     small = settings.replace_in("play", time_limit=None, deadline=None, out=None, transfer=None, prune=False)
-    small = small.replace_in("play", rounds=1, sft_first=False, control=False, plain_sft=False)
+    small = small.replace_in("play", rounds=1, sft_first=False, control=False, plain_sft=False, fill=False)
     small = small.replace_in("play", forgetting_questions=stories)
     # Its one round stands for the later ones too, whose rows have searched items and rationales.
     small = small.replace_in("train", mix=small.train.mix.replace(learned=True))

@@ -1,6 +1,8 @@
 """Plays one arm: search, judge, train, validate. Each step is skipped if it has been finished before."""
 
+import asyncio
 import logging
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -26,6 +28,7 @@ from explore.runner.stage import check_settings, find_namesake, set_aside
 from explore.runs.run import WORLDS, Run
 from explore.search.stage import SearchJob, check_search, search_corpus
 from explore.settings.schema import Settings
+from explore.train.averaging import average_models
 from explore.train.base_model import base_name, load_base
 from explore.train.stage import TrainJob, prepare_training, train_plain, train_run
 from explore.train.training import has_weights
@@ -56,6 +59,8 @@ class RoundContext:
 
     async def play(self, arm: Arm, limit: int | None = None) -> None:
         """A `limit` gives the arm fewer stories than the schedule does."""
+        if arm.is_closing:
+            self.game.save_parents(arm, self.schedule.choose_parents(arm))
         await self.find_items(arm, limit)
         if arm != UNTOUCHED and not self.game.is_trained(arm):
             await self._train(arm, limit)
@@ -72,10 +77,9 @@ class RoundContext:
         first = self.game.folder(UNTOUCHED).model_of("infer")
         if arm == UNTOUCHED:
             return ServedWeights(self.base.name, name_to_serve(self.base.name, arm.name), first=first)
-        # A rehearsal's few steps of training may not move a model by more than a server drifts.
-        parent = (
-            None if self.job.is_rehearsal else self.game.folder(self.schedule.parent(arm)).model_of("infer")
-        )
+        # A rehearsal's few steps, or an average of like models, may move one by less than a server drifts.
+        may_stay = self.job.is_rehearsal or arm.kind == "average"
+        parent = None if may_stay else self.game.folder(self.schedule.parent(arm)).model_of("infer")
         folder = str(self.game.folder(arm).training.model)
         return ServedWeights(folder, name_to_serve(folder, arm.name), parent, first)
 
@@ -104,8 +108,15 @@ class RoundContext:
     async def answer(
         self, arm: Arm, test: str, workflow: str, out: Path, verifier: VerifierOpener | None = None
     ) -> Answers:
-        questions = self._tests[test]
-        settings = (await self.serve(arm)).replace_in("infer", workflow=workflow)
+        return await self._answer(arm, test, out, {"workflow": workflow, "by_type": {}}, verifier)
+
+    async def answer_by_type(self, arm: Arm, by_type: Mapping[str, str], out: Path) -> Answers:
+        return await self._answer(arm, TEST, out, {"workflow": DIRECT, "by_type": by_type})
+
+    async def _answer(
+        self, arm: Arm, test: str, out: Path, how: dict[str, object], verifier: VerifierOpener | None = None
+    ) -> Answers:
+        questions, settings = self._tests[test], (await self.serve(arm)).replace_in("infer", **how)
         job = InferJob(questions.path, out, self.game.folder(arm), verifier, questions.trials)
         return await answer_questions(job, settings.replace(limit=len(questions.stories)), self.progress)
 
@@ -177,6 +188,10 @@ class RoundContext:
         if is_served(self.settings.target.model) and not self.settings.serve.manage:
             log.warning("Training starts now. If your servers hold these GPUs, stop them and rerun.")
         its_round, settings = self.game.folder(Arm(arm.round)), self._training_settings(arm)
+        if arm.kind == "average":
+            models = [self.game.folder(parent).training.model for parent in self.schedule.choose_parents(arm)]
+            await asyncio.to_thread(average_models, self.game.folder(arm), models, settings)
+            return
         job = TrainJob(self.game.folder(arm), baseline_of=its_round if arm.is_baseline else None)
         if arm.finds_items:
             await train_run(job, settings, self.progress)
@@ -208,7 +223,7 @@ class RoundContext:
             forgetting_change=gains.get(FORGETTING),
             gain_over=leads[VALID] if arm.kind == "control" else None,
             leads=leads,
-            over_sft=self._subtract(arm, SFT, [VALID, *tests]) if arm.kind in ("round", "final") else {},
+            over_sft=self._subtract(arm, SFT, [VALID, *tests]) if not (arm.is_baseline or arm == SFT) else {},
             tokens=data.tokens,
             all_tokens=data.tokens + (parent.all_tokens if parent else 0),
             all_stories=self.schedule.count_seen(seen.stories if seen else ()),

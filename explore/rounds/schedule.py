@@ -7,21 +7,27 @@
 5. If the rounds end before they have had every story, a final training gives the best of them the rest.
 6. The judge writes the unseen stories that a round lacks. If that round is not the best on valid, the game
    goes on from the best one, without those stories, and writes no more.
+7. With `play.fill`, more rounds follow on written stories. Then a stretch trains the best model for one epoch
+   on published-style questions, for as long as that gives a better one. Last, the best models are averaged.
 """
 
 import math
 from collections.abc import Collection, Iterator
 
 from explore.models.identity import read_provenance
-from explore.rounds.arm import SFT, UNTOUCHED, Arm
+from explore.rounds.arm import CLOSING, SFT, UNTOUCHED, Arm, ArmKind
 from explore.rounds.preflight import PlayInputs
 from explore.rounds.record import PlayRun
 from explore.settings.schema import Settings
 from explore.stories.story import Story
+from explore.train.averaging import can_average
 from explore.train.base_model import base_name
 
 # Round 1 must teach the task, and leave stories on which a model that has learned it can be searched.
 _FIRST_SHARE = 0.5
+_MOST_STRETCHES = 4
+# For each closing arm of a kind, how many of the best models it is made from.
+_PARENTS: dict[ArmKind, tuple[int, ...]] = {"stretch": (1,), "average": (2, 3)}
 
 
 class Schedule:
@@ -35,16 +41,62 @@ class Schedule:
         self._usable = self._unseen or inputs.stories
         self.stories = self._usable[: settings.limit and settings.limit * max(1, settings.play.rounds)]
 
-    def arms_left(self) -> list[Arm]:
-        """Lists what is still to be played, in order, if each round is the best so far."""
+    def arms_left(self, too_slow: Collection[ArmKind] = ()) -> list[Arm]:
+        """Lists what is still to be played, in order, if each model is the best so far.
+
+        Once rounds are `too_slow` for the time that is left, so are their baselines and plain SFT.
+        """
         game, play = self.game, self.settings.play
-        played = max(0, len(game.rounds()) - 1)
-        has_stalled = played > 0 and played - game.best_round().round >= play.patience
-        last = played if has_stalled else max(played, play.rounds)
-        arms = [UNTOUCHED, SFT] if play.sft_first and play.rounds else [UNTOUCHED]
-        for number in range(1, last + 1):
-            arms += [Arm(number), *self.baselines(number)]
-        return [arm for arm in (*arms, *self.final_after(last)) if not game.round(arm)]
+        arms, last = [UNTOUCHED], max(0, len(game.rounds()) - 1)
+        if "round" not in too_slow:
+            arms += [SFT] if play.sft_first and play.rounds else []
+            for number in range(1, (last := self._find_last_round(last)) + 1):
+                arms += [Arm(number), *self.baselines(number)]
+        arms += [] if "final" in too_slow else self.final_after(last)
+        arms = [arm for arm in arms if not game.round(arm)]
+        for kind in (kind for kind in CLOSING if play.fill and last and kind not in too_slow):
+            arms += self._list_closing(kind, awaits_models=bool(arms))
+        return arms
+
+    def is_optional(self, arm: Arm) -> bool:
+        """Whether only `play.fill` asks for the arm, so that it is played if there is time."""
+        return arm.is_closing or (not arm.takes_all_stories and arm.round > self.settings.play.rounds)
+
+    def rank_models(self) -> list[Arm]:
+        """Lists the best tuned models, from which closing arms are made. In a tie, the earlier leads."""
+        game, records = self.game, self.game.contenders()
+        tuned = (arm for arm in records if arm.kind != "average" and game.is_trained(arm))
+        return sorted(tuned, key=lambda arm: -records[arm].valid.accuracy.mean)[: max(_PARENTS["average"])]
+
+    def choose_parents(self, arm: Arm) -> list[Arm]:
+        """A closing arm that has begun keeps its parents. Before any model is tuned, it has none."""
+        return self.game.parents().get(arm) or next(iter(self._list_untried(arm.kind)), self.rank_models())
+
+    def _find_last_round(self, played: int) -> int:
+        play = self.settings.play
+        if not play.fill:
+            has_stalled = played > 0 and played - self.game.best_round().round >= play.patience
+            return played if has_stalled else max(played, play.rounds)
+        last = max(played, play.rounds)
+        while last < 2 * play.rounds and self.count_to_write(last + 1, self.count_stories(Arm(last + 1)))[-1]:
+            last += 1
+        return last
+
+    def _list_closing(self, kind: ArmKind, awaits_models: bool) -> list[Arm]:
+        begun = [arm for arm in self.game.parents() if arm.kind == kind]
+        count = len(_PARENTS[kind] if awaits_models else self._list_untried(kind))
+        if count and kind == "stretch":
+            count = _MOST_STRETCHES - len(begun)
+        new = (Arm(len(begun) + number, kind) for number in range(1, count + 1))
+        return [arm for arm in (*begun, *new) if not self.game.round(arm)]
+
+    def _list_untried(self, kind: ArmKind) -> list[list[Arm]]:
+        """Lists the groups of the best models from which no arm of this kind has been made."""
+        game, best = self.game, self.rank_models()
+        if kind == "average":
+            best = [arm for arm in best if can_average(game.folder(arm).training.model)]
+        tried = [set(parents) for arm, parents in game.parents().items() if arm.kind == kind]
+        return [best[:size] for size in _PARENTS[kind] if size <= len(best) and set(best[:size]) not in tried]
 
     def baselines(self, number: int) -> Iterator[Arm]:
         """A baseline that is asked for after its round is left out if a model that it needs is pruned."""
@@ -73,6 +125,8 @@ class Schedule:
 
     def parent(self, arm: Arm) -> Arm:
         """The model that the arm's training starts from."""
+        if arm.is_closing:
+            return next(iter(self.choose_parents(arm)), UNTOUCHED)
         if arm == SFT or self.settings.play.train_from == "base":
             return UNTOUCHED
         return self.game.best_round(arm.round) if arm.kind == "final" else self.previous(arm.round)

@@ -2,7 +2,7 @@
 
 Each question is asked by itself, with its story. By default it gives the submitted answers, as again.json:
 
-    python inference.py [--workflow direct|rotate|reason] [--model FOLDER] [--test FOLDER] [--out FILE]
+    python inference.py [--workflow direct|rotate|reason|by-type] [--model DIR] [--test DIR] [--out FILE]
 """
 
 from __future__ import annotations
@@ -164,7 +164,17 @@ def reason(model: VllmModel, questions: list[TestQuestion]) -> list[int]:
     return choices
 
 
-WORKFLOWS = {"direct": direct, "rotate": rotate, "reason": reason}
+def by_type(model: VllmModel, questions: list[TestQuestion]) -> list[int]:
+    """Gives each question to the workflow that did best on the valid questions of its type."""
+    names = [SETTINGS["by_type"].get(name.rpartition("_")[0], "direct") for _, name, *_ in questions]
+    choices = {
+        name: iter(WORKFLOWS[name](model, [asked for asked, own in zip(questions, names) if own == name]))
+        for name in sorted(set(names))
+    }
+    return [next(choices[name]) for name in names]
+
+
+WORKFLOWS = {"direct": direct, "rotate": rotate, "reason": reason, "by-type": by_type}
 
 
 def record_fallbacks(out: Path, workflow: str, fell_back: list[tuple[str, str]]) -> None:
@@ -172,7 +182,7 @@ def record_fallbacks(out: Path, workflow: str, fell_back: list[tuple[str, str]])
     file, digest = out.with_suffix(".infer-notes.json"), hashlib.sha256(out.read_bytes()).hexdigest()
     notes = json.loads(file.read_text()) if file.exists() else {}
     notes.pop(digest, None)
-    if workflow == "reason":
+    if "reason" in (SETTINGS["by_type"].values() if workflow == "by-type" else [workflow]):
         notes[digest] = {"workflow": workflow, "fell_back": fell_back}
         print(f"{len(fell_back)} questions fell back to direct.")
     if notes or file.exists():

@@ -5,12 +5,13 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from explore.infer.answer_key import mostly_fell_back
-from explore.infer.scoring import Accuracy
+from explore.infer.answer_key import mostly_fell_back, read_predictions
+from explore.infer.scoring import Accuracy, choose_by_type
 from explore.infer.stage import VerifierOpener
-from explore.infer.workflows import WORKFLOWS, Answers
+from explore.infer.workflows import BY_TYPE, WORKFLOWS, Answers, list_plain_workflows
 from explore.models.backends import resolve_model
 from explore.models.identity import name_to_serve
+from explore.questions.types import TYPES
 from explore.rounds.arm import Arm
 from explore.rounds.record import (
     DIRECT,
@@ -70,16 +71,40 @@ async def submit(context: RoundContext, stopped: str) -> None:
         outcome = await _with_workflow(context, outcome, workflow)
     if len(outcome.failed) == len(outcome.workflows):
         await _with_workflow(context, outcome, DIRECT)
+    elif context.settings.play.fill:
+        await _answer_by_type(context, outcome)
     if not (out := submissions(context)[-1]).own_source():
         log.warning("%s stays as it is: it is from another game, which did at least as well.", out.file)
     restore_handed_in(context.settings)
 
 
 async def _with_workflow(context: RoundContext, outcome: Outcome, workflow: str) -> Outcome:
-    """Answers with one more workflow, offers the best so far that has not failed, and saves the outcome."""
     log.info("Answering valid and test with the workflow '%s'.", workflow)
+    answers = await context.servers.restarting(
+        partial(_answer, context, Arm.of(outcome.best_round), workflow)
+    )
+    return await _with_answers(context, outcome, workflow, *answers)
+
+
+async def _answer_by_type(context: RoundContext, outcome: Outcome) -> None:
+    """Each type of question gets the workflow that does best on it. All the replies are stored by now."""
     game, best = context.game, Arm.of(outcome.best_round)
-    valid, test = await context.servers.restarting(partial(_answer, context, best, workflow))
+    working = [name for name in list_plain_workflows() if name in outcome.workflows.keys() - outcome.failed]
+    if len(working) < 2:
+        return
+    given = {name: read_predictions(game.predictions(best, VALID, name)) for name in working}
+    chosen, valid = choose_by_type(given, context.inputs.tests[VALID].read_key(context.settings.columns))
+    if chosen.keys() <= TYPES.keys() and len(set(chosen.values())) > 1:
+        answer = partial(context.answer_by_type, best, chosen, game.submission.of_workflow(BY_TYPE))
+        test = await context.servers.restarting(answer)
+        await _with_answers(context, replace(outcome, by_type=chosen), BY_TYPE, valid, test)
+
+
+async def _with_answers(
+    context: RoundContext, outcome: Outcome, workflow: str, valid: Accuracy, test: Answers
+) -> Outcome:
+    """Offers the best workflow so far that has not failed, and saves the outcome."""
+    game, best = context.game, Arm.of(outcome.best_round)
     scores = outcome.workflows | {workflow: valid}
     if test.votes.samples:
         outcome = replace(outcome, test_fallbacks=outcome.test_fallbacks | {workflow: test.fallbacks})
@@ -93,6 +118,7 @@ async def _with_workflow(context: RoundContext, outcome: Outcome, workflow: str)
     leader = max(working, key=lambda name: scores[name].accuracy.mean, default=DIRECT)
     if working:
         source = SubmissionSource(best.label, leader, scores[leader], context.inputs.questions_hash)
+        source = replace(source, by_type=outcome.by_type if leader == BY_TYPE else {})
         await _offer(context, game.submission.of_workflow(leader), source)
     game.save_outcome(outcome := replace(outcome, workflows=scores, best_workflow=leader))
     _copy_workflows(context)
@@ -119,17 +145,21 @@ async def _offer(context: RoundContext, answers: Path, source: SubmissionSource)
 def _copy_workflows(context: RoundContext) -> None:
     own, *others = submissions(context)
     for out in filter(Submission.own_source, others):
-        for workflow in WORKFLOWS:
+        for workflow in (*WORKFLOWS, BY_TYPE):
             if own.of_workflow(workflow).exists():
                 copy_answers(own.of_workflow(workflow), out.of_workflow(workflow))
 
 
 def restore_handed_in(settings: Settings) -> None:
-    """A task's data and YAML are left as they were for the model that gave its submission, in any game."""
+    """A task's data and YAML are left as they were for the model that gave its submission, in any game.
+
+    An average has none of its own, and leaves those of the best model in it.
+    """
     task, out = task_of(settings.train), Path(settings.play.out or "")
     source = task and settings.play.out and Submission(out, out).source()
     if task and source and source.round:
-        files = PlayRun(Run(out.resolve().parent / source.game)).folder(Arm.of(source.round)).training
+        game, arm = PlayRun(Run(out.resolve().parent / source.game)), Arm.of(source.round)
+        files = game.folder(game.parents()[arm][0] if arm.kind == "average" else arm).training
         if (files / CONFIG).exists():
             put_in_place(task, files)
 
@@ -139,7 +169,7 @@ def _move_outdated(context: RoundContext, best: Arm) -> None:
     before, (own, *others) = context.game.last_outcome(), submissions(context)
     if before is None or before.best_round == best.label:
         return
-    for workflow in WORKFLOWS:
+    for workflow in (*WORKFLOWS, BY_TYPE):
         if (file := own.of_workflow(workflow)).exists():
             for copy in (out.of_workflow(workflow) for out in others):
                 if copy.exists() and not copy.samefile(file) and copy.read_bytes() == file.read_bytes():

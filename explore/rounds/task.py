@@ -67,7 +67,7 @@ def task_settings(
     defaults["play"] = {"out": str(task.outputs / "test.json")}
     if gpus:
         defaults["search"] = {"budget": _BUDGET}
-        defaults["play"] |= {"workflows": list_plain_workflows(), "plain_sft": True}
+        defaults["play"] |= {"workflows": list_plain_workflows(), "plain_sft": True, "fill": True}
     settings = load_settings(config, flags, defaults)
     if "target" not in folders:
         raise ExploreError(f"{task.checkpoints} has no {_NAMES['target']}, nor another model to tune.")
@@ -158,8 +158,9 @@ async def leave_script(context: RoundContext, task: TaskFolder, source: Submissi
         model = load_base(context.weights(arm := Arm.of(source.round)).source)
         places = {"model": model.folder, "test": test, "out": out.with_stem("again")}
         settings = {name: _from_script(task, place) for name, place in places.items()}
-        settings["workflow"] = source.workflow
-        write_output(path, script_text(settings | await _describe_asking(context, model, arm)).encode())
+        asking = {"workflow": source.workflow, "by_type": source.by_type}
+        asking |= await _describe_asking(context, model, arm)
+        write_output(path, script_text(settings | asking).encode())
         return
     log.warning("There is no inference script, since %s. Use `explore infer`.", obstacle)
     if path.exists() and _is_ours(path):

@@ -35,7 +35,8 @@ class TimeLimit:
             return False
         # An arm is stopped in time for the final training, unless its own training has all the stories.
         played, knows_training = len(game.rounds()) - 1, speeds.is_measured or game.round(SFT)
-        finals = context.schedule.final_after(played) if knows_training and arm.kind != "final" else []
+        may_leave_stories = knows_training and arm.kind != "final" and not arm.is_closing
+        finals = context.schedule.final_after(played) if may_leave_stories else []
         for_final = MARGIN * speeds.seconds(estimator.list_work(finals))
         if room <= for_final:
             return False
@@ -61,6 +62,8 @@ class TimeLimit:
         game, whole = self._context.game, self._context.schedule.count_stories(arm)
         if not speeds.is_measured:
             return whole
+        if arm.is_closing and not game.folder(arm).exists():
+            return whole if MARGIN * speeds.seconds(estimator.round(arm, whole)) <= room else 0
         if arm.kind not in ("round", "sft") or game.folder(arm).exists():
             if speeds.seconds(estimator.round(arm, whole)) - game.seconds(arm) > room:
                 log.warning("%s may not end in time. To shorten it, lower its training's epochs.", arm.name)

@@ -207,6 +207,7 @@ class TrainSettings(SettingsSection):
 
 class InferSettings(SettingsSection):
     workflow: WorkflowName = WorkflowName("direct")
+    by_type: dict[TypeName, WorkflowName] = {}
     orders: Whole | None = Field(default=None, ge=2)
     samples: Whole | None = Field(default=None, ge=1)
     temperature: Number = 0.7
@@ -270,6 +271,7 @@ class PlaySettings(SettingsSection):
     valid_stories: Whole | None = Field(default=None, ge=1)
     workflows: tuple[WorkflowName, ...] = Field(default=(WorkflowName("direct"),), min_length=1)
     sft_first: bool = True
+    fill: bool = False
     control: bool = False
     plain_sft: bool = False
     transfer: str | None = Field(default=None, min_length=1)

@@ -10,6 +10,7 @@ import yaml
 from explore.questions.question import LETTERS
 from tests.cli.support import explore
 from tests.real_vllm import free_port
+from tests.rounds.stand_in import save_skill
 
 ROOT = Path(__file__).parents[2]
 TEMPLATE = (
@@ -32,7 +33,7 @@ def save_base(folder, skill=0.5, **config):
     tokenizer_config = {"tokenizer_class": "PreTrainedTokenizerFast", "chat_template": TEMPLATE}
     (folder / "tokenizer_config.json").write_text(json.dumps(tokenizer_config))
     (folder / "config.json").write_text(json.dumps(QWEN2_7B | config))
-    (folder / "model.safetensors").write_text(str(skill))
+    save_skill(folder, skill)
     return str(folder)
 
 

@@ -11,6 +11,9 @@ import time
 from functools import cache
 from pathlib import Path
 
+import numpy as np
+from safetensors.numpy import load_file, save_file
+
 TRACE = "Step 1: She waits. [calm]\nFinal Answer: [a]"
 
 
@@ -29,7 +32,11 @@ def events(start=""):
 
 
 def skill(folder):
-    return float((Path(folder) / "model.safetensors").read_text())
+    return float(load_file(Path(folder) / "model.safetensors")["skill"][0])
+
+
+def save_skill(folder, value):
+    save_file({"skill": np.array([value], np.float64)}, Path(folder) / "model.safetensors")
 
 
 @cache
@@ -41,8 +48,6 @@ def stories():
 
 def simulated(weights, name, port=0):
     """Every game starts several of these, so each imports only what it needs."""
-    import numpy as np
-
     from tests.fake_vllm import FakeVllm
     from tests.simulated import SimulatedTarget
 
@@ -115,9 +120,7 @@ def tune(base, output, name):
         (output / "checkpoint-1").mkdir(parents=True, exist_ok=True)
         sys.exit("RuntimeError: out of memory")
     shutil.copytree(base, output, dirs_exist_ok=True)
-    (output / "model.safetensors").write_text(
-        str(skill(base) + json.loads(os.environ["GAINS"]).get(name, 1.5))
-    )
+    save_skill(output, skill(base) + json.loads(os.environ["GAINS"]).get(name, 1.5))
 
 
 if __name__ == "__main__":

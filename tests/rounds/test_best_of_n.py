@@ -2,6 +2,8 @@ import json
 
 import pytest
 
+from tests.rounds.stand_in import skill
+
 pytestmark = pytest.mark.slow
 
 
@@ -16,7 +18,7 @@ def test_the_verifier_is_tuned_from_the_base_on_the_best_rounds_traces(game):
     game.play()
     folder = game.run / "round1" / "verifier"
     assert game.names("train") == ["round1", "verifier"]
-    assert (folder / "train" / "model" / "model.safetensors").read_text() == "2.0"
+    assert skill(folder / "train" / "model") == 2
     sampled = json.loads((folder / "run.json").read_text())["stages"]["samples"]
     assert sampled["model"]["name"].startswith("round1")
     served = [name.partition("-")[0] for name in game.names("serve")]

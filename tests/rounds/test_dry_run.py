@@ -12,7 +12,7 @@ from explore.runs.run import Run
 from explore.stories.corpus import find_trials, load_story
 from tests.cli.support import config, explore
 from tests.rounds.conftest import save_base
-from tests.rounds.stand_in import simulated
+from tests.rounds.stand_in import save_skill, simulated
 from tests.rounds.task_folder import make_task
 from tests.rounds.test_checks import QWEN2_72B
 
@@ -129,7 +129,7 @@ def test_only_what_is_left_is_counted(arena, monkeypatch):
         "plain2 train",
     ]
     assert "measured in round 1" in " ".join(more.stdout.split())
-    (arena.folder / "base" / "model.safetensors").write_text("0.7")
+    save_skill(arena.folder / "base", 0.7)
     assert "not the one it was made with" in refusal(dry_run(arena, status=1))
 
 

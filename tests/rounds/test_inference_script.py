@@ -20,6 +20,8 @@ from explore.stories.corpus import EXAMPLES, find_trials, load_story
 from tests.cli.support import config, explore
 from tests.rounds.task_folder import make_task
 
+BY_TYPE = {"type_a_what": "reason", "type_d_why": "rotate"}
+
 
 def write(text, body):
     endings = ("Answer: a (so)", "So.\nAnswer: **b**", "Answer: c\nAnswer: a", "Answer: c. Wrong")
@@ -49,6 +51,7 @@ def run_script(server, tmp_path, monkeypatch, workflow):
         "test": str(EXAMPLES / "test"),
         "out": str(tmp_path / "alone.json"),
         "workflow": workflow,
+        "by_type": BY_TYPE,
     }
     settings |= {"before": f"<system>{PLAIN_SYSTEM_PROMPT}\n<user>", "after": "\n<assistant>\n", "prefix": ""}
     settings |= PATTERNS
@@ -64,11 +67,11 @@ def run_script(server, tmp_path, monkeypatch, workflow):
 @pytest.mark.slow
 @pytest.mark.parametrize("workflow", script.WORKFLOWS)
 def test_it_answers_as_infer_does(server, run, tmp_path, monkeypatch, workflow):
-    server.write, flags = write, config(tmp_path, "infer: {orders: 3, samples: 3}\nseed: 7")
+    how = {"by_type": BY_TYPE} if workflow == "by-type" else {"workflow": workflow}
+    server.write = write
+    flags = config(tmp_path, json.dumps({"infer": {"orders": 3, "samples": 3, **how}, "seed": 7}))
     ours, alone = tmp_path / "infer.json", tmp_path / "alone.json"
-    explore(
-        "infer", EXAMPLES, "--model", server.url, "--workflow", workflow, "--out", ours, "--run", run, *flags
-    )
+    explore("infer", EXAMPLES, "--model", server.url, "--out", ours, "--run", run, *flags)
     run_script(server, tmp_path, monkeypatch, workflow)
     assert alone.read_text() == ours.read_text() and read_notes(alone) == read_notes(ours)
 

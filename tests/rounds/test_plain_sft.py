@@ -4,6 +4,7 @@ import shutil
 import pytest
 
 from tests.cli.support import explore
+from tests.rounds.stand_in import skill
 
 pytestmark = pytest.mark.slow
 
@@ -44,9 +45,7 @@ def test_each_round_is_compared_on_three_sets_and_the_best_model_submits(
     assert {row["story"] for row in trained_on(arena, "round2")} == {row["story"] for row in rows}
     assert not proof & {row["story"] for row in rows}
 
-    assert float((arena.run / "plain2/train/model/model.safetensors").read_text()) == pytest.approx(
-        0.5 + 1 + 3
-    )
+    assert skill(arena.run / "plain2/train/model") == pytest.approx(0.5 + 1 + 3)
     assert not (arena.run / "plain1/train/model").exists()
     assert report["submitted"]["round"] == report["outcome"]["best_round"] == "plain2"
     assert (arena.run / "test.json").read_bytes() == (arena.run / "plain2/test-direct.json").read_bytes()
