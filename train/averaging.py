@@ -30,14 +30,19 @@ def can_average(model: Path) -> bool:
 
 def average_models(run: Run, models: Sequence[Path], settings: Settings) -> None:
     """The average takes the place of the run's training. It has seen every story that any of `models` has."""
-    first, *others = notes = [note for model in models if (note := read_provenance(str(model)))]
-    spec = StageSpec("train", {"averaged": [note.weights for note in notes]})
+    notes = {str(model): note for model in models if (note := read_provenance(str(model)))}
+    if gone := [model for model in models if str(model) not in notes]:
+        raise ExploreError(f"{gone[0]} is gone, and an average needs it. Restore it, or pass --no-fill.")
+    first, hashes = notes[str(models[0])], {model: note.weights for model, note in notes.items()}
+    spec = StageSpec("train", {"averaged": list(hashes.values())})
     with begin_stage(run, spec, load_base(str(models[0])).identity(), settings):
         shutil.rmtree(draft := run.training / "model.tmp", ignore_errors=True)
         shutil.copytree(models[0], draft, ignore=shutil.ignore_patterns(_SHARDS))
         average_weights(models, draft)
-        stories = first.stories | {text: story for note in others for text, story in note.stories.items()}
-        replace(first, weights=hash_model_files(draft), stories=stories, replaced=None).save(draft)
+        stories = {text: story for note in notes.values() for text, story in note.stories.items()}
+        replace(first, weights=hash_model_files(draft), stories=stories, replaced=None, averaged=hashes).save(
+            draft
+        )
         write_record(run.training.report, DataReport(0, 0, 0, settings.train.cutoff, {}, ()))
         draft.rename(run.training.model)
 

@@ -170,7 +170,8 @@ NO_MODEL = Identity("none", "none")
 class Provenance:
     """`stories` maps the text hash of every story trained on, in any round, to its id.
 
-    `replaced` is this folder's path, if an earlier fine-tune stood there.
+    `replaced` is this folder's path, if an earlier fine-tune stood there. `averaged` maps the folder of each
+    model in an average to its hash.
     """
 
     base: str
@@ -181,6 +182,7 @@ class Provenance:
     replaced: str | None = None
     format: int = 1
     style: Style | None = None
+    averaged: dict[str, str] | None = None
 
     def save(self, folder: Path) -> None:
         write_record(folder / NOTE_FILE, self)

@@ -134,12 +134,19 @@ def _assess_plain_sft(game: PlayRun) -> Iterator[Note]:
     for arm, record in reversed(compared.items()):
         leads = _describe_leads(record.leads, Arm(arm.round), arm)
         yield Note(f"Round {arm.round}'s model minus that of plain SFT on as many tokens: {leads}.")
-    if (source := game.submission.source()) and Arm.of(source.round).kind in ("sft", "plain"):
+    if (source := game.submission.source()) and _is_plain(game, Arm.of(source.round)):
         yield Note.warning(f"A model of plain SFT did best on valid, so {source.round} answers the test set.")
 
 
+def _is_plain(game: PlayRun, arm: Arm) -> bool:
+    return all(origin.kind in ("sft", "plain") for origin in game.origins(arm))
+
+
 def _find_last(game: PlayRun) -> Arm | None:
-    return next((arm for arm in reversed(game.finished("round", "final")) if arm != UNTOUCHED), None)
+    """Rounds that only fill the time end on a loser, so the last of them would understate the lead."""
+    play = game.run.manifest().stages[STAGE].settings["play"]
+    tuned = (arm for arm in reversed(game.finished("round", "final")) if arm != UNTOUCHED)
+    return next((arm for arm in tuned if not play.get("fill") or arm.round <= play["rounds"]), None)
 
 
 def _describe_leads(leads: Mapping[str, Estimate], first: Arm, second: Arm) -> str:
@@ -155,7 +162,9 @@ def _present_plain_sft(game: PlayRun) -> Iterator[Block]:
     if sft := game.round(SFT):
         note = "Each model minus sft, in points, paired by story. Tokens add up one epoch of each training."
         rows = [
-            (arm, record.all_tokens, sft, record.over_sft) for arm, record in ours.items() if record.over_sft
+            (arm, record.all_tokens, sft, record.over_sft)
+            for arm, record in ours.items()
+            if record.over_sft and not _is_plain(game, arm)
         ]
         yield from _tabulate_leads("sft", note, rows)
     note = "Each round's model minus plain SFT's, in points, paired by story. Tokens are one epoch's."
@@ -211,6 +220,8 @@ def _note_closing(game: PlayRun) -> Iterator[Note]:
             yield Note(f"{arm.name} is {parents} after one more epoch, on published-style questions alone.")
         else:
             yield Note(f"{arm.name} is the mean of the weights of {parents}.")
+    if game.finished(*CLOSING):
+        yield Note("These were made from the best models on valid, so luck raises their figures there.")
 
 
 def _list_caveats(game: PlayRun) -> Iterator[str]:

@@ -12,7 +12,7 @@ from explore.core.errors import ExploreError
 from explore.models.backends import is_served, urls_of
 from explore.models.served.client import connect
 from explore.models.served.replicas import check_scoring, probe_server
-from explore.rounds.estimate import disk_bytes
+from explore.rounds.estimate import LESS_DISK, disk_bytes
 from explore.rounds.play import with_base
 from explore.rounds.preflight import PlayInputs, read_inputs
 from explore.rounds.record import FORGETTING, TEST, VALID, PlayRun
@@ -159,7 +159,7 @@ class _Doctor:
         if self.inputs is None:
             return "warning", "Not checked, since the number of models depends on the data."
         parameters, schedule = self._base().parameters(), Schedule(self.game, self.settings, self.inputs)
-        needed = disk_bytes(schedule, parameters, self._recipe()[1])
+        needed = disk_bytes(schedule, schedule.arms_left(), parameters, self._recipe()[1])
         task = task_of(self.settings.train)
         saves = Path(str(read_users_arguments(task.config).get("output_dir", ""))) if task else Path()
         places = [self.game.run.path.absolute(), *([saves] if saves.is_absolute() else [])]
@@ -167,7 +167,7 @@ class _Doctor:
         free = min(shutil.disk_usage(folder).free for folder in existing)
         text = f"Models and checkpoints need about {needed / _GIB:,.1f} GiB, and {free / _GIB:,.0f} are free."
         if free < needed:
-            return "failed", f"{text} Choose another --run, or pass --prune."
+            return "failed", f"{text} {LESS_DISK}"
         return "ok", text
 
     async def llamafactory(self) -> Finding:

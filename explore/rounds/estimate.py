@@ -43,6 +43,7 @@ _MOST_UNPRUNED = 5
 _RUNNERS_UP = 3
 # Time is kept for these before a round is played that was not asked for.
 FIRST_CLOSING = (Arm(1, "stretch"), Arm(1, "average"), Arm(2, "average"))
+LESS_DISK = "Choose another --run, or pass --prune or --no-fill."
 _CLOZE_ROW_TOKENS, _LETTER_TOKENS = 40, 3
 _KEY_ACTION_TOKENS, _WORLD_QUESTION_TOKENS = 25, 15
 _FULL_CHECKPOINT_BYTES, _GPU_MODEL_BYTES, _CPU_MODEL_BYTES = 14, 2, 4
@@ -139,8 +140,6 @@ class Estimator:
             for baseline in self.schedule.baselines(arm.round):
                 yield from self.round(baseline, stories)
             yield from self.list_work(self.schedule.final_after(arm.round, stories))
-        if self.schedule.is_optional(arm):
-            yield from self.list_work(FIRST_CLOSING)
 
     def validation(self, arm: Arm, searched: int = 0) -> Work:
         """Counts every set but test, and the arm's own items about so many `searched` stories."""
@@ -307,9 +306,9 @@ async def build_estimator(schedule: Schedule, gpus: int) -> Estimator:
     return Estimator(schedule, gpus, costs)
 
 
-def disk_bytes(schedule: Schedule, parameters: int, arguments: Mapping[str, object]) -> int:
+def disk_bytes(schedule: Schedule, arms: list[Arm], parameters: int, arguments: Mapping[str, object]) -> int:
     """Counts the models still to come, and two checkpoints, as one goes only once the next is whole."""
-    models = sum(arm != UNTOUCHED and not schedule.game.is_trained(arm) for arm in schedule.arms_left())
+    models = sum(arm != UNTOUCHED and not schedule.game.is_trained(arm) for arm in arms)
     checkpoints = 2 * (models > 0 and arguments.get("finetuning_type") == "full")
     if schedule.settings.play.prune:
         models = min(models, _MOST_UNPRUNED + _RUNNERS_UP * schedule.settings.play.fill)

@@ -17,6 +17,7 @@ from explore.rounds.arm import SFT, UNTOUCHED, Arm
 from explore.rounds.estimate import (
     FIRST_CLOSING,
     GPU_PARAMETERS,
+    LESS_DISK,
     MARGIN,
     Estimator,
     Speeds,
@@ -103,7 +104,7 @@ async def make_plan(job: PlayJob, settings: Settings, inputs: PlayInputs) -> Pla
         notes,
         [work for work in _count_work_left(estimator, game, arms, job.afresh) if work.prompts],
         speeds if are_known else None,
-        disk_bytes(schedule, parameters, estimator.arguments),
+        disk_bytes(schedule, arms, parameters, estimator.arguments),
         estimator.list_assumptions(),
         hours,
         await _list_edits(estimator, game, trained[0], len(gpus)) if trained else [],
@@ -141,7 +142,7 @@ def list_obstacles(game: PlayRun, rehearsal: Rehearsal, plan: Plan) -> Iterator[
     if plan.overruns:
         yield "The job would be cut short. Give it more time, or lower --limit, --budget or the epochs."
     if plan.disk_bytes > (free := shutil.disk_usage(rehearsed.run.path).free):
-        yield f"Only {free / 2**30:,.0f} GiB of disk are free. Choose another --run, or pass --prune."
+        yield f"Only {free / 2**30:,.0f} GiB of disk are free. {LESS_DISK}"
 
 
 async def _list_edits(estimator: Estimator, game: PlayRun, arm: Arm, gpus: int) -> list[dict[str, Any]]:

@@ -100,27 +100,38 @@ async def _play_and_submit(context: RoundContext, speeds: Speeds | None) -> None
 
 
 async def _play_rounds(context: RoundContext, speeds: Speeds | None) -> str:
-    """Returns why no more were played."""
+    """Returns why no more were played. An optional arm's error is raised once the others have been tried."""
     game, settings, schedule = context.game, context.settings, context.schedule
-    afresh, too_slow = context.job.afresh, set[ArmKind]()
+    afresh, given_up, errors = context.job.afresh, set[ArmKind](), list[ExploreError]()
     time_limit = context.job.end and TimeLimit(context, context.job.end, speeds)
     while True:
         played = len(game.rounds()) - 1
         await submit_best_so_far(context)
         if settings.play.prune:
             _prune_models(context)
-        if not (arm := next(iter(schedule.arms_left(too_slow)), None)):
+        if not (arm := next(iter(schedule.arms_left(given_up)), None)):
             break
         if afresh and game.folder(arm).exists():
             context.restart(arm)
             afresh = False
-        if not time_limit or game.is_trained(arm):  # A model that is trained is always worth its validation.
-            await context.servers.restarting(partial(context.play, arm))
-        elif not await time_limit.play(arm):
-            too_slow.update([arm.kind] if arm.is_closing else [arm.kind, "round"])
+        try:
+            if not time_limit or game.is_trained(arm):  # A trained model is always worth its validation.
+                await context.servers.restarting(partial(context.play, arm))
+            else:
+                await time_limit.play(arm)
+        except ExploreError as error:
+            if isinstance(error, ServeNextError) or not schedule.is_optional(arm):
+                raise
+            log.warning("%s failed, so the game goes on without it. %s", arm.name, error)
+            errors.append(error)
+            await context.servers.stop()
+        if not game.round(arm):
+            given_up.update([arm.kind] if arm.is_closing else [arm.kind, "round"])
             if arm.kind == "final":
                 log.warning("The final training did not fit, so the rounds' models lack some stories.")
-    if "round" in too_slow:
+    if errors:
+        raise errors[0]
+    if "round" in given_up:
         if len(game.contenders()) == 1:
             log.warning("No training finished in time, so the untouched model answers the test set.")
         return "The time limit left no room for another round. A rerun goes on from here."
@@ -135,9 +146,8 @@ def _prune_models(context: RoundContext) -> None:
     kept |= {
         model for arm in schedule.arms_left() if arm.is_baseline for model in schedule.models_needed(arm)
     }
-    if context.settings.play.fill:
-        begun = (parents for arm, parents in game.parents().items() if not game.round(arm))
-        kept = kept.union(schedule.rank_models(), *begun)
+    begun = (parents for arm, parents in game.parents().items() if not game.round(arm))
+    kept = kept.union(schedule.rank_models() if context.settings.play.fill else (), *begun)
     kept |= {Arm.of(source.round) for source in map(Submission.own_source, submissions(context)) if source}
     for arm in game.finished().keys() - kept:
         if (files := game.folder(arm).training).model.exists():

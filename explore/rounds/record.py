@@ -215,6 +215,11 @@ class PlayRun:
         labels = read_record(file, dict[str, list[int | str]]) if file.exists() else {}
         return {Arm.of(name): list(map(Arm.of, own)) for name, own in labels.items()}
 
+    def origins(self, arm: Arm) -> set[Arm]:
+        """The trainings that a closing arm goes back to. Any other arm is its own."""
+        parents = self.parents().get(arm, ())
+        return {origin for parent in parents for origin in self.origins(parent)} or {arm}
+
     def save_parents(self, arm: Arm, parents: list[Arm]) -> None:
         every = self.parents() | {arm: parents}
         labels = {child.name: [parent.label for parent in own] for child, own in every.items()}

@@ -212,11 +212,8 @@ class RoundContext:
             return record
         gains = self._subtract(arm, UNTOUCHED, [VALID, FORGETTING])
         leads = self._subtract(Arm(arm.round), arm, [VALID, *tests]) if arm.is_baseline else {}
-        data, parent = (
-            self.game.folder(arm).training.read_report(),
-            self.game.round(self.schedule.parent(arm)),
-        )
-        seen = read_provenance(record.model)
+        data, seen = self.game.folder(arm).training.read_report(), read_provenance(record.model)
+        earlier = filter(None, map(self.game.round, self.schedule.ancestors(arm)))
         return replace(
             await self._with_item_figures(arm, record),
             gain=gains[VALID],
@@ -225,7 +222,7 @@ class RoundContext:
             leads=leads,
             over_sft=self._subtract(arm, SFT, [VALID, *tests]) if not (arm.is_baseline or arm == SFT) else {},
             tokens=data.tokens,
-            all_tokens=data.tokens + (parent.all_tokens if parent else 0),
+            all_tokens=data.tokens + sum(ancestor.tokens for ancestor in earlier),
             all_stories=self.schedule.count_seen(seen.stories if seen else ()),
             rows=data.rows,
             questions=sum(data.examples.values()),

@@ -41,20 +41,20 @@ class Schedule:
         self._usable = self._unseen or inputs.stories
         self.stories = self._usable[: settings.limit and settings.limit * max(1, settings.play.rounds)]
 
-    def arms_left(self, too_slow: Collection[ArmKind] = ()) -> list[Arm]:
+    def arms_left(self, given_up: Collection[ArmKind] = ()) -> list[Arm]:
         """Lists what is still to be played, in order, if each model is the best so far.
 
-        Once rounds are `too_slow` for the time that is left, so are their baselines and plain SFT.
+        Once rounds are `given_up`, for want of time or after an error, so are their baselines and plain SFT.
         """
         game, play = self.game, self.settings.play
         arms, last = [UNTOUCHED], max(0, len(game.rounds()) - 1)
-        if "round" not in too_slow:
+        if "round" not in given_up:
             arms += [SFT] if play.sft_first and play.rounds else []
             for number in range(1, (last := self._find_last_round(last)) + 1):
                 arms += [Arm(number), *self.baselines(number)]
-        arms += [] if "final" in too_slow else self.final_after(last)
+        arms += [] if "final" in given_up else self.final_after(last)
         arms = [arm for arm in arms if not game.round(arm)]
-        for kind in (kind for kind in CLOSING if play.fill and last and kind not in too_slow):
+        for kind in (kind for kind in CLOSING if play.fill and last and kind not in given_up):
             arms += self._list_closing(kind, awaits_models=bool(arms))
         return arms
 
@@ -77,6 +77,8 @@ class Schedule:
         if not play.fill:
             has_stalled = played > 0 and played - self.game.best_round().round >= play.patience
             return played if has_stalled else max(played, play.rounds)
+        if played > play.rounds and self.game.best_round() != Arm(played):
+            return played
         last = max(played, play.rounds)
         while last < 2 * play.rounds and self.count_to_write(last + 1, self.count_stories(Arm(last + 1)))[-1]:
             last += 1
@@ -130,6 +132,13 @@ class Schedule:
         if arm == SFT or self.settings.play.train_from == "base":
             return UNTOUCHED
         return self.game.best_round(arm.round) if arm.kind == "final" else self.previous(arm.round)
+
+    def ancestors(self, arm: Arm) -> set[Arm]:
+        """Every model whose training has gone into the arm's."""
+        if arm == UNTOUCHED:
+            return set()
+        parents = self.choose_parents(arm) if arm.is_closing else [self.parent(arm)]
+        return set(parents).union(*map(self.ancestors, parents))
 
     def previous(self, number: int) -> Arm:
         """The round whose model this one searches, and whose data it replays."""

@@ -205,6 +205,8 @@ def main() -> None:
     for name in ("model", "test", "out"):
         parser.add_argument(f"--{name}", type=Path, default=Path(__file__).resolve().parent / SETTINGS[name])
     given = parser.parse_args()
+    if given.workflow == "by-type" and not SETTINGS["by_type"]:
+        parser.error("The game chose no workflows by type for this model. Use another --workflow.")
     questions, answers = read_questions(given.test), dict[str, dict[str, str]]()
     model = VllmModel(str(given.model.resolve()))
     choices = WORKFLOWS[given.workflow](model, questions)

@@ -56,7 +56,7 @@ async def submit_best_so_far(context: RoundContext) -> None:
         answers = game.predictions(best, TEST)
         log.info("Answering the test set with %s, which is the best so far.", best.name)
         await context.servers.restarting(partial(context.answer, best, TEST, DIRECT, answers))
-        await _offer(context, answers, source)
+        await _offer(context, answers, source, {})
 
 
 async def submit(context: RoundContext, stopped: str) -> None:
@@ -119,7 +119,7 @@ async def _with_answers(
     if working:
         source = SubmissionSource(best.label, leader, scores[leader], context.inputs.questions_hash)
         source = replace(source, by_type=outcome.by_type if leader == BY_TYPE else {})
-        await _offer(context, game.submission.of_workflow(leader), source)
+        await _offer(context, game.submission.of_workflow(leader), source, outcome.by_type)
     game.save_outcome(outcome := replace(outcome, workflows=scores, best_workflow=leader))
     _copy_workflows(context)
     return outcome
@@ -134,12 +134,16 @@ async def _answer(context: RoundContext, best: Arm, workflow: str) -> tuple[Accu
         return valid, await context.answer(best, TEST, workflow, out, verifier)
 
 
-async def _offer(context: RoundContext, answers: Path, source: SubmissionSource) -> None:
+async def _offer(
+    context: RoundContext, answers: Path, source: SubmissionSource, by_type: dict[str, str]
+) -> None:
+    """`by_type` was chosen for the source's model. The script offers it even if another workflow leads."""
     for submission in submissions(context):
         submission.offer(answers, source)
     task, out = task_of(context.settings.train), submissions(context)[-1]
     if task and context.settings.play.out and (standing := out.own_source()):
-        await leave_script(context, task, standing, out.file)
+        by_type = standing.by_type or (by_type if standing.round == source.round else {})
+        await leave_script(context, task, replace(standing, by_type=by_type), out.file)
 
 
 def _copy_workflows(context: RoundContext) -> None:

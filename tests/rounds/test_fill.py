@@ -2,15 +2,21 @@
 
 import json
 import re
+import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
 from explore.config.loading import load_settings
+from explore.generation.checks import CannotWriteError
 from explore.infer.answer_key import read_predictions
 from explore.infer.scoring import ALL, choose_by_type, score
+from explore.reports.rounds import present_game
 from explore.rounds import submission
 from explore.rounds.estimate import Estimator, Speeds
+from explore.rounds.record import PlayRun
+from explore.runs.run import Run
 from explore.stories.story import ChoiceQuestion
 from tests.cli.support import explore
 from tests.rounds.stand_in import skill
@@ -67,6 +73,8 @@ def test_stretches_go_on_while_they_win_and_then_the_best_are_averaged(arena, mo
     assert "average1 is the mean of the weights of stretch1 and stretch2" in " ".join(done.stdout.split())
     data = json.loads((arena.run / "stretch1" / "train" / "data.json").read_text())
     assert (list(data["examples"]), data["epochs"]) == (["published"], 1)
+    *stretches, _, average = report["closing"]
+    assert average["all_tokens"] == sum(row["tokens"] for row in (*report["rounds"], *stretches))
     events = arena.events("train")
     arena.play("--rounds", 1, "--fill")
     assert arena.events("train") == events
@@ -81,14 +89,57 @@ def test_an_average_can_win_and_a_failed_stretch_resumes(arena, monkeypatch):
     assert arena.report()["outcome"]["best_round"] == 1
     monkeypatch.delenv("FAILING")
     arena.play("--rounds", 1, "--fill")
-    assert skill(average := arena.run / "average1" / "train" / "model") == 2.5
-    assert len(json.loads((average / "explore.json").read_text())["stories"]) == 2
+    average = arena.run / "average1" / "train" / "model"
+    assert skill(average) == 2.5
+    note = json.loads((average / "explore.json").read_text())
+    assert len(note["stories"]) == 2
+    assert [Path(folder).parents[1].name for folder in note["averaged"]] == ["round1", "stretch1"]
 
     record = json.loads((file := arena.run / "average1" / "round.json").read_text())
     record["valid"]["accuracy"]["mean"] = 1.0
     file.write_text(json.dumps(record))
     arena.play("--rounds", 1, "--fill")
     assert arena.report()["outcome"]["best_round"] == "average1"
+
+
+@pytest.mark.slow
+def test_a_stretch_of_plain_sft_is_no_lead_on_plain_sft(arena, monkeypatch):
+    monkeypatch.setenv("GAINS", json.dumps({"sft": 2, "round1": 1, "stretch1": 2, "stretch2": -1}))
+    arena.config["play"]["sft_first"] = True
+    arena.play("--rounds", 1, "--fill")
+    explore("report", arena.run, "--html", page := arena.folder / "game.html")
+    assert "A model of plain SFT did best on valid, so stretch1 answers" in page.read_text()
+    [table] = [block for block in present_game(PlayRun(Run(arena.run))) if getattr(block, "key", "") == "sft"]
+    assert [row.cells[0] for row in table.rows] == ["1"]
+
+
+@pytest.mark.slow
+def test_a_failed_stretch_does_not_cost_the_average_and_pruning_spares_its_parents(arena, monkeypatch):
+    monkeypatch.setenv("GAINS", json.dumps({"sft": 1, "round1": 3}))
+    monkeypatch.setenv("FAILING", "stretch1")
+    arena.config["play"]["sft_first"] = True
+    arena.play("--rounds", 1, "--fill", status=1)
+    assert [row["round"] for row in arena.report()["closing"]] == ["average1"]
+    shutil.rmtree(arena.run / "average1" / "train" / "model")
+    (arena.run / "average1" / "round.json").unlink()
+    arena.play("--rounds", 1, "--prune")
+    assert skill(arena.run / "sft" / "train" / "model") == 1.5
+
+
+@pytest.mark.slow
+def test_more_rounds_end_with_a_loser_even_if_no_story_was_written(arena, monkeypatch):
+    async def write_nothing(*_):
+        raise CannotWriteError("No story passed.")
+
+    monkeypatch.setattr("explore.rounds.round.write_stories", write_nothing)
+    monkeypatch.setattr("explore.rounds.schedule.CLOSING", ())
+    monkeypatch.setenv("GAINS", json.dumps({"round1": 1, "round2": 2, "round3": -2}))
+    arena.add_judge()
+    arena.config["limit"], arena.config["play"]["sft_first"] = None, True
+    arena.play("--rounds", 2, "--fill")
+    assert arena.names("train") == ["sft", "round1", "round2", "round3"]
+    explore("report", arena.run, "--html", page := arena.folder / "game.html")
+    assert "The last model, round2," in page.read_text()
 
 
 @pytest.mark.slow
@@ -117,6 +168,20 @@ def test_a_stretch_that_does_not_fit_leaves_time_for_an_average(arena, monkeypat
     monkeypatch.setattr(Estimator, "measure_speeds", lambda *_: slow)
     arena.play("--rounds", 2, "--fill", "--time-limit", "1h")
     assert [row["round"] for row in arena.report()["closing"]] == ["average1"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("limit", "rounds"), [("4.5h", 2), ("5.5h", 3)])
+def test_a_further_round_leaves_time_for_a_stretch_and_the_averages(arena, monkeypatch, limit, rounds):
+    monkeypatch.setenv("GAINS", json.dumps({"round1": 1, "round2": 2, "round3": -2}))
+    monkeypatch.setattr("explore.rounds.schedule.CLOSING", ())
+    arena.add_judge()
+    arena.config["limit"] = None
+    arena.play("--rounds", 2)
+    speeds = Speeds(dict.fromkeys(("direct", "judge", "train"), 1e9), "made up", 3600, is_measured=True)
+    monkeypatch.setattr(Estimator, "measure_speeds", lambda *_: speeds)
+    arena.play("--rounds", 2, "--fill", "--time-limit", limit)  # With its margin, a model takes 1.25 hours.
+    assert len(arena.names("train")) == rounds
 
 
 @pytest.mark.slow

@@ -45,13 +45,13 @@ def stand_in(server):
     return SimpleNamespace(LLM=lambda *_, **__: llm, SamplingParams=dict, EngineArgs=engine)
 
 
-def run_script(server, tmp_path, monkeypatch, workflow):
+def run_script(server, tmp_path, monkeypatch, workflow, by_type=BY_TYPE):
     settings = {
         "model": "any",
         "test": str(EXAMPLES / "test"),
         "out": str(tmp_path / "alone.json"),
         "workflow": workflow,
-        "by_type": BY_TYPE,
+        "by_type": by_type,
     }
     settings |= {"before": f"<system>{PLAIN_SYSTEM_PROMPT}\n<user>", "after": "\n<assistant>\n", "prefix": ""}
     settings |= PATTERNS
@@ -83,6 +83,12 @@ def test_it_refuses_options_that_it_would_misread(tmp_path):
     )
     with pytest.raises(ValueError, match="trial1 q: this script needs options"):
         script.read_questions(tmp_path)
+
+
+def test_it_does_not_pass_off_direct_as_by_type(server, tmp_path, monkeypatch):
+    with pytest.raises(SystemExit):
+        run_script(server, tmp_path, monkeypatch, "by-type", {})
+    assert not (tmp_path / "alone.json").exists()
 
 
 def test_it_fails_if_it_mostly_fell_back(server, tmp_path, monkeypatch):
