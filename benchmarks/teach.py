@@ -13,6 +13,7 @@ from pathlib import Path
 
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 
 from benchmarks.common import chosen_stories, parser
 from benchmarks.wordings import held_out_wordings
@@ -136,6 +137,8 @@ def teach(stories, arguments):
         if step % SAVE_EVERY == 0 or step == len(rows):
             save(model, stories, arguments)
             torch.save((optimizer.state_dict(), step), kept)
+    # The kernel is for training only, and this process may go on to score.
+    del ALL_ATTENTION_FUNCTIONS["sdpa"]
 
 
 def main():
