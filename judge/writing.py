@@ -83,7 +83,8 @@ async def write_rationale(
         )
         if fault is None and reference and not finds_scenario(text, reference):
             fault = "no_scenario"
-        if fault is None and not starts_from_states(text, reference):
+        # A table's question may ask for a plain fact.
+        if fault is None and not judge.story.given and not starts_from_states(text, reference):
             fault = "no_states"
         if fault is None and not await _leads_to_answer(judge, item, text, request.seed):
             fault = "misleads"

@@ -302,7 +302,7 @@ def test_verdicts_that_only_the_earlier_gate_allowed_are_not_built_on(judge, jud
     assert feedback_for(story, [judged]).unsupported == others and len(others) < len(rejected)
     assert "fails today's for type_c_how" in said(explore("report", run))
     judge_server.requests.clear()
-    (run / "run.json").write_text((run / "run.json").read_text().replace('"method": 2', '"method": 1'))
+    (run / "run.json").write_text((run / "run.json").read_text().replace('"method": 3', '"method": 1'))
     assert "--afresh" in judge("--planted", 12, status=1).stderr and not judge_server.requests
     judge("--planted", 12, "--afresh")
     assert all(verdict.accepted for verdict in verdicts(run))

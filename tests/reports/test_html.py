@@ -3,7 +3,7 @@ from contextlib import contextmanager
 import pytest
 
 from tests.browser import chromium, opened
-from tests.cli.support import explore, read_items
+from tests.cli.support import config, explore, read_items
 from tests.reports.conftest import HOSTILE
 
 pytestmark = pytest.mark.browser
@@ -30,9 +30,9 @@ def ids(items):
     return [(item["story"], item["id"]) for item in items]
 
 
-def test_filters_sorting_search_and_pages(search, judge, run, browse):
+def test_filters_sorting_search_and_pages(search, judge, run, browse, tmp_path):
     search("--budget", 100)
-    judge()
+    judge(*config(tmp_path, "judge: {rationales: true}"))
     items = sorted(read_items(run), key=lambda item: item["p_correct"])
     with browse() as page:
         assert listed(page, 60) == ids(items[:25])

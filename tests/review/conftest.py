@@ -11,9 +11,9 @@ HERE = Path(__file__).parent
 
 
 @pytest.fixture
-def items(search, judge, run):
+def items(search, judge, run, tmp_path):
     search()
-    judge()
+    judge(*config(tmp_path, "judge: {rationales: true}"))
     return read_items(run)
 
 

@@ -45,7 +45,8 @@ def test_each_round_is_validated(game, report):
     assert 0 < first < second < third < 1
     assert report["rounds"][2]["gain"]["mean"] == pytest.approx(third - first)
     assert report["rounds"][1]["solved"]["accuracy"]["count"] == 4
-    assert report["caveats"] == []
+    # The scripted judge errs on its own made-up words, so its gate may distrust a type.
+    assert all(caveat.startswith("No trusted judge") for caveat in report["caveats"])
     assert "Round 2 minus its control" in game.done.stdout and "round2 is answering" in game.done.stderr
     assert game.names("train") == ["round1", "round2", "control2"] and not game.survivors()
 

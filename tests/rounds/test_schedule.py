@@ -108,7 +108,7 @@ def test_a_whole_game(game, monkeypatch):
 
     everything = first | second
     assert trained_on(game, "sft") == trained_on(game, "plain2") == {"published": everything}
-    assert trained_on(game, "round1").keys() == {"published", "composed"}
+    assert trained_on(game, "round1").keys() == {"published", "composed", "rationale"}
     wanted = {"published": everything, "earlier": first, "edge": second, "hard": second}
     for name in ("round2", "control2"):
         assert trained_on(game, name).items() >= wanted.items()

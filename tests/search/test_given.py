@@ -116,7 +116,7 @@ def test_a_judge_passes_its_gate_repairs_and_writes_for_the_next_search(search, 
     assert {each["status"] for each in first.values()} <= {"verified", "adjudicated"}
 
     search("--budget", 40, "--after", run, run=(second := run.with_name("second")))
-    judge("--planted", 10, run=second)
+    judge("--planted", 10, *config(run.parent, "judge: {rationales: true}"), run=second)
     items = read_items(second)
     assert len(items) == 19 and sum("written" in each["kinds"] for each in items) > len(items) / 2
     assert all(each["accuracy"] == 0 and each["rationale"] for each in items)
