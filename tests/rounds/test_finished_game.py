@@ -45,8 +45,8 @@ def test_each_round_is_validated(game, report):
     assert 0 < first < second < third < 1
     assert report["rounds"][2]["gain"]["mean"] == pytest.approx(third - first)
     assert report["rounds"][1]["solved"]["accuracy"]["count"] == 4
-    # The scripted judge errs on its own made-up words, so its gate may distrust a type.
-    assert all(caveat.startswith("No trusted judge") for caveat in report["caveats"])
+    # Round 2's gate fits its thresholds on a story of made-up words, and then distrusts two types.
+    assert report["caveats"] == ["No trusted judge verified 2 of the rounds' hardest items."]
     assert "Round 2 minus its control" in game.done.stdout and "round2 is answering" in game.done.stderr
     assert game.names("train") == ["round1", "round2", "control2"] and not game.survivors()
 
